@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+STUBS ?= proto
+
+.PHONY: install demo test test-servers lint stubs
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/leafscar demo
+
+test: install
+	$(BIN)/pytest
+
+test-servers: install
+	$(BIN)/pytest -m servers -v
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint proto
+	$(BIN)/buf breaking proto --against tests/release/api.binpb
+
+stubs: install
+	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc --proto_path=proto \
+		--python_out=$(STUBS) --grpc_python_out=$(STUBS) --mypy_out=quiet:$(STUBS) \
+		--mypy_grpc_out=quiet:$(STUBS) proto/leafscar/v1/*.proto
