@@ -1,0 +1,1 @@
+"""The models that retrieval leans on: embedders and rerankers, in this process or over HTTP."""
