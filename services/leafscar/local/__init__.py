@@ -1,0 +1,1 @@
+"""The local stack: PostgreSQL, OpenSearch and the service on one machine, with no Docker."""

@@ -1,0 +1,60 @@
+"""`leafscar serve` in the background."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from leafscar.local.daemon import LOOPBACK, Daemon
+
+
+class Service(Daemon):
+    """`settings` are `LEAFSCAR_*` variables, which are laid over the caller's environment."""
+
+    title = "The service"
+    start_timeout = 600.0  # Its first start downloads the embedding model.
+
+    def __init__(self, folder: Path, settings: dict[str, str] | None = None) -> None:
+        super().__init__(folder)
+        self._settings = settings or {}
+        self._started_with = self.folder / "settings.json"
+
+    @property
+    def address(self) -> str:
+        return f"{LOOPBACK}:{self._port()}"
+
+    @property
+    def metrics_url(self) -> str:
+        return f"http://{LOOPBACK}:{self._port('metrics-port')}/metrics"
+
+    def launch(self) -> None:
+        if self._started_with.exists() and self._started_with.read_text() != json.dumps(self._settings):
+            self.stop()  # For one, OpenSearch may have come back on another port.
+        super().launch()
+
+    @property
+    def _marker(self) -> str:
+        return f"-X{self.tag}"  # Python ignores an -X option that it does not know.
+
+    def _launch(self) -> None:
+        listen = {
+            "LEAFSCAR_LISTEN": f"{LOOPBACK}:{self._claim_port()}",
+            "LEAFSCAR_METRICS_LISTEN": f"{LOOPBACK}:{self._claim_port('metrics-port')}",
+        }
+        self._started_with.touch(mode=0o600)
+        self._started_with.write_text(json.dumps(self._settings))
+        # It keeps the caller's folder, for relative paths in settings; -P keeps that out of `sys.path`.
+        command = [sys.executable, self._marker, "-P", "-m", "leafscar.cli", "serve"]
+        self._spawn(command, {**os.environ, **self._settings, **listen}, Path.cwd(), {})
+
+    def _ready(self) -> bool:
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+        with grpc.insecure_channel(self.address, options) as channel:
+            try:
+                reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=5)
+            except grpc.RpcError:
+                return False
+        return bool(reply.status == health_pb2.HealthCheckResponse.SERVING)
