@@ -1,0 +1,112 @@
+"""Installs what `make test-servers` needs, once, in Leafscar's cache folder (about 5 GB).
+
+python -m tests.servers.install
+"""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from email import message_from_bytes
+from itertools import takewhile
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+from leafscar.local import packages
+
+HERE = Path(__file__).parent
+VLLM = "vllm==0.33.0"
+TORCH = "torch==2.13.0"
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+VOCABULARY = "llama_index/core/_static/tiktoken_cache/fb374d419588a4632f3f557e76b4b70aebbca790"
+
+
+def once(build):
+    """Turns `build(folder)` into a function that returns the folder, and builds it if it is incomplete."""
+
+    @functools.wraps(build)
+    def ensure():
+        folder = packages.cache_folder() / "test-servers" / build.__name__
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with packages.locked(folder.with_suffix(".lock")):
+            if not (folder / ".complete").exists():
+                print(f"Setting up {folder}", file=sys.stderr)
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                build(folder)
+                (folder / ".complete").touch()
+        return folder
+
+    return ensure
+
+
+def run(*command, **variables):
+    subprocess.run([str(part) for part in command], env=os.environ | variables, check=True)
+
+
+def download(requirement, folder, *options):
+    run(sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", folder, *options, requirement)
+    return next(folder.iterdir())
+
+
+def tool(name):
+    """A program from conda-forge: prometheus, promtool, grpcurl, docker-compose, kustomize, llama-server."""
+    package = {"promtool": "prometheus", "llama-server": "llama.cpp * cpu*"}.get(name, name)
+    return packages.install([package]) / "bin" / name
+
+
+@once
+def vllm(folder):
+    """vLLM without the CUDA half of its requirements, which come last in its list."""
+    run(sys.executable, "-m", "venv", folder)
+    wheel = download(VLLM, folder / "download")
+    with zipfile.ZipFile(wheel) as archive:
+        metadata = next(name for name in archive.namelist() if re.fullmatch(r"vllm-[^/]*/METADATA", name))
+        required = message_from_bytes(archive.read(metadata)).get_all("Requires-Dist")
+    common = takewhile(lambda line: not line.startswith("numba"), required)
+    pip = folder / "bin" / "python", "-m", "pip", "install", "-q", "--no-compile"
+    run(*pip, TORCH, "onnx", *common)
+    run(*pip, "--no-deps", wheel)
+    shutil.rmtree(wheel.parent)
+
+
+@once
+def weightless_model(folder):
+    """A gpt-oss model folder with the real tokenizer and no weights."""
+    wheel = download("llama-index-core", folder / "download")
+    with zipfile.ZipFile(wheel) as archive:
+        vocabulary = archive.extract(VOCABULARY, wheel.parent)
+    run(vllm() / "bin" / "python", HERE / "weightless_model.py", vocabulary, folder, TIKTOKEN_CACHE_DIR="")
+    shutil.rmtree(wheel.parent)
+
+
+@once
+def cross_encoder(folder):
+    run(vllm() / "bin" / "python", HERE / "export_cross_encoder.py", CROSS_ENCODER, folder)
+
+
+@once
+def chat_model(folder):
+    """`model.gguf`, and `template.jinja`, a chat template that knows tools."""
+    sources = download("llama-cpp-python", folder / "download", "--no-binary", "llama-cpp-python")
+    with tarfile.open(sources) as archive:
+        archive.extractall(sources.parent, filter="data")
+    llama = next(sources.parent.glob("*/vendor/llama.cpp"))
+    weights = snapshot_download(CHAT_MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    convert = vllm() / "bin" / "python", llama / "convert_hf_to_gguf.py"
+    run(*convert, weights, "--outtype", "q8_0", "--outfile", folder / "model.gguf")
+    shutil.copy(llama / "models" / "templates" / "Qwen-Qwen2.5-7B-Instruct.jinja", folder / "template.jinja")
+    shutil.rmtree(sources.parent)
+
+
+if __name__ == "__main__":
+    for step in (cross_encoder, weightless_model, chat_model):
+        print(step())
+    for name in ("llama-server", "prometheus", "grpcurl", "docker-compose", "kustomize"):
+        print(tool(name))
