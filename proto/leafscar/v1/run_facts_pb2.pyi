@@ -530,12 +530,9 @@ class ModelResponded(_message.Message):
     REPAIRS_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     SERVED_FIELD_NUMBER: _builtins.int
-    TOKENS_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     turn: _builtins.int
     fault: Global___Fault.ValueType
-    tokens: _builtins.int
-    """The size of the reasoning and calls."""
     @_builtins.property
     def tools(self) -> _containers.RepeatedScalarFieldContainer[Global___Tool.ValueType]:
         """The tool of each call, in order."""
@@ -557,12 +554,11 @@ class ModelResponded(_message.Message):
         repairs: _abc.Iterable[Global___Repair.ValueType] | None = ...,
         usage: _common_pb2.Usage | None = ...,
         served: Global___ServedModel | None = ...,
-        tokens: _builtins.int = ...,
         content: Global___ModelResponded.Content | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "served", b"served", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "fault", b"fault", "repairs", b"repairs", "served", b"served", "tokens", b"tokens", "tools", b"tools", "turn", b"turn", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "fault", b"fault", "repairs", b"repairs", "served", b"served", "tools", b"tools", "turn", b"turn", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

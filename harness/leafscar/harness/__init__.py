@@ -1,0 +1,10 @@
+"""The agent, as pure functions of its events: no I/O, no clock and no randomness.
+
+Read in this order:
+
+- `state` and `fold`: what a run is, and how each event changes it.
+- `steps`: what a run does next.
+- `tools`, `results` and `answers`: the tools' contract, the budget, and the final ranking.
+- `prompts`: how a state is put to a policy, in `harmony` tokens or as a `chat` request.
+- `completions` and `actions`: how a model's output, broken or not, is read back.
+"""

@@ -1,0 +1,104 @@
+"""The ranked answer that ends a run."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from leafscar.harness.state import Run, index_of
+from leafscar.harness.suspects import find_suspects
+from leafscar.v1 import common_pb2 as common
+from leafscar.v1 import run_facts_pb2 as facts
+
+MAX_RESULTS = 30
+RRF_K = 60
+
+
+@dataclass(frozen=True)
+class _Entry:
+    ranked: facts.Ranked
+    justification: str
+
+
+def reciprocal_rank_fusion(rankings: Iterable[Iterable[str]]) -> list[str]:
+    """The ids of all the rankings, best first. Ties keep the order in which they were met."""
+    scores: dict[str, float] = defaultdict(float)
+    for ranking in rankings:
+        for rank, chunk_id in enumerate(ranking, 1):
+            scores[chunk_id] += 1 / (RRF_K + rank)
+    return sorted(scores, key=scores.__getitem__, reverse=True)
+
+
+def conclude(run: Run, cut_short: common.CutShort.ValueType) -> facts.RunCompleted:
+    cited, dropped = (_best_live(run), []) if cut_short else _cited(run)
+    entries = [
+        _Entry(facts.Ranked(chunk=run.seen[chunk_id], pruned=chunk_id in run.pruned), justification)
+        for chunk_id, justification in cited.items()
+    ][: run.started.top_k or None]
+    suspects = find_suspects(run, [entry.ranked.chunk.id for entry in entries])
+    if run.started.rescue:
+        rescued = (facts.Ranked(chunk=run.seen[s.chunk], pruned=True, rescued=True) for s in suspects)
+        entries += [_Entry(ranked, "") for ranked in rescued]
+    completed = _completed(entries)
+    completed.cut_short = cut_short
+    completed.dropped_ids = len(dropped)
+    completed.content.dropped_ids.extend(dropped)
+    completed.suspects.extend(suspects)
+    completed.degradations.extend(
+        sorted({kind for call in run.calls() if call.result for kind in call.result.degradations})
+    )
+    return completed
+
+
+def fuse(started: facts.RunStarted, rollouts: Sequence[Run]) -> facts.RunCompleted:
+    """One answer from the rollouts that completed. A chunk keeps the words of the first to cite it."""
+    answers = [run.end.run_completed for run in rollouts if run.end and run.end.HasField("run_completed")]
+    entries: dict[str, _Entry] = {}
+    for answer in answers:
+        for ranked, justification in zip(answer.results, answer.content.justifications, strict=True):
+            known = entries.get(ranked.chunk.id)
+            if known is None or (known.ranked.rescued and not ranked.rescued):
+                entries[ranked.chunk.id] = _Entry(ranked, justification)
+    cited = reciprocal_rank_fusion([r.chunk.id for r in a.results if not r.rescued] for a in answers)
+    rescued = [entry for entry in entries.values() if entry.ranked.rescued]
+    completed = _completed([entries[id_] for id_ in cited[: started.top_k or MAX_RESULTS]] + rescued)
+    degradations = {kind for answer in answers for kind in answer.degradations}
+    if len(answers) < len(rollouts):
+        degradations.add(common.DEGRADATION_ROLLOUT_LOST)
+    completed.degradations.extend(sorted(degradations))
+    completed.cut_short = min(answer.cut_short for answer in answers)  # Only if every one was.
+    completed.usage.CopyFrom(usage_of(*rollouts))
+    return completed
+
+
+def usage_of(*runs: Run) -> common.Usage:
+    usages = [turn.response.usage for run in runs for turn in run.turns if turn.response]
+    return common.Usage(
+        input_tokens=sum(usage.input_tokens for usage in usages),
+        output_tokens=sum(usage.output_tokens for usage in usages),
+        cached_tokens=sum(usage.cached_tokens for usage in usages),
+    )
+
+
+def _cited(run: Run) -> tuple[Mapping[str, str], list[str]]:
+    """The chunks that the answer names, with their justifications, and the ids that name nothing."""
+    response = run.turns[-1].response
+    assert response is not None
+    cited: dict[str, str] = {}
+    dropped = []
+    for citation in response.content.answer[:MAX_RESULTS]:
+        named = run.named_by(citation.id)
+        if not named:
+            dropped.append(citation.id)
+        for chunk_id in sorted([id_ for id_ in named if id_ not in run.pruned] or named, key=index_of):
+            cited.setdefault(chunk_id, citation.justification)
+    return cited, dropped
+
+
+def _best_live(run: Run) -> Mapping[str, str]:
+    ranking = reciprocal_rank_fusion(call.shown for call in run.calls())
+    return dict.fromkeys([id_ for id_ in ranking if id_ not in run.pruned][:MAX_RESULTS], "")
+
+
+def _completed(entries: Sequence[_Entry]) -> facts.RunCompleted:
+    content = facts.RunCompleted.Content(justifications=[entry.justification for entry in entries])
+    return facts.RunCompleted(results=[entry.ranked for entry in entries], content=content)

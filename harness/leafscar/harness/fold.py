@@ -1,0 +1,108 @@
+"""Every transition of a run. Live runs, recovery, replay and forks all pass through `apply`.
+
+The fold only reads what was recorded. It never parses, counts or decides again, and it needs no
+content: with all text erased, a run keeps its structure.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from leafscar.harness.state import Call, Run, Turn
+from leafscar.v1 import run_facts_pb2 as facts
+from leafscar.v1.events_pb2 import Event
+
+ENDINGS = frozenset({"run_completed", "run_failed", "run_cancelled"})
+
+
+class FoldError(Exception):
+    """The events are not a history that this release could have written."""
+
+
+def fold(events: Iterable[Event]) -> Run:
+    """The state after a run's events. For a fork, they begin with what it inherits."""
+    history = iter(events)
+    first = next(history, None)
+    if first is None or not first.HasField("run_started"):
+        raise FoldError("a run must begin with runStarted")
+    run = Run(first, erased=first.erased)
+    for event in history:
+        run = apply(run, event)
+    return run
+
+
+def apply(run: Run, event: Event) -> Run:
+    fact = event.WhichOneof("fact")
+    if run.end is not None:
+        raise FoldError(f"{fact} follows the end of {run.name}")
+    if event.erased:
+        run = replace(run, erased=True)
+    match fact:
+        case "run_started" if event.run_started.fork.run == run.name:
+            return replace(run, start=event, stalls=0)
+        case "prompt_issued":
+            return replace(run, turns=(*run.turns, Turn(event.prompt_issued)))
+        case "model_attempt_failed":
+            return _with_turn(run, replace(_turn(run), failed_attempts=event.model_attempt_failed.attempt))
+        case "model_responded":
+            return _responded(run, event)
+        case "tool_call_started":
+            started = event.tool_call_started
+            return _with_call(run, replace(_pending(run, started.index), attempts=started.attempt))
+        case "tool_call_finished":
+            return _finished(run, event.tool_call_finished)
+        case "chunks_pruned":
+            tombstones = dict.fromkeys(event.chunks_pruned.chunks, event.chunks_pruned.turn)
+            return replace(run, pruned={**run.pruned, **tombstones})
+        case "chunks_restored":
+            restored = set(event.chunks_restored.chunks)
+            return replace(run, pruned={id_: turn for id_, turn in run.pruned.items() if id_ not in restored})
+        case "run_resumed":
+            return replace(run, stalls=run.stalls + event.run_resumed.takeover)
+        case _ if fact in ENDINGS:
+            return replace(run, end=event)
+    raise FoldError(f"{fact or 'a fact that this release does not know'} has no place in {run.name}")
+
+
+def _responded(run: Run, event: Event) -> Run:
+    turn, response = _turn(run), event.model_responded
+    if turn.response is not None:
+        raise FoldError(f"turn {turn.number} of {run.name} has two responses")
+    prefix = f"{run.name.rpartition('/')[2]}-{turn.number}"
+    written = response.content.calls or [facts.Call()] * len(response.tools)
+    calls = tuple(
+        Call(f"{prefix}-{index}", index, tool, call.name, call.arguments)
+        for index, (tool, call) in enumerate(zip(response.tools, written, strict=True))
+    )
+    turn = replace(turn, response=response, calls=calls, request=event.request)
+    return replace(_with_turn(run, turn), stalls=0)
+
+
+def _finished(run: Run, result: facts.ToolCallFinished) -> Run:
+    shown = {chunk.id: chunk for chunk in result.shown}
+    call = replace(_pending(run, result.index), result=result, shown=tuple(shown))
+    return replace(_with_call(run, call), seen={**run.seen, **shown}, stalls=0)
+
+
+def _turn(run: Run) -> Turn:
+    if not run.turns:
+        raise FoldError(f"{run.name} acts before its first prompt")
+    return run.turns[-1]
+
+
+def _pending(run: Run, index: int) -> Call:
+    calls = _turn(run).calls
+    if index >= len(calls) or calls[index].result is not None:
+        raise FoldError(
+            f"call {index} of turn {len(run.turns)} of {run.name} was never made, or has a result"
+        )
+    return calls[index]
+
+
+def _with_turn(run: Run, turn: Turn) -> Run:
+    return replace(run, turns=(*run.turns[:-1], turn))
+
+
+def _with_call(run: Run, call: Call) -> Run:
+    turn = run.turns[-1]
+    calls = (*turn.calls[: call.index], call, *turn.calls[call.index + 1 :])
+    return _with_turn(run, replace(turn, calls=calls))

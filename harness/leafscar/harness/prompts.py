@@ -1,0 +1,110 @@
+"""Issuing a turn's prompt, and getting the very same prompt back later."""
+
+import hashlib
+import json
+import sys
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from leafscar.harness import chat, view
+from leafscar.harness.fold import FoldError, apply, fold
+from leafscar.harness.harmony import Harmony
+from leafscar.harness.state import Run, Turn
+from leafscar.v1 import run_facts_pb2 as facts
+from leafscar.v1.events_pb2 import Event
+
+_OPENING_TOKENS = 2  # <|start|>assistant, which no usage figure counts.
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What is sent: tokens for Harmony, a body for chat, and nothing for a policy that reads the state."""
+
+    digest: bytes
+    tokens: Sequence[int] = ()
+    body: bytes = b""
+
+
+class Renderer:
+    """Sizes and renders one run's states in the run's own format."""
+
+    def __init__(self, started: facts.RunStarted) -> None:
+        if started.render_version != view.RENDER_VERSION:
+            raise FoldError(f"render version {started.render_version} is newer than this release")
+        self._format = started.prompt_format
+        self._harmony, self._chat = Harmony(), chat.Chat()
+
+    def count(self, run: Run) -> int:
+        match self._format:
+            case facts.PROMPT_FORMAT_HARMONY:
+                return self._harmony.count(run)
+            case facts.PROMPT_FORMAT_CHAT:
+                return self._chat.count(run)
+        return _estimate(run)
+
+    def prompt(self, run: Run) -> Prompt:
+        """The prompt of the turn that has just been issued."""
+        match self._format:
+            case facts.PROMPT_FORMAT_HARMONY:
+                tokens = self._harmony.tokens(run)
+                return Prompt(_sha256(_little_endian(tokens)), tokens=tokens)
+            case facts.PROMPT_FORMAT_CHAT:
+                body = chat.request(run)
+                return Prompt(_sha256(body), body=body)
+        calls = [[call.name, call.arguments] for call in run.calls()]
+        live = [chunk_id for chunk_id in run.seen if chunk_id not in run.pruned]
+        return Prompt(_sha256(json.dumps([run.query, calls, live]).encode()))
+
+
+def issue(run: Run, renderer: Renderer) -> facts.PromptIssued | None:
+    """The next turn's prompt, or None where it would leave the policy no room to write."""
+    budget = run.started.budget
+
+    def counted(prompt: facts.PromptIssued) -> tuple[Run, int]:
+        issued = replace(run, turns=(*run.turns, Turn(prompt)))
+        return issued, renderer.count(issued)
+
+    prompt = facts.PromptIssued(turn=len(run.turns) + 1, marker_tokens=renderer.count(run))
+    issued, used = counted(prompt)
+    if used > budget.soft:
+        prompt.notice_tokens = used
+        issued, used = counted(prompt)
+    prompt.prompt_tokens = used + _OPENING_TOKENS
+    room = budget.window - prompt.prompt_tokens
+    if room <= budget.window // 64:
+        return None
+    prompt.max_new_tokens = room
+    prompt.content.digest = renderer.prompt(issued).digest
+    return prompt
+
+
+def at_each_prompt(events: Iterable[Event]) -> Iterator[tuple[Event, Run]]:
+    """Each `promptIssued` of a history, with the state that it was rendered from."""
+    run = None
+    for event in events:
+        run = apply(run, event) if run else fold([event])
+        if event.HasField("prompt_issued"):
+            yield event, run
+
+
+def _estimate(run: Run) -> int:
+    """A size for a policy that is sent no text: recorded chunk sizes, and an allowance for the rest."""
+    characters, tokens = len(run.query), 0
+    for turn in run.turns:
+        characters += len(turn.response.content.reasoning) if turn.response else 0
+        for call in turn.calls:
+            characters += len(call.arguments)
+            tokens += 20 + sum(run.seen[id_].tokens + 14 for id_ in call.shown if id_ not in run.pruned)
+    return tokens + characters // 4
+
+
+def _little_endian(tokens: "array[int]") -> bytes:
+    if sys.byteorder == "big":
+        tokens = array("I", tokens)
+        tokens.byteswap()
+    return tokens.tobytes()
+
+
+def _sha256(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()

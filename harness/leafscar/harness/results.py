@@ -1,0 +1,105 @@
+"""Turns what retrieval found into a call's one result: deduplicated, within budget, in call order."""
+
+from collections.abc import Sequence
+
+from leafscar.harness import tools
+from leafscar.harness.fold import apply
+from leafscar.harness.prompts import Renderer
+from leafscar.harness.state import Call, Run, index_of
+from leafscar.harness.tools import Candidate, Found, Invalid, Prune
+from leafscar.harness.wording import fill
+from leafscar.v1 import run_facts_pb2 as facts
+from leafscar.v1.common_pb2 import Chunk
+from leafscar.v1.events_pb2 import Event
+
+_SMALLEST_ALLOWANCE = 512
+
+
+def worth_fetching(run: Run, renderer: Renderer) -> list[Call]:
+    """The pending calls that the budget might accept: in a full context, those that follow a prune."""
+    full = renderer.count(run) > run.started.budget.reject
+    calls = []
+    for call in run.turns[-1].pending:
+        if call.tool == facts.TOOL_PRUNE_CHUNKS:
+            full = False
+        elif not full:
+            calls.append(call)
+    return calls
+
+
+def settle(run: Run, call: Call, found: Found | Invalid | None, renderer: Renderer) -> list[Event]:
+    """The events that end a call. `run` holds the results of the turn's earlier calls."""
+    asked, budget = tools.intent(call), run.started.budget
+    if isinstance(asked, Prune):
+        return [_finished(call, facts.OUTCOME_OK), Event(chunks_pruned=_tombstones(run, call, asked))]
+    if isinstance(problem := found if isinstance(found, Invalid) else asked, Invalid):
+        return [_finished(call, facts.OUTCOME_INVALID, f"Error: {problem.message}")]
+    used = renderer.count(run)
+    if not isinstance(found, Found) or used > budget.reject:
+        return [_rejected(run, call, used)]
+
+    excluded = run.seen if call.tool == facts.TOOL_SEARCH_CORPUS else run.pruned
+    candidates = [candidate for candidate in found.candidates if candidate.chunk.id not in excluded]
+    chunks = _pack(call, [candidate.chunk for candidate in candidates], budget.window - used)
+    # Escaping can make a result several times its chunks' size, so what counts is the rendered size.
+    # The last sixteenth of the window stays free for the policy to prune or conclude in.
+    while True:
+        event = _shown(call, found, candidates, chunks)
+        if not chunks or renderer.count(apply(run, event)) <= budget.window - budget.window // 16:
+            return [event]
+        chunks.pop()
+        if not chunks:
+            return [_rejected(run, call, used)]
+
+
+def _pack(call: Call, ranked: Sequence[Chunk], room: int) -> list[Chunk]:
+    if call.tool == facts.TOOL_GREP_CORPUS:
+        return list(ranked[: tools.GREP_HITS])
+    allowance = tools.RESULT_TOKENS if room >= tools.RESULT_TOKENS else max(room // 2, _SMALLEST_ALLOWANCE)
+    packed: list[Chunk] = []
+    for chunk in ranked[: tools.SEARCH_HITS] if call.tool == facts.TOOL_SEARCH_CORPUS else ranked:
+        allowance -= chunk.tokens
+        if packed and allowance < 0:
+            break
+        packed.append(chunk)
+    return packed
+
+
+def _shown(call: Call, found: Found, candidates: Sequence[Candidate], chunks: Sequence[Chunk]) -> Event:
+    event = _finished(call, facts.OUTCOME_OK)
+    result = event.tool_call_finished
+    in_reading_order = call.tool == facts.TOOL_READ_DOCUMENT
+    result.shown.extend(sorted(chunks, key=lambda chunk: index_of(chunk.id)) if in_reading_order else chunks)
+    result.candidates.extend([candidate.chunk.id for candidate in candidates])
+    result.rerank_scores.extend([c.rerank_score for c in candidates if c.rerank_score is not None])
+    result.echoes.extend(found.echoes)
+    result.degradations.extend(found.degradations)
+    if call.tool == facts.TOOL_SEARCH_CORPUS:
+        result.lexical_ranks.extend([candidate.lexical_rank for candidate in candidates])
+        result.dense_ranks.extend([candidate.dense_rank for candidate in candidates])
+    return event
+
+
+def _tombstones(run: Run, call: Call, prune: Prune) -> facts.ChunksPruned:
+    record = facts.ChunksPruned(call_id=call.id, turn=len(run.turns))
+    gone = set(run.pruned)
+    for name in prune.ids:
+        named = run.named_by(name)
+        record.unknown_ids += not named
+        for chunk_id in named:
+            (record.already_pruned if chunk_id in gone else record.chunks).append(chunk_id)
+            gone.add(chunk_id)
+    record.tokens_freed = sum(run.seen[chunk_id].tokens for chunk_id in record.chunks)
+    return record
+
+
+def _rejected(run: Run, call: Call, used: int) -> Event:
+    message = fill(run.started.content.wording.rejected, used=used, soft=run.started.budget.soft)
+    return _finished(call, facts.OUTCOME_REJECTED, message)
+
+
+def _finished(call: Call, outcome: facts.Outcome.ValueType, message: str = "") -> Event:
+    result = facts.ToolCallFinished(call_id=call.id, index=call.index, tool=call.tool, outcome=outcome)
+    if message:
+        result.content.message = message
+    return Event(tool_call_finished=result)

@@ -1,0 +1,107 @@
+"""A run, as its events leave it. Nothing here is ever changed in place."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from leafscar.v1.common_pb2 import Chunk
+from leafscar.v1.events_pb2 import Event, Request
+from leafscar.v1.run_facts_pb2 import ModelResponded, PromptIssued, RunStarted, Tool, ToolCallFinished
+
+
+def document_of(chunk_id: str) -> str:
+    """The model's id for a chunk's document, which is the number of that document's version."""
+    return chunk_id.partition("_")[0]
+
+
+def version_of(chunk_id: str) -> int:
+    return int(document_of(chunk_id))
+
+
+def index_of(chunk_id: str) -> int:
+    return int(chunk_id.partition("_")[2])
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    id: str
+    index: int
+    tool: Tool.ValueType
+    name: str
+    arguments: str
+    """A JSON object. Empty, like `name`, once erased."""
+    attempts: int = 0
+    result: ToolCallFinished | None = None
+    shown: tuple[str, ...] = ()
+    """The ids in `result.shown`."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)  # Hashed by identity, so that renderings can be cached.
+class Turn:
+    prompt: PromptIssued
+    response: ModelResponded | None = None
+    calls: tuple[Call, ...] = ()
+    failed_attempts: int = 0
+    request: Request = field(default_factory=Request)
+    """The caller's id for this turn's call, in a run that the caller drives."""
+
+    @property
+    def number(self) -> int:
+        return self.prompt.turn
+
+    @property
+    def pending(self) -> list[Call]:
+        return [call for call in self.calls if call.result is None]
+
+    @property
+    def faulty(self) -> bool:
+        return self.response is not None and bool(self.response.fault)
+
+    @property
+    def answered(self) -> bool:
+        return self.response is not None and not self.calls and not self.faulty
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    start: Event
+    turns: tuple[Turn, ...] = ()
+    seen: Mapping[str, Chunk] = field(default_factory=dict)
+    """Every chunk that was ever shown, by id, in order of first showing."""
+    pruned: Mapping[str, int] = field(default_factory=dict)
+    """The tombstones: for each pruned chunk, the turn that pruned it."""
+    stalls: int = 0
+    """Takeovers since the run last got anywhere."""
+    erased: bool = False
+    end: Event | None = None
+
+    @property
+    def name(self) -> str:
+        return self.start.stream
+
+    @property
+    def started(self) -> RunStarted:
+        return self.start.run_started
+
+    @property
+    def query(self) -> str:
+        return self.started.content.query
+
+    @property
+    def deadline(self) -> float:
+        """When its time is up, in seconds since the epoch."""
+        return self.start.time.ToMilliseconds() / 1000 + self.started.budget.max_seconds
+
+    @property
+    def live(self) -> list[Chunk]:
+        """The chunks that the policy has in view."""
+        return [chunk for chunk_id, chunk in self.seen.items() if chunk_id not in self.pruned]
+
+    def calls(self) -> Iterator[Call]:
+        for turn in self.turns:
+            yield from turn.calls
+
+    def named_by(self, name: str) -> list[str]:
+        """The seen chunks that a chunk id or a document id stands for."""
+        if name in self.seen:
+            return [name]
+        return [chunk_id for chunk_id in self.seen if document_of(chunk_id) == name]

@@ -1,0 +1,105 @@
+"""The contract of the four tools: names, arguments and limits."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from leafscar.harness.state import Call, document_of
+from leafscar.harness.tokens import well_formed
+from leafscar.v1 import run_facts_pb2 as facts
+from leafscar.v1.common_pb2 import Chunk, Degradation
+
+TOOLS = {
+    "search_corpus": facts.TOOL_SEARCH_CORPUS,
+    "grep_corpus": facts.TOOL_GREP_CORPUS,
+    "read_document": facts.TOOL_READ_DOCUMENT,
+    "prune_chunks": facts.TOOL_PRUNE_CHUNKS,
+}
+ARGUMENTS = {
+    "search_corpus": "query",
+    "grep_corpus": "pattern",
+    "read_document": "doc_id",
+    "prune_chunks": "chunk_ids",
+}
+PARALLEL = "multi_tool_use"
+
+SEARCH_HITS = 10
+GREP_HITS = 5
+RESULT_TOKENS = 4096
+MAX_CALLS = 16
+MAX_QUERY_CHARACTERS = 16_000
+
+
+@dataclass(frozen=True)
+class Search:
+    query: str
+
+
+@dataclass(frozen=True)
+class Grep:
+    pattern: str
+
+
+@dataclass(frozen=True)
+class Read:
+    document: str
+
+
+@dataclass(frozen=True)
+class Prune:
+    ids: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Invalid:
+    """A call that cannot be served. The policy is told why, and the run goes on."""
+
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    chunk: Chunk
+    lexical_rank: int = 0
+    dense_rank: int = 0
+    rerank_score: float | None = None
+
+
+@dataclass(frozen=True)
+class Found:
+    """What retrieval proposes for a call, before deduplication and the budget."""
+
+    candidates: Sequence[Candidate]
+    """Best first."""
+    echoes: Sequence[facts.Echo] = ()
+    degradations: Sequence[Degradation.ValueType] = ()
+
+
+def intent(call: Call) -> Search | Grep | Read | Prune | Invalid:
+    """What a call asks for."""
+    if call.name not in TOOLS:
+        return Invalid(f"there is no tool {call.name[:80]!r}. The tools are {', '.join(TOOLS)}.")
+    arguments, key = json.loads(call.arguments), ARGUMENTS[call.name]
+    value = arguments.get(key)
+    if call.tool == facts.TOOL_READ_DOCUMENT and value is None:
+        value = arguments.get("id")
+    if call.tool == facts.TOOL_PRUNE_CHUNKS:
+        ids = value if isinstance(value, list) else [value]
+        if all(map(_text, ids)):
+            return Prune(tuple(_text(id_).strip() for id_ in ids))
+        return Invalid(f"{call.name} needs {key}, a list of ids.")
+    text = _text(value)
+    if not text.strip():
+        return Invalid(f"{call.name} needs {key}, a string that is not empty.")
+    if len(text) > MAX_QUERY_CHARACTERS:
+        return Invalid(f"{key} may have at most {MAX_QUERY_CHARACTERS} characters.")
+    if call.tool == facts.TOOL_READ_DOCUMENT:
+        return Read(document_of(text.strip()))
+    return Search(text) if call.tool == facts.TOOL_SEARCH_CORPUS else Grep(text)
+
+
+def _text(value: object) -> str:
+    """Models write ids as numbers too, and protobuf's Struct makes every number a float."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return well_formed(str(value)) if type(value) in (str, int) else ""

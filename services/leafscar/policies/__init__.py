@@ -1,0 +1,1 @@
+"""What decides each turn. Every policy has the same tools, budget and events."""
