@@ -56,9 +56,23 @@ def download(requirement, folder, *options):
 
 
 def tool(name):
-    """A program from conda-forge: prometheus, promtool, grpcurl, docker-compose, kustomize, llama-server."""
-    package = {"promtool": "prometheus", "llama-server": "llama.cpp * cpu*"}.get(name, name)
+    """A program from conda-forge: prometheus, grpcurl, docker-compose, kustomize, llama-server."""
+    package = "llama.cpp * cpu*" if name == "llama-server" else name
     return packages.install([package]) / "bin" / name
+
+
+def promtool():
+    """From PATH, or else unpacked from Debian's package: conda-forge's Prometheus lacks it."""
+    return shutil.which("promtool") or debian_promtool() / "usr" / "bin" / "promtool"
+
+
+@once
+def debian_promtool(folder):
+    for package in ("promtool", "prometheus"):  # Older releases have one package for both.
+        if subprocess.run(["apt-get", "download", "-qq", package], cwd=folder, check=False).returncode == 0:
+            run("dpkg-deb", "--extract", next(folder.glob("*.deb")), folder)
+            return
+    raise RuntimeError("Could not get promtool. Run `apt-get update`, or put it on PATH.")
 
 
 @once
@@ -106,7 +120,7 @@ def chat_model(folder):
 
 
 if __name__ == "__main__":
-    for step in (cross_encoder, weightless_model, chat_model):
+    for step in (cross_encoder, weightless_model, chat_model, promtool):
         print(step())
     for name in ("llama-server", "prometheus", "grpcurl", "docker-compose", "kustomize"):
         print(tool(name))
