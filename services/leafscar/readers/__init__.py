@@ -1,0 +1,9 @@
+"""Files to documents. Readers run in the client, so the service never parses a hostile file.
+
+for item in read_paths([Path("contracts")]):
+    print(item if isinstance(item, Unreadable) else item.id)
+"""
+
+from leafscar.readers.paths import Unreadable, read_paths
+
+__all__ = ["Unreadable", "read_paths"]

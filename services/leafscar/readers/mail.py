@@ -1,0 +1,113 @@
+"""EML: one document of the headers, the body, and each attachment that we can read."""
+
+import email
+import email.policy
+import email.utils
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC
+from email.message import EmailMessage
+from typing import BinaryIO, cast
+
+from leafscar.errors import InvalidArgument
+from leafscar.readers import formats, limits
+from leafscar.readers.decoding import decode, decode_narrow, wide_encoding
+from leafscar.readers.draft import Draft, one_line
+from leafscar.readers.web import write_html
+
+_HEADERS = ("From", "To", "Cc", "Bcc", "Date", "Subject")
+_SIGNATURES = ("pkcs7-signature", "x-pkcs7-signature", "pgp-signature")
+_ENCRYPTED = ("encrypted", "pkcs7-mime", "x-pkcs7-mime")
+
+
+def read_eml(file: BinaryIO) -> Draft:
+    data = file.read()
+    if wide_encoding(data[:4096]):
+        data = decode(data).encode()
+    message = email.message_from_bytes(
+        data.removeprefix(b"\xef\xbb\xbf").lstrip(), policy=email.policy.default
+    )
+    if not any(name in message for name in (*_HEADERS, "Content-Type")):
+        raise InvalidArgument("It has no mail headers. Check that its extension is right.")
+    return _read_message(message, depth=0)
+
+
+def _read_message(message: EmailMessage, depth: int) -> Draft:
+    if depth > limits.MAX_MAIL_DEPTH:
+        raise InvalidArgument(
+            f"It nests more than {limits.MAX_MAIL_DEPTH} messages. Save the inner ones apart."
+        )
+    if message.get_content_subtype() in _ENCRYPTED:
+        raise InvalidArgument("It is encrypted or sealed with S/MIME or PGP. Save a decrypted copy.")
+    draft = Draft()
+    headers = {name: value for name in _HEADERS if (value := _header(message, name))}
+    draft.paragraph("\n".join(f"{name}: {value}" for name, value in headers.items()))
+    parts = list(_parts(message))
+    for part in filter(_is_body, parts):
+        text = decode(_payload(part), part.get_content_charset())
+        if part.get_content_subtype() == "html":
+            write_html(draft, text)
+        else:
+            draft.paragraph(text)
+    for part in parts:
+        if not _is_body(part):
+            _attach(draft, part, depth)
+    draft.title = headers.get("Subject", "")
+    draft.metadata = {"from": headers.get("From", ""), "to": headers.get("To", "")}
+    with suppress(ValueError, OverflowError):  # A date that cannot be read is still in the text.
+        sent = email.utils.parsedate_to_datetime(headers.get("Date", ""))
+        draft.metadata["date"] = sent.replace(tzinfo=sent.tzinfo or UTC).astimezone(UTC).isoformat()
+    return draft
+
+
+def _header(message: EmailMessage, name: str) -> str:
+    """Read as free text: the strict parsers drop what they cannot read, and raw 8-bit headers are common."""
+    raw = ", ".join(value for key, value in message.raw_items() if key.lower() == name.lower())
+    unfolded = one_line(decode_narrow(raw.encode("utf-8", "surrogateescape")))
+    return one_line(str(email.policy.default.header_factory("Comments", unfolded)))
+
+
+def _parts(part: EmailMessage) -> Iterator[EmailMessage]:
+    """The leaves of the MIME tree. Of alternatives, only the fullest, which by the standard is the last."""
+    if part.get_content_maintype() != "multipart" or not part.is_multipart():
+        yield part
+        return
+    children = cast(list[EmailMessage], part.get_payload())
+    if part.get_content_subtype() == "alternative":
+        children = [child for child in children if child.is_multipart() or _is_body(child)][-1:] or children
+    for child in children:
+        yield from _parts(child)
+
+
+def _is_body(part: EmailMessage) -> bool:
+    textual = part.get_content_type() in ("text/plain", "text/html")
+    unsplit = part.get_content_maintype() == "multipart" and not part.is_multipart()  # A lost boundary.
+    return (textual or unsplit) and not part.is_attachment()
+
+
+def _payload(part: EmailMessage) -> bytes:
+    return cast(bytes | None, part.get_payload(decode=True)) or b""
+
+
+def _attach(draft: Draft, part: EmailMessage, depth: int) -> None:
+    name = one_line(part.get_filename() or "")
+    if part.get_content_subtype() in _SIGNATURES or (
+        part.get_content_maintype() == "image" and not part.is_attachment()
+    ):
+        return  # Logos and signatures are no loss.
+    label = f"Attachment {name or part.get_content_type()}"
+    try:
+        if part.get_content_type() == "message/rfc822":
+            enclosed = _read_message(cast(EmailMessage, part.get_payload(0)), depth + 1)
+        elif name.lower().endswith(".eml"):
+            enclosed = _read_message(
+                email.message_from_bytes(_payload(part), policy=email.policy.default), depth + 1
+            )
+        else:
+            enclosed = formats.read(name, io.BytesIO(_payload(part)))
+    except InvalidArgument as error:
+        draft.paragraph(label)
+        draft.gaps.append(f"{label}: {error}")
+    else:
+        draft.enclose(label, enclosed)
