@@ -24,7 +24,7 @@ class Event(_message.Message):
     """A fact at its place in a stream.
 
     It is stored in two parts, both ProtoJSON. The content is the fact's `content` field. The record is
-    the rest, less each chunk's `passage` and the fields from 100 up. Names never change once released.
+    every field that is numbered below 100, at any depth. Names never change once released.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

@@ -1,0 +1,71 @@
+"""From credentials to a verified caller."""
+
+import hmac
+from collections.abc import Sequence
+
+from cryptography import x509
+from cryptography.x509.oid import NameOID
+
+from leafscar.access.oidc import Oidc
+from leafscar.access.permissions import ROOT, Caller, Permissions
+from leafscar.errors import Unauthenticated
+from leafscar.ledger.store import Ledger
+from leafscar.ledger.writer import Author
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.service_facts_pb2 import CallerSeen
+
+API_KEY_PREFIX = "lsk"
+
+
+class Identity:
+    def __init__(self, ledger: Ledger, permissions: Permissions, admin_token: str, oidc: Oidc | None) -> None:
+        self._ledger, self._permissions, self._admin_token, self._oidc = (
+            ledger,
+            permissions,
+            admin_token,
+            oidc,
+        )
+        self._introduced: set[str] = set()
+
+    async def verify(self, authorization: str, certificate: bytes | None) -> Caller:
+        """A bearer token wins over the client certificate, which may be that of a shared gateway."""
+        scheme, _, token = authorization.partition(" ")
+        if scheme.lower() == "bearer" and token.strip():
+            return self._permissions.caller(*await self._bearer(token.strip()))
+        if certificate and not authorization:
+            return self._permissions.caller(*_subject(certificate))
+        raise Unauthenticated("The request has no credentials. Send `authorization: Bearer TOKEN`.")
+
+    async def introduce(self, caller: Caller) -> None:
+        """Records the name behind an actor, once, before any event names that actor."""
+        if caller.actor in self._introduced:
+            return
+        async with self._ledger.database.transaction() as connection:
+            writer = await self._ledger.writer(connection, caller.actor, Author(caller.actor))
+            if not writer.seq:
+                writer.add(Event(caller_seen=CallerSeen(content=CallerSeen.Content(name=caller.principal))))
+                await writer.flush(connection)
+        self._introduced.add(caller.actor)
+
+    async def _bearer(self, token: str) -> tuple[str, Sequence[str]]:
+        if self._admin_token and hmac.compare_digest(token.encode(), self._admin_token.encode()):
+            return ROOT, ()
+        match token.split("_", 2):
+            case [prefix, key_id, secret] if prefix == API_KEY_PREFIX:
+                query = "SELECT secret_key, name, groups FROM api_keys WHERE id = %s"
+                for secret_key, name, groups in await self._ledger.database.rows(query, (key_id,)):
+                    if hmac.compare_digest(secret_key, self._ledger.keys.hide("api key", secret)):
+                        return f"key:{name}", groups
+            case _ if self._oidc:
+                subject, claimed = await self._oidc.identify(token)
+                return f"oidc:{subject}", claimed
+        raise Unauthenticated("The token is unknown, or has been revoked.")
+
+
+def _subject(pem: bytes) -> tuple[str, Sequence[str]]:
+    """TLS has verified the certificate. Its organisations are its groups, as in Kubernetes."""
+    subject = x509.load_pem_x509_certificate(pem).subject
+    if not (names := subject.get_attributes_for_oid(NameOID.COMMON_NAME)):
+        raise Unauthenticated("The client certificate has no common name.")
+    groups = subject.get_attributes_for_oid(NameOID.ORGANIZATION_NAME)
+    return f"cert:{names[0].value!s}", [str(group.value) for group in groups]

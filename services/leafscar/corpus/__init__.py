@@ -1,0 +1,1 @@
+"""Corpora and their documents: versions, chunks and tombstones."""

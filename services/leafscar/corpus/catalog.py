@@ -1,0 +1,143 @@
+"""Corpora: making, finding and ending them."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from psycopg import sql
+
+from leafscar.errors import FailedPrecondition, InvalidArgument, NotFound
+from leafscar.ledger.database import Connection, lock, rows
+from leafscar.ledger.format import short_id
+from leafscar.ledger.store import Ledger, requested
+from leafscar.ledger.writer import Author, Writer
+from leafscar.models.embedders import Embedder
+from leafscar.v1 import corpus_pb2
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.service_facts_pb2 import CorpusCreated, CorpusDeleted
+
+_MOST_DIMENSIONS = 4000  # What pgvector's HNSW takes.
+_COLUMNS = "id, name, embedder, dimensions, analyzer, created, version, deleted, retention_days"
+
+
+@dataclass(frozen=True)
+class Corpus:
+    id: str
+    name: str
+    embedder: str
+    dimensions: int
+    analyzer: str
+    created: datetime
+    version: int
+    deleted: bool
+    retention_days: int
+
+    @property
+    def short_id(self) -> str:
+        return self.id.removeprefix("corpora/")
+
+    @property
+    def vectors(self) -> sql.Identifier:
+        return sql.Identifier("vectors", self.short_id)
+
+    def check_embedder(self, embedder: Embedder) -> None:
+        if embedder.name != self.embedder:
+            raise FailedPrecondition(
+                f"The corpus {self.name} was embedded with {self.embedder}, but the service runs "
+                f"{embedder.name}. Set that embedder again, or ingest into a new corpus."
+            )
+
+
+async def find(connection: Connection, name: str) -> Corpus | None:
+    """By name or resource name. A name that no live corpus has finds the last that had it."""
+    query = f"SELECT {_COLUMNS} FROM corpora WHERE %s IN (id, name) ORDER BY deleted, created DESC LIMIT 1"
+    return next((Corpus(*row) for row in await rows(connection, query, (name,))), None)
+
+
+async def live(connection: Connection, name: str) -> Corpus:
+    if (corpus := await find(connection, name)) is None or corpus.deleted:
+        raise not_found(name)
+    return corpus
+
+
+async def every(connection: Connection) -> list[Corpus]:
+    return [Corpus(*row) for row in await rows(connection, f"SELECT {_COLUMNS} FROM corpora")]
+
+
+def not_found(name: str) -> NotFound:
+    return NotFound(f"There is no corpus {name[:100]!r}. Make it with `leafscar ingest`.")
+
+
+@dataclass(frozen=True)
+class Catalog:
+    ledger: Ledger
+    embedder: Embedder
+    analyzers: Sequence[str]
+    """The default comes first."""
+
+    async def create(self, author: Author, name: str, analyzer: str) -> Corpus:
+        if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+            raise InvalidArgument("A corpus's name is 1 to 64 letters, digits, dots, dashes and underscores.")
+        if analyzer and analyzer not in self.analyzers:
+            raise InvalidArgument(
+                f"There is no analyzer {analyzer[:40]!r}. Use one of {', '.join(self.analyzers)}."
+            )
+        if (dimensions := await self.embedder.dimensions()) > _MOST_DIMENSIONS:
+            raise FailedPrecondition(
+                f"The embedder gives {dimensions} dimensions; {_MOST_DIMENSIONS} is the most."
+            )
+        async with self.ledger.database.transaction() as connection:
+            if earlier := await self.ledger.repeated(connection, author):
+                return await live(connection, earlier.stream)
+            await lock(connection, f"corpus name {name}")
+            if (corpus := await find(connection, name)) and not corpus.deleted:
+                if analyzer not in ("", corpus.analyzer):
+                    raise FailedPrecondition(
+                        f"The corpus {name} exists, with the analyzer {corpus.analyzer}."
+                    )
+                return corpus
+            fact = CorpusCreated(
+                embedder=self.embedder.name, dimensions=dimensions, analyzer=analyzer or self.analyzers[0]
+            )
+            fact.content.name = name
+            writer = Writer(self.ledger.keys, f"corpora/{short_id()}", author)
+            writer.add(requested(Event(corpus_created=fact), author))
+            await writer.flush(connection)
+            corpus = await live(connection, writer.stream)
+            await connection.execute("SELECT create_vectors(%s, %s)", (corpus.short_id, dimensions))
+            return corpus
+
+    async def delete(self, author: Author, corpus: Corpus) -> None:
+        async def decide(connection: Connection) -> Event:
+            if (now := await find(connection, corpus.id)) is None or now.deleted:
+                raise not_found(corpus.name)
+            return Event(corpus_deleted=CorpusDeleted())
+
+        await self.ledger.record(corpus.id, author, decide)
+
+    async def describe(self, corpus: Corpus, groups: Sequence[str] | None) -> corpus_pb2.Corpus:
+        """With `groups`, counts only the documents that they may read."""
+        query = """SELECT count(*), coalesce(sum(chunks), 0) FROM versions WHERE corpus = %s AND valid_to IS NULL
+                   AND (%s OR readers = '{}' OR readers && %s::text[])"""
+        parameters = corpus.id, groups is None, list(groups or ())
+        [(documents, chunks)] = await self.ledger.database.rows(query, parameters)
+        described = corpus_pb2.Corpus(
+            name=corpus.name,
+            resource_name=corpus.id,
+            embedder=corpus.embedder,
+            analyzer=corpus.analyzer,
+            version=corpus.version,
+            documents=documents,
+            chunks=chunks,
+        )
+        described.create_time.FromDatetime(corpus.created)
+        return described
+
+    async def granted_to(self, keys: Collection[str] | None, after: str, limit: int) -> list[Corpus]:
+        """The live corpora on which these principals have a role; all, for None."""
+        query = f"""SELECT {_COLUMNS} FROM corpora WHERE NOT deleted AND name > %s AND (%s OR EXISTS (
+                        SELECT FROM grants WHERE principal_key = ANY (%s) AND corpus IN (corpora.id, '*')))
+                    ORDER BY name LIMIT %s"""
+        found = await self.ledger.database.rows(query, (after, keys is None, list(keys or ()), limit))
+        return [Corpus(*row) for row in found]

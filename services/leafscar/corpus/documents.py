@@ -1,0 +1,128 @@
+"""Reading and deleting documents."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import LiteralString
+
+from leafscar.corpus import catalog
+from leafscar.corpus.catalog import Corpus
+from leafscar.errors import InvalidArgument, NotFound
+from leafscar.ledger.database import Connection, Parameters, rows
+from leafscar.ledger.format import as_chunk
+from leafscar.ledger.keys import Keyring
+from leafscar.ledger.store import Ledger, Row, passages, requested
+from leafscar.ledger.writer import Author
+from leafscar.v1.common_pb2 import Chunk
+from leafscar.v1.corpus_pb2 import DocumentVersion
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.service_facts_pb2 import DocumentDeleted
+
+MAX_BATCH_DOCUMENTS = 1000
+
+
+@dataclass(frozen=True)
+class Version:
+    key: str
+    digest: bytes
+    described: DocumentVersion
+
+    def readable_by(self, groups: Collection[str]) -> bool:
+        return not self.described.readers or any(reader in groups for reader in self.described.readers)
+
+
+def document_key(keys: Keyring, corpus: Corpus, document_id: str) -> str:
+    return keys.hide("document", corpus.id, document_id)
+
+
+def not_found(corpus: Corpus, document_id: str) -> NotFound:
+    return NotFound(f"There is no document {document_id[:200]!r} in {corpus.name}.")
+
+
+async def select_versions(
+    connection: Connection, keys: Keyring, condition: LiteralString, parameters: Parameters
+) -> list[Version]:
+    """`condition` follows WHERE in a query on `versions`."""
+    query = f"""SELECT v.valid_to, v.readers, e.* FROM (SELECT * FROM versions WHERE {condition}) v,
+                LATERAL (SELECT stream, seq, key_id, mac, record, salt, body
+                         FROM events LEFT JOIN contents USING (stream, seq)
+                         WHERE (stream, seq) = (v.corpus, v.valid_from) LIMIT 1) e
+                ORDER BY v.version"""
+    versions = []
+    for valid_to, readers, *row in await rows(connection, query, parameters):
+        event = Row(*row).open(keys)
+        added = event.document_added
+        described = DocumentVersion(
+            id=added.content.id,
+            version=added.version,
+            title=added.content.title,
+            metadata=added.content.metadata,
+            readers=readers,
+            chunks=added.chunks,
+            create_time=event.time,
+            valid_from=event.seq,
+            valid_to=valid_to,
+            erased=event.erased,
+        )
+        versions.append(Version(added.document_key, added.content.digest, described))
+    return versions
+
+
+async def current_versions(
+    connection: Connection, keys: Keyring, wanted: Collection[str]
+) -> dict[str, Version]:
+    found = await select_versions(
+        connection, keys, "document_key = ANY (%s) AND valid_to IS NULL", (list(wanted),)
+    )
+    return {version.key: version for version in found}
+
+
+@dataclass(frozen=True)
+class Documents:
+    ledger: Ledger
+
+    async def get(self, corpus: Corpus, document_id: str) -> Version | None:
+        key = document_key(self.ledger.keys, corpus, document_id)
+        async with self.ledger.database.connection() as connection:
+            return (await current_versions(connection, self.ledger.keys, [key])).get(key)
+
+    async def chunks(self, version: DocumentVersion, start: int, limit: int) -> list[Chunk]:
+        ids = [f"{version.version}_{index}" for index in range(start, min(start + limit, version.chunks))]
+        async with self.ledger.database.connection() as connection:
+            found = await passages(connection, ids)
+        return [as_chunk(chunk_id, found[chunk_id]) for chunk_id in ids if chunk_id in found]
+
+    async def page(
+        self, corpus: Corpus, groups: Sequence[str] | None, after: int, limit: int
+    ) -> list[Version]:
+        """Current versions. With `groups`, only those that they may read."""
+        condition = """corpus = %s AND version > %s AND valid_to IS NULL
+                       AND (%s OR readers = '{}' OR readers && %s::text[]) ORDER BY version LIMIT %s"""
+        async with self.ledger.database.connection() as connection:
+            parameters = corpus.id, after, groups is None, list(groups or ()), limit
+            return await select_versions(connection, self.ledger.keys, condition, parameters)
+
+    async def history(self, corpus: Corpus, document_id: str, after: int, limit: int) -> list[Version]:
+        condition = "document_key = %s AND version > %s ORDER BY version LIMIT %s"
+        key = document_key(self.ledger.keys, corpus, document_id)
+        async with self.ledger.database.connection() as connection:
+            found = await select_versions(connection, self.ledger.keys, condition, (key, after, limit))
+        if not found and not after:
+            raise not_found(corpus, document_id)
+        return found
+
+    async def delete(self, author: Author, corpus: Corpus, document_ids: Sequence[str]) -> None:
+        if not 0 < len(document_ids) <= MAX_BATCH_DOCUMENTS:
+            raise InvalidArgument(f"Name from 1 to {MAX_BATCH_DOCUMENTS} documents to delete.")
+        wanted = {document_key(self.ledger.keys, corpus, id_): id_ for id_ in document_ids}
+        async with self.ledger.database.transaction() as connection:
+            if await self.ledger.repeated(connection, author):
+                return
+            writer = await self.ledger.writer(connection, corpus.id, author)
+            await catalog.live(connection, corpus.id)
+            current = await current_versions(connection, self.ledger.keys, wanted)
+            for at, (key, document_id) in enumerate(wanted.items()):
+                if key not in current:
+                    raise not_found(corpus, document_id)
+                event = Event(document_deleted=DocumentDeleted(document_key=key))
+                writer.add(event if at else requested(event, author))
+            await writer.flush(connection)

@@ -1,0 +1,182 @@
+"""Takes a batch of documents in. The slow work comes first, and then one transaction commits them all."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from leafscar.corpus import catalog, storage
+from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.documents import MAX_BATCH_DOCUMENTS, Version, current_versions, document_key
+from leafscar.corpus.drafts import Draft, digest_of, objection
+from leafscar.errors import InvalidArgument
+from leafscar.ledger.database import Connection, rows
+from leafscar.ledger.format import passages_hash
+from leafscar.ledger.store import Ledger, requested
+from leafscar.ledger.writer import Author
+from leafscar.models.embedders import Embedder, Vectors
+from leafscar.v1 import service_facts_pb2 as facts
+from leafscar.v1.corpus_pb2 import Document, IngestOutcome, IngestRequest, IngestResponse
+from leafscar.v1.events_pb2 import Event
+
+_TEXTS_AT_ONCE = 128
+_WAS_ERASED = "It was erased. An admin can let it back in with --allow-erased."
+
+Outcomes = dict[int, facts.Ingested.ValueType]
+
+
+@dataclass(frozen=True)
+class Ingester:
+    ledger: Ledger
+    embedder: Embedder
+
+    async def ingest(
+        self, author: Author, corpus: Corpus, request: IngestRequest
+    ) -> AsyncIterator[IngestResponse]:
+        """Yields progress, and last the outcome."""
+        if len(request.documents) > MAX_BATCH_DOCUMENTS:
+            raise InvalidArgument(f"A batch may hold {MAX_BATCH_DOCUMENTS} documents. Send several.")
+        corpus.check_embedder(self.embedder)
+        drafts, causes = await asyncio.to_thread(self._check, corpus, request.documents)
+        async with self.ledger.database.connection() as connection:
+            earlier = await self.ledger.repeated(connection, author)
+            outcomes, current = await self._compare(connection, drafts, request.allow_erased)
+        if earlier:
+            yield _response(earlier.batch_ingested, causes)
+            return
+        changed = {at: drafts[at] for at in _changed(outcomes)}
+        await asyncio.to_thread(lambda: list(map(Draft.cut, changed.values())))
+
+        vectors = await self._reusable(corpus, [current[d.key] for d in changed.values() if d.key in current])
+        texts = list(
+            {text: None for draft in changed.values() for text in draft.texts if text not in vectors}
+        )
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            yield IngestResponse(chunks_embedded=start, chunks_to_embed=len(texts))
+            some = texts[start : start + _TEXTS_AT_ONCE]
+            vectors.update(zip(some, await self.embedder.embed_passages(some), strict=True))
+
+        outcomes |= dict.fromkeys(causes, facts.INGESTED_INVALID)
+        response = _response(await self._commit(author, corpus, request, changed, vectors, outcomes), causes)
+        response.chunks_embedded = response.chunks_to_embed = len(texts)
+        yield response
+
+    def _check(
+        self, corpus: Corpus, documents: Sequence[Document]
+    ) -> tuple[dict[int, Draft], dict[int, str]]:
+        """By place in the batch: the documents that may go in, and why the others may not."""
+        drafts, causes, ids = {}, {}, set()
+        for at, document in enumerate(documents):
+            if cause := objection(document) or ("Its id comes twice." if document.id in ids else ""):
+                causes[at] = cause
+            else:
+                key = document_key(self.ledger.keys, corpus, document.id)
+                drafts[at] = Draft(document, key, digest_of(document))
+                ids.add(document.id)
+        return drafts, causes
+
+    async def _compare(
+        self, connection: Connection, drafts: Mapping[int, Draft], allow_erased: bool
+    ) -> tuple[Outcomes, dict[str, Version]]:
+        keys = [draft.key for draft in drafts.values()]
+        current = await current_versions(connection, self.ledger.keys, keys)
+        barred = set() if allow_erased else await _erased(connection, keys)
+
+        def outcome(draft: Draft) -> facts.Ingested.ValueType:
+            if draft.key not in current:
+                return facts.INGESTED_ERASED if draft.key in barred else facts.INGESTED_ADDED
+            return (
+                facts.INGESTED_UNCHANGED
+                if current[draft.key].digest == draft.digest
+                else facts.INGESTED_UPDATED
+            )
+
+        return {at: outcome(draft) for at, draft in drafts.items()}, current
+
+    async def _reusable(self, corpus: Corpus, replaced: Sequence[Version]) -> dict[str, Vectors]:
+        vectors: dict[str, Vectors] = {}
+        async with self.ledger.database.connection() as connection:
+            for version in replaced:
+                vectors |= await storage.vectors_by_text(connection, corpus, version.described.version)
+        return vectors
+
+    async def _commit(
+        self,
+        author: Author,
+        corpus: Corpus,
+        request: IngestRequest,
+        changed: Mapping[int, Draft],
+        vectors: Mapping[str, Vectors],
+        outcomes: Outcomes,
+    ) -> facts.BatchIngested:
+        async with self.ledger.database.transaction() as connection:
+            if earlier := await self.ledger.repeated(connection, author):
+                return earlier.batch_ingested
+            writer = await self.ledger.writer(connection, corpus.id, author)
+            await catalog.live(connection, corpus.id)
+            # Another ingest, or an erasure, may have come while this one was embedding.
+            outcomes |= (await self._compare(connection, changed, request.allow_erased))[0]
+            drafts = [changed[at] for at in _changed(outcomes)]
+            query = "SELECT nextval('version_numbers') FROM generate_series(1, %s)"
+            numbered = list(
+                zip([n for (n,) in await rows(connection, query, (len(drafts),))], drafts, strict=True)
+            )
+            chunks = [
+                (version, at, draft) for version, draft in numbered for at in range(len(draft.passages))
+            ]
+            await storage.write_passages(connection, ((v, at, draft.passages[at]) for v, at, draft in chunks))
+            await storage.write_folded(connection, ((v, at, draft.folded[at]) for v, at, draft in chunks))
+            await storage.write_vectors(
+                connection, corpus, ((v, at, vectors[d.texts[at]]) for v, at, d in chunks)
+            )
+            for version, draft in numbered:
+                writer.add(Event(document_added=_added(version, draft)))
+            await writer.flush(connection)
+
+            batch = facts.BatchIngested(corpus=corpus.id, corpus_version=writer.seq)
+            batch.outcomes.extend(outcomes[at] for at in sorted(outcomes))
+            if author.request:
+                receipts = await self.ledger.writer(connection, author.actor, author)
+                receipts.add(requested(Event(batch_ingested=batch), author))
+                await receipts.flush(connection)
+            return batch
+
+
+def _changed(outcomes: Outcomes) -> list[int]:
+    return [
+        at for at, outcome in outcomes.items() if outcome in (facts.INGESTED_ADDED, facts.INGESTED_UPDATED)
+    ]
+
+
+async def _erased(connection: Connection, keys: Collection[str]) -> set[str]:
+    """The documents that were erased, and that no admin has let back in since."""
+    query = """SELECT document_key FROM erasures e WHERE document_key = ANY (%s)
+               AND NOT EXISTS (SELECT FROM versions v WHERE v.document_key = e.document_key AND NOT erased)"""
+    return {key for (key,) in await rows(connection, query, (list(keys),))}
+
+
+def _added(version: int, draft: Draft) -> facts.DocumentAdded:
+    document = draft.document
+    content = facts.DocumentAdded.Content(
+        id=document.id,
+        title=document.title,
+        metadata=document.metadata,
+        readers=document.readers,
+        digest=draft.digest,
+    )
+    return facts.DocumentAdded(
+        document_key=draft.key,
+        version=version,
+        chunks=len(draft.passages),
+        passages_hash=passages_hash(draft.passages),
+        content=content,
+    )
+
+
+def _response(batch: facts.BatchIngested, causes: Mapping[int, str]) -> IngestResponse:
+    outcomes = [
+        IngestOutcome(
+            ingested=outcome, cause=_WAS_ERASED if outcome == facts.INGESTED_ERASED else causes.get(at, "")
+        )
+        for at, outcome in enumerate(batch.outcomes)
+    ]
+    return IngestResponse(outcomes=outcomes, corpus_version=batch.corpus_version)

@@ -1,0 +1,1 @@
+"""The append-only store: stamping, appending, reading, sealing and signing."""

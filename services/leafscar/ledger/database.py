@@ -1,0 +1,135 @@
+"""Connections to Postgres, and its errors as ours."""
+
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+
+import psycopg
+from pgvector.psycopg import register_vector_async
+from psycopg.abc import QueryNoTemplate
+from psycopg.rows import TupleRow
+from psycopg_pool import AsyncConnectionPool
+
+from leafscar.errors import Erased, InvalidArgument, ResourceExhausted, Unavailable
+
+Connection = psycopg.AsyncConnection[TupleRow]
+Parameters = Sequence[Any] | Mapping[str, Any]
+Statement = tuple[QueryNoTemplate, Parameters]
+
+_SESSION = """
+    SET idle_in_transaction_session_timeout = '10s';  -- A frozen process cannot hold a lock for long.
+    SET synchronous_commit = on;
+    SET timezone = 'UTC';
+    SET jit = off;
+    SET hnsw.iterative_scan = relaxed_order;  -- Else a filter can leave a dense search with no rows.
+    SET hnsw.ef_search = 100;
+    SET hnsw.scan_mem_multiplier = 4;
+"""
+_OPTIONS: dict[str, Any] = {"autocommit": True, "connect_timeout": 5, "tcp_user_timeout": 15_000}
+_RAISED_IN_SQL = {"LS001": Erased, "LS002": ResourceExhausted}
+_LOST = (psycopg.OperationalError, psycopg.errors.IdleInTransactionSessionTimeout)
+
+
+class DatabaseUnavailable(Unavailable):
+    """If it struck during a commit, that commit may or may not have happened."""
+
+
+class Database:
+    def __init__(self, url: str, connections: int) -> None:
+        self._url = url
+        self._pool: AsyncConnectionPool[Connection] = AsyncConnectionPool(
+            url,
+            min_size=min(4, connections - 1),
+            max_size=connections,
+            kwargs=_OPTIONS,
+            configure=_configure_with_vectors,
+            timeout=10,
+            reconnect_timeout=3,  # Its back-off would else outlast a restart by far.
+            open=False,
+        )
+
+    async def open(self) -> None:
+        await self._pool.open()
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        """One in autocommit. Never wait for a second while holding one: a full pool would deadlock."""
+        with _our_errors():
+            connection = await self._pool.getconn()
+            try:
+                yield connection
+            finally:
+                broken = connection.broken
+                await self._pool.putconn(connection)
+                if broken:  # The server has probably restarted, and the idle ones are dead too.
+                    await self._pool.drain()
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Connection]:
+        async with self.connection() as connection, connection.transaction():
+            yield connection
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[Connection]:
+        """A connection outside the pool, for long work or for work that changes the session."""
+        with _our_errors():
+            async with await Connection.connect(self._url, **_OPTIONS) as connection:
+                await _configure(connection)
+                yield connection
+
+    async def rows(self, query: QueryNoTemplate, parameters: Parameters = ()) -> list[TupleRow]:
+        async with self.connection() as connection:
+            return await rows(connection, query, parameters)
+
+    async def execute(self, query: QueryNoTemplate, parameters: Parameters = ()) -> None:
+        async with self.connection() as connection:
+            await connection.execute(query, parameters)
+
+
+async def rows(connection: Connection, query: QueryNoTemplate, parameters: Parameters = ()) -> list[TupleRow]:
+    return await (await connection.execute(query, parameters, binary=True)).fetchall()
+
+
+async def value(connection: Connection, query: QueryNoTemplate, parameters: Parameters = ()) -> Any:
+    """The first column of the first row, or None."""
+    found = await rows(connection, query, parameters)
+    return found[0][0] if found else None
+
+
+async def execute_all(connection: Connection, statements: Sequence[Statement]) -> None:
+    """In one round trip. Outside a transaction, the pipeline is one: all commit, or none."""
+    async with connection.pipeline():
+        for query, parameters in statements:
+            await connection.execute(query, parameters)
+
+
+async def lock(connection: Connection, name: str) -> None:
+    """Waits for an advisory lock, which lasts until the transaction ends."""
+    await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", (name,))
+
+
+async def _configure(connection: Connection) -> None:
+    await connection.execute(_SESSION)
+
+
+async def _configure_with_vectors(connection: Connection) -> None:
+    await _configure(connection)
+    await register_vector_async(connection)
+
+
+@contextmanager
+def _our_errors() -> Iterator[None]:
+    try:
+        yield
+    except _LOST as error:
+        cause = str(error).partition("\n")[0]
+        raise DatabaseUnavailable(f"Postgres is not available: {cause}") from error
+    except psycopg.Error as error:
+        if kind := _RAISED_IN_SQL.get(error.sqlstate or ""):
+            raise kind(error.diag.message_primary or "") from None
+        if isinstance(error, psycopg.DataError) and "NUL" in str(error):
+            raise InvalidArgument("A name or an id holds a NUL character.") from None
+        raise

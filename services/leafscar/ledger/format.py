@@ -1,0 +1,122 @@
+"""Format version 1: how an event splits into a permanent record and erasable content. No I/O."""
+
+import base64
+import hmac
+import secrets
+from collections.abc import Iterable, Mapping
+from hashlib import sha256
+from typing import Any, NamedTuple, Self
+
+from google.protobuf.message import Message
+
+from leafscar.errors import LedgerBroken
+from leafscar.ledger import protojson
+from leafscar.proof.merkle import leaf_hash
+from leafscar.v1.common_pb2 import Chunk, Passage
+from leafscar.v1.events_pb2 import Event
+
+FORMAT = 1
+
+
+class Broken(LedgerBroken):
+    """One event is not as it was written."""
+
+    def __init__(self, stream: str, seq: int, problem: str) -> None:
+        super().__init__(
+            f"The ledger is broken at {stream} seq {seq}: {problem}. Run `leafscar audit verify`."
+        )
+        self.stream, self.seq, self.problem = stream, seq, problem
+
+
+class Salted(NamedTuple):
+    """Text that can be erased. Once the salt is gone, the commitment says nothing about it."""
+
+    salt: bytes
+    body: bytes
+
+    @classmethod
+    def of(cls, message: Message) -> Self:
+        return cls(secrets.token_bytes(16), protojson.dumps(message))
+
+    def commitment(self) -> bytes:
+        return hmac.digest(self.salt, self.body, "sha256")
+
+
+def split(event: Event) -> tuple[bytes, Salted | None]:
+    """The parts to store. Sets the event's `commitment` and `hash`."""
+    fact = fact_of(event)
+    content = Salted.of(fact.content) if _has_content(fact) else None
+    if content:
+        event.commitment = content.commitment()
+    record = protojson.dumps(event)
+    event.hash = leaf_hash(record)
+    return record, content
+
+
+def join(stream: str, seq: int, record: bytes, content: Salted | None) -> Event:
+    """The event that stored parts make, after checking that they belong here and together."""
+    try:
+        event = protojson.loads(record, Event)
+        if event.format != FORMAT or event.WhichOneof("fact") is None:
+            raise ValueError(f"format {event.format}, or its fact, is unknown to this release")
+        if (event.stream, event.seq) != (stream, seq):
+            raise ValueError(f"the record belongs at {event.stream} seq {event.seq}")
+        if content and content.commitment() != event.commitment:
+            raise ValueError("the content does not match the record's commitment")
+        if content:
+            field = fact_of(event).content
+            field.CopyFrom(protojson.loads(content.body, type(field)))
+            field.SetInParent()
+    except ValueError as error:
+        raise Broken(stream, seq, str(error)) from error
+    event.hash = leaf_hash(record)
+    event.erased = bool(event.commitment) and content is None
+    return event
+
+
+def attach(event: Event, passages: Mapping[str, Salted]) -> None:
+    """Joins in the passages that an event points to. One that is missing marks the event as erased."""
+    for chunk in chunks_of(event):
+        if (stored := passages.get(chunk.id)) is None:
+            event.erased = True
+        elif stored.commitment() != chunk.commitment:
+            raise Broken(event.stream, event.seq, f"passage {chunk.id} does not match its commitment")
+        else:
+            chunk.passage.CopyFrom(protojson.loads(stored.body, Passage))
+
+
+def check_link(event: Event, before: Event | None) -> None:
+    """Checks that an event follows on from the one before it, or opens its stream."""
+    expected = before.seq + 1 if before else 1
+    if event.seq != expected:
+        raise Broken(event.stream, expected, "the event is missing")
+    if event.previous != (before.hash if before else b""):
+        raise Broken(event.stream, event.seq, "the chain is broken: the event before it has another hash")
+
+
+def as_chunk(chunk_id: str, stored: Salted) -> Chunk:
+    passage = protojson.loads(stored.body, Passage)
+    return Chunk(id=chunk_id, tokens=passage.tokens, commitment=stored.commitment(), passage=passage)
+
+
+def chunks_of(event: Event) -> Iterable[Chunk]:
+    if event.HasField("run_completed"):
+        return [result.chunk for result in event.run_completed.results]
+    return event.tool_call_finished.shown
+
+
+def passages_hash(passages: Iterable[Salted]) -> bytes:
+    return sha256(b"".join(passage.commitment() for passage in passages)).digest()
+
+
+def fact_of(event: Event) -> Any:
+    return getattr(event, event.WhichOneof("fact") or "")
+
+
+def short_id(data: bytes | None = None) -> str:
+    """Twenty characters for 100 bits, of `data` or else at random."""
+    return base64.b32encode(data or secrets.token_bytes(13))[:20].decode().lower()
+
+
+def _has_content(fact: Message) -> bool:
+    return "content" in fact.DESCRIPTOR.fields_by_name and fact.HasField("content")

@@ -1,0 +1,123 @@
+"""The secrets that are kept outside the database, so that its owner cannot forge what is in it."""
+
+import hmac
+import json
+import os
+import secrets
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from leafscar.errors import FailedPrecondition
+from leafscar.ledger.format import short_id
+from leafscar.proof.notes import Signer
+
+
+@dataclass(frozen=True)
+class _Generation:
+    name: str
+    ledger: bytes
+    seed: bytes
+    not_before: float
+
+    @cached_property
+    def signer(self) -> Signer:
+        return Signer(self.name, self.seed)
+
+
+class Keyring:
+    """A key file: the log's name, a naming key, and generations of ledger and signing keys.
+
+    The naming key never rotates, because the ids that it has hashed must keep matching.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._text = ""
+        self.refresh()
+
+    @classmethod
+    def create(cls, path: Path, name: str = "") -> Self:
+        name = name or f"leafscar/{short_id()}"
+        Signer(name, bytes(32))  # Refuses a name that a signed note cannot carry.
+        if path.exists():
+            raise FailedPrecondition(f"{path} exists. A ledger cannot be read without its keys, so it stays.")
+        _write(path, {"name": name, "naming": secrets.token_hex(32), "generations": [_new_generation(0)]})
+        return cls(path)
+
+    def rotate(self, after_seconds: float = 0) -> None:
+        """Adds keys that take over after a delay, which is for the file to reach every replica."""
+        file = json.loads(self._text)
+        file["generations"].append(_new_generation(time.time() + after_seconds))
+        _write(self._path, file)
+        self.refresh()
+
+    def refresh(self) -> None:
+        try:
+            if (text := self._path.read_text()) == self._text:
+                return
+            file = json.loads(text)
+            self.name: str = file["name"]
+            self._naming = bytes.fromhex(file["naming"])
+            self._generations = [
+                _Generation(
+                    self.name, bytes.fromhex(g["ledger"]), bytes.fromhex(g["signing"]), g["not_before"]
+                )
+                for g in file["generations"]
+            ]
+            self._text = text
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "it is not a Leafscar key file"
+            raise FailedPrecondition(
+                f"Cannot read the keys in {self._path}: {cause}. For a new ledger, run `leafscar keys create`."
+            ) from None
+
+    @property
+    def key_id(self) -> int:
+        """The generation in use, counting from 1."""
+        now = time.time()
+        return max(id_ for id_, generation in enumerate(self._generations, 1) if generation.not_before <= now)
+
+    @property
+    def signer(self) -> Signer:
+        return self._generations[self.key_id - 1].signer
+
+    @property
+    def verifier_keys(self) -> list[str]:
+        """Oldest first."""
+        return [generation.signer.verifier_key for generation in self._generations]
+
+    def mac(self, key_id: int, record_hash: bytes) -> bytes:
+        return hmac.digest(self._generations[key_id - 1].ledger, record_hash, "sha256")
+
+    def authentic(self, key_id: int, record_hash: bytes, mac: bytes) -> bool:
+        return 0 < key_id <= len(self._generations) and hmac.compare_digest(
+            self.mac(key_id, record_hash), mac
+        )
+
+    def hide(self, kind: str, *parts: str | bytes) -> str:
+        """A keyed hash, which stands for a caller's text in a permanent record."""
+        digest = hmac.new(self._naming, kind.encode(), "sha256")
+        for part in parts:
+            data = part.encode() if isinstance(part, str) else part
+            digest.update(b"\0" + len(data).to_bytes(8))
+            digest.update(data)
+        return short_id(digest.digest())
+
+
+def _new_generation(not_before: float) -> dict[str, Any]:
+    return {"ledger": secrets.token_hex(32), "signing": secrets.token_hex(32), "not_before": int(not_before)}
+
+
+def _write(path: Path, file: dict[str, Any]) -> None:
+    draft = path.with_name(f".{path.name}.{short_id()}")
+    try:
+        with open(draft, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as out:
+            json.dump(file, out, indent=1)
+            out.flush()
+            os.fsync(out.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise FailedPrecondition(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,0 +1,86 @@
+"""Signs checkpoints, and refuses to sign a history that contradicts the last."""
+
+import asyncio
+
+from leafscar.errors import LedgerBroken
+from leafscar.ledger import tree
+from leafscar.ledger.database import Connection, rows, value
+from leafscar.ledger.format import Broken
+from leafscar.ledger.published import Published, Signed
+from leafscar.ledger.sealer import Sealer
+from leafscar.ledger.store import Ledger, stored
+from leafscar.proof.merkle import Frontier
+
+
+class Notary:
+    def __init__(self, ledger: Ledger, sealer: Sealer, published: Published) -> None:
+        self._ledger, self._sealer, self.published = ledger, sealer, published
+        self._one_at_a_time = asyncio.Lock()
+        self.signed_size = 0
+        self.halted: LedgerBroken | None = None
+        """Set while the database contradicts the last checkpoint. A restored backup may hold erased text,
+        so nothing is served until an admin has run `leafscar recover`."""
+
+    async def checkpoint(self) -> Signed:
+        """A published checkpoint that covers all that had committed when this was called."""
+        async with self._one_at_a_time, self._ledger.database.connection() as connection:
+            epoch, last, edge = await self._trusted_edge(connection)
+            await self._sealer.catch_up_on(connection)
+            while await self._extend(connection, edge):
+                pass
+            if last is None or (last.epoch, last.checkpoint.size) != (epoch, edge.size):
+                last = await asyncio.to_thread(self.published.sign, epoch, edge.size, edge.root())
+            self.signed_size = edge.size
+            return last
+
+    async def _trusted_edge(self, connection: Connection) -> tuple[int, Signed | None, Frontier]:
+        """The tree as far as a signature vouches for it."""
+        try:
+            last = await asyncio.to_thread(self.published.latest)
+            epoch = await current_epoch(connection)
+            if last is None or last.epoch < epoch:
+                edge = Frontier()
+            elif last.epoch == epoch and await agrees(connection, last):
+                edge = await tree.frontier(connection, last.checkpoint.size)
+                if edge.root() != last.checkpoint.root:
+                    raise LedgerBroken("The log's tree changed while it was read.")
+            else:
+                raise LedgerBroken(
+                    f"The database contradicts the published checkpoint of {last.checkpoint.size} events. "
+                    "If it was restored from a backup, run `leafscar recover`; if not, `leafscar audit verify`."
+                )
+        except LedgerBroken as broken:
+            self.halted = broken
+            raise
+        self.halted = None
+        return epoch, last, edge
+
+    async def _extend(self, connection: Connection, edge: Frontier) -> bool:
+        """Takes in the next leaves. Stored nodes are not believed: each leaf must carry our MAC."""
+        query = """SELECT position, stream, l.seq, hash, key_id, mac, erasures.id
+                   FROM (SELECT * FROM log WHERE position >= %s ORDER BY position LIMIT 2000) l
+                   LEFT JOIN LATERAL (SELECT key_id, mac FROM events e
+                                      WHERE (e.stream, e.seq) = (l.stream, l.seq) LIMIT 1) e ON true
+                   LEFT JOIN erasures ON (erasures.corpus, erasures.seq) = (l.stream, l.seq)
+                   ORDER BY position"""
+        leaves = await rows(connection, query, (edge.size,))
+        for position, stream, seq, leaf, key_id, mac, erasure_id in leaves:
+            if position != edge.size or mac is None or not self._ledger.keys.authentic(key_id, leaf, mac):
+                raise Broken(stream, seq, f"log position {edge.size} is not ours, so it is not signed")
+            if erasure_id:
+                [row] = await stored(connection, stream, after=seq - 1, limit=1)
+                await asyncio.to_thread(self.published.add_erasure, erasure_id, row)
+            edge.append(leaf)
+        return len(leaves) == 2000
+
+
+async def current_epoch(connection: Connection) -> int:
+    return int(await value(connection, "SELECT coalesce(max(epoch), 1) FROM recoveries"))
+
+
+async def agrees(connection: Connection, signed: Signed) -> bool:
+    """Whether the stored tree begins with the one that was signed."""
+    size = signed.checkpoint.size
+    return size <= await tree.size(connection) and [signed.checkpoint.root] == await tree.hashes(
+        connection, [(0, size)]
+    )

@@ -1,0 +1,161 @@
+"""The ledger as commands and queries use it. Whatever is read is checked first."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from leafscar.errors import IdReused, NotFound
+from leafscar.harness.state import index_of, version_of
+from leafscar.ledger.database import Connection, Database, lock, rows
+from leafscar.ledger.format import Broken, Salted, attach, check_link, chunks_of, join
+from leafscar.ledger.keys import Keyring
+from leafscar.ledger.writer import Author, Writer
+from leafscar.proof.merkle import leaf_hash
+from leafscar.v1.events_pb2 import Event, Request
+
+_EVERYTHING = 2**31 - 1
+
+
+class Row(NamedTuple):
+    """An event as it is stored."""
+
+    stream: str
+    seq: int
+    key_id: int
+    mac: bytes
+    record: bytes
+    salt: bytes | None
+    body: bytes | None
+
+    @property
+    def content(self) -> Salted | None:
+        return None if self.salt is None or self.body is None else Salted(self.salt, self.body)
+
+    def open(self, keys: Keyring) -> Event:
+        if not keys.authentic(self.key_id, leaf_hash(self.record), self.mac):
+            raise Broken(self.stream, self.seq, "the record was edited or forged: its MAC does not match")
+        return join(self.stream, self.seq, self.record, self.content)
+
+
+ROW = "stream, seq, key_id, mac, record, salt, body"
+"""The columns of a `Row`, from `events LEFT JOIN contents USING (stream, seq)`."""
+
+
+@dataclass(frozen=True)
+class Ledger:
+    database: Database
+    keys: Keyring
+
+    async def writer(self, connection: Connection, stream: str, author: Author) -> Writer:
+        """Locks a stream that many write to, until the transaction ends."""
+        await lock(connection, stream)
+        query = "SELECT seq, record FROM events WHERE stream = %s ORDER BY seq DESC LIMIT 1"
+        for seq, record in await rows(connection, query, (stream,)):
+            return Writer(self.keys, stream, author, seq, leaf_hash(record))
+        return Writer(self.keys, stream, author)
+
+    async def record(
+        self, stream: str, author: Author, decide: Event | Callable[[Connection], Awaitable[Event]]
+    ) -> Event:
+        """A command of one event, decided with its stream locked. A repeat gets the first one's event."""
+        async with self.database.transaction() as connection:
+            if earlier := await self.repeated(connection, author):
+                return earlier
+            writer = await self.writer(connection, stream, author)
+            event = decide if isinstance(decide, Event) else await decide(connection)
+            writer.add(requested(event, author))
+            await writer.flush(connection)
+            return event
+
+    async def repeated(self, connection: Connection, author: Author) -> Event | None:
+        """The event that this request id has led to already. Its twins wait until the transaction ends."""
+        if author.request is None:
+            return None
+        await lock(connection, f"request {author.request.key}")
+        query = "SELECT stream, seq FROM requests WHERE key = %s"
+        for stream, seq in await rows(connection, query, (author.request.key,)):
+            [event] = await self.events(connection, stream, after=seq - 1, limit=1)
+            check_same(event.request, author.request)
+            return event
+        return None
+
+    async def events(
+        self, connection: Connection, stream: str, *, after: int = 0, limit: int = _EVERYTHING
+    ) -> list[Event]:
+        """A stream's events, with their passages."""
+        events = [row.open(self.keys) for row in await stored(connection, stream, after=after, limit=limit)]
+        for before, event in zip([None, *events], events, strict=False):
+            if before or not after:
+                check_link(event, before)
+        found = await passages(connection, {chunk.id for event in events for chunk in chunks_of(event)})
+        for event in events:
+            attach(event, found)
+        return events
+
+    async def history(self, connection: Connection, run: str) -> list[Event]:
+        """What the fold needs: the events that a run inherits by forking, then its own."""
+        if not (events := await self.events(connection, run)):
+            raise NotFound(f"There is no run {run}.")
+        fork = events[0].run_started.fork
+        return inherited(events[0], await self.history(connection, fork.run)) + events if fork.run else events
+
+    async def read_history(self, run: str) -> list[Event]:
+        async with self.database.connection() as connection:
+            return await self.history(connection, run)
+
+
+def inherited(start: Event, parent_history: Sequence[Event]) -> list[Event]:
+    """The part of its parent's history that a fork begins with."""
+    fork = start.run_started.fork
+    for at, event in enumerate(parent_history):
+        if (event.stream, event.seq, event.hash) == (fork.run, fork.seq, fork.hash):
+            return list(parent_history[: at + 1])
+    raise Broken(start.stream, start.seq, f"{fork.run} lacks the event that this fork was made from")
+
+
+def requested(event: Event, author: Author) -> Event:
+    """Marks the event that stands for a command, so that its request id finds it again."""
+    if author.request:
+        event.request.CopyFrom(author.request)
+    return event
+
+
+def check_same(first: Request, again: Request) -> None:
+    if first.payload_key != again.payload_key:
+        raise IdReused("This id was used before, for a different request. Give a new request a new id.")
+
+
+async def stored(
+    connection: Connection, stream: str, *, after: int = 0, limit: int = _EVERYTHING
+) -> list[Row]:
+    query = f"""SELECT {ROW} FROM events LEFT JOIN contents USING (stream, seq)
+                WHERE stream = %s AND seq > %s ORDER BY seq LIMIT %s"""
+    return [Row(*row) for row in await rows(connection, query, (stream, after, limit))]
+
+
+async def passages(connection: Connection, chunk_ids: Collection[str]) -> dict[str, Salted]:
+    """Those of the chunks that have not been erased."""
+    if not chunk_ids:
+        return {}
+    query = """SELECT version || '_' || chunk, salt, body
+               FROM unnest(%b::int[], %b::int[]) AS wanted (version, chunk) JOIN passages USING (version, chunk)"""
+    found = await rows(connection, query, chunk_keys(chunk_ids))
+    return {chunk_id: Salted(salt, body) for chunk_id, salt, body in found}
+
+
+async def passages_of(connection: Connection, version: int) -> AsyncIterator[tuple[int, Salted]]:
+    """A version's passages in order, a page at a time."""
+    query = (
+        "SELECT chunk, salt, body FROM passages WHERE version = %s AND chunk > %s ORDER BY chunk LIMIT 500"
+    )
+    last = -1
+    while True:
+        page = await rows(connection, query, (version, last))
+        for last, salt, body in page:
+            yield last, Salted(salt, body)
+        if len(page) < 500:
+            return
+
+
+def chunk_keys(chunk_ids: Collection[str]) -> tuple[list[int], list[int]]:
+    return [version_of(id_) for id_ in chunk_ids], [index_of(id_) for id_ in chunk_ids]

@@ -1,0 +1,53 @@
+"""The Merkle tree over the log, as Postgres holds it."""
+
+from collections.abc import Iterable, Sequence
+
+from leafscar.errors import LedgerBroken
+from leafscar.ledger.database import Connection, Statement, rows, value
+from leafscar.proof.merkle import Frontier, Node, Range, combine, peaks
+
+LOWEST_STORED_LEVEL = 4
+
+
+async def size(connection: Connection) -> int:
+    return int(await value(connection, "SELECT coalesce(max(position) + 1, 0) FROM log"))
+
+
+async def frontier(connection: Connection, leaves: int) -> Frontier:
+    wanted = peaks(0, leaves)
+    found = await _nodes(connection, wanted)
+    return Frontier(leaves, [found[node] for node in wanted])
+
+
+async def hashes(connection: Connection, ranges: Sequence[Range]) -> list[bytes]:
+    """The hash of each range of leaves: a proof, or with one range from 0, a root."""
+    covers = [peaks(start, end) for start, end in ranges]
+    found = await _nodes(connection, {node for cover in covers for node in cover})
+    return [combine([found[node] for node in cover]) for cover in covers]
+
+
+def grow(edge: Frontier, leaves: Iterable[bytes]) -> Statement:
+    """Adds leaves to the frontier, and returns what stores the nodes that they complete."""
+    nodes = [node for leaf in leaves for node in edge.append(leaf) if node[0] >= LOWEST_STORED_LEVEL]
+    columns = [[node[column] for node in nodes] for column in range(3)]
+    return "INSERT INTO tree SELECT * FROM unnest(%b::int[], %b::bigint[], %b::bytea[])", columns
+
+
+async def _nodes(connection: Connection, wanted: Iterable[Node]) -> dict[Node, bytes]:
+    spans = {(level, index): range(index << level, (index + 1) << level) for level, index in wanted}
+    high = [node for node in spans if node[0] >= LOWEST_STORED_LEVEL]
+    low = [node for node in spans if node[0] < LOWEST_STORED_LEVEL]
+    query = """SELECT level, index, hash FROM unnest(%s::int[], %s::bigint[]) AS wanted (level, index)
+               JOIN tree USING (level, index)
+               UNION ALL SELECT 0, position, hash FROM log WHERE position = ANY (%s::bigint[])"""
+    parameters = [n[0] for n in high], [n[1] for n in high], [leaf for node in low for leaf in spans[node]]
+    found = {(level, index): digest for level, index, digest in await rows(connection, query, parameters)}
+    try:
+        for node in low:
+            subtree = Frontier()
+            for leaf in spans[node]:
+                subtree.append(found[0, leaf])
+            found[node] = subtree.root()
+        return {node: found[node] for node in spans}
+    except KeyError:
+        raise LedgerBroken("A part of the log's tree is missing. Run `leafscar audit verify`.") from None

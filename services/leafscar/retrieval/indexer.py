@@ -1,0 +1,133 @@
+"""Keeps each corpus's OpenSearch index in step with Postgres. Any replica may do it, and several at once."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from leafscar.corpus import catalog
+from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.storage import text_of
+from leafscar.ledger.database import Database
+from leafscar.ledger.format import Salted, short_id
+from leafscar.retrieval.lexical import IndexMissing, Json, Lexical
+from leafscar.retrieval.scope import EVERYONE, STILL_VALID
+
+_BULK = 500
+
+
+class _Index(NamedTuple):
+    generation: str
+    version: int
+
+
+class Indexer:
+    def __init__(self, database: Database, lexical: Lexical) -> None:
+        self._database, self._lexical = database, lexical
+        self._known: dict[str, _Index] = {}
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def reach(self, corpus: Corpus, version: int) -> str:
+        """The name of the corpus's index, once it reflects that version."""
+        if self._behind(corpus, version):
+            async with self._locks[corpus.id]:
+                if self._behind(corpus, version):
+                    await self._catch_up(corpus)
+        return _name(corpus, self._known[corpus.id].generation)
+
+    async def catch_up(self, corpus: Corpus) -> None:
+        async with self._locks[corpus.id]:
+            await self._catch_up(corpus)
+
+    async def catch_up_all(self) -> None:
+        """Finishes what a crash, or an OpenSearch that was away, left undone."""
+        query = """SELECT id FROM corpora c LEFT JOIN search_indexes i ON i.corpus = c.id
+                   WHERE c.version > coalesce(i.version, 0)"""
+        for (corpus_id,) in await self._database.rows(query):
+            async with self._database.connection() as connection:
+                corpus = await catalog.find(connection, corpus_id)
+            if corpus:
+                await self.catch_up(corpus)
+
+    async def start_over(self, corpus: Corpus, *, lost: str = "") -> None:
+        """Begins a new index. With `lost`, only if that is still the current one."""
+        query = """UPDATE search_indexes SET generation = %s, version = 0
+                   WHERE corpus = %s AND %s IN ('', %s || generation)"""
+        await self._database.execute(query, (short_id(), corpus.id, lost, _name(corpus, "")))
+        self._known.pop(corpus.id, None)
+
+    def _behind(self, corpus: Corpus, version: int) -> bool:
+        return corpus.id not in self._known or self._known[corpus.id].version < version
+
+    async def _catch_up(self, corpus: Corpus) -> None:
+        with suppress(IndexMissing):
+            return await self._index(corpus)
+        await self._index(corpus)
+
+    async def _index(self, corpus: Corpus) -> None:
+        begin = "INSERT INTO search_indexes VALUES (%s, %s, 0) ON CONFLICT DO NOTHING"
+        await self._database.execute(begin, (corpus.id, short_id()))
+        query = """SELECT generation, i.version, c.version, c.deleted
+                   FROM search_indexes i JOIN corpora c ON c.id = i.corpus WHERE c.id = %s"""
+        [(generation, reached, target, deleted)] = await self._database.rows(query, (corpus.id,))
+        index = _name(corpus, generation)
+        if deleted:
+            await self._lexical.drop(_name(corpus, ""))
+        elif reached < target:
+            if not reached:
+                await self._lexical.create(index, corpus.analyzer)
+                await self._lexical.drop(_name(corpus, ""), keep=index)
+            try:
+                async for changes in self._changes(corpus, reached, target):
+                    await self._lexical.write(index, changes)
+                await self._lexical.refresh(index)
+            except IndexMissing:
+                await self.start_over(corpus, lost=index)
+                raise
+        done = (
+            "UPDATE search_indexes SET version = greatest(version, %s) WHERE (corpus, generation) = (%s, %s)"
+        )
+        await self._database.execute(done, (target, corpus.id, generation))
+        self._known[corpus.id] = _Index(generation, target)
+
+    async def _changes(
+        self, corpus: Corpus, reached: int, target: int
+    ) -> AsyncIterator[list[tuple[str, int, Json | None]]]:
+        """Each chunk of each version that has changed, as it stands now, which may be past the target."""
+        query = """
+            SELECT d.version, n, changed, valid_from, valid_to, readers, facets, salt, body
+            FROM (SELECT * FROM versions WHERE corpus = %(corpus)s AND changed > %(reached)s
+                  AND valid_from <= %(target)s AND version >= %(version)s ORDER BY version LIMIT %(bulk)s + 1) d
+            CROSS JOIN LATERAL generate_series(CASE d.version WHEN %(version)s THEN %(chunk)s + 1 ELSE 0 END,
+                                               d.chunks - 1) AS n
+            LEFT JOIN LATERAL (SELECT salt, body FROM passages p
+                               WHERE (p.version, p.chunk) = (d.version, n) LIMIT 1) p ON true
+            ORDER BY d.version, n LIMIT %(bulk)s"""
+        at = {
+            "corpus": corpus.id,
+            "reached": reached,
+            "target": target,
+            "bulk": _BULK,
+            "version": 0,
+            "chunk": 0,
+        }
+        while page := await self._database.rows(query, at):
+            changes = []
+            for version, chunk, changed, valid_from, valid_to, readers, facets, salt, body in page:
+                fields = body and {
+                    "text": text_of(Salted(salt, body)),
+                    "version": version,
+                    "chunk": chunk,
+                    "valid_from": valid_from,
+                    "valid_to": valid_to or STILL_VALID,
+                    "readers": readers or [EVERYONE],
+                    "facets": facets,
+                }
+                changes.append((f"{version}_{chunk}", changed, fields))
+            yield changes
+            at |= {"version": version, "chunk": chunk}
+
+
+def _name(corpus: Corpus, generation: str) -> str:
+    return f"leafscar-{corpus.short_id}-{generation}"

@@ -1,0 +1,78 @@
+"""Gives a caller a run's events and results, after checking afresh that they may have them."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from leafscar.access.permissions import Caller, Permissions
+from leafscar.audit.summary import describe
+from leafscar.errors import RunCancelled, RunFailed
+from leafscar.harness.fold import apply, fold
+from leafscar.harness.state import Run
+from leafscar.ledger.format import chunks_of
+from leafscar.ledger.store import Ledger
+from leafscar.runs.workers import Workers
+from leafscar.v1 import search_pb2
+from leafscar.v1.events_pb2 import Event
+
+_POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Delivery:
+    ledger: Ledger
+    permissions: Permissions
+    workers: Workers
+
+    async def get(self, caller: Caller, name: str) -> search_pb2.Run:
+        return await self.summarise(caller, fold(await self.ledger.read_history(name)))
+
+    async def summarise(self, caller: Caller, run: Run) -> search_pb2.Run:
+        await self.check(caller, run)
+        return await describe(self.ledger, run)
+
+    async def check(self, caller: Caller, run: Run) -> None:
+        returned = [chunk.id for chunk in chunks_of(run.end)] if run.end else []
+        await self.permissions.check_run(caller, run, also=returned)
+
+    async def follow(
+        self, caller: Caller, name: str, after_seq: int = 0
+    ) -> AsyncIterator[Event | search_pb2.Run]:
+        """The events after a cursor, as they commit, and then the finished run."""
+        journal = self.workers.journal_of(name)
+        if journal and journal.events and not journal.run.started.fork.run:
+            events = list(journal.events)
+        else:
+            events = await self.ledger.read_history(name)
+        run, events = fold(events), [event for event in events if event.stream == name]
+        seq = 0
+        while True:
+            await self.check(caller, run)
+            for event in events:
+                if (seq := event.seq) > after_seq:
+                    yield event
+            if run.end:
+                break
+            if journal is None or (journal.closed and len(journal.events) <= seq):
+                journal = self.workers.journal_of(name)
+            events = (await journal.after(seq) if journal else []) or await self._poll(name, seq)
+            for event in events:
+                run = apply(run, event)
+        yield await describe(self.ledger, run)
+        raise_unless_completed(run)
+
+    async def _poll(self, name: str, seq: int) -> list[Event]:
+        """For a run that another replica drives. LISTEN would not pass through a connection pooler."""
+        while True:
+            async with self.ledger.database.connection() as connection:
+                if events := await self.ledger.events(connection, name, after=seq):
+                    return events
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+def raise_unless_completed(run: Run) -> None:
+    if run.end and run.end.HasField("run_failed"):
+        cause = run.end.run_failed.content.message or "Text that it showed has been erased."
+        raise RunFailed(f"{run.name} failed. {cause}", run=run.name)
+    if run.end and run.end.HasField("run_cancelled"):
+        raise RunCancelled(f"{run.name} was cancelled.", run=run.name)

@@ -1,0 +1,151 @@
+"""Carries out the harness's steps. Each step's events are committed before anything acts on them."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+from leafscar.access.permissions import Caller, Permissions
+from leafscar.errors import FailedPrecondition, NotFound, PermissionDenied, Unavailable
+from leafscar.harness import answers, results, steps
+from leafscar.harness.fold import fold
+from leafscar.harness.prompts import Renderer
+from leafscar.harness.state import Call, Run
+from leafscar.harness.tools import Found, Invalid
+from leafscar.ledger.store import Ledger
+from leafscar.policies.base import Policy, Question
+from leafscar.runs.journal import Journal
+from leafscar.runs.limits import Limits
+from leafscar.telemetry import Telemetry
+from leafscar.v1 import common_pb2 as common
+from leafscar.v1 import run_facts_pb2 as facts
+from leafscar.v1.events_pb2 import Event
+
+EXTERNAL = "external"
+"""The policy of a run that its caller drives."""
+
+
+class Tools(Protocol):
+    @property
+    def reranker(self) -> str: ...
+
+    async def fetch(self, run: Run, calls: Sequence[Call]) -> list[Found | Invalid]: ...
+
+
+@dataclass(frozen=True)
+class Driver:
+    ledger: Ledger
+    permissions: Permissions
+    policies: Mapping[str, Policy]
+    tools: Tools
+    limits: Limits
+    telemetry: Telemetry
+
+    async def drive(self, journal: Journal, renderer: Renderer) -> None:
+        """Returns when the run has ended, or waits for its caller."""
+        if journal.run.started.rollouts:
+            await self._fuse(journal)
+        while journal.run.end is None:
+            match steps.next_step(journal.run, renderer, time.time()):
+                case steps.Issue(prompt):
+                    journal.add(Event(prompt_issued=prompt))
+                case steps.Ask() if journal.run.started.policy == EXTERNAL:
+                    break
+                case steps.Ask():
+                    await self._ask(journal, renderer)
+                case steps.Execute(calls):
+                    await self._execute(journal, renderer, calls)
+                case steps.Conclude(cut_short):
+                    journal.add(Event(run_completed=answers.conclude(journal.run, cut_short)))
+        await journal.commit()
+
+    async def _ask(self, journal: Journal, renderer: Renderer) -> None:
+        await journal.commit()
+        run, turn = journal.run, journal.run.turns[-1]
+        policy = self.policies.get(run.started.policy)
+        if policy is None or policy.model != run.started.model:
+            return fail(
+                journal, common.FAILURE_MISCONFIGURED, "The replica that took the run lacks its model."
+            )
+        salt = self.ledger.keys.hide("cache", run.start.actor, run.started.corpus)
+        is_chat = policy.prompt_format == facts.PROMPT_FORMAT_CHAT
+        try:
+            async with _in_time(run):
+                with self.telemetry.stage("model", policy.model or run.started.policy, chat=is_chat) as stage:
+                    response = await policy.respond(Question(run, renderer.prompt(run), salt))
+                    stage.responded(response)
+                response.turn = turn.number
+                journal.add(Event(model_responded=response))
+        except (Unavailable, FailedPrecondition) as error:
+            transient, attempt = isinstance(error, Unavailable), turn.failed_attempts + 1
+            failed = facts.ModelAttemptFailed(turn=turn.number, attempt=attempt, transient=transient)
+            failed.content.message = str(error)
+            journal.add(Event(model_attempt_failed=failed))
+            if not transient:
+                fail(journal, common.FAILURE_MODEL_REFUSED, str(error))
+            elif attempt >= self.limits.model_attempts:
+                fail(journal, common.FAILURE_MODEL_UNAVAILABLE, str(error))
+            else:
+                await journal.commit()
+                await asyncio.sleep(self.limits.pause(attempt))
+
+    async def _execute(self, journal: Journal, renderer: Renderer, calls: Sequence[Call]) -> None:
+        attempt = calls[0].attempts + 1
+        for call in calls:
+            started = facts.ToolCallStarted(
+                call_id=call.id, index=call.index, tool=call.tool, attempt=attempt
+            )
+            journal.add(Event(tool_call_started=started))
+        await journal.commit()
+        run = journal.run
+        wanted = results.worth_fetching(run, renderer)
+        try:
+            async with _in_time(run):
+                await self.permissions.check_run(Caller(run.start.actor, run.started.content.groups), run)
+                found = dict(zip([c.id for c in wanted], await self.tools.fetch(run, wanted), strict=True))
+                for call in calls:
+                    for event in results.settle(journal.run, call, found.get(call.id), renderer):
+                        journal.add(event)
+        except (PermissionDenied, NotFound) as error:
+            fail(journal, common.FAILURE_ACCESS_LOST, str(error))
+        except Unavailable as error:
+            if attempt >= self.limits.tool_attempts:
+                return fail(journal, common.FAILURE_RETRIEVAL_UNAVAILABLE, str(error))
+            await asyncio.sleep(self.limits.pause(attempt))
+        except FailedPrecondition as error:
+            fail(journal, common.FAILURE_MISCONFIGURED, str(error))
+
+    async def _fuse(self, journal: Journal) -> None:
+        started = journal.run.started
+        query = "SELECT FROM runs WHERE rollout_of = %s AND state = 'running'"
+        while await self.ledger.database.rows(query, (journal.run.name,)):
+            await asyncio.sleep(0.1)
+        rollouts = [fold(await self.ledger.read_history(name)) for name in started.rollouts]
+        if any(run.erased for run in rollouts):
+            return fail(journal, common.FAILURE_ERASED, "Text that a rollout showed has been erased.")
+        lost = [run.end for run in rollouts if run.end and not run.end.HasField("run_completed")]
+        if lost and (len(lost) == len(rollouts) or not started.allow_degraded):
+            cause = lost[0].run_failed
+            message = f"The rollout {lost[0].stream} did not complete. {cause.content.message}"
+            return fail(journal, cause.failure, message)
+        journal.add(Event(run_completed=answers.fuse(started, rollouts)))
+
+
+def fail(journal: Journal, failure: common.Failure.ValueType, message: str) -> None:
+    journal.add(
+        Event(run_failed=facts.RunFailed(failure=failure, content=facts.RunFailed.Content(message=message)))
+    )
+
+
+@asynccontextmanager
+async def _in_time(run: Run) -> AsyncIterator[None]:
+    """Gives the block up when the run's time is; the next step then concludes it."""
+    deadline = asyncio.timeout(run.deadline - time.time())
+    try:
+        async with deadline:
+            yield
+    except TimeoutError:
+        if not deadline.expired():
+            raise

@@ -1,0 +1,93 @@
+"""One worker's hold on a run's stream: the state so far, and the events that are not yet committed."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import Self
+
+from psycopg.errors import UniqueViolation
+
+from leafscar.harness.fold import apply, fold
+from leafscar.harness.state import version_of
+from leafscar.ledger.database import Connection, DatabaseUnavailable, Statement, execute_all, value
+from leafscar.ledger.format import chunks_of
+from leafscar.ledger.store import Ledger
+from leafscar.ledger.writer import Author, Writer
+from leafscar.proof.merkle import leaf_hash
+from leafscar.telemetry import Telemetry
+from leafscar.v1.events_pb2 import Event
+
+
+class Fenced(Exception):
+    """Someone else has appended to the run: a twin request, a takeover, a cancel or an erasure."""
+
+
+class Journal:
+    def __init__(
+        self, ledger: Ledger, telemetry: Telemetry, history: Sequence[Event], writer: Writer
+    ) -> None:
+        self._ledger, self._telemetry, self._writer = ledger, telemetry, writer
+        self.run = fold([*history, *writer.staged])
+        """The state with the staged events in it. Only what `events` holds may leave the process."""
+        self.events = [event for event in history if event.stream == writer.stream]
+        self.closed = False
+        self._news = asyncio.Event()
+
+    @classmethod
+    async def load(cls, ledger: Ledger, telemetry: Telemetry, name: str, actor: str = "") -> Self:
+        history = await ledger.read_history(name)
+        start, last = next(event for event in history if event.stream == name), history[-1]
+        writer = Writer(ledger.keys, name, Author(actor or start.actor, start.trace_id), last.seq, last.hash)
+        return cls(ledger, telemetry, history, writer)
+
+    def add(self, event: Event) -> None:
+        self.run = apply(self.run, event)
+        self._writer.add(event)
+
+    async def commit(self, *also: Statement, patience: float = 60) -> None:
+        """Commits what is staged, with `also`. While Postgres is away it tries the same bytes again."""
+        if not (staged := self._writer.staged):
+            return
+        statements = [self._erasure_check(staged), *self._writer.statements(), *also]
+        give_up = time.monotonic() + patience
+        with self._telemetry.stage("commit"):
+            while True:
+                try:
+                    async with self._ledger.database.connection() as connection:
+                        await self._append(connection, statements, staged[-1])
+                    break
+                except DatabaseUnavailable:
+                    if time.monotonic() > give_up:
+                        raise
+                    await asyncio.sleep(0.2)
+        self.events += self._writer.committed()
+        self._telemetry.committed(self.run, staged)
+        self._announce()
+
+    async def after(self, seq: int) -> list[Event]:
+        """Waits for committed events. Watchers pull, so a slow one holds nobody up."""
+        while len(self.events) <= seq and not self.closed:
+            await self._news.wait()
+        return self.events[seq:]
+
+    def close(self) -> None:
+        self.closed = True
+        self._announce()
+
+    async def _append(self, connection: Connection, statements: Sequence[Statement], last: Event) -> None:
+        try:
+            await execute_all(connection, statements)
+        except UniqueViolation:
+            # The row in the way may be our own, from a commit whose outcome we never heard.
+            query = "SELECT record FROM events WHERE stream = %s AND seq = %s"
+            if leaf_hash(await value(connection, query, (last.stream, last.seq)) or b"") != last.hash:
+                raise Fenced from None
+
+    def _erasure_check(self, staged: Sequence[Event]) -> Statement:
+        shown = list({version_of(chunk.id) for event in staged for chunk in chunks_of(event)})
+        parent = staged[0].run_started.fork.run
+        return "SELECT check_not_erased(%s, %b::int[], %s)", (self.run.started.corpus, shown, parent)
+
+    def _announce(self) -> None:
+        self._news.set()
+        self._news = asyncio.Event()

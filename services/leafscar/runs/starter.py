@@ -1,0 +1,155 @@
+"""Commands that begin a run: a search, its rollouts, a run that the caller drives, and a fork."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+from leafscar.access.permissions import Caller
+from leafscar.corpus.catalog import Corpus
+from leafscar.errors import Erased, FailedPrecondition, InvalidArgument
+from leafscar.harness import steps
+from leafscar.harness.fold import fold
+from leafscar.harness.prompts import Renderer, at_each_prompt
+from leafscar.harness.tools import MAX_QUERY_CHARACTERS
+from leafscar.harness.view import RENDER_VERSION
+from leafscar.ledger.database import Statement
+from leafscar.ledger.format import short_id
+from leafscar.ledger.store import check_same, requested
+from leafscar.ledger.writer import Author, Writer
+from leafscar.retrieval.filters import check_filters
+from leafscar.runs.driver import EXTERNAL, Driver
+from leafscar.runs.journal import Fenced, Journal
+from leafscar.runs.workers import Workers
+from leafscar.v1 import run_facts_pb2 as facts
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.search_pb2 import ForkRunRequest, SearchRequest
+
+MAX_ROLLOUTS = 8
+_CODE_VERSION = version("leafscar")
+_SET_UP_BY = {"context-1": "LEAFSCAR_MODEL_URL", "chat": "LEAFSCAR_CHAT_URL and LEAFSCAR_CHAT_MODEL"}
+
+
+@dataclass(frozen=True)
+class Starter:
+    driver: Driver
+    workers: Workers
+    wording: facts.Wording
+    default_policy: str
+
+    async def search(self, author: Author, caller: Caller, corpus: Corpus, request: SearchRequest) -> str:
+        name = request.policy or self.default_policy
+        if name in _SET_UP_BY and name not in self.driver.policies:
+            raise FailedPrecondition(
+                f"The policy {name} is not set up. Start the service with {_SET_UP_BY[name]}."
+            )
+        if (policy := self.driver.policies.get(name)) is None:
+            raise InvalidArgument(f"There is no policy {name[:40]!r}. Use {', '.join(self.driver.policies)}.")
+        if request.rollouts > MAX_ROLLOUTS:
+            raise InvalidArgument(f"A search may have {MAX_ROLLOUTS} rollouts.")
+        started = await self._started(caller, corpus, request)
+        started.policy, started.model, started.prompt_format = name, policy.model, policy.prompt_format
+        if request.rollouts > 1:
+            started.rollouts.extend(f"runs/{short_id()}" for _ in range(request.rollouts))
+        return await self._start(author, started)
+
+    async def open(self, author: Author, caller: Caller, corpus: Corpus, request: SearchRequest) -> str:
+        started = await self._started(caller, corpus, request)
+        started.policy, started.prompt_format = EXTERNAL, facts.PROMPT_FORMAT_STATE
+        return await self._start(author, started)
+
+    async def fork(self, author: Author, caller: Caller, parent: str, request: ForkRunRequest) -> str:
+        history = await self.driver.ledger.read_history(parent)
+        whole = fold(history)
+        if whole.erased:
+            raise Erased("Text of this run has been erased, so it cannot be forked.", run=parent)
+        if whole.started.rollouts or whole.started.policy == EXTERNAL:
+            raise FailedPrecondition(
+                "Only a run with a policy of its own can be forked. Fork one of its rollouts."
+            )
+        turn = request.turn or max((whole.pruned.get(id_, 0) for id_ in request.restore), default=0) + 1
+        prompts = [event for event, _ in at_each_prompt(history)]
+        if turn > len(prompts):
+            raise InvalidArgument(f"The run has {len(prompts)} turns, so it cannot be forked at turn {turn}.")
+        inherited = history[: history.index(prompts[turn - 1])]
+        before, last = fold(inherited), inherited[-1]
+        if unpruned := [id_ for id_ in request.restore if id_ not in before.pruned]:
+            raise InvalidArgument(f"{unpruned[0][:40]} had not been pruned before turn {turn}.")
+        await self.driver.permissions.check_run(caller, before)
+
+        started = facts.RunStarted()
+        started.CopyFrom(whole.started)
+        started.rollout_of, started.code_version = "", _CODE_VERSION
+        started.content.groups[:] = caller.groups
+        started.fork.CopyFrom(
+            facts.ForkPoint(run=last.stream, seq=last.seq, hash=last.hash, shown=before.seen)
+        )
+        restored = Event(chunks_restored=facts.ChunksRestored(chunks=request.restore))
+        return await self._start(author, started, inherited, restored)
+
+    async def _started(self, caller: Caller, corpus: Corpus, request: SearchRequest) -> facts.RunStarted:
+        if not request.query.strip():
+            raise InvalidArgument("The query is empty. Say what to search for.")
+        if len(request.query) > MAX_QUERY_CHARACTERS:
+            raise InvalidArgument(f"A query may have {MAX_QUERY_CHARACTERS:,} characters.")
+        await check_filters(self.driver.ledger.database, corpus, caller.groups, request.filters)
+        return facts.RunStarted(
+            corpus=corpus.id,
+            corpus_version=corpus.version,
+            reranker=self.driver.tools.reranker,
+            render_version=RENDER_VERSION,
+            code_version=_CODE_VERSION,
+            date=datetime.now(UTC).date().isoformat(),
+            budget=self.driver.limits.budget_for(request.budget),
+            sampling=self.driver.limits.sampling_for(request.sampling),
+            top_k=request.top_k,
+            allow_degraded=request.allow_degraded,
+            rescue=request.rescue,
+            content=facts.RunStarted.Content(
+                query=request.query, filters=request.filters, groups=caller.groups, wording=self.wording
+            ),
+        )
+
+    async def _start(
+        self,
+        author: Author,
+        started: facts.RunStarted,
+        inherited: Sequence[Event] = (),
+        then: Event | None = None,
+    ) -> str:
+        """A request id names its run, so of two twins only one can write the first event."""
+        ledger, telemetry = self.driver.ledger, self.driver.telemetry
+        name = f"runs/{author.request.key if author.request else short_id()}"
+        span = telemetry.start_run(name, started, traceparent=author.traceparent)
+        author, started.span_id = replace(author, trace_id=span.trace_id), span.span_id
+        writer = Writer(ledger.keys, name, author)
+        writer.add(requested(Event(run_started=started), author))
+        journal, renderer = Journal(ledger, telemetry, inherited, writer), Renderer(started)
+        if then:
+            journal.add(then)
+        if not started.rollouts and isinstance(
+            step := steps.next_step(journal.run, renderer, time.time()), steps.Issue
+        ):
+            journal.add(Event(prompt_issued=step.prompt))  # It saves a commit.
+        try:
+            await self.workers.start(journal, renderer, span, self._rollouts(author, name, started))
+        except Fenced:
+            assert author.request is not None
+            async with ledger.database.connection() as connection:
+                [first] = await ledger.events(connection, name, limit=1)
+            check_same(first.request, author.request)
+        return name
+
+    def _rollouts(self, author: Author, parent: str, started: facts.RunStarted) -> list[Statement]:
+        """They go into the queue with their parent's commit, for any replica to take."""
+        statements = []
+        for offset, name in enumerate(started.rollouts):
+            event = Event(run_started=started)
+            event.run_started.ClearField("rollouts")
+            event.run_started.rollout_of, event.run_started.top_k = parent, 0
+            event.run_started.sampling.seed += offset
+            writer = Writer(self.driver.ledger.keys, name, author)
+            writer.add(event)
+            statements += [*writer.statements(), self.workers.admit(name, author.actor, None)]
+        return statements
