@@ -1,19 +1,46 @@
-"""Finds prunes that look wrong, with no labels and from the record alone."""
+"""Finds prunes that look wrong, with no labels and from the record alone.
 
+Deduplication hides a chunk from later searches, but each records where the chunk would have stood. A
+chunk that the run's own queries keep reaching for is probably one that it needed.
+"""
+
+from collections import defaultdict
 from collections.abc import Collection
+from statistics import median
 
 from leafscar.harness.state import Run
-from leafscar.v1.run_facts_pb2 import Suspect
+from leafscar.harness.tools import SEARCH_HITS
+from leafscar.v1.run_facts_pb2 import TOOL_SEARCH_CORPUS, Suspect, ToolCallFinished
 
 _HIGH_RANK = 3
 
 
 def find_suspects(run: Run, returned: Collection[str]) -> list[Suspect]:
-    """Tombstoned chunks that a later search ranked high, the most suspect first."""
-    scores: dict[str, float] = {}
+    """Tombstoned chunks that a later search ranked high, or that outscore half of what was returned.
+
+    A chunk's score is the sum of its reciprocal ranks in all the run's searches. The highest comes first.
+    """
+    if not run.pruned:
+        return []
+    scores: dict[str, float] = defaultdict(float)
+    missed = set()
     for turn in run.turns:
-        for echo in (echo for call in turn.calls if call.result for echo in call.result.echoes):
-            tombstoned = run.pruned.get(echo.chunk, turn.number + 1) <= turn.number
-            if tombstoned and echo.rank <= _HIGH_RANK and echo.chunk not in returned:
-                scores[echo.chunk] = scores.get(echo.chunk, 0) + 1 / echo.rank
-    return [Suspect(chunk=id_, score=scores[id_]) for id_ in sorted(scores, key=lambda id_: -scores[id_])]
+        for result in (call.result for call in turn.calls if call.result and call.tool == TOOL_SEARCH_CORPUS):
+            for rank, chunk_id in enumerate(full_ranking(result)[:SEARCH_HITS], 1):
+                scores[chunk_id] += 1 / rank
+                # Within one turn, a search that showed the chunk came before the prune.
+                later = run.pruned.get(chunk_id, turn.number + 1) <= turn.number
+                if later and rank <= _HIGH_RANK and chunk_id not in result.candidates:
+                    missed.add(chunk_id)
+    # What grep or a read found has no score, and must not make the bar trivial.
+    bar = max(1 / _HIGH_RANK, median([scores[chunk_id] for chunk_id in returned] or [0]))
+    suspects = [id_ for id_ in run.pruned if id_ not in returned and (id_ in missed or scores[id_] > bar)]
+    return [Suspect(chunk=id_, score=scores[id_]) for id_ in sorted(suspects, key=lambda id_: -scores[id_])]
+
+
+def full_ranking(result: ToolCallFinished) -> list[str]:
+    """A search's ranking as it would have been with no deduplication."""
+    ranking = list(result.candidates)
+    for echo in sorted(result.echoes, key=lambda echo: echo.rank):
+        ranking.insert(echo.rank - 1, echo.chunk)
+    return list(dict.fromkeys(ranking))
