@@ -763,7 +763,9 @@ class LogRecovered(_message.Message):
     CONTENT_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
     lost_from: _builtins.int
-    """Positions from `lost_from` up to, but not including, `lost_to` of the origin before are gone."""
+    """Positions from `lost_from` up to, but not including, `lost_to` of the origin before are gone:
+    `lost_from` is the size of the last checkpoint that the restored database agrees with.
+    """
     lost_to: _builtins.int
     checkpoint_origin: _builtins.str
     """The last checkpoint of the origin before."""

@@ -44,10 +44,10 @@ class Grants:
 
         await self.ledger.record(STREAM, author, decide)
 
-    async def on(self, corpus: str, after: tuple[str, int], limit: int) -> list[Grant]:
-        query = """SELECT principal, role FROM grants WHERE corpus = %s AND (principal, role) > (%s, %s)
-                   ORDER BY principal, role LIMIT %s"""
-        found = await self.ledger.database.rows(query, (corpus, *after, limit))
+    async def on(self, corpus: str, after: str, limit: int) -> list[Grant]:
+        query = """SELECT principal, role FROM grants WHERE corpus = %s AND role || principal > %s
+                   ORDER BY role || principal LIMIT %s"""
+        found = await self.ledger.database.rows(query, (corpus, after, limit))
         return [Grant(principal=principal, role=role) for principal, role in found]
 
     async def create_key(self, author: Author, name: str, groups: Sequence[str]) -> tuple[str, str]:

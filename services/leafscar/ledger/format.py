@@ -3,17 +3,19 @@
 import base64
 import hmac
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple, Self
 
 from google.protobuf.message import Message
 
 from leafscar.errors import LedgerBroken
+from leafscar.harness.state import version_of
 from leafscar.ledger import protojson
 from leafscar.proof.merkle import leaf_hash
 from leafscar.v1.common_pb2 import Chunk, Passage
 from leafscar.v1.events_pb2 import Event
+from leafscar.v1.service_facts_pb2 import ErasureApplied
 
 FORMAT = 1
 
@@ -22,9 +24,7 @@ class Broken(LedgerBroken):
     """One event is not as it was written."""
 
     def __init__(self, stream: str, seq: int, problem: str) -> None:
-        super().__init__(
-            f"The ledger is broken at {stream} seq {seq}: {problem}. Run `leafscar audit verify`."
-        )
+        super().__init__(f"The record is broken at {stream} seq {seq}: {problem}.")
         self.stream, self.seq, self.problem = stream, seq, problem
 
 
@@ -120,3 +120,22 @@ def short_id(data: bytes | None = None) -> str:
 
 def _has_content(fact: Message) -> bool:
     return "content" in fact.DESCRIPTOR.fields_by_name and fact.HasField("content")
+
+
+def is_opening(event: Event) -> bool:
+    """Whether an event's text was written before its run could have seen any document."""
+    return event.HasField("run_started") or event.prompt_issued.turn == 1
+
+
+def is_erased_by(event: Event, erasures: Sequence[ErasureApplied]) -> bool:
+    """Whether these erasures account for all the text that an event lacks."""
+    versions = {version for erasure in erasures for version in erasure.versions}
+    if any(not c.HasField("passage") and version_of(c.id) not in versions for c in chunks_of(event)):
+        return False
+    return (
+        not event.commitment
+        or _has_content(fact_of(event))
+        or event.document_added.version in versions
+        or any(event.stream in erasure.erased_runs for erasure in erasures)
+        or any(event.stream in erasure.redacted_runs and not is_opening(event) for erasure in erasures)
+    )

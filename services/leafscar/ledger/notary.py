@@ -11,6 +11,8 @@ from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger, stored
 from leafscar.proof.merkle import Frontier
 
+LOG_STREAM = "log"
+
 
 class Notary:
     def __init__(self, ledger: Ledger, sealer: Sealer, published: Published) -> None:

@@ -48,10 +48,15 @@ class Published:
         )
         return next(newest_first, None)
 
+    def newest_sizes(self) -> dict[int, int]:
+        """For each epoch, the size that its newest checkpoint's file name claims."""
+        newest = ((epoch, next(self.paths(epoch, reverse=True), None)) for epoch in self.epochs())
+        return {epoch: int(path.stem) for epoch, path in newest if path}
+
     def paths(self, epoch: int, *, reverse: bool = False) -> Iterator[Path]:
         """An epoch's checkpoints by size."""
         for shard in sorted((self.folder / f"log-{epoch}").glob("*"), reverse=reverse):
-            yield from sorted(shard.glob("*.note"), reverse=reverse)
+            yield from sorted(shard.glob("[0-9]" * 12 + ".note"), reverse=reverse)
 
     def open(self, epoch: int, path: Path) -> Signed:
         try:

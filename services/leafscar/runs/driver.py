@@ -119,7 +119,7 @@ class Driver:
 
     async def _fuse(self, journal: Journal) -> None:
         started = journal.run.started
-        query = "SELECT FROM runs WHERE rollout_of = %s AND state = 'running'"
+        query = "SELECT name FROM runs WHERE rollout_of = %s AND state = 'running'"
         while await self.ledger.database.rows(query, (journal.run.name,)):
             await asyncio.sleep(0.1)
         rollouts = [fold(await self.ledger.read_history(name)) for name in started.rollouts]

@@ -1,0 +1,1 @@
+"""The gRPC surface. Servicers translate; the work is done in the packages that they call."""

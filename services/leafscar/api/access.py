@@ -1,0 +1,59 @@
+"""AccessService, which access.proto documents."""
+
+from dataclasses import dataclass
+
+from leafscar.access.grants import Grants
+from leafscar.access.permissions import EVERY_CORPUS
+from leafscar.api.gate import Pass, needs
+from leafscar.api.paging import Page
+from leafscar.v1 import access_pb2 as api
+from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT
+
+
+@dataclass(frozen=True)
+class AccessService:
+    grants: Grants
+
+    @needs(while_halted=True)
+    async def WhoAmI(self, request: api.WhoAmIRequest, call: Pass) -> api.WhoAmIResponse:
+        return api.WhoAmIResponse(
+            principal=call.caller.principal, groups=call.caller.groups, actor=call.caller.actor
+        )
+
+    @needs(ROLE_ADMIN)
+    async def GrantRole(self, request: api.GrantRoleRequest, call: Pass) -> api.GrantRoleResponse:
+        await self.grants.change(call.author, _scope(request.corpus, call), request.grant, granted=True)
+        return api.GrantRoleResponse()
+
+    @needs(ROLE_ADMIN)
+    async def RevokeRole(self, request: api.RevokeRoleRequest, call: Pass) -> api.RevokeRoleResponse:
+        await self.grants.change(call.author, _scope(request.corpus, call), request.grant, granted=False)
+        return api.RevokeRoleResponse()
+
+    @needs(ROLE_AUDIT)
+    async def ListGrants(self, request: api.ListGrantsRequest, call: Pass) -> api.ListGrantsResponse:
+        page = Page(request, "")
+        found = await self.grants.on(_scope(request.corpus, call), page.after, page.limit)
+        grants, token = page.cut(found, lambda grant: f"{grant.role}{grant.principal}")
+        return api.ListGrantsResponse(grants=grants, next_page_token=token)
+
+    @needs(ROLE_ADMIN)
+    async def CreateApiKey(self, request: api.CreateApiKeyRequest, call: Pass) -> api.CreateApiKeyResponse:
+        key_id, token = await self.grants.create_key(call.author, request.name, request.groups)
+        return api.CreateApiKeyResponse(id=key_id, token=token)
+
+    @needs(ROLE_ADMIN)
+    async def RevokeApiKey(self, request: api.RevokeApiKeyRequest, call: Pass) -> api.RevokeApiKeyResponse:
+        await self.grants.revoke_key(call.author, request.id)
+        return api.RevokeApiKeyResponse()
+
+    @needs(ROLE_AUDIT)
+    async def ListApiKeys(self, request: api.ListApiKeysRequest, call: Pass) -> api.ListApiKeysResponse:
+        page = Page(request, "")
+        keys, token = page.cut(await self.grants.keys(page.after, page.limit), lambda key: key.id)
+        return api.ListApiKeysResponse(api_keys=keys, next_page_token=token)
+
+
+def _scope(named: str, call: Pass) -> str:
+    """Every corpus only where the request says `*`: a forgotten field must not grant everything."""
+    return EVERY_CORPUS if named == EVERY_CORPUS else call.corpus.id

@@ -1,0 +1,149 @@
+"""Every RPC passes through here: who is calling, on what, and whether they may."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from google.protobuf.message import Message
+
+from leafscar.access.identity import Identity
+from leafscar.access.permissions import EVERY_CORPUS, Caller, Permissions
+from leafscar.access.refusals import Refusals
+from leafscar.corpus import catalog
+from leafscar.corpus.catalog import Corpus
+from leafscar.errors import FailedPrecondition, InvalidArgument, NotFound, PermissionDenied, Unauthenticated
+from leafscar.ledger.database import rows
+from leafscar.ledger.notary import Notary
+from leafscar.ledger.store import Ledger
+from leafscar.ledger.writer import Author
+from leafscar.telemetry import Telemetry
+from leafscar.v1.common_pb2 import ROLE_SEARCH, Role
+from leafscar.v1.events_pb2 import Request
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_LONGEST_ID = 1000
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-.*")
+
+
+class Rule(NamedTuple):
+    roles: frozenset[Role.ValueType]
+    """Any one of them will do. With none, any verified caller may."""
+    while_halted: bool
+
+
+def needs(*roles: Role.ValueType, while_halted: bool = False) -> Callable[[F], F]:
+    """Declares who may call an RPC. The service does not start with an RPC that lacks this.
+
+    The role is needed on the corpus of the request's `run`, or else on its `corpus`, or else on every
+    corpus. The search role reaches only the caller's own runs.
+    """
+
+    def declare(method: F) -> F:
+        method.__dict__["rule"] = Rule(frozenset(roles), while_halted)
+        return method
+
+    return declare
+
+
+class Credentials(NamedTuple):
+    authorization: str
+    certificate: bytes | None
+    traceparent: str
+
+
+@dataclass(frozen=True)
+class Pass:
+    """What the gate hands to a servicer."""
+
+    method: str
+    caller: Caller
+    author: Author
+    roles: frozenset[Role.ValueType]
+    found: Corpus | None
+    run: str
+
+    @property
+    def corpus(self) -> Corpus:
+        """It may have been deleted, which audits and erasure look past."""
+        if self.found is None:
+            raise InvalidArgument("Name a corpus.")
+        return self.found
+
+    @property
+    def live_corpus(self) -> Corpus:
+        if self.corpus.deleted:
+            raise catalog.not_found(self.corpus.name)
+        return self.corpus
+
+
+@dataclass(frozen=True)
+class Gate:
+    ledger: Ledger
+    identity: Identity
+    permissions: Permissions
+    refusals: Refusals
+    notary: Notary
+    telemetry: Telemetry
+
+    async def admit(self, method: str, rule: Rule, request: Message, credentials: Credentials) -> Pass:
+        try:
+            caller = await self.identity.verify(credentials.authorization, credentials.certificate)
+        except Unauthenticated:
+            self.refuse("", method, None)
+            raise
+        await self.identity.introduce(caller)
+        corpus, run, owner = await self._target(request)
+        held = await self.permissions.roles(caller, corpus.id if corpus else EVERY_CORPUS)
+        if rule.roles and not held & rule.roles:
+            self.refuse(caller.actor, method, corpus)
+            wanted = " or ".join(sorted(Role.Name(role).removeprefix("ROLE_").lower() for role in rule.roles))
+            raise PermissionDenied(f"{caller.principal} needs the {wanted} role here. An admin can grant it.")
+        if owner and owner != caller.actor and held & rule.roles == {ROLE_SEARCH}:
+            self.refuse(caller.actor, method, corpus)
+            raise _no_run(run)
+        if corpus is None and (name := getattr(request, "corpus", "")) not in ("", EVERY_CORPUS):
+            raise catalog.not_found(name)
+        if self.notary.halted and not rule.while_halted:
+            raise FailedPrecondition(f"The service has halted. {self.notary.halted}")
+        author = self._author(caller, method, request, credentials.traceparent)
+        return Pass(method, caller, author, held, corpus, run)
+
+    def refuse(self, actor: str, method: str, corpus: Corpus | None) -> None:
+        self.refusals.note(actor, method, corpus.id if corpus else "")
+        self.telemetry.refused(method)
+
+    def request_of(self, kind: str, scope: str, id_: str, method: str, request: Message) -> Request:
+        if len(id_) > _LONGEST_ID:
+            raise InvalidArgument(f"A {kind} id may have {_LONGEST_ID} characters.")
+        payload = self.ledger.keys.hide("payload", method, request.SerializeToString(deterministic=True))
+        return Request(key=self.ledger.keys.hide(kind, scope, id_), payload_key=payload)
+
+    async def _target(self, request: Message) -> tuple[Corpus | None, str, str]:
+        """The corpus, the run and the run's owner, as far as the request names them."""
+        run, name, owner = getattr(request, "run", None), getattr(request, "corpus", ""), ""
+        if run is None and name in ("", EVERY_CORPUS):
+            return None, "", ""
+        async with self.ledger.database.connection() as connection:
+            if run is not None:
+                if not (
+                    found := await rows(connection, "SELECT corpus, actor FROM runs WHERE name = %s", (run,))
+                ):
+                    raise _no_run(run)
+                [(name, owner)] = found
+            return await catalog.find(connection, name), run or "", owner
+
+    def _author(self, caller: Caller, method: str, request: Message, traceparent: str) -> Author:
+        id_ = getattr(request, "request_id", "")
+        match = _TRACEPARENT.fullmatch(traceparent)
+        return Author(
+            caller.actor,
+            trace_id=match[1] if match else "",
+            traceparent=traceparent,
+            request=self.request_of("request", caller.actor, id_, method, request) if id_ else None,
+        )
+
+
+def _no_run(name: str) -> NotFound:
+    return NotFound(f"There is no run {name[:100]!r}. A run's name looks like runs/ID.")

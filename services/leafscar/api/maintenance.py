@@ -1,0 +1,29 @@
+"""MaintenanceService, which maintenance.proto documents."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from leafscar.api.gate import Pass, needs
+from leafscar.maintenance.rebuild import Rebuilder
+from leafscar.maintenance.recovery import Recovery
+from leafscar.v1 import maintenance_pb2 as api
+from leafscar.v1.common_pb2 import ROLE_ADMIN
+
+
+@dataclass(frozen=True)
+class MaintenanceService:
+    diagnose: Callable[[], Awaitable[list[api.Check]]]
+    rebuilder: Rebuilder
+    recovery: Recovery
+
+    @needs(ROLE_ADMIN, while_halted=True)
+    async def Diagnose(self, request: api.DiagnoseRequest, call: Pass) -> api.DiagnoseResponse:
+        return api.DiagnoseResponse(checks=await self.diagnose())
+
+    @needs(ROLE_ADMIN, while_halted=True)
+    async def Rebuild(self, request: api.RebuildRequest, call: Pass) -> api.RebuildResponse:
+        return await self.rebuilder.rebuild()
+
+    @needs(ROLE_ADMIN, while_halted=True)
+    async def Recover(self, request: api.RecoverRequest, call: Pass) -> api.RecoverResponse:
+        return await self.recovery.recover(call.author, request.reason)

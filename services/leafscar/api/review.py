@@ -1,0 +1,33 @@
+"""ReviewService, which review.proto documents."""
+
+from dataclasses import dataclass
+
+from leafscar.api.gate import Pass, needs
+from leafscar.errors import PermissionDenied
+from leafscar.review.judgments import Reviews
+from leafscar.v1 import review_pb2 as api
+from leafscar.v1.common_pb2 import ROLE_AUDIT, ROLE_REVIEW, ROLE_SEARCH
+
+
+@dataclass(frozen=True)
+class ReviewService:
+    reviews: Reviews
+
+    @needs(ROLE_REVIEW)
+    async def SamplePrunes(self, request: api.SamplePrunesRequest, call: Pass) -> api.SamplePrunesResponse:
+        return await self.reviews.sample(call.author, call.caller, call.corpus, request)
+
+    @needs(ROLE_REVIEW, ROLE_SEARCH)
+    async def RecordJudgment(
+        self, request: api.RecordJudgmentRequest, call: Pass
+    ) -> api.RecordJudgmentResponse:
+        if request.sample and ROLE_REVIEW not in call.roles:
+            raise PermissionDenied("Only a reviewer may judge a sample.")
+        await self.reviews.judge(call.author, call.corpus, call.run, request)
+        return api.RecordJudgmentResponse()
+
+    @needs(ROLE_REVIEW, ROLE_AUDIT)
+    async def GetPruneAccuracy(
+        self, request: api.GetPruneAccuracyRequest, call: Pass
+    ) -> api.GetPruneAccuracyResponse:
+        return await self.reviews.accuracy(call.corpus, request)

@@ -1,0 +1,111 @@
+"""SearchService, which search.proto documents."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf import json_format
+
+from leafscar.api.gate import Gate, Pass, needs
+from leafscar.audit.summary import summarise
+from leafscar.errors import Erased, InvalidArgument, PermissionDenied
+from leafscar.harness.actions import call_tools, give_answer
+from leafscar.harness.tools import TOOLS
+from leafscar.harness.view import result_text
+from leafscar.runs.delivery import Delivery
+from leafscar.runs.starter import Starter
+from leafscar.runs.steering import Steering
+from leafscar.v1 import search_pb2 as api
+from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_SEARCH
+from leafscar.v1.events_pb2 import Event
+
+_LARGEST_TURN_BYTES = 200_000
+
+
+@dataclass(frozen=True)
+class SearchService:
+    gate: Gate
+    starter: Starter
+    steering: Steering
+    delivery: Delivery
+
+    @needs(ROLE_SEARCH)
+    async def Search(self, request: api.SearchRequest, call: Pass) -> AsyncIterator[api.SearchResponse]:
+        run = await self.starter.search(call.author, call.caller, call.live_corpus, request)
+        async for update in self.delivery.follow(call.caller, run):
+            yield api.SearchResponse(**_as_field(update))
+
+    @needs(ROLE_SEARCH)
+    async def WatchRun(self, request: api.WatchRunRequest, call: Pass) -> AsyncIterator[api.WatchRunResponse]:
+        async for update in self.delivery.follow(call.caller, call.run, request.after_seq):
+            yield api.WatchRunResponse(**_as_field(update))
+
+    @needs(ROLE_SEARCH)
+    async def GetRun(self, request: api.GetRunRequest, call: Pass) -> api.GetRunResponse:
+        return api.GetRunResponse(run=await self.delivery.get(call.caller, call.run))
+
+    @needs(ROLE_SEARCH, ROLE_ADMIN)
+    async def CancelRun(self, request: api.CancelRunRequest, call: Pass) -> api.CancelRunResponse:
+        return api.CancelRunResponse(
+            state=summarise(await self.steering.cancel(call.caller.actor, call.run)).state
+        )
+
+    @needs(ROLE_SEARCH, ROLE_AUDIT)
+    async def ForkRun(self, request: api.ForkRunRequest, call: Pass) -> AsyncIterator[api.ForkRunResponse]:
+        if ROLE_SEARCH not in call.roles:
+            raise PermissionDenied("A fork searches, so it needs the search role too.")
+        run = await self.starter.fork(call.author, call.caller, call.run, request)
+        async for update in self.delivery.follow(call.caller, run):
+            yield api.ForkRunResponse(**_as_field(update))
+
+    @needs(ROLE_SEARCH)
+    async def OpenRun(self, request: api.OpenRunRequest, call: Pass) -> api.OpenRunResponse:
+        search = api.SearchRequest(**{field.name: value for field, value in request.ListFields()})
+        run = await self.starter.open(call.author, call.caller, call.live_corpus, search)
+        return api.OpenRunResponse(run=await self.delivery.get(call.caller, run))
+
+    @needs(ROLE_SEARCH)
+    async def ExecuteTool(self, request: api.ExecuteToolRequest, call: Pass) -> api.ExecuteToolResponse:
+        _check_size(request)
+        if not request.call_id:
+            raise InvalidArgument("Give the call an id, so that sending it again is safe.")
+        if request.tool not in TOOLS:
+            raise InvalidArgument(
+                f"There is no tool {request.tool[:40]!r}. The tools are {', '.join(TOOLS)}."
+            )
+        try:
+            arguments = json_format.MessageToDict(request.arguments)
+        except (ValueError, json_format.Error):
+            raise InvalidArgument("The arguments hold a number that is not finite.") from None
+        payload = api.ExecuteToolRequest(tool=request.tool, arguments=request.arguments)
+        key = self.gate.request_of("call", call.run, request.call_id, call.method, payload)
+        response = call_tools(request.reasoning, [(request.tool, arguments)])
+        run, turn, repeated = await self.steering.play(call.run, key, response)
+        await self.delivery.check(call.caller, run)
+        if run.erased:
+            raise Erased(
+                "The call is on record and is not run again, but its result was erased.", run=run.name
+            )
+        if repeated:
+            self.gate.telemetry.repeated_call()
+        [made] = turn.calls
+        return api.ExecuteToolResponse(result=made.result, text=result_text(made), repeated=repeated)
+
+    @needs(ROLE_SEARCH)
+    async def CloseRun(self, request: api.CloseRunRequest, call: Pass) -> api.CloseRunResponse:
+        _check_size(request)
+        payload = api.CloseRunRequest(answer=request.answer)
+        key = self.gate.request_of("close", call.run, "", call.method, payload)  # A run closes once.
+        run, _, _ = await self.steering.play(call.run, key, give_answer(request.reasoning, request.answer))
+        return api.CloseRunResponse(run=await self.delivery.summarise(call.caller, run))
+
+
+def _as_field(update: Event | api.Run) -> dict[str, Any]:
+    return {"event" if isinstance(update, Event) else "run": update}
+
+
+def _check_size(request: api.ExecuteToolRequest | api.CloseRunRequest) -> None:
+    if request.ByteSize() > _LARGEST_TURN_BYTES:
+        raise InvalidArgument(
+            f"A call or an answer may have {_LARGEST_TURN_BYTES:,} bytes, reasoning included."
+        )

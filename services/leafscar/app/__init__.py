@@ -1,0 +1,1 @@
+"""Settings, and the one place where the service is put together."""

@@ -1,0 +1,63 @@
+"""From settings to the parts that talk to models and servers. The service and `doctor` share these."""
+
+import json
+from typing import Any
+
+from opensearchpy import AsyncOpenSearch
+
+from leafscar.app.settings import Settings, reveal
+from leafscar.errors import InvalidArgument
+from leafscar.harness import wording
+from leafscar.models.embedders import Embedder, HttpEmbedder, OnnxEmbedder
+from leafscar.models.rerankers import HttpReranker, OnnxReranker, Reranker
+from leafscar.policies.endpoint import Endpoint
+from leafscar.v1.run_facts_pb2 import Wording
+
+
+def opensearch(settings: Settings) -> AsyncOpenSearch:
+    """It makes one attempt: retries belong to the run, which records them."""
+    options: dict[str, Any] = {
+        "timeout": settings.opensearch_timeout_seconds,
+        "max_retries": 0,
+        "maxsize": 32,
+    }
+    if settings.opensearch_ca_file:
+        options["ca_certs"] = str(settings.opensearch_ca_file)
+    return AsyncOpenSearch([reveal(settings.opensearch_url)], **options)
+
+
+def embedder(settings: Settings) -> Embedder:
+    """Blocks while a local model downloads and loads, as `reranker` does."""
+    prefixes = settings.query_prefix, settings.passage_prefix
+    if settings.embedder_url:
+        return HttpEmbedder(
+            settings.embedder_url, settings.embedder, reveal(settings.embedder_api_key), *prefixes
+        )
+    return OnnxEmbedder(settings.embedder, *prefixes)
+
+
+def reranker(settings: Settings) -> Reranker | None:
+    if settings.reranker and settings.reranker_url:
+        return HttpReranker(settings.reranker_url, settings.reranker, reveal(settings.reranker_api_key))
+    return OnnxReranker(settings.reranker) if settings.reranker else None
+
+
+def endpoints(settings: Settings) -> dict[str, Endpoint]:
+    """By the name of the policy that uses each."""
+    given = {
+        "context-1": (settings.model_url, settings.model_name, settings.model_api_key),
+        "chat": (settings.chat_url, settings.chat_model, settings.chat_api_key),
+    }
+    return {
+        policy: Endpoint(url, model, reveal(key), settings.model_timeout_seconds)
+        for policy, (url, model, key) in given.items()
+        if url and model
+    }
+
+
+def wording_of(settings: Settings) -> Wording:
+    try:
+        path = settings.wording_file
+        return wording.parse_wording(json.loads(path.read_bytes())) if path else wording.DEFAULT
+    except (OSError, ValueError) as error:
+        raise InvalidArgument(f"LEAFSCAR_WORDING_FILE cannot be used: {error}.") from None

@@ -1,0 +1,187 @@
+"""Every `LEAFSCAR_*` variable that the service reads. They are checked once, at start."""
+
+import ipaddress
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from leafscar.errors import InvalidArgument
+
+_ADDRESS = r"^(\[[0-9a-fA-F:]+\]|[\w.-]+):\d{1,5}$"
+_URL = r"^https?://"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="LEAFSCAR_",
+        env_ignore_empty=True,
+        use_attribute_docstrings=True,
+        hide_input_in_errors=True,
+        frozen=True,
+    )
+
+    database_url: SecretStr
+    """Postgres, as a libpq URL, for a role in `leafscar_serve`. TLS goes in its parameters."""
+    erasure_database_url: SecretStr | None = None
+    """The same database, for a role in `leafscar_erase`. Without it, erasure uses the role above."""
+    database_connections: int = Field(16, ge=2)
+    """The most connections in a replica's pool."""
+    opensearch_url: SecretStr
+    """OpenSearch, with any user and password in the URL."""
+    opensearch_ca_file: Path | None = None
+    """The authority that signed its certificate, if the system does not trust that."""
+    opensearch_timeout_seconds: float = Field(10, gt=0)
+    """How long one search may take."""
+    key_file: Path
+    """The ledger's keys, from `leafscar keys create`. Every replica needs the same."""
+    checkpoint_dir: Path
+    """Where checkpoints and erasure records are published. Replicas share it; the database's owner must not."""
+    checkpoint_seconds: float = Field(5, gt=0)
+    """How often new events are put under a checkpoint."""
+
+    listen: str = Field("127.0.0.1:50051", pattern=_ADDRESS)
+    """The gRPC address."""
+    tls_cert_file: Path | None = None
+    """The server's certificate chain, in PEM."""
+    tls_key_file: Path | None = None
+    """Its private key."""
+    tls_client_ca_file: Path | None = None
+    """Turns on mutual TLS: every client needs a certificate from this authority."""
+    tls_by_proxy: bool = False
+    """Allows a non-loopback address without TLS, because a proxy in front provides it."""
+    admin_token: SecretStr | None = Field(None, min_length=16)
+    """A bearer token with every role, for making the first grants."""
+    oidc_issuer: str | None = Field(None, pattern=_URL)
+    """Accept bearer tokens from this issuer."""
+    oidc_audience: str | None = None
+    """The audience that they must name."""
+    oidc_name_claim: str = "sub"
+    """The claim that names the caller."""
+    oidc_groups_claim: str = "groups"
+    """The claim that lists the caller's groups."""
+    refusal_interval_seconds: float = Field(10, gt=0)
+    """A replica records refused requests in at most one event for each such interval."""
+
+    model_url: str | None = Field(None, pattern=_URL)
+    """The vLLM server of Context-1. Setting it makes `context-1` the default policy."""
+    model_name: str = "chromadb/context-1"
+    """The name under which it serves the model."""
+    model_api_key: SecretStr | None = None
+    """Its API key."""
+    chat_url: str | None = Field(None, pattern=_URL)
+    """An OpenAI-compatible endpoint, for the `chat` policy."""
+    chat_model: str | None = None
+    """The model to ask it for."""
+    chat_api_key: SecretStr | None = None
+    """Its API key."""
+    model_timeout_seconds: float = Field(180, gt=0)
+    """How long one request to either may take."""
+    wording_file: Path | None = None
+    """A JSON file that replaces the prompt and the tool descriptions."""
+
+    embedder: str = "Xenova/all-MiniLM-L6-v2"
+    """An ONNX model's name on Hugging Face, or its folder; with the URL below, the served model's name."""
+    embedder_url: str | None = Field(None, pattern=_URL)
+    """An OpenAI-compatible embeddings endpoint."""
+    embedder_api_key: SecretStr | None = None
+    """Its API key."""
+    query_prefix: str = ""
+    """Put before each query that is embedded, for models that expect one."""
+    passage_prefix: str = ""
+    """Put before each passage that is embedded."""
+    reranker: str | None = None
+    """An ONNX cross-encoder's name or folder; with the URL below, the served model's name."""
+    reranker_url: str | None = Field(None, pattern=_URL)
+    """A server with vLLM's rerank API."""
+    reranker_api_key: SecretStr | None = None
+    """Its API key."""
+
+    budget_soft: int = Field(16_384, gt=0)
+    """Tokens above which the policy is told to prune or conclude."""
+    budget_reject: int = Field(24_326, gt=0)
+    """Tokens above which every tool but `prune_chunks` is rejected."""
+    budget_window: int = Field(32_268, gt=0)
+    """The most tokens of a prompt and its completion together."""
+    max_turns: int = Field(32, gt=0, le=9999)
+    """Turns after which a run is cut short."""
+    max_seconds: int = Field(900, gt=0)
+    """Seconds after which a run is cut short, time in the queue included."""
+    temperature: float = Field(1.0, ge=0)
+    """The sampling temperature."""
+    top_p: float = Field(0.9, gt=0, le=1)
+    """The nucleus of the sampling."""
+    grep_seconds: float = Field(5, gt=0)
+    """After this a grep returns what it has, and says so."""
+
+    max_runs: int = Field(256, gt=0)
+    """Runs at work on one replica. More wait in the queue."""
+    max_queued: int = Field(1000, ge=0)
+    """Runs in the queue, over all replicas. More get RESOURCE_EXHAUSTED."""
+    max_runs_per_caller: int = Field(256, gt=0)
+    """One caller's open runs, over all replicas."""
+    lease_seconds: float = Field(10, gt=0)
+    """How long after a replica's last heartbeat another takes its runs."""
+    max_takeovers: int = Field(3, ge=0)
+    """Takeovers in a row, with no progress, after which a run fails."""
+    model_attempts: int = Field(5, gt=0)
+    """Attempts at one turn's request to the model."""
+    tool_attempts: int = Field(8, gt=0)
+    """Attempts at one turn's tool calls."""
+    retry_seconds: float = Field(0.4, ge=0)
+    """The first pause between attempts. It doubles, up to 16 times this."""
+
+    metrics_listen: str | None = Field(None, pattern=_ADDRESS)
+    """The address of the Prometheus endpoint."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least that is logged."""
+    capture_text: bool = False
+    """Puts queries and tool arguments in spans, and error messages in logs. Erasure does not reach them."""
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        try:
+            return cls()  # type: ignore[call-arg]
+        except ValidationError as invalid:
+            causes = (
+                f"LEAFSCAR_{str(error['loc'][0]).upper()}: {error['msg']}"
+                if error["loc"]
+                else error["msg"].removeprefix("Value error, ")
+                for error in invalid.errors()
+            )
+            raise InvalidArgument(f"The settings cannot be used. {'; '.join(causes)}.") from None
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        needed = {
+            "tls_cert_file": "tls_key_file",
+            "tls_key_file": "tls_cert_file",
+            "tls_client_ca_file": "tls_cert_file",
+            "oidc_issuer": "oidc_audience",
+            "chat_url": "chat_model",
+            "reranker_url": "reranker",
+        }
+        for given, other in needed.items():
+            if getattr(self, given) and not getattr(self, other):
+                raise ValueError(f"LEAFSCAR_{given.upper()} needs LEAFSCAR_{other.upper()}")
+        if not self.budget_soft <= self.budget_reject <= self.budget_window:
+            raise ValueError("LEAFSCAR_BUDGET_SOFT, _REJECT and _WINDOW must rise in that order")
+        if not (_is_loopback(self.listen) or self.tls_cert_file or self.tls_by_proxy):
+            raise ValueError(
+                "LEAFSCAR_LISTEN is not a loopback address, so it needs TLS. Set LEAFSCAR_TLS_CERT_FILE and "
+                "LEAFSCAR_TLS_KEY_FILE or, if a proxy provides TLS, LEAFSCAR_TLS_BY_PROXY=true"
+            )
+        return self
+
+
+def reveal(secret: SecretStr | None) -> str:
+    return secret.get_secret_value() if secret else ""
+
+
+def _is_loopback(address: str) -> bool:
+    host = address.rpartition(":")[0].strip("[]")
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,196 @@
+"""Puts one replica together. `leafscar serve`, the tests and the benchmarks all come through `service`."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from leafscar.access.grants import Grants
+from leafscar.access.identity import Identity
+from leafscar.access.oidc import Oidc
+from leafscar.access.permissions import Permissions
+from leafscar.access.refusals import Refusals
+from leafscar.api import listener
+from leafscar.api.access import AccessService
+from leafscar.api.audit import AuditService
+from leafscar.api.corpus import CorpusService
+from leafscar.api.gate import Gate
+from leafscar.api.maintenance import MaintenanceService
+from leafscar.api.retention import RetentionService
+from leafscar.api.review import ReviewService
+from leafscar.api.search import SearchService
+from leafscar.app import parts
+from leafscar.app.chores import Chores
+from leafscar.app.doctor import diagnose
+from leafscar.app.schema import check_schema
+from leafscar.app.settings import Settings, reveal
+from leafscar.audit.export import Prover
+from leafscar.audit.queries import Queries
+from leafscar.audit.verify import Verifier
+from leafscar.corpus.catalog import Catalog
+from leafscar.corpus.documents import Documents
+from leafscar.corpus.ingest import Ingester
+from leafscar.harness.golden import check_rendering
+from leafscar.ledger.database import Database
+from leafscar.ledger.keys import Keyring
+from leafscar.ledger.notary import Notary
+from leafscar.ledger.published import Published
+from leafscar.ledger.sealer import Sealer
+from leafscar.ledger.store import Ledger
+from leafscar.maintenance.rebuild import Rebuilder
+from leafscar.maintenance.recovery import Recovery
+from leafscar.models.embedders import Embedder
+from leafscar.policies.base import Policy
+from leafscar.policies.builtin import Builtin
+from leafscar.policies.chat import ChatPolicy
+from leafscar.policies.context1 import Context1
+from leafscar.policies.single_pass import SinglePass
+from leafscar.retention.erasure import Eraser
+from leafscar.retention.holds import Holds
+from leafscar.retrieval.hybrid import Hybrid
+from leafscar.retrieval.indexer import Indexer
+from leafscar.retrieval.lexical import ANALYZERS, Lexical
+from leafscar.retrieval.tools import Retriever
+from leafscar.review.judgments import Reviews
+from leafscar.runs.delivery import Delivery
+from leafscar.runs.driver import Driver, Tools
+from leafscar.runs.limits import Limits
+from leafscar.runs.starter import Starter
+from leafscar.runs.steering import Steering
+from leafscar.runs.workers import Workers
+from leafscar.telemetry import Telemetry
+from leafscar.v1.common_pb2 import Budget, Sampling
+
+
+@dataclass(frozen=True)
+class Service:
+    """A replica that is serving."""
+
+    address: str
+    ledger: Ledger
+    notary: Notary
+    permissions: Permissions
+    starter: Starter
+    workers: Workers
+    hybrid: Hybrid
+
+
+@asynccontextmanager
+async def service(
+    settings: Settings,
+    *,
+    policies: Mapping[str, Policy] | None = None,
+    embedder: Embedder | None = None,
+    tools: Tools | None = None,
+) -> AsyncIterator[Service]:
+    """Serves until the block ends, then hands its runs over. `policies` come on top of the usual ones."""
+    check_rendering()
+    wording, keys = parts.wording_of(settings), Keyring(settings.key_file)
+    async with AsyncExitStack() as stack:
+        telemetry = Telemetry(metrics_listen=settings.metrics_listen, capture_text=settings.capture_text)
+        stack.callback(telemetry.close)
+        ledger = Ledger(
+            await _database(stack, reveal(settings.database_url), settings.database_connections), keys
+        )
+        erasure_url = reveal(settings.erasure_database_url or settings.database_url)
+        erasing_ledger = Ledger(await _database(stack, erasure_url, 1), keys)
+        if embedder is None:
+            embedder = await asyncio.to_thread(parts.embedder, settings)
+            stack.push_async_callback(embedder.close)
+        if reranker := await asyncio.to_thread(parts.reranker, settings):
+            stack.push_async_callback(reranker.close)
+        opensearch = parts.opensearch(settings)
+        stack.push_async_callback(opensearch.close)
+
+        sealer = Sealer(ledger)
+        notary = Notary(ledger, sealer, Published(settings.checkpoint_dir, keys))
+        permissions = Permissions(ledger)
+        identity = Identity(ledger, permissions, reveal(settings.admin_token), _oidc(stack, settings))
+        refusals = Refusals(ledger, settings.refusal_interval_seconds)
+        gate = Gate(ledger, identity, permissions, refusals, notary, telemetry)
+
+        lexical = Lexical(opensearch)
+        indexer = Indexer(ledger.database, lexical)
+        hybrid = Hybrid(ledger.database, lexical, indexer, embedder, reranker, telemetry)
+        policies = {**_policies(stack, settings), **(policies or {})}
+        tools = tools or Retriever(hybrid, settings.grep_seconds)
+        driver = Driver(ledger, permissions, policies, tools, _limits(settings), telemetry)
+        workers = Workers(driver)
+        starter = Starter(driver, workers, wording, "context-1" if "context-1" in policies else "builtin")
+
+        documents, eraser = Documents(ledger), Eraser(erasing_ledger, sealer)
+        rebuilder = Rebuilder(ledger, indexer, embedder)
+        queries, verifier = Queries(ledger, sealer, permissions), Verifier(ledger, notary.published)
+        servicers = [
+            CorpusService(
+                Catalog(ledger, embedder, ANALYZERS),
+                documents,
+                Ingester(ledger, embedder),
+                indexer,
+                permissions,
+            ),
+            SearchService(gate, starter, Steering(driver, workers), Delivery(ledger, permissions, workers)),
+            AuditService(ledger, queries, documents, Prover(ledger, notary), verifier),
+            ReviewService(Reviews(ledger, sealer)),
+            RetentionService(eraser, Holds(ledger), documents, notary, indexer),
+            AccessService(Grants(ledger, permissions)),
+            MaintenanceService(
+                partial(diagnose, settings), rebuilder, Recovery(ledger, notary, eraser, rebuilder)
+            ),
+        ]
+        tls = listener.Tls(settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file)
+        front = listener.Listener(settings.listen, tls, servicers, gate)
+        chores = Chores(settings, ledger, sealer, notary, indexer, workers, refusals, telemetry, front)
+        # On the way out: hand the runs over, close the port, and last sign what is in the log.
+        await stack.enter_async_context(chores.running())
+        await stack.enter_async_context(front.open())
+        stack.push_async_callback(workers.hand_over)
+        yield Service(front.address, ledger, notary, permissions, starter, workers, hybrid)
+
+
+async def _database(stack: AsyncExitStack, url: str, connections: int) -> Database:
+    database = Database(url, connections)
+    await check_schema(database)
+    await database.open()
+    stack.push_async_callback(database.close)
+    return database
+
+
+def _oidc(stack: AsyncExitStack, settings: Settings) -> Oidc | None:
+    if not (settings.oidc_issuer and settings.oidc_audience):
+        return None
+    oidc = Oidc(
+        settings.oidc_issuer, settings.oidc_audience, settings.oidc_groups_claim, settings.oidc_name_claim
+    )
+    stack.push_async_callback(oidc.close)
+    return oidc
+
+
+def _policies(stack: AsyncExitStack, settings: Settings) -> dict[str, Policy]:
+    policies: dict[str, Policy] = {"builtin": Builtin(), "single-pass": SinglePass()}
+    for name, endpoint in parts.endpoints(settings).items():
+        stack.push_async_callback(endpoint.close)
+        policies[name] = ChatPolicy(endpoint) if name == "chat" else Context1(endpoint)
+    return policies
+
+
+def _limits(settings: Settings) -> Limits:
+    return Limits(
+        budget=Budget(
+            soft=settings.budget_soft,
+            reject=settings.budget_reject,
+            window=settings.budget_window,
+            max_turns=settings.max_turns,
+            max_seconds=settings.max_seconds,
+        ),
+        sampling=Sampling(temperature=settings.temperature, top_p=settings.top_p),
+        max_runs=settings.max_runs,
+        max_queued=settings.max_queued,
+        max_runs_per_caller=settings.max_runs_per_caller,
+        lease_seconds=settings.lease_seconds,
+        max_takeovers=settings.max_takeovers,
+        model_attempts=settings.model_attempts,
+        tool_attempts=settings.tool_attempts,
+        retry_seconds=settings.retry_seconds,
+    )

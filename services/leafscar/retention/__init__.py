@@ -1,0 +1,1 @@
+"""Erasure, and the holds and retention periods that block it."""

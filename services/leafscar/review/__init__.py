@@ -1,0 +1,1 @@
+"""Random samples of prunes, judgments of them, and the accuracy that those measure."""
