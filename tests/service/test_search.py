@@ -44,7 +44,10 @@ async def test_a_search_streams_its_events_and_then_its_results(replica):
 
 
 async def test_context_1_uses_every_tool_and_replays_whatever_became_of_the_corpus(site, nowhere):
-    async with ModelServer(EVERY_TOOL) as model, site.serve(model_url=model.url, model_name="context-1") as replica:
+    async with (
+        ModelServer(EVERY_TOOL) as model,
+        site.serve(model_url=model.url, model_name="context-1") as replica,
+    ):
         await replica.ingest(FIRM)
         run = await replica.search("Who chaired the committee?", policy="")
         await replica.ingest({"chair": "The committee has no chair."})
