@@ -53,6 +53,8 @@ def request(run: Run) -> bytes:
         "seed": sampling.seed,
         "max_tokens": min(run.turns[-1].prompt.max_new_tokens, _MAX_NEW_TOKENS),
     }
+    if next(run.calls(), None) is None:  # Else a small model answers from memory, and never searches.
+        body["tool_choice"] = "required"
     return json.dumps(body, ensure_ascii=False).encode()
 
 

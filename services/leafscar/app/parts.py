@@ -10,6 +10,7 @@ from leafscar.errors import InvalidArgument
 from leafscar.harness import wording
 from leafscar.models.embedders import Embedder, HttpEmbedder, OnnxEmbedder
 from leafscar.models.rerankers import HttpReranker, OnnxReranker, Reranker
+from leafscar.policies.context1 import CONTEXT_1
 from leafscar.policies.endpoint import Endpoint
 from leafscar.v1.run_facts_pb2 import Wording
 
@@ -44,15 +45,15 @@ def reranker(settings: Settings) -> Reranker | None:
 
 def endpoints(settings: Settings) -> dict[str, Endpoint]:
     """By the name of the policy that uses each."""
-    given = {
-        "context-1": (settings.model_url, settings.model_name, settings.model_api_key),
-        "chat": (settings.chat_url, settings.chat_model, settings.chat_api_key),
-    }
-    return {
-        policy: Endpoint(url, model, reveal(key), settings.model_timeout_seconds)
-        for policy, (url, model, key) in given.items()
-        if url and model
-    }
+    found, timeout = {}, settings.model_timeout_seconds
+    if settings.model_url:
+        name, key = settings.model_name or CONTEXT_1, reveal(settings.model_api_key)
+        found["context-1"] = Endpoint(settings.model_url, name, key, timeout, look_up=not settings.model_name)
+    if settings.chat_url and settings.chat_model:
+        found["chat"] = Endpoint(
+            settings.chat_url, settings.chat_model, reveal(settings.chat_api_key), timeout
+        )
+    return found
 
 
 def wording_of(settings: Settings) -> Wording:

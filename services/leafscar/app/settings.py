@@ -66,8 +66,8 @@ class Settings(BaseSettings):
 
     model_url: str | None = Field(None, pattern=_URL)
     """The vLLM server of Context-1. Setting it makes `context-1` the default policy."""
-    model_name: str = "chromadb/context-1"
-    """The name under which it serves the model."""
+    model_name: str | None = None
+    """The name under which it serves the model. By default, the one that it lists for Context-1."""
     model_api_key: SecretStr | None = None
     """Its API key."""
     chat_url: str | None = Field(None, pattern=_URL)

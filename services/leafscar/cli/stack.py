@@ -2,55 +2,53 @@
 
 import json
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
+from leafscar.cli.common import JsonFlag, console, errors, print_fields, safe
 from leafscar.local.home import Home
 
 if TYPE_CHECKING:
     from leafscar.local.stack import Stack, Status
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
-
-def up(as_json: AsJson = False) -> None:
-    """Start the local stack, and return when it is ready. The first time, this installs the servers."""
+def up(as_json: JsonFlag = False) -> None:
+    """Start PostgreSQL, OpenSearch and the service on this machine. The first time, this installs them."""
     _show(start(), as_json)
 
 
 def down() -> None:
     """Stop the local stack. Its data stays."""
-    _stack().down()
-    typer.echo("The local stack is stopped.", err=True)
+    local_stack().down()
+    errors.print("The local stack is stopped.")
 
 
-def status(as_json: AsJson = False) -> None:
+def status(as_json: JsonFlag = False) -> None:
     """Show what the local stack is running, and where."""
-    _show(_stack().status(), as_json)
+    _show(local_stack().status(), as_json)
 
 
 def start() -> "Status":
     """Brings the stack up, with its steps on standard error."""
-    from rich.console import Console
+    began = time.monotonic()
 
-    console, began = Console(stderr=True, markup=False, highlight=False), time.monotonic()
-    with console.status(""):
-        return _stack().up(
-            lambda step: console.print(f"{time.monotonic() - began:5.1f} s  {step}", style="dim")
-        )
+    def show(step: str) -> None:
+        errors.print(f"{time.monotonic() - began:5.1f} s  {safe(step)}", style="dim")
+
+    with errors.status(""):
+        found = local_stack().up(show)
+    show("Ready")
+    return found
 
 
-def _stack() -> "Stack":
+def local_stack() -> "Stack":
     from leafscar.local.stack import Stack  # Here, so that other commands need not load its libraries.
 
     return Stack(Home.from_environment())
 
 
 def _show(found: "Status", as_json: bool) -> None:
-    home = str(Home.from_environment().path)
     rows = [
-        ("home", "Home", home),
+        ("home", "Home", str(Home.from_environment().path)),
         ("address", "Service", found.address),
         ("pid", "Service pid", found.pid),
         ("databaseUrl", "PostgreSQL", found.database_url),
@@ -59,9 +57,9 @@ def _show(found: "Status", as_json: bool) -> None:
         ("verifierKey", "Verifier key", found.verifier_key),
     ]
     if as_json:
-        typer.echo(json.dumps({"running": found.running} | {key: value for key, _, value in rows if value}))
+        print(json.dumps({"running": found.running} | {key: value for key, _, value in rows if value}))
         return
-    typer.echo("The local stack is running." if found.running else "The local stack is down: `leafscar up`.")
-    for _, label, value in rows:
-        if value:
-            typer.echo(f"  {label:<13} {value}")
+    console.print(
+        "The local stack is running." if found.running else "The local stack is down: `leafscar up`."
+    )
+    print_fields({label: value for _, label, value in rows})

@@ -56,7 +56,7 @@ class Postgres(Daemon):
 
     def login_url(self, database: str, role: str) -> str:
         """The URL of a user that has the rights of `role` and no others. Creates that user if need be."""
-        user = f"{role}_login"
+        user = login_of(role)
         with psycopg.connect(self.url, autocommit=True) as connection:
             if not connection.execute("SELECT 1 FROM pg_roles WHERE rolname = %s", [user]).fetchone():
                 names = sql.Identifier(user), sql.Identifier(role)
@@ -113,6 +113,10 @@ class Postgres(Daemon):
         except psycopg.OperationalError:
             return False
         return True
+
+
+def login_of(role: str) -> str:
+    return f"{role}_login"
 
 
 def _clear_stale_lock(data: Path) -> None:

@@ -20,7 +20,7 @@ class Service(Daemon):
     def __init__(self, folder: Path, settings: dict[str, str] | None = None) -> None:
         super().__init__(folder)
         self._settings = settings or {}
-        self._started_with = self.folder / "settings.json"
+        self._settings_file = self.folder / "settings.json"
 
     @property
     def address(self) -> str:
@@ -30,10 +30,22 @@ class Service(Daemon):
     def metrics_url(self) -> str:
         return f"http://{LOOPBACK}:{self._port('metrics-port')}/metrics"
 
+    @property
+    def started_with(self) -> dict[str, str]:
+        try:
+            return dict(json.loads(self._settings_file.read_text()))
+        except (FileNotFoundError, ValueError):
+            return {}
+
     def launch(self) -> None:
-        if self._started_with.exists() and self._started_with.read_text() != json.dumps(self._settings):
+        if not self._settings.items() <= self.started_with.items():
             self.stop()  # For one, OpenSearch may have come back on another port.
         super().launch()
+
+    def stop(self) -> None:
+        super().stop()
+        if self._settings_file.exists():
+            self._settings_file.unlink()  # It may hold API keys.
 
     @property
     def _marker(self) -> str:
@@ -44,8 +56,8 @@ class Service(Daemon):
             "LEAFSCAR_LISTEN": f"{LOOPBACK}:{self._claim_port()}",
             "LEAFSCAR_METRICS_LISTEN": f"{LOOPBACK}:{self._claim_port('metrics-port')}",
         }
-        self._started_with.touch(mode=0o600)
-        self._started_with.write_text(json.dumps(self._settings))
+        self._settings_file.touch(mode=0o600)
+        self._settings_file.write_text(json.dumps(self._settings))
         # It keeps the caller's folder, for relative paths in settings; -P keeps that out of `sys.path`.
         command = [sys.executable, self._marker, "-P", "-m", "leafscar.cli", "serve"]
         self._spawn(command, {**os.environ, **self._settings, **listen}, Path.cwd(), {})

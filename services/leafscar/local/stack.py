@@ -1,19 +1,26 @@
 """Brings the three processes of one home up and down."""
 
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
 
 from leafscar.errors import FailedPrecondition, Unavailable
+from leafscar.ledger.keys import Keyring
 from leafscar.local import packages
 from leafscar.local.home import Home
 from leafscar.local.opensearch import OpenSearch
 from leafscar.local.packages import Progress, quiet
-from leafscar.local.postgres import Postgres
+from leafscar.local.postgres import Postgres, login_of
 from leafscar.local.service import Service
 
 DATABASE = "leafscar"
+
+_SERVE, _ERASE = "leafscar_serve", "leafscar_erase"
+_SERVICE_VARIABLE = re.compile(
+    r"OTEL_\w+|LEAFSCAR_(?!(HOME|CACHE_DIR|ADDRESS|TOKEN|TLS|CA_FILE|CLIENT_\w+)$)\w+"
+)
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,10 @@ class Stack:
         self.service = Service(home.path / "service")
 
     def up(self, progress: Progress = quiet) -> Status:
-        """Starts whatever is not running, and returns when all of it answers."""
+        """Starts whatever is not running, and returns when all of it answers.
+
+        A service that is running is started again if the caller's variables change a setting of it.
+        """
         try:
             self.home.path.mkdir(parents=True, exist_ok=True)
             with packages.locked(self.home.path / "lock", lambda: progress("Waiting for another command")):
@@ -63,26 +73,32 @@ class Stack:
 
     def status(self) -> Status:
         pid = self.service.pid
-        has_keys = self.home.key_file.exists()
+        keys = Keyring(self.home.key_file) if self.home.key_file.exists() else None
         return Status(
             address=self.service.address if pid else None,
             pid=pid,
             database_url=self.postgres.url_for(DATABASE) if self.postgres.running else None,
             opensearch_url=self.opensearch.url if self.opensearch.running else None,
             metrics_url=self.service.metrics_url if pid else None,
-            verifier_key=_leafscar("keys", "show", str(self.home.key_file)) if has_keys else None,
+            verifier_key=keys.signer.verifier_key if keys else None,
         )
 
-    def settings(self) -> dict[str, str]:
-        """The variables that point a command at this stack's servers. PostgreSQL must be running."""
-        return {
-            "LEAFSCAR_DATABASE_URL": self.postgres.login_url(DATABASE, "leafscar_serve"),
-            "LEAFSCAR_ERASURE_DATABASE_URL": self.postgres.login_url(DATABASE, "leafscar_erase"),
-            "LEAFSCAR_OPENSEARCH_URL": self.opensearch.url,
-            "LEAFSCAR_KEY_FILE": str(self.home.key_file),
-            "LEAFSCAR_CHECKPOINT_DIR": str(self.home.checkpoints),
-            "LEAFSCAR_ADMIN_TOKEN": self.home.token(),
-        }
+    def environment(self) -> dict[str, str]:
+        """What the service runs with, and on top what the caller's variables would change."""
+        return self.service.started_with | self._settings()
+
+    def _settings(self) -> dict[str, str]:
+        """The caller's settings, and on top those that point at this stack."""
+        ours = {
+            "DATABASE_URL": self.postgres.url_for(DATABASE, login_of(_SERVE)),
+            "ERASURE_DATABASE_URL": self.postgres.url_for(DATABASE, login_of(_ERASE)),
+            "OPENSEARCH_URL": self.opensearch.url,
+            "KEY_FILE": str(self.home.key_file),
+            "CHECKPOINT_DIR": str(self.home.checkpoints),
+            "ADMIN_TOKEN": self.home.token(),
+        } | dict.fromkeys(("TLS_CERT_FILE", "TLS_KEY_FILE", "TLS_CLIENT_CA_FILE"), "")
+        chosen = {name: value for name, value in os.environ.items() if _SERVICE_VARIABLE.fullmatch(name)}
+        return chosen | {f"LEAFSCAR_{name}": value for name, value in ours.items()}
 
     def _up(self, progress: Progress) -> None:
         packages.install(progress=progress)
@@ -95,14 +111,16 @@ class Stack:
         progress("Starting OpenSearch")
         self.opensearch.wait()
         progress("Starting the service")
-        self.service = Service(self.service.folder, self.settings())
+        self.service = Service(self.service.folder, self._settings())
         self.service.start()
         self.home.address_file.write_text(self.service.address)
 
     def _prepare(self) -> None:
-        _leafscar("migrate", LEAFSCAR_DATABASE_URL=self.postgres.create_database(DATABASE))
+        _migrate(self.postgres.create_database(DATABASE))
+        for role in (_SERVE, _ERASE):
+            self.postgres.login_url(DATABASE, role)
         if not self.home.key_file.exists():
-            _leafscar("keys", "create", str(self.home.key_file))
+            Keyring.create(self.home.key_file)
         self.home.checkpoints.mkdir(exist_ok=True)
 
     def _down(self) -> None:
@@ -110,9 +128,10 @@ class Stack:
             daemon.stop()
 
 
-def _leafscar(*arguments: str, **variables: str) -> str:
-    command = [sys.executable, "-P", "-m", "leafscar.cli", *arguments]
-    done = subprocess.run(command, env={**os.environ, **variables}, capture_output=True, text=True)
+def _migrate(url: str) -> None:
+    command = [sys.executable, "-P", "-m", "leafscar.cli", "migrate"]
+    done = subprocess.run(
+        command, env=os.environ | {"LEAFSCAR_DATABASE_URL": url}, capture_output=True, text=True
+    )
     if done.returncode:
-        raise Unavailable(f"`leafscar {' '.join(arguments)}` failed:\n{done.stderr.strip()}")
-    return done.stdout.strip()
+        raise Unavailable(f"`leafscar migrate` failed:\n{done.stderr.strip()}")

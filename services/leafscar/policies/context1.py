@@ -8,6 +8,8 @@ from leafscar.policies.base import Question
 from leafscar.policies.endpoint import Endpoint
 from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_HARMONY, ModelResponded
 
+CONTEXT_1 = "chromadb/context-1"
+
 
 class Context1:
     """Sends and reads ids, never text: through text, `<|end|>` in a passage would become a control token."""
@@ -21,7 +23,7 @@ class Context1:
     async def respond(self, question: Question) -> ModelResponded:
         sampling = question.run.started.sampling
         body = {
-            "model": self.model,
+            "model": await self._endpoint.served_name(),
             "prompt": list(question.prompt.tokens),
             "max_tokens": question.run.turns[-1].prompt.max_new_tokens,
             "temperature": sampling.temperature,

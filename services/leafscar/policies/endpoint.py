@@ -37,9 +37,17 @@ class Refused(FailedPrecondition):
 
 
 class Endpoint:
-    """`url` may end in `/v1` or not."""
+    """`url` may end in `/v1` or not. With `look_up`, the server may call the model something else."""
 
-    def __init__(self, url: str, model: str, api_key: str | None = None, timeout: float = 300.0) -> None:
+    def __init__(
+        self,
+        url: str,
+        model: str,
+        api_key: str | None = None,
+        timeout: float = 300.0,
+        *,
+        look_up: bool = False,
+    ) -> None:
         base = URL(url)
         if base.scheme not in ("http", "https") or not base.host:
             raise FailedPrecondition(
@@ -49,7 +57,7 @@ class Endpoint:
         # A path with a version in it, such as /v1beta/openai, is complete as it is.
         self._path = path if re.search(r"/v\d", path) else f"{path}/v1"
         self._base = base
-        self.model = model
+        self.model, self._look_up = model, look_up
         self.label = f"The model server at {base.with_user(None).with_query(None)}"
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._timeout = timeout
@@ -64,8 +72,8 @@ class Endpoint:
         TraceContextTextMapPropagator().inject(headers)
         try:
             reply = await self._request(f"{self._path}/{path}", self._timeout, body, headers)
-        except Unavailable:
-            self._served_at = -math.inf  # It may come back as another version.
+        except (Unavailable, Refused):
+            self._served_at = -math.inf  # It may come back as another version, or under another name.
             raise
         match reply:
             case {"choices": [dict() as choice, *_]}:
@@ -88,6 +96,10 @@ class Endpoint:
         response.served.id = _name(reply.get("model"))
         return response
 
+    async def served_name(self) -> str:
+        """What to ask the server for."""
+        return (self._look_up and (await self._identity()).id) or self.model
+
     async def models(self) -> dict[str, Json]:
         """What the server lists, by name."""
         listed = (await self._request(f"{self._path}/models", _LOOKUP_TIMEOUT)).get("data")
@@ -105,13 +117,23 @@ class Endpoint:
     async def _identity(self) -> ServedModel:
         """Only vLLM answers both look-ups. What a server does not tell stays empty in the record."""
         if time.monotonic() - self._served_at > _IDENTITY_FRESH_FOR:
-            served = ServedModel()
+            served = ServedModel(id=self._served.id)
             with suppress(Unavailable, FailedPrecondition):
-                served.root = _name((await self.models()).get(self.model, {}).get("root"))
+                listed = await self.models()
+                served.id = self._choose(listed)
+                served.root = _name(listed.get(served.id, {}).get("root"))
                 version = await self._request(f"{self._path.removesuffix('/v1')}/version", _LOOKUP_TIMEOUT)
                 served.server_version = _name(version.get("version"))
             self._served, self._served_at = served, time.monotonic()
         return self._served
+
+    def _choose(self, listed: Mapping[str, Json]) -> str:
+        """The entry whose name or weights' path holds the model's short name, or else the only one."""
+        if self.model in listed or not self._look_up:
+            return self.model
+        short = self.model.rpartition("/")[2]
+        like = [name for name, entry in listed.items() if short in f"{name} {entry.get('root')}".lower()]
+        return next(iter(like or (listed if len(listed) == 1 else ())), self.model)
 
     async def _request(
         self, path: str, timeout: float, body: bytes | None = None, headers: Mapping[str, str] | None = None

@@ -1,0 +1,162 @@
+"""Checks each thing that the service depends on, on connections of its own, and says how to mend it."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import psycopg
+from opensearchpy import exceptions as opensearch_errors
+
+from leafscar.app import parts
+from leafscar.app.model_checks import Ailing, model_checks
+from leafscar.app.schema import check_schema
+from leafscar.app.settings import Settings, reveal
+from leafscar.errors import LeafscarError, Unavailable
+from leafscar.ledger.database import Database, rows, value
+from leafscar.ledger.keys import Keyring
+from leafscar.v1.maintenance_pb2 import Check
+
+Probe = Callable[[], Awaitable[str]]
+"""Returns what it found, or raises."""
+
+_OLDEST_PGVECTOR = (0, 8)  # The first with iterative index scans.
+_QUESTION = "When does the lease end?"
+_PASSAGES = ("The lease ends in March.", "Otters eat fish and crabs.")
+
+
+async def diagnose(settings: Settings) -> list[Check]:
+    """Each chain's checks run in order, and stop at the first failure: the rest would only repeat it."""
+    chains: list[dict[str, Probe]] = [
+        {
+            "postgres": partial(_postgres, settings),
+            "pgvector": partial(_pgvector, settings),
+            "schema": partial(_schema, settings),
+        },
+        {"opensearch": partial(_opensearch, settings)},
+        {"keys": partial(_keys, settings), "checkpoints": partial(_checkpoints, settings)},
+        {"embedder": partial(_embedder, settings)},
+        {"reranker": partial(_reranker, settings)},
+    ]
+    async with model_checks(settings) as models:
+        return [check for chain in await asyncio.gather(*map(_run, chains + models)) for check in chain]
+
+
+async def _run(chain: dict[str, Probe]) -> list[Check]:
+    checks = []
+    for name, probe in chain.items():
+        try:
+            checks.append(Check(name=name, ok=True, detail=await probe()))
+        except Ailing as ailing:
+            return [*checks, Check(name=name, detail=ailing.detail, remedy=ailing.remedy)]
+        except LeafscarError as error:  # Our messages give the cause, and then the remedy.
+            cause, stop, remedy = str(error).partition(". ")
+            return [*checks, Check(name=name, detail=cause + stop.strip(), remedy=remedy)]
+    return checks
+
+
+def _database(settings: Settings) -> Database:
+    return Database(reveal(settings.database_url), 2)
+
+
+async def _postgres(settings: Settings) -> str:
+    remedy = "Check LEAFSCAR_DATABASE_URL, and that the server is running (locally: `leafscar up`)."
+    try:
+        async with _database(settings).session() as connection:
+            [(version, fsync)] = await rows(
+                connection, "SELECT current_setting('server_version'), current_setting('fsync')"
+            )
+            standby = await value(connection, "SELECT pg_is_in_recovery()")
+    except Unavailable as error:
+        raise Ailing(str(error), remedy) from None
+    except psycopg.ProgrammingError:  # Its message quotes the URL, password and all.
+        raise Ailing("The URL cannot be read.", remedy) from None
+    if standby:
+        raise Ailing("It is a standby, which takes no writes.", "Point LEAFSCAR_DATABASE_URL at the primary.")
+    if fsync != "on":
+        raise Ailing("fsync is off, so a power cut can lose acknowledged events.", "Set fsync = on.")
+    return f"PostgreSQL {version}"
+
+
+async def _pgvector(settings: Settings) -> str:
+    query = "SELECT coalesce(installed_version, default_version) FROM pg_available_extensions WHERE name = 'vector'"
+    async with _database(settings).session() as connection:
+        version = await value(connection, query)
+    if not version or tuple(map(int, version.split(".")[:2])) < _OLDEST_PGVECTOR:
+        found = f"It is version {version}." if version else "The server does not have it."
+        raise Ailing(
+            found, "Install pgvector 0.8 or later, then run ALTER EXTENSION vector UPDATE if it was in use."
+        )
+    return f"pgvector {version}"
+
+
+async def _schema(settings: Settings) -> str:
+    await check_schema(_database(settings))
+    return "It is up to date."
+
+
+async def _opensearch(settings: Settings) -> str:
+    client = parts.opensearch(settings)
+    try:
+        version, health = (
+            (await client.info())["version"]["number"],
+            (await client.cluster.health())["status"],
+        )
+    except opensearch_errors.SSLError:
+        raise Ailing("Its certificate is not trusted.", "Set LEAFSCAR_OPENSEARCH_CA_FILE.") from None
+    except (opensearch_errors.AuthenticationException, opensearch_errors.AuthorizationException):
+        raise Ailing(
+            "It refused the credentials.", "Check the user and password in LEAFSCAR_OPENSEARCH_URL."
+        ) from None
+    except (opensearch_errors.OpenSearchException, KeyError, TypeError) as error:
+        remedy = "Check LEAFSCAR_OPENSEARCH_URL, and that the server is running (locally: `leafscar up`)."
+        raise Ailing(f"No OpenSearch answers ({type(error).__name__}).", remedy) from None
+    finally:
+        await client.close()
+    if health == "red":
+        raise Ailing(
+            "Its health is red: a shard is missing.", "Bring its nodes back, or run `leafscar rebuild`."
+        )
+    return f"OpenSearch {version}, {health}"
+
+
+async def _keys(settings: Settings) -> str:
+    return Keyring(settings.key_file).signer.verifier_key
+
+
+async def _checkpoints(settings: Settings) -> str:
+    folder = settings.checkpoint_dir.absolute()
+    nearest = next(each for each in (folder, *folder.parents) if each.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise Ailing(
+            f"{folder} cannot be written.",
+            "Give the service's user that folder, or set LEAFSCAR_CHECKPOINT_DIR.",
+        )
+    return str(folder)
+
+
+async def _embedder(settings: Settings) -> str:
+    embedder = await asyncio.to_thread(parts.embedder, settings)
+    try:
+        query, passages = await embedder.embed_query(_QUESTION), await embedder.embed_passages(_PASSAGES)
+    finally:
+        await embedder.close()
+    _check_order(
+        [float((windows @ query).max()) for windows in passages], "LEAFSCAR_EMBEDDER and its prefixes"
+    )
+    return f"{embedder.name}, {len(query)} dimensions"
+
+
+async def _reranker(settings: Settings) -> str:
+    if (reranker := await asyncio.to_thread(parts.reranker, settings)) is None:
+        return "None is set. LEAFSCAR_RERANKER adds one."
+    try:
+        _check_order(await reranker.score(_QUESTION, _PASSAGES), "LEAFSCAR_RERANKER, and how it is served")
+    finally:
+        await reranker.close()
+    return reranker.name
+
+
+def _check_order(scores: list[float], what: str) -> None:
+    if not scores[0] > scores[1]:
+        raise Ailing("It ranks an unrelated sentence above a plain answer.", f"Check {what}.")

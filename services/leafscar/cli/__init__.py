@@ -1,0 +1,25 @@
+"""The `leafscar` command. It reaches the service through `leafscar.client`, as any caller does."""
+
+import io
+import os
+import sys
+
+from leafscar.errors import LeafscarError
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its own log lines would only repeat our errors.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # For a terminal that lacks a document's script.
+
+    from leafscar.cli.commands import app
+    from leafscar.cli.common import safe
+
+    try:
+        app(prog_name="leafscar")
+    except LeafscarError as error:
+        sys.exit(f"Error: {safe(str(error))}")
+    except UnicodeEncodeError:
+        sys.exit("Error: An argument is not valid UTF-8. Check the terminal's encoding.")

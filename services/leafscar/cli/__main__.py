@@ -1,0 +1,3 @@
+from leafscar.cli import main
+
+main()

@@ -1,0 +1,132 @@
+"""`access` and `api-key`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from leafscar.cli.common import (
+    JsonFlag,
+    connect,
+    console,
+    errors,
+    one_line,
+    print_fields,
+    print_json,
+    print_table,
+    when,
+    word,
+)
+from leafscar.v1 import access_pb2 as api
+from leafscar.v1.common_pb2 import Role
+
+access_app = typer.Typer(help="Give, take and list roles.", no_args_is_help=True)
+api_key_app = typer.Typer(help="Make, revoke and list API keys.", no_args_is_help=True)
+
+
+class RoleName(StrEnum):
+    SEARCH = "search"
+    INGEST = "ingest"
+    REVIEW = "review"
+    AUDIT = "audit"
+    ADMIN = "admin"
+
+
+Scope = Annotated[str, typer.Argument(metavar="CORPUS", help="A corpus's name, or '*' for every corpus.")]
+Principal = Annotated[
+    str, typer.Argument(metavar="PRINCIPAL", help="oidc:SUBJECT, cert:NAME, key:NAME or group:NAME.")
+]
+RoleArgument = Annotated[
+    RoleName, typer.Argument(metavar="ROLE", help="search, ingest, review, audit or admin.")
+]
+
+
+@access_app.command()
+def grant(corpus: Scope, principal: Principal, role: RoleArgument) -> None:
+    """Give a principal a role on a corpus."""
+    with connect() as client:
+        client.access.GrantRole(api.GrantRoleRequest(corpus=corpus, grant=_grant(principal, role)))
+    console.print(one_line(f"{principal} has the {role} role on {corpus}."))
+
+
+@access_app.command()
+def revoke(corpus: Scope, principal: Principal, role: RoleArgument) -> None:
+    """Take a role away. Runs that need it fail at their next step."""
+    with connect() as client:
+        client.access.RevokeRole(api.RevokeRoleRequest(corpus=corpus, grant=_grant(principal, role)))
+    console.print(one_line(f"{principal} no longer has the {role} role on {corpus}."))
+
+
+@access_app.command("list")
+def list_grants(corpus: Scope, as_json: JsonFlag = False) -> None:
+    """List the grants on a corpus."""
+    from leafscar.client import pages
+
+    with connect() as client:
+        listing = pages(client.access.ListGrants, api.ListGrantsRequest(corpus=corpus))
+        grants = [each for page in listing for each in page.grants]
+    if as_json:
+        return print_json(*grants)
+    print_table(
+        ("Principal", "Role"),
+        ((each.principal, word(Role, each.role)) for each in grants),
+        empty="No grants.",
+    )
+
+
+@access_app.command()
+def whoami(as_json: JsonFlag = False) -> None:
+    """Show who the service takes you for."""
+    with connect() as client:
+        caller = client.access.WhoAmI(api.WhoAmIRequest())
+    if as_json:
+        return print_json(caller)
+    print_fields(
+        {"Principal": caller.principal, "Groups": ", ".join(caller.groups), "In events": caller.actor}
+    )
+
+
+@api_key_app.command("create")
+def create_key(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The key identifies the principal key:NAME.")],
+    group: Annotated[list[str] | None, typer.Option(help="A group that it is in. May be repeated.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make an API key, and print its token. The token is not kept, so it cannot be shown again."""
+    with connect() as client:
+        created = client.access.CreateApiKey(api.CreateApiKeyRequest(name=name, groups=group))
+    if as_json:
+        return print_json(created)
+    print(created.token)
+    errors.print(
+        one_line(f"Made key {created.id}. Give it a role: leafscar access grant CORPUS key:{name} search")
+    )
+
+
+@api_key_app.command("revoke")
+def revoke_key(key_id: Annotated[str, typer.Argument(metavar="ID", help="From `api-key list`.")]) -> None:
+    """Stop an API key from working."""
+    with connect() as client:
+        client.access.RevokeApiKey(api.RevokeApiKeyRequest(id=key_id))
+    console.print(one_line(f"Revoked {key_id}."))
+
+
+@api_key_app.command("list")
+def list_keys(as_json: JsonFlag = False) -> None:
+    """List the API keys that work."""
+    from leafscar.client import pages
+
+    with connect() as client:
+        keys = [
+            each
+            for page in pages(client.access.ListApiKeys, api.ListApiKeysRequest())
+            for each in page.api_keys
+        ]
+    if as_json:
+        return print_json(*keys)
+    rows = ((each.id, each.name, ", ".join(each.groups), when(each.create_time)) for each in keys)
+    print_table(("Id", "Name", "Groups", "Created"), rows, empty="No API keys.")
+
+
+def _grant(principal: str, role: RoleName) -> api.Grant:
+    return api.Grant(principal=principal, role=Role.Value(f"ROLE_{role.name}"))

@@ -1,0 +1,88 @@
+"""The table of commands, and the options that all of them take."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from leafscar.cli import access, corpus, operate, search, stack
+from leafscar.cli.common import destination
+
+_COMMANDS: dict[str, dict[str, Any]] = {
+    "On this machine": {"up": stack.up, "down": stack.down, "status": stack.status},
+    "Search": {
+        "ingest": corpus.ingest,
+        "search": search.search,
+        "mcp": operate.mcp,
+        "corpus": corpus.corpus_app,
+        "document": corpus.document_app,
+        "run": search.run_app,
+    },
+    "Audit": {
+        "fork": search.fork,
+    },
+    "Govern": {
+        "access": access.access_app,
+        "api-key": access.api_key_app,
+    },
+    "Operate": {
+        "serve": operate.serve,
+        "migrate": operate.migrate,
+        "doctor": operate.doctor,
+        "rebuild": operate.rebuild,
+        "recover": operate.recover,
+        "keys": operate.keys_app,
+    },
+}
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode="markdown",
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"leafscar {version('leafscar')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="The service, if not the local stack. LEAFSCAR_ADDRESS"),
+    ] = None,
+    token: Annotated[str | None, typer.Option(help="An API key or OIDC token. LEAFSCAR_TOKEN")] = None,
+    tls: Annotated[bool | None, typer.Option(help="On by default, except on loopback. LEAFSCAR_TLS")] = None,
+    ca_file: Annotated[Path | None, typer.Option(help="The service's authority. LEAFSCAR_CA_FILE")] = None,
+    cert_file: Annotated[Path | None, typer.Option(help="For mutual TLS. LEAFSCAR_CLIENT_CERT_FILE")] = None,
+    key_file: Annotated[Path | None, typer.Option(help="Its key. LEAFSCAR_CLIENT_KEY_FILE")] = None,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Agentic search, with a provable record of all that the agent saw, pruned and returned.
+
+    New here? Run `leafscar demo`.
+    """
+    destination.address = address
+    destination.credentials = {
+        "token": token,
+        "tls": tls,
+        "ca_file": ca_file,
+        "cert_file": cert_file,
+        "key_file": key_file,
+    }
+
+
+for panel, commands in _COMMANDS.items():
+    for name, command in commands.items():
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, rich_help_panel=panel)
+        else:
+            app.command(name, rich_help_panel=panel)(command)

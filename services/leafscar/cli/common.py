@@ -1,0 +1,112 @@
+"""What all commands share: the connection, and printing for people and for scripts."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from leafscar.client import Client
+    from leafscar.client.target import Credentials
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON for scripts, a line for each item.")]
+YesFlag = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
+RequestId = Annotated[
+    str, typer.Option(help="Sent again, the same id gives the first outcome.", show_default=False)
+]
+CorpusName = Annotated[str, typer.Argument(metavar="CORPUS", help="The corpus's name.")]
+RunName = Annotated[str, typer.Argument(metavar="RUN", help="The run's name, with or without `runs/`.")]
+
+# With markup and emoji codes off, text is only ever text. Style it with `style=` or `rich.text.Text`.
+console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+errors = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+# Control characters but tab and newline, and the marks that reorder or break a line.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+@dataclass
+class Destination:
+    """What the global options said."""
+
+    address: str | None = None
+    credentials: "Credentials" = field(default_factory=lambda: {"token": None})
+
+
+destination = Destination()
+
+
+def connect() -> "Client":
+    from leafscar.client import Client
+
+    return Client(destination.address, **destination.credentials)
+
+
+def safe(text: str) -> str:
+    """Text that cannot drive a terminal: each such character is spelled out, as in `\\x1b`."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 0) -> str:
+    """Safe text on one line, cut to `width` if one is given."""
+    line = safe(" ".join(text.split()))
+    return f"{line[: width - 1].rstrip()}…" if 0 < width < len(line) else line
+
+
+def run_name(text: str) -> str:
+    return text if text.startswith("runs/") else f"runs/{text}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def word(enum: Any, value: int) -> str:
+    """An enum's value, such as `CUT_SHORT_TURNS`, as plain words."""
+    prefix = enum.Name(0).removesuffix("UNSPECIFIED")
+    return str(enum.Name(value)).removeprefix(prefix).replace("_", " ").lower()
+
+
+def when(time: Timestamp) -> str:
+    return time.ToDatetime().strftime("%Y-%m-%d %H:%M:%SZ")
+
+
+def print_json(*messages: Message) -> None:
+    for message in messages:
+        fields = MessageToDict(message)
+        if message.DESCRIPTOR.name == "Run":
+            fields.setdefault("results", [])
+        print(json.dumps(fields), flush=True)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str) -> None:
+    """No cell is cut short, so that a name can always be copied."""
+    lines = [list(headings), *([_cell(cell) for cell in row] for row in rows)]
+    if len(lines) == 1:
+        errors.print(empty)
+        return
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for number, line in enumerate(lines):
+        padded = (set_cell_size(cell, width) for cell, width in zip(line, widths, strict=True))
+        console.print("  ".join(padded).rstrip(), style=None if number else "dim")
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    """Labels and their values, less those that are None or empty."""
+    shown = [(label, str(value)) for label, value in fields.items() if value not in (None, "")]
+    for label, value in shown:
+        width = max(len(other) for other, _ in shown)
+        console.print(Text.assemble((label.ljust(width + 2), "dim"), _cell(value)))
+
+
+def _cell(value: object) -> str:
+    return safe(str(value)).replace("\n", "\\n")

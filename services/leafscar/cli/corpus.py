@@ -1,0 +1,239 @@
+"""`ingest`, `corpus` and `document`."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from google.protobuf.json_format import MessageToDict
+
+from leafscar.cli.common import (
+    CorpusName,
+    JsonFlag,
+    RequestId,
+    YesFlag,
+    connect,
+    console,
+    counted,
+    errors,
+    one_line,
+    print_fields,
+    print_json,
+    print_table,
+    safe,
+    when,
+)
+from leafscar.cli.search import parse_value
+from leafscar.errors import InvalidArgument
+from leafscar.v1.corpus_pb2 import Document
+
+if TYPE_CHECKING:
+    from leafscar.client import IngestReport
+    from leafscar.readers import Unreadable
+
+corpus_app = typer.Typer(help="List, describe and delete corpora.", no_args_is_help=True)
+document_app = typer.Typer(help="List, read and delete a corpus's documents.", no_args_is_help=True)
+
+
+def ingest(
+    corpus: CorpusName,
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files or folders.", readable=False)],
+    sync: Annotated[
+        bool, typer.Option("--sync", help="Also delete the documents that are not in the paths.")
+    ] = False,
+    analyzer: Annotated[
+        str, typer.Option(help="A new corpus's language, such as english, french or cjk.", show_default=False)
+    ] = "",
+    readers: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GROUP", help="Only this group may read them. May be repeated."),
+    ] = None,
+    metadata: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Set on each document. May be repeated.")
+    ] = None,
+    allow_erased: Annotated[
+        bool, typer.Option("--allow-erased", help="Let erased documents back in.")
+    ] = False,
+    request_id: RequestId = "",
+    as_json: JsonFlag = False,
+) -> None:
+    """Add text, Markdown, JSONL, PDF, DOCX, HTML, EML, CSV, TSV and XLSX files to a corpus.
+
+    Creates the corpus if it is new, and returns when the documents are searchable. What cannot be read is named,
+    the rest goes in, and the exit status is 1.
+    """
+    from leafscar.readers import read_paths
+
+    items = _labelled(read_paths(paths), readers or (), _pairs(metadata or ()))
+    with connect() as client, _progress(paths) as advance:
+        report = client.ingest(
+            corpus,
+            items,
+            sync=sync,
+            analyzer=analyzer,
+            allow_erased=allow_erased,
+            request_id=request_id,
+            on_progress=advance,
+        )
+    _show(corpus, report, as_json)
+    if report.refused:
+        raise typer.Exit(1)
+
+
+@corpus_app.command("list")
+def list_corpora(as_json: JsonFlag = False) -> None:
+    """List the corpora on which you have a role."""
+    with connect() as client:
+        corpora = client.corpora()
+    if as_json:
+        return print_json(*corpora)
+    rows = (
+        (each.name, f"{each.documents:,}", f"{each.chunks:,}", when(each.create_time)) for each in corpora
+    )
+    print_table(
+        ("Corpus", "Documents", "Chunks", "Created"), rows, empty="No corpora. Try `leafscar ingest`."
+    )
+
+
+@corpus_app.command("get")
+def get_corpus(corpus: CorpusName, as_json: JsonFlag = False) -> None:
+    """Describe a corpus."""
+    with connect() as client:
+        found = client.get_corpus(corpus)
+    if as_json:
+        return print_json(found)
+    print_fields(
+        {
+            "Corpus": f"{found.name} ({found.resource_name})",
+            "Documents": f"{found.documents:,}",
+            "Chunks": f"{found.chunks:,}",
+            "Embedder": found.embedder,
+            "Analyzer": found.analyzer,
+            "Version": found.version,
+            "Created": when(found.create_time),
+        }
+    )
+
+
+@corpus_app.command("delete")
+def delete_corpus(corpus: CorpusName, yes: YesFlag = False) -> None:
+    """End a corpus and free its name. Its documents and runs stay on record."""
+    with connect() as client:
+        found = client.get_corpus(corpus)
+        if not yes:
+            typer.confirm(f"Delete {found.name}, with {counted(found.documents, 'document')}?", abort=True)
+        client.delete_corpus(found.resource_name)
+    console.print(f"Deleted {found.name}. Its record stays under {found.resource_name}.")
+
+
+@document_app.command("list")
+def list_documents(corpus: CorpusName, as_json: JsonFlag = False) -> None:
+    """List a corpus's current documents."""
+    with connect() as client:
+        documents = client.documents(corpus)
+    if as_json:
+        return print_json(*documents)
+    rows = ((each.id, each.chunks, when(each.create_time), one_line(each.title, 60)) for each in documents)
+    print_table(("Document", "Chunks", "Ingested", "Title"), rows, empty="No documents.")
+
+
+@document_app.command("get")
+def get_document(
+    corpus: CorpusName,
+    document: Annotated[str, typer.Argument(metavar="DOCUMENT", help="The document's id.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Print a document's current version, chunk by chunk."""
+    with connect() as client:
+        found = client.get_document(corpus, document)
+    if as_json:
+        return print_json(found)
+    about = found.document
+    print_fields(
+        {
+            "Document": about.id,
+            "Title": about.title,
+            "Ingested": when(about.create_time),
+            "Readers": ", ".join(about.readers),
+            "Metadata": json.dumps(MessageToDict(about.metadata), ensure_ascii=False)
+            if about.metadata.fields
+            else "",
+        }
+    )
+    for chunk in found.chunks:
+        passage = chunk.passage
+        page = f", page {passage.page}" if passage.page else ""
+        console.print(f"\nChunk {chunk.id}, characters {passage.start}-{passage.end}{page}", style="cyan")
+        console.print(safe(passage.text))
+
+
+@document_app.command("delete")
+def delete_documents(
+    corpus: CorpusName,
+    documents: Annotated[list[str], typer.Argument(metavar="DOCUMENT...", help="Their ids.")],
+) -> None:
+    """Take documents out of search. Their text stays on record: `leafscar erase` removes it."""
+    with connect() as client:
+        client.delete_documents(corpus, documents)
+    console.print(f"Deleted {counted(len(set(documents)), 'document')}.")
+
+
+def _pairs(texts: Iterable[str]) -> dict[str, str | float | bool]:
+    pairs = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not (key and equals):
+            raise InvalidArgument(f"--metadata takes KEY=VALUE, not {text!r}.")
+        pairs[key] = parse_value(value)
+    return pairs
+
+
+def _labelled(
+    items: Iterable["Document | Unreadable"], readers: Sequence[str], metadata: dict[str, str | float | bool]
+) -> Iterator["Document | Unreadable"]:
+    """A document that names its own readers keeps them, so that an option cannot open it to more."""
+    for item in items:
+        if isinstance(item, Document):
+            if metadata:
+                item.metadata.update(metadata)
+            if not item.readers:
+                item.readers.extend(readers)
+        yield item
+
+
+@contextmanager
+def _progress(paths: Sequence[Path]) -> Iterator[Callable[[float], None]]:
+    from rich import progress
+
+    columns = "Ingesting", progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
+    with progress.Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task("", total=sum(map(_documents_in, paths)) if errors.is_terminal else None)
+        yield lambda done: bar.update(task, completed=done)
+
+
+def _documents_in(path: Path) -> int:
+    """A quick estimate, for the bar."""
+    with suppress(OSError):
+        if path.is_dir():
+            inside = (
+                each for each in path.iterdir() if not each.name.startswith(".") and not each.is_symlink()
+            )
+            return sum(map(_documents_in, inside))
+        if path.suffix.lower() == ".jsonl" and path.is_file():
+            with path.open("rb") as file:
+                return sum(not line.isspace() for line in file)
+    return 1
+
+
+def _show(corpus: str, report: "IngestReport", as_json: bool) -> None:
+    for refusal in report.refused:
+        errors.print(one_line(str(refusal)), style="yellow")
+    counts = {name: getattr(report, name) for name in ("added", "updated", "unchanged", "deleted")}
+    if as_json:
+        print(json.dumps(counts | {"refused": [refusal._asdict() for refusal in report.refused]}))
+        return
+    counts["refused"] = len(report.refused)
+    summary = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+    console.print(f"{one_line(corpus)}: {summary or 'no documents were found'}.")

@@ -1,0 +1,158 @@
+"""Commands for whoever runs the service. Those that load it import it only when they are called."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from leafscar.cli.common import JsonFlag, connect, console, counted, destination, errors, one_line, print_json
+from leafscar.cli.stack import local_stack
+from leafscar.errors import Unavailable
+from leafscar.v1 import maintenance_pb2 as api
+
+keys_app = typer.Typer(help="Make, rotate and show the ledger's keys.", no_args_is_help=True)
+
+KeyFile = Annotated[Path, typer.Argument(metavar="FILE", help="The key file.")]
+
+
+def serve() -> None:
+    """Run the service in the foreground, on the servers that the LEAFSCAR_* variables name."""
+    from leafscar.app import server
+
+    server.serve()
+
+
+def migrate() -> None:
+    """Create or upgrade the schema in LEAFSCAR_DATABASE_URL."""
+    from leafscar.app.schema import migrate_from_environment
+
+    migrate_from_environment()
+    errors.print("The schema is up to date.")
+
+
+def mcp(
+    corpus: Annotated[
+        str | None, typer.Option(help="Search only this corpus. Else the model chooses.")
+    ] = None,
+) -> None:
+    """Offer deep search and quick search to an MCP client, over standard input and output."""
+    from leafscar.client import AsyncClient
+    from leafscar.mcp import build_server
+
+    build_server(lambda: AsyncClient(destination.address, **destination.credentials), corpus).run()
+
+
+def doctor(as_json: JsonFlag = False) -> None:
+    """Check Postgres, OpenSearch and each model, and say how to mend what fails.
+
+    With an address, the service there checks its own. Else this checks what the LEAFSCAR_* variables name,
+    with the local stack's servers where they name none.
+    """
+    with errors.status("Checking"):
+        checks = _checks()
+    if as_json:
+        print_json(*checks)
+    else:
+        _show(checks)
+    if not all(check.ok for check in checks):
+        raise typer.Exit(1)
+
+
+def rebuild(as_json: JsonFlag = False) -> None:
+    """Make the OpenSearch indexes and every read table again from the ledger."""
+    with connect() as client, errors.status("Rebuilding"):
+        done = client.maintenance.Rebuild(api.RebuildRequest())
+    if as_json:
+        return print_json(done)
+    console.print(
+        f"Rebuilt from {counted(done.events, 'event')}. Corpora indexed: {done.corpora}. "
+        f"Chunks embedded again: {done.chunks_embedded:,}."
+    )
+
+
+def recover(
+    reason: Annotated[str, typer.Option(help="Why the database was restored. It goes on record.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """After a restore from a backup: put the loss on record, and apply lost erasures again."""
+    with connect() as client, errors.status("Recovering"):
+        done = client.maintenance.Recover(api.RecoverRequest(reason=reason))
+    if as_json:
+        return print_json(done)
+    lost = done.recovery
+    console.print(
+        f"Recovered. {counted(lost.lost_to - lost.lost_from, 'event')} of {one_line(lost.checkpoint_origin)} "
+        f"are on record as lost: positions {lost.lost_from} up to {lost.lost_to}. "
+        f"Applied {counted(done.erasures_applied, 'erasure')} again."
+    )
+
+
+@keys_app.command()
+def create(
+    file: KeyFile,
+    name: Annotated[
+        str, typer.Option(help="The log's public name, such as example.com/search.", show_default=False)
+    ] = "",
+) -> None:
+    """Make the keys for a new ledger, and print the verifier key. Keep the file apart from the database."""
+    from leafscar.ledger.keys import Keyring
+
+    print(Keyring.create(file, name).signer.verifier_key)
+
+
+@keys_app.command()
+def rotate(
+    file: KeyFile,
+    after_seconds: Annotated[
+        int, typer.Option(min=0, help="Keep to the old keys this long, for the file to reach every replica.")
+    ] = 0,
+) -> None:
+    """Add new keys, and print their verifier key. The old ones stay, to check what they signed."""
+    from leafscar.ledger.keys import Keyring
+
+    keys = Keyring(file)
+    keys.rotate(after_seconds)
+    print(keys.verifier_keys[-1])
+
+
+@keys_app.command()
+def show(
+    file: KeyFile,
+    every: Annotated[bool, typer.Option("--all", help="Every generation's, oldest first.")] = False,
+) -> None:
+    """Print the verifier key in use. It is public: give it to auditors."""
+    from leafscar.ledger.keys import Keyring
+
+    keys = Keyring(file)
+    print("\n".join(keys.verifier_keys) if every else keys.signer.verifier_key)
+
+
+def _checks() -> Sequence[api.Check]:
+    configured = os.environ.get("LEAFSCAR_DATABASE_URL")
+    if destination.address or (os.environ.get("LEAFSCAR_ADDRESS") and not configured):
+        with connect() as client:
+            return client.maintenance.Diagnose(api.DiagnoseRequest()).checks
+
+    import asyncio
+
+    from leafscar.app.doctor import diagnose
+    from leafscar.app.settings import Settings
+
+    if not configured:
+        stack = local_stack()
+        if not stack.home.key_file.exists():
+            raise Unavailable("There is nothing to check. Run `leafscar up`, or set LEAFSCAR_DATABASE_URL.")
+        os.environ.update(stack.environment())
+    return asyncio.run(diagnose(Settings.from_environment()))
+
+
+def _show(checks: Sequence[api.Check]) -> None:
+    width = max(len(check.name) for check in checks) + 2
+    for check in checks:
+        mark = ("ok    ", "green") if check.ok else ("FAIL  ", "bold red")
+        console.print(Text.assemble(mark, check.name.ljust(width), one_line(check.detail)))
+        if check.remedy:
+            console.print(" " * (width + 6) + one_line(check.remedy), style="yellow")

@@ -1,0 +1,196 @@
+"""`search`, `fork` and `run`."""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from leafscar.cli.common import (
+    CorpusName,
+    JsonFlag,
+    RequestId,
+    RunName,
+    connect,
+    console,
+    errors,
+    print_json,
+    run_name,
+    word,
+)
+from leafscar.cli.steps import Steps, show_run
+from leafscar.errors import InvalidArgument, LeafscarError, RunCancelled, RunFailed
+from leafscar.v1.common_pb2 import Budget, Filter, RunState
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.search_pb2 import CancelRunResponse, Run
+
+if TYPE_CHECKING:
+    from leafscar.client import Client
+
+run_app = typer.Typer(help="Get, follow or cancel a run of your own.", no_args_is_help=True)
+
+FullFlag = Annotated[bool, typer.Option("--full", help="Print whole passages.")]
+
+_COMPARISON = re.compile(r"\s*([^<>=!~\s][^<>=!~]*?)\s*(<=|>=|==?|<|>)\s*([^<>=\s].*?)\s*", re.DOTALL)
+_MEMBERSHIP = re.compile(r"\s*(\S.*?)\s+in\s+\[?(\S.*?)\]?\s*", re.DOTALL)
+_LARGEST = 2**31 - 1
+
+
+def search(
+    corpus: CorpusName,
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="What to find, in plain words.")],
+    policy: Annotated[
+        str,
+        typer.Option(
+            help="context-1, chat, builtin or single-pass. The service has a default.", show_default=False
+        ),
+    ] = "",
+    filters: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--filter", help="A condition on metadata: 'year>=2020', 'kind=memo', 'region in EU,UK'."
+        ),
+    ] = None,
+    top_k: Annotated[
+        int | None, typer.Option(min=1, max=_LARGEST, metavar="N", help="The most results.")
+    ] = None,
+    rollouts: Annotated[
+        int | None,
+        typer.Option(min=1, max=_LARGEST, metavar="N", help="Run this many seeds at once, and fuse them."),
+    ] = None,
+    rescue: Annotated[
+        bool, typer.Option("--rescue", help="Also list chunks whose prune looks wrong.")
+    ] = False,
+    allow_degraded: Annotated[
+        bool,
+        typer.Option("--allow-degraded", help="Go on, and say so, if a retriever or the reranker fails."),
+    ] = False,
+    seed: Annotated[int | None, typer.Option(min=0, max=2**62, metavar="N", help="The model's seed.")] = None,
+    max_turns: Annotated[
+        int | None,
+        typer.Option(min=1, max=_LARGEST, metavar="N", help="Cut the run short after this many turns."),
+    ] = None,
+    request_id: RequestId = "",
+    full: FullFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Search a corpus. Shows each step as it is recorded, then the results."""
+    conditions = [parse_filter(text) for text in filters or ()]
+    _follow(
+        lambda client, on_event: client.search(
+            corpus,
+            query,
+            policy=policy,
+            filters=conditions,
+            top_k=top_k or 0,
+            rollouts=rollouts or 0,
+            rescue=rescue,
+            allow_degraded=allow_degraded,
+            seed=seed,
+            budget=Budget(max_turns=max_turns) if max_turns else None,
+            request_id=request_id,
+            on_event=on_event,
+        ),
+        full,
+        as_json,
+    )
+
+
+def fork(
+    run: RunName,
+    restore: Annotated[
+        list[str] | None, typer.Option(metavar="CHUNK", help="A pruned chunk to bring back. May be repeated.")
+    ] = None,
+    turn: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=_LARGEST,
+            metavar="N",
+            help="The first turn to play again. By default, the one after the prune.",
+        ),
+    ] = None,
+    request_id: RequestId = "",
+    full: FullFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Undo a prune: go on from a run's earlier state as a new run. The first run stays as it is."""
+    _follow(
+        lambda client, on_event: client.fork(
+            run_name(run), restore or (), turn=turn or 0, request_id=request_id, on_event=on_event
+        ),
+        full,
+        as_json,
+    )
+
+
+@run_app.command()
+def get(run: RunName, full: FullFlag = False, as_json: JsonFlag = False) -> None:
+    """Show a run as it stands."""
+    with connect() as client:
+        found = client.get_run(run_name(run))
+    if as_json:
+        print_json(found)
+    else:
+        show_run(found, full=full)
+
+
+@run_app.command()
+def watch(run: RunName, full: FullFlag = False, as_json: JsonFlag = False) -> None:
+    """Follow a run from its start to its end."""
+    _follow(lambda client, on_event: client.watch(run_name(run), on_event=on_event), full, as_json)
+
+
+@run_app.command()
+def cancel(run: RunName, as_json: JsonFlag = False) -> None:
+    """Stop a run. One that has ended stays as it is."""
+    with connect() as client:
+        state = client.cancel(run_name(run))
+    if as_json:
+        print_json(CancelRunResponse(state=state))
+    else:
+        console.print(f"{run_name(run)}: {word(RunState, state)}")
+
+
+def parse_filter(text: str) -> Filter:
+    from leafscar.client.filters import condition
+
+    if match := _COMPARISON.fullmatch(text):
+        return condition(match[1], match[2].replace("==", "="), parse_value(match[3]))
+    if match := _MEMBERSHIP.fullmatch(text):
+        items = re.findall(r'"[^"]*"|[^,\s][^,]*', match[2])
+        return condition(match[1], "in", [parse_value(item.strip()) for item in items])
+    raise InvalidArgument(
+        f"Cannot read the filter {text!r}. Write FIELD, one of = < <= > >= in, and a value."
+    )
+
+
+def parse_value(text: str) -> str | float | bool:
+    """A number or a boolean where JSON would read one, and else text. Quotes force text, as in `"2020"`."""
+    with suppress(ValueError, RecursionError, OverflowError):
+        value = json.loads(text)
+        if isinstance(value, str) or (isinstance(value, int | float) and abs(value) <= 2**53):
+            return value
+    return text
+
+
+def _follow(start: Callable[["Client", Callable[[Event], None]], Run], full: bool, as_json: bool) -> None:
+    steps = Steps()
+    with connect() as client:
+        try:
+            run = start(client, (lambda _: None) if as_json else steps.show)
+        except (RunFailed, RunCancelled) as error:
+            if as_json:
+                with suppress(LeafscarError):
+                    print_json(client.get_run(error.run))
+            raise
+        except KeyboardInterrupt:
+            if steps.run:
+                errors.print(f"\nThe run goes on. See `leafscar run watch|cancel {steps.run}`.")
+            raise
+    if as_json:
+        print_json(run)
+    else:
+        show_run(run, full=full)

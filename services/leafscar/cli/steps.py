@@ -1,0 +1,179 @@
+"""A run's events and results, for people."""
+
+import json
+import textwrap
+
+from rich.text import Text
+
+from leafscar.cli.common import console, counted, one_line, word
+from leafscar.v1 import common_pb2 as common
+from leafscar.v1 import run_facts_pb2 as facts
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.search_pb2 import Result, Run
+
+_VERBS = {
+    facts.TOOL_SEARCH_CORPUS: "search",
+    facts.TOOL_GREP_CORPUS: "grep",
+    facts.TOOL_READ_DOCUMENT: "read",
+    facts.TOOL_PRUNE_CHUNKS: "prune",
+}
+_GUTTER = 10
+_EXCERPT = 360
+
+
+class Steps:
+    """Prints one run's events, which it must be given in order."""
+
+    def __init__(self) -> None:
+        self.run = ""
+        self._documents: dict[str, str] = {}  # By chunk id.
+        self._calls: list[facts.Call] = []
+
+    def show(self, event: Event) -> None:
+        self.run = event.stream
+        match event.WhichOneof("fact"):
+            case "run_started":
+                self._started(event.stream, event.run_started)
+            case "prompt_issued":
+                prompt = event.prompt_issued
+                size = f"{prompt.prompt_tokens:,} tokens in view" + ", over budget" * bool(
+                    prompt.notice_tokens
+                )
+                console.print(Text.assemble((f"\nTurn {prompt.turn}", "bold"), (f"  {size}", "dim")))
+            case "model_attempt_failed":
+                failed = event.model_attempt_failed
+                _step("attempt", f"{failed.attempt} failed. {failed.content.message}", "yellow")
+            case "model_responded":
+                self._responded(event.model_responded, event.erased)
+            case "tool_call_started" if event.tool_call_started.attempt > 1:
+                call = event.tool_call_started
+                _step("retry", f"{_VERBS.get(call.tool, 'call')}, attempt {call.attempt}", "yellow")
+            case "tool_call_finished":
+                self._finished(event.tool_call_finished)
+            case "chunks_pruned":
+                self._pruned(event.chunks_pruned)
+            case "chunks_restored" if event.chunks_restored.chunks:
+                _step("restore", ", ".join(event.chunks_restored.chunks), "green")
+            case "run_resumed" if event.run_resumed.takeover:
+                _step("resume", "Another replica took the run over.", "yellow")
+            case "run_completed":
+                _step("answer", counted(len(event.run_completed.results), "passage"), "green")
+            case "run_failed":
+                _step("failed", word(common.Failure, event.run_failed.failure), "red")
+            case "run_cancelled":
+                _step("cancel", "The run was cancelled.", "red")
+
+    def _started(self, name: str, started: facts.RunStarted) -> None:
+        about = [
+            started.policy + (f" ({one_line(started.model)})" if started.model else ""),
+            started.fork.run and f"a fork of {started.fork.run}",
+            started.rollouts and f"fusing {len(started.rollouts)} rollouts",
+        ]
+        console.print(Text.assemble((name, "bold"), "  ", (", ".join(map(str, filter(None, about))), "dim")))
+
+    def _responded(self, response: facts.ModelResponded, erased: bool) -> None:
+        self._calls = list(response.content.calls)
+        if thought := "[erased]" if erased else one_line(response.content.reasoning, 400):
+            _step("think", thought, "dim", "dim italic")
+        if response.repairs:
+            _step("repair", ", ".join(word(facts.Repair, each) for each in response.repairs), "yellow")
+        if response.fault:
+            _step("fault", f"The output could not be used: {word(facts.Fault, response.fault)}.", "yellow")
+
+    def _finished(self, result: facts.ToolCallFinished) -> None:
+        self._documents |= {chunk.id: chunk.passage.document or "[erased]" for chunk in result.shown}
+        if result.tool == facts.TOOL_PRUNE_CHUNKS and result.outcome == facts.OUTCOME_OK:
+            return  # `chunksPruned` says it all.
+        known = result.index < len(self._calls)
+        _step(_VERBS.get(result.tool, "call"), _argument(self._calls[result.index]) if known else "", "cyan")
+        if result.outcome != facts.OUTCOME_OK:
+            _step("", f"{word(facts.Outcome, result.outcome)}: {result.content.message}", body="yellow")
+        elif result.shown:
+            _step("", f"{len(result.shown)} shown: {self._names([c.id for c in result.shown])}", body="dim")
+        else:
+            _step("", "nothing new", body="dim")
+        for degradation in result.degradations:
+            _step("", word(common.Degradation, degradation), body="yellow")
+
+    def _pruned(self, pruned: facts.ChunksPruned) -> None:
+        freed = f"{counted(len(pruned.chunks), 'chunk')}, freeing {pruned.tokens_freed:,} tokens"
+        idle = pruned.unknown_ids + len(pruned.already_pruned)
+        _step("prune", freed + f"; {idle} more were unknown or pruned already" * bool(idle), "magenta")
+        if pruned.chunks:
+            _step("", self._names(list(pruned.chunks)), body="dim strike")
+
+    def _names(self, chunk_ids: list[str], most: int = 3) -> str:
+        names = list(dict.fromkeys(one_line(self._documents.get(id_, id_), 50) for id_ in chunk_ids))
+        return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
+def show_run(run: Run, *, full: bool = False, most: int | None = None) -> None:
+    """The results, and a line on how they came about. Long passages are cut short unless `full`."""
+    for rank, result in enumerate(run.results[:most], 1):
+        _result(rank, result, full)
+    summary = [
+        counted(len(run.results), "result")
+        if run.state == common.RUN_STATE_COMPLETED
+        else word(common.RunState, run.state),
+        f"policy {run.policy}",
+        counted(run.turns, "turn"),
+        f"{counted(run.chunks_seen, 'chunk')} seen, {run.chunks_pruned} pruned",
+    ]
+    if run.HasField("end_time"):
+        summary.append(f"{(run.end_time.ToMilliseconds() - run.create_time.ToMilliseconds()) / 1000:.2f} s")
+    console.print(Text.assemble("\n", (run.name, "bold"), ": ", ", ".join(summary)))
+    for warning in _warnings(run):
+        console.print(warning, style="yellow")
+
+
+def _warnings(run: Run) -> list[str]:
+    warnings = [f"Degraded: {word(common.Degradation, each)}." for each in run.degradations]
+    if run.cut_short:
+        reason = word(common.CutShort, run.cut_short)
+        warnings.append(f"Cut short ({reason}): these are the best chunks that it had in view.")
+    if run.failure_message:
+        warnings.append(one_line(run.failure_message))
+    if suspects := [suspect.chunk for suspect in run.suspects]:
+        undo = f"leafscar fork {run.name} --restore {suspects[0]}"
+        warnings.append(f"Suspect prunes: {', '.join(suspects)}. To undo one: {undo}")
+    return warnings
+
+
+def _result(rank: int, result: Result, full: bool) -> None:
+    marks = [name for name in ("pruned", "rescued", "erased") if getattr(result, name)]
+    title = one_line(result.title or result.document_id or result.chunk_id, 100)
+    console.print(
+        Text.assemble((f"\n{rank:>2}. {title}", "bold"), *((f"  {mark}", "yellow") for mark in marks))
+    )
+    if result.erased:
+        return
+    place = [
+        result.document_id,
+        result.page and f"page {result.page}",
+        result.section != result.title and result.section,
+        f"characters {result.start}-{result.end}",
+        f"chunk {result.chunk_id}",
+    ]
+    console.print(f"    {one_line(', '.join(map(str, filter(None, place))))}", style="cyan")
+    _indented(one_line(result.text, 0 if full else _EXCERPT), "")
+    if result.justification:
+        _indented(f"Why: {one_line(result.justification, 0 if full else _EXCERPT)}", "dim")
+
+
+def _argument(call: facts.Call) -> str:
+    values = list(json.loads(call.arguments or "{}").values())
+    return one_line(values[0] if len(values) == 1 and isinstance(values[0], str) else call.arguments, 200)
+
+
+def _step(label: str, text: str, style: str = "", body: str = "") -> None:
+    lines = textwrap.wrap(one_line(text), _width() - _GUTTER, break_on_hyphens=False)
+    wrapped = ("\n" + " " * _GUTTER).join(lines)
+    console.print(Text.assemble((f"  {label}".ljust(_GUTTER), style), (wrapped, body)))
+
+
+def _indented(text: str, style: str) -> None:
+    console.print(textwrap.fill(text, _width(), initial_indent="    ", subsequent_indent="    "), style=style)
+
+
+def _width() -> int:
+    return max(min(console.width, 110), 40)

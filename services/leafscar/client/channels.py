@@ -1,0 +1,144 @@
+"""Channels for the generated stubs, which add credentials to each call and raise our errors."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import grpc
+
+from leafscar import errors
+from leafscar.client.target import Target
+
+
+class Unreachable(errors.Unavailable):
+    """No service answered. Its parent class also covers a service that answered that it cannot help."""
+
+
+class BlockingChannel:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        address, options = target.address, target.options()
+        self._channel = (
+            grpc.secure_channel(address, target.tls, options)
+            if target.tls
+            else grpc.insecure_channel(address, options)
+        )
+
+    def unary_unary(self, method: str, **codec: Any) -> Callable[..., Any]:
+        send = self._channel.unary_unary(method, **codec)
+
+        def call(request: Any, **options: Any) -> Any:
+            with _our_errors(self._target):
+                return send(request, metadata=self._target.metadata(), **options)
+
+        return call
+
+    def unary_stream(self, method: str, **codec: Any) -> Callable[..., Any]:
+        send = self._channel.unary_stream(method, **codec)
+
+        def call(request: Any, **options: Any) -> Iterator[Any]:
+            stream = send(request, metadata=self._target.metadata(), **options)
+            try:
+                with _our_errors(self._target):
+                    yield from stream
+            finally:
+                stream.cancel()
+
+        return call
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+class AsyncChannel:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        address, options = target.address, target.options()
+        self._channel = (
+            grpc.aio.secure_channel(address, target.tls, options)
+            if target.tls
+            else grpc.aio.insecure_channel(address, options)
+        )
+
+    def unary_unary(self, method: str, **codec: Any) -> Callable[..., Any]:
+        send: Any = self._channel.unary_unary(method, **codec)
+
+        async def call(request: Any, **options: Any) -> Any:
+            with _our_errors(self._target):
+                return await send(request, metadata=self._target.metadata(), **options)
+
+        return call
+
+    def unary_stream(self, method: str, **codec: Any) -> Callable[..., Any]:
+        send: Any = self._channel.unary_stream(method, **codec)
+
+        async def call(request: Any, **options: Any) -> AsyncIterator[Any]:
+            stream = send(request, metadata=self._target.metadata(), **options)
+            try:
+                with _our_errors(self._target):
+                    async for response in stream:
+                        yield response
+            finally:
+                stream.cancel()
+
+        return call
+
+    async def close(self) -> None:
+        await self._channel.close(None)
+
+
+class NeverSuspending:
+    """A blocking channel in the shape of an asynchronous one. Its awaitables are done when first asked."""
+
+    def __init__(self, channel: BlockingChannel) -> None:
+        self._channel = channel
+
+    def unary_unary(self, method: str, **codec: Any) -> Callable[..., Any]:
+        send = self._channel.unary_unary(method, **codec)
+
+        async def call(request: Any) -> Any:
+            return send(request)
+
+        return call
+
+    def unary_stream(self, method: str, **codec: Any) -> Callable[..., Any]:
+        send = self._channel.unary_stream(method, **codec)
+
+        async def call(request: Any) -> AsyncIterator[Any]:
+            with closing(send(request)) as stream:
+                for response in stream:
+                    yield response
+
+        return call
+
+
+@contextmanager
+def _our_errors(target: Target) -> Iterator[None]:
+    try:
+        yield
+    except grpc.RpcError as error:
+        raise _from_service(error) or _from_transport(error, target) from None
+
+
+def _from_service(error: Any) -> errors.LeafscarError | None:
+    from google.rpc import error_details_pb2, status_pb2
+
+    for key, value in error.trailing_metadata() or ():
+        if key == "grpc-status-details-bin":
+            status, info = status_pb2.Status.FromString(value), error_details_pb2.ErrorInfo()
+            if any(detail.Unpack(info) for detail in status.details) and info.domain == "leafscar":
+                return errors.by_reason(info.reason)(status.message, run=info.metadata.get("run", ""))
+    return None
+
+
+def _from_transport(error: Any, target: Target) -> errors.LeafscarError:
+    # A replica that stops cancels the calls that it still has open.
+    if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+        return errors.by_reason(error.code().name)(f"{target.address}: {error.details()}")
+    if target.local:
+        return Unreachable(f"The local stack does not answer at {target.address}. Run `leafscar up`.")
+    cause = str(error.details()).rpartition("last error: ")[2]
+    return Unreachable(
+        f"Cannot reach a service at {target.address} {'with' if target.tls else 'without'} TLS ({cause}). "
+        "Check the address and the certificates."
+    )

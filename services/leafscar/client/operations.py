@@ -1,0 +1,232 @@
+"""What both clients do. Whatever is safe to repeat is tried again through a short outage."""
+
+import uuid
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, cast
+
+import grpc
+
+from leafscar.client.filters import Filters, as_messages
+from leafscar.client.ingest import IngestReport, Item, Refusal, Upload
+from leafscar.client.open_run import AsyncOpenRun
+from leafscar.client.runtime import Runtime
+from leafscar.errors import InvalidArgument, NotFound, Unavailable
+from leafscar.v1 import corpus_pb2, corpus_pb2_grpc, search_pb2, search_pb2_grpc
+from leafscar.v1.common_pb2 import Budget, Chunk, RunState, Sampling
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.search_pb2 import Run
+
+OnEvent = Callable[[Event], None] | None
+
+_PAGE = 1000
+
+
+class Operations:
+    def __init__(self, channel: object, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.corpus_service = corpus_pb2_grpc.CorpusServiceStub(cast(grpc.aio.Channel, channel))
+        self.search_service = search_pb2_grpc.SearchServiceStub(cast(grpc.aio.Channel, channel))
+
+    async def search(
+        self,
+        corpus: str,
+        query: str,
+        *,
+        policy: str = "",
+        filters: Filters | None = None,
+        top_k: int = 0,
+        rollouts: int = 0,
+        rescue: bool = False,
+        allow_degraded: bool = False,
+        seed: int | None = None,
+        budget: Budget | None = None,
+        sampling: Sampling | None = None,
+        request_id: str = "",
+        on_event: OnEvent = None,
+    ) -> Run:
+        """Runs a search to its end, and passes each event to `on_event` once, as it is committed.
+
+            run = client.search("contracts", "liability cap", filters={"year": {">=": 2020}}, top_k=5)
+
+        The run outlives a lost connection, which is made again. Raises `RunFailed` or `RunCancelled`,
+        whose `run` is the run's name, where it does not complete.
+        """
+        request = search_pb2.SearchRequest(
+            corpus=corpus,
+            query=query,
+            policy=policy,
+            request_id=request_id or _new_id(),
+            filters=as_messages(filters),
+            top_k=top_k,
+            budget=budget,
+            sampling=sampling,
+            rollouts=rollouts,
+            allow_degraded=allow_degraded,
+            rescue=rescue,
+        )
+        if seed is not None:
+            request.sampling.seed = seed
+        return await self._follow(lambda: self.search_service.Search(request), on_event)
+
+    async def watch(self, run: str, *, after_seq: int = 0, on_event: OnEvent = None) -> Run:
+        """Follows a run to its end, from the event after `after_seq`."""
+        request = search_pb2.WatchRunRequest(run=run, after_seq=after_seq)
+        return await self._follow(lambda: self.search_service.WatchRun(request), on_event)
+
+    async def fork(
+        self,
+        run: str,
+        restore: Sequence[str] = (),
+        *,
+        turn: int = 0,
+        request_id: str = "",
+        on_event: OnEvent = None,
+    ) -> Run:
+        """Plays a run again from `turn` with the chunks in `restore` back in view, as a new run."""
+        request = search_pb2.ForkRunRequest(
+            run=run, turn=turn, restore=restore, request_id=request_id or _new_id()
+        )
+        return await self._follow(lambda: self.search_service.ForkRun(request), on_event)
+
+    async def get_run(self, run: str) -> Run:
+        request = search_pb2.GetRunRequest(run=run)
+        return (await self._runtime.retry(lambda: self.search_service.GetRun(request))).run
+
+    async def cancel(self, run: str) -> RunState.ValueType:
+        """Returns the state that the run ended in, which is not `CANCELLED` if it had ended before."""
+        request = search_pb2.CancelRunRequest(run=run)
+        return (await self._runtime.retry(lambda: self.search_service.CancelRun(request))).state
+
+    async def open_run(
+        self,
+        corpus: str,
+        query: str,
+        *,
+        filters: Filters | None = None,
+        rescue: bool = False,
+        allow_degraded: bool = False,
+        budget: Budget | None = None,
+        request_id: str = "",
+    ) -> AsyncOpenRun:
+        """Starts a run that you drive. The same `request_id` gives the same run back, after a crash."""
+        request = search_pb2.OpenRunRequest(
+            corpus=corpus,
+            query=query,
+            request_id=request_id or _new_id(),
+            filters=as_messages(filters),
+            budget=budget,
+            allow_degraded=allow_degraded,
+            rescue=rescue,
+        )
+        opened = await self._runtime.retry(lambda: self.search_service.OpenRun(request))
+        return AsyncOpenRun(self._runtime, self.search_service, opened.run.name)
+
+    async def ingest(
+        self,
+        corpus: str,
+        documents: Iterable[Item],
+        *,
+        sync: bool = False,
+        analyzer: str = "",
+        allow_erased: bool = False,
+        request_id: str = "",
+        on_progress: Callable[[float], None] | None = None,
+    ) -> IngestReport:
+        """Creates the corpus if it is new, and returns when the documents are searchable.
+
+            report = client.ingest("contracts", read_paths([Path("contracts")]), sync=True)
+
+        Takes `Document`s, dicts shaped like lines of JSONL, or what `leafscar.readers.read_paths` yields.
+        What cannot go in is listed in the report's `refused`, and the rest goes in. With `sync`, the
+        corpus's other documents are deleted. `on_progress` may be called from another thread.
+        """
+        upload = Upload(self._runtime, self.corpus_service, documents, on_progress)
+        if not (first := await upload.next_batch()) and upload.report.refused:
+            return upload.report  # A mistyped path leaves no corpus behind, and empties none.
+        await self._ensure_corpus(corpus, analyzer)
+        template = corpus_pb2.IngestRequest(corpus=corpus, request_id=request_id, allow_erased=allow_erased)
+        await upload.send(first, template)
+        if sync and upload.ids_known:
+            gone = [each.id for each in await self.documents(corpus) if each.id not in upload.ids]
+            await self.delete_documents(corpus, gone)
+            upload.report.deleted = len(gone)
+        elif sync:
+            cause = "Nothing was deleted, because what could not be read may hold any document."
+            upload.report.refused.append(Refusal("Sync", cause))
+        return upload.report
+
+    async def corpora(self) -> list[corpus_pb2.Corpus]:
+        pages = await self._pages(self.corpus_service.ListCorpora, corpus_pb2.ListCorporaRequest())
+        return [corpus for page in pages for corpus in page.corpora]
+
+    async def get_corpus(self, corpus: str) -> corpus_pb2.Corpus:
+        request = corpus_pb2.GetCorpusRequest(corpus=corpus)
+        return (await self._runtime.retry(lambda: self.corpus_service.GetCorpus(request))).corpus
+
+    async def delete_corpus(self, corpus: str) -> None:
+        """Its documents and runs stay on record."""
+        await self.corpus_service.DeleteCorpus(corpus_pb2.DeleteCorpusRequest(corpus=corpus))
+
+    async def documents(self, corpus: str) -> list[corpus_pb2.DocumentVersion]:
+        request = corpus_pb2.ListDocumentsRequest(corpus=corpus, page_size=_PAGE)
+        pages = await self._pages(self.corpus_service.ListDocuments, request)
+        return [document for page in pages for document in page.documents]
+
+    async def get_document(self, corpus: str, document_id: str) -> corpus_pb2.GetDocumentResponse:
+        """The current version, with all its chunks."""
+        request = corpus_pb2.GetDocumentRequest(corpus=corpus, document_id=document_id)
+        pages = await self._pages(self.corpus_service.GetDocument, request)
+        if len({page.document.version for page in pages}) > 1:
+            raise Unavailable("The document changed while it was being read. Try again.")
+        chunks: list[Chunk] = [chunk for page in pages for chunk in page.chunks]
+        return corpus_pb2.GetDocumentResponse(document=pages[0].document, chunks=chunks)
+
+    async def delete_documents(self, corpus: str, document_ids: Sequence[str]) -> None:
+        """Gives each a tombstone. Runs that saw them still replay; to remove text, erase."""
+        for start in range(0, len(document_ids), _PAGE):
+            some = document_ids[start : start + _PAGE]
+            request = corpus_pb2.DeleteDocumentsRequest(
+                corpus=corpus, document_ids=some, request_id=_new_id()
+            )
+            await self._runtime.retry(partial(self.corpus_service.DeleteDocuments, request))
+
+    async def _ensure_corpus(self, name: str, analyzer: str) -> None:
+        try:
+            corpus = await self.get_corpus(name)
+        except NotFound:
+            request = corpus_pb2.CreateCorpusRequest(name=name, analyzer=analyzer)
+            corpus = (await self._runtime.retry(lambda: self.corpus_service.CreateCorpus(request))).corpus
+        if analyzer and analyzer != corpus.analyzer:
+            raise InvalidArgument(f"{name} has the analyzer {corpus.analyzer}. Another needs a new corpus.")
+
+    async def _follow(self, open_stream: Callable[[], AsyncIterable[Any]], on_event: OnEvent) -> Run:
+        seen = 0
+
+        async def attempt() -> Run:
+            nonlocal seen
+            run: Run | None = None
+            async for update in open_stream():
+                self._runtime.heard()
+                if update.HasField("run"):
+                    run = update.run
+                elif on_event and update.event.seq > seen:
+                    seen = update.event.seq
+                    on_event(update.event)
+            if run is None:
+                raise Unavailable("The service ended the stream before the run did. Try again.")
+            return run
+
+        return await self._runtime.retry(attempt)
+
+    async def _pages(self, method: Callable[[Any], Awaitable[Any]], request: Any) -> list[Any]:
+        pages = []
+        while True:
+            pages.append(await self._runtime.retry(lambda: method(request)))
+            if not pages[-1].next_page_token:
+                return pages
+            request.page_token = pages[-1].next_page_token
+
+
+def _new_id() -> str:
+    return uuid.uuid4().hex

@@ -1,0 +1,109 @@
+"""How a client waits.
+
+The client's logic is written once, as coroutines. `AsyncClient` runs them on the event loop. `Client`
+gives them a runtime and a channel that block in place of suspending, and so needs no loop at all.
+"""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Generic, Protocol, TypeVar
+
+from leafscar.client.channels import Unreachable
+from leafscar.errors import Unavailable
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+_PATIENCE_WITH_A_STRANGER = 1.0
+
+
+class Job(Protocol[T_co]):
+    def __await__(self) -> Generator[Any, None, T_co]: ...
+
+    def cancel(self) -> bool: ...
+
+
+class Runtime:
+    """The event loop's way. `patience` is for how many seconds of outage a call is tried again."""
+
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self._last_heard: float | None = None
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def offload(self, work: Callable[[], T]) -> T:
+        return await asyncio.to_thread(work)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> Job[T]:
+        task = asyncio.create_task(work)
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())  # One error is enough.
+        return task
+
+    def heard(self) -> None:
+        """Notes that the service has answered."""
+        self._last_heard = time.monotonic()
+
+    async def retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """`attempt` must be safe to repeat. An address that has never answered fails quickly."""
+        failing_since, pause, answered = None, 0.05, False
+        while True:
+            began = time.monotonic()
+            try:
+                result = await attempt()
+            except Unavailable as error:
+                now = time.monotonic()
+                answered = answered or self._last_heard is not None or not isinstance(error, Unreachable)
+                # An attempt that lasted, and was heard from, ends one outage and begins another.
+                if failing_since is None or (
+                    now - began > self._patience and (self._last_heard or 0) > began
+                ):
+                    failing_since = now
+                patience = self._patience if answered else min(self._patience, _PATIENCE_WITH_A_STRANGER)
+                if now - failing_since >= patience:
+                    raise
+                await self.sleep(pause * random.uniform(0.5, 1))
+                pause = min(pause * 2, 1)
+            else:
+                self.heard()
+                return result
+
+
+class BlockingRuntime(Runtime):
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def offload(self, work: Callable[[], T]) -> T:
+        return work()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> Job[T]:
+        thread = ThreadPoolExecutor(1)
+        job = _ThreadJob(thread.submit(finish, work))
+        thread.shutdown(wait=False)
+        return job
+
+
+class _ThreadJob(Generic[T]):
+    def __init__(self, future: Future[T]) -> None:
+        self._future = future
+
+    def __await__(self) -> Generator[Any, None, T]:
+        yield from ()
+        return self._future.result()
+
+    def cancel(self) -> bool:
+        return False  # It ends with its call, or when the client closes.
+
+
+def finish(work: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine that never suspends."""
+    try:
+        work.send(None)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise AssertionError("a coroutine of the blocking client suspended")

@@ -1,0 +1,5 @@
+"""Leafscar as tools for another model, over the Model Context Protocol."""
+
+from leafscar.mcp.server import build_server
+
+__all__ = ["build_server"]

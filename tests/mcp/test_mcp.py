@@ -1,0 +1,24 @@
+import sys
+
+import mcp
+
+from tests.support.cli import environment
+
+
+async def test_a_real_client_searches_over_stdio_and_each_result_names_its_run(replica):
+    command = mcp.StdioServerParameters(
+        command=sys.executable, args=["-m", "leafscar.cli", "mcp"], env=environment(replica)
+    )
+    async with mcp.Client(command) as client:
+        assert {tool.name for tool in (await client.list_tools()).tools} == {
+            "deep_search",
+            "quick_search",
+            "list_corpora",
+        }
+        for tool, policy in (("deep_search", "builtin"), ("quick_search", "single-pass")):
+            found = (await client.call_tool(tool, {"query": "What caps a vessel lease?"})).structured_content
+            assert "€12 million" in found["passages"][0]["text"]
+            assert (await replica.GetRun(run=found["run"])).run.policy == found["policy"] == policy
+        refused = await client.call_tool("quick_search", {"query": "cap", "corpus": "other"})
+    assert refused.is_error
+    assert "no corpus" in refused.content[0].text
