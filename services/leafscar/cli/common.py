@@ -16,7 +16,6 @@ from rich.text import Text
 
 if TYPE_CHECKING:
     from leafscar.client import Client
-    from leafscar.client.target import Credentials
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON for scripts, a line for each item.")]
 YesFlag = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
@@ -39,7 +38,7 @@ class Destination:
     """What the global options said."""
 
     address: str | None = None
-    credentials: "Credentials" = field(default_factory=lambda: {"token": None})
+    credentials: dict[str, Any] = field(default_factory=dict)
 
 
 destination = Destination()
