@@ -4,9 +4,12 @@ import math
 import statistics
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 from urllib.parse import quote
 
 from leafscar.evaluation.beir import Query
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.search_pb2 import Run
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,13 @@ class Attempt:
     returned: Sequence[str]
     seen: Sequence[str] = ()
     pruned: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, query: Query, events: Sequence[Event], run: Run) -> Self:
+        """From a run and the events that it streamed, those of its rollouts included."""
+        seen = {c.id: c.passage.document for event in events for c in event.tool_call_finished.shown}
+        pruned = [seen[id_] for event in events for id_ in event.chunks_pruned.chunks]
+        return cls(query, [result.document_id for result in run.results], list(seen.values()), pruned)
 
     @property
     def ranking(self) -> list[str]:

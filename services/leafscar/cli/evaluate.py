@@ -1,0 +1,125 @@
+"""`eval`."""
+
+import json
+import statistics
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from leafscar.cli.common import CorpusName, JsonFlag, connect, console, counted, errors, one_line, print_table
+from leafscar.cli.corpus import _progress as progress_bar
+from leafscar.errors import InvalidArgument, NotFound, RunFailed
+from leafscar.evaluation.beir import Query, load_queries
+from leafscar.evaluation.measures import Attempt, summarize, trec_lines
+from leafscar.v1.events_pb2 import Event
+
+if TYPE_CHECKING:
+    from leafscar.client import Client
+
+
+def evaluate(
+    corpus: CorpusName,
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Holds queries.jsonl and qrels.tsv.")],
+    policy: Annotated[str, typer.Option(help="The service has a default.", show_default=False)] = "",
+    run_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the rankings as a TREC run.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N queries.")] = None,
+    rollouts: Annotated[
+        int, typer.Option(min=1, max=8, metavar="N", help="Seeds to fuse for each query.")
+    ] = 1,
+    rescue: Annotated[
+        bool, typer.Option("--rescue", help="Also list chunks whose prune looks wrong.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Score a policy on a BEIR folder's labelled queries.
+
+    A corpus that does not exist is made from the folder's corpus.jsonl. Each query is a run on record. One that
+    fails scores nothing, and the exit status is 1.
+    """
+    from rich.progress import track
+
+    queries = load_queries(folder)[:limit]
+    if run_file:
+        _write(run_file, ())  # Better to fail now than after the last query.
+    attempts: list[Attempt] = []
+    seconds: list[float] = []
+    with connect() as client:
+        _ensure_corpus(client, corpus, folder / "corpus.jsonl")
+        for query in track(
+            queries, "Searching", console=errors, transient=True, disable=not errors.is_terminal
+        ):
+            start, events = time.perf_counter(), list[Event]()
+            try:
+                run = client.search(
+                    corpus,
+                    query.text,
+                    policy=policy,
+                    rollouts=rollouts,
+                    rescue=rescue,
+                    on_event=events.append,
+                )
+            except RunFailed as error:
+                attempts.append(_failed(query, error, first=not seconds))
+                continue
+            seconds.append(time.perf_counter() - start)
+            for rollout in run.rollouts:
+                client.watch(rollout, on_event=events.append)
+            attempts.append(Attempt.of(query, events, run))
+    if run_file:
+        _write(run_file, trec_lines(attempts, run.policy))
+    _show(run.policy, attempts, seconds, as_json)
+    if len(seconds) < len(attempts):
+        raise typer.Exit(1)
+
+
+def _ensure_corpus(client: "Client", corpus: str, documents: Path) -> None:
+    from leafscar.readers import read_paths
+
+    try:
+        client.get_corpus(corpus)
+    except NotFound:
+        if not documents.is_file():
+            raise
+        errors.print(
+            one_line(f"Ingesting {documents}. If this is interrupted, finish it with `leafscar ingest`.")
+        )
+        with progress_bar([documents]) as advance:
+            for refusal in client.ingest(corpus, read_paths([documents]), on_progress=advance).refused:
+                errors.print(one_line(str(refusal)), style="yellow")
+
+
+def _failed(query: Query, error: RunFailed, *, first: bool) -> Attempt:
+    """If the very first fails, the set-up is at fault, and the rest would only fail too."""
+    if first:
+        raise error
+    errors.print(one_line(f"{query.id}: {error}"), style="yellow")
+    return Attempt(query, returned=())
+
+
+def _write(path: Path, lines: Iterable[str]) -> None:
+    try:
+        path.write_text("".join(lines), encoding="utf-8")
+    except OSError as error:
+        raise InvalidArgument(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def _show(policy: str, attempts: Sequence[Attempt], seconds: Sequence[float], as_json: bool) -> None:
+    summary, failed, median = summarize(attempts), len(attempts) - len(seconds), statistics.median(seconds)
+    if as_json:
+        about = {"policy": policy, "queries": len(attempts), "failed": failed, "medianSeconds": median}
+        means = {name: measure.mean for name, measure in summary.items()}
+        spreads = {name: measure.standard_error for name, measure in summary.items()}
+        print(json.dumps(about | means | {"standardErrors": spreads}))
+        return
+    failures = f", {failed} failed" if failed else ""
+    console.print(f"{policy}: {counted(len(attempts), 'run')}{failures}, median {median * 1000:,.0f} ms")
+    rows = (
+        (name, f"{100 * m.mean:5.1f}", f"± {100 * m.standard_error:.1f}", f"{m.size:,}")
+        for name, m in summary.items()
+    )
+    print_table(("Measure", "Score", "Std. error", "Sample"), rows, empty="")
