@@ -1,4 +1,5 @@
 from leafscar.harness.actions import call_tools, give_answer
+from leafscar.harness.answers import with_rescued
 from leafscar.v1.common_pb2 import Citation
 from tests.support.in_memory import InMemory
 
@@ -43,3 +44,9 @@ def test_rescue_only_adds_to_the_answer_and_marks_what_it_adds():
     assert [ranked.chunk.id for ranked in completed(*turns, cited=[RENT]).results] == [RENT]
     results = completed(*turns, cited=[RENT], rescue=True).results
     assert [(r.chunk.id, r.pruned, r.rescued) for r in results] == [(RENT, False, False), (LEASE, True, True)]
+
+
+def test_rescue_keeps_to_top_k_and_leaves_the_policy_its_best_half():
+    assert "".join(with_rescued("abcd", "XYZ", 4)) == "abXY"
+    assert "".join(with_rescued("a", "XYZ", 4)) == "aXYZ"
+    assert "".join(with_rescued("a", "X", 1)) == "a"

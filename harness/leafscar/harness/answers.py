@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from leafscar.harness.state import Run, index_of
 from leafscar.harness.suspects import find_suspects
@@ -11,6 +12,8 @@ from leafscar.v1 import run_facts_pb2 as facts
 
 MAX_RESULTS = 30
 RRF_K = 60
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ def conclude(run: Run, cut_short: common.CutShort.ValueType) -> facts.RunComplet
     suspects = find_suspects(run, [entry.ranked.chunk.id for entry in entries])
     if run.started.rescue:
         rescued = (facts.Ranked(chunk=run.seen[s.chunk], pruned=True, rescued=True) for s in suspects)
-        entries += [_Entry(ranked, "") for ranked in rescued]
+        entries = with_rescued(entries, [_Entry(ranked, "") for ranked in rescued], run.started.top_k)
     completed = _completed(entries)
     completed.cut_short = cut_short
     completed.dropped_ids = len(dropped)
@@ -47,6 +50,14 @@ def conclude(run: Run, cut_short: common.CutShort.ValueType) -> facts.RunComplet
         sorted({kind for call in run.calls() if call.result for kind in call.result.degradations})
     )
     return completed
+
+
+def with_rescued(cited: Sequence[T], rescued: Sequence[T], top_k: int) -> list[T]:
+    """The rescued follow the policy's own ranking. Under `top_k`, they take at most half of its places."""
+    if not top_k:
+        return [*cited, *rescued]
+    rescued = rescued[: max(top_k // 2, top_k - len(cited))]
+    return [*cited[: top_k - len(rescued)], *rescued]
 
 
 def fuse(started: facts.RunStarted, rollouts: Sequence[Run]) -> facts.RunCompleted:
@@ -60,7 +71,8 @@ def fuse(started: facts.RunStarted, rollouts: Sequence[Run]) -> facts.RunComplet
                 entries[ranked.chunk.id] = _Entry(ranked, justification)
     cited = reciprocal_rank_fusion([r.chunk.id for r in a.results if not r.rescued] for a in answers)
     rescued = [entry for entry in entries.values() if entry.ranked.rescued]
-    completed = _completed([entries[id_] for id_ in cited[: started.top_k or MAX_RESULTS]] + rescued)
+    best = [entries[id_] for id_ in cited[: started.top_k or MAX_RESULTS]]
+    completed = _completed(with_rescued(best, rescued, started.top_k))
     degradations = {kind for answer in answers for kind in answer.degradations}
     if len(answers) < len(rollouts):
         degradations.add(common.DEGRADATION_ROLLOUT_LOST)

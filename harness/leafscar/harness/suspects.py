@@ -5,12 +5,12 @@ chunk that the run's own queries keep reaching for is probably one that it neede
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from statistics import median
 
 from leafscar.harness.state import Run
 from leafscar.harness.tools import SEARCH_HITS
-from leafscar.v1.run_facts_pb2 import TOOL_SEARCH_CORPUS, Suspect, ToolCallFinished
+from leafscar.v1.run_facts_pb2 import TOOL_SEARCH_CORPUS, Echo, Suspect
 
 _HIGH_RANK = 3
 
@@ -26,7 +26,7 @@ def find_suspects(run: Run, returned: Collection[str]) -> list[Suspect]:
     missed = set()
     for turn in run.turns:
         for result in (call.result for call in turn.calls if call.result and call.tool == TOOL_SEARCH_CORPUS):
-            for rank, chunk_id in enumerate(full_ranking(result)[:SEARCH_HITS], 1):
+            for rank, chunk_id in enumerate(full_ranking(result.candidates, result.echoes)[:SEARCH_HITS], 1):
                 scores[chunk_id] += 1 / rank
                 # Within one turn, a search that showed the chunk came before the prune.
                 later = run.pruned.get(chunk_id, turn.number + 1) <= turn.number
@@ -38,9 +38,9 @@ def find_suspects(run: Run, returned: Collection[str]) -> list[Suspect]:
     return [Suspect(chunk=id_, score=scores[id_]) for id_ in sorted(suspects, key=lambda id_: -scores[id_])]
 
 
-def full_ranking(result: ToolCallFinished) -> list[str]:
+def full_ranking(candidates: Iterable[str], echoes: Iterable[Echo]) -> list[str]:
     """A search's ranking as it would have been with no deduplication."""
-    ranking = list(result.candidates)
-    for echo in sorted(result.echoes, key=lambda echo: echo.rank):
+    ranking = list(candidates)
+    for echo in sorted(echoes, key=lambda echo: echo.rank):
         ranking.insert(echo.rank - 1, echo.chunk)
     return list(dict.fromkeys(ranking))

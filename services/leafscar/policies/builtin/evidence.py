@@ -168,7 +168,8 @@ class Evidence:
 def _searches(run: Run) -> Iterator[Searched]:
     for call in run.calls():
         if call.result and call.result.outcome == OUTCOME_OK and isinstance(asked := intent(call), Search):
-            ranks = {id_: rank for rank, id_ in enumerate(full_ranking(call.result), 1)}
+            ranking = full_ranking(call.result.candidates, call.result.echoes)
+            ranks = {id_: rank for rank, id_ in enumerate(ranking, 1)}
             yield Searched(terms_of(asked.query), ranks, call.result)
 
 
