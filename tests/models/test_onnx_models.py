@@ -61,6 +61,13 @@ async def test_a_folder_has_the_identity_of_its_files_and_prefixes_change_it(loc
     await prefixed.close()
 
 
+async def test_other_weights_can_be_chosen_and_have_another_identity(local):
+    quantized = OnnxEmbedder(f"{DEFAULT_EMBEDDER}:onnx/model_quantized.onnx")
+    assert quantized.name != local.name
+    assert await quantized.embed_query("audit trail") @ await local.embed_query("audit trail") > 0.95
+    await quantized.close()
+
+
 def test_missing_and_damaged_models_are_named(tmp_path):
     with pytest.raises(FailedPrecondition, match="neither a folder nor"):
         OnnxEmbedder(tmp_path / "absent")

@@ -19,6 +19,8 @@ Vectors = NDArray[np.float32]
 DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 # What MiniLM was trained on. Its position table is longer, but quality falls beyond this.
 DEFAULT_WINDOW = 256
+# A mean of more says nothing in particular, and would let one query hold a core for seconds.
+_QUERY_WINDOWS = 4
 
 
 class Embedder(Protocol):
@@ -69,7 +71,7 @@ class OnnxEmbedder:
         self._model.close()
 
     def _embed_query(self, text: str) -> Vectors:
-        rows = self._windows(text, self._query_frame)
+        rows = self._windows(text, self._query_frame)[:_QUERY_WINDOWS]
         return _unit(np.sum([self._pool(self._model.run([row])[0]) for row in rows], axis=0))
 
     def _pool(self, output: Vectors) -> Vectors:

@@ -18,38 +18,45 @@ class ModelFiles(NamedTuple):
 
 
 def locate(name_or_folder: str | Path) -> ModelFiles:
-    """The files of a folder, or of a Hugging Face model, which is downloaded only if it is not cached."""
-    folder = Path(name_or_folder).expanduser()
+    """The files of a folder, or of a Hugging Face model, which is downloaded only if it is not cached.
+
+    `NAME:onnx/model_quantized.onnx` picks other weights than the usual ones.
+    """
+    name, chosen = str(name_or_folder), ""
+    if name.endswith(".onnx") and ":" in name:
+        name, _, chosen = name.rpartition(":")
+    folder = Path(name).expanduser()
     if not folder.is_dir():
-        folder = _fetch(str(name_or_folder))
-    weights = next((path for path in (folder / _WEIGHTS, folder / "model.onnx") if path.is_file()), None)
+        folder = _fetch(name, chosen or _WEIGHTS)
+    places = [chosen] if chosen else ["model.onnx", _WEIGHTS]
+    weights = next((folder / place for place in places if (folder / place).is_file()), None)
     if weights is None or not (folder / _TOKENIZER).is_file():
         raise FailedPrecondition(
-            f"{folder} holds no ONNX model. It needs {_TOKENIZER}, and model.onnx or {_WEIGHTS}."
+            f"{folder} holds no ONNX model. It needs {_TOKENIZER}, and {' or '.join(places)}."
         )
     return ModelFiles(folder, weights, folder / _TOKENIZER)
 
 
-def _fetch(name: str) -> Path:
+def _fetch(name: str, weights: str) -> Path:
     # The hub's client is slow to import, and a folder does not need it.
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     try:
-        cached = [try_to_load_from_cache(name, filename) for filename in (_TOKENIZER, _WEIGHTS)]
+        cached = [try_to_load_from_cache(name, filename) for filename in (_TOKENIZER, weights)]
         if all(isinstance(path, str) for path in cached):
             return Path(str(cached[0])).parent
         tokenizer = hf_hub_download(name, _TOKENIZER)
         for filename in _SETTINGS:
             with suppress(errors.EntryNotFoundError):
                 hf_hub_download(name, filename)
-        hf_hub_download(name, _WEIGHTS)  # Last, so that cached weights mean a finished download.
+        hf_hub_download(name, weights)  # Last, so that cached weights mean a finished download.
     except (
         errors.HFValidationError,
         errors.RepositoryNotFoundError,
         errors.RemoteEntryNotFoundError,
     ) as error:
         raise FailedPrecondition(
-            f"{name} is neither a folder nor a Hugging Face model with {_TOKENIZER} and {_WEIGHTS}. "
+            f"{name} is neither a folder nor a Hugging Face model with {_TOKENIZER} and {weights}. "
             "Check the name, or export the model to ONNX and give its folder."
         ) from error
     except OSError as error:
