@@ -11,7 +11,7 @@ from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.storage import text_of
 from leafscar.ledger.database import Database
 from leafscar.ledger.format import Salted, short_id
-from leafscar.retrieval.lexical import IndexMissing, Json, Lexical
+from leafscar.retrieval.lexical import IndexMissing, Json, Lexical, normalized
 from leafscar.retrieval.scope import EVERYONE, STILL_VALID
 
 _BULK = 500
@@ -116,7 +116,7 @@ class Indexer:
             changes = []
             for version, chunk, changed, valid_from, valid_to, readers, facets, salt, body in page:
                 fields = body and {
-                    "text": text_of(Salted(salt, body)),
+                    "text": normalized(text_of(Salted(salt, body))),
                     "version": version,
                     "chunk": chunk,
                     "valid_from": valid_from,

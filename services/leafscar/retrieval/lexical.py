@@ -1,6 +1,7 @@
 """BM25 in OpenSearch. It reports partial failures without raising, so every reply is inspected."""
 
 import re
+import unicodedata
 from collections.abc import Awaitable, Sequence
 from itertools import islice
 from typing import Any
@@ -34,11 +35,17 @@ class IndexMissing(Unavailable):
     pass
 
 
+def normalized(text: str) -> str:
+    """One spelling for an accent, a ligature or a full-width letter. OpenSearch needs a plugin for this."""
+    return unicodedata.normalize("NFKC", text)
+
+
 class Lexical:
     def __init__(self, client: AsyncOpenSearch) -> None:
         self._client = client
 
     async def search(self, index: str, scope: Scope, query: str, limit: int) -> list[str]:
+        query = normalized(query)
         beyond = next(islice(_WORD.finditer(query), _QUERY_WORDS, None), None)
         text = query[: beyond.start()] if beyond else query
         match = {"multi_match": {"query": text, "fields": ["text", "text.plain"], "type": "most_fields"}}
