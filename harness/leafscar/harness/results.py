@@ -6,6 +6,7 @@ from leafscar.harness import tools
 from leafscar.harness.fold import apply
 from leafscar.harness.prompts import Renderer
 from leafscar.harness.state import Call, Run, index_of
+from leafscar.harness.suspects import full_ranking
 from leafscar.harness.tools import Candidate, Found, Invalid, Prune
 from leafscar.harness.wording import fill
 from leafscar.v1 import run_facts_pb2 as facts
@@ -72,12 +73,20 @@ def _shown(call: Call, found: Found, candidates: Sequence[Candidate], chunks: Se
     result.shown.extend(sorted(chunks, key=lambda chunk: index_of(chunk.id)) if in_reading_order else chunks)
     result.candidates.extend([candidate.chunk.id for candidate in candidates])
     result.rerank_scores.extend([c.rerank_score for c in candidates if c.rerank_score is not None])
-    result.echoes.extend(found.echoes)
     result.degradations.extend(found.degradations)
     if call.tool == facts.TOOL_SEARCH_CORPUS:
+        result.echoes.extend(_echoes(found, candidates))
         result.lexical_ranks.extend([candidate.lexical_rank for candidate in candidates])
         result.dense_ranks.extend([candidate.dense_rank for candidate in candidates])
     return event
+
+
+def _echoes(found: Found, unseen: Sequence[Candidate]) -> list[facts.Echo]:
+    """Retrieval's own, and those of the chunks that an earlier call of this turn has shown since."""
+    ranking = full_ranking([candidate.chunk.id for candidate in found.candidates], found.echoes)
+    new = {candidate.chunk.id for candidate in unseen}
+    top = enumerate(ranking[: tools.SEARCH_HITS], 1)
+    return [facts.Echo(chunk=id_, rank=rank) for rank, id_ in top if id_ not in new]
 
 
 def _tombstones(run: Run, call: Call, prune: Prune) -> facts.ChunksPruned:

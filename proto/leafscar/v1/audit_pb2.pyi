@@ -844,11 +844,8 @@ class ProveConsistencyResponse(_message.Message):
 
     CHECKPOINT_FIELD_NUMBER: _builtins.int
     PROOF_FIELD_NUMBER: _builtins.int
-    VERIFIER_KEY_FIELD_NUMBER: _builtins.int
     checkpoint: _builtins.str
     """A C2SP signed note."""
-    verifier_key: _builtins.str
-    """The key that the service says it signs with. Trust only a copy that you got another way."""
     @_builtins.property
     def proof(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     def __init__(
@@ -856,12 +853,52 @@ class ProveConsistencyResponse(_message.Message):
         *,
         checkpoint: _builtins.str = ...,
         proof: _abc.Iterable[_builtins.bytes] | None = ...,
-        verifier_key: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "proof", b"proof", "verifier_key", b"verifier_key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "proof", b"proof"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ProveConsistencyResponse: _TypeAlias = ProveConsistencyResponse  # noqa: Y015
+
+@_typing.final
+class GetVerifierKeysRequest(_message.Message):
+    """See GetVerifierKeys."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetVerifierKeysRequest: _TypeAlias = GetVerifierKeysRequest  # noqa: Y015
+
+@_typing.final
+class GetVerifierKeysResponse(_message.Message):
+    """Proof against the service's operator needs a copy of the key that was got another way."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERIFIER_KEYS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def verifier_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Oldest first."""
+
+    def __init__(
+        self,
+        *,
+        verifier_keys: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["verifier_keys", b"verifier_keys"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetVerifierKeysResponse: _TypeAlias = GetVerifierKeysResponse  # noqa: Y015

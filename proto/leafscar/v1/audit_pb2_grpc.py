@@ -95,6 +95,11 @@ class AuditServiceStub:
                 request_serializer=leafscar_dot_v1_dot_audit__pb2.ProveConsistencyRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_audit__pb2.ProveConsistencyResponse.FromString,
                 _registered_method=True)
+        self.GetVerifierKeys = channel.unary_unary(
+                '/leafscar.v1.AuditService/GetVerifierKeys',
+                request_serializer=leafscar_dot_v1_dot_audit__pb2.GetVerifierKeysRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_audit__pb2.GetVerifierKeysResponse.FromString,
+                _registered_method=True)
 
 
 class AuditServiceServicer:
@@ -185,6 +190,13 @@ class AuditServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetVerifierKeys(self, request, context):
+        """Lists the public keys that the service says it signs with. Any caller may ask, and it is not recorded.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AuditServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -247,6 +259,11 @@ def add_AuditServiceServicer_to_server(servicer, server):
                     servicer.ProveConsistency,
                     request_deserializer=leafscar_dot_v1_dot_audit__pb2.ProveConsistencyRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_audit__pb2.ProveConsistencyResponse.SerializeToString,
+            ),
+            'GetVerifierKeys': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetVerifierKeys,
+                    request_deserializer=leafscar_dot_v1_dot_audit__pb2.GetVerifierKeysRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_audit__pb2.GetVerifierKeysResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -574,6 +591,33 @@ class AuditService:
             '/leafscar.v1.AuditService/ProveConsistency',
             leafscar_dot_v1_dot_audit__pb2.ProveConsistencyRequest.SerializeToString,
             leafscar_dot_v1_dot_audit__pb2.ProveConsistencyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetVerifierKeys(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.AuditService/GetVerifierKeys',
+            leafscar_dot_v1_dot_audit__pb2.GetVerifierKeysRequest.SerializeToString,
+            leafscar_dot_v1_dot_audit__pb2.GetVerifierKeysResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -57,6 +57,8 @@ class AuditServiceStub:
     """Proves that an event is in the log, under a checkpoint that covers all that is committed."""
     ProveConsistency: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ProveConsistencyRequest, _audit_pb2.ProveConsistencyResponse]
     """Returns such a checkpoint, and proves that it extends an older one."""
+    GetVerifierKeys: _grpc.UnaryUnaryMultiCallable[_audit_pb2.GetVerifierKeysRequest, _audit_pb2.GetVerifierKeysResponse]
+    """Lists the public keys that the service says it signs with. Any caller may ask, and it is not recorded."""
 
 @_typing.type_check_only
 class AuditServiceAsyncStub(AuditServiceStub):
@@ -87,6 +89,8 @@ class AuditServiceAsyncStub(AuditServiceStub):
     """Proves that an event is in the log, under a checkpoint that covers all that is committed."""
     ProveConsistency: _aio.UnaryUnaryMultiCallable[_audit_pb2.ProveConsistencyRequest, _audit_pb2.ProveConsistencyResponse]  # type: ignore[assignment]
     """Returns such a checkpoint, and proves that it extends an older one."""
+    GetVerifierKeys: _aio.UnaryUnaryMultiCallable[_audit_pb2.GetVerifierKeysRequest, _audit_pb2.GetVerifierKeysResponse]  # type: ignore[assignment]
+    """Lists the public keys that the service says it signs with. Any caller may ask, and it is not recorded."""
 
 class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
     """The record, for auditors. Every call is itself recorded before it is answered."""
@@ -186,5 +190,13 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_audit_pb2.ProveConsistencyResponse, _abc.Awaitable[_audit_pb2.ProveConsistencyResponse]]:
         """Returns such a checkpoint, and proves that it extends an older one."""
+
+    @_abc_1.abstractmethod
+    def GetVerifierKeys(
+        self,
+        request: _audit_pb2.GetVerifierKeysRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_audit_pb2.GetVerifierKeysResponse, _abc.Awaitable[_audit_pb2.GetVerifierKeysResponse]]:
+        """Lists the public keys that the service says it signs with. Any caller may ask, and it is not recorded."""
 
 def add_AuditServiceServicer_to_server(servicer: AuditServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -126,6 +126,12 @@ class AuditService:
         await self._note(call)
         return await self.prover.consistency(request.old_size)
 
+    @needs(while_halted=True)
+    async def GetVerifierKeys(
+        self, request: api.GetVerifierKeysRequest, call: Pass
+    ) -> api.GetVerifierKeysResponse:
+        return api.GetVerifierKeysResponse(verifier_keys=self.ledger.keys.verifier_keys)
+
     async def _events(self, stream: str, page: Page[int]) -> tuple[list[Event], str]:
         return page.cut(await self.queries.events(stream, page.after, page.limit), lambda event: event.seq)
 

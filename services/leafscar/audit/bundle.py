@@ -11,6 +11,7 @@ from leafscar.audit.replay import check_prompts
 from leafscar.harness.fold import ENDINGS
 from leafscar.ledger.format import Broken, Salted, attach, check_link, chunks_of, is_erased_by, join
 from leafscar.ledger.store import inherited
+from leafscar.ledger.writer import SERVICE
 from leafscar.proof import ProofError
 from leafscar.proof.merkle import verify_inclusion
 from leafscar.proof.notes import Checkpoint, open_note
@@ -70,29 +71,18 @@ def verify_bundle(lines: Iterable[bytes], verifier_keys: Sequence[str]) -> Verif
             f"This is not an evidence bundle, or it is damaged ({type(error).__name__})."
         ) from error
 
-    # 3. Each stream is a chain from its first event.
-    for events in contents.streams.values():
-        for before, event in zip([None, *events], events, strict=False):
-            check_link(event, before)
+    # 3. Each stream is a chain from its first event, and the corpus and each caller are named.
+    contents.check_streams()
     # 4. Each passage matches its commitment, and whatever text is missing has an erasure on record.
-    for event in (event for events in contents.streams.values() for event in events):
-        attach(event, contents.passages)
-        if event.erased and not is_erased_by(
-            event, [erasure.erasure_applied for erasure in contents.erasures]
-        ):
-            raise Broken(event.stream, event.seq, "text is missing, and no erasure accounts for it")
-    cited = {
-        chunk.id for events in contents.streams.values() for event in events for chunk in chunks_of(event)
-    }
-    if stray := contents.passages.keys() - cited:
-        raise ProofError(f"No event in the bundle vouches for passage {min(stray)!r}.")
+    contents.check_texts()
     # 5. Each prompt, rendered again from the events, has the digest that was recorded when it was sent.
     history = contents.history(run)
-    runs = [run, *contents.streams[run][0].run_started.rollouts]
     prompts = sum(
         check_prompts(contents.history(name)) for name in contents.streams if name.startswith("runs/")
     )
-    incomplete = [name for name in runs if not _has_ended(contents.history(name))]
+    # 6. The run, and each rollout that it fused, ends with an ending.
+    runs = [run, *contents.streams[run][0].run_started.rollouts]
+    incomplete = [name for name in runs if contents.history(name)[-1].WhichOneof("fact") not in ENDINGS]
     return Verified(
         contents.checkpoint,
         history,
@@ -128,15 +118,29 @@ class _Contents:
             raise Broken(event.stream, event.seq, "the record is not in the signed log") from error
         (self.erasures if event.HasField("erasure_applied") else self.streams[event.stream]).append(event)
 
+    def check_streams(self) -> None:
+        for events in self.streams.values():
+            for before, event in zip([None, *events], events, strict=False):
+                check_link(event, before)
+                missing = {event.actor, event.run_started.corpus} - {"", SERVICE, *self.streams}
+                if missing and event.stream.startswith("runs/"):
+                    raise ProofError(f"The bundle lacks the event that names {min(missing)}.")
+
+    def check_texts(self) -> None:
+        events = [event for events in (*self.streams.values(), self.erasures) for event in events]
+        erasures = [erasure.erasure_applied for erasure in self.erasures]
+        for event in events:
+            attach(event, self.passages)
+            if event.erased and not is_erased_by(event, erasures):
+                raise Broken(event.stream, event.seq, "text is missing, and no erasure accounts for it")
+        if stray := self.passages.keys() - {chunk.id for event in events for chunk in chunks_of(event)}:
+            raise ProofError(f"No event in the bundle vouches for passage {min(stray)!r}.")
+
     def history(self, run: str) -> list[Event]:
         if not (events := self.streams.get(run)) or not events[0].HasField("run_started"):
             raise ProofError(f"The bundle lacks the run {run!r}.")
         parent = events[0].run_started.fork.run
         return inherited(events[0], self.history(parent)) + events if parent else events
-
-
-def _has_ended(history: Sequence[Event]) -> bool:
-    return history[-1].WhichOneof("fact") in ENDINGS
 
 
 def _line(fields: Json) -> bytes:

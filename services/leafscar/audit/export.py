@@ -41,8 +41,7 @@ class Prover:
             raise InvalidArgument(f"The log has {size} events, so it cannot extend a log of {old_size}.")
         async with self.ledger.database.connection() as connection:
             proof = await tree.hashes(connection, consistency_ranges(old_size, size) if old_size else [])
-        key = self.ledger.keys.signer.verifier_key
-        return ProveConsistencyResponse(checkpoint=signed.note, proof=proof, verifier_key=key)
+        return ProveConsistencyResponse(checkpoint=signed.note, proof=proof)
 
     async def export(self, run: str) -> AsyncIterator[bytes]:
         """A bundle's lines. All is read in one snapshot, and only then put under a checkpoint."""

@@ -6,23 +6,44 @@ from typing import Annotated, Any
 
 import typer
 
-from leafscar.cli import access, corpus, operate, search, stack
+from leafscar.cli import (
+    access,
+    audit,
+    corpus,
+    demo,
+    evaluate,
+    evidence,
+    operate,
+    retention,
+    review,
+    search,
+    stack,
+)
 from leafscar.cli.common import destination
 
 _COMMANDS: dict[str, dict[str, Any]] = {
-    "On this machine": {"up": stack.up, "down": stack.down, "status": stack.status},
+    "On this machine": {"demo": demo.demo, "up": stack.up, "down": stack.down, "status": stack.status},
     "Search": {
         "ingest": corpus.ingest,
         "search": search.search,
+        "eval": evaluate.evaluate,
         "mcp": operate.mcp,
         "corpus": corpus.corpus_app,
         "document": corpus.document_app,
         "run": search.run_app,
     },
     "Audit": {
+        "verify": evidence.verify_bundle,
+        "review": review.review,
+        "judge": review.judge,
         "fork": search.fork,
+        "audit": audit.app,
     },
     "Govern": {
+        "erase": retention.erase,
+        "erase-run": retention.erase_run,
+        "retention": retention.retention,
+        "hold": retention.hold_app,
         "access": access.access_app,
         "api-key": access.api_key_app,
     },

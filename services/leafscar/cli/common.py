@@ -23,6 +23,7 @@ RequestId = Annotated[
     str, typer.Option(help="Sent again, the same id gives the first outcome.", show_default=False)
 ]
 CorpusName = Annotated[str, typer.Argument(metavar="CORPUS", help="The corpus's name.")]
+DocumentId = Annotated[str, typer.Argument(metavar="DOCUMENT", help="The id that it was ingested under.")]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="The run's name, with or without `runs/`.")]
 
 # With markup and emoji codes off, text is only ever text. Style it with `style=` or `rich.text.Text`.

@@ -1,0 +1,298 @@
+"""`audit`: questions to the record."""
+
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from leafscar.cli import evidence
+from leafscar.cli.common import (
+    CorpusName,
+    DocumentId,
+    JsonFlag,
+    RunName,
+    connect,
+    console,
+    errors,
+    one_line,
+    print_json,
+    print_table,
+    run_name,
+    safe,
+    when,
+    word,
+)
+from leafscar.cli.gists import fact_name, gist
+from leafscar.cli.steps import Steps, show_run
+from leafscar.errors import InvalidArgument
+from leafscar.v1 import audit_pb2 as api
+from leafscar.v1.common_pb2 import RunState
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE
+from leafscar.v1.search_pb2 import Run
+
+app = typer.Typer(no_args_is_help=True, help="Ask the record, and prove it. Each read is itself recorded.")
+
+Moment = Annotated[str | None, typer.Option(metavar="TIME", help="An ISO 8601 date or time; UTC by default.")]
+
+
+class State(StrEnum):
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+@app.command()
+def runs(
+    corpus: Annotated[str, typer.Argument(metavar="[CORPUS]", help="By default, every corpus.")] = "",
+    caller: Annotated[str, typer.Option(metavar="PRINCIPAL", help="Such as key:NAME or oidc:SUBJECT.")] = "",
+    state: Annotated[State | None, typer.Option(help="Only runs in this state.")] = None,
+    policy: Annotated[str, typer.Option(help="Only runs of this policy.")] = "",
+    since: Moment = None,
+    until: Moment = None,
+    suspect: Annotated[bool, typer.Option("--suspect", help="Only runs with suspect prunes.")] = False,
+    limit: Annotated[int, typer.Option(min=0, help="The most to list; 0 for all.")] = 50,
+    as_json: JsonFlag = False,
+) -> None:
+    """List runs, newest first."""
+    from leafscar.client import pages
+
+    request = api.ListRunsRequest(corpus=corpus, caller=caller, policy=policy, suspect=suspect)
+    request.state = RunState.Value(f"RUN_STATE_{state.name if state else 'UNSPECIFIED'}")
+    request.page_size = min(limit + 1, 100) if limit else 0
+    for field, text in ((request.since, since), (request.until, until)):
+        if text:
+            field.FromDatetime(parse_time(text))
+    found: list[Run] = []
+    with connect() as client:
+        for page in pages(client.audit.ListRuns, request):
+            found += page.runs
+            if 0 < limit < len(found):
+                errors.print(f"Only the newest {limit} are listed. For more, raise --limit.", style="dim")
+                del found[limit:]
+                break
+    if as_json:
+        return print_json(*found)
+    rows = [
+        (
+            r.name,
+            when(r.create_time),
+            r.caller,
+            r.policy,
+            word(RunState, r.state),
+            r.chunks_pruned,
+            len(r.suspects),
+            one_line(r.query, 60),
+        )
+        for r in found
+    ]
+    print_table(
+        ("run", "started", "caller", "policy", "state", "pruned", "suspect", "query"), rows, empty="No runs."
+    )
+
+
+@app.command()
+def timeline(run: RunName, as_json: JsonFlag = False) -> None:
+    """Tell a run turn by turn, as it looked while it ran."""
+    with connect() as client:
+        described = client.audit.DescribeRun(api.DescribeRunRequest(run=run_name(run))).run
+    if as_json:
+        return print_json(*_events_of(run_name(run)))
+    steps = Steps()
+    for event in _events_of(run_name(run)):
+        steps.show(event)
+    show_run(described)
+
+
+@app.command()
+def events(
+    run: Annotated[
+        str, typer.Argument(metavar="RUN", help="A run, or another stream: access, log, callers/ID...")
+    ],
+    as_json: JsonFlag = False,
+) -> None:
+    """List a run's events, each with its hash."""
+    found = _events_of(run if "/" in run or run in ("access", "log") else run_name(run))
+    if as_json:
+        return print_json(*found)
+    rows = [
+        (e.seq, e.time.ToDatetime().isoformat(" ", "milliseconds"), e.hash.hex()[:8], fact_name(e), gist(e))
+        for e in found
+    ]
+    print_table(("seq", "time (UTC)", "hash", "fact", ""), rows, empty="No events.")
+
+
+@app.command()
+def context(
+    run: RunName,
+    turn: Annotated[int | None, typer.Option(min=1, max=2**31, help="From 1. By default, the last.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Replay what the model was sent at one turn."""
+    with connect() as client:
+        replayed = client.audit.GetContext(api.GetContextRequest(run=run_name(run), turn=turn or 0))
+    if as_json:
+        return print_json(replayed)
+    print(safe(replayed.prompt_text.replace("<|start|>", "\n<|start|>").lstrip()))
+    for label, chunks in (("live", replayed.live), ("pruned", replayed.pruned)):
+        ids = ", ".join(chunk.id for chunk in chunks) or "none"
+        errors.print(f"Turn {replayed.turn}, {label}: {ids}", style="dim")
+    if replayed.prompt_format == PROMPT_FORMAT_STATE:
+        errors.print(
+            "This policy is no model: this is its view, laid out as a model would get it.", style="dim"
+        )
+    if replayed.redacted:
+        errors.print("Redacted: this is exact up to the first [erased].", style="yellow")
+
+
+@app.command()
+def chunk(
+    run: RunName,
+    chunk_id: Annotated[str, typer.Argument(metavar="CHUNK", help="The chunk's id, such as 12_0.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Tell the life of one chunk in a run: what found it, its ranks, and why it was pruned."""
+    with connect() as client:
+        life = client.audit.TraceChunk(api.TraceChunkRequest(run=run_name(run), chunk_id=chunk_id))
+    if as_json:
+        return print_json(life)
+    console.print(one_line(f"{life.chunk.id} {life.chunk.passage.document}"), style="bold")
+    console.print(one_line(life.chunk.passage.text, 400))
+    for moment in life.moments:
+        ranks = {"rank": moment.rank, "BM25": moment.lexical_rank, "dense": moment.dense_rank}
+        ranked = ", ".join(f"{name} {rank}" for name, rank in ranks.items() if rank)
+        console.print(
+            Text.assemble(
+                (f"\nTurn {moment.turn}: {word(api.Moment.Kind, moment.kind)}", "bold"), "  ", ranked
+            )
+        )
+        for line in filter(None, (f"{moment.call.name} {moment.call.arguments}".strip(), moment.reasoning)):
+            console.print(f"  {one_line(line, 1000)}", style="dim")
+
+
+@app.command()
+def exposure(
+    corpus: CorpusName,
+    document: DocumentId,
+    candidates: Annotated[
+        bool, typer.Option("--candidates", help="Also runs that ranked it and never saw it.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the runs that saw, pruned or returned a document."""
+    from leafscar.client import pages
+
+    request = api.ListExposuresRequest(
+        corpus=corpus, document_id=document, candidates=candidates, page_size=1000
+    )
+    with connect() as client:
+        found = [one for page in pages(client.audit.ListExposures, request) for one in page.exposures]
+    found.sort(key=lambda one: one.create_time.ToMicroseconds())
+    if as_json:
+        return print_json(*found)
+    rows = [
+        (
+            e.run,
+            when(e.create_time),
+            e.caller,
+            ", ".join(k for k in ("shown", "pruned", "returned") if getattr(e, k)) or "candidate",
+        )
+        for e in found
+    ]
+    print_table(("run", "started", "caller", "the document was"), rows, empty="No run has seen it.")
+
+
+@app.command()
+def versions(corpus: CorpusName, document: DocumentId, as_json: JsonFlag = False) -> None:
+    """List a document's versions."""
+    from leafscar.client import pages
+
+    request = api.ListVersionsRequest(corpus=corpus, document_id=document)
+    with connect() as client:
+        found = [one for page in pages(client.audit.ListVersions, request) for one in page.versions]
+    if as_json:
+        return print_json(*found)
+    rows = [
+        (
+            v.version,
+            when(v.create_time),
+            "erased" if v.erased else "ended" if v.valid_to else "current",
+            v.chunks,
+            v.title,
+        )
+        for v in found
+    ]
+    print_table(("version", "added", "state", "chunks", "title"), rows, empty="No versions.")
+
+
+@app.command()
+def diff(
+    run: RunName,
+    other: Annotated[
+        str,
+        typer.Argument(metavar="[OTHER]", help="By default, RUN is a fork, and is set against its parent."),
+    ] = "",
+    as_json: JsonFlag = False,
+) -> None:
+    """Show how the answers of two runs differ."""
+    with connect() as client:
+
+        def describe(name: str) -> Run:
+            return client.audit.DescribeRun(api.DescribeRunRequest(run=run_name(name))).run
+
+        first = describe(run)
+        if not (other or first.parent):
+            raise InvalidArgument(f"{first.name} is no fork, so name the run to compare it with.")
+        before, after = (first, describe(other)) if other else (describe(first.parent), first)
+    old, new = ({result.chunk_id: rank for rank, result in enumerate(r.results, 1)} for r in (before, after))
+    results = {result.chunk_id: result for result in (*after.results, *before.results)}
+    rows = [
+        {
+            "change": _change(old.get(id_), new.get(id_)),
+            "before": old.get(id_),
+            "after": new.get(id_),
+            "chunkId": id_,
+            "documentId": result.document_id,
+        }
+        for id_, result in results.items()
+    ]
+    if as_json:
+        return print(*map(json.dumps, rows), sep="\n", end="\n" * bool(rows))
+    console.print(f"before: {before.name}\nafter:  {after.name}\n")
+    cells = [[value or "-" for value in row.values()] for row in rows]
+    print_table(("change", "before", "after", "chunk", "document"), cells, empty="Neither has results.")
+
+
+app.command()(evidence.verify)
+app.command()(evidence.export)
+app.command()(evidence.report)
+app.command()(evidence.checkpoint)
+
+
+def parse_time(text: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise InvalidArgument(f"{text!r} is not a time such as 2026-03-01 or 2026-03-01T09:30Z.") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _change(before: int | None, after: int | None) -> str:
+    return "added" if not before else "dropped" if not after else "same" if before == after else "moved"
+
+
+def _events_of(stream: str) -> Iterator[Event]:
+    from leafscar.client import pages
+
+    with connect() as client:
+        if stream.startswith("runs/"):
+            for page in pages(client.audit.ListEvents, api.ListEventsRequest(run=stream)):
+                yield from page.events
+        else:
+            for other in pages(client.audit.ListStream, api.ListStreamRequest(stream=stream)):
+                yield from other.events

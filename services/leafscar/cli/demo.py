@@ -1,0 +1,49 @@
+"""`demo`."""
+
+from rich.text import Text
+
+from leafscar.cli import audit, evidence, sample, stack
+from leafscar.cli.common import connect, console, counted, destination
+from leafscar.cli.steps import Steps, show_run
+
+_CORPUS = "demo"
+
+
+def demo() -> None:
+    """Start the local stack, search a sample corpus, and show the record that the search leaves."""
+    from leafscar.readers import read_paths
+
+    _heading("Start PostgreSQL, OpenSearch and the service", "up")
+    stack.start()
+    destination.address, token = stack.local_stack().home.connection()  # Whatever the variables name.
+    destination.credentials = {"token": token, "tls": False}
+    with connect() as client:
+        _heading("Ingest the papers of a fictional bank", f"ingest {_CORPUS} FOLDER")
+        client.ingest(_CORPUS, read_paths([sample.FOLDER]))
+        corpus = client.get_corpus(_CORPUS)
+        console.print(f"{counted(corpus.documents, 'document')} in {counted(corpus.chunks, 'chunk')}.")
+
+        _heading("Ask what no one document answers", f'search {_CORPUS} "{sample.QUESTION}" --top-k 5')
+        run = client.search(_CORPUS, sample.QUESTION, top_k=5, on_event=Steps().show)
+    show_run(run)
+    if run.policy == "builtin":
+        console.print("That was the model-free policy. For Context-1, set LEAFSCAR_MODEL_URL.", style="dim")
+
+    _heading("Read the audit trail", f"audit events {run.name}")
+    audit.events(run.name)
+    _heading("Check that nothing in the ledger was changed", "audit verify")
+    evidence.verify()
+
+    console.print("\nThe stack is still running. Next, try:", style="bold")
+    for command in (
+        f"audit context {run.name} --turn 2",
+        f"audit report {run.name}",
+        f"audit exposure {_CORPUS} {sample.EVIDENCE[-1]}",
+        "ingest mine PATH...",
+        "down",
+    ):
+        console.print(f"  leafscar {command}", style="cyan")
+
+
+def _heading(title: str, command: str) -> None:
+    console.print(Text.assemble((f"\n== {title}\n", "bold"), (f"$ leafscar {command}\n", "cyan")))

@@ -1,0 +1,113 @@
+"""`review` and `judge`: measuring how many prunes are right."""
+
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from leafscar.cli.audit import Moment, parse_time
+from leafscar.cli.common import (
+    CorpusName,
+    JsonFlag,
+    RequestId,
+    RunName,
+    connect,
+    console,
+    counted,
+    errors,
+    one_line,
+    print_json,
+    run_name,
+    safe,
+)
+from leafscar.errors import InvalidArgument
+from leafscar.v1 import review_pb2 as api
+
+
+def review(
+    corpus: CorpusName,
+    count: Annotated[
+        int, typer.Option(min=0, max=100, help="How many prunes to judge; 0 only reports.")
+    ] = 20,
+    policy: Annotated[str, typer.Option(help="Only prunes of this policy.")] = "",
+    since: Moment = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Judge a random sample of prunes, and see the prune accuracy with its interval."""
+    asked = api.GetPruneAccuracyRequest(corpus=corpus, policy=policy)
+    if since:
+        asked.since.FromDatetime(parse_time(since))
+    with connect() as client:
+        if count:
+            drawn = client.review.SamplePrunes(
+                api.SamplePrunesRequest(corpus=corpus, count=count, policy=policy, since=asked.since)
+            )
+            if not drawn.prunes:
+                errors.print("There are no prunes left to judge.")
+            for number, prune in enumerate(drawn.prunes, 1):
+                _show(prune, f"{number} of {len(drawn.prunes)}")
+                if (verdict := _ask()) == "q":
+                    break
+                if verdict != "s":
+                    judgment = api.RecordJudgmentRequest(
+                        run=prune.run, chunk_id=prune.chunk.id, sample=drawn.sample
+                    )
+                    judgment.relevant = verdict == "y"
+                    client.review.RecordJudgment(judgment)
+        measured = client.review.GetPruneAccuracy(asked)
+    if as_json:
+        return print_json(measured)
+    if not measured.sample_size:
+        return console.print("No sampled prune has been judged yet.")
+    interval = f"95% interval {measured.low:.1%} to {measured.high:.1%}"
+    size = counted(measured.sample_size, "sampled prune")
+    console.print(
+        f"\nPrune accuracy {measured.accuracy:.1%} ({interval}), from {size}.",
+        style="bold",
+    )
+    if measured.unjudged:
+        console.print(
+            f"{measured.unjudged} more were drawn and not judged. Skipping hard cases biases this.",
+            style="dim",
+        )
+
+
+def judge(
+    run: RunName,
+    relevant: Annotated[
+        bool, typer.Option("--relevant/--irrelevant", help="Whether it bears on the run's query.")
+    ],
+    chunk: Annotated[str, typer.Option(help="The chunk's id.")] = "",
+    document: Annotated[str, typer.Option(help="Or the document's id.")] = "",
+    request_id: RequestId = "",
+    as_json: JsonFlag = False,
+) -> None:
+    """Record whether a chunk or a document was relevant to a run. It stays out of the accuracy estimate."""
+    if bool(chunk) == bool(document):
+        raise InvalidArgument("Give either --chunk or --document.")
+    request = api.RecordJudgmentRequest(run=run_name(run), relevant=relevant, request_id=request_id)
+    setattr(request, "chunk_id" if chunk else "document_id", chunk or document)
+    with connect() as client:
+        recorded = client.review.RecordJudgment(request)
+    if as_json:
+        return print_json(recorded)
+    console.print("Recorded.")
+
+
+def _show(prune: api.Prune, place: str) -> None:
+    """The policy's reasoning is left out, so that it cannot sway the reviewer."""
+    passage = prune.chunk.passage
+    errors.print(Text.assemble((f"\n{place}", "bold"), (f"  {prune.run}, chunk {prune.chunk.id}", "dim")))
+    errors.print(Text.assemble(("Query: ", "bold"), one_line(prune.query)))
+    errors.print(one_line(passage.title or passage.document), style="cyan")
+    errors.print(safe(passage.text))
+
+
+def _ask() -> str:
+    while True:
+        try:
+            typed = typer.prompt("Does it help to answer the query? (y)es, (n)o, (s)kip, (q)uit", err=True)
+        except typer.Abort:
+            return "q"
+        if (letter := str(typed).strip().lower()[:1]) in ("y", "n", "s", "q"):
+            return letter

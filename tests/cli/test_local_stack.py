@@ -1,0 +1,41 @@
+"""A newcomer's first minutes, on a stack of its own."""
+
+import os
+import signal
+import socket
+
+import psutil
+import pytest
+
+from leafscar.local.home import Home
+from leafscar.local.stack import Stack
+from tests.support.cli import leafscar
+
+
+@pytest.fixture
+def stack(tmp_path):
+    stack = Stack(Home(tmp_path / "home"))
+    yield stack
+    for daemon in (stack.service, stack.opensearch, stack.postgres):
+        daemon.destroy()
+
+
+async def test_demo_then_a_crash_and_a_taken_port_then_down(stack):
+    home = {"LEAFSCAR_HOME": stack.home.path}
+    demo = (await leafscar(None, "demo", **home)).out
+    for shown in ("Turn 2", "prune", "£2,400,000", "audit verify"):
+        assert shown in demo
+
+    [before] = (await leafscar(None, "status", "--json", **home)).lines
+    assert before.keys() >= {"address", "pid", "databaseUrl", "metricsUrl", "verifierKey"}
+    os.kill(before["pid"], signal.SIGKILL)
+    assert "leafscar up" in (await leafscar(None, "corpus", "list", status=1, **home)).err
+    with socket.create_server(("127.0.0.1", int(before["address"].partition(":")[2]))):
+        [after] = (await leafscar(None, "up", "--json", **home)).lines
+    assert after["address"] != before["address"]
+    assert (await leafscar(None, "search", "demo", "Kestrel", "--json", **home)).lines[0]["results"]
+
+    servers = [psutil.Process(daemon.pid) for daemon in (stack.service, stack.opensearch, stack.postgres)]
+    family = servers + [child for server in servers for child in server.children(recursive=True)]
+    await leafscar(None, "down", **home)
+    assert not [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
