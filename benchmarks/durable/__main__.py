@@ -8,17 +8,17 @@ in an environment of their own.
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
+from benchmarks.retrieval import stage
 from leafscar.local.postgres import Postgres
 from tests.servers.install import once, run
 
 PEERS = ("dbos==3.9.0", "langgraph==1.3.6", "langgraph-checkpoint-postgres==3.2.0", "psycopg[binary,pool]")
-CONTENDERS = ("leafscar", "dbos", "langgraph", "psycopg")
+CONTENDERS = ("leafscar", "leafscar_grpc", "dbos", "langgraph", "psycopg")
 
 
 @once
@@ -28,7 +28,7 @@ def durable_peers(folder):
 
 
 def play(contender, url, options):
-    python = sys.executable if contender == "leafscar" else durable_peers() / "bin" / "python"
+    python = sys.executable if contender.startswith("leafscar") else durable_peers() / "bin" / "python"
     command = [python, "-m", f"benchmarks.durable.on_{contender}", url, options.runs, options.concurrency]
     done = subprocess.run([str(part) for part in command], stdout=subprocess.PIPE, text=True, check=True)
     print(contender, result := done.stdout.splitlines()[-1], file=sys.stderr)
@@ -36,10 +36,10 @@ def play(contender, url, options):
 
 
 def report(rounds):
-    print(f"{'':10} {'runs/s':>8} {'CPU ms':>8} {'KB':>8}   (medians; CPU is Python's, for one run)")
+    print(f"{'':14} {'runs/s':>8} {'CPU ms':>8} {'KB':>8}   (medians; CPU is Python's, for one run)")
     for contender in rounds[0]:
         columns = zip(*(each[contender].values() for each in rounds), strict=True)
-        print(f"{contender:10}", *(f"{statistics.median(column):8.1f}" for column in columns))
+        print(f"{contender:14}", *(f"{statistics.median(column):8.1f}" for column in columns))
     if {"leafscar", "dbos", "langgraph"} <= rounds[0].keys():
         for measure, best in (("runs/s", max), ("KB", min)):
             ratios = [
@@ -56,15 +56,13 @@ def main():
     parser.add_argument("--concurrency", type=int, default=16)
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     options = parser.parse_args()
-    postgres = Postgres(Path(tempfile.mkdtemp()))
-    try:
-        postgres.start()
+    with stage.servers() as servers:
+        os.environ["LEAFSCAR_OPENSEARCH_URL"] = servers.opensearch_url
+        create_database = Postgres(servers.folder / "postgres").create_database
         rounds = [
-            {name: play(name, postgres.create_database(f"{name}{number}"), options) for name in options.only}
+            {name: play(name, create_database(f"{name}{number}"), options) for name in options.only}
             for number in range(options.rounds)
         ]
-    finally:
-        postgres.destroy()
     report(rounds)
 
 

@@ -7,8 +7,10 @@ from a pool of 2,000. Neither model nor tools take any time. It needs nothing bu
 import asyncio
 import json
 import random
+import re
 import sys
 import time
+from pydoc_data.topics import topics
 
 import psycopg
 
@@ -16,14 +18,12 @@ TURNS, TOOLS, SHOWN, CANDIDATES, POOL = 8, 3, 6, 50, 2000
 WARM_UP = 16
 
 _random = random.Random(0)
-_SYLLABLES = [consonant + vowel for consonant in "bcdfghlmnprstvw" for vowel in "aeiou"]
-_WORDS = ["".join(_random.choices(_SYLLABLES, k=_random.randint(1, 4))) for _ in range(5000)]
-_ZIPF = [1 / rank for rank in range(1, len(_WORDS) + 1)]
+_WORDS = re.findall(r"[a-z]+", " ".join(topics.values()))  # The prose of Python's own help.
 
 
 def _text():
-    """2 KB with the word frequencies of prose, so that it compresses about as prose does."""
-    return " ".join(_random.choices(_WORDS, _ZIPF, k=600))[:2048]
+    """2 KB with the words of English, so that it compresses and tokenises about as prose does."""
+    return " ".join(_random.choices(_WORDS, k=600))[:2048].strip()
 
 
 PASSAGES = [_text() for _ in range(POOL)]

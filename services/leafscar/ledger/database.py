@@ -1,8 +1,8 @@
 """Connections to Postgres, and its errors as ours."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
-from typing import Any
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, nullcontext
+from typing import Any, cast
 
 import psycopg
 from pgvector.psycopg import register_vector_async
@@ -101,9 +101,23 @@ async def value(connection: Connection, query: QueryNoTemplate, parameters: Para
 
 async def execute_all(connection: Connection, statements: Sequence[Statement]) -> None:
     """In one round trip. Outside a transaction, the pipeline is one: all commit, or none."""
-    async with connection.pipeline():
+    async with connection.pipeline() if len(statements) > 1 else nullcontext():
         for query, parameters in statements:
             await connection.execute(query, parameters)
+
+
+def as_one(*calls: Statement) -> Statement:
+    """Joins statements of the form `SELECT f(...)`, which Postgres then calls from left to right.
+
+    One statement costs the client a third of a pipeline of two.
+    """
+    targets = ", ".join(cast(str, query).removeprefix("SELECT ") for query, _ in calls)
+    return f"SELECT {targets}", [parameter for _, parameters in calls for parameter in parameters]
+
+
+def int_array(numbers: Iterable[int]) -> str:
+    """For `%s::int[]`. psycopg would look at each item of a list, in Python, to choose a type."""
+    return f"{{{','.join(map(str, numbers))}}}"
 
 
 async def lock(connection: Connection, name: str) -> None:

@@ -6,7 +6,9 @@ writes and reads the same JSON from a plan made once for each field.
 
 import base64
 import math
+import re
 from collections.abc import Callable
+from datetime import datetime
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,6 +17,7 @@ from google.protobuf import json_format, message_factory
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
 
 M = TypeVar("M", bound=Message)
 Convert = Callable[[Any], Any]
@@ -22,6 +25,7 @@ Convert = Callable[[Any], Any]
 FIRST_DETACHED_FIELD = 100
 """Fields numbered from here up are stored apart, or not at all."""
 
+_UTC_TIME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?Z", re.ASCII)
 _WIDE = (Field.CPPTYPE_INT64, Field.CPPTYPE_UINT64)
 _REAL = (Field.CPPTYPE_FLOAT, Field.CPPTYPE_DOUBLE)
 
@@ -60,7 +64,9 @@ def _writer(field: Field) -> Convert:
     convert: Convert
     if _is_map(field):
         return lambda entries: dict(sorted(entries.items()))
-    if field.message_type:
+    if field.message_type is Timestamp.DESCRIPTOR:
+        convert = Timestamp.ToJsonString
+    elif field.message_type:
         convert = json_format.MessageToDict if _is_well_known(field.message_type) else _to_json
     elif field.enum_type:
         names = {value.number: value.name for value in field.enum_type.values}
@@ -87,6 +93,8 @@ def _readers(descriptor: Descriptor) -> dict[str, tuple[str, Convert | None]]:
 
 def _reader(field: Field) -> Convert | None:
     if (inner := field.message_type) and not _is_map(field):
+        if inner is Timestamp.DESCRIPTOR:
+            return _time
         if _is_well_known(inner):
             return lambda value: json_format.ParseDict(value, message_factory.GetMessageClass(inner)())
         return lambda fields: _from_json(inner, fields)
@@ -97,6 +105,14 @@ def _reader(field: Field) -> Convert | None:
 
 def _each(convert: Convert) -> Convert:
     return lambda values: [convert(value) for value in values]
+
+
+def _time(text: str) -> Any:
+    """Reads the form that we write. protobuf's parser, which is slow, has the last word on any other."""
+    if match := _UTC_TIME.fullmatch(text):
+        seconds = int(datetime.fromisoformat(f"{match[1]}Z").timestamp())
+        return {"seconds": seconds, "nanos": int((match[2] or "").ljust(9, "0"))}
+    return json_format.ParseDict(text, Timestamp())  # type: ignore[arg-type]
 
 
 def _real(value: float) -> float | str:

@@ -9,7 +9,15 @@ from psycopg.errors import UniqueViolation
 
 from leafscar.harness.fold import apply, fold
 from leafscar.harness.state import version_of
-from leafscar.ledger.database import Connection, DatabaseUnavailable, Statement, execute_all, value
+from leafscar.ledger.database import (
+    Connection,
+    DatabaseUnavailable,
+    Statement,
+    as_one,
+    execute_all,
+    int_array,
+    value,
+)
 from leafscar.ledger.format import chunks_of
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author, Writer
@@ -48,7 +56,8 @@ class Journal:
         """Commits what is staged, with `also`. While Postgres is away it tries the same bytes again."""
         if not (staged := self._writer.staged):
             return
-        statements = [self._erasure_check(staged), *self._writer.statements(), *also]
+        append, *changes = self._writer.statements()
+        statements = [as_one(self._erasure_check(staged), append), *changes, *also]
         give_up = time.monotonic() + patience
         with self._telemetry.stage("commit"):
             while True:
@@ -84,9 +93,9 @@ class Journal:
                 raise Fenced from None
 
     def _erasure_check(self, staged: Sequence[Event]) -> Statement:
-        shown = list({version_of(chunk.id) for event in staged for chunk in chunks_of(event)})
+        shown = int_array({version_of(chunk.id) for event in staged for chunk in chunks_of(event)})
         parent = staged[0].run_started.fork.run
-        return "SELECT check_not_erased(%s, %b::int[], %s)", (self.run.started.corpus, shown, parent)
+        return "SELECT check_not_erased(%s, %s::int[], %s)", (self.run.started.corpus, shown, parent)
 
     def _announce(self) -> None:
         self._news.set()

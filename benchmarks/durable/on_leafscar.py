@@ -1,0 +1,76 @@
+"""A whole replica, with its sealer, notary and projections. Runs start by a function call, as the peers' do."""
+
+import tempfile
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import uvloop
+
+from benchmarks.durable import scripted, workload
+from leafscar.access.permissions import ROOT
+from leafscar.app.settings import Settings
+from leafscar.app.wiring import service
+from leafscar.client import AsyncClient
+from leafscar.corpus import catalog
+from leafscar.ledger.keys import Keyring
+from leafscar.ledger.writer import Author
+from leafscar.migrations import migrate
+from leafscar.telemetry import logs
+from leafscar.v1.search_pb2 import SearchRequest
+from tests.support.site import ADMIN_TOKEN
+
+SEEN = workload.TURNS * workload.TOOLS * workload.SHOWN
+
+
+@asynccontextmanager
+async def scripted_replica(settings):
+    """Gives the service, a client of it, and a function that plays one run without that client."""
+    logs.configure("warning")
+    tools, policies = scripted.Tools(), {"scripted": scripted.Policy()}
+    async with (
+        service(
+            Settings(**settings | scripted.BUDGET),
+            policies=policies,
+            tools=tools,
+            embedder=scripted.Embedder(),
+        ) as replica,
+        AsyncClient(replica.address, token=ADMIN_TOKEN) as client,
+    ):
+        await tools.load(client, replica.ledger)
+        corpus_id, caller = (
+            (await client.get_corpus(scripted.CORPUS)).resource_name,
+            replica.permissions.caller(ROOT),
+        )
+
+        async def one_run(number):
+            async with replica.ledger.database.connection() as connection:
+                corpus = await catalog.live(connection, corpus_id)
+            request = SearchRequest(query=str(number), policy="scripted")
+            name = await replica.starter.search(Author(caller.actor), caller, corpus, request)
+            journal = replica.workers.journal_of(name)
+            while await journal.after(len(journal.events)):
+                pass
+            assert journal.events[-1].HasField("run_completed") and len(journal.run.seen) == SEEN
+            return name
+
+        yield replica, client, one_run
+
+
+async def main(*, through_grpc=False):
+    migrate(url := workload.arguments()[0])
+    with tempfile.TemporaryDirectory() as folder:
+        Keyring.create(key_file := Path(folder, "keys.json"))
+        settings = {"database_url": url, "key_file": key_file, "checkpoint_dir": Path(folder, "checkpoints")}
+        settings |= {"listen": "127.0.0.1:0", "admin_token": ADMIN_TOKEN}
+        async with scripted_replica(settings) as (replica, client, one_run):
+
+            async def one_search(number):
+                assert (
+                    await client.search(scripted.CORPUS, str(number), policy="scripted")
+                ).chunks_seen == SEEN
+
+            await workload.measure(one_search if through_grpc else one_run, replica.notary.checkpoint)
+
+
+if __name__ == "__main__":
+    uvloop.run(main())
