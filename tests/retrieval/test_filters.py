@@ -1,0 +1,75 @@
+"""Filters on metadata mean the same to BM25, to dense retrieval, to grep and to read."""
+
+import pytest
+
+from leafscar import errors
+from leafscar.v1.common_pb2 import Filter
+from tests.support.site import Site, documents_of
+
+METADATA = {
+    "a": {"year": 2019, "kind": "lease", "signed": "2024-03-01", "tags": ["x", "y"], "party": {"land": "DE"}},
+    "b": {"year": 2021.5, "kind": "Lease", "signed": "2024-03-01T23:30:00Z", "tags": ["y"], "open": True},
+    "c": {"year": -3, "kind": "loan", "signed": "2024-03-01T23:30:00-05:00", "open": False},
+    "d": {},
+}
+
+
+def where(field, operator, *values):
+    filter_ = Filter(field=field, operator=operator if isinstance(operator, int) else f"OPERATOR_{operator}")
+    for value in values:
+        kind = {str: "string_value", bool: "bool_value"}.get(type(value), "number_value")
+        filter_.values.add(**{kind: value})
+    return filter_
+
+
+@pytest.fixture(scope="module")
+async def tagged(postgres, opensearch_url, embedder, tmp_path_factory):
+    with Site(postgres, opensearch_url, embedder, tmp_path_factory.mktemp("site")) as site:
+        async with site.serve() as replica:
+            await replica.ingest({id_: {"text": "Demurrage.", "metadata": m} for id_, m in METADATA.items()})
+            yield replica
+
+
+@pytest.mark.parametrize(
+    ("filters", "wanted"),
+    [
+        ([where("kind", "EQUALS", "lease")], "a"),
+        ([where("kind", "IN", "loan", "Lease")], "bc"),
+        ([where("year", "LESS", 2019)], "c"),
+        ([where("year", "AT_LEAST", -3), where("year", "AT_MOST", 2019)], "ac"),
+        ([where("year", "GREATER", 2019)], "b"),
+        ([where("signed", "EQUALS", "2024-03-01")], "ab"),
+        ([where("signed", "GREATER", "2024-03-01")], "c"),
+        ([where("signed", "AT_MOST", "2024-03-01T12:00:00+01:00")], "a"),
+        ([where("tags", "EQUALS", "y")], "ab"),
+        ([where("party.land", "EQUALS", "DE")], "a"),
+        ([where("open", "EQUALS", False)], "c"),
+        ([where("kind", "EQUALS", "swap")], ""),
+    ],
+)
+async def test_a_filter_binds_every_tool(tagged, filters, wanted):
+    run = (await tagged.OpenRun(corpus="firm", query="q", filters=filters)).run.name
+    searched = await tagged.tool("search_corpus", run, query="demurrage")
+    assert sorted(documents_of(searched)) == list(wanted)
+    ranks = list(range(1, len(wanted) + 1))
+    assert sorted(searched.result.lexical_ranks) == sorted(searched.result.dense_ranks) == ranks
+    assert documents_of(await tagged.tool("grep_corpus", run, pattern="demurrage")) == list(wanted)
+    reads = [await tagged.tool("read_document", run, doc_id=version) for version in "1234"]
+    assert [document for read in reads for document in documents_of(read)] == list(wanted)
+
+
+@pytest.mark.parametrize(
+    ("filter_", "words"),
+    [
+        (where("yaer", "EQUALS", 2019), "has the metadata field 'yaer'"),
+        (where("year", "UNSPECIFIED", 2019), "no operator"),
+        (where("year", 99, 2019), "no operator"),
+        (where("year", "EQUALS", "2019"), "holds numbers, but the filter gives strings"),
+        (where("signed", "LESS", "01/03/2024"), "holds dates"),
+        (where("year", "LESS", 1, 2), "needs one value"),
+        (where("year", "IN"), "needs one value"),
+    ],
+)
+async def test_a_filter_with_a_slip_is_refused(tagged, filter_, words):
+    with pytest.raises(errors.InvalidArgument, match=words):
+        await tagged.search(filters=[filter_])
