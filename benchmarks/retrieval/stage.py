@@ -1,0 +1,143 @@
+"""What the retrieval benchmarks share: real servers with fsync on, and a replica in a process of its own."""
+
+import argparse
+import asyncio
+import multiprocessing
+import statistics
+import tempfile
+import time
+from contextlib import asynccontextmanager, contextmanager
+from itertools import islice
+from pathlib import Path
+from types import SimpleNamespace
+
+import grpc
+import uvloop
+
+from leafscar.app.settings import Settings
+from leafscar.app.wiring import service
+from leafscar.evaluation.measures import Attempt
+from leafscar.ledger.keys import Keyring
+from leafscar.local.opensearch import OpenSearch
+from leafscar.local.postgres import Postgres
+from leafscar.migrations import migrate
+from leafscar.readers import read_paths
+from leafscar.telemetry import logs
+from tests.support.site import ADMIN_TOKEN, Replica
+
+DATABASE = "benchmark"
+
+
+def parser(description):
+    arguments = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawTextHelpFormatter
+    )
+    arguments.add_argument(
+        "--keep", type=Path, help="keep the data in this folder, and leave its servers running"
+    )
+    return arguments
+
+
+@contextmanager
+def servers(keep=None):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = keep or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        postgres, opensearch = Postgres(folder / "postgres"), OpenSearch(folder / "opensearch")
+        try:
+            opensearch.launch()
+            postgres.start()
+            migrate(postgres.create_database(DATABASE))
+            if not (folder / "keys.json").exists():
+                Keyring.create(folder / "keys.json")
+            opensearch.wait()
+            settings = {
+                "database_url": postgres.login_url(DATABASE, "leafscar_serve"),
+                "opensearch_url": opensearch.url,
+                "key_file": folder / "keys.json",
+                "checkpoint_dir": folder / "checkpoints",
+                "listen": "127.0.0.1:0",
+                "admin_token": ADMIN_TOKEN,
+            }
+            yield SimpleNamespace(
+                folder=folder,
+                settings=settings,
+                url=postgres.url_for(DATABASE),
+                opensearch_url=opensearch.url,
+            )
+        finally:
+            if not keep:
+                opensearch.destroy()
+                postgres.destroy()
+
+
+@asynccontextmanager
+async def replica(stage, parts=dict, **settings):
+    """`parts` is called in the replica's process, and gives `service` its embedder or policies."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_serve, args=(stage.settings | settings, parts, theirs))
+    process.start()
+    theirs.close()
+    try:
+        running = SimpleNamespace(address=await asyncio.to_thread(ours.recv), pid=process.pid)
+        options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+        async with grpc.aio.insecure_channel(running.address, options) as channel:
+            yield Replica(running, channel)
+    finally:
+        ours.close()
+        await asyncio.to_thread(process.join)
+
+
+def _serve(settings, parts, pipe):
+    async def until_closed():
+        async with service(Settings(**settings), **parts()) as running:
+            pipe.send(running.address)
+            await asyncio.to_thread(pipe.poll, None)
+
+    logs.configure("warning")
+    uvloop.run(until_closed())
+
+
+async def ingest(api, corpus, documents, batch=250):
+    """Two batches in flight, as the client has them."""
+    await api.CreateCorpus(name=corpus)
+    documents = iter(documents)
+
+    async def send():
+        while some := list(islice(documents, batch)):
+            await api.Ingest(corpus=corpus, documents=some)
+
+    await asyncio.gather(send(), send())
+
+
+async def load(api, folder, *, titles=True):
+    """Ingests a BEIR folder, and returns the corpus's name."""
+    corpus = folder.name + ("" if titles else "-untitled")
+    documents = list(read_paths([folder / "corpus.jsonl"]))
+    for document in () if titles else documents:
+        document.ClearField("title")
+    await ingest(api, corpus, documents)
+    return corpus
+
+
+async def attempt(api, corpus, query, policy, **fields):
+    """What a search did, its events, and its seconds."""
+    start = time.perf_counter()
+    *updates, last = await api.Search(corpus=corpus, query=query.text, policy=policy, **fields)
+    seconds = time.perf_counter() - start
+    events = [update.event for update in updates]
+    return Attempt.of(query, events, last.run), events, seconds
+
+
+def median_ms(seconds):
+    return 1000 * statistics.median(seconds)
+
+
+def row(*cells):
+    print(
+        "|",
+        " | ".join(f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in cells),
+        "|",
+        flush=True,
+    )
