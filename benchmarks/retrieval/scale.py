@@ -23,7 +23,7 @@ from leafscar.evaluation.beir import load_queries
 from leafscar.ledger.database import Database
 from leafscar.models.embedders import OnnxEmbedder
 from leafscar.readers import read_paths
-from leafscar.retrieval import dense
+from leafscar.retrieval.dense import Dense
 from leafscar.retrieval.filters import condition_for
 from leafscar.retrieval.hybrid import DEPTH
 from leafscar.retrieval.scope import Scope
@@ -89,15 +89,16 @@ async def dense_recall(database, name, queries, sources):
     ids, numbers = zip(*await database.rows(query, (corpus.id,)), strict=True)
     ids, numbers = np.array(ids), np.array(numbers, int)
     matrix = np.stack([vector(number, sources) for number in numbers.tolist()])
+    dense = Dense(database)
     cases = {"plain": (0, []), f"{EXCLUDED} excluded": (EXCLUDED, []), "1% filter": (0, [ONE_PERCENT])}
     for case, (skipped, filters) in cases.items():
-        scope = Scope(corpus, corpus.version, [], [condition_for(filter_) for filter_ in filters])
+        scope = Scope(corpus, corpus.version, (), tuple(map(condition_for, filters)))
         recalls, seconds = [], []
         for wanted in queries:
             order = np.argsort(-(matrix @ wanted))
             exact = ids[order[numbers[order] % 100 == 7] if filters else order][: skipped + DEPTH].tolist()
             start = time.perf_counter()
-            found = await dense.nearest(database, scope, wanted, skipped + DEPTH)
+            found = await dense.nearest(scope, wanted, skipped + DEPTH)
             seconds.append(time.perf_counter() - start)
             shown = [id_ for id_ in found if id_ not in exact[:skipped]][:DEPTH]
             recalls.append(len(set(shown) & set(exact[skipped:])) / DEPTH)

@@ -1,30 +1,53 @@
 """Nearest neighbours in pgvector. A chunk has a vector for each window of it, and its best one counts."""
 
 from pgvector import HalfVector
-from psycopg import sql
 
 from leafscar.ledger.database import Database
 from leafscar.models.embedders import Vectors
 from leafscar.retrieval.scope import Scope
 
 # The scalar subquery keeps the planner from joining first, which would give up the HNSW index.
-_APPROXIMATE = sql.SQL("""
+_APPROXIMATE = """
     SELECT version || '_' || chunk FROM (
         SELECT version, chunk, embedding <#> %(vector)b AS distance FROM {vectors} v
         WHERE (SELECT {visible} FROM versions d WHERE d.version = v.version)
-        ORDER BY distance LIMIT %(limit)s * 3
-    ) nearest GROUP BY version, chunk ORDER BY min(distance), version, chunk LIMIT %(limit)s""")
-_EXACT = sql.SQL("""
+        ORDER BY distance LIMIT %(windows)s
+    ) nearest GROUP BY version, chunk ORDER BY min(distance), version, chunk LIMIT %(limit)s"""
+_EXACT = """
     SELECT version || '_' || chunk FROM versions d JOIN {vectors} v USING (version) WHERE {visible}
-    GROUP BY version, chunk ORDER BY min(embedding <#> %(vector)b), version, chunk LIMIT %(limit)s""")
+    GROUP BY version, chunk ORDER BY min(embedding <#> %(vector)b), version, chunk LIMIT %(limit)s"""
+# A few thousand chunks at most, and a fifth of the corpus at most. Neither count reads a large one through.
+_IS_NARROW = """
+    SELECT visible < 3000 AND visible * 5 <= total FROM
+    (SELECT coalesce(sum(chunks), 0) AS visible
+     FROM (SELECT chunks FROM versions d WHERE {visible} LIMIT 3000) AS some_visible) v,
+    (SELECT coalesce(sum(chunks), 0) AS total
+     FROM (SELECT chunks FROM versions WHERE corpus = %(corpus)s LIMIT 15000) AS some_of_all) t"""
+_SCOPES_REMEMBERED = 1024
 
 
-async def nearest(database: Database, scope: Scope, vector: Vectors, limit: int) -> list[str]:
-    """Walks the graph, and scans exactly where that comes up short, as a narrow filter makes it do."""
-    visible, parameters = scope.where()
-    parameters |= {"vector": HalfVector(vector), "limit": limit}
-    for query in (_APPROXIMATE, _EXACT) if scope.version is None else (_EXACT,):
-        found = await database.rows(query.format(vectors=scope.corpus.vectors, visible=visible), parameters)
-        if len(found) == limit:
-            break
-    return [chunk_id for (chunk_id,) in found]
+class Dense:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._narrow: dict[Scope, bool] = {}
+
+    async def nearest(self, scope: Scope, vector: Vectors, limit: int) -> list[str]:
+        """Walks the graph. Scans exactly where little of it is in scope, or where the walk comes up short."""
+        # A chunk may have three windows, and the deeper the ranks, the more of them a walk misses.
+        windows = limit * (3 + limit // 100)
+        parameters = {"vector": HalfVector(vector), "limit": limit, "windows": windows}
+        for query in (_EXACT,) if await self._is_narrow(scope) else (_APPROXIMATE, _EXACT):
+            found = await self._database.rows(*scope.statement(query, **parameters))
+            if len(found) == limit:
+                break
+        return [chunk_id for (chunk_id,) in found]
+
+    async def _is_narrow(self, scope: Scope) -> bool:
+        if scope.version is not None:
+            return True
+        if (narrow := self._narrow.get(scope)) is None:
+            [(narrow,)] = await self._database.rows(*scope.statement(_IS_NARROW))
+            if len(self._narrow) >= _SCOPES_REMEMBERED:
+                self._narrow.clear()
+            self._narrow[scope] = narrow
+        return bool(narrow)

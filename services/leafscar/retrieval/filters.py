@@ -26,8 +26,8 @@ Range = tuple[str, str]
 class Condition:
     """A document must have one of the terms, or a facet in one of the ranges."""
 
-    terms: Sequence[str] = ()
-    ranges: Sequence[Range] = ()
+    terms: tuple[str, ...] = ()
+    ranges: tuple[Range, ...] = ()
 
 
 def condition_for(filter_: common.Filter) -> Condition:
@@ -45,13 +45,13 @@ def condition_for(filter_: common.Filter) -> Condition:
         case common.OPERATOR_EQUALS:
             return _any_of(spans)
         case common.OPERATOR_LESS:
-            return Condition(ranges=[(first, low)])
+            return Condition(ranges=((first, low),))
         case common.OPERATOR_AT_MOST:
-            return Condition(ranges=[(first, high)])
+            return Condition(ranges=((first, high),))
         case common.OPERATOR_GREATER:
-            return Condition(ranges=[(high, last)])
+            return Condition(ranges=((high, last),))
         case common.OPERATOR_AT_LEAST:
-            return Condition(ranges=[(low, last)])
+            return Condition(ranges=((low, last),))
     raise InvalidArgument(f"The filter on {filter_.field!r} has no operator that the service knows.")
 
 
@@ -89,5 +89,5 @@ def _span(field: str, value: Value) -> Range:
 
 
 def _any_of(spans: Sequence[Range]) -> Condition:
-    terms = [low for low, high in spans if high == low + _NEXT]
-    return Condition(terms, [(low, high) for low, high in spans if high != low + _NEXT])
+    terms = tuple(low for low, high in spans if high == low + _NEXT)
+    return Condition(terms, tuple((low, high) for low, high in spans if high != low + _NEXT))

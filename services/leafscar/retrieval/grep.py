@@ -4,8 +4,6 @@ import asyncio
 import re
 from collections.abc import Container, Sequence
 
-from psycopg import sql
-
 from leafscar.harness.tools import GREP_HITS, Candidate, Found
 from leafscar.harness.view import passage_text
 from leafscar.ledger.database import Database
@@ -16,9 +14,9 @@ from leafscar.v1.common_pb2 import DEGRADATION_GREP_CUT_SHORT, Chunk
 
 _PAGE = 200
 _WANTED = 2 * GREP_HITS  # Headroom for what an earlier call of the turn prunes.
-_POSSIBLE = sql.SQL("""
+_POSSIBLE = """
     SELECT array_agg(version || '_' || chunk ORDER BY version, chunk)
-    FROM versions d JOIN chunks USING (version) WHERE {}""")
+    FROM versions d JOIN chunks USING (version) WHERE {visible}"""
 
 
 async def grep(
@@ -39,14 +37,14 @@ async def grep(
 
 
 async def _possible(database: Database, scope: Scope, pattern: Pattern) -> list[str]:
-    visible, parameters = scope.where()
-    clauses = [visible]
-    for at, alternatives in enumerate(pattern.required):
-        clauses.append(sql.SQL("folded LIKE ANY ({}::text[])").format(sql.Placeholder(f"like{at}")))
-        parameters[f"like{at}"] = ["%" + re.sub(r"[%_\\]", r"\\\g<0>", text) + "%" for text in alternatives]
+    likes = {
+        f"like{n}": ["%" + re.sub(r"[%_\\]", r"\\\g<0>", text) + "%" for text in alternatives]
+        for n, alternatives in enumerate(pattern.required)
+    }
+    clauses = "".join(f" AND folded LIKE ANY (%({name})s::text[])" for name in likes)
+    query, parameters = scope.statement(_POSSIBLE + clauses, **likes)
     async with database.connection() as connection:
         # Planned afresh, because the right plan depends on the literals.
-        query = _POSSIBLE.format(sql.SQL(" AND ").join(clauses))
         [(chunk_ids,)] = await (await connection.execute(query, parameters, prepare=False)).fetchall()
     return chunk_ids or []
 

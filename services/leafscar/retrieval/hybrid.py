@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeVar
 
 from leafscar.errors import Unavailable
@@ -12,7 +13,7 @@ from leafscar.harness.view import passage_text
 from leafscar.ledger.database import Database, DatabaseUnavailable
 from leafscar.models.embedders import Embedder
 from leafscar.models.rerankers import Reranker
-from leafscar.retrieval import dense
+from leafscar.retrieval.dense import Dense
 from leafscar.retrieval.indexer import Indexer
 from leafscar.retrieval.lexical import IndexMissing, Lexical
 from leafscar.retrieval.passages import permitted
@@ -74,6 +75,10 @@ class Hybrid:
         reranked = await unless_away(self._rerank(query, candidates), common.DEGRADATION_RERANK_SKIPPED)
         return Found(reranked or candidates, echoes, degradations)
 
+    @cached_property
+    def _vectors(self) -> Dense:
+        return Dense(self.database)
+
     async def _lexical(self, scope: Scope, query: str, limit: int) -> list[str]:
         with self.telemetry.stage("retrieval", "lexical"):
             index = await self.indexer.reach(scope.corpus, scope.at)
@@ -89,7 +94,7 @@ class Hybrid:
         with self.telemetry.stage("embedding", self.embedder.name):
             vector = await self.embedder.embed_query(query)
         with self.telemetry.stage("retrieval", "dense"):
-            return await dense.nearest(self.database, scope, vector, limit)
+            return await self._vectors.nearest(scope, vector, limit)
 
     async def _rerank(self, query: str, candidates: Sequence[Candidate]) -> list[Candidate]:
         if self.reranker is None or not candidates:
