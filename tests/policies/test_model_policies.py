@@ -8,7 +8,7 @@ from leafscar.harness import chat
 from leafscar.harness.prompts import Prompt
 from leafscar.policies.base import Question
 from leafscar.policies.chat import ChatPolicy
-from leafscar.policies.context1 import Context1
+from leafscar.policies.context1 import CONTEXT_1, Context1
 from leafscar.policies.endpoint import Endpoint
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.common_pb2 import Sampling
@@ -118,3 +118,12 @@ async def test_cancelling_closes_the_request(server, question):
     await asyncio.wait_for(server.abandoned.wait(), 10)
     assert attempt.cancelled()
     await endpoint.close()
+
+
+@pytest.mark.parametrize(("served", "listed"), [("our-context-1", True), ("only", True), (CONTEXT_1, False)])
+async def test_the_url_alone_is_enough_to_find_context1(question, served, listed):
+    async with ModelServer([calls(search("a"))], model=served, listed=listed) as server:
+        endpoint = Endpoint(server.url, CONTEXT_1, look_up=True)
+        response = await Context1(endpoint).respond(question)
+        await endpoint.close()
+    assert (response.served.id, bool(response.served.root)) == (served, listed)

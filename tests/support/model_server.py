@@ -42,9 +42,9 @@ class ModelServer:
     Each request first takes one of `faults`, if any is left: an HTTP status, a `web.Response`, HANG or DROP.
     """
 
-    def __init__(self, script=(), *, model="context-1", api_key=None, delay=0.0, faults=(), port=0):
+    def __init__(self, script=(), *, model="context-1", api_key=None, delay=0.0, faults=(), listed=True):
         self.script, self.faults, self.delay = list(script), list(faults), delay
-        self.model, self.api_key, self.port = model, api_key, port
+        self.model, self.api_key, self.listed, self.port = model, api_key, listed, 0
         self.max_model_len = 32768
         self.received = []
         self.hanging, self.abandoned = asyncio.Event(), asyncio.Event()
@@ -61,8 +61,9 @@ class ModelServer:
         app = web.Application(client_max_size=2**26, middlewares=[self._authenticate])
         app.router.add_post("/v1/completions", self._complete)
         app.router.add_post("/v1/chat/completions", self._complete)
-        app.router.add_get("/v1/models", self._models)
-        app.router.add_get("/version", self._version)
+        if self.listed:
+            app.router.add_get("/v1/models", self._models)
+            app.router.add_get("/version", self._version)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.05, access_log=None)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=1024).start()
@@ -96,7 +97,7 @@ class ModelServer:
         if self.faults:
             return await self._fault(self.faults.pop(0), request)
         await asyncio.sleep(self.delay)
-        turn = int(request.headers["X-Request-Id"].split("-")[-2])
+        turn = int(request.headers.get("X-Request-Id", "run-1-1").split("-")[-2])
         entry = self.script[min(turn, len(self.script)) - 1]
         reply = _completion(entry, body) if "prompt" in body else _chat(entry, received.body.decode())
         return web.json_response({"model": self.model} | reply)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import ssl
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -102,13 +103,13 @@ async def _opensearch(settings: Settings) -> str:
             (await client.info())["version"]["number"],
             (await client.cluster.health())["status"],
         )
-    except opensearch_errors.SSLError:
-        raise Ailing("Its certificate is not trusted.", "Set LEAFSCAR_OPENSEARCH_CA_FILE.") from None
     except (opensearch_errors.AuthenticationException, opensearch_errors.AuthorizationException):
         raise Ailing(
             "It refused the credentials.", "Check the user and password in LEAFSCAR_OPENSEARCH_URL."
         ) from None
     except (opensearch_errors.OpenSearchException, KeyError, TypeError) as error:
+        if any(isinstance(cause, ssl.SSLError) for cause in error.args):
+            raise Ailing("Its certificate is not trusted.", "Set LEAFSCAR_OPENSEARCH_CA_FILE.") from None
         remedy = "Check LEAFSCAR_OPENSEARCH_URL, and that the server is running (locally: `leafscar up`)."
         raise Ailing(f"No OpenSearch answers ({type(error).__name__}).", remedy) from None
     finally:

@@ -24,7 +24,13 @@ _INITDB = (
     "--locale=C.UTF-8",
     "--lc-collate=C",
 )
-_DEFAULTS = {"listen_addresses": "", "max_connections": "200", "shared_buffers": "256MB", "jit": "off"}
+_DEFAULTS = {
+    "listen_addresses": "",
+    "port": "5432",
+    "max_connections": "200",
+    "shared_buffers": "256MB",
+    "jit": "off",
+}
 _ENVIRONMENT = {"PATH": os.defpath, "LC_ALL": "C"}
 
 
@@ -45,7 +51,8 @@ class Postgres(Daemon):
         return self.url_for("postgres")
 
     def url_for(self, database: str, user: str = "postgres") -> str:
-        return f"postgresql://{quote(user)}@/{quote(database)}?host={self._sockets}"
+        port = self._settings["port"]  # It is in the socket's name, and PGPORT must not choose it.
+        return f"postgresql://{quote(user)}@/{quote(database)}?host={self._sockets}&port={port}"
 
     def create_database(self, name: str) -> str:
         """Creates the database unless it exists, and returns the superuser's URL for it."""

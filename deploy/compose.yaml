@@ -1,0 +1,134 @@
+# Everything on one host. Ports are published on loopback only, and the servers inside use no TLS.
+# docs/deployment.md says how to make the .env file, and how to start it with or without a GPU.
+name: leafscar
+
+x-leafscar: &leafscar
+  image: leafscar:0.1.0
+  build: {context: .., dockerfile: deploy/Dockerfile}
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+
+services:
+  leafscar:
+    <<: *leafscar
+    restart: unless-stopped
+    depends_on:
+      keys: {condition: service_completed_successfully}
+      migrate: {condition: service_completed_successfully}
+      opensearch: {condition: service_healthy}
+    environment:
+      LEAFSCAR_DATABASE_URL: postgresql://leafscar_service:${SERVICE_PASSWORD:?}@postgres/leafscar
+      LEAFSCAR_ERASURE_DATABASE_URL: postgresql://leafscar_eraser:${ERASER_PASSWORD:?}@postgres/leafscar
+      LEAFSCAR_OPENSEARCH_URL: http://opensearch:9200
+      LEAFSCAR_ADMIN_TOKEN: ${ADMIN_TOKEN:?}
+      LEAFSCAR_MODEL_URL: ${MODEL_URL:-}
+      LEAFSCAR_MODEL_API_KEY: ${MODEL_API_KEY:?}
+      LEAFSCAR_TLS_BY_PROXY: "true"  # Other hosts can only come through a proxy that you add.
+      OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: http://collector:4317
+    ports: ["127.0.0.1:50051:50051"]
+    networks: [default, data, model]
+    volumes: ["keys:/data/keys:ro", "checkpoints:/data/checkpoints"]
+
+  keys:
+    <<: *leafscar
+    entrypoint: [sh, -c, 'test -e "$$LEAFSCAR_KEY_FILE" || leafscar keys create "$$LEAFSCAR_KEY_FILE"']
+    command: []
+    network_mode: none
+    volumes: ["keys:/data/keys"]
+
+  migrate:
+    <<: *leafscar
+    command: [migrate]
+    depends_on:
+      postgres: {condition: service_healthy}
+    environment:
+      LEAFSCAR_DATABASE_URL: postgresql://leafscar_owner:${OWNER_PASSWORD:?}@postgres/leafscar
+    networks: [data]
+
+  postgres:
+    image: pgvector/pgvector:0.8.1-pg18
+    restart: unless-stopped
+    shm_size: 1gb
+    environment:
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?}
+      OWNER_PASSWORD: ${OWNER_PASSWORD:?}
+      SERVICE_PASSWORD: ${SERVICE_PASSWORD:?}
+      ERASER_PASSWORD: ${ERASER_PASSWORD:?}
+    healthcheck:
+      # Over TCP, because the server that runs roles.sql listens on its socket alone.
+      test: [CMD, pg_isready, --host=127.0.0.1]
+      interval: 2s
+      retries: 60
+    networks: [data]
+    volumes: ["postgres:/var/lib/postgresql", "./postgres/roles.sql:/docker-entrypoint-initdb.d/roles.sql:ro"]
+
+  opensearch:
+    image: opensearchproject/opensearch:3.5.0
+    restart: unless-stopped
+    environment:
+      discovery.type: single-node
+      action.auto_create_index: "false"
+      DISABLE_INSTALL_DEMO_CONFIG: "true"
+      DISABLE_SECURITY_PLUGIN: "true"
+      OPENSEARCH_JAVA_OPTS: -Xms1g -Xmx1g
+    healthcheck:
+      test: [CMD, curl, --fail, --silent, "http://127.0.0.1:9200/_cluster/health"]
+      interval: 5s
+      retries: 60
+    networks: [data]
+    volumes: ["opensearch:/usr/share/opensearch/data"]
+
+  vllm:
+    profiles: [gpu]
+    image: vllm/vllm-openai:v0.33.0
+    restart: unless-stopped
+    command: [chromadb/context-1, --max-model-len=32768, --moe-backend=triton, --enable-prompt-tokens-details]
+    environment:
+      VLLM_API_KEY: ${MODEL_API_KEY:?}
+      VLLM_USE_DEEP_GEMM: "0"
+      VLLM_NO_USAGE_STATS: "1"
+      HF_HOME: /weights
+    shm_size: 8gb
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: 1, capabilities: [gpu]}]
+    # The key leaves some of vLLM's routes open, so only the service shares this network.
+    networks: [model]
+    volumes: ["weights:/weights"]
+
+  collector:
+    image: otel/opentelemetry-collector-contrib:0.135.0
+    restart: unless-stopped
+    command: [--config=/etc/collector.yaml]
+    volumes: ["./collector/collector.yaml:/etc/collector.yaml:ro"]
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    restart: unless-stopped
+    command: [--config.file=/etc/leafscar/prometheus.yaml, --storage.tsdb.path=/prometheus]
+    ports: ["127.0.0.1:9090:9090"]
+    volumes: ["./prometheus:/etc/leafscar:ro", "prometheus:/prometheus"]
+
+  grafana:
+    image: grafana/grafana:12.1.1
+    restart: unless-stopped
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?}
+    ports: ["127.0.0.1:3000:3000"]
+    volumes:
+      - ./grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./grafana/dashboards:/etc/leafscar/dashboards:ro
+
+networks:
+  data: {internal: true}
+  model: {}
+
+volumes:
+  keys: {}
+  checkpoints: {}
+  postgres: {}
+  opensearch: {}
+  prometheus: {}
+  weights: {}

@@ -1,0 +1,19 @@
+# Postgres and OpenSearch are yours to provide. docs/deployment.md lists the Secrets that these need.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: leafscar
+resources:
+  - migrate.yaml
+  - service.yaml
+  - vllm.yaml
+images:
+  - {name: leafscar, newTag: 0.1.0}
+configMapGenerator:
+  - name: leafscar
+    literals:
+      - LEAFSCAR_MODEL_URL=http://vllm:8000
+      - LEAFSCAR_TLS_CERT_FILE=/etc/leafscar/tls/tls.crt
+      - LEAFSCAR_TLS_KEY_FILE=/etc/leafscar/tls/tls.key
+      - LEAFSCAR_OPENSEARCH_CA_FILE=/etc/leafscar/ca/opensearch.crt
+      - PGSSLMODE=verify-full
+      - PGSSLROOTCERT=/etc/leafscar/ca/postgres.crt

@@ -1,0 +1,126 @@
+"""Checks the deployment files with their own tools, and against the service's settings. Starts none of them."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from leafscar.app.settings import Settings
+from tests.servers import install
+
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
+DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
+IMAGE = dict(re.findall(r"(LEAFSCAR_\w+)=(\S+)", DOCKERFILE))
+SECRET = "a-secret-of-enough-length"
+
+
+def output(*command, **options):
+    done = subprocess.run([str(part) for part in command], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def settings_of(variables):
+    """Fails on a variable that the service does not read, and on values with which it would not start."""
+    ours = {
+        name: value for name, value in (IMAGE | variables).items() if name.startswith("LEAFSCAR_") and value
+    }
+    fields = {name.removeprefix("LEAFSCAR_").lower(): value for name, value in ours.items()}
+    assert fields.keys() <= Settings.model_fields.keys()
+    return Settings.model_validate(fields)
+
+
+def files_of(settings):
+    return [value for _, value in settings if isinstance(value, Path)]
+
+
+@pytest.fixture(scope="module")
+def compose():
+    needed = set(re.findall(r"\$\{(\w+):\?}", (DEPLOY / "compose.yaml").read_text()))
+    assert all(name in (ROOT / "docs" / "deployment.md").read_text() for name in needed)
+    command = (
+        install.tool("docker-compose"),
+        "-f",
+        DEPLOY / "compose.yaml",
+        "--profile=gpu",
+        "config",
+        "--format=json",
+    )
+    return json.loads(output(*command, env=os.environ | dict.fromkeys(needed, SECRET)))["services"]
+
+
+@pytest.fixture(scope="module")
+def manifests():
+    return output(install.tool("kustomize"), "build", DEPLOY / "kubernetes")
+
+
+@pytest.fixture(scope="module")
+def pods(manifests):
+    workloads = [each for each in yaml.safe_load_all(manifests) if each["kind"] in ("Deployment", "Job")]
+    return {each["metadata"]["name"]: each["spec"]["template"]["spec"] for each in workloads}
+
+
+def test_the_image_is_not_root_and_copies_only_what_exists():
+    assert re.findall(r"^USER (\d+)$", DOCKERFILE, re.MULTILINE) == ["10001"]
+    for line in re.findall(r"^COPY (?!--from)(.*)$", DOCKERFILE, re.MULTILINE):
+        assert all((ROOT / source).exists() for source in line.split()[:-1])
+
+
+def test_compose_gives_the_service_settings_that_it_accepts(compose):
+    service = compose["leafscar"]
+    settings = settings_of(service["environment"])
+    assert all(
+        any(path.is_relative_to(each["target"]) for each in service["volumes"]) for path in files_of(settings)
+    )
+    assert [port["target"] for port in service["ports"]] == [int(settings.listen.rpartition(":")[2])]
+    scrape = yaml.safe_load((DEPLOY / "prometheus" / "prometheus.yaml").read_text())["scrape_configs"][0]
+    assert settings.metrics_listen.endswith(f":{scrape['dns_sd_configs'][0]['port']}")
+
+
+def test_compose_publishes_on_loopback_and_mounts_files_that_exist(compose):
+    for service in compose.values():
+        assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", ()))
+        assert all(
+            Path(each["source"]).exists() for each in service.get("volumes", ()) if each["type"] == "bind"
+        )
+    assert {name for name, service in compose.items() if "model" in service.get("networks", ())} == {
+        "leafscar",
+        "vllm",
+    }
+
+
+def test_the_kubernetes_files_fit_the_schemas(manifests, tmp_path):
+    (tmp_path / "all.yaml").write_text(manifests)
+    report = output(Path(sys.executable).with_name("kubernetes-validate"), "--strict", tmp_path / "all.yaml")
+    assert report.count("passed for resource") == len(list(yaml.safe_load_all(manifests)))
+
+
+def test_kubernetes_gives_the_service_settings_that_it_accepts(manifests, pods):
+    [shared] = [each["data"] for each in yaml.safe_load_all(manifests) if each["kind"] == "ConfigMap"]
+    [container] = pods["leafscar"]["containers"]
+    settings = settings_of(shared | {variable["name"]: SECRET for variable in container["env"]})
+    mounts = [each["mountPath"] for each in container["volumeMounts"]]
+    assert all(any(path.is_relative_to(mount) for mount in mounts) for path in files_of(settings))
+    ports = {port["name"]: f"0.0.0.0:{port['containerPort']}" for port in container["ports"]}
+    assert ports == {"grpc": settings.listen, "metrics": settings.metrics_listen}
+    assert settings.tls_cert_file
+
+
+def test_vllm_is_served_as_the_docs_say_with_room_for_the_window(compose, pods):
+    [container] = pods["vllm"]["containers"]
+    assert container["args"] == compose["vllm"]["command"]
+    assert all(argument in (ROOT / "docs" / "models.md").read_text() for argument in container["args"])
+    window = int(dict(each.partition("=")[::2] for each in container["args"])["--max-model-len"])
+    assert window >= Settings.model_fields["budget_window"].default
+    assert install.VLLM in (ROOT / "pyproject.toml").read_text()
+    assert (
+        container["image"]
+        == compose["vllm"]["image"]
+        == f"vllm/vllm-openai:v{install.VLLM.partition('==')[2]}"
+    )
