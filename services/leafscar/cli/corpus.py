@@ -11,6 +11,7 @@ from google.protobuf.json_format import MessageToDict
 
 from leafscar.cli.common import (
     CorpusName,
+    DocumentId,
     JsonFlag,
     RequestId,
     YesFlag,
@@ -142,7 +143,7 @@ def list_documents(corpus: CorpusName, as_json: JsonFlag = False) -> None:
 @document_app.command("get")
 def get_document(
     corpus: CorpusName,
-    document: Annotated[str, typer.Argument(metavar="DOCUMENT", help="The document's id.")],
+    document: DocumentId,
     as_json: JsonFlag = False,
 ) -> None:
     """Print a document's current version, chunk by chunk."""

@@ -155,9 +155,15 @@ def _result(rank: int, result: Result, full: bool) -> None:
         f"chunk {result.chunk_id}",
     ]
     console.print(f"    {one_line(', '.join(map(str, filter(None, place))))}", style="cyan")
-    _indented(one_line(result.text, 0 if full else _EXCERPT), "")
+    _indented(one_line(result.text) if full else _excerpt(result), "")
     if result.justification:
         _indented(f"Why: {one_line(result.justification, 0 if full else _EXCERPT)}", "dim")
+
+
+def _excerpt(result: Result) -> str:
+    first, _, rest = result.text.partition("\n")
+    said_already = first.lstrip("# ").strip() in (result.title, result.section) and rest.strip()
+    return one_line(rest if said_already else result.text, _EXCERPT)
 
 
 def _argument(call: facts.Call) -> str:

@@ -99,6 +99,8 @@ class Telemetry:
         if run.end and events:
             seconds = (run.end.time.ToMicroseconds() - run.start.time.ToMicroseconds()) / 1e6
             self._metrics.run_duration.record(max(seconds, 0), {"policy": run.started.policy})
+            state = str(run.end.WhichOneof("fact")).removeprefix("run_")
+            log.info("a run ended", run=run.name, state=state, policy=run.started.policy, seconds=seconds)
             if suspects := [suspect.chunk for suspect in run.end.run_completed.suspects]:
                 log.info("suspect prunes", run=run.name, policy=run.started.policy, chunks=suspects)
 

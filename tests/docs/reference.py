@@ -1,0 +1,73 @@
+"""Writes the tables of the docs that come from the code: `python -m tests.docs.reference`."""
+
+import re
+from importlib import import_module
+from pathlib import Path
+
+import typer
+
+from leafscar.app.settings import Settings
+from leafscar.cli.commands import app
+from leafscar.v1.common_pb2 import Role
+from tests.support.site import METHODS
+
+DOCS = Path(__file__).parents[2] / "docs"
+SECTIONS = {  # By their first setting.
+    "database_url": "Storage",
+    "listen": "Listening and identity",
+    "model_url": "Models that decide",
+    "embedder": "Embedder and reranker",
+    "budget_soft": "A run's limits",
+    "max_runs": "Load and recovery",
+    "metrics_listen": "Telemetry",
+}
+
+
+def table(*headings):
+    return [f"| {' | '.join(headings)} |", "|---" * len(headings) + "|"]
+
+
+def settings():
+    for name, field in Settings.model_fields.items():
+        if name in SECTIONS:
+            yield from ("", f"### {SECTIONS[name]}", "", *table("`LEAFSCAR_…`", "Default", "Meaning"))
+        default = str(field.default).lower() if isinstance(field.default, bool) else field.default
+        shown = "required" if field.is_required() else "" if default in (None, "") else f"`{default}`"
+        yield f"| `{name.upper()}` | {shown} | {field.description} |"
+
+
+def rpcs():
+    yield from table("Service", "RPC", "Needs one of")
+    for name, method in METHODS.items():
+        service = method.containing_service.name
+        servicer = getattr(import_module(f"leafscar.api.{service.removesuffix('Service').lower()}"), service)
+        roles = [
+            Role.Name(role).removeprefix("ROLE_").lower()
+            for role in sorted(getattr(servicer, name).rule.roles)
+        ]
+        first = f"`{service}`" if method.index == 0 else ""
+        yield f"| {first} | `{name}`{' (stream)' * method.server_streaming} | {', '.join(roles) or 'any caller'} |"
+
+
+def commands():
+    yield from table("Command", "Does")
+    for name, command in typer.main.get_command(app).commands.items():
+        verbs = " " + "\\|".join(command.commands) if hasattr(command, "commands") else ""
+        yield f"| `{name}{verbs}` | {command.help.splitlines()[0]} |"
+
+
+def current(page):
+    """The page's text, with each `<!-- generated: NAME -->` block written afresh."""
+
+    def block(found):
+        lines = {"settings": settings, "rpcs": rpcs, "commands": commands}[found[1]]()
+        return "\n".join([f"<!-- generated: {found[1]} -->", *lines, "<!-- end -->"])
+
+    return re.sub(r"<!-- generated: (\w+) -->.*?<!-- end -->", block, page.read_text(), flags=re.DOTALL)
+
+
+PAGES = DOCS / "configuration.md", DOCS / "api.md"
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(current(page))
