@@ -1,6 +1,7 @@
 """This replica's share of the runs: leases, heartbeats, takeovers and the handover."""
 
 import asyncio
+import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -174,7 +175,8 @@ class Workers:
         try:
             journal = await Journal.load(self._driver.ledger, self._driver.telemetry, name)
         except LedgerBroken:
-            await self._release([token], until=2**33)  # Nothing can be added to a chain that is broken.
+            # The chain is broken, or this replica is too old to read it. A newer one may come.
+            await self._release([token], until=time.time() + 60)
             raise
         self._held[token].journal = journal
         if journal.run.end:
