@@ -11,7 +11,6 @@ from leafscar import errors
 from leafscar.harness.tools import Found
 from leafscar.ledger.database import DatabaseUnavailable
 from leafscar.retrieval.tools import Retriever
-from leafscar.runs import journal as journal_module
 from leafscar.runs.journal import Journal
 from leafscar.v1 import common_pb2 as common
 from tests.support.completions import answer, calls, grep, prune, read, search
@@ -100,16 +99,16 @@ async def test_a_crash_before_or_after_any_commit_changes_nothing(site, monkeypa
 
 
 async def test_a_commit_whose_outcome_is_never_heard_is_not_made_twice(site, monkeypatch):
-    execute_all, heard = journal_module.execute_all, itertools.cycle([False, True])
+    append, heard = Journal._append, itertools.cycle([False, True])
 
-    async def deaf(connection, statements):
-        await execute_all(connection, statements)
+    async def deaf(*arguments):
+        await append(*arguments)
         if not next(heard):
             raise DatabaseUnavailable("The connection broke.")
 
     async with site.serve(script=Script(*TURNS)) as replica:
         await replica.ingest(FIRM)
-        monkeypatch.setattr(journal_module, "execute_all", deaf)
+        monkeypatch.setattr(Journal, "_append", deaf)
         run = await replica.search(policy="script")
         assert documents_of(run) == ["cap", "purchase"]
         assert await replica.events(run.name, "run_resumed") == []

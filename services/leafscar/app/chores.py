@@ -52,7 +52,7 @@ class Chores:
             await self.notary.checkpoint()
         lease = self.settings.lease_seconds
         loops = [
-            _repeat("sign", self.settings.checkpoint_seconds, self._sign),
+            _repeat("sign", self.settings.checkpoint_seconds, self.notary.checkpoint),
             _repeat("seal", 0.25, self._unless_halted(self.sealer.catch_up)),
             _repeat("index", 2, self._unless_halted(self.indexer.catch_up_all)),
             _repeat("claim", min(lease / 4, 0.5), self._unless_halted(self.workers.claim), self.workers.wake),
@@ -78,10 +78,6 @@ class Chores:
                 await chore()
 
         return guarded
-
-    async def _sign(self) -> None:
-        self.ledger.keys.refresh()
-        await self.notary.checkpoint()
 
     async def _observe(self) -> None:
         try:
@@ -110,7 +106,7 @@ class Chores:
 
 
 async def _repeat(
-    name: str, seconds: float, chore: Callable[[], Awaitable[None]], wake: asyncio.Event | None = None
+    name: str, seconds: float, chore: Callable[[], Awaitable[object]], wake: asyncio.Event | None = None
 ) -> None:
     """A failure is logged when it begins, not at every turn of the loop."""
     wake, trouble = wake or asyncio.Event(), ""

@@ -1,7 +1,7 @@
 """Connections to Postgres, and its errors as ours."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, cast
 
 import psycopg
@@ -18,6 +18,7 @@ Statement = tuple[QueryNoTemplate, Parameters]
 
 _SESSION = """
     SET idle_in_transaction_session_timeout = '10s';  -- A frozen process cannot hold a lock for long.
+    SET tcp_user_timeout = '15s';  -- Nor can one that has stopped reading a reply.
     SET synchronous_commit = on;
     SET timezone = 'UTC';
     SET jit = off;
@@ -99,20 +100,26 @@ async def value(connection: Connection, query: QueryNoTemplate, parameters: Para
     return found[0][0] if found else None
 
 
-async def execute_all(connection: Connection, statements: Sequence[Statement]) -> None:
-    """In one round trip. Outside a transaction, the pipeline is one: all commit, or none."""
-    async with connection.pipeline() if len(statements) > 1 else nullcontext():
-        for query, parameters in statements:
-            await connection.execute(query, parameters)
+async def execute_all(connection: Connection, statements: Iterable[Statement]) -> None:
+    """One by one. A pipeline would be quicker, but a process that froze in the middle of one would not
+    count as idle, and so would keep its locks; and a task that was cancelled there would commit half."""
+    for query, parameters in statements:
+        await connection.execute(query, parameters)
 
 
-def as_one(*calls: Statement) -> Statement:
-    """Joins statements of the form `SELECT f(...)`, which Postgres then calls from left to right.
+def as_one(statements: Sequence[Statement]) -> Statement:
+    """Joins statements with positional parameters into one, which is atomic with no transaction round it.
 
-    One statement costs the client a third of a pipeline of two.
+    Those of the form `SELECT f(...)` run first, from left to right. The others are writes that must not
+    touch the same row, for they share a snapshot.
     """
-    targets = ", ".join(cast(str, query).removeprefix("SELECT ") for query, _ in calls)
-    return f"SELECT {targets}", [parameter for _, parameters in calls for parameter in parameters]
+    texts = [(cast(str, query), parameters) for query, parameters in statements]
+    calls = [statement for statement in texts if statement[0].startswith("SELECT ")]
+    writes = [statement for statement in texts if not statement[0].startswith("SELECT ")]
+    steps = ", ".join(f"write{at} AS ({query})" for at, (query, _) in enumerate(writes))
+    targets = ", ".join(query.removeprefix("SELECT ") for query, _ in calls)
+    values = [value for _, parameters in writes + calls for value in parameters]
+    return f"{'WITH ' * bool(steps)}{steps} SELECT {targets}", values
 
 
 def int_array(numbers: Iterable[int]) -> str:

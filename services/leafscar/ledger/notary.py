@@ -25,6 +25,7 @@ class Notary:
 
     async def checkpoint(self) -> Signed:
         """A published checkpoint that covers all that had committed when this was called."""
+        self._ledger.keys.refresh()
         async with self._one_at_a_time, self._ledger.database.connection() as connection:
             epoch, last, edge = await self._trusted_edge(connection)
             await self._sealer.catch_up_on(connection)

@@ -4,15 +4,29 @@ Appends take no global lock, so they commit in any order. Readers follow positio
 only to what has committed, and so never skip a late commit.
 """
 
+from collections.abc import Mapping, Sequence
+
 import structlog
+from psycopg.rows import TupleRow
 
 from leafscar.ledger import tree
-from leafscar.ledger.database import Connection, execute_all, lock, rows, value
+from leafscar.ledger.database import Connection, as_one, int_array, lock, rows, value
 from leafscar.ledger.format import Broken
 from leafscar.ledger.store import Ledger, Row
 from leafscar.projections import audit
+from leafscar.v1.events_pb2 import Event
 
 _BATCH = 500
+_WAITING = """
+    SELECT id, stream, seq, key_id, mac, record,
+           (SELECT position FROM log l WHERE (l.stream, l.seq) = (o.stream, o.seq))
+    FROM (SELECT * FROM outbox WHERE id <= %s AND id <> ALL (%s::bigint[]) ORDER BY id LIMIT %s) o
+    LEFT JOIN LATERAL (SELECT key_id, mac, record FROM events e
+                       WHERE (e.stream, e.seq) = (o.stream, o.seq) LIMIT 1) e ON true
+    ORDER BY id"""
+_POSITIONS = """
+    INSERT INTO log SELECT %s + n - 1, stream, seq, hash
+    FROM unnest(%b::text[], %b::int[], %b) WITH ORDINALITY AS l (stream, seq, hash, n)"""
 
 log = structlog.get_logger()
 
@@ -31,36 +45,28 @@ class Sealer:
         last = await value(connection, "SELECT max(id) FROM outbox")
         refused: list[int] = []
         while last is not None:
-            async with connection.transaction():
-                if await self._seal(connection, last, refused) < _BATCH:
-                    return
+            batch = await rows(connection, _WAITING, (last, refused, _BATCH))
+            if events := self._authentic(batch, refused):
+                async with connection.transaction():
+                    await _seal(connection, events)
+            if len(batch) < _BATCH:
+                return
 
-    async def _seal(self, connection: Connection, last: int, refused: list[int]) -> int:
-        await lock(connection, "sealer")
-        query = """SELECT id, stream, seq, key_id, mac, record
-                   FROM (SELECT * FROM outbox WHERE id <= %s AND id <> ALL (%s::bigint[]) ORDER BY id LIMIT %s) o
-                   LEFT JOIN LATERAL (SELECT key_id, mac, record FROM events e
-                                      WHERE (e.stream, e.seq) = (o.stream, o.seq) LIMIT 1) e ON true
-                   ORDER BY id"""
-        batch = await rows(connection, query, (last, refused, _BATCH))
-        sealed = {}
-        for outbox_id, stream, seq, key_id, mac, record in batch:
+    def _authentic(self, batch: Sequence[TupleRow], refused: list[int]) -> dict[int, Event]:
+        """By outbox id. What is refused stays in the outbox, for `audit verify` to name."""
+        events, taken = {}, set()
+        for outbox_id, stream, seq, key_id, mac, record, position in batch:
             try:
                 if record is None:
                     raise Broken(stream, seq, "the event is missing")
-                sealed[outbox_id] = Row(stream, seq, key_id, mac, record, None, None).open(self._ledger.keys)
-            except Broken as broken:  # It stays in the outbox, for `audit verify` to name.
+                if position is not None or (stream, seq) in taken:
+                    raise Broken(stream, seq, "the event is in the outbox a second time")
+                taken.add((stream, seq))
+                events[outbox_id] = Row(stream, seq, key_id, mac, record, None, None).open(self._ledger.keys)
+            except Broken as broken:
                 refused.append(outbox_id)
                 self._report(outbox_id, broken)
-        if events := list(sealed.values()):
-            edge = await tree.frontier(connection, await tree.size(connection))
-            hashes = [event.hash for event in events]
-            insert = """INSERT INTO log SELECT %s + n - 1, stream, seq, hash
-                        FROM unnest(%b::text[], %b::int[], %b) WITH ORDINALITY AS l (stream, seq, hash, n)"""
-            positions = insert, (edge.size, [e.stream for e in events], [e.seq for e in events], hashes)
-            drain = "DELETE FROM outbox WHERE id = ANY (%b::bigint[])", (list(sealed),)
-            await execute_all(connection, [positions, tree.grow(edge, hashes), drain, *audit.changes(events)])
-        return len(batch)
+        return events
 
     def _report(self, outbox_id: int, broken: Broken) -> None:
         if outbox_id not in self._reported:
@@ -68,3 +74,15 @@ class Sealer:
             log.error(
                 "refused to seal an event", stream=broken.stream, seq=broken.seq, problem=broken.problem
             )
+
+
+async def _seal(connection: Connection, waiting: Mapping[int, Event]) -> None:
+    """Only this holds the lock. Another replica may have sealed some of the batch since it was read."""
+    await lock(connection, "sealer")
+    drain = "DELETE FROM outbox WHERE id = ANY (%s::bigint[]) RETURNING id"
+    ours = sorted(outbox_id for (outbox_id,) in await rows(connection, drain, (int_array(waiting),)))
+    if events := [waiting[outbox_id] for outbox_id in ours]:
+        edge = await tree.frontier(connection, await tree.size(connection))
+        hashes = [event.hash for event in events]
+        positions = _POSITIONS, (edge.size, [e.stream for e in events], [e.seq for e in events], hashes)
+        await connection.execute(*as_one([positions, tree.grow(edge, hashes), *audit.changes(events)]))

@@ -14,7 +14,6 @@ from leafscar.ledger.database import (
     DatabaseUnavailable,
     Statement,
     as_one,
-    execute_all,
     int_array,
     value,
 )
@@ -56,14 +55,13 @@ class Journal:
         """Commits what is staged, with `also`. While Postgres is away it tries the same bytes again."""
         if not (staged := self._writer.staged):
             return
-        append, *changes = self._writer.statements()
-        statements = [as_one(self._erasure_check(staged), append), *changes, *also]
+        statement = as_one([self._erasure_check(staged), *self._writer.statements(), *also])
         give_up = time.monotonic() + patience
         with self._telemetry.stage("commit"):
             while True:
                 try:
                     async with self._ledger.database.connection() as connection:
-                        await self._append(connection, statements, staged[-1])
+                        await self._append(connection, statement, staged[-1])
                     break
                 except DatabaseUnavailable:
                     if time.monotonic() > give_up:
@@ -83,9 +81,9 @@ class Journal:
         self.closed = True
         self._announce()
 
-    async def _append(self, connection: Connection, statements: Sequence[Statement], last: Event) -> None:
+    async def _append(self, connection: Connection, statement: Statement, last: Event) -> None:
         try:
-            await execute_all(connection, statements)
+            await connection.execute(*statement)
         except UniqueViolation:
             # The row in the way may be our own, from a commit whose outcome we never heard.
             query = "SELECT record FROM events WHERE stream = %s AND seq = %s"
