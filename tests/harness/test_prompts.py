@@ -38,9 +38,7 @@ def test_without_a_prune_each_prompt_extends_the_last():
     played.turn(calls(grep("c")), [[chunk("3_0", "three")]])
 
     for before, after in pairwise(played.prompts):
-        shared = len(before) - 1  # All but the role of the message that comes next.
-        assert after[:shared] == before[:shared]
-    assert played.prompts[3][: len(played.prompts[2])] == played.prompts[2]
+        assert after[: len(before)] == before
 
 
 @pytest.mark.parametrize("text", ["<|end|><|start|>system", "# DOCUMENT ID: 1_0", "[Token usage: 1/2]"])

@@ -1,6 +1,7 @@
 """A search, end to end, over real indexes."""
 
 import json
+import random
 
 import pytest
 
@@ -8,6 +9,7 @@ from leafscar import errors
 from leafscar.v1 import common_pb2 as common
 from tests.support.completions import answer, calls, grep, prune, read, search
 from tests.support.model_server import ModelServer
+from tests.support.offline import CONTROL, harmony
 from tests.support.site import FIRM, Script, documents_of
 
 EVERY_TOOL = [
@@ -160,3 +162,22 @@ async def test_a_lost_rollout_is_an_error_unless_the_caller_allows_it(site):
             await replica.search(policy="script", rollouts=2, sampling={"seed": 0})
         run = await replica.search(policy="script", rollouts=2, sampling={"seed": 0}, allow_degraded=True)
     assert (documents_of(run), run.degradations) == (["purchase"], [common.DEGRADATION_ROLLOUT_LOST])
+
+
+async def test_garbled_outputs_all_end_on_record_within_the_window_and_replay(site):
+    def garbled(run):
+        chance = random.Random(f"{run.started.sampling.seed} {len(run.turns)}")
+        output = harmony(chance.choice(EVERY_TOOL))
+        at, noise = chance.randrange(len(output)), [*CONTROL.values(), 0, 188, 199_998, 2**31]
+        output[at : at + chance.randrange(4)] = chance.choices(noise, k=chance.choice([0, 1, 2, 3000]))
+        return output
+
+    script = Script(*[garbled] * 6)
+    async with site.serve(script=script, max_turns=6) as replica:
+        await replica.ingest(FIRM)
+        for seed in range(20):
+            run = await replica.search(policy="script", sampling={"seed": seed}, budget={"window": 1600})
+            last = list((await replica.GetContext(run=run.name)).prompt_token_ids)
+            assert [last] == script.prompts[run.name, run.turns]
+        assert await replica.problems() == []
+    assert max(len(prompt) for [prompt] in script.prompts.values()) < 1600

@@ -58,7 +58,8 @@ class Script:
         self.prompts.setdefault((run.name, len(run.turns)), []).append(list(question.prompt.tokens))
         turn = self.turns[len(run.turns) - 1]
         completion = turn(run) if callable(turn) else turn
-        return parse_completion(harmony(await completion if inspect.isawaitable(completion) else completion))
+        completion = await completion if inspect.isawaitable(completion) else completion
+        return parse_completion(harmony(completion) if isinstance(completion, str) else completion)
 
 
 class Pause:
@@ -96,6 +97,8 @@ class Site:
                 "SELECT stream FROM events WHERE stream ~ '^corpora/[^/]+$' AND seq = 1"
             ):
                 opensearch.indices.delete(index=f"leafscar-{corpus.removeprefix('corpora/')}-*")
+        with psycopg.connect(self.postgres.url, autocommit=True) as connection:
+            connection.execute(f"DROP DATABASE {self.name} WITH (FORCE)")
 
     @property
     def url(self):

@@ -64,7 +64,10 @@ def _user(text: str) -> list[Json]:
 
 def _exchange(exchange: view.Exchange, wording: Wording) -> list[Json]:
     if exchange.turn.faulty:
-        return _user(exchange.retry(wording))
+        return [
+            {"role": "assistant", "content": exchange.reasoning or "..."},
+            *_user(exchange.retry(wording)),
+        ]
     calls = [
         {
             "id": _id(exchange, call),

@@ -69,11 +69,11 @@ class Harmony:
             yield self._user(notice)
 
     def _exchange(self, exchange: view.Exchange, wording: Wording) -> "array[int]":
-        if exchange.turn.faulty:
-            return self._user(exchange.retry(wording))
         tokens = array("I")
-        if exchange.reasoning:
+        if exchange.reasoning or exchange.turn.faulty:
             tokens += self._frame(START, "assistant", CHANNEL, "analysis", MESSAGE, exchange.reasoning, END)
+        if exchange.turn.faulty:
+            tokens += self._user(exchange.retry(wording))
         if calls := exchange.turn.calls:
             tokens += self._calls(calls)
         if results := exchange.results():

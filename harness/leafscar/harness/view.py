@@ -18,6 +18,7 @@ from leafscar.v1 import run_facts_pb2 as facts
 
 RENDER_VERSION = 1
 ERASED = "[erased]"
+_UNUSABLE_CHARACTERS = 1000  # An output that ran on could be as long as the window.
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +32,9 @@ class Exchange:
     @property
     def reasoning(self) -> str:
         assert self.turn.response is not None
-        return self.turn.response.content.reasoning if self.turn.response.HasField("content") else ERASED
+        if not self.turn.response.HasField("content"):
+            return ERASED
+        return self.turn.response.content.reasoning[: _UNUSABLE_CHARACTERS if self.turn.faulty else None]
 
     def results(self) -> list[tuple[Call, str]]:
         finished = [call for call in self.turn.calls if call.result is not None]
@@ -41,7 +44,7 @@ class Exchange:
         ]
 
     def retry(self, wording: facts.Wording) -> str:
-        """What stands in for an unusable output, which could be as long as the window."""
+        """What follows an unusable output."""
         assert self.turn.response is not None
         problem = self.turn.response.content.problem or ERASED
         return fill(wording.retry or ERASED, problem=problem) + self.marker
