@@ -1,8 +1,9 @@
 """A 500-page PDF and a 50 MB text file, ingested, and a planted sentence found in each.
 
-    python -m benchmarks.retrieval.large_files BEIR_FOLDER [--embedder NAME]
+    python -m benchmarks.retrieval.large_files BEIR_FOLDER [--real-vectors]
 
-Both files are the folder's sentences in random order, so that no two chunks are alike.
+Both files are the folder's sentences in random order, so that no two chunks are alike. The text file
+would keep a core embedding for about an hour, so its vectors are synthetic unless you ask for real ones.
 """
 
 import asyncio
@@ -11,19 +12,33 @@ import re
 import secrets
 import textwrap
 import time
+import zlib
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from benchmarks.retrieval import stage
 from leafscar.client import AsyncClient
-from leafscar.models.embedders import DEFAULT_EMBEDDER
+from leafscar.models.embedders import OnnxEmbedder
 from leafscar.readers import read_paths
 from tests.readers.files import pdf
 from tests.support.site import ADMIN_TOKEN
 
 PLANTED = "The quillwort demurrage rate is nine guineas a day."
 PAGES, PLANTED_PAGE = 500, 417
+
+
+class SyntheticPassages(OnnxEmbedder):
+    _BASIS = np.linalg.qr(np.random.default_rng(0).normal(size=(384, 12)))[0]
+
+    async def embed_passages(self, texts):
+        mixes = (np.random.default_rng(zlib.crc32(text.encode())).normal(size=(1, 12)) for text in texts)
+        return [(mix / np.linalg.norm(mix) @ self._BASIS.T).astype(np.float32) for mix in mixes]
+
+
+def synthetic():
+    return {"embedder": SyntheticPassages()}
 
 
 def write_files(source, folder, megabytes):
@@ -58,17 +73,18 @@ async def measure(client, process, path):
 
 async def main(options):
     with stage.servers(options.keep) as servers:
-        async with (
-            stage.replica(servers, embedder=options.embedder) as api,
-            AsyncClient(api.address, token=ADMIN_TOKEN) as client,
-        ):
-            for path in write_files(options.folder, servers.folder, options.megabytes):
+        long_pdf, long_text = write_files(options.folder, servers.folder, options.megabytes)
+        for path, parts in ((long_text, dict if options.real_vectors else synthetic), (long_pdf, dict)):
+            async with (
+                stage.replica(servers, parts) as api,
+                AsyncClient(api.address, token=ADMIN_TOKEN) as client,
+            ):
                 await measure(client, psutil.Process(api.service.pid), path)
 
 
 if __name__ == "__main__":
     parser = stage.parser(__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--embedder", default=DEFAULT_EMBEDDER)
+    parser.add_argument("--real-vectors", action="store_true")
     parser.add_argument("--megabytes", type=int, default=50)
     asyncio.run(main(parser.parse_args()))

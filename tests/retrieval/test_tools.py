@@ -11,7 +11,7 @@ from leafscar.readers import read_paths
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1.run_facts_pb2 import OUTCOME_INVALID
 from tests.models.test_http_models import serving
-from tests.support.completions import answer, calls, search
+from tests.support.completions import answer, calls, grep, read, search
 from tests.support.site import FIRM, Script, documents_of
 
 FILLER = "The committee reviewed the quarterly figures and adjourned. "
@@ -174,3 +174,16 @@ async def test_a_lost_index_is_made_again(site, replica):
     with OpenSearch(site.opensearch_url) as opensearch:
         opensearch.indices.delete(index=f"leafscar-{corpus}-*")
     assert found_by_words(await replica.tool("search_corpus", query="canteen")) == ["canteen"]
+
+
+@pytest.mark.parametrize("first", [search("lease"), grep("lease"), read("1")], ids=lambda call: call[0])
+async def test_a_search_shows_a_full_page_whatever_an_earlier_call_of_its_turn_showed(site, first):
+    clauses = [f"Lease clause {n:02}." for n in range(30)]
+    document = {"text": "".join(clauses), "sections": [{"start": n * len(clauses[0])} for n in range(30)]}
+    async with site.serve(script=Script(calls(first, search("lease")), answer())) as replica:
+        await replica.ingest({"long": document} | {str(n): f"Rent {n}." for n in range(12)})
+        before, after = await replica.events(
+            (await replica.search(policy="script")).name, "tool_call_finished"
+        )
+    assert len({chunk.passage.text for chunk in after.shown if chunk.tokens}) == 10
+    assert not {chunk.id for chunk in before.shown} & {chunk.id for chunk in after.shown}

@@ -38,9 +38,19 @@ class Hybrid:
     telemetry: Telemetry
 
     async def search(
-        self, scope: Scope, query: str, excluded: Collection[str], *, headroom: int = 0, allow_degraded: bool
+        self,
+        scope: Scope,
+        query: str,
+        excluded: Collection[str],
+        *,
+        headroom: int = 0,
+        showable: int | None = None,
+        allow_degraded: bool,
     ) -> Found:
-        """The retrievers look past the excluded chunks without leaving them out, which gives the echoes."""
+        """The retrievers look past the excluded chunks without leaving them out, which gives the echoes.
+
+        Only the first `showable` candidates come with their passages. The rest are for the record.
+        """
         degradations: list[common.Degradation.ValueType] = []
 
         async def unless_away(step: Awaitable[list[T]], skipped: common.Degradation.ValueType) -> list[T]:
@@ -70,7 +80,9 @@ class Hybrid:
         fused = reciprocal_rank_fusion([by_words, by_meaning])[: 2 * DEPTH + headroom]
         candidates = [
             Candidate(chunk, by_words.get(chunk.id, 0), by_meaning.get(chunk.id, 0))
-            for chunk in await permitted(self.database, scope, fused)
+            for chunk in await permitted(
+                self.database, scope, fused, read=None if self.reranker else showable
+            )
         ]
         reranked = await unless_away(self._rerank(query, candidates), common.DEGRADATION_RERANK_SKIPPED)
         return Found(reranked or candidates, echoes, degradations)

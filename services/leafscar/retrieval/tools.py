@@ -16,9 +16,10 @@ from leafscar.retrieval.hybrid import Hybrid, all_or_none
 from leafscar.retrieval.passages import permitted
 from leafscar.retrieval.patterns import compile_pattern
 from leafscar.retrieval.scope import Scope
-from leafscar.v1.run_facts_pb2 import TOOL_SEARCH_CORPUS
+from leafscar.v1.run_facts_pb2 import TOOL_GREP_CORPUS, TOOL_READ_DOCUMENT, TOOL_SEARCH_CORPUS
 
 _SHORT_DOCUMENT_CHUNKS = 200
+_HEADROOM = {TOOL_SEARCH_CORPUS: tools.SEARCH_HITS, TOOL_GREP_CORPUS: tools.GREP_HITS, TOOL_READ_DOCUMENT: 40}
 
 
 @dataclass(frozen=True)
@@ -45,17 +46,7 @@ class Retriever:
         ):
             match tools.intent(call):
                 case tools.Search(query):
-                    # Each earlier search of the turn may show ten chunks that this one also finds.
-                    earlier = sum(
-                        other.tool == TOOL_SEARCH_CORPUS for other in run.turns[-1].calls[: call.index]
-                    )
-                    return await self.hybrid.search(
-                        scope,
-                        query,
-                        run.seen,
-                        headroom=earlier * tools.SEARCH_HITS,
-                        allow_degraded=run.started.allow_degraded,
-                    )
+                    return await self._search(run, scope, query, earlier=run.turns[-1].calls[: call.index])
                 case tools.Grep(pattern):
                     return await self._grep(run, scope, pattern)
                 case tools.Read(document):
@@ -63,6 +54,19 @@ class Retriever:
                 case tools.Invalid() as invalid:
                     return invalid
             return Found([])
+
+    async def _search(self, run: Run, scope: Scope, query: str, earlier: Sequence[Call]) -> Found:
+        """Each earlier call of the turn may show chunks that this one also finds; a read, any number."""
+        headroom = sum(_HEADROOM.get(call.tool, 0) for call in earlier)
+        follows_read = any(call.tool == TOOL_READ_DOCUMENT for call in earlier)
+        return await self.hybrid.search(
+            scope,
+            query,
+            run.seen,
+            headroom=headroom,
+            showable=None if follows_read else tools.SEARCH_HITS + headroom,
+            allow_degraded=run.started.allow_degraded,
+        )
 
     async def _grep(self, run: Run, scope: Scope, source: str) -> Found | Invalid:
         try:
