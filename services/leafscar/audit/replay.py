@@ -17,6 +17,8 @@ from leafscar.v1.events_pb2 import Event
 def context_at(history: Sequence[Event], turn: int) -> GetContextResponse:
     """What the policy had before it at a turn, or with 0 at the last."""
     prompts = list(at_each_prompt(history))
+    if rollouts := history[0].run_started.rollouts:
+        raise InvalidArgument(f"This run only fuses others. Ask for one of {', '.join(rollouts)}.")
     if not prompts or turn > len(prompts):
         raise InvalidArgument(f"The run has {len(prompts)} turns, so there is no turn {turn or 1}.")
     event, run = prompts[turn - 1]
