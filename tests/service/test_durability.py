@@ -164,6 +164,21 @@ async def test_a_run_that_kills_every_worker_fails_and_others_go_on(site):
         assert (await replica.search("harmless", "script")).state == common.RUN_STATE_COMPLETED
 
 
+async def test_runs_that_lost_two_workers_go_on_side_by_side_once_each_has_taken_a_step(site):
+    crashes, pause = Counter(), Pause(answer())
+
+    def crash_twice(run):
+        crashes[run.name] += 1
+        if crashes[run.name] <= 2:
+            raise Crash
+        return calls(search("lease"))
+
+    async with site.serve(script=Script(crash_twice, pause), **QUICK_LEASES) as replica:
+        await replica.CreateCorpus(name="firm")
+        names = {await start(replica), await start(replica)}
+        assert {await pause.run(), await pause.run()} == names
+
+
 async def test_a_fault_of_ours_ends_the_run_on_record_and_leaks_no_text(site):
     def bug(run):
         raise KeyError(run.query)

@@ -102,6 +102,9 @@ async def test_an_edited_record_is_never_served(site, recorded):
     site.tamper(RUN_ATTACKS["edit a record"][0].replace("{run}", run))
     with pytest.raises(errors.LedgerBroken, match=f"{run} seq 10"):
         await replica.GetContext(run=run)
+    sound = await replica.search()
+    listed = {one.name: one.failure_message for one in (await replica.ListRuns()).runs}
+    assert (listed[sound.name], "seq 10" in listed[run]) == ("", True)
 
 
 async def test_a_run_removed_from_every_table_is_missed_by_the_checkpoint(site, recorded):

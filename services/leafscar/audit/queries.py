@@ -10,6 +10,7 @@ from leafscar.access.permissions import Permissions
 from leafscar.audit.summary import describe
 from leafscar.corpus import documents
 from leafscar.corpus.catalog import Corpus
+from leafscar.errors import LedgerBroken, NotFound
 from leafscar.harness.fold import fold
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger
@@ -41,10 +42,16 @@ class Queries:
         query = sql.SQL("SELECT name FROM runs WHERE {} ORDER BY created DESC, name DESC LIMIT %s")
         where = sql.SQL(" AND ").join(map(sql.SQL, ["true", *given]))
         names = await self.ledger.database.rows(query.format(where), (*given.values(), limit))
-        runs = [await self.run(name) for (name,) in names]
-        for run in runs:
-            run.ClearField("results")
-        return runs
+        return [await self._listed(name) for (name,) in names]
+
+    async def _listed(self, name: str) -> Run:
+        """A run that was tampered with is listed as such, so that it cannot hide the others."""
+        try:
+            run = await self.run(name)
+        except (LedgerBroken, NotFound) as error:
+            return Run(name=name, failure_message=str(error))
+        run.ClearField("results")
+        return run
 
     async def run(self, name: str) -> Run:
         return await describe(self.ledger, fold(await self.ledger.read_history(name)))

@@ -87,7 +87,7 @@ def runs(
             word(RunState, r.state),
             r.chunks_pruned,
             len(r.suspects),
-            one_line(r.query, 60),
+            one_line(r.query, 60) if r.state else r.failure_message,
         )
         for r in found
     ]

@@ -17,7 +17,10 @@ from leafscar.retrieval.indexer import Indexer
 from leafscar.retrieval.patterns import fold
 from leafscar.v1.maintenance_pb2 import RebuildResponse
 
-_TABLES = [sql.Identifier(table) for table in (*current.TABLES, *audit.TABLES, "tree", "chunks")]
+# Locked in the order in which an ingest writes them, so that the two cannot deadlock.
+_TABLES = list(
+    map(sql.Identifier, dict.fromkeys(("chunks", "versions", *current.TABLES, *audit.TABLES, "tree")))
+)
 _REQUEUE = "INSERT INTO leases SELECT name, actor, NULL, now() FROM runs WHERE state = 'running' ON CONFLICT DO NOTHING"
 _PASSAGES = """SELECT version, chunk, salt, body FROM passages WHERE (version, chunk) > (%s, %s)
                ORDER BY version, chunk LIMIT 500"""

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,7 +49,7 @@ class Workers:
         self._driver, self._limits, self._database = driver, driver.limits, driver.ledger.database
         self._held: dict[str, _Held] = {}  # By lease token.
         self._starting = 0
-        self._quarantine = asyncio.Lock()
+        self._on_trial: asyncio.Task[None] | None = None
         self._stopping = False
         self.wake = asyncio.Event()
         """Set when there may be something to claim."""
@@ -181,14 +181,25 @@ class Workers:
         self._held[token].journal = journal
         if journal.run.end:
             return await self._database.execute("DELETE FROM leases WHERE run = %s", (name,))
-        # A run that kills its worker takes that worker's other runs with it. Suspects go one at a time,
-        # so that the innocent do not share the guilty one's count.
-        async with self._quarantine if takeover and journal.run.stalls else nullcontext():
-            journal.add(Event(run_resumed=RunResumed(takeover=takeover)))
-            if journal.run.stalls > self._limits.max_takeovers:
-                message = f"{journal.run.stalls} workers in a row were lost with this run."
-                fail(journal, FAILURE_TOO_MANY_TAKEOVERS, message)
-            await self._work(token, journal, Renderer(journal.run.started), self._resumed_span(journal))
+        if takeover and journal.run.stalls:
+            await self._quarantine(journal)
+        journal.add(Event(run_resumed=RunResumed(takeover=takeover)))
+        if journal.run.stalls > self._limits.max_takeovers:
+            message = f"{journal.run.stalls} workers in a row were lost with this run."
+            fail(journal, FAILURE_TOO_MANY_TAKEOVERS, message)
+        await self._work(token, journal, Renderer(journal.run.started), self._resumed_span(journal))
+
+    async def _quarantine(self, journal: Journal) -> None:
+        """A run that kills its worker takes that worker's other runs with it. So that the innocent do not
+        share its count, each suspect waits here until the one before has got somewhere."""
+
+        async def until_progress() -> None:
+            while journal.run.stalls and await journal.after(len(journal.events)):
+                pass
+
+        while self._on_trial and not self._on_trial.done():
+            await asyncio.wait([self._on_trial])
+        self._on_trial = asyncio.create_task(until_progress())
 
     async def _work(self, token: str, journal: Journal, renderer: Renderer, span: RunSpan) -> None:
         with span.active(), structlog.contextvars.bound_contextvars(run=journal.run.name):
