@@ -81,7 +81,7 @@ class OnnxEmbedder:
 
     def _frame(self, prefix: str) -> tuple[list[int], list[int]]:
         """The tokens before and after the text of every window: the model's special ones, and the prefix."""
-        framed = self._model.tokenizer.encode("a", padding=None, truncation=None).ids
+        framed = self._model.tokenizer.encode("a").ids
         bare = self._encode("a")
         start = framed.index(bare[0])
         return framed[:start] + self._encode(prefix.rstrip()), framed[start + len(bare) :]
@@ -95,9 +95,7 @@ class OnnxEmbedder:
         return [Tokens(row, [0] * len(row)) for row in (head + part + tail for part in parts)]
 
     def _encode(self, text: str) -> list[int]:
-        return self._model.tokenizer.encode(
-            text, add_special_tokens=False, encode_special_tokens=True, padding=None, truncation=None
-        ).ids
+        return list(self._model.tokenizer.encode(text, add_special_tokens=False).ids)
 
 
 class HttpEmbedder:

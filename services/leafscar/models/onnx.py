@@ -54,12 +54,15 @@ class OnnxModel:
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
         try:
-            self.tokenizer = Tokenizer.from_file(files.tokenizer).compile()
+            self.tokenizer = Tokenizer.from_buffer(files.tokenizer.read_bytes())
             self._session = onnxruntime.InferenceSession(files.weights, options, ["CPUExecutionProvider"])
         except _LOAD_FAILURES as error:
             raise FailedPrecondition(
                 f"The model {name_or_folder} cannot be loaded ({error}). Download or export it again."
             ) from error
+        self.tokenizer.no_padding()  # A tokenizer's file may come with both of these on.
+        self.tokenizer.no_truncation()
+        self.tokenizer.encode_special_tokens = True  # "[SEP]" in a passage is text.
         self._inputs = [node.name for node in self._session.get_inputs()]
         self._threads = ThreadPoolExecutor(usable_cores(), thread_name_prefix="onnx")
         # The files give the identity, so a model keeps it when it moves from the hub's cache to a folder.

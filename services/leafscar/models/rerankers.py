@@ -7,7 +7,6 @@ from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Truncation
 
 from leafscar.errors import FailedPrecondition
 from leafscar.models.endpoint import Endpoint
@@ -30,6 +29,7 @@ class OnnxReranker:
 
     def __init__(self, name_or_folder: str | Path) -> None:
         self._model = OnnxModel(name_or_folder)
+        self._model.tokenizer.enable_truncation(self._LONGEST_PAIR)
         self.name = self._model.name
         [output] = self._model.run(self._pairs("warm", ["up"]))
         if output.size > 2:
@@ -45,11 +45,7 @@ class OnnxReranker:
         self._model.close()
 
     def _pairs(self, query: str, texts: Sequence[str]) -> list[Tokens]:
-        encode, truncation = self._model.tokenizer.encode, Truncation(self._LONGEST_PAIR)
-        pairs = (
-            encode((query, text), encode_special_tokens=True, padding=None, truncation=truncation)
-            for text in texts
-        )
+        pairs = (self._model.tokenizer.encode(query, text) for text in texts)
         return [Tokens(pair.ids, pair.type_ids) for pair in pairs]
 
 
