@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from leafscar.errors import Erased, PermissionDenied
 from leafscar.harness.state import Run, version_of
+from leafscar.ledger.database import int_array
 from leafscar.ledger.store import Ledger
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_SEARCH, ROLE_UNSPECIFIED, Role
 
@@ -53,8 +54,8 @@ class Permissions:
         query = """
             SELECT NOT corpora.deleted AND (%(root)s OR EXISTS (
                        SELECT FROM grants WHERE principal_key = ANY (%(keys)s)
-                       AND grants.corpus IN (corpora.id, '*') AND role = ANY (%(roles)s))),
-                   EXISTS (SELECT FROM versions WHERE version = ANY (%(versions)b::int[])
+                       AND grants.corpus IN (corpora.id, '*') AND role IN (%(search)s, %(admin)s))),
+                   EXISTS (SELECT FROM versions WHERE version = ANY (%(versions)s::int[])
                            AND readers <> '{}' AND NOT readers && %(groups)s::text[]),
                    runs.erased IS NOT NULL
             FROM runs JOIN corpora ON corpora.id = runs.corpus WHERE runs.name = %(run)s"""
@@ -62,9 +63,10 @@ class Permissions:
             "run": run.name,
             "root": self.is_root(caller),
             "keys": self.keys_of(caller),
-            "roles": [ROLE_SEARCH, ROLE_ADMIN],
+            "search": ROLE_SEARCH,
+            "admin": ROLE_ADMIN,
             "groups": list(caller.groups),
-            "versions": list({version_of(chunk_id) for chunk_id in (*run.seen, *also)}),
+            "versions": int_array({version_of(chunk_id) for chunk_id in (*run.seen, *also)}),
         }
         [(may_search, lost_a_document, erased)] = await self._ledger.database.rows(query, parameters)
         if not may_search:

@@ -5,6 +5,7 @@ from google.protobuf.struct_pb2 import Struct
 from leafscar.harness.answers import usage_of
 from leafscar.harness.state import Run, version_of
 from leafscar.ledger import protojson
+from leafscar.ledger.database import int_array
 from leafscar.ledger.store import Ledger
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import search_pb2
@@ -58,10 +59,10 @@ async def describe(ledger: Ledger, run: Run) -> search_pb2.Run:
         SELECT (SELECT name FROM corpora WHERE id = %s), (SELECT name FROM callers WHERE actor = %s),
                array_agg(version), array_agg(body)
         FROM versions v, LATERAL (SELECT body FROM contents WHERE (stream, seq) = (v.corpus, v.valid_from) LIMIT 1) c
-        WHERE version = ANY (%b::int[]) AND facets <> '{}'"""
+        WHERE version = ANY (%s::int[]) AND facets <> '{}'"""
     wanted = [version_of(result.chunk_id) for result in summary.results]
     [(corpus, caller, versions, bodies)] = await ledger.database.rows(
-        query, (summary.corpus, summary.caller, wanted)
+        query, (summary.corpus, summary.caller, int_array(wanted))
     )
     summary.corpus, summary.caller = corpus or summary.corpus, caller or summary.caller
     metadata: dict[int, Struct] = {

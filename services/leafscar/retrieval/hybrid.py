@@ -1,7 +1,7 @@
 """One search: BM25 and dense retrieval side by side, fused by reciprocal rank, then reranked."""
 
 import asyncio
-from collections.abc import Awaitable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
@@ -53,9 +53,11 @@ class Hybrid:
         """
         degradations: list[common.Degradation.ValueType] = []
 
-        async def unless_away(step: Awaitable[list[T]], skipped: common.Degradation.ValueType) -> list[T]:
+        async def unless_away(
+            skipped: common.Degradation.ValueType, step: Callable[..., Awaitable[list[T]]], *arguments: object
+        ) -> list[T]:
             try:
-                return await step
+                return await step(*arguments)
             except Unavailable as error:
                 neither = skipped != common.DEGRADATION_RERANK_SKIPPED and degradations
                 if not allow_degraded or neither or isinstance(error, DatabaseUnavailable):
@@ -65,9 +67,9 @@ class Hybrid:
 
         depth = DEPTH + headroom
         rankings = await all_or_none(
-            unless_away(self._dense(scope, query, depth + len(excluded)), common.DEGRADATION_DENSE_SKIPPED),
+            unless_away(common.DEGRADATION_DENSE_SKIPPED, self._dense, scope, query, depth + len(excluded)),
             unless_away(
-                self._lexical(scope, query, depth + len(excluded)), common.DEGRADATION_LEXICAL_SKIPPED
+                common.DEGRADATION_LEXICAL_SKIPPED, self._lexical, scope, query, depth + len(excluded)
             ),
         )
         top = reciprocal_rank_fusion(rankings)[:SEARCH_HITS]
@@ -84,7 +86,7 @@ class Hybrid:
                 self.database, scope, fused, read=None if self.reranker else showable
             )
         ]
-        reranked = await unless_away(self._rerank(query, candidates), common.DEGRADATION_RERANK_SKIPPED)
+        reranked = await unless_away(common.DEGRADATION_RERANK_SKIPPED, self._rerank, query, candidates)
         return Found(reranked or candidates, echoes, degradations)
 
     @cached_property

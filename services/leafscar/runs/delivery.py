@@ -34,6 +34,9 @@ class Delivery:
     async def check(self, caller: Caller, run: Run) -> None:
         returned = [chunk.id for chunk in chunks_of(run.end)] if run.end else []
         await self.permissions.check_run(caller, run, also=returned)
+        # A fused answer has its rollouts' justifications, which may quote anything that those were shown.
+        for rollout in run.started.rollouts if run.end else ():
+            await self.permissions.check_run(caller, fold(await self.ledger.read_history(rollout)))
 
     async def follow(
         self, caller: Caller, name: str, after_seq: int = 0
@@ -47,7 +50,8 @@ class Delivery:
         run, events = fold(events), [event for event in events if event.stream == name]
         seq = 0
         while True:
-            await self.check(caller, run)
+            if run.seen or run.end:  # Until then it holds nothing that did not come from the caller's query.
+                await self.check(caller, run)
             for event in events:
                 if (seq := event.seq) > after_seq:
                     yield event

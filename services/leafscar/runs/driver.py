@@ -103,8 +103,7 @@ class Driver:
         wanted = results.worth_fetching(run, renderer)
         try:
             async with _in_time(run):
-                await self.permissions.check_run(Caller(run.start.actor, run.started.content.groups), run)
-                found = dict(zip([c.id for c in wanted], await self.tools.fetch(run, wanted), strict=True))
+                found = dict(zip([c.id for c in wanted], await self._fetch(run, wanted), strict=True))
                 for call in calls:
                     for event in results.settle(journal.run, call, found.get(call.id), renderer):
                         journal.add(event)
@@ -116,6 +115,15 @@ class Driver:
             await asyncio.sleep(self.limits.pause(attempt))
         except FailedPrecondition as error:
             fail(journal, common.FAILURE_MISCONFIGURED, str(error))
+
+    async def _fetch(self, run: Run, calls: Sequence[Call]) -> list[Found | Invalid]:
+        """The caller's access is checked meanwhile. Without it, what was found is dropped unrecorded."""
+        fetching = asyncio.ensure_future(self.tools.fetch(run, calls))
+        try:
+            await self.permissions.check_run(Caller(run.start.actor, run.started.content.groups), run)
+            return await fetching
+        finally:
+            fetching.cancel()
 
     async def _fuse(self, journal: Journal) -> None:
         started = journal.run.started
