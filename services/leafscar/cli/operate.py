@@ -74,7 +74,9 @@ def rebuild(as_json: JsonFlag = False) -> None:
 
 
 def recover(
-    reason: Annotated[str, typer.Option(help="Why the database was restored. It goes on record.")],
+    reason: Annotated[
+        str, typer.Option(help="Why the database was restored. It goes on record.")
+    ] = "Restored from a backup.",
     as_json: JsonFlag = False,
 ) -> None:
     """After a restore from a backup: put the loss on record, and apply lost erasures again."""
