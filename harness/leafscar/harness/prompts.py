@@ -4,7 +4,7 @@ import hashlib
 import json
 import sys
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from leafscar.harness import chat, view
@@ -33,7 +33,7 @@ class Renderer:
         if started.render_version != view.RENDER_VERSION:
             raise FoldError(f"render version {started.render_version} is newer than this release")
         self._format = started.prompt_format
-        self._harmony, self._chat = Harmony(), chat.Chat()
+        self._harmony, self._chat, self._estimate = Harmony(), chat.Chat(), _Estimate()
 
     def count(self, run: Run) -> int:
         match self._format:
@@ -41,7 +41,7 @@ class Renderer:
                 return self._harmony.count(run)
             case facts.PROMPT_FORMAT_CHAT:
                 return self._chat.count(run)
-        return _estimate(run)
+        return self._estimate.count(run)
 
     def prompt(self, run: Run) -> Prompt:
         """The prompt of the turn that has just been issued."""
@@ -88,15 +88,26 @@ def at_each_prompt(events: Iterable[Event]) -> Iterator[tuple[Event, Run]]:
             yield event, run
 
 
-def _estimate(run: Run) -> int:
+class _Estimate:
     """A size for a policy that is sent no text: recorded chunk sizes, and an allowance for the rest."""
-    characters, tokens = len(run.query), 0
-    for turn in run.turns:
-        characters += len(turn.response.content.reasoning) if turn.response else 0
+
+    def __init__(self) -> None:
+        self._pruned: Mapping[str, int] = {}
+        self._sizes: dict[Turn, int] = {}  # In quarters of a token, which is to say in characters.
+
+    def count(self, run: Run) -> int:
+        known = self._sizes if run.pruned is self._pruned else {}
+        self._sizes = {turn: known.get(turn) or self._size(run, turn) for turn in run.turns}
+        self._pruned = run.pruned
+        return (len(run.query) + sum(self._sizes.values())) // 4
+
+    @staticmethod
+    def _size(run: Run, turn: Turn) -> int:
+        size = len(turn.response.content.reasoning) if turn.response else 0
         for call in turn.calls:
-            characters += len(call.arguments)
-            tokens += 20 + sum(run.seen[id_].tokens + 14 for id_ in call.shown if id_ not in run.pruned)
-    return tokens + characters // 4
+            shown = sum(run.seen[id_].tokens + 14 for id_ in call.shown if id_ not in run.pruned)
+            size += len(call.arguments) + 4 * (20 + shown)
+        return size
 
 
 def _little_endian(tokens: "array[int]") -> bytes:

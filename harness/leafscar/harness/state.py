@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from leafscar.v1.common_pb2 import Chunk
 from leafscar.v1.events_pb2 import Event, Request
@@ -13,6 +14,7 @@ def document_of(chunk_id: str) -> str:
     return chunk_id.partition("_")[0]
 
 
+@lru_cache(maxsize=1 << 16)  # Every commit and every seal asks it of the same ids.
 def version_of(chunk_id: str) -> int:
     return int(document_of(chunk_id))
 

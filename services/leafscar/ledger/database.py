@@ -1,5 +1,6 @@
 """Connections to Postgres, and its errors as ours."""
 
+import struct
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, cast
@@ -7,6 +8,8 @@ from typing import Any, cast
 import psycopg
 from pgvector.psycopg import register_vector_async
 from psycopg.abc import QueryNoTemplate
+from psycopg.adapt import Dumper
+from psycopg.pq import Format
 from psycopg.rows import TupleRow
 from psycopg_pool import AsyncConnectionPool
 
@@ -27,6 +30,7 @@ _SESSION = """
     SET hnsw.scan_mem_multiplier = 4;
 """
 _OPTIONS: dict[str, Any] = {"autocommit": True, "connect_timeout": 5, "tcp_user_timeout": 15_000}
+_BYTEA = psycopg.postgres.types["bytea"]
 _RAISED_IN_SQL = {"LS001": Erased, "LS002": ResourceExhausted}
 _LOST = (psycopg.OperationalError, psycopg.errors.IdleInTransactionSessionTimeout)
 
@@ -125,6 +129,25 @@ def as_one(statements: Sequence[Statement]) -> Statement:
 def int_array(numbers: Iterable[int]) -> str:
     """For `%s::int[]`. psycopg would look at each item of a list, in Python, to choose a type."""
     return f"{{{','.join(map(str, numbers))}}}"
+
+
+class ByteaArray:
+    """A `bytea[]` parameter, packed at once for the same reason."""
+
+    def __init__(self, items: Sequence[bytes | None]) -> None:
+        parts = [struct.pack("!5i", 1, 1, _BYTEA.oid, len(items), 1)]  # One dimension, which may hold nulls.
+        parts += [b"\xff" * 4 if item is None else len(item).to_bytes(4) + item for item in items]
+        self.packed = b"".join(parts)
+
+
+class _ByteaArrayDumper(Dumper):
+    format, oid = Format.BINARY, _BYTEA.array_oid
+
+    def dump(self, obj: ByteaArray) -> bytes:
+        return obj.packed
+
+
+psycopg.adapters.register_dumper(ByteaArray, _ByteaArrayDumper)
 
 
 async def lock(connection: Connection, name: str) -> None:

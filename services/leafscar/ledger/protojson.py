@@ -4,7 +4,7 @@ protobuf's own `json_format` is pure Python, and costs more than the commit that
 writes and reads the same JSON from a plan made once for each field.
 """
 
-import base64
+import binascii
 import math
 import re
 from collections.abc import Callable
@@ -72,7 +72,7 @@ def _writer(field: Field) -> Convert:
         names = {value.number: value.name for value in field.enum_type.values}
         convert = lambda number: names.get(number, number)  # noqa: E731
     elif field.type == Field.TYPE_BYTES:
-        convert = lambda data: base64.b64encode(data).decode()  # noqa: E731
+        convert = lambda data: binascii.b2a_base64(data, newline=False).decode()  # noqa: E731
     elif field.cpp_type in _WIDE:
         convert = str
     elif field.cpp_type in _REAL:
@@ -99,7 +99,7 @@ def _reader(field: Field) -> Convert | None:
             return lambda value: json_format.ParseDict(value, message_factory.GetMessageClass(inner)())
         return lambda fields: _from_json(inner, fields)
     if field.type == Field.TYPE_BYTES:
-        return base64.b64decode
+        return binascii.a2b_base64
     return int if field.cpp_type in _WIDE else float if field.cpp_type in _REAL else None
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from leafscar.ledger.database import Connection, Statement, execute_all
+from leafscar.ledger.database import ByteaArray, Connection, Statement, execute_all
 from leafscar.ledger.format import FORMAT, Salted, split
 from leafscar.ledger.keys import Keyring
 from leafscar.projections import current
@@ -13,7 +13,7 @@ from leafscar.v1.events_pb2 import Event, Request
 SERVICE = "service"
 """The actor of what no caller asked for."""
 
-_APPEND = "SELECT append_events(%s, %s, %s, %b, %b, %b::bytea[], %b::bytea[])"
+_APPEND = "SELECT append_events(%s, %s, %s, %b, %b, %b, %b)"
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,10 @@ class Writer:
         macs = [self._keys.mac(key_id, event.hash) for event in events]
         salts = [content and content.salt for content in contents]
         bodies = [content and content.body for content in contents]
-        append = _APPEND, (self.stream, events[0].seq, key_id, list(records), macs, salts, bodies)
+        append = (
+            _APPEND,
+            (self.stream, events[0].seq, key_id, *map(ByteaArray, (records, macs, salts, bodies))),
+        )
         return [append, *(statement for event in events for statement in current.changes(event))]
 
     def committed(self) -> Sequence[Event]:
