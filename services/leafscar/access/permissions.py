@@ -51,12 +51,13 @@ class Permissions:
     async def check_run(self, caller: Caller, run: Run, also: Collection[str] = ()) -> None:
         """Checks afresh that a caller may have a run's text: that they may still search its corpus and
         read all that it showed, and that `run` was not read before an erasure that has since reached it."""
+        # Behind a subquery a value cannot sway the planner, which then stops planning each call afresh.
         query = """
-            SELECT NOT corpora.deleted AND (%(root)s OR EXISTS (
-                       SELECT FROM grants WHERE principal_key = ANY (%(keys)s)
+            SELECT NOT corpora.deleted AND ((SELECT %(root)s) OR EXISTS (
+                       SELECT FROM grants WHERE principal_key = ANY ((SELECT %(keys)s::text[])::text[])
                        AND grants.corpus IN (corpora.id, '*') AND role IN (%(search)s, %(admin)s))),
-                   EXISTS (SELECT FROM versions WHERE version = ANY (%(versions)s::int[])
-                           AND readers <> '{}' AND NOT readers && %(groups)s::text[]),
+                   EXISTS (SELECT FROM versions WHERE version = ANY ((SELECT %(versions)s::int[])::int[])
+                           AND readers <> '{}' AND NOT readers && (SELECT %(groups)s::text[])),
                    runs.erased IS NOT NULL
             FROM runs JOIN corpora ON corpora.id = runs.corpus WHERE runs.name = %(run)s"""
         parameters = {

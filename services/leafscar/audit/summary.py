@@ -59,7 +59,7 @@ async def describe(ledger: Ledger, run: Run) -> search_pb2.Run:
         SELECT (SELECT name FROM corpora WHERE id = %s), (SELECT name FROM callers WHERE actor = %s),
                array_agg(version), array_agg(body)
         FROM versions v, LATERAL (SELECT body FROM contents WHERE (stream, seq) = (v.corpus, v.valid_from) LIMIT 1) c
-        WHERE version = ANY (%s::int[]) AND facets <> '{}'"""
+        WHERE version = ANY ((SELECT %s::int[])::int[]) AND facets <> '{}'"""
     wanted = [version_of(result.chunk_id) for result in summary.results]
     [(corpus, caller, versions, bodies)] = await ledger.database.rows(
         query, (summary.corpus, summary.caller, int_array(wanted))

@@ -11,7 +11,8 @@ from leafscar.v1.common_pb2 import Chunk
 _PERMITTED = """
     SELECT n, salt, body FROM (
         SELECT n, version, chunk, row_number() OVER (ORDER BY n) AS place
-        FROM unnest(%(versions)s::int[], %(chunks)s::int[]) WITH ORDINALITY AS wanted (version, chunk, n)
+        FROM unnest((SELECT %(versions)s::int[]), (SELECT %(chunks)s::int[]))
+             WITH ORDINALITY AS wanted (version, chunk, n)
         WHERE (SELECT chunk < d.chunks AND {visible} FROM versions d WHERE d.version = wanted.version)
     ) allowed LEFT JOIN LATERAL (
         SELECT salt, body FROM passages p
