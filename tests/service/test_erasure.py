@@ -173,6 +173,15 @@ async def test_erasing_a_run_takes_its_query_too_and_leaves_the_documents(site, 
     assert await replica.problems() == []
 
 
+async def test_erasure_names_a_deleted_corpus_of_the_same_name_that_holds_the_document(replica):
+    deleted = (await replica.GetCorpus(corpus="firm")).corpus.resource_name
+    await replica.DeleteCorpus(corpus="firm")
+    await replica.ingest(FIRM)
+    assert (await replica.EraseDocument(**ERASE)).erasure.also_in == [deleted]
+    assert (await replica.EraseDocument(**ERASE | {"corpus": deleted})).erasure.also_in == []
+    assert await replica.problems() == []
+
+
 async def test_an_erased_call_is_not_run_again(replica):
     run = (await replica.OpenRun(corpus="firm", query="q")).run.name
     call = {"run": run, "call_id": "1", "tool": "grep_corpus", "arguments": {"pattern": "quetzal"}}

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import shutil
 
 import psycopg
 import pytest
@@ -185,3 +186,10 @@ async def test_a_forged_checkpoint_is_not_believed(site, recorded):
     newest = max(site.checkpoints.rglob("*.note"))
     newest.write_text(newest.read_text().replace("/1\n", "/1\n1"))
     assert any("cannot be trusted" in problem.message for problem in await replica.problems())
+
+
+async def test_an_emptied_checkpoint_folder_is_reported(site, recorded):
+    replica, _ = recorded
+    assert (await replica.VerifyLedger())[-1].summary.oldest_checkpoint_size == 0
+    shutil.rmtree(site.checkpoints)
+    assert (await replica.VerifyLedger())[-1].summary.oldest_checkpoint_size > LAST_SEQ

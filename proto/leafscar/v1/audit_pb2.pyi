@@ -686,6 +686,7 @@ class Verification(_message.Message):
     CHECKPOINTS_FIELD_NUMBER: _builtins.int
     ERASED_EVENTS_FIELD_NUMBER: _builtins.int
     UNCOVERED_EVENTS_FIELD_NUMBER: _builtins.int
+    OLDEST_CHECKPOINT_SIZE_FIELD_NUMBER: _builtins.int
     ok: _builtins.bool
     problems: _builtins.int
     events: _builtins.int
@@ -696,6 +697,10 @@ class Verification(_message.Message):
     """Events with erased text, each under a recorded erasure."""
     uncovered_events: _builtins.int
     """Events that no published checkpoint covers yet."""
+    oldest_checkpoint_size: _builtins.int
+    """A ledger's first checkpoint has size 0. Any other size means that earlier checkpoints are gone, and
+    with them the proof that nothing was removed before this one was signed.
+    """
     def __init__(
         self,
         *,
@@ -707,10 +712,11 @@ class Verification(_message.Message):
         checkpoints: _builtins.int = ...,
         erased_events: _builtins.int = ...,
         uncovered_events: _builtins.int = ...,
+        oldest_checkpoint_size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoints", b"checkpoints", "erased_events", b"erased_events", "events", b"events", "ok", b"ok", "passages", b"passages", "problems", b"problems", "prompts", b"prompts", "uncovered_events", b"uncovered_events"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoints", b"checkpoints", "erased_events", b"erased_events", "events", b"events", "ok", b"ok", "oldest_checkpoint_size", b"oldest_checkpoint_size", "passages", b"passages", "problems", b"problems", "prompts", b"prompts", "uncovered_events", b"uncovered_events"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

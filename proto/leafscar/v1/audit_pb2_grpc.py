@@ -107,7 +107,8 @@ class AuditServiceServicer:
     """
 
     def ListRuns(self, request, context):
-        """Lists runs, newest first, without their results.
+        """Lists runs, newest first, without their results. One whose record is broken has no state, and a
+        `failure_message` that says where.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

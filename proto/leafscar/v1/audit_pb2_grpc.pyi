@@ -34,7 +34,9 @@ class AuditServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AuditServiceAsyncStub: ...
     ListRuns: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListRunsRequest, _audit_pb2.ListRunsResponse]
-    """Lists runs, newest first, without their results."""
+    """Lists runs, newest first, without their results. One whose record is broken has no state, and a
+    `failure_message` that says where.
+    """
     DescribeRun: _grpc.UnaryUnaryMultiCallable[_audit_pb2.DescribeRunRequest, _audit_pb2.DescribeRunResponse]
     """Returns any caller's run."""
     ListEvents: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListEventsRequest, _audit_pb2.ListEventsResponse]
@@ -66,7 +68,9 @@ class AuditServiceAsyncStub(AuditServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListRuns: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListRunsRequest, _audit_pb2.ListRunsResponse]  # type: ignore[assignment]
-    """Lists runs, newest first, without their results."""
+    """Lists runs, newest first, without their results. One whose record is broken has no state, and a
+    `failure_message` that says where.
+    """
     DescribeRun: _aio.UnaryUnaryMultiCallable[_audit_pb2.DescribeRunRequest, _audit_pb2.DescribeRunResponse]  # type: ignore[assignment]
     """Returns any caller's run."""
     ListEvents: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListEventsRequest, _audit_pb2.ListEventsResponse]  # type: ignore[assignment]
@@ -101,7 +105,9 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _audit_pb2.ListRunsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_audit_pb2.ListRunsResponse, _abc.Awaitable[_audit_pb2.ListRunsResponse]]:
-        """Lists runs, newest first, without their results."""
+        """Lists runs, newest first, without their results. One whose record is broken has no state, and a
+        `failure_message` that says where.
+        """
 
     @_abc_1.abstractmethod
     def DescribeRun(

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bleafscar/v1/retention.proto\x12\x0bleafscar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"n\n\x07\x45rasure\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08versions\x18\x02 \x01(\r\x12\x10\n\x08passages\x18\x03 \x01(\r\x12\x11\n\trun_count\x18\x04 \x01(\r\x12\x0c\n\x04runs\x18\x05 \x03(\t\x12\x12\n\nblocked_by\x18\x06 \x01(\t\"\x84\x01\n\x14\x45raseDocumentRequest\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\x13\n\x0b\x64ocument_id\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0f\n\x07preview\x18\x04 \x01(\x08\x12\x12\n\nwhole_runs\x18\x05 \x01(\x08\x12\x12\n\nrequest_id\x18\x06 \x01(\t\">\n\x15\x45raseDocumentResponse\x12%\n\x07\x65rasure\x18\x01 \x01(\x0b\x32\x14.leafscar.v1.Erasure\"S\n\x0f\x45raseRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07preview\x18\x03 \x01(\x08\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"9\n\x10\x45raseRunResponse\x12%\n\x07\x65rasure\x18\x01 \x01(\x0b\x32\x14.leafscar.v1.Erasure\"u\n\x04Hold\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0b\x64ocument_id\x18\x02 \x01(\t\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"|\n\x10PlaceHoldRequest\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\x15\n\x0b\x64ocument_id\x18\x02 \x01(\tH\x00\x12\x12\n\x08held_run\x18\x03 \x01(\tH\x00\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x12\n\nrequest_id\x18\x05 \x01(\tB\t\n\x07subject\"$\n\x11PlaceHoldResponse\x12\x0f\n\x07hold_id\x18\x01 \x01(\t\"Y\n\x12ReleaseHoldRequest\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\x0f\n\x07hold_id\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"\x15\n\x13ReleaseHoldResponse\"I\n\x10ListHoldsRequest\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"f\n\x11ListHoldsResponse\x12 \n\x05holds\x18\x01 \x03(\x0b\x32\x11.leafscar.v1.Hold\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x16\n\x0eretention_days\x18\x03 \x01(\r\"W\n\x13SetRetentionRequest\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ys\x18\x02 \x01(\r\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"\x16\n\x14SetRetentionResponse2\xf2\x03\n\x10RetentionService\x12V\n\rEraseDocument\x12!.leafscar.v1.EraseDocumentRequest\x1a\".leafscar.v1.EraseDocumentResponse\x12G\n\x08\x45raseRun\x12\x1c.leafscar.v1.EraseRunRequest\x1a\x1d.leafscar.v1.EraseRunResponse\x12J\n\tPlaceHold\x12\x1d.leafscar.v1.PlaceHoldRequest\x1a\x1e.leafscar.v1.PlaceHoldResponse\x12P\n\x0bReleaseHold\x12\x1f.leafscar.v1.ReleaseHoldRequest\x1a .leafscar.v1.ReleaseHoldResponse\x12J\n\tListHolds\x12\x1d.leafscar.v1.ListHoldsRequest\x1a\x1e.leafscar.v1.ListHoldsResponse\x12S\n\x0cSetRetention\x12 .leafscar.v1.SetRetentionRequest\x1a!.leafscar.v1.SetRetentionResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bleafscar/v1/retention.proto\x12\x0bleafscar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x7f\n\x07\x45rasure\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08versions\x18\x02 \x01(\r\x12\x10\n\x08passages\x18\x03 \x01(\r\x12\x11\n\trun_count\x18\x04 \x01(\r\x12\x0c\n\x04runs\x18\x05 \x03(\t\x12\x12\n\nblocked_by\x18\x06 \x01(\t\x12\x0f\n\x07\x61lso_in\x18\x07 \x03(\t\"\x84\x01\n\x14\x45raseDocumentRequest\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\x13\n\x0b\x64ocument_id\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0f\n\x07preview\x18\x04 \x01(\x08\x12\x12\n\nwhole_runs\x18\x05 \x01(\x08\x12\x12\n\nrequest_id\x18\x06 \x01(\t\">\n\x15\x45raseDocumentResponse\x12%\n\x07\x65rasure\x18\x01 \x01(\x0b\x32\x14.leafscar.v1.Erasure\"S\n\x0f\x45raseRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07preview\x18\x03 \x01(\x08\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"9\n\x10\x45raseRunResponse\x12%\n\x07\x65rasure\x18\x01 \x01(\x0b\x32\x14.leafscar.v1.Erasure\"u\n\x04Hold\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0b\x64ocument_id\x18\x02 \x01(\t\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"|\n\x10PlaceHoldRequest\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\x15\n\x0b\x64ocument_id\x18\x02 \x01(\tH\x00\x12\x12\n\x08held_run\x18\x03 \x01(\tH\x00\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x12\n\nrequest_id\x18\x05 \x01(\tB\t\n\x07subject\"$\n\x11PlaceHoldResponse\x12\x0f\n\x07hold_id\x18\x01 \x01(\t\"Y\n\x12ReleaseHoldRequest\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\x0f\n\x07hold_id\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"\x15\n\x13ReleaseHoldResponse\"I\n\x10ListHoldsRequest\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"f\n\x11ListHoldsResponse\x12 \n\x05holds\x18\x01 \x03(\x0b\x32\x11.leafscar.v1.Hold\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x16\n\x0eretention_days\x18\x03 \x01(\r\"W\n\x13SetRetentionRequest\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ys\x18\x02 \x01(\r\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"\x16\n\x14SetRetentionResponse2\xf2\x03\n\x10RetentionService\x12V\n\rEraseDocument\x12!.leafscar.v1.EraseDocumentRequest\x1a\".leafscar.v1.EraseDocumentResponse\x12G\n\x08\x45raseRun\x12\x1c.leafscar.v1.EraseRunRequest\x1a\x1d.leafscar.v1.EraseRunResponse\x12J\n\tPlaceHold\x12\x1d.leafscar.v1.PlaceHoldRequest\x1a\x1e.leafscar.v1.PlaceHoldResponse\x12P\n\x0bReleaseHold\x12\x1f.leafscar.v1.ReleaseHoldRequest\x1a .leafscar.v1.ReleaseHoldResponse\x12J\n\tListHolds\x12\x1d.leafscar.v1.ListHoldsRequest\x1a\x1e.leafscar.v1.ListHoldsResponse\x12S\n\x0cSetRetention\x12 .leafscar.v1.SetRetentionRequest\x1a!.leafscar.v1.SetRetentionResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,33 +33,33 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'leafscar.v1.retention_pb2',
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ERASURE']._serialized_start=77
-  _globals['_ERASURE']._serialized_end=187
-  _globals['_ERASEDOCUMENTREQUEST']._serialized_start=190
-  _globals['_ERASEDOCUMENTREQUEST']._serialized_end=322
-  _globals['_ERASEDOCUMENTRESPONSE']._serialized_start=324
-  _globals['_ERASEDOCUMENTRESPONSE']._serialized_end=386
-  _globals['_ERASERUNREQUEST']._serialized_start=388
-  _globals['_ERASERUNREQUEST']._serialized_end=471
-  _globals['_ERASERUNRESPONSE']._serialized_start=473
-  _globals['_ERASERUNRESPONSE']._serialized_end=530
-  _globals['_HOLD']._serialized_start=532
-  _globals['_HOLD']._serialized_end=649
-  _globals['_PLACEHOLDREQUEST']._serialized_start=651
-  _globals['_PLACEHOLDREQUEST']._serialized_end=775
-  _globals['_PLACEHOLDRESPONSE']._serialized_start=777
-  _globals['_PLACEHOLDRESPONSE']._serialized_end=813
-  _globals['_RELEASEHOLDREQUEST']._serialized_start=815
-  _globals['_RELEASEHOLDREQUEST']._serialized_end=904
-  _globals['_RELEASEHOLDRESPONSE']._serialized_start=906
-  _globals['_RELEASEHOLDRESPONSE']._serialized_end=927
-  _globals['_LISTHOLDSREQUEST']._serialized_start=929
-  _globals['_LISTHOLDSREQUEST']._serialized_end=1002
-  _globals['_LISTHOLDSRESPONSE']._serialized_start=1004
-  _globals['_LISTHOLDSRESPONSE']._serialized_end=1106
-  _globals['_SETRETENTIONREQUEST']._serialized_start=1108
-  _globals['_SETRETENTIONREQUEST']._serialized_end=1195
-  _globals['_SETRETENTIONRESPONSE']._serialized_start=1197
-  _globals['_SETRETENTIONRESPONSE']._serialized_end=1219
-  _globals['_RETENTIONSERVICE']._serialized_start=1222
-  _globals['_RETENTIONSERVICE']._serialized_end=1720
+  _globals['_ERASURE']._serialized_end=204
+  _globals['_ERASEDOCUMENTREQUEST']._serialized_start=207
+  _globals['_ERASEDOCUMENTREQUEST']._serialized_end=339
+  _globals['_ERASEDOCUMENTRESPONSE']._serialized_start=341
+  _globals['_ERASEDOCUMENTRESPONSE']._serialized_end=403
+  _globals['_ERASERUNREQUEST']._serialized_start=405
+  _globals['_ERASERUNREQUEST']._serialized_end=488
+  _globals['_ERASERUNRESPONSE']._serialized_start=490
+  _globals['_ERASERUNRESPONSE']._serialized_end=547
+  _globals['_HOLD']._serialized_start=549
+  _globals['_HOLD']._serialized_end=666
+  _globals['_PLACEHOLDREQUEST']._serialized_start=668
+  _globals['_PLACEHOLDREQUEST']._serialized_end=792
+  _globals['_PLACEHOLDRESPONSE']._serialized_start=794
+  _globals['_PLACEHOLDRESPONSE']._serialized_end=830
+  _globals['_RELEASEHOLDREQUEST']._serialized_start=832
+  _globals['_RELEASEHOLDREQUEST']._serialized_end=921
+  _globals['_RELEASEHOLDRESPONSE']._serialized_start=923
+  _globals['_RELEASEHOLDRESPONSE']._serialized_end=944
+  _globals['_LISTHOLDSREQUEST']._serialized_start=946
+  _globals['_LISTHOLDSREQUEST']._serialized_end=1019
+  _globals['_LISTHOLDSRESPONSE']._serialized_start=1021
+  _globals['_LISTHOLDSRESPONSE']._serialized_end=1123
+  _globals['_SETRETENTIONREQUEST']._serialized_start=1125
+  _globals['_SETRETENTIONREQUEST']._serialized_end=1212
+  _globals['_SETRETENTIONRESPONSE']._serialized_start=1214
+  _globals['_SETRETENTIONRESPONSE']._serialized_end=1236
+  _globals['_RETENTIONSERVICE']._serialized_start=1239
+  _globals['_RETENTIONSERVICE']._serialized_end=1737
 # @@protoc_insertion_point(module_scope)

@@ -31,6 +31,7 @@ class Erasure(_message.Message):
     RUN_COUNT_FIELD_NUMBER: _builtins.int
     RUNS_FIELD_NUMBER: _builtins.int
     BLOCKED_BY_FIELD_NUMBER: _builtins.int
+    ALSO_IN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Empty in a preview."""
     versions: _builtins.int
@@ -42,6 +43,10 @@ class Erasure(_message.Message):
     def runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first 1,000 of them."""
 
+    @_builtins.property
+    def also_in(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Other corpora that have had this one's name and still hold the document. Erase it in each of them too."""
+
     def __init__(
         self,
         *,
@@ -51,10 +56,11 @@ class Erasure(_message.Message):
         run_count: _builtins.int = ...,
         runs: _abc.Iterable[_builtins.str] | None = ...,
         blocked_by: _builtins.str = ...,
+        also_in: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocked_by", b"blocked_by", "id", b"id", "passages", b"passages", "run_count", b"run_count", "runs", b"runs", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["also_in", b"also_in", "blocked_by", b"blocked_by", "id", b"id", "passages", b"passages", "run_count", b"run_count", "runs", b"runs", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

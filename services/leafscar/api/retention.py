@@ -29,7 +29,9 @@ class RetentionService:
             call.corpus, request.document_id, after=0, limit=1
         )  # Or it is not found.
         asked = self.eraser.of_document(call.corpus, request.document_id, whole_runs=request.whole_runs)
-        return api.EraseDocumentResponse(erasure=await self._erase(call, asked, request))
+        erasure = await self._erase(call, asked, request)
+        erasure.also_in.extend(await self.eraser.namesakes_holding(call.corpus, request.document_id))
+        return api.EraseDocumentResponse(erasure=erasure)
 
     @needs(ROLE_ADMIN)
     async def EraseRun(self, request: api.EraseRunRequest, call: Pass) -> api.EraseRunResponse:

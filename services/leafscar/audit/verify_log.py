@@ -43,6 +43,7 @@ class LogCheck:
             yield recovery
         self._checkpoints = self._binding(recoveries[-1].log_recovered.agreed_sizes if recoveries else [])
         self._next = next(self._checkpoints, None)
+        self._summary.oldest_checkpoint_size = self._next.checkpoint.size if self._next else 0
         for problem in self._compare_checkpoints():
             yield problem
         for sealed in (True, False):

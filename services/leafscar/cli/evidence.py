@@ -64,6 +64,9 @@ def verify(as_json: JsonFlag = False) -> None:
             console.print(
                 f"Text was erased from {counted(summary.erased_events, 'event')}, all of it on record."
             )
+        if summary.oldest_checkpoint_size:
+            gone = f"Checkpoints before size {summary.oldest_checkpoint_size} are gone from their folder"
+            console.print(f"{gone}, so an event removed before then would not show.", style="yellow")
         if summary.uncovered_events:
             console.print(f"Not yet under a checkpoint: {counted(summary.uncovered_events, 'event')}.")
 

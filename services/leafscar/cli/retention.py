@@ -185,6 +185,8 @@ def _erase(
             return None
         typer.confirm("It cannot be undone. Erase?", abort=True, err=True)
     done = send(False)
+    for other in done.also_in:
+        errors.print(f"{other} has had this name and holds the document too. Erase it there.", style="yellow")
     if as_json:
         return print_json(done)
     console.print(f"Erased {_extent(done)}. The erasure is on record as {done.id}.")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from psycopg import sql
 from psycopg.errors import InsufficientPrivilege
 
-from leafscar.corpus import documents
+from leafscar.corpus import catalog, documents
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import ErasureBlocked, FailedPrecondition
 from leafscar.ledger.database import Connection, execute_all, lock, rows, value
@@ -57,6 +57,16 @@ class Eraser:
 
     def of_run(self, run: str) -> ErasureApplied:
         return ErasureApplied(run=run, whole_runs=True)
+
+    async def namesakes_holding(self, corpus: Corpus, document_id: str) -> list[str]:
+        """A deleted corpus keeps its text, and its name may since have gone to another."""
+        async with self.ledger.database.connection() as connection:
+            others = [
+                c for c in await catalog.every(connection) if c.name == corpus.name and c.id != corpus.id
+            ]
+            keys = [documents.document_key(self.ledger.keys, other, document_id) for other in others]
+            query = "SELECT DISTINCT corpus FROM versions WHERE document_key = ANY (%s) AND NOT erased"
+            return [other for (other,) in await rows(connection, query, (keys,))]
 
     async def preview(self, corpus: Corpus, asked: ErasureApplied) -> Erasure:
         async with self.ledger.database.connection() as connection:
