@@ -29,7 +29,7 @@ from leafscar.v1 import events_pb2 as leafscar_dot_v1_dot_events__pb2
 from leafscar.v1 import run_facts_pb2 as leafscar_dot_v1_dot_run__facts__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18leafscar/v1/search.proto\x12\x0bleafscar.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18leafscar/v1/common.proto\x1a\x18leafscar/v1/events.proto\x1a\x1bleafscar/v1/run_facts.proto\"\xde\x04\n\x03Run\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x05state\x18\x02 \x01(\x0e\x32\x15.leafscar.v1.RunState\x12$\n\x07results\x18\x03 \x03(\x0b\x32\x13.leafscar.v1.Result\x12\x0e\n\x06policy\x18\x04 \x01(\t\x12\r\n\x05model\x18\x05 \x01(\t\x12\x0e\n\x06\x63orpus\x18\x06 \x01(\t\x12\r\n\x05query\x18\x07 \x01(\t\x12\x0e\n\x06\x63\x61ller\x18\x08 \x01(\t\x12/\n\x0b\x63reate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\tcut_short\x18\x0b \x01(\x0e\x32\x15.leafscar.v1.CutShort\x12.\n\x0c\x64\x65gradations\x18\x0c \x03(\x0e\x32\x18.leafscar.v1.Degradation\x12%\n\x07\x66\x61ilure\x18\r \x01(\x0e\x32\x14.leafscar.v1.Failure\x12\x17\n\x0f\x66\x61ilure_message\x18\x0e \x01(\t\x12!\n\x05usage\x18\x0f \x01(\x0b\x32\x12.leafscar.v1.Usage\x12\r\n\x05turns\x18\x10 \x01(\r\x12\x13\n\x0b\x63hunks_seen\x18\x11 \x01(\r\x12\x15\n\rchunks_pruned\x18\x12 \x01(\r\x12&\n\x08suspects\x18\x13 \x03(\x0b\x32\x14.leafscar.v1.Suspect\x12\x0e\n\x06parent\x18\x14 \x01(\t\x12\x10\n\x08rollouts\x18\x15 \x03(\t\x12\x0e\n\x06\x65rased\x18\x16 \x01(\x08\"\xfa\x01\n\x06Result\x12\x10\n\x08\x63hunk_id\x18\x01 \x01(\t\x12\x13\n\x0b\x64ocument_id\x18\x02 \x01(\t\x12\r\n\x05title\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\r\n\x05start\x18\x05 \x01(\r\x12\x0b\n\x03\x65nd\x18\x06 \x01(\r\x12\x0c\n\x04page\x18\x07 \x01(\r\x12\x0f\n\x07section\x18\x08 \x01(\t\x12)\n\x08metadata\x18\t \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x15\n\rjustification\x18\n \x01(\t\x12\x0e\n\x06pruned\x18\x0b \x01(\x08\x12\x0f\n\x07rescued\x18\x0c \x01(\x08\x12\x0e\n\x06\x65rased\x18\r \x01(\x08\"\x8f\x02\n\rSearchRequest\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\r\n\x05query\x18\x02 \x01(\t\x12\x0e\n\x06policy\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12$\n\x07\x66ilters\x18\x05 \x03(\x0b\x32\x13.leafscar.v1.Filter\x12\r\n\x05top_k\x18\x06 \x01(\r\x12#\n\x06\x62udget\x18\x07 \x01(\x0b\x32\x13.leafscar.v1.Budget\x12\'\n\x08sampling\x18\x08 \x01(\x0b\x32\x15.leafscar.v1.Sampling\x12\x10\n\x08rollouts\x18\t \x01(\r\x12\x16\n\x0e\x61llow_degraded\x18\n \x01(\x08\x12\x0e\n\x06rescue\x18\x0b \x01(\x08\"`\n\x0eSearchResponse\x12#\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.leafscar.v1.EventH\x00\x12\x1f\n\x03run\x18\x02 \x01(\x0b\x32\x10.leafscar.v1.RunH\x00\x42\x08\n\x06update\"1\n\x0fWatchRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x11\n\tafter_seq\x18\x02 \x01(\r\"b\n\x10WatchRunResponse\x12#\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.leafscar.v1.EventH\x00\x12\x1f\n\x03run\x18\x02 \x01(\x0b\x32\x10.leafscar.v1.RunH\x00\x42\x08\n\x06update\"\x1c\n\rGetRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\"/\n\x0eGetRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.leafscar.v1.Run\"3\n\x10\x43\x61ncelRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"9\n\x11\x43\x61ncelRunResponse\x12$\n\x05state\x18\x01 \x01(\x0e\x32\x15.leafscar.v1.RunState\"P\n\x0e\x46orkRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0c\n\x04turn\x18\x02 \x01(\r\x12\x0f\n\x07restore\x18\x03 \x03(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"a\n\x0f\x46orkRunResponse\x12#\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.leafscar.v1.EventH\x00\x12\x1f\n\x03run\x18\x02 \x01(\x0b\x32\x10.leafscar.v1.RunH\x00\x42\x08\n\x06update\"\xb6\x01\n\x0eOpenRunRequest\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\r\n\x05query\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12$\n\x07\x66ilters\x18\x04 \x03(\x0b\x32\x13.leafscar.v1.Filter\x12#\n\x06\x62udget\x18\x05 \x01(\x0b\x32\x13.leafscar.v1.Budget\x12\x16\n\x0e\x61llow_degraded\x18\x06 \x01(\x08\x12\x0e\n\x06rescue\x18\x07 \x01(\x08\"0\n\x0fOpenRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.leafscar.v1.Run\"\x7f\n\x12\x45xecuteToolRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\x0c\n\x04tool\x18\x03 \x01(\t\x12*\n\targuments\x18\x04 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x11\n\treasoning\x18\x05 \x01(\t\"d\n\x13\x45xecuteToolResponse\x12-\n\x06result\x18\x01 \x01(\x0b\x32\x1d.leafscar.v1.ToolCallFinished\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x10\n\x08repeated\x18\x03 \x01(\x08\"l\n\x0f\x43loseRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12%\n\x06\x61nswer\x18\x02 \x03(\x0b\x32\x15.leafscar.v1.Citation\x12\x11\n\treasoning\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"1\n\x10\x43loseRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.leafscar.v1.Run2\xd7\x04\n\rSearchService\x12\x43\n\x06Search\x12\x1a.leafscar.v1.SearchRequest\x1a\x1b.leafscar.v1.SearchResponse0\x01\x12I\n\x08WatchRun\x12\x1c.leafscar.v1.WatchRunRequest\x1a\x1d.leafscar.v1.WatchRunResponse0\x01\x12\x41\n\x06GetRun\x12\x1a.leafscar.v1.GetRunRequest\x1a\x1b.leafscar.v1.GetRunResponse\x12J\n\tCancelRun\x12\x1d.leafscar.v1.CancelRunRequest\x1a\x1e.leafscar.v1.CancelRunResponse\x12\x46\n\x07\x46orkRun\x12\x1b.leafscar.v1.ForkRunRequest\x1a\x1c.leafscar.v1.ForkRunResponse0\x01\x12\x44\n\x07OpenRun\x12\x1b.leafscar.v1.OpenRunRequest\x1a\x1c.leafscar.v1.OpenRunResponse\x12P\n\x0b\x45xecuteTool\x12\x1f.leafscar.v1.ExecuteToolRequest\x1a .leafscar.v1.ExecuteToolResponse\x12G\n\x08\x43loseRun\x12\x1c.leafscar.v1.CloseRunRequest\x1a\x1d.leafscar.v1.CloseRunResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18leafscar/v1/search.proto\x12\x0bleafscar.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18leafscar/v1/common.proto\x1a\x18leafscar/v1/events.proto\x1a\x1bleafscar/v1/run_facts.proto\"\xde\x04\n\x03Run\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x05state\x18\x02 \x01(\x0e\x32\x15.leafscar.v1.RunState\x12$\n\x07results\x18\x03 \x03(\x0b\x32\x13.leafscar.v1.Result\x12\x0e\n\x06policy\x18\x04 \x01(\t\x12\r\n\x05model\x18\x05 \x01(\t\x12\x0e\n\x06\x63orpus\x18\x06 \x01(\t\x12\r\n\x05query\x18\x07 \x01(\t\x12\x0e\n\x06\x63\x61ller\x18\x08 \x01(\t\x12/\n\x0b\x63reate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\tcut_short\x18\x0b \x01(\x0e\x32\x15.leafscar.v1.CutShort\x12.\n\x0c\x64\x65gradations\x18\x0c \x03(\x0e\x32\x18.leafscar.v1.Degradation\x12%\n\x07\x66\x61ilure\x18\r \x01(\x0e\x32\x14.leafscar.v1.Failure\x12\x17\n\x0f\x66\x61ilure_message\x18\x0e \x01(\t\x12!\n\x05usage\x18\x0f \x01(\x0b\x32\x12.leafscar.v1.Usage\x12\r\n\x05turns\x18\x10 \x01(\r\x12\x13\n\x0b\x63hunks_seen\x18\x11 \x01(\r\x12\x15\n\rchunks_pruned\x18\x12 \x01(\r\x12&\n\x08suspects\x18\x13 \x03(\x0b\x32\x14.leafscar.v1.Suspect\x12\x0e\n\x06parent\x18\x14 \x01(\t\x12\x10\n\x08rollouts\x18\x15 \x03(\t\x12\x0e\n\x06\x65rased\x18\x16 \x01(\x08\"\xfa\x01\n\x06Result\x12\x10\n\x08\x63hunk_id\x18\x01 \x01(\t\x12\x13\n\x0b\x64ocument_id\x18\x02 \x01(\t\x12\r\n\x05title\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\r\n\x05start\x18\x05 \x01(\r\x12\x0b\n\x03\x65nd\x18\x06 \x01(\r\x12\x0c\n\x04page\x18\x07 \x01(\r\x12\x0f\n\x07section\x18\x08 \x01(\t\x12)\n\x08metadata\x18\t \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x15\n\rjustification\x18\n \x01(\t\x12\x0e\n\x06pruned\x18\x0b \x01(\x08\x12\x0f\n\x07rescued\x18\x0c \x01(\x08\x12\x0e\n\x06\x65rased\x18\r \x01(\x08\"\xa5\x02\n\rSearchRequest\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\r\n\x05query\x18\x02 \x01(\t\x12\x0e\n\x06policy\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12$\n\x07\x66ilters\x18\x05 \x03(\x0b\x32\x13.leafscar.v1.Filter\x12\r\n\x05top_k\x18\x06 \x01(\r\x12#\n\x06\x62udget\x18\x07 \x01(\x0b\x32\x13.leafscar.v1.Budget\x12\'\n\x08sampling\x18\x08 \x01(\x0b\x32\x15.leafscar.v1.Sampling\x12\x10\n\x08rollouts\x18\t \x01(\r\x12\x16\n\x0e\x61llow_degraded\x18\n \x01(\x08\x12\x0e\n\x06rescue\x18\x0b \x01(\x08\x12\x14\n\x0cresults_only\x18\x0c \x01(\x08\"`\n\x0eSearchResponse\x12#\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.leafscar.v1.EventH\x00\x12\x1f\n\x03run\x18\x02 \x01(\x0b\x32\x10.leafscar.v1.RunH\x00\x42\x08\n\x06update\"1\n\x0fWatchRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x11\n\tafter_seq\x18\x02 \x01(\r\"b\n\x10WatchRunResponse\x12#\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.leafscar.v1.EventH\x00\x12\x1f\n\x03run\x18\x02 \x01(\x0b\x32\x10.leafscar.v1.RunH\x00\x42\x08\n\x06update\"\x1c\n\rGetRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\"/\n\x0eGetRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.leafscar.v1.Run\"3\n\x10\x43\x61ncelRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"9\n\x11\x43\x61ncelRunResponse\x12$\n\x05state\x18\x01 \x01(\x0e\x32\x15.leafscar.v1.RunState\"P\n\x0e\x46orkRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0c\n\x04turn\x18\x02 \x01(\r\x12\x0f\n\x07restore\x18\x03 \x03(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"a\n\x0f\x46orkRunResponse\x12#\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.leafscar.v1.EventH\x00\x12\x1f\n\x03run\x18\x02 \x01(\x0b\x32\x10.leafscar.v1.RunH\x00\x42\x08\n\x06update\"\xb6\x01\n\x0eOpenRunRequest\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\r\n\x05query\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12$\n\x07\x66ilters\x18\x04 \x03(\x0b\x32\x13.leafscar.v1.Filter\x12#\n\x06\x62udget\x18\x05 \x01(\x0b\x32\x13.leafscar.v1.Budget\x12\x16\n\x0e\x61llow_degraded\x18\x06 \x01(\x08\x12\x0e\n\x06rescue\x18\x07 \x01(\x08\"0\n\x0fOpenRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.leafscar.v1.Run\"\x7f\n\x12\x45xecuteToolRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\x0c\n\x04tool\x18\x03 \x01(\t\x12*\n\targuments\x18\x04 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x11\n\treasoning\x18\x05 \x01(\t\"d\n\x13\x45xecuteToolResponse\x12-\n\x06result\x18\x01 \x01(\x0b\x32\x1d.leafscar.v1.ToolCallFinished\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x10\n\x08repeated\x18\x03 \x01(\x08\"l\n\x0f\x43loseRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12%\n\x06\x61nswer\x18\x02 \x03(\x0b\x32\x15.leafscar.v1.Citation\x12\x11\n\treasoning\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"1\n\x10\x43loseRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.leafscar.v1.Run2\xd7\x04\n\rSearchService\x12\x43\n\x06Search\x12\x1a.leafscar.v1.SearchRequest\x1a\x1b.leafscar.v1.SearchResponse0\x01\x12I\n\x08WatchRun\x12\x1c.leafscar.v1.WatchRunRequest\x1a\x1d.leafscar.v1.WatchRunResponse0\x01\x12\x41\n\x06GetRun\x12\x1a.leafscar.v1.GetRunRequest\x1a\x1b.leafscar.v1.GetRunResponse\x12J\n\tCancelRun\x12\x1d.leafscar.v1.CancelRunRequest\x1a\x1e.leafscar.v1.CancelRunResponse\x12\x46\n\x07\x46orkRun\x12\x1b.leafscar.v1.ForkRunRequest\x1a\x1c.leafscar.v1.ForkRunResponse0\x01\x12\x44\n\x07OpenRun\x12\x1b.leafscar.v1.OpenRunRequest\x1a\x1c.leafscar.v1.OpenRunResponse\x12P\n\x0b\x45xecuteTool\x12\x1f.leafscar.v1.ExecuteToolRequest\x1a .leafscar.v1.ExecuteToolResponse\x12G\n\x08\x43loseRun\x12\x1c.leafscar.v1.CloseRunRequest\x1a\x1d.leafscar.v1.CloseRunResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,37 +41,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RESULT']._serialized_start=795
   _globals['_RESULT']._serialized_end=1045
   _globals['_SEARCHREQUEST']._serialized_start=1048
-  _globals['_SEARCHREQUEST']._serialized_end=1319
-  _globals['_SEARCHRESPONSE']._serialized_start=1321
-  _globals['_SEARCHRESPONSE']._serialized_end=1417
-  _globals['_WATCHRUNREQUEST']._serialized_start=1419
-  _globals['_WATCHRUNREQUEST']._serialized_end=1468
-  _globals['_WATCHRUNRESPONSE']._serialized_start=1470
-  _globals['_WATCHRUNRESPONSE']._serialized_end=1568
-  _globals['_GETRUNREQUEST']._serialized_start=1570
-  _globals['_GETRUNREQUEST']._serialized_end=1598
-  _globals['_GETRUNRESPONSE']._serialized_start=1600
-  _globals['_GETRUNRESPONSE']._serialized_end=1647
-  _globals['_CANCELRUNREQUEST']._serialized_start=1649
-  _globals['_CANCELRUNREQUEST']._serialized_end=1700
-  _globals['_CANCELRUNRESPONSE']._serialized_start=1702
-  _globals['_CANCELRUNRESPONSE']._serialized_end=1759
-  _globals['_FORKRUNREQUEST']._serialized_start=1761
-  _globals['_FORKRUNREQUEST']._serialized_end=1841
-  _globals['_FORKRUNRESPONSE']._serialized_start=1843
-  _globals['_FORKRUNRESPONSE']._serialized_end=1940
-  _globals['_OPENRUNREQUEST']._serialized_start=1943
-  _globals['_OPENRUNREQUEST']._serialized_end=2125
-  _globals['_OPENRUNRESPONSE']._serialized_start=2127
-  _globals['_OPENRUNRESPONSE']._serialized_end=2175
-  _globals['_EXECUTETOOLREQUEST']._serialized_start=2177
-  _globals['_EXECUTETOOLREQUEST']._serialized_end=2304
-  _globals['_EXECUTETOOLRESPONSE']._serialized_start=2306
-  _globals['_EXECUTETOOLRESPONSE']._serialized_end=2406
-  _globals['_CLOSERUNREQUEST']._serialized_start=2408
-  _globals['_CLOSERUNREQUEST']._serialized_end=2516
-  _globals['_CLOSERUNRESPONSE']._serialized_start=2518
-  _globals['_CLOSERUNRESPONSE']._serialized_end=2567
-  _globals['_SEARCHSERVICE']._serialized_start=2570
-  _globals['_SEARCHSERVICE']._serialized_end=3169
+  _globals['_SEARCHREQUEST']._serialized_end=1341
+  _globals['_SEARCHRESPONSE']._serialized_start=1343
+  _globals['_SEARCHRESPONSE']._serialized_end=1439
+  _globals['_WATCHRUNREQUEST']._serialized_start=1441
+  _globals['_WATCHRUNREQUEST']._serialized_end=1490
+  _globals['_WATCHRUNRESPONSE']._serialized_start=1492
+  _globals['_WATCHRUNRESPONSE']._serialized_end=1590
+  _globals['_GETRUNREQUEST']._serialized_start=1592
+  _globals['_GETRUNREQUEST']._serialized_end=1620
+  _globals['_GETRUNRESPONSE']._serialized_start=1622
+  _globals['_GETRUNRESPONSE']._serialized_end=1669
+  _globals['_CANCELRUNREQUEST']._serialized_start=1671
+  _globals['_CANCELRUNREQUEST']._serialized_end=1722
+  _globals['_CANCELRUNRESPONSE']._serialized_start=1724
+  _globals['_CANCELRUNRESPONSE']._serialized_end=1781
+  _globals['_FORKRUNREQUEST']._serialized_start=1783
+  _globals['_FORKRUNREQUEST']._serialized_end=1863
+  _globals['_FORKRUNRESPONSE']._serialized_start=1865
+  _globals['_FORKRUNRESPONSE']._serialized_end=1962
+  _globals['_OPENRUNREQUEST']._serialized_start=1965
+  _globals['_OPENRUNREQUEST']._serialized_end=2147
+  _globals['_OPENRUNRESPONSE']._serialized_start=2149
+  _globals['_OPENRUNRESPONSE']._serialized_end=2197
+  _globals['_EXECUTETOOLREQUEST']._serialized_start=2199
+  _globals['_EXECUTETOOLREQUEST']._serialized_end=2326
+  _globals['_EXECUTETOOLRESPONSE']._serialized_start=2328
+  _globals['_EXECUTETOOLRESPONSE']._serialized_end=2428
+  _globals['_CLOSERUNREQUEST']._serialized_start=2430
+  _globals['_CLOSERUNREQUEST']._serialized_end=2538
+  _globals['_CLOSERUNRESPONSE']._serialized_start=2540
+  _globals['_CLOSERUNRESPONSE']._serialized_end=2589
+  _globals['_SEARCHSERVICE']._serialized_start=2592
+  _globals['_SEARCHSERVICE']._serialized_end=3191
 # @@protoc_insertion_point(module_scope)

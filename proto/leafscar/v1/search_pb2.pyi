@@ -201,6 +201,7 @@ class SearchRequest(_message.Message):
     ROLLOUTS_FIELD_NUMBER: _builtins.int
     ALLOW_DEGRADED_FIELD_NUMBER: _builtins.int
     RESCUE_FIELD_NUMBER: _builtins.int
+    RESULTS_ONLY_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     query: _builtins.str
     policy: _builtins.str
@@ -214,6 +215,8 @@ class SearchRequest(_message.Message):
     """Go on, and say so, where one retriever, the reranker or a rollout fails."""
     rescue: _builtins.bool
     """Also list suspect prunes."""
+    results_only: _builtins.bool
+    """Of the events, send only the first, which names the run. A request may be sent again with this changed."""
     @_builtins.property
     def filters(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Filter]:
         """All must hold."""
@@ -236,10 +239,11 @@ class SearchRequest(_message.Message):
         rollouts: _builtins.int = ...,
         allow_degraded: _builtins.bool = ...,
         rescue: _builtins.bool = ...,
+        results_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "sampling", b"sampling"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "budget", b"budget", "corpus", b"corpus", "filters", b"filters", "policy", b"policy", "query", b"query", "request_id", b"request_id", "rescue", b"rescue", "rollouts", b"rollouts", "sampling", b"sampling", "top_k", b"top_k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "budget", b"budget", "corpus", b"corpus", "filters", b"filters", "policy", b"policy", "query", b"query", "request_id", b"request_id", "rescue", b"rescue", "results_only", b"results_only", "rollouts", b"rollouts", "sampling", b"sampling", "top_k", b"top_k"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,6 +21,7 @@ from leafscar.ledger.writer import Author
 from leafscar.telemetry import Telemetry
 from leafscar.v1.common_pb2 import ROLE_SEARCH, Role
 from leafscar.v1.events_pb2 import Request
+from leafscar.v1.search_pb2 import SearchRequest
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -136,6 +138,9 @@ class Gate:
 
     def _author(self, caller: Caller, method: str, request: Message, traceparent: str) -> Author:
         id_ = getattr(request, "request_id", "")
+        if isinstance(request, SearchRequest):  # How a run is followed is no part of what was asked.
+            request = copy(request)
+            request.ClearField("results_only")
         match = _TRACEPARENT.fullmatch(traceparent)
         return Author(
             caller.actor,

@@ -32,7 +32,7 @@ class SearchService:
     @needs(ROLE_SEARCH)
     async def Search(self, request: api.SearchRequest, call: Pass) -> AsyncIterator[api.SearchResponse]:
         run = await self.starter.search(call.author, call.caller, call.live_corpus, request)
-        async for update in self.delivery.follow(call.caller, run):
+        async for update in self.delivery.follow(call.caller, run, results_only=request.results_only):
             yield api.SearchResponse(**_as_field(update))
 
     @needs(ROLE_SEARCH)

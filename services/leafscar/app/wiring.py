@@ -41,7 +41,7 @@ from leafscar.ledger.store import Ledger
 from leafscar.maintenance.rebuild import Rebuilder
 from leafscar.maintenance.recovery import Recovery
 from leafscar.models.embedders import Embedder
-from leafscar.policies.base import Policy
+from leafscar.policies.base import Plan, Policy
 from leafscar.policies.builtin import Builtin
 from leafscar.policies.chat import ChatPolicy
 from leafscar.policies.context1 import Context1
@@ -80,7 +80,7 @@ class Service:
 async def service(
     settings: Settings,
     *,
-    policies: Mapping[str, Policy] | None = None,
+    policies: Mapping[str, Policy | Plan] | None = None,
     embedder: Embedder | None = None,
     tools: Tools | None = None,
 ) -> AsyncIterator[Service]:
@@ -117,7 +117,8 @@ async def service(
         tools = tools or Retriever(hybrid, settings.grep_seconds)
         driver = Driver(ledger, permissions, policies, tools, _limits(settings), telemetry)
         workers = Workers(driver)
-        starter = Starter(driver, workers, wording, "context-1" if "context-1" in policies else "builtin")
+        default_policy = "context-1" if "context-1" in policies else "builtin"
+        starter = Starter(driver, workers, hybrid.query_vectors, wording, default_policy)
 
         documents, eraser = Documents(ledger), Eraser(erasing_ledger, sealer)
         rebuilder = Rebuilder(ledger, indexer, embedder)
@@ -167,8 +168,8 @@ def _oidc(stack: AsyncExitStack, settings: Settings) -> Oidc | None:
     return oidc
 
 
-def _policies(stack: AsyncExitStack, settings: Settings) -> dict[str, Policy]:
-    policies: dict[str, Policy] = {"builtin": Builtin(), "single-pass": SinglePass()}
+def _policies(stack: AsyncExitStack, settings: Settings) -> dict[str, Policy | Plan]:
+    policies: dict[str, Policy | Plan] = {"builtin": Builtin(), "single-pass": SinglePass()}
     for name, endpoint in parts.endpoints(settings).items():
         stack.push_async_callback(endpoint.close)
         policies[name] = ChatPolicy(endpoint) if name == "chat" else Context1(endpoint)

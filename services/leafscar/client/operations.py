@@ -64,6 +64,7 @@ class Operations:
             rollouts=rollouts,
             allow_degraded=allow_degraded,
             rescue=rescue,
+            results_only=on_event is None,
         )
         if seed is not None:
             request.sampling.seed = seed

@@ -1,11 +1,13 @@
 """The seam between the run loop and whatever decides."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from leafscar.harness.prompts import Prompt
 from leafscar.harness.state import Run
-from leafscar.v1.run_facts_pb2 import ModelResponded, PromptFormat
+from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE, ModelResponded, PromptFormat
 
 
 @dataclass(frozen=True)
@@ -31,3 +33,14 @@ class Policy(Protocol):
 
         Raises `Unavailable` where another attempt may succeed, and `FailedPrecondition` where none will.
         """
+
+
+class Plan(ABC):
+    """A policy whose turns are fixed beforehand. It decides nothing from any text and is shown no passage,
+    so its turns wait for no commit of their own."""
+
+    prompt_format = PROMPT_FORMAT_STATE
+    model = ""
+
+    @abstractmethod
+    def turn(self, number: int, query: str, live_ids: Sequence[str]) -> ModelResponded: ...

@@ -1,23 +1,21 @@
 """One hybrid search, for callers who cannot wait."""
 
+from collections.abc import Sequence
+
 from leafscar.harness.actions import call_tools, give_answer
-from leafscar.policies.base import Question
+from leafscar.policies.base import Plan
 from leafscar.v1.common_pb2 import Citation
-from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE, ModelResponded
+from leafscar.v1.run_facts_pb2 import ModelResponded
 
 
-class SinglePass:
-    prompt_format = PROMPT_FORMAT_STATE
-    model = ""
-
-    async def respond(self, question: Question) -> ModelResponded:
-        run = question.run
-        if len(run.turns) == 1:
-            return call_tools("", [("search_corpus", {"query": run.query})])
+class SinglePass(Plan):
+    def turn(self, number: int, query: str, live_ids: Sequence[str]) -> ModelResponded:
+        if number == 1:
+            return call_tools("", [("search_corpus", {"query": query})])
         return give_answer(
             "",
             (
-                Citation(id=chunk.id, justification=f"Rank {rank} in a search for the query.")
-                for rank, chunk in enumerate(run.live, 1)
+                Citation(id=id_, justification=f"Rank {rank} in a search for the query.")
+                for rank, id_ in enumerate(live_ids, 1)
             ),
         )

@@ -17,6 +17,7 @@ from leafscar.retrieval.dense import Dense
 from leafscar.retrieval.indexer import Indexer
 from leafscar.retrieval.lexical import IndexMissing, Lexical
 from leafscar.retrieval.passages import permitted
+from leafscar.retrieval.query_vectors import QueryVectors
 from leafscar.retrieval.scope import Scope
 from leafscar.telemetry import Telemetry
 from leafscar.v1 import common_pb2 as common
@@ -90,6 +91,10 @@ class Hybrid:
         return Found(reranked or candidates, echoes, degradations)
 
     @cached_property
+    def query_vectors(self) -> QueryVectors:
+        return QueryVectors(self.embedder)
+
+    @cached_property
     def _vectors(self) -> Dense:
         return Dense(self.database)
 
@@ -106,7 +111,7 @@ class Hybrid:
 
     async def _dense(self, scope: Scope, query: str, limit: int) -> list[str]:
         with self.telemetry.stage("embedding", self.embedder.name):
-            vector = await self.embedder.embed_query(query)
+            vector = await self.query_vectors.of(query)
         with self.telemetry.stage("retrieval", "dense"):
             return await self._vectors.nearest(scope, vector, limit)
 

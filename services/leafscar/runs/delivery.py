@@ -28,8 +28,8 @@ class Delivery:
         return await self.summarise(caller, fold(await self.ledger.read_history(name)))
 
     async def summarise(self, caller: Caller, run: Run) -> search_pb2.Run:
-        await self.check(caller, run)
-        return await describe(self.ledger, run)
+        summary, _ = await asyncio.gather(describe(self.ledger, run), self.check(caller, run))
+        return summary
 
     async def check(self, caller: Caller, run: Run) -> None:
         returned = [chunk.id for chunk in chunks_of(run.end)] if run.end else []
@@ -39,7 +39,7 @@ class Delivery:
             await self.permissions.check_run(caller, fold(await self.ledger.read_history(rollout)))
 
     async def follow(
-        self, caller: Caller, name: str, after_seq: int = 0
+        self, caller: Caller, name: str, after_seq: int = 0, *, results_only: bool = False
     ) -> AsyncIterator[Event | search_pb2.Run]:
         """The events after a cursor, as they commit, and then the finished run."""
         journal = self.workers.journal_of(name)
@@ -48,13 +48,16 @@ class Delivery:
         else:
             events = await self.ledger.read_history(name)
         run, events = fold(events), [event for event in events if event.stream == name]
-        seq = 0
         while True:
-            if run.seen or run.end:  # Until then it holds nothing that did not come from the caller's query.
+            seq = events[-1].seq
+            wanted = [
+                event for event in events if (event.seq == 1 if results_only else event.seq > after_seq)
+            ]
+            # Until it is shown something, a run holds nothing that did not come from the caller's query.
+            if wanted and (run.seen or run.end):
                 await self.check(caller, run)
-            for event in events:
-                if (seq := event.seq) > after_seq:
-                    yield event
+            for event in wanted:
+                yield event
             if run.end:
                 break
             if journal is None or (journal.closed and len(journal.events) <= seq):
@@ -62,7 +65,7 @@ class Delivery:
             events = (await journal.after(seq) if journal else []) or await self._poll(name, seq)
             for event in events:
                 run = apply(run, event)
-        yield await describe(self.ledger, run)
+        yield await (describe(self.ledger, run) if wanted else self.summarise(caller, run))
         raise_unless_completed(run)
 
     async def _poll(self, name: str, seq: int) -> list[Event]:

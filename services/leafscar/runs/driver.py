@@ -15,7 +15,7 @@ from leafscar.harness.prompts import Renderer
 from leafscar.harness.state import Call, Run
 from leafscar.harness.tools import Found, Invalid
 from leafscar.ledger.store import Ledger
-from leafscar.policies.base import Policy, Question
+from leafscar.policies.base import Plan, Policy, Question
 from leafscar.runs.journal import Journal
 from leafscar.runs.limits import Limits
 from leafscar.telemetry import Telemetry
@@ -25,6 +25,8 @@ from leafscar.v1.events_pb2 import Event
 
 EXTERNAL = "external"
 """The policy of a run that its caller drives."""
+
+Prepared = steps.Ask | steps.Execute | steps.Conclude
 
 
 class Tools(Protocol):
@@ -38,19 +40,38 @@ class Tools(Protocol):
 class Driver:
     ledger: Ledger
     permissions: Permissions
-    policies: Mapping[str, Policy]
+    policies: Mapping[str, Policy | Plan]
     tools: Tools
     limits: Limits
     telemetry: Telemetry
 
-    async def drive(self, journal: Journal, renderer: Renderer) -> None:
+    def prepare(self, journal: Journal, renderer: Renderer) -> Prepared:
+        """Stages all that must be on record before the run next acts, and returns that act."""
+        while True:
+            run = journal.run
+            match step := steps.next_step(run, renderer, time.time()):
+                case steps.Issue(prompt):
+                    journal.add(Event(prompt_issued=prompt))
+                case steps.Ask() if isinstance(plan := self.policies.get(run.started.policy), Plan):
+                    response = plan.turn(len(run.turns), run.query, [chunk.id for chunk in run.live])
+                    response.turn = len(run.turns)
+                    journal.add(Event(model_responded=response))
+                case steps.Execute(calls):
+                    for call in calls:
+                        started = facts.ToolCallStarted(
+                            call_id=call.id, index=call.index, tool=call.tool, attempt=call.attempts + 1
+                        )
+                        journal.add(Event(tool_call_started=started))
+                    return step
+                case _:
+                    return step
+
+    async def drive(self, journal: Journal, renderer: Renderer, prepared: Prepared | None = None) -> None:
         """Returns when the run has ended, or waits for its caller."""
         if journal.run.started.rollouts:
             await self._fuse(journal)
         while journal.run.end is None:
-            match steps.next_step(journal.run, renderer, time.time()):
-                case steps.Issue(prompt):
-                    journal.add(Event(prompt_issued=prompt))
+            match prepared or self.prepare(journal, renderer):
                 case steps.Ask() if journal.run.started.policy == EXTERNAL:
                     break
                 case steps.Ask():
@@ -59,13 +80,14 @@ class Driver:
                     await self._execute(journal, renderer, calls)
                 case steps.Conclude(cut_short):
                     journal.add(Event(run_completed=answers.conclude(journal.run, cut_short)))
+            prepared = None
         await journal.commit()
 
     async def _ask(self, journal: Journal, renderer: Renderer) -> None:
         await journal.commit()
         run, turn = journal.run, journal.run.turns[-1]
         policy = self.policies.get(run.started.policy)
-        if policy is None or policy.model != run.started.model:
+        if policy is None or isinstance(policy, Plan) or policy.model != run.started.model:
             return fail(
                 journal, common.FAILURE_MISCONFIGURED, "The replica that took the run lacks its model."
             )
@@ -93,11 +115,6 @@ class Driver:
 
     async def _execute(self, journal: Journal, renderer: Renderer, calls: Sequence[Call]) -> None:
         attempt = calls[0].attempts + 1
-        for call in calls:
-            started = facts.ToolCallStarted(
-                call_id=call.id, index=call.index, tool=call.tool, attempt=attempt
-            )
-            journal.add(Event(tool_call_started=started))
         await journal.commit()
         run = journal.run
         wanted = results.worth_fetching(run, renderer)

@@ -1,6 +1,5 @@
 """Commands that begin a run: a search, its rollouts, a run that the caller drives, and a fork."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -9,7 +8,6 @@ from importlib.metadata import version
 from leafscar.access.permissions import Caller
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import Erased, FailedPrecondition, InvalidArgument
-from leafscar.harness import steps
 from leafscar.harness.fold import fold
 from leafscar.harness.prompts import Renderer, at_each_prompt
 from leafscar.harness.tools import MAX_QUERY_CHARACTERS
@@ -19,6 +17,7 @@ from leafscar.ledger.format import short_id
 from leafscar.ledger.store import check_same, requested
 from leafscar.ledger.writer import Author, Writer
 from leafscar.retrieval.filters import check_filters
+from leafscar.retrieval.query_vectors import QueryVectors
 from leafscar.runs.driver import EXTERNAL, Driver
 from leafscar.runs.journal import Fenced, Journal
 from leafscar.runs.workers import Workers
@@ -35,6 +34,7 @@ _SET_UP_BY = {"context-1": "LEAFSCAR_MODEL_URL", "chat": "LEAFSCAR_CHAT_URL and 
 class Starter:
     driver: Driver
     workers: Workers
+    query_vectors: QueryVectors
     wording: facts.Wording
     default_policy: str
 
@@ -49,6 +49,8 @@ class Starter:
         if request.rollouts > MAX_ROLLOUTS:
             raise InvalidArgument(f"A search may have {MAX_ROLLOUTS} rollouts.")
         started = await self._started(caller, corpus, request)
+        if not policy.model:  # Those with none begin by searching for the query itself.
+            await self.query_vectors.expect(request.query)
         started.policy, started.model, started.prompt_format = name, policy.model, policy.prompt_format
         if request.rollouts > 1:
             started.rollouts.extend(f"runs/{short_id()}" for _ in range(request.rollouts))
@@ -128,10 +130,6 @@ class Starter:
         journal, renderer = Journal(ledger, telemetry, inherited, writer), Renderer(started)
         if then:
             journal.add(then)
-        if not started.rollouts and isinstance(
-            step := steps.next_step(journal.run, renderer, time.time()), steps.Issue
-        ):
-            journal.add(Event(prompt_issued=step.prompt))  # It saves a commit.
         try:
             await self.workers.start(journal, renderer, span, self._rollouts(author, name, started))
         except Fenced:

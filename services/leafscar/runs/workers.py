@@ -13,7 +13,7 @@ from leafscar.errors import Erased, LedgerBroken, Unavailable
 from leafscar.harness.prompts import Renderer
 from leafscar.ledger.database import DatabaseUnavailable, Statement
 from leafscar.ledger.format import short_id
-from leafscar.runs.driver import Driver, fail
+from leafscar.runs.driver import Driver, Prepared, fail
 from leafscar.runs.journal import Fenced, Journal
 from leafscar.telemetry import RunSpan
 from leafscar.v1.common_pb2 import FAILURE_INTERNAL, FAILURE_TOO_MANY_TAKEOVERS
@@ -133,6 +133,8 @@ class Workers:
     ) -> None:
         if self._stopping:
             raise Unavailable("This replica is shutting down. Try again.")
+        acts_now = token and not journal.run.started.rollouts
+        prepared = self._driver.prepare(journal, renderer) if acts_now else None  # It saves a commit.
 
         async def commit_and_spawn() -> None:
             try:
@@ -144,9 +146,8 @@ class Workers:
             finally:
                 self._starting -= bool(token)
             if token:
-                self._spawn(
-                    token, journal.run.name, self._work(token, journal, renderer, span)
-                ).journal = journal
+                work = self._work(token, journal, renderer, span, prepared)
+                self._spawn(token, journal.run.name, work).journal = journal
             else:
                 span.end(None)
 
@@ -201,10 +202,17 @@ class Workers:
             await asyncio.wait([self._on_trial])
         self._on_trial = asyncio.create_task(until_progress())
 
-    async def _work(self, token: str, journal: Journal, renderer: Renderer, span: RunSpan) -> None:
+    async def _work(
+        self,
+        token: str,
+        journal: Journal,
+        renderer: Renderer,
+        span: RunSpan,
+        prepared: Prepared | None = None,
+    ) -> None:
         with span.active(), structlog.contextvars.bound_contextvars(run=journal.run.name):
             try:
-                await self._drive(journal, renderer)
+                await self._drive(journal, renderer, prepared)
                 if journal.run.end is None:  # It waits for its caller, until its time is up.
                     await self._release([token], until=journal.run.deadline)
             except (Fenced, Erased, DatabaseUnavailable) as error:
@@ -214,11 +222,11 @@ class Workers:
                 last = journal.events[-1]
                 span.end(last if last is journal.run.end else None)
 
-    async def _drive(self, journal: Journal, renderer: Renderer) -> None:
+    async def _drive(self, journal: Journal, renderer: Renderer, prepared: Prepared | None) -> None:
         try:
             if journal.run.stalls or journal.run.started.rollouts:
                 await journal.commit()  # A takeover must be counted before it can crash.
-            await self._driver.drive(journal, renderer)
+            await self._driver.drive(journal, renderer, prepared)
         except (Fenced, Erased, DatabaseUnavailable):
             raise
         except Exception as error:  # A fault of ours must still leave the run in a recorded state.
