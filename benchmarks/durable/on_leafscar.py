@@ -8,6 +8,7 @@ import uvloop
 
 from benchmarks.durable import scripted, workload
 from leafscar.access.permissions import ROOT
+from leafscar.app.server import calm_the_collector
 from leafscar.app.settings import Settings
 from leafscar.app.wiring import service
 from leafscar.client import AsyncClient
@@ -57,6 +58,7 @@ async def scripted_replica(settings):
 
 
 async def main(*, through_grpc=False):
+    calm_the_collector()  # As `leafscar serve` does.
     migrate(url := workload.arguments()[0])
     with tempfile.TemporaryDirectory() as folder:
         Keyring.create(key_file := Path(folder, "keys.json"))

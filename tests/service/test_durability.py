@@ -58,9 +58,10 @@ async def test_a_crash_before_or_after_any_commit_changes_nothing(site, monkeypa
                     e.tool_call_finished.call_id for e in journal.events if e.HasField("tool_call_finished")
                 ]
                 recorded_by_then.update({call_id: tools.executions[call_id] for call_id in done})
-                raise errors.Unavailable("The replica died.") if also else Crash
+                raise errors.Unavailable("The replica died.") if is_first else Crash
 
-        if journal._writer.staged:
+        is_first = not journal.events
+        if journal.has_staged:
             maybe_crash()
             await commit(journal, *also, **options)
             maybe_crash()

@@ -45,6 +45,26 @@ async def test_a_search_streams_its_events_and_then_its_results(replica):
     assert await replica.problems() == []
 
 
+async def test_a_caller_who_wants_only_results_gets_the_first_event_and_can_ask_again_for_the_rest(replica):
+    request = {"corpus": "firm", "query": "vessel lease", "policy": "builtin", "request_id": "r"}
+    first, last = await replica.Search(**request, results_only=True)
+    everything = await replica.Search(**request)
+    assert (first, last) == (everything[0], everything[-1])
+    assert last.run.results and len(everything) > 8
+
+
+async def test_a_quick_search_takes_two_commits_and_embeds_its_query_once(site, replica, monkeypatch):
+    embedder, embedded = replica.service.hybrid.embedder, []
+    embed = embedder.embed_query
+    monkeypatch.setattr(embedder, "embed_query", lambda text: embedded.append(text) or embed(text))
+    run = await replica.search("vessel lease")
+    commits = (
+        "SELECT array_agg(seq ORDER BY seq) FROM events WHERE stream = %s GROUP BY xmin::text ORDER BY 1"
+    )
+    assert site.sql(commits, run.name) == [([1, 2, 3, 4],), ([5, 6, 7, 8],)]
+    assert embedded == ["vessel lease"]
+
+
 async def test_context_1_uses_every_tool_and_replays_whatever_became_of_the_corpus(site, nowhere):
     async with (
         ModelServer(EVERY_TOOL) as model,

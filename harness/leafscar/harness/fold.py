@@ -5,7 +5,6 @@ content: with all text erased, a run keeps its structure.
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from leafscar.harness.state import Call, Run, Turn
 from leafscar.v1 import run_facts_pb2 as facts
@@ -35,31 +34,31 @@ def apply(run: Run, event: Event) -> Run:
     if run.end is not None:
         raise FoldError(f"{fact} follows the end of {run.name}")
     if event.erased:
-        run = replace(run, erased=True)
+        run = run.but(erased=True)
     match fact:
         case "run_started" if event.run_started.fork.run == run.name:
-            return replace(run, start=event, stalls=0)
+            return run.but(start=event, stalls=0)
         case "prompt_issued":
-            return replace(run, turns=(*run.turns, Turn(event.prompt_issued)))
+            return run.but(turns=(*run.turns, Turn(event.prompt_issued)))
         case "model_attempt_failed":
-            return _with_turn(run, replace(_turn(run), failed_attempts=event.model_attempt_failed.attempt))
+            return _with_turn(run, _turn(run).but(failed_attempts=event.model_attempt_failed.attempt))
         case "model_responded":
             return _responded(run, event)
         case "tool_call_started":
             started = event.tool_call_started
-            return _with_call(run, replace(_pending(run, started.index), attempts=started.attempt))
+            return _with_call(run, _pending(run, started.index).but(attempts=started.attempt))
         case "tool_call_finished":
             return _finished(run, event.tool_call_finished)
         case "chunks_pruned":
             tombstones = dict.fromkeys(event.chunks_pruned.chunks, event.chunks_pruned.turn)
-            return replace(run, pruned={**run.pruned, **tombstones})
+            return run.but(pruned={**run.pruned, **tombstones})
         case "chunks_restored":
             restored = set(event.chunks_restored.chunks)
-            return replace(run, pruned={id_: turn for id_, turn in run.pruned.items() if id_ not in restored})
+            return run.but(pruned={id_: turn for id_, turn in run.pruned.items() if id_ not in restored})
         case "run_resumed":
-            return replace(run, stalls=run.stalls + event.run_resumed.takeover)
+            return run.but(stalls=run.stalls + event.run_resumed.takeover)
         case _ if fact in ENDINGS:
-            return replace(run, end=event)
+            return run.but(end=event)
     raise FoldError(f"{fact or 'a fact that this release does not know'} has no place in {run.name}")
 
 
@@ -73,14 +72,14 @@ def _responded(run: Run, event: Event) -> Run:
         Call(f"{prefix}-{index}", index, tool, call.name, call.arguments)
         for index, (tool, call) in enumerate(zip(response.tools, written, strict=True))
     )
-    turn = replace(turn, response=response, calls=calls, request=event.request)
-    return replace(_with_turn(run, turn), stalls=0)
+    turn = turn.but(response=response, calls=calls, request=event.request)
+    return _with_turn(run, turn).but(stalls=0)
 
 
 def _finished(run: Run, result: facts.ToolCallFinished) -> Run:
     shown = {chunk.id: chunk for chunk in result.shown}
-    call = replace(_pending(run, result.index), result=result, shown=tuple(shown))
-    return replace(_with_call(run, call), seen={**run.seen, **shown}, stalls=0)
+    call = _pending(run, result.index).but(result=result, shown=tuple(shown))
+    return _with_call(run, call).but(seen={**run.seen, **shown}, stalls=0)
 
 
 def _turn(run: Run) -> Turn:
@@ -99,10 +98,10 @@ def _pending(run: Run, index: int) -> Call:
 
 
 def _with_turn(run: Run, turn: Turn) -> Run:
-    return replace(run, turns=(*run.turns[:-1], turn))
+    return run.but(turns=(*run.turns[:-1], turn))
 
 
 def _with_call(run: Run, call: Call) -> Run:
     turn = run.turns[-1]
     calls = (*turn.calls[: call.index], call, *turn.calls[call.index + 1 :])
-    return _with_turn(run, replace(turn, calls=calls))
+    return _with_turn(run, turn.but(calls=calls))

@@ -5,7 +5,7 @@ import json
 import sys
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from leafscar.harness import chat, view
 from leafscar.harness.fold import FoldError, apply, fold
@@ -62,7 +62,7 @@ def issue(run: Run, renderer: Renderer) -> facts.PromptIssued | None:
     budget = run.started.budget
 
     def counted(prompt: facts.PromptIssued) -> tuple[Run, int]:
-        issued = replace(run, turns=(*run.turns, Turn(prompt)))
+        issued = run.but(turns=(*run.turns, Turn(prompt)))
         return issued, renderer.count(issued)
 
     prompt = facts.PromptIssued(turn=len(run.turns) + 1, marker_tokens=renderer.count(run))

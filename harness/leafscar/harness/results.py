@@ -1,6 +1,6 @@
 """Turns what retrieval found into a call's one result: deduplicated, within budget, in call order."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from leafscar.harness import tools
 from leafscar.harness.fold import apply
@@ -40,12 +40,13 @@ def settle(run: Run, call: Call, found: Found | Invalid | None, renderer: Render
         return [_rejected(run, call, used)]
 
     excluded = run.seen if call.tool == facts.TOOL_SEARCH_CORPUS else run.pruned
-    candidates = [candidate for candidate in found.candidates if candidate.chunk.id not in excluded]
-    chunks = _pack(call, [candidate.chunk for candidate in candidates], budget.window - used)
+    proposed = {candidate.chunk.id: candidate for candidate in found.candidates}
+    candidates = {id_: candidate for id_, candidate in proposed.items() if id_ not in excluded}
+    chunks = _pack(call, [candidate.chunk for candidate in candidates.values()], budget.window - used)
     # Escaping can make a result several times its chunks' size, so what counts is the rendered size.
     # The last sixteenth of the window stays free for the policy to prune or conclude in.
     while True:
-        event = _shown(call, found, candidates, chunks)
+        event = _shown(call, found, proposed, candidates, chunks)
         if not chunks or renderer.count(apply(run, event)) <= budget.window - budget.window // 16:
             return [event]
         chunks.pop()
@@ -66,27 +67,31 @@ def _pack(call: Call, ranked: Sequence[Chunk], room: int) -> list[Chunk]:
     return packed
 
 
-def _shown(call: Call, found: Found, candidates: Sequence[Candidate], chunks: Sequence[Chunk]) -> Event:
+def _shown(
+    call: Call,
+    found: Found,
+    proposed: Iterable[str],
+    candidates: Mapping[str, Candidate],
+    chunks: Sequence[Chunk],
+) -> Event:
     event = _finished(call, facts.OUTCOME_OK)
     result = event.tool_call_finished
     in_reading_order = call.tool == facts.TOOL_READ_DOCUMENT
     result.shown.extend(sorted(chunks, key=lambda chunk: index_of(chunk.id)) if in_reading_order else chunks)
-    result.candidates.extend([candidate.chunk.id for candidate in candidates])
-    result.rerank_scores.extend([c.rerank_score for c in candidates if c.rerank_score is not None])
+    result.candidates.extend(candidates)
+    result.rerank_scores.extend([c.rerank_score for c in candidates.values() if c.rerank_score is not None])
     result.degradations.extend(found.degradations)
     if call.tool == facts.TOOL_SEARCH_CORPUS:
-        result.echoes.extend(_echoes(found, candidates))
-        result.lexical_ranks.extend([candidate.lexical_rank for candidate in candidates])
-        result.dense_ranks.extend([candidate.dense_rank for candidate in candidates])
+        result.echoes.extend(_echoes(full_ranking(proposed, found.echoes), candidates))
+        result.lexical_ranks.extend([candidate.lexical_rank for candidate in candidates.values()])
+        result.dense_ranks.extend([candidate.dense_rank for candidate in candidates.values()])
     return event
 
 
-def _echoes(found: Found, unseen: Sequence[Candidate]) -> list[facts.Echo]:
+def _echoes(ranking: Sequence[str], unseen: Container[str]) -> list[facts.Echo]:
     """Retrieval's own, and those of the chunks that an earlier call of this turn has shown since."""
-    ranking = full_ranking([candidate.chunk.id for candidate in found.candidates], found.echoes)
-    new = {candidate.chunk.id for candidate in unseen}
     top = enumerate(ranking[: tools.SEARCH_HITS], 1)
-    return [facts.Echo(chunk=id_, rank=rank) for rank, id_ in top if id_ not in new]
+    return [facts.Echo(chunk=id_, rank=rank) for rank, id_ in top if id_ not in unseen]
 
 
 def _tombstones(run: Run, call: Call, prune: Prune) -> facts.ChunksPruned:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Self
 
 from leafscar.v1.common_pb2 import Chunk
 from leafscar.v1.events_pb2 import Event, Request
@@ -23,8 +24,16 @@ def index_of(chunk_id: str) -> int:
     return int(chunk_id.partition("_")[2])
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class _Value:
+    def but(self, **changes: object) -> Self:
+        """`dataclasses.replace` at a fifth of the cost. Every event makes several."""
+        changed = object.__new__(type(self))
+        changed.__dict__.update(self.__dict__, **changes)
+        return changed
+
+
+@dataclass(frozen=True)
+class Call(_Value):
     id: str
     index: int
     tool: Tool.ValueType
@@ -37,8 +46,8 @@ class Call:
     """The ids in `result.shown`."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)  # Hashed by identity, so that renderings can be cached.
-class Turn:
+@dataclass(frozen=True, eq=False)  # Hashed by identity, so that renderings can be cached.
+class Turn(_Value):
     prompt: PromptIssued
     response: ModelResponded | None = None
     calls: tuple[Call, ...] = ()
@@ -63,8 +72,8 @@ class Turn:
         return self.response is not None and not self.calls and not self.faulty
 
 
-@dataclass(frozen=True, slots=True)
-class Run:
+@dataclass(frozen=True)
+class Run(_Value):
     start: Event
     turns: tuple[Turn, ...] = ()
     seen: Mapping[str, Chunk] = field(default_factory=dict)

@@ -3,9 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from leafscar.errors import Erased, PermissionDenied
 from leafscar.harness.state import Run, version_of
-from leafscar.ledger.database import int_array
+from leafscar.ledger.database import Statement, int_array
 from leafscar.ledger.store import Ledger
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_SEARCH, ROLE_UNSPECIFIED, Role
 
@@ -13,6 +12,7 @@ ROOT = "admin"
 """The principal of the admin token, which has every role."""
 EVERY_CORPUS = "*"
 ALL_ROLES = frozenset(Role.values()) - {ROLE_UNSPECIFIED}
+_MAY_SEARCH = int_array([ROLE_SEARCH, ROLE_ADMIN])
 
 
 @dataclass(frozen=True)
@@ -51,30 +51,11 @@ class Permissions:
     async def check_run(self, caller: Caller, run: Run, also: Collection[str] = ()) -> None:
         """Checks afresh that a caller may have a run's text: that they may still search its corpus and
         read all that it showed, and that `run` was not read before an erasure that has since reached it."""
-        # Behind a subquery a value cannot sway the planner, which then stops planning each call afresh.
-        query = """
-            SELECT NOT corpora.deleted AND ((SELECT %(root)s) OR EXISTS (
-                       SELECT FROM grants WHERE principal_key = ANY ((SELECT %(keys)s::text[])::text[])
-                       AND grants.corpus IN (corpora.id, '*') AND role IN (%(search)s, %(admin)s))),
-                   EXISTS (SELECT FROM versions WHERE version = ANY ((SELECT %(versions)s::int[])::int[])
-                           AND readers <> '{}' AND NOT readers && (SELECT %(groups)s::text[])),
-                   runs.erased IS NOT NULL
-            FROM runs JOIN corpora ON corpora.id = runs.corpus WHERE runs.name = %(run)s"""
-        parameters = {
-            "run": run.name,
-            "root": self.is_root(caller),
-            "keys": self.keys_of(caller),
-            "search": ROLE_SEARCH,
-            "admin": ROLE_ADMIN,
-            "groups": list(caller.groups),
-            "versions": int_array({version_of(chunk_id) for chunk_id in (*run.seen, *also)}),
-        }
-        [(may_search, lost_a_document, erased)] = await self._ledger.database.rows(query, parameters)
-        if not may_search:
-            raise PermissionDenied(
-                "The caller may no longer search this corpus, or it was deleted.", run=run.name
-            )
-        if lost_a_document:
-            raise PermissionDenied("The run showed a document that the caller may not read.", run=run.name)
-        if erased and not run.erased:
-            raise Erased("Text that this run showed has been erased.", run=run.name)
+        await self._ledger.database.execute(*self.run_check(caller, run, also))
+
+    def run_check(self, caller: Caller, run: Run, also: Collection[str] = ()) -> Statement:
+        """The same check, to go with a commit."""
+        principals = None if self.is_root(caller) else self.keys_of(caller)
+        shown = int_array(set(map(version_of, (*run.seen, *also))))
+        row = run.name, principals, _MAY_SEARCH, list(caller.groups), shown, run.erased
+        return "SELECT check_access(%s, %s::text[], %s::int[], %s::text[], %s::int[], %s)", row

@@ -1,6 +1,7 @@
 """`leafscar serve`."""
 
 import asyncio
+import gc
 import signal
 
 import structlog
@@ -15,7 +16,14 @@ def serve() -> None:
     """Serves until SIGTERM or SIGINT, and then hands its runs to the other replicas."""
     settings = Settings.from_environment()
     logs.configure(settings.log_level, capture_text=settings.capture_text)
+    calm_the_collector()
     uvloop.run(_serve(settings))
+
+
+def calm_the_collector() -> None:
+    """What was imported stays for good, and a run's garbage is freed by its reference counts."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 async def _serve(settings: Settings) -> None:

@@ -13,7 +13,7 @@ from psycopg.pq import Format
 from psycopg.rows import TupleRow
 from psycopg_pool import AsyncConnectionPool
 
-from leafscar.errors import Erased, InvalidArgument, ResourceExhausted, Unavailable
+from leafscar.errors import Erased, InvalidArgument, PermissionDenied, ResourceExhausted, Unavailable
 
 Connection = psycopg.AsyncConnection[TupleRow]
 Parameters = Sequence[Any] | Mapping[str, Any]
@@ -31,7 +31,7 @@ _SESSION = """
 """
 _OPTIONS: dict[str, Any] = {"autocommit": True, "connect_timeout": 5, "tcp_user_timeout": 15_000}
 _BYTEA = psycopg.postgres.types["bytea"]
-_RAISED_IN_SQL = {"LS001": Erased, "LS002": ResourceExhausted}
+_RAISED_IN_SQL = {"LS001": Erased, "LS002": ResourceExhausted, "LS003": PermissionDenied}
 _LOST = (psycopg.OperationalError, psycopg.errors.IdleInTransactionSessionTimeout)
 
 
@@ -173,7 +173,7 @@ def _our_errors() -> Iterator[None]:
         raise DatabaseUnavailable(f"Postgres is not available: {cause}") from error
     except psycopg.Error as error:
         if kind := _RAISED_IN_SQL.get(error.sqlstate or ""):
-            raise kind(error.diag.message_primary or "") from None
+            raise kind(error.diag.message_primary or "", run=error.diag.message_detail or "") from None
         if isinstance(error, psycopg.DataError) and "NUL" in str(error):
             raise InvalidArgument("A name or an id holds a NUL character.") from None
         raise

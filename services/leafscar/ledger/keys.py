@@ -26,6 +26,11 @@ class _Generation:
     def signer(self) -> Signer:
         return Signer(self.name, self.seed)
 
+    @cached_property
+    def keyed(self) -> hmac.HMAC:
+        """To be copied, which costs far less than setting the key again."""
+        return hmac.new(self.ledger, digestmod="sha256")
+
 
 class Keyring:
     """A key file: the log's name, a naming key, and generations of ledger and signing keys.
@@ -90,7 +95,9 @@ class Keyring:
         return [generation.signer.verifier_key for generation in self._generations]
 
     def mac(self, key_id: int, record_hash: bytes) -> bytes:
-        return hmac.digest(self._generations[key_id - 1].ledger, record_hash, "sha256")
+        mac = self._generations[key_id - 1].keyed.copy()
+        mac.update(record_hash)
+        return mac.digest()
 
     def authentic(self, key_id: int, record_hash: bytes, mac: bytes) -> bool:
         return 0 < key_id <= len(self._generations) and hmac.compare_digest(

@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Callable
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import orjson
@@ -43,11 +43,12 @@ def loads(data: bytes, kind: type[M]) -> M:
 
 
 def _to_json(message: Message) -> dict[str, Any]:
-    return {
-        field.json_name: _writer(field)(value)
-        for field, value in message.ListFields()
-        if field.number < FIRST_DETACHED_FIELD
-    }
+    writers, fields = _writers(message.DESCRIPTOR), {}
+    for field, value in message.ListFields():
+        if writer := writers.get(field):
+            key, convert = writer
+            fields[key] = convert(value) if convert else value
+    return fields
 
 
 def _from_json(descriptor: Any, fields: dict[str, Any]) -> dict[str, Any]:
@@ -60,12 +61,20 @@ def _from_json(descriptor: Any, fields: dict[str, Any]) -> dict[str, Any]:
 
 
 @cache
-def _writer(field: Field) -> Convert:
+def _writers(descriptor: Any) -> dict[Any, tuple[str, Convert | None]]:
+    return {
+        field: (field.json_name, _writer(field))
+        for field in descriptor.fields
+        if field.number < FIRST_DETACHED_FIELD
+    }
+
+
+def _writer(field: Field) -> Convert | None:
     convert: Convert
     if _is_map(field):
         return lambda entries: dict(sorted(entries.items()))
     if field.message_type is Timestamp.DESCRIPTOR:
-        convert = Timestamp.ToJsonString
+        convert = _time_text
     elif field.message_type:
         convert = json_format.MessageToDict if _is_well_known(field.message_type) else _to_json
     elif field.enum_type:
@@ -78,7 +87,7 @@ def _writer(field: Field) -> Convert:
     elif field.cpp_type in _REAL:
         convert = _real
     else:
-        return list if field.is_repeated else lambda value: value
+        return (lambda values: values[:]) if field.is_repeated else None
     return _each(convert) if field.is_repeated else convert
 
 
@@ -105,6 +114,19 @@ def _reader(field: Field) -> Convert | None:
 
 def _each(convert: Convert) -> Convert:
     return lambda values: [convert(value) for value in values]
+
+
+def _time_text(time: Timestamp) -> str:
+    """Writes the form that events have. As in `_time`, protobuf takes any other."""
+    micros, nanos = divmod(time.nanos, 1000)
+    if nanos or not micros % 1000:
+        return time.ToJsonString()
+    return f"{_whole_second(time.seconds)}.{micros:06}Z"
+
+
+@lru_cache(maxsize=4)
+def _whole_second(seconds: int) -> str:
+    return Timestamp(seconds=seconds).ToJsonString().removesuffix("Z")
 
 
 def _time(text: str) -> Any:

@@ -14,6 +14,7 @@ from leafscar.ledger.database import Connection, as_one, int_array, lock, rows, 
 from leafscar.ledger.format import Broken
 from leafscar.ledger.store import Ledger, Row
 from leafscar.projections import audit
+from leafscar.proof.merkle import leaf_hash
 from leafscar.v1.events_pb2 import Event
 
 _BATCH = 500
@@ -42,17 +43,21 @@ class Sealer:
             await self.catch_up_on(connection)
 
     async def catch_up_on(self, connection: Connection) -> None:
+        known = self._ledger.just_committed.copy()
+        self._ledger.just_committed.clear()
         last = await value(connection, "SELECT max(id) FROM outbox")
         refused: list[int] = []
         while last is not None:
             batch = await rows(connection, _WAITING, (last, refused, _BATCH))
-            if events := self._authentic(batch, refused):
+            if events := self._authentic(batch, known, refused):
                 async with connection.transaction():
                     await _seal(connection, events)
             if len(batch) < _BATCH:
                 return
 
-    def _authentic(self, batch: Sequence[TupleRow], refused: list[int]) -> dict[int, Event]:
+    def _authentic(
+        self, batch: Sequence[TupleRow], known: Mapping[tuple[str, int], Event], refused: list[int]
+    ) -> dict[int, Event]:
         """By outbox id. What is refused stays in the outbox, for `audit verify` to name."""
         events, taken = {}, set()
         for outbox_id, stream, seq, key_id, mac, record, position in batch:
@@ -62,7 +67,10 @@ class Sealer:
                 if position is not None or (stream, seq) in taken:
                     raise Broken(stream, seq, "the event is in the outbox a second time")
                 taken.add((stream, seq))
-                events[outbox_id] = Row(stream, seq, key_id, mac, record, None, None).open(self._ledger.keys)
+                event = known.get((stream, seq))
+                if event is None or event.hash != leaf_hash(record):
+                    event = Row(stream, seq, key_id, mac, record, None, None).open(self._ledger.keys)
+                events[outbox_id] = event
             except Broken as broken:
                 refused.append(outbox_id)
                 self._report(outbox_id, broken)

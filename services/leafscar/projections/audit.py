@@ -39,7 +39,7 @@ def changes(events: Sequence[Event]) -> Iterator[Change]:
             case "tool_call_finished":
                 result = event.tool_call_finished
                 shown = [chunk.id for chunk in result.shown]
-                exposures.append(_exposure(run, candidates=result.candidates, shown=shown))
+                exposures.append(_exposure(run, candidates=result.candidates[:], shown=shown))
                 totals[run, "chunks_seen"] += len(shown)
             case "chunks_pruned":
                 pruned = event.chunks_pruned
@@ -67,7 +67,7 @@ def _exposure(
     returned: Iterable[str] = (),
 ) -> dict[str, Any]:
     row = {"shown": _versions(shown), "pruned": _versions(pruned), "returned": _versions(returned)}
-    return {"run": run, "met": sorted({*_versions(candidates), *row["shown"], *row["pruned"]}), **row}
+    return {"run": run, "met": sorted({*map(version_of, candidates), *row["shown"], *row["pruned"]}), **row}
 
 
 def _versions(chunk_ids: Iterable[str]) -> list[int]:

@@ -115,16 +115,19 @@ class Driver:
 
     async def _execute(self, journal: Journal, renderer: Renderer, calls: Sequence[Call]) -> None:
         attempt = calls[0].attempts + 1
-        await journal.commit()
         run = journal.run
+        try:
+            await self._commit_if_permitted(journal)
+        except PermissionDenied as error:
+            return fail(journal, common.FAILURE_ACCESS_LOST, str(error))
         wanted = results.worth_fetching(run, renderer)
         try:
             async with _in_time(run):
-                found = dict(zip([c.id for c in wanted], await self._fetch(run, wanted), strict=True))
+                found = dict(zip([c.id for c in wanted], await self.tools.fetch(run, wanted), strict=True))
                 for call in calls:
                     for event in results.settle(journal.run, call, found.get(call.id), renderer):
                         journal.add(event)
-        except (PermissionDenied, NotFound) as error:
+        except NotFound as error:
             fail(journal, common.FAILURE_ACCESS_LOST, str(error))
         except Unavailable as error:
             if attempt >= self.limits.tool_attempts:
@@ -133,14 +136,13 @@ class Driver:
         except FailedPrecondition as error:
             fail(journal, common.FAILURE_MISCONFIGURED, str(error))
 
-    async def _fetch(self, run: Run, calls: Sequence[Call]) -> list[Found | Invalid]:
-        """The caller's access is checked meanwhile. Without it, what was found is dropped unrecorded."""
-        fetching = asyncio.ensure_future(self.tools.fetch(run, calls))
-        try:
-            await self.permissions.check_run(Caller(run.start.actor, run.started.content.groups), run)
-            return await fetching
-        finally:
-            fetching.cancel()
+    async def _commit_if_permitted(self, journal: Journal) -> None:
+        run = journal.run
+        caller = Caller(run.start.actor, run.started.content.groups)
+        if journal.has_staged:
+            await journal.commit(self.permissions.run_check(caller, run))
+        elif run.started.policy == EXTERNAL:  # Else the run is new, and was checked as it started.
+            await self.permissions.check_run(caller, run)
 
     async def _fuse(self, journal: Journal) -> None:
         started = journal.run.started

@@ -47,6 +47,10 @@ class Journal:
         writer = Writer(ledger.keys, name, Author(actor or start.actor, start.trace_id), last.seq, last.hash)
         return cls(ledger, telemetry, history, writer)
 
+    @property
+    def has_staged(self) -> bool:
+        return self._writer.seq > len(self.events)
+
     def add(self, event: Event) -> None:
         self.run = apply(self.run, event)
         self._writer.add(event)
@@ -68,6 +72,7 @@ class Journal:
                         raise
                     await asyncio.sleep(0.2)
         self.events += self._writer.committed()
+        self._ledger.just_committed.update({(self._writer.stream, event.seq): event for event in staged})
         self._telemetry.committed(self.run, staged)
         self._announce()
 

@@ -5,6 +5,7 @@ replica reports the same value, so queries take their `max`. Each replica counts
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -114,14 +115,18 @@ class Metrics:
     def observe(self, snapshot: Snapshot) -> None:
         self._latest = snapshot, time.monotonic()
 
-    def count(self, started: facts.RunStarted, event: Event) -> None:
-        self._announce(started.policy)
-        for name, value, amount in _increments(event):
-            if amount:
-                self._add(name, started.policy, value, amount)
-        if event.HasField("prompt_issued") and started.budget.window:
-            fill = event.prompt_issued.prompt_tokens / started.budget.window
-            self._context_fill.record(fill, {"policy": started.policy})
+    def count(self, started: facts.RunStarted, events: Iterable[Event]) -> None:
+        policy, sums = started.policy, defaultdict[tuple[str, str], int](int)
+        self._announce(policy)
+        for event in events:
+            for name, value, amount in _increments(event):
+                if amount:
+                    sums[name, value] += amount
+            if event.HasField("prompt_issued") and started.budget.window:
+                fill = event.prompt_issued.prompt_tokens / started.budget.window
+                self._context_fill.record(fill, {"policy": policy})
+        for (name, value), amount in sums.items():
+            self._add(name, policy, value, amount)
 
     def _announce(self, policy: str) -> None:
         """Starts a policy's counters at 0. A rate cannot see the step from no series to 1."""

@@ -92,8 +92,7 @@ class Telemetry:
 
     def committed(self, run: Run, events: Sequence[Event]) -> None:
         """`run` is the state after `events`."""
-        for event in events:
-            self._metrics.count(run.started, event)
+        self._metrics.count(run.started, events)
         if (span := trace.get_current_span()).is_recording():
             spans.note_prunes(span, events)
         if run.end and events:
