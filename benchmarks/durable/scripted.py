@@ -7,8 +7,7 @@ import numpy as np
 from benchmarks.durable import workload
 from leafscar.harness.actions import call_tools, give_answer
 from leafscar.harness.tools import RESULT_TOKENS, Candidate, Found
-from leafscar.ledger.format import as_chunk
-from leafscar.ledger.store import passages
+from leafscar.ledger.passages import passage_rows
 from leafscar.v1.common_pb2 import Chunk, Citation
 from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE
 
@@ -43,8 +42,8 @@ class Tools:
         assert all(document.chunks == 1 for document in versions.values())
         ids = [f"{versions[str(id_)].version}_0" for id_ in texts]
         async with ledger.database.connection() as connection:
-            stored = await passages(connection, ids)
-        chunks = [as_chunk(id_, stored[id_]) for id_ in ids]
+            stored = await passage_rows(connection, ids)
+        chunks = [stored[id_].open(ledger.keys) for id_ in ids]
         self._fitting = [Candidate(chunk, random.randint(0, 25), random.randint(0, 25)) for chunk in chunks]
         # The harness shows what fits its allowance. These do not, which leaves the workload's six.
         self._too_large = [

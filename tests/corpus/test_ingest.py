@@ -130,6 +130,7 @@ async def test_a_bad_document_is_named_and_the_rest_go_in(replica):
         "blank": ("no text", {"text": " \n"}),
         "title": ("title has more", {"text": "t", "title": "t" * 1001}),
         "metadata": ("metadata is larger", {"text": "t", "metadata": {"a": "b" * 70_000}}),
+        "nested": ("more than 20 deep", {"text": "t", "metadata": json.loads('{"a":' * 21 + "1" + "}" * 21)}),
         "number": ("not finite", {"text": "t", "metadata": {"a": float("inf")}}),
         "readers": ("readers", {"text": "t", "readers": [""]}),
         "sections": ("not in order", {"text": "text", "sections": [{"start": 2}, {"start": 1}]}),

@@ -5,7 +5,9 @@ from dataclasses import replace
 import pytest
 import yaml
 
+from leafscar import errors
 from leafscar.telemetry import Snapshot, Telemetry
+from leafscar.v1.common_pb2 import ErrorReason
 from leafscar.v1.events_pb2 import Event
 from tests.docs import reference
 from tests.servers.processes import fetch, free_port
@@ -15,6 +17,11 @@ from tests.support.offline import Offline
 @pytest.mark.parametrize("page", reference.PAGES, ids=lambda page: page.name)
 def test_generated_tables_are_current(page):
     assert page.read_text() == reference.current(page), "Run: python -m tests.docs.reference"
+
+
+def test_the_proto_files_list_every_error_reason():
+    kinds = [kind for kind in vars(errors).values() if hasattr(kind, "reason")]
+    assert {f"ERROR_REASON_{kind.reason}" for kind in kinds} == set(ErrorReason.keys()[1:])
 
 
 def test_every_metric_and_alert_is_documented():

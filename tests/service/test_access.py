@@ -173,6 +173,35 @@ async def test_a_caller_who_loses_a_document_gets_no_text_of_a_run_that_showed_i
         assert (await replica.DescribeRun(run=live)).run.failure == common.FAILURE_ACCESS_LOST
 
 
+async def test_replacing_a_private_document_does_not_open_its_old_text(replica):
+    await replica.ingest(SECRET)
+    for groups in ([], ["staff"]):
+        writer = await replica.user(f"writer{len(groups)}", "search", "ingest", groups=groups)
+        run = (await writer.OpenRun(corpus="firm", query="q")).run.name
+        await writer.ingest({"secret": {"text": "Nothing.", "readers": groups}})
+        assert documents_of(await writer.tool("grep_corpus", run=run, pattern="Petrel")) == []
+        await replica.ingest(SECRET)
+
+
+async def test_a_corpus_auditor_reads_its_streams_and_no_others(replica):
+    auditor = await replica.user("aud", "audit")
+    ours = (await replica.GetCorpus(corpus="firm")).corpus.resource_name
+    other = (await replica.CreateCorpus(name="other")).corpus.resource_name
+    await replica.SetRetention(corpus="firm", days=30, reason="Policy.")
+    [event] = (await auditor.ListStream(stream=f"{ours}/retention")).events
+    assert event.retention_set.days == 30
+    for stream in (other, "access"):
+        with pytest.raises(errors.PermissionDenied):
+            await auditor.ListStream(stream=stream)
+
+
+async def test_fetching_a_document_is_recorded(site, replica):
+    await (await replica.user("ada", "search")).GetDocument(corpus="firm", document_id="cap")
+    reads = """SELECT caller, record #>> '{recordRead,method}' FROM audit.events, versions
+               WHERE version = 4 AND document_key = record #>> '{recordRead,documentKey}'"""
+    assert site.sql(reads) == [("key:ada", "GetDocument")]
+
+
 async def test_a_revocation_stops_a_run_in_flight(site):
     pause = Pause(calls(search("lease")))
     async with site.serve(script=Script(pause)) as replica:

@@ -1,5 +1,6 @@
 """An auditor's questions, and proofs of the answers."""
 
+import base64
 import json
 import random
 
@@ -285,3 +286,13 @@ async def test_only_randomly_sampled_judgments_enter_the_accuracy(replica):
     assert (measured.low, measured.high) == pytest.approx((0.3006, 0.9544), abs=1e-4)
     assert len((await reviewer.SamplePrunes(corpus="firm")).prunes) == 2
     assert await replica.problems() == []
+
+
+async def test_an_impossible_time_or_page_token_is_refused(replica):
+    for since in ({"seconds": 2**50}, {"seconds": 1, "nanos": -5}):
+        for method in (replica.ListRuns, replica.SamplePrunes, replica.GetPruneAccuracy):
+            with pytest.raises(errors.InvalidArgument, match="`since` is not a time"):
+                await method(corpus="firm", since=since)
+    for token in (rb'"\ud800"', b"[" * 100_000, b"7"):
+        with pytest.raises(errors.InvalidArgument, match="page token"):
+            await replica.ListRuns(page_token=base64.urlsafe_b64encode(token))

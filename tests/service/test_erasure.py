@@ -75,7 +75,7 @@ async def test_an_erased_phrase_is_nowhere_and_stays_nowhere(site):
         assert places_holding(site)
         assert (await replica.EraseDocument(**ERASE)).erasure.runs == preview.runs
         in_flight.release.set()
-        with pytest.raises(errors.Erased):
+        with pytest.raises(errors.RunFailed, match="has been erased"):
             await flying
         await eventually(lambda: not replica.service.workers.busy)
         assert places_holding(site) == set()

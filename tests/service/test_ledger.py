@@ -162,6 +162,21 @@ async def test_an_older_backup_halts_until_recovered_and_what_was_erased_stays_e
                 assert (await replica.ProveConsistency()).checkpoint.startswith(f"{site.keys.name}/{epoch}\n")
 
 
+async def test_recovery_erases_a_run_that_met_the_document_only_after_the_backup(site, tmp_path):
+    async with site.serve() as replica:
+        await replica.ingest(FIRM)
+        run = (await replica.OpenRun(corpus="firm", query="patient Qwertz")).run.name
+    with Site(site.postgres, site.opensearch_url, site.embedder, tmp_path, template=site.name) as restored:
+        async with site.serve() as replica:
+            await replica.tool("grep_corpus", run=run, pattern="Zyxwvut")
+            await replica.EraseDocument(**ERASE, whole_runs=True)
+        async with restored.serve() as replica:
+            assert places_holding(restored, "Qwertz")
+            await replica.Recover(reason="The disk failed.")
+            assert places_holding(restored, "Qwertz") == set()
+            assert await replica.problems() == []
+
+
 async def test_a_schema_that_is_newer_or_missing_is_refused(site):
     migrate(site.url)
     for change, cause in [

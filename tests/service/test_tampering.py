@@ -11,6 +11,7 @@ import pytest
 from leafscar import errors
 from leafscar.ledger.format import split
 from leafscar.proof.merkle import Frontier
+from leafscar.v1.common_pb2 import FAILURE_LEDGER_BROKEN
 from leafscar.v1.events_pb2 import Event
 from tests.support.completions import answer, calls, prune, search
 from tests.support.site import FIRM, Script
@@ -106,6 +107,26 @@ async def test_an_edited_record_is_never_served(site, recorded):
     sound = await replica.search()
     listed = {one.name: one.failure_message for one in (await replica.ListRuns()).runs}
     assert (listed[sound.name], "seq 10" in listed[run]) == ("", True)
+
+
+async def test_an_edited_passage_fails_the_search_that_finds_it(site, replica):
+    site.tamper(RUN_ATTACKS["edit a passage"][0])
+    with pytest.raises(errors.RunFailed, match="Passage 4_0 was edited") as failed:
+        await replica.search()
+    assert (await replica.GetRun(run=failed.value.run)).run.failure == FAILURE_LEDGER_BROKEN
+    with pytest.raises(errors.LedgerBroken):
+        await replica.GetDocument(corpus="firm", document_id="cap")
+    assert any("version 4 has a passage that was edited" in p.message for p in await replica.problems())
+
+
+async def test_edited_metadata_is_never_served(site, replica):
+    await replica.ingest({"note": {"text": "A durian.", "metadata": {"status": "draft"}}})
+    run = await replica.search("durian")
+    site.tamper(
+        f"UPDATE contents SET body = {EDIT.format('body', 'draft', 'final')} WHERE stream ~ '^corpora'"
+    )
+    with pytest.raises(errors.LedgerBroken, match="commitment"):
+        await replica.GetRun(run=run.name)
 
 
 async def test_a_run_removed_from_every_table_is_missed_by_the_checkpoint(site, recorded):

@@ -97,7 +97,7 @@ class AccessServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RevokeRole(self, request, context):
-        """Takes it away. Runs in flight fail at their next step.
+        """Takes it away. Runs in flight fail at their next tool call.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -42,7 +42,7 @@ class AccessServiceStub:
     GrantRole: _grpc.UnaryUnaryMultiCallable[_access_pb2.GrantRoleRequest, _access_pb2.GrantRoleResponse]
     """Gives a principal a role."""
     RevokeRole: _grpc.UnaryUnaryMultiCallable[_access_pb2.RevokeRoleRequest, _access_pb2.RevokeRoleResponse]
-    """Takes it away. Runs in flight fail at their next step."""
+    """Takes it away. Runs in flight fail at their next tool call."""
     ListGrants: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListGrantsRequest, _access_pb2.ListGrantsResponse]
     """Lists the grants on a corpus."""
     CreateApiKey: _grpc.UnaryUnaryMultiCallable[_access_pb2.CreateApiKeyRequest, _access_pb2.CreateApiKeyResponse]
@@ -66,7 +66,7 @@ class AccessServiceAsyncStub(AccessServiceStub):
     GrantRole: _aio.UnaryUnaryMultiCallable[_access_pb2.GrantRoleRequest, _access_pb2.GrantRoleResponse]  # type: ignore[assignment]
     """Gives a principal a role."""
     RevokeRole: _aio.UnaryUnaryMultiCallable[_access_pb2.RevokeRoleRequest, _access_pb2.RevokeRoleResponse]  # type: ignore[assignment]
-    """Takes it away. Runs in flight fail at their next step."""
+    """Takes it away. Runs in flight fail at their next tool call."""
     ListGrants: _aio.UnaryUnaryMultiCallable[_access_pb2.ListGrantsRequest, _access_pb2.ListGrantsResponse]  # type: ignore[assignment]
     """Lists the grants on a corpus."""
     CreateApiKey: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateApiKeyRequest, _access_pb2.CreateApiKeyResponse]  # type: ignore[assignment]
@@ -105,7 +105,7 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.RevokeRoleRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.RevokeRoleResponse, _abc.Awaitable[_access_pb2.RevokeRoleResponse]]:
-        """Takes it away. Runs in flight fail at their next step."""
+        """Takes it away. Runs in flight fail at their next tool call."""
 
     @_abc_1.abstractmethod
     def ListGrants(

@@ -143,6 +143,10 @@ class _FailureEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Failure.Value
     FAILURE_MISCONFIGURED: _Failure.ValueType  # 7
     """The service's settings do not fit the run: another embedder, say, or a policy that is not set up."""
     FAILURE_INTERNAL: _Failure.ValueType  # 8
+    FAILURE_LEDGER_BROKEN: _Failure.ValueType  # 9
+    """A passage that it found had been tampered with."""
+    FAILURE_ROLLOUT_CANCELLED: _Failure.ValueType  # 10
+    """It was to fuse rollouts, and one was cancelled."""
 
 class Failure(_Failure, metaclass=_FailureEnumTypeWrapper):
     """Why a run failed."""
@@ -160,6 +164,10 @@ FAILURE_TOO_MANY_TAKEOVERS: Failure.ValueType  # 6
 FAILURE_MISCONFIGURED: Failure.ValueType  # 7
 """The service's settings do not fit the run: another embedder, say, or a policy that is not set up."""
 FAILURE_INTERNAL: Failure.ValueType  # 8
+FAILURE_LEDGER_BROKEN: Failure.ValueType  # 9
+"""A passage that it found had been tampered with."""
+FAILURE_ROLLOUT_CANCELLED: Failure.ValueType  # 10
+"""It was to fuse rollouts, and one was cancelled."""
 Global___Failure: _TypeAlias = Failure  # noqa: Y015
 
 class _Role:
@@ -224,7 +232,9 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_DEADLINE_EXCEEDED: _ErrorReason.ValueType  # 15
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
-    """The `reason` of the google.rpc.ErrorInfo on every error, in the domain `leafscar`."""
+    """The `reason` of the google.rpc.ErrorInfo on every error, in the domain `leafscar`. There it is the
+    name without `ERROR_REASON_`, as in `ID_REUSED`.
+    """
 
 ERROR_REASON_UNSPECIFIED: ErrorReason.ValueType  # 0
 ERROR_REASON_INVALID_ARGUMENT: ErrorReason.ValueType  # 1

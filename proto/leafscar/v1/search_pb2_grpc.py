@@ -117,6 +117,7 @@ class SearchServiceServicer:
 
     def ForkRun(self, request, context):
         """Starts a run from another's state before a turn, with chosen tombstones lifted, and follows it.
+        Like any run, it searches the corpus as it stands at its own start.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

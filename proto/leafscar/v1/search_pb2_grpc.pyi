@@ -46,7 +46,9 @@ class SearchServiceStub:
     CancelRun: _grpc.UnaryUnaryMultiCallable[_search_pb2.CancelRunRequest, _search_pb2.CancelRunResponse]
     """Stops a run. One that has ended stays as it is."""
     ForkRun: _grpc.UnaryStreamMultiCallable[_search_pb2.ForkRunRequest, _search_pb2.ForkRunResponse]
-    """Starts a run from another's state before a turn, with chosen tombstones lifted, and follows it."""
+    """Starts a run from another's state before a turn, with chosen tombstones lifted, and follows it.
+    Like any run, it searches the corpus as it stands at its own start.
+    """
     OpenRun: _grpc.UnaryUnaryMultiCallable[_search_pb2.OpenRunRequest, _search_pb2.OpenRunResponse]
     """Starts a run that the caller drives with ExecuteTool."""
     ExecuteTool: _grpc.UnaryUnaryMultiCallable[_search_pb2.ExecuteToolRequest, _search_pb2.ExecuteToolResponse]
@@ -72,7 +74,9 @@ class SearchServiceAsyncStub(SearchServiceStub):
     CancelRun: _aio.UnaryUnaryMultiCallable[_search_pb2.CancelRunRequest, _search_pb2.CancelRunResponse]  # type: ignore[assignment]
     """Stops a run. One that has ended stays as it is."""
     ForkRun: _aio.UnaryStreamMultiCallable[_search_pb2.ForkRunRequest, _search_pb2.ForkRunResponse]  # type: ignore[assignment]
-    """Starts a run from another's state before a turn, with chosen tombstones lifted, and follows it."""
+    """Starts a run from another's state before a turn, with chosen tombstones lifted, and follows it.
+    Like any run, it searches the corpus as it stands at its own start.
+    """
     OpenRun: _aio.UnaryUnaryMultiCallable[_search_pb2.OpenRunRequest, _search_pb2.OpenRunResponse]  # type: ignore[assignment]
     """Starts a run that the caller drives with ExecuteTool."""
     ExecuteTool: _aio.UnaryUnaryMultiCallable[_search_pb2.ExecuteToolRequest, _search_pb2.ExecuteToolResponse]  # type: ignore[assignment]
@@ -125,7 +129,9 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _search_pb2.ForkRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_search_pb2.ForkRunResponse], _abc.AsyncIterator[_search_pb2.ForkRunResponse]]:
-        """Starts a run from another's state before a turn, with chosen tombstones lifted, and follows it."""
+        """Starts a run from another's state before a turn, with chosen tombstones lifted, and follows it.
+        Like any run, it searches the corpus as it stands at its own start.
+        """
 
     @_abc_1.abstractmethod
     def OpenRun(

@@ -536,7 +536,7 @@ Global___CallerSeen: _TypeAlias = CallerSeen  # noqa: Y015
 
 @_typing.final
 class RecordRead(_message.Message):
-    """Someone read the record. On the reader's stream."""
+    """Someone read the record, or fetched a document. On the reader's stream."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -14,6 +14,8 @@ from leafscar.harness.state import index_of
 from leafscar.retrieval.indexer import Indexer
 from leafscar.v1 import corpus_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_INGEST, ROLE_REVIEW, ROLE_SEARCH
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.service_facts_pb2 import RecordRead
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class CorpusService:
         if version is None or not (ROLE_ADMIN in call.roles or version.readable_by(call.caller.groups)):
             raise not_found(call.corpus, request.document_id)
         page = Page(request, 0)
+        read = RecordRead(method=call.method, corpus=call.corpus.id, document_key=version.key)
+        await self.documents.ledger.record(call.caller.actor, call.author, Event(record_read=read))
         found = await self.documents.chunks(version.described, page.after, page.limit)
         chunks, token = page.cut(found, lambda chunk: index_of(chunk.id) + 1)
         return api.GetDocumentResponse(document=version.described, chunks=chunks, next_page_token=token)

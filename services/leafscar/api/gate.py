@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from leafscar.access.identity import Identity
 from leafscar.access.permissions import EVERY_CORPUS, Caller, Permissions
@@ -26,6 +27,7 @@ from leafscar.v1.search_pb2 import SearchRequest
 F = TypeVar("F", bound=Callable[..., Any])
 
 _LONGEST_ID = 1000
+_CORPUS_STREAM = re.compile(r"corpora/[a-z2-7]{20}")
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-.*")
 
 
@@ -38,8 +40,8 @@ class Rule(NamedTuple):
 def needs(*roles: Role.ValueType, while_halted: bool = False) -> Callable[[F], F]:
     """Declares who may call an RPC. The service does not start with an RPC that lacks this.
 
-    The role is needed on the corpus of the request's `run`, or else on its `corpus`, or else on every
-    corpus. The search role reaches only the caller's own runs.
+    The role is needed on the corpus of the request's `run`, or else on its `corpus` or that of its `stream`,
+    or else on every corpus. The search role reaches only the caller's own runs.
     """
 
     def declare(method: F) -> F:
@@ -109,6 +111,7 @@ class Gate:
             raise catalog.not_found(name)
         if self.notary.halted and not rule.while_halted:
             raise FailedPrecondition(f"The service has halted. {self.notary.halted}")
+        _check_times(request)
         author = self._author(caller, method, request, credentials.traceparent)
         return Pass(method, caller, author, held, corpus, run)
 
@@ -125,6 +128,8 @@ class Gate:
     async def _target(self, request: Message) -> tuple[Corpus | None, str, str]:
         """The corpus, the run and the run's owner, as far as the request names them."""
         run, name, owner = getattr(request, "run", None), getattr(request, "corpus", ""), ""
+        if of_corpus := _CORPUS_STREAM.match(getattr(request, "stream", "")):
+            name = of_corpus[0]
         if run is None and name in ("", EVERY_CORPUS):
             return None, "", ""
         async with self.ledger.database.connection() as connection:
@@ -148,6 +153,15 @@ class Gate:
             traceparent=traceparent,
             request=self.request_of("request", caller.actor, id_, method, request) if id_ else None,
         )
+
+
+def _check_times(request: Message) -> None:
+    for field, value in request.ListFields():
+        try:
+            if isinstance(value, Timestamp):
+                value.ToDatetime()
+        except ValueError:
+            raise InvalidArgument(f"`{field.name}` is not a time between the years 1 and 9999.") from None
 
 
 def _no_run(name: str) -> NotFound:

@@ -35,7 +35,8 @@ class Page(Generic[K]):
                 isinstance(self.after, int) and not 0 <= self.after < 2**31
             ):
                 raise ValueError(request.page_token)
-        except ValueError:
+            str(self.after).encode()  # JSON can spell a lone surrogate.
+        except (ValueError, RecursionError):
             raise InvalidArgument("That is not a page token of this list.") from None
 
     def cut(self, items: Sequence[M], key: Callable[[M], K]) -> tuple[list[M], str]:

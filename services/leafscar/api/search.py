@@ -54,7 +54,7 @@ class SearchService:
     async def ForkRun(self, request: api.ForkRunRequest, call: Pass) -> AsyncIterator[api.ForkRunResponse]:
         if ROLE_SEARCH not in call.roles:
             raise PermissionDenied("A fork searches, so it needs the search role too.")
-        run = await self.starter.fork(call.author, call.caller, call.run, request)
+        run = await self.starter.fork(call.author, call.caller, call.corpus, call.run, request)
         async for update in self.delivery.follow(call.caller, run):
             yield api.ForkRunResponse(**_as_field(update))
 

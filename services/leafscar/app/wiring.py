@@ -112,7 +112,7 @@ async def service(
 
         lexical = Lexical(opensearch)
         indexer = Indexer(ledger.database, lexical)
-        hybrid = Hybrid(ledger.database, lexical, indexer, embedder, reranker, telemetry)
+        hybrid = Hybrid(ledger, lexical, indexer, embedder, reranker, telemetry)
         policies = {**_policies(stack, settings), **(policies or {})}
         tools = tools or Retriever(hybrid, settings.grep_seconds)
         driver = Driver(ledger, permissions, policies, tools, _limits(settings), telemetry)

@@ -10,7 +10,8 @@ from leafscar.ledger import tree
 from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.format import Broken, chunks_of
 from leafscar.ledger.notary import Notary
-from leafscar.ledger.store import Ledger, Row, passages, stored
+from leafscar.ledger.passages import passages
+from leafscar.ledger.store import Ledger, Row, stored
 from leafscar.ledger.writer import SERVICE
 from leafscar.proof.merkle import consistency_ranges, inclusion_ranges
 from leafscar.v1.audit_pb2 import ProveConsistencyResponse, ProveInclusionResponse

@@ -1,16 +1,12 @@
 """A run as the API shows it."""
 
-from google.protobuf.struct_pb2 import Struct
-
 from leafscar.harness.answers import usage_of
 from leafscar.harness.state import Run, version_of
-from leafscar.ledger import protojson
 from leafscar.ledger.database import int_array
-from leafscar.ledger.store import Ledger
+from leafscar.ledger.store import ROW, Ledger, Row
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import search_pb2
 from leafscar.v1.run_facts_pb2 import Ranked
-from leafscar.v1.service_facts_pb2 import DocumentAdded
 
 _STATES = {
     None: common.RUN_STATE_RUNNING,
@@ -55,20 +51,18 @@ def summarise(run: Run) -> search_pb2.Run:
 async def describe(ledger: Ledger, run: Run) -> search_pb2.Run:
     """The summary, with the names of its corpus and caller, and its results' metadata."""
     summary = summarise(run)
-    query = """
-        SELECT (SELECT name FROM corpora WHERE id = %s), (SELECT name FROM callers WHERE actor = %s),
-               array_agg(version), array_agg(body)
-        FROM versions v, LATERAL (SELECT body FROM contents WHERE (stream, seq) = (v.corpus, v.valid_from) LIMIT 1) c
-        WHERE version = ANY ((SELECT %s::int[])::int[]) AND facets <> '{}'"""
+    query = f"""
+        SELECT (SELECT name FROM corpora WHERE id = %s), (SELECT name FROM callers WHERE actor = %s), added.*
+        FROM (SELECT) AS at_least_one_row LEFT JOIN (
+            SELECT e.* FROM versions v, LATERAL (SELECT {ROW} FROM events JOIN contents USING (stream, seq)
+                                                 WHERE (stream, seq) = (v.corpus, v.valid_from) LIMIT 1) e
+            WHERE version = ANY ((SELECT %s::int[])::int[]) AND facets <> '{{}}') AS added ON true"""
     wanted = [version_of(result.chunk_id) for result in summary.results]
-    [(corpus, caller, versions, bodies)] = await ledger.database.rows(
-        query, (summary.corpus, summary.caller, int_array(wanted))
-    )
+    found = await ledger.database.rows(query, (summary.corpus, summary.caller, int_array(wanted)))
+    corpus, caller, *_ = found[0]
     summary.corpus, summary.caller = corpus or summary.corpus, caller or summary.caller
-    metadata: dict[int, Struct] = {
-        version: protojson.loads(body, DocumentAdded.Content).metadata
-        for version, body in zip(versions or (), bodies or (), strict=True)
-    }
+    documents = (Row(*row).open(ledger.keys).document_added for _, _, *row in found if row[0])
+    metadata = {added.version: added.content.metadata for added in documents}
     for result, version in zip(summary.results, wanted, strict=True):
         if version in metadata:
             result.metadata.CopyFrom(metadata[version])

@@ -2,17 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from hashlib import sha256
 
 from leafscar.audit.replay import check_prompts
-from leafscar.corpus.storage import text_of
-from leafscar.errors import NotFound
+from leafscar.errors import LedgerBroken, NotFound
 from leafscar.harness.state import version_of
+from leafscar.harness.view import passage_text
 from leafscar.ledger.database import Connection, rows, value
 from leafscar.ledger.format import Broken, attach, check_link, chunks_of, is_erased_by, is_opening
+from leafscar.ledger.passages import passages, passages_of
 from leafscar.ledger.scan import PAGE
-from leafscar.ledger.store import ROW, Ledger, Row, inherited, passages, passages_of
+from leafscar.ledger.store import ROW, Ledger, Row, inherited
 from leafscar.retrieval.patterns import fold
 from leafscar.v1.audit_pb2 import Problem, Verification
 from leafscar.v1.events_pb2 import Event
@@ -81,11 +81,15 @@ class StreamCheck:
             self._connection, "SELECT erased FROM versions WHERE version = %s", (added.version,)
         )
         commitments, folded, count = sha256(), sha256(), 0
-        async for chunk, passage in passages_of(self._connection, added.version):
-            commitments.update(passage.commitment() if chunk == count else b"")
+        async for row in passages_of(self._connection, added.version):
             count += 1
-            with suppress(ValueError):  # Then its commitment does not match either.
-                folded.update(sha256(fold(text_of(passage)).encode()).digest())
+            try:
+                chunk = row.open(self._ledger.keys)
+            except LedgerBroken:
+                commitments.update(b"forged")
+                continue
+            commitments.update(chunk.commitment)
+            folded.update(sha256(fold(passage_text(chunk.passage)).encode()).digest())
         self._summary.passages += count
         self._summary.erased_events += event.erased
         query = """SELECT sha256(coalesce(string_agg(sha256(convert_to(folded, 'UTF8')), '' ORDER BY chunk), ''))

@@ -8,9 +8,9 @@ from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import InvalidArgument, NotFound
 from leafscar.ledger.database import Connection, Parameters, rows
-from leafscar.ledger.format import as_chunk
 from leafscar.ledger.keys import Keyring
-from leafscar.ledger.store import Ledger, Row, passages, requested
+from leafscar.ledger.passages import passage_rows
+from leafscar.ledger.store import Ledger, Row, requested
 from leafscar.ledger.writer import Author
 from leafscar.v1.common_pb2 import Chunk
 from leafscar.v1.corpus_pb2 import DocumentVersion
@@ -88,8 +88,8 @@ class Documents:
     async def chunks(self, version: DocumentVersion, start: int, limit: int) -> list[Chunk]:
         ids = [f"{version.version}_{index}" for index in range(start, min(start + limit, version.chunks))]
         async with self.ledger.database.connection() as connection:
-            found = await passages(connection, ids)
-        return [as_chunk(chunk_id, found[chunk_id]) for chunk_id in ids if chunk_id in found]
+            found = await passage_rows(connection, ids)
+        return [found[chunk_id].open(self.ledger.keys) for chunk_id in ids if chunk_id in found]
 
     async def page(
         self, corpus: Corpus, groups: Sequence[str] | None, after: int, limit: int

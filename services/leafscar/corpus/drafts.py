@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 
 from google.protobuf import json_format
+from google.protobuf.struct_pb2 import Value
 
 from leafscar.corpus.chunking import split
 from leafscar.harness import tokens
 from leafscar.harness.view import passage_text
 from leafscar.ledger.format import Salted
+from leafscar.readers.limits import MAX_METADATA_DEPTH
 from leafscar.retrieval.patterns import fold
 from leafscar.v1.common_pb2 import Passage
 from leafscar.v1.corpus_pb2 import Document, Section
@@ -65,6 +67,8 @@ def objection(document: Document) -> str:
         return f"Its title has more than {MAX_TITLE_CHARACTERS} characters."
     if document.metadata.ByteSize() > MAX_METADATA_BYTES:
         return f"Its metadata is larger than {MAX_METADATA_BYTES} bytes."
+    if any(_depth(value) >= MAX_METADATA_DEPTH for value in document.metadata.fields.values()):
+        return f"Its metadata is nested more than {MAX_METADATA_DEPTH} deep. Flatten it."
     if len(document.readers) > MAX_READERS or not all(
         0 < len(r) < 256 and "\0" not in r for r in document.readers
     ):
@@ -88,3 +92,8 @@ def digest_of(document: Document) -> bytes:
         sections,
     ]
     return sha256(json.dumps(around, sort_keys=True).encode() + document.text.encode()).digest()
+
+
+def _depth(value: Value) -> int:
+    children = [*value.struct_value.fields.values(), *value.list_value.values]
+    return 1 + max(map(_depth, children)) if children else 0

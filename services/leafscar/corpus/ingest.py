@@ -11,6 +11,7 @@ from leafscar.corpus.drafts import Draft, digest_of, objection
 from leafscar.errors import InvalidArgument
 from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.format import passages_hash
+from leafscar.ledger.passages import PassageRow
 from leafscar.ledger.store import Ledger, requested
 from leafscar.ledger.writer import Author
 from leafscar.models.embedders import Embedder, Vectors
@@ -123,7 +124,9 @@ class Ingester:
             chunks = [
                 (version, at, draft) for version, draft in numbered for at in range(len(draft.passages))
             ]
-            await storage.write_passages(connection, ((v, at, draft.passages[at]) for v, at, draft in chunks))
+            await storage.write_passages(
+                connection, (PassageRow.of(self.ledger.keys, v, at, d.passages[at]) for v, at, d in chunks)
+            )
             await storage.write_folded(connection, ((v, at, draft.folded[at]) for v, at, draft in chunks))
             await storage.write_vectors(
                 connection, corpus, ((v, at, vectors[d.texts[at]]) for v, at, d in chunks)

@@ -13,14 +13,13 @@ from leafscar.harness.view import passage_text
 from leafscar.ledger import protojson
 from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.format import Salted
-from leafscar.ledger.store import passages_of
+from leafscar.ledger.passages import PassageRow, passages_of
 from leafscar.models.embedders import Vectors
 from leafscar.v1.common_pb2 import Passage
 
 
-async def write_passages(connection: Connection, stored: Iterable[tuple[int, int, Salted]]) -> None:
-    records = ((version, chunk, *passage) for version, chunk, passage in stored)
-    await _copy(connection, sql.Identifier("passages"), ("int4", "int4", "bytea", "bytea"), records)
+async def write_passages(connection: Connection, stored: Iterable[PassageRow]) -> None:
+    await _copy(connection, sql.Identifier("passages"), ("int4",) * 3 + ("bytea",) * 3, stored)
 
 
 async def write_folded(connection: Connection, folded: Iterable[tuple[int, int, str]]) -> None:
@@ -45,9 +44,9 @@ async def vectors_by_text(connection: Connection, corpus: Corpus, version: int) 
     for chunk, embedding in await rows(connection, query.format(corpus.vectors), (version,)):
         parts[chunk].append(embedding.to_numpy())
     return {
-        text_of(stored): np.array(parts[chunk], dtype=np.float32)
-        async for chunk, stored in passages_of(connection, version)
-        if chunk in parts
+        text_of(row.text): np.array(parts[row.chunk], dtype=np.float32)
+        async for row in passages_of(connection, version)
+        if row.chunk in parts
     }
 
 

@@ -94,11 +94,6 @@ def check_link(event: Event, before: Event | None) -> None:
         raise Broken(event.stream, event.seq, "the chain is broken: the event before it has another hash")
 
 
-def as_chunk(chunk_id: str, stored: Salted) -> Chunk:
-    passage = protojson.loads(stored.body, Passage)
-    return Chunk(id=chunk_id, tokens=passage.tokens, commitment=stored.commitment(), passage=passage)
-
-
 def chunks_of(event: Event) -> Iterable[Chunk]:
     if event.HasField("run_completed"):
         return [result.chunk for result in event.run_completed.results]

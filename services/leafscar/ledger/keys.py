@@ -94,15 +94,13 @@ class Keyring:
         """Oldest first."""
         return [generation.signer.verifier_key for generation in self._generations]
 
-    def mac(self, key_id: int, record_hash: bytes) -> bytes:
+    def mac(self, key_id: int, message: bytes) -> bytes:
         mac = self._generations[key_id - 1].keyed.copy()
-        mac.update(record_hash)
+        mac.update(message)
         return mac.digest()
 
-    def authentic(self, key_id: int, record_hash: bytes, mac: bytes) -> bool:
-        return 0 < key_id <= len(self._generations) and hmac.compare_digest(
-            self.mac(key_id, record_hash), mac
-        )
+    def authentic(self, key_id: int, message: bytes, mac: bytes) -> bool:
+        return 0 < key_id <= len(self._generations) and hmac.compare_digest(self.mac(key_id, message), mac)
 
     def hide(self, kind: str, *parts: str | bytes) -> str:
         """A keyed hash, which stands for a caller's text in a permanent record."""

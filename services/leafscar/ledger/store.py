@@ -1,14 +1,14 @@
 """The ledger as commands and queries use it. Whatever is read is checked first."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from leafscar.errors import IdReused, NotFound
-from leafscar.harness.state import index_of, version_of
 from leafscar.ledger.database import Connection, Database, lock, rows
 from leafscar.ledger.format import Broken, Salted, attach, check_link, chunks_of, join
 from leafscar.ledger.keys import Keyring
+from leafscar.ledger.passages import passages
 from leafscar.ledger.writer import Author, Writer
 from leafscar.proof.merkle import leaf_hash
 from leafscar.v1.events_pb2 import Event, Request
@@ -133,31 +133,3 @@ async def stored(
     query = f"""SELECT {ROW} FROM events LEFT JOIN contents USING (stream, seq)
                 WHERE stream = %s AND seq > %s ORDER BY seq LIMIT %s"""
     return [Row(*row) for row in await rows(connection, query, (stream, after, limit))]
-
-
-async def passages(connection: Connection, chunk_ids: Collection[str]) -> dict[str, Salted]:
-    """Those of the chunks that have not been erased."""
-    if not chunk_ids:
-        return {}
-    query = """SELECT version || '_' || chunk, salt, body
-               FROM unnest(%b::int[], %b::int[]) AS wanted (version, chunk) JOIN passages USING (version, chunk)"""
-    found = await rows(connection, query, chunk_keys(chunk_ids))
-    return {chunk_id: Salted(salt, body) for chunk_id, salt, body in found}
-
-
-async def passages_of(connection: Connection, version: int) -> AsyncIterator[tuple[int, Salted]]:
-    """A version's passages in order, a page at a time."""
-    query = (
-        "SELECT chunk, salt, body FROM passages WHERE version = %s AND chunk > %s ORDER BY chunk LIMIT 500"
-    )
-    last = -1
-    while True:
-        page = await rows(connection, query, (version, last))
-        for last, salt, body in page:
-            yield last, Salted(salt, body)
-        if len(page) < 500:
-            return
-
-
-def chunk_keys(chunk_ids: Collection[str]) -> tuple[list[int], list[int]]:
-    return [version_of(id_) for id_ in chunk_ids], [index_of(id_) for id_ in chunk_ids]

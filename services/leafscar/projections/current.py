@@ -62,7 +62,7 @@ def _corpus(event: Event) -> Iterator[Change]:
             yield end_validity, (seq, seq, key)
             yield "UPDATE versions SET readers = %s WHERE document_key = %s AND NOT erased", (readers, key)
             yield (
-                "INSERT INTO versions VALUES (%s, %s, %s, %s, %s, %s, NULL, %s, %s, %s)",
+                "INSERT INTO versions VALUES (%s, %s, %s, %s, %s, %s, NULL, %s, %s, %s, %s)",
                 (
                     added.version,
                     corpus,
@@ -71,6 +71,7 @@ def _corpus(event: Event) -> Iterator[Change]:
                     time,
                     seq,
                     seq,
+                    readers,
                     readers,
                     facets_of(added.content.metadata),
                 ),
@@ -88,8 +89,8 @@ def _erasure(event: Event) -> Iterator[Change]:
     row = erasure.id, event.stream, seq, erasure.document_key or None, versions, whole + redacted
     yield "INSERT INTO erasures VALUES (%s, %s, %s, %s, %s, %s)", row
     yield (
-        """UPDATE versions SET erased = true, readers = '{}', facets = '{}', valid_to = coalesce(valid_to, %s),
-           changed = %s WHERE version = ANY (%s)""",
+        """UPDATE versions SET erased = true, readers = '{}', own_readers = '{}', facets = '{}',
+           valid_to = coalesce(valid_to, %s), changed = %s WHERE version = ANY (%s)""",
         (seq, seq, versions),
     )
     yield "UPDATE runs SET erased = 'whole' WHERE name = ANY (%s)", (whole,)

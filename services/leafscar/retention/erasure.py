@@ -32,7 +32,7 @@ _LISTED_RUNS = 1000
 _REACHED = """
     WITH RECURSIVE reached (name) AS (
         SELECT run FROM exposures WHERE met && %(versions)s::int[] AND shown && %(versions)s::int[]
-        UNION SELECT name FROM runs WHERE name = %(run)s
+        UNION SELECT name FROM runs WHERE name = ANY (%(runs)s)
         UNION SELECT next.name FROM reached, LATERAL (
             SELECT name FROM runs WHERE fork_of = reached.name
             UNION ALL SELECT rollout_of FROM runs WHERE name = reached.name AND rollout_of IS NOT NULL
@@ -107,7 +107,9 @@ class Eraser:
         plan.versions.extend(
             version for (version,) in await rows(connection, query, (asked.document_key, corpus.id))
         )
-        parameters = {"versions": list(plan.versions), "run": asked.run, "whole": asked.whole_runs}
+        # After a restore, the runs that it reached the first time may no longer show why.
+        runs = [asked.run, *asked.erased_runs, *asked.redacted_runs]
+        parameters = {"versions": list(plan.versions), "runs": runs, "whole": asked.whole_runs}
         reached = [name for (name,) in await rows(connection, _REACHED, parameters)]
         (plan.erased_runs if asked.whole_runs else plan.redacted_runs).extend(reached)
         return plan
@@ -117,7 +119,9 @@ class Eraser:
         query = "SELECT name FROM runs WHERE name = ANY (%s) AND state = 'running'"
         for (name,) in await rows(connection, query, (runs,)):
             writer = await self.ledger.writer(connection, name, author)
-            writer.add(Event(run_failed=RunFailed(failure=FAILURE_ERASED)))
+            # This is erased with the rest, which marks even a run that had written nothing else.
+            content = RunFailed.Content(message="Erased.")
+            writer.add(Event(run_failed=RunFailed(failure=FAILURE_ERASED, content=content)))
             await writer.flush(connection)
 
 

@@ -63,7 +63,7 @@ async def check_filters(
         raise InvalidArgument(f"A request may have {MAX_FILTERS} filters.")
     query = """SELECT right(f, 1) FROM unnest(%s::text[]) AS f WHERE EXISTS (
                    SELECT FROM versions WHERE corpus = %s AND facets @> ARRAY[f]
-                   AND (readers = '{}' OR readers && %s::text[]))"""
+                   AND readable(readers, own_readers, %s::text[]))"""
     for filter_ in filters:
         condition_for(filter_)
         possible = [field_facet(filter_.field) + letter for letter in _TYPES]

@@ -7,6 +7,7 @@ from collections.abc import Container, Sequence
 from leafscar.harness.tools import GREP_HITS, Candidate, Found
 from leafscar.harness.view import passage_text
 from leafscar.ledger.database import Database
+from leafscar.ledger.store import Ledger
 from leafscar.retrieval.passages import permitted
 from leafscar.retrieval.patterns import Pattern
 from leafscar.retrieval.scope import Scope
@@ -20,14 +21,16 @@ _POSSIBLE = """
 
 
 async def grep(
-    database: Database, scope: Scope, pattern: Pattern, excluded: Container[str], seconds: float
+    ledger: Ledger, scope: Scope, pattern: Pattern, excluded: Container[str], seconds: float
 ) -> Found:
     matches: list[Candidate] = []
     try:
         async with asyncio.timeout(seconds):
-            possible = [id_ for id_ in await _possible(database, scope, pattern) if id_ not in excluded]
+            possible = [
+                id_ for id_ in await _possible(ledger.database, scope, pattern) if id_ not in excluded
+            ]
             for start in range(0, len(possible), _PAGE):
-                chunks = await permitted(database, scope, possible[start : start + _PAGE])
+                chunks = await permitted(ledger, scope, possible[start : start + _PAGE])
                 matches += await asyncio.to_thread(_matching, pattern, chunks)
                 if len(matches) >= _WANTED:
                     break

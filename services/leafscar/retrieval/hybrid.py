@@ -10,7 +10,8 @@ from leafscar.errors import Unavailable
 from leafscar.harness.answers import reciprocal_rank_fusion
 from leafscar.harness.tools import SEARCH_HITS, Candidate, Found
 from leafscar.harness.view import passage_text
-from leafscar.ledger.database import Database, DatabaseUnavailable
+from leafscar.ledger.database import DatabaseUnavailable
+from leafscar.ledger.store import Ledger
 from leafscar.models.embedders import Embedder
 from leafscar.models.rerankers import Reranker
 from leafscar.retrieval.dense import Dense
@@ -31,7 +32,7 @@ DEPTH = 25
 
 @dataclass(frozen=True)
 class Hybrid:
-    database: Database
+    ledger: Ledger
     lexical: Lexical
     indexer: Indexer
     embedder: Embedder
@@ -83,9 +84,7 @@ class Hybrid:
         fused = reciprocal_rank_fusion([by_words, by_meaning])[: 2 * DEPTH + headroom]
         candidates = [
             Candidate(chunk, by_words.get(chunk.id, 0), by_meaning.get(chunk.id, 0))
-            for chunk in await permitted(
-                self.database, scope, fused, read=None if self.reranker else showable
-            )
+            for chunk in await permitted(self.ledger, scope, fused, read=None if self.reranker else showable)
         ]
         reranked = await unless_away(common.DEGRADATION_RERANK_SKIPPED, self._rerank, query, candidates)
         return Found(reranked or candidates, echoes, degradations)
@@ -96,7 +95,7 @@ class Hybrid:
 
     @cached_property
     def _vectors(self) -> Dense:
-        return Dense(self.database)
+        return Dense(self.ledger.database)
 
     async def _lexical(self, scope: Scope, query: str, limit: int) -> list[str]:
         with self.telemetry.stage("retrieval", "lexical"):

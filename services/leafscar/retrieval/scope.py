@@ -14,8 +14,8 @@ STILL_VALID = 2**31 - 1
 
 _VALID = """
     d.corpus = %(corpus)s AND d.valid_from <= %(at)s AND coalesce(d.valid_to > %(at)s, true) AND NOT d.erased"""
-_PUBLIC = "d.readers = '{}'"
-_READABLE = f"({_PUBLIC} OR d.readers && %(groups)s::text[])"
+_PUBLIC = "d.readers = '{}' AND d.own_readers = '{}'"
+_READABLE = "readable(d.readers, d.own_readers, %(groups)s::text[])"
 _TERMS = "d.facets && %(terms{n})s::text[]"
 _TERMS_OR_RANGES = """(d.facets && %(terms{n})s::text[] OR EXISTS (
     SELECT FROM unnest(d.facets) f, unnest(%(lows{n})s::text[], %(highs{n})s::text[]) AS r (low, high)

@@ -74,14 +74,14 @@ class Retriever:
         except InvalidArgument as error:
             return Invalid(str(error))
         with self.hybrid.telemetry.stage("retrieval", "grep"):
-            return await grep(self.hybrid.database, scope, pattern, run.pruned, self.grep_seconds)
+            return await grep(self.hybrid.ledger, scope, pattern, run.pruned, self.grep_seconds)
 
     async def _read(self, run: Run, scope: Scope, document: str) -> Found | Invalid:
         """A document that is private, or out of scope, is answered for as one that does not exist."""
         first = [f"{document}_{index}" for index in range(_SHORT_DOCUMENT_CHUNKS + 1)]
         with self.hybrid.telemetry.stage("retrieval", "read"):
             is_id = re.fullmatch(r"[1-9][0-9]{0,8}", document)
-            chunks = await permitted(self.hybrid.database, scope, first) if is_id else []
+            chunks = await permitted(self.hybrid.ledger, scope, first) if is_id else []
         if not chunks:
             return Invalid(f"there is no document {document[:80]!r}. Use an id from a search result.")
         live = [chunk for chunk in chunks if chunk.id not in run.pruned]
@@ -97,7 +97,7 @@ class Retriever:
 
     async def _corpus(self, corpus_id: str) -> Corpus:
         if corpus_id not in self._corpora:
-            async with self.hybrid.database.connection() as connection:
+            async with self.hybrid.ledger.database.connection() as connection:
                 corpus = await catalog.live(connection, corpus_id)
             corpus.check_embedder(self.hybrid.embedder)
             self._corpora[corpus_id] = corpus

@@ -24,7 +24,7 @@ _POPULATION = "runs.corpus = %(corpus)s AND %(policy)s IN ('', runs.policy) AND 
 _DRAW = f"""
     SELECT run, chunk FROM prunes p JOIN runs ON runs.name = run
     JOIN versions d ON d.version = split_part(chunk, '_', 1)::integer
-    WHERE {_POPULATION} AND runs.erased IS NULL AND (d.readers = '{{}}' OR d.readers && %(groups)s::text[])
+    WHERE {_POPULATION} AND runs.erased IS NULL AND readable(d.readers, d.own_readers, %(groups)s::text[])
     AND NOT EXISTS (SELECT FROM verdicts v WHERE (v.run, v.chunk) = (p.run, p.chunk))
     ORDER BY random() LIMIT %(count)s"""
 _TALLY = f"""
@@ -89,8 +89,8 @@ class Reviews:
     async def _prune(self, caller: Caller, name: str, chunk_id: str) -> api.Prune | None:
         """The turn's reasoning can quote anything that the run saw, so it needs all of that to be readable."""
         run = fold(await self.ledger.read_history(name))
-        query = """SELECT version FROM versions WHERE version = ANY (%s)
-                   AND readers <> '{}' AND NOT readers && %s::text[]"""
+        query = """SELECT version FROM versions
+                   WHERE version = ANY (%s) AND NOT readable(readers, own_readers, %s::text[])"""
         found = await self.ledger.database.rows(query, (list(map(version_of, run.seen)), list(caller.groups)))
         if (version_of(chunk_id),) in found:
             return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from leafscar.access.permissions import Caller, Permissions
-from leafscar.errors import FailedPrecondition, NotFound, PermissionDenied, Unavailable
+from leafscar.errors import FailedPrecondition, LedgerBroken, NotFound, PermissionDenied, Unavailable
 from leafscar.harness import answers, results, steps
 from leafscar.harness.fold import fold
 from leafscar.harness.prompts import Renderer
@@ -135,6 +135,8 @@ class Driver:
             await asyncio.sleep(self.limits.pause(attempt))
         except FailedPrecondition as error:
             fail(journal, common.FAILURE_MISCONFIGURED, str(error))
+        except LedgerBroken as error:
+            fail(journal, common.FAILURE_LEDGER_BROKEN, str(error))
 
     async def _commit_if_permitted(self, journal: Journal) -> None:
         run = journal.run
@@ -156,7 +158,7 @@ class Driver:
         if lost and (len(lost) == len(rollouts) or not started.allow_degraded):
             cause = lost[0].run_failed
             message = f"The rollout {lost[0].stream} did not complete. {cause.content.message}"
-            return fail(journal, cause.failure, message)
+            return fail(journal, cause.failure or common.FAILURE_ROLLOUT_CANCELLED, message.strip())
         journal.add(Event(run_completed=answers.fuse(started, rollouts)))
 
 

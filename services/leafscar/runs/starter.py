@@ -61,7 +61,9 @@ class Starter:
         started.policy, started.prompt_format = EXTERNAL, facts.PROMPT_FORMAT_STATE
         return await self._start(author, started)
 
-    async def fork(self, author: Author, caller: Caller, parent: str, request: ForkRunRequest) -> str:
+    async def fork(
+        self, author: Author, caller: Caller, corpus: Corpus, parent: str, request: ForkRunRequest
+    ) -> str:
         history = await self.driver.ledger.read_history(parent)
         whole = fold(history)
         if whole.erased:
@@ -83,6 +85,7 @@ class Starter:
         started = facts.RunStarted()
         started.CopyFrom(whole.started)
         started.rollout_of, started.code_version = "", _CODE_VERSION
+        started.corpus_version = corpus.version  # Else a fork would find what has since been deleted.
         started.content.groups[:] = caller.groups
         started.fork.CopyFrom(
             facts.ForkPoint(run=last.stream, seq=last.seq, hash=last.hash, shown=before.seen)

@@ -22,6 +22,8 @@ CREATE SEQUENCE version_numbers AS integer;
 CREATE TABLE passages (
     version integer,
     chunk integer,
+    key_id integer NOT NULL,
+    mac bytea NOT NULL,  -- HMAC-SHA256(ledger key, 'passage VERSION_CHUNK ' || commitment)
     salt bytea NOT NULL,
     body bytea NOT NULL,
     PRIMARY KEY (version, chunk)

@@ -27,6 +27,7 @@ CREATE TABLE versions (
     valid_to integer,
     changed integer NOT NULL,  -- The corpus version that the index must reach to reflect this row.
     readers text[] NOT NULL,   -- The document's readers now, whichever version this is.
+    own_readers text[] NOT NULL,  -- Those that this version came with.
     facets text[] COLLATE "C" NOT NULL,
     erased boolean NOT NULL DEFAULT false
 );
@@ -34,6 +35,10 @@ CREATE INDEX ON versions (document_key);
 CREATE INDEX ON versions (corpus, version);
 CREATE INDEX ON versions (corpus, changed);
 CREATE INDEX ON versions USING gin (facets);
+
+-- Narrowing a document's readers reaches its old versions, but widening them does not.
+CREATE FUNCTION readable(readers text[], own_readers text[], groups text[]) RETURNS boolean IMMUTABLE
+RETURN (readers = '{}' OR readers && groups) AND (own_readers = '{}' OR own_readers && groups);
 
 CREATE TABLE runs (
     name text COLLATE "C" PRIMARY KEY,

@@ -53,7 +53,7 @@ BEGIN
     THEN
         RAISE SQLSTATE 'LS003' USING DETAIL = run,
             MESSAGE = 'The caller may no longer search this corpus, or it was deleted.';
-    ELSIF EXISTS (SELECT FROM versions WHERE version = ANY (shown) AND readers <> '{}' AND NOT readers && groups) THEN
+    ELSIF EXISTS (SELECT FROM versions WHERE version = ANY (shown) AND NOT readable(readers, own_readers, groups)) THEN
         RAISE SQLSTATE 'LS003' USING DETAIL = run, MESSAGE = 'The run showed a document that the caller may not read.';
     ELSIF NOT knows_erased AND EXISTS (SELECT FROM runs WHERE name = run COLLATE "C" AND erased IS NOT NULL) THEN
         RAISE SQLSTATE 'LS001' USING DETAIL = run, MESSAGE = 'Text that this run showed has been erased.';
