@@ -76,20 +76,16 @@ class Queries:
         )
         if not found:
             raise documents.not_found(corpus, document_id)
-        query = """
+        also = "OR passed_over && %(versions)s::int[]" if candidates else ""
+        query = f"""
             SELECT run, callers.name, created, shown, pruned, returned
             FROM (SELECT run, bool_or(shown && %(versions)s::int[]) AS shown,
                          bool_or(pruned && %(versions)s::int[]) AS pruned,
                          bool_or(returned && %(versions)s::int[]) AS returned
-                  FROM exposures WHERE met && %(versions)s::int[] AND run > %(after)s GROUP BY run
-                  HAVING %(candidates)s OR bool_or(shown && %(versions)s::int[]) ORDER BY run LIMIT %(limit)s) e
+                  FROM exposures WHERE (shown && %(versions)s::int[] {also}) AND run > %(after)s
+                  GROUP BY run ORDER BY run LIMIT %(limit)s) e
             JOIN runs ON runs.name = run LEFT JOIN callers USING (actor) ORDER BY run"""
-        parameters = {
-            "versions": [v for (v,) in found],
-            "after": after,
-            "candidates": candidates,
-            "limit": limit,
-        }
+        parameters = {"versions": [v for (v,) in found], "after": after, "limit": limit}
         return [
             Exposure(
                 run=run, caller=caller, create_time=created, shown=shown, pruned=pruned, returned=returned

@@ -43,7 +43,7 @@ def changes(events: Sequence[Event]) -> Iterator[Change]:
                 totals[run, "chunks_seen"] += len(shown)
             case "chunks_pruned":
                 pruned = event.chunks_pruned
-                exposures.append(_exposure(run, pruned=pruned.chunks))
+                exposures.append(_exposure(run, shown=pruned.chunks, pruned=pruned.chunks))
                 prunes += [{"run": run, "chunk": chunk, "turn": pruned.turn} for chunk in pruned.chunks]
                 totals[run, "chunks_pruned"] += len(pruned.chunks)
                 totals[run, "tokens_freed"] += pruned.tokens_freed
@@ -52,7 +52,7 @@ def changes(events: Sequence[Event]) -> Iterator[Change]:
                 exposures.append(_exposure(run, shown=returned, returned=returned))
                 totals[run, "chunks_returned"] += len(returned)
                 totals[run, "suspect_prunes"] += len(event.run_completed.suspects)
-    exposures = [exposure for exposure in exposures if exposure["met"]]
+    exposures = [exposure for exposure in exposures if exposure["shown"] or exposure["passed_over"]]
     counts = [{"run": run, "name": name, "value": value} for (run, name), value in totals.items()]
     for statement, rows in ((_EXPOSURES, exposures), (_PRUNES, prunes), (_TOTALS, counts)):
         if rows:
@@ -67,7 +67,11 @@ def _exposure(
     returned: Iterable[str] = (),
 ) -> dict[str, Any]:
     row = {"shown": _versions(shown), "pruned": _versions(pruned), "returned": _versions(returned)}
-    return {"run": run, "met": sorted({*map(version_of, candidates), *row["shown"], *row["pruned"]}), **row}
+    return {
+        "run": run,
+        "passed_over": sorted(set(map(version_of, candidates)).difference(row["shown"])),
+        **row,
+    }
 
 
 def _versions(chunk_ids: Iterable[str]) -> list[int]:

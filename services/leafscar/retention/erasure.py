@@ -31,7 +31,7 @@ _LISTED_RUNS = 1000
 # go, so do all of that run's rollouts, for they hold the same query.
 _REACHED = """
     WITH RECURSIVE reached (name) AS (
-        SELECT run FROM exposures WHERE met && %(versions)s::int[] AND shown && %(versions)s::int[]
+        SELECT run FROM exposures WHERE shown && %(versions)s::int[]
         UNION SELECT name FROM runs WHERE name = ANY (%(runs)s)
         UNION SELECT next.name FROM reached, LATERAL (
             SELECT name FROM runs WHERE fork_of = reached.name

@@ -107,15 +107,17 @@ CREATE TABLE recoveries (epoch integer PRIMARY KEY);
 
 -- Tables that only audits read. The sealer writes them, in the transaction that gives the log position.
 
--- One row an event, of document versions. `met` holds those of the other three, and the candidates.
+-- One row an event, of document versions. `shown` includes the pruned and the returned, and
+-- `passed_over` the other candidates. There are many more of those, and most questions need not read them.
 CREATE TABLE exposures (
     run text COLLATE "C" NOT NULL,
-    met integer[] NOT NULL,
+    passed_over integer[] NOT NULL,
     shown integer[] NOT NULL,
     pruned integer[] NOT NULL,
     returned integer[] NOT NULL
 );
-CREATE INDEX ON exposures USING gin (met) WITH (gin_pending_list_limit = 256);
+CREATE INDEX ON exposures USING gin (shown) WITH (gin_pending_list_limit = 64);
+CREATE INDEX ON exposures USING gin (passed_over) WITH (gin_pending_list_limit = 256);
 
 CREATE TABLE prunes (run text COLLATE "C", chunk text, turn integer NOT NULL, PRIMARY KEY (run, chunk));
 

@@ -35,7 +35,7 @@ CREATE VIEW audit.exposures AS
 SELECT d.corpus, d.document, d.version, e.run, bool_or(d.version = ANY (e.shown)) AS shown,
        bool_or(d.version = ANY (e.pruned)) AS pruned, bool_or(d.version = ANY (e.returned)) AS returned
 FROM audit.documents d
-JOIN exposures e ON e.met @> ARRAY[d.version]
+JOIN exposures e ON e.shown @> ARRAY[d.version] OR e.passed_over @> ARRAY[d.version]
 GROUP BY d.corpus, d.document, d.version, e.run;
 
 CREATE VIEW audit.prunes AS
