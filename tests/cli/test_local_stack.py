@@ -22,7 +22,7 @@ def stack(tmp_path):
 
 async def test_demo_then_a_crash_and_a_taken_port_then_down(stack):
     home = {"LEAFSCAR_HOME": stack.home.path}
-    demo = (await leafscar(None, "demo", **home)).out
+    demo = (await leafscar(None, "demo", **home, LEAFSCAR_MAX_TURNS="20")).out
     for shown in ("Turn 2", "prune", "£2,400,000", "audit verify"):
         assert shown in demo
 
@@ -32,6 +32,7 @@ async def test_demo_then_a_crash_and_a_taken_port_then_down(stack):
     assert "leafscar up" in (await leafscar(None, "corpus", "list", status=1, **home)).err
     with socket.create_server(("127.0.0.1", int(before["address"].partition(":")[2]))):
         [after] = (await leafscar(None, "up", "--json", **home)).lines
+    assert stack.service.started_with["LEAFSCAR_MAX_TURNS"] == "20"
     assert after["address"] != before["address"]
     assert (await leafscar(None, "search", "demo", "Kestrel", "--json", **home)).lines[0]["results"]
 

@@ -144,3 +144,9 @@ async def test_a_wrong_token_and_a_wrong_address_are_told_apart(replica, nowhere
             await client.corpora()
     with pytest.raises(InvalidArgument, match="HOST:PORT"):
         Client(nowhere)
+
+
+async def test_a_sync_of_nothing_deletes_nothing(client):
+    report = await client.ingest("firm", [], sync=True)
+    assert (report.deleted, "no document was given" in report.refused[0].cause) == (0, True)
+    assert len(await client.documents("firm")) == len(FIRM)

@@ -9,6 +9,7 @@ import openpyxl
 import pytest
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
+from reportlab.pdfgen.canvas import Canvas
 
 from leafscar.readers import Unreadable, limits
 from tests.readers.files import pdf, read, read_one, saved, sections
@@ -158,6 +159,58 @@ def test_html_reads_as_it_is_laid_out(tmp_path):
         (0, "Fees", "Fees\n\nOne bold word\nnext line ends."),
         (0, "Desks", "Desks\n\nA\nB\n\nDesk: FX | Fee: 3\nDesk: FX | Fee: 4\n\nAfter"),
     ]
+
+
+TERMS = [("Borrower", "Acme Ltd"), ("Lender", "Big Bank"), ("Amount", "5,000")]
+
+
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        ("$120<sup><a>1</a></sup> on the 1<sup>st</sup>", "$120^1 on the 1st"),
+        ("<p hidden>Draft</p><del>$5</del><ins>$7</ins>", "$7"),
+        (
+            "<ol start=3><li>Pay<ol type=a><li>Now<li>Later</ol><li>Go</ol>",
+            "3. Pay\n\na. Now\nb. Later\n\n4. Go",
+        ),
+        ("<table>" + "".join(f"<tr><th>{a}<td>{b}" for a, b in TERMS), "\n".join(map(" | ".join, TERMS))),
+    ],
+)
+def test_html_keeps_what_only_layout_shows(tmp_path, html, text):
+    assert read_one(tmp_path, "a.html", html).text == text
+
+
+def test_docx_term_sheet_footnote_mark_and_hidden_text(tmp_path):
+    file = docx.Document()
+    paragraph = file.add_paragraph("$500")
+    paragraph.add_run("1").font.superscript = True
+    paragraph.add_run(" if they push").font.hidden = True
+    for cell, text in zip(file.add_table(3, 2)._cells, sum(TERMS, ()), strict=True):
+        cell.text = text
+    assert read_one(tmp_path, "a.docx", saved(file)).text == "$500^1\n\n" + "\n".join(map(" | ".join, TERMS))
+
+
+@pytest.mark.parametrize(("style", "text"), [("#,##0.00\\ _€", "1200"), ('#,##0 "CHF"', "1200 CHF")])
+def test_xlsx_tells_a_currency_from_padding(tmp_path, style, text):
+    book = openpyxl.Workbook()
+    book.active.cell(1, 1, 1200).number_format = style
+    assert read_one(tmp_path, "a.xlsx", saved(book)).text == text
+
+
+def test_a_filled_in_pdf_form(tmp_path):
+    canvas = Canvas(io.BytesIO())
+    canvas.drawString(50, 800, "Application")
+    canvas.acroForm.textfield(name="f1", tooltip="Applicant", value="Café Ltd", y=700)
+    canvas.acroForm.checkbox(name="insolvent", checked=False, y=600)
+    canvas.showPage()
+    assert read_one(tmp_path, "a.pdf", canvas.getpdfdata()).text == "Application\nApplicant: Café Ltd"
+
+
+def test_mail_whose_html_is_only_a_picture(tmp_path):
+    message = EmailMessage()
+    message.set_content("The lease ends.")
+    message.add_alternative("<head><title>Mail</title></head><img src='cid:a'>", subtype="html")
+    assert read_one(tmp_path, "a.eml", message.as_bytes()).text == "The lease ends."
 
 
 def letter():

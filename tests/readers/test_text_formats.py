@@ -30,9 +30,10 @@ def test_text_and_jsonl_read_alike_however_they_were_saved(tmp_path, encoding, n
         ("本契約は日本法に準拠し、東京地方裁判所を専属的な合意管轄裁判所とする。", "shift_jis"),
         ("本合同适用中华人民共和国法律，双方应当友好协商解决争议。", "gbk"),
         ("Настоящий договор вступает в силу с момента его подписания сторонами.", "cp1251"),
+        ("Gebühr: 973,00\xa0€\xa0netto. " * 200 + "Le prêt est «\xa0échu\xa0».", "cp1252"),
     ],
 )
-def test_older_encodings_of_other_scripts(tmp_path, text, encoding):
+def test_older_encodings(tmp_path, text, encoding):
     assert read_one(tmp_path, "a.txt", text.encode(encoding)).text == text
 
 
@@ -104,6 +105,12 @@ def test_a_row_keeps_its_column_names(tmp_path, content):
         ("Bo,7\nAl,9\n", "Bo | 7\nAl | 9"),
         ("Name;Fee\nBo;7,5\nAl;9,25\n", "Name: Bo | Fee: 7,5\nName: Al | Fee: 9,25"),
         ("Name,Fee\n", "Name | Fee"),
+        ("Name,Fee\nBo,7\n\nOffice,Staff\nOslo,12\n", "Name: Bo | Fee: 7\n\nOffice: Oslo | Staff: 12"),
+        ("Name,Fee\nBo,7\n\nAl,n/a\nCy,9\n", "Name: Bo | Fee: 7\nName: Al | Fee: n/a\nName: Cy | Fee: 9"),
+        (
+            ",2024,,2025\nDesk,H1,H2,H1,H2\nFX,1,2,3,4\n",
+            "2024 2025\nDesk: FX | 2024 H1: 1 | 2024 H2: 2 | 2025 H1: 3 | 2025 H2: 4",
+        ),
         ('Name\tSaid\nBo\t"never closed\nAl\tyes\n', 'Name: Bo | Said: "never closed\nName: Al | Said: yes'),
     ],
 )

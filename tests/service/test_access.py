@@ -173,12 +173,19 @@ async def test_a_caller_who_loses_a_document_gets_no_text_of_a_run_that_showed_i
         assert (await replica.DescribeRun(run=live)).run.failure == common.FAILURE_ACCESS_LOST
 
 
+async def test_a_document_does_not_lose_its_readers_by_omission(replica):
+    await replica.ingest(SECRET)
+    [outcome] = (await replica.ingest({"secret": SECRET["secret"]["text"]})).outcomes
+    assert "--allow-public" in outcome.cause
+    assert "secret" not in documents_of(await replica.search("Petrel"))
+
+
 async def test_replacing_a_private_document_does_not_open_its_old_text(replica):
     await replica.ingest(SECRET)
     for groups in ([], ["staff"]):
         writer = await replica.user(f"writer{len(groups)}", "search", "ingest", groups=groups)
         run = (await writer.OpenRun(corpus="firm", query="q")).run.name
-        await writer.ingest({"secret": {"text": "Nothing.", "readers": groups}})
+        await writer.ingest({"secret": {"text": "Nothing.", "readers": groups}}, allow_public=True)
         assert documents_of(await writer.tool("grep_corpus", run=run, pattern="Petrel")) == []
         await replica.ingest(SECRET)
 

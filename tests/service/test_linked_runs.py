@@ -26,7 +26,7 @@ async def test_a_fork_finds_neither_a_deleted_document_nor_a_private_version(rep
     await replica.ingest({"deal": {"text": "Petrel will be sold to Skua.", "readers": ["board"]}})
     outsider = await replica.user("out", "search")
     run = await outsider.search("Petrel lease")
-    await replica.ingest({"deal": "Petrel: no comment."})
+    await replica.ingest({"deal": "Petrel: no comment."}, allow_public=True)
     await replica.DeleteDocuments(corpus="firm", document_ids=["cap"])
     fork = (await outsider.ForkRun(run=run.name, turn=1))[-1].run
     assert set(documents_of(run)) - set(documents_of(fork)) == {"cap"}

@@ -388,12 +388,15 @@ class IngestRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     ALLOW_ERASED_FIELD_NUMBER: _builtins.int
     MORE_FIELD_NUMBER: _builtins.int
+    ALLOW_PUBLIC_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     request_id: _builtins.str
     allow_erased: _builtins.bool
     """Lets erased documents back in. Needs the admin role."""
     more: _builtins.bool
     """More batches of the same ingest follow. It counts as payload, so a longer ingest cannot reuse an id."""
+    allow_public: _builtins.bool
+    """Lets a document that has readers be replaced by a version with none."""
     @_builtins.property
     def documents(self) -> _containers.RepeatedCompositeFieldContainer[Global___Document]: ...
     def __init__(
@@ -404,10 +407,11 @@ class IngestRequest(_message.Message):
         request_id: _builtins.str = ...,
         allow_erased: _builtins.bool = ...,
         more: _builtins.bool = ...,
+        allow_public: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_erased", b"allow_erased", "corpus", b"corpus", "documents", b"documents", "more", b"more", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_erased", b"allow_erased", "allow_public", b"allow_public", "corpus", b"corpus", "documents", b"documents", "more", b"more", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

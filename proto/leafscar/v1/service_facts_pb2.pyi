@@ -37,6 +37,8 @@ class _IngestedEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Ingested.Val
     """Refused: it breaks a limit, or has no id or no text."""
     INGESTED_ERASED: _Ingested.ValueType  # 5
     """Refused: it was erased, and no admin allowed it back."""
+    INGESTED_RESTRICTED: _Ingested.ValueType  # 6
+    """Refused: it has readers, and this version, which names none, would open it to every searcher."""
 
 class Ingested(_Ingested, metaclass=_IngestedEnumTypeWrapper):
     """What became of one document of a batch."""
@@ -49,6 +51,8 @@ INGESTED_INVALID: Ingested.ValueType  # 4
 """Refused: it breaks a limit, or has no id or no text."""
 INGESTED_ERASED: Ingested.ValueType  # 5
 """Refused: it was erased, and no admin allowed it back."""
+INGESTED_RESTRICTED: Ingested.ValueType  # 6
+"""Refused: it has readers, and this version, which names none, would open it to every searcher."""
 Global___Ingested: _TypeAlias = Ingested  # noqa: Y015
 
 @_typing.final

@@ -11,6 +11,7 @@ import jwt
 from yarl import URL
 
 from leafscar.errors import InvalidArgument, Unauthenticated, Unavailable
+from leafscar.models.proxy import proxy_for
 
 # No HMAC: with it, anyone could sign a token with the issuer's public key as the secret.
 _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
@@ -138,7 +139,7 @@ class Oidc:
 
     async def _get(self, url: str) -> dict[str, Any]:
         self._session = self._session or aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5))
-        async with self._session.get(url, allow_redirects=False) as response:
+        async with self._session.get(url, allow_redirects=False, proxy=proxy_for(URL(url))) as response:
             document = await response.json(content_type=None) if response.status == 200 else None
         if not isinstance(document, dict):
             raise ValueError(f"{url} answered {response.status} with no JSON object")

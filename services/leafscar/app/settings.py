@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
+from yarl import URL
 
 from leafscar.errors import InvalidArgument
 
@@ -165,6 +166,8 @@ class Settings(BaseSettings):
         for given, other in needed.items():
             if getattr(self, given) and not getattr(self, other):
                 raise ValueError(f"LEAFSCAR_{given.upper()} needs LEAFSCAR_{other.upper()}")
+        for role in ("model", "chat", "embedder", "reranker"):
+            _check_url(role, getattr(self, f"{role}_url"), getattr(self, f"{role}_api_key"))
         if not self.budget_soft <= self.budget_reject <= self.budget_window:
             raise ValueError("LEAFSCAR_BUDGET_SOFT, _REJECT and _WINDOW must rise in that order")
         if not (_is_loopback(self.listen) or self.tls_cert_file or self.tls_by_proxy):
@@ -176,7 +179,17 @@ class Settings(BaseSettings):
 
 
 def reveal(secret: SecretStr | None) -> str:
-    return secret.get_secret_value() if secret else ""
+    """A secret that came from a file often ends in a newline."""
+    return secret.get_secret_value().strip() if secret else ""
+
+
+def _check_url(role: str, url: str | None, api_key: SecretStr | None) -> None:
+    try:
+        has_login = URL(url or "").user
+    except ValueError:
+        raise ValueError(f"LEAFSCAR_{role.upper()}_URL is no URL: check its host and port") from None
+    if has_login and api_key:
+        raise ValueError(f"LEAFSCAR_{role.upper()}_URL has a login, so it cannot go with an API key")
 
 
 def _is_loopback(address: str) -> bool:

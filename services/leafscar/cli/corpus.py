@@ -57,6 +57,9 @@ def ingest(
     allow_erased: Annotated[
         bool, typer.Option("--allow-erased", help="Let erased documents back in.")
     ] = False,
+    allow_public: Annotated[
+        bool, typer.Option("--allow-public", help="Let documents that have readers lose them.")
+    ] = False,
     request_id: RequestId = "",
     as_json: JsonFlag = False,
 ) -> None:
@@ -75,6 +78,7 @@ def ingest(
             sync=sync,
             analyzer=analyzer,
             allow_erased=allow_erased,
+            allow_public=allow_public,
             request_id=request_id,
             on_progress=advance,
         )

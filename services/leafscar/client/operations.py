@@ -131,6 +131,7 @@ class Operations:
         sync: bool = False,
         analyzer: str = "",
         allow_erased: bool = False,
+        allow_public: bool = False,
         request_id: str = "",
         on_progress: Callable[[float], None] | None = None,
     ) -> IngestReport:
@@ -143,10 +144,16 @@ class Operations:
         corpus's other documents are deleted. `on_progress` may be called from another thread.
         """
         upload = Upload(self._runtime, self.corpus_service, documents, on_progress)
-        if not (first := await upload.next_batch()) and upload.report.refused:
-            return upload.report  # A mistyped path leaves no corpus behind, and empties none.
+        first = await upload.next_batch()
+        if sync and not first:  # A share that is not mounted looks like an empty folder.
+            cause = "Nothing was deleted, because no document was given. To empty a corpus, delete it."
+            upload.report.refused.append(Refusal("Sync", cause))
+        if upload.report.refused and not first:
+            return upload.report  # A mistyped path leaves no corpus behind.
         await self._ensure_corpus(corpus, analyzer)
-        template = corpus_pb2.IngestRequest(corpus=corpus, request_id=request_id, allow_erased=allow_erased)
+        template = corpus_pb2.IngestRequest(
+            corpus=corpus, request_id=request_id, allow_erased=allow_erased, allow_public=allow_public
+        )
         await upload.send(first, template)
         if sync and upload.ids_known:
             gone = [each.id for each in await self.documents(corpus) if each.id not in upload.ids]

@@ -20,7 +20,10 @@ from leafscar.v1.corpus_pb2 import Document, IngestOutcome, IngestRequest, Inges
 from leafscar.v1.events_pb2 import Event
 
 _TEXTS_AT_ONCE = 128
-_WAS_ERASED = "It was erased. An admin can let it back in with --allow-erased."
+_REFUSALS = {
+    facts.INGESTED_ERASED: "It was erased. An admin can let it back in with --allow-erased.",
+    facts.INGESTED_RESTRICTED: "It has readers. Name them again with --readers, or open it with --allow-public.",
+}
 
 Outcomes = dict[int, facts.Ingested.ValueType]
 
@@ -40,7 +43,7 @@ class Ingester:
         drafts, causes = await asyncio.to_thread(self._check, corpus, request.documents)
         async with self.ledger.database.connection() as connection:
             earlier = await self.ledger.repeated(connection, author)
-            outcomes, current = await self._compare(connection, drafts, request.allow_erased)
+            outcomes, current = await self._compare(connection, drafts, request)
         if earlier:
             yield _response(earlier.batch_ingested, causes)
             return
@@ -76,15 +79,17 @@ class Ingester:
         return drafts, causes
 
     async def _compare(
-        self, connection: Connection, drafts: Mapping[int, Draft], allow_erased: bool
+        self, connection: Connection, drafts: Mapping[int, Draft], request: IngestRequest
     ) -> tuple[Outcomes, dict[str, Version]]:
         keys = [draft.key for draft in drafts.values()]
         current = await current_versions(connection, self.ledger.keys, keys)
-        barred = set() if allow_erased else await _erased(connection, keys)
+        barred = set() if request.allow_erased else await _erased(connection, keys)
 
         def outcome(draft: Draft) -> facts.Ingested.ValueType:
             if draft.key not in current:
                 return facts.INGESTED_ERASED if draft.key in barred else facts.INGESTED_ADDED
+            if current[draft.key].described.readers and not (draft.document.readers or request.allow_public):
+                return facts.INGESTED_RESTRICTED
             return (
                 facts.INGESTED_UNCHANGED
                 if current[draft.key].digest == draft.digest
@@ -115,7 +120,7 @@ class Ingester:
             writer = await self.ledger.writer(connection, corpus.id, author)
             await catalog.live(connection, corpus.id)
             # Another ingest, or an erasure, may have come while this one was embedding.
-            outcomes |= (await self._compare(connection, changed, request.allow_erased))[0]
+            outcomes |= (await self._compare(connection, changed, request))[0]
             drafts = [changed[at] for at in _changed(outcomes)]
             query = "SELECT nextval('version_numbers') FROM generate_series(1, %s)"
             numbered = list(
@@ -177,9 +182,7 @@ def _added(version: int, draft: Draft) -> facts.DocumentAdded:
 
 def _response(batch: facts.BatchIngested, causes: Mapping[int, str]) -> IngestResponse:
     outcomes = [
-        IngestOutcome(
-            ingested=outcome, cause=_WAS_ERASED if outcome == facts.INGESTED_ERASED else causes.get(at, "")
-        )
+        IngestOutcome(ingested=outcome, cause=_REFUSALS.get(outcome) or causes.get(at, ""))
         for at, outcome in enumerate(batch.outcomes)
     ]
     return IngestResponse(outcomes=outcomes, corpus_version=batch.corpus_version)

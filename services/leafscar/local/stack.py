@@ -111,7 +111,7 @@ class Stack:
         progress("Starting OpenSearch")
         self.opensearch.wait()
         progress("Starting the service")
-        self.service = Service(self.service.folder, self._settings())
+        self.service = Service(self.service.folder, self.environment())
         self.service.start()
         self.home.address_file.write_text(self.service.address)
 

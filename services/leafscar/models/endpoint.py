@@ -7,6 +7,7 @@ import orjson
 from yarl import URL
 
 from leafscar.errors import FailedPrecondition, Unavailable
+from leafscar.models.proxy import proxy_for
 
 _REMEDIES = {
     401: "Check the API key.",
@@ -41,7 +42,9 @@ class Endpoint:
     async def post(self, body: dict[str, Any]) -> Any:
         if self._session is None:  # A session belongs to the loop that is running when it is made.
             timeout = aiohttp.ClientTimeout(total=self._timeout)
-            self._session = aiohttp.ClientSession(headers=self._headers, timeout=timeout)
+            self._session = aiohttp.ClientSession(
+                headers=self._headers, timeout=timeout, proxy=proxy_for(self._url)
+            )
         try:
             async with self._session.post(self._url, data=orjson.dumps(body)) as response:
                 self._check(response.status)

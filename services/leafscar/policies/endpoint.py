@@ -13,6 +13,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from yarl import URL
 
 from leafscar.errors import FailedPrecondition, Unavailable
+from leafscar.models.proxy import proxy_for
 from leafscar.policies.base import Question
 from leafscar.v1.common_pb2 import Usage
 from leafscar.v1.run_facts_pb2 import ModelResponded, ServedModel
@@ -140,7 +141,7 @@ class Endpoint:
     ) -> Json:
         if self._session is None:  # The cap on runs bounds the connections.
             self._session = aiohttp.ClientSession(
-                headers=self._headers, connector=aiohttp.TCPConnector(limit=0)
+                headers=self._headers, connector=aiohttp.TCPConnector(limit=0), proxy=proxy_for(self._base)
             )
         try:
             async with self._session.request(

@@ -16,6 +16,7 @@ _MARKS = (
 _SAMPLE = 1 << 16
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_WESTERN_MARKS = "\xa0«»€…‘’“”„•–—°§£".encode("cp1252")
 # Windows-1252 often goes by the first three names. Bytes that come this far are not UTF-16.
 _UNTRUSTED = ("ascii", "iso8859-1", "utf-8", "utf-16", "utf-16-le", "utf-16-be")
 
@@ -54,7 +55,10 @@ def decode_narrow(data: bytes, declared: str | None = None) -> str:
     high = re.findall(rb"[\x80-\xff]+", data)[:_SAMPLE]
     # In western text, letters beyond ASCII stand alone or in pairs. In other scripts they make whole words.
     words = [
-        run for run in high if len(run) > 2 and _STRAY_BYTE.search(run.decode("utf-8", "surrogateescape"))
+        run
+        for run in high
+        if len(run.translate(None, _WESTERN_MARKS)) > 2
+        and _STRAY_BYTE.search(run.decode("utf-8", "surrogateescape"))
     ]
     if sum(map(len, words)) * 3 <= sum(map(len, high)):
         return _STRAY_BYTE.sub(lambda stray: _windows_1252(ord(stray[0]) - 0xDC00), text)

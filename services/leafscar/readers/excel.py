@@ -16,6 +16,7 @@ from leafscar.readers.tables import write_table
 _UNCALCULATED = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
 _TEXT_RESULT = re.compile(rb'<c [^>]*t="str"[^>]*><f')
 _CURRENCY = re.compile(r"\[\$([^-\]]+)|([$€£¥₹])(?!-)")
+_CURRENCY_CODE = re.compile(r'" ?([A-Z]{3}) ?"')
 
 
 def read_xlsx(file: BinaryIO) -> Draft:
@@ -61,5 +62,7 @@ def _number(value: float, style: str) -> str:
     if re.fullmatch("0+", style) and value == int(value):
         return f"{int(value):0{len(style)}d}"
     digits = str(value) if isinstance(value, int) else f"{value:.15g}"
-    currency = _CURRENCY.search(style)
-    return f"{currency[1] or currency[2]}{digits}" if currency else digits
+    style = re.sub(r"[_*].", "", style)  # Padding as wide as a character, which is not shown.
+    if currency := _CURRENCY.search(style):
+        return f"{currency[1] or currency[2]}{digits}"
+    return f"{digits} {code[1]}" if (code := _CURRENCY_CODE.search(style)) else digits

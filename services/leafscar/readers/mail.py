@@ -4,6 +4,7 @@ import email
 import email.policy
 import email.utils
 import io
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC
@@ -18,6 +19,7 @@ from leafscar.readers.web import write_html
 
 _HEADERS = ("From", "To", "Cc", "Bcc", "Date", "Subject")
 _SIGNATURES = ("pkcs7-signature", "x-pkcs7-signature", "pgp-signature")
+_MARKUP = re.compile(rb"<(head|style)\b.*?(?:</\1\s*>|\Z)|<[^<>]*>|&nbsp;", re.IGNORECASE | re.DOTALL)
 _ENCRYPTED = ("encrypted", "pkcs7-mime", "x-pkcs7-mime")
 
 
@@ -69,15 +71,22 @@ def _header(message: EmailMessage, name: str) -> str:
 
 
 def _parts(part: EmailMessage) -> Iterator[EmailMessage]:
-    """The leaves of the MIME tree. Of alternatives, only the fullest, which by the standard is the last."""
+    """The leaves of the MIME tree. Of alternatives, only the last that has text, which is the fullest."""
     if part.get_content_maintype() != "multipart" or not part.is_multipart():
         yield part
         return
     children = cast(list[EmailMessage], part.get_payload())
     if part.get_content_subtype() == "alternative":
-        children = [child for child in children if child.is_multipart() or _is_body(child)][-1:] or children
+        children = list(filter(_has_text, children))[-1:] or children
     for child in children:
         yield from _parts(child)
+
+
+def _has_text(part: EmailMessage) -> bool:
+    """An HTML alternative may be only a picture."""
+    if part.is_multipart():
+        return any(map(_has_text, cast(list[EmailMessage], part.get_payload())))
+    return _is_body(part) and bool(_MARKUP.sub(b"", _payload(part)).strip())
 
 
 def _is_body(part: EmailMessage) -> bool:

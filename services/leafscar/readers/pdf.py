@@ -1,6 +1,8 @@
 """PDF: a section for each page, under the bookmark that covers it."""
 
+import ctypes
 import re
+from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, BinaryIO
 
@@ -20,6 +22,7 @@ _STAMP = 80  # A scan may carry this much real text: a page number, or a Bates s
 def read_pdf(file: BinaryIO) -> Draft:
     draft, scanned = Draft(), []
     with closing(_open(file)) as pdf:
+        pdf.init_forms()
         title = pdf.get_metadata_value("Title").strip()
         draft.title = "" if _NO_TITLE.fullmatch(title) else title
         headings, heading = _headings(pdf), ""
@@ -29,6 +32,7 @@ def read_pdf(file: BinaryIO) -> Draft:
                 if len(_UNMAPPED.findall(text)) * 2 > len(text) or (len(text) < _STAMP and _is_picture(page)):
                     scanned.append(index + 1)
                     continue
+                text = "\n".join([text, *dict.fromkeys(_filled_in(pdf, page))])
             starting = headings.get(index, [heading])
             draft.section(starting[0], page=index + 1)
             draft.paragraph(text)
@@ -51,6 +55,27 @@ def _open(file: BinaryIO) -> Any:
 def _text(page: Any) -> str:
     with closing(page.get_textpage()) as text:
         return _BROKEN_WORD.sub("", text.get_text_range(errors="replace").replace("\r\n", "\n")).strip()
+
+
+def _filled_in(pdf: Any, page: Any) -> Iterator[str]:
+    """What was entered in a form's fields, which is no part of the page's text."""
+    for index in range(raw.FPDFPage_GetAnnotCount(page) if pdf.formenv else 0):
+        widget = raw.FPDFPage_GetAnnot(page, index)
+        getters = (
+            raw.FPDFAnnot_GetFormFieldAlternateName,
+            raw.FPDFAnnot_GetFormFieldName,
+            raw.FPDFAnnot_GetFormFieldValue,
+        )
+        label, name, value = (_field_text(get, pdf.formenv, widget) for get in getters)
+        raw.FPDFPage_CloseAnnot(widget)
+        if value not in ("", "Off"):
+            yield f"{label or name}: {value}"
+
+
+def _field_text(get: Any, forms: Any, widget: Any) -> str:
+    buffer = ctypes.create_string_buffer(size := get(forms, widget, None, 0))
+    get(forms, widget, ctypes.cast(buffer, ctypes.POINTER(raw.FPDF_WCHAR)), size)
+    return buffer.raw.decode("utf-16-le", "replace").rstrip("\0").strip()
 
 
 def _is_picture(page: Any) -> bool:

@@ -9,11 +9,12 @@ from lxml import etree
 from leafscar.errors import InvalidArgument
 from leafscar.readers.decoding import decode
 from leafscar.readers.draft import Draft, one_line
+from leafscar.readers.numerals import spell
 from leafscar.readers.tables import write_table
 
 _CHARSET = re.compile(rb"""<(?:meta|\?xml)[^>]*?(?:charset|encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 _HIDDEN = re.compile(r"display\s*:\s*none", re.IGNORECASE)
-_UNSEEN = frozenset(("title", "script", "style", "template", "svg"))
+_UNSEEN = frozenset(("title", "script", "style", "template", "svg", "del"))
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 _LINES = frozenset(("br", "li", "dt", "dd", "tr", "option"))
 _BLOCKS = frozenset((
@@ -21,6 +22,7 @@ _BLOCKS = frozenset((
     "figcaption", "figure", "footer", "form", "header", "hr", "main", "nav", "ol", "p", "pre", "section",
     "summary", "table", "td", "th", "ul", *_HEADINGS,
 ))  # fmt: skip
+_LIST_STYLES = {"a": "lowerLetter", "A": "upperLetter", "i": "lowerRoman", "I": "upperRoman"}
 _WIDEST_SPAN = 100
 
 
@@ -40,6 +42,7 @@ def write_html(draft: Draft, html: str) -> None:
     if root is None:
         return
     draft.title = draft.title or root.findtext(".//head/title") or ""
+    _write_out_marks(root)
     pending: list[str] = []
     for piece in _flow(root, structure=True):
         if isinstance(piece, str):
@@ -51,13 +54,30 @@ def write_html(draft: Draft, html: str) -> None:
     draft.paragraph(_tidy(pending))
 
 
+def _write_out_marks(root: Any) -> None:
+    """Puts in the text what only layout shows: the numbers of clauses, and that a digit is raised."""
+    for raised in root.iter("sup"):
+        if "".join(raised.itertext()).lstrip("-−")[:1].isdigit():
+            raised.text = f"^{raised.text or ''}"
+    for items in root.iter("ol"):
+        number = _whole(items.get("start"), 1)
+        for item in items.findall("li"):
+            number = _whole(item.get("value"), number)
+            item.text = f"{spell(number, _LIST_STYLES.get(items.get('type'), 'decimal'))}. {item.text or ''}"
+            number += 1
+
+
+def _whole(attribute: str | None, usual: int) -> int:
+    return int(attribute) if attribute and re.fullmatch("[0-9]{1,4}", attribute) else usual
+
+
 def _write_structure(draft: Draft, element: Any) -> None:
     if element.tag == "pre":
         draft.paragraph("".join(element.itertext()))
     elif element.tag == "table":
         for caption in element.findall("caption"):
             draft.paragraph(_text(caption))
-        write_table(draft, _rows(element))
+        write_table(draft, _rows(element), headed=element.xpath("boolean(.//thead | .//tr[th][not(td)])"))
     elif heading := _text(element):
         draft.heading(heading)
         if element.tag == "h1" and not draft.title.strip():
@@ -72,7 +92,7 @@ def _flow(root: Any, *, structure: bool = False) -> Iterator[Any]:
             yield "\n\n" if element.tag in _BLOCKS else "\n"
         if event == "end":
             yield "" if element is root else re.sub(r"\s+", " ", element.tail or "")
-        elif element.tag in _UNSEEN or _HIDDEN.search(element.get("style", "")):
+        elif element.tag in _UNSEEN or "hidden" in element.attrib or _HIDDEN.search(element.get("style", "")):
             walk.skip_subtree()
         elif structure and (element.tag in (*_HEADINGS, "pre") or _holds_data(element)):
             yield element

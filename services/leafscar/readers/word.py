@@ -20,6 +20,9 @@ _PARAGRAPH, _TABLE, _ROW, _CELL, _TEXT = map(qn, ("w:p", "w:tbl", "w:tr", "w:tc"
 _CHARACTERS = {qn("w:tab"): "\t", qn("w:br"): "\n", qn("w:cr"): "\n", qn("w:noBreakHyphen"): "-"}
 _FALLBACK = "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback"  # A second copy.
 _UNPRINTED = {qn("w:del"), qn("w:moveFrom"), qn("w:pPr"), _FALLBACK}
+_MARKS_A_HEADER = (
+    "w:tr/w:trPr/w:tblHeader or not(w:tr[1]//w:r[w:t][not(w:rPr/w:b)])"  # Repeated, or all bold.
+)
 _ASIDES = {"footnotes": "Footnotes", "endnotes": "Endnotes", "header": "Page header", "footer": "Page footer"}
 
 
@@ -46,7 +49,7 @@ def read_docx(file: BinaryIO) -> Draft:
 def _write_body(draft: Draft, body: Any, styles: Styles) -> None:
     for block in _find(body, _PARAGRAPH, _TABLE):
         if block.tag == _TABLE:
-            write_table(draft, _rows(block, styles))
+            write_table(draft, _rows(block, styles), headed=block.xpath(_MARKS_A_HEADER))
         elif (text := _numbered(block, styles)) and (role := styles.role(block)):
             draft.heading(one_line(text))
             if role == "title" and not draft.title:
@@ -69,8 +72,12 @@ def _text(paragraph: Any) -> str:
     for node in _find(paragraph, _TEXT, _PARAGRAPH, *_CHARACTERS):
         if node.tag == _PARAGRAPH:  # In a text box.
             pieces.append(f"\n{_text(node)}\n")
-        else:
-            pieces.append(_CHARACTERS.get(node.tag) or node.text or "")
+        elif value_of(run := node.getparent(), "w:rPr", "w:vanish") not in ("", "1", "true", "on"):
+            text = _CHARACTERS.get(node.tag) or node.text or ""
+            raised = (
+                value_of(run, "w:rPr", "w:vertAlign") == "superscript" and text.lstrip("-−")[:1].isdigit()
+            )
+            pieces.append(f"^{text}" if raised else text)  # Else a footnote's mark would join a figure.
     return "".join(pieces).strip()
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from docx.oxml.ns import qn
 
+from leafscar.readers.numerals import spell
+
 _BODY_TEXT = "9"  # The outline level of a paragraph that is no heading.
-_ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
-_ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
 
 
 def value_of(element: Any, *path: str) -> str | None:
@@ -64,7 +64,7 @@ class Styles:
             level = int(placeholder[1]) - 1
             legal = value_of(levels.get(str(depth)), "w:isLgl") is not None
             style = "decimal" if legal else value_of(levels.get(str(level)), "w:numFmt") or "decimal"
-            return _spell(counters.setdefault(level, first(level)), style)
+            return spell(counters.setdefault(level, first(level)), style)
 
         if value_of(levels.get(str(depth)), "w:numFmt") == "bullet":
             return "-"
@@ -80,17 +80,3 @@ class Styles:
             seen.add(name)
             yield self._styles[name]
             name = value_of(self._styles[name], "w:basedOn")
-
-
-def _spell(number: int, style: str) -> str:
-    if style.endswith("Letter") and 0 < number < 1000:
-        repeats, letter = divmod(number - 1, 26)
-        label = chr(ord("a") + letter) * (repeats + 1)
-    elif style.endswith("Roman") and 0 < number < 4000:
-        label = ""
-        for numeral, worth in _ROMAN.items():
-            repeats, number = divmod(number, worth)
-            label += numeral * repeats
-    else:
-        label = {"none": "", "decimalZero": f"{number:02}"}.get(style, str(number))
-    return label.upper() if style.startswith("upper") else label
