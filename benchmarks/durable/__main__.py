@@ -18,7 +18,7 @@ from leafscar.local.postgres import Postgres
 from tests.servers.install import once, run
 
 PEERS = ("dbos==3.9.0", "langgraph==1.3.6", "langgraph-checkpoint-postgres==3.2.0", "psycopg[binary,pool]")
-CONTENDERS = ("leafscar", "leafscar_grpc", "dbos", "langgraph", "psycopg")
+CONTENDERS = ("leafscar", "dbos", "leafscar_grpc", "langgraph", "psycopg")
 
 
 @once

@@ -54,7 +54,7 @@ class InMemory:
                 return [Event(model_responded=response)]
             case steps.Execute([call, *_]):
                 found = self._search(asked.query, run) if isinstance(asked := intent(call), Search) else None
-                return settle(run, call, found, renderer)
+                return settle(run, call, found, renderer).events
             case steps.Conclude(cut_short):
                 return [Event(run_completed=conclude(run, cut_short))]
 

@@ -61,7 +61,7 @@ class Offline:
         for call in self.run.turns[-1].calls:
             chunks = chunks_by_call[call.index] if call.index < len(chunks_by_call) else []
             found = None if chunks is None else Found([Candidate(chunk) for chunk in chunks])
-            for event in settle(self.run, call, found, self.renderer):
+            for event in settle(self.run, call, found, self.renderer).events:
                 self._record(event)
         self._advance()
 

@@ -56,6 +56,12 @@ class Renderer:
         live = [chunk_id for chunk_id in run.seen if chunk_id not in run.pruned]
         return Prompt(_sha256(json.dumps([run.query, calls, live]).encode()))
 
+    def recorded(self, run: Run) -> Prompt:
+        """The same, to be sent. Where there is nothing to send, the digest need not be worked out again."""
+        if self._format == facts.PROMPT_FORMAT_STATE:
+            return Prompt(run.turns[-1].prompt.content.digest)
+        return self.prompt(run)
+
 
 def issue(run: Run, renderer: Renderer) -> facts.PromptIssued | None:
     """The next turn's prompt, or None where it would leave the policy no room to write."""

@@ -1,6 +1,8 @@
 """Turns what retrieval found into a call's one result: deduplicated, within budget, in call order."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple
 
 from leafscar.harness import tools
 from leafscar.harness.fold import apply
@@ -16,6 +18,12 @@ from leafscar.v1.events_pb2 import Event
 _SMALLEST_ALLOWANCE = 512
 
 
+class Settled(NamedTuple):
+    events: Sequence[Event]
+    run: Run
+    """The state after them."""
+
+
 def worth_fetching(run: Run, renderer: Renderer) -> list[Call]:
     """The pending calls that the budget might accept: in a full context, those that follow a prune."""
     full = renderer.count(run) > run.started.budget.reject
@@ -28,16 +36,18 @@ def worth_fetching(run: Run, renderer: Renderer) -> list[Call]:
     return calls
 
 
-def settle(run: Run, call: Call, found: Found | Invalid | None, renderer: Renderer) -> list[Event]:
-    """The events that end a call. `run` holds the results of the turn's earlier calls."""
+def settle(run: Run, call: Call, found: Found | Invalid | None, renderer: Renderer) -> Settled:
+    """Ends a call. `run` holds the results of the turn's earlier calls."""
     asked, budget = tools.intent(call), run.started.budget
     if isinstance(asked, Prune):
-        return [_finished(call, facts.OUTCOME_OK), Event(chunks_pruned=_tombstones(run, call, asked))]
+        return _after(
+            run, _finished(call, facts.OUTCOME_OK), Event(chunks_pruned=_tombstones(run, call, asked))
+        )
     if isinstance(problem := found if isinstance(found, Invalid) else asked, Invalid):
-        return [_finished(call, facts.OUTCOME_INVALID, f"Error: {problem.message}")]
+        return _after(run, _finished(call, facts.OUTCOME_INVALID, f"Error: {problem.message}"))
     used = renderer.count(run)
     if not isinstance(found, Found) or used > budget.reject:
-        return [_rejected(run, call, used)]
+        return _after(run, _rejected(run, call, used))
 
     excluded = run.seen if call.tool == facts.TOOL_SEARCH_CORPUS else run.pruned
     proposed = {candidate.chunk.id: candidate for candidate in found.candidates}
@@ -46,12 +56,16 @@ def settle(run: Run, call: Call, found: Found | Invalid | None, renderer: Render
     # Escaping can make a result several times its chunks' size, so what counts is the rendered size.
     # The last sixteenth of the window stays free for the policy to prune or conclude in.
     while True:
-        event = _shown(call, found, proposed, candidates, chunks)
-        if not chunks or renderer.count(apply(run, event)) <= budget.window - budget.window // 16:
-            return [event]
+        settled = _after(run, _shown(call, found, proposed, candidates, chunks))
+        if not chunks or renderer.count(settled.run) <= budget.window - budget.window // 16:
+            return settled
         chunks.pop()
         if not chunks:
-            return [_rejected(run, call, used)]
+            return _after(run, _rejected(run, call, used))
+
+
+def _after(run: Run, *events: Event) -> Settled:
+    return Settled(events, reduce(apply, events, run))
 
 
 def _pack(call: Call, ranked: Sequence[Chunk], room: int) -> list[Chunk]:

@@ -96,7 +96,7 @@ class Driver:
         try:
             async with _in_time(run):
                 with self.telemetry.stage("model", policy.model or run.started.policy, chat=is_chat) as stage:
-                    response = await policy.respond(Question(run, renderer.prompt(run), salt))
+                    response = await policy.respond(Question(run, renderer.recorded(run), salt))
                     stage.responded(response)
                 response.turn = turn.number
                 journal.add(Event(model_responded=response))
@@ -125,8 +125,7 @@ class Driver:
             async with _in_time(run):
                 found = dict(zip([c.id for c in wanted], await self.tools.fetch(run, wanted), strict=True))
                 for call in calls:
-                    for event in results.settle(journal.run, call, found.get(call.id), renderer):
-                        journal.add(event)
+                    journal.extend(*results.settle(journal.run, call, found.get(call.id), renderer))
         except NotFound as error:
             fail(journal, common.FAILURE_ACCESS_LOST, str(error))
         except Unavailable as error:

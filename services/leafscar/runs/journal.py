@@ -8,7 +8,7 @@ from typing import Self
 from psycopg.errors import UniqueViolation
 
 from leafscar.harness.fold import apply, fold
-from leafscar.harness.state import version_of
+from leafscar.harness.state import Run, version_of
 from leafscar.ledger.database import (
     Connection,
     DatabaseUnavailable,
@@ -54,6 +54,12 @@ class Journal:
     def add(self, event: Event) -> None:
         self.run = apply(self.run, event)
         self._writer.add(event)
+
+    def extend(self, events: Sequence[Event], after: Run) -> None:
+        """Adds events that the harness has folded already."""
+        self.run = after
+        for event in events:
+            self._writer.add(event)
 
     async def commit(self, *also: Statement, patience: float = 60) -> None:
         """Commits what is staged, with `also`. While Postgres is away it tries the same bytes again."""

@@ -34,7 +34,9 @@ class Exporters:
         resource = resource.merge(OTELResourceDetector().detect())  # The operator's values win.
         registry = CollectorRegistry()
         self.traces = _tracer_provider(resource)
-        self.metrics = _meter_provider(resource, registry if metrics_listen else None)
+        readers = _metric_readers(registry if metrics_listen else None)
+        self.metrics = MeterProvider(readers, resource, AlwaysOffExemplarFilter(), shutdown_on_exit=False)
+        self.metrics_are_read = bool(readers)
         self._server = _serve_metrics(metrics_listen, registry) if metrics_listen else None
 
     def close(self) -> None:
@@ -60,13 +62,13 @@ def _tracer_provider(resource: Resource) -> TracerProvider:
     return provider
 
 
-def _meter_provider(resource: Resource, registry: CollectorRegistry | None) -> MeterProvider:
+def _metric_readers(registry: CollectorRegistry | None) -> list[MetricReader]:
     readers: list[MetricReader] = []
     if registry:
         readers.append(PrometheusMetricReader(scope_info_enabled=False, registry=registry))
     if exporter := _otlp_exporter("METRICS"):
         readers.append(PeriodicExportingMetricReader(exporter))
-    return MeterProvider(readers, resource, AlwaysOffExemplarFilter(), shutdown_on_exit=False)
+    return readers
 
 
 def _otlp_exporter(signal: str) -> Any:

@@ -70,8 +70,9 @@ class Telemetry:
             with self._span(title, kind, attributes) as span:
                 yield Stage(span)
         finally:
-            label = name if stage == "retrieval" else stage
-            self._metrics.stage_duration.record(time.perf_counter() - began, {"stage": label})
+            if self._exporters.metrics_are_read:
+                label = name if stage == "retrieval" else stage
+                self._metrics.stage_duration.record(time.perf_counter() - began, {"stage": label})
 
     @contextmanager
     def request(self, method: str) -> Iterator[None]:
@@ -92,7 +93,8 @@ class Telemetry:
 
     def committed(self, run: Run, events: Sequence[Event]) -> None:
         """`run` is the state after `events`."""
-        self._metrics.count(run.started, events)
+        if self._exporters.metrics_are_read:
+            self._metrics.count(run.started, events)
         if (span := trace.get_current_span()).is_recording():
             spans.note_prunes(span, events)
         if run.end and events:
