@@ -26,7 +26,7 @@ def index_of(chunk_id: str) -> int:
 
 class _Value:
     def but(self, **changes: object) -> Self:
-        """`dataclasses.replace` at a fifth of the cost. Every event makes several."""
+        """`dataclasses.replace` at a third of the cost. Every event makes several."""
         changed = object.__new__(type(self))
         changed.__dict__.update(self.__dict__, **changes)
         return changed

@@ -11,7 +11,7 @@ import jwt
 from yarl import URL
 
 from leafscar.errors import InvalidArgument, Unauthenticated, Unavailable
-from leafscar.models.proxy import proxy_for
+from leafscar.models.proxy import LOOPBACK_HOSTS, proxy_for
 
 # No HMAC: with it, anyone could sign a token with the issuer's public key as the secret.
 _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
@@ -159,6 +159,4 @@ def _is_protected(url: str) -> bool:
         parsed = URL(url)
     except ValueError:
         return False
-    return parsed.scheme == "https" or (
-        parsed.scheme == "http" and parsed.host in ("localhost", "127.0.0.1", "::1")
-    )
+    return parsed.scheme == "https" or (parsed.scheme == "http" and parsed.host in LOOPBACK_HOSTS)

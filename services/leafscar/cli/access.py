@@ -15,8 +15,8 @@ from leafscar.cli.common import (
     print_json,
     print_table,
     when,
-    word,
 )
+from leafscar.harness.names import phrase
 from leafscar.v1 import access_pb2 as api
 from leafscar.v1.common_pb2 import Role
 
@@ -69,7 +69,7 @@ def list_grants(corpus: Scope, as_json: JsonFlag = False) -> None:
         return print_json(*grants)
     print_table(
         ("Principal", "Role"),
-        ((each.principal, word(Role, each.role)) for each in grants),
+        ((each.principal, phrase(Role, each.role)) for each in grants),
         empty="No grants.",
     )
 

@@ -24,11 +24,11 @@ from leafscar.cli.common import (
     run_name,
     safe,
     when,
-    word,
 )
 from leafscar.cli.gists import fact_name, gist
 from leafscar.cli.steps import Steps, show_run
 from leafscar.errors import InvalidArgument
+from leafscar.harness.names import phrase
 from leafscar.v1 import audit_pb2 as api
 from leafscar.v1.common_pb2 import RunState
 from leafscar.v1.events_pb2 import Event
@@ -84,7 +84,7 @@ def runs(
             when(r.create_time),
             r.caller,
             r.policy,
-            word(RunState, r.state),
+            phrase(RunState, r.state),
             r.chunks_pruned,
             len(r.suspects),
             one_line(r.query, 60) if r.state else r.failure_message,
@@ -168,7 +168,7 @@ def chunk(
         ranked = ", ".join(f"{name} {rank}" for name, rank in ranks.items() if rank)
         console.print(
             Text.assemble(
-                (f"\nTurn {moment.turn}: {word(api.Moment.Kind, moment.kind)}", "bold"), "  ", ranked
+                (f"\nTurn {moment.turn}: {phrase(api.Moment.Kind, moment.kind)}", "bold"), "  ", ranked
             )
         )
         for line in filter(None, (f"{moment.call.name} {moment.call.arguments}".strip(), moment.reasoning)):

@@ -70,12 +70,6 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def word(enum: Any, value: int) -> str:
-    """An enum's value, such as `CUT_SHORT_TURNS`, as plain words."""
-    prefix = enum.Name(0).removesuffix("UNSPECIFIED")
-    return str(enum.Name(value)).removeprefix(prefix).replace("_", " ").lower()
-
-
 def when(time: Timestamp) -> str:
     return time.ToDatetime().strftime("%Y-%m-%d %H:%M:%SZ")
 

@@ -4,7 +4,8 @@ import json
 
 from google.protobuf.json_format import MessageToDict
 
-from leafscar.cli.common import counted, one_line, word
+from leafscar.cli.common import counted, one_line
+from leafscar.harness.names import phrase
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.events_pb2 import Event
@@ -27,7 +28,7 @@ def _gist(event: Event) -> str:
         case "prompt_issued":
             return f"turn {event.prompt_issued.turn}, {counted(event.prompt_issued.prompt_tokens, 'token')}"
         case "model_responded" if event.model_responded.fault:
-            return f"unusable: {word(facts.Fault, event.model_responded.fault)}"
+            return f"unusable: {phrase(facts.Fault, event.model_responded.fault)}"
         case "model_responded":
             return (
                 counted(len(event.model_responded.tools), "call")
@@ -36,12 +37,12 @@ def _gist(event: Event) -> str:
             )
         case "tool_call_started":
             call = event.tool_call_started
-            return f"{word(facts.Tool, call.tool)}, attempt {call.attempt}"
+            return f"{phrase(facts.Tool, call.tool)}, attempt {call.attempt}"
         case "tool_call_finished" if event.tool_call_finished.candidates:
             result = event.tool_call_finished
             return f"{len(result.shown)} shown of {counted(len(result.candidates), 'candidate')}"
         case "tool_call_finished":
-            return word(facts.Outcome, event.tool_call_finished.outcome)
+            return phrase(facts.Outcome, event.tool_call_finished.outcome)
         case "chunks_pruned":
             pruned = event.chunks_pruned
             return (
@@ -50,7 +51,7 @@ def _gist(event: Event) -> str:
         case "run_completed":
             return counted(len(event.run_completed.results), "result")
         case "run_failed":
-            return f"{word(common.Failure, event.run_failed.failure)}. {event.run_failed.content.message}"
+            return f"{phrase(common.Failure, event.run_failed.failure)}. {event.run_failed.content.message}"
         case fact:
             fields = MessageToDict(getattr(event, fact)) if fact else {}
             readable = fields.pop("content", {}) | {k: v for k, v in fields.items() if not k.endswith("Key")}

@@ -18,10 +18,10 @@ from leafscar.cli.common import (
     errors,
     print_json,
     run_name,
-    word,
 )
 from leafscar.cli.steps import Steps, show_run
 from leafscar.errors import InvalidArgument, LeafscarError, RunCancelled, RunFailed
+from leafscar.harness.names import phrase
 from leafscar.v1.common_pb2 import Budget, Filter, RunState
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import CancelRunResponse, Run
@@ -151,7 +151,7 @@ def cancel(run: RunName, as_json: JsonFlag = False) -> None:
     if as_json:
         print_json(CancelRunResponse(state=state))
     else:
-        console.print(f"{run_name(run)}: {word(RunState, state)}")
+        console.print(f"{run_name(run)}: {phrase(RunState, state)}")
 
 
 def parse_filter(text: str) -> Filter:

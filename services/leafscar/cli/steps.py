@@ -5,7 +5,8 @@ import textwrap
 
 from rich.text import Text
 
-from leafscar.cli.common import console, counted, one_line, word
+from leafscar.cli.common import console, counted, one_line
+from leafscar.harness.names import phrase
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.events_pb2 import Event
@@ -59,7 +60,7 @@ class Steps:
             case "run_completed":
                 _step("answer", counted(len(event.run_completed.results), "passage"), "green")
             case "run_failed":
-                _step("failed", word(common.Failure, event.run_failed.failure), "red")
+                _step("failed", phrase(common.Failure, event.run_failed.failure), "red")
             case "run_cancelled":
                 _step("cancel", "The run was cancelled.", "red")
 
@@ -76,9 +77,9 @@ class Steps:
         if thought := "[erased]" if erased else one_line(response.content.reasoning, 400):
             _step("think", thought, "dim", "dim italic")
         if response.repairs:
-            _step("repair", ", ".join(word(facts.Repair, each) for each in response.repairs), "yellow")
+            _step("repair", ", ".join(phrase(facts.Repair, each) for each in response.repairs), "yellow")
         if response.fault:
-            _step("fault", f"The output could not be used: {word(facts.Fault, response.fault)}.", "yellow")
+            _step("fault", f"The output could not be used: {phrase(facts.Fault, response.fault)}.", "yellow")
 
     def _finished(self, result: facts.ToolCallFinished) -> None:
         self._documents |= {chunk.id: chunk.passage.document or "[erased]" for chunk in result.shown}
@@ -87,13 +88,13 @@ class Steps:
         known = result.index < len(self._calls)
         _step(_VERBS.get(result.tool, "call"), _argument(self._calls[result.index]) if known else "", "cyan")
         if result.outcome != facts.OUTCOME_OK:
-            _step("", f"{word(facts.Outcome, result.outcome)}: {result.content.message}", body="yellow")
+            _step("", f"{phrase(facts.Outcome, result.outcome)}: {result.content.message}", body="yellow")
         elif result.shown:
             _step("", f"{len(result.shown)} shown: {self._names([c.id for c in result.shown])}", body="dim")
         else:
             _step("", "nothing new", body="dim")
         for degradation in result.degradations:
-            _step("", word(common.Degradation, degradation), body="yellow")
+            _step("", phrase(common.Degradation, degradation), body="yellow")
 
     def _pruned(self, pruned: facts.ChunksPruned) -> None:
         freed = f"{counted(len(pruned.chunks), 'chunk')}, freeing {pruned.tokens_freed:,} tokens"
@@ -114,7 +115,7 @@ def show_run(run: Run, *, full: bool = False, most: int | None = None) -> None:
     summary = [
         counted(len(run.results), "result")
         if run.state == common.RUN_STATE_COMPLETED
-        else word(common.RunState, run.state),
+        else phrase(common.RunState, run.state),
         f"policy {run.policy}",
         counted(run.turns, "turn"),
         f"{counted(run.chunks_seen, 'chunk')} seen, {run.chunks_pruned} pruned",
@@ -127,9 +128,9 @@ def show_run(run: Run, *, full: bool = False, most: int | None = None) -> None:
 
 
 def _warnings(run: Run) -> list[str]:
-    warnings = [f"Degraded: {word(common.Degradation, each)}." for each in run.degradations]
+    warnings = [f"Degraded: {phrase(common.Degradation, each)}." for each in run.degradations]
     if run.cut_short:
-        reason = word(common.CutShort, run.cut_short)
+        reason = phrase(common.CutShort, run.cut_short)
         warnings.append(f"Cut short ({reason}): these are the best chunks that it had in view.")
     if run.failure_message:
         warnings.append(one_line(run.failure_message))

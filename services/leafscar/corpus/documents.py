@@ -10,7 +10,7 @@ from leafscar.errors import InvalidArgument, NotFound
 from leafscar.ledger.database import Connection, Parameters, rows
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.passages import passage_rows
-from leafscar.ledger.store import Ledger, Row, requested
+from leafscar.ledger.store import ROW, Ledger, Row, requested
 from leafscar.ledger.writer import Author
 from leafscar.v1.common_pb2 import Chunk
 from leafscar.v1.corpus_pb2 import DocumentVersion
@@ -43,8 +43,7 @@ async def select_versions(
 ) -> list[Version]:
     """`condition` follows WHERE in a query on `versions`."""
     query = f"""SELECT v.valid_to, v.readers, e.* FROM (SELECT * FROM versions WHERE {condition}) v,
-                LATERAL (SELECT stream, seq, key_id, mac, record, salt, body
-                         FROM events LEFT JOIN contents USING (stream, seq)
+                LATERAL (SELECT {ROW} FROM events LEFT JOIN contents USING (stream, seq)
                          WHERE (stream, seq) = (v.corpus, v.valid_from) LIMIT 1) e
                 ORDER BY v.version"""
     versions = []

@@ -2,13 +2,13 @@
 
 import json
 import re
-from typing import Any
 
 import jinja2
 
 from leafscar.audit.bundle import Verified
 from leafscar.audit.summary import summarise
 from leafscar.harness.fold import fold
+from leafscar.harness.names import phrase
 from leafscar.harness.state import Call
 from leafscar.harness.tokens import well_formed
 from leafscar.report.chart import chart_of
@@ -57,7 +57,7 @@ def render(verified: Verified, *, own_key: bool) -> str:
             e.chunks_pruned.call_id: e.chunks_pruned for e in verified.history if e.HasField("chunks_pruned")
         },
         asked=_asked,
-        words=_words,
+        words=phrase,
         common=common_pb2,
         facts=run_facts_pb2,
     )
@@ -66,12 +66,6 @@ def render(verified: Verified, *, own_key: bool) -> str:
 def _asked(call: Call) -> str:
     values = list(json.loads(call.arguments or "{}").values())
     return well_formed(str(values[0])) if len(values) == 1 else call.arguments
-
-
-def _words(enum: Any, value: int) -> str:
-    return (
-        str(enum.Name(value)).removeprefix(enum.Name(0).removesuffix("UNSPECIFIED")).replace("_", " ").lower()
-    )
 
 
 def _visible(value: object) -> object:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
-from leafscar.telemetry.names import word, words
+from leafscar.harness.names import word, words
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.events_pb2 import Event

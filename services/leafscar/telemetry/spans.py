@@ -15,8 +15,8 @@ from typing import Any, Literal, NamedTuple
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
+from leafscar.harness.names import word
 from leafscar.harness.tools import ARGUMENTS
-from leafscar.telemetry.names import word
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.events_pb2 import Event

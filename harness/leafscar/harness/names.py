@@ -1,4 +1,4 @@
-"""Label values. They come from enums, so there are few of them and none is a caller's text."""
+"""An enum's value in words: for a metric's label, which is then never a caller's text, or for a reader."""
 
 from typing import Any
 
@@ -7,6 +7,11 @@ def word(enum: Any, value: int) -> str:
     """A protobuf enum's value, such as `TOOL_GREP_CORPUS`, as `grep_corpus`."""
     prefix = enum.Name(0).removesuffix("UNSPECIFIED")
     return str(enum.Name(value)).removeprefix(prefix).lower()
+
+
+def phrase(enum: Any, value: int) -> str:
+    """The same with spaces, as in `grep corpus`."""
+    return word(enum, value).replace("_", " ")
 
 
 def words(enum: Any) -> list[str]:
