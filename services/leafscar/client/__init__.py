@@ -7,7 +7,8 @@
         for result in client.search("notes", "When does the lease end?").results:
             print(result.document_id, result.text)
 
-`AsyncClient` has the same methods. Each raises a subclass of `leafscar.errors.LeafscarError`.
+`AsyncClient` has the same methods. Each takes a `timeout` in seconds, and raises a subclass of
+`leafscar.errors.LeafscarError`.
 """
 
 from leafscar.client.asynchronous import AsyncClient

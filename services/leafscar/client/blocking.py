@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, cast
 import grpc
 
 from leafscar.client.channels import BlockingChannel, NeverSuspending
+from leafscar.client.deadline import Deadline
 from leafscar.client.open_run import AsyncOpenRun
 from leafscar.client.operations import Operations
 from leafscar.client.runtime import BlockingRuntime, finish
@@ -68,8 +69,9 @@ class Client:
         with Client("search.example.com:443", token=api_key) as client:
             run = client.search("contracts", "liability cap")
 
-    `patience` is how many seconds of outage a call rides out. The attributes are the generated stubs of
-    all the services; they send the credentials and raise `leafscar.errors`, and make one attempt.
+    `patience` is how many seconds of outage a call rides out. Each call takes a `timeout` in seconds, for
+    all its attempts together. The attributes are the generated stubs of all the services; they send the
+    credentials and raise `leafscar.errors`, and make one attempt.
     """
 
     def __init__(
@@ -110,11 +112,11 @@ class Client:
         self.close()
 
 
-def pages(method: Callable[[Any], T], request: Any) -> Iterator[T]:
+def pages(method: Callable[..., T], request: Any, *, timeout: float | None = None) -> Iterator[T]:
     """Each page of a listing, as in `pages(client.audit.ListRuns, ListRunsRequest(corpus="contracts"))`."""
-    request = copy.deepcopy(request)
+    request, deadline = copy.deepcopy(request), Deadline(timeout)
     while True:
-        page: Any = method(request)
+        page: Any = method(request) if timeout is None else method(request, timeout=deadline.left())
         yield page
         if not page.next_page_token:
             return

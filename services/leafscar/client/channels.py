@@ -7,6 +7,7 @@ from typing import Any
 import grpc
 
 from leafscar import errors
+from leafscar.client.deadline import timed_out
 from leafscar.client.target import Target
 
 
@@ -96,16 +97,16 @@ class NeverSuspending:
     def unary_unary(self, method: str, **codec: Any) -> Callable[..., Any]:
         send = self._channel.unary_unary(method, **codec)
 
-        async def call(request: Any) -> Any:
-            return send(request)
+        async def call(request: Any, **options: Any) -> Any:
+            return send(request, **options)
 
         return call
 
     def unary_stream(self, method: str, **codec: Any) -> Callable[..., Any]:
         send = self._channel.unary_stream(method, **codec)
 
-        async def call(request: Any) -> AsyncIterator[Any]:
-            with closing(send(request)) as stream:
+        async def call(request: Any, **options: Any) -> AsyncIterator[Any]:
+            with closing(send(request, **options)) as stream:
                 for response in stream:
                     yield response
 
@@ -132,6 +133,8 @@ def _from_service(error: Any) -> errors.LeafscarError | None:
 
 
 def _from_transport(error: Any, target: Target) -> errors.LeafscarError:
+    if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+        return timed_out()
     # A replica that stops cancels the calls that it still has open.
     if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
         return errors.by_reason(error.code().name)(f"{target.address}: {error.details()}")

@@ -4,11 +4,12 @@
 """
 
 from collections.abc import Iterable, Mapping
-from datetime import date
+from decimal import Decimal
 from typing import Any
 
 from google.protobuf.struct_pb2 import Value
 
+from leafscar.client.values import LARGEST_EXACT_INTEGER, as_json, scalar
 from leafscar.errors import InvalidArgument
 from leafscar.v1 import common_pb2 as common
 
@@ -27,7 +28,10 @@ _SEVERAL = (list, tuple, set, frozenset)
 
 def as_messages(filters: Filters | None) -> list[common.Filter]:
     if not isinstance(filters, Mapping):
-        return list(filters or ())
+        given = list(filters or ())
+        if any(isinstance(each, str) for each in given):
+            raise InvalidArgument('Write filters as a dict, such as {"year": {">=": 2020}}, and not as text.')
+        return given
     messages = []
     for field, wanted in filters.items():
         if not isinstance(wanted, Mapping):
@@ -41,22 +45,19 @@ def as_messages(filters: Filters | None) -> list[common.Filter]:
 def condition(field: str, operator: str, operand: object) -> common.Filter:
     if operator not in OPERATORS:
         raise InvalidArgument(f"There is no filter operator {operator!r}. Use one of: {' '.join(OPERATORS)}")
-    operands = operand if isinstance(operand, _SEVERAL) else [operand]
+    is_bound = operator not in ("=", "in")
+    if is_bound and isinstance(operand, Decimal) and abs(float(operand)) < LARGEST_EXACT_INTEGER:
+        operand = float(operand)  # Only its size matters, so 10.50 is a number here.
+    operands = as_json(operand) if isinstance(operand, _SEVERAL) else [operand]
     return common.Filter(
         field=field, operator=OPERATORS[operator], values=[_value(each) for each in operands]
     )
 
 
 def _value(operand: object) -> Value:
-    match operand:
+    match value := scalar(operand):
         case bool():
-            return Value(bool_value=operand)
-        case int() | float():
-            return Value(number_value=operand)
+            return Value(bool_value=value)
         case str():
-            return Value(string_value=operand)
-        case date():
-            return Value(string_value=operand.isoformat())
-    raise InvalidArgument(
-        f"A filter takes strings, dates, numbers and booleans, not {type(operand).__name__}."
-    )
+            return Value(string_value=value)
+    return Value(number_value=value)

@@ -1,11 +1,14 @@
 """Sends any number of documents as batches, holding only a few batches in memory."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
+from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from leafscar.client.deadline import Deadline
 from leafscar.client.runtime import Job, Runtime
+from leafscar.client.values import as_json, several
 from leafscar.errors import InvalidArgument, Unavailable
 from leafscar.v1 import corpus_pb2 as api
 from leafscar.v1 import service_facts_pb2 as facts
@@ -48,11 +51,13 @@ class Upload:
         self,
         runtime: Runtime,
         service: "CorpusServiceAsyncStub",
-        items: Iterable[Item],
+        items: "Iterable[Item] | Item",
         on_progress: Callable[[float], None] | None,
+        deadline: Deadline,
     ) -> None:
         self._runtime, self._service, self._on_progress = runtime, service, on_progress
-        self._batches = _batched(self._documents(items))
+        self._deadline = deadline
+        self._batches = _batched(self._documents(_each(items)))
         self._done: dict[int, float] = {}
         self.report = IngestReport()
         self.ids: set[str] = set()
@@ -64,7 +69,7 @@ class Upload:
         return await self._runtime.offload(lambda: next(self._batches, []))
 
     async def send(self, batch: list[api.Document], template: api.IngestRequest) -> None:
-        """Sends `batch` and all that follow it."""
+        """Sends `batch` and all that follow it, each under its own request id, made from the template's."""
         flying: deque[tuple[api.IngestRequest, Job[api.IngestResponse]]] = deque()
         try:
             while batch or flying:
@@ -72,7 +77,7 @@ class Upload:
                     following, number = await self.next_batch(), len(self._done)
                     request = api.IngestRequest(documents=batch, more=bool(following))
                     request.MergeFrom(template)
-                    request.request_id = template.request_id and f"{template.request_id}/{number}"
+                    request.request_id = f"{template.request_id}/{number}"
                     self._done[number] = 0
                     flying.append((request, self._runtime.spawn(self._send(request, number))))
                     batch = following
@@ -86,7 +91,7 @@ class Upload:
     async def _send(self, request: api.IngestRequest, number: int) -> api.IngestResponse:
         async def attempt() -> api.IngestResponse:
             last = api.IngestResponse()
-            async for last in self._service.Ingest(request):
+            async for last in self._service.Ingest(request, timeout=self._deadline.left()):
                 share = 1 if last.outcomes else last.chunks_embedded / max(last.chunks_to_embed, 1)
                 self._done[number] = share * len(request.documents)
                 if self._on_progress:
@@ -95,7 +100,7 @@ class Upload:
                 raise Unavailable("The service ended an ingest with no outcome. Try again.")
             return last
 
-        return await self._runtime.retry(attempt)
+        return await self._runtime.retry(attempt, self._deadline)
 
     def _tally(self, request: api.IngestRequest, response: api.IngestResponse) -> None:
         for document, outcome in zip(request.documents, response.outcomes, strict=True):
@@ -127,15 +132,29 @@ class Upload:
             self.ids.add(item.id)
 
 
+def _each(items: Any) -> Iterator[Item]:
+    """A lone document is one item, and never its keys."""
+    for item in items if isinstance(items, Iterable) and not isinstance(items, str | Mapping) else [items]:
+        if isinstance(item, str | PathLike):
+            raise InvalidArgument(
+                'Give documents such as {"id": ..., "text": ...}. For files, give `read_paths(paths)`.'
+            )
+        yield item
+
+
 def _from_record(record: Mapping[str, Any], number: int) -> "api.Document | Unreadable":
     """A dict is read as a line of JSONL is."""
     from leafscar.readers import Unreadable, jsonl
 
-    document_id = ""
+    fields, document_id = jsonl.known_fields(record), ""
     try:
-        document_id = jsonl.id_of(dict(record))
-        return jsonl.to_document(dict(record))
-    except InvalidArgument as error:
+        document_id = jsonl.id_of(fields)
+        if "metadata" in fields:
+            fields["metadata"] = as_json(fields["metadata"])
+        if (readers := fields.get("readers")) and isinstance(readers, str | tuple | Set):
+            fields["readers"] = several(readers)
+        return jsonl.to_document(fields)
+    except (InvalidArgument, RecursionError) as error:
         return Unreadable(document_id or f"Document {number}", str(error), document_id)
 
 

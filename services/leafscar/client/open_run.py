@@ -4,7 +4,9 @@ import uuid
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from leafscar.client.deadline import Deadline
 from leafscar.client.runtime import Runtime
+from leafscar.client.values import several
 from leafscar.v1 import search_pb2 as api
 from leafscar.v1.common_pb2 import Citation
 
@@ -21,32 +23,58 @@ class AsyncOpenRun:
         self._runtime, self._service, self.name = runtime, service, name
 
     async def call(
-        self, tool: str, arguments: Mapping[str, Any], *, call_id: str = "", reasoning: str = ""
+        self,
+        tool: str,
+        arguments: Mapping[str, Any],
+        *,
+        call_id: str = "",
+        reasoning: str = "",
+        timeout: float | None = None,
     ) -> ToolResult:
         """Passes on a call as a model made it. Give the model the result's `text`."""
         call_id = call_id or uuid.uuid4().hex
         request = api.ExecuteToolRequest(run=self.name, call_id=call_id, tool=tool, reasoning=reasoning)
         request.arguments.update(arguments)
-        return await self._runtime.retry(lambda: self._service.ExecuteTool(request))
+        return await self._runtime.call(self._service.ExecuteTool, request, Deadline(timeout))
 
-    async def search(self, query: str, *, call_id: str = "", reasoning: str = "") -> ToolResult:
-        return await self.call("search_corpus", {"query": query}, call_id=call_id, reasoning=reasoning)
-
-    async def grep(self, pattern: str, *, call_id: str = "", reasoning: str = "") -> ToolResult:
-        return await self.call("grep_corpus", {"pattern": pattern}, call_id=call_id, reasoning=reasoning)
-
-    async def read(self, chunk_id: str, *, call_id: str = "", reasoning: str = "") -> ToolResult:
-        """Reads the document that a chunk is part of."""
-        return await self.call("read_document", {"doc_id": chunk_id}, call_id=call_id, reasoning=reasoning)
-
-    async def prune(self, *chunk_ids: str, call_id: str = "", reasoning: str = "") -> ToolResult:
+    async def search(
+        self, query: str, *, call_id: str = "", reasoning: str = "", timeout: float | None = None
+    ) -> ToolResult:
         return await self.call(
-            "prune_chunks", {"chunk_ids": [*chunk_ids]}, call_id=call_id, reasoning=reasoning
+            "search_corpus", {"query": query}, call_id=call_id, reasoning=reasoning, timeout=timeout
         )
 
-    async def close(self, answer: Iterable[str] | Mapping[str, str] = (), *, reasoning: str = "") -> api.Run:
+    async def grep(
+        self, pattern: str, *, call_id: str = "", reasoning: str = "", timeout: float | None = None
+    ) -> ToolResult:
+        return await self.call(
+            "grep_corpus", {"pattern": pattern}, call_id=call_id, reasoning=reasoning, timeout=timeout
+        )
+
+    async def read(
+        self, chunk_id: str, *, call_id: str = "", reasoning: str = "", timeout: float | None = None
+    ) -> ToolResult:
+        """Reads the document that a chunk is part of."""
+        return await self.call(
+            "read_document", {"doc_id": chunk_id}, call_id=call_id, reasoning=reasoning, timeout=timeout
+        )
+
+    async def prune(
+        self, *chunk_ids: str, call_id: str = "", reasoning: str = "", timeout: float | None = None
+    ) -> ToolResult:
+        return await self.call(
+            "prune_chunks", {"chunk_ids": [*chunk_ids]}, call_id=call_id, reasoning=reasoning, timeout=timeout
+        )
+
+    async def close(
+        self,
+        answer: Iterable[str] | Mapping[str, str] = (),
+        *,
+        reasoning: str = "",
+        timeout: float | None = None,
+    ) -> api.Run:
         """Ends the run. `answer` is chunk ids, best first, or a dict from those to justifications."""
-        reasons = answer if isinstance(answer, Mapping) else dict.fromkeys(answer, "")
+        reasons = answer if isinstance(answer, Mapping) else dict.fromkeys(several(answer), "")
         citations = [Citation(id=chunk_id, justification=why) for chunk_id, why in reasons.items()]
         request = api.CloseRunRequest(run=self.name, answer=citations, reasoning=reasoning)
-        return (await self._runtime.retry(lambda: self._service.CloseRun(request))).run
+        return (await self._runtime.call(self._service.CloseRun, request, Deadline(timeout))).run

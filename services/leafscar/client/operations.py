@@ -1,17 +1,21 @@
-"""What both clients do. Whatever is safe to repeat is tried again through a short outage."""
+"""What both clients do. Whatever is safe to repeat is tried again through a short outage.
+
+A `timeout` is in seconds, and covers all of a call's attempts, pages and batches.
+"""
 
 import uuid
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from typing import Any, cast
 
 import grpc
 
+from leafscar.client.deadline import Deadline, timed_out
 from leafscar.client.filters import Filters, as_messages
 from leafscar.client.ingest import IngestReport, Item, Refusal, Upload
 from leafscar.client.open_run import AsyncOpenRun
 from leafscar.client.runtime import Runtime
-from leafscar.errors import InvalidArgument, NotFound, Unavailable
+from leafscar.client.values import several
+from leafscar.errors import DeadlineExceeded, InvalidArgument, NotFound, Unavailable
 from leafscar.v1 import corpus_pb2, corpus_pb2_grpc, search_pb2, search_pb2_grpc
 from leafscar.v1.common_pb2 import Budget, Chunk, RunState, Sampling
 from leafscar.v1.events_pb2 import Event
@@ -44,13 +48,14 @@ class Operations:
         sampling: Sampling | None = None,
         request_id: str = "",
         on_event: OnEvent = None,
+        timeout: float | None = None,
     ) -> Run:
         """Runs a search to its end, and passes each event to `on_event` once, as it is committed.
 
             run = client.search("contracts", "liability cap", filters={"year": {">=": 2020}}, top_k=5)
 
         The run outlives a lost connection, which is made again. Raises `RunFailed` or `RunCancelled`,
-        whose `run` is the run's name, where it does not complete.
+        whose `run` is the run's name, where it does not complete. It also outlives a `timeout`.
         """
         request = search_pb2.SearchRequest(
             corpus=corpus,
@@ -68,36 +73,39 @@ class Operations:
         )
         if seed is not None:
             request.sampling.seed = seed
-        return await self._follow(lambda: self.search_service.Search(request), on_event)
+        return await self._follow(self.search_service.Search, request, on_event, timeout)
 
-    async def watch(self, run: str, *, after_seq: int = 0, on_event: OnEvent = None) -> Run:
+    async def watch(
+        self, run: str, *, after_seq: int = 0, on_event: OnEvent = None, timeout: float | None = None
+    ) -> Run:
         """Follows a run to its end, from the event after `after_seq`."""
         request = search_pb2.WatchRunRequest(run=run, after_seq=after_seq)
-        return await self._follow(lambda: self.search_service.WatchRun(request), on_event)
+        return await self._follow(self.search_service.WatchRun, request, on_event, timeout)
 
     async def fork(
         self,
         run: str,
-        restore: Sequence[str] = (),
+        restore: Iterable[str] = (),
         *,
         turn: int = 0,
         request_id: str = "",
         on_event: OnEvent = None,
+        timeout: float | None = None,
     ) -> Run:
         """Plays a run again from `turn` with the chunks in `restore` back in view, as a new run."""
         request = search_pb2.ForkRunRequest(
-            run=run, turn=turn, restore=restore, request_id=request_id or _new_id()
+            run=run, turn=turn, restore=several(restore), request_id=request_id or _new_id()
         )
-        return await self._follow(lambda: self.search_service.ForkRun(request), on_event)
+        return await self._follow(self.search_service.ForkRun, request, on_event, timeout)
 
-    async def get_run(self, run: str) -> Run:
+    async def get_run(self, run: str, *, timeout: float | None = None) -> Run:
         request = search_pb2.GetRunRequest(run=run)
-        return (await self._runtime.retry(lambda: self.search_service.GetRun(request))).run
+        return (await self._runtime.call(self.search_service.GetRun, request, Deadline(timeout))).run
 
-    async def cancel(self, run: str) -> RunState.ValueType:
+    async def cancel(self, run: str, *, timeout: float | None = None) -> RunState.ValueType:
         """Returns the state that the run ended in, which is not `CANCELLED` if it had ended before."""
         request = search_pb2.CancelRunRequest(run=run)
-        return (await self._runtime.retry(lambda: self.search_service.CancelRun(request))).state
+        return (await self._runtime.call(self.search_service.CancelRun, request, Deadline(timeout))).state
 
     async def open_run(
         self,
@@ -109,6 +117,7 @@ class Operations:
         allow_degraded: bool = False,
         budget: Budget | None = None,
         request_id: str = "",
+        timeout: float | None = None,
     ) -> AsyncOpenRun:
         """Starts a run that you drive. The same `request_id` gives the same run back, after a crash."""
         request = search_pb2.OpenRunRequest(
@@ -120,13 +129,13 @@ class Operations:
             allow_degraded=allow_degraded,
             rescue=rescue,
         )
-        opened = await self._runtime.retry(lambda: self.search_service.OpenRun(request))
+        opened = await self._runtime.call(self.search_service.OpenRun, request, Deadline(timeout))
         return AsyncOpenRun(self._runtime, self.search_service, opened.run.name)
 
     async def ingest(
         self,
         corpus: str,
-        documents: Iterable[Item],
+        documents: "Iterable[Item] | Item",
         *,
         sync: bool = False,
         analyzer: str = "",
@@ -134,103 +143,130 @@ class Operations:
         allow_public: bool = False,
         request_id: str = "",
         on_progress: Callable[[float], None] | None = None,
+        timeout: float | None = None,
     ) -> IngestReport:
         """Creates the corpus if it is new, and returns when the documents are searchable.
 
-            report = client.ingest("contracts", read_paths([Path("contracts")]), sync=True)
+            report = client.ingest("contracts", read_paths(["contracts"]), sync=True)
 
         Takes `Document`s, dicts shaped like lines of JSONL, or what `leafscar.readers.read_paths` yields.
         What cannot go in is listed in the report's `refused`, and the rest goes in. With `sync`, the
         corpus's other documents are deleted. `on_progress` may be called from another thread.
         """
-        upload = Upload(self._runtime, self.corpus_service, documents, on_progress)
+        deadline = Deadline(timeout)
+        upload = Upload(self._runtime, self.corpus_service, documents, on_progress, deadline)
         first = await upload.next_batch()
         if sync and not first:  # A share that is not mounted looks like an empty folder.
             cause = "Nothing was deleted, because no document was given. To empty a corpus, delete it."
             upload.report.refused.append(Refusal("Sync", cause))
         if upload.report.refused and not first:
             return upload.report  # A mistyped path leaves no corpus behind.
-        await self._ensure_corpus(corpus, analyzer)
+        await self._ensure_corpus(corpus, analyzer, deadline)
         template = corpus_pb2.IngestRequest(
-            corpus=corpus, request_id=request_id, allow_erased=allow_erased, allow_public=allow_public
+            corpus=corpus,
+            request_id=request_id or _new_id(),
+            allow_erased=allow_erased,
+            allow_public=allow_public,
         )
         await upload.send(first, template)
         if sync and upload.ids_known:
-            gone = [each.id for each in await self.documents(corpus) if each.id not in upload.ids]
-            await self.delete_documents(corpus, gone)
+            held = await self.documents(corpus, timeout=deadline.left())
+            gone = [each.id for each in held if each.id not in upload.ids]
+            await self.delete_documents(corpus, gone, timeout=deadline.left())
             upload.report.deleted = len(gone)
         elif sync:
             cause = "Nothing was deleted, because what could not be read may hold any document."
             upload.report.refused.append(Refusal("Sync", cause))
         return upload.report
 
-    async def corpora(self) -> list[corpus_pb2.Corpus]:
-        pages = await self._pages(self.corpus_service.ListCorpora, corpus_pb2.ListCorporaRequest())
+    async def corpora(self, *, timeout: float | None = None) -> list[corpus_pb2.Corpus]:
+        pages = await self._pages(self.corpus_service.ListCorpora, corpus_pb2.ListCorporaRequest(), timeout)
         return [corpus for page in pages for corpus in page.corpora]
 
-    async def get_corpus(self, corpus: str) -> corpus_pb2.Corpus:
+    async def get_corpus(self, corpus: str, *, timeout: float | None = None) -> corpus_pb2.Corpus:
         request = corpus_pb2.GetCorpusRequest(corpus=corpus)
-        return (await self._runtime.retry(lambda: self.corpus_service.GetCorpus(request))).corpus
+        return (await self._runtime.call(self.corpus_service.GetCorpus, request, Deadline(timeout))).corpus
 
-    async def delete_corpus(self, corpus: str) -> None:
+    async def delete_corpus(self, corpus: str, *, timeout: float | None = None) -> None:
         """Its documents and runs stay on record."""
-        await self.corpus_service.DeleteCorpus(corpus_pb2.DeleteCorpusRequest(corpus=corpus))
+        request = corpus_pb2.DeleteCorpusRequest(corpus=corpus)
+        await self.corpus_service.DeleteCorpus(request, timeout=Deadline(timeout).left())
 
-    async def documents(self, corpus: str) -> list[corpus_pb2.DocumentVersion]:
+    async def documents(
+        self, corpus: str, *, timeout: float | None = None
+    ) -> list[corpus_pb2.DocumentVersion]:
         request = corpus_pb2.ListDocumentsRequest(corpus=corpus, page_size=_PAGE)
-        pages = await self._pages(self.corpus_service.ListDocuments, request)
+        pages = await self._pages(self.corpus_service.ListDocuments, request, timeout)
         return [document for page in pages for document in page.documents]
 
-    async def get_document(self, corpus: str, document_id: str) -> corpus_pb2.GetDocumentResponse:
+    async def get_document(
+        self, corpus: str, document_id: str, *, timeout: float | None = None
+    ) -> corpus_pb2.GetDocumentResponse:
         """The current version, with all its chunks."""
         request = corpus_pb2.GetDocumentRequest(corpus=corpus, document_id=document_id)
-        pages = await self._pages(self.corpus_service.GetDocument, request)
+        pages = await self._pages(self.corpus_service.GetDocument, request, timeout)
         if len({page.document.version for page in pages}) > 1:
             raise Unavailable("The document changed while it was being read. Try again.")
         chunks: list[Chunk] = [chunk for page in pages for chunk in page.chunks]
         return corpus_pb2.GetDocumentResponse(document=pages[0].document, chunks=chunks)
 
-    async def delete_documents(self, corpus: str, document_ids: Sequence[str]) -> None:
+    async def delete_documents(
+        self, corpus: str, document_ids: Iterable[str], *, timeout: float | None = None
+    ) -> None:
         """Gives each a tombstone. Runs that saw them still replay; to remove text, erase."""
-        for start in range(0, len(document_ids), _PAGE):
-            some = document_ids[start : start + _PAGE]
+        ids, deadline = list(dict.fromkeys(several(document_ids))), Deadline(timeout)
+        for start in range(0, len(ids), _PAGE):
             request = corpus_pb2.DeleteDocumentsRequest(
-                corpus=corpus, document_ids=some, request_id=_new_id()
+                corpus=corpus, document_ids=ids[start : start + _PAGE], request_id=_new_id()
             )
-            await self._runtime.retry(partial(self.corpus_service.DeleteDocuments, request))
+            await self._runtime.call(self.corpus_service.DeleteDocuments, request, deadline)
 
-    async def _ensure_corpus(self, name: str, analyzer: str) -> None:
+    async def _ensure_corpus(self, name: str, analyzer: str, deadline: Deadline) -> None:
         try:
-            corpus = await self.get_corpus(name)
+            corpus = await self.get_corpus(name, timeout=deadline.left())
         except NotFound:
             request = corpus_pb2.CreateCorpusRequest(name=name, analyzer=analyzer)
-            corpus = (await self._runtime.retry(lambda: self.corpus_service.CreateCorpus(request))).corpus
+            corpus = (await self._runtime.call(self.corpus_service.CreateCorpus, request, deadline)).corpus
         if analyzer and analyzer != corpus.analyzer:
             raise InvalidArgument(f"{name} has the analyzer {corpus.analyzer}. Another needs a new corpus.")
 
-    async def _follow(self, open_stream: Callable[[], AsyncIterable[Any]], on_event: OnEvent) -> Run:
-        seen = 0
+    async def _follow(
+        self,
+        method: Callable[..., AsyncIterable[Any]],
+        request: Any,
+        on_event: OnEvent,
+        timeout: float | None,
+    ) -> Run:
+        seen, name, deadline = 0, "", Deadline(timeout)
 
         async def attempt() -> Run:
-            nonlocal seen
+            nonlocal seen, name
             run: Run | None = None
-            async for update in open_stream():
+            async for update in method(request, timeout=deadline.left()):
                 self._runtime.heard()
                 if update.HasField("run"):
                     run = update.run
-                elif on_event and update.event.seq > seen:
-                    seen = update.event.seq
-                    on_event(update.event)
+                elif update.event.seq > seen:
+                    seen, name = update.event.seq, update.event.stream
+                    if on_event:
+                        on_event(update.event)
             if run is None:
                 raise Unavailable("The service ended the stream before the run did. Try again.")
             return run
 
-        return await self._runtime.retry(attempt)
+        try:
+            return await self._runtime.retry(attempt, deadline)
+        except DeadlineExceeded as error:
+            if not name:
+                raise
+            raise timed_out(f"{name} goes on: watch it, or cancel it.", run=name) from error
 
-    async def _pages(self, method: Callable[[Any], Awaitable[Any]], request: Any) -> list[Any]:
-        pages = []
+    async def _pages(
+        self, method: Callable[..., Awaitable[Any]], request: Any, timeout: float | None
+    ) -> list[Any]:
+        pages, deadline = [], Deadline(timeout)
         while True:
-            pages.append(await self._runtime.retry(lambda: method(request)))
+            pages.append(await self._runtime.call(method, request, deadline))
             if not pages[-1].next_page_token:
                 return pages
             request.page_token = pages[-1].next_page_token

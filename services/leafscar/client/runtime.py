@@ -12,7 +12,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, Protocol, TypeVar
 
 from leafscar.client.channels import Unreachable
-from leafscar.errors import Unavailable
+from leafscar.client.deadline import Deadline, timed_out
+from leafscar.errors import DeadlineExceeded, Unavailable
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -48,13 +49,25 @@ class Runtime:
         """Notes that the service has answered."""
         self._last_heard = time.monotonic()
 
-    async def retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """`attempt` must be safe to repeat. An address that has never answered fails quickly."""
+    async def call(self, method: Callable[..., Awaitable[T]], request: object, deadline: Deadline) -> T:
+        """One RPC, which must be safe to repeat."""
+        return await self.retry(lambda: method(request, timeout=deadline.left()), deadline)
+
+    async def retry(self, attempt: Callable[[], Awaitable[T]], deadline: Deadline) -> T:
+        """`attempt` must be safe to repeat, and keep to `deadline`.
+
+        An address that has never answered fails quickly.
+        """
         failing_since, pause, answered = None, 0.05, False
+        failure: Unavailable | None = None
         while True:
             began = time.monotonic()
             try:
                 result = await attempt()
+            except DeadlineExceeded:
+                if failure is None:
+                    raise
+                raise timed_out(f"An attempt had failed: {failure}") from failure
             except Unavailable as error:
                 now = time.monotonic()
                 answered = answered or self._last_heard is not None or not isinstance(error, Unreachable)
@@ -66,7 +79,8 @@ class Runtime:
                 patience = self._patience if answered else min(self._patience, _PATIENCE_WITH_A_STRANGER)
                 if now - failing_since >= patience:
                     raise
-                await self.sleep(pause * random.uniform(0.5, 1))
+                failure = error
+                await self.sleep(deadline.cut(pause * random.uniform(0.5, 1)))
                 pause = min(pause * 2, 1)
             else:
                 self.heard()

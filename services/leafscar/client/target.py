@@ -51,12 +51,21 @@ class Target:
     @classmethod
     def find(cls, address: str | None, given: Credentials) -> Self:
         """The local stack's token goes to the local stack alone."""
+        if unknown := given.keys() - Credentials.__annotations__.keys():
+            raise TypeError(f"A client takes no argument {min(unknown)!r}.")
+        files = given.get("ca_file") or given.get("cert_file") or given.get("key_file")
+        if files and given.get("tls") is False:
+            raise InvalidArgument("TLS is switched off, so the certificates would not be used. Drop either.")
         address = address or os.environ.get("LEAFSCAR_ADDRESS")
         token = given.get("token")
         token = (os.environ.get("LEAFSCAR_TOKEN", "") if token is None else token).strip()
         if not (token.isascii() and token.isprintable()):
             raise InvalidArgument("The token holds a character that no token has. Copy it again.")
         if not address:
+            if files or given.get("tls"):
+                raise InvalidArgument(
+                    "The local stack has no TLS. Give the address of the service that does."
+                )
             local = Home.from_environment().connection()
             return cls(local.address, token or local.token, local=True)
         if address.startswith(("http://", "https://")):

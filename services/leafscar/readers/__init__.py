@@ -1,6 +1,6 @@
 """Files to documents. Readers run in the client, so the service never parses a hostile file.
 
-for item in read_paths([Path("contracts")]):
+for item in read_paths(["contracts"]):
     print(item if isinstance(item, Unreadable) else item.id)
 """
 

@@ -3,7 +3,7 @@
 import io
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 from leafscar.errors import InvalidArgument
@@ -32,7 +32,7 @@ def lines(file: BinaryIO) -> Iterator[tuple[int, str]]:
 
 
 def parse(line: str) -> dict[str, Any]:
-    """The known fields of a line's object. Their names may be in any case."""
+    """The known fields of a line's object."""
     limits.check_size("The line", len(line), _longest_line())
     if not line.isascii():
         line = decode_narrow(line.encode("utf-8", "surrogateescape"))
@@ -47,7 +47,12 @@ def parse(line: str) -> dict[str, Any]:
         raise InvalidArgument("It is nested too deeply, or has a number of thousands of digits.") from None
     if not isinstance(record, dict):
         raise InvalidArgument('It is not a JSON object. Write {"id": ..., "text": ...}.')
-    fields = {key.strip().lower(): value for key, value in record.items()} | record
+    return known_fields(record)
+
+
+def known_fields(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Their names may be in any case."""
+    fields = {str(key).strip().lower(): value for key, value in record.items()} | dict(record)
     return {name: fields[name] for name in _FIELDS if fields.get(name) is not None}
 
 

@@ -1,7 +1,7 @@
 """Walks files and folders, and accounts for each file as a document or as a cause."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,16 +31,21 @@ class Unreadable:
         return f"{self.source}: {self.cause}"
 
 
+_AnyPath = str | os.PathLike[str]
 _Found = tuple[str, Document] | Unreadable
 
 
-def read_paths(paths: Sequence[Path]) -> Iterator[Document | Unreadable]:
+def read_paths(paths: _AnyPath | Iterable[_AnyPath]) -> Iterator[Document | Unreadable]:
     """The documents in these files and folders, one at a time, in a stable order.
 
     A file's id is its path within the folder that was given, or its name if it was given itself.
     """
     fingerprints: dict[str, int] = {}
-    for path in paths:
+    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        if given == "":  # `Path` would take it for the current folder.
+            yield Unreadable("''", "The path is empty.")
+            continue
+        path = Path(given)
         for found in _folder(path, path, ()) if path.is_dir() else _file(path, path.name):
             if isinstance(found, Unreadable):
                 yield found

@@ -1,0 +1,61 @@
+"""Python's values as the API holds them, with nothing lost: its only kind of number is a double."""
+
+import re
+from collections.abc import Iterable, Mapping, MutableSequence, Set
+from datetime import date
+from decimal import Decimal
+from numbers import Integral
+from typing import Any
+
+from leafscar.errors import InvalidArgument
+
+Scalar = str | float | bool
+
+LARGEST_EXACT_INTEGER = 2**53
+_PLAIN_NUMERAL = re.compile(r"(?!-0$)-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
+
+
+def several(texts: str | Iterable[str]) -> list[str]:
+    """A lone string is one item, and never its characters."""
+    return [texts] if isinstance(texts, str) else list(texts)
+
+
+def number_or_text(text: str) -> float | str:
+    """A number, if the same digits can be had back from it. So `1234.10`, `007` and `1e5` stay text."""
+    if _PLAIN_NUMERAL.fullmatch(text):
+        number = float(text)
+        if abs(number) <= LARGEST_EXACT_INTEGER and Decimal(repr(number)) == Decimal(text):
+            return number
+    return text
+
+
+def scalar(value: object) -> Scalar:
+    """The same in metadata and in a filter, so that a value finds the documents that were given it."""
+    match value:
+        case str() | bool() | float():
+            return value
+        case Integral():
+            return int(value) if abs(int(value)) <= LARGEST_EXACT_INTEGER else str(value)
+        case Decimal():
+            return number_or_text(str(value))
+        case date():
+            return value.isoformat()
+    raise InvalidArgument(
+        f"Metadata and filters take strings, dates, numbers and booleans, not {type(value).__name__}."
+    )
+
+
+def as_json(value: object) -> Any:
+    """Nested values as a JSON parser would give them."""
+    match value:
+        case None:
+            return None
+        case Mapping():
+            if not all(isinstance(key, str) for key in value):
+                raise InvalidArgument("The keys of metadata must be strings.")
+            return {key: as_json(item) for key, item in value.items()}
+        case MutableSequence() | tuple():
+            return [as_json(item) for item in value]
+        case Set():  # In an order that every process agrees on, or each ingest would make a new version.
+            return sorted(map(as_json, value), key=repr)
+    return scalar(value)
