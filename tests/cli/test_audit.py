@@ -83,7 +83,7 @@ async def test_erase_previews_asks_and_respects_a_hold(site, replica, run):
 
 
 async def test_review_walks_a_sample_and_reports_accuracy_with_its_interval(replica, run):
-    done = await leafscar(replica, "review", "firm", typed="what?\nn\ny\n")
+    done = await leafscar(replica, "review", "firm", typed="what?\nnot sure\nn\nyes\n")
     assert "The staff canteen" in done.err
     assert "Prune accuracy 50.0% (95% interval 9.5% to 90.5%), from 2 sampled prunes." in done.out
 

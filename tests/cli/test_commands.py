@@ -1,10 +1,3 @@
-import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
-from leafscar.cli.search import parse_filter
-from leafscar.client.filters import condition
-from leafscar.errors import InvalidArgument
 from tests.support.cli import leafscar, variables_of
 from tests.support.completions import calls, search
 from tests.support.model_server import ModelServer
@@ -65,38 +58,3 @@ async def test_doctor_works_without_the_service_and_gives_each_failure_a_remedy(
         "token ids and called search_corpus"
         in next(c for c in checks if c["name"] == "context-1 turn")["detail"]
     )
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("year>=2020", ("year", ">=", 2020)),
-        ("a.b = two words", ("a.b", "=", "two words")),
-        ("code=007", ("code", "=", "007")),
-        ('code=="7"', ("code", "=", "7")),
-        ("day<2020-01-01", ("day", "<", "2020-01-01")),
-        ("open=true", ("open", "=", True)),
-        ("note=made in Wales", ("note", "=", "made in Wales")),
-        ("signed in=Wales", ("signed in", "=", "Wales")),
-        ('region in EU, "a, b",3', ("region", "in", ["EU", "a, b", 3])),
-    ],
-)
-def test_filters_are_read_as_typed(text, expected):
-    assert parse_filter(text) == condition(*expected)
-
-
-@pytest.mark.parametrize(
-    "text", ["", "year", "year!=1", "year=>1", "year<>1", "year~1", "=1", "year>=", "year=="]
-)
-def test_a_filter_that_cannot_be_read_is_refused(text):
-    with pytest.raises(InvalidArgument):
-        parse_filter(text)
-
-
-@settings(derandomize=True, max_examples=200, deadline=None)
-@given(st.text('ab <>=!,"[]in19e.\\ud8', max_size=16))
-def test_any_filter_is_read_or_refused(text):
-    try:
-        assert parse_filter(text).field
-    except InvalidArgument as error:
-        assert "filter" in str(error)

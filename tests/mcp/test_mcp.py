@@ -2,7 +2,7 @@ import sys
 
 import mcp
 
-from tests.support.cli import environment
+from tests.support.cli import environment, leafscar
 
 
 async def test_a_real_client_searches_over_stdio_and_each_result_names_its_run(replica):
@@ -20,5 +20,12 @@ async def test_a_real_client_searches_over_stdio_and_each_result_names_its_run(r
             assert "€12 million" in found["passages"][0]["text"]
             assert (await replica.GetRun(run=found["run"])).run.policy == found["policy"] == policy
         refused = await client.call_tool("quick_search", {"query": "cap", "corpus": "other"})
+        misspelt = await client.call_tool("quick_search", {"query": "cap", "filter": {"year": 2020}})
+    assert misspelt.is_error
+    assert "no argument 'filter'. It takes: query, corpus, filters" in misspelt.content[0].text
     assert refused.is_error
     assert "no corpus" in refused.content[0].text
+
+
+async def test_an_empty_name_does_not_offer_every_corpus():
+    assert "name is empty" in (await leafscar(None, "mcp", "--corpus", "", status=1)).err

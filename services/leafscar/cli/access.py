@@ -1,7 +1,7 @@
 """`access` and `api-key`."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,9 +16,13 @@ from leafscar.cli.common import (
     print_table,
     when,
 )
+from leafscar.errors import InvalidArgument, NotFound
 from leafscar.harness.names import phrase
 from leafscar.v1 import access_pb2 as api
 from leafscar.v1.common_pb2 import Role
+
+if TYPE_CHECKING:
+    from leafscar.client import Client
 
 access_app = typer.Typer(help="Give, take and list roles.", no_args_is_help=True)
 api_key_app = typer.Typer(help="Make, revoke and list API keys.", no_args_is_help=True)
@@ -104,9 +108,12 @@ def create_key(
 
 
 @api_key_app.command("revoke")
-def revoke_key(key_id: Annotated[str, typer.Argument(metavar="ID", help="From `api-key list`.")]) -> None:
+def revoke_key(
+    key: Annotated[str, typer.Argument(metavar="KEY", help="Its name, or its id from `api-key list`.")],
+) -> None:
     """Stop an API key from working."""
     with connect() as client:
+        key_id = _id_of(key, _working_keys(client))
         client.access.RevokeApiKey(api.RevokeApiKeyRequest(id=key_id))
     console.print(one_line(f"Revoked {key_id}."))
 
@@ -114,18 +121,33 @@ def revoke_key(key_id: Annotated[str, typer.Argument(metavar="ID", help="From `a
 @api_key_app.command("list")
 def list_keys(as_json: JsonFlag = False) -> None:
     """List the API keys that work."""
-    from leafscar.client import pages
-
     with connect() as client:
-        keys = [
-            each
-            for page in pages(client.access.ListApiKeys, api.ListApiKeysRequest())
-            for each in page.api_keys
-        ]
+        keys = _working_keys(client)
     if as_json:
         return print_json(*keys)
     rows = ((each.id, each.name, ", ".join(each.groups), when(each.create_time)) for each in keys)
     print_table(("Id", "Name", "Groups", "Created"), rows, empty="No API keys.")
+
+
+def _working_keys(client: "Client") -> list[api.ApiKey]:
+    from leafscar.client import pages
+
+    listing = pages(client.access.ListApiKeys, api.ListApiKeysRequest())
+    return [key for page in listing for key in page.api_keys]
+
+
+def _id_of(wanted: str, keys: list[api.ApiKey]) -> str:
+    """An id wins over a name, so that every key can be singled out."""
+    if any(key.id == wanted for key in keys):
+        return wanted
+    match [key for key in keys if wanted in (key.name, f"key:{key.name}")]:
+        case []:
+            raise NotFound(f"No API key that still works has the name or id {wanted!r}.")
+        case [only]:
+            return only.id
+        case named:
+            choices = ", ".join(f"{key.id} (made {when(key.create_time)})" for key in named)
+            raise InvalidArgument(f"{len(named)} keys have the name {wanted!r}. Give one id: {choices}.")
 
 
 def _grant(principal: str, role: RoleName) -> api.Grant:

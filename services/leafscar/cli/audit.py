@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Annotated
 
@@ -27,6 +26,7 @@ from leafscar.cli.common import (
 )
 from leafscar.cli.gists import fact_name, gist
 from leafscar.cli.steps import Steps, show_run
+from leafscar.cli.values import Since, Until, parse_time
 from leafscar.errors import InvalidArgument
 from leafscar.harness.names import phrase
 from leafscar.v1 import audit_pb2 as api
@@ -36,8 +36,6 @@ from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE
 from leafscar.v1.search_pb2 import Run
 
 app = typer.Typer(no_args_is_help=True, help="Ask the record, and prove it. Each read is itself recorded.")
-
-Moment = Annotated[str | None, typer.Option(metavar="TIME", help="An ISO 8601 date or time; UTC by default.")]
 
 
 class State(StrEnum):
@@ -53,8 +51,8 @@ def runs(
     caller: Annotated[str, typer.Option(metavar="PRINCIPAL", help="Such as key:NAME or oidc:SUBJECT.")] = "",
     state: Annotated[State | None, typer.Option(help="Only runs in this state.")] = None,
     policy: Annotated[str, typer.Option(help="Only runs of this policy.")] = "",
-    since: Moment = None,
-    until: Moment = None,
+    since: Since = None,
+    until: Until = None,
     suspect: Annotated[bool, typer.Option("--suspect", help="Only runs with suspect prunes.")] = False,
     limit: Annotated[int, typer.Option(min=0, help="The most to list; 0 for all.")] = 50,
     as_json: JsonFlag = False,
@@ -65,9 +63,12 @@ def runs(
     request = api.ListRunsRequest(corpus=corpus, caller=caller, policy=policy, suspect=suspect)
     request.state = RunState.Value(f"RUN_STATE_{state.name if state else 'UNSPECIFIED'}")
     request.page_size = min(limit + 1, 100) if limit else 0
-    for field, text in ((request.since, since), (request.until, until)):
-        if text:
-            field.FromDatetime(parse_time(text))
+    if since:
+        request.since.FromDatetime(parse_time(since))
+    if until:
+        request.until.FromDatetime(parse_time(until, end=True))
+    if since and until and request.since.ToDatetime() > request.until.ToDatetime():
+        raise InvalidArgument("--since is later than --until, so no run could be listed.")
     found: list[Run] = []
     with connect() as client:
         for page in pages(client.audit.ListRuns, request):
@@ -272,14 +273,6 @@ app.command()(evidence.verify)
 app.command()(evidence.export)
 app.command()(evidence.report)
 app.command()(evidence.checkpoint)
-
-
-def parse_time(text: str) -> datetime:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise InvalidArgument(f"{text!r} is not a time such as 2026-03-01 or 2026-03-01T09:30Z.") from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def _change(before: int | None, after: int | None) -> str:

@@ -19,7 +19,8 @@ from leafscar.cli import (
     search,
     stack,
 )
-from leafscar.cli.common import destination
+from leafscar.cli.common import destination, warn
+from leafscar.cli.repeats import refuse_repeats
 
 _COMMANDS: dict[str, dict[str, Any]] = {
     "On this machine": {"demo": demo.demo, "up": stack.up, "down": stack.down, "status": stack.status},
@@ -57,6 +58,8 @@ _COMMANDS: dict[str, dict[str, Any]] = {
     },
 }
 
+_CALL_NO_SERVICE = ("demo", "up", "down", "status", "verify", "serve", "migrate", "keys")
+
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
@@ -74,6 +77,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     address: Annotated[
         str | None,
         typer.Option(metavar="HOST:PORT", help="The service, if not the local stack. LEAFSCAR_ADDRESS"),
@@ -99,6 +103,10 @@ def _options(
         "cert_file": cert_file,
         "key_file": key_file,
     }
+    given = [name for name, value in {"address": address, **destination.credentials}.items() if value]
+    if given and context.invoked_subcommand in _CALL_NO_SERVICE:
+        options = ", ".join(f"--{name.replace('_', '-')}" for name in given)
+        warn(f"`{context.invoked_subcommand}` works on this machine, and makes no use of {options}.")
 
 
 for panel, commands in _COMMANDS.items():
@@ -107,3 +115,4 @@ for panel, commands in _COMMANDS.items():
             app.add_typer(command, name=name, rich_help_panel=panel)
         else:
             app.command(name, rich_help_panel=panel)(command)
+refuse_repeats(app)

@@ -62,6 +62,10 @@ def one_line(text: str, width: int = 0) -> str:
     return f"{line[: width - 1].rstrip()}…" if 0 < width < len(line) else line
 
 
+def warn(text: str) -> None:
+    errors.print(one_line(text), style="yellow")
+
+
 def run_name(text: str) -> str:
     return text if text.startswith("runs/") else f"runs/{text}"
 

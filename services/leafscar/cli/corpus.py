@@ -1,13 +1,14 @@
 """`ingest`, `corpus` and `document`."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from google.protobuf.json_format import MessageToDict
+from google.protobuf.struct_pb2 import Struct
 
 from leafscar.cli.common import (
     CorpusName,
@@ -24,10 +25,10 @@ from leafscar.cli.common import (
     print_json,
     print_table,
     safe,
+    warn,
     when,
 )
-from leafscar.cli.search import parse_value
-from leafscar.errors import InvalidArgument
+from leafscar.cli.values import parse_metadata
 from leafscar.v1.corpus_pb2 import Document
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ document_app = typer.Typer(help="List, read and delete a corpus's documents.", n
 
 def ingest(
     corpus: CorpusName,
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files or folders.", readable=False)],
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files or folders.")],
     sync: Annotated[
         bool, typer.Option("--sync", help="Also delete the documents that are not in the paths.")
     ] = False,
@@ -52,7 +53,8 @@ def ingest(
         typer.Option(metavar="GROUP", help="Only this group may read them. May be repeated."),
     ] = None,
     metadata: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Set on each document. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="Set on each document. Repeat a key to give it a list."),
     ] = None,
     allow_erased: Annotated[
         bool, typer.Option("--allow-erased", help="Let erased documents back in.")
@@ -70,8 +72,8 @@ def ingest(
     """
     from leafscar.readers import read_paths
 
-    items = _labelled(read_paths(paths), readers or (), _pairs(metadata or ()))
-    with connect() as client, _progress(paths) as advance:
+    items = _labelled(read_paths(paths), readers or (), parse_metadata(metadata or ()))
+    with connect() as client, _progress([Path(path) for path in paths if path]) as advance:
         report = client.ingest(
             corpus,
             items,
@@ -162,9 +164,7 @@ def get_document(
             "Title": about.title,
             "Ingested": when(about.create_time),
             "Readers": ", ".join(about.readers),
-            "Metadata": json.dumps(MessageToDict(about.metadata), ensure_ascii=False)
-            if about.metadata.fields
-            else "",
+            "Metadata": _as_typed(about.metadata),
         }
     )
     for chunk in found.chunks:
@@ -185,27 +185,29 @@ def delete_documents(
     console.print(f"Deleted {counted(len(set(documents)), 'document')}.")
 
 
-def _pairs(texts: Iterable[str]) -> dict[str, str | float | bool]:
-    pairs = {}
-    for text in texts:
-        key, equals, value = text.partition("=")
-        if not (key and equals):
-            raise InvalidArgument(f"--metadata takes KEY=VALUE, not {text!r}.")
-        pairs[key] = parse_value(value)
-    return pairs
-
-
 def _labelled(
-    items: Iterable["Document | Unreadable"], readers: Sequence[str], metadata: dict[str, str | float | bool]
+    items: Iterable["Document | Unreadable"], readers: Sequence[str], metadata: Mapping[str, Any]
 ) -> Iterator["Document | Unreadable"]:
     """A document that names its own readers keeps them, so that an option cannot open it to more."""
+    kept = 0
     for item in items:
         if isinstance(item, Document):
             if metadata:
                 item.metadata.update(metadata)
             if not item.readers:
                 item.readers.extend(readers)
+            kept += set(item.readers) != set(readers)
         yield item
+    if readers and kept:
+        warn(f"--readers was not applied to {counted(kept, 'document')} with readers of their own.")
+
+
+def _as_typed(metadata: Struct) -> str:
+    """JSON in which a whole number has no fraction."""
+    fields = json.loads(
+        json.dumps(MessageToDict(metadata)), parse_float=lambda text: json.loads(text.removesuffix(".0"))
+    )
+    return json.dumps(fields, ensure_ascii=False) if fields else ""
 
 
 @contextmanager
@@ -234,7 +236,7 @@ def _documents_in(path: Path) -> int:
 
 def _show(corpus: str, report: "IngestReport", as_json: bool) -> None:
     for refusal in report.refused:
-        errors.print(one_line(str(refusal)), style="yellow")
+        warn(str(refusal))
     counts = {name: getattr(report, name) for name in ("added", "updated", "unchanged", "deleted")}
     if as_json:
         print(json.dumps(counts | {"refused": [refusal._asdict() for refusal in report.refused]}))

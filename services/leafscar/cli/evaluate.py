@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from leafscar.cli.common import CorpusName, JsonFlag, connect, console, counted, errors, one_line, print_table
+from leafscar.cli.common import (
+    CorpusName,
+    JsonFlag,
+    connect,
+    console,
+    counted,
+    errors,
+    one_line,
+    print_table,
+    warn,
+)
 from leafscar.cli.corpus import _progress as progress_bar
 from leafscar.errors import InvalidArgument, NotFound, RunFailed
 from leafscar.evaluation.beir import Query, load_queries
@@ -90,14 +100,14 @@ def _ensure_corpus(client: "Client", corpus: str, documents: Path) -> None:
         )
         with progress_bar([documents]) as advance:
             for refusal in client.ingest(corpus, read_paths([documents]), on_progress=advance).refused:
-                errors.print(one_line(str(refusal)), style="yellow")
+                warn(str(refusal))
 
 
 def _failed(query: Query, error: RunFailed, *, first: bool) -> Attempt:
     """If the very first fails, the set-up is at fault, and the rest would only fail too."""
     if first:
         raise error
-    errors.print(one_line(f"{query.id}: {error}"), style="yellow")
+    warn(f"{query.id}: {error}")
     return Attempt(query, returned=())
 
 

@@ -16,12 +16,14 @@ from leafscar.cli.common import (
     console,
     counted,
     errors,
+    one_line,
     print_json,
     print_table,
     run_name,
+    warn,
     when,
 )
-from leafscar.errors import InvalidArgument
+from leafscar.errors import InvalidArgument, NotFound
 from leafscar.v1 import retention_pb2 as api
 
 hold_app = typer.Typer(no_args_is_help=True, help="Place, release and list legal holds, which block erasure.")
@@ -87,6 +89,8 @@ def retention(
     as_json: JsonFlag = False,
 ) -> None:
     """Show or set how old a document or a run must be before it can be erased."""
+    if days is None and (reason or request_id):
+        warn("Nothing is set without --days, so --reason and --request-id are not used.")
     with connect() as client:
         if days is not None:
             client.retention.SetRetention(
@@ -106,24 +110,42 @@ def retention(
 def place(
     corpus: CorpusName,
     reason: Reason,
-    document: Annotated[str | None, typer.Option(help="Hold only this document.")] = None,
-    run: Annotated[str | None, typer.Option(help="Hold only this run, and so what it saw.")] = None,
+    documents: Annotated[
+        list[str] | None, typer.Option("--document", help="Hold this document. May be repeated.")
+    ] = None,
+    runs: Annotated[
+        list[str] | None, typer.Option("--run", help="Hold this run, and so what it saw. May be repeated.")
+    ] = None,
     request_id: RequestId = "",
     as_json: JsonFlag = False,
 ) -> None:
-    """Hold a corpus, a document or a run."""
-    if document is not None and run is not None:
-        raise InvalidArgument("One hold covers a document or a run. Place two.")
-    request = api.PlaceHoldRequest(corpus=corpus, reason=reason, request_id=request_id)
-    if document is not None:
-        request.document_id = document
-    if run is not None:
-        request.held_run = run_name(run)
+    """Hold a corpus, or else each document and run that is named.
+
+    Each gets a hold of its own. One that is not found is named, the rest are held, and the exit status is 1.
+    """
+    if "" in (documents or ()):
+        raise InvalidArgument("--document is empty. To hold the whole corpus, leave it out.")
+    requests = [
+        *(api.PlaceHoldRequest(document_id=each) for each in dict.fromkeys(documents or ())),
+        *(api.PlaceHoldRequest(held_run=each) for each in dict.fromkeys(map(run_name, runs or ()))),
+    ] or [api.PlaceHoldRequest()]
+    missing = []
     with connect() as client:
-        placed = client.retention.PlaceHold(request)
-    if as_json:
-        return print_json(placed)
-    console.print(f"Placed hold {placed.hold_id}.")
+        for number, request in enumerate(requests):
+            request.corpus, request.reason = corpus, reason
+            request.request_id = f"{request_id}/{number}" if request_id and number else request_id
+            try:
+                placed = client.retention.PlaceHold(request)
+            except NotFound as error:
+                missing.append(str(error))
+                continue
+            if as_json:
+                print_json(placed)
+            else:
+                subject = f" on {request.document_id or request.held_run}" * (len(requests) > 1)
+                console.print(one_line(f"Placed hold {placed.hold_id}{subject}."))
+    if missing:
+        raise NotFound("\n".join(dict.fromkeys(missing)))
 
 
 @hold_app.command()

@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from leafscar.cli.audit import Moment, parse_time
 from leafscar.cli.common import (
     CorpusName,
     JsonFlag,
@@ -20,6 +19,7 @@ from leafscar.cli.common import (
     run_name,
     safe,
 )
+from leafscar.cli.values import Since, parse_time
 from leafscar.errors import InvalidArgument
 from leafscar.v1 import review_pb2 as api
 
@@ -30,7 +30,7 @@ def review(
         int, typer.Option(min=0, max=100, help="How many prunes to judge; 0 only reports.")
     ] = 20,
     policy: Annotated[str, typer.Option(help="Only prunes of this policy.")] = "",
-    since: Moment = None,
+    since: Since = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Judge a random sample of prunes, and see the prune accuracy with its interval."""
@@ -109,5 +109,6 @@ def _ask() -> str:
             typed = typer.prompt("Does it help to answer the query? (y)es, (n)o, (s)kip, (q)uit", err=True)
         except typer.Abort:
             return "q"
-        if (letter := str(typed).strip().lower()[:1]) in ("y", "n", "s", "q"):
-            return letter
+        answer = str(typed).strip().lower()
+        if answer and any(word.startswith(answer) for word in ("yes", "no", "skip", "quit")):
+            return answer[0]

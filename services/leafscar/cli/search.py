@@ -1,7 +1,5 @@
 """`search`, `fork` and `run`."""
 
-import json
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
@@ -20,9 +18,10 @@ from leafscar.cli.common import (
     run_name,
 )
 from leafscar.cli.steps import Steps, show_run
-from leafscar.errors import InvalidArgument, LeafscarError, RunCancelled, RunFailed
+from leafscar.cli.values import parse_filter
+from leafscar.errors import LeafscarError, RunCancelled, RunFailed
 from leafscar.harness.names import phrase
-from leafscar.v1.common_pb2 import Budget, Filter, RunState
+from leafscar.v1.common_pb2 import Budget, RunState
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import CancelRunResponse, Run
 
@@ -33,8 +32,6 @@ run_app = typer.Typer(help="Get, follow or cancel a run of your own.", no_args_i
 
 FullFlag = Annotated[bool, typer.Option("--full", help="Print whole passages.")]
 
-_COMPARISON = re.compile(r"\s*([^<>=!~\s][^<>=!~]*?)\s*(<=|>=|==?|<|>)\s*([^<>=\s].*?)\s*", re.DOTALL)
-_MEMBERSHIP = re.compile(r"\s*(\S.*?)\s+in\s+\[?(\S.*?)\]?\s*", re.DOTALL)
 _LARGEST = 2**31 - 1
 
 
@@ -152,28 +149,6 @@ def cancel(run: RunName, as_json: JsonFlag = False) -> None:
         print_json(CancelRunResponse(state=state))
     else:
         console.print(f"{run_name(run)}: {phrase(RunState, state)}")
-
-
-def parse_filter(text: str) -> Filter:
-    from leafscar.client.filters import condition
-
-    if match := _COMPARISON.fullmatch(text):
-        return condition(match[1], match[2].replace("==", "="), parse_value(match[3]))
-    if match := _MEMBERSHIP.fullmatch(text):
-        items = re.findall(r'"[^"]*"|[^,\s][^,]*', match[2])
-        return condition(match[1], "in", [parse_value(item.strip()) for item in items])
-    raise InvalidArgument(
-        f"Cannot read the filter {text!r}. Write FIELD, one of = < <= > >= in, and a value."
-    )
-
-
-def parse_value(text: str) -> str | float | bool:
-    """A number or a boolean where JSON would read one, and else text. Quotes force text, as in `"2020"`."""
-    with suppress(ValueError, RecursionError, OverflowError):
-        value = json.loads(text)
-        if isinstance(value, str) or (isinstance(value, int | float) and abs(value) <= 2**53):
-            return value
-    return text
 
 
 def _follow(start: Callable[["Client", Callable[[Event], None]], Run], full: bool, as_json: bool) -> None:

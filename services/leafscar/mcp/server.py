@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from leafscar.client import AsyncClient
-from leafscar.errors import LeafscarError
+from leafscar.errors import InvalidArgument, LeafscarError
 from leafscar.v1.common_pb2 import CutShort
 from leafscar.v1.search_pb2 import Result, Run
 from mcp.server import MCPServer
@@ -49,10 +49,23 @@ class Evidence(BaseModel):
     passages: list[Passage] = Field(description="Best first.")
 
 
+class _Server(MCPServer[None]):
+    """Refuses an argument that a tool does not have. Dropped, a misspelt `filters` would widen the search."""
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], *rest: Any, **options: Any) -> Any:
+        for tool in await self.list_tools():
+            known = tool.input_schema["properties"]
+            if tool.name == name and (unknown := arguments.keys() - known):
+                raise ToolError(
+                    f"{name} has no argument {min(unknown)!r}. It takes: {', '.join(known) or 'none'}."
+                )
+        return await super().call_tool(name, arguments, *rest, **options)
+
+
 def build_server(connect: Callable[[], AsyncClient], only_corpus: str | None = None) -> MCPServer[None]:
-    server: MCPServer[None] = MCPServer(
-        "leafscar", instructions=_INSTRUCTIONS, version=version("leafscar"), log_level="WARNING"
-    )
+    if only_corpus == "":
+        raise InvalidArgument("The corpus's name is empty. To offer every corpus, leave it out.")
+    server = _Server("leafscar", instructions=_INSTRUCTIONS, version=version("leafscar"), log_level="WARNING")
 
     @asynccontextmanager
     async def connected() -> AsyncIterator[AsyncClient]:
