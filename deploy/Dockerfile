@@ -6,6 +6,7 @@ COPY harness harness
 COPY migrations migrations
 COPY proto proto
 COPY services services
+ENV PIP_DISABLE_PIP_VERSION_CHECK=1
 RUN python -m venv /app/venv && /app/venv/bin/pip install --no-cache-dir --constraint constraints.txt .
 # The default embedder goes into the image, so that a replica starts with no network.
 ENV HF_HOME=/app/models

@@ -88,6 +88,8 @@ services:
       VLLM_API_KEY: ${MODEL_API_KEY:?}
       VLLM_USE_DEEP_GEMM: "0"
       VLLM_NO_USAGE_STATS: "1"
+      VLLM_HOST_IP: 127.0.0.1  # For its own workers. Else it probes the route to a public address.
+      HF_HUB_DISABLE_TELEMETRY: "1"
       HF_HOME: /weights
     shm_size: 8gb
     deploy:
@@ -116,6 +118,14 @@ services:
     restart: unless-stopped
     environment:
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?}
+      # Each of these stops a connection to the outside: see docs/connections.md.
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"
+      GF_PLUGINS_PUBLIC_KEY_RETRIEVAL_DISABLED: "true"
+      GF_NEWS_NEWS_FEED_ENABLED: "false"
+      GF_SECURITY_DISABLE_GRAVATAR: "true"
     ports: ["127.0.0.1:3000:3000"]
     volumes:
       - ./grafana/provisioning:/etc/grafana/provisioning:ro

@@ -22,6 +22,8 @@ spec:
               valueFrom: {secretKeyRef: {name: leafscar, key: model-api-key}}
             - {name: VLLM_USE_DEEP_GEMM, value: "0"}
             - {name: VLLM_NO_USAGE_STATS, value: "1"}
+            - {name: VLLM_HOST_IP, value: 127.0.0.1}  # For its own workers. Else it probes the route to a public address.
+            - {name: HF_HUB_DISABLE_TELEMETRY, value: "1"}
             - {name: HF_HOME, value: /weights}
           ports:
             - {name: http, containerPort: 8000}

@@ -5,19 +5,8 @@ import signal
 import socket
 
 import psutil
-import pytest
 
-from leafscar.local.home import Home
-from leafscar.local.stack import Stack
 from tests.support.cli import leafscar
-
-
-@pytest.fixture
-def stack(tmp_path):
-    stack = Stack(Home(tmp_path / "home"))
-    yield stack
-    for daemon in (stack.service, stack.opensearch, stack.postgres):
-        daemon.destroy()
 
 
 async def test_demo_then_a_crash_and_a_taken_port_then_down(stack):

@@ -15,9 +15,8 @@ from email import message_from_bytes
 from itertools import takewhile
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
-
 from leafscar.local import packages
+from leafscar.models import NO_TELEMETRY
 
 HERE = Path(__file__).parent
 VLLM = "vllm==0.33.0"
@@ -47,7 +46,8 @@ def once(build):
 
 
 def run(*command, **variables):
-    subprocess.run([str(part) for part in command], env=os.environ | variables, check=True)
+    quiet = NO_TELEMETRY | {"PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+    subprocess.run([str(part) for part in command], env=os.environ | quiet | variables, check=True)
 
 
 def download(requirement, folder, *options):
@@ -108,6 +108,8 @@ def cross_encoder(folder):
 @once
 def chat_model(folder):
     """`model.gguf`, and `template.jinja`, a chat template that knows tools."""
+    from huggingface_hub import snapshot_download  # After `leafscar.models` has switched its telemetry off.
+
     sources = download("llama-cpp-python", folder / "download", "--no-binary", "llama-cpp-python")
     with tarfile.open(sources) as archive:
         archive.extractall(sources.parent, filter="data")

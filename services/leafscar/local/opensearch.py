@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import shutil
+import socket
 from contextlib import closing
 from pathlib import Path
 
@@ -57,6 +58,7 @@ class OpenSearch(Daemon):
             *_JVM,
             f"-javaagent:{distribution / 'agent' / 'opensearch-agent.jar'}",
             f"-Djava.io.tmpdir={state / 'tmp'}",
+            f"-Djdk.net.hosts.file={state / 'config' / 'hosts'}",  # Else it may ask DNS for its own name.
             f"-Dopensearch.path.home={state / 'home'}",
             f"-Dopensearch.path.conf={state / 'config'}",
             *("-cp", f"{distribution / 'lib'}/*", "org.opensearch.bootstrap.OpenSearch"),
@@ -86,6 +88,7 @@ class OpenSearch(Daemon):
         }
         (state / "config" / "opensearch.yml").write_text(json.dumps(settings, indent=2))  # JSON is YAML.
         (state / "config" / "log4j2.properties").write_text(_LOGGING)
+        (state / "config" / "hosts").write_text(f"{LOOPBACK} localhost {socket.gethostname()}\n")
         account.hand_over(*disposable, *(path for folder in disposable for path in folder.rglob("*")))
 
     def _ready(self) -> bool:
