@@ -64,6 +64,12 @@ async def test_a_lone_document_keeps_its_readers(client, readers):
     assert (await client.get_document("firm", "memo")).document.readers == ["legal"]
 
 
+@pytest.mark.parametrize("readers", [None, ""])
+async def test_readers_that_are_blank_do_not_make_a_document_public(client, readers):
+    report = await client.ingest("firm", {"id": "memo", "text": "Rain.", "readers": readers})
+    assert (report.added, [refusal.source for refusal in report.refused]) == (0, ["memo"])
+
+
 async def test_text_is_refused_in_the_place_of_documents_or_filters(client):
     for documents in ("contracts", ["contracts"]):
         with pytest.raises(InvalidArgument, match="read_paths"):

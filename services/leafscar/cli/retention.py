@@ -111,10 +111,12 @@ def place(
     corpus: CorpusName,
     reason: Reason,
     documents: Annotated[
-        list[str] | None, typer.Option("--document", help="Hold this document. May be repeated.")
+        list[str] | None,
+        typer.Option("--document", metavar="ID", help="Hold this document. May be repeated."),
     ] = None,
     runs: Annotated[
-        list[str] | None, typer.Option("--run", help="Hold this run, and so what it saw. May be repeated.")
+        list[str] | None,
+        typer.Option("--run", metavar="RUN", help="Hold this run, and so what it saw. May be repeated."),
     ] = None,
     request_id: RequestId = "",
     as_json: JsonFlag = False,

@@ -146,12 +146,13 @@ def _from_record(record: Mapping[str, Any], number: int) -> "api.Document | Unre
     """A dict is read as a line of JSONL is."""
     from leafscar.readers import Unreadable, jsonl
 
-    fields, document_id = jsonl.known_fields(record), ""
+    # Readers of None stay, to be refused: a look-up that failed must not make a document public.
+    fields, document_id = {"readers": record.get("readers", [])} | jsonl.known_fields(record), ""
     try:
         document_id = jsonl.id_of(fields)
         if "metadata" in fields:
             fields["metadata"] = as_json(fields["metadata"])
-        if (readers := fields.get("readers")) and isinstance(readers, str | tuple | Set):
+        if (readers := fields["readers"]) and isinstance(readers, str | tuple | Set):
             fields["readers"] = several(readers)
         return jsonl.to_document(fields)
     except (InvalidArgument, RecursionError) as error:
