@@ -3,7 +3,7 @@
 name: leafscar
 
 x-leafscar: &leafscar
-  image: leafscar:0.1.0
+  image: leafscar:0.2.0
   build: {context: .., dockerfile: deploy/Dockerfile}
   read_only: true
   tmpfs: [/tmp]

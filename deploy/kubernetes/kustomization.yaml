@@ -7,7 +7,7 @@ resources:
   - service.yaml
   - vllm.yaml
 images:
-  - {name: leafscar, newTag: 0.1.0}
+  - {name: leafscar, newTag: 0.2.0}
 configMapGenerator:
   - name: leafscar
     literals:

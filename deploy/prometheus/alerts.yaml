@@ -69,6 +69,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: OpenSearch has not caught up for half an hour.
+      - alert: LeafscarUnhealthy
+        expr: max(leafscar_failing_checks) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A health check has failed for ten minutes. Run `leafscar doctor`.
       - alert: LeafscarQueueBacklog
         expr: max(leafscar_queue_depth) > 0
         for: 10m

@@ -131,3 +131,15 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Runs have been waiting for a worker for ten minutes.
+
+  - interval: 1m
+    input_series:
+      - {series: leafscar_failing_checks, values: 0x59 1x60}
+    alert_rule_test:
+      - {eval_time: 55m, alertname: LeafscarUnhealthy, exp_alerts: []}
+      - eval_time: 2h
+        alertname: LeafscarUnhealthy
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A health check has failed for ten minutes. Run `leafscar doctor`.

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from leafscar.harness.limits import excess
 from leafscar.harness.tokens import well_formed
 from leafscar.harness.tools import MAX_CALLS, PARALLEL, TOOLS
 from leafscar.v1 import run_facts_pb2 as facts
@@ -18,6 +19,7 @@ _PROBLEMS = {
     facts.FAULT_BAD_ARGUMENTS: "its arguments were not JSON of the right shape",
     facts.FAULT_NO_ACTION: "it held neither a tool call nor a list of documents",
     facts.FAULT_TOO_MANY_CALLS: f"it made more than {MAX_CALLS} calls",
+    facts.FAULT_TOO_LONG: "it was too long, so be briefer",
 }
 _DOCUMENT = re.compile(r"""<Document\s+id\s*=\s*["']?([^\s"'<>/]{1,80})""", re.IGNORECASE)
 _JUSTIFICATION = re.compile(r"<Justification>(.*?)(?:</Justification>|</Document>|\Z)", re.I | re.DOTALL)
@@ -35,6 +37,16 @@ def call_tools(reasoning: str, calls: Sequence[ToolUse]) -> facts.ModelResponded
 
 def give_answer(reasoning: str, citations: Iterable[Citation]) -> facts.ModelResponded:
     return facts.ModelResponded(content=facts.ModelResponded.Content(reasoning=reasoning, answer=citations))
+
+
+def within_limits(response: facts.ModelResponded) -> facts.ModelResponded:
+    """A model's output or, in place of one that is too large to keep, the fault."""
+    if not excess(response):
+        return response
+    fault = Unusable(facts.FAULT_TOO_LONG).response("")
+    fault.usage.CopyFrom(response.usage)
+    fault.served.CopyFrom(response.served)
+    return fault
 
 
 def citations_in(text: str) -> list[Citation]:

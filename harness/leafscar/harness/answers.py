@@ -12,6 +12,7 @@ from leafscar.v1 import run_facts_pb2 as facts
 
 MAX_RESULTS = 30
 RRF_K = 60
+_REPEATED_CHARACTERS = 100_000  # Of one justification, over the chunks of the document that it is for.
 
 T = TypeVar("T")
 
@@ -42,7 +43,10 @@ def conclude(run: Run, cut_short: common.CutShort.ValueType) -> facts.RunComplet
         rescued = (facts.Ranked(chunk=run.seen[s.chunk], pruned=True, rescued=True) for s in suspects)
         entries = with_rescued(entries, [_Entry(ranked, "") for ranked in rescued], run.started.top_k)
     completed = _completed(entries)
-    completed.cut_short = cut_short
+    no_room = not run.seen and any(
+        c.result and c.result.outcome == facts.OUTCOME_REJECTED for c in run.calls()
+    )
+    completed.cut_short = common.CUT_SHORT_TOKENS if no_room and not cut_short else cut_short
     completed.dropped_ids = len(dropped)
     completed.content.dropped_ids.extend(dropped)
     completed.suspects.extend(suspects)
@@ -97,12 +101,13 @@ def _cited(run: Run) -> tuple[Mapping[str, str], list[str]]:
     assert response is not None
     cited: dict[str, str] = {}
     dropped = []
-    for citation in response.content.answer[:MAX_RESULTS]:
+    for citation in response.content.answer[: MAX_RESULTS if run.started.model else None]:
         named = run.named_by(citation.id)
         if not named:
             dropped.append(citation.id)
-        for chunk_id in sorted([id_ for id_ in named if id_ not in run.pruned] or named, key=index_of):
-            cited.setdefault(chunk_id, citation.justification)
+        chunk_ids, why = [id_ for id_ in named if id_ not in run.pruned] or named, citation.justification
+        for at, chunk_id in enumerate(sorted(chunk_ids, key=index_of)):
+            cited.setdefault(chunk_id, why if at * len(why) <= _REPEATED_CHARACTERS else "")
     return cited, dropped
 
 

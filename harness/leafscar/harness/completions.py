@@ -12,8 +12,10 @@ from typing import Any
 
 from leafscar.harness import tokens as t
 from leafscar.harness.actions import CallReader, Unusable, call_tools, citations_in, give_answer
+from leafscar.harness.limits import limit_of
 from leafscar.v1 import run_facts_pb2 as facts
 
+_MOST_TOKENS = limit_of(facts.ModelResponded.Content.DESCRIPTOR.fields_by_name["raw_token_ids"]).items
 _STOPS = (t.CALL, t.RETURN, t.END_OF_TEXT)
 _CHANNELS = ("analysis", "commentary", "final")
 _HEADER = re.compile(
@@ -32,6 +34,8 @@ class _Message:
 
 def parse_completion(tokens: Sequence[int]) -> facts.ModelResponded:
     """Reads the Harmony tokens that follow `<|start|>assistant`."""
+    if len(tokens) > _MOST_TOKENS:
+        return Unusable(facts.FAULT_TOO_LONG).response("")
     reader = CallReader()
     stop = next((at for at, token in enumerate(tokens) if token in _STOPS), len(tokens))
     cut_off = stop == len(tokens) and list(tokens[-1:]) != [t.END]

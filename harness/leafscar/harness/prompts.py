@@ -112,7 +112,8 @@ class _Estimate:
         size = len(turn.response.content.reasoning) if turn.response else 0
         for call in turn.calls:
             shown = sum(run.seen[id_].tokens + 14 for id_ in call.shown if id_ not in run.pruned)
-            size += len(call.arguments) + 4 * (20 + shown)
+            escapes = 5 * call.arguments.count("\\u")  # Six characters of JSON that stand for one.
+            size += max(len(call.arguments) - escapes, 0) + 4 * (20 + shown)
         return size
 
 

@@ -1,10 +1,18 @@
 """The schema, as Alembic revisions. Each revision is plain SQL, kept beside it."""
 
+import time
+from pathlib import Path
+
 import psycopg
 import sqlalchemy
-from alembic import command
+from alembic import command, op
 from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
+
+from leafscar.errors import FailedPrecondition
+
+_OF_FIRST_RELEASE = "0001"
 
 
 def migrate(database_url: str) -> None:
@@ -14,14 +22,39 @@ def migrate(database_url: str) -> None:
     )
     with engine.begin() as connection:
         connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtextextended('migrate', 0))")
+        if MigrationContext.configure(connection).get_current_revision() == _OF_FIRST_RELEASE:
+            _check_stopped(connection)
         config = _config()
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
+        connection.exec_driver_sql(
+            "INSERT INTO compatible_revisions SELECT version_num FROM alembic_version ON CONFLICT DO NOTHING"
+        )
 
 
 def revisions() -> list[str]:
     """The revisions that this release knows, newest first."""
     return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
+
+
+def run_scripts(revision_file: str) -> None:
+    """Runs the SQL in the folder that has a revision's name."""
+    connection = op.get_bind().execution_options(no_parameters=True)
+    for script in sorted(Path(revision_file).with_suffix("").glob("*.sql")):
+        connection.exec_driver_sql(script.read_text())
+
+
+def _check_stopped(connection: sqlalchemy.Connection) -> None:
+    """A replica reads the outbox at least once a second, whatever its role, and so runs into this lock."""
+    connection.exec_driver_sql("LOCK outbox")
+    time.sleep(1.5)
+    waiting = """SELECT true FROM pg_locks JOIN pg_database ON pg_database.oid = database
+                 WHERE datname = current_database() AND relation = 'outbox'::regclass AND NOT granted"""
+    if connection.exec_driver_sql(waiting).first():
+        raise FailedPrecondition(
+            "A replica of release 0.1.0 is running, and it would misread what later releases write. Stop every "
+            "replica, run `leafscar migrate` again, then start the new ones. Later upgrades can roll."
+        )
 
 
 def _config() -> Config:

@@ -619,6 +619,7 @@ class VerifyLedgerResponse(_message.Message):
     PROBLEM_FIELD_NUMBER: _builtins.int
     RECOVERY_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
+    WARNING_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def problem(self) -> Global___Problem: ...
     @_builtins.property
@@ -627,18 +628,23 @@ class VerifyLedgerResponse(_message.Message):
 
     @_builtins.property
     def summary(self) -> Global___Verification: ...
+    @_builtins.property
+    def warning(self) -> Global___Problem:
+        """Something to know or to mend that is no sign of tampering."""
+
     def __init__(
         self,
         *,
         problem: Global___Problem | None = ...,
         recovery: _events_pb2.Event | None = ...,
         summary: Global___Verification | None = ...,
+        warning: Global___Problem | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["finding", b"finding", "problem", b"problem", "recovery", b"recovery", "summary", b"summary"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["finding", b"finding", "problem", b"problem", "recovery", b"recovery", "summary", b"summary", "warning", b"warning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finding", b"finding", "problem", b"problem", "recovery", b"recovery", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finding", b"finding", "problem", b"problem", "recovery", b"recovery", "summary", b"summary", "warning", b"warning"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_finding: _TypeAlias = _typing.Literal["problem", "recovery", "summary"]  # noqa: Y015
+    _WhichOneofReturnType_finding: _TypeAlias = _typing.Literal["problem", "recovery", "summary", "warning"]  # noqa: Y015
     _WhichOneofArgType_finding: _TypeAlias = _typing.Literal["finding", b"finding"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_finding) -> _WhichOneofReturnType_finding | None: ...
 
@@ -687,6 +693,7 @@ class Verification(_message.Message):
     ERASED_EVENTS_FIELD_NUMBER: _builtins.int
     UNCOVERED_EVENTS_FIELD_NUMBER: _builtins.int
     OLDEST_CHECKPOINT_SIZE_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     ok: _builtins.bool
     problems: _builtins.int
     events: _builtins.int
@@ -701,6 +708,7 @@ class Verification(_message.Message):
     """A ledger's first checkpoint has size 0. Any other size means that earlier checkpoints are gone, and
     with them the proof that nothing was removed before this one was signed.
     """
+    warnings: _builtins.int
     def __init__(
         self,
         *,
@@ -713,10 +721,11 @@ class Verification(_message.Message):
         erased_events: _builtins.int = ...,
         uncovered_events: _builtins.int = ...,
         oldest_checkpoint_size: _builtins.int = ...,
+        warnings: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoints", b"checkpoints", "erased_events", b"erased_events", "events", b"events", "ok", b"ok", "oldest_checkpoint_size", b"oldest_checkpoint_size", "passages", b"passages", "problems", b"problems", "prompts", b"prompts", "uncovered_events", b"uncovered_events"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoints", b"checkpoints", "erased_events", b"erased_events", "events", b"events", "ok", b"ok", "oldest_checkpoint_size", b"oldest_checkpoint_size", "passages", b"passages", "problems", b"problems", "prompts", b"prompts", "uncovered_events", b"uncovered_events", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -129,7 +129,7 @@ class AuditServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListStream(self, request, context):
-        """Lists the events of any stream: `access`, `log`, a caller's or a corpus's.
+        """Lists the events of any stream: `access`, `log`, `releases`, a caller's or a corpus's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -42,7 +42,7 @@ class AuditServiceStub:
     ListEvents: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListEventsRequest, _audit_pb2.ListEventsResponse]
     """Lists a run's events in order."""
     ListStream: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListStreamRequest, _audit_pb2.ListStreamResponse]
-    """Lists the events of any stream: `access`, `log`, a caller's or a corpus's."""
+    """Lists the events of any stream: `access`, `log`, `releases`, a caller's or a corpus's."""
     GetContext: _grpc.UnaryUnaryMultiCallable[_audit_pb2.GetContextRequest, _audit_pb2.GetContextResponse]
     """Replays the prompt of one turn, with no model and no index."""
     TraceChunk: _grpc.UnaryUnaryMultiCallable[_audit_pb2.TraceChunkRequest, _audit_pb2.TraceChunkResponse]
@@ -76,7 +76,7 @@ class AuditServiceAsyncStub(AuditServiceStub):
     ListEvents: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListEventsRequest, _audit_pb2.ListEventsResponse]  # type: ignore[assignment]
     """Lists a run's events in order."""
     ListStream: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListStreamRequest, _audit_pb2.ListStreamResponse]  # type: ignore[assignment]
-    """Lists the events of any stream: `access`, `log`, a caller's or a corpus's."""
+    """Lists the events of any stream: `access`, `log`, `releases`, a caller's or a corpus's."""
     GetContext: _aio.UnaryUnaryMultiCallable[_audit_pb2.GetContextRequest, _audit_pb2.GetContextResponse]  # type: ignore[assignment]
     """Replays the prompt of one turn, with no model and no index."""
     TraceChunk: _aio.UnaryUnaryMultiCallable[_audit_pb2.TraceChunkRequest, _audit_pb2.TraceChunkResponse]  # type: ignore[assignment]
@@ -131,7 +131,7 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _audit_pb2.ListStreamRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_audit_pb2.ListStreamResponse, _abc.Awaitable[_audit_pb2.ListStreamResponse]]:
-        """Lists the events of any stream: `access`, `log`, a caller's or a corpus's."""
+        """Lists the events of any stream: `access`, `log`, `releases`, a caller's or a corpus's."""
 
     @_abc_1.abstractmethod
     def GetContext(

@@ -23,41 +23,72 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
+from leafscar.v1 import options_pb2 as leafscar_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18leafscar/v1/common.proto\x12\x0bleafscar.v1\x1a\x1cgoogle/protobuf/struct.proto\"\x83\x01\n\x07Passage\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\r\n\x05start\x18\x04 \x01(\r\x12\x0b\n\x03\x65nd\x18\x05 \x01(\r\x12\x0c\n\x04page\x18\x06 \x01(\r\x12\x0f\n\x07section\x18\x07 \x01(\t\x12\x0e\n\x06tokens\x18\x08 \x01(\r\"^\n\x05\x43hunk\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06tokens\x18\x02 \x01(\r\x12\x12\n\ncommitment\x18\x03 \x01(\x0c\x12%\n\x07passage\x18\x64 \x01(\x0b\x32\x14.leafscar.v1.Passage\"^\n\x06\x42udget\x12\x0c\n\x04soft\x18\x01 \x01(\r\x12\x0e\n\x06reject\x18\x02 \x01(\r\x12\x0e\n\x06window\x18\x03 \x01(\r\x12\x11\n\tmax_turns\x18\x04 \x01(\r\x12\x13\n\x0bmax_seconds\x18\x05 \x01(\r\"n\n\x08Sampling\x12\x18\n\x0btemperature\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05top_p\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x11\n\x04seed\x18\x03 \x01(\x03H\x02\x88\x01\x01\x42\x0e\n\x0c_temperatureB\x08\n\x06_top_pB\x07\n\x05_seed\"h\n\x06\x46ilter\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\'\n\x08operator\x18\x02 \x01(\x0e\x32\x15.leafscar.v1.Operator\x12&\n\x06values\x18\x03 \x03(\x0b\x32\x16.google.protobuf.Value\"K\n\x05Usage\x12\x14\n\x0cinput_tokens\x18\x01 \x01(\r\x12\x15\n\routput_tokens\x18\x02 \x01(\r\x12\x15\n\rcached_tokens\x18\x03 \x01(\r\"-\n\x08\x43itation\x12\n\n\x02id\x18\x01 \x01(\t\x12\x15\n\rjustification\x18\x02 \x01(\t*\xa0\x01\n\x08Operator\x12\x18\n\x14OPERATOR_UNSPECIFIED\x10\x00\x12\x13\n\x0fOPERATOR_EQUALS\x10\x01\x12\x0f\n\x0bOPERATOR_IN\x10\x02\x12\x11\n\rOPERATOR_LESS\x10\x03\x12\x14\n\x10OPERATOR_AT_MOST\x10\x04\x12\x14\n\x10OPERATOR_GREATER\x10\x05\x12\x15\n\x11OPERATOR_AT_LEAST\x10\x06*\x84\x01\n\x08RunState\x12\x19\n\x15RUN_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11RUN_STATE_RUNNING\x10\x01\x12\x17\n\x13RUN_STATE_COMPLETED\x10\x02\x12\x14\n\x10RUN_STATE_FAILED\x10\x03\x12\x17\n\x13RUN_STATE_CANCELLED\x10\x04*}\n\x08\x43utShort\x12\x19\n\x15\x43UT_SHORT_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x43UT_SHORT_TURNS\x10\x01\x12\x14\n\x10\x43UT_SHORT_TOKENS\x10\x02\x12\x12\n\x0e\x43UT_SHORT_TIME\x10\x03\x12\x17\n\x13\x43UT_SHORT_MALFORMED\x10\x04*\xc8\x01\n\x0b\x44\x65gradation\x12\x1b\n\x17\x44\x45GRADATION_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x44\x45GRADATION_LEXICAL_SKIPPED\x10\x01\x12\x1d\n\x19\x44\x45GRADATION_DENSE_SKIPPED\x10\x02\x12\x1e\n\x1a\x44\x45GRADATION_RERANK_SKIPPED\x10\x03\x12\x1c\n\x18\x44\x45GRADATION_ROLLOUT_LOST\x10\x04\x12\x1e\n\x1a\x44\x45GRADATION_GREP_CUT_SHORT\x10\x05*\xb7\x02\n\x07\x46\x61ilure\x12\x17\n\x13\x46\x41ILURE_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x46\x41ILURE_MODEL_UNAVAILABLE\x10\x01\x12\x19\n\x15\x46\x41ILURE_MODEL_REFUSED\x10\x02\x12!\n\x1d\x46\x41ILURE_RETRIEVAL_UNAVAILABLE\x10\x03\x12\x17\n\x13\x46\x41ILURE_ACCESS_LOST\x10\x04\x12\x12\n\x0e\x46\x41ILURE_ERASED\x10\x05\x12\x1e\n\x1a\x46\x41ILURE_TOO_MANY_TAKEOVERS\x10\x06\x12\x19\n\x15\x46\x41ILURE_MISCONFIGURED\x10\x07\x12\x14\n\x10\x46\x41ILURE_INTERNAL\x10\x08\x12\x19\n\x15\x46\x41ILURE_LEDGER_BROKEN\x10\t\x12\x1d\n\x19\x46\x41ILURE_ROLLOUT_CANCELLED\x10\n*o\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bROLE_SEARCH\x10\x01\x12\x0f\n\x0bROLE_INGEST\x10\x02\x12\x0f\n\x0bROLE_REVIEW\x10\x03\x12\x0e\n\nROLE_AUDIT\x10\x04\x12\x0e\n\nROLE_ADMIN\x10\x05*\x8c\x04\n\x0b\x45rrorReason\x12\x1c\n\x18\x45RROR_REASON_UNSPECIFIED\x10\x00\x12!\n\x1d\x45RROR_REASON_INVALID_ARGUMENT\x10\x01\x12\x1a\n\x16\x45RROR_REASON_NOT_FOUND\x10\x02\x12$\n ERROR_REASON_FAILED_PRECONDITION\x10\x03\x12\x1c\n\x18\x45RROR_REASON_UNAVAILABLE\x10\x04\x12 \n\x1c\x45RROR_REASON_UNAUTHENTICATED\x10\x05\x12\"\n\x1e\x45RROR_REASON_PERMISSION_DENIED\x10\x06\x12#\n\x1f\x45RROR_REASON_RESOURCE_EXHAUSTED\x10\x07\x12\x1a\n\x16\x45RROR_REASON_ID_REUSED\x10\x08\x12 \n\x1c\x45RROR_REASON_ERASURE_BLOCKED\x10\t\x12\x17\n\x13\x45RROR_REASON_ERASED\x10\n\x12\x1e\n\x1a\x45RROR_REASON_LEDGER_BROKEN\x10\x0b\x12\x1b\n\x17\x45RROR_REASON_RUN_FAILED\x10\x0c\x12\x1e\n\x1a\x45RROR_REASON_RUN_CANCELLED\x10\r\x12\x19\n\x15\x45RROR_REASON_INTERNAL\x10\x0e\x12\"\n\x1e\x45RROR_REASON_DEADLINE_EXCEEDED\x10\x0f\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18leafscar/v1/common.proto\x12\x0bleafscar.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x19leafscar/v1/options.proto\"\x83\x01\n\x07Passage\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\r\n\x05start\x18\x04 \x01(\r\x12\x0b\n\x03\x65nd\x18\x05 \x01(\r\x12\x0c\n\x04page\x18\x06 \x01(\r\x12\x0f\n\x07section\x18\x07 \x01(\t\x12\x0e\n\x06tokens\x18\x08 \x01(\r\"^\n\x05\x43hunk\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06tokens\x18\x02 \x01(\r\x12\x12\n\ncommitment\x18\x03 \x01(\x0c\x12%\n\x07passage\x18\x64 \x01(\x0b\x32\x14.leafscar.v1.Passage\"\xef\x01\n\x06\x42udget\x12)\n\x04soft\x18\x01 \x01(\rB\x1b\xca\xf3\x18\x17*\x15The service\'s setting\x12+\n\x06reject\x18\x02 \x01(\rB\x1b\xca\xf3\x18\x17*\x15The service\'s setting\x12+\n\x06window\x18\x03 \x01(\rB\x1b\xca\xf3\x18\x17*\x15The service\'s setting\x12.\n\tmax_turns\x18\x04 \x01(\rB\x1b\xca\xf3\x18\x17*\x15The service\'s setting\x12\x30\n\x0bmax_seconds\x18\x05 \x01(\rB\x1b\xca\xf3\x18\x17*\x15The service\'s setting\"\xc1\x01\n\x08Sampling\x12\x35\n\x0btemperature\x18\x01 \x01(\x01\x42\x1b\xca\xf3\x18\x17*\x15The service\'s settingH\x00\x88\x01\x01\x12/\n\x05top_p\x18\x02 \x01(\x01\x42\x1b\xca\xf3\x18\x17*\x15The service\'s settingH\x01\x88\x01\x01\x12*\n\x04seed\x18\x03 \x01(\x03\x42\x17\xca\xf3\x18\x13*\x11\x46rom 0 up to 2^62H\x02\x88\x01\x01\x42\x0e\n\x0c_temperatureB\x08\n\x06_top_pB\x07\n\x05_seed\"~\n\x06\x46ilter\x12\x16\n\x05\x66ield\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xe8\x07\x12\'\n\x08operator\x18\x02 \x01(\x0e\x32\x15.leafscar.v1.Operator\x12\x33\n\x06values\x18\x03 \x03(\x0b\x32\x16.google.protobuf.ValueB\x0b\xca\xf3\x18\x07\x10\xe8\x07\x18\xc0\x84=\"o\n\x05Usage\x12 \n\x0cinput_tokens\x18\x01 \x01(\rB\n\xca\xf3\x18\x06 \xff\xff\xff\xff\x07\x12!\n\routput_tokens\x18\x02 \x01(\rB\n\xca\xf3\x18\x06 \xff\xff\xff\xff\x07\x12!\n\rcached_tokens\x18\x03 \x01(\rB\n\xca\xf3\x18\x06 \xff\xff\xff\xff\x07\"?\n\x08\x43itation\x12\x13\n\x02id\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\x80 \x12\x1e\n\rjustification\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\x90N*\xa0\x01\n\x08Operator\x12\x18\n\x14OPERATOR_UNSPECIFIED\x10\x00\x12\x13\n\x0fOPERATOR_EQUALS\x10\x01\x12\x0f\n\x0bOPERATOR_IN\x10\x02\x12\x11\n\rOPERATOR_LESS\x10\x03\x12\x14\n\x10OPERATOR_AT_MOST\x10\x04\x12\x14\n\x10OPERATOR_GREATER\x10\x05\x12\x15\n\x11OPERATOR_AT_LEAST\x10\x06*\x84\x01\n\x08RunState\x12\x19\n\x15RUN_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11RUN_STATE_RUNNING\x10\x01\x12\x17\n\x13RUN_STATE_COMPLETED\x10\x02\x12\x14\n\x10RUN_STATE_FAILED\x10\x03\x12\x17\n\x13RUN_STATE_CANCELLED\x10\x04*}\n\x08\x43utShort\x12\x19\n\x15\x43UT_SHORT_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x43UT_SHORT_TURNS\x10\x01\x12\x14\n\x10\x43UT_SHORT_TOKENS\x10\x02\x12\x12\n\x0e\x43UT_SHORT_TIME\x10\x03\x12\x17\n\x13\x43UT_SHORT_MALFORMED\x10\x04*\xc8\x01\n\x0b\x44\x65gradation\x12\x1b\n\x17\x44\x45GRADATION_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x44\x45GRADATION_LEXICAL_SKIPPED\x10\x01\x12\x1d\n\x19\x44\x45GRADATION_DENSE_SKIPPED\x10\x02\x12\x1e\n\x1a\x44\x45GRADATION_RERANK_SKIPPED\x10\x03\x12\x1c\n\x18\x44\x45GRADATION_ROLLOUT_LOST\x10\x04\x12\x1e\n\x1a\x44\x45GRADATION_GREP_CUT_SHORT\x10\x05*\xb7\x02\n\x07\x46\x61ilure\x12\x17\n\x13\x46\x41ILURE_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x46\x41ILURE_MODEL_UNAVAILABLE\x10\x01\x12\x19\n\x15\x46\x41ILURE_MODEL_REFUSED\x10\x02\x12!\n\x1d\x46\x41ILURE_RETRIEVAL_UNAVAILABLE\x10\x03\x12\x17\n\x13\x46\x41ILURE_ACCESS_LOST\x10\x04\x12\x12\n\x0e\x46\x41ILURE_ERASED\x10\x05\x12\x1e\n\x1a\x46\x41ILURE_TOO_MANY_TAKEOVERS\x10\x06\x12\x19\n\x15\x46\x41ILURE_MISCONFIGURED\x10\x07\x12\x14\n\x10\x46\x41ILURE_INTERNAL\x10\x08\x12\x19\n\x15\x46\x41ILURE_LEDGER_BROKEN\x10\t\x12\x1d\n\x19\x46\x41ILURE_ROLLOUT_CANCELLED\x10\n*o\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bROLE_SEARCH\x10\x01\x12\x0f\n\x0bROLE_INGEST\x10\x02\x12\x0f\n\x0bROLE_REVIEW\x10\x03\x12\x0e\n\nROLE_AUDIT\x10\x04\x12\x0e\n\nROLE_ADMIN\x10\x05*\x8c\x04\n\x0b\x45rrorReason\x12\x1c\n\x18\x45RROR_REASON_UNSPECIFIED\x10\x00\x12!\n\x1d\x45RROR_REASON_INVALID_ARGUMENT\x10\x01\x12\x1a\n\x16\x45RROR_REASON_NOT_FOUND\x10\x02\x12$\n ERROR_REASON_FAILED_PRECONDITION\x10\x03\x12\x1c\n\x18\x45RROR_REASON_UNAVAILABLE\x10\x04\x12 \n\x1c\x45RROR_REASON_UNAUTHENTICATED\x10\x05\x12\"\n\x1e\x45RROR_REASON_PERMISSION_DENIED\x10\x06\x12#\n\x1f\x45RROR_REASON_RESOURCE_EXHAUSTED\x10\x07\x12\x1a\n\x16\x45RROR_REASON_ID_REUSED\x10\x08\x12 \n\x1c\x45RROR_REASON_ERASURE_BLOCKED\x10\t\x12\x17\n\x13\x45RROR_REASON_ERASED\x10\n\x12\x1e\n\x1a\x45RROR_REASON_LEDGER_BROKEN\x10\x0b\x12\x1b\n\x17\x45RROR_REASON_RUN_FAILED\x10\x0c\x12\x1e\n\x1a\x45RROR_REASON_RUN_CANCELLED\x10\r\x12\x19\n\x15\x45RROR_REASON_INTERNAL\x10\x0e\x12\"\n\x1e\x45RROR_REASON_DEADLINE_EXCEEDED\x10\x0f\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'leafscar.v1.common_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_OPERATOR']._serialized_start=740
-  _globals['_OPERATOR']._serialized_end=900
-  _globals['_RUNSTATE']._serialized_start=903
-  _globals['_RUNSTATE']._serialized_end=1035
-  _globals['_CUTSHORT']._serialized_start=1037
-  _globals['_CUTSHORT']._serialized_end=1162
-  _globals['_DEGRADATION']._serialized_start=1165
-  _globals['_DEGRADATION']._serialized_end=1365
-  _globals['_FAILURE']._serialized_start=1368
-  _globals['_FAILURE']._serialized_end=1679
-  _globals['_ROLE']._serialized_start=1681
-  _globals['_ROLE']._serialized_end=1792
-  _globals['_ERRORREASON']._serialized_start=1795
-  _globals['_ERRORREASON']._serialized_end=2319
-  _globals['_PASSAGE']._serialized_start=72
-  _globals['_PASSAGE']._serialized_end=203
-  _globals['_CHUNK']._serialized_start=205
-  _globals['_CHUNK']._serialized_end=299
-  _globals['_BUDGET']._serialized_start=301
-  _globals['_BUDGET']._serialized_end=395
-  _globals['_SAMPLING']._serialized_start=397
-  _globals['_SAMPLING']._serialized_end=507
-  _globals['_FILTER']._serialized_start=509
-  _globals['_FILTER']._serialized_end=613
-  _globals['_USAGE']._serialized_start=615
-  _globals['_USAGE']._serialized_end=690
-  _globals['_CITATION']._serialized_start=692
-  _globals['_CITATION']._serialized_end=737
+  _globals['_BUDGET'].fields_by_name['soft']._loaded_options = None
+  _globals['_BUDGET'].fields_by_name['soft']._serialized_options = b'\312\363\030\027*\025The service\'s setting'
+  _globals['_BUDGET'].fields_by_name['reject']._loaded_options = None
+  _globals['_BUDGET'].fields_by_name['reject']._serialized_options = b'\312\363\030\027*\025The service\'s setting'
+  _globals['_BUDGET'].fields_by_name['window']._loaded_options = None
+  _globals['_BUDGET'].fields_by_name['window']._serialized_options = b'\312\363\030\027*\025The service\'s setting'
+  _globals['_BUDGET'].fields_by_name['max_turns']._loaded_options = None
+  _globals['_BUDGET'].fields_by_name['max_turns']._serialized_options = b'\312\363\030\027*\025The service\'s setting'
+  _globals['_BUDGET'].fields_by_name['max_seconds']._loaded_options = None
+  _globals['_BUDGET'].fields_by_name['max_seconds']._serialized_options = b'\312\363\030\027*\025The service\'s setting'
+  _globals['_SAMPLING'].fields_by_name['temperature']._loaded_options = None
+  _globals['_SAMPLING'].fields_by_name['temperature']._serialized_options = b'\312\363\030\027*\025The service\'s setting'
+  _globals['_SAMPLING'].fields_by_name['top_p']._loaded_options = None
+  _globals['_SAMPLING'].fields_by_name['top_p']._serialized_options = b'\312\363\030\027*\025The service\'s setting'
+  _globals['_SAMPLING'].fields_by_name['seed']._loaded_options = None
+  _globals['_SAMPLING'].fields_by_name['seed']._serialized_options = b'\312\363\030\023*\021From 0 up to 2^62'
+  _globals['_FILTER'].fields_by_name['field']._loaded_options = None
+  _globals['_FILTER'].fields_by_name['field']._serialized_options = b'\312\363\030\003\010\350\007'
+  _globals['_FILTER'].fields_by_name['values']._loaded_options = None
+  _globals['_FILTER'].fields_by_name['values']._serialized_options = b'\312\363\030\007\020\350\007\030\300\204='
+  _globals['_USAGE'].fields_by_name['input_tokens']._loaded_options = None
+  _globals['_USAGE'].fields_by_name['input_tokens']._serialized_options = b'\312\363\030\006 \377\377\377\377\007'
+  _globals['_USAGE'].fields_by_name['output_tokens']._loaded_options = None
+  _globals['_USAGE'].fields_by_name['output_tokens']._serialized_options = b'\312\363\030\006 \377\377\377\377\007'
+  _globals['_USAGE'].fields_by_name['cached_tokens']._loaded_options = None
+  _globals['_USAGE'].fields_by_name['cached_tokens']._serialized_options = b'\312\363\030\006 \377\377\377\377\007'
+  _globals['_CITATION'].fields_by_name['id']._loaded_options = None
+  _globals['_CITATION'].fields_by_name['id']._serialized_options = b'\312\363\030\003\010\200 '
+  _globals['_CITATION'].fields_by_name['justification']._loaded_options = None
+  _globals['_CITATION'].fields_by_name['justification']._serialized_options = b'\312\363\030\003\010\220N'
+  _globals['_OPERATOR']._serialized_start=1073
+  _globals['_OPERATOR']._serialized_end=1233
+  _globals['_RUNSTATE']._serialized_start=1236
+  _globals['_RUNSTATE']._serialized_end=1368
+  _globals['_CUTSHORT']._serialized_start=1370
+  _globals['_CUTSHORT']._serialized_end=1495
+  _globals['_DEGRADATION']._serialized_start=1498
+  _globals['_DEGRADATION']._serialized_end=1698
+  _globals['_FAILURE']._serialized_start=1701
+  _globals['_FAILURE']._serialized_end=2012
+  _globals['_ROLE']._serialized_start=2014
+  _globals['_ROLE']._serialized_end=2125
+  _globals['_ERRORREASON']._serialized_start=2128
+  _globals['_ERRORREASON']._serialized_end=2652
+  _globals['_PASSAGE']._serialized_start=99
+  _globals['_PASSAGE']._serialized_end=230
+  _globals['_CHUNK']._serialized_start=232
+  _globals['_CHUNK']._serialized_end=326
+  _globals['_BUDGET']._serialized_start=329
+  _globals['_BUDGET']._serialized_end=568
+  _globals['_SAMPLING']._serialized_start=571
+  _globals['_SAMPLING']._serialized_end=764
+  _globals['_FILTER']._serialized_start=766
+  _globals['_FILTER']._serialized_end=892
+  _globals['_USAGE']._serialized_start=894
+  _globals['_USAGE']._serialized_end=1005
+  _globals['_CITATION']._serialized_start=1007
+  _globals['_CITATION']._serialized_end=1070
 # @@protoc_insertion_point(module_scope)

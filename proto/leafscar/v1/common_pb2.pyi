@@ -180,7 +180,7 @@ class _RoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Role.ValueType],
     ROLE_SEARCH: _Role.ValueType  # 1
     """Start runs, and read one's own."""
     ROLE_INGEST: _Role.ValueType  # 2
-    """Add, read and delete documents."""
+    """Add, replace and delete any document, and read those that are open to the principal."""
     ROLE_REVIEW: _Role.ValueType  # 3
     """Judge prunes."""
     ROLE_AUDIT: _Role.ValueType  # 4
@@ -195,7 +195,7 @@ ROLE_UNSPECIFIED: Role.ValueType  # 0
 ROLE_SEARCH: Role.ValueType  # 1
 """Start runs, and read one's own."""
 ROLE_INGEST: Role.ValueType  # 2
-"""Add, read and delete documents."""
+"""Add, replace and delete any document, and read those that are open to the principal."""
 ROLE_REVIEW: Role.ValueType  # 3
 """Judge prunes."""
 ROLE_AUDIT: Role.ValueType  # 4

@@ -156,6 +156,7 @@ class DocumentVersion(_message.Message):
     VALID_FROM_FIELD_NUMBER: _builtins.int
     VALID_TO_FIELD_NUMBER: _builtins.int
     ERASED_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     version: _builtins.int
     """The number before the underscore in its chunks' ids."""
@@ -165,6 +166,8 @@ class DocumentVersion(_message.Message):
     """The corpus versions at which it became valid, and ceased to be (0 while it is current)."""
     valid_to: _builtins.int
     erased: _builtins.bool
+    withheld: _builtins.bool
+    """The caller may not read it, so its title and metadata are left out."""
     @_builtins.property
     def metadata(self) -> _struct_pb2.Struct: ...
     @_builtins.property
@@ -184,10 +187,11 @@ class DocumentVersion(_message.Message):
         valid_from: _builtins.int = ...,
         valid_to: _builtins.int = ...,
         erased: _builtins.bool = ...,
+        withheld: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "metadata", b"metadata"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "create_time", b"create_time", "erased", b"erased", "id", b"id", "metadata", b"metadata", "readers", b"readers", "title", b"title", "valid_from", b"valid_from", "valid_to", b"valid_to", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "create_time", b"create_time", "erased", b"erased", "id", b"id", "metadata", b"metadata", "readers", b"readers", "title", b"title", "valid_from", b"valid_from", "valid_to", b"valid_to", "version", b"version", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -69,9 +69,11 @@ class Event(_message.Message):
     API_KEY_REVOKED_FIELD_NUMBER: _builtins.int
     ACCESS_REFUSED_FIELD_NUMBER: _builtins.int
     LOG_RECOVERED_FIELD_NUMBER: _builtins.int
+    RELEASE_STARTED_FIELD_NUMBER: _builtins.int
     HASH_FIELD_NUMBER: _builtins.int
     ERASED_FIELD_NUMBER: _builtins.int
     ACTOR_NAME_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
     format: _builtins.int
     """The version of the stored format."""
     stream: _builtins.str
@@ -90,6 +92,8 @@ class Event(_message.Message):
     """Its content, or a passage that it points to, has been erased."""
     actor_name: _builtins.str
     """The name behind `actor`, in audit reads."""
+    withheld: _builtins.bool
+    """In audit reads: its content describes a document that the caller may not read, and has only its id and readers."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -158,6 +162,8 @@ class Event(_message.Message):
     def access_refused(self) -> _service_facts_pb2.AccessRefused: ...
     @_builtins.property
     def log_recovered(self) -> _service_facts_pb2.LogRecovered: ...
+    @_builtins.property
+    def release_started(self) -> _service_facts_pb2.ReleaseStarted: ...
     def __init__(
         self,
         *,
@@ -201,15 +207,17 @@ class Event(_message.Message):
         api_key_revoked: _service_facts_pb2.ApiKeyRevoked | None = ...,
         access_refused: _service_facts_pb2.AccessRefused | None = ...,
         log_recovered: _service_facts_pb2.LogRecovered | None = ...,
+        release_started: _service_facts_pb2.ReleaseStarted | None = ...,
         hash: _builtins.bytes = ...,
         erased: _builtins.bool = ...,
         actor_name: _builtins.str = ...,
+        withheld: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["access_refused", b"access_refused", "api_key_created", b"api_key_created", "api_key_revoked", b"api_key_revoked", "batch_ingested", b"batch_ingested", "caller_seen", b"caller_seen", "chunks_pruned", b"chunks_pruned", "chunks_restored", b"chunks_restored", "corpus_created", b"corpus_created", "corpus_deleted", b"corpus_deleted", "document_added", b"document_added", "document_deleted", b"document_deleted", "erasure_applied", b"erasure_applied", "erasure_refused", b"erasure_refused", "fact", b"fact", "grant_changed", b"grant_changed", "hold_placed", b"hold_placed", "hold_released", b"hold_released", "judgment_recorded", b"judgment_recorded", "log_recovered", b"log_recovered", "model_attempt_failed", b"model_attempt_failed", "model_responded", b"model_responded", "prompt_issued", b"prompt_issued", "prunes_sampled", b"prunes_sampled", "record_read", b"record_read", "request", b"request", "retention_set", b"retention_set", "run_cancelled", b"run_cancelled", "run_completed", b"run_completed", "run_failed", b"run_failed", "run_resumed", b"run_resumed", "run_started", b"run_started", "time", b"time", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["access_refused", b"access_refused", "api_key_created", b"api_key_created", "api_key_revoked", b"api_key_revoked", "batch_ingested", b"batch_ingested", "caller_seen", b"caller_seen", "chunks_pruned", b"chunks_pruned", "chunks_restored", b"chunks_restored", "corpus_created", b"corpus_created", "corpus_deleted", b"corpus_deleted", "document_added", b"document_added", "document_deleted", b"document_deleted", "erasure_applied", b"erasure_applied", "erasure_refused", b"erasure_refused", "fact", b"fact", "grant_changed", b"grant_changed", "hold_placed", b"hold_placed", "hold_released", b"hold_released", "judgment_recorded", b"judgment_recorded", "log_recovered", b"log_recovered", "model_attempt_failed", b"model_attempt_failed", "model_responded", b"model_responded", "prompt_issued", b"prompt_issued", "prunes_sampled", b"prunes_sampled", "record_read", b"record_read", "release_started", b"release_started", "request", b"request", "retention_set", b"retention_set", "run_cancelled", b"run_cancelled", "run_completed", b"run_completed", "run_failed", b"run_failed", "run_resumed", b"run_resumed", "run_started", b"run_started", "time", b"time", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["access_refused", b"access_refused", "actor", b"actor", "actor_name", b"actor_name", "api_key_created", b"api_key_created", "api_key_revoked", b"api_key_revoked", "batch_ingested", b"batch_ingested", "caller_seen", b"caller_seen", "chunks_pruned", b"chunks_pruned", "chunks_restored", b"chunks_restored", "commitment", b"commitment", "corpus_created", b"corpus_created", "corpus_deleted", b"corpus_deleted", "document_added", b"document_added", "document_deleted", b"document_deleted", "erased", b"erased", "erasure_applied", b"erasure_applied", "erasure_refused", b"erasure_refused", "fact", b"fact", "format", b"format", "grant_changed", b"grant_changed", "hash", b"hash", "hold_placed", b"hold_placed", "hold_released", b"hold_released", "judgment_recorded", b"judgment_recorded", "log_recovered", b"log_recovered", "model_attempt_failed", b"model_attempt_failed", "model_responded", b"model_responded", "previous", b"previous", "prompt_issued", b"prompt_issued", "prunes_sampled", b"prunes_sampled", "record_read", b"record_read", "request", b"request", "retention_set", b"retention_set", "run_cancelled", b"run_cancelled", "run_completed", b"run_completed", "run_failed", b"run_failed", "run_resumed", b"run_resumed", "run_started", b"run_started", "seq", b"seq", "stream", b"stream", "time", b"time", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_id", b"trace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["access_refused", b"access_refused", "actor", b"actor", "actor_name", b"actor_name", "api_key_created", b"api_key_created", "api_key_revoked", b"api_key_revoked", "batch_ingested", b"batch_ingested", "caller_seen", b"caller_seen", "chunks_pruned", b"chunks_pruned", "chunks_restored", b"chunks_restored", "commitment", b"commitment", "corpus_created", b"corpus_created", "corpus_deleted", b"corpus_deleted", "document_added", b"document_added", "document_deleted", b"document_deleted", "erased", b"erased", "erasure_applied", b"erasure_applied", "erasure_refused", b"erasure_refused", "fact", b"fact", "format", b"format", "grant_changed", b"grant_changed", "hash", b"hash", "hold_placed", b"hold_placed", "hold_released", b"hold_released", "judgment_recorded", b"judgment_recorded", "log_recovered", b"log_recovered", "model_attempt_failed", b"model_attempt_failed", "model_responded", b"model_responded", "previous", b"previous", "prompt_issued", b"prompt_issued", "prunes_sampled", b"prunes_sampled", "record_read", b"record_read", "release_started", b"release_started", "request", b"request", "retention_set", b"retention_set", "run_cancelled", b"run_cancelled", "run_completed", b"run_completed", "run_failed", b"run_failed", "run_resumed", b"run_resumed", "run_started", b"run_started", "seq", b"seq", "stream", b"stream", "time", b"time", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_id", b"trace_id", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_fact: _TypeAlias = _typing.Literal["run_started", "prompt_issued", "model_attempt_failed", "model_responded", "tool_call_started", "tool_call_finished", "chunks_pruned", "chunks_restored", "run_resumed", "run_completed", "run_failed", "run_cancelled", "corpus_created", "corpus_deleted", "document_added", "document_deleted", "batch_ingested", "erasure_applied", "erasure_refused", "hold_placed", "hold_released", "retention_set", "prunes_sampled", "judgment_recorded", "caller_seen", "record_read", "grant_changed", "api_key_created", "api_key_revoked", "access_refused", "log_recovered"]  # noqa: Y015
+    _WhichOneofReturnType_fact: _TypeAlias = _typing.Literal["run_started", "prompt_issued", "model_attempt_failed", "model_responded", "tool_call_started", "tool_call_finished", "chunks_pruned", "chunks_restored", "run_resumed", "run_completed", "run_failed", "run_cancelled", "corpus_created", "corpus_deleted", "document_added", "document_deleted", "batch_ingested", "erasure_applied", "erasure_refused", "hold_placed", "hold_released", "retention_set", "prunes_sampled", "judgment_recorded", "caller_seen", "record_read", "grant_changed", "api_key_created", "api_key_revoked", "access_refused", "log_recovered", "release_started"]  # noqa: Y015
     _WhichOneofArgType_fact: _TypeAlias = _typing.Literal["fact", b"fact"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_fact) -> _WhichOneofReturnType_fact | None: ...
 

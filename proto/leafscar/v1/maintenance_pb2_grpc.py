@@ -40,6 +40,11 @@ class MaintenanceServiceStub:
                 request_serializer=leafscar_dot_v1_dot_maintenance__pb2.DiagnoseRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_maintenance__pb2.DiagnoseResponse.FromString,
                 _registered_method=True)
+        self.GetHealth = channel.unary_unary(
+                '/leafscar.v1.MaintenanceService/GetHealth',
+                request_serializer=leafscar_dot_v1_dot_maintenance__pb2.GetHealthRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_maintenance__pb2.GetHealthResponse.FromString,
+                _registered_method=True)
         self.Rebuild = channel.unary_unary(
                 '/leafscar.v1.MaintenanceService/Rebuild',
                 request_serializer=leafscar_dot_v1_dot_maintenance__pb2.RebuildRequest.SerializeToString,
@@ -58,6 +63,13 @@ class MaintenanceServiceServicer:
 
     def Diagnose(self, request, context):
         """Checks each server and model that the service depends on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetHealth(self, request, context):
+        """The quick part of that: the ledger, the log and each corpus, with how far each lags. It asks no model.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -84,6 +96,11 @@ def add_MaintenanceServiceServicer_to_server(servicer, server):
                     servicer.Diagnose,
                     request_deserializer=leafscar_dot_v1_dot_maintenance__pb2.DiagnoseRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_maintenance__pb2.DiagnoseResponse.SerializeToString,
+            ),
+            'GetHealth': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetHealth,
+                    request_deserializer=leafscar_dot_v1_dot_maintenance__pb2.GetHealthRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_maintenance__pb2.GetHealthResponse.SerializeToString,
             ),
             'Rebuild': grpc.unary_unary_rpc_method_handler(
                     servicer.Rebuild,
@@ -124,6 +141,33 @@ class MaintenanceService:
             '/leafscar.v1.MaintenanceService/Diagnose',
             leafscar_dot_v1_dot_maintenance__pb2.DiagnoseRequest.SerializeToString,
             leafscar_dot_v1_dot_maintenance__pb2.DiagnoseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetHealth(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.MaintenanceService/GetHealth',
+            leafscar_dot_v1_dot_maintenance__pb2.GetHealthRequest.SerializeToString,
+            leafscar_dot_v1_dot_maintenance__pb2.GetHealthResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,6 +35,8 @@ class MaintenanceServiceStub:
     def __new__(cls, channel: _aio.Channel) -> MaintenanceServiceAsyncStub: ...
     Diagnose: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.DiagnoseRequest, _maintenance_pb2.DiagnoseResponse]
     """Checks each server and model that the service depends on."""
+    GetHealth: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.GetHealthRequest, _maintenance_pb2.GetHealthResponse]
+    """The quick part of that: the ledger, the log and each corpus, with how far each lags. It asks no model."""
     Rebuild: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.RebuildRequest, _maintenance_pb2.RebuildResponse]
     """Makes every read table and the OpenSearch indexes again from the ledger."""
     Recover: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.RecoverRequest, _maintenance_pb2.RecoverResponse]
@@ -47,6 +49,8 @@ class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Diagnose: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.DiagnoseRequest, _maintenance_pb2.DiagnoseResponse]  # type: ignore[assignment]
     """Checks each server and model that the service depends on."""
+    GetHealth: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.GetHealthRequest, _maintenance_pb2.GetHealthResponse]  # type: ignore[assignment]
+    """The quick part of that: the ledger, the log and each corpus, with how far each lags. It asks no model."""
     Rebuild: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.RebuildRequest, _maintenance_pb2.RebuildResponse]  # type: ignore[assignment]
     """Makes every read table and the OpenSearch indexes again from the ledger."""
     Recover: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.RecoverRequest, _maintenance_pb2.RecoverResponse]  # type: ignore[assignment]
@@ -62,6 +66,14 @@ class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_maintenance_pb2.DiagnoseResponse, _abc.Awaitable[_maintenance_pb2.DiagnoseResponse]]:
         """Checks each server and model that the service depends on."""
+
+    @_abc_1.abstractmethod
+    def GetHealth(
+        self,
+        request: _maintenance_pb2.GetHealthRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_maintenance_pb2.GetHealthResponse, _abc.Awaitable[_maintenance_pb2.GetHealthResponse]]:
+        """The quick part of that: the ledger, the log and each corpus, with how far each lags. It asks no model."""
 
     @_abc_1.abstractmethod
     def Rebuild(

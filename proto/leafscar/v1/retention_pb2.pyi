@@ -32,6 +32,7 @@ class Erasure(_message.Message):
     RUNS_FIELD_NUMBER: _builtins.int
     BLOCKED_BY_FIELD_NUMBER: _builtins.int
     ALSO_IN_FIELD_NUMBER: _builtins.int
+    QUERIES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Empty in a preview."""
     versions: _builtins.int
@@ -39,6 +40,8 @@ class Erasure(_message.Message):
     run_count: _builtins.int
     blocked_by: _builtins.str
     """In a preview: why it would be refused."""
+    queries: _builtins.int
+    """How many of those runs lose their caller's own query too."""
     @_builtins.property
     def runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first 1,000 of them."""
@@ -57,10 +60,11 @@ class Erasure(_message.Message):
         runs: _abc.Iterable[_builtins.str] | None = ...,
         blocked_by: _builtins.str = ...,
         also_in: _abc.Iterable[_builtins.str] | None = ...,
+        queries: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["also_in", b"also_in", "blocked_by", b"blocked_by", "id", b"id", "passages", b"passages", "run_count", b"run_count", "runs", b"runs", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["also_in", b"also_in", "blocked_by", b"blocked_by", "id", b"id", "passages", b"passages", "queries", b"queries", "run_count", b"run_count", "runs", b"runs", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -83,6 +83,8 @@ class _FaultEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Fault.ValueType
     FAULT_NO_ACTION: _Fault.ValueType  # 4
     """Neither a call nor an answer."""
     FAULT_TOO_MANY_CALLS: _Fault.ValueType  # 5
+    FAULT_TOO_LONG: _Fault.ValueType  # 6
+    """It broke a limit of this message's fields, and is not kept."""
 
 class Fault(_Fault, metaclass=_FaultEnumTypeWrapper):
     """Why an output could not be used."""
@@ -94,6 +96,8 @@ FAULT_BAD_ARGUMENTS: Fault.ValueType  # 3
 FAULT_NO_ACTION: Fault.ValueType  # 4
 """Neither a call nor an answer."""
 FAULT_TOO_MANY_CALLS: Fault.ValueType  # 5
+FAULT_TOO_LONG: Fault.ValueType  # 6
+"""It broke a limit of this message's fields, and is not kept."""
 Global___Fault: _TypeAlias = Fault  # noqa: Y015
 
 class _Repair:

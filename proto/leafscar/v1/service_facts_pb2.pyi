@@ -38,7 +38,7 @@ class _IngestedEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Ingested.Val
     INGESTED_ERASED: _Ingested.ValueType  # 5
     """Refused: it was erased, and no admin allowed it back."""
     INGESTED_RESTRICTED: _Ingested.ValueType  # 6
-    """Refused: it has readers, and this version, which names none, would open it to every searcher."""
+    """Refused: it has readers, or had when deleted, and this version, which names none, would open it to every searcher."""
 
 class Ingested(_Ingested, metaclass=_IngestedEnumTypeWrapper):
     """What became of one document of a batch."""
@@ -52,7 +52,7 @@ INGESTED_INVALID: Ingested.ValueType  # 4
 INGESTED_ERASED: Ingested.ValueType  # 5
 """Refused: it was erased, and no admin allowed it back."""
 INGESTED_RESTRICTED: Ingested.ValueType  # 6
-"""Refused: it has readers, and this version, which names none, would open it to every searcher."""
+"""Refused: it has readers, or had when deleted, and this version, which names none, would open it to every searcher."""
 Global___Ingested: _TypeAlias = Ingested  # noqa: Y015
 
 @_typing.final
@@ -798,3 +798,28 @@ class LogRecovered(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LogRecovered: _TypeAlias = LogRecovered  # noqa: Y015
+
+@_typing.final
+class ReleaseStarted(_message.Message):
+    """A release of Leafscar served this ledger for the first time. On `releases`; 0.1.0 wrote none."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CODE_VERSION_FIELD_NUMBER: _builtins.int
+    LOG_SIZE_FIELD_NUMBER: _builtins.int
+    code_version: _builtins.str
+    log_size: _builtins.int
+    """The size of the log by then. What lies below the first such size was sealed by 0.1.0."""
+    def __init__(
+        self,
+        *,
+        code_version: _builtins.str = ...,
+        log_size: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_version", b"code_version", "log_size", b"log_size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReleaseStarted: _TypeAlias = ReleaseStarted  # noqa: Y015

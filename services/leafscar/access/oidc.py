@@ -16,6 +16,7 @@ from leafscar.models.proxy import LOOPBACK_HOSTS, proxy_for
 # No HMAC: with it, anyone could sign a token with the issuer's public key as the secret.
 _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
 _CLOCK_SKEW = 30
+_MOST_GROUPS = 2000
 _REFETCH_AT_MOST_EVERY = 10.0  # So that made-up key ids cannot turn us against the issuer.
 _KEYS_FRESH_FOR = 600.0  # A key that the issuer withdraws stops working within this time.
 _KEYS_USABLE_FOR = 3600.0  # How long cached keys ride out an outage of the issuer.
@@ -90,9 +91,22 @@ class Oidc:
 
     def _groups(self, claims: dict[str, Any]) -> tuple[str, ...]:
         groups = _claim(claims, self._groups_claim) or []
+        elsewhere = claims.get("_claim_names")
+        if not groups and (
+            claims.get("hasgroups") or (isinstance(elsewhere, dict) and self._groups_claim in elsewhere)
+        ):
+            raise Unauthenticated(
+                "The issuer left the caller's groups out of the token, as Entra does above 200. Have it send only "
+                "the groups that are assigned to this application, or use app roles and "
+                "LEAFSCAR_OIDC_GROUPS_CLAIM=roles."
+            )
         groups = [groups] if isinstance(groups, str) else groups
         if not isinstance(groups, list) or not all(isinstance(group, str) for group in groups):
             raise Unauthenticated(f"The bearer token's `{self._groups_claim}` claim is not a list of names.")
+        if len(groups) > _MOST_GROUPS or any("\0" in group for group in groups):
+            raise Unauthenticated(
+                f"A bearer token may name {_MOST_GROUPS:,} groups, and none with a NUL in it."
+            )
         return tuple(groups)
 
     async def _key(self, key_id: str | None, algorithm: str) -> jwt.PyJWK:

@@ -1,10 +1,13 @@
-"""Roles on corpora, and readers on documents."""
+"""Roles on corpora, and readers on documents.
 
-from collections.abc import Collection, Sequence
+Who may read a document is decided in one place, the SQL function `readable`, and every query asks it.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from leafscar.harness.state import Run, version_of
-from leafscar.ledger.database import Statement, int_array
+from leafscar.ledger.database import Connection, Statement, int_array, rows
 from leafscar.ledger.store import Ledger
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_SEARCH, ROLE_UNSPECIFIED, Role
 
@@ -20,6 +23,13 @@ class Caller:
     actor: str
     groups: Sequence[str] = ()
     principal: str = ""
+
+
+async def unreadable(connection: Connection, groups: Sequence[str], versions: Iterable[int]) -> set[int]:
+    """Those of the document versions that these groups may not read."""
+    query = """SELECT version FROM versions
+               WHERE version = ANY (%s::int[]) AND NOT readable(readers, own_readers, %s::text[])"""
+    return {version for (version,) in await rows(connection, query, (int_array(versions), list(groups)))}
 
 
 class Permissions:

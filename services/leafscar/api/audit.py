@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from dataclasses import dataclass
 
 from leafscar.api.gate import Pass, needs
@@ -13,15 +12,14 @@ from leafscar.audit.export import Prover
 from leafscar.audit.queries import Queries
 from leafscar.audit.verify import Verifier
 from leafscar.corpus.documents import Documents, document_key
-from leafscar.errors import InvalidArgument, LedgerBroken, NotFound
+from leafscar.errors import NotFound
 from leafscar.ledger.store import Ledger
 from leafscar.v1 import audit_pb2 as api
-from leafscar.v1.common_pb2 import ROLE_AUDIT, RunState
+from leafscar.v1.common_pb2 import ROLE_AUDIT
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import RecordRead
 
-_EXPORT_MESSAGE_BYTES = 1 << 20
-_STREAM = re.compile(r"access|log|(runs|callers|corpora)/[a-z2-7]{20}(/retention|/reviews)?")
+_STREAM = re.compile(r"access|log|releases|(runs|callers|corpora)/[a-z2-7]{20}(/retention|/reviews)?")
 
 
 @dataclass(frozen=True)
@@ -34,8 +32,6 @@ class AuditService:
 
     @needs(ROLE_AUDIT)
     async def ListRuns(self, request: api.ListRunsRequest, call: Pass) -> api.ListRunsResponse:
-        if request.state not in RunState.values():
-            raise InvalidArgument("That is not a state that a run can have.")
         await self._note(call)
         page = Page(request, "")
         found = await self.queries.runs(call.found, request, page.after, page.limit)
@@ -57,6 +53,8 @@ class AuditService:
     async def ListStream(self, request: api.ListStreamRequest, call: Pass) -> api.ListStreamResponse:
         await self._note(call, stream=request.stream)
         events, token = await self._events(request.stream, Page(request, 0))
+        if not call.is_admin:
+            await self.documents.withhold_from(call.caller.groups, events)
         return api.ListStreamResponse(events=events, next_page_token=token)
 
     @needs(ROLE_AUDIT)
@@ -91,26 +89,25 @@ class AuditService:
         page = Page(request, 0)
         found = await self.documents.history(call.corpus, request.document_id, page.after, page.limit)
         versions, token = page.cut([version.described for version in found], lambda version: version.version)
+        if not call.is_admin:
+            await self.documents.withhold(call.caller.groups, versions)
         return api.ListVersionsResponse(versions=versions, next_page_token=token)
 
-    @needs(ROLE_AUDIT, while_halted=True)
+    @needs(ROLE_AUDIT, while_halted=True, throughout=True)
     async def VerifyLedger(
         self, request: api.VerifyLedgerRequest, call: Pass
     ) -> AsyncIterator[api.VerifyLedgerResponse]:
         await self._note(call)
-        with suppress(LedgerBroken):  # The verification will say where.
-            await self.prover.notary.checkpoint()
-        async for finding in self.verifier.verify():
+        async for finding in self.verifier.verify(self.prover.notary):
             yield finding
 
-    @needs(ROLE_AUDIT)
+    @needs(ROLE_AUDIT, throughout=True)
     async def ExportRun(
         self, request: api.ExportRunRequest, call: Pass
     ) -> AsyncIterator[api.ExportRunResponse]:
         await self._note(call)
-        async for line in self.prover.export(call.run):
-            for start in range(0, len(line), _EXPORT_MESSAGE_BYTES):
-                yield api.ExportRunResponse(data=line[start : start + _EXPORT_MESSAGE_BYTES])
+        async for data in self.prover.export(call.run):
+            yield api.ExportRunResponse(data=data)
 
     @needs(ROLE_AUDIT)
     async def ProveInclusion(
@@ -139,7 +136,8 @@ class AuditService:
         """Records the read, before it happens."""
         if stream is not None and not _STREAM.fullmatch(stream):  # A record must hold no free text.
             raise NotFound(
-                "A stream is access, log, runs/ID, callers/ID, or corpora/ID and its /retention or /reviews."
+                "A stream is access, log, releases, runs/ID, callers/ID, or corpora/ID and its /retention "
+                "or /reviews."
             )
         read = RecordRead(method=call.method, corpus=call.found.id if call.found else "", run=call.run)
         read.stream = stream or ""

@@ -9,7 +9,7 @@ from leafscar.api.paging import Page
 from leafscar.corpus.catalog import Catalog
 from leafscar.corpus.documents import Documents, not_found
 from leafscar.corpus.ingest import Ingester
-from leafscar.errors import PermissionDenied, Unavailable
+from leafscar.errors import FailedPrecondition, LeafscarError, PermissionDenied, Unavailable
 from leafscar.harness.state import index_of
 from leafscar.retrieval.indexer import Indexer
 from leafscar.v1 import corpus_pb2 as api
@@ -53,14 +53,14 @@ class CorpusService:
 
     @needs(ROLE_INGEST)
     async def Ingest(self, request: api.IngestRequest, call: Pass) -> AsyncIterator[api.IngestResponse]:
-        if request.allow_erased and ROLE_ADMIN not in call.roles:
+        if request.allow_erased and not call.is_admin:
             raise PermissionDenied("Only an admin may let an erased document back in.")
         async for response in self.ingester.ingest(call.author, call.live_corpus, request):
             if response.corpus_version:
                 try:
                     await self.indexer.reach(call.corpus, response.corpus_version)
-                except Unavailable as error:
-                    raise Unavailable(
+                except LeafscarError as error:
+                    raise (Unavailable if isinstance(error, Unavailable) else FailedPrecondition)(
                         f"The batch is stored, and will be searchable once indexed. {error}"
                     ) from None
             yield response
@@ -68,7 +68,9 @@ class CorpusService:
     @needs(ROLE_SEARCH, ROLE_INGEST)
     async def GetDocument(self, request: api.GetDocumentRequest, call: Pass) -> api.GetDocumentResponse:
         version = await self.documents.get(call.live_corpus, request.document_id)
-        if version is None or not (ROLE_ADMIN in call.roles or version.readable_by(call.caller.groups)):
+        if version and not call.is_admin:
+            await self.documents.withhold(call.caller.groups, [version.described])
+        if version is None or version.described.withheld:
             raise not_found(call.corpus, request.document_id)
         page = Page(request, 0)
         read = RecordRead(method=call.method, corpus=call.corpus.id, document_key=version.key)
@@ -81,13 +83,10 @@ class CorpusService:
     async def ListDocuments(self, request: api.ListDocumentsRequest, call: Pass) -> api.ListDocumentsResponse:
         page = Page(request, 0)
         found = await self.documents.page(call.live_corpus, _listing_groups(call), page.after, page.limit)
-        for version in found:
-            if not (ROLE_ADMIN in call.roles or version.readable_by(call.caller.groups)):
-                version.described.ClearField("title")
-                version.described.ClearField("metadata")
-        documents, token = page.cut(
-            [version.described for version in found], lambda document: document.version
-        )
+        described = [version.described for version in found]
+        if not call.is_admin:
+            await self.documents.withhold(call.caller.groups, described)
+        documents, token = page.cut(described, lambda document: document.version)
         return api.ListDocumentsResponse(documents=documents, next_page_token=token)
 
     @needs(ROLE_INGEST)

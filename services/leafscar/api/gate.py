@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf.message import Message
-from google.protobuf.timestamp_pb2 import Timestamp
 
 from leafscar.access.identity import Identity
 from leafscar.access.permissions import EVERY_CORPUS, Caller, Permissions
@@ -15,18 +14,18 @@ from leafscar.access.refusals import Refusals
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import FailedPrecondition, InvalidArgument, NotFound, PermissionDenied, Unauthenticated
+from leafscar.harness.limits import excess
 from leafscar.ledger.database import rows
 from leafscar.ledger.notary import Notary
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
 from leafscar.telemetry import Telemetry
-from leafscar.v1.common_pb2 import ROLE_SEARCH, Role
+from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_SEARCH, Role
 from leafscar.v1.events_pb2 import Request
 from leafscar.v1.search_pb2 import SearchRequest
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_LONGEST_ID = 1000
 _CORPUS_STREAM = re.compile(r"corpora/[a-z2-7]{20}")
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-.*")
 
@@ -35,9 +34,11 @@ class Rule(NamedTuple):
     roles: frozenset[Role.ValueType]
     """Any one of them will do. With none, any verified caller may."""
     while_halted: bool
+    throughout: bool = False
+    """For a stream: the caller must still have the role as each message is sent."""
 
 
-def needs(*roles: Role.ValueType, while_halted: bool = False) -> Callable[[F], F]:
+def needs(*roles: Role.ValueType, while_halted: bool = False, throughout: bool = False) -> Callable[[F], F]:
     """Declares who may call an RPC. The service does not start with an RPC that lacks this.
 
     The role is needed on the corpus of the request's `run`, or else on its `corpus` or that of its `stream`,
@@ -45,7 +46,7 @@ def needs(*roles: Role.ValueType, while_halted: bool = False) -> Callable[[F], F
     """
 
     def declare(method: F) -> F:
-        method.__dict__["rule"] = Rule(frozenset(roles), while_halted)
+        method.__dict__["rule"] = Rule(frozenset(roles), while_halted, throughout)
         return method
 
     return declare
@@ -67,6 +68,10 @@ class Pass:
     roles: frozenset[Role.ValueType]
     found: Corpus | None
     run: str
+
+    @property
+    def is_admin(self) -> bool:
+        return ROLE_ADMIN in self.roles
 
     @property
     def corpus(self) -> Corpus:
@@ -97,6 +102,7 @@ class Gate:
         except Unauthenticated:
             self.refuse("", method, None)
             raise
+        _check_limits(request)
         await self.identity.introduce(caller)
         corpus, run, owner = await self._target(request)
         held = await self.permissions.roles(caller, corpus.id if corpus else EVERY_CORPUS)
@@ -111,17 +117,19 @@ class Gate:
             raise catalog.not_found(name)
         if self.notary.halted and not rule.while_halted:
             raise FailedPrecondition(f"The service has halted. {self.notary.halted}")
-        _check_times(request)
         author = self._author(caller, method, request, credentials.traceparent)
         return Pass(method, caller, author, held, corpus, run)
+
+    async def admit_again(self, rule: Rule, call: Pass) -> None:
+        scope = call.found.id if call.found else EVERY_CORPUS
+        if not rule.roles & await self.permissions.roles(call.caller, scope):
+            raise PermissionDenied(f"{call.caller.principal} no longer has the role for this.")
 
     def refuse(self, actor: str, method: str, corpus: Corpus | None) -> None:
         self.refusals.note(actor, method, corpus.id if corpus else "")
         self.telemetry.refused(method)
 
     def request_of(self, kind: str, scope: str, id_: str, method: str, request: Message) -> Request:
-        if len(id_) > _LONGEST_ID:
-            raise InvalidArgument(f"A {kind} id may have {_LONGEST_ID} characters.")
         payload = self.ledger.keys.hide("payload", method, request.SerializeToString(deterministic=True))
         return Request(key=self.ledger.keys.hide(kind, scope, id_), payload_key=payload)
 
@@ -155,13 +163,13 @@ class Gate:
         )
 
 
-def _check_times(request: Message) -> None:
-    for field, value in request.ListFields():
-        try:
-            if isinstance(value, Timestamp):
-                value.ToDatetime()
-        except ValueError:
-            raise InvalidArgument(f"`{field.name}` is not a time between the years 1 and 9999.") from None
+def _check_limits(request: Message) -> None:
+    size = request.ByteSize()
+    request.DiscardUnknownFields()
+    if request.ByteSize() != size:  # It might be a condition, and must not be passed over.
+        raise InvalidArgument("The request has a field that this release lacks. Upgrade the service.")
+    if cause := excess(request):
+        raise InvalidArgument(cause)
 
 
 def _no_run(name: str) -> NotFound:

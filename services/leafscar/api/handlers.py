@@ -57,6 +57,8 @@ def _handler(method: MethodDescriptor, serve: Any, gate: Gate) -> "grpc.RpcMetho
     async def streaming(request: Message, context: Context) -> AsyncIterator[Any]:
         async with admitted(request, context) as pass_, aclosing(serve(request, pass_)) as responses:
             async for response in responses:
+                if rule.throughout:
+                    await gate.admit_again(rule, pass_)
                 yield response
 
     read = message_factory.GetMessageClass(method.input_type).FromString

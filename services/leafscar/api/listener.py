@@ -15,11 +15,15 @@ from leafscar.api.handlers import handlers
 from leafscar.errors import FailedPrecondition
 
 MAX_REQUEST_BYTES = 128 << 20
+_MAX_METADATA_BYTES = 128 << 10
 LIVENESS = "liveness"
-"""A health service that stays SERVING while Postgres is away, when a restart would not help."""
+"""A health service that stays SERVING while Postgres is away or the service is halted. A restart would not help."""
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    # Between these two, gRPC refuses calls at random. A token with 1,000 groups takes 52 KB.
+    ("grpc.max_metadata_size", _MAX_METADATA_BYTES),
+    ("grpc.absolute_max_metadata_size", _MAX_METADATA_BYTES),
     ("grpc.so_reuseport", 0),  # A second service on the port must fail, not take half of the callers.
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),
 )
@@ -48,8 +52,7 @@ class Listener:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
         self.address = f"{self.address.rpartition(':')[0]}:{self._bind()}"
-        await self._health.set(LIVENESS, health_pb2.HealthCheckResponse.SERVING)
-        await self.set_ready(True)
+        await self.set_health(LIVENESS, True)
         await self._server.start()
         try:
             yield
@@ -59,10 +62,11 @@ class Listener:
 
     async def set_ready(self, ready: bool) -> None:
         for name in ("", *self._names):
-            await self._health.set(
-                name,
-                health_pb2.HealthCheckResponse.ServingStatus.Value("SERVING" if ready else "NOT_SERVING"),
-            )
+            await self.set_health(name, ready)
+
+    async def set_health(self, name: str, good: bool) -> None:
+        status = health_pb2.HealthCheckResponse
+        await self._health.set(name, status.SERVING if good else status.NOT_SERVING)
 
     def _bind(self) -> int:
         try:

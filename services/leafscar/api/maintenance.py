@@ -15,10 +15,15 @@ class MaintenanceService:
     diagnose: Callable[[], Awaitable[list[api.Check]]]
     rebuilder: Rebuilder
     recovery: Recovery
+    health: Callable[[], Awaitable[api.GetHealthResponse]]
 
     @needs(ROLE_ADMIN, while_halted=True)
     async def Diagnose(self, request: api.DiagnoseRequest, call: Pass) -> api.DiagnoseResponse:
         return api.DiagnoseResponse(checks=await self.diagnose())
+
+    @needs(ROLE_ADMIN, while_halted=True)
+    async def GetHealth(self, request: api.GetHealthRequest, call: Pass) -> api.GetHealthResponse:
+        return await self.health()
 
     @needs(ROLE_ADMIN, while_halted=True)
     async def Rebuild(self, request: api.RebuildRequest, call: Pass) -> api.RebuildResponse:

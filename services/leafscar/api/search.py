@@ -1,6 +1,6 @@
 """SearchService, which search.proto documents."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ from google.protobuf import json_format
 
 from leafscar.api.gate import Gate, Pass, needs
 from leafscar.audit.summary import summarise
-from leafscar.errors import Erased, InvalidArgument, PermissionDenied
+from leafscar.errors import Erased, FailedPrecondition, InvalidArgument, PermissionDenied, ResourceExhausted
 from leafscar.harness.actions import call_tools, give_answer
 from leafscar.harness.tools import TOOLS
 from leafscar.harness.view import result_text
@@ -18,8 +18,6 @@ from leafscar.runs.steering import Steering
 from leafscar.v1 import search_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_SEARCH
 from leafscar.v1.events_pb2 import Event
-
-_LARGEST_TURN_BYTES = 200_000
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class SearchService:
 
     @needs(ROLE_SEARCH)
     async def Search(self, request: api.SearchRequest, call: Pass) -> AsyncIterator[api.SearchResponse]:
-        run = await self.starter.search(call.author, call.caller, call.live_corpus, request)
+        run = await self._once(call, self.starter.search(call.author, call.caller, call.live_corpus, request))
         async for update in self.delivery.follow(call.caller, run, results_only=request.results_only):
             yield api.SearchResponse(**_as_field(update))
 
@@ -54,19 +52,20 @@ class SearchService:
     async def ForkRun(self, request: api.ForkRunRequest, call: Pass) -> AsyncIterator[api.ForkRunResponse]:
         if ROLE_SEARCH not in call.roles:
             raise PermissionDenied("A fork searches, so it needs the search role too.")
-        run = await self.starter.fork(call.author, call.caller, call.corpus, call.run, request)
+        run = await self._once(
+            call, self.starter.fork(call.author, call.caller, call.corpus, call.run, request)
+        )
         async for update in self.delivery.follow(call.caller, run):
             yield api.ForkRunResponse(**_as_field(update))
 
     @needs(ROLE_SEARCH)
     async def OpenRun(self, request: api.OpenRunRequest, call: Pass) -> api.OpenRunResponse:
         search = api.SearchRequest(**{field.name: value for field, value in request.ListFields()})
-        run = await self.starter.open(call.author, call.caller, call.live_corpus, search)
+        run = await self._once(call, self.starter.open(call.author, call.caller, call.live_corpus, search))
         return api.OpenRunResponse(run=await self.delivery.get(call.caller, run))
 
     @needs(ROLE_SEARCH)
     async def ExecuteTool(self, request: api.ExecuteToolRequest, call: Pass) -> api.ExecuteToolResponse:
-        _check_size(request)
         if not request.call_id:
             raise InvalidArgument("Give the call an id, so that sending it again is safe.")
         if request.tool not in TOOLS:
@@ -93,19 +92,20 @@ class SearchService:
 
     @needs(ROLE_SEARCH)
     async def CloseRun(self, request: api.CloseRunRequest, call: Pass) -> api.CloseRunResponse:
-        _check_size(request)
         payload = api.CloseRunRequest(answer=request.answer)
         key = self.gate.request_of("close", call.run, "", call.method, payload)  # A run closes once.
         run, _, _ = await self.steering.play(call.run, key, give_answer(request.reasoning, request.answer))
         return api.CloseRunResponse(run=await self.delivery.summarise(call.caller, run))
 
+    async def _once(self, call: Pass, start: Awaitable[str]) -> str:
+        """A request that comes again gets its first run, even if it could not start one now."""
+        try:
+            return await start
+        except (InvalidArgument, FailedPrecondition, ResourceExhausted):
+            if run := await self.starter.earlier(call.author):
+                return run
+            raise
+
 
 def _as_field(update: Event | api.Run) -> dict[str, Any]:
     return {"event" if isinstance(update, Event) else "run": update}
-
-
-def _check_size(request: api.ExecuteToolRequest | api.CloseRunRequest) -> None:
-    if request.ByteSize() > _LARGEST_TURN_BYTES:
-        raise InvalidArgument(
-            f"A call or an answer may have {_LARGEST_TURN_BYTES:,} bytes, reasoning included."
-        )

@@ -4,32 +4,24 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 import structlog
 
 from leafscar.access.refusals import Refusals
 from leafscar.api.listener import Listener
 from leafscar.app.settings import Settings
-from leafscar.errors import LeafscarError, LedgerBroken, Unavailable
+from leafscar.app.watch import Watch
+from leafscar.errors import LeafscarError, LedgerBroken
+from leafscar.ledger import releases
+from leafscar.ledger.format import NotYet
+from leafscar.ledger.keys import once_keys_arrive
 from leafscar.ledger.notary import Notary
+from leafscar.ledger.published import Unpublished
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger
 from leafscar.retrieval.indexer import Indexer
 from leafscar.runs.workers import Workers
-from leafscar.telemetry import Snapshot, Telemetry
-
-_BACKLOGS = """
-    SELECT (SELECT count(*) FROM leases WHERE token IS NULL AND expires <= now()),
-           (SELECT count(*) FROM leases WHERE token IS NOT NULL),
-           (SELECT count(*) FROM outbox),
-           (SELECT coalesce(extract(epoch FROM now() - min(queued)), 0)::float8 FROM outbox),
-           (SELECT coalesce(max(position) + 1, 0) FROM log),
-           (SELECT coalesce(max(c.version - coalesce(i.version, 0)), 0)
-            FROM corpora c LEFT JOIN search_indexes i ON i.corpus = c.id)"""
-_TOTALS = """
-    SELECT policy, name, value FROM totals UNION ALL
-    SELECT policy, CASE WHEN relevant THEN 'prunes_judged_wrong' ELSE 'prunes_judged_right' END, count(*)
-    FROM verdicts JOIN runs ON runs.name = run GROUP BY policy, relevant"""
 
 log = structlog.get_logger()
 
@@ -43,22 +35,27 @@ class Chores:
     indexer: Indexer
     workers: Workers
     refusals: Refusals
-    telemetry: Telemetry
+    watch: Watch
     listener: Listener
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        with suppress(LedgerBroken):  # Then it starts halted, so that it can be verified and recovered.
-            await self.notary.checkpoint()
+        with suppress(LedgerBroken, Unpublished):  # It starts all the same, to be verified and recovered.
+            await once_keys_arrive(self.notary.checkpoint)
+        if not self.notary.halted:
+            with suppress(LedgerBroken):
+                await once_keys_arrive(partial(releases.announce, self.ledger))
+        await self.watch.observe(self.listener)
         lease = self.settings.lease_seconds
         loops = [
             _repeat("sign", self.settings.checkpoint_seconds, self.notary.checkpoint),
-            _repeat("seal", 0.25, self._unless_halted(self.sealer.catch_up)),
+            _repeat("seal", 0.25, self._unless_halted(self.sealer.seal)),
             _repeat("index", 2, self._unless_halted(self.indexer.catch_up_all)),
             _repeat("claim", min(lease / 4, 0.5), self._unless_halted(self.workers.claim), self.workers.wake),
             _repeat("heartbeat", min(lease / 4, 1), self.workers.heartbeat),
             _repeat("refusals", 0.25, self._unless_halted(self.refusals.flush_when_due)),
-            _repeat("observe", 1, self._observe),
+            _repeat("observe", 1, partial(self.watch.observe, self.listener)),
+            _repeat("examine", 5, partial(self.watch.examine, self.listener)),
         ]
         tasks = list(map(asyncio.create_task, loops))
         try:
@@ -67,6 +64,7 @@ class Chores:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+            await self.indexer.close()
             with suppress(LeafscarError, TimeoutError):
                 async with asyncio.timeout(5):
                     await self.refusals.flush()
@@ -79,31 +77,6 @@ class Chores:
 
         return guarded
 
-    async def _observe(self) -> None:
-        try:
-            [(queued, running, unsealed, waited, sealed, index_lag)] = await self.ledger.database.rows(
-                _BACKLOGS
-            )
-            totals = {
-                (policy, name): value for policy, name, value in await self.ledger.database.rows(_TOTALS)
-            }
-        except Unavailable:
-            await self.listener.set_ready(False)
-            raise
-        await self.listener.set_ready(True)
-        snapshot = Snapshot(
-            totals=totals,
-            queued=queued,
-            running=running,
-            active_here=self.workers.busy,
-            unsealed=unsealed,
-            unsealed_seconds=waited,
-            uncheckpointed=max(sealed - self.notary.signed_size, 0),
-            index_lag=index_lag,
-            halted=bool(self.notary.halted),
-        )
-        self.telemetry.observe(snapshot)
-
 
 async def _repeat(
     name: str, seconds: float, chore: Callable[[], Awaitable[object]], wake: asyncio.Event | None = None
@@ -115,6 +88,8 @@ async def _repeat(
         try:
             await chore()
             trouble = ""
+        except NotYet:
+            pass  # Another replica does it, or the health checks will tell.
         except Exception as error:
             if trouble != (trouble := repr(error)):
                 known = isinstance(error, LeafscarError)

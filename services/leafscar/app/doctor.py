@@ -3,44 +3,68 @@
 import asyncio
 import os
 import ssl
+import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
 
 import psycopg
 from opensearchpy import exceptions as opensearch_errors
 
 from leafscar.app import parts
+from leafscar.app.health import Health, failed
 from leafscar.app.model_checks import Ailing, model_checks
 from leafscar.app.schema import check_schema
 from leafscar.app.settings import Settings, reveal
 from leafscar.errors import LeafscarError, Unavailable
 from leafscar.ledger.database import Database, rows, value
 from leafscar.ledger.keys import Keyring
+from leafscar.ledger.published import Published
+from leafscar.retrieval.lexical import Lexical
 from leafscar.v1.maintenance_pb2 import Check
 
 Probe = Callable[[], Awaitable[str]]
 """Returns what it found, or raises."""
 
 _OLDEST_PGVECTOR = (0, 8)  # The first with iterative index scans.
+_MOST_SKEW_SECONDS = 30
 _QUESTION = "When does the lease end?"
 _PASSAGES = ("The lease ends in March.", "Otters eat fish and crabs.")
 
 
+class _Unsafe(Ailing):
+    """It works, so the checks that follow can still be made."""
+
+
 async def diagnose(settings: Settings) -> list[Check]:
     """Each chain's checks run in order, and stop at the first failure: the rest would only repeat it."""
+    embedding = _Embedding(settings)
     chains: list[dict[str, Probe]] = [
         {
             "postgres": partial(_postgres, settings),
             "pgvector": partial(_pgvector, settings),
             "schema": partial(_schema, settings),
+            "clock": partial(_clock, settings),
         },
         {"opensearch": partial(_opensearch, settings)},
         {"keys": partial(_keys, settings), "checkpoints": partial(_checkpoints, settings)},
-        {"embedder": partial(_embedder, settings)},
+        {"embedder": embedding.probe},
         {"reranker": partial(_reranker, settings)},
     ]
     async with model_checks(settings) as models:
-        return [check for chain in await asyncio.gather(*map(_run, chains + models)) for check in chain]
+        checks = [check for chain in await asyncio.gather(*map(_run, chains + models)) for check in chain]
+    if {"schema", "keys"} <= {check.name for check in checks if check.ok}:
+        checks += await _health(settings, embedding.name)
+    return checks
+
+
+async def _health(settings: Settings, embedder: str) -> list[Check]:
+    client = parts.opensearch(settings)
+    published = Published(settings.checkpoint_dir, Keyring(settings.key_file, grace_seconds=0))
+    try:
+        return list((await Health(_database(settings), published, Lexical(client), embedder).report()).checks)
+    finally:
+        await client.close()
 
 
 async def _run(chain: dict[str, Probe]) -> list[Check]:
@@ -49,10 +73,11 @@ async def _run(chain: dict[str, Probe]) -> list[Check]:
         try:
             checks.append(Check(name=name, ok=True, detail=await probe()))
         except Ailing as ailing:
-            return [*checks, Check(name=name, detail=ailing.detail, remedy=ailing.remedy)]
-        except LeafscarError as error:  # Our messages give the cause, and then the remedy.
-            cause, stop, remedy = str(error).partition(". ")
-            return [*checks, Check(name=name, detail=cause + stop.strip(), remedy=remedy)]
+            checks.append(Check(name=name, detail=ailing.detail, remedy=ailing.remedy))
+            if not isinstance(ailing, _Unsafe):
+                break
+        except LeafscarError as error:
+            return [*checks, failed(name, error)]
     return checks
 
 
@@ -63,7 +88,10 @@ def _database(settings: Settings) -> Database:
 async def _postgres(settings: Settings) -> str:
     remedy = "Check LEAFSCAR_DATABASE_URL, and that the server is running (locally: `leafscar up`)."
     try:
-        async with _database(settings).session() as connection:
+        async with _database(settings).session() as connection, _database(settings).session() as other:
+            ours, again, theirs = [
+                await value(c, "SELECT pg_backend_pid()") for c in (connection, connection, other)
+            ]
             [(version, fsync)] = await rows(
                 connection, "SELECT current_setting('server_version'), current_setting('fsync')"
             )
@@ -72,10 +100,12 @@ async def _postgres(settings: Settings) -> str:
         raise Ailing(str(error), remedy) from None
     except psycopg.ProgrammingError:  # Its message quotes the URL, password and all.
         raise Ailing("The URL cannot be read.", remedy) from None
+    if not ours == again != theirs:
+        raise Ailing("A pooler shares its connections between clients.", "Put the pooler in session mode.")
     if standby:
         raise Ailing("It is a standby, which takes no writes.", "Point LEAFSCAR_DATABASE_URL at the primary.")
     if fsync != "on":
-        raise Ailing("fsync is off, so a power cut can lose acknowledged events.", "Set fsync = on.")
+        raise _Unsafe("fsync is off, so a power cut can lose acknowledged events.", "Set fsync = on.")
     return f"PostgreSQL {version}"
 
 
@@ -94,6 +124,15 @@ async def _pgvector(settings: Settings) -> str:
 async def _schema(settings: Settings) -> str:
     await check_schema(_database(settings))
     return "It is up to date."
+
+
+async def _clock(settings: Settings) -> str:
+    async with _database(settings).session() as connection:
+        skew = abs((await value(connection, "SELECT clock_timestamp()")).timestamp() - time.time())
+    if skew > _MOST_SKEW_SECONDS:
+        found = f"It is {skew:,.0f} s from that of Postgres, and events are stamped by it."
+        raise Ailing(found, "Keep both machines' clocks with NTP.")
+    return "It agrees with that of Postgres."
 
 
 async def _opensearch(settings: Settings) -> str:
@@ -136,16 +175,23 @@ async def _checkpoints(settings: Settings) -> str:
     return str(folder)
 
 
-async def _embedder(settings: Settings) -> str:
-    embedder = await asyncio.to_thread(parts.embedder, settings)
-    try:
-        query, passages = await embedder.embed_query(_QUESTION), await embedder.embed_passages(_PASSAGES)
-    finally:
-        await embedder.close()
-    _check_order(
-        [float((windows @ query).max()) for windows in passages], "LEAFSCAR_EMBEDDER and its prefixes"
-    )
-    return f"{embedder.name}, {len(query)} dimensions"
+@dataclass
+class _Embedding:
+    settings: Settings
+    name: str = ""
+    """The embedder's, once it has loaded."""
+
+    async def probe(self) -> str:
+        embedder = await asyncio.to_thread(parts.embedder, self.settings)
+        self.name = embedder.name
+        try:
+            query, passages = await embedder.embed_query(_QUESTION), await embedder.embed_passages(_PASSAGES)
+        finally:
+            await embedder.close()
+        _check_order(
+            [float((windows @ query).max()) for windows in passages], "LEAFSCAR_EMBEDDER and its prefixes"
+        )
+        return f"{embedder.name}, {len(query)} dimensions"
 
 
 async def _reranker(settings: Settings) -> str:

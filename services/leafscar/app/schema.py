@@ -1,4 +1,4 @@
-"""Migrating the schema, and refusing to serve any but the one that this release was written for."""
+"""Migrating the schema, and refusing to serve one that this release cannot."""
 
 import os
 
@@ -28,6 +28,8 @@ def migrate_from_environment() -> None:
 
 
 async def check_schema(database: Database) -> None:
+    """A newer schema will do if it says so, which is what lets an upgrade roll."""
+    ours, *older = migrations.revisions()
     async with database.session() as connection:
         try:
             found = await value(connection, "SELECT version_num FROM alembic_version")
@@ -35,10 +37,10 @@ async def check_schema(database: Database) -> None:
             found = None
         except psycopg.errors.InsufficientPrivilege:
             raise FailedPrecondition("The database role is not a member of leafscar_serve.") from None
-    newest, *older = migrations.revisions()
-    if found in (None, *older):
-        raise FailedPrecondition("The database's schema is not up to date. Run `leafscar migrate`.")
-    if found != newest:
-        raise FailedPrecondition(
-            f"The database's schema, {found}, is newer than this release. Upgrade Leafscar."
-        )
+        if found in (None, *older):
+            raise FailedPrecondition("The database's schema is not up to date. Run `leafscar migrate`.")
+        query = "SELECT true FROM compatible_revisions WHERE revision = %s"
+        if found != ours and not await value(connection, query, (ours,)):
+            raise FailedPrecondition(
+                f"The database's schema, {found}, is newer than this release. Upgrade Leafscar."
+            )

@@ -37,6 +37,8 @@ class Settings(BaseSettings):
     """How long one search may take."""
     key_file: Path
     """The ledger's keys, from `leafscar keys create`. Every replica needs the same."""
+    key_grace_seconds: float = Field(30, ge=0)
+    """How long a key that another replica uses may be missing from that file before it counts as forged."""
     checkpoint_dir: Path
     """Where checkpoints and erasure records are published. Replicas share it; the database's owner must not."""
     checkpoint_seconds: float = Field(5, gt=0)

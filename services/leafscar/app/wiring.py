@@ -23,8 +23,10 @@ from leafscar.api.search import SearchService
 from leafscar.app import parts
 from leafscar.app.chores import Chores
 from leafscar.app.doctor import diagnose
+from leafscar.app.health import Health
 from leafscar.app.schema import check_schema
 from leafscar.app.settings import Settings, reveal
+from leafscar.app.watch import Watch
 from leafscar.audit.export import Prover
 from leafscar.audit.queries import Queries
 from leafscar.audit.verify import Verifier
@@ -61,6 +63,9 @@ from leafscar.runs.steering import Steering
 from leafscar.runs.workers import Workers
 from leafscar.telemetry import Telemetry
 from leafscar.v1.common_pb2 import Budget, Sampling
+from leafscar.v1.maintenance_pb2 import Check
+
+_ERASURES_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,7 @@ async def service(
 ) -> AsyncIterator[Service]:
     """Serves until the block ends, then hands its runs over. `policies` come on top of the usual ones."""
     check_rendering()
-    wording, keys = parts.wording_of(settings), Keyring(settings.key_file)
+    wording, keys = parts.wording_of(settings), Keyring(settings.key_file, settings.key_grace_seconds)
     async with AsyncExitStack() as stack:
         telemetry = Telemetry(metrics_listen=settings.metrics_listen, capture_text=settings.capture_text)
         stack.callback(telemetry.close)
@@ -94,7 +99,7 @@ async def service(
             await _database(stack, reveal(settings.database_url), settings.database_connections), keys
         )
         erasure_url = reveal(settings.erasure_database_url or settings.database_url)
-        erasing_ledger = Ledger(await _database(stack, erasure_url, 1), keys)
+        erasing_ledger = Ledger(await _database(stack, erasure_url, _ERASURES_AT_ONCE, kept_open=0), keys)
         if embedder is None:
             embedder = await asyncio.to_thread(parts.embedder, settings)
             stack.push_async_callback(embedder.close)
@@ -123,6 +128,9 @@ async def service(
         documents, eraser = Documents(ledger), Eraser(erasing_ledger, sealer)
         rebuilder = Rebuilder(ledger, indexer, embedder)
         queries, verifier = Queries(ledger, sealer, permissions), Verifier(ledger, notary.published)
+        watch = Watch(
+            Health(ledger.database, notary.published, lexical, embedder.name), notary, workers, telemetry
+        )
         servicers = [
             CorpusService(
                 Catalog(ledger, embedder, ANALYZERS),
@@ -137,12 +145,15 @@ async def service(
             RetentionService(eraser, Holds(ledger), documents, notary, indexer),
             AccessService(Grants(ledger, permissions)),
             MaintenanceService(
-                partial(diagnose, settings), rebuilder, Recovery(ledger, notary, eraser, rebuilder)
+                partial(_diagnose, settings, watch),
+                rebuilder,
+                Recovery(ledger, notary, eraser, rebuilder),
+                watch.report,
             ),
         ]
         tls = listener.Tls(settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file)
         front = listener.Listener(settings.listen, tls, servicers, gate)
-        chores = Chores(settings, ledger, sealer, notary, indexer, workers, refusals, telemetry, front)
+        chores = Chores(settings, ledger, sealer, notary, indexer, workers, refusals, watch, front)
         # On the way out: hand the runs over, close the port, and last sign what is in the log.
         await stack.enter_async_context(chores.running())
         await stack.enter_async_context(front.open())
@@ -150,8 +161,12 @@ async def service(
         yield Service(front.address, ledger, notary, permissions, starter, workers, hybrid)
 
 
-async def _database(stack: AsyncExitStack, url: str, connections: int) -> Database:
-    database = Database(url, connections)
+async def _diagnose(settings: Settings, watch: Watch) -> list[Check]:
+    return [*await diagnose(settings), *watch.own_troubles()]
+
+
+async def _database(stack: AsyncExitStack, url: str, connections: int, kept_open: int = 4) -> Database:
+    database = Database(url, connections, kept_open=kept_open)
     await check_schema(database)
     await database.open()
     stack.push_async_callback(database.close)

@@ -13,7 +13,7 @@ from leafscar.ledger.format import Broken, Salted, attach, check_link, chunks_of
 from leafscar.ledger.store import inherited
 from leafscar.ledger.writer import SERVICE
 from leafscar.proof import ProofError
-from leafscar.proof.merkle import verify_inclusion
+from leafscar.proof.merkle import leaf_hash, verify_inclusion
 from leafscar.proof.notes import Checkpoint, open_note
 from leafscar.v1.events_pb2 import Event
 
@@ -110,12 +110,13 @@ class _Contents:
         claimed = json.loads(entry["record"])
         has_content = "content" in entry or "salt" in entry
         content = Salted(_bytes(entry["salt"]), entry["content"].encode()) if has_content else None
-        event = join(claimed["stream"], claimed["seq"], entry["record"].encode(), content)
+        stream, seq, record = claimed["stream"], claimed["seq"], entry["record"].encode()
         try:
-            proof = [_bytes(digest) for digest in entry["proof"]]
-            verify_inclusion(entry["position"], self.checkpoint.size, event.hash, proof, self.checkpoint.root)
+            proof, signed = [_bytes(digest) for digest in entry["proof"]], self.checkpoint
+            verify_inclusion(entry["position"], signed.size, leaf_hash(record), proof, signed.root)
         except ProofError as error:
-            raise Broken(event.stream, event.seq, "the record is not in the signed log") from error
+            raise Broken(stream, seq, "the record is not in the signed log") from error
+        event = join(stream, seq, record, content)
         (self.erasures if event.HasField("erasure_applied") else self.streams[event.stream]).append(event)
 
     def check_streams(self) -> None:

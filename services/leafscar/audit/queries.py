@@ -12,6 +12,7 @@ from leafscar.corpus import documents
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import LedgerBroken, NotFound
 from leafscar.harness.fold import fold
+from leafscar.ledger.format import NotYet
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger
 from leafscar.v1.audit_pb2 import Exposure, ListRunsRequest
@@ -45,10 +46,10 @@ class Queries:
         return [await self._listed(name) for (name,) in names]
 
     async def _listed(self, name: str) -> Run:
-        """A run that was tampered with is listed as such, so that it cannot hide the others."""
+        """A run that was tampered with, or cannot be read here, is listed as such, and hides no other."""
         try:
             run = await self.run(name)
-        except (LedgerBroken, NotFound) as error:
+        except (LedgerBroken, NotFound, NotYet) as error:
             return Run(name=name, failure_message=str(error))
         run.ClearField("results")
         return run
@@ -69,7 +70,7 @@ class Queries:
     async def exposures(
         self, corpus: Corpus, document_id: str, *, candidates: bool, after: str, limit: int
     ) -> list[Exposure]:
-        await self.sealer.catch_up()
+        await self.sealer.catch_up(corpus.id)
         key = documents.document_key(self.ledger.keys, corpus, document_id)
         found = await self.ledger.database.rows(
             "SELECT version FROM versions WHERE document_key = %s", (key,)

@@ -4,11 +4,10 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from heapq import merge
 
-import psycopg
-
+from leafscar.audit.findings import Finding
 from leafscar.errors import LedgerBroken
 from leafscar.ledger import scan
-from leafscar.ledger.database import Connection, execute_all, rows
+from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.format import Broken
 from leafscar.ledger.notary import LOG_STREAM
 from leafscar.ledger.published import Published, Signed
@@ -16,13 +15,11 @@ from leafscar.ledger.scan import Placed
 from leafscar.ledger.store import Ledger, Row, stored
 from leafscar.ledger.tree import LOWEST_STORED_LEVEL
 from leafscar.proof.merkle import Frontier, leaf_hash
-from leafscar.v1.audit_pb2 import Problem, Verification
+from leafscar.v1.audit_pb2 import Problem, Verification, VerifyLedgerResponse
 from leafscar.v1.events_pb2 import Event
 
 
 class LogCheck:
-    """Also replays each authentic event into the read tables, which the caller has shadowed."""
-
     def __init__(
         self,
         ledger: Ledger,
@@ -37,10 +34,10 @@ class LogCheck:
         self._agreed = 0
         self._diverged = False
 
-    async def findings(self) -> AsyncIterator[Problem | Event]:
+    async def findings(self) -> AsyncIterator[Finding]:
         recoveries = self._authentic(await stored(self._connection, LOG_STREAM))
         for recovery in recoveries:
-            yield recovery
+            yield VerifyLedgerResponse(recovery=recovery)
         self._checkpoints = self._binding(recoveries[-1].log_recovered.agreed_sizes if recoveries else [])
         self._next = next(self._checkpoints, None)
         self._summary.oldest_checkpoint_size = self._next.checkpoint.size if self._next else 0
@@ -49,11 +46,10 @@ class LogCheck:
         for sealed in (True, False):
             async for page in scan.in_order(self._connection, sealed=sealed):
                 for placed in page:
-                    if placed.row is None:
+                    if placed.record is None:
                         yield Problem(stream=placed.stream, seq=placed.seq, message="the event was deleted")
                 for problem in await self._grow(page) if sealed else ():
                     yield problem
-                await self._project([placed.row for placed in page if placed.row], sealed=sealed)
         if beyond := max((signed.checkpoint.size for signed in self._remaining()), default=0):
             yield Problem(
                 message=f"a published checkpoint covers {beyond} events, but the log has {self._edge.size}: "
@@ -68,7 +64,7 @@ class LogCheck:
             if placed.position != self._edge.size and not self._diverged:
                 problems.append(Problem(message=f"log position {self._edge.size} is missing"))
                 self._diverged = True
-            completed = self._edge.append(leaf_hash(placed.row.record) if placed.row else placed.leaf)
+            completed = self._edge.append(leaf_hash(placed.record) if placed.record else placed.leaf)
             nodes |= {node for node in completed if node[0] >= LOWEST_STORED_LEVEL}
             problems += self._compare_checkpoints()
         query = (
@@ -101,8 +97,8 @@ class LogCheck:
 
         def of_epoch(epoch: int, largest: int) -> Iterator[Signed]:
             for path in self._published.paths(epoch):
-                if (signed := self._published.open(epoch, path)).checkpoint.size <= largest:
-                    yield signed
+                if int(path.stem) <= largest:  # `open` checks that the name tells the truth.
+                    yield self._published.open(epoch, path)
 
         if max(self._newest, default=1) > len(agreed_sizes) + 1:
             raise LedgerBroken("a recovery was published that this database lacks: run `leafscar recover`")
@@ -113,14 +109,6 @@ class LogCheck:
         if self._next:
             yield self._next
             yield from self._checkpoints
-
-    async def _project(self, page: Sequence[Row], *, sealed: bool) -> None:
-        try:
-            await execute_all(self._connection, scan.projected(self._authentic(page), sealed=sealed))
-        except psycopg.IntegrityError as error:
-            raise LedgerBroken(
-                f"the log holds an event twice, near {page[0].stream} seq {page[0].seq}"
-            ) from error
 
     def _authentic(self, page: Sequence[Row]) -> list[Event]:
         events = []

@@ -2,78 +2,112 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from functools import partial
 from hashlib import sha256
 
+from leafscar.audit.findings import Finding, as_problem, warning
 from leafscar.audit.replay import check_prompts
 from leafscar.errors import LedgerBroken, NotFound
 from leafscar.harness.state import version_of
 from leafscar.harness.view import passage_text
+from leafscar.ledger import scan
 from leafscar.ledger.database import Connection, rows, value
-from leafscar.ledger.format import Broken, attach, check_link, chunks_of, is_erased_by, is_opening
+from leafscar.ledger.format import (
+    Broken,
+    Newer,
+    attach,
+    check_link,
+    chunks_of,
+    envelope,
+    is_erased_by,
+    is_opening,
+)
+from leafscar.ledger.keys import once_keys_arrive
 from leafscar.ledger.passages import passages, passages_of
-from leafscar.ledger.scan import PAGE
-from leafscar.ledger.store import ROW, Ledger, Row, inherited
+from leafscar.ledger.scan import Stored
+from leafscar.ledger.store import Ledger, inherited
 from leafscar.retrieval.patterns import fold
 from leafscar.v1.audit_pb2 import Problem, Verification
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import ErasureApplied
 
-_EVENTS = f"""
-    SELECT {ROW}, (SELECT hash FROM log l WHERE (l.stream, l.seq) = (e.stream, e.seq))
-    FROM (SELECT * FROM events WHERE (stream, seq) > (%s, %s) ORDER BY stream, seq LIMIT %s) e
-    LEFT JOIN LATERAL (SELECT salt, body FROM contents c WHERE (c.stream, c.seq) = (e.stream, e.seq) LIMIT 1) c ON true
-    ORDER BY stream, seq"""
 _STRAYS = """
     (SELECT stream, seq, 'there is content, but its event is missing' FROM contents c
      WHERE NOT EXISTS (SELECT FROM events e WHERE (e.stream, e.seq) = (c.stream, c.seq)) LIMIT 1000)
     UNION ALL
     (SELECT stream, seq, 'the event is neither in the log nor waiting for it' FROM events e
      WHERE NOT EXISTS (SELECT FROM log l WHERE (l.stream, l.seq) = (e.stream, e.seq))
-     AND NOT EXISTS (SELECT FROM outbox o WHERE (o.stream, o.seq) = (e.stream, e.seq)) LIMIT 1000)"""
+     AND NOT EXISTS (SELECT FROM outbox o WHERE (o.stream, o.seq) = (e.stream, e.seq)) LIMIT 1000)
+    UNION ALL
+    (SELECT stream, seq, 'the event is in the log, or waits for it, a second time'
+     FROM (SELECT stream, seq FROM log UNION ALL SELECT stream, seq FROM outbox) AS entries
+     GROUP BY stream, seq HAVING count(*) > 1 LIMIT 1000)"""
 
 
 class StreamCheck:
-    def __init__(self, ledger: Ledger, connection: Connection, summary: Verification) -> None:
+    def __init__(
+        self, ledger: Ledger, connection: Connection, summary: Verification, ordered_from: int | None = None
+    ) -> None:
+        """Log positions below `ordered_from`, or with None all of them, were given by release 0.1.0."""
         self._ledger, self._connection, self._summary = ledger, connection, summary
+        self._ordered_from = ordered_from
+        self.met_newer = False
+        self._run: list[Event] | None = []
+        """The stream's events so far, while it is a run and they are all sound and understood."""
 
-    async def problems(self) -> AsyncIterator[Problem]:
-        run: list[Event] = []
+    async def findings(self) -> AsyncIterator[Finding]:
+        last: Stored | None = None
         before: Event | None = None
-        stream, seq, sound = "", 0, True
-        while page := await rows(self._connection, _EVENTS, (stream, seq, PAGE)):
-            for *columns, logged in page:
-                row = Row(*columns)
-                if row.stream != stream:
-                    if problem := await self._of_run(run):
-                        yield problem
-                    run, before, sound = [], None, True
-                stream, seq = row.stream, row.seq
+        async for page in scan.by_stream(self._connection):
+            for stored in page:
+                if last is None or last.row.stream != stored.row.stream:
+                    if finding := await once_keys_arrive(self._of_run):
+                        yield finding
+                    self._run = [] if stored.row.stream.startswith("runs/") else None
+                    last = before = None
                 self._summary.events += 1
                 try:
-                    before = await self._event(row, logged, before, check_chain=sound or before is not None)
-                    if sound and stream.startswith("runs/"):
-                        run.append(before)
+                    # An event that follows a broken one has nothing to be chained to.
+                    check = partial(self._event, stored, before, check_chain=not last or bool(before))
+                    before = await once_keys_arrive(check)
                 except Broken as broken:
-                    run, before, sound = [], None, False
+                    self._run = before = None
                     yield as_problem(broken)
-        if problem := await self._of_run(run):
-            yield problem
+                if last and (finding := self._order(last, stored)):
+                    yield finding
+                last = stored
+        if finding := await once_keys_arrive(self._of_run):
+            yield finding
         for stream, seq, message in await rows(self._connection, _STRAYS):
             yield Problem(stream=stream, seq=seq, message=message)
 
-    async def _event(
-        self, row: Row, logged: bytes | None, before: Event | None, *, check_chain: bool
-    ) -> Event:
-        event = row.open(self._ledger.keys)
+    async def _event(self, stored: Stored, before: Event | None, *, check_chain: bool) -> Event:
+        row = stored.row
+        try:
+            event = row.open(self._ledger.keys)
+            if event.HasField("document_added"):
+                await self._document(event)
+            elif event.erased and not row.stream.startswith("runs/"):
+                raise Broken(row.stream, row.seq, "its content is missing, and nothing can erase that")
+        except Newer:
+            self.met_newer, self._run = True, None
+            event = envelope(row.stream, row.seq, row.record, row.content)
         if check_chain:
             check_link(event, before)
-        if logged not in (None, event.hash):
+        if stored.leaf not in (None, event.hash):
             raise Broken(row.stream, row.seq, "the log holds another hash for it")
-        if event.HasField("document_added"):
-            await self._document(event)
-        elif event.erased and not row.stream.startswith("runs/"):
-            raise Broken(row.stream, row.seq, "its content is missing, and nothing can erase that")
+        if self._run is not None:
+            self._run.append(event)
         return event
+
+    def _order(self, before: Stored, stored: Stored) -> Finding | None:
+        if stored.position is None or (before.position is not None and before.position < stored.position):
+            return None
+        stream, seq = stored.row.stream, stored.row.seq
+        disorder = f"it was put in the log ahead of seq {before.row.seq}"
+        if self._ordered_from is not None and stored.position >= self._ordered_from:
+            return Problem(stream=stream, seq=seq, message=disorder)
+        return warning(f"{disorder}, by release 0.1.0. The stream's own order is what counts", stream, seq)
 
     async def _document(self, event: Event) -> None:
         added = event.document_added
@@ -106,27 +140,29 @@ class StreamCheck:
             return
         raise Broken(event.stream, event.seq, f"document version {added.version} {problem}")
 
-    async def _of_run(self, events: list[Event]) -> Problem | None:
-        """`events` is empty where the stream is no run, or has had a problem already."""
+    async def _of_run(self) -> Finding | None:
+        if not (events := self._run):
+            return None
         try:
-            if events:
-                await self._texts(events)
-                parent = events[0].run_started.fork.run
-                before = (
-                    inherited(events[0], await self._ledger.history(self._connection, parent))
-                    if parent
-                    else []
-                )
-                self._summary.prompts += await asyncio.to_thread(check_prompts, before + events)
+            missed = await self._texts(events)
+            parent = events[0].run_started.fork.run
+            before = (
+                inherited(events[0], await self._ledger.history(self._connection, parent)) if parent else []
+            )
+            self._summary.prompts += await asyncio.to_thread(check_prompts, before + events)
+        except Newer:
+            self.met_newer = True
+            return None
         except Broken as broken:
             return as_problem(broken)
         except NotFound:
             return Problem(
                 stream=events[0].stream, seq=1, message="the run that it was forked from is missing"
             )
-        return None
+        return missed
 
-    async def _texts(self, events: list[Event]) -> None:
+    async def _texts(self, events: list[Event]) -> Finding | None:
+        """Warns of a run that an erasure by release 0.1.0 passed over."""
         run, chunk_ids = events[0].stream, {chunk.id for event in events for chunk in chunks_of(event)}
         found = await passages(self._connection, chunk_ids)
         query = """SELECT (SELECT erased FROM runs WHERE name = %s),
@@ -150,7 +186,10 @@ class StreamCheck:
             self._summary.erased_events += event.erased
             if event.erased and not is_erased_by(event, [erasure]):
                 raise Broken(run, event.seq, "text is missing, and no erasure accounts for it")
-
-
-def as_problem(broken: Broken) -> Problem:
-    return Problem(stream=broken.stream, seq=broken.seq, message=broken.problem)
+        if versions and not extent:
+            return warning(
+                f"it was shown document version {min(versions)}, whose erasure did not reach it. "
+                "Erase that document again, or this run",
+                run,
+            )
+        return None

@@ -1,12 +1,18 @@
 """Verification, step 3: the read tables agree with the ledger."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 
 from psycopg import sql
 
+from leafscar.ledger import scan
 from leafscar.ledger.database import Connection, rows
+from leafscar.ledger.format import Broken
+from leafscar.ledger.keys import Keyring
+from leafscar.ledger.store import Ledger, Row
 from leafscar.projections import audit, current
 from leafscar.v1.audit_pb2 import Problem
+from leafscar.v1.events_pb2 import Event
 
 _TABLES = (*current.TABLES, *audit.TABLES)
 _SHOWN = 20
@@ -20,8 +26,10 @@ async def shadow_tables(connection: Connection) -> None:
         await connection.execute(query.format(sql.Identifier(table), indexes))
 
 
-async def differences(connection: Connection) -> AsyncIterator[Problem]:
+async def differences(ledger: Ledger, connection: Connection) -> AsyncIterator[Problem]:
     """Names each row by its first column, which never holds a caller's text."""
+    await shadow_tables(connection)
+    await scan.replay(connection, partial(_if_authentic, ledger.keys))
     query = sql.SQL("TABLE {} EXCEPT ALL TABLE {} LIMIT %s")
     for table in _TABLES:
         used, derived = sql.Identifier("public", table), sql.Identifier("pg_temp", table)
@@ -33,3 +41,10 @@ async def differences(connection: Connection) -> AsyncIterator[Problem]:
                 stream=key if key.startswith(("runs/", "corpora/")) else "",
                 message=f"the table `{table}` disagrees with the ledger: a row for {key} {fault}",
             )
+
+
+def _if_authentic(keys: Keyring, row: Row) -> Event | None:
+    try:
+        return row.open(keys)
+    except Broken:  # Step 1 has reported it.
+        return None

@@ -15,6 +15,7 @@ from leafscar.cli.common import (
     one_line,
     print_json,
     run_name,
+    warn,
     when,
 )
 from leafscar.errors import FailedPrecondition, InvalidArgument, LedgerBroken
@@ -44,6 +45,8 @@ def verify(as_json: JsonFlag = False) -> None:
                 print_json(finding)
             elif finding.HasField("problem"):
                 console.print(_located(finding.problem), style="red")
+            elif finding.HasField("warning"):
+                console.print(f"Warning: {_located(finding.warning)}", style="yellow")
             elif finding.HasField("recovery"):
                 console.print(recovery_notice(finding.recovery), style="yellow")
     if not summary.ok:
@@ -59,7 +62,8 @@ def verify(as_json: JsonFlag = False) -> None:
         checked = ", ".join(
             counted(*count) for count in (*counts, (summary.checkpoints, "signed checkpoint"))
         )
-        console.print(f"The ledger verifies: {checked}.", style="green")
+        but = f", with {counted(summary.warnings, 'warning')}" * bool(summary.warnings)
+        console.print(f"The ledger verifies{but}: {checked}.", style="green")
         if summary.erased_events:
             console.print(
                 f"Text was erased from {counted(summary.erased_events, 'event')}, all of it on record."
@@ -81,6 +85,8 @@ def checkpoint(
     as_json: JsonFlag = False,
 ) -> None:
     """Print a signed checkpoint of everything so far, to keep somewhere else."""
+    if extends and not as_json:
+        warn("The proof is printed only with --json, so --extends is not used.")
     with connect() as client:
         proved = client.audit.ProveConsistency(api.ProveConsistencyRequest(old_size=extends))
     if as_json:

@@ -6,9 +6,19 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.text import Text
 
-from leafscar.cli.common import JsonFlag, connect, console, counted, destination, errors, one_line, print_json
+from leafscar.cli.checks import print_checks
+from leafscar.cli.common import (
+    JsonFlag,
+    connect,
+    console,
+    counted,
+    destination,
+    errors,
+    one_line,
+    print_json,
+    warn,
+)
 from leafscar.cli.stack import local_stack
 from leafscar.errors import Unavailable
 from leafscar.v1 import maintenance_pb2 as api
@@ -46,7 +56,7 @@ def mcp(
 
 
 def doctor(as_json: JsonFlag = False) -> None:
-    """Check Postgres, OpenSearch and each model, and say how to mend what fails.
+    """Check Postgres, OpenSearch, each model, the ledger and each corpus, and say how to mend what fails.
 
     With an address, the service there checks its own. Else this checks what the LEAFSCAR_* variables name,
     with the local stack's servers where they name none.
@@ -56,7 +66,7 @@ def doctor(as_json: JsonFlag = False) -> None:
     if as_json:
         print_json(*checks)
     else:
-        _show(checks)
+        print_checks(checks)
     if not all(check.ok for check in checks):
         raise typer.Exit(1)
 
@@ -138,6 +148,9 @@ def _checks() -> Sequence[api.Check]:
         with connect() as client:
             return client.maintenance.Diagnose(api.DiagnoseRequest()).checks
 
+    if any(destination.credentials.values()):
+        warn("With no address, `doctor` asks no service, and makes no use of a token or of certificates.")
+
     import asyncio
 
     from leafscar.app.doctor import diagnose
@@ -149,12 +162,3 @@ def _checks() -> Sequence[api.Check]:
             raise Unavailable("There is nothing to check. Run `leafscar up`, or set LEAFSCAR_DATABASE_URL.")
         os.environ.update(stack.environment())
     return asyncio.run(diagnose(Settings.from_environment()))
-
-
-def _show(checks: Sequence[api.Check]) -> None:
-    width = max(len(check.name) for check in checks) + 2
-    for check in checks:
-        mark = ("ok    ", "green") if check.ok else ("FAIL  ", "bold red")
-        console.print(Text.assemble(mark, check.name.ljust(width), one_line(check.detail)))
-        if check.remedy:
-            console.print(" " * (width + 6) + one_line(check.remedy), style="yellow")

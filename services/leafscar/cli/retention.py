@@ -203,6 +203,8 @@ def _erase(
         out.print(f"This would erase {_extent(plan)}.")
         for run in plan.runs[: None if preview else 10]:
             out.print(f"  {run}", style="dim")
+        if plan.run_count and not plan.queries:
+            out.print("--whole-runs would erase their queries too.", style="dim")
         if plan.blocked_by:
             out.print(f"It is blocked: {plan.blocked_by}.", style="yellow")
         if preview:
@@ -219,4 +221,5 @@ def _erase(
 
 def _extent(erasure: api.Erasure) -> str:
     document = f"{counted(erasure.versions, 'version')} in {counted(erasure.passages, 'passage')}, and "
-    return document * bool(erasure.versions) + f"the text of {counted(erasure.run_count, 'run')}"
+    queries = (", queries included" if erasure.queries else ", but not the queries") * bool(erasure.run_count)
+    return document * bool(erasure.versions) + f"the text of {counted(erasure.run_count, 'run')}{queries}"

@@ -4,8 +4,13 @@ import json
 import time
 from typing import TYPE_CHECKING
 
-from leafscar.cli.common import JsonFlag, console, errors, print_fields, safe
+from google.protobuf.json_format import MessageToDict
+
+from leafscar.cli.checks import print_checks
+from leafscar.cli.common import JsonFlag, console, counted, errors, print_fields, safe
+from leafscar.errors import LeafscarError
 from leafscar.local.home import Home
+from leafscar.v1.maintenance_pb2 import Check, GetHealthRequest, GetHealthResponse
 
 if TYPE_CHECKING:
     from leafscar.local.stack import Stack, Status
@@ -23,7 +28,7 @@ def down() -> None:
 
 
 def status(as_json: JsonFlag = False) -> None:
-    """Show what the local stack is running, and where."""
+    """Show what the local stack is running, where, and whether it is well."""
     _show(local_stack().status(), as_json)
 
 
@@ -56,10 +61,37 @@ def _show(found: "Status", as_json: bool) -> None:
         ("metricsUrl", "Metrics", found.metrics_url),
         ("verifierKey", "Verifier key", found.verifier_key),
     ]
+    health = _health(found) if found.address else GetHealthResponse()
+    problems = [check for check in health.checks if not check.ok]
     if as_json:
-        print(json.dumps({"running": found.running} | {key: value for key, _, value in rows if value}))
+        state = {
+            "running": found.running,
+            "healthy": found.running and not problems,
+            "problems": list(map(MessageToDict, problems)),
+            "unsealedEvents": health.unsealed_events,
+            "unsealedSeconds": health.unsealed_seconds,
+            "indexLag": health.index_lag,
+        }
+        print(json.dumps(state | {key: value for key, _, value in rows if value}))
         return
-    console.print(
-        "The local stack is running." if found.running else "The local stack is down: `leafscar up`."
-    )
-    print_fields({label: value for _, label, value in rows})
+    if not found.running:
+        console.print("The local stack is down: `leafscar up`.")
+    else:
+        console.print(
+            f"The local stack is running{', with ' + counted(len(problems), 'problem') if problems else ''}."
+        )
+    lag = f"the log by {counted(health.unsealed_events, 'event')}, an index by {counted(health.index_lag, 'change')}"
+    print_fields({label: value for _, label, value in rows} | {"Behind": lag if found.running else None})
+    print_checks(problems)
+
+
+def _health(found: "Status") -> GetHealthResponse:
+    from leafscar.client import Client
+
+    try:
+        with Client(found.address, token=Home.from_environment().token(), tls=False) as client:
+            return client.maintenance.GetHealth(GetHealthRequest(), timeout=30)
+    except LeafscarError as error:
+        return GetHealthResponse(
+            checks=[Check(name="service", detail=str(error), remedy="Run `leafscar up`.")]
+        )

@@ -12,7 +12,7 @@ from leafscar.ledger.database import Connection, lock, rows
 from leafscar.ledger.format import short_id
 from leafscar.ledger.store import Ledger, requested
 from leafscar.ledger.writer import Author, Writer
-from leafscar.models.embedders import Embedder
+from leafscar.models.embedders import Embedder, Vectors
 from leafscar.v1 import corpus_pb2
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import CorpusCreated, CorpusDeleted
@@ -46,6 +46,14 @@ class Corpus:
             raise FailedPrecondition(
                 f"The corpus {self.name} was embedded with {self.embedder}, but the service runs "
                 f"{embedder.name}. Set that embedder again, or ingest into a new corpus."
+            )
+
+    def check_vector(self, vector: Vectors) -> None:
+        """A server can put another model behind the same name."""
+        if len(vector) != self.dimensions:
+            raise FailedPrecondition(
+                f"The corpus {self.name} has vectors of {self.dimensions} dimensions, but {self.embedder} now gives "
+                f"{len(vector)}. Serve the same model as before."
             )
 
 
@@ -119,7 +127,7 @@ class Catalog:
     async def describe(self, corpus: Corpus, groups: Sequence[str] | None) -> corpus_pb2.Corpus:
         """With `groups`, counts only the documents that they may read."""
         query = """SELECT count(*), coalesce(sum(chunks), 0) FROM versions WHERE corpus = %s AND valid_to IS NULL
-                   AND (%s OR readers = '{}' OR readers && %s::text[])"""
+                   AND (%s OR readable(readers, own_readers, %s::text[]))"""
         parameters = corpus.id, groups is None, list(groups or ())
         [(documents, chunks)] = await self.ledger.database.rows(query, parameters)
         described = corpus_pb2.Corpus(

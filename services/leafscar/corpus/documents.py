@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import LiteralString
 
+from leafscar.access.permissions import unreadable
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import InvalidArgument, NotFound
@@ -15,9 +16,7 @@ from leafscar.ledger.writer import Author
 from leafscar.v1.common_pb2 import Chunk
 from leafscar.v1.corpus_pb2 import DocumentVersion
 from leafscar.v1.events_pb2 import Event
-from leafscar.v1.service_facts_pb2 import DocumentDeleted
-
-MAX_BATCH_DOCUMENTS = 1000
+from leafscar.v1.service_facts_pb2 import DocumentAdded, DocumentDeleted
 
 
 @dataclass(frozen=True)
@@ -25,9 +24,6 @@ class Version:
     key: str
     digest: bytes
     described: DocumentVersion
-
-    def readable_by(self, groups: Collection[str]) -> bool:
-        return not self.described.readers or any(reader in groups for reader in self.described.readers)
 
 
 def document_key(keys: Keyring, corpus: Corpus, document_id: str) -> str:
@@ -84,6 +80,27 @@ class Documents:
         async with self.ledger.database.connection() as connection:
             return (await current_versions(connection, self.ledger.keys, [key])).get(key)
 
+    async def withhold(self, groups: Sequence[str], versions: Sequence[DocumentVersion]) -> None:
+        """Of each that these groups may not read, leaves only what it takes to manage it: its id and readers."""
+        hidden = await self.unreadable(groups, [each.version for each in versions])
+        for each in versions:
+            if each.version in hidden:
+                each.title, each.withheld = "", True
+                each.ClearField("metadata")
+
+    async def withhold_from(self, groups: Sequence[str], events: Sequence[Event]) -> None:
+        """The same, for the events that added them."""
+        hidden = await self.unreadable(groups, [event.document_added.version for event in events])
+        for event in events:
+            if event.document_added.version in hidden:
+                content = event.document_added.content
+                content.CopyFrom(DocumentAdded.Content(id=content.id, readers=content.readers))
+                event.withheld = True
+
+    async def unreadable(self, groups: Sequence[str], versions: Sequence[int]) -> set[int]:
+        async with self.ledger.database.connection() as connection:
+            return await unreadable(connection, groups, versions)
+
     async def chunks(self, version: DocumentVersion, start: int, limit: int) -> list[Chunk]:
         ids = [f"{version.version}_{index}" for index in range(start, min(start + limit, version.chunks))]
         async with self.ledger.database.connection() as connection:
@@ -95,7 +112,7 @@ class Documents:
     ) -> list[Version]:
         """Current versions. With `groups`, only those that they may read."""
         condition = """corpus = %s AND version > %s AND valid_to IS NULL
-                       AND (%s OR readers = '{}' OR readers && %s::text[]) ORDER BY version LIMIT %s"""
+                       AND (%s OR readable(readers, own_readers, %s::text[])) ORDER BY version LIMIT %s"""
         async with self.ledger.database.connection() as connection:
             parameters = corpus.id, after, groups is None, list(groups or ()), limit
             return await select_versions(connection, self.ledger.keys, condition, parameters)
@@ -110,10 +127,10 @@ class Documents:
         return found
 
     async def delete(self, author: Author, corpus: Corpus, document_ids: Sequence[str]) -> None:
-        if not 0 < len(document_ids) <= MAX_BATCH_DOCUMENTS:
-            raise InvalidArgument(f"Name from 1 to {MAX_BATCH_DOCUMENTS} documents to delete.")
+        if not document_ids:
+            raise InvalidArgument("Name the documents to delete.")
         wanted = {document_key(self.ledger.keys, corpus, id_): id_ for id_ in document_ids}
-        async with self.ledger.database.transaction() as connection:
+        async with self.ledger.database.transaction(corpus.id) as connection:
             if await self.ledger.repeated(connection, author):
                 return
             writer = await self.ledger.writer(connection, corpus.id, author)

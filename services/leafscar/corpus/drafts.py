@@ -10,18 +10,19 @@ from google.protobuf.struct_pb2 import Value
 
 from leafscar.corpus.chunking import split
 from leafscar.harness import tokens
+from leafscar.harness.limits import excess
 from leafscar.harness.view import passage_text
 from leafscar.ledger.format import Salted
+from leafscar.projections.facets import facets_of
 from leafscar.readers.limits import MAX_METADATA_DEPTH
 from leafscar.retrieval.patterns import fold
 from leafscar.v1.common_pb2 import Passage
 from leafscar.v1.corpus_pb2 import Document, Section
 
 CHUNK_TOKENS = 512
-MAX_ID_CHARACTERS = 4096
-MAX_TITLE_CHARACTERS = 1000
-MAX_METADATA_BYTES = 64_000
-MAX_READERS = 1000
+MAX_HEADING_CHARACTERS = 1000
+MAX_WEIGHT_BYTES = 256_000_000
+_BYTES_OF_ANY_CHUNK = 1000
 
 
 @dataclass
@@ -47,7 +48,7 @@ class Draft:
                 start=span.start,
                 end=span.end,
                 page=section.page,
-                section=section.heading[:MAX_TITLE_CHARACTERS],
+                section=section.heading[:MAX_HEADING_CHARACTERS],
             )
             read = passage_text(passage)
             passage.tokens = span.tokens + tokens.count(read.removesuffix(passage.text))
@@ -58,28 +59,35 @@ class Draft:
 
 def objection(document: Document) -> str:
     """Why a document cannot go in, if it cannot."""
-    starts = [section.start for section in document.sections]
-    if not 0 < len(document.id) <= MAX_ID_CHARACTERS:
-        return f"Its id must have from 1 to {MAX_ID_CHARACTERS} characters."
+    if cause := excess(document):
+        return f"Its {cause}"
+    if not document.id:
+        return "It has no id."
     if not document.text.strip():
         return "It has no text."
-    if len(document.title) > MAX_TITLE_CHARACTERS:
-        return f"Its title has more than {MAX_TITLE_CHARACTERS} characters."
-    if document.metadata.ByteSize() > MAX_METADATA_BYTES:
-        return f"Its metadata is larger than {MAX_METADATA_BYTES} bytes."
     if any(_depth(value) >= MAX_METADATA_DEPTH for value in document.metadata.fields.values()):
         return f"Its metadata is nested more than {MAX_METADATA_DEPTH} deep. Flatten it."
-    if len(document.readers) > MAX_READERS or not all(
-        0 < len(r) < 256 and "\0" not in r for r in document.readers
-    ):
-        return f"It may name up to {MAX_READERS} readers, each of 1 to 255 characters."
-    if starts != sorted(starts):
+    if not all(reader and "\0" not in reader for reader in document.readers):
+        return "The name of one of its readers is empty, or holds a NUL."
+    if (starts := [section.start for section in document.sections]) != sorted(starts):
         return "Its sections are not in order."
     try:
         json_format.MessageToDict(document.metadata)
     except (ValueError, json_format.Error):
         return "Its metadata holds a number that is not finite."
+    if (size := weight(document)) > MAX_WEIGHT_BYTES:
+        return (
+            f"Its id, title, metadata and readers go with each of its chunks, which would take {size // 10**6:,} MB, "
+            f"and may take {MAX_WEIGHT_BYTES // 10**6} MB. Shorten them, or split the document."
+        )
     return ""
+
+
+def weight(document: Document) -> int:
+    """About how many bytes its chunks hold beside their text, in memory and in the indexes."""
+    chunks = 1 + len(document.sections) + len(document.text) // (4 * CHUNK_TOKENS)
+    repeated = (document.id, document.title, *document.readers, *facets_of(document.metadata))
+    return chunks * (_BYTES_OF_ANY_CHUNK + sum(map(len, repeated)))
 
 
 def digest_of(document: Document) -> bytes:

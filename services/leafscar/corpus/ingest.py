@@ -1,13 +1,15 @@
 """Takes a batch of documents in. The slow work comes first, and then one transaction commits them all."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field
 
 from leafscar.corpus import catalog, storage
 from leafscar.corpus.catalog import Corpus
-from leafscar.corpus.documents import MAX_BATCH_DOCUMENTS, Version, current_versions, document_key
-from leafscar.corpus.drafts import Draft, digest_of, objection
+from leafscar.corpus.documents import Version, current_versions, document_key
+from leafscar.corpus.drafts import MAX_WEIGHT_BYTES, Draft, digest_of, objection, weight
 from leafscar.errors import InvalidArgument
 from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.format import passages_hash
@@ -20,9 +22,12 @@ from leafscar.v1.corpus_pb2 import Document, IngestOutcome, IngestRequest, Inges
 from leafscar.v1.events_pb2 import Event
 
 _TEXTS_AT_ONCE = 128
+_BATCHES_AT_ONCE = 2
 _REFUSALS = {
     facts.INGESTED_ERASED: "It was erased. An admin can let it back in with --allow-erased.",
-    facts.INGESTED_RESTRICTED: "It has readers. Name them again with --readers, or open it with --allow-public.",
+    facts.INGESTED_RESTRICTED: (
+        "It has readers, or had when it was deleted. Name them again with --readers, or open it with --allow-public."
+    ),
 }
 
 Outcomes = dict[int, facts.Ingested.ValueType]
@@ -32,14 +37,23 @@ Outcomes = dict[int, facts.Ingested.ValueType]
 class Ingester:
     ledger: Ledger
     embedder: Embedder
+    _turns: defaultdict[str, asyncio.Semaphore] = field(
+        default_factory=lambda: defaultdict(lambda: asyncio.Semaphore(_BATCHES_AT_ONCE))
+    )
+    """By corpus, so that a flood of batches for one takes a bounded part of the threads and the memory."""
 
     async def ingest(
         self, author: Author, corpus: Corpus, request: IngestRequest
     ) -> AsyncIterator[IngestResponse]:
         """Yields progress, and last the outcome."""
-        if len(request.documents) > MAX_BATCH_DOCUMENTS:
-            raise InvalidArgument(f"A batch may hold {MAX_BATCH_DOCUMENTS} documents. Send several.")
         corpus.check_embedder(self.embedder)
+        async with self._turns[corpus.id], aclosing(self._ingest(author, corpus, request)) as responses:
+            async for response in responses:
+                yield response
+
+    async def _ingest(
+        self, author: Author, corpus: Corpus, request: IngestRequest
+    ) -> AsyncGenerator[IngestResponse]:
         drafts, causes = await asyncio.to_thread(self._check, corpus, request.documents)
         async with self.ledger.database.connection() as connection:
             earlier = await self.ledger.repeated(connection, author)
@@ -58,6 +72,7 @@ class Ingester:
             yield IngestResponse(chunks_embedded=start, chunks_to_embed=len(texts))
             some = texts[start : start + _TEXTS_AT_ONCE]
             vectors.update(zip(some, await self.embedder.embed_passages(some), strict=True))
+            corpus.check_vector(vectors[some[0]][0])
 
         outcomes |= dict.fromkeys(causes, facts.INGESTED_INVALID)
         response = _response(await self._commit(author, corpus, request, changed, vectors, outcomes), causes)
@@ -76,6 +91,10 @@ class Ingester:
                 key = document_key(self.ledger.keys, corpus, document.id)
                 drafts[at] = Draft(document, key, digest_of(document))
                 ids.add(document.id)
+        if sum(weight(draft.document) for draft in drafts.values()) > 2 * MAX_WEIGHT_BYTES:
+            raise InvalidArgument(
+                "The batch has too many pages, for the size of their metadata. Send several."
+            )
         return drafts, causes
 
     async def _compare(
@@ -83,13 +102,14 @@ class Ingester:
     ) -> tuple[Outcomes, dict[str, Version]]:
         keys = [draft.key for draft in drafts.values()]
         current = await current_versions(connection, self.ledger.keys, keys)
+        restricted = set() if request.allow_public else await _restricted(connection, keys)
         barred = set() if request.allow_erased else await _erased(connection, keys)
 
         def outcome(draft: Draft) -> facts.Ingested.ValueType:
+            if draft.key in restricted and not draft.document.readers:
+                return facts.INGESTED_RESTRICTED
             if draft.key not in current:
                 return facts.INGESTED_ERASED if draft.key in barred else facts.INGESTED_ADDED
-            if current[draft.key].described.readers and not (draft.document.readers or request.allow_public):
-                return facts.INGESTED_RESTRICTED
             return (
                 facts.INGESTED_UNCHANGED
                 if current[draft.key].digest == draft.digest
@@ -114,7 +134,7 @@ class Ingester:
         vectors: Mapping[str, Vectors],
         outcomes: Outcomes,
     ) -> facts.BatchIngested:
-        async with self.ledger.database.transaction() as connection:
+        async with self.ledger.database.transaction(corpus.id) as connection:
             if earlier := await self.ledger.repeated(connection, author):
                 return earlier.batch_ingested
             writer = await self.ledger.writer(connection, corpus.id, author)
@@ -153,6 +173,12 @@ def _changed(outcomes: Outcomes) -> list[int]:
     return [
         at for at, outcome in outcomes.items() if outcome in (facts.INGESTED_ADDED, facts.INGESTED_UPDATED)
     ]
+
+
+async def _restricted(connection: Connection, keys: Collection[str]) -> set[str]:
+    """The documents that have readers, or had them when they were deleted."""
+    query = "SELECT document_key FROM versions WHERE document_key = ANY (%s) AND readers <> '{}'"
+    return {key for (key,) in await rows(connection, query, (list(keys),))}
 
 
 async def _erased(connection: Connection, keys: Collection[str]) -> set[str]:

@@ -10,7 +10,6 @@ from psycopg import sql
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.harness.view import passage_text
-from leafscar.ledger import protojson
 from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.format import Salted
 from leafscar.ledger.passages import PassageRow, passages_of
@@ -52,7 +51,7 @@ async def vectors_by_text(connection: Connection, corpus: Corpus, version: int) 
 
 def text_of(stored: Salted) -> str:
     """What every index holds of a passage."""
-    return passage_text(protojson.loads(stored.body, Passage))
+    return passage_text(stored.read(Passage))
 
 
 async def _copy(

@@ -1,9 +1,11 @@
 """Connections to Postgres, and its errors as ours."""
 
+import asyncio
 import struct
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
 import psycopg
 from pgvector.psycopg import register_vector_async
@@ -31,7 +33,6 @@ _SESSION = """
 """
 _OPTIONS: dict[str, Any] = {"autocommit": True, "connect_timeout": 5, "tcp_user_timeout": 15_000}
 _BYTEA = psycopg.postgres.types["bytea"]
-_RAISED_IN_SQL = {"LS001": Erased, "LS002": ResourceExhausted, "LS003": PermissionDenied}
 _LOST = (psycopg.OperationalError, psycopg.errors.IdleInTransactionSessionTimeout)
 
 
@@ -39,12 +40,28 @@ class DatabaseUnavailable(Unavailable):
     """If it struck during a commit, that commit may or may not have happened."""
 
 
+class Busy(DatabaseUnavailable):
+    """An erasure holds up this corpus. Nothing was written."""
+
+
+_RAISED_IN_SQL = {"LS001": Erased, "LS002": ResourceExhausted, "LS003": PermissionDenied, "LS004": Busy}
+_TRY_LOCKS = (
+    "SELECT bool_and(pg_try_advisory_xact_lock(hashtextextended(name, 0))) FROM unnest(%s::text[]) AS name"
+)
+_IS_FREE = "SELECT pg_try_advisory_xact_lock_shared(hashtextextended(%s, 0))"
+_POLL_SECONDS = 0.02
+
+
 class Database:
-    def __init__(self, url: str, connections: int) -> None:
-        self._url = url
+    """All corpora share the pool. So whoever waits for one corpus's lock does so without a connection, and
+    one corpus's queries get a `share` of it."""
+
+    def __init__(self, url: str, connections: int, *, kept_open: int = 4) -> None:
+        self._url, self._connections = url, connections
+        self._queues = WeakValueDictionary[str, asyncio.Semaphore]()
         self._pool: AsyncConnectionPool[Connection] = AsyncConnectionPool(
             url,
-            min_size=min(4, connections - 1),
+            min_size=min(kept_open, connections - 1),
             max_size=connections,
             kwargs=_OPTIONS,
             configure=_configure_with_vectors,
@@ -73,9 +90,27 @@ class Database:
                     await self._pool.drain()
 
     @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[Connection]:
-        async with self.connection() as connection, connection.transaction():
-            yield connection
+    async def transaction(self, *locks: str) -> AsyncIterator[Connection]:
+        """One that holds these advisory locks from its start."""
+        async with AsyncExitStack() as turns:
+            for name in sorted(locks):
+                await turns.enter_async_context(self._queue(f"lock {name}", 1))
+            while True:
+                async with self.connection() as connection, connection.transaction():
+                    if not locks or await value(connection, _TRY_LOCKS, (list(locks),)):
+                        yield connection
+                        return
+                await asyncio.sleep(_POLL_SECONDS)
+
+    async def until_free(self, lock_name: str) -> None:
+        """Returns once nobody holds, or waits for, an exclusive lock of that name."""
+        async with self._queue(f"free {lock_name}", 1):
+            while await self.rows(_IS_FREE, (lock_name,)) != [(True,)]:
+                await asyncio.sleep(_POLL_SECONDS)
+
+    def share(self, corpus: str) -> asyncio.Semaphore:
+        """Held round a query that may be slow, it leaves half of the pool to everyone else."""
+        return self._queue(f"share {corpus}", max(self._connections // 2, 1))
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator[Connection]:
@@ -92,6 +127,9 @@ class Database:
     async def execute(self, query: QueryNoTemplate, parameters: Parameters = ()) -> None:
         async with self.connection() as connection:
             await connection.execute(query, parameters)
+
+    def _queue(self, name: str, places: int) -> asyncio.Semaphore:
+        return self._queues.get(name) or self._queues.setdefault(name, asyncio.Semaphore(places))
 
 
 async def rows(connection: Connection, query: QueryNoTemplate, parameters: Parameters = ()) -> list[TupleRow]:
@@ -153,6 +191,11 @@ psycopg.adapters.register_dumper(ByteaArray, _ByteaArrayDumper)
 async def lock(connection: Connection, name: str) -> None:
     """Waits for an advisory lock, which lasts until the transaction ends."""
     await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", (name,))
+
+
+def erasure_lock(corpus: str) -> str:
+    """The lock that each commit of a corpus's runs shares, in the SQL function `check_not_erased`."""
+    return f"erasure {corpus}"
 
 
 async def _configure(connection: Connection) -> None:

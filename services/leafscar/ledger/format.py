@@ -5,17 +5,21 @@ import hmac
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
+from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from leafscar.errors import LedgerBroken
+from leafscar.errors import LedgerBroken, Unavailable
 from leafscar.harness.state import version_of
+from leafscar.harness.view import RENDER_VERSION
 from leafscar.ledger import protojson
 from leafscar.proof.merkle import leaf_hash
 from leafscar.v1.common_pb2 import Chunk, Passage
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import ErasureApplied
+
+M = TypeVar("M", bound=Message)
 
 FORMAT = 1
 
@@ -26,6 +30,19 @@ class Broken(LedgerBroken):
     def __init__(self, stream: str, seq: int, problem: str) -> None:
         super().__init__(f"The record is broken at {stream} seq {seq}: {problem}.")
         self.stream, self.seq, self.problem = stream, seq, problem
+
+
+class NotYet(Unavailable):
+    """This replica cannot read something that another may. It is no sign of tampering."""
+
+
+class Newer(NotYet):
+    """It is authentic, and has a field, a fact or a version that this release lacks."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"{what} was written by a newer release of Leafscar. Try again on that release, or upgrade this one."
+        )
 
 
 class Salted(NamedTuple):
@@ -41,6 +58,13 @@ class Salted(NamedTuple):
     def commitment(self) -> bytes:
         return hmac.digest(self.salt, self.body, "sha256")
 
+    def read(self, kind: type[M]) -> M:
+        """For text that has matched its commitment, and so was valid to whoever wrote it."""
+        try:
+            return protojson.loads(self.body, kind)
+        except ValueError as error:
+            raise Newer(f"A {kind.__name__}") from error
+
 
 def split(event: Event) -> tuple[bytes, Salted | None]:
     """The parts to store. Sets the event's `commitment` and `hash`."""
@@ -54,24 +78,42 @@ def split(event: Event) -> tuple[bytes, Salted | None]:
 
 
 def join(stream: str, seq: int, record: bytes, content: Salted | None) -> Event:
-    """The event that stored parts make, after checking that they belong here and together."""
+    """The event that an authentic record and its content make. It is understood in full, or not at all."""
     try:
         event = protojson.loads(record, Event)
-        if event.format != FORMAT or event.WhichOneof("fact") is None:
-            raise ValueError(f"format {event.format}, or its fact, is unknown to this release")
-        if (event.stream, event.seq) != (stream, seq):
-            raise ValueError(f"the record belongs at {event.stream} seq {event.seq}")
-        if content and content.commitment() != event.commitment:
-            raise ValueError("the content does not match the record's commitment")
-        if content:
-            field = fact_of(event).content
-            field.CopyFrom(protojson.loads(content.body, type(field)))
-            field.SetInParent()
+        if event.format != FORMAT or not event.WhichOneof("fact"):
+            raise ValueError("an unknown format or fact")
+        if event.run_started.render_version > RENDER_VERSION:
+            raise ValueError("an unknown render version")
     except ValueError as error:
-        raise Broken(stream, seq, str(error)) from error
+        envelope(stream, seq, record, content)
+        raise Newer(f"Event {seq} of {stream}") from error
+    _place(event, stream, seq, record, content)
+    if content:
+        field = fact_of(event).content
+        field.CopyFrom(content.read(type(field)))
+        field.SetInParent()
+    return event
+
+
+def envelope(stream: str, seq: int, record: bytes, content: Salted | None) -> Event:
+    """What this release knows of any release's record: enough to check its place, but not to act on it."""
+    try:
+        event = json_format.Parse(record, Event(), ignore_unknown_fields=True)
+    except (json_format.ParseError, ValueError) as error:
+        raise Broken(stream, seq, "the record is no event") from error
+    _place(event, stream, seq, record, content)
+    return event
+
+
+def _place(event: Event, stream: str, seq: int, record: bytes, content: Salted | None) -> None:
+    """Checks that the stored parts belong here and together."""
+    if (event.stream, event.seq) != (stream, seq):
+        raise Broken(stream, seq, f"the record belongs at {event.stream} seq {event.seq}")
+    if content and content.commitment() != event.commitment:
+        raise Broken(stream, seq, "the content does not match the record's commitment")
     event.hash = leaf_hash(record)
     event.erased = bool(event.commitment) and content is None
-    return event
 
 
 def attach(event: Event, passages: Mapping[str, Salted]) -> None:
@@ -82,7 +124,7 @@ def attach(event: Event, passages: Mapping[str, Salted]) -> None:
         elif stored.commitment() != chunk.commitment:
             raise Broken(event.stream, event.seq, f"passage {chunk.id} does not match its commitment")
         else:
-            chunk.passage.CopyFrom(protojson.loads(stored.body, Passage))
+            chunk.passage.CopyFrom(stored.read(Passage))
 
 
 def check_link(event: Event, before: Event | None) -> None:

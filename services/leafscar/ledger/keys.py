@@ -1,18 +1,29 @@
 """The secrets that are kept outside the database, so that its owner cannot forge what is in it."""
 
+import asyncio
 import hmac
 import json
 import os
 import secrets
 import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from leafscar.errors import FailedPrecondition
-from leafscar.ledger.format import short_id
+from leafscar.ledger.format import NotYet, short_id
 from leafscar.proof.notes import Signer
+
+T = TypeVar("T")
+
+GRACE_SECONDS = 30.0
+
+
+class KeyAwaited(NotYet):
+    """Within the grace period, the key arrives or is taken for a forgery."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +49,10 @@ class Keyring:
     The naming key never rotates, because the ids that it has hashed must keep matching.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, grace_seconds: float = GRACE_SECONDS) -> None:
+        self._path, self._grace = path, grace_seconds
         self._text = ""
+        self._missed_since: float | None = None
         self.refresh()
 
     @classmethod
@@ -72,7 +84,7 @@ class Keyring:
                 )
                 for g in file["generations"]
             ]
-            self._text = text
+            self._text, self._missed_since = text, None
         except (OSError, ValueError, KeyError, TypeError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is not a Leafscar key file"
             raise FailedPrecondition(
@@ -100,7 +112,33 @@ class Keyring:
         return mac.digest()
 
     def authentic(self, key_id: int, message: bytes, mac: bytes) -> bool:
-        return 0 < key_id <= len(self._generations) and hmac.compare_digest(self.mac(key_id, message), mac)
+        """Raises `KeyAwaited` for a key that may still be on its way here."""
+        known = range(1, len(self._generations) + 1)
+        if key_id in known:
+            return hmac.compare_digest(self.mac(key_id, message), mac)
+        # No MAC covers the key's number. If another key fits, someone has changed the number.
+        renumbered = key_id < 1 or any(self.authentic(other, message, mac) for other in known)
+        return not renumbered and self.look_again() and self.authentic(key_id, message, mac)
+
+    def look_again(self) -> bool:
+        """On meeting a key that is not here: whether the file has changed, so that it is worth a second try.
+
+        During the grace period it raises `KeyAwaited` in place of saying no.
+        """
+        before = self._text
+        with suppress(FailedPrecondition):  # The file may be in the midst of being replaced.
+            self.refresh()
+        if self._text != before:
+            return True
+        since = self._missed_since = self._missed_since or time.monotonic()
+        if time.monotonic() - since < self._grace:
+            raise KeyAwaited(
+                "Another replica uses a key that this one lacks. Give every replica the newest key file."
+            )
+        return False
+
+    def lacks(self, key_id: int) -> bool:
+        return key_id > len(self._generations)
 
     def hide(self, kind: str, *parts: str | bytes) -> str:
         """A keyed hash, which stands for a caller's text in a permanent record."""
@@ -110,6 +148,14 @@ class Keyring:
             digest.update(b"\0" + len(data).to_bytes(8))
             digest.update(data)
         return short_id(digest.digest())
+
+
+async def once_keys_arrive(step: Callable[[], Awaitable[T]]) -> T:
+    """Tries a step until the keys that it needs are here, or overdue."""
+    while True:
+        with suppress(KeyAwaited):
+            return await step()
+        await asyncio.sleep(0.2)
 
 
 def _new_generation(not_before: float) -> dict[str, Any]:

@@ -2,11 +2,11 @@
 
 import asyncio
 
-from leafscar.errors import LedgerBroken
+from leafscar.errors import LeafscarError, LedgerBroken
 from leafscar.ledger import tree
 from leafscar.ledger.database import Connection, rows, value
 from leafscar.ledger.format import Broken
-from leafscar.ledger.published import Published, Signed
+from leafscar.ledger.published import Published, Signed, Unpublished
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger, stored
 from leafscar.proof.merkle import Frontier
@@ -16,47 +16,36 @@ LOG_STREAM = "log"
 
 class Notary:
     def __init__(self, ledger: Ledger, sealer: Sealer, published: Published) -> None:
-        self._ledger, self._sealer, self.published = ledger, sealer, published
+        self._ledger, self.sealer, self.published = ledger, sealer, published
         self._one_at_a_time = asyncio.Lock()
         self.signed_size = 0
         self.halted: LedgerBroken | None = None
         """Set while the database contradicts the last checkpoint. A restored backup may hold erased text,
         so nothing is served until an admin has run `leafscar recover`."""
+        self.stuck: LeafscarError | None = None
+        """Set while it cannot sign or publish for another reason. The service goes on."""
 
     async def checkpoint(self) -> Signed:
-        """A published checkpoint that covers all that had committed when this was called."""
+        """A published checkpoint of all that had committed when this was called, and could be sealed."""
         self._ledger.keys.refresh()
         async with self._one_at_a_time, self._ledger.database.connection() as connection:
-            epoch, last, edge = await self._trusted_edge(connection)
-            await self._sealer.catch_up_on(connection)
-            while await self._extend(connection, edge):
-                pass
-            if last is None or (last.epoch, last.checkpoint.size) != (epoch, edge.size):
-                last = await asyncio.to_thread(self.published.sign, epoch, edge.size, edge.root())
-            self.signed_size = edge.size
+            try:
+                epoch, last, edge = await trusted_edge(connection, self.published)
+            except LedgerBroken as broken:
+                self.halted = broken
+                raise
+            self.halted = None
+            await self.sealer.catch_up_on(connection)
+            try:
+                while await self._extend(connection, edge):
+                    pass
+                if last is None or (last.epoch, last.checkpoint.size) != (epoch, edge.size):
+                    last = await asyncio.to_thread(self.published.sign, epoch, edge.size, edge.root())
+            except (Broken, Unpublished) as trouble:
+                self.stuck = trouble
+                raise
+            self.signed_size, self.stuck = edge.size, None
             return last
-
-    async def _trusted_edge(self, connection: Connection) -> tuple[int, Signed | None, Frontier]:
-        """The tree as far as a signature vouches for it."""
-        try:
-            last = await asyncio.to_thread(self.published.latest)
-            epoch = await current_epoch(connection)
-            if last is None or last.epoch < epoch:
-                edge = Frontier()
-            elif last.epoch == epoch and await agrees(connection, last):
-                edge = await tree.frontier(connection, last.checkpoint.size)
-                if edge.root() != last.checkpoint.root:
-                    raise LedgerBroken("The log's tree changed while it was read.")
-            else:
-                raise LedgerBroken(
-                    f"The database contradicts the published checkpoint of {last.checkpoint.size} events. "
-                    "If it was restored from a backup, run `leafscar recover`; if not, `leafscar audit verify`."
-                )
-        except LedgerBroken as broken:
-            self.halted = broken
-            raise
-        self.halted = None
-        return epoch, last, edge
 
     async def _extend(self, connection: Connection, edge: Frontier) -> bool:
         """Takes in the next leaves. Stored nodes are not believed: each leaf must carry our MAC."""
@@ -75,6 +64,23 @@ class Notary:
                 await asyncio.to_thread(self.published.add_erasure, erasure_id, row)
             edge.append(leaf)
         return len(leaves) == 2000
+
+
+async def trusted_edge(connection: Connection, published: Published) -> tuple[int, Signed | None, Frontier]:
+    """The epoch, the last checkpoint, and the tree as far as that vouches for it. An error here is a halt."""
+    last = await asyncio.to_thread(published.latest)
+    epoch = await current_epoch(connection)
+    if last is None or last.epoch < epoch:
+        return epoch, last, Frontier()
+    if last.epoch > epoch or not await agrees(connection, last):
+        raise LedgerBroken(
+            f"The database contradicts the published checkpoint of {last.checkpoint.size} events. "
+            "If it was restored from a backup, run `leafscar recover`; if not, `leafscar audit verify`."
+        )
+    edge = await tree.frontier(connection, last.checkpoint.size)
+    if edge.root() != last.checkpoint.root:
+        raise LedgerBroken("The log's tree changed while it was read. Run `leafscar audit verify`.")
+    return epoch, last, edge
 
 
 async def current_epoch(connection: Connection) -> int:

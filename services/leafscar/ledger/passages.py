@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 
 from leafscar.errors import LedgerBroken
 from leafscar.harness.state import index_of, version_of
-from leafscar.ledger import protojson
 from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.format import Salted
 from leafscar.ledger.keys import Keyring
@@ -41,7 +40,7 @@ class PassageRow(NamedTuple):
         commitment = self.text.commitment()
         if not keys.authentic(self.key_id, _claim(self.id, commitment), self.mac):
             raise LedgerBroken(f"Passage {self.id} was edited or forged. Run `leafscar audit verify`.")
-        passage = protojson.loads(self.body, Passage)
+        passage = self.text.read(Passage)
         return Chunk(id=self.id, tokens=passage.tokens, commitment=commitment, passage=passage)
 
 

@@ -17,10 +17,15 @@ from leafscar.ledger.format import short_id
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.store import Row
 from leafscar.proof import ProofError
-from leafscar.proof.notes import Checkpoint, open_note
+from leafscar.proof.notes import Checkpoint, UnknownSigner, open_note
 from leafscar.v1.events_pb2 import Event
 
 _SHARD = 10_000
+_REMEDY = "Check that this replica has the newest key file, then run `leafscar audit verify`."
+
+
+class Unpublished(Unavailable):
+    """The folder cannot be written."""
 
 
 @dataclass(frozen=True)
@@ -63,9 +68,11 @@ class Published:
             note = path.read_text("utf-8", "replace")
             checkpoint = Checkpoint.parse(open_note(note, self.keys.verifier_keys))
         except (ProofError, OSError) as error:
-            raise LedgerBroken(f"The checkpoint {path} cannot be trusted. {error}") from None
+            if isinstance(error, UnknownSigner) and self.keys.look_again():
+                return self.open(epoch, path)
+            raise LedgerBroken(f"The checkpoint {path} cannot be trusted. {error} {_REMEDY}") from None
         if checkpoint.origin != self.origin(epoch) or path != self._path(epoch, checkpoint.size):
-            raise LedgerBroken(f"The checkpoint {path} belongs elsewhere.")
+            raise LedgerBroken(f"The checkpoint {path} belongs elsewhere. Run `leafscar audit verify`.")
         return Signed(epoch, checkpoint, note)
 
     def sign(self, epoch: int, size: int, root: bytes) -> Signed:
@@ -116,4 +123,6 @@ def _write_once(path: Path, text: str) -> None:
         os.fsync(folder)
         os.close(folder)
     except OSError as error:
-        raise Unavailable(f"Cannot publish to {path.parent}: {error.strerror}.") from None
+        raise Unpublished(
+            f"Cannot publish to {path.parent}: {error.strerror}. Let the service write there."
+        ) from None

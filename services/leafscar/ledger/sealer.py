@@ -2,8 +2,13 @@
 
 Appends take no global lock, so they commit in any order. Readers follow positions, which are given
 only to what has committed, and so never skip a late commit.
+
+An event is sealed only after the one before it in its stream. So one that this replica cannot read holds
+back the rest of its stream, for a replica that can.
 """
 
+import asyncio
+import time
 from collections.abc import Mapping, Sequence
 
 import structlog
@@ -11,20 +16,27 @@ from psycopg.rows import TupleRow
 
 from leafscar.ledger import tree
 from leafscar.ledger.database import Connection, as_one, int_array, lock, rows, value
-from leafscar.ledger.format import Broken
+from leafscar.ledger.format import Broken, NotYet
 from leafscar.ledger.store import Ledger, Row
 from leafscar.projections import audit
 from leafscar.proof.merkle import leaf_hash
 from leafscar.v1.events_pb2 import Event
 
+Held = dict[str, Broken | NotYet]
+"""The streams that were left behind, each with the cause."""
+
 _BATCH = 500
+_PATIENCE_SECONDS = 3  # Every replica seals four times a second.
 _WAITING = """
     SELECT id, stream, seq, key_id, mac, record,
-           (SELECT position FROM log l WHERE (l.stream, l.seq) = (o.stream, o.seq))
-    FROM (SELECT * FROM outbox WHERE id <= %s AND id <> ALL (%s::bigint[]) ORDER BY id LIMIT %s) o
+           ARRAY(SELECT seq FROM log l WHERE l.stream = o.stream AND l.seq BETWEEN o.seq - 1 AND o.seq)
+    FROM (SELECT * FROM outbox WHERE id > %s AND id <= %s ORDER BY id LIMIT %s) o
     LEFT JOIN LATERAL (SELECT key_id, mac, record FROM events e
                        WHERE (e.stream, e.seq) = (o.stream, o.seq) LIMIT 1) e ON true
     ORDER BY id"""
+_OF_CORPUS = """
+    SELECT s FROM unnest(%(streams)s::text[]) AS s
+    WHERE starts_with(s, %(corpus)s) OR (SELECT corpus FROM runs WHERE name = s COLLATE "C") = %(corpus)s"""
 _POSITIONS = """
     INSERT INTO log SELECT %s + n - 1, stream, seq, hash
     FROM unnest(%b::text[], %b::int[], %b) WITH ORDINALITY AS l (stream, seq, hash, n)"""
@@ -35,53 +47,81 @@ log = structlog.get_logger()
 class Sealer:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._reported: set[int] = set()
+        self._reported: set[tuple[str, int]] = set()
 
-    async def catch_up(self) -> None:
-        """Returns once the log and the audit tables hold all that had committed when it was called."""
+    async def seal(self) -> None:
+        """Seals what this replica can."""
         async with self._ledger.database.connection() as connection:
             await self.catch_up_on(connection)
 
+    async def catch_up(self, corpus: str = "") -> None:
+        """Returns once the log and the audit tables hold all that had committed when it was called: all
+        of one corpus and its runs, or else everything. Raises why not, if no replica gets them there."""
+        give_up, last = time.monotonic() + _PATIENCE_SECONDS, None
+        while True:
+            async with self._ledger.database.connection() as connection:
+                last = last or await _newest(connection)
+                held = await self._seal_up_to(connection, last)
+                ours = held and await rows(connection, _OF_CORPUS, {"streams": list(held), "corpus": corpus})
+            if not ours:
+                return
+            if time.monotonic() > give_up:
+                raise held[ours[0][0]]
+            await asyncio.sleep(0.05)
+
     async def catch_up_on(self, connection: Connection) -> None:
+        """`seal`, for one who holds a connection."""
+        await self._seal_up_to(connection, await _newest(connection))
+
+    async def _seal_up_to(self, connection: Connection, last: int) -> Held:
         known = self._ledger.just_committed.copy()
         self._ledger.just_committed.clear()
-        last = await value(connection, "SELECT max(id) FROM outbox")
-        refused: list[int] = []
-        while last is not None:
-            batch = await rows(connection, _WAITING, (last, refused, _BATCH))
-            if events := self._authentic(batch, known, refused):
+        held: Held = {}
+        after = 0
+        while after < last and (batch := await rows(connection, _WAITING, (after, last, _BATCH))):
+            if events := self._sealable(batch, known, held):
                 async with connection.transaction():
                     await _seal(connection, events)
-            if len(batch) < _BATCH:
-                return
+            after = batch[-1][0]
+        return held
 
-    def _authentic(
-        self, batch: Sequence[TupleRow], known: Mapping[tuple[str, int], Event], refused: list[int]
+    def _sealable(
+        self, batch: Sequence[TupleRow], known: Mapping[tuple[str, int], Event], held: Held
     ) -> dict[int, Event]:
-        """By outbox id. What is refused stays in the outbox, for `audit verify` to name."""
+        """By outbox id. The rest stays in the outbox, where `doctor` and `audit verify` find it."""
         events, taken = {}, set()
-        for outbox_id, stream, seq, key_id, mac, record, position in batch:
-            try:
-                if record is None:
-                    raise Broken(stream, seq, "the event is missing")
-                if position is not None or (stream, seq) in taken:
-                    raise Broken(stream, seq, "the event is in the outbox a second time")
-                taken.add((stream, seq))
-                event = known.get((stream, seq))
-                if event is None or event.hash != leaf_hash(record):
-                    event = Row(stream, seq, key_id, mac, record, None, None).open(self._ledger.keys)
-                events[outbox_id] = event
-            except Broken as broken:
-                refused.append(outbox_id)
-                self._report(outbox_id, broken)
+        for outbox_id, stream, seq, key_id, mac, record, logged in batch:
+            if seq in logged or (stream, seq) in taken:
+                self._report(Broken(stream, seq, "the event is in the outbox a second time"))
+            elif seq > 1 and seq - 1 not in logged and (stream, seq - 1) not in taken:
+                held.setdefault(stream, Broken(stream, seq - 1, "the event is not in the log"))
+            else:
+                try:
+                    row = Row(stream, seq, key_id, mac, record, None, None)
+                    events[outbox_id] = self._open(row, known.get((stream, seq)))
+                    taken.add((stream, seq))
+                except NotYet as unreadable:
+                    held[stream] = unreadable
+                except Broken as broken:
+                    held[stream] = broken
+                    self._report(broken)
         return events
 
-    def _report(self, outbox_id: int, broken: Broken) -> None:
-        if outbox_id not in self._reported:
-            self._reported.add(outbox_id)
+    def _open(self, row: Row, ours: Event | None) -> Event:
+        if not row.record:
+            raise Broken(row.stream, row.seq, "the event is missing")
+        return ours if ours and ours.hash == leaf_hash(row.record) else row.open(self._ledger.keys)
+
+    def _report(self, broken: Broken) -> None:
+        if (broken.stream, broken.seq) not in self._reported:
+            self._reported.add((broken.stream, broken.seq))
             log.error(
                 "refused to seal an event", stream=broken.stream, seq=broken.seq, problem=broken.problem
             )
+
+
+async def _newest(connection: Connection) -> int:
+    return int(await value(connection, "SELECT coalesce(max(id), 0) FROM outbox"))
 
 
 async def _seal(connection: Connection, waiting: Mapping[int, Event]) -> None:

@@ -33,7 +33,10 @@ class Row(NamedTuple):
 
     def open(self, keys: Keyring) -> Event:
         if not keys.authentic(self.key_id, leaf_hash(self.record), self.mac):
-            raise Broken(self.stream, self.seq, "the record was edited or forged: its MAC does not match")
+            cause = "its MAC does not match"
+            if keys.lacks(self.key_id):
+                cause = f"it names key {self.key_id}, which this replica's key file still lacks"
+            raise Broken(self.stream, self.seq, f"the record was edited or forged: {cause}")
         return join(self.stream, self.seq, self.record, self.content)
 
 
@@ -49,7 +52,8 @@ class Ledger:
     """By stream and seq, this process's run events since it last sealed. They need not be parsed again."""
 
     async def writer(self, connection: Connection, stream: str, author: Author) -> Writer:
-        """Locks a stream that many write to, until the transaction ends."""
+        """Locks a stream that many write to, until the transaction ends. Where the wait could be long,
+        begin the transaction with that lock."""
         await lock(connection, stream)
         query = "SELECT seq, record FROM events WHERE stream = %s ORDER BY seq DESC LIMIT 1"
         for seq, record in await rows(connection, query, (stream,)):
@@ -60,7 +64,7 @@ class Ledger:
         self, stream: str, author: Author, decide: Event | Callable[[Connection], Awaitable[Event]]
     ) -> Event:
         """A command of one event, decided with its stream locked. A repeat gets the first one's event."""
-        async with self.database.transaction() as connection:
+        async with self.database.transaction(stream) as connection:
             if earlier := await self.repeated(connection, author):
                 return earlier
             writer = await self.writer(connection, stream, author)

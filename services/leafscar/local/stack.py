@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib.metadata import version
 
 from leafscar.errors import FailedPrecondition, Unavailable
 from leafscar.ledger.keys import Keyring
@@ -18,6 +19,7 @@ from leafscar.local.service import Service
 DATABASE = "leafscar"
 
 _SERVE, _ERASE = "leafscar_serve", "leafscar_erase"
+_RELEASE = "LEAFSCAR_STARTED_BY_RELEASE"
 _SERVICE_VARIABLE = re.compile(
     r"OTEL_\w+|LEAFSCAR_(?!(HOME|CACHE_DIR|ADDRESS|TOKEN|TLS|CA_FILE|CLIENT_\w+)$)\w+"
 )
@@ -49,7 +51,8 @@ class Stack:
     def up(self, progress: Progress = quiet) -> Status:
         """Starts whatever is not running, and returns when all of it answers.
 
-        A service that is running is started again if the caller's variables change a setting of it.
+        A service that is running is started again if it is of another release, or if the caller's
+        variables change a setting of it.
         """
         try:
             self.home.path.mkdir(parents=True, exist_ok=True)
@@ -98,20 +101,27 @@ class Stack:
             "ADMIN_TOKEN": self.home.token(),
         } | dict.fromkeys(("TLS_CERT_FILE", "TLS_KEY_FILE", "TLS_CLIENT_CA_FILE"), "")
         chosen = {name: value for name, value in os.environ.items() if _SERVICE_VARIABLE.fullmatch(name)}
-        return chosen | {f"LEAFSCAR_{name}": value for name, value in ours.items()}
+        return (
+            chosen
+            | {f"LEAFSCAR_{name}": value for name, value in ours.items()}
+            | {_RELEASE: version("leafscar")}
+        )
 
     def _up(self, progress: Progress) -> None:
         packages.install(progress=progress)
         progress("Starting PostgreSQL")
         self.opensearch.launch()  # The slowest, so it starts while the rest is set up.
         self.postgres.start()
+        remembered = self.service.started_with
+        if remembered.get(_RELEASE) != version("leafscar"):
+            self.service.stop()  # The schema may have to change.
         if not self.service.running or not self.home.key_file.exists():
             progress("Preparing the database")
             self._prepare()
         progress("Starting OpenSearch")
         self.opensearch.wait()
         progress("Starting the service")
-        self.service = Service(self.service.folder, self.environment())
+        self.service = Service(self.service.folder, remembered | self._settings())
         self.service.start()
         self.home.address_file.write_text(self.service.address)
 

@@ -1,27 +1,28 @@
 """Makes every read table and index again from the ledger."""
 
+import asyncio
 from dataclasses import dataclass
 
 from psycopg import sql
+from psycopg.errors import LockNotAvailable
 
 from leafscar.corpus import catalog, storage
 from leafscar.corpus.catalog import Corpus
-from leafscar.ledger import scan, tree
+from leafscar.errors import LeafscarError
+from leafscar.ledger import releases, scan, tree
 from leafscar.ledger.database import Connection, execute_all, lock, rows
-from leafscar.ledger.format import Broken, Salted
+from leafscar.ledger.format import Broken, Newer, Salted
 from leafscar.ledger.store import Ledger
 from leafscar.models.embedders import Embedder
 from leafscar.projections import audit, current
-from leafscar.proof.merkle import Frontier
+from leafscar.proof.merkle import Frontier, leaf_hash
 from leafscar.retrieval.indexer import Indexer
 from leafscar.retrieval.patterns import fold
 from leafscar.v1.maintenance_pb2 import RebuildResponse
 
-# Locked in the order in which an ingest writes them, so that the two cannot deadlock.
-_TABLES = list(
-    map(sql.Identifier, dict.fromkeys(("chunks", "versions", *current.TABLES, *audit.TABLES, "tree")))
-)
-_REQUEUE = "INSERT INTO leases SELECT name, actor, NULL, now() FROM runs WHERE state = 'running' ON CONFLICT DO NOTHING"
+_TABLES = list(map(sql.Identifier, ("chunks", *current.TABLES, *audit.TABLES, "tree")))
+_REQUEUE = """INSERT INTO leases SELECT name, actor, NULL, now(), created FROM runs WHERE state = 'running'
+              ON CONFLICT DO NOTHING"""
 _PASSAGES = """SELECT version, chunk, salt, body FROM passages WHERE (version, chunk) > (%s, %s)
                ORDER BY version, chunk LIMIT 500"""
 _WITHOUT_VECTORS = sql.SQL("""
@@ -41,32 +42,32 @@ class Rebuilder:
         done = RebuildResponse(events=await self.tables())
         async with self.ledger.database.connection() as connection:
             corpora = await catalog.every(connection)
+        failures = []
         for corpus in corpora:
-            done.corpora += 1
-            done.chunks_embedded += await self._missing_vectors(corpus)
-            await self.indexer.start_over(corpus)
-            await self.indexer.catch_up(corpus)
+            try:
+                done.chunks_embedded += await self._missing_vectors(corpus)
+                await self.indexer.start_over(corpus)
+                await self.indexer.catch_up(corpus)
+                done.corpora += 1
+            except LeafscarError as error:
+                failures.append((corpus.name, error))
+        if failures:
+            names, cause = ", ".join(name for name, _ in failures), failures[0][1]
+            raise type(cause)(f"All was rebuilt but the indexes of {names}. {cause}")
         return done
 
     async def tables(self) -> int:
         """One transaction: readers see the old tables until it commits, and commands wait for it."""
-        replayed, edge = 0, Frontier()
         async with self.ledger.database.session() as connection, connection.transaction():
+            if any(map(releases.is_newer, await releases.started(self.ledger, connection))):
+                raise Newer("A part of this ledger")
             await lock(connection, "sealer")
-            await connection.execute(sql.SQL("LOCK {} IN EXCLUSIVE MODE").format(sql.SQL(", ").join(_TABLES)))
+            await _lock_tables(connection)
             await execute_all(
                 connection, [(sql.SQL("DELETE FROM {}").format(table), ()) for table in _TABLES]
             )
-            for sealed in (True, False):
-                async for page in scan.in_order(connection, sealed=sealed):
-                    events = []
-                    for placed in page:
-                        if placed.row is None:
-                            raise Broken(placed.stream, placed.seq, "the event was deleted")
-                        events.append(placed.row.open(self.ledger.keys))
-                    nodes = tree.grow(edge, [event.hash for event in events if sealed])
-                    await execute_all(connection, [nodes, *scan.projected(events, sealed=sealed)])
-                    replayed += len(events)
+            await _grow_tree(connection)
+            replayed = await scan.replay(connection, lambda row: row.open(self.ledger.keys))
             await connection.execute(_REQUEUE)
             await _fold_passages(connection)
         return replayed
@@ -79,7 +80,7 @@ class Rebuilder:
         while not corpus.deleted and (page := await database.rows(query, (corpus.id, *last))):
             corpus.check_embedder(self.embedder)
             vectors = await self.embedder.embed_passages([storage.text_of(Salted(*row[2:])) for row in page])
-            async with database.transaction() as connection:
+            async with database.transaction(corpus.id) as connection:
                 check = "SELECT check_not_erased(%s, %s::int[], NULL)"
                 await connection.execute(check, (corpus.id, [row[0] for row in page]))
                 await storage.write_vectors(
@@ -89,6 +90,33 @@ class Rebuilder:
                 )
             embedded, last = embedded + len(page), page[-1][:2]
         return embedded
+
+
+async def _lock_tables(connection: Connection) -> None:
+    """Commands take these in many orders. It gives way before Postgres would end one of them as deadlocked."""
+    await connection.execute("SET LOCAL lock_timeout = '500ms'")
+    while True:
+        try:
+            async with connection.transaction():
+                await connection.execute(
+                    sql.SQL("LOCK {} IN EXCLUSIVE MODE").format(sql.SQL(", ").join(_TABLES))
+                )
+            break
+        except LockNotAvailable:
+            await asyncio.sleep(0.2)
+    await connection.execute("SET LOCAL lock_timeout = DEFAULT")
+
+
+async def _grow_tree(connection: Connection) -> None:
+    edge = Frontier()
+    for sealed in (True, False):
+        async for page in scan.in_order(connection, sealed=sealed):
+            leaves = []
+            for placed in page:
+                if placed.record is None:
+                    raise Broken(placed.stream, placed.seq, "the event was deleted")
+                leaves += [leaf_hash(placed.record)] * sealed
+            await connection.execute(*tree.grow(edge, leaves))
 
 
 async def _fold_passages(connection: Connection) -> None:

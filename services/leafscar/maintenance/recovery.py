@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from leafscar.corpus import catalog
 from leafscar.errors import FailedPrecondition
+from leafscar.ledger import releases
 from leafscar.ledger.database import Connection, value
 from leafscar.ledger.notary import LOG_STREAM, Notary, agrees, current_epoch
 from leafscar.ledger.store import Ledger
@@ -37,6 +38,7 @@ class Recovery:
         await self.rebuilder.rebuild()  # The index may be ahead of the backup, under reused chunk ids.
         await self.ledger.record(LOG_STREAM, author, Event(log_recovered=recovered))
         await self.notary.checkpoint()
+        await releases.announce(self.ledger)  # A halted replica has not, and the backup may lack it.
         return RecoverResponse(recovery=recovered, erasures_applied=applied)
 
     async def _loss(self, connection: Connection) -> LogRecovered:

@@ -8,6 +8,7 @@ from yarl import URL
 
 from leafscar.errors import FailedPrecondition, Unavailable
 from leafscar.models.proxy import proxy_for
+from leafscar.models.replies import read_reply
 
 _REMEDIES = {
     401: "Check the API key.",
@@ -48,7 +49,7 @@ class Endpoint:
         try:
             async with self._session.post(self._url, data=orjson.dumps(body)) as response:
                 self._check(response.status)
-                return orjson.loads(await response.read())
+                return orjson.loads(await read_reply(response, self._label))
         except TimeoutError:
             raise Unavailable(
                 f"{self._label} did not answer in {self._timeout:g} s. Check its load, or raise the timeout."

@@ -14,6 +14,7 @@ from yarl import URL
 
 from leafscar.errors import FailedPrecondition, Unavailable
 from leafscar.models.proxy import proxy_for
+from leafscar.models.replies import read_reply
 from leafscar.policies.base import Question
 from leafscar.v1.common_pb2 import Usage
 from leafscar.v1.run_facts_pb2 import ModelResponded, ServedModel
@@ -152,7 +153,7 @@ class Endpoint:
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout, 10)),
             ) as response:
-                status, content = response.status, await response.read()
+                status, content = response.status, await read_reply(response, self.label)
         except TimeoutError:
             raise Unavailable(
                 f"{self.label} did not answer in time. Check its load, or raise the timeout."

@@ -2,6 +2,9 @@
 
 A facet is the field, a separator, a letter for the value's type, and the value, written so that byte
 order is the value's order. Equality is then a term, and any comparison is a range of terms.
+
+The letters are `s`, `n`, `d` and `b`. A string that spells a number also has a facet with `m`, so that
+it equals only itself and yet compares as a number.
 """
 
 import re
@@ -15,6 +18,7 @@ from google.protobuf.struct_pb2 import Struct, Value
 _SEPARATOR = "\x1f"
 _LONGEST = 200  # Characters. Both engines limit the size of an indexed term.
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d\S*)?")
+_NUMERAL = re.compile(r"-?[0-9]{1,30}(?:\.[0-9]{1,30})?")
 
 
 def facets_of(metadata: Struct) -> list[str]:
@@ -22,6 +26,8 @@ def facets_of(metadata: Struct) -> list[str]:
     found = set()
     for field, value in _leaves(Value(struct_value=metadata), ""):
         found |= {type_facet(field, value), facet(field, value)}
+        if (number := as_number(value.string_value)) is not None:
+            found |= {field_facet(field) + "M", numeral_facet(field, number)}
     return sorted(found)
 
 
@@ -50,6 +56,14 @@ def facet(field: str, value: Value) -> str:
         case _:
             written = ""
     return field_facet(field) + written
+
+
+def numeral_facet(field: str, number: float) -> str:
+    return f"{field_facet(field)}m{_sortable(number)}"
+
+
+def as_number(text: str) -> float | None:
+    return float(text) if _NUMERAL.fullmatch(text) else None
 
 
 def as_date(text: str) -> datetime | None:

@@ -23,6 +23,10 @@ _SIGNATURE_LINE = re.compile(rf"— ({_NAME}) (\S+)")
 _CHECKPOINT = re.compile(r"([^\n]+)\n(0|[1-9][0-9]{0,19})\n(\S+)\n(?:[^\n]+\n)*")
 
 
+class UnknownSigner(ProofError):
+    """A well-formed note that none of the given keys signed."""
+
+
 class Signer:
     """Signs notes under `name`, with the key that the 32 bytes of `seed` give."""
 
@@ -53,7 +57,7 @@ def open_note(note: str, verifier_keys: Iterable[str]) -> str:
     known = [(name, signature) for name, signature in signatures if (name, signature[:4]) in trusted]
     if not known:
         signers = ", ".join(f"{name}+{signature[:4].hex()}" for name, signature in signatures)
-        raise ProofError(f"The note is not signed by a key that you gave. It names {signers!r}.")
+        raise UnknownSigner(f"The note is not signed by a key that you gave. It names {signers!r}.")
     for name, signature in known:
         try:
             trusted[name, signature[:4]].verify(signature[4:], text.encode())

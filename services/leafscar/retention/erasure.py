@@ -13,7 +13,7 @@ from psycopg.errors import InsufficientPrivilege
 from leafscar.corpus import catalog, documents
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import ErasureBlocked, FailedPrecondition
-from leafscar.ledger.database import Connection, execute_all, lock, rows, value
+from leafscar.ledger.database import Connection, erasure_lock, execute_all, lock, rows, value
 from leafscar.ledger.format import short_id
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger, requested
@@ -69,6 +69,7 @@ class Eraser:
             return [other for (other,) in await rows(connection, query, (keys,))]
 
     async def preview(self, corpus: Corpus, asked: ErasureApplied) -> Erasure:
+        await self.sealer.catch_up(corpus.id)
         async with self.ledger.database.connection() as connection:
             plan = await self._plan(connection, corpus, asked)
             described = await _describe(connection, plan)
@@ -79,12 +80,14 @@ class Eraser:
         self, author: Author, corpus: Corpus, asked: ErasureApplied, *, again: bool = False
     ) -> Erasure:
         """With `again`, `asked` was allowed and done before a restore, so nothing blocks it now."""
-        async with self.ledger.database.transaction() as connection:
+        await self.sealer.catch_up(corpus.id)  # If it cannot, the corpus is not held up to find that out.
+        async with self.ledger.database.transaction(corpus.id, holds.stream_of(corpus)) as connection:
             if earlier := await self.ledger.repeated(connection, author):
                 return await _describe(connection, earlier.erasure_applied)
             writer = await self.ledger.writer(connection, corpus.id, author)
             retention = await self.ledger.writer(connection, holds.stream_of(corpus), author)
-            await lock(connection, f"erasure {corpus.id}")  # No run of the corpus commits from here on.
+            await lock(connection, erasure_lock(corpus.id))  # No run of the corpus commits from here on.
+            await self.sealer.catch_up(corpus.id)  # So the exposures are now complete.
             plan = await self._plan(connection, corpus, asked)
             if refusal := None if again else await _refusal(connection, corpus, plan):
                 retention.add(Event(erasure_refused=refusal))
@@ -99,7 +102,6 @@ class Eraser:
         raise ErasureBlocked(f"Nothing was erased: {_explain(refusal)}. The refusal is on record.")
 
     async def _plan(self, connection: Connection, corpus: Corpus, asked: ErasureApplied) -> ErasureApplied:
-        await self.sealer.catch_up_on(connection)
         plan = ErasureApplied(
             document_key=asked.document_key, run=asked.run, whole_runs=asked.whole_runs, content=asked.content
         )
@@ -178,4 +180,5 @@ async def _describe(connection: Connection, plan: ErasureApplied) -> Erasure:
         passages=passages,
         run_count=len(runs),
         runs=runs[:_LISTED_RUNS],
+        queries=len(plan.erased_runs),
     )

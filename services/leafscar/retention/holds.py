@@ -14,17 +14,14 @@ from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.retention_pb2 import Hold
 
-_MOST_DAYS = 365_000
-_LONGEST_REASON = 2000
-
 
 def stream_of(corpus: Corpus) -> str:
     return f"{corpus.id}/retention"
 
 
 def reason_of(text: str) -> facts.Reason:
-    if not text.strip() or len(text) > _LONGEST_REASON:
-        raise InvalidArgument(f"Give a reason for the record, of up to {_LONGEST_REASON} characters.")
+    if not text.strip():
+        raise InvalidArgument("Give a reason for the record.")
     return facts.Reason(reason=text)
 
 
@@ -74,8 +71,6 @@ class Holds:
         await self.ledger.record(stream_of(corpus), author, decide)
 
     async def set_retention(self, author: Author, corpus: Corpus, days: int, reason: str) -> None:
-        if days > _MOST_DAYS:
-            raise InvalidArgument(f"The retention period may be {_MOST_DAYS:,} days.")
         event = Event(retention_set=facts.RetentionSet(days=days, content=reason_of(reason)))
         await self.ledger.record(stream_of(corpus), author, event)
 

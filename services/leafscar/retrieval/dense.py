@@ -29,7 +29,7 @@ _SCOPES_REMEMBERED = 1024
 class Dense:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._narrow: dict[Scope, bool] = {}
+        self._narrow: dict[int, bool] = {}  # By the scope's hash, for its filters may be large.
 
     async def nearest(self, scope: Scope, vector: Vectors, limit: int) -> list[str]:
         """Walks the graph. Scans exactly where little of it is in scope, or where the walk comes up short."""
@@ -37,7 +37,7 @@ class Dense:
         windows = limit * (3 + limit // 100)
         parameters = {"vector": HalfVector(vector), "limit": limit, "windows": windows}
         for query in (_EXACT,) if await self._is_narrow(scope) else (_APPROXIMATE, _EXACT):
-            found = await self._database.rows(*scope.statement(query, **parameters))
+            found = await scope.rows(self._database, query, **parameters)
             if len(found) == limit:
                 break
         return [chunk_id for (chunk_id,) in found]
@@ -45,9 +45,9 @@ class Dense:
     async def _is_narrow(self, scope: Scope) -> bool:
         if scope.version is not None:
             return True
-        if (narrow := self._narrow.get(scope)) is None:
-            [(narrow,)] = await self._database.rows(*scope.statement(_IS_NARROW))
+        if (narrow := self._narrow.get(hash(scope))) is None:
+            [(narrow,)] = await scope.rows(self._database, _IS_NARROW)
             if len(self._narrow) >= _SCOPES_REMEMBERED:
                 self._narrow.clear()
-            self._narrow[scope] = narrow
+            self._narrow[hash(scope)] = narrow
         return bool(narrow)

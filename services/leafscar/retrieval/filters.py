@@ -9,14 +9,21 @@ from google.protobuf.struct_pb2 import Value
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import InvalidArgument
 from leafscar.ledger.database import Database
-from leafscar.projections.facets import as_date, facet, field_facet, type_facet
+from leafscar.projections.facets import as_date, as_number, facet, field_facet, numeral_facet, type_facet
 from leafscar.v1 import common_pb2 as common
-
-MAX_FILTERS = 20
-MAX_VALUES = 1000
 
 _TYPES = {"S": "strings", "N": "numbers", "D": "dates", "B": "booleans"}
 _NEXT = "\x01"  # No facet holds NUL, so `facet + _NEXT` is the first string after `facet`.
+_EQUALITIES = (common.OPERATOR_EQUALS, common.OPERATOR_IN)
+_READABLE = "corpus = %(corpus)s AND readable(readers, own_readers, %(groups)s::text[])"
+_TYPES_HELD = f"""
+    SELECT right(f, 1) FROM unnest(%(types)s::text[]) AS f
+    WHERE EXISTS (SELECT FROM versions WHERE facets @> ARRAY[f] AND {_READABLE})"""
+_OTHER_DATES = f"""
+    SELECT FROM versions, unnest(facets) AS f
+    WHERE facets @> ARRAY[%(field)s || 'S'] AND valid_to IS NULL AND {_READABLE}
+    AND starts_with(f, %(field)s || 's') AND substr(f, length(%(field)s) + 2) ~ %(date)s LIMIT 1"""
+_ANY_DATE = r"^(\d{1,4}|[A-Za-z]{3,9})[-./ ]+(\d{1,2}|[A-Za-z]{3,9})[-./, ]+\d{2,4}"  # 1/3/24, March 1, 2024
 
 Range = tuple[str, str]
 """From the first facet up to, but without, the second."""
@@ -24,70 +31,120 @@ Range = tuple[str, str]
 
 @dataclass(frozen=True)
 class Condition:
-    """A document must have one of the terms, or a facet in one of the ranges."""
+    """A document must have one of the terms, a facet in one of the ranges, or a moment in one of the days."""
 
     terms: tuple[str, ...] = ()
     ranges: tuple[Range, ...] = ()
+    days: tuple[str, ...] = ()
+    """Each is a date's facet, less its time."""
 
 
 def condition_for(filter_: common.Filter) -> Condition:
-    spans = [_span(filter_.field, value) for value in filter_.values]
-    if filter_.operator == common.OPERATOR_IN and 0 < len(spans) <= MAX_VALUES:
-        return _any_of(spans)
-    if len(spans) != 1:
-        raise InvalidArgument(
-            f"The filter on {filter_.field!r} needs one value, or up to {MAX_VALUES} with IN."
-        )
-    [(low, high)] = spans
-    letter = len(field_facet(filter_.field))
-    first, last = low[: letter + 1], low[:letter] + chr(ord(low[letter]) + 1)  # All values of its type.
-    match filter_.operator:
-        case common.OPERATOR_EQUALS:
-            return _any_of(spans)
-        case common.OPERATOR_LESS:
-            return Condition(ranges=((first, low),))
-        case common.OPERATOR_AT_MOST:
-            return Condition(ranges=((first, high),))
-        case common.OPERATOR_GREATER:
-            return Condition(ranges=((high, last),))
-        case common.OPERATOR_AT_LEAST:
-            return Condition(ranges=((low, last),))
-    raise InvalidArgument(f"The filter on {filter_.field!r} has no operator that the service knows.")
+    field, values = filter_.field, filter_.values
+    for value in values:
+        kind = value.WhichOneof("kind")
+        if kind not in ("string_value", "number_value", "bool_value") or not math.isfinite(
+            value.number_value
+        ):
+            raise InvalidArgument(f"The filter on {field!r} takes strings, dates, numbers and booleans.")
+    if not values or (len(values) > 1 and filter_.operator != common.OPERATOR_IN):
+        raise InvalidArgument(f"The filter on {field!r} needs one value, or several with IN.")
+    if filter_.operator in _EQUALITIES:
+        terms = (facet(field, each) for value in values if not _is_day(value) for each in _spellings(value))
+        days = (facet(field, value).rpartition("T")[0] for value in values if _is_day(value))
+        return Condition(terms=tuple(terms), days=tuple(days))
+    return Condition(ranges=tuple(_compared(filter_, span) for span in _spans(field, values[0])))
 
 
 async def check_filters(
     database: Database, corpus: Corpus, groups: Sequence[str], filters: Sequence[common.Filter]
 ) -> None:
-    """Refuses a filter that could match nothing because of a slip: a mistyped field, or "7" for 7."""
-    if len(filters) > MAX_FILTERS:
-        raise InvalidArgument(f"A request may have {MAX_FILTERS} filters.")
-    query = """SELECT right(f, 1) FROM unnest(%s::text[]) AS f WHERE EXISTS (
-                   SELECT FROM versions WHERE corpus = %s AND facets @> ARRAY[f]
-                   AND readable(readers, own_readers, %s::text[]))"""
+    """Refuses a filter that would miss documents because of a slip: a mistyped field, or the wrong type.
+
+    Where a field holds no strings, a numeral such as "10.50" can only mean its number, and is made one.
+    """
     for filter_ in filters:
         condition_for(filter_)
-        possible = [field_facet(filter_.field) + letter for letter in _TYPES]
-        held = {letter for (letter,) in await database.rows(query, (possible, corpus.id, list(groups)))}
+        name, field = filter_.field[:200], field_facet(filter_.field)
+        parameters = {"corpus": corpus.id, "groups": list(groups), "field": field}
+        types = {"types": [field + letter for letter in (*_TYPES, "M")]}
+        held = {letter for (letter,) in await database.rows(_TYPES_HELD, parameters | types)}
         if not held:
+            raise InvalidArgument(f"No document in {corpus.name} has the metadata field {name!r}.")
+        for value in filter_.values if "N" in held and "S" not in held else ():
+            if (number := as_number(value.string_value)) is not None and abs(number) <= 2**53:
+                value.number_value = number
+        if misfit := next((value for value in filter_.values if not held & _types_met(filter_, value)), None):
+            has = " and ".join(_TYPES[letter] for letter in sorted(held - {"M"}))
             raise InvalidArgument(
-                f"No document in {corpus.name} has the metadata field {filter_.field[:200]!r}."
+                f"The field {name!r} holds {has}, but the filter gives {_TYPES[_type(misfit)]}."
             )
-        if missing := {type_facet(filter_.field, value)[-1] for value in filter_.values} - held:
-            has, lacks = (" and ".join(_TYPES[letter] for letter in sorted(side)) for side in (held, missing))
-            raise InvalidArgument(f"The field {filter_.field!r} holds {has}, but the filter gives {lacks}.")
+        compares_dates = filter_.operator not in _EQUALITIES and _type(filter_.values[0]) == "D"
+        if (
+            compares_dates
+            and "S" in held
+            and await database.rows(_OTHER_DATES, parameters | {"date": _ANY_DATE})
+        ):
+            raise InvalidArgument(
+                f"Some documents have a date in {name!r} that is not written as YYYY-MM-DD, so a comparison "
+                "would leave them out. Ingest them again with the date in that form."
+            )
 
 
-def _span(field: str, value: Value) -> Range:
-    """The facets that equal a value. A date with no time stands for its whole day."""
-    kind = value.WhichOneof("kind")
-    if kind not in ("string_value", "number_value", "bool_value") or not math.isfinite(value.number_value):
-        raise InvalidArgument(f"The filter on {field!r} takes strings, dates, numbers and booleans.")
-    low = facet(field, value)
-    if len(value.string_value) == len("YYYY-MM-DD") and as_date(value.string_value):
-        return low, low.rpartition("T")[0] + "U"
-    return low, low + _NEXT
+def _spellings(value: Value) -> list[Value]:
+    """A value, and one of another type that is written just as it is: 1234 and "1234", but not "01234"."""
+    match value.WhichOneof("kind"):
+        case "number_value":
+            return [value, Value(string_value=_written(value.number_value))]
+        case "bool_value":
+            return [value, Value(string_value=str(value.bool_value).lower())]
+    if (number := as_number(text := value.string_value)) is not None and _written(number) == text:
+        return [value, Value(number_value=number)]
+    return [value, Value(bool_value=text == "true")] if text in ("true", "false") else [value]
 
 
-def _any_of(spans: Sequence[Range]) -> Condition:
-    terms = tuple(low for low, high in spans if high == low + _NEXT)
-    return Condition(terms, tuple((low, high) for low, high in spans if high != low + _NEXT))
+def _written(number: float) -> str:
+    return str(int(number)) if number.is_integer() else repr(number)
+
+
+def _spans(field: str, value: Value) -> list[Range]:
+    """For each type that a value is compared with, the facets that equal it."""
+    lows = [facet(field, value)]
+    if _is_day(value):
+        return [(lows[0], lows[0].rpartition("T")[0] + "U")]
+    if value.HasField("number_value"):
+        lows.append(numeral_facet(field, value.number_value))
+    elif (number := as_number(value.string_value)) is not None:
+        lows.append(facet(field, Value(number_value=number)))
+    return [(low, low + _NEXT) for low in lows]
+
+
+def _compared(filter_: common.Filter, span: Range) -> Range:
+    (low, high), letter = span, len(field_facet(filter_.field))
+    first, last = low[: letter + 1], low[:letter] + chr(ord(low[letter]) + 1)  # All values of its type.
+    match filter_.operator:
+        case common.OPERATOR_LESS:
+            return first, low
+        case common.OPERATOR_AT_MOST:
+            return first, high
+        case common.OPERATOR_GREATER:
+            return high, last
+        case common.OPERATOR_AT_LEAST:
+            return low, last
+    raise InvalidArgument(f"The filter on {filter_.field!r} has no operator that the service knows.")
+
+
+def _types_met(filter_: common.Filter, value: Value) -> set[str]:
+    """The letters of the types that a value can match."""
+    if filter_.operator in _EQUALITIES and not value.HasField("number_value"):
+        return set(map(_type, _spellings(value)))
+    return {low[len(field_facet(""))].upper() for low, _ in _spans("", value)}
+
+
+def _type(value: Value) -> str:
+    return type_facet("", value)[-1]
+
+
+def _is_day(value: Value) -> bool:
+    """A date with no time stands for its whole day."""
+    return len(value.string_value) == len("YYYY-MM-DD") and as_date(value.string_value) is not None

@@ -46,7 +46,7 @@ async def _possible(database: Database, scope: Scope, pattern: Pattern) -> list[
     }
     clauses = "".join(f" AND folded LIKE ANY (%({name})s::text[])" for name in likes)
     query, parameters = scope.statement(_POSSIBLE + clauses, **likes)
-    async with database.connection() as connection:
+    async with database.share(scope.corpus.id), database.connection() as connection:
         # Planned afresh, because the right plan depends on the literals.
         [(chunk_ids,)] = await (await connection.execute(query, parameters, prepare=False)).fetchall()
     return chunk_ids or []

@@ -16,7 +16,7 @@ from leafscar.models.embedders import Embedder
 from leafscar.models.rerankers import Reranker
 from leafscar.retrieval.dense import Dense
 from leafscar.retrieval.indexer import Indexer
-from leafscar.retrieval.lexical import IndexMissing, Lexical
+from leafscar.retrieval.lexical import IndexMissing, Lexical, Refused
 from leafscar.retrieval.passages import permitted
 from leafscar.retrieval.query_vectors import QueryVectors
 from leafscar.retrieval.scope import Scope
@@ -60,7 +60,7 @@ class Hybrid:
         ) -> list[T]:
             try:
                 return await step(*arguments)
-            except Unavailable as error:
+            except (Unavailable, Refused) as error:
                 neither = skipped != common.DEGRADATION_RERANK_SKIPPED and degradations
                 if not allow_degraded or neither or isinstance(error, DatabaseUnavailable):
                     raise
@@ -111,6 +111,7 @@ class Hybrid:
     async def _dense(self, scope: Scope, query: str, limit: int) -> list[str]:
         with self.telemetry.stage("embedding", self.embedder.name):
             vector = await self.query_vectors.of(query)
+        scope.corpus.check_vector(vector)
         with self.telemetry.stage("retrieval", "dense"):
             return await self._vectors.nearest(scope, vector, limit)
 

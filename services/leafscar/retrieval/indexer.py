@@ -6,15 +6,32 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import NamedTuple
 
+import structlog
+
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.storage import text_of
-from leafscar.ledger.database import Database
-from leafscar.ledger.format import Salted, short_id
-from leafscar.retrieval.lexical import IndexMissing, Json, Lexical, normalized
+from leafscar.errors import LeafscarError
+from leafscar.ledger.database import Database, DatabaseUnavailable
+from leafscar.ledger.format import NotYet, Salted, short_id
+from leafscar.retrieval.lexical import Change, IndexMissing, Lexical, normalized
 from leafscar.retrieval.scope import EVERYONE, STILL_VALID
 
-_BULK = 500
+_PAGE = 500
+_CORPORA_AT_ONCE = 4
+# Each chunk of each version that has changed. What a version's chunks share comes with the first on the page.
+_CHANGES = """
+    SELECT version, n, changed, valid_from, valid_to, salt, body,
+           CASE WHEN opens THEN readers END, CASE WHEN opens THEN facets END
+    FROM (SELECT d.*, n, n = CASE d.version WHEN %(version)s THEN %(chunk)s + 1 ELSE 0 END AS opens
+          FROM (SELECT * FROM versions WHERE corpus = %(corpus)s AND changed > %(reached)s
+                AND valid_from <= %(target)s AND version >= %(version)s ORDER BY version LIMIT %(versions)s) d,
+          generate_series(CASE d.version WHEN %(version)s THEN %(chunk)s + 1 ELSE 0 END, d.chunks - 1) AS n
+          ORDER BY d.version, n LIMIT %(page)s) c
+    LEFT JOIN LATERAL (SELECT salt, body FROM passages p WHERE (p.version, p.chunk) = (c.version, n) LIMIT 1) p ON true
+    ORDER BY version, n"""
+
+log = structlog.get_logger()
 
 
 class _Index(NamedTuple):
@@ -27,6 +44,8 @@ class Indexer:
         self._database, self._lexical = database, lexical
         self._known: dict[str, _Index] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._unasked: dict[str, asyncio.Task[None]] = {}
+        self._unasked_places = asyncio.Semaphore(_CORPORA_AT_ONCE)
 
     async def reach(self, corpus: Corpus, version: int) -> str:
         """The name of the corpus's index, once it reflects that version."""
@@ -34,36 +53,58 @@ class Indexer:
             async with self._locks[corpus.id]:
                 if self._behind(corpus, version):
                     await self._catch_up(corpus)
-        return _name(corpus, self._known[corpus.id].generation)
+        return index_name(corpus, self._known[corpus.id].generation)
 
     async def catch_up(self, corpus: Corpus) -> None:
         async with self._locks[corpus.id]:
             await self._catch_up(corpus)
 
     async def catch_up_all(self) -> None:
-        """Finishes what a crash, or an OpenSearch that was away, left undone."""
+        """Sets about what a crash, or an OpenSearch that was away, left undone. Each corpus goes on alone,
+        in the background, so that one that is slow or stuck holds up no other."""
         query = """SELECT id FROM corpora c LEFT JOIN search_indexes i ON i.corpus = c.id
                    WHERE c.version > coalesce(i.version, 0)"""
+        self._unasked = {corpus: task for corpus, task in self._unasked.items() if not task.done()}
         for (corpus_id,) in await self._database.rows(query):
-            async with self._database.connection() as connection:
-                corpus = await catalog.find(connection, corpus_id)
-            if corpus:
-                await self.catch_up(corpus)
+            if corpus_id not in self._unasked:
+                self._unasked[corpus_id] = asyncio.create_task(self._catch_up_unasked(corpus_id))
+
+    async def close(self) -> None:
+        for task in self._unasked.values():
+            task.cancel()
+        await asyncio.gather(*self._unasked.values(), return_exceptions=True)
 
     async def start_over(self, corpus: Corpus, *, lost: str = "") -> None:
         """Begins a new index. With `lost`, only if that is still the current one."""
         query = """UPDATE search_indexes SET generation = %s, version = 0
                    WHERE corpus = %s AND %s IN ('', %s || generation)"""
-        await self._database.execute(query, (short_id(), corpus.id, lost, _name(corpus, "")))
+        await self._database.execute(query, (short_id(), corpus.id, lost, index_name(corpus, "")))
         self._known.pop(corpus.id, None)
 
     def _behind(self, corpus: Corpus, version: int) -> bool:
         return corpus.id not in self._known or self._known[corpus.id].version < version
 
+    async def _catch_up_unasked(self, corpus_id: str) -> None:
+        with suppress(LeafscarError):  # It is noted as the index's trouble.
+            async with self._unasked_places:
+                async with self._database.connection() as connection:
+                    corpus = await catalog.find(connection, corpus_id)
+                if corpus:
+                    await self.catch_up(corpus)
+
     async def _catch_up(self, corpus: Corpus) -> None:
-        with suppress(IndexMissing):
-            return await self._index(corpus)
-        await self._index(corpus)
+        try:
+            with suppress(IndexMissing):
+                return await self._index(corpus)
+            await self._index(corpus)
+        except (DatabaseUnavailable, NotYet):
+            raise  # Neither says anything of the index.
+        except LeafscarError as error:
+            note = """UPDATE search_indexes SET trouble = %(cause)s
+                      WHERE corpus = %(corpus)s AND trouble IS DISTINCT FROM %(cause)s RETURNING true"""
+            if await self._database.rows(note, {"corpus": corpus.id, "cause": str(error)}):
+                log.error("an index is stuck", corpus=corpus.id, cause=str(error))
+            raise
 
     async def _index(self, corpus: Corpus) -> None:
         begin = "INSERT INTO search_indexes VALUES (%s, %s, 0) ON CONFLICT DO NOTHING"
@@ -71,13 +112,13 @@ class Indexer:
         query = """SELECT generation, i.version, c.version, c.deleted
                    FROM search_indexes i JOIN corpora c ON c.id = i.corpus WHERE c.id = %s"""
         [(generation, reached, target, deleted)] = await self._database.rows(query, (corpus.id,))
-        index = _name(corpus, generation)
+        index = index_name(corpus, generation)
         if deleted:
-            await self._lexical.drop(_name(corpus, ""))
+            await self._lexical.drop(index_name(corpus, ""))
         elif reached < target:
             if not reached:
                 await self._lexical.create(index, corpus.analyzer)
-                await self._lexical.drop(_name(corpus, ""), keep=index)
+                await self._lexical.drop(index_name(corpus, ""), keep=index)
             try:
                 async for changes in self._changes(corpus, reached, target):
                     await self._lexical.write(index, changes)
@@ -85,49 +126,31 @@ class Indexer:
             except IndexMissing:
                 await self.start_over(corpus, lost=index)
                 raise
-        done = (
-            "UPDATE search_indexes SET version = greatest(version, %s) WHERE (corpus, generation) = (%s, %s)"
-        )
+        done = """UPDATE search_indexes SET version = greatest(version, %s), trouble = NULL
+                  WHERE (corpus, generation) = (%s, %s)"""
         await self._database.execute(done, (target, corpus.id, generation))
         self._known[corpus.id] = _Index(generation, target)
 
-    async def _changes(
-        self, corpus: Corpus, reached: int, target: int
-    ) -> AsyncIterator[list[tuple[str, int, Json | None]]]:
+    async def _changes(self, corpus: Corpus, reached: int, target: int) -> AsyncIterator[list[Change]]:
         """Each chunk of each version that has changed, as it stands now, which may be past the target."""
-        query = """
-            SELECT d.version, n, changed, valid_from, valid_to, readers, facets, salt, body
-            FROM (SELECT * FROM versions WHERE corpus = %(corpus)s AND changed > %(reached)s
-                  AND valid_from <= %(target)s AND version >= %(version)s ORDER BY version LIMIT %(bulk)s + 1) d
-            CROSS JOIN LATERAL generate_series(CASE d.version WHEN %(version)s THEN %(chunk)s + 1 ELSE 0 END,
-                                               d.chunks - 1) AS n
-            LEFT JOIN LATERAL (SELECT salt, body FROM passages p
-                               WHERE (p.version, p.chunk) = (d.version, n) LIMIT 1) p ON true
-            ORDER BY d.version, n LIMIT %(bulk)s"""
-        at = {
-            "corpus": corpus.id,
-            "reached": reached,
-            "target": target,
-            "bulk": _BULK,
-            "version": 0,
-            "chunk": 0,
-        }
-        while page := await self._database.rows(query, at):
+        at = {"corpus": corpus.id, "reached": reached, "target": target, "version": 0, "chunk": 0}
+        at |= {"page": _PAGE, "versions": _PAGE + 1}
+        while page := await self._database.rows(_CHANGES, at):
             changes = []
-            for version, chunk, changed, valid_from, valid_to, readers, facets, salt, body in page:
-                fields = body and {
-                    "text": normalized(text_of(Salted(salt, body))),
-                    "version": version,
-                    "chunk": chunk,
-                    "valid_from": valid_from,
-                    "valid_to": valid_to or STILL_VALID,
-                    "readers": readers or [EVERYONE],
-                    "facets": facets,
-                }
+            for version, chunk, changed, valid_from, valid_to, salt, body, readers, facets in page:
+                if facets is not None:
+                    shared = {
+                        "version": version,
+                        "valid_from": valid_from,
+                        "valid_to": valid_to or STILL_VALID,
+                        "readers": readers or [EVERYONE],
+                        "facets": facets,
+                    }
+                fields = body and {"text": normalized(text_of(Salted(salt, body))), "chunk": chunk, **shared}
                 changes.append((f"{version}_{chunk}", changed, fields))
             yield changes
             at |= {"version": version, "chunk": chunk}
 
 
-def _name(corpus: Corpus, generation: str) -> str:
+def index_name(corpus: Corpus, generation: str) -> str:
     return f"leafscar-{corpus.short_id}-{generation}"

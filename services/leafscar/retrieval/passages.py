@@ -27,9 +27,7 @@ async def permitted(
     """Those of the chunks that are in scope, in the same order. Past the first `read`, each is only an id."""
     versions, chunks = map(int_array, chunk_keys(chunk_ids))
     read = len(chunk_ids) if read is None else read
-    found = await ledger.database.rows(
-        *scope.statement(_PERMITTED, versions=versions, chunks=chunks, read=read)
-    )
+    found = await scope.rows(ledger.database, _PERMITTED, versions=versions, chunks=chunks, read=read)
     return [
         PassageRow(*row).open(ledger.keys) if row[-1] else Chunk(id=chunk_ids[n - 1]) for n, *row in found
     ]

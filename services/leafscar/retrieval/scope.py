@@ -1,25 +1,33 @@
-"""The documents that one run may find, said once for Postgres and once for OpenSearch."""
+"""The documents that one run may find. Postgres decides; OpenSearch is told as much so as to rank the right ones."""
 
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+from psycopg.rows import TupleRow
+
 from leafscar.corpus.catalog import Corpus
 from leafscar.harness.state import Run
+from leafscar.ledger.database import Database, rows
 from leafscar.retrieval.filters import Condition, condition_for
 
 EVERYONE = ""
 """In the index, the one reader of a document that names none."""
 STILL_VALID = 2**31 - 1
 
-_VALID = """
-    d.corpus = %(corpus)s AND d.valid_from <= %(at)s AND coalesce(d.valid_to > %(at)s, true) AND NOT d.erased"""
-_PUBLIC = "d.readers = '{}' AND d.own_readers = '{}'"
-_READABLE = "readable(d.readers, d.own_readers, %(groups)s::text[])"
+_VISIBLE = """
+    d.corpus = %(corpus)s AND d.valid_from <= %(at)s AND coalesce(d.valid_to > %(at)s, true) AND NOT d.erased
+    AND readable(d.readers, d.own_readers, %(groups)s::text[])"""
 _TERMS = "d.facets && %(terms{n})s::text[]"
-_TERMS_OR_RANGES = """(d.facets && %(terms{n})s::text[] OR EXISTS (
+_RANGES = """EXISTS (
     SELECT FROM unnest(d.facets) f, unnest(%(lows{n})s::text[], %(highs{n})s::text[]) AS r (low, high)
-    WHERE f >= low COLLATE "C" AND f < high COLLATE "C"))"""
+    WHERE f >= low COLLATE "C" AND f < high COLLATE "C")"""
+_DAYS = """EXISTS (
+    SELECT FROM unnest(d.facets) f
+    WHERE left(f, -length('T00:00:00.000000')) IN (SELECT unnest(%(days{n})s::text[])))"""
+_LONGEST_PATTERN = 1000  # That OpenSearch takes.
 
 
 @dataclass(frozen=True)
@@ -44,9 +52,14 @@ class Scope:
         query = template.format(visible=visible, vectors=self.corpus.vectors.as_string())
         return query.encode(), ours | parameters
 
+    async def rows(self, database: Database, template: str, **parameters: Any) -> list[TupleRow]:
+        """Runs such a statement, within the corpus's share of the pool."""
+        async with database.share(self.corpus.id), database.connection() as connection:
+            return await rows(connection, *self.statement(template, **parameters))
+
     @cached_property
     def _predicate(self) -> tuple[str, dict[str, Any]]:
-        clauses = [_VALID, _READABLE if self.groups else _PUBLIC]
+        clauses = [_VISIBLE]
         parameters = {
             "corpus": self.corpus.id,
             "at": self.at,
@@ -56,7 +69,9 @@ class Scope:
         if self.version is not None:
             clauses.append("d.version = %(version)s")
         for n, condition in enumerate(self.conditions):
-            clauses.append((_TERMS_OR_RANGES if condition.ranges else _TERMS).format(n=n))
+            ways = [_TERMS, *[_RANGES] * bool(condition.ranges), *[_DAYS] * bool(condition.days)]
+            clauses.append(f"({' OR '.join(ways)})".format(n=n))
+            parameters[f"days{n}"] = list(condition.days)
             parameters[f"terms{n}"] = list(condition.terms)
             parameters[f"lows{n}"] = [low for low, _ in condition.ranges]
             parameters[f"highs{n}"] = [high for _, high in condition.ranges]
@@ -72,5 +87,18 @@ class Scope:
             filters.append({"term": {"version": self.version}})
         for condition in self.conditions:
             ranges = [{"range": {"facets": {"gte": low, "lt": high}}} for low, high in condition.ranges]
-            filters.append({"bool": {"should": [{"terms": {"facets": list(condition.terms)}}, *ranges]}})
+            days = [{"regexp": {"facets": pattern}} for pattern in _day_patterns(condition.days)]
+            filters.append(
+                {"bool": {"should": [{"terms": {"facets": list(condition.terms)}}, *ranges, *days]}}
+            )
         return filters
+
+
+def _day_patterns(days: Sequence[str]) -> Iterator[str]:
+    """A range for each of a thousand days would be more clauses than OpenSearch allows."""
+    if days:
+        width = len("YYYY-MM-DD")
+        field = re.sub(r"[^0-9A-Za-z]", r"\\\g<0>", days[0][:-width])
+        room = (_LONGEST_PATTERN - len(field.encode("utf-16")) // 2 - len("()T.*")) // (width + 1)
+        for start in range(0, len(days), room):
+            yield f"{field}({'|'.join(day[-width:] for day in days[start : start + room])})T.*"

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from datetime import UTC
 
-from leafscar.access.permissions import Caller
+from leafscar.access.permissions import Caller, unreadable
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import InvalidArgument, NotFound
 from leafscar.harness.fold import fold
@@ -18,7 +18,7 @@ from leafscar.v1 import review_pb2 as api
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import JudgmentRecorded, PrunesSampled
 
-_USUAL_SAMPLE, _LARGEST_SAMPLE = 20, 100
+_USUAL_SAMPLE = 20
 _Z = 1.959964  # 95%.
 _POPULATION = "runs.corpus = %(corpus)s AND %(policy)s IN ('', runs.policy) AND runs.created >= %(since)s"
 _DRAW = f"""
@@ -41,9 +41,7 @@ class Reviews:
     async def sample(
         self, author: Author, caller: Caller, corpus: Corpus, asked: api.SamplePrunesRequest
     ) -> api.SamplePrunesResponse:
-        if asked.count > _LARGEST_SAMPLE:
-            raise InvalidArgument(f"A sample may have {_LARGEST_SAMPLE} prunes.")
-        await self.sealer.catch_up()
+        await self.sealer.catch_up(corpus.id)
 
         async def draw(connection: Connection) -> Event:
             parameters = {"groups": list(caller.groups), "count": asked.count or _USUAL_SAMPLE}
@@ -56,15 +54,16 @@ class Reviews:
         return api.SamplePrunesResponse(sample=sampled.sample, prunes=filter(None, prunes))
 
     async def judge(
-        self, author: Author, corpus: Corpus, name: str, asked: api.RecordJudgmentRequest
+        self, author: Author, caller: Caller, corpus: Corpus, name: str, asked: api.RecordJudgmentRequest
     ) -> None:
-        run = fold(await self.ledger.read_history(name))
         if not asked.WhichOneof("subject"):
             raise InvalidArgument("Name the chunk or the document that is judged.")
-        if not (chunks := _judged(run, asked)):
-            raise NotFound("The run did not see that chunk or document.")
+        seen = _judged(fold(await self.ledger.read_history(name)), asked)
 
         async def decide(connection: Connection) -> Event:
+            hidden = await unreadable(connection, caller.groups, map(version_of, seen))
+            if not (chunks := [chunk_id for chunk_id in seen if version_of(chunk_id) not in hidden]):
+                raise NotFound("The run did not see that chunk or document.")
             query = "SELECT count(*) FROM draws WHERE run = %s AND chunk = ANY (%s) AND sample = %s"
             if asked.sample and await value(connection, query, (name, chunks, asked.sample)) != len(chunks):
                 raise InvalidArgument("That sample did not draw this prune. Leave the sample out.")
@@ -89,13 +88,12 @@ class Reviews:
     async def _prune(self, caller: Caller, name: str, chunk_id: str) -> api.Prune | None:
         """The turn's reasoning can quote anything that the run saw, so it needs all of that to be readable."""
         run = fold(await self.ledger.read_history(name))
-        query = """SELECT version FROM versions
-                   WHERE version = ANY (%s) AND NOT readable(readers, own_readers, %s::text[])"""
-        found = await self.ledger.database.rows(query, (list(map(version_of, run.seen)), list(caller.groups)))
-        if (version_of(chunk_id),) in found:
+        async with self.ledger.database.connection() as connection:
+            hidden = await unreadable(connection, caller.groups, map(version_of, run.seen))
+        if version_of(chunk_id) in hidden:
             return None
         turn = run.turns[run.pruned[chunk_id] - 1]
-        reasoning = turn.response.content.reasoning if turn.response and not found else ""
+        reasoning = turn.response.content.reasoning if turn.response and not hidden else ""
         return api.Prune(
             run=name, query=run.query, chunk=run.seen[chunk_id], turn=turn.number, reasoning=reasoning
         )

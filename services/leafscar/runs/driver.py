@@ -1,7 +1,6 @@
 """Carries out the harness's steps. Each step's events are committed before anything acts on them."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -10,10 +9,12 @@ from typing import Protocol
 from leafscar.access.permissions import Caller, Permissions
 from leafscar.errors import FailedPrecondition, LedgerBroken, NotFound, PermissionDenied, Unavailable
 from leafscar.harness import answers, results, steps
+from leafscar.harness.actions import within_limits
 from leafscar.harness.fold import fold
 from leafscar.harness.prompts import Renderer
 from leafscar.harness.state import Call, Run
 from leafscar.harness.tools import Found, Invalid
+from leafscar.ledger.format import NotYet
 from leafscar.ledger.store import Ledger
 from leafscar.policies.base import Plan, Policy, Question
 from leafscar.runs.journal import Journal
@@ -49,7 +50,7 @@ class Driver:
         """Stages all that must be on record before the run next acts, and returns that act."""
         while True:
             run = journal.run
-            match step := steps.next_step(run, renderer, time.time()):
+            match step := steps.next_step(run, renderer, journal.now):
                 case steps.Issue(prompt):
                     journal.add(Event(prompt_issued=prompt))
                 case steps.Ask() if isinstance(plan := self.policies.get(run.started.policy), Plan):
@@ -94,9 +95,11 @@ class Driver:
         salt = self.ledger.keys.hide("cache", run.start.actor, run.started.corpus)
         is_chat = policy.prompt_format == facts.PROMPT_FORMAT_CHAT
         try:
-            async with _in_time(run):
+            async with _in_time(journal):
                 with self.telemetry.stage("model", policy.model or run.started.policy, chat=is_chat) as stage:
-                    response = await policy.respond(Question(run, renderer.recorded(run), salt))
+                    response = within_limits(
+                        await policy.respond(Question(run, renderer.recorded(run), salt))
+                    )
                     stage.responded(response)
                 response.turn = turn.number
                 journal.add(Event(model_responded=response))
@@ -122,7 +125,7 @@ class Driver:
             return fail(journal, common.FAILURE_ACCESS_LOST, str(error))
         wanted = results.worth_fetching(run, renderer)
         try:
-            async with _in_time(run):
+            async with _in_time(journal):
                 found = dict(zip([c.id for c in wanted], await self.tools.fetch(run, wanted), strict=True))
                 for call in calls:
                     journal.extend(*results.settle(journal.run, call, found.get(call.id), renderer))
@@ -131,6 +134,8 @@ class Driver:
         except Unavailable as error:
             if attempt >= self.limits.tool_attempts:
                 return fail(journal, common.FAILURE_RETRIEVAL_UNAVAILABLE, str(error))
+            if isinstance(error, NotYet):
+                raise  # The run goes to a replica that can read what it found.
             await asyncio.sleep(self.limits.pause(attempt))
         except FailedPrecondition as error:
             fail(journal, common.FAILURE_MISCONFIGURED, str(error))
@@ -168,9 +173,9 @@ def fail(journal: Journal, failure: common.Failure.ValueType, message: str) -> N
 
 
 @asynccontextmanager
-async def _in_time(run: Run) -> AsyncIterator[None]:
+async def _in_time(journal: Journal) -> AsyncIterator[None]:
     """Gives the block up when the run's time is; the next step then concludes it."""
-    deadline = asyncio.timeout(run.deadline - time.time())
+    deadline = asyncio.timeout(journal.seconds_left)
     try:
         async with deadline:
             yield

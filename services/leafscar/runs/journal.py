@@ -10,10 +10,12 @@ from psycopg.errors import UniqueViolation
 from leafscar.harness.fold import apply, fold
 from leafscar.harness.state import Run, version_of
 from leafscar.ledger.database import (
+    Busy,
     Connection,
     DatabaseUnavailable,
     Statement,
     as_one,
+    erasure_lock,
     int_array,
     value,
 )
@@ -23,6 +25,9 @@ from leafscar.ledger.writer import Author, Writer
 from leafscar.proof.merkle import leaf_hash
 from leafscar.telemetry import Telemetry
 from leafscar.v1.events_pb2 import Event
+
+_ERASURE_PATIENCE_SECONDS = 60
+_AGE = "SELECT extract(epoch FROM clock_timestamp() - began)::float8 FROM leases WHERE run = %s"
 
 
 class Fenced(Exception):
@@ -38,14 +43,32 @@ class Journal:
         """The state with the staged events in it. Only what `events` holds may leave the process."""
         self.events = [event for event in history if event.stream == writer.stream]
         self.closed = False
+        self.held_up = False
+        """Set while a commit waits for an erasure to end."""
+        self._skew = 0.0
         self._news = asyncio.Event()
 
     @classmethod
     async def load(cls, ledger: Ledger, telemetry: Telemetry, name: str, actor: str = "") -> Self:
-        history = await ledger.read_history(name)
+        async with ledger.database.connection() as connection:
+            history = await ledger.history(connection, name)
+            age = await value(connection, _AGE, (name,))
         start, last = next(event for event in history if event.stream == name), history[-1]
         writer = Writer(ledger.keys, name, Author(actor or start.actor, start.trace_id), last.seq, last.hash)
-        return cls(ledger, telemetry, history, writer)
+        journal = cls(ledger, telemetry, history, writer)
+        if age is not None:
+            journal._skew = start.time.ToMicroseconds() / 1e6 + age - time.time()
+        return journal
+
+    @property
+    def now(self) -> float:
+        """The time by the clock that stamped the run's start. Postgres tells a run's age, so replicas
+        whose clocks differ agree on when its time is up."""
+        return time.time() + self._skew
+
+    @property
+    def seconds_left(self) -> float:
+        return self.run.deadline - self.now
 
     @property
     def has_staged(self) -> bool:
@@ -73,6 +96,8 @@ class Journal:
                     async with self._ledger.database.connection() as connection:
                         await self._append(connection, statement, staged[-1])
                     break
+                except Busy as busy:
+                    await self._wait_out_erasure(busy)
                 except DatabaseUnavailable:
                     if time.monotonic() > give_up:
                         raise
@@ -100,6 +125,16 @@ class Journal:
             query = "SELECT record FROM events WHERE stream = %s AND seq = %s"
             if leaf_hash(await value(connection, query, (last.stream, last.seq)) or b"") != last.hash:
                 raise Fenced from None
+
+    async def _wait_out_erasure(self, busy: Busy) -> None:
+        self.held_up = True
+        try:
+            async with asyncio.timeout(_ERASURE_PATIENCE_SECONDS):
+                await self._ledger.database.until_free(erasure_lock(self.run.started.corpus))
+        except TimeoutError:
+            raise busy from None
+        finally:
+            self.held_up = False
 
     def _erasure_check(self, staged: Sequence[Event]) -> Statement:
         shown = int_array({version_of(chunk.id) for event in staged for chunk in chunks_of(event)})

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from importlib.metadata import version
 
 from leafscar.access.permissions import Caller
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import Erased, FailedPrecondition, InvalidArgument
 from leafscar.harness.fold import fold
 from leafscar.harness.prompts import Renderer, at_each_prompt
-from leafscar.harness.tools import MAX_QUERY_CHARACTERS
 from leafscar.harness.view import RENDER_VERSION
 from leafscar.ledger.database import Statement
 from leafscar.ledger.format import short_id
+from leafscar.ledger.releases import CODE_VERSION
 from leafscar.ledger.store import check_same, requested
 from leafscar.ledger.writer import Author, Writer
 from leafscar.retrieval.filters import check_filters
@@ -25,8 +24,6 @@ from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import ForkRunRequest, SearchRequest
 
-MAX_ROLLOUTS = 8
-_CODE_VERSION = version("leafscar")
 _SET_UP_BY = {"context-1": "LEAFSCAR_MODEL_URL", "chat": "LEAFSCAR_CHAT_URL and LEAFSCAR_CHAT_MODEL"}
 
 
@@ -46,8 +43,6 @@ class Starter:
             )
         if (policy := self.driver.policies.get(name)) is None:
             raise InvalidArgument(f"There is no policy {name[:40]!r}. Use {', '.join(self.driver.policies)}.")
-        if request.rollouts > MAX_ROLLOUTS:
-            raise InvalidArgument(f"A search may have {MAX_ROLLOUTS} rollouts.")
         started = await self._started(caller, corpus, request)
         if not policy.model:  # Those with none begin by searching for the query itself.
             await self.query_vectors.expect(request.query)
@@ -55,6 +50,17 @@ class Starter:
         if request.rollouts > 1:
             started.rollouts.extend(f"runs/{short_id()}" for _ in range(request.rollouts))
         return await self._start(author, started)
+
+    async def earlier(self, author: Author) -> str:
+        """The run that this request has started already, if it has."""
+        if author.request:
+            async with self.driver.ledger.database.connection() as connection:
+                for first in await self.driver.ledger.events(
+                    connection, f"runs/{author.request.key}", limit=1
+                ):
+                    check_same(first.request, author.request)
+                    return first.stream
+        return ""
 
     async def open(self, author: Author, caller: Caller, corpus: Corpus, request: SearchRequest) -> str:
         started = await self._started(caller, corpus, request)
@@ -84,27 +90,25 @@ class Starter:
 
         started = facts.RunStarted()
         started.CopyFrom(whole.started)
-        started.rollout_of, started.code_version = "", _CODE_VERSION
+        started.rollout_of, started.code_version = "", CODE_VERSION
         started.corpus_version = corpus.version  # Else a fork would find what has since been deleted.
         started.content.groups[:] = caller.groups
         started.fork.CopyFrom(
             facts.ForkPoint(run=last.stream, seq=last.seq, hash=last.hash, shown=before.seen)
         )
-        restored = Event(chunks_restored=facts.ChunksRestored(chunks=request.restore))
+        restored = Event(chunks_restored=facts.ChunksRestored(chunks=dict.fromkeys(request.restore)))
         return await self._start(author, started, inherited, restored)
 
     async def _started(self, caller: Caller, corpus: Corpus, request: SearchRequest) -> facts.RunStarted:
         if not request.query.strip():
             raise InvalidArgument("The query is empty. Say what to search for.")
-        if len(request.query) > MAX_QUERY_CHARACTERS:
-            raise InvalidArgument(f"A query may have {MAX_QUERY_CHARACTERS:,} characters.")
         await check_filters(self.driver.ledger.database, corpus, caller.groups, request.filters)
         return facts.RunStarted(
             corpus=corpus.id,
             corpus_version=corpus.version,
             reranker=self.driver.tools.reranker,
             render_version=RENDER_VERSION,
-            code_version=_CODE_VERSION,
+            code_version=CODE_VERSION,
             date=datetime.now(UTC).date().isoformat(),
             budget=self.driver.limits.budget_for(request.budget),
             sampling=self.driver.limits.sampling_for(request.sampling),
@@ -136,10 +140,7 @@ class Starter:
         try:
             await self.workers.start(journal, renderer, span, self._rollouts(author, name, started))
         except Fenced:
-            assert author.request is not None
-            async with ledger.database.connection() as connection:
-                [first] = await ledger.events(connection, name, limit=1)
-            check_same(first.request, author.request)
+            return await self.earlier(author)
         return name
 
     def _rollouts(self, author: Author, parent: str, started: facts.RunStarted) -> list[Statement]:

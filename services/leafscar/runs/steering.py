@@ -1,7 +1,6 @@
 """Commands to a run that has begun: cancelling it, and the turns of a run that its caller drives."""
 
 import asyncio
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -55,7 +54,7 @@ class Steering:
                 raise FailedPrecondition(
                     "The run has ended, or has met its limit of turns or time.", run=name
                 )
-            if not turn and run.turns and run.turns[-1].response is None and time.time() < run.deadline:
+            if not turn and run.turns and run.turns[-1].response is None and journal.seconds_left > 0:
                 response.turn = len(run.turns)
                 journal.add(Event(model_responded=response, request=request))
                 with suppress(Fenced):

@@ -12,7 +12,7 @@ import structlog
 from leafscar.errors import Erased, LedgerBroken, Unavailable
 from leafscar.harness.prompts import Renderer
 from leafscar.ledger.database import DatabaseUnavailable, Statement
-from leafscar.ledger.format import short_id
+from leafscar.ledger.format import NotYet, short_id
 from leafscar.runs.driver import Driver, Prepared, fail
 from leafscar.runs.journal import Fenced, Journal
 from leafscar.telemetry import RunSpan
@@ -31,8 +31,9 @@ _RENEW = """
         WHERE run IN (SELECT run FROM leases WHERE token = ANY (%(tokens)s) FOR UPDATE SKIP LOCKED))
     SELECT token FROM leases WHERE token = ANY (%(tokens)s)"""
 _RELEASE = (
-    "UPDATE leases SET token = NULL, expires = coalesce(to_timestamp(%s), now()) WHERE token = ANY (%s)"
+    "UPDATE leases SET token = NULL, expires = now() + make_interval(secs => %s) WHERE token = ANY (%s)"
 )
+_LEFT_TO_OTHERS_SECONDS = 5
 
 log = structlog.get_logger()
 
@@ -48,7 +49,8 @@ class Workers:
     def __init__(self, driver: Driver) -> None:
         self._driver, self._limits, self._database = driver, driver.limits, driver.ledger.database
         self._held: dict[str, _Held] = {}  # By lease token.
-        self._starting = 0
+        self._starting: set[Journal] = set()
+        self._left_to_others: dict[str, float] = {}  # By run, until when.
         self._on_trial: asyncio.Task[None] | None = None
         self._stopping = False
         self.wake = asyncio.Event()
@@ -56,11 +58,10 @@ class Workers:
 
     @property
     def busy(self) -> int:
-        """A run that only waits for its rollouts takes no place, or they could be left with none."""
-        waiting = sum(
-            bool(held.journal and held.journal.run.started.rollouts) for held in self._held.values()
-        )
-        return len(self._held) - waiting + self._starting
+        """A run that only waits takes no place. Else its rollouts could be left with none, and so could
+        other corpora, while an erasure holds up its own."""
+        journals = [*self._starting, *(held.journal for held in self._held.values())]
+        return sum(not (each and (each.held_up or each.run.started.rollouts)) for each in journals)
 
     def journal_of(self, run: str) -> Journal | None:
         return next((held.journal for held in self._held.values() if held.run == run), None)
@@ -109,7 +110,9 @@ class Workers:
         """Takes up queued and orphaned runs, as far as there is room."""
         if (room := self._limits.max_runs - self.busy) <= 0 or self._stopping:
             return
-        here = [held.run for held in self._held.values()]
+        now = time.monotonic()
+        self._left_to_others = {run: until for run, until in self._left_to_others.items() if until > now}
+        here = [*self._left_to_others, *(held.run for held in self._held.values())]
         parameters = {"token": short_id(), "seconds": self._limits.lease_seconds, "here": here, "room": room}
         for run, token, takeover in await self._database.rows(_CLAIM, parameters):
             self._spawn(token, run, self._resume(token, run, takeover))
@@ -144,14 +147,15 @@ class Workers:
                 span.end(None)
                 raise
             finally:
-                self._starting -= bool(token)
+                self._starting.discard(journal)
             if token:
                 work = self._work(token, journal, renderer, span, prepared)
                 self._spawn(token, journal.run.name, work).journal = journal
             else:
                 span.end(None)
 
-        self._starting += bool(token)
+        if token:
+            self._starting.add(journal)
         await asyncio.shield(commit_and_spawn())  # The run outlives a caller who hangs up now.
 
     def _spawn(self, token: str, run: str, work: Coroutine[Any, Any, None]) -> _Held:
@@ -175,9 +179,10 @@ class Workers:
     async def _resume(self, token: str, name: str, takeover: bool) -> None:
         try:
             journal = await Journal.load(self._driver.ledger, self._driver.telemetry, name)
+        except NotYet:
+            return await self._leave_to_others(token, name)
         except LedgerBroken:
-            # The chain is broken, or this replica is too old to read it. A newer one may come.
-            await self._release([token], until=time.time() + 60)
+            await self._release([token], for_seconds=60)
             raise
         self._held[token].journal = journal
         if journal.run.end:
@@ -214,7 +219,9 @@ class Workers:
             try:
                 await self._drive(journal, renderer, prepared)
                 if journal.run.end is None:  # It waits for its caller, until its time is up.
-                    await self._release([token], until=journal.run.deadline)
+                    await self._release([token], for_seconds=journal.seconds_left)
+            except NotYet:
+                await self._leave_to_others(token, journal.run.name)
             except (Fenced, Erased, DatabaseUnavailable) as error:
                 log.info("let a run go", cause=type(error).__name__)
                 await self._release([token])
@@ -227,7 +234,7 @@ class Workers:
             if journal.run.stalls or journal.run.started.rollouts:
                 await journal.commit()  # A takeover must be counted before it can crash.
             await self._driver.drive(journal, renderer, prepared)
-        except (Fenced, Erased, DatabaseUnavailable):
+        except (Fenced, Erased, DatabaseUnavailable, NotYet):
             raise
         except Exception as error:  # A fault of ours must still leave the run in a recorded state.
             log.exception("a run failed on an internal error")
@@ -236,9 +243,14 @@ class Workers:
             fail(journal, FAILURE_INTERNAL, f"An internal error ({type(error).__name__}) stopped the run.")
             await journal.commit()
 
-    async def _release(self, tokens: Sequence[str], until: float | None = None) -> None:
+    async def _leave_to_others(self, token: str, run: str) -> None:
+        log.info("left a run to a replica that can read it", run=run)
+        self._left_to_others[run] = time.monotonic() + _LEFT_TO_OTHERS_SECONDS
+        await self._release([token])
+
+    async def _release(self, tokens: Sequence[str], for_seconds: float = 0) -> None:
         with suppress(DatabaseUnavailable):  # Then the leases run out by themselves.
-            await self._database.execute(_RELEASE, (until, tokens))
+            await self._database.execute(_RELEASE, (for_seconds, tokens))
 
     def _resumed_span(self, journal: Journal) -> RunSpan:
         run = journal.run

@@ -33,6 +33,7 @@ class Snapshot:
     uncheckpointed: int
     index_lag: int
     halted: bool
+    failing_checks: int = 0
 
 
 FROM_LEDGER = {
@@ -53,6 +54,7 @@ _SHARED: dict[str, tuple[str, Callable[[Snapshot], float]]] = {
 _OWN: dict[str, tuple[str, Callable[[Snapshot], float]]] = {
     "active_runs": ("Runs that this replica drives.", lambda now: now.active_here),
     "sealer_halted": ("1 while this replica's sealer refuses to sign.", lambda now: int(now.halted)),
+    "failing_checks": ("Health checks that fail on this replica.", lambda now: now.failing_checks),
 }
 
 

@@ -1,0 +1,66 @@
+"""Enforces the limits that the protos declare beside their fields."""
+
+from functools import cache
+from typing import Any
+
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.descriptor import FieldDescriptor as Field
+from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from leafscar.v1 import options_pb2
+from leafscar.v1.options_pb2 import Limit
+
+
+def excess(message: Message, path: str = "") -> str:
+    """Says which field of a message first breaks its limit, and how. Empty if none does."""
+    for field, value in message.ListFields():
+        if cause := _excess(field, limit_of(field), value, path + field.name):
+            return cause
+    return ""
+
+
+@cache
+def limit_of(field: Field) -> Limit:
+    limit: Limit = field.GetOptions().Extensions[options_pb2.limit]
+    return limit
+
+
+def is_ours(kind: Descriptor | None) -> bool:
+    """Whether a message's own fields have limits."""
+    return kind is not None and kind.full_name.startswith("leafscar.")
+
+
+def _excess(field: Field, limit: Limit, value: Any, name: str) -> str:
+    values = value if field.is_repeated else [value]
+    if limit.items and len(values) > limit.items:
+        return _over(name, len(values), limit.items, "entries")
+    if limit.bytes and (size := sum(map(_size, values))) > limit.bytes:
+        return _over(name, size, limit.bytes, "bytes")
+    if limit.characters and (longest := max(map(len, values))) > limit.characters:
+        return _over(name, longest, limit.characters, "characters")
+    if limit.value and max(values) > limit.value:
+        return f"`{name}` is {max(values):,}. The limit is {limit.value:,}."
+    if field.enum_type and any(each not in field.enum_type.values_by_number for each in values):
+        return f"`{name}` is no {field.enum_type.name.lower()} that this release knows."
+    if isinstance(value, Timestamp) and not _is_time(value):
+        return f"`{name}` is not a time between the years 1 and 9999."
+    if is_ours(field.message_type) and not limit.each_apart:
+        return next(filter(None, (excess(each, f"{name}.") for each in values)), "")
+    return ""
+
+
+def _over(name: str, found: int, most: int, unit: str) -> str:
+    return f"`{name}` has {found:,} {unit}. The limit is {most:,} {unit}."
+
+
+def _size(value: str | Message) -> int:
+    return len(value.encode()) if isinstance(value, str) else value.ByteSize()
+
+
+def _is_time(time: Timestamp) -> bool:
+    try:
+        time.ToDatetime()
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,85 @@
+"""What a replica says of its own state: to an admin, to the health service, and as metrics."""
+
+from dataclasses import dataclass
+
+import structlog
+
+from leafscar.api.listener import Listener
+from leafscar.app.health import LEDGER, PARTS, Health, failed
+from leafscar.errors import Unavailable
+from leafscar.ledger.notary import Notary
+from leafscar.runs.workers import Workers
+from leafscar.telemetry import Snapshot, Telemetry
+from leafscar.v1.maintenance_pb2 import Check, GetHealthResponse
+
+_BACKLOGS = """
+    SELECT (SELECT count(*) FROM leases WHERE token IS NULL AND expires <= now()),
+           (SELECT count(*) FROM leases WHERE token IS NOT NULL),
+           (SELECT count(*) FROM outbox),
+           (SELECT coalesce(extract(epoch FROM now() - min(queued)), 0)::float8 FROM outbox),
+           (SELECT coalesce(max(position) + 1, 0) FROM log),
+           (SELECT coalesce(max(c.version - coalesce(i.version, 0)), 0)
+            FROM corpora c LEFT JOIN search_indexes i ON i.corpus = c.id)"""
+_TOTALS = """
+    SELECT policy, name, value FROM totals UNION ALL
+    SELECT policy, CASE WHEN relevant THEN 'prunes_judged_wrong' ELSE 'prunes_judged_right' END, count(*)
+    FROM verdicts JOIN runs ON runs.name = run GROUP BY policy, relevant"""
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Watch:
+    health: Health
+    notary: Notary
+    workers: Workers
+    telemetry: Telemetry
+    _failing: frozenset[str] = frozenset()
+
+    async def report(self) -> GetHealthResponse:
+        report = await self.health.report()
+        report.checks.extend(self.own_troubles())
+        return report
+
+    def own_troubles(self) -> list[Check]:
+        """What only a replica that is running can know."""
+        if not (stuck := self.notary.stuck):
+            return []
+        check = failed(LEDGER, stuck, about="No checkpoint can be made")
+        check.remedy = check.remedy or "Run `leafscar audit verify`."
+        return [check]
+
+    async def examine(self, listener: Listener) -> None:
+        """One corpus's trouble leaves the replica ready, or it would take all the others with it."""
+        try:
+            failing = {check.name for check in (await self.report()).checks if not check.ok}
+        except Unavailable:
+            failing = set(PARTS)
+        for part in PARTS:
+            await listener.set_health(part, part not in failing)
+        for part in failing - self._failing:
+            log.warning("a health check fails; `leafscar doctor` has the remedy", check=part)
+        self._failing = frozenset(failing)
+
+    async def observe(self, listener: Listener) -> None:
+        database = self.health.database
+        try:
+            [(queued, running, unsealed, waited, sealed, index_lag)] = await database.rows(_BACKLOGS)
+            totals = {(policy, name): value for policy, name, value in await database.rows(_TOTALS)}
+        except Unavailable:
+            await listener.set_ready(False)
+            raise
+        await listener.set_ready(not self.notary.halted)
+        snapshot = Snapshot(
+            totals=totals,
+            queued=queued,
+            running=running,
+            active_here=self.workers.busy,
+            unsealed=unsealed,
+            unsealed_seconds=waited,
+            uncheckpointed=max(sealed - self.notary.signed_size, 0),
+            index_lag=index_lag,
+            halted=bool(self.notary.halted),
+            failing_checks=len(self._failing),
+        )
+        self.telemetry.observe(snapshot)

@@ -1,0 +1,15 @@
+"""What a verification finds."""
+
+from leafscar.ledger.format import Broken
+from leafscar.v1.audit_pb2 import Problem, VerifyLedgerResponse
+
+Finding = Problem | VerifyLedgerResponse
+"""A problem, which fails the verification, or a warning or a recovery, which does not."""
+
+
+def as_problem(broken: Broken) -> Problem:
+    return Problem(stream=broken.stream, seq=broken.seq, message=broken.problem)
+
+
+def warning(message: str, stream: str = "", seq: int = 0) -> VerifyLedgerResponse:
+    return VerifyLedgerResponse(warning=Problem(stream=stream, seq=seq, message=message))

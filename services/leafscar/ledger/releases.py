@@ -1,0 +1,38 @@
+"""The releases that have served a ledger. It is on record, so the database's owner cannot feign one."""
+
+import re
+from importlib.metadata import version
+
+from leafscar.ledger import tree
+from leafscar.ledger.database import Connection
+from leafscar.ledger.store import Ledger
+from leafscar.ledger.writer import Author
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.service_facts_pb2 import ReleaseStarted
+
+STREAM = "releases"
+CODE_VERSION = version("leafscar")
+
+
+async def announce(ledger: Ledger) -> None:
+    """Puts this release on record, unless it is there."""
+    async with ledger.database.transaction(STREAM) as connection:
+        writer = await ledger.writer(connection, STREAM, Author())
+        if all(release.code_version != CODE_VERSION for release in await started(ledger, connection)):
+            release = ReleaseStarted(code_version=CODE_VERSION, log_size=await tree.size(connection))
+            writer.add(Event(release_started=release))
+            await writer.flush(connection)
+
+
+async def started(ledger: Ledger, connection: Connection) -> list[ReleaseStarted]:
+    """In the order of their first starts. Every release must write these so that every other can read them."""
+    return [event.release_started for event in await ledger.events(connection, STREAM)]
+
+
+def is_newer(release: ReleaseStarted) -> bool:
+    """Whether it may derive the read tables in a way that this release does not know."""
+    return _numbers(release.code_version) > _numbers(CODE_VERSION)
+
+
+def _numbers(code_version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", code_version)[:3]]
