@@ -71,6 +71,8 @@ async def test_a_bundle_is_checked_with_no_service(site, replica, run, tmp_path)
 
 async def test_erase_previews_asks_and_respects_a_hold(site, replica, run):
     erase = ("erase", "firm", "chair", "--reason", "Asked.")
+    assert "1 run, but not the queries" in (await leafscar(replica, *erase, "--preview")).out
+    assert "1 run, queries included" in (await leafscar(replica, *erase, "--preview", "--whole-runs")).out
     assert run in (await leafscar(replica, *erase, typed="n\n", status=1)).err
     [hold] = (
         await leafscar(replica, "hold", "place", "firm", "--run", run, "--reason", "Order.", "--json")

@@ -52,7 +52,7 @@ async def test_doctor_works_without_the_service_and_gives_each_failure_a_remedy(
         )
         checks = (await leafscar(None, "doctor", "--json", status=1, **variables_of(settings))).lines
     failed = {check["name"]: check["remedy"] for check in checks if not check.get("ok")}
-    assert failed.keys() == {"postgres", "opensearch", "chat name"}  # The tests' Postgres has fsync off.
+    assert failed.keys() == {"postgres", "opensearch", "corpora", "chat name"}  # Here, fsync is off.
     assert "LEAFSCAR_OPENSEARCH_URL" in failed["opensearch"]
     assert (
         "token ids and called search_corpus"

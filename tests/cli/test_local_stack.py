@@ -5,6 +5,7 @@ import signal
 import socket
 
 import psutil
+import psycopg
 
 from tests.support.cli import leafscar
 
@@ -24,6 +25,19 @@ async def test_demo_then_a_crash_and_a_taken_port_then_down(stack):
     assert stack.service.started_with["LEAFSCAR_MAX_TURNS"] == "20"
     assert after["address"] != before["address"]
     assert (await leafscar(None, "search", "demo", "Kestrel", "--json", **home)).lines[0]["results"]
+
+    assert (after["healthy"], after["problems"], after["indexLag"]) == (True, [], 0)
+    other_embedder = (await leafscar(None, "up", **home, LEAFSCAR_QUERY_PREFIX="query: ")).out
+    assert "with 1 problem" in other_embedder
+    assert "Set that embedder again" in other_embedder
+    assert "demo: It cannot be searched" in (await leafscar(None, "doctor", status=1, **home)).out
+    with psycopg.connect(after["databaseUrl"]) as connection:
+        connection.execute("SET session_replication_role = replica")
+        connection.execute("DELETE FROM log WHERE position > 3")
+    [halted] = (await leafscar(None, "up", "--json", **home, LEAFSCAR_QUERY_PREFIX="")).lines
+    assert [(halted["healthy"], "leafscar recover" in each["remedy"]) for each in halted["problems"]] == [
+        (False, True)
+    ]
 
     servers = [psutil.Process(daemon.pid) for daemon in (stack.service, stack.opensearch, stack.postgres)]
     family = servers + [child for server in servers for child in server.children(recursive=True)]

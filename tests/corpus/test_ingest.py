@@ -126,10 +126,10 @@ async def test_a_hit_in_a_pdf_names_its_page_section_and_offsets(replica, tmp_pa
 
 async def test_a_bad_document_is_named_and_the_rest_go_in(replica):
     bad = {
-        "x" * 5000: ("id must have", {"text": "t"}),
+        "x" * 5000: ("`id` has 5,000 characters", {"text": "t"}),
         "blank": ("no text", {"text": " \n"}),
-        "title": ("title has more", {"text": "t", "title": "t" * 1001}),
-        "metadata": ("metadata is larger", {"text": "t", "metadata": {"a": "b" * 70_000}}),
+        "title": ("`title` has 1,001", {"text": "t", "title": "t" * 1001}),
+        "metadata": ("limit is 64,000 bytes", {"text": "t", "metadata": {"a": "b" * 70_000}}),
         "nested": ("more than 20 deep", {"text": "t", "metadata": json.loads('{"a":' * 21 + "1" + "}" * 21)}),
         "number": ("not finite", {"text": "t", "metadata": {"a": float("inf")}}),
         "readers": ("readers", {"text": "t", "readers": [""]}),
@@ -138,7 +138,7 @@ async def test_a_bad_document_is_named_and_the_rest_go_in(replica):
     response = await replica.ingest({id_: fields for id_, (_, fields) in bad.items()} | {"good": "Kept."})
     assert outcomes(response) == ["INVALID"] * len(bad) + ["ADDED"]
     assert all(words in o.cause for (words, _), o in zip(bad.values(), response.outcomes, strict=False))
-    with pytest.raises(errors.InvalidArgument, match="1000 documents"):
+    with pytest.raises(errors.InvalidArgument, match="`documents` has 1,001"):
         await replica.ingest({str(n): "t" for n in range(1001)})
 
 

@@ -1,6 +1,7 @@
 """Writes the tables of the docs that come from the code: `python -m tests.docs.reference`."""
 
 import re
+from collections import defaultdict
 from importlib import import_module
 from pathlib import Path
 
@@ -8,7 +9,9 @@ import typer
 
 from leafscar.app.settings import Settings
 from leafscar.cli.commands import app
+from leafscar.harness.limits import limit_of
 from leafscar.v1.common_pb2 import Role
+from tests.service.test_limits import INPUTS
 from tests.support.site import METHODS
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -49,6 +52,30 @@ def rpcs():
         yield f"| {first} | `{name}`{' (stream)' * method.server_streaming} | {', '.join(roles) or 'any caller'} |"
 
 
+def limits():
+    """Fields of one name that agree in every request share a row."""
+    by_name, units = (
+        defaultdict(set),
+        {"items": "entries", "characters": "characters", "bytes": "bytes", "value": ""},
+    )
+    for field in INPUTS:
+        limit = limit_of(field)
+        figures = [
+            f"{getattr(limit, kind):,} {unit}".strip() for kind, unit in units.items() if getattr(limit, kind)
+        ]
+        if said := limit.otherwise or (" of " if limit.characters else ", ").join(figures):
+            by_name[field.name].add((field.full_name.removeprefix("leafscar.v1."), said))
+    found = set()
+    for name, fields in by_name.items():
+        asked = {(path, said) for path, said in fields if "Request." in path}
+        alike = len(asked) > 1 and len({said for _, said in asked}) == 1
+        found |= {(name if alike and (path, said) in asked else path, said) for path, said in fields}
+    yield from table("Field", "Limit")
+    yield from (
+        f"| `{path}` | {said} |" for path, said in sorted(found, key=lambda row: ("." in row[0], row))
+    )
+
+
 def commands():
     yield from table("Command", "Does")
     for name, command in typer.main.get_command(app).commands.items():
@@ -60,13 +87,13 @@ def current(page):
     """The page's text, with each `<!-- generated: NAME -->` block written afresh."""
 
     def block(found):
-        lines = {"settings": settings, "rpcs": rpcs, "commands": commands}[found[1]]()
+        lines = {"settings": settings, "rpcs": rpcs, "commands": commands, "limits": limits}[found[1]]()
         return "\n".join([f"<!-- generated: {found[1]} -->", *lines, "<!-- end -->"])
 
     return re.sub(r"<!-- generated: (\w+) -->.*?<!-- end -->", block, page.read_text(), flags=re.DOTALL)
 
 
-PAGES = DOCS / "configuration.md", DOCS / "api.md"
+PAGES = DOCS / "configuration.md", DOCS / "api.md", DOCS / "limits.md"
 
 if __name__ == "__main__":
     for page in PAGES:

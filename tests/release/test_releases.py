@@ -1,18 +1,22 @@
 """What each release stored still migrates, verifies, replays and serves."""
 
+import asyncio
 import json
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+from google.protobuf.struct_pb2 import Struct
 
 from leafscar.audit.bundle import verify_bundle
 from leafscar.ledger.keys import Keyring
 from leafscar.local.postgres import Postgres
 from leafscar.migrations import migrate
+from leafscar.projections.facets import facets_of
 from leafscar.v1.service_facts_pb2 import INGESTED_ERASED, INGESTED_UNCHANGED
 from tests.release.make import digest
+from tests.support.cli import leafscar
 from tests.support.site import FIRM, Site, documents_of
 
 RELEASES = pytest.mark.parametrize("release", ["0.1.0"])
@@ -26,28 +30,58 @@ def test_a_released_bundle_verifies(release):
     assert (verified.prompts, verified.incomplete) == (6, [])
 
 
-@RELEASES
-async def test_a_released_database_opens_whole(
-    release, postgres, opensearch_url, embedder, nowhere, tmp_path
-):
+@pytest.fixture
+def restored(release, postgres, opensearch_url, embedder, tmp_path):
+    """A site with a release's database, not yet migrated."""
     folder = shutil.copytree(Path(__file__).with_name(release), tmp_path / release)
-    expected = json.loads((folder / "expected.json").read_text())
     with Site(postgres, opensearch_url, embedder, folder, template="template0") as site:
         restore = [Postgres.binary("pg_restore"), "--exit-on-error", "--dbname", site.url]
         subprocess.run([*restore, folder / "database.dump"], check=True)
-        migrate(site.url)
-        async with site.serve(model_url=nowhere) as replica:
-            assert await replica.problems() == []
-            for run, digests in expected["prompts"].items():
-                turns = range(1, len(digests) + 1)
-                assert [digest(await replica.GetContext(run=run, turn=turn)) for turn in turns] == digests
+        yield site
 
-            searcher = replica.with_token(expected["token"])
-            assert (await searcher.search(policy="context-1", request_id="second")).name == expected[
-                "requested"
-            ]
-            assert documents_of(await searcher.search("demurrage"))[0] == "terms"
-            outcomes = (await replica.ingest({id_: FIRM[id_] for id_ in ("fleet", "chair")})).outcomes
-            assert [outcome.ingested for outcome in outcomes] == [INGESTED_UNCHANGED, INGESTED_ERASED]
-            await replica.Rebuild()
-            assert await replica.problems() == []
+
+@RELEASES
+async def test_a_released_database_opens_whole(release, restored, nowhere):
+    expected = json.loads((Path(__file__).with_name(release) / "expected.json").read_text())
+    migrate(restored.url)
+    async with restored.serve(model_url=nowhere) as replica:
+        assert await replica.warnings() == []
+        for run, digests in expected["prompts"].items():
+            turns = range(1, len(digests) + 1)
+            assert [digest(await replica.GetContext(run=run, turn=turn)) for turn in turns] == digests
+
+        searcher = replica.with_token(expected["token"])
+        assert (await searcher.search(policy="context-1", request_id="second")).name == expected["requested"]
+        assert documents_of(await searcher.search("demurrage"))[0] == "terms"
+        outcomes = (await replica.ingest({id_: FIRM[id_] for id_ in ("fleet", "chair")})).outcomes
+        assert [outcome.ingested for outcome in outcomes] == [INGESTED_UNCHANGED, INGESTED_ERASED]
+        await replica.Rebuild()
+        assert await replica.warnings() == []
+
+
+@pytest.mark.parametrize("release", ["0.1.0"])
+async def test_the_step_from_the_first_release_needs_its_replicas_stopped(restored):
+    async def replica():
+        while True:
+            await asyncio.to_thread(restored.sql, "SELECT max(id) FROM outbox")
+            await asyncio.sleep(0.25)
+
+    running = asyncio.create_task(replica())
+    refused = await leafscar(None, "migrate", status=1, LEAFSCAR_DATABASE_URL=restored.url)
+    assert "Stop every replica" in refused.err
+    assert restored.sql("TABLE alembic_version") == [("0001",)]
+    running.cancel()
+    await leafscar(None, "migrate", LEAFSCAR_DATABASE_URL=restored.url)
+
+
+@pytest.mark.parametrize("release", ["0.1.0"])
+def test_the_migration_gives_numerals_the_facets_that_an_ingest_would(restored):
+    metadata = Struct()
+    metadata.update(
+        {"n": ["2021", "-0", "0", "-3.50", "007", "9" * 30, "9" * 31, "1e5", "١", "1\n"], "é": {"s": "1"}}
+    )
+    facets = facets_of(metadata)
+    before = [facet for facet in facets if facet.partition("\x1f")[2][0] not in "mM"]
+    restored.sql("UPDATE versions SET facets = %s WHERE version = 1", before)
+    migrate(restored.url)
+    assert restored.sql("SELECT facets FROM versions WHERE version = 1") == [(facets,)] != [(before,)]

@@ -26,7 +26,7 @@ ON_A_CORPUS = {
 ON_EVERY_CORPUS = {
     "ingest": "CreateCorpus",
     "audit": "ListStream VerifyLedger ProveInclusion ProveConsistency ListApiKeys",
-    "admin": "CreateApiKey RevokeApiKey Diagnose Rebuild Recover",
+    "admin": "CreateApiKey RevokeApiKey Diagnose GetHealth Rebuild Recover",
 }
 FOR_ANYONE = {"WhoAmI", "ListCorpora", "GetVerifierKeys"}
 SECRET = {"secret": {"text": "The merger with Gannet Marine is codenamed Petrel.", "readers": ["board"]}}

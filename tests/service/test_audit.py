@@ -293,6 +293,6 @@ async def test_an_impossible_time_or_page_token_is_refused(replica):
         for method in (replica.ListRuns, replica.SamplePrunes, replica.GetPruneAccuracy):
             with pytest.raises(errors.InvalidArgument, match="`since` is not a time"):
                 await method(corpus="firm", since=since)
-    for token in (rb'"\ud800"', b"[" * 100_000, b"7"):
+    for token in (rb'"\ud800"', b"[" * 2900, b"7"):
         with pytest.raises(errors.InvalidArgument, match="page token"):
             await replica.ListRuns(page_token=base64.urlsafe_b64encode(token))

@@ -177,10 +177,13 @@ async def test_recovery_erases_a_run_that_met_the_document_only_after_the_backup
             assert await replica.problems() == []
 
 
-async def test_a_schema_that_is_newer_or_missing_is_refused(site):
+async def test_a_schema_that_is_missing_or_has_left_this_release_behind_is_refused(site):
     migrate(site.url)
+    site.sql("UPDATE alembic_version SET version_num = '9999'")
+    async with site.serve() as replica:  # It has only added to ours, so an upgrade can roll.
+        assert await replica.problems() == []
     for change, cause in [
-        ("UPDATE alembic_version SET version_num = '9999'", "newer than this release"),
+        ("DELETE FROM compatible_revisions", "newer than this release"),
         ("DROP TABLE alembic_version", "leafscar migrate"),
     ]:
         site.sql(change)

@@ -111,7 +111,7 @@ async def test_records_hold_no_text(site):
         ({"policy": "context-1"}, errors.FailedPrecondition, "LEAFSCAR_MODEL_URL"),
         ({"budget": {"max_turns": 99}}, errors.InvalidArgument, "not raised above 32"),
         ({"sampling": {"temperature": 2}}, errors.InvalidArgument, "temperature"),
-        ({"rollouts": 9}, errors.InvalidArgument, "8 rollouts"),
+        ({"rollouts": 9}, errors.InvalidArgument, "`rollouts` is 9. The limit is 8"),
     ],
 )
 async def test_a_bad_request_gets_its_cause(site, request_, error, cause):

@@ -3,8 +3,11 @@
 import asyncio
 import inspect
 import secrets
+import socket
+import sys
 import time
 from contextlib import asynccontextmanager, suppress
+from types import SimpleNamespace
 
 import grpc
 import psycopg
@@ -20,6 +23,7 @@ from leafscar.harness.completions import parse_completion
 from leafscar.ledger.keys import Keyring
 from leafscar.v1.corpus_pb2 import Document
 from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_HARMONY
+from tests.support.cli import environment, variables_of
 from tests.support.offline import harmony
 
 TEMPLATE = "migrated"
@@ -129,10 +133,40 @@ class Site:
         ):
             yield Replica(running, channel)
 
+    @asynccontextmanager
+    async def serve_odd(self, *oddities, **settings):
+        """A replica in a process of its own, with the options of `tests.support.odd_replica`."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        variables = variables_of(self.settings(listen=address, **settings))
+        process = await asyncio.create_subprocess_exec(
+            sys.executable, "-m", "tests.support.odd_replica", *oddities, env=environment(**variables)
+        )
+        options = [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 200)]
+        try:
+            async with grpc.aio.insecure_channel(address, options) as channel:
+                await asyncio.wait_for(channel.channel_ready(), 120)
+                yield Replica(SimpleNamespace(address=address, process=process), channel)
+        finally:
+            with suppress(ProcessLookupError):
+                process.terminate()
+            await process.wait()
+
     def sql(self, query, *parameters):
         with psycopg.connect(self.url, autocommit=True) as connection:
             cursor = connection.execute(query, parameters or None)
             return cursor.fetchall() if cursor.description else None
+
+    def index_of(self, corpus):
+        """The name of a corpus's index in OpenSearch."""
+        query = (
+            "SELECT substr(id, 9), generation FROM corpora JOIN search_indexes ON corpus = id WHERE name = %s"
+        )
+        return "leafscar-{}-{}-data".format(*self.sql(query, corpus)[0])
+
+    def block_writes(self, corpus, blocked=True):
+        with OpenSearch(self.opensearch_url) as opensearch:
+            opensearch.indices.put_settings(index=self.index_of(corpus), body={"index.blocks.write": blocked})
 
     def tamper(self, query, *parameters):
         """As a superuser who has switched the triggers off."""
@@ -220,6 +254,12 @@ class Replica:
         problems = [finding.problem for finding in findings if finding.HasField("problem")]
         assert findings[-1].summary.ok == (not problems)
         return problems
+
+    async def warnings(self):
+        """Those of a verification that passes."""
+        findings = await self.VerifyLedger()
+        assert findings[-1].summary.ok, findings
+        return [finding.warning for finding in findings if finding.HasField("warning")]
 
     async def bundle(self, run):
         return b"".join(part.data for part in await self.ExportRun(run=run)).splitlines()
