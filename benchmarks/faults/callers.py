@@ -1,103 +1,103 @@
-"""Callers that retry on any replica, and write down all that they are told."""
+"""Sends a request to one replica after another, under the same id, until its outcome is known."""
 
 import asyncio
 import time
-from collections import defaultdict
-from contextlib import aclosing
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from operator import attrgetter
+from random import Random
+from typing import Any, NamedTuple, Self
 
-from leafscar.errors import DeadlineExceeded, RunCancelled, RunFailed, Unavailable
-from leafscar.v1 import search_pb2 as api
+from google.protobuf.message import Message
 
-CORPUS = "bank"
-_ATTEMPT_SECONDS = 8  # After this, a caller takes its replica for frozen and tries another.
+from benchmarks.faults.texts import markers_in
+from benchmarks.faults.told import Span, Told
+from leafscar.client import AsyncClient
+from leafscar.errors import DeadlineExceeded, LeafscarError, Unavailable
+
+ATTEMPT_SECONDS = 8  # After this, a caller takes its replica for frozen and tries another.
 _GIVE_UP_SECONDS = 300
+_MOST_ALARMS = 6  # An alarm does not say what became of the request, so it too is tried again.
+
+Refusals = tuple[type[LeafscarError], ...]
 
 
-_Sets = partial(defaultdict, set)
+class NoOutcome(Exception):
+    """The operation cannot go on. `Told` already says why."""
 
 
-@dataclass
-class Told:
-    """Each is a set of the different things that were said. There should be one in each."""
-
-    runs: dict = field(default_factory=_Sets)
-    """By request id: the run's name."""
-    events: dict = field(default_factory=_Sets)
-    """By stream and seq: the hash."""
-    endings: dict = field(default_factory=_Sets)
-    """By run: the chunk ids of its results."""
-    results: dict = field(default_factory=_Sets)
-    """By run and the caller's call id: our call id, and the chunk ids shown."""
-    retries: int = 0
-    unanswered: list = field(default_factory=list)
+class Outcome(NamedTuple):
+    reply: Any
+    """The last message, or None after a refusal."""
+    refusal: LeafscarError | None
+    span: Span
 
 
-class Callers:
-    def __init__(self, clients, random):
-        self._clients, self._random = clients, random
-        self.told = Told()
+class Caller(AsyncExitStack):
+    """One identity's connections to some replicas."""
 
-    async def search(self, request_id, query, policy, *, hang_up=False):
-        """With `hang_up`, it leaves at the first event and never comes back."""
-        request = api.SearchRequest(corpus=CORPUS, query=query, policy=policy, request_id=request_id)
+    def __init__(self, addresses: Sequence[str], token: str, told: Told, dice: Random) -> None:
+        super().__init__()
+        self._addresses, self._token, self._told, self._dice = addresses, token, told, dice
 
-        async def attempt(service):
+    async def __aenter__(self) -> Self:
+        self._clients = [
+            await self.enter_async_context(AsyncClient(address, token=self._token))
+            for address in self._addresses
+        ]
+        return self
+
+    async def send(
+        self,
+        method: str,
+        request: Message,
+        *,
+        refusals: Refusals = (),
+        listen: Callable[[Any], bool | None] = lambda _: None,
+        seconds: float = ATTEMPT_SECONDS,
+    ) -> Outcome:
+        """`method` is a path on the client, and `refusals` are the errors that the request may rightly get.
+
+        `listen` hears each message of a stream, and returns true to hang up.
+        """
+        name = f"{method} {getattr(request, 'request_id', '') or getattr(request, 'run', '')}".strip()
+        sent, attempts, alarms = time.monotonic(), 0, 0
+        first = self._dice.randrange(len(self._clients))
+        while time.monotonic() < sent + _GIVE_UP_SECONDS:
+            rpc = attrgetter(method)(self._clients[(first + attempts) % len(self._clients)])
+            attempts += 1
             try:
-                async with aclosing(service.Search(request, timeout=_ATTEMPT_SECONDS)) as updates:
-                    async for update in updates:
-                        self._note(request_id, update)
-                        if hang_up:
-                            return
-            except (RunFailed, RunCancelled) as ended:
-                self.told.runs[request_id].add(ended.run)
+                reply = await self._hear(rpc(request, timeout=seconds), listen)
+                return Outcome(reply, None, Span(sent, time.monotonic()))
+            except refusals as refusal:
+                return Outcome(None, refusal, Span(sent, time.monotonic()))
+            except (Unavailable, DeadlineExceeded) as error:
+                last = error
+                self._told.retries += 1
+            except LeafscarError as error:
+                last = error
+                self._told.alarms.append(f"{name} got {error.status}: {error}")
+                if (alarms := alarms + 1) == _MOST_ALARMS:
+                    break
+            await asyncio.sleep(min(0.05 * attempts, 0.5))
+        self._told.unanswered.append(f"{name} got no answer but: {last}")
+        raise NoOutcome from last
 
-        await self._retry(request_id, attempt)
+    async def _hear(self, call: Any, listen: Callable[[Any], bool | None]) -> Any:
+        began = time.monotonic()
+        if isinstance(call, Awaitable):
+            return self._read(await call, began)
+        message = None
+        try:
+            async for message in call:
+                if listen(self._read(message, began)):
+                    break
+        finally:
+            await call.aclose()
+        return message
 
-    async def drive(self, request_id, query):
-        """Opens a run, sends one call twice at once, and closes the run."""
-        opened = await self._send(
-            request_id, "OpenRun", api.OpenRunRequest(corpus=CORPUS, query=query, request_id=request_id)
-        )
-        self.told.runs[request_id].add(run := opened.run.name)
-        call = api.ExecuteToolRequest(
-            run=run, call_id="first", tool="search_corpus", arguments={"query": query}
-        )
-        twins = await asyncio.gather(*(self._send(request_id, "ExecuteTool", call) for _ in range(2)))
-        for result in (twin.result for twin in twins if twin):
-            self.told.results[run, "first"].add((result.call_id, tuple(chunk.id for chunk in result.shown)))
-        if all(twins):
-            answer = [{"id": chunk.id} for chunk in twins[0].result.shown[:2]]
-            closed = await self._send(request_id, "CloseRun", api.CloseRunRequest(run=run, answer=answer))
-            self._ended(closed.run)
-
-    def _note(self, request_id, update):
-        self.told.runs[request_id].add(update.run.name or update.event.stream)
-        if update.HasField("event"):
-            self.told.events[update.event.stream, update.event.seq].add(update.event.hash)
-        else:
-            self._ended(update.run)
-
-    def _ended(self, run):
-        self.told.endings[run.name].add(tuple(result.chunk_id for result in run.results))
-
-    async def _send(self, request_id, method, request):
-        async def attempt(service):
-            try:
-                return await getattr(service, method)(request, timeout=_ATTEMPT_SECONDS)
-            except RunFailed:
-                return None
-
-        return await self._retry(request_id, attempt)
-
-    async def _retry(self, request_id, attempt):
-        give_up = time.monotonic() + _GIVE_UP_SECONDS
-        while time.monotonic() < give_up:
-            try:
-                return await attempt(self._random.choice(self._clients).search_service)
-            except (Unavailable, DeadlineExceeded):
-                self.told.retries += 1
-                await asyncio.sleep(0.2)
-        self.told.unanswered.append(request_id)
-        return None
+    def _read(self, message: Message, began: float) -> Message:
+        shown = self._told.shown
+        for word in markers_in(message.SerializeToString().decode("latin-1")):
+            shown[word] = max(shown.get(word, began), began)
+        return message
