@@ -14,6 +14,10 @@ _MOST_RESUMPTIONS = 4  # Each has a fault for its cause, and no run lives throug
 def check(told: Told, evidence: Evidence) -> Iterator[Violation]:
     for name, rows in evidence.runs.items():
         yield from _run(name, rows)
+    for (name,) in evidence.rows(
+        "SELECT name FROM runs WHERE state = 'running' UNION SELECT run FROM leases"
+    ):
+        yield Kind.STUCK, f"{name} reads as running"
     yield from _requests(told, evidence.runs)
     yield from _answers(told, evidence.runs)
 

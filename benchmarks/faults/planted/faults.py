@@ -61,6 +61,11 @@ def a_run_is_resumed_ten_times(scene: Scene) -> None:
         scene.add_event(scene.the.run, {"runResumed": {}})
 
 
+@plant(Kind.STUCK, runs)
+def a_run_that_ended_reads_as_running(scene: Scene) -> None:
+    scene.sql("UPDATE runs SET state = 'running'")
+
+
 @plant(Kind.BROKEN, ledger)
 def a_record_is_edited(scene: Scene) -> None:
     scene.sql("UPDATE events SET record = record || ' ' WHERE stream = %s AND seq = 2", scene.the.run)
@@ -172,7 +177,6 @@ def opensearch_gains_a_chunk(scene: Scene) -> None:
 
 @plant(Kind.INDEX, index)
 def opensearch_misses_a_deletion(scene: Scene) -> None:
-    """The vector and grep tables keep a deleted document, so only OpenSearch can be the one to disagree."""
     query = "SELECT document_key FROM versions WHERE corpus = %s AND valid_to IS NULL LIMIT 1"
     [(key,)] = scene.connection.execute(query, (scene.the.corpus,))
     scene.add_event(scene.the.corpus, {"documentDeleted": {"documentKey": key}})
