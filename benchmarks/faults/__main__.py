@@ -82,6 +82,7 @@ async def run(options: argparse.Namespace, servers: SimpleNamespace) -> bool:
                 await workload.perform(Operation(REBUILD, "", 0))
                 await check("after a last rebuild")
             caught = await planted(told, stores, fleet.newest.address)
+            progress("Tried the planted faults")
     report.work(plan, told, stores)
     report.findings(found, caught, problems)
     return not found and not problems and all(caught.values())

@@ -106,7 +106,9 @@ class Records:
             corpus=document.corpus, document_id=document.id, reason=_REASON, request_id=request_id
         )
         outcome = await self._admin.send("retention.PlaceHold", request, refusals=(NotFound,))
-        if not outcome.refusal:  # Else an erasure won the race.
+        if outcome.refusal:
+            document.not_found.append(outcome.span)
+        else:
             document.holds.append(hold := Hold(outcome.reply.hold_id, outcome.span))
             self._releasable.append((document, hold))
 

@@ -119,10 +119,12 @@ class Searches:
             return hang_up
 
         method = "Search" if isinstance(request, api.SearchRequest) else "ForkRun"
-        outcome = await caller.send(f"search_service.{method}", request, refusals=refusals, listen=listen)
-        if isinstance(outcome.refusal, RunFailed):
-            self.told.runs[request_id].add(outcome.refusal.run)
-        elif outcome.refusal and request_id not in self.told.runs:
+        _, refusal, _ = await caller.send(
+            f"search_service.{method}", request, refusals=refusals, listen=listen
+        )
+        if refusal and refusal.run not in ("", getattr(request, "run", "")):  # A fork's may name its parent.
+            self.told.runs[request_id].add(refusal.run)
+        elif refusal and request_id not in self.told.runs:
             self.told.in_doubt.add(request_id)
 
     def _ended(self, run: api.Run) -> None:

@@ -38,6 +38,8 @@ class Document:
     blocked: list[Span] = field(default_factory=list)
     """Erasures that were refused for a hold."""
     holds: list[Hold] = field(default_factory=list)
+    not_found: list[Span] = field(default_factory=list)
+    """Holds that were refused because it is gone."""
 
     @property
     def standing_holds(self) -> list[Hold]:

@@ -17,6 +17,8 @@ def check(told: Told, evidence: Evidence) -> Iterator[Violation]:
             yield Kind.HELD, f"{document.id} was erased under a hold"
         if document.standing_holds and document.marker not in stored:
             yield Kind.HELD, f"{document.id} is held, and its text is gone"
+        if any(refusal.answered < document.erased.sent for refusal in document.not_found):
+            yield Kind.HELD, f"{document.id} could not be held, though it had not been erased"
         for refusal in document.blocked:
             if not any(
                 hold.placed.sent < refusal.answered and refusal.sent < hold.released.answered

@@ -135,6 +135,11 @@ def a_held_document_loses_its_text(scene: Scene) -> None:
 
 
 @plant(Kind.HELD, holds)
+def a_hold_is_refused_for_no_cause(scene: Scene) -> None:
+    scene.retell(scene.the.held, not_found=[_just_now()])
+
+
+@plant(Kind.HELD, holds)
 def the_holds_are_deleted(scene: Scene) -> None:
     scene.sql("DELETE FROM holds")
 
