@@ -2,9 +2,11 @@
 FROM python:3.11-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY client client
 COPY harness harness
 COPY migrations migrations
 COPY proto proto
+COPY record record
 COPY services services
 ENV PIP_DISABLE_PIP_VERSION_CHECK=1
 RUN python -m venv /app/venv && /app/venv/bin/pip install --no-cache-dir --constraint constraints.txt .

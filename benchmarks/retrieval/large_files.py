@@ -22,7 +22,7 @@ from benchmarks.retrieval import stage
 from leafscar.client import AsyncClient
 from leafscar.models.embedders import OnnxEmbedder
 from leafscar.readers import read_paths
-from tests.readers.files import pdf
+from tests.client.readers.files import pdf
 from tests.support.site import ADMIN_TOKEN
 
 PLANTED = "The quillwort demurrage rate is nine guineas a day."

@@ -11,7 +11,7 @@ from leafscar.app.settings import Settings
 from leafscar.cli.commands import app
 from leafscar.harness.limits import limit_of
 from leafscar.v1.common_pb2 import Role
-from tests.service.test_limits import INPUTS
+from tests.services.test_limits import INPUTS
 from tests.support.site import METHODS
 
 DOCS = Path(__file__).parents[2] / "docs"

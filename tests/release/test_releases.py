@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from google.protobuf.struct_pb2 import Struct
 
-from leafscar.audit.bundle import verify_bundle
 from leafscar.ledger.keys import Keyring
 from leafscar.local.postgres import Postgres
 from leafscar.migrations import migrate
 from leafscar.projections.facets import facets_of
+from leafscar.record.bundle import verify_bundle
 from leafscar.v1.service_facts_pb2 import INGESTED_ERASED, INGESTED_UNCHANGED
 from tests.release.make import digest
 from tests.support.cli import leafscar

@@ -13,7 +13,7 @@ import orjson
 from google.protobuf.message import Message
 
 from leafscar import cli
-from leafscar.ledger import protojson
+from leafscar.record import protojson
 from leafscar.v1.events_pb2 import Event
 
 NEW_FIELD = "addedByTheNextRelease"

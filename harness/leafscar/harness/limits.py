@@ -6,6 +6,7 @@ from typing import Any
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import Message
+from google.protobuf.struct_pb2 import Value
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from leafscar.v1 import options_pb2
@@ -39,6 +40,8 @@ def _excess(field: Field, limit: Limit, value: Any, name: str) -> str:
         return _over(name, size, limit.bytes, "bytes")
     if limit.characters and (longest := max(map(len, values))) > limit.characters:
         return _over(name, longest, limit.characters, "characters")
+    if limit.depth and _depth(Value(struct_value=value)) > limit.depth:
+        return f"`{name}` is nested more than {limit.depth} deep. Flatten it."
     if limit.value and max(values) > limit.value:
         return f"`{name}` is {max(values):,}. The limit is {limit.value:,}."
     if field.enum_type and any(each not in field.enum_type.values_by_number for each in values):
@@ -56,6 +59,11 @@ def _over(name: str, found: int, most: int, unit: str) -> str:
 
 def _size(value: str | Message) -> int:
     return len(value.encode()) if isinstance(value, str) else value.ByteSize()
+
+
+def _depth(value: Value) -> int:
+    children = [*value.struct_value.fields.values(), *value.list_value.values]
+    return 1 + max(map(_depth, children)) if children else 0
 
 
 def _is_time(time: Timestamp) -> bool:

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import descriptor_pb2 as google_dot_protobuf_dot_descriptor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19leafscar/v1/options.proto\x12\x0bleafscar.v1\x1a google/protobuf/descriptor.proto\"o\n\x05Limit\x12\x12\n\ncharacters\x18\x01 \x01(\r\x12\r\n\x05items\x18\x02 \x01(\r\x12\r\n\x05\x62ytes\x18\x03 \x01(\r\x12\r\n\x05value\x18\x04 \x01(\r\x12\x11\n\totherwise\x18\x05 \x01(\t\x12\x12\n\neach_apart\x18\x06 \x01(\x08:B\n\x05limit\x12\x1d.google.protobuf.FieldOptions\x18\xb9\x8e\x03 \x01(\x0b\x32\x12.leafscar.v1.Limitb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19leafscar/v1/options.proto\x12\x0bleafscar.v1\x1a google/protobuf/descriptor.proto\"~\n\x05Limit\x12\x12\n\ncharacters\x18\x01 \x01(\r\x12\r\n\x05items\x18\x02 \x01(\r\x12\r\n\x05\x62ytes\x18\x03 \x01(\r\x12\r\n\x05value\x18\x04 \x01(\r\x12\x11\n\totherwise\x18\x05 \x01(\t\x12\x12\n\neach_apart\x18\x06 \x01(\x08\x12\r\n\x05\x64\x65pth\x18\x07 \x01(\r:B\n\x05limit\x12\x1d.google.protobuf.FieldOptions\x18\xb9\x8e\x03 \x01(\x0b\x32\x12.leafscar.v1.Limitb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,5 +33,5 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'leafscar.v1.options_pb2', _
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_LIMIT']._serialized_start=76
-  _globals['_LIMIT']._serialized_end=187
+  _globals['_LIMIT']._serialized_end=202
 # @@protoc_insertion_point(module_scope)

@@ -32,6 +32,7 @@ class Limit(_message.Message):
     VALUE_FIELD_NUMBER: _builtins.int
     OTHERWISE_FIELD_NUMBER: _builtins.int
     EACH_APART_FIELD_NUMBER: _builtins.int
+    DEPTH_FIELD_NUMBER: _builtins.int
     characters: _builtins.int
     """Unicode code points in a string, or in each string of a list."""
     items: _builtins.int
@@ -44,6 +45,8 @@ class Limit(_message.Message):
     """In place of a figure, what else bounds it."""
     each_apart: _builtins.bool
     """Each entry is checked, and refused, on its own."""
+    depth: _builtins.int
+    """Levels of a Struct."""
     def __init__(
         self,
         *,
@@ -53,10 +56,11 @@ class Limit(_message.Message):
         value: _builtins.int = ...,
         otherwise: _builtins.str = ...,
         each_apart: _builtins.bool = ...,
+        depth: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "characters", b"characters", "each_apart", b"each_apart", "items", b"items", "otherwise", b"otherwise", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "characters", b"characters", "depth", b"depth", "each_apart", b"each_apart", "items", b"items", "otherwise", b"otherwise", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -9,9 +9,9 @@ from leafscar.access.identity import API_KEY_PREFIX
 from leafscar.access.permissions import ALL_ROLES, Permissions
 from leafscar.errors import InvalidArgument, NotFound
 from leafscar.ledger.database import Connection, value
-from leafscar.ledger.format import short_id
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
+from leafscar.record.format import short_id
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.access_pb2 import ApiKey, Grant
 from leafscar.v1.events_pb2 import Event

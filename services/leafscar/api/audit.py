@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from leafscar.api.gate import Pass, needs
 from leafscar.api.paging import Page
-from leafscar.audit import replay
 from leafscar.audit.export import Prover
 from leafscar.audit.queries import Queries
 from leafscar.audit.verify import Verifier
 from leafscar.corpus.documents import Documents, document_key
 from leafscar.errors import NotFound
 from leafscar.ledger.store import Ledger
+from leafscar.record import replay
 from leafscar.v1 import audit_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_AUDIT
 from leafscar.v1.events_pb2 import Event

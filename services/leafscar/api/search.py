@@ -7,11 +7,11 @@ from typing import Any
 from google.protobuf import json_format
 
 from leafscar.api.gate import Gate, Pass, needs
-from leafscar.audit.summary import summarise
 from leafscar.errors import Erased, FailedPrecondition, InvalidArgument, PermissionDenied, ResourceExhausted
 from leafscar.harness.actions import call_tools, give_answer
 from leafscar.harness.tools import TOOLS
 from leafscar.harness.view import result_text
+from leafscar.record.summary import summarise
 from leafscar.runs.delivery import Delivery
 from leafscar.runs.starter import Starter
 from leafscar.runs.steering import Steering

@@ -14,12 +14,12 @@ from leafscar.app.settings import Settings
 from leafscar.app.watch import Watch
 from leafscar.errors import LeafscarError, LedgerBroken
 from leafscar.ledger import releases
-from leafscar.ledger.format import NotYet
 from leafscar.ledger.keys import once_keys_arrive
 from leafscar.ledger.notary import Notary
 from leafscar.ledger.published import Unpublished
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger
+from leafscar.record.format import NotYet
 from leafscar.retrieval.indexer import Indexer
 from leafscar.runs.workers import Workers
 

@@ -9,11 +9,11 @@ from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import LeafscarError, LedgerBroken
 from leafscar.ledger.database import Connection, Database, rows
-from leafscar.ledger.format import NotYet
 from leafscar.ledger.keys import KeyAwaited
 from leafscar.ledger.notary import trusted_edge
 from leafscar.ledger.published import Published
 from leafscar.ledger.store import stored
+from leafscar.record.format import NotYet
 from leafscar.retrieval.indexer import index_name
 from leafscar.retrieval.lexical import Lexical
 from leafscar.v1.maintenance_pb2 import Check, GetHealthResponse

@@ -10,11 +10,11 @@ from leafscar.app.settings import Settings, reveal
 from leafscar.harness.fold import apply, fold
 from leafscar.harness.prompts import Renderer, issue
 from leafscar.harness.view import RENDER_VERSION
-from leafscar.ledger.format import short_id
 from leafscar.policies.base import Policy, Question
 from leafscar.policies.chat import ChatPolicy
 from leafscar.policies.context1 import Context1
 from leafscar.policies.endpoint import Endpoint, Refused
+from leafscar.record.format import short_id
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.common_pb2 import Budget, Sampling
 from leafscar.v1.events_pb2 import Event

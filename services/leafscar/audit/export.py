@@ -4,17 +4,16 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from leafscar.audit import bundle
 from leafscar.errors import Erased, InvalidArgument, NotFound
 from leafscar.harness.state import version_of
 from leafscar.ledger import tree
 from leafscar.ledger.database import Connection, Statement, int_array, rows
-from leafscar.ledger.format import Broken, NotYet, Salted, chunks_of
 from leafscar.ledger.notary import Notary
 from leafscar.ledger.passages import passages
 from leafscar.ledger.store import Ledger, Row, stored
-from leafscar.ledger.writer import SERVICE
 from leafscar.proof.merkle import consistency_ranges, inclusion_ranges
+from leafscar.record import bundle
+from leafscar.record.format import SERVICE, Broken, NotYet, Salted, chunks_of
 from leafscar.v1.audit_pb2 import ProveConsistencyResponse, ProveInclusionResponse
 from leafscar.v1.events_pb2 import Event
 

@@ -1,6 +1,6 @@
 """What a verification finds."""
 
-from leafscar.ledger.format import Broken
+from leafscar.record.format import Broken
 from leafscar.v1.audit_pb2 import Problem, VerifyLedgerResponse
 
 Finding = Problem | VerifyLedgerResponse

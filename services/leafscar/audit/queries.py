@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 from psycopg import sql
 
 from leafscar.access.permissions import Permissions
-from leafscar.audit.summary import describe
 from leafscar.corpus import documents
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import LedgerBroken, NotFound
 from leafscar.harness.fold import fold
-from leafscar.ledger.format import NotYet
+from leafscar.ledger.descriptions import describe
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger
+from leafscar.record.format import NotYet
 from leafscar.v1.audit_pb2 import Exposure, ListRunsRequest
 from leafscar.v1.common_pb2 import RunState
 from leafscar.v1.events_pb2 import Event

@@ -8,13 +8,13 @@ from leafscar.audit.findings import Finding
 from leafscar.errors import LedgerBroken
 from leafscar.ledger import scan
 from leafscar.ledger.database import Connection, rows
-from leafscar.ledger.format import Broken
 from leafscar.ledger.notary import LOG_STREAM
 from leafscar.ledger.published import Published, Signed
 from leafscar.ledger.scan import Placed
 from leafscar.ledger.store import Ledger, Row, stored
 from leafscar.ledger.tree import LOWEST_STORED_LEVEL
 from leafscar.proof.merkle import Frontier, leaf_hash
+from leafscar.record.format import Broken
 from leafscar.v1.audit_pb2 import Problem, Verification, VerifyLedgerResponse
 from leafscar.v1.events_pb2 import Event
 

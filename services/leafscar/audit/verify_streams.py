@@ -6,27 +6,28 @@ from functools import partial
 from hashlib import sha256
 
 from leafscar.audit.findings import Finding, as_problem, warning
-from leafscar.audit.replay import check_prompts
+from leafscar.corpus.folding import fold
 from leafscar.errors import LedgerBroken, NotFound
 from leafscar.harness.state import version_of
 from leafscar.harness.view import passage_text
 from leafscar.ledger import scan
 from leafscar.ledger.database import Connection, rows, value
-from leafscar.ledger.format import (
+from leafscar.ledger.keys import once_keys_arrive
+from leafscar.ledger.passages import passages, passages_of
+from leafscar.ledger.scan import Stored
+from leafscar.ledger.store import Ledger
+from leafscar.record.format import (
     Broken,
     Newer,
     attach,
     check_link,
     chunks_of,
     envelope,
+    inherited,
     is_erased_by,
     is_opening,
 )
-from leafscar.ledger.keys import once_keys_arrive
-from leafscar.ledger.passages import passages, passages_of
-from leafscar.ledger.scan import Stored
-from leafscar.ledger.store import Ledger, inherited
-from leafscar.retrieval.patterns import fold
+from leafscar.record.replay import check_prompts
 from leafscar.v1.audit_pb2 import Problem, Verification
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import ErasureApplied

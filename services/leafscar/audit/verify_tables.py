@@ -7,10 +7,10 @@ from psycopg import sql
 
 from leafscar.ledger import scan
 from leafscar.ledger.database import Connection, rows
-from leafscar.ledger.format import Broken
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.store import Ledger, Row
 from leafscar.projections import audit, current
+from leafscar.record.format import Broken
 from leafscar.v1.audit_pb2 import Problem
 from leafscar.v1.events_pb2 import Event
 

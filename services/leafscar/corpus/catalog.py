@@ -9,10 +9,10 @@ from psycopg import sql
 
 from leafscar.errors import FailedPrecondition, InvalidArgument, NotFound
 from leafscar.ledger.database import Connection, lock, rows
-from leafscar.ledger.format import short_id
 from leafscar.ledger.store import Ledger, requested
 from leafscar.ledger.writer import Author, Writer
 from leafscar.models.embedders import Embedder, Vectors
+from leafscar.record.format import short_id
 from leafscar.v1 import corpus_pb2
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import CorpusCreated, CorpusDeleted

@@ -6,16 +6,14 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 
 from google.protobuf import json_format
-from google.protobuf.struct_pb2 import Value
 
 from leafscar.corpus.chunking import split
+from leafscar.corpus.folding import fold
 from leafscar.harness import tokens
 from leafscar.harness.limits import excess
 from leafscar.harness.view import passage_text
-from leafscar.ledger.format import Salted
 from leafscar.projections.facets import facets_of
-from leafscar.readers.limits import MAX_METADATA_DEPTH
-from leafscar.retrieval.patterns import fold
+from leafscar.record.format import Salted
 from leafscar.v1.common_pb2 import Passage
 from leafscar.v1.corpus_pb2 import Document, Section
 
@@ -65,8 +63,6 @@ def objection(document: Document) -> str:
         return "It has no id."
     if not document.text.strip():
         return "It has no text."
-    if any(_depth(value) >= MAX_METADATA_DEPTH for value in document.metadata.fields.values()):
-        return f"Its metadata is nested more than {MAX_METADATA_DEPTH} deep. Flatten it."
     if not all(reader and "\0" not in reader for reader in document.readers):
         return "The name of one of its readers is empty, or holds a NUL."
     if (starts := [section.start for section in document.sections]) != sorted(starts):
@@ -100,8 +96,3 @@ def digest_of(document: Document) -> bytes:
         sections,
     ]
     return sha256(json.dumps(around, sort_keys=True).encode() + document.text.encode()).digest()
-
-
-def _depth(value: Value) -> int:
-    children = [*value.struct_value.fields.values(), *value.list_value.values]
-    return 1 + max(map(_depth, children)) if children else 0

@@ -12,11 +12,11 @@ from leafscar.corpus.documents import Version, current_versions, document_key
 from leafscar.corpus.drafts import MAX_WEIGHT_BYTES, Draft, digest_of, objection, weight
 from leafscar.errors import InvalidArgument
 from leafscar.ledger.database import Connection, rows
-from leafscar.ledger.format import passages_hash
 from leafscar.ledger.passages import PassageRow
 from leafscar.ledger.store import Ledger, requested
 from leafscar.ledger.writer import Author
 from leafscar.models.embedders import Embedder, Vectors
+from leafscar.record.format import passages_hash
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.corpus_pb2 import Document, IngestOutcome, IngestRequest, IngestResponse
 from leafscar.v1.events_pb2 import Event

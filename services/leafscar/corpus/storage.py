@@ -11,9 +11,9 @@ from psycopg import sql
 from leafscar.corpus.catalog import Corpus
 from leafscar.harness.view import passage_text
 from leafscar.ledger.database import Connection, rows
-from leafscar.ledger.format import Salted
 from leafscar.ledger.passages import PassageRow, passages_of
 from leafscar.models.embedders import Vectors
+from leafscar.record.format import Salted
 from leafscar.v1.common_pb2 import Passage
 
 

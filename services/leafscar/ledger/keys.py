@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from leafscar.errors import FailedPrecondition
-from leafscar.ledger.format import NotYet, short_id
 from leafscar.proof.notes import Signer
+from leafscar.record.format import NotYet, short_id
 
 T = TypeVar("T")
 

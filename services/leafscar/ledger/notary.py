@@ -5,11 +5,11 @@ import asyncio
 from leafscar.errors import LeafscarError, LedgerBroken
 from leafscar.ledger import tree
 from leafscar.ledger.database import Connection, rows, value
-from leafscar.ledger.format import Broken
 from leafscar.ledger.published import Published, Signed, Unpublished
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger, stored
 from leafscar.proof.merkle import Frontier
+from leafscar.record.format import Broken
 
 LOG_STREAM = "log"
 

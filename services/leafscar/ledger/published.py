@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from leafscar.errors import LedgerBroken, Unavailable
-from leafscar.ledger.format import short_id
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.store import Row
 from leafscar.proof import ProofError
 from leafscar.proof.notes import Checkpoint, UnknownSigner, open_note
+from leafscar.record.format import short_id
 from leafscar.v1.events_pb2 import Event
 
 _SHARD = 10_000

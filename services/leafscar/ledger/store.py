@@ -1,16 +1,16 @@
 """The ledger as commands and queries use it. Whatever is read is checked first."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from leafscar.errors import IdReused, NotFound
 from leafscar.ledger.database import Connection, Database, lock, rows
-from leafscar.ledger.format import Broken, Salted, attach, check_link, chunks_of, join
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.passages import passages
 from leafscar.ledger.writer import Author, Writer
 from leafscar.proof.merkle import leaf_hash
+from leafscar.record.format import Broken, Salted, attach, check_link, chunks_of, inherited, join
 from leafscar.v1.events_pb2 import Event, Request
 
 _EVERYTHING = 2**31 - 1
@@ -108,15 +108,6 @@ class Ledger:
     async def read_history(self, run: str) -> list[Event]:
         async with self.database.connection() as connection:
             return await self.history(connection, run)
-
-
-def inherited(start: Event, parent_history: Sequence[Event]) -> list[Event]:
-    """The part of its parent's history that a fork begins with."""
-    fork = start.run_started.fork
-    for at, event in enumerate(parent_history):
-        if (event.stream, event.seq, event.hash) == (fork.run, fork.seq, fork.hash):
-            return list(parent_history[: at + 1])
-    raise Broken(start.stream, start.seq, f"{fork.run} lacks the event that this fork was made from")
 
 
 def requested(event: Event, author: Author) -> Event:

@@ -5,13 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from leafscar.ledger.database import ByteaArray, Connection, Statement, execute_all
-from leafscar.ledger.format import FORMAT, Salted, split
 from leafscar.ledger.keys import Keyring
 from leafscar.projections import current
+from leafscar.record.format import FORMAT, SERVICE, Salted, split
 from leafscar.v1.events_pb2 import Event, Request
-
-SERVICE = "service"
-"""The actor of what no caller asked for."""
 
 _APPEND = "SELECT append_events(%s, %s, %s, %b, %b, %b, %b)"
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from importlib.metadata import version
 
 from leafscar.errors import FailedPrecondition, Unavailable
+from leafscar.home import Home
 from leafscar.ledger.keys import Keyring
 from leafscar.local import packages
-from leafscar.local.home import Home
 from leafscar.local.opensearch import OpenSearch
 from leafscar.local.packages import Progress, quiet
 from leafscar.local.postgres import Postgres, login_of

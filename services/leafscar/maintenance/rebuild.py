@@ -8,16 +8,16 @@ from psycopg.errors import LockNotAvailable
 
 from leafscar.corpus import catalog, storage
 from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.folding import fold
 from leafscar.errors import LeafscarError
 from leafscar.ledger import releases, scan, tree
 from leafscar.ledger.database import Connection, execute_all, lock, rows
-from leafscar.ledger.format import Broken, Newer, Salted
 from leafscar.ledger.store import Ledger
 from leafscar.models.embedders import Embedder
 from leafscar.projections import audit, current
 from leafscar.proof.merkle import Frontier, leaf_hash
+from leafscar.record.format import Broken, Newer, Salted
 from leafscar.retrieval.indexer import Indexer
-from leafscar.retrieval.patterns import fold
 from leafscar.v1.maintenance_pb2 import RebuildResponse
 
 _TABLES = list(map(sql.Identifier, ("chunks", *current.TABLES, *audit.TABLES, "tree")))

@@ -14,10 +14,10 @@ from leafscar.corpus import catalog, documents
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import ErasureBlocked, FailedPrecondition
 from leafscar.ledger.database import Connection, erasure_lock, execute_all, lock, rows, value
-from leafscar.ledger.format import short_id
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger, requested
 from leafscar.ledger.writer import Author
+from leafscar.record.format import short_id
 from leafscar.retention import holds
 from leafscar.v1.common_pb2 import FAILURE_ERASED
 from leafscar.v1.events_pb2 import Event

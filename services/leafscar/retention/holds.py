@@ -7,9 +7,9 @@ from leafscar.corpus import documents
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import InvalidArgument, NotFound
 from leafscar.ledger.database import Connection, rows, value
-from leafscar.ledger.format import short_id
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
+from leafscar.record.format import short_id
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.retention_pb2 import Hold

@@ -13,7 +13,7 @@ from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.storage import text_of
 from leafscar.errors import LeafscarError
 from leafscar.ledger.database import Database, DatabaseUnavailable
-from leafscar.ledger.format import NotYet, Salted, short_id
+from leafscar.record.format import NotYet, Salted, short_id
 from leafscar.retrieval.lexical import Change, IndexMissing, Lexical, normalized
 from leafscar.retrieval.scope import EVERYONE, STILL_VALID
 

@@ -7,11 +7,11 @@ what `\b` then sees.
 
 import re
 import unicodedata
-from collections.abc import Callable
 from typing import Any
 
 import re2
 
+from leafscar.corpus.folding import Table, fold
 from leafscar.errors import InvalidArgument
 from leafscar.retrieval.regex_syntax import Clauses, Token, required_literals, tokenize
 
@@ -30,24 +30,6 @@ _ALONE = {escape: f"[{members}]" for escape, members in _INSIDE_SET.items()} | {
 _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "IDEOGRAPHIC", "THAI", "LAO", "KHMER")
 
 
-class _Table(dict[int, str]):
-    """A `str.translate` table that works out each character when it first meets it."""
-
-    def __init__(self, translate: Callable[[str], str]) -> None:
-        self._translate = translate
-
-    def __missing__(self, code: int) -> str:
-        self[code] = self._translate(chr(code))
-        return self[code]
-
-
-def _fold_character(character: str) -> str:
-    if character == "\0":
-        return " "
-    decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
-    return "".join(part for part in decomposed if not unicodedata.combining(part))
-
-
 def _kind(character: str) -> str:
     """What stands in for a character: `_` in a word, `i` in an unspaced script, a newline, or a space."""
     category = unicodedata.category(character)
@@ -56,16 +38,7 @@ def _kind(character: str) -> str:
     return "\n" if character == "\n" else " "
 
 
-_FOLDED = _Table(_fold_character)
-_KINDS = _Table(_kind)
-
-
-def fold(text: str) -> str:
-    """The text without case, accents or NUL.
-
-    It works a character at a time, so the fold of a substring is a substring of the fold.
-    """
-    return text.translate(_FOLDED)
+_KINDS = Table(_kind)
 
 
 class Pattern:

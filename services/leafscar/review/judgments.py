@@ -10,10 +10,10 @@ from leafscar.errors import InvalidArgument, NotFound
 from leafscar.harness.fold import fold
 from leafscar.harness.state import Run, version_of
 from leafscar.ledger.database import Connection, rows, value
-from leafscar.ledger.format import short_id
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
+from leafscar.record.format import short_id
 from leafscar.v1 import review_pb2 as api
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import JudgmentRecorded, PrunesSampled

@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from leafscar.access.permissions import Caller, Permissions
-from leafscar.audit.summary import describe
 from leafscar.errors import RunCancelled, RunFailed
 from leafscar.harness.fold import apply, fold
 from leafscar.harness.state import Run
-from leafscar.ledger.format import chunks_of
+from leafscar.ledger.descriptions import describe
 from leafscar.ledger.store import Ledger
+from leafscar.record.format import chunks_of
 from leafscar.runs.workers import Workers
 from leafscar.v1 import search_pb2
 from leafscar.v1.events_pb2 import Event

@@ -14,9 +14,9 @@ from leafscar.harness.fold import fold
 from leafscar.harness.prompts import Renderer
 from leafscar.harness.state import Call, Run
 from leafscar.harness.tools import Found, Invalid
-from leafscar.ledger.format import NotYet
 from leafscar.ledger.store import Ledger
 from leafscar.policies.base import Plan, Policy, Question
+from leafscar.record.format import NotYet
 from leafscar.runs.journal import Journal
 from leafscar.runs.limits import Limits
 from leafscar.telemetry import Telemetry

@@ -19,10 +19,10 @@ from leafscar.ledger.database import (
     int_array,
     value,
 )
-from leafscar.ledger.format import chunks_of
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author, Writer
 from leafscar.proof.merkle import leaf_hash
+from leafscar.record.format import chunks_of
 from leafscar.telemetry import Telemetry
 from leafscar.v1.events_pb2 import Event
 

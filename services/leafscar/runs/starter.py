@@ -11,10 +11,10 @@ from leafscar.harness.fold import fold
 from leafscar.harness.prompts import Renderer, at_each_prompt
 from leafscar.harness.view import RENDER_VERSION
 from leafscar.ledger.database import Statement
-from leafscar.ledger.format import short_id
 from leafscar.ledger.releases import CODE_VERSION
 from leafscar.ledger.store import check_same, requested
 from leafscar.ledger.writer import Author, Writer
+from leafscar.record.format import short_id
 from leafscar.retrieval.filters import check_filters
 from leafscar.retrieval.query_vectors import QueryVectors
 from leafscar.runs.driver import EXTERNAL, Driver

@@ -12,7 +12,7 @@ import structlog
 from leafscar.errors import Erased, LedgerBroken, Unavailable
 from leafscar.harness.prompts import Renderer
 from leafscar.ledger.database import DatabaseUnavailable, Statement
-from leafscar.ledger.format import NotYet, short_id
+from leafscar.record.format import NotYet, short_id
 from leafscar.runs.driver import Driver, Prepared, fail
 from leafscar.runs.journal import Fenced, Journal
 from leafscar.telemetry import RunSpan

@@ -4,8 +4,8 @@ import math
 import re
 from functools import cached_property, lru_cache
 
+from leafscar.corpus.folding import fold
 from leafscar.harness import tokens
-from leafscar.retrieval.patterns import fold
 
 Name = tuple[str, ...]
 """The folded words of a proper name or a code."""

@@ -1,0 +1,97 @@
+"""`up`, `down` and `status`: the local stack."""
+
+import json
+import time
+from typing import TYPE_CHECKING
+
+from google.protobuf.json_format import MessageToDict
+
+from leafscar.cli.checks import print_checks
+from leafscar.cli.common import JsonFlag, console, counted, errors, print_fields, safe
+from leafscar.errors import LeafscarError
+from leafscar.home import Home
+from leafscar.v1.maintenance_pb2 import Check, GetHealthRequest, GetHealthResponse
+
+if TYPE_CHECKING:
+    from leafscar.local.stack import Stack, Status
+
+
+def up(as_json: JsonFlag = False) -> None:
+    """Start PostgreSQL, OpenSearch and the service on this machine. The first time, this installs them."""
+    _show(start(), as_json)
+
+
+def down() -> None:
+    """Stop the local stack. Its data stays."""
+    local_stack().down()
+    errors.print("The local stack is stopped.")
+
+
+def status(as_json: JsonFlag = False) -> None:
+    """Show what the local stack is running, where, and whether it is well."""
+    _show(local_stack().status(), as_json)
+
+
+def start() -> "Status":
+    """Brings the stack up, with its steps on standard error."""
+    began = time.monotonic()
+
+    def show(step: str) -> None:
+        errors.print(f"{time.monotonic() - began:5.1f} s  {safe(step)}", style="dim")
+
+    with errors.status(""):
+        found = local_stack().up(show)
+    show("Ready")
+    return found
+
+
+def local_stack() -> "Stack":
+    from leafscar.local.stack import Stack  # Here, so that other commands need not load its libraries.
+
+    return Stack(Home.from_environment())
+
+
+def _show(found: "Status", as_json: bool) -> None:
+    rows = [
+        ("home", "Home", str(Home.from_environment().path)),
+        ("address", "Service", found.address),
+        ("pid", "Service pid", found.pid),
+        ("databaseUrl", "PostgreSQL", found.database_url),
+        ("opensearchUrl", "OpenSearch", found.opensearch_url),
+        ("metricsUrl", "Metrics", found.metrics_url),
+        ("verifierKey", "Verifier key", found.verifier_key),
+    ]
+    health = _health(found) if found.address else GetHealthResponse()
+    problems = [check for check in health.checks if not check.ok]
+    if as_json:
+        state = {
+            "running": found.running,
+            "healthy": found.running and not problems,
+            "problems": list(map(MessageToDict, problems)),
+            "unsealedEvents": health.unsealed_events,
+            "unsealedSeconds": health.unsealed_seconds,
+            "indexLag": health.index_lag,
+        }
+        print(json.dumps(state | {key: value for key, _, value in rows if value}))
+        return
+    if not found.running:
+        console.print("The local stack is down: `leafscar up`.")
+    else:
+        console.print(
+            f"The local stack is running{', with ' + counted(len(problems), 'problem') if problems else ''}."
+        )
+    lag = f"the log by {counted(health.unsealed_events, 'event')}, an index by {counted(health.index_lag, 'change')}"
+    print_fields({label: value for _, label, value in rows} | {"Behind": lag if found.running else None})
+    print_checks(problems)
+
+
+def _health(found: "Status") -> GetHealthResponse:
+    from leafscar.client import Client
+
+    try:
+        with Client(found.address, token=Home.from_environment().token(), tls=False) as client:
+            return client.maintenance.GetHealth(GetHealthRequest(), timeout=30)
+    except LeafscarError as error:
+        return GetHealthResponse(
+            checks=[Check(name="service", detail=str(error), remedy="Run `leafscar up`.")]
+        )

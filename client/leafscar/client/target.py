@@ -1,0 +1,119 @@
+"""Where the service is, and how a client proves who it is."""
+
+import ipaddress
+import os
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self, TypedDict
+
+import grpc
+
+from leafscar.errors import InvalidArgument
+from leafscar.home import Home
+
+_CHANNEL_OPTIONS = {
+    "grpc.max_receive_message_length": 128 << 20,
+    "grpc.lb_policy_name": "round_robin",  # Over all the replicas behind a name.
+    "grpc.use_local_subchannel_pool": 1,
+    "grpc.initial_reconnect_backoff_ms": 100,
+    "grpc.max_reconnect_backoff_ms": 1000,
+    # A run can be silent for minutes. Pings tell that from a replica that has frozen.
+    "grpc.keepalive_time_ms": 10_000,
+    "grpc.keepalive_timeout_ms": 10_000,
+    "grpc.http2.ping_timeout_ms": 10_000,
+    "grpc.http2.max_pings_without_data": 0,
+}
+
+
+class Credentials(TypedDict, total=False):
+    """Each has a variable, which is read where it is not given."""
+
+    token: str | None
+    """LEAFSCAR_TOKEN: an API key or an OIDC token."""
+    tls: bool | None
+    """LEAFSCAR_TLS. By default it is on, unless the address is loopback and no file below is given."""
+    ca_file: Path | str | None
+    """LEAFSCAR_CA_FILE: the authority that signed the service's certificate."""
+    cert_file: Path | str | None
+    """LEAFSCAR_CLIENT_CERT_FILE, for mutual TLS."""
+    key_file: Path | str | None
+    """LEAFSCAR_CLIENT_KEY_FILE: its key."""
+
+
+@dataclass(frozen=True)
+class Target:
+    address: str
+    token: str = field(repr=False)
+    tls: grpc.ChannelCredentials | None = None
+    local: bool = False
+
+    @classmethod
+    def find(cls, address: str | None, given: Credentials) -> Self:
+        """The local stack's token goes to the local stack alone."""
+        if unknown := given.keys() - Credentials.__annotations__.keys():
+            raise TypeError(f"A client takes no argument {min(unknown)!r}.")
+        files = given.get("ca_file") or given.get("cert_file") or given.get("key_file")
+        if files and given.get("tls") is False:
+            raise InvalidArgument("TLS is switched off, so the certificates would not be used. Drop either.")
+        address = address or os.environ.get("LEAFSCAR_ADDRESS")
+        token = given.get("token")
+        token = (os.environ.get("LEAFSCAR_TOKEN", "") if token is None else token).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise InvalidArgument("The token holds a character that no token has. Copy it again.")
+        if not address:
+            if files or given.get("tls"):
+                raise InvalidArgument(
+                    "The local stack has no TLS. Give the address of the service that does."
+                )
+            local = Home.from_environment().connection()
+            return cls(local.address, token or local.token, local=True)
+        if address.startswith(("http://", "https://")):
+            raise InvalidArgument("The service speaks gRPC. Give its address as HOST:PORT, with no scheme.")
+        return cls(address, token, _tls(address, given))
+
+    def options(self) -> list[tuple[str, Any]]:
+        return [*_CHANNEL_OPTIONS.items(), ("grpc.enable_http_proxy", int(not _is_loopback(self.address)))]
+
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        entries = {"authorization": f"Bearer {self.token}"} if self.token else {}
+        if "opentelemetry.trace" in sys.modules:  # Else the caller has no trace for a run to continue.
+            from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+            TraceContextTextMapPropagator().inject(entries)
+        return tuple(entries.items())
+
+
+def _tls(address: str, given: Credentials) -> grpc.ChannelCredentials | None:
+    authority = _read(given.get("ca_file") or os.environ.get("LEAFSCAR_CA_FILE"))
+    certificate = _read(given.get("cert_file") or os.environ.get("LEAFSCAR_CLIENT_CERT_FILE"))
+    key = _read(given.get("key_file") or os.environ.get("LEAFSCAR_CLIENT_KEY_FILE"))
+    if (certificate is None) != (key is None):
+        raise InvalidArgument("Mutual TLS needs both the client's certificate and its key.")
+    wanted = given.get("tls")
+    if wanted is None and (variable := os.environ.get("LEAFSCAR_TLS")):
+        wanted = variable.lower() not in ("0", "false", "no", "off")
+    if wanted is None:
+        wanted = bool(authority or certificate) or not _is_loopback(address)
+    return grpc.ssl_channel_credentials(authority, key, certificate) if wanted else None
+
+
+def _read(path: Path | str | None) -> bytes | None:
+    if not path:
+        return None
+    try:
+        pem = Path(path).read_bytes()
+    except OSError as error:
+        raise InvalidArgument(f"Cannot read {path}: {error.strerror}.") from None
+    if b"-----BEGIN" not in pem:
+        raise InvalidArgument(f"{path} is not in PEM form.")
+    return pem
+
+
+def _is_loopback(address: str) -> bool:
+    """Also reads gRPC's list form, `ipv4:HOST:PORT,HOST:PORT`."""
+    hosts = [each.rpartition(":")[0].strip("[]") for each in address.removeprefix("ipv4:").split(",")]
+    try:
+        return all(host == "localhost" or ipaddress.ip_address(host).is_loopback for host in hosts)
+    except ValueError:
+        return False

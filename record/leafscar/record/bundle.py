@@ -1,0 +1,167 @@
+"""The evidence bundle, and its offline check. docs/formats.md specifies the file."""
+
+import base64
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from leafscar.harness.fold import ENDINGS
+from leafscar.proof import ProofError
+from leafscar.proof.merkle import leaf_hash, verify_inclusion
+from leafscar.proof.notes import Checkpoint, open_note
+from leafscar.record.format import (
+    SERVICE,
+    Broken,
+    Salted,
+    attach,
+    check_link,
+    chunks_of,
+    inherited,
+    is_erased_by,
+    join,
+)
+from leafscar.record.replay import check_prompts
+from leafscar.v1.events_pb2 import Event
+
+FORMAT = 1
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Verified:
+    """A bundle in which everything checked out."""
+
+    checkpoint: Checkpoint
+    history: Sequence[Event]
+    """The run's events, after those that it inherits."""
+    streams: Mapping[str, Sequence[Event]]
+    """Also its parents, rollouts, corpus and callers."""
+    erasures: Sequence[Event]
+    passages: int
+    prompts: int
+    incomplete: Sequence[str]
+    """The runs whose last event is no ending: they were still running, or the bundle has been cut."""
+
+
+def header_line(run: str, note: str) -> bytes:
+    return _line({"leafscarBundle": FORMAT, "run": run, "checkpoint": note})
+
+
+def event_line(record: bytes, content: Salted | None, position: int, proof: Sequence[bytes]) -> bytes:
+    fields = {"record": record.decode(), "position": position, "proof": [_base64(digest) for digest in proof]}
+    return _line(
+        fields | ({"content": content.body.decode(), "salt": _base64(content.salt)} if content else {})
+    )
+
+
+def passage_line(chunk_id: str, passage: Salted) -> bytes:
+    return _line({"chunk": chunk_id, "passage": passage.body.decode(), "salt": _base64(passage.salt)})
+
+
+def verify_bundle(lines: Iterable[bytes], verifier_keys: Sequence[str]) -> Verified:
+    """Raises `LeafscarError` unless the bundle is a true part of a log that one of the keys signed."""
+    try:
+        entries: Iterator[Json] = (json.loads(line) for line in lines if line.strip())
+        header = next(entries)
+        if header["leafscarBundle"] != FORMAT:
+            raise ProofError(f"This release cannot read a bundle of format {header['leafscarBundle']!r}.")
+        # 1. The checkpoint is signed by a key that the caller brought. The bundle holds none.
+        contents = _Contents(Checkpoint.parse(open_note(header["checkpoint"], verifier_keys)))
+        # 2. Each record is in that checkpoint's tree, and each content matches its record's commitment.
+        for entry in entries:
+            contents.add(entry)
+        run = str(header["run"])
+    except (ValueError, LookupError, TypeError, AttributeError, StopIteration, RecursionError) as error:
+        raise ProofError(
+            f"This is not an evidence bundle, or it is damaged ({type(error).__name__})."
+        ) from error
+
+    # 3. Each stream is a chain from its first event, and the corpus and each caller are named.
+    contents.check_streams()
+    # 4. Each passage matches its commitment, and whatever text is missing has an erasure on record.
+    contents.check_texts()
+    # 5. Each prompt, rendered again from the events, has the digest that was recorded when it was sent.
+    history = contents.history(run)
+    prompts = sum(
+        check_prompts(contents.history(name)) for name in contents.streams if name.startswith("runs/")
+    )
+    # 6. The run, and each rollout that it fused, ends with an ending.
+    runs = [run, *contents.streams[run][0].run_started.rollouts]
+    incomplete = [name for name in runs if contents.history(name)[-1].WhichOneof("fact") not in ENDINGS]
+    return Verified(
+        contents.checkpoint,
+        history,
+        contents.streams,
+        contents.erasures,
+        len(contents.passages),
+        prompts,
+        incomplete,
+    )
+
+
+@dataclass
+class _Contents:
+    checkpoint: Checkpoint
+    streams: dict[str, list[Event]] = field(default_factory=lambda: defaultdict(list))
+    erasures: list[Event] = field(default_factory=list)
+    passages: dict[str, Salted] = field(default_factory=dict)
+
+    def add(self, entry: Json) -> None:
+        if "chunk" in entry:
+            passage = Salted(_bytes(entry["salt"]), entry["passage"].encode())
+            if self.passages.setdefault(entry["chunk"], passage) is not passage:
+                raise ProofError(f"The bundle holds passage {entry['chunk']!r} twice.")
+            return
+        claimed = json.loads(entry["record"])
+        has_content = "content" in entry or "salt" in entry
+        content = Salted(_bytes(entry["salt"]), entry["content"].encode()) if has_content else None
+        stream, seq, record = claimed["stream"], claimed["seq"], entry["record"].encode()
+        try:
+            proof, signed = [_bytes(digest) for digest in entry["proof"]], self.checkpoint
+            verify_inclusion(entry["position"], signed.size, leaf_hash(record), proof, signed.root)
+        except ProofError as error:
+            raise Broken(stream, seq, "the record is not in the signed log") from error
+        event = join(stream, seq, record, content)
+        (self.erasures if event.HasField("erasure_applied") else self.streams[event.stream]).append(event)
+
+    def check_streams(self) -> None:
+        for events in self.streams.values():
+            for before, event in zip([None, *events], events, strict=False):
+                check_link(event, before)
+                missing = {event.actor, event.run_started.corpus} - {"", SERVICE, *self.streams}
+                if missing and event.stream.startswith("runs/"):
+                    raise ProofError(f"The bundle lacks the event that names {min(missing)}.")
+
+    def check_texts(self) -> None:
+        events = [event for events in (*self.streams.values(), self.erasures) for event in events]
+        erasures = [erasure.erasure_applied for erasure in self.erasures]
+        for event in events:
+            attach(event, self.passages)
+            if event.erased and not is_erased_by(event, erasures):
+                raise Broken(event.stream, event.seq, "text is missing, and no erasure accounts for it")
+        if stray := self.passages.keys() - {chunk.id for event in events for chunk in chunks_of(event)}:
+            raise ProofError(f"No event in the bundle vouches for passage {min(stray)!r}.")
+
+    def history(self, run: str) -> list[Event]:
+        if not (events := self.streams.get(run)) or not events[0].HasField("run_started"):
+            raise ProofError(f"The bundle lacks the run {run!r}.")
+        parent = events[0].run_started.fork.run
+        return inherited(events[0], self.history(parent)) + events if parent else events
+
+
+def _line(fields: Json) -> bytes:
+    return json.dumps(fields, ensure_ascii=False).encode() + b"\n"
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _bytes(text: str) -> bytes:
+    data = base64.b64decode(text, validate=True)
+    if _base64(data) != text:
+        raise ValueError("base64 that is not in its canonical form")
+    return data

@@ -1,0 +1,189 @@
+"""Format version 1: how an event splits into a permanent record and erasable content. No I/O."""
+
+import base64
+import hmac
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from hashlib import sha256
+from typing import Any, NamedTuple, Self, TypeVar
+
+from google.protobuf import json_format
+from google.protobuf.message import Message
+
+from leafscar.errors import LedgerBroken, Unavailable
+from leafscar.harness.state import version_of
+from leafscar.harness.view import RENDER_VERSION
+from leafscar.proof.merkle import leaf_hash
+from leafscar.record import protojson
+from leafscar.v1.common_pb2 import Chunk, Passage
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.service_facts_pb2 import ErasureApplied
+
+M = TypeVar("M", bound=Message)
+
+FORMAT = 1
+SERVICE = "service"
+"""The actor of what no caller asked for."""
+
+
+class Broken(LedgerBroken):
+    """One event is not as it was written."""
+
+    def __init__(self, stream: str, seq: int, problem: str) -> None:
+        super().__init__(f"The record is broken at {stream} seq {seq}: {problem}.")
+        self.stream, self.seq, self.problem = stream, seq, problem
+
+
+class NotYet(Unavailable):
+    """This replica cannot read something that another may. It is no sign of tampering."""
+
+
+class Newer(NotYet):
+    """It is authentic, and has a field, a fact or a version that this release lacks."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"{what} was written by a newer release of Leafscar. Try again on that release, or upgrade this one."
+        )
+
+
+class Salted(NamedTuple):
+    """Text that can be erased. Once the salt is gone, the commitment says nothing about it."""
+
+    salt: bytes
+    body: bytes
+
+    @classmethod
+    def of(cls, message: Message) -> Self:
+        return cls(secrets.token_bytes(16), protojson.dumps(message))
+
+    def commitment(self) -> bytes:
+        return hmac.digest(self.salt, self.body, "sha256")
+
+    def read(self, kind: type[M]) -> M:
+        """For text that has matched its commitment, and so was valid to whoever wrote it."""
+        try:
+            return protojson.loads(self.body, kind)
+        except ValueError as error:
+            raise Newer(f"A {kind.__name__}") from error
+
+
+def split(event: Event) -> tuple[bytes, Salted | None]:
+    """The parts to store. Sets the event's `commitment` and `hash`."""
+    fact = fact_of(event)
+    content = Salted.of(fact.content) if _has_content(fact) else None
+    if content:
+        event.commitment = content.commitment()
+    record = protojson.dumps(event)
+    event.hash = leaf_hash(record)
+    return record, content
+
+
+def join(stream: str, seq: int, record: bytes, content: Salted | None) -> Event:
+    """The event that an authentic record and its content make. It is understood in full, or not at all."""
+    try:
+        event = protojson.loads(record, Event)
+        if event.format != FORMAT or not event.WhichOneof("fact"):
+            raise ValueError("an unknown format or fact")
+        if event.run_started.render_version > RENDER_VERSION:
+            raise ValueError("an unknown render version")
+    except ValueError as error:
+        envelope(stream, seq, record, content)
+        raise Newer(f"Event {seq} of {stream}") from error
+    _place(event, stream, seq, record, content)
+    if content:
+        field = fact_of(event).content
+        field.CopyFrom(content.read(type(field)))
+        field.SetInParent()
+    return event
+
+
+def envelope(stream: str, seq: int, record: bytes, content: Salted | None) -> Event:
+    """What this release knows of any release's record: enough to check its place, but not to act on it."""
+    try:
+        event = json_format.Parse(record, Event(), ignore_unknown_fields=True)
+    except (json_format.ParseError, ValueError) as error:
+        raise Broken(stream, seq, "the record is no event") from error
+    _place(event, stream, seq, record, content)
+    return event
+
+
+def _place(event: Event, stream: str, seq: int, record: bytes, content: Salted | None) -> None:
+    """Checks that the stored parts belong here and together."""
+    if (event.stream, event.seq) != (stream, seq):
+        raise Broken(stream, seq, f"the record belongs at {event.stream} seq {event.seq}")
+    if content and content.commitment() != event.commitment:
+        raise Broken(stream, seq, "the content does not match the record's commitment")
+    event.hash = leaf_hash(record)
+    event.erased = bool(event.commitment) and content is None
+
+
+def attach(event: Event, passages: Mapping[str, Salted]) -> None:
+    """Joins in the passages that an event points to. One that is missing marks the event as erased."""
+    for chunk in chunks_of(event):
+        if (stored := passages.get(chunk.id)) is None:
+            event.erased = True
+        elif stored.commitment() != chunk.commitment:
+            raise Broken(event.stream, event.seq, f"passage {chunk.id} does not match its commitment")
+        else:
+            chunk.passage.CopyFrom(stored.read(Passage))
+
+
+def check_link(event: Event, before: Event | None) -> None:
+    """Checks that an event follows on from the one before it, or opens its stream."""
+    expected = before.seq + 1 if before else 1
+    if event.seq != expected:
+        raise Broken(event.stream, expected, "the event is missing")
+    if event.previous != (before.hash if before else b""):
+        raise Broken(event.stream, event.seq, "the chain is broken: the event before it has another hash")
+
+
+def inherited(start: Event, parent_history: Sequence[Event]) -> list[Event]:
+    """The part of its parent's history that a fork begins with."""
+    fork = start.run_started.fork
+    for at, event in enumerate(parent_history):
+        if (event.stream, event.seq, event.hash) == (fork.run, fork.seq, fork.hash):
+            return list(parent_history[: at + 1])
+    raise Broken(start.stream, start.seq, f"{fork.run} lacks the event that this fork was made from")
+
+
+def chunks_of(event: Event) -> Iterable[Chunk]:
+    if event.HasField("run_completed"):
+        return [result.chunk for result in event.run_completed.results]
+    return event.tool_call_finished.shown
+
+
+def passages_hash(passages: Iterable[Salted]) -> bytes:
+    return sha256(b"".join(passage.commitment() for passage in passages)).digest()
+
+
+def fact_of(event: Event) -> Any:
+    return getattr(event, event.WhichOneof("fact") or "")
+
+
+def short_id(data: bytes | None = None) -> str:
+    """Twenty characters for 100 bits, of `data` or else at random."""
+    return base64.b32encode(data or secrets.token_bytes(13))[:20].decode().lower()
+
+
+def _has_content(fact: Message) -> bool:
+    return "content" in fact.DESCRIPTOR.fields_by_name and fact.HasField("content")
+
+
+def is_opening(event: Event) -> bool:
+    """Whether an event's text was written before its run could have seen any document."""
+    return event.HasField("run_started") or event.prompt_issued.turn == 1
+
+
+def is_erased_by(event: Event, erasures: Sequence[ErasureApplied]) -> bool:
+    """Whether these erasures account for all the text that an event lacks."""
+    versions = {version for erasure in erasures for version in erasure.versions}
+    if any(not c.HasField("passage") and version_of(c.id) not in versions for c in chunks_of(event)):
+        return False
+    return (
+        not event.commitment
+        or _has_content(fact_of(event))
+        or event.document_added.version in versions
+        or any(event.stream in erasure.erased_runs for erasure in erasures)
+        or any(event.stream in erasure.redacted_runs and not is_opening(event) for erasure in erasures)
+    )

@@ -1,0 +1,64 @@
+"""A run as the API shows it."""
+
+from leafscar.harness.answers import usage_of
+from leafscar.harness.state import Run
+from leafscar.v1 import common_pb2 as common
+from leafscar.v1 import search_pb2
+from leafscar.v1.run_facts_pb2 import Ranked
+
+_STATES = {
+    None: common.RUN_STATE_RUNNING,
+    "run_completed": common.RUN_STATE_COMPLETED,
+    "run_failed": common.RUN_STATE_FAILED,
+    "run_cancelled": common.RUN_STATE_CANCELLED,
+}
+
+
+def summarise(run: Run) -> search_pb2.Run:
+    """What a run's events say. Its corpus and caller are named by resource name."""
+    summary = search_pb2.Run(
+        name=run.name,
+        state=_STATES[run.end.WhichOneof("fact") if run.end else None],
+        policy=run.started.policy,
+        model=run.started.model,
+        corpus=run.started.corpus,
+        query=run.query,
+        caller=run.start.actor,
+        create_time=run.start.time,
+        usage=usage_of(run),
+        turns=len(run.turns),
+        chunks_seen=len(run.seen),
+        chunks_pruned=len(run.pruned),
+        parent=run.started.fork.run or run.started.rollout_of,
+        rollouts=run.started.rollouts,
+        erased=run.erased,
+    )
+    if run.end:
+        completed, failed = run.end.run_completed, run.end.run_failed
+        summary.end_time.CopyFrom(run.end.time)
+        justifications = completed.content.justifications or [""] * len(completed.results)
+        summary.results.extend(map(_result, completed.results, justifications))
+        summary.cut_short = completed.cut_short
+        summary.degradations.extend(completed.degradations)
+        summary.suspects.extend(completed.suspects)
+        summary.usage.MergeFrom(completed.usage)
+        summary.failure, summary.failure_message = failed.failure, failed.content.message
+    return summary
+
+
+def _result(ranked: Ranked, justification: str) -> search_pb2.Result:
+    passage = ranked.chunk.passage
+    return search_pb2.Result(
+        chunk_id=ranked.chunk.id,
+        document_id=passage.document,
+        title=passage.title,
+        text=passage.text,
+        start=passage.start,
+        end=passage.end,
+        page=passage.page,
+        section=passage.section,
+        justification=justification,
+        pruned=ranked.pruned,
+        rescued=ranked.rescued,
+        erased=not ranked.chunk.HasField("passage"),
+    )

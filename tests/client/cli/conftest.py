@@ -1,0 +1,12 @@
+import pytest
+
+from leafscar.home import Home
+from leafscar.local.stack import Stack
+
+
+@pytest.fixture
+def stack(tmp_path):
+    stack = Stack(Home(tmp_path / "home"))
+    yield stack
+    for daemon in (stack.service, stack.opensearch, stack.postgres):
+        daemon.destroy()

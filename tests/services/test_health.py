@@ -1,0 +1,194 @@
+"""`doctor`, GetHealth and the health service tell what is wrong, and how to mend it."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from opensearchpy import OpenSearch
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from leafscar import errors
+from leafscar.app import health
+from leafscar.app.doctor import diagnose
+from leafscar.ledger import published
+from leafscar.ledger.writer import Author
+from leafscar.models.embedders import OnnxEmbedder
+from leafscar.v1.events_pb2 import Event
+from tests.services.test_fleet import bare_ledger
+from tests.support.site import FIRM, eventually
+
+PGBOUNCER = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+
+
+@pytest.fixture(autouse=True)
+def little_patience(monkeypatch):
+    monkeypatch.setattr(health, "_INDEXING_SECONDS", 1)
+
+
+async def serving(replica, name=""):
+    reply = await health_pb2_grpc.HealthStub(replica.channel).Check(
+        health_pb2.HealthCheckRequest(service=name)
+    )
+    return reply.status == health_pb2.HealthCheckResponse.SERVING
+
+
+def failures(checks):
+    """Less those of the tests' shared servers: fsync is off, and a closed index turns OpenSearch red."""
+    return [c for c in checks if not c.ok and "fsync" not in c.detail and c.name != "opensearch"]
+
+
+async def trouble(site, replica, **settings):
+    """The one check that fails, on which the service and a `doctor` with no service agree."""
+    [check] = [check for check in (await replica.GetHealth()).checks if not check.ok]
+    alone = failures(await diagnose(site.settings(**settings)))
+    assert [(each.name, each.remedy) for each in alone] == [(check.name, check.remedy)]
+
+    async def reported():
+        return not await serving(replica, check.name)
+
+    await eventually(reported)
+    return check
+
+
+async def test_all_is_well(replica):
+    await replica.CreateCorpus(name="empty")
+    await replica.ingest(FIRM, corpus="gone")
+    await replica.DeleteCorpus(corpus="gone")
+    await eventually(lambda: is_well(replica))
+    checks = (await replica.Diagnose()).checks
+    assert failures(checks) == []
+    assert {"ledger", "log", "corpora", "clock"} <= {check.name for check in checks}
+    assert all([await serving(replica, name) for name in ("", "liveness", *health.PARTS)])
+
+
+async def is_well(replica):
+    return all(check.ok for check in (await replica.GetHealth()).checks)
+
+
+async def test_a_halt(site):
+    async with site.serve() as replica:
+        await replica.ingest(FIRM)
+    site.tamper("DELETE FROM log WHERE position > 3")
+    async with site.serve() as replica:
+        assert (await serving(replica), await serving(replica, "liveness")) == (False, True)
+        check = await trouble(site, replica)
+    assert (check.name, "halts" in check.detail, "leafscar recover" in check.remedy) == ("ledger", True, True)
+
+
+async def test_a_blocked_index_and_then_how_far_it_lags(site, replica):
+    await replica.ingest(FIRM, corpus="other")
+    site.block_writes("firm")
+    check = await trouble(site, replica)
+    assert (check.detail.startswith("firm: "), "lift the block" in check.remedy) == (True, True)
+    with pytest.raises(errors.Unavailable, match="stored"):
+        await replica.ingest({"a": "Rain.", "b": "Snow."})
+    assert (await replica.GetHealth()).index_lag == 2
+    assert await serving(replica), "the other corpus can still be served"
+    site.block_writes("firm", False)
+    await eventually(lambda: is_well(replica))
+
+
+async def test_a_closed_index(site, replica):
+    with OpenSearch(site.opensearch_url) as opensearch:
+        opensearch.indices.close(index=site.index_of("firm"))
+    assert "is closed" in (await trouble(site, replica)).detail
+    await replica.Rebuild()
+    assert await is_well(replica)
+
+
+async def test_an_index_that_is_behind_with_no_replica_to_see_to_it(site):
+    async with site.serve() as replica:
+        await replica.ingest(FIRM)
+    site.sql("UPDATE search_indexes SET version = 4")
+    [check] = failures(await diagnose(site.settings()))
+    assert check.detail == "firm: Its index lacks 3 of its changes."
+
+
+async def test_a_corpus_on_another_embedder(site):
+    async with site.serve() as replica:
+        await replica.ingest(FIRM)
+    async with site.serve(embedder=OnnxEmbedder(query_prefix="query: ")) as replica:
+        check = await trouble(site, replica, query_prefix="query: ")
+    assert ("cannot be searched" in check.detail, "Set that embedder" in check.remedy) == (True, True)
+
+
+async def test_a_corpus_with_no_vectors(site, replica):
+    [(firm,)] = site.sql("SELECT substr(id, 9) FROM corpora")
+    site.sql(f'DROP TABLE vectors."{firm}"')
+    assert "leafscar rebuild" in (await trouble(site, replica)).remedy
+
+
+async def test_events_that_no_replica_can_seal(site, tmp_path):
+    own_copy = shutil.copy(site.key_file, tmp_path / "copy.json")
+    async with site.serve(key_file=own_copy, key_grace_seconds=0) as replica:
+        site.keys.rotate()
+        async with bare_ledger(site) as ledger:
+            await ledger.record("access", Author(), Event(access_refused={}))
+        site.sql("UPDATE outbox SET queued = queued - interval '1 minute' WHERE stream = 'access'")
+        check = await trouble(site, replica, key_file=own_copy)
+        assert (check.name, "key file still lacks" in check.remedy) == ("log", True)
+        assert (await replica.GetHealth()).unsealed_seconds > 60
+
+
+async def test_with_a_checkpoint_folder_that_cannot_be_written_verify_checks_and_warns(site, monkeypatch):
+    async with site.serve() as replica:
+        await replica.ingest(FIRM)
+        run = await replica.search()
+
+    def read_only(*_, **__):  # The tests may run as root, whom no file mode stops.
+        raise OSError(30, "Read-only file system")
+
+    monkeypatch.setattr(published.Path, "mkdir", read_only)
+    async with site.serve() as replica:
+        [warning] = await replica.warnings()
+        assert "Read-only file system" in warning.message
+        assert any(
+            "No checkpoint can be made" in check.detail for check in (await replica.GetHealth()).checks
+        )
+        site.tamper("DELETE FROM contents WHERE (stream, seq) = (%s, 1)", run.name)
+        assert [problem.stream for problem in await replica.problems()] == [run.name]
+
+
+@contextmanager
+def pooler(url, mode):
+    """PgBouncer in front of a database. Gives the URL through it."""
+    server = conninfo_to_dict(url)
+    with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+        probe.close()
+        Path(folder).chmod(0o755)
+        Path(folder, "pgbouncer.ini").write_text(
+            f"[databases]\n{server['dbname']} = {make_conninfo(**server)}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+            f"listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = {mode}\n"
+        )
+        user = {"user": "nobody"} if os.geteuid() == 0 else {}  # It refuses to run as root.
+        with subprocess.Popen([PGBOUNCER, "--quiet", "pgbouncer.ini"], cwd=folder, **user) as process:
+            try:
+                yield make_conninfo(host="127.0.0.1", port=port, dbname=server["dbname"], user="any")
+            finally:
+                process.terminate()
+
+
+@pytest.mark.skipif(not PGBOUNCER, reason="needs pgbouncer")
+@pytest.mark.parametrize(
+    ("mode", "remedies"), [("session", []), ("transaction", ["Put the pooler in session mode."])]
+)
+async def test_a_pooler(site, mode, remedies):
+    def answers():
+        try:
+            psycopg.connect(url).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    with pooler(site.postgres.login_url(site.name, "leafscar_serve"), mode) as url:
+        await eventually(answers)
+        checks = await diagnose(site.settings(database_url=url))
+    assert [check.remedy for check in failures(checks)] == remedies
