@@ -8,6 +8,8 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from leafscar import errors
 from leafscar.v1 import common_pb2 as common
+from leafscar.v1 import options_pb2
+from leafscar.v1.options_pb2 import Part
 from tests.support.completions import answer, calls, grep, prune, search
 from tests.support.identity import Issuer
 from tests.support.site import ADMIN_TOKEN, FIRM, METHODS, Pause, Script, documents_of, eventually
@@ -66,6 +68,14 @@ async def test_the_tables_above_name_every_rpc_that_is_served(replica):
     assert allowed("admin", ON_A_CORPUS, ON_EVERY_CORPUS) == set(METHODS)
     health = await health_pb2_grpc.HealthStub(replica.channel).Check(health_pb2.HealthCheckRequest())
     assert health.status == health_pb2.HealthCheckResponse.SERVING
+
+
+def test_each_field_that_the_gate_acts_on_says_so():
+    for method in METHODS.values():
+        for field in method.input_type.fields:
+            part = Part.Name(field.GetOptions().Extensions[options_pb2.part]).removeprefix("PART_").lower()
+            if field.name in ("corpus", "run", "stream", "request_id"):
+                assert part == field.name, field.full_name
 
 
 @pytest.mark.parametrize("role", ROLES)

@@ -58,9 +58,8 @@ async def test_a_crash_before_or_after_any_commit_changes_nothing(site, monkeypa
                     e.tool_call_finished.call_id for e in journal.events if e.HasField("tool_call_finished")
                 ]
                 recorded_by_then.update({call_id: tools.executions[call_id] for call_id in done})
-                raise errors.Unavailable("The replica died.") if is_first else Crash
+                raise errors.Unavailable("The replica died.") if journal.opening else Crash
 
-        is_first = not journal.events
         if journal.has_staged:
             maybe_crash()
             await commit(journal, *also, **options)
@@ -131,7 +130,7 @@ async def test_a_frozen_worker_that_wakes_after_a_takeover_is_refused(site):
         await first.ingest(FIRM)
         await start(first)
         name = await frozen.run()
-        first.service.workers._database = Unheard()
+        first.service.workers._leases.database = Unheard()
         site.sql("UPDATE leases SET expires = now()")
         async with site.serve(script=Script(TURNS[0], answer("2_0"))) as second:
             assert documents_of(await second.finished(name)) == ["fleet"]

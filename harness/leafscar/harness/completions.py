@@ -12,10 +12,10 @@ from typing import Any
 
 from leafscar.harness import tokens as t
 from leafscar.harness.actions import CallReader, Unusable, call_tools, citations_in, give_answer
-from leafscar.harness.limits import limit_of
+from leafscar.harness.limits import declared
 from leafscar.v1 import run_facts_pb2 as facts
 
-_MOST_TOKENS = limit_of(facts.ModelResponded.Content.DESCRIPTOR.fields_by_name["raw_token_ids"]).items
+_MOST_TOKENS = declared(facts.ModelResponded.Content, "raw_token_ids").items
 _STOPS = (t.CALL, t.RETURN, t.END_OF_TEXT)
 _CHANNELS = ("analysis", "commentary", "final")
 _HEADER = re.compile(

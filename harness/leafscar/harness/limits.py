@@ -27,6 +27,10 @@ def limit_of(field: Field) -> Limit:
     return limit
 
 
+def declared(kind: type[Message], name: str) -> Limit:
+    return limit_of(kind.DESCRIPTOR.fields_by_name[name])
+
+
 def is_ours(kind: Descriptor | None) -> bool:
     """Whether a message's own fields have limits."""
     return kind is not None and kind.full_name.startswith("leafscar.")

@@ -27,7 +27,7 @@ from leafscar.v1 import common_pb2 as leafscar_dot_v1_dot_common__pb2
 from leafscar.v1 import options_pb2 as leafscar_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18leafscar/v1/access.proto\x12\x0bleafscar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18leafscar/v1/common.proto\x1a\x19leafscar/v1/options.proto\"\x0f\n\rWhoAmIRequest\"B\n\x0eWhoAmIResponse\x12\x11\n\tprincipal\x18\x01 \x01(\t\x12\x0e\n\x06groups\x18\x02 \x03(\t\x12\r\n\x05\x61\x63tor\x18\x03 \x01(\t\"D\n\x05Grant\x12\x1a\n\tprincipal\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xac\x02\x12\x1f\n\x04role\x18\x02 \x01(\x0e\x32\x11.leafscar.v1.Role\"k\n\x10GrantRoleRequest\x12\x17\n\x06\x63orpus\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12!\n\x05grant\x18\x02 \x01(\x0b\x32\x12.leafscar.v1.Grant\x12\x1b\n\nrequest_id\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xe8\x07\"\x13\n\x11GrantRoleResponse\"l\n\x11RevokeRoleRequest\x12\x17\n\x06\x63orpus\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12!\n\x05grant\x18\x02 \x01(\x0b\x32\x12.leafscar.v1.Grant\x12\x1b\n\nrequest_id\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xe8\x07\"\x14\n\x12RevokeRoleResponse\"~\n\x11ListGrantsRequest\x12\x17\n\x06\x63orpus\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x33\n\tpage_size\x18\x02 \x01(\rB \xca\xf3\x18\x1c*\x1a\x41 page holds at most 1,000\x12\x1b\n\npage_token\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xa0\x1f\"Q\n\x12ListGrantsResponse\x12\"\n\x06grants\x18\x01 \x03(\x0b\x32\x12.leafscar.v1.Grant\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"c\n\x06\x41piKey\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06groups\x18\x03 \x03(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"e\n\x13\x43reateApiKeyRequest\x12\x15\n\x04name\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x1a\n\x06groups\x18\x02 \x03(\tB\n\xca\xf3\x18\x06\x08\xff\x01\x10\xe8\x07\x12\x1b\n\nrequest_id\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xe8\x07\"1\n\x14\x43reateApiKeyResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"G\n\x13RevokeApiKeyRequest\x12\x13\n\x02id\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x1b\n\nrequest_id\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xe8\x07\"\x16\n\x14RevokeApiKeyResponse\"f\n\x12ListApiKeysRequest\x12\x33\n\tpage_size\x18\x01 \x01(\rB \xca\xf3\x18\x1c*\x1a\x41 page holds at most 1,000\x12\x1b\n\npage_token\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xa0\x1f\"U\n\x13ListApiKeysResponse\x12%\n\x08\x61pi_keys\x18\x01 \x03(\x0b\x32\x13.leafscar.v1.ApiKey\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xb8\x04\n\rAccessService\x12\x41\n\x06WhoAmI\x12\x1a.leafscar.v1.WhoAmIRequest\x1a\x1b.leafscar.v1.WhoAmIResponse\x12J\n\tGrantRole\x12\x1d.leafscar.v1.GrantRoleRequest\x1a\x1e.leafscar.v1.GrantRoleResponse\x12M\n\nRevokeRole\x12\x1e.leafscar.v1.RevokeRoleRequest\x1a\x1f.leafscar.v1.RevokeRoleResponse\x12M\n\nListGrants\x12\x1e.leafscar.v1.ListGrantsRequest\x1a\x1f.leafscar.v1.ListGrantsResponse\x12S\n\x0c\x43reateApiKey\x12 .leafscar.v1.CreateApiKeyRequest\x1a!.leafscar.v1.CreateApiKeyResponse\x12S\n\x0cRevokeApiKey\x12 .leafscar.v1.RevokeApiKeyRequest\x1a!.leafscar.v1.RevokeApiKeyResponse\x12P\n\x0bListApiKeys\x12\x1f.leafscar.v1.ListApiKeysRequest\x1a .leafscar.v1.ListApiKeysResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18leafscar/v1/access.proto\x12\x0bleafscar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18leafscar/v1/common.proto\x1a\x19leafscar/v1/options.proto\"\x0f\n\rWhoAmIRequest\"B\n\x0eWhoAmIResponse\x12\x11\n\tprincipal\x18\x01 \x01(\t\x12\x0e\n\x06groups\x18\x02 \x03(\t\x12\r\n\x05\x61\x63tor\x18\x03 \x01(\t\"D\n\x05Grant\x12\x1a\n\tprincipal\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xac\x02\x12\x1f\n\x04role\x18\x02 \x01(\x0e\x32\x11.leafscar.v1.Role\"s\n\x10GrantRoleRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12!\n\x05grant\x18\x02 \x01(\x0b\x32\x12.leafscar.v1.Grant\x12\x1f\n\nrequest_id\x18\x03 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"\x13\n\x11GrantRoleResponse\"t\n\x11RevokeRoleRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12!\n\x05grant\x18\x02 \x01(\x0b\x32\x12.leafscar.v1.Grant\x12\x1f\n\nrequest_id\x18\x03 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"\x14\n\x12RevokeRoleResponse\"\x82\x01\n\x11ListGrantsRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x33\n\tpage_size\x18\x02 \x01(\rB \xca\xf3\x18\x1c*\x1a\x41 page holds at most 1,000\x12\x1b\n\npage_token\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xa0\x1f\"Q\n\x12ListGrantsResponse\x12\"\n\x06grants\x18\x01 \x03(\x0b\x32\x12.leafscar.v1.Grant\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"c\n\x06\x41piKey\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06groups\x18\x03 \x03(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"i\n\x13\x43reateApiKeyRequest\x12\x15\n\x04name\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x1a\n\x06groups\x18\x02 \x03(\tB\n\xca\xf3\x18\x06\x08\xff\x01\x10\xe8\x07\x12\x1f\n\nrequest_id\x18\x03 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"1\n\x14\x43reateApiKeyResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"K\n\x13RevokeApiKeyRequest\x12\x13\n\x02id\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x1f\n\nrequest_id\x18\x02 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"\x16\n\x14RevokeApiKeyResponse\"f\n\x12ListApiKeysRequest\x12\x33\n\tpage_size\x18\x01 \x01(\rB \xca\xf3\x18\x1c*\x1a\x41 page holds at most 1,000\x12\x1b\n\npage_token\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xa0\x1f\"U\n\x13ListApiKeysResponse\x12%\n\x08\x61pi_keys\x18\x01 \x03(\x0b\x32\x13.leafscar.v1.ApiKey\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xb8\x04\n\rAccessService\x12\x41\n\x06WhoAmI\x12\x1a.leafscar.v1.WhoAmIRequest\x1a\x1b.leafscar.v1.WhoAmIResponse\x12J\n\tGrantRole\x12\x1d.leafscar.v1.GrantRoleRequest\x1a\x1e.leafscar.v1.GrantRoleResponse\x12M\n\nRevokeRole\x12\x1e.leafscar.v1.RevokeRoleRequest\x1a\x1f.leafscar.v1.RevokeRoleResponse\x12M\n\nListGrants\x12\x1e.leafscar.v1.ListGrantsRequest\x1a\x1f.leafscar.v1.ListGrantsResponse\x12S\n\x0c\x43reateApiKey\x12 .leafscar.v1.CreateApiKeyRequest\x1a!.leafscar.v1.CreateApiKeyResponse\x12S\n\x0cRevokeApiKey\x12 .leafscar.v1.RevokeApiKeyRequest\x1a!.leafscar.v1.RevokeApiKeyResponse\x12P\n\x0bListApiKeys\x12\x1f.leafscar.v1.ListApiKeysRequest\x1a .leafscar.v1.ListApiKeysResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,15 +37,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GRANT'].fields_by_name['principal']._loaded_options = None
   _globals['_GRANT'].fields_by_name['principal']._serialized_options = b'\312\363\030\003\010\254\002'
   _globals['_GRANTROLEREQUEST'].fields_by_name['corpus']._loaded_options = None
-  _globals['_GRANTROLEREQUEST'].fields_by_name['corpus']._serialized_options = b'\312\363\030\003\010\377\001'
+  _globals['_GRANTROLEREQUEST'].fields_by_name['corpus']._serialized_options = b'\312\363\030\003\010\377\001\320\363\030\001'
   _globals['_GRANTROLEREQUEST'].fields_by_name['request_id']._loaded_options = None
-  _globals['_GRANTROLEREQUEST'].fields_by_name['request_id']._serialized_options = b'\312\363\030\003\010\350\007'
+  _globals['_GRANTROLEREQUEST'].fields_by_name['request_id']._serialized_options = b'\312\363\030\003\010\350\007\320\363\030\004'
   _globals['_REVOKEROLEREQUEST'].fields_by_name['corpus']._loaded_options = None
-  _globals['_REVOKEROLEREQUEST'].fields_by_name['corpus']._serialized_options = b'\312\363\030\003\010\377\001'
+  _globals['_REVOKEROLEREQUEST'].fields_by_name['corpus']._serialized_options = b'\312\363\030\003\010\377\001\320\363\030\001'
   _globals['_REVOKEROLEREQUEST'].fields_by_name['request_id']._loaded_options = None
-  _globals['_REVOKEROLEREQUEST'].fields_by_name['request_id']._serialized_options = b'\312\363\030\003\010\350\007'
+  _globals['_REVOKEROLEREQUEST'].fields_by_name['request_id']._serialized_options = b'\312\363\030\003\010\350\007\320\363\030\004'
   _globals['_LISTGRANTSREQUEST'].fields_by_name['corpus']._loaded_options = None
-  _globals['_LISTGRANTSREQUEST'].fields_by_name['corpus']._serialized_options = b'\312\363\030\003\010\377\001'
+  _globals['_LISTGRANTSREQUEST'].fields_by_name['corpus']._serialized_options = b'\312\363\030\003\010\377\001\320\363\030\001'
   _globals['_LISTGRANTSREQUEST'].fields_by_name['page_size']._loaded_options = None
   _globals['_LISTGRANTSREQUEST'].fields_by_name['page_size']._serialized_options = b'\312\363\030\034*\032A page holds at most 1,000'
   _globals['_LISTGRANTSREQUEST'].fields_by_name['page_token']._loaded_options = None
@@ -55,11 +55,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CREATEAPIKEYREQUEST'].fields_by_name['groups']._loaded_options = None
   _globals['_CREATEAPIKEYREQUEST'].fields_by_name['groups']._serialized_options = b'\312\363\030\006\010\377\001\020\350\007'
   _globals['_CREATEAPIKEYREQUEST'].fields_by_name['request_id']._loaded_options = None
-  _globals['_CREATEAPIKEYREQUEST'].fields_by_name['request_id']._serialized_options = b'\312\363\030\003\010\350\007'
+  _globals['_CREATEAPIKEYREQUEST'].fields_by_name['request_id']._serialized_options = b'\312\363\030\003\010\350\007\320\363\030\004'
   _globals['_REVOKEAPIKEYREQUEST'].fields_by_name['id']._loaded_options = None
   _globals['_REVOKEAPIKEYREQUEST'].fields_by_name['id']._serialized_options = b'\312\363\030\003\010\377\001'
   _globals['_REVOKEAPIKEYREQUEST'].fields_by_name['request_id']._loaded_options = None
-  _globals['_REVOKEAPIKEYREQUEST'].fields_by_name['request_id']._serialized_options = b'\312\363\030\003\010\350\007'
+  _globals['_REVOKEAPIKEYREQUEST'].fields_by_name['request_id']._serialized_options = b'\312\363\030\003\010\350\007\320\363\030\004'
   _globals['_LISTAPIKEYSREQUEST'].fields_by_name['page_size']._loaded_options = None
   _globals['_LISTAPIKEYSREQUEST'].fields_by_name['page_size']._serialized_options = b'\312\363\030\034*\032A page holds at most 1,000'
   _globals['_LISTAPIKEYSREQUEST'].fields_by_name['page_token']._loaded_options = None
@@ -71,31 +71,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GRANT']._serialized_start=212
   _globals['_GRANT']._serialized_end=280
   _globals['_GRANTROLEREQUEST']._serialized_start=282
-  _globals['_GRANTROLEREQUEST']._serialized_end=389
-  _globals['_GRANTROLERESPONSE']._serialized_start=391
-  _globals['_GRANTROLERESPONSE']._serialized_end=410
-  _globals['_REVOKEROLEREQUEST']._serialized_start=412
-  _globals['_REVOKEROLEREQUEST']._serialized_end=520
-  _globals['_REVOKEROLERESPONSE']._serialized_start=522
-  _globals['_REVOKEROLERESPONSE']._serialized_end=542
-  _globals['_LISTGRANTSREQUEST']._serialized_start=544
-  _globals['_LISTGRANTSREQUEST']._serialized_end=670
-  _globals['_LISTGRANTSRESPONSE']._serialized_start=672
-  _globals['_LISTGRANTSRESPONSE']._serialized_end=753
-  _globals['_APIKEY']._serialized_start=755
-  _globals['_APIKEY']._serialized_end=854
-  _globals['_CREATEAPIKEYREQUEST']._serialized_start=856
-  _globals['_CREATEAPIKEYREQUEST']._serialized_end=957
-  _globals['_CREATEAPIKEYRESPONSE']._serialized_start=959
-  _globals['_CREATEAPIKEYRESPONSE']._serialized_end=1008
-  _globals['_REVOKEAPIKEYREQUEST']._serialized_start=1010
-  _globals['_REVOKEAPIKEYREQUEST']._serialized_end=1081
-  _globals['_REVOKEAPIKEYRESPONSE']._serialized_start=1083
-  _globals['_REVOKEAPIKEYRESPONSE']._serialized_end=1105
-  _globals['_LISTAPIKEYSREQUEST']._serialized_start=1107
-  _globals['_LISTAPIKEYSREQUEST']._serialized_end=1209
-  _globals['_LISTAPIKEYSRESPONSE']._serialized_start=1211
-  _globals['_LISTAPIKEYSRESPONSE']._serialized_end=1296
-  _globals['_ACCESSSERVICE']._serialized_start=1299
-  _globals['_ACCESSSERVICE']._serialized_end=1867
+  _globals['_GRANTROLEREQUEST']._serialized_end=397
+  _globals['_GRANTROLERESPONSE']._serialized_start=399
+  _globals['_GRANTROLERESPONSE']._serialized_end=418
+  _globals['_REVOKEROLEREQUEST']._serialized_start=420
+  _globals['_REVOKEROLEREQUEST']._serialized_end=536
+  _globals['_REVOKEROLERESPONSE']._serialized_start=538
+  _globals['_REVOKEROLERESPONSE']._serialized_end=558
+  _globals['_LISTGRANTSREQUEST']._serialized_start=561
+  _globals['_LISTGRANTSREQUEST']._serialized_end=691
+  _globals['_LISTGRANTSRESPONSE']._serialized_start=693
+  _globals['_LISTGRANTSRESPONSE']._serialized_end=774
+  _globals['_APIKEY']._serialized_start=776
+  _globals['_APIKEY']._serialized_end=875
+  _globals['_CREATEAPIKEYREQUEST']._serialized_start=877
+  _globals['_CREATEAPIKEYREQUEST']._serialized_end=982
+  _globals['_CREATEAPIKEYRESPONSE']._serialized_start=984
+  _globals['_CREATEAPIKEYRESPONSE']._serialized_end=1033
+  _globals['_REVOKEAPIKEYREQUEST']._serialized_start=1035
+  _globals['_REVOKEAPIKEYREQUEST']._serialized_end=1110
+  _globals['_REVOKEAPIKEYRESPONSE']._serialized_start=1112
+  _globals['_REVOKEAPIKEYRESPONSE']._serialized_end=1134
+  _globals['_LISTAPIKEYSREQUEST']._serialized_start=1136
+  _globals['_LISTAPIKEYSREQUEST']._serialized_end=1238
+  _globals['_LISTAPIKEYSRESPONSE']._serialized_start=1240
+  _globals['_LISTAPIKEYSRESPONSE']._serialized_end=1325
+  _globals['_ACCESSSERVICE']._serialized_start=1328
+  _globals['_ACCESSSERVICE']._serialized_end=1896
 # @@protoc_insertion_point(module_scope)

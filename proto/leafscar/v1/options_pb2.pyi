@@ -6,6 +6,7 @@ What is declared beside a field."""
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import descriptor_pb2 as _descriptor_pb2
 from google.protobuf import message as _message
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf.internal import extension_dict as _extension_dict
 import builtins as _builtins
 import sys
@@ -17,6 +18,34 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _Part:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _PartEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Part.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    PART_UNSPECIFIED: _Part.ValueType  # 0
+    PART_CORPUS: _Part.ValueType  # 1
+    PART_RUN: _Part.ValueType  # 2
+    PART_STREAM: _Part.ValueType  # 3
+    PART_REQUEST_ID: _Part.ValueType  # 4
+    PART_DELIVERY: _Part.ValueType  # 5
+    """It says how the answer is delivered, so a request may come again with it changed."""
+
+class Part(_Part, metaclass=_PartEnumTypeWrapper):
+    """What a request's field is to the gate. The role is needed on the corpus of the run, or else on the corpus
+    or on that of the stream, or else on every corpus.
+    """
+
+PART_UNSPECIFIED: Part.ValueType  # 0
+PART_CORPUS: Part.ValueType  # 1
+PART_RUN: Part.ValueType  # 2
+PART_STREAM: Part.ValueType  # 3
+PART_REQUEST_ID: Part.ValueType  # 4
+PART_DELIVERY: Part.ValueType  # 5
+"""It says how the answer is delivered, so a request may come again with it changed."""
+Global___Part: _TypeAlias = Part  # noqa: Y015
 
 @_typing.final
 class Limit(_message.Message):
@@ -67,4 +96,6 @@ class Limit(_message.Message):
 Global___Limit: _TypeAlias = Limit  # noqa: Y015
 
 LIMIT_FIELD_NUMBER: _builtins.int
+PART_FIELD_NUMBER: _builtins.int
 limit: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.FieldOptions, Global___Limit]
+part: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.FieldOptions, Global___Part.ValueType]

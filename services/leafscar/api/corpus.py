@@ -9,9 +9,8 @@ from leafscar.api.paging import Page
 from leafscar.corpus.catalog import Catalog
 from leafscar.corpus.documents import Documents, not_found
 from leafscar.corpus.ingest import Ingester
-from leafscar.errors import FailedPrecondition, LeafscarError, PermissionDenied, Unavailable
+from leafscar.errors import PermissionDenied
 from leafscar.harness.state import index_of
-from leafscar.retrieval.indexer import Indexer
 from leafscar.v1 import corpus_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_INGEST, ROLE_REVIEW, ROLE_SEARCH
 from leafscar.v1.events_pb2 import Event
@@ -23,7 +22,6 @@ class CorpusService:
     catalog: Catalog
     documents: Documents
     ingester: Ingester
-    indexer: Indexer
     permissions: Permissions
 
     @needs(ROLE_INGEST)
@@ -56,13 +54,6 @@ class CorpusService:
         if request.allow_erased and not call.is_admin:
             raise PermissionDenied("Only an admin may let an erased document back in.")
         async for response in self.ingester.ingest(call.author, call.live_corpus, request):
-            if response.corpus_version:
-                try:
-                    await self.indexer.reach(call.corpus, response.corpus_version)
-                except LeafscarError as error:
-                    raise (Unavailable if isinstance(error, Unavailable) else FailedPrecondition)(
-                        f"The batch is stored, and will be searchable once indexed. {error}"
-                    ) from None
             yield response
 
     @needs(ROLE_SEARCH, ROLE_INGEST)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,6 +10,7 @@ from google.protobuf.message import Message
 from leafscar.access.identity import Identity
 from leafscar.access.permissions import EVERY_CORPUS, Caller, Permissions
 from leafscar.access.refusals import Refusals
+from leafscar.api.parts import asked, named
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import FailedPrecondition, InvalidArgument, NotFound, PermissionDenied, Unauthenticated
@@ -22,7 +22,7 @@ from leafscar.ledger.writer import Author
 from leafscar.telemetry import Telemetry
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_SEARCH, Role
 from leafscar.v1.events_pb2 import Request
-from leafscar.v1.search_pb2 import SearchRequest
+from leafscar.v1.options_pb2 import PART_CORPUS, PART_REQUEST_ID, PART_RUN, PART_STREAM
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -41,8 +41,8 @@ class Rule(NamedTuple):
 def needs(*roles: Role.ValueType, while_halted: bool = False, throughout: bool = False) -> Callable[[F], F]:
     """Declares who may call an RPC. The service does not start with an RPC that lacks this.
 
-    The role is needed on the corpus of the request's `run`, or else on its `corpus` or that of its `stream`,
-    or else on every corpus. The search role reaches only the caller's own runs.
+    Where the role is needed is declared in the protos, as the `part` of a field. The search role reaches
+    only the caller's own runs.
     """
 
     def declare(method: F) -> F:
@@ -113,7 +113,7 @@ class Gate:
         if owner and owner != caller.actor and held & rule.roles == {ROLE_SEARCH}:
             self.refuse(caller.actor, method, corpus)
             raise _no_run(run)
-        if corpus is None and (name := getattr(request, "corpus", "")) not in ("", EVERY_CORPUS):
+        if corpus is None and (name := named(request, PART_CORPUS)) and name != EVERY_CORPUS:
             raise catalog.not_found(name)
         if self.notary.halted and not rule.while_halted:
             raise FailedPrecondition(f"The service has halted. {self.notary.halted}")
@@ -135,8 +135,8 @@ class Gate:
 
     async def _target(self, request: Message) -> tuple[Corpus | None, str, str]:
         """The corpus, the run and the run's owner, as far as the request names them."""
-        run, name, owner = getattr(request, "run", None), getattr(request, "corpus", ""), ""
-        if of_corpus := _CORPUS_STREAM.match(getattr(request, "stream", "")):
+        run, name, owner = named(request, PART_RUN), named(request, PART_CORPUS) or "", ""
+        if of_corpus := _CORPUS_STREAM.match(named(request, PART_STREAM) or ""):
             name = of_corpus[0]
         if run is None and name in ("", EVERY_CORPUS):
             return None, "", ""
@@ -150,16 +150,13 @@ class Gate:
             return await catalog.find(connection, name), run or "", owner
 
     def _author(self, caller: Caller, method: str, request: Message, traceparent: str) -> Author:
-        id_ = getattr(request, "request_id", "")
-        if isinstance(request, SearchRequest):  # How a run is followed is no part of what was asked.
-            request = copy(request)
-            request.ClearField("results_only")
+        id_ = named(request, PART_REQUEST_ID)
         match = _TRACEPARENT.fullmatch(traceparent)
         return Author(
             caller.actor,
             trace_id=match[1] if match else "",
             traceparent=traceparent,
-            request=self.request_of("request", caller.actor, id_, method, request) if id_ else None,
+            request=self.request_of("request", caller.actor, id_, method, asked(request)) if id_ else None,
         )
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import grpc
-from google.protobuf import descriptor_pool
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from leafscar.api.door import service_of
 from leafscar.api.gate import Gate
 from leafscar.api.handlers import handlers
 from leafscar.errors import FailedPrecondition
@@ -37,13 +37,10 @@ class Tls(NamedTuple):
 
 class Listener:
     def __init__(self, address: str, tls: Tls, servicers: Sequence[object], gate: Gate) -> None:
-        """Each servicer's class has the name of the service that it implements."""
         self.address, self._tls = address, tls
         self._server, self._health = grpc.aio.server(options=_OPTIONS), health.aio.HealthServicer()
-        self._names = [f"leafscar.v1.{type(servicer).__name__}" for servicer in servicers]
-        for name, servicer in zip(self._names, servicers, strict=True):
-            descriptor = descriptor_pool.Default().FindServiceByName(name)
-            self._server.add_generic_rpc_handlers([handlers(descriptor, servicer, gate)])
+        self._names = [service_of(servicer).full_name for servicer in servicers]
+        self._server.add_generic_rpc_handlers([handlers(service_of(each), each, gate) for each in servicers])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection.enable_server_reflection(
             [*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server

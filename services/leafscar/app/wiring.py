@@ -57,6 +57,8 @@ from leafscar.retrieval.tools import Retriever
 from leafscar.review.judgments import Reviews
 from leafscar.runs.delivery import Delivery
 from leafscar.runs.driver import Driver, Tools
+from leafscar.runs.journal import Journals
+from leafscar.runs.leases import Leases
 from leafscar.runs.limits import Limits
 from leafscar.runs.starter import Starter
 from leafscar.runs.steering import Steering
@@ -120,10 +122,21 @@ async def service(
         hybrid = Hybrid(ledger, lexical, indexer, embedder, reranker, telemetry)
         policies = {**_policies(stack, settings), **(policies or {})}
         tools = tools or Retriever(hybrid, settings.grep_seconds)
-        driver = Driver(ledger, permissions, policies, tools, _limits(settings), telemetry)
-        workers = Workers(driver)
+        limits, journals = _limits(settings), Journals(ledger, telemetry, on_commit=sealer.expect)
+        driver = Driver(ledger, permissions, policies, tools, limits, telemetry)
+        workers = Workers(driver, journals, Leases(ledger.database, limits))
         default_policy = "context-1" if "context-1" in policies else "builtin"
-        starter = Starter(driver, workers, hybrid.query_vectors, wording, default_policy)
+        starter = Starter(
+            journals,
+            workers,
+            permissions,
+            policies,
+            limits,
+            tools.reranker,
+            hybrid.query_vectors,
+            wording,
+            default_policy,
+        )
 
         documents, eraser = Documents(ledger), Eraser(erasing_ledger, sealer)
         rebuilder = Rebuilder(ledger, indexer, embedder)
@@ -135,11 +148,10 @@ async def service(
             CorpusService(
                 Catalog(ledger, embedder, ANALYZERS),
                 documents,
-                Ingester(ledger, embedder),
-                indexer,
+                Ingester(ledger, embedder, index=indexer.reach),
                 permissions,
             ),
-            SearchService(gate, starter, Steering(driver, workers), Delivery(ledger, permissions, workers)),
+            SearchService(gate, starter, Steering(journals, workers), Delivery(ledger, permissions, workers)),
             AuditService(ledger, queries, documents, Prover(ledger, notary), verifier),
             ReviewService(Reviews(ledger, sealer)),
             RetentionService(eraser, Holds(ledger), documents, notary, indexer),

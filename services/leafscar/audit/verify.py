@@ -55,7 +55,7 @@ class Verifier:
             started = await self._releases(connection)
             # 1. Stream by stream: MACs, chains, order in the log, commitments, erasures and prompts.
             streams = StreamCheck(self.ledger, connection, summary, started[0].log_size if started else None)
-            async for finding in streams.findings():
+            async for finding in streams.problems():
                 yield finding
             # 2. In log order: positions, the tree and the checkpoints.
             try:

@@ -56,7 +56,8 @@ class StreamCheck:
         self._run: list[Event] | None = []
         """The stream's events so far, while it is a run and they are all sound and understood."""
 
-    async def findings(self) -> AsyncIterator[Finding]:
+    async def problems(self) -> AsyncIterator[Finding]:
+        """And warnings."""
         last: Stored | None = None
         before: Event | None = None
         async for page in scan.by_stream(self._connection):

@@ -10,7 +10,7 @@ from google.protobuf import json_format
 from leafscar.corpus.chunking import split
 from leafscar.corpus.folding import fold
 from leafscar.harness import tokens
-from leafscar.harness.limits import excess
+from leafscar.harness.limits import declared, excess
 from leafscar.harness.view import passage_text
 from leafscar.projections.facets import facets_of
 from leafscar.record.format import Salted
@@ -18,7 +18,10 @@ from leafscar.v1.common_pb2 import Passage
 from leafscar.v1.corpus_pb2 import Document, Section
 
 CHUNK_TOKENS = 512
-MAX_HEADING_CHARACTERS = 1000
+MAX_ID_CHARACTERS = declared(Document, "id").characters
+MAX_TITLE_CHARACTERS = declared(Document, "title").characters
+MAX_METADATA_BYTES = declared(Document, "metadata").bytes
+MAX_READERS = declared(Document, "readers").items
 MAX_WEIGHT_BYTES = 256_000_000
 _BYTES_OF_ANY_CHUNK = 1000
 
@@ -46,7 +49,7 @@ class Draft:
                 start=span.start,
                 end=span.end,
                 page=section.page,
-                section=section.heading[:MAX_HEADING_CHARACTERS],
+                section=section.heading[:MAX_TITLE_CHARACTERS],
             )
             read = passage_text(passage)
             passage.tokens = span.tokens + tokens.count(read.removesuffix(passage.text))

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
@@ -10,7 +10,7 @@ from leafscar.corpus import catalog, storage
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Version, current_versions, document_key
 from leafscar.corpus.drafts import MAX_WEIGHT_BYTES, Draft, digest_of, objection, weight
-from leafscar.errors import InvalidArgument
+from leafscar.errors import FailedPrecondition, InvalidArgument, LeafscarError, Unavailable
 from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.passages import PassageRow
 from leafscar.ledger.store import Ledger, requested
@@ -37,6 +37,8 @@ Outcomes = dict[int, facts.Ingested.ValueType]
 class Ingester:
     ledger: Ledger
     embedder: Embedder
+    index: Callable[[Corpus, int], Awaitable[object]] | None = None
+    """Returns once searches find that version of a corpus."""
     _turns: defaultdict[str, asyncio.Semaphore] = field(
         default_factory=lambda: defaultdict(lambda: asyncio.Semaphore(_BATCHES_AT_ONCE))
     )
@@ -45,13 +47,21 @@ class Ingester:
     async def ingest(
         self, author: Author, corpus: Corpus, request: IngestRequest
     ) -> AsyncIterator[IngestResponse]:
-        """Yields progress, and last the outcome."""
+        """Yields progress and, once the batch is searchable, the outcome."""
         corpus.check_embedder(self.embedder)
-        async with self._turns[corpus.id], aclosing(self._ingest(author, corpus, request)) as responses:
+        async with self._turns[corpus.id], aclosing(self._store(author, corpus, request)) as responses:
             async for response in responses:
-                yield response
+                if not response.corpus_version:
+                    yield response
+        try:
+            if self.index:
+                await self.index(corpus, response.corpus_version)
+        except LeafscarError as error:
+            kind = Unavailable if isinstance(error, Unavailable) else FailedPrecondition
+            raise kind(f"The batch is stored, and will be searchable once indexed. {error}") from None
+        yield response
 
-    async def _ingest(
+    async def _store(
         self, author: Author, corpus: Corpus, request: IngestRequest
     ) -> AsyncGenerator[IngestResponse]:
         drafts, causes = await asyncio.to_thread(self._check, corpus, request.documents)

@@ -48,6 +48,11 @@ class Sealer:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._reported: set[tuple[str, int]] = set()
+        self._expected: dict[tuple[str, int], Event] = {}
+
+    def expect(self, events: Sequence[Event]) -> None:
+        """Takes note of events that this process has just committed, so that it need not parse them again."""
+        self._expected.update({(event.stream, event.seq): event for event in events})
 
     async def seal(self) -> None:
         """Seals what this replica can."""
@@ -74,8 +79,7 @@ class Sealer:
         await self._seal_up_to(connection, await _newest(connection))
 
     async def _seal_up_to(self, connection: Connection, last: int) -> Held:
-        known = self._ledger.just_committed.copy()
-        self._ledger.just_committed.clear()
+        known, self._expected = self._expected, {}
         held: Held = {}
         after = 0
         while after < last and (batch := await rows(connection, _WAITING, (after, last, _BATCH))):

@@ -1,7 +1,7 @@
 """The ledger as commands and queries use it. Whatever is read is checked first."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from leafscar.errors import IdReused, NotFound
@@ -48,8 +48,6 @@ ROW = "stream, seq, key_id, mac, record, salt, body"
 class Ledger:
     database: Database
     keys: Keyring
-    just_committed: dict[tuple[str, int], Event] = field(default_factory=dict)
-    """By stream and seq, this process's run events since it last sealed. They need not be parsed again."""
 
     async def writer(self, connection: Connection, stream: str, author: Author) -> Writer:
         """Locks a stream that many write to, until the transaction ends. Where the wait could be long,

@@ -8,9 +8,14 @@ from google.protobuf.struct_pb2 import Value
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import InvalidArgument
+from leafscar.harness.limits import declared
 from leafscar.ledger.database import Database
 from leafscar.projections.facets import as_date, as_number, facet, field_facet, numeral_facet, type_facet
 from leafscar.v1 import common_pb2 as common
+from leafscar.v1.search_pb2 import SearchRequest
+
+MAX_FILTERS = declared(SearchRequest, "filters").items
+MAX_VALUES = declared(common.Filter, "values").items
 
 _TYPES = {"S": "strings", "N": "numbers", "D": "dates", "B": "booleans"}
 _NEXT = "\x01"  # No facet holds NUL, so `facet + _NEXT` is the first string after `facet`.

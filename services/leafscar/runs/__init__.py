@@ -1,1 +1,10 @@
-"""The life of a run: starting it, driving it on some replica, and delivering what it finds."""
+"""Runs. A search goes through these in one direction:
+
+    starter    checks the request, and stages the run's first event in a journal
+    workers    gives the journal a lease and a task, or a place in the queue
+    driver     takes the harness's steps, from the first commit to the last
+    journal    commits them, and tells whoever is watching
+    delivery   watches, and hands events and results to the caller
+
+`steering` is the starter's twin for a run that has begun.
+"""

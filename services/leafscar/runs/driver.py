@@ -6,18 +6,21 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
+import structlog
+
 from leafscar.access.permissions import Caller, Permissions
-from leafscar.errors import FailedPrecondition, LedgerBroken, NotFound, PermissionDenied, Unavailable
+from leafscar.errors import Erased, FailedPrecondition, LedgerBroken, NotFound, PermissionDenied, Unavailable
 from leafscar.harness import answers, results, steps
 from leafscar.harness.actions import within_limits
 from leafscar.harness.fold import fold
 from leafscar.harness.prompts import Renderer
 from leafscar.harness.state import Call, Run
 from leafscar.harness.tools import Found, Invalid
+from leafscar.ledger.database import DatabaseUnavailable
 from leafscar.ledger.store import Ledger
 from leafscar.policies.base import Plan, Policy, Question
 from leafscar.record.format import NotYet
-from leafscar.runs.journal import Journal
+from leafscar.runs.journal import Fenced, Journal
 from leafscar.runs.limits import Limits
 from leafscar.telemetry import Telemetry
 from leafscar.v1 import common_pb2 as common
@@ -28,6 +31,8 @@ EXTERNAL = "external"
 """The policy of a run that its caller drives."""
 
 Prepared = steps.Ask | steps.Execute | steps.Conclude
+
+log = structlog.get_logger()
 
 
 class Tools(Protocol):
@@ -45,6 +50,40 @@ class Driver:
     tools: Tools
     limits: Limits
     telemetry: Telemetry
+
+    async def drive(self, journal: Journal) -> None:
+        """Returns when the run has ended, or waits for its caller."""
+        try:
+            await self._take_steps(journal, Renderer(journal.run.started))
+        except (Fenced, Erased, DatabaseUnavailable, NotYet):
+            raise
+        except Exception as error:  # A fault of ours must still leave the run in a recorded state.
+            if journal.opening or journal.run.end:
+                raise
+            log.exception("a run failed on an internal error")
+            fail(
+                journal,
+                common.FAILURE_INTERNAL,
+                f"An internal error ({type(error).__name__}) stopped the run.",
+            )
+            await journal.commit()
+
+    async def _take_steps(self, journal: Journal, renderer: Renderer) -> None:
+        if journal.run.stalls or journal.run.started.rollouts:
+            await journal.commit()  # A takeover must be counted before it can crash, and rollouts be queued.
+        if journal.run.started.rollouts and not journal.run.end:
+            await self._fuse(journal)
+        while journal.run.end is None:
+            match self.prepare(journal, renderer):
+                case steps.Ask() if journal.run.started.policy == EXTERNAL:
+                    break
+                case steps.Ask():
+                    await self._ask(journal, renderer)
+                case steps.Execute(calls):
+                    await self._execute(journal, renderer, calls)
+                case steps.Conclude(cut_short):
+                    journal.add(Event(run_completed=answers.conclude(journal.run, cut_short)))
+        await journal.commit()
 
     def prepare(self, journal: Journal, renderer: Renderer) -> Prepared:
         """Stages all that must be on record before the run next acts, and returns that act."""
@@ -66,23 +105,6 @@ class Driver:
                     return step
                 case _:
                     return step
-
-    async def drive(self, journal: Journal, renderer: Renderer, prepared: Prepared | None = None) -> None:
-        """Returns when the run has ended, or waits for its caller."""
-        if journal.run.started.rollouts:
-            await self._fuse(journal)
-        while journal.run.end is None:
-            match prepared or self.prepare(journal, renderer):
-                case steps.Ask() if journal.run.started.policy == EXTERNAL:
-                    break
-                case steps.Ask():
-                    await self._ask(journal, renderer)
-                case steps.Execute(calls):
-                    await self._execute(journal, renderer, calls)
-                case steps.Conclude(cut_short):
-                    journal.add(Event(run_completed=answers.conclude(journal.run, cut_short)))
-            prepared = None
-        await journal.commit()
 
     async def _ask(self, journal: Journal, renderer: Renderer) -> None:
         await journal.commit()
@@ -145,10 +167,8 @@ class Driver:
     async def _commit_if_permitted(self, journal: Journal) -> None:
         run = journal.run
         caller = Caller(run.start.actor, run.started.content.groups)
-        if journal.has_staged:
-            await journal.commit(self.permissions.run_check(caller, run))
-        elif run.started.policy == EXTERNAL:  # Else the run is new, and was checked as it started.
-            await self.permissions.check_run(caller, run)
+        is_new = not journal.events  # Then the gate has just checked, and there is no row to check against.
+        await journal.commit(*[] if is_new else [self.permissions.run_check(caller, run)])
 
     async def _fuse(self, journal: Journal) -> None:
         started = journal.run.started

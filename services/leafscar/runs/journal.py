@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from psycopg.errors import UniqueViolation
 
+from leafscar.errors import Unavailable
 from leafscar.harness.fold import apply, fold
 from leafscar.harness.state import Run, version_of
 from leafscar.ledger.database import (
@@ -23,10 +24,11 @@ from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author, Writer
 from leafscar.proof.merkle import leaf_hash
 from leafscar.record.format import chunks_of
-from leafscar.telemetry import Telemetry
+from leafscar.telemetry import RunSpan, Telemetry
 from leafscar.v1.events_pb2 import Event
 
-_ERASURE_PATIENCE_SECONDS = 60
+_PATIENCE_SECONDS = 60
+_CALLERS_PATIENCE_SECONDS = 3  # With a Postgres that is away.
 _AGE = "SELECT extract(epoch FROM clock_timestamp() - began)::float8 FROM leases WHERE run = %s"
 
 
@@ -34,31 +36,42 @@ class Fenced(Exception):
     """Someone else has appended to the run: a twin request, a takeover, a cancel or an erasure."""
 
 
+@dataclass(frozen=True)
+class Journals:
+    """Where journals come from, and who hears of their commits."""
+
+    ledger: Ledger
+    telemetry: Telemetry
+    on_commit: Callable[[Sequence[Event]], None]
+
+    def begin(self, name: str, author: Author, start: Event, inherited: Sequence[Event] = ()) -> "Journal":
+        writer = Writer(self.ledger.keys, name, author)
+        writer.add(start)
+        return Journal(self, inherited, writer)
+
+    async def load(self, name: str, actor: str = "") -> "Journal":
+        async with self.ledger.database.connection() as connection:
+            history = await self.ledger.history(connection, name)
+            age = await value(connection, _AGE, (name,))
+        start, last = next(event for event in history if event.stream == name), history[-1]
+        author = Author(actor or start.actor, start.trace_id)
+        skew = 0 if age is None else start.time.ToMicroseconds() / 1e6 + age - time.time()
+        return Journal(self, history, Writer(self.ledger.keys, name, author, last.seq, last.hash), skew)
+
+
 class Journal:
-    def __init__(
-        self, ledger: Ledger, telemetry: Telemetry, history: Sequence[Event], writer: Writer
-    ) -> None:
-        self._ledger, self._telemetry, self._writer = ledger, telemetry, writer
+    def __init__(self, source: Journals, history: Sequence[Event], writer: Writer, skew: float = 0) -> None:
+        self._ledger, self._telemetry, self._on_commit = source.ledger, source.telemetry, source.on_commit
+        self._writer, self._skew = writer, skew
         self.run = fold([*history, *writer.staged])
         """The state with the staged events in it. Only what `events` holds may leave the process."""
         self.events = [event for event in history if event.stream == writer.stream]
         self.closed = False
         self.held_up = False
         """Set while a commit waits for an erasure to end."""
-        self._skew = 0.0
+        self._opening: Sequence[Statement] = ()
+        self._cause: BaseException | None = None
         self._news = asyncio.Event()
-
-    @classmethod
-    async def load(cls, ledger: Ledger, telemetry: Telemetry, name: str, actor: str = "") -> Self:
-        async with ledger.database.connection() as connection:
-            history = await ledger.history(connection, name)
-            age = await value(connection, _AGE, (name,))
-        start, last = next(event for event in history if event.stream == name), history[-1]
-        writer = Writer(ledger.keys, name, Author(actor or start.actor, start.trace_id), last.seq, last.hash)
-        journal = cls(ledger, telemetry, history, writer)
-        if age is not None:
-            journal._skew = start.time.ToMicroseconds() / 1e6 + age - time.time()
-        return journal
 
     @property
     def now(self) -> float:
@@ -74,6 +87,25 @@ class Journal:
     def has_staged(self) -> bool:
         return self._writer.seq > len(self.events)
 
+    @property
+    def opening(self) -> bool:
+        """Whether someone waits to hear that the next commit was made."""
+        return bool(self._opening)
+
+    def open_with(self, *statements: Statement) -> None:
+        """These go with the next commit, whoever makes it."""
+        self._opening = statements
+
+    async def opened(self) -> None:
+        """Waits for that commit, or raises what kept it from being made."""
+        while self._opening and not self.closed:
+            await self._news.wait()
+        if self._opening:
+            raise self._cause or Unavailable("This replica is shutting down. Try again.")
+
+    def resumed_span(self) -> RunSpan:
+        return self._telemetry.start_run(self.run.name, self.run.started, resumes=self.run.start)
+
     def add(self, event: Event) -> None:
         self.run = apply(self.run, event)
         self._writer.add(event)
@@ -84,12 +116,12 @@ class Journal:
         for event in events:
             self._writer.add(event)
 
-    async def commit(self, *also: Statement, patience: float = 60) -> None:
+    async def commit(self, *also: Statement, patience: float = _PATIENCE_SECONDS) -> None:
         """Commits what is staged, with `also`. While Postgres is away it tries the same bytes again."""
         if not (staged := self._writer.staged):
             return
-        statement = as_one([self._erasure_check(staged), *self._writer.statements(), *also])
-        give_up = time.monotonic() + patience
+        statement = as_one([self._erasure_check(staged), *self._writer.statements(), *self._opening, *also])
+        give_up = time.monotonic() + (_CALLERS_PATIENCE_SECONDS if self._opening else patience)
         with self._telemetry.stage("commit"):
             while True:
                 try:
@@ -103,7 +135,8 @@ class Journal:
                         raise
                     await asyncio.sleep(0.2)
         self.events += self._writer.committed()
-        self._ledger.just_committed.update({(self._writer.stream, event.seq): event for event in staged})
+        self._opening = ()
+        self._on_commit(staged)
         self._telemetry.committed(self.run, staged)
         self._announce()
 
@@ -113,8 +146,8 @@ class Journal:
             await self._news.wait()
         return self.events[seq:]
 
-    def close(self) -> None:
-        self.closed = True
+    def close(self, cause: BaseException | None = None) -> None:
+        self.closed, self._cause = True, cause
         self._announce()
 
     async def _append(self, connection: Connection, statement: Statement, last: Event) -> None:
@@ -129,7 +162,7 @@ class Journal:
     async def _wait_out_erasure(self, busy: Busy) -> None:
         self.held_up = True
         try:
-            async with asyncio.timeout(_ERASURE_PATIENCE_SECONDS):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
                 await self._ledger.database.until_free(erasure_lock(self.run.started.corpus))
         except TimeoutError:
             raise busy from None

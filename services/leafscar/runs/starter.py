@@ -1,48 +1,60 @@
 """Commands that begin a run: a search, its rollouts, a run that the caller drives, and a fork."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from leafscar.access.permissions import Caller
+from leafscar.access.permissions import Caller, Permissions
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import Erased, FailedPrecondition, InvalidArgument
 from leafscar.harness.fold import fold
-from leafscar.harness.prompts import Renderer, at_each_prompt
+from leafscar.harness.limits import declared
+from leafscar.harness.prompts import at_each_prompt
 from leafscar.harness.view import RENDER_VERSION
 from leafscar.ledger.database import Statement
 from leafscar.ledger.releases import CODE_VERSION
-from leafscar.ledger.store import check_same, requested
+from leafscar.ledger.store import Ledger, check_same, requested
 from leafscar.ledger.writer import Author, Writer
+from leafscar.policies.base import Plan, Policy
 from leafscar.record.format import short_id
 from leafscar.retrieval.filters import check_filters
 from leafscar.retrieval.query_vectors import QueryVectors
-from leafscar.runs.driver import EXTERNAL, Driver
-from leafscar.runs.journal import Fenced, Journal
+from leafscar.runs.driver import EXTERNAL
+from leafscar.runs.journal import Fenced, Journals
+from leafscar.runs.limits import Limits
 from leafscar.runs.workers import Workers
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import ForkRunRequest, SearchRequest
 
+MAX_ROLLOUTS = declared(SearchRequest, "rollouts").value
 _SET_UP_BY = {"context-1": "LEAFSCAR_MODEL_URL", "chat": "LEAFSCAR_CHAT_URL and LEAFSCAR_CHAT_MODEL"}
 
 
 @dataclass(frozen=True)
 class Starter:
-    driver: Driver
+    journals: Journals
     workers: Workers
+    permissions: Permissions
+    policies: Mapping[str, Policy | Plan]
+    limits: Limits
+    reranker: str
     query_vectors: QueryVectors
     wording: facts.Wording
     default_policy: str
 
+    @property
+    def _ledger(self) -> Ledger:
+        return self.journals.ledger
+
     async def search(self, author: Author, caller: Caller, corpus: Corpus, request: SearchRequest) -> str:
         name = request.policy or self.default_policy
-        if name in _SET_UP_BY and name not in self.driver.policies:
+        if name in _SET_UP_BY and name not in self.policies:
             raise FailedPrecondition(
                 f"The policy {name} is not set up. Start the service with {_SET_UP_BY[name]}."
             )
-        if (policy := self.driver.policies.get(name)) is None:
-            raise InvalidArgument(f"There is no policy {name[:40]!r}. Use {', '.join(self.driver.policies)}.")
+        if (policy := self.policies.get(name)) is None:
+            raise InvalidArgument(f"There is no policy {name[:40]!r}. Use {', '.join(self.policies)}.")
         started = await self._started(caller, corpus, request)
         if not policy.model:  # Those with none begin by searching for the query itself.
             await self.query_vectors.expect(request.query)
@@ -54,10 +66,8 @@ class Starter:
     async def earlier(self, author: Author) -> str:
         """The run that this request has started already, if it has."""
         if author.request:
-            async with self.driver.ledger.database.connection() as connection:
-                for first in await self.driver.ledger.events(
-                    connection, f"runs/{author.request.key}", limit=1
-                ):
+            async with self._ledger.database.connection() as connection:
+                for first in await self._ledger.events(connection, f"runs/{author.request.key}", limit=1):
                     check_same(first.request, author.request)
                     return first.stream
         return ""
@@ -70,7 +80,7 @@ class Starter:
     async def fork(
         self, author: Author, caller: Caller, corpus: Corpus, parent: str, request: ForkRunRequest
     ) -> str:
-        history = await self.driver.ledger.read_history(parent)
+        history = await self._ledger.read_history(parent)
         whole = fold(history)
         if whole.erased:
             raise Erased("Text of this run has been erased, so it cannot be forked.", run=parent)
@@ -86,7 +96,7 @@ class Starter:
         before, last = fold(inherited), inherited[-1]
         if unpruned := [id_ for id_ in request.restore if id_ not in before.pruned]:
             raise InvalidArgument(f"{unpruned[0][:40]} had not been pruned before turn {turn}.")
-        await self.driver.permissions.check_run(caller, before)
+        await self.permissions.check_run(caller, before)
 
         started = facts.RunStarted()
         started.CopyFrom(whole.started)
@@ -102,16 +112,16 @@ class Starter:
     async def _started(self, caller: Caller, corpus: Corpus, request: SearchRequest) -> facts.RunStarted:
         if not request.query.strip():
             raise InvalidArgument("The query is empty. Say what to search for.")
-        await check_filters(self.driver.ledger.database, corpus, caller.groups, request.filters)
+        await check_filters(self._ledger.database, corpus, caller.groups, request.filters)
         return facts.RunStarted(
             corpus=corpus.id,
             corpus_version=corpus.version,
-            reranker=self.driver.tools.reranker,
+            reranker=self.reranker,
             render_version=RENDER_VERSION,
             code_version=CODE_VERSION,
             date=datetime.now(UTC).date().isoformat(),
-            budget=self.driver.limits.budget_for(request.budget),
-            sampling=self.driver.limits.sampling_for(request.sampling),
+            budget=self.limits.budget_for(request.budget),
+            sampling=self.limits.sampling_for(request.sampling),
             top_k=request.top_k,
             allow_degraded=request.allow_degraded,
             rescue=request.rescue,
@@ -128,17 +138,14 @@ class Starter:
         then: Event | None = None,
     ) -> str:
         """A request id names its run, so of two twins only one can write the first event."""
-        ledger, telemetry = self.driver.ledger, self.driver.telemetry
         name = f"runs/{author.request.key if author.request else short_id()}"
-        span = telemetry.start_run(name, started, traceparent=author.traceparent)
+        span = self.journals.telemetry.start_run(name, started, traceparent=author.traceparent)
         author, started.span_id = replace(author, trace_id=span.trace_id), span.span_id
-        writer = Writer(ledger.keys, name, author)
-        writer.add(requested(Event(run_started=started), author))
-        journal, renderer = Journal(ledger, telemetry, inherited, writer), Renderer(started)
+        journal = self.journals.begin(name, author, requested(Event(run_started=started), author), inherited)
         if then:
             journal.add(then)
         try:
-            await self.workers.start(journal, renderer, span, self._rollouts(author, name, started))
+            await self.workers.start(journal, span, self._rollouts(author, name, started))
         except Fenced:
             return await self.earlier(author)
         return name
@@ -151,7 +158,7 @@ class Starter:
             event.run_started.ClearField("rollouts")
             event.run_started.rollout_of, event.run_started.top_k = parent, 0
             event.run_started.sampling.seed += offset
-            writer = Writer(self.driver.ledger.keys, name, author)
+            writer = Writer(self._ledger.keys, name, author)
             writer.add(event)
             statements += [*writer.statements(), self.workers.admit(name, author.actor, None)]
         return statements

@@ -8,8 +8,8 @@ from leafscar.errors import FailedPrecondition
 from leafscar.harness.state import Run, Turn
 from leafscar.ledger.store import check_same
 from leafscar.runs.delivery import raise_unless_completed
-from leafscar.runs.driver import EXTERNAL, Driver
-from leafscar.runs.journal import Fenced, Journal
+from leafscar.runs.driver import EXTERNAL
+from leafscar.runs.journal import Fenced, Journals
 from leafscar.runs.workers import Workers
 from leafscar.v1.events_pb2 import Event, Request
 from leafscar.v1.run_facts_pb2 import ModelResponded, RunCancelled
@@ -17,12 +17,12 @@ from leafscar.v1.run_facts_pb2 import ModelResponded, RunCancelled
 
 @dataclass(frozen=True)
 class Steering:
-    driver: Driver
+    journals: Journals
     workers: Workers
 
     async def cancel(self, actor: str, name: str) -> Run:
         """The append is the cancellation: whoever drives the run finds its next commit refused."""
-        while (journal := await self._load(name, actor)).run.end is None:
+        while (journal := await self.journals.load(name, actor)).run.end is None:
             journal.add(Event(run_cancelled=RunCancelled()))
             with suppress(Fenced):
                 await journal.commit(patience=3)
@@ -39,7 +39,7 @@ class Steering:
         """
         repeated = True
         while True:
-            journal = await self._load(name)
+            journal = await self.journals.load(name)
             run = journal.run
             if run.started.policy != EXTERNAL:
                 raise FailedPrecondition(
@@ -64,6 +64,3 @@ class Steering:
                         pass
             else:
                 await asyncio.sleep(0.05)
-
-    async def _load(self, name: str, actor: str = "") -> Journal:
-        return await Journal.load(self.driver.ledger, self.driver.telemetry, name, actor)

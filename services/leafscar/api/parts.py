@@ -1,0 +1,34 @@
+"""Finds the fields of a request that the gate acts on, by what the protos declare of them."""
+
+from collections.abc import Mapping
+from copy import copy
+from functools import cache
+
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.message import Message
+
+from leafscar.v1 import options_pb2
+from leafscar.v1.options_pb2 import PART_DELIVERY, Part
+
+
+def named(request: Message, part: Part.ValueType) -> str | None:
+    """The field that plays this part. None where the request has no such field, which differs from empty."""
+    fields = _fields(request.DESCRIPTOR).get(part)
+    return str(getattr(request, fields[0])) if fields else None
+
+
+def asked(request: Message) -> Message:
+    """The request, less what only says how its answer is to be delivered."""
+    if fields := _fields(request.DESCRIPTOR).get(PART_DELIVERY):
+        request = copy(request)
+        for name in fields:
+            request.ClearField(name)
+    return request
+
+
+@cache
+def _fields(request: Descriptor) -> Mapping[Part.ValueType, list[str]]:
+    found: dict[Part.ValueType, list[str]] = {}
+    for field in request.fields:
+        found.setdefault(field.GetOptions().Extensions[options_pb2.part], []).append(field.name)
+    return found
