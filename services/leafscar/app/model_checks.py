@@ -10,10 +10,11 @@ from leafscar.app.settings import Settings, reveal
 from leafscar.harness.fold import apply, fold
 from leafscar.harness.prompts import Renderer, issue
 from leafscar.harness.view import RENDER_VERSION
+from leafscar.models.endpoint import Refused
 from leafscar.policies.base import Policy, Question
 from leafscar.policies.chat import ChatPolicy
 from leafscar.policies.context1 import Context1
-from leafscar.policies.endpoint import Endpoint, Refused
+from leafscar.policies.endpoint import PolicyServer
 from leafscar.record.format import short_id
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.common_pb2 import Budget, Sampling
@@ -54,7 +55,7 @@ async def model_checks(settings: Settings) -> AsyncIterator[list[dict[str, Calla
 @dataclass(frozen=True)
 class _Model:
     settings: Settings
-    endpoint: Endpoint
+    endpoint: PolicyServer
     chat: bool
 
     async def name(self) -> str:

@@ -11,7 +11,7 @@ from leafscar.harness import wording
 from leafscar.models.embedders import Embedder, HttpEmbedder, OnnxEmbedder
 from leafscar.models.rerankers import HttpReranker, OnnxReranker, Reranker
 from leafscar.policies.context1 import CONTEXT_1
-from leafscar.policies.endpoint import Endpoint
+from leafscar.policies.endpoint import PolicyServer
 from leafscar.v1.run_facts_pb2 import Wording
 
 
@@ -43,14 +43,16 @@ def reranker(settings: Settings) -> Reranker | None:
     return OnnxReranker(settings.reranker) if settings.reranker else None
 
 
-def endpoints(settings: Settings) -> dict[str, Endpoint]:
+def endpoints(settings: Settings) -> dict[str, PolicyServer]:
     """By the name of the policy that uses each."""
     found, timeout = {}, settings.model_timeout_seconds
     if settings.model_url:
         name, key = settings.model_name or CONTEXT_1, reveal(settings.model_api_key)
-        found["context-1"] = Endpoint(settings.model_url, name, key, timeout, look_up=not settings.model_name)
+        found["context-1"] = PolicyServer(
+            settings.model_url, name, key, timeout, look_up=not settings.model_name
+        )
     if settings.chat_url and settings.chat_model:
-        found["chat"] = Endpoint(
+        found["chat"] = PolicyServer(
             settings.chat_url, settings.chat_model, reveal(settings.chat_api_key), timeout
         )
     return found

@@ -159,7 +159,7 @@ class HttpEmbedder:
         try:
             by_index = {item["index"]: item["embedding"] for item in answer["data"]}
             vectors = np.array([by_index[index] for index in range(len(inputs))], np.float32)
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, OverflowError):
             raise self._endpoint.misunderstood() from None
         if vectors.ndim != 2 or not vectors.size or not np.isfinite(vectors).all():
             raise self._endpoint.misunderstood()

@@ -1,6 +1,7 @@
 """How well each passage answers a query, by a local cross-encoder or a rerank server."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
@@ -68,10 +69,13 @@ class HttpReranker:
         body = {"model": self.name, "query": query, "documents": list(texts), "top_n": len(texts)}
         answer = await self._endpoint.post(body)
         try:
-            scores = {item["index"]: float(item["relevance_score"]) for item in answer["results"]}
-            return [scores[index] for index in range(len(texts))]
-        except (KeyError, TypeError, ValueError):
+            by_index = {item["index"]: float(item["relevance_score"]) for item in answer["results"]}
+            scores = [by_index[index] for index in range(len(texts))]
+        except (KeyError, TypeError, ValueError, OverflowError):
             raise self._endpoint.misunderstood() from None
+        if not all(map(math.isfinite, scores)):
+            raise self._endpoint.misunderstood()
+        return scores
 
     async def close(self) -> None:
         await self._endpoint.close()

@@ -2,7 +2,7 @@
 
 from leafscar.harness.completions import parse_chat_message
 from leafscar.policies.base import Question
-from leafscar.policies.endpoint import Endpoint
+from leafscar.policies.endpoint import PolicyServer
 from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_CHAT, ModelResponded
 
 
@@ -11,7 +11,7 @@ class ChatPolicy:
 
     prompt_format = PROMPT_FORMAT_CHAT
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: PolicyServer) -> None:
         self._endpoint = endpoint
         self.model = endpoint.model
 

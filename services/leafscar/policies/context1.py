@@ -5,7 +5,7 @@ import orjson
 from leafscar.harness import tokens
 from leafscar.harness.completions import parse_completion
 from leafscar.policies.base import Question
-from leafscar.policies.endpoint import Endpoint
+from leafscar.policies.endpoint import PolicyServer
 from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_HARMONY, ModelResponded
 
 CONTEXT_1 = "chromadb/context-1"
@@ -16,7 +16,7 @@ class Context1:
 
     prompt_format = PROMPT_FORMAT_HARMONY
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: PolicyServer) -> None:
         self._endpoint = endpoint
         self.model = endpoint.model
 

@@ -7,14 +7,20 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from leafscar.errors import FailedPrecondition, Unavailable
+from leafscar.models import replies
 from leafscar.models.embedders import HttpEmbedder
 from leafscar.models.rerankers import HttpReranker
+from leafscar.policies.endpoint import PolicyServer
+
+NOT_A_NUMBER = (
+    '{"data": [{"index": 0, "embedding": [NaN]}], "results": [{"index": 0, "relevance_score": NaN}]}'
+)
 
 
 @asynccontextmanager
 async def serving(path, handler):
     app = web.Application()
-    app.router.add_post(path, handler)
+    app.router.add_route("*", path, handler)
     async with TestServer(app) as server:
         yield str(server.make_url(""))
 
@@ -81,10 +87,12 @@ async def test_reranker_returns_scores_in_the_order_of_the_texts():
     [
         (503, "SECRET", Unavailable, "HTTP 503"),
         (429, "SECRET", Unavailable, "HTTP 429"),
+        (409, "SECRET", Unavailable, "HTTP 409"),
         (401, "SECRET", FailedPrecondition, "API key"),
         (404, "SECRET", FailedPrecondition, "model's name"),
         (400, "SECRET", FailedPrecondition, "HTTP 400"),
-        (200, "<html>SECRET", FailedPrecondition, "unknown form"),
+        (200, "<html>SECRET", FailedPrecondition, "other than JSON"),
+        (200, NOT_A_NUMBER, FailedPrecondition, "unknown form"),
         (200, '{"data": [], "results": []}', FailedPrecondition, "unknown form"),
     ],
 )
@@ -113,3 +121,56 @@ async def test_a_hung_or_stopped_server_is_unavailable():
     async with closing(HttpReranker(url, "m")) as reranker:
         with pytest.raises(Unavailable, match="cannot be reached"):
             await reranker.score("q", ["text"])
+
+
+@pytest.mark.parametrize(
+    ("given", "of_reranker", "of_policy"),
+    [
+        ("", "/v1/rerank", "/v1/models"),
+        ("/v1/", "/v1/rerank", "/v1/models"),
+        ("/v1beta/openai?version=2", "/v1beta/openai/rerank?version=2", "/v1beta/openai/models?version=2"),
+        ("/gateway", "/gateway/rerank", "/gateway/v1/models"),
+    ],
+)
+async def test_where_a_url_leads(given, of_reranker, of_policy):
+    asked = []
+
+    async def answer(request):
+        asked.append(request.path_qs)
+        return web.json_response({"data": [], "results": [{"index": 0, "relevance_score": 1}]})
+
+    async with (
+        serving("/{path:.*}", answer) as url,
+        closing(HttpReranker(url + given, "m")) as reranker,
+        closing(PolicyServer(url + given, "m")) as policy_server,
+    ):
+        await reranker.score("q", ["text"])
+        await policy_server.models()
+    assert asked == [of_reranker, of_policy]
+
+
+async def test_a_redirect_does_not_take_the_text_elsewhere():
+    asked = []
+
+    async def redirect(request):
+        asked.append(request.path)
+        return web.Response(status=307, headers={"Location": "/elsewhere"})
+
+    async with serving("/{path:.*}", redirect) as url, closing(HttpEmbedder(url, "m")) as embedder:
+        with pytest.raises(FailedPrecondition, match="Redirects are not followed"):
+            await embedder.embed_query("text")
+    assert asked == ["/v1/embeddings"]
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "words"),
+    [(200, FailedPrecondition, "sent more than"), (503, Unavailable, "HTTP 503")],
+)
+async def test_an_overlong_reply_is_refused_but_hides_no_passing_fault(monkeypatch, status, error, words):
+    async def flood(request):
+        return web.Response(status=status, text="0" * 101)
+
+    monkeypatch.setattr(replies, "MAX_REPLY_BYTES", 100)
+    async with serving("/v1/embeddings", flood) as url, closing(HttpEmbedder(url, "m")) as embedder:
+        with pytest.raises(error, match=words):
+            await embedder.embed_query("text")

@@ -9,7 +9,7 @@ from leafscar.harness.prompts import Prompt
 from leafscar.policies.base import Question
 from leafscar.policies.chat import ChatPolicy
 from leafscar.policies.context1 import CONTEXT_1, Context1
-from leafscar.policies.endpoint import Endpoint
+from leafscar.policies.endpoint import PolicyServer
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.common_pb2 import Sampling
 from tests.support.completions import calls, grep, search
@@ -34,7 +34,7 @@ async def server():
 
 
 async def ask(url, question, policy=Context1, *, model="context-1", key=KEY, timeout=30):
-    endpoint = Endpoint(url, model, key, timeout)
+    endpoint = PolicyServer(url, model, key, timeout)
     try:
         return await policy(endpoint).respond(question)
     finally:
@@ -111,7 +111,7 @@ async def test_a_server_that_is_not_vllm_is_told_apart(server, question, body, c
 
 async def test_cancelling_closes_the_request(server, question):
     server.faults = [HANG]
-    endpoint = Endpoint(server.url, "context-1", KEY)
+    endpoint = PolicyServer(server.url, "context-1", KEY)
     attempt = asyncio.create_task(Context1(endpoint).respond(question))
     await server.hanging.wait()
     attempt.cancel()
@@ -123,7 +123,7 @@ async def test_cancelling_closes_the_request(server, question):
 @pytest.mark.parametrize(("served", "listed"), [("our-context-1", True), ("only", True), (CONTEXT_1, False)])
 async def test_the_url_alone_is_enough_to_find_context1(question, served, listed):
     async with ModelServer([calls(search("a"))], model=served, listed=listed) as server:
-        endpoint = Endpoint(server.url, CONTEXT_1, look_up=True)
+        endpoint = PolicyServer(server.url, CONTEXT_1, look_up=True)
         response = await Context1(endpoint).respond(question)
         await endpoint.close()
     assert (response.served.id, bool(response.served.root)) == (served, listed)
