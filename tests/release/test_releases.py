@@ -46,6 +46,7 @@ async def test_a_released_database_opens_whole(release, restored, nowhere):
     migrate(restored.url)
     async with restored.serve(model_url=nowhere) as replica:
         assert await replica.warnings() == []
+        assert await replica.listed() == await replica.described()
         for run, digests in expected["prompts"].items():
             turns = range(1, len(digests) + 1)
             assert [digest(await replica.GetContext(run=run, turn=turn)) for turn in turns] == digests
@@ -72,6 +73,16 @@ async def test_the_step_from_the_first_release_needs_its_replicas_stopped(restor
     assert restored.sql("TABLE alembic_version") == [("0001",)]
     running.cancel()
     await leafscar(None, "migrate", LEAFSCAR_DATABASE_URL=restored.url)
+
+
+@pytest.mark.parametrize("release", ["0.1.0"])
+def test_the_migration_counts_no_event_that_is_unsealed_or_garbled(restored):
+    [(unsealed,), (garbled,)] = restored.sql("SELECT name FROM runs WHERE policy = 'context-1' LIMIT 2")
+    restored.tamper("DELETE FROM log WHERE stream = %s", unsealed)
+    restored.tamper("UPDATE events SET record = '\\xff' WHERE stream = %s", garbled)
+    migrate(restored.url)
+    counted = {run for (run,) in restored.sql("SELECT run FROM progress")}
+    assert counted and counted.isdisjoint({unsealed, garbled})
 
 
 @pytest.mark.parametrize("release", ["0.1.0"])

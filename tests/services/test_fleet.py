@@ -97,6 +97,17 @@ async def test_a_replica_that_lacks_a_key_says_not_yet_until_it_comes(site, own_
         assert await verifying == []
 
 
+async def test_a_run_under_a_key_that_has_not_come_is_listed_as_the_tables_know_it(site, own_copy):
+    async with site.serve() as new, site.serve(key_file=own_copy) as old:
+        await new.ingest(FIRM)
+        rotate(site, new)
+        await new.search()
+        [whole], [known] = (await new.ListRuns()).runs, (await old.ListRuns()).runs
+        assert "newest key file" in known.failure_message
+        whole.query, whole.failure_message = "", known.failure_message
+        assert known == whole
+
+
 async def test_a_key_that_never_comes_is_tampering(site, own_copy):
     async with site.serve() as new, site.serve(key_file=own_copy, key_grace_seconds=0.5) as old:
         await new.ingest(FIRM)
@@ -145,6 +156,7 @@ async def test_no_erasure_goes_ahead_past_an_event_that_nobody_can_read_yet(site
             with pytest.raises(errors.Unavailable, match="newest key file"):
                 await attempt
         assert site.sql("SELECT id FROM erasures") == []
+        assert [listed.state for listed in (await old.ListRuns()).runs] == [common.RUN_STATE_RUNNING]
         assert (await old.EraseDocument(**ERASE | {"corpus": "other"})).erasure.versions == 1
         shutil.copy(site.key_file, own_copy)
         assert (await old.EraseDocument(**ERASE)).erasure.versions == 1
@@ -158,8 +170,7 @@ async def test_replicas_a_release_apart_both_go_on_serving(site):
         with pytest.raises(errors.Unavailable, match="newer release"):
             await older.GetRun(run=runs[1].name)
         listed = (await older.ListRuns()).runs
-        assert common.RUN_STATE_RUNNING not in {run.state for run in listed}
-        assert len(listed) == 20
+        assert [run.state for run in listed] == [common.RUN_STATE_COMPLETED] * 20
 
         # The rollouts wait in the queue, and the older replica leaves them there.
         assert (await newer.search(rollouts=4)).results

@@ -68,6 +68,7 @@ RUN_ATTACKS = {
     "remove a passage": ("DELETE FROM passages WHERE version = 4", 5, "no erasure"),
     "edit an exposure row": ("UPDATE exposures SET shown = array_remove(shown, 3)", 0, "`exposures`"),
     "hide a prune": ("DELETE FROM prunes", 0, "`prunes`"),
+    "edit a count": ("UPDATE progress SET pruned = 0", 0, "`progress`"),
     "claim an erasure": ("UPDATE runs SET erased = 'whole'", 0, "`runs`"),
 }
 
@@ -104,9 +105,29 @@ async def test_an_edited_record_is_never_served(site, recorded):
     site.tamper(RUN_ATTACKS["edit a record"][0].replace("{run}", run))
     with pytest.raises(errors.LedgerBroken, match=f"{run} seq 10"):
         await replica.GetContext(run=run)
-    sound = await replica.search()
-    listed = {one.name: one.failure_message for one in (await replica.ListRuns()).runs}
-    assert (listed[sound.name], "seq 10" in listed[run]) == ("", True)
+    with pytest.raises(errors.LedgerBroken, match=f"{run} seq 10"):
+        await replica.DescribeRun(run=run)
+
+
+@pytest.mark.parametrize(
+    ("statement", "seq"),
+    [
+        (f"UPDATE events SET record = {EDIT.format('record', 'script', 'chat')}{AT}1", 1),
+        (f"UPDATE contents SET body = {EDIT.format('body', 'vessel', 'canteen')}{AT}1", 1),
+        (f"UPDATE events SET record = 'no JSON'{AT}{LAST_SEQ}", LAST_SEQ),
+        (f"DELETE FROM events{AT}1", 1),
+        ("DELETE FROM events WHERE stream = '{run}'", 1),
+    ],
+    ids=["edit the start", "edit the query", "edit the end", "delete the start", "delete all"],
+)
+async def test_a_broken_run_is_listed_as_such_and_hides_no_other(site, recorded, statement, seq):
+    replica, run = recorded
+    site.tamper(statement.replace("{run}", run))
+    await replica.search()
+    sound, broken = (await replica.ListRuns()).runs
+    assert (sound.query, sound.failure_message) == ("vessel lease", "")
+    assert f"{run} seq {seq}:" in broken.failure_message
+    assert [field.name for field, _ in broken.ListFields()] == ["name", "failure_message"]
 
 
 async def test_an_edited_passage_fails_the_search_that_finds_it(site, replica):

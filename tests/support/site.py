@@ -244,6 +244,16 @@ class Replica:
         events = (await self.ListEvents(run=run, page_size=1000)).events
         return [getattr(event, fact) for event in events if event.HasField(fact)] if fact else list(events)
 
+    async def listed(self):
+        return list((await self.ListRuns()).runs)
+
+    async def described(self):
+        """What `listed` should give: each run as the fold has it, less its results."""
+        runs = [(await self.DescribeRun(run=run.name)).run for run in await self.listed()]
+        for run in runs:
+            run.ClearField("results")
+        return runs
+
     async def tool(self, tool, run=None, corpus="firm", filters=(), **arguments):
         """The result of one call, in a new run unless one is given."""
         run = run or (await self.OpenRun(corpus=corpus, query="a test", filters=filters)).run.name

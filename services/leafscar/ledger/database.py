@@ -2,8 +2,8 @@
 
 import asyncio
 import struct
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
 from typing import Any, cast
 from weakref import WeakValueDictionary
 
@@ -123,6 +123,18 @@ class Database:
     async def rows(self, query: QueryNoTemplate, parameters: Parameters = ()) -> list[TupleRow]:
         async with self.connection() as connection:
             return await rows(connection, query, parameters)
+
+    async def each_row(
+        self, query: QueryNoTemplate, parameters: Parameters = ()
+    ) -> AsyncGenerator[TupleRow, None]:
+        """For rows that may be too large to hold all at once. Use it in `aclosing`: it keeps a connection."""
+        async with (
+            self.connection() as connection,
+            connection.cursor(binary=True) as cursor,
+            aclosing(cast(AsyncGenerator[TupleRow, None], cursor.stream(query, parameters))) as stream,
+        ):
+            async for row in stream:
+                yield row
 
     async def execute(self, query: QueryNoTemplate, parameters: Parameters = ()) -> None:
         async with self.connection() as connection:

@@ -5,48 +5,102 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import orjson
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    ColumnClause,
+    Table,
+    TableValuedAlias,
+    Text,
+    bindparam,
+    column,
+    exists,
+    func,
+    select,
+    true,
+)
+from sqlalchemy.dialects.postgresql import Insert, insert
 
 from leafscar.harness.state import version_of
-from leafscar.projections import Change
+from leafscar.projections import Change, tables
+from leafscar.projections.statements import ONE, Template
+from leafscar.projections.tables import runs
+from leafscar.record.format import is_opening
 from leafscar.v1.events_pb2 import Event
 
-TABLES = ("exposures", "prunes", "totals")
+TABLES = ("exposures", "prunes", "totals", "progress")
 
-_EXPOSURES = "INSERT INTO exposures SELECT * FROM json_populate_recordset(NULL::exposures, %s::json)"
-_PRUNES = (
-    "INSERT INTO prunes SELECT * FROM json_populate_recordset(NULL::prunes, %s::json) ON CONFLICT DO NOTHING"
-)
-# A run that only fuses rollouts returns what they returned, which is counted already.
-_TOTALS = """
-    INSERT INTO totals AS t
-    SELECT policy, c.name, sum(c.value)
-    FROM json_to_recordset(%s::json) AS c (run text COLLATE "C", name text, value bigint),
-         LATERAL (SELECT policy FROM runs WHERE name = c.run LIMIT 1) r
-    WHERE NOT EXISTS (SELECT FROM runs WHERE rollout_of = c.run)
-    GROUP BY policy, c.name
-    ON CONFLICT (policy, name) DO UPDATE SET value = t.value + excluded.value
-"""
+
+def _batch(*columns: ColumnClause[Any]) -> TableValuedAlias:
+    """The parameter `rows`, a JSON array of objects, as a table. psycopg would adapt lists item by item."""
+    rows = func.json_to_recordset(bindparam("rows", type_=JSON))
+    return rows.table_valued(*columns).render_derived("batch", with_types=True)
+
+
+def _insert_batch(table: Table) -> Insert:
+    batch = _batch(*(column(each.name, each.type) for each in table.c))
+    return insert(table).from_select(table.c.keys(), select(batch))
+
+
+def _increase_totals() -> Insert:
+    counts = _batch(column("run", Text), column("name", Text), column("value", BigInteger))
+    run = select(runs.c.policy).where(runs.c.name == counts.c.run).limit(ONE).lateral("run")
+    sums = (
+        select(run.c.policy, counts.c.name, func.sum(counts.c.value))
+        .join_from(counts, run, true())
+        # A run that only fuses rollouts returns what they returned, which is counted already.
+        .where(~exists().where(runs.c.rollout_of == counts.c.run))
+        .group_by(run.c.policy, counts.c.name)
+    )
+    new = insert(tables.totals).from_select(["policy", "name", "value"], sums)
+    return new.on_conflict_do_update(
+        index_elements=["policy", "name"], set_={"value": tables.totals.c.value + new.excluded.value}
+    )
+
+
+_add_exposures = Template(_insert_batch(tables.exposures))
+_add_prunes = Template(_insert_batch(tables.prunes).on_conflict_do_nothing())
+_add_totals = Template(_increase_totals())
+_add_progress = Template(_insert_batch(tables.progress).on_conflict_do_nothing())
 
 
 def changes(events: Sequence[Event]) -> Iterator[Change]:
-    exposures, prunes = [], []
+    exposures, prunes, progress = [], [], []
     totals: Counter[tuple[str, str]] = Counter()
     for event in events:
         run = event.stream
         match event.WhichOneof("fact"):
-            case "run_started":
-                exposures.append(_exposure(run, shown=event.run_started.fork.shown))
+            case "run_started" if event.run_started.HasField("fork"):
+                fork = event.run_started.fork
+                exposures.append(_exposure(run, shown=fork.shown))
+                progress.append({"run": run, "seq": event.seq, "fork_seq": fork.seq})
+            case "prompt_issued":
+                progress.append(_progress(event, {"turns": 1}))
+            case "model_attempt_failed":
+                progress.append(_progress(event, {}))
+            case "model_responded":
+                usage = event.model_responded.usage
+                tokens = {
+                    "input_tokens": usage.input_tokens,
+                    "output_tokens": usage.output_tokens,
+                    "cached_tokens": usage.cached_tokens,
+                }
+                progress.append(_progress(event, tokens))
             case "tool_call_finished":
                 result = event.tool_call_finished
                 shown = [chunk.id for chunk in result.shown]
                 exposures.append(_exposure(run, candidates=result.candidates[:], shown=shown))
+                progress.append(_progress(event, {"shown": shown}))
                 totals[run, "chunks_seen"] += len(shown)
             case "chunks_pruned":
                 pruned = event.chunks_pruned
                 exposures.append(_exposure(run, shown=pruned.chunks, pruned=pruned.chunks))
                 prunes += [{"run": run, "chunk": chunk, "turn": pruned.turn} for chunk in pruned.chunks]
+                progress.append(_progress(event, {"pruned": len(pruned.chunks)}))
                 totals[run, "chunks_pruned"] += len(pruned.chunks)
                 totals[run, "tokens_freed"] += pruned.tokens_freed
+            case "chunks_restored":
+                progress.append(_progress(event, {"pruned": -len(event.chunks_restored.chunks)}))
             case "run_completed":
                 returned = [result.chunk.id for result in event.run_completed.results]
                 exposures.append(_exposure(run, shown=returned, returned=returned))
@@ -54,9 +108,20 @@ def changes(events: Sequence[Event]) -> Iterator[Change]:
                 totals[run, "suspect_prunes"] += len(event.run_completed.suspects)
     exposures = [exposure for exposure in exposures if exposure["shown"] or exposure["passed_over"]]
     counts = [{"run": run, "name": name, "value": value} for (run, name), value in totals.items()]
-    for statement, rows in ((_EXPOSURES, exposures), (_PRUNES, prunes), (_TOTALS, counts)):
+    batches = (
+        (_add_exposures, exposures),
+        (_add_prunes, prunes),
+        (_add_totals, counts),
+        (_add_progress, progress),
+    )
+    for add, rows in batches:
         if rows:
-            yield statement, (orjson.dumps(rows).decode(),)
+            yield add(rows=orjson.dumps(rows).decode())
+
+
+def _progress(event: Event, added: dict[str, Any]) -> dict[str, Any]:
+    redactable = bool(event.commitment) and not is_opening(event)
+    return {"run": event.stream, "seq": event.seq, "redactable": redactable, **added}
 
 
 def _exposure(

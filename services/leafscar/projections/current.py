@@ -3,14 +3,32 @@
 from collections.abc import Iterator
 from datetime import UTC
 
-from leafscar.projections import Change
+from sqlalchemy import Table, Text, any_, bindparam, delete, func, select, true, update
+from sqlalchemy.dialects.postgresql import insert
+
+from leafscar.projections import Change, tables
 from leafscar.projections.facets import facets_of
+from leafscar.projections.statements import Template, given
+from leafscar.projections.tables import INTEGERS, TEXTS, corpora, draws, runs, verdicts, versions
 from leafscar.v1.events_pb2 import Event
 
 TABLES = (
     *("corpora", "versions", "runs", "requests", "callers", "grants", "api_keys"),
     *("holds", "erasures", "draws", "verdicts", "recoveries"),
 )
+
+
+def _insert(table: Table, *columns: str) -> Template:
+    """Of these columns, or else of all."""
+    return Template(insert(table).values(given(*columns or table.c.keys())))
+
+
+def _update(table: Table, *columns: str, by: str) -> Template:
+    return Template(update(table).values(given(*columns)).filter_by(**given(by)))
+
+
+def _delete(table: Table, *key: str) -> Template:
+    return Template(delete(table).filter_by(**given(*key)))
 
 
 def changes(event: Event) -> Iterator[Change]:
@@ -25,118 +43,191 @@ def changes(event: Event) -> Iterator[Change]:
         case _:
             yield from _service(event)
     if event.HasField("request"):
-        yield "INSERT INTO requests VALUES (%s, %s, %s)", (event.request.key, event.stream, event.seq)
+        yield _add_request(key=event.request.key, stream=event.stream, seq=event.seq)
+
+
+_add_request = _insert(tables.requests)
+
+_start_run = _insert(runs, "name", "corpus", "actor", "policy", "created", "fork_of", "rollout_of")
+_end_run = _update(runs, "state", "ended", "suspects", by="name")
+_end_lease = _delete(tables.leases, "run")
 
 
 def _run(event: Event) -> Iterator[Change]:
     match event.WhichOneof("fact"):
         case "run_started":
-            run, time = event.run_started, event.time.ToDatetime(UTC)
-            parents = run.fork.run or None, run.rollout_of or None
-            row = event.stream, run.corpus, event.actor, run.policy, time, *parents
-            yield "INSERT INTO runs VALUES (%s, %s, %s, %s, %s, %s, %s)", row
-        case "run_completed" | "run_failed" | "run_cancelled" as fact:
-            end = fact.removeprefix("run_"), event.time.ToDatetime(UTC), len(event.run_completed.suspects)
-            yield (
-                "UPDATE runs SET state = %s, ended = %s, suspects = %s WHERE name = %s",
-                (*end, event.stream),
+            run = event.run_started
+            yield _start_run(
+                name=event.stream,
+                corpus=run.corpus,
+                actor=event.actor,
+                policy=run.policy,
+                created=event.time.ToDatetime(UTC),
+                fork_of=run.fork.run or None,
+                rollout_of=run.rollout_of or None,
             )
-            yield "DELETE FROM leases WHERE run = %s", (event.stream,)
+        case "run_completed" | "run_failed" | "run_cancelled" as fact:
+            yield _end_run(
+                name=event.stream,
+                state=fact.removeprefix("run_"),
+                ended=event.time.ToDatetime(UTC),
+                suspects=len(event.run_completed.suspects),
+            )
+            yield _end_lease(run=event.stream)
+
+
+_add_corpus = _insert(corpora, "id", "name", "embedder", "dimensions", "analyzer", "created")
+_set_deleted = _update(corpora, "deleted", by="id")
+_set_version = _update(corpora, "version", by="id")
+_add_version = _insert(versions)
+_of_document = update(versions).filter_by(**given("document_key"))
+_set_readers = Template(_of_document.where(~versions.c.erased).values(given("readers")))
+_end_validity = Template(
+    _of_document.where(versions.c.valid_to.is_(None)).values(
+        valid_to=bindparam("seq"), changed=bindparam("seq")
+    )
+)
 
 
 def _corpus(event: Event) -> Iterator[Change]:
     corpus, seq, time = event.stream, event.seq, event.time.ToDatetime(UTC)
-    end_validity = (
-        "UPDATE versions SET valid_to = %s, changed = %s WHERE document_key = %s AND valid_to IS NULL"
-    )
     match event.WhichOneof("fact"):
         case "corpus_created":
             new = event.corpus_created
-            row = corpus, new.content.name, new.embedder, new.dimensions, new.analyzer, time
-            yield "INSERT INTO corpora VALUES (%s, %s, %s, %s, %s, %s)", row
+            yield _add_corpus(
+                id=corpus,
+                name=new.content.name,
+                embedder=new.embedder,
+                dimensions=new.dimensions,
+                analyzer=new.analyzer,
+                created=time,
+            )
         case "corpus_deleted":
-            yield "UPDATE corpora SET deleted = true WHERE id = %s", (corpus,)
+            yield _set_deleted(id=corpus, deleted=True)
         case "document_added":
             added = event.document_added
             key, readers = added.document_key, list(added.content.readers)
-            yield end_validity, (seq, seq, key)
-            yield "UPDATE versions SET readers = %s WHERE document_key = %s AND NOT erased", (readers, key)
-            yield (
-                "INSERT INTO versions VALUES (%s, %s, %s, %s, %s, %s, NULL, %s, %s, %s, %s)",
-                (
-                    added.version,
-                    corpus,
-                    key,
-                    added.chunks,
-                    time,
-                    seq,
-                    seq,
-                    readers,
-                    readers,
-                    facets_of(added.content.metadata),
-                ),
+            yield _end_validity(document_key=key, seq=seq)
+            yield _set_readers(document_key=key, readers=readers)
+            yield _add_version(
+                version=added.version,
+                corpus=corpus,
+                document_key=key,
+                chunks=added.chunks,
+                created=time,
+                valid_from=seq,
+                valid_to=None,
+                changed=seq,
+                readers=readers,
+                own_readers=readers,
+                facets=facets_of(added.content.metadata),
+                erased=False,
             )
         case "document_deleted":
-            yield end_validity, (seq, seq, event.document_deleted.document_key)
+            yield _end_validity(document_key=event.document_deleted.document_key, seq=seq)
         case "erasure_applied":
             yield from _erasure(event)
-    yield "UPDATE corpora SET version = %s WHERE id = %s", (seq, corpus)
+    yield _set_version(id=corpus, version=seq)
+
+
+_add_erasure = _insert(tables.erasures)
+_erase_versions = Template(
+    update(versions)
+    .where(versions.c.version == any_(bindparam("versions", type_=INTEGERS)))
+    .values(erased=true(), readers=[], own_readers=[], facets=[])
+    .values(valid_to=func.coalesce(versions.c.valid_to, bindparam("seq")), changed=bindparam("seq"))
+)
+_of_runs = update(runs).where(runs.c.name == any_(bindparam("runs", type_=TEXTS)))
+_erase_runs = Template(_of_runs.values(erased="whole"))
+_redact_runs = Template(_of_runs.values(erased=func.coalesce(runs.c.erased, "redacted")))
 
 
 def _erasure(event: Event) -> Iterator[Change]:
-    erasure, seq = event.erasure_applied, event.seq
-    versions, whole, redacted = list(erasure.versions), list(erasure.erased_runs), list(erasure.redacted_runs)
-    row = erasure.id, event.stream, seq, erasure.document_key or None, versions, whole + redacted
-    yield "INSERT INTO erasures VALUES (%s, %s, %s, %s, %s, %s)", row
-    yield (
-        """UPDATE versions SET erased = true, readers = '{}', own_readers = '{}', facets = '{}',
-           valid_to = coalesce(valid_to, %s), changed = %s WHERE version = ANY (%s)""",
-        (seq, seq, versions),
+    erasure = event.erasure_applied
+    erased, whole, redacted = list(erasure.versions), list(erasure.erased_runs), list(erasure.redacted_runs)
+    yield _add_erasure(
+        id=erasure.id,
+        corpus=event.stream,
+        seq=event.seq,
+        document_key=erasure.document_key or None,
+        versions=erased,
+        runs=whole + redacted,
     )
-    yield "UPDATE runs SET erased = 'whole' WHERE name = ANY (%s)", (whole,)
-    yield "UPDATE runs SET erased = coalesce(erased, 'redacted') WHERE name = ANY (%s)", (redacted,)
+    yield _erase_versions(versions=erased, seq=event.seq)
+    yield _erase_runs(runs=whole)
+    yield _redact_runs(runs=redacted)
+
+
+_place_hold = _insert(tables.holds)
+_release_hold = _delete(tables.holds, "id")
+_set_retention = _update(corpora, "retention_days", by="id")
+_each_run, _each_chunk = (func.unnest(bindparam(name, type_=TEXTS)) for name in ("runs", "chunks"))
+_add_draws = Template(
+    insert(draws).from_select(
+        ["run", "chunk", "sample"], select(_each_run, _each_chunk, bindparam("sample", type_=Text))
+    )
+)
+_new_verdicts = insert(verdicts).from_select(
+    ["run", "chunk", "relevant"], select(bindparam("run", type_=Text), _each_chunk, bindparam("relevant"))
+)
+_set_verdicts = Template(
+    _new_verdicts.on_conflict_do_update(
+        index_elements=["run", "chunk"], set_={"relevant": _new_verdicts.excluded.relevant}
+    )
+)
 
 
 def _about_corpus(event: Event, corpus: str) -> Iterator[Change]:
     match event.WhichOneof("fact"):
         case "hold_placed":
             hold = event.hold_placed
-            row = hold.hold, corpus, hold.document_key or None, hold.run or None, event.seq
-            yield "INSERT INTO holds VALUES (%s, %s, %s, %s, %s)", row
+            yield _place_hold(
+                id=hold.hold,
+                corpus=corpus,
+                document_key=hold.document_key or None,
+                run=hold.run or None,
+                seq=event.seq,
+            )
         case "hold_released":
-            yield "DELETE FROM holds WHERE id = %s", (event.hold_released.hold,)
+            yield _release_hold(id=event.hold_released.hold)
         case "retention_set":
-            yield "UPDATE corpora SET retention_days = %s WHERE id = %s", (event.retention_set.days, corpus)
+            yield _set_retention(id=corpus, retention_days=event.retention_set.days)
         case "prunes_sampled":
             drawn = event.prunes_sampled
-            yield (
-                "INSERT INTO draws SELECT *, %s FROM unnest(%s::text[], %s::text[])",
-                (drawn.sample, list(drawn.runs), list(drawn.chunks)),
-            )
+            yield _add_draws(sample=drawn.sample, runs=list(drawn.runs), chunks=list(drawn.chunks))
         case "judgment_recorded" if event.judgment_recorded.sample:
             judged = event.judgment_recorded
-            yield (
-                """INSERT INTO verdicts SELECT %s, unnest(%s::text[]), %s
-                   ON CONFLICT (run, chunk) DO UPDATE SET relevant = excluded.relevant""",
-                (judged.run, list(judged.chunks), judged.relevant),
-            )
+            yield _set_verdicts(run=judged.run, chunks=list(judged.chunks), relevant=judged.relevant)
+
+
+_add_caller = _insert(tables.callers)
+_grant = _insert(tables.grants)
+_revoke = _delete(tables.grants, "principal_key", "corpus", "role")
+_add_api_key = _insert(tables.api_keys)
+_revoke_api_key = _delete(tables.api_keys, "id")
+_add_recovery = _insert(tables.recoveries)
 
 
 def _service(event: Event) -> Iterator[Change]:
     match event.WhichOneof("fact"):
         case "caller_seen":
-            yield "INSERT INTO callers VALUES (%s, %s)", (event.stream, event.caller_seen.content.name)
+            yield _add_caller(actor=event.stream, name=event.caller_seen.content.name)
         case "grant_changed":
             grant = event.grant_changed
-            key = grant.principal_key, grant.corpus, grant.role
-            yield "DELETE FROM grants WHERE (principal_key, corpus, role) = (%s, %s, %s)", key
+            key = {"principal_key": grant.principal_key, "corpus": grant.corpus, "role": grant.role}
+            yield _revoke(**key)
             if grant.granted:
-                yield "INSERT INTO grants VALUES (%s, %s, %s, %s)", (*key, grant.content.principal)
+                yield _grant(**key, principal=grant.content.principal)
         case "api_key_created":
-            new, time = event.api_key_created, event.time.ToDatetime(UTC)
-            row = new.id, new.secret_key, new.content.name, list(new.content.groups), time
-            yield "INSERT INTO api_keys VALUES (%s, %s, %s, %s, %s)", row
+            new = event.api_key_created
+            yield _add_api_key(
+                id=new.id,
+                secret_key=new.secret_key,
+                name=new.content.name,
+                groups=list(new.content.groups),
+                created=event.time.ToDatetime(UTC),
+            )
         case "api_key_revoked":
-            yield "DELETE FROM api_keys WHERE id = %s", (event.api_key_revoked.id,)
+            yield _revoke_api_key(id=event.api_key_revoked.id)
         case "log_recovered":
-            yield "INSERT INTO recoveries VALUES (%s)", (event.log_recovered.epoch,)
+            yield _add_recovery(epoch=event.log_recovered.epoch)

@@ -1,0 +1,148 @@
+"""A page of runs in two queries: one for each run's first and last event, and one for the counts between."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import aclosing
+from datetime import datetime
+from typing import Any, NamedTuple, Self
+
+from sqlalchemy import ColumnElement, Select, func, select, true, tuple_
+
+from leafscar.audit.counts import Counts, counts_of
+from leafscar.errors import LedgerBroken
+from leafscar.harness import state
+from leafscar.harness.fold import ENDINGS
+from leafscar.ledger.keys import Keyring
+from leafscar.ledger.sealer import Sealer
+from leafscar.ledger.store import Ledger, Row
+from leafscar.ledger.tables import at, events, log, stored_events
+from leafscar.projections.statements import ONE, compiled
+from leafscar.projections.tables import callers, corpora, runs
+from leafscar.record.format import Broken, NotYet
+from leafscar.record.summary import summarise
+from leafscar.v1.common_pb2 import RunState
+from leafscar.v1.search_pb2 import Run
+
+
+class _Tabled(NamedTuple):
+    """What the tables say of a run."""
+
+    name: str
+    state: str
+    policy: str
+    corpus: str
+    caller: str
+    created: datetime
+    ended: datetime | None
+    parent: str | None
+    erased: str | None
+    last_seq: int
+    sealed: bool
+
+    @classmethod
+    def split(cls, row: Sequence[Any]) -> tuple[Self, Row, Row]:
+        first, last = len(cls._fields), len(cls._fields) + len(Row._fields)
+        return cls(*row[:first]), Row(*row[first:last]), Row(*row[last:])
+
+
+async def page(
+    ledger: Ledger, sealer: Sealer, filters: Iterable[ColumnElement[bool]], before: str, limit: int
+) -> list[Run]:
+    """The runs that pass these filters on the table `runs`, newest first, from the one named `before` on.
+
+    One that was tampered with, or cannot be read here, is listed as such, and hides no other.
+    """
+    listed, sound = [], []
+    query = compiled(_with_events(_newest(filters, before).limit(limit)))
+    async with aclosing(ledger.database.each_row(*query)) as rows:  # A request's filters can take megabytes.
+        async for row in rows:
+            tabled, first, last = _Tabled.split(row)
+            try:
+                run = _from_events(ledger.keys, tabled, first, last)
+            except NotYet as unreadable:
+                run = _from_tables(tabled, unreadable)
+            except LedgerBroken as broken:
+                listed.append(Run(name=tabled.name, failure_message=str(broken)))
+                continue
+            listed.append(run)
+            sound.append((run, tabled))
+    if not all(tabled.sealed for _, tabled in sound):
+        await sealer.seal()
+    # Counting stops at the last event that was read, so a run that has moved on is still shown at one moment.
+    counts = await counts_of(ledger.database, {tabled.name: tabled.last_seq for _, tabled in sound})
+    for run, tabled in sound:
+        _add_counts(run, counts[tabled.name], redacted=bool(tabled.erased))
+    return listed
+
+
+def _from_events(keys: Keyring, tabled: _Tabled, first: Row, last: Row) -> Run:
+    if not first.record:
+        raise Broken(tabled.name, 1, "the event is missing")
+    start, latest = first.open(keys), last.open(keys)
+    end = latest if latest.WhichOneof("fact") in ENDINGS else None
+    run = summarise(state.Run(start, end=end, erased=start.erased or latest.erased))
+    run.ClearField("results")
+    run.corpus, run.caller = tabled.corpus, tabled.caller
+    return run
+
+
+def _from_tables(tabled: _Tabled, unreadable: NotYet) -> Run:
+    run = Run(
+        name=tabled.name,
+        state=RunState.Value(f"RUN_STATE_{tabled.state.upper()}"),
+        policy=tabled.policy,
+        corpus=tabled.corpus,
+        caller=tabled.caller,
+        parent=tabled.parent or "",
+        erased=bool(tabled.erased),
+        failure_message=str(unreadable),
+    )
+    run.create_time.FromDatetime(tabled.created)
+    if tabled.ended:
+        run.end_time.FromDatetime(tabled.ended)
+    return run
+
+
+def _add_counts(run: Run, counts: Counts, *, redacted: bool) -> None:
+    run.turns, run.chunks_seen, run.chunks_pruned = counts.turns, counts.seen, counts.pruned
+    run.usage.MergeFrom(counts.usage)  # A run that fuses rollouts counts none, and keeps their sum.
+    run.erased |= redacted and counts.redactable
+
+
+def _newest(filters: Iterable[ColumnElement[bool]], before: str) -> Select[*tuple[Any, ...]]:
+    query = select(runs).where(*filters).order_by(runs.c.created.desc(), runs.c.name.desc())
+    if before:
+        mark = runs.alias()
+        place = select(mark.c.created, mark.c.name).filter_by(name=before).scalar_subquery()
+        query = query.where(tuple_(runs.c.created, runs.c.name) < place)
+    return query
+
+
+def _with_events(chosen: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+    """The columns of `_Tabled`, then those of the run's first event and of its last."""
+    run = chosen.subquery()
+    first = stored_events.where(at(events, run.c.name, 1)).limit(ONE).lateral()
+    last = (
+        stored_events.where(events.c.stream == run.c.name).order_by(events.c.seq.desc()).limit(ONE).lateral()
+    )
+    corpus = select(corpora.c.name).filter_by(id=run.c.corpus).scalar_subquery()
+    caller = select(callers.c.name).filter_by(actor=run.c.actor).scalar_subquery()
+    position = select(log.c.position).where(at(log, run.c.name, last.c.seq)).scalar_subquery()
+    return (
+        select(
+            run.c.name,
+            run.c.state,
+            run.c.policy,
+            func.coalesce(corpus, run.c.corpus),
+            func.coalesce(caller, run.c.actor),
+            run.c.created,
+            run.c.ended,
+            func.coalesce(run.c.fork_of, run.c.rollout_of),
+            run.c.erased,
+            last.c.seq,
+            position.is_not(None),
+            first,
+            last,
+        )
+        .select_from(run.outerjoin(first, true()).outerjoin(last, true()))
+        .order_by(run.c.created.desc(), run.c.name.desc())
+    )

@@ -1,0 +1,98 @@
+"""The read tables, as SQLAlchemy Core names them. The migrations make them, and explain their columns.
+
+They have no schema, so that verification can hide them behind temporary tables.
+"""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Boolean, Column, DateTime, Integer, MetaData, Table, Text
+from sqlalchemy.dialects.postgresql import ARRAY
+
+metadata = MetaData()
+
+TIME, TEXTS, INTEGERS = DateTime(timezone=True), ARRAY(Text), ARRAY(Integer)
+
+
+def declare(name: str, /, **types: Any) -> Table:
+    return Table(name, metadata, *(Column(column, kind) for column, kind in types.items()))
+
+
+# Those that commands check.
+
+corpora = declare(
+    "corpora",
+    id=Text,
+    name=Text,
+    embedder=Text,
+    dimensions=Integer,
+    analyzer=Text,
+    created=TIME,
+    version=Integer,
+    deleted=Boolean,
+    retention_days=Integer,
+)
+versions = declare(
+    "versions",
+    version=Integer,
+    corpus=Text,
+    document_key=Text,
+    chunks=Integer,
+    created=TIME,
+    valid_from=Integer,
+    valid_to=Integer,
+    changed=Integer,
+    readers=TEXTS,
+    own_readers=TEXTS,
+    facets=TEXTS,
+    erased=Boolean,
+)
+runs = declare(
+    "runs",
+    name=Text,
+    corpus=Text,
+    actor=Text,
+    policy=Text,
+    created=TIME,
+    fork_of=Text,
+    rollout_of=Text,
+    state=Text,
+    ended=TIME,
+    suspects=Integer,
+    erased=Text,
+)
+requests = declare("requests", key=Text, stream=Text, seq=Integer)
+callers = declare("callers", actor=Text, name=Text)
+grants = declare("grants", principal_key=Text, corpus=Text, role=Integer, principal=Text)
+api_keys = declare("api_keys", id=Text, secret_key=Text, name=Text, groups=TEXTS, created=TIME)
+holds = declare("holds", id=Text, corpus=Text, document_key=Text, run=Text, seq=Integer)
+erasures = declare(
+    "erasures", id=Text, corpus=Text, seq=Integer, document_key=Text, versions=INTEGERS, runs=TEXTS
+)
+draws = declare("draws", run=Text, chunk=Text, sample=Text)
+verdicts = declare("verdicts", run=Text, chunk=Text, relevant=Boolean)
+recoveries = declare("recoveries", epoch=Integer)
+
+# Those that only audits read.
+
+exposures = declare(
+    "exposures", run=Text, passed_over=INTEGERS, shown=INTEGERS, pruned=INTEGERS, returned=INTEGERS
+)
+prunes = declare("prunes", run=Text, chunk=Text, turn=Integer)
+totals = declare("totals", policy=Text, name=Text, value=BigInteger)
+progress = declare(
+    "progress",
+    run=Text,
+    seq=Integer,
+    fork_seq=Integer,
+    turns=Integer,
+    input_tokens=BigInteger,
+    output_tokens=BigInteger,
+    cached_tokens=BigInteger,
+    shown=TEXTS,
+    pruned=Integer,
+    redactable=Boolean,
+)
+
+# The queue is not derived from events, but a run's last one takes it out.
+
+leases = declare("leases", run=Text, actor=Text, token=Text, expires=TIME, began=TIME)
