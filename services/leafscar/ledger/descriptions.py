@@ -1,23 +1,51 @@
 """A run as the API shows it, with what its own events do not hold."""
 
+from sqlalchemy import any_, bindparam, cast, literal_column, select, true
+
 from leafscar.harness.state import Run, version_of
 from leafscar.ledger.database import int_array
-from leafscar.ledger.store import ROW, Ledger, Row
+from leafscar.ledger.store import Ledger, Row
+from leafscar.ledger.tables import at, contents, events, stored_events
+from leafscar.projections.statements import ONE, Template
+from leafscar.projections.tables import INTEGERS, callers, corpora, versions
 from leafscar.record.summary import summarise
 from leafscar.v1 import search_pb2
+
+
+def _names_and_documents() -> Template:
+    """Each row has the two names, then the event that added a version with metadata, if there is one."""
+    names = select(
+        select(corpora.c.name).where(corpora.c.id == bindparam("corpus")).label("corpus"),
+        select(callers.c.name).where(callers.c.actor == bindparam("actor")).label("caller"),
+    ).subquery()
+    added = (
+        stored_events.where(
+            at(events, versions.c.corpus, versions.c.valid_from), contents.c.body.is_not(None)
+        )
+        .limit(ONE)
+        .lateral()
+    )
+    # Behind a subquery the list's length is hidden from Postgres, which then keeps one plan for all.
+    wanted = cast(select(bindparam("versions", type_=INTEGERS)).scalar_subquery(), INTEGERS)
+    documents = (
+        select(added)
+        .join_from(versions, added, true())
+        .where(versions.c.version == any_(wanted), versions.c.facets != literal_column("'{}'"))
+        .subquery()
+    )
+    return Template(select(names, documents).outerjoin_from(names, documents, true()))
+
+
+_look_up = _names_and_documents()
 
 
 async def describe(ledger: Ledger, run: Run) -> search_pb2.Run:
     """The summary, with the names of its corpus and caller, and its results' metadata."""
     summary = summarise(run)
-    query = f"""
-        SELECT (SELECT name FROM corpora WHERE id = %s), (SELECT name FROM callers WHERE actor = %s), added.*
-        FROM (SELECT) AS at_least_one_row LEFT JOIN (
-            SELECT e.* FROM versions v, LATERAL (SELECT {ROW} FROM events JOIN contents USING (stream, seq)
-                                                 WHERE (stream, seq) = (v.corpus, v.valid_from) LIMIT 1) e
-            WHERE version = ANY ((SELECT %s::int[])::int[]) AND facets <> '{{}}') AS added ON true"""
     wanted = [version_of(result.chunk_id) for result in summary.results]
-    found = await ledger.database.rows(query, (summary.corpus, summary.caller, int_array(wanted)))
+    found = await ledger.database.rows(
+        *_look_up(corpus=summary.corpus, actor=summary.caller, versions=int_array(wanted))
+    )
     corpus, caller, *_ = found[0]
     summary.corpus, summary.caller = corpus or summary.corpus, caller or summary.caller
     documents = (Row(*row).open(ledger.keys).document_added for _, _, *row in found if row[0])

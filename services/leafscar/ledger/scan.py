@@ -1,29 +1,70 @@
 """Reads of the whole ledger, a page at a time, so that memory does not grow with it."""
 
 from collections.abc import AsyncIterator, Callable, Iterable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    FromClause,
+    Integer,
+    Text,
+    bindparam,
+    null,
+    select,
+    true,
+    tuple_,
+)
+
+from leafscar.ledger import tables
 from leafscar.ledger.database import Connection, execute_all, rows
-from leafscar.ledger.store import ROW, Row
+from leafscar.ledger.store import Row
+from leafscar.ledger.tables import at, contents, log, outbox
 from leafscar.projections import audit, current
+from leafscar.projections.statements import ONE, Template
 from leafscar.v1.events_pb2 import Event
 
 PAGE = 500
 _LAST_SEQ = 2**31 - 1
 
-_IN_ORDER = """
-    SELECT {order}, {leaf}, stream, seq,
-           (SELECT record FROM events e WHERE (e.stream, e.seq) = (l.stream, l.seq) LIMIT 1)
-    FROM {table} l WHERE {order} > %s ORDER BY {order} LIMIT %s"""
-_SEALED = _IN_ORDER.format(table="log", order="position", leaf="hash")
-_UNSEALED = _IN_ORDER.format(table="outbox", order="id", leaf="NULL")
-_BY_STREAM = f"""
-    SELECT position, hash, {ROW}
-    FROM (SELECT * FROM events WHERE (stream, seq) > (%s, %s) AND seq BETWEEN %s AND %s
-          ORDER BY stream, seq LIMIT %s) e
-    LEFT JOIN LATERAL (SELECT salt, body FROM contents c WHERE (c.stream, c.seq) = (e.stream, e.seq) LIMIT 1) c ON true
-    LEFT JOIN LATERAL (SELECT position, hash FROM log l WHERE (l.stream, l.seq) = (e.stream, e.seq) LIMIT 1) l ON true
-    ORDER BY stream, seq"""
+
+def _look_up(table: FromClause, event: FromClause) -> FromClause:
+    return select(table).where(at(table, event.c.stream, event.c.seq)).limit(ONE).lateral()
+
+
+def _page_in_order(order: Column[int], leaf: ColumnElement[Any]) -> Template:
+    entry, event = order.table, _look_up(tables.events, order.table)
+    return Template(
+        select(order, leaf, entry.c.stream, entry.c.seq, event.c.record)
+        .outerjoin_from(entry, event, true())
+        .where(order > bindparam("after"))
+        .order_by(order)
+        .limit(bindparam("size"))
+    )
+
+
+def _page_by_stream() -> Template:
+    key = tables.events.c.stream, tables.events.c.seq
+    page = (
+        select(tables.events)
+        .where(tuple_(*key) > tuple_(bindparam("stream", type_=Text), bindparam("seq", type_=Integer)))
+        .where(tables.events.c.seq.between(bindparam("first_seq"), bindparam("last_seq")))
+        .order_by(*key)
+        .limit(bindparam("size"))
+        .subquery()
+    )
+    content, entry = _look_up(contents, page), _look_up(log, page)
+    return Template(
+        select(entry.c.position, entry.c.hash, page, content.c.salt, content.c.body)
+        .select_from(page.outerjoin(content, true()).outerjoin(entry, true()))
+        .order_by(page.c.stream, page.c.seq)
+    )
+
+
+_sealed = _page_in_order(log.c.position, leaf=log.c.hash)
+_unsealed = _page_in_order(outbox.c.id, leaf=null())
+_by_stream = _page_by_stream()
 
 
 class Placed(NamedTuple):
@@ -46,8 +87,8 @@ class Stored(NamedTuple):
 
 async def in_order(connection: Connection, *, sealed: bool) -> AsyncIterator[list[Placed]]:
     """The log by position, or the outbox in the order in which it will be sealed."""
-    last = -1
-    while page := await rows(connection, _SEALED if sealed else _UNSEALED, (last, PAGE)):
+    query, last = _sealed if sealed else _unsealed, -1
+    while page := await rows(connection, *query(after=last, size=PAGE)):
         yield list(map(Placed._make, page))
         last = page[-1][0]
 
@@ -55,10 +96,10 @@ async def in_order(connection: Connection, *, sealed: bool) -> AsyncIterator[lis
 async def by_stream(
     connection: Connection, first_seq: int = 1, last_seq: int = _LAST_SEQ
 ) -> AsyncIterator[list[Stored]]:
-    last = ("", 0)
-    while page := await rows(connection, _BY_STREAM, (*last, first_seq, last_seq, PAGE)):
+    query, stream, seq = partial(_by_stream, first_seq=first_seq, last_seq=last_seq, size=PAGE), "", 0
+    while page := await rows(connection, *query(stream=stream, seq=seq)):
         yield [Stored(position, leaf, Row(*row)) for position, leaf, *row in page]
-        last = page[-1][2:4]
+        stream, seq = page[-1][2:4]
 
 
 async def replay(connection: Connection, read: Callable[[Row], Event | None]) -> int:

@@ -1,18 +1,24 @@
 """Only the service draws samples, so only judgments of what it drew can enter the estimate."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC
+
+from sqlalchemy import ColumnElement, FromClause, Integer, Select, and_, cast, exists, func, literal, select
 
 from leafscar.access.permissions import Caller, unreadable
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import InvalidArgument, NotFound
 from leafscar.harness.fold import fold
 from leafscar.harness.state import Run, version_of
-from leafscar.ledger.database import Connection, rows, value
+from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
+from leafscar.projections import tables
+from leafscar.projections.statements import compiled
+from leafscar.projections.tables import TEXTS, draws, verdicts, versions
 from leafscar.record.format import short_id
 from leafscar.v1 import review_pb2 as api
 from leafscar.v1.events_pb2 import Event
@@ -20,17 +26,6 @@ from leafscar.v1.service_facts_pb2 import JudgmentRecorded, PrunesSampled
 
 _USUAL_SAMPLE = 20
 _Z = 1.959964  # 95%.
-_POPULATION = "runs.corpus = %(corpus)s AND %(policy)s IN ('', runs.policy) AND runs.created >= %(since)s"
-_DRAW = f"""
-    SELECT run, chunk FROM prunes p JOIN runs ON runs.name = run
-    JOIN versions d ON d.version = split_part(chunk, '_', 1)::integer
-    WHERE {_POPULATION} AND runs.erased IS NULL AND readable(d.readers, d.own_readers, %(groups)s::text[])
-    AND NOT EXISTS (SELECT FROM verdicts v WHERE (v.run, v.chunk) = (p.run, p.chunk))
-    ORDER BY random() LIMIT %(count)s"""
-_TALLY = f"""
-    SELECT count(*) FILTER (WHERE NOT relevant), count(relevant), count(*) - count(relevant)
-    FROM (SELECT DISTINCT run, chunk FROM draws) drawn LEFT JOIN verdicts USING (run, chunk)
-    JOIN runs ON runs.name = run WHERE {_POPULATION}"""
 
 
 @dataclass(frozen=True)
@@ -44,8 +39,10 @@ class Reviews:
         await self.sealer.catch_up(corpus.id)
 
         async def draw(connection: Connection) -> Event:
-            parameters = {"groups": list(caller.groups), "count": asked.count or _USUAL_SAMPLE}
-            drawn = await rows(connection, _DRAW, _population(corpus, asked) | parameters)
+            query = _unjudged_prunes(caller.groups).where(*_population(corpus, asked))
+            drawn = await rows(
+                connection, *compiled(query.order_by(func.random()).limit(asked.count or _USUAL_SAMPLE))
+            )
             runs, chunks = [run for run, _ in drawn], [chunk for _, chunk in drawn]
             return Event(prunes_sampled=PrunesSampled(sample=short_id(), runs=runs, chunks=chunks))
 
@@ -64,8 +61,7 @@ class Reviews:
             hidden = await unreadable(connection, caller.groups, map(version_of, seen))
             if not (chunks := [chunk_id for chunk_id in seen if version_of(chunk_id) not in hidden]):
                 raise NotFound("The run did not see that chunk or document.")
-            query = "SELECT count(*) FROM draws WHERE run = %s AND chunk = ANY (%s) AND sample = %s"
-            if asked.sample and await value(connection, query, (name, chunks, asked.sample)) != len(chunks):
+            if asked.sample and not await _all_drawn(connection, asked.sample, name, chunks):
                 raise InvalidArgument("That sample did not draw this prune. Leave the sample out.")
             fact = JudgmentRecorded(run=name, chunks=chunks, relevant=asked.relevant, sample=asked.sample)
             return Event(judgment_recorded=fact)
@@ -75,7 +71,8 @@ class Reviews:
     async def accuracy(
         self, corpus: Corpus, asked: api.GetPruneAccuracyRequest
     ) -> api.GetPruneAccuracyResponse:
-        [(right, judged, unjudged)] = await self.ledger.database.rows(_TALLY, _population(corpus, asked))
+        query = _tally().where(*_population(corpus, asked))
+        [(right, judged, unjudged)] = await self.ledger.database.rows(*compiled(query))
         low, high = wilson_interval(right, judged)
         return api.GetPruneAccuracyResponse(
             accuracy=right / judged if judged else None,
@@ -117,8 +114,45 @@ def _judged(run: Run, asked: api.RecordJudgmentRequest) -> list[str]:
 
 def _population(
     corpus: Corpus, asked: api.SamplePrunesRequest | api.GetPruneAccuracyRequest
-) -> dict[str, object]:
-    return {"corpus": corpus.id, "policy": asked.policy, "since": asked.since.ToDatetime(UTC)}
+) -> Iterator[ColumnElement[bool]]:
+    yield tables.runs.c.corpus == corpus.id
+    yield tables.runs.c.created >= asked.since.ToDatetime(UTC)
+    if asked.policy:
+        yield tables.runs.c.policy == asked.policy
+
+
+def _unjudged_prunes(groups: Iterable[str]) -> Select[str, str]:
+    """Those whose text is still there, and that these groups may read."""
+    prunes, runs = tables.prunes, tables.runs
+    return (
+        select(prunes.c.run, prunes.c.chunk)
+        .join(runs, runs.c.name == prunes.c.run)
+        .join(versions, versions.c.version == cast(func.split_part(prunes.c.chunk, "_", 1), Integer))
+        .where(
+            runs.c.erased.is_(None),
+            func.readable(versions.c.readers, versions.c.own_readers, literal(list(groups), TEXTS)),
+            ~exists().where(_is_verdict_on(prunes)),
+        )
+    )
+
+
+def _tally() -> Select[int, int, int]:
+    """How many of the drawn prunes were right, were judged, and were not."""
+    drawn, judged = select(draws.c.run, draws.c.chunk).distinct().subquery(), func.count(verdicts.c.relevant)
+    return (
+        select(func.count().filter(~verdicts.c.relevant), judged, func.count() - judged)
+        .outerjoin_from(drawn, verdicts, _is_verdict_on(drawn))
+        .join(tables.runs, tables.runs.c.name == drawn.c.run)
+    )
+
+
+def _is_verdict_on(prune: FromClause) -> ColumnElement[bool]:
+    return and_(verdicts.c.run == prune.c.run, verdicts.c.chunk == prune.c.chunk)
+
+
+async def _all_drawn(connection: Connection, sample: str, run: str, chunks: list[str]) -> bool:
+    query = select(draws.c.chunk).filter_by(sample=sample, run=run)
+    return {chunk for (chunk,) in await rows(connection, *compiled(query))}.issuperset(chunks)
 
 
 def _stream(corpus: Corpus) -> str:
