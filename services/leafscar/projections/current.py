@@ -32,10 +32,14 @@ def _delete(table: Table, *key: str) -> Template:
 
 
 def changes(event: Event) -> Iterator[Change]:
+    return _run(event) if event.stream.startswith("runs/") else _command(event)
+
+
+_add_request = _insert(tables.requests)
+
+
+def _command(event: Event) -> Iterator[Change]:
     match event.stream.split("/"):
-        case ["runs", _]:
-            yield from _run(event)
-            return
         case ["corpora", _]:
             yield from _corpus(event)
         case ["corpora", corpus_id, _]:
@@ -45,8 +49,6 @@ def changes(event: Event) -> Iterator[Change]:
     if event.HasField("request"):
         yield _add_request(key=event.request.key, stream=event.stream, seq=event.seq)
 
-
-_add_request = _insert(tables.requests)
 
 _start_run = _insert(runs, "name", "corpus", "actor", "policy", "created", "fork_of", "rollout_of")
 _end_run = _update(runs, "state", "ended", "suspects", by="name")
