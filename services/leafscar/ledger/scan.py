@@ -1,7 +1,9 @@
 """Reads of the whole ledger, a page at a time, so that memory does not grow with it."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -18,7 +20,7 @@ from sqlalchemy import (
 )
 
 from leafscar.ledger import tables
-from leafscar.ledger.database import Connection, execute_all, rows
+from leafscar.ledger.database import Connection, Statement, execute_all, rows
 from leafscar.ledger.store import Row
 from leafscar.ledger.tables import at, contents, log, outbox
 from leafscar.projections import audit, current
@@ -112,15 +114,13 @@ async def replay(connection: Connection, read: Callable[[Row], Event | None]) ->
     for first_seq, last_seq in ((1, 1), (2, _LAST_SEQ)):
         async for page in by_stream(connection, first_seq, last_seq):
             events = [(event, each.position is not None) for each in page if (event := read(each.row))]
-            await _project(connection, events)
+            for sealed, alike in groupby(events, key=itemgetter(1)):
+                await execute_all(connection, projected([event for event, _ in alike], sealed=sealed))
             replayed += len(events)
     return replayed
 
 
-async def _project(connection: Connection, events: Iterable[tuple[Event, bool]]) -> None:
-    """Does what these events did when they were appended and, for those that were, sealed."""
-    sealed = []
-    for event, is_sealed in events:
-        await execute_all(connection, current.changes(event))
-        sealed += [event] * is_sealed
-    await execute_all(connection, audit.changes(sealed))
+def projected(events: Sequence[Event], *, sealed: bool) -> list[Statement]:
+    """What these events did to the read tables when they were appended and, if they were, sealed."""
+    statements: list[Statement] = [change for event in events for change in current.changes(event)]
+    return [*statements, *(audit.changes(events) if sealed else ())]
