@@ -4,6 +4,7 @@ import io
 import os
 import sys
 
+from leafscar.distribution import NotInstalled, extra, version
 from leafscar.errors import LeafscarError
 
 
@@ -14,8 +15,14 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # For a terminal that lacks a document's script.
 
-    from leafscar.cli.commands import app
-    from leafscar.cli.common import safe
+    if sys.argv[1:] == ["--version"]:  # The one thing that works without the extra.
+        return print(f"leafscar {version()}")
+    try:
+        with extra("cli"):
+            from leafscar.cli.commands import app
+            from leafscar.cli.common import safe
+    except NotInstalled as error:
+        sys.exit(f"Error: {error}")
 
     try:
         app(prog_name="leafscar")

@@ -46,27 +46,27 @@ RoleArgument = Annotated[
 
 
 @access_app.command()
-def grant(corpus: Scope, principal: Principal, role: RoleArgument) -> None:
+def grant(ctx: typer.Context, corpus: Scope, principal: Principal, role: RoleArgument) -> None:
     """Give a principal a role on a corpus."""
-    with connect() as client:
+    with connect(ctx) as client:
         client.access.GrantRole(api.GrantRoleRequest(corpus=corpus, grant=_grant(principal, role)))
     console.print(one_line(f"{principal} has the {role} role on {corpus}."))
 
 
 @access_app.command()
-def revoke(corpus: Scope, principal: Principal, role: RoleArgument) -> None:
+def revoke(ctx: typer.Context, corpus: Scope, principal: Principal, role: RoleArgument) -> None:
     """Take a role away. Runs that need it fail at their next step."""
-    with connect() as client:
+    with connect(ctx) as client:
         client.access.RevokeRole(api.RevokeRoleRequest(corpus=corpus, grant=_grant(principal, role)))
     console.print(one_line(f"{principal} no longer has the {role} role on {corpus}."))
 
 
 @access_app.command("list")
-def list_grants(corpus: Scope, as_json: JsonFlag = False) -> None:
+def list_grants(ctx: typer.Context, corpus: Scope, as_json: JsonFlag = False) -> None:
     """List the grants on a corpus."""
     from leafscar.client import pages
 
-    with connect() as client:
+    with connect(ctx) as client:
         listing = pages(client.access.ListGrants, api.ListGrantsRequest(corpus=corpus))
         grants = [each for page in listing for each in page.grants]
     if as_json:
@@ -79,9 +79,9 @@ def list_grants(corpus: Scope, as_json: JsonFlag = False) -> None:
 
 
 @access_app.command()
-def whoami(as_json: JsonFlag = False) -> None:
+def whoami(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Show who the service takes you for."""
-    with connect() as client:
+    with connect(ctx) as client:
         caller = client.access.WhoAmI(api.WhoAmIRequest())
     if as_json:
         return print_json(caller)
@@ -92,12 +92,13 @@ def whoami(as_json: JsonFlag = False) -> None:
 
 @api_key_app.command("create")
 def create_key(
+    ctx: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The key identifies the principal key:NAME.")],
     group: Annotated[list[str] | None, typer.Option(help="A group that it is in. May be repeated.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Make an API key, and print its token. The token is not kept, so it cannot be shown again."""
-    with connect() as client:
+    with connect(ctx) as client:
         created = client.access.CreateApiKey(api.CreateApiKeyRequest(name=name, groups=group))
     if as_json:
         return print_json(created)
@@ -109,19 +110,20 @@ def create_key(
 
 @api_key_app.command("revoke")
 def revoke_key(
+    ctx: typer.Context,
     key: Annotated[str, typer.Argument(metavar="KEY", help="Its name, or its id from `api-key list`.")],
 ) -> None:
     """Stop an API key from working."""
-    with connect() as client:
+    with connect(ctx) as client:
         key_id = _id_of(key, _working_keys(client))
         client.access.RevokeApiKey(api.RevokeApiKeyRequest(id=key_id))
     console.print(one_line(f"Revoked {key_id}."))
 
 
 @api_key_app.command("list")
-def list_keys(as_json: JsonFlag = False) -> None:
+def list_keys(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List the API keys that work."""
-    with connect() as client:
+    with connect(ctx) as client:
         keys = _working_keys(client)
     if as_json:
         return print_json(*keys)

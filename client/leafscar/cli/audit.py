@@ -37,6 +37,8 @@ from leafscar.v1.search_pb2 import Run
 
 app = typer.Typer(no_args_is_help=True, help="Ask the record, and prove it. Each read is itself recorded.")
 
+Moment = Since  # Its name in release 0.1.0.
+
 
 class State(StrEnum):
     RUNNING = "running"
@@ -47,6 +49,7 @@ class State(StrEnum):
 
 @app.command()
 def runs(
+    ctx: typer.Context,
     corpus: Annotated[str, typer.Argument(metavar="[CORPUS]", help="By default, every corpus.")] = "",
     caller: Annotated[str, typer.Option(metavar="PRINCIPAL", help="Such as key:NAME or oidc:SUBJECT.")] = "",
     state: Annotated[State | None, typer.Option(help="Only runs in this state.")] = None,
@@ -70,7 +73,7 @@ def runs(
     if since and until and request.since.ToDatetime() > request.until.ToDatetime():
         raise InvalidArgument("--since is later than --until, so no run could be listed.")
     found: list[Run] = []
-    with connect() as client:
+    with connect(ctx) as client:
         for page in pages(client.audit.ListRuns, request):
             found += page.runs
             if 0 < limit < len(found):
@@ -98,27 +101,28 @@ def runs(
 
 
 @app.command()
-def timeline(run: RunName, as_json: JsonFlag = False) -> None:
+def timeline(ctx: typer.Context, run: RunName, as_json: JsonFlag = False) -> None:
     """Tell a run turn by turn, as it looked while it ran."""
-    with connect() as client:
+    with connect(ctx) as client:
         described = client.audit.DescribeRun(api.DescribeRunRequest(run=run_name(run))).run
     if as_json:
-        return print_json(*_events_of(run_name(run)))
+        return print_json(*_events_of(ctx, run_name(run)))
     steps = Steps()
-    for event in _events_of(run_name(run)):
+    for event in _events_of(ctx, run_name(run)):
         steps.show(event)
     show_run(described)
 
 
 @app.command()
 def events(
+    ctx: typer.Context,
     run: Annotated[
         str, typer.Argument(metavar="RUN", help="A run, or another stream: access, log, callers/ID...")
     ],
     as_json: JsonFlag = False,
 ) -> None:
     """List a run's events, each with its hash."""
-    found = _events_of(run if "/" in run or run in ("access", "log") else run_name(run))
+    found = _events_of(ctx, run if "/" in run or run in ("access", "log") else run_name(run))
     if as_json:
         return print_json(*found)
     rows = [
@@ -130,12 +134,13 @@ def events(
 
 @app.command()
 def context(
+    ctx: typer.Context,
     run: RunName,
     turn: Annotated[int | None, typer.Option(min=1, max=2**31, help="From 1. By default, the last.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Replay what the model was sent at one turn."""
-    with connect() as client:
+    with connect(ctx) as client:
         replayed = client.audit.GetContext(api.GetContextRequest(run=run_name(run), turn=turn or 0))
     if as_json:
         return print_json(replayed)
@@ -153,12 +158,13 @@ def context(
 
 @app.command()
 def chunk(
+    ctx: typer.Context,
     run: RunName,
     chunk_id: Annotated[str, typer.Argument(metavar="CHUNK", help="The chunk's id, such as 12_0.")],
     as_json: JsonFlag = False,
 ) -> None:
     """Tell the life of one chunk in a run: what found it, its ranks, and why it was pruned."""
-    with connect() as client:
+    with connect(ctx) as client:
         life = client.audit.TraceChunk(api.TraceChunkRequest(run=run_name(run), chunk_id=chunk_id))
     if as_json:
         return print_json(life)
@@ -178,6 +184,7 @@ def chunk(
 
 @app.command()
 def exposure(
+    ctx: typer.Context,
     corpus: CorpusName,
     document: DocumentId,
     candidates: Annotated[
@@ -191,7 +198,7 @@ def exposure(
     request = api.ListExposuresRequest(
         corpus=corpus, document_id=document, candidates=candidates, page_size=1000
     )
-    with connect() as client:
+    with connect(ctx) as client:
         found = [one for page in pages(client.audit.ListExposures, request) for one in page.exposures]
     found.sort(key=lambda one: one.create_time.ToMicroseconds())
     if as_json:
@@ -209,12 +216,12 @@ def exposure(
 
 
 @app.command()
-def versions(corpus: CorpusName, document: DocumentId, as_json: JsonFlag = False) -> None:
+def versions(ctx: typer.Context, corpus: CorpusName, document: DocumentId, as_json: JsonFlag = False) -> None:
     """List a document's versions."""
     from leafscar.client import pages
 
     request = api.ListVersionsRequest(corpus=corpus, document_id=document)
-    with connect() as client:
+    with connect(ctx) as client:
         found = [one for page in pages(client.audit.ListVersions, request) for one in page.versions]
     if as_json:
         return print_json(*found)
@@ -233,6 +240,7 @@ def versions(corpus: CorpusName, document: DocumentId, as_json: JsonFlag = False
 
 @app.command()
 def diff(
+    ctx: typer.Context,
     run: RunName,
     other: Annotated[
         str,
@@ -241,7 +249,7 @@ def diff(
     as_json: JsonFlag = False,
 ) -> None:
     """Show how the answers of two runs differ."""
-    with connect() as client:
+    with connect(ctx) as client:
 
         def describe(name: str) -> Run:
             return client.audit.DescribeRun(api.DescribeRunRequest(run=run_name(name))).run
@@ -279,10 +287,10 @@ def _change(before: int | None, after: int | None) -> str:
     return "added" if not before else "dropped" if not after else "same" if before == after else "moved"
 
 
-def _events_of(stream: str) -> Iterator[Event]:
+def _events_of(ctx: typer.Context, stream: str) -> Iterator[Event]:
     from leafscar.client import pages
 
-    with connect() as client:
+    with connect(ctx) as client:
         if stream.startswith("runs/"):
             for page in pages(client.audit.ListEvents, api.ListEventsRequest(run=stream)):
                 yield from page.events

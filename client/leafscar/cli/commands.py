@@ -1,6 +1,5 @@
 """The table of commands, and the options that all of them take."""
 
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,8 +18,9 @@ from leafscar.cli import (
     search,
     stack,
 )
-from leafscar.cli.common import destination, warn
+from leafscar.cli.common import Destination, warn
 from leafscar.cli.repeats import refuse_repeats
+from leafscar.distribution import version
 
 _COMMANDS: dict[str, dict[str, Any]] = {
     "On this machine": {"demo": demo.demo, "up": stack.up, "down": stack.down, "status": stack.status},
@@ -71,13 +71,13 @@ app = typer.Typer(
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"leafscar {version('leafscar')}")
+        print(f"leafscar {version()}")
         raise typer.Exit
 
 
 @app.callback()
 def _options(
-    context: typer.Context,
+    ctx: typer.Context,
     address: Annotated[
         str | None,
         typer.Option(metavar="HOST:PORT", help="The service, if not the local stack. LEAFSCAR_ADDRESS"),
@@ -95,18 +95,18 @@ def _options(
 
     New here? Run `leafscar demo`.
     """
-    destination.address = address
-    destination.credentials = {
+    credentials = {
         "token": token,
         "tls": tls,
         "ca_file": ca_file,
         "cert_file": cert_file,
         "key_file": key_file,
     }
-    given = [name for name, value in {"address": address, **destination.credentials}.items() if value]
-    if given and context.invoked_subcommand in _CALL_NO_SERVICE:
+    ctx.obj = Destination(address, credentials)
+    given = [name for name, value in {"address": address, **credentials}.items() if value]
+    if given and ctx.invoked_subcommand in _CALL_NO_SERVICE:
         options = ", ".join(f"--{name.replace('_', '-')}" for name in given)
-        warn(f"`{context.invoked_subcommand}` works on this machine, and makes no use of {options}.")
+        warn(f"`{ctx.invoked_subcommand}` works on this machine, and makes no use of {options}.")
 
 
 for panel, commands in _COMMANDS.items():

@@ -36,18 +36,17 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 @dataclass
 class Destination:
-    """What the global options said."""
+    """What the global options said. A command finds it in its context."""
 
     address: str | None = None
     credentials: dict[str, Any] = field(default_factory=dict)
 
 
-destination = Destination()
-
-
-def connect() -> "Client":
+def connect(ctx: typer.Context | None = None) -> "Client":
+    """A client of the command's destination. Outside a command, of what the variables name."""
     from leafscar.client import Client
 
+    destination = ctx.ensure_object(Destination) if ctx else Destination()
     return Client(destination.address, **destination.credentials)
 
 

@@ -40,6 +40,7 @@ document_app = typer.Typer(help="List, read and delete a corpus's documents.", n
 
 
 def ingest(
+    ctx: typer.Context,
     corpus: CorpusName,
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files or folders.")],
     sync: Annotated[
@@ -73,7 +74,7 @@ def ingest(
     from leafscar.readers import read_paths
 
     items = _labelled(read_paths(paths), readers or (), parse_metadata(metadata or ()))
-    with connect() as client, _progress([Path(path) for path in paths if path]) as advance:
+    with connect(ctx) as client, _progress([Path(path) for path in paths if path]) as advance:
         report = client.ingest(
             corpus,
             items,
@@ -90,9 +91,9 @@ def ingest(
 
 
 @corpus_app.command("list")
-def list_corpora(as_json: JsonFlag = False) -> None:
+def list_corpora(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List the corpora on which you have a role."""
-    with connect() as client:
+    with connect(ctx) as client:
         corpora = client.corpora()
     if as_json:
         return print_json(*corpora)
@@ -105,9 +106,9 @@ def list_corpora(as_json: JsonFlag = False) -> None:
 
 
 @corpus_app.command("get")
-def get_corpus(corpus: CorpusName, as_json: JsonFlag = False) -> None:
+def get_corpus(ctx: typer.Context, corpus: CorpusName, as_json: JsonFlag = False) -> None:
     """Describe a corpus."""
-    with connect() as client:
+    with connect(ctx) as client:
         found = client.get_corpus(corpus)
     if as_json:
         return print_json(found)
@@ -125,9 +126,9 @@ def get_corpus(corpus: CorpusName, as_json: JsonFlag = False) -> None:
 
 
 @corpus_app.command("delete")
-def delete_corpus(corpus: CorpusName, yes: YesFlag = False) -> None:
+def delete_corpus(ctx: typer.Context, corpus: CorpusName, yes: YesFlag = False) -> None:
     """End a corpus and free its name. Its documents and runs stay on record."""
-    with connect() as client:
+    with connect(ctx) as client:
         found = client.get_corpus(corpus)
         if not yes:
             typer.confirm(f"Delete {found.name}, with {counted(found.documents, 'document')}?", abort=True)
@@ -136,9 +137,9 @@ def delete_corpus(corpus: CorpusName, yes: YesFlag = False) -> None:
 
 
 @document_app.command("list")
-def list_documents(corpus: CorpusName, as_json: JsonFlag = False) -> None:
+def list_documents(ctx: typer.Context, corpus: CorpusName, as_json: JsonFlag = False) -> None:
     """List a corpus's current documents."""
-    with connect() as client:
+    with connect(ctx) as client:
         documents = client.documents(corpus)
     if as_json:
         return print_json(*documents)
@@ -148,12 +149,13 @@ def list_documents(corpus: CorpusName, as_json: JsonFlag = False) -> None:
 
 @document_app.command("get")
 def get_document(
+    ctx: typer.Context,
     corpus: CorpusName,
     document: DocumentId,
     as_json: JsonFlag = False,
 ) -> None:
     """Print a document's current version, chunk by chunk."""
-    with connect() as client:
+    with connect(ctx) as client:
         found = client.get_document(corpus, document)
     if as_json:
         return print_json(found)
@@ -176,11 +178,12 @@ def get_document(
 
 @document_app.command("delete")
 def delete_documents(
+    ctx: typer.Context,
     corpus: CorpusName,
     documents: Annotated[list[str], typer.Argument(metavar="DOCUMENT...", help="Their ids.")],
 ) -> None:
     """Take documents out of search. Their text stays on record: `leafscar erase` removes it."""
-    with connect() as client:
+    with connect(ctx) as client:
         client.delete_documents(corpus, documents)
     console.print(f"Deleted {counted(len(set(documents)), 'document')}.")
 

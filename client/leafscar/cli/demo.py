@@ -1,23 +1,25 @@
 """`demo`."""
 
+import typer
 from rich.text import Text
 
 from leafscar.cli import audit, evidence, sample, stack
-from leafscar.cli.common import connect, console, counted, destination
+from leafscar.cli.common import Destination, connect, console, counted
 from leafscar.cli.steps import Steps, show_run
 
 _CORPUS = "demo"
 
 
-def demo() -> None:
+def demo(ctx: typer.Context) -> None:
     """Start the local stack, search a sample corpus, and show the record that the search leaves."""
     from leafscar.readers import read_paths
 
+    home = stack.local_stack().home
     _heading("Start PostgreSQL, OpenSearch and the service", "up")
     stack.start()
-    destination.address, token = stack.local_stack().home.connection()  # Whatever the variables name.
-    destination.credentials = {"token": token, "tls": False}
-    with connect() as client:
+    address, token = home.connection()  # Whatever the variables name.
+    ctx.obj = Destination(address, {"token": token, "tls": False})
+    with connect(ctx) as client:
         _heading("Ingest the papers of a fictional bank", f"ingest {_CORPUS} FOLDER")
         client.ingest(_CORPUS, read_paths([sample.FOLDER]))
         corpus = client.get_corpus(_CORPUS)
@@ -30,9 +32,9 @@ def demo() -> None:
         console.print("That was the model-free policy. For Context-1, set LEAFSCAR_MODEL_URL.", style="dim")
 
     _heading("Read the audit trail", f"audit events {run.name}")
-    audit.events(run.name)
+    audit.events(ctx, run.name)
     _heading("Check that nothing in the ledger was changed", "audit verify")
-    evidence.verify()
+    evidence.verify(ctx)
 
     console.print("\nThe stack is still running. Next, try:", style="bold")
     for command in (

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 
 def evaluate(
+    ctx: typer.Context,
     corpus: CorpusName,
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Holds queries.jsonl and qrels.tsv.")],
     policy: Annotated[str, typer.Option(help="The service has a default.", show_default=False)] = "",
@@ -58,7 +59,7 @@ def evaluate(
         _write(run_file, ())  # Better to fail now than after the last query.
     attempts: list[Attempt] = []
     seconds: list[float] = []
-    with connect() as client:
+    with connect(ctx) as client:
         _ensure_corpus(client, corpus, folder / "corpus.jsonl")
         for query in track(
             queries, "Searching", console=errors, transient=True, disable=not errors.is_terminal

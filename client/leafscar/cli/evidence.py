@@ -18,6 +18,7 @@ from leafscar.cli.common import (
     warn,
     when,
 )
+from leafscar.distribution import extra
 from leafscar.errors import FailedPrecondition, InvalidArgument, LedgerBroken
 from leafscar.v1 import audit_pb2 as api
 from leafscar.v1.events_pb2 import Event
@@ -34,10 +35,10 @@ _KEY = typer.Option(
 )
 
 
-def verify(as_json: JsonFlag = False) -> None:
+def verify(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Check the whole ledger: chains, commitments, prompts, erasures, checkpoints and read tables."""
     first, summary = "", api.Verification()
-    with connect() as client:
+    with connect(ctx) as client:
         for finding in client.audit.VerifyLedger(api.VerifyLedgerRequest()):
             first = first or _located(finding.problem)
             summary = finding.summary
@@ -76,6 +77,7 @@ def verify(as_json: JsonFlag = False) -> None:
 
 
 def checkpoint(
+    ctx: typer.Context,
     extends: Annotated[
         int,
         typer.Option(
@@ -87,23 +89,25 @@ def checkpoint(
     """Print a signed checkpoint of everything so far, to keep somewhere else."""
     if extends and not as_json:
         warn("The proof is printed only with --json, so --extends is not used.")
-    with connect() as client:
+    with connect(ctx) as client:
         proved = client.audit.ProveConsistency(api.ProveConsistencyRequest(old_size=extends))
     if as_json:
         return print_json(proved)
     print(proved.checkpoint, end="")
 
 
-def export(run: RunName, output: Output = None) -> None:
+def export(ctx: typer.Context, run: RunName, output: Output = None) -> None:
     """Write a run's evidence bundle, which `leafscar verify` checks with no server."""
-    with connect() as client:
+    with connect(ctx) as client:
         path = _write(output, run, ".leafscar.jsonl", _bundle(client, run))
     console.print(f"Wrote {path}. Check it with: leafscar verify {path} --key VERIFIER_KEY")
 
 
-def report(run: RunName, output: Output = None, keys: Annotated[list[str] | None, _KEY] = None) -> None:
+def report(
+    ctx: typer.Context, run: RunName, output: Output = None, keys: Annotated[list[str] | None, _KEY] = None
+) -> None:
     """Write a run as one web page, for a reader who is no engineer."""
-    with connect() as client:
+    with connect(ctx) as client:
         lines = _bundle(client, run).splitlines()
         claimed = client.audit.GetVerifierKeys(api.GetVerifierKeysRequest()).verifier_keys
     verified = _verified(lines, keys or list(claimed))
@@ -173,7 +177,8 @@ def _bundle(client: "Client", run: str) -> bytes:
 
 
 def _verified(lines: Iterable[bytes], keys: list[str]) -> "Verified":
-    from leafscar.record import bundle
+    with extra("cli"):
+        from leafscar.record import bundle
 
     return bundle.verify_bundle(lines, [key for given in keys for key in _keys_in(given)])
 
@@ -186,7 +191,8 @@ def _keys_in(given: str) -> list[str]:
 
 
 def _page(verified: "Verified", *, own_key: bool) -> bytes:
-    from leafscar.report import render
+    with extra("cli"):
+        from leafscar.report import render
 
     return render(verified, own_key=own_key).encode()
 

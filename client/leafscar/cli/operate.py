@@ -1,4 +1,4 @@
-"""Commands for whoever runs the service. Those that load it import it only when they are called."""
+"""Commands for whoever runs the service. Those that are no RPC go through the `host`."""
 
 import os
 from collections.abc import Sequence
@@ -9,18 +9,17 @@ import typer
 
 from leafscar.cli.checks import print_checks
 from leafscar.cli.common import (
+    Destination,
     JsonFlag,
     connect,
     console,
     counted,
-    destination,
     errors,
     one_line,
     print_json,
     warn,
 )
-from leafscar.cli.stack import local_stack
-from leafscar.errors import Unavailable
+from leafscar.cli.host import host
 from leafscar.v1 import maintenance_pb2 as api
 
 keys_app = typer.Typer(help="Make, rotate and show the ledger's keys.", no_args_is_help=True)
@@ -30,20 +29,17 @@ KeyFile = Annotated[Path, typer.Argument(metavar="FILE", help="The key file.")]
 
 def serve() -> None:
     """Run the service in the foreground, on the servers that the LEAFSCAR_* variables name."""
-    from leafscar.app import server
-
-    server.serve()
+    host().serve()
 
 
 def migrate() -> None:
     """Create or upgrade the schema in LEAFSCAR_DATABASE_URL."""
-    from leafscar.app.schema import migrate_from_environment
-
-    migrate_from_environment()
+    host().migrate()
     errors.print("The schema is up to date.")
 
 
 def mcp(
+    ctx: typer.Context,
     corpus: Annotated[
         str | None, typer.Option(help="Search only this corpus. Else the model chooses.")
     ] = None,
@@ -52,17 +48,18 @@ def mcp(
     from leafscar.client import AsyncClient
     from leafscar.mcp import build_server
 
+    destination = ctx.ensure_object(Destination)
     build_server(lambda: AsyncClient(destination.address, **destination.credentials), corpus).run()
 
 
-def doctor(as_json: JsonFlag = False) -> None:
+def doctor(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Check Postgres, OpenSearch, each model, the ledger and each corpus, and say how to mend what fails.
 
     With an address, the service there checks its own. Else this checks what the LEAFSCAR_* variables name,
     with the local stack's servers where they name none.
     """
     with errors.status("Checking"):
-        checks = _checks()
+        checks = _checks(ctx)
     if as_json:
         print_json(*checks)
     else:
@@ -71,9 +68,9 @@ def doctor(as_json: JsonFlag = False) -> None:
         raise typer.Exit(1)
 
 
-def rebuild(as_json: JsonFlag = False) -> None:
+def rebuild(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Make the OpenSearch indexes and every read table again from the ledger."""
-    with connect() as client, errors.status("Rebuilding"):
+    with connect(ctx) as client, errors.status("Rebuilding"):
         done = client.maintenance.Rebuild(api.RebuildRequest())
     if as_json:
         return print_json(done)
@@ -84,13 +81,14 @@ def rebuild(as_json: JsonFlag = False) -> None:
 
 
 def recover(
+    ctx: typer.Context,
     reason: Annotated[
         str, typer.Option(help="Why the database was restored. It goes on record.")
     ] = "Restored from a backup.",
     as_json: JsonFlag = False,
 ) -> None:
     """After a restore from a backup: put the loss on record, and apply lost erasures again."""
-    with connect() as client, errors.status("Recovering"):
+    with connect(ctx) as client, errors.status("Recovering"):
         done = client.maintenance.Recover(api.RecoverRequest(reason=reason))
     if as_json:
         return print_json(done)
@@ -110,9 +108,7 @@ def create(
     ] = "",
 ) -> None:
     """Make the keys for a new ledger, and print the verifier key. Keep the file apart from the database."""
-    from leafscar.ledger.keys import Keyring
-
-    print(Keyring.create(file, name).signer.verifier_key)
+    print(host().create_keys(file, name).signer.verifier_key)
 
 
 @keys_app.command()
@@ -123,9 +119,7 @@ def rotate(
     ] = 0,
 ) -> None:
     """Add new keys, and print their verifier key. The old ones stay, to check what they signed."""
-    from leafscar.ledger.keys import Keyring
-
-    keys = Keyring(file)
+    keys = host().keys(file)
     keys.rotate(after_seconds)
     print(keys.verifier_keys[-1])
 
@@ -136,29 +130,17 @@ def show(
     every: Annotated[bool, typer.Option("--all", help="Every generation's, oldest first.")] = False,
 ) -> None:
     """Print the verifier key in use. It is public: give it to auditors."""
-    from leafscar.ledger.keys import Keyring
-
-    keys = Keyring(file)
+    keys = host().keys(file)
     print("\n".join(keys.verifier_keys) if every else keys.signer.verifier_key)
 
 
-def _checks() -> Sequence[api.Check]:
+def _checks(ctx: typer.Context) -> Sequence[api.Check]:
+    destination = ctx.ensure_object(Destination)
     configured = os.environ.get("LEAFSCAR_DATABASE_URL")
     if destination.address or (os.environ.get("LEAFSCAR_ADDRESS") and not configured):
-        with connect() as client:
+        with connect(ctx) as client:
             return client.maintenance.Diagnose(api.DiagnoseRequest()).checks
 
     if any(destination.credentials.values()):
         warn("With no address, `doctor` asks no service, and makes no use of a token or of certificates.")
-
-    import asyncio
-
-    from leafscar.app.doctor import diagnose
-    from leafscar.app.settings import Settings
-
-    if not configured:
-        stack = local_stack()
-        if not stack.home.key_file.exists():
-            raise Unavailable("There is nothing to check. Run `leafscar up`, or set LEAFSCAR_DATABASE_URL.")
-        os.environ.update(stack.environment())
-    return asyncio.run(diagnose(Settings.from_environment()))
+    return host().diagnose()

@@ -33,6 +33,7 @@ Preview = Annotated[bool, typer.Option("--preview", help="Only say what would be
 
 
 def erase(
+    ctx: typer.Context,
     corpus: CorpusName,
     document: DocumentId,
     reason: Reason = "",
@@ -45,7 +46,7 @@ def erase(
     as_json: JsonFlag = False,
 ) -> None:
     """Erase every version of a document for good, and what was written in the runs that saw it."""
-    with connect() as client:
+    with connect(ctx) as client:
 
         def send(preview: bool) -> api.Erasure:
             request = api.EraseDocumentRequest(
@@ -62,6 +63,7 @@ def erase(
 
 
 def erase_run(
+    ctx: typer.Context,
     run: RunName,
     reason: Reason = "",
     preview: Preview = False,
@@ -70,7 +72,7 @@ def erase_run(
     as_json: JsonFlag = False,
 ) -> None:
     """Erase the text of a run for good, with that of its forks and rollouts."""
-    with connect() as client:
+    with connect(ctx) as client:
 
         def send(preview: bool) -> api.Erasure:
             request = api.EraseRunRequest(
@@ -82,6 +84,7 @@ def erase_run(
 
 
 def retention(
+    ctx: typer.Context,
     corpus: CorpusName,
     days: Annotated[int | None, typer.Option(min=0, max=2**31, help="Set the period; 0 for none.")] = None,
     reason: Reason = "",
@@ -91,7 +94,7 @@ def retention(
     """Show or set how old a document or a run must be before it can be erased."""
     if days is None and (reason or request_id):
         warn("Nothing is set without --days, so --reason and --request-id are not used.")
-    with connect() as client:
+    with connect(ctx) as client:
         if days is not None:
             client.retention.SetRetention(
                 api.SetRetentionRequest(corpus=corpus, days=days, reason=reason, request_id=request_id)
@@ -108,6 +111,7 @@ def retention(
 
 @hold_app.command()
 def place(
+    ctx: typer.Context,
     corpus: CorpusName,
     reason: Reason,
     documents: Annotated[
@@ -132,7 +136,7 @@ def place(
         *(api.PlaceHoldRequest(held_run=each) for each in dict.fromkeys(map(run_name, runs or ()))),
     ] or [api.PlaceHoldRequest()]
     missing = []
-    with connect() as client:
+    with connect(ctx) as client:
         for number, request in enumerate(requests):
             request.corpus, request.reason = corpus, reason
             request.request_id = f"{request_id}/{number}" if request_id and number else request_id
@@ -152,6 +156,7 @@ def place(
 
 @hold_app.command()
 def release(
+    ctx: typer.Context,
     corpus: CorpusName,
     hold: Annotated[str, typer.Argument(metavar="HOLD", help="The hold's id.")],
     reason: Reason,
@@ -159,7 +164,7 @@ def release(
     as_json: JsonFlag = False,
 ) -> None:
     """End a hold."""
-    with connect() as client:
+    with connect(ctx) as client:
         released = client.retention.ReleaseHold(
             api.ReleaseHoldRequest(corpus=corpus, hold_id=hold, reason=reason, request_id=request_id)
         )
@@ -169,11 +174,11 @@ def release(
 
 
 @hold_app.command("list")
-def list_holds(corpus: CorpusName, as_json: JsonFlag = False) -> None:
+def list_holds(ctx: typer.Context, corpus: CorpusName, as_json: JsonFlag = False) -> None:
     """List the holds in force."""
     from leafscar.client import pages
 
-    with connect() as client:
+    with connect(ctx) as client:
         holds = [
             h
             for page in pages(client.retention.ListHolds, api.ListHoldsRequest(corpus=corpus))

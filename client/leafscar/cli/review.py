@@ -25,6 +25,7 @@ from leafscar.v1 import review_pb2 as api
 
 
 def review(
+    ctx: typer.Context,
     corpus: CorpusName,
     count: Annotated[
         int, typer.Option(min=0, max=100, help="How many prunes to judge; 0 only reports.")
@@ -37,7 +38,7 @@ def review(
     asked = api.GetPruneAccuracyRequest(corpus=corpus, policy=policy)
     if since:
         asked.since.FromDatetime(parse_time(since))
-    with connect() as client:
+    with connect(ctx) as client:
         if count:
             drawn = client.review.SamplePrunes(
                 api.SamplePrunesRequest(corpus=corpus, count=count, policy=policy, since=asked.since)
@@ -73,6 +74,7 @@ def review(
 
 
 def judge(
+    ctx: typer.Context,
     run: RunName,
     relevant: Annotated[
         bool, typer.Option("--relevant/--irrelevant", help="Whether it bears on the run's query.")
@@ -87,7 +89,7 @@ def judge(
         raise InvalidArgument("Give either --chunk or --document.")
     request = api.RecordJudgmentRequest(run=run_name(run), relevant=relevant, request_id=request_id)
     setattr(request, "chunk_id" if chunk else "document_id", chunk or document)
-    with connect() as client:
+    with connect(ctx) as client:
         recorded = client.review.RecordJudgment(request)
     if as_json:
         return print_json(recorded)

@@ -19,6 +19,7 @@ from leafscar.cli.common import (
 )
 from leafscar.cli.steps import Steps, show_run
 from leafscar.cli.values import parse_filter
+from leafscar.cli.values import parse_value as parse_value  # Its path in release 0.1.0.
 from leafscar.errors import LeafscarError, RunCancelled, RunFailed
 from leafscar.harness.names import phrase
 from leafscar.v1.common_pb2 import Budget, RunState
@@ -36,6 +37,7 @@ _LARGEST = 2**31 - 1
 
 
 def search(
+    ctx: typer.Context,
     corpus: CorpusName,
     query: Annotated[str, typer.Argument(metavar="QUERY", help="What to find, in plain words.")],
     policy: Annotated[
@@ -76,6 +78,7 @@ def search(
     """Search a corpus. Shows each step as it is recorded, then the results."""
     conditions = [parse_filter(text) for text in filters or ()]
     _follow(
+        ctx,
         lambda client, on_event: client.search(
             corpus,
             query,
@@ -96,6 +99,7 @@ def search(
 
 
 def fork(
+    ctx: typer.Context,
     run: RunName,
     restore: Annotated[
         list[str] | None, typer.Option(metavar="CHUNK", help="A pruned chunk to bring back. May be repeated.")
@@ -115,6 +119,7 @@ def fork(
 ) -> None:
     """Undo a prune: go on from a run's earlier state as a new run. The first run stays as it is."""
     _follow(
+        ctx,
         lambda client, on_event: client.fork(
             run_name(run), restore or (), turn=turn or 0, request_id=request_id, on_event=on_event
         ),
@@ -124,9 +129,9 @@ def fork(
 
 
 @run_app.command()
-def get(run: RunName, full: FullFlag = False, as_json: JsonFlag = False) -> None:
+def get(ctx: typer.Context, run: RunName, full: FullFlag = False, as_json: JsonFlag = False) -> None:
     """Show a run as it stands."""
-    with connect() as client:
+    with connect(ctx) as client:
         found = client.get_run(run_name(run))
     if as_json:
         print_json(found)
@@ -135,15 +140,15 @@ def get(run: RunName, full: FullFlag = False, as_json: JsonFlag = False) -> None
 
 
 @run_app.command()
-def watch(run: RunName, full: FullFlag = False, as_json: JsonFlag = False) -> None:
+def watch(ctx: typer.Context, run: RunName, full: FullFlag = False, as_json: JsonFlag = False) -> None:
     """Follow a run from its start to its end."""
-    _follow(lambda client, on_event: client.watch(run_name(run), on_event=on_event), full, as_json)
+    _follow(ctx, lambda client, on_event: client.watch(run_name(run), on_event=on_event), full, as_json)
 
 
 @run_app.command()
-def cancel(run: RunName, as_json: JsonFlag = False) -> None:
+def cancel(ctx: typer.Context, run: RunName, as_json: JsonFlag = False) -> None:
     """Stop a run. One that has ended stays as it is."""
-    with connect() as client:
+    with connect(ctx) as client:
         state = client.cancel(run_name(run))
     if as_json:
         print_json(CancelRunResponse(state=state))
@@ -151,9 +156,11 @@ def cancel(run: RunName, as_json: JsonFlag = False) -> None:
         console.print(f"{run_name(run)}: {phrase(RunState, state)}")
 
 
-def _follow(start: Callable[["Client", Callable[[Event], None]], Run], full: bool, as_json: bool) -> None:
+def _follow(
+    ctx: typer.Context, start: Callable[["Client", Callable[[Event], None]], Run], full: bool, as_json: bool
+) -> None:
     steps = Steps()
-    with connect() as client:
+    with connect(ctx) as client:
         try:
             run = start(client, (lambda _: None) if as_json else steps.show)
         except (RunFailed, RunCancelled) as error:

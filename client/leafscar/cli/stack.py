@@ -2,18 +2,15 @@
 
 import json
 import time
-from typing import TYPE_CHECKING
 
 from google.protobuf.json_format import MessageToDict
 
 from leafscar.cli.checks import print_checks
 from leafscar.cli.common import JsonFlag, console, counted, errors, print_fields, safe
+from leafscar.cli.host import Stack, host
 from leafscar.errors import LeafscarError
-from leafscar.home import Home
+from leafscar.home import Home, Status
 from leafscar.v1.maintenance_pb2 import Check, GetHealthRequest, GetHealthResponse
-
-if TYPE_CHECKING:
-    from leafscar.local.stack import Stack, Status
 
 
 def up(as_json: JsonFlag = False) -> None:
@@ -32,7 +29,7 @@ def status(as_json: JsonFlag = False) -> None:
     _show(local_stack().status(), as_json)
 
 
-def start() -> "Status":
+def start() -> Status:
     """Brings the stack up, with its steps on standard error."""
     began = time.monotonic()
 
@@ -45,13 +42,11 @@ def start() -> "Status":
     return found
 
 
-def local_stack() -> "Stack":
-    from leafscar.local.stack import Stack  # Here, so that other commands need not load its libraries.
-
-    return Stack(Home.from_environment())
+def local_stack() -> Stack:
+    return host().local_stack()
 
 
-def _show(found: "Status", as_json: bool) -> None:
+def _show(found: Status, as_json: bool) -> None:
     rows = [
         ("home", "Home", str(Home.from_environment().path)),
         ("address", "Service", found.address),
@@ -85,7 +80,7 @@ def _show(found: "Status", as_json: bool) -> None:
     print_checks(problems)
 
 
-def _health(found: "Status") -> GetHealthResponse:
+def _health(found: Status) -> GetHealthResponse:
     from leafscar.client import Client
 
     try:

@@ -27,6 +27,9 @@ class Deadline:
         return pause if self._end is None else max(0, min(pause, self._end - time.monotonic()))
 
 
+NO_DEADLINE = Deadline(None)
+
+
 def timed_out(
     detail: str = "What the service had begun may still take effect.", *, run: str = ""
 ) -> DeadlineExceeded:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from leafscar.client.deadline import Deadline
+from leafscar.client.deadline import NO_DEADLINE, Deadline
 from leafscar.client.runtime import Job, Runtime
 from leafscar.client.values import as_json, several
 from leafscar.errors import InvalidArgument, Unavailable
@@ -53,7 +53,7 @@ class Upload:
         service: "CorpusServiceAsyncStub",
         items: "Iterable[Item] | Item",
         on_progress: Callable[[float], None] | None,
-        deadline: Deadline,
+        deadline: Deadline = NO_DEADLINE,
     ) -> None:
         self._runtime, self._service, self._on_progress = runtime, service, on_progress
         self._deadline = deadline

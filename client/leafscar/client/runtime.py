@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, Protocol, TypeVar
 
 from leafscar.client.channels import Unreachable
-from leafscar.client.deadline import Deadline, timed_out
+from leafscar.client.deadline import NO_DEADLINE, Deadline, timed_out
 from leafscar.errors import DeadlineExceeded, Unavailable
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ class Runtime:
         """One RPC, which must be safe to repeat."""
         return await self.retry(lambda: method(request, timeout=deadline.left()), deadline)
 
-    async def retry(self, attempt: Callable[[], Awaitable[T]], deadline: Deadline) -> T:
+    async def retry(self, attempt: Callable[[], Awaitable[T]], deadline: Deadline = NO_DEADLINE) -> T:
         """`attempt` must be safe to repeat, and keep to `deadline`.
 
         An address that has never answered fails quickly.

@@ -15,6 +15,22 @@ class Connection(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Status:
+    """What a local stack is running. What belongs to a process that is not running is None."""
+
+    address: str | None
+    pid: int | None
+    database_url: str | None
+    opensearch_url: str | None
+    metrics_url: str | None
+    verifier_key: str | None
+
+    @property
+    def running(self) -> bool:
+        return bool(self.pid and self.database_url and self.opensearch_url)
+
+
+@dataclass(frozen=True)
 class Home:
     path: Path
 

@@ -2,12 +2,12 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from importlib.metadata import version
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
 from leafscar.client import AsyncClient
+from leafscar.distribution import version
 from leafscar.errors import InvalidArgument, LeafscarError
 from leafscar.v1.common_pb2 import CutShort
 from leafscar.v1.search_pb2 import Result, Run
@@ -65,7 +65,7 @@ class _Server(MCPServer[None]):
 def build_server(connect: Callable[[], AsyncClient], only_corpus: str | None = None) -> MCPServer[None]:
     if only_corpus == "":
         raise InvalidArgument("The corpus's name is empty. To offer every corpus, leave it out.")
-    server = _Server("leafscar", instructions=_INSTRUCTIONS, version=version("leafscar"), log_level="WARNING")
+    server = _Server("leafscar", instructions=_INSTRUCTIONS, version=version(), log_level="WARNING")
 
     @asynccontextmanager
     async def connected() -> AsyncIterator[AsyncClient]:

@@ -4,11 +4,10 @@ import os
 import re
 import subprocess
 import sys
-from dataclasses import dataclass
 from importlib.metadata import version
 
 from leafscar.errors import FailedPrecondition, Unavailable
-from leafscar.home import Home
+from leafscar.home import Home, Status
 from leafscar.ledger.keys import Keyring
 from leafscar.local import packages
 from leafscar.local.opensearch import OpenSearch
@@ -23,22 +22,6 @@ _RELEASE = "LEAFSCAR_STARTED_BY_RELEASE"
 _SERVICE_VARIABLE = re.compile(
     r"OTEL_\w+|LEAFSCAR_(?!(HOME|CACHE_DIR|ADDRESS|TOKEN|TLS|CA_FILE|CLIENT_\w+)$)\w+"
 )
-
-
-@dataclass(frozen=True)
-class Status:
-    """What belongs to a process that is not running is None."""
-
-    address: str | None
-    pid: int | None
-    database_url: str | None
-    opensearch_url: str | None
-    metrics_url: str | None
-    verifier_key: str | None
-
-    @property
-    def running(self) -> bool:
-        return bool(self.pid and self.database_url and self.opensearch_url)
 
 
 class Stack:
