@@ -57,6 +57,12 @@ def ingest(
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="Set on each document. Repeat a key to give it a list."),
     ] = None,
+    encoding: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="That of every text file, such as windows-1250. Else it is detected."
+        ),
+    ] = None,
     allow_erased: Annotated[
         bool, typer.Option("--allow-erased", help="Let erased documents back in.")
     ] = False,
@@ -73,7 +79,7 @@ def ingest(
     """
     from leafscar.readers import read_paths
 
-    items = _labelled(read_paths(paths), readers or (), parse_metadata(metadata or ()))
+    items = _labelled(read_paths(paths, encoding=encoding), readers or (), parse_metadata(metadata or ()))
     with connect(ctx) as client, _progress([Path(path) for path in paths if path]) as advance:
         report = client.ingest(
             corpus,

@@ -1,78 +1,109 @@
-"""Bytes to text, for files that do not say, or do not say truly, how they are encoded."""
+"""Bytes to text, in the encoding that the caller names, or else in the one that chardet finds.
+
+The libraries are imported when first needed: a client that ingests only dicts has neither.
+"""
 
 import codecs
-import re
+from collections.abc import Sequence
 from contextlib import suppress
 
+from leafscar.distribution import extra
 from leafscar.errors import InvalidArgument
 from leafscar.readers.draft import well_formed
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_SAMPLE = 1 << 16
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
-_WESTERN_MARKS = "\xa0«»€…‘’“”„•–—°§£".encode("cp1252")
-# Windows-1252 often goes by the first three names. Bytes that come this far are not UTF-16.
-_UNTRUSTED = ("ascii", "iso8859-1", "utf-8", "utf-16", "utf-16-le", "utf-16-be")
+_WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_UNICODE = ("utf-8", "utf-8-sig", *_WIDE)
+_USUAL = (*_UNICODE, "ascii", "cp1252")
+# Thai and the other Latin code pages are left out, as chardet takes many a western table for them.
+_OTHER_SCRIPTS = (
+    "big5hkscs", "cp932", "cp949", "euc_jis_2004", "gb18030",
+    "cp1251", "cp1253", "cp1255", "cp1256", "koi8-r", "koi8-u",
+)  # fmt: skip
+_LEAST_CONFIDENCE = 0.1  # Below it, another script is more often a stray accent among figures.
+# What declares UTF-16 in ASCII is not UTF-16, and the other two are a browser's placeholders.
+_EMPTY_DECLARATIONS = ("utf-16le", "utf-16be", "replacement", "x-user-defined")
 
 
-def wide_encoding(head: bytes) -> str | None:
-    """UTF-16 or UTF-32, by the byte-order mark or by a zero in every other byte."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(2, len(head) // 6) and min(even, odd) * 10 < max(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+def decode(data: bytes, declared: str | None = None, *, encoding: str | None = None) -> str:
+    """The text, with no byte-order mark and with `\\n` for every line ending.
 
-
-def decode(data: bytes, declared: str | None = None) -> str:
-    """The text, with no byte-order mark and with `\\n` for every line ending."""
-    if encoding := wide_encoding(data[:_SAMPLE]):
-        text = data.decode(encoding, "replace")
-    elif len(_CONTROL.findall(data[:_SAMPLE].decode("latin-1"))) > 8 + min(len(data), _SAMPLE) // 20:
-        raise InvalidArgument("It is binary data, not text. Check that its extension is right.")
-    else:
-        text = decode_narrow(data, declared)
+    `declared` is what the file says of itself. `encoding` is what the caller says, and overrides all else.
+    """
+    text = _decode_as(data, encoding) if encoding else decode_narrow(data, declared)
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
 def decode_narrow(data: bytes, declared: str | None = None) -> str:
-    """UTF-8 if it is valid, which other text all but never is; else as declared; else by its look."""
-    with suppress(UnicodeDecodeError):
-        if not (declared and data.isascii()):  # ISO-2022-JP and UTF-7 look like ASCII.
-            return well_formed(data.decode("utf-8", "surrogatepass"))
+    """The text as it stands. Unicode shows in the bytes, so that outweighs what is declared."""
+    charset = _declared_codec(declared) if declared else None
+    found, confidence = _detect(data, _USUAL if charset else _USUAL + _OTHER_SCRIPTS)
+    if charset and found not in _UNICODE and not (found and charset == "utf-8"):
+        return data.decode(charset, "replace")
+    if found is None:
+        raise InvalidArgument(
+            "It is binary data, not text. Check that its extension is right, or name its --encoding."
+        )
+    if found in _OTHER_SCRIPTS and confidence < _LEAST_CONFIDENCE:
+        raise InvalidArgument(
+            "Its encoding is in doubt. Save it as UTF-8, or name it, as in --encoding windows-1252."
+        )
+    return data.decode(found, "replace")
+
+
+def decode_escaped(text: str, encoding: str | None = None) -> str:
+    """For a name, a header or a line that Python has read, keeping as surrogates what it could not."""
+    if text == well_formed(text):
+        return text
+    data = text.encode("utf-8", "surrogateescape")
+    return _decode_as(data, encoding) if encoding else decode_narrow(data)
+
+
+def wide_encoding(head: bytes) -> str | None:
+    """UTF-16 or UTF-32, if a file that begins so is in either. Those cannot be split into lines as bytes."""
+    found, _ = _detect(head, _USUAL)
+    return found if found in _WIDE else None
+
+
+def codec_named(name: str) -> str:
+    """Python's name for an encoding that Python or the web knows."""
     with suppress(LookupError, ValueError):
-        if declared and codecs.lookup(declared).name not in _UNTRUSTED:
-            return data.decode(declared)
-    text = data.decode("utf-8", "surrogateescape")
-    high = re.findall(rb"[\x80-\xff]+", data)[:_SAMPLE]
-    # In western text, letters beyond ASCII stand alone or in pairs. In other scripts they make whole words.
-    words = [
-        run
-        for run in high
-        if len(run.translate(None, _WESTERN_MARKS)) > 2
-        and _STRAY_BYTE.search(run.decode("utf-8", "surrogateescape"))
-    ]
-    if sum(map(len, words)) * 3 <= sum(map(len, high)):
-        return _STRAY_BYTE.sub(lambda stray: _windows_1252(ord(stray[0]) - 0xDC00), text)
-    return _detected(data)
+        "".encode(name)  # Refuses the codecs that are not for text.
+        return codecs.lookup(name).name
+    if codec := _declared_codec(name):
+        return codec
+    raise InvalidArgument(f"There is no encoding {name!r}. Try utf-8, utf-16, windows-1252 or shift_jis.")
 
 
-def _windows_1252(byte: int) -> str:
-    return bytes([byte]).decode("cp1252", "replace")
+def not_in(encoding: str) -> InvalidArgument:
+    return InvalidArgument(f"It has bytes that are not {encoding}. Name another --encoding, or none.")
 
 
-def _detected(data: bytes) -> str:
-    from charset_normalizer import from_bytes
+def _decode_as(data: bytes, encoding: str) -> str:
+    try:
+        return data.decode(encoding)
+    except UnicodeError:
+        raise not_in(encoding) from None
 
-    match = from_bytes(data).best()
-    if match is None:
-        raise InvalidArgument("Its text encoding is not recognised. Save it as UTF-8.")
-    return str(match)
+
+def _detect(data: bytes, candidates: Sequence[str]) -> tuple[str | None, float]:
+    """The encoding, or None for binary data, and chardet's confidence in it."""
+    with extra("readers"):
+        import chardet
+
+    found = chardet.detect(
+        data,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        include_encodings=candidates,
+        max_bytes=len(data) or 1,  # The first accent may be on the last line.
+        prefer_superset=True,
+        compat_names=False,
+    )
+    return found["encoding"], found["confidence"]
+
+
+def _declared_codec(label: str) -> str | None:
+    with extra("readers"):
+        import webencodings
+
+    found = webencodings.lookup(label)
+    return found.codec_info.name if found and found.name not in _EMPTY_DECLARATIONS else None

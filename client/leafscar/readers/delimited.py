@@ -21,8 +21,8 @@ _DELIMITERS = "\t;,|"  # A tie goes to the earlier, which is the rarer within a 
 _DECLARED = re.compile(r'"?sep=(.)"?[,;]*\n', re.IGNORECASE)  # Excel's own hint.
 
 
-def read_delimited(file: BinaryIO) -> Draft:
-    text, draft = decode(file.read()), Draft()
+def read_delimited(file: BinaryIO, encoding: str | None = None) -> Draft:
+    text, draft = decode(file.read(), encoding=encoding), Draft()
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_FILE_BYTES))
     if declared := _DECLARED.match(text):
         text, delimiter = text[declared.end() :], declared[1]

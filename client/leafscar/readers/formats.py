@@ -4,7 +4,8 @@ from importlib import import_module
 from pathlib import PurePath
 from typing import BinaryIO
 
-from leafscar.errors import InvalidArgument
+from leafscar.distribution import extra
+from leafscar.errors import InvalidArgument, LeafscarError
 from leafscar.readers.draft import Draft
 
 JSON_LINES = (".jsonl", ".ndjson")
@@ -21,18 +22,20 @@ _READERS = (
     ("docx", "word", "read_docx", (".docx",)),
     ("xlsx", "excel", "read_xlsx", (".xlsx", ".xlsm")),
 )
+_BINARY = ("pdf", "docx", "xlsx")  # They have no encoding to choose.
 
 
-def read(name: str, file: BinaryIO) -> Draft:
+def read(name: str, file: BinaryIO, encoding: str | None = None) -> Draft:
     """Reads a file by its name's extension. Raises InvalidArgument with the cause."""
     extension = PurePath(name).suffix.lower()
     for format_name, module, function, extensions in _READERS:
         if extension not in extensions:
             continue
-        reader = getattr(import_module(f"leafscar.readers.{module}"), function)
+        with extra("readers"):
+            reader = getattr(import_module(f"leafscar.readers.{module}"), function)
         try:
-            draft: Draft = reader(file)
-        except InvalidArgument:
+            draft: Draft = reader(file) if format_name in _BINARY else reader(file, encoding)
+        except LeafscarError:
             raise
         except Exception as error:
             # Fed a damaged file, these libraries raise errors of any class, and the other files must go in.

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from leafscar.errors import InvalidArgument
 from leafscar.readers import limits
-from leafscar.readers.decoding import decode_narrow, wide_encoding
+from leafscar.readers.decoding import decode_escaped, not_in, wide_encoding
 from leafscar.readers.draft import well_formed
 from leafscar.v1.corpus_pb2 import Document
 
@@ -16,12 +16,21 @@ _LARGEST_EXACT_INTEGER = 2**53
 _FIELDS = ("id", "_id", "title", "text", "metadata", "readers")
 
 
-def lines(file: BinaryIO) -> Iterator[tuple[int, str]]:
+def lines(file: BinaryIO, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     """Each line that is not blank, with its number. A line over the limit is cut just past it."""
-    encoding = wide_encoding(file.read(4096))
-    file.seek(0)
-    errors = "replace" if encoding else "surrogateescape"
-    with io.TextIOWrapper(file, encoding or "utf-8", errors) as stream:
+    if encoding:
+        try:
+            yield from _lines(file, encoding, "strict")
+        except UnicodeError:
+            raise not_in(encoding) from None
+    else:
+        wide = wide_encoding(file.read(4096))
+        file.seek(0)
+        yield from _lines(file, wide or "utf-8", "replace" if wide else "surrogateescape")
+
+
+def _lines(file: BinaryIO, encoding: str, errors: str) -> Iterator[tuple[int, str]]:
+    with io.TextIOWrapper(file, encoding, errors) as stream:
         for number, line in enumerate(iter(lambda: stream.readline(_longest_line() + 1), ""), 1):
             rest = line
             while rest and not rest.endswith("\n"):
@@ -34,10 +43,8 @@ def lines(file: BinaryIO) -> Iterator[tuple[int, str]]:
 def parse(line: str) -> dict[str, Any]:
     """The known fields of a line's object."""
     limits.check_size("The line", len(line), _longest_line())
-    if not line.isascii():
-        line = decode_narrow(line.encode("utf-8", "surrogateescape"))
     try:
-        record = json.loads(line, strict=False)
+        record = json.loads(decode_escaped(line), strict=False)
     except json.JSONDecodeError as error:
         raise InvalidArgument(
             f"It is not JSON ({error.msg.removesuffix(' at')} at column {error.pos + 1}). "

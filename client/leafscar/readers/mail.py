@@ -13,7 +13,7 @@ from typing import BinaryIO, cast
 
 from leafscar.errors import InvalidArgument
 from leafscar.readers import formats, limits
-from leafscar.readers.decoding import decode, decode_narrow, wide_encoding
+from leafscar.readers.decoding import decode, decode_escaped, wide_encoding
 from leafscar.readers.draft import Draft, one_line
 from leafscar.readers.web import write_html
 
@@ -23,19 +23,19 @@ _MARKUP = re.compile(rb"<(head|style)\b.*?(?:</\1\s*>|\Z)|<[^<>]*>|&nbsp;", re.I
 _ENCRYPTED = ("encrypted", "pkcs7-mime", "x-pkcs7-mime")
 
 
-def read_eml(file: BinaryIO) -> Draft:
+def read_eml(file: BinaryIO, encoding: str | None = None) -> Draft:
     data = file.read()
     if wide_encoding(data[:4096]):
-        data = decode(data).encode()
+        data, encoding = decode(data, encoding=encoding).encode(), None
     message = email.message_from_bytes(
         data.removeprefix(b"\xef\xbb\xbf").lstrip(), policy=email.policy.default
     )
     if not any(name in message for name in (*_HEADERS, "Content-Type")):
         raise InvalidArgument("It has no mail headers. Check that its extension is right.")
-    return _read_message(message, depth=0)
+    return _read_message(message, encoding, depth=0)
 
 
-def _read_message(message: EmailMessage, depth: int) -> Draft:
+def _read_message(message: EmailMessage, encoding: str | None, depth: int) -> Draft:
     if depth > limits.MAX_MAIL_DEPTH:
         raise InvalidArgument(
             f"It nests more than {limits.MAX_MAIL_DEPTH} messages. Save the inner ones apart."
@@ -43,18 +43,18 @@ def _read_message(message: EmailMessage, depth: int) -> Draft:
     if message.get_content_subtype() in _ENCRYPTED:
         raise InvalidArgument("It is encrypted or sealed with S/MIME or PGP. Save a decrypted copy.")
     draft = Draft()
-    headers = {name: value for name in _HEADERS if (value := _header(message, name))}
+    headers = {name: value for name in _HEADERS if (value := _header(message, name, encoding))}
     draft.paragraph("\n".join(f"{name}: {value}" for name, value in headers.items()))
     parts = list(_parts(message))
     for part in filter(_is_body, parts):
-        text = decode(_payload(part), part.get_content_charset())
+        text = decode(_payload(part), part.get_content_charset(), encoding=encoding)
         if part.get_content_subtype() == "html":
             write_html(draft, text)
         else:
             draft.paragraph(text)
     for part in parts:
         if not _is_body(part):
-            _attach(draft, part, depth)
+            _attach(draft, part, encoding, depth)
     draft.title = headers.get("Subject", "")
     draft.metadata = {"from": headers.get("From", ""), "to": headers.get("To", "")}
     with suppress(ValueError, OverflowError):  # A date that cannot be read is still in the text.
@@ -63,10 +63,10 @@ def _read_message(message: EmailMessage, depth: int) -> Draft:
     return draft
 
 
-def _header(message: EmailMessage, name: str) -> str:
+def _header(message: EmailMessage, name: str, encoding: str | None) -> str:
     """Read as free text: the strict parsers drop what they cannot read, and raw 8-bit headers are common."""
     raw = ", ".join(value for key, value in message.raw_items() if key.lower() == name.lower())
-    unfolded = one_line(decode_narrow(raw.encode("utf-8", "surrogateescape")))
+    unfolded = one_line(decode_escaped(raw, encoding))
     return one_line(str(email.policy.default.header_factory("Comments", unfolded)))
 
 
@@ -99,7 +99,7 @@ def _payload(part: EmailMessage) -> bytes:
     return cast(bytes | None, part.get_payload(decode=True)) or b""
 
 
-def _attach(draft: Draft, part: EmailMessage, depth: int) -> None:
+def _attach(draft: Draft, part: EmailMessage, encoding: str | None, depth: int) -> None:
     name = one_line(part.get_filename() or "")
     if part.get_content_subtype() in _SIGNATURES or (
         part.get_content_maintype() == "image" and not part.is_attachment()
@@ -108,13 +108,13 @@ def _attach(draft: Draft, part: EmailMessage, depth: int) -> None:
     label = f"Attachment {name or part.get_content_type()}"
     try:
         if part.get_content_type() == "message/rfc822":
-            enclosed = _read_message(cast(EmailMessage, part.get_payload(0)), depth + 1)
+            enclosed = _read_message(cast(EmailMessage, part.get_payload(0)), encoding, depth + 1)
         elif name.lower().endswith(".eml"):
             enclosed = _read_message(
-                email.message_from_bytes(_payload(part), policy=email.policy.default), depth + 1
+                email.message_from_bytes(_payload(part), policy=email.policy.default), encoding, depth + 1
             )
         else:
-            enclosed = formats.read(name, io.BytesIO(_payload(part)))
+            enclosed = formats.read(name, io.BytesIO(_payload(part)), encoding)
     except InvalidArgument as error:
         draft.paragraph(label)
         draft.gaps.append(f"{label}: {error}")

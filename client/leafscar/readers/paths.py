@@ -7,7 +7,7 @@ from pathlib import Path
 
 from leafscar.errors import InvalidArgument
 from leafscar.readers import formats, jsonl, limits
-from leafscar.readers.decoding import decode_narrow
+from leafscar.readers.decoding import codec_named, decode_escaped
 from leafscar.readers.draft import well_formed
 from leafscar.v1.corpus_pb2 import Document
 
@@ -35,18 +35,26 @@ _AnyPath = str | os.PathLike[str]
 _Found = tuple[str, Document] | Unreadable
 
 
-def read_paths(paths: _AnyPath | Iterable[_AnyPath]) -> Iterator[Document | Unreadable]:
+def read_paths(
+    paths: _AnyPath | Iterable[_AnyPath], *, encoding: str | None = None
+) -> Iterator[Document | Unreadable]:
     """The documents in these files and folders, one at a time, in a stable order.
 
     A file's id is its path within the folder that was given, or its name if it was given itself.
+    `encoding` is that of every text in them, in place of what is detected or declared.
     """
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return _read(given, None if encoding is None else codec_named(encoding))
+
+
+def _read(paths: Iterable[_AnyPath], encoding: str | None) -> Iterator[Document | Unreadable]:
     fingerprints: dict[str, int] = {}
-    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+    for given in paths:
         if given == "":  # `Path` would take it for the current folder.
             yield Unreadable("''", "The path is empty.")
             continue
         path = Path(given)
-        for found in _folder(path, path, ()) if path.is_dir() else _file(path, path.name):
+        for found in _folder(path, path, (), encoding) if path.is_dir() else _file(path, path.name, encoding):
             if isinstance(found, Unreadable):
                 yield found
                 continue
@@ -61,7 +69,7 @@ def read_paths(paths: _AnyPath | Iterable[_AnyPath]) -> Iterator[Document | Unre
                 yield Unreadable(source, cause, document.id)
 
 
-def _folder(folder: Path, root: Path, above: tuple[Path, ...]) -> Iterator[_Found]:
+def _folder(folder: Path, root: Path, above: tuple[Path, ...], encoding: str | None) -> Iterator[_Found]:
     try:
         if (real := folder.resolve()) in above:  # A link back up the tree.
             return
@@ -73,12 +81,12 @@ def _folder(folder: Path, root: Path, above: tuple[Path, ...]) -> Iterator[_Foun
         if path.name.startswith((".", "~$")) or path.name.lower() in _LITTER:
             continue
         if is_folder:
-            yield from _folder(path, root, (*above, real))
+            yield from _folder(path, root, (*above, real), encoding)
         else:
-            yield from _file(path, path.relative_to(root).as_posix())
+            yield from _file(path, path.relative_to(root).as_posix(), encoding)
 
 
-def _file(path: Path, name: str) -> Iterator[_Found]:
+def _file(path: Path, name: str, encoding: str | None) -> Iterator[_Found]:
     source, name = _printable(path), _printable(name)
     streamed = path.suffix.lower() in formats.JSON_LINES
     # A path that does not exist may have been meant as a folder, so its ids are not known either.
@@ -90,11 +98,11 @@ def _file(path: Path, name: str) -> Iterator[_Found]:
         if not size:
             raise InvalidArgument("It is empty. Check the export that made it.")
         if streamed:
-            yield from _records(path, source)
+            yield from _records(path, source, encoding)
             return
         limits.check_size("The file", size, limits.MAX_FILE_BYTES)
         with path.open("rb") as file:
-            draft = formats.read(name, file)
+            draft = formats.read(name, file, encoding)
         yield source, draft.finish(name, default_title=Path(name).stem)
         yield from (Unreadable(source, gap, name, partial=True) for gap in draft.gaps)
     except InvalidArgument as error:
@@ -103,9 +111,9 @@ def _file(path: Path, name: str) -> Iterator[_Found]:
         yield Unreadable(source, f"It cannot be read: {error.strerror}.", document_id)
 
 
-def _records(path: Path, source: str) -> Iterator[_Found]:
+def _records(path: Path, source: str, encoding: str | None) -> Iterator[_Found]:
     with path.open("rb") as file:
-        for number, line in jsonl.lines(file):
+        for number, line in jsonl.lines(file, encoding):
             document_id = ""
             try:
                 record = jsonl.parse(line)
@@ -118,6 +126,6 @@ def _records(path: Path, source: str) -> Iterator[_Found]:
 def _printable(path: Path | str) -> str:
     """A name as text, also one that an older system wrote in another encoding."""
     try:
-        return decode_narrow(os.fsencode(path))
+        return decode_escaped(str(path))
     except InvalidArgument:
         return well_formed(str(path))

@@ -18,14 +18,14 @@ _BLOCK = re.compile(
 )
 
 
-def read_text(file: BinaryIO) -> Draft:
+def read_text(file: BinaryIO, encoding: str | None = None) -> Draft:
     draft = Draft()
-    draft.write(decode(file.read()))
+    draft.write(decode(file.read(), encoding=encoding))
     return draft
 
 
-def read_markdown(file: BinaryIO) -> Draft:
-    text, draft = decode(file.read()), Draft()
+def read_markdown(file: BinaryIO, encoding: str | None = None) -> Draft:
+    text, draft = decode(file.read(), encoding=encoding), Draft()
     front = _FRONT_MATTER.match(text)
     if front and (title := _TITLE.search(front[1])):
         draft.title = title[1].strip().strip("\"'")

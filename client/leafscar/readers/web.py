@@ -26,10 +26,10 @@ _LIST_STYLES = {"a": "lowerLetter", "A": "upperLetter", "i": "lowerRoman", "I": 
 _WIDEST_SPAN = 100
 
 
-def read_html(file: BinaryIO) -> Draft:
+def read_html(file: BinaryIO, encoding: str | None = None) -> Draft:
     data, draft = file.read(), Draft()
     declared = _CHARSET.search(data[:4096])
-    write_html(draft, decode(data, declared[1].decode() if declared else None))
+    write_html(draft, decode(data, declared[1].decode() if declared else None, encoding=encoding))
     return draft
 
 

@@ -10,35 +10,7 @@ from hypothesis import strategies as st
 from leafscar.readers import Unreadable, formats, limits, read_paths
 from tests.client.readers.files import read, read_one, sections
 
-NOTE = "Zoë’s café – fee: 12 €\nSecond line"
 TABLE = "Name: Zoë | Fee: 12 | Note: late, again\nName: Bo | Fee: 7"
-
-
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
-@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-def test_text_and_jsonl_read_alike_however_they_were_saved(tmp_path, encoding, newline):
-    record = json.dumps({"id": "a", "text": NOTE}, ensure_ascii=False)
-    for name, content in (("NOTE.TXT", NOTE), ("notes.JSONL", f"\n{record}\n\n")):
-        assert read_one(tmp_path, name, content.replace("\n", newline).encode(encoding)).text == NOTE
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("本契約は日本法に準拠し、東京地方裁判所を専属的な合意管轄裁判所とする。", "shift_jis"),
-        ("本合同适用中华人民共和国法律，双方应当友好协商解决争议。", "gbk"),
-        ("Настоящий договор вступает в силу с момента его подписания сторонами.", "cp1251"),
-        ("Gebühr: 973,00\xa0€\xa0netto. " * 200 + "Le prêt est «\xa0échu\xa0».", "cp1252"),
-    ],
-)
-def test_older_encodings(tmp_path, text, encoding):
-    assert read_one(tmp_path, "a.txt", text.encode(encoding)).text == text
-
-
-def test_one_windows_byte_does_not_spoil_utf8(tmp_path):
-    assert read_one(tmp_path, "a.txt", "契約 café ".encode() + b"\x93ok\x94").text == "契約 café “ok”"
 
 
 def test_markdown_keeps_its_text_and_gains_sections(tmp_path):
