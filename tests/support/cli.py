@@ -6,6 +6,8 @@ import os
 import sys
 from typing import NamedTuple
 
+_HERE = sys.executable, "-m", "leafscar.cli"
+
 
 class Done(NamedTuple):
     status: int
@@ -38,10 +40,10 @@ def variables_of(settings):
     return {f"LEAFSCAR_{name.upper()}": str(value) for name, value in plain.items() if value is not None}
 
 
-async def leafscar(replica, *arguments, typed="", status=0, **variables):
+async def leafscar(replica, *arguments, typed="", status=0, program=_HERE, **variables):
     """Checks the exit status, and that no failure is a traceback."""
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "leafscar.cli", *map(str, arguments)),
+        *map(str, (*program, *arguments)),
         env=environment(replica, **variables),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,

@@ -43,7 +43,7 @@ class Destination:
 
 
 def connect(ctx: typer.Context | None = None) -> "Client":
-    """A client of the command's destination. Outside a command, of what the variables name."""
+    """A client of the command's destination. With no context, of what the variables name."""
     from leafscar.client import Client
 
     destination = ctx.ensure_object(Destination) if ctx else Destination()
