@@ -107,8 +107,9 @@ class AuditServiceServicer:
     """
 
     def ListRuns(self, request, context):
-        """Lists runs, newest first, without their results. One whose record is broken has no state, and a
-        `failure_message` that says where.
+        """Lists runs, newest first, without their results. Only a run's first and last events are checked: if either
+        is broken, the run has no state, and a `failure_message` that says where. One that this replica cannot read
+        yet has its true state, what the read tables hold, and a `failure_message` that says why the rest is missing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

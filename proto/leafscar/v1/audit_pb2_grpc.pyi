@@ -34,8 +34,9 @@ class AuditServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AuditServiceAsyncStub: ...
     ListRuns: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListRunsRequest, _audit_pb2.ListRunsResponse]
-    """Lists runs, newest first, without their results. One whose record is broken has no state, and a
-    `failure_message` that says where.
+    """Lists runs, newest first, without their results. Only a run's first and last events are checked: if either
+    is broken, the run has no state, and a `failure_message` that says where. One that this replica cannot read
+    yet has its true state, what the read tables hold, and a `failure_message` that says why the rest is missing.
     """
     DescribeRun: _grpc.UnaryUnaryMultiCallable[_audit_pb2.DescribeRunRequest, _audit_pb2.DescribeRunResponse]
     """Returns any caller's run."""
@@ -68,8 +69,9 @@ class AuditServiceAsyncStub(AuditServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListRuns: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListRunsRequest, _audit_pb2.ListRunsResponse]  # type: ignore[assignment]
-    """Lists runs, newest first, without their results. One whose record is broken has no state, and a
-    `failure_message` that says where.
+    """Lists runs, newest first, without their results. Only a run's first and last events are checked: if either
+    is broken, the run has no state, and a `failure_message` that says where. One that this replica cannot read
+    yet has its true state, what the read tables hold, and a `failure_message` that says why the rest is missing.
     """
     DescribeRun: _aio.UnaryUnaryMultiCallable[_audit_pb2.DescribeRunRequest, _audit_pb2.DescribeRunResponse]  # type: ignore[assignment]
     """Returns any caller's run."""
@@ -105,8 +107,9 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _audit_pb2.ListRunsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_audit_pb2.ListRunsResponse, _abc.Awaitable[_audit_pb2.ListRunsResponse]]:
-        """Lists runs, newest first, without their results. One whose record is broken has no state, and a
-        `failure_message` that says where.
+        """Lists runs, newest first, without their results. Only a run's first and last events are checked: if either
+        is broken, the run has no state, and a `failure_message` that says where. One that this replica cannot read
+        yet has its true state, what the read tables hold, and a `failure_message` that says why the rest is missing.
         """
 
     @_abc_1.abstractmethod

@@ -23,7 +23,7 @@ class ReviewService:
     ) -> api.RecordJudgmentResponse:
         if request.sample and ROLE_REVIEW not in call.roles:
             raise PermissionDenied("Only a reviewer may judge a sample.")
-        await self.reviews.judge(call.author, call.caller, call.corpus, call.run, request)
+        await self.reviews.judge(call.author, call.corpus, call.run, request, call.caller.groups)
         return api.RecordJudgmentResponse()
 
     @needs(ROLE_REVIEW, ROLE_AUDIT)

@@ -9,7 +9,7 @@ from functools import partial
 from leafscar.audit.findings import Finding, warning
 from leafscar.audit.verify_log import LogCheck
 from leafscar.audit.verify_streams import StreamCheck
-from leafscar.audit.verify_tables import differences
+from leafscar.audit.verify_tables import derive, differences
 from leafscar.errors import LedgerBroken
 from leafscar.ledger import releases
 from leafscar.ledger.database import Connection
@@ -72,7 +72,8 @@ class Verifier:
                     "tables, were not checked. Verify on a replica of that release"
                 )
                 return
-            async for problem in differences(self.ledger, connection):
+            await derive(self.ledger, connection)
+            async for problem in differences(connection):
                 yield problem
 
     async def _releases(self, connection: Connection) -> list[ReleaseStarted]:

@@ -29,10 +29,14 @@ async def shadow_tables(connection: Connection) -> None:
         await connection.execute(query.format(sql.Identifier(name), indexes))
 
 
-async def differences(ledger: Ledger, connection: Connection) -> AsyncIterator[Problem]:
-    """Names each row by its first column, which never holds a caller's text."""
+async def derive(ledger: Ledger, connection: Connection) -> None:
+    """Makes the read tables again, in their shadows."""
     await shadow_tables(connection)
     await scan.replay(connection, partial(_if_authentic, ledger.keys))
+
+
+async def differences(connection: Connection) -> AsyncIterator[Problem]:
+    """Names each row by its first column, which never holds a caller's text."""
     for name in _TABLES:
         extra = await _only_in(connection, name, "public", but_not="pg_temp")
         missing = await _only_in(connection, name, "pg_temp", but_not="public")

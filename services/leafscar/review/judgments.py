@@ -1,7 +1,7 @@
 """Only the service draws samples, so only judgments of what it drew can enter the estimate."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC
 
@@ -51,14 +51,19 @@ class Reviews:
         return api.SamplePrunesResponse(sample=sampled.sample, prunes=filter(None, prunes))
 
     async def judge(
-        self, author: Author, caller: Caller, corpus: Corpus, name: str, asked: api.RecordJudgmentRequest
+        self,
+        author: Author,
+        corpus: Corpus,
+        name: str,
+        asked: api.RecordJudgmentRequest,
+        groups: Sequence[str] = (),
     ) -> None:
         if not asked.WhichOneof("subject"):
             raise InvalidArgument("Name the chunk or the document that is judged.")
         seen = _judged(fold(await self.ledger.read_history(name)), asked)
 
         async def decide(connection: Connection) -> Event:
-            hidden = await unreadable(connection, caller.groups, map(version_of, seen))
+            hidden = await unreadable(connection, groups, map(version_of, seen))
             if not (chunks := [chunk_id for chunk_id in seen if version_of(chunk_id) not in hidden]):
                 raise NotFound("The run did not see that chunk or document.")
             if asked.sample and not await _all_drawn(connection, asked.sample, name, chunks):

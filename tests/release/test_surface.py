@@ -1,0 +1,91 @@
+"""A program or a script that was written against a release keeps working."""
+
+import json
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from tests.release import surface
+
+RELEASED = json.loads(Path(__file__).with_name("surface-0.1.0.json").read_text())
+# Only `app.wiring.service` puts these together. They stay importable, but how they are joined is no promise.
+WIRED = {
+    "api.corpus.CorpusService",
+    "api.maintenance.MaintenanceService",
+    "app.chores.Chores",
+    "ledger.scan.Placed",
+    "ledger.store.Ledger",
+    "runs.driver.Driver.drive",
+    "runs.journal.Journal",
+    "runs.starter.Starter",
+    "runs.steering.Steering",
+    "runs.workers.Workers",
+    "runs.workers.Workers.start",
+}
+WITHDRAWN = {
+    "cli.common.destination",  # A global. Typer's context carries it.
+    "corpus.documents.Version.readable_by",  # A second rule for who may read, which ignored a version's own readers.
+    "runs.journal.Journal.load",  # See `Journals.load`.
+}
+
+
+def broken_calls(old, new):
+    """The parameters for which a call that the old signature took would now fail, or mean something else."""
+    (old_places, old_keywords), (new_places, new_keywords) = (
+        map(str.split, f" {signature} ".partition(" * ")[::2]) for signature in (old, new)
+    )
+    before, now = old_places + old_keywords, new_places + new_keywords
+    moved = [
+        a
+        for a, b in zip(old_places, [*new_places, *[""] * 99], strict=False)
+        if a.rstrip("=") != b.rstrip("=")
+    ]
+    gone = [word for word in before if word not in now and f"{word}=" not in now]
+    demanded = [
+        word for word in now if word not in before and not word.endswith("=") and not word.startswith("*")
+    ]
+    return sorted({*moved, *gone, *demanded})
+
+
+@pytest.mark.parametrize(
+    ("new", "broken"),
+    [
+        ("a b= * c=", []),
+        ("a= b= d= * c= e=", []),
+        ("a b= c=", []),
+        ("b= a * c=", ["a", "b="]),
+        ("a * b= c=", ["b="]),
+        ("a b * c=", ["b", "b="]),
+        ("a b=", ["c="]),
+        ("a b= * c= d", ["d"]),
+    ],
+)
+def test_the_comparison_of_signatures(new, broken):
+    assert broken_calls("a b= * c=", new) == broken
+
+
+def test_every_name_and_signature_is_kept():
+    lost = {}
+    for module, names in RELEASED["names"].items():
+        import_module(module)
+        for name, old in names.items():
+            path = f"{module}.{name}".removeprefix("leafscar.")
+            try:
+                found = surface.find(module, name)
+            except AttributeError:
+                lost[path] = "is gone"
+                continue
+            is_command = path.startswith("cli.") and "Context" in str(getattr(found, "__annotations__", ""))
+            if old is not None and path not in WIRED and not is_command:  # A command is held by its flags.
+                lost[path] = broken_calls(old, surface.parameters(found) or "")
+    assert {path: how for path, how in lost.items() if how} == dict.fromkeys(WITHDRAWN, "is gone")
+
+
+def test_every_command_and_flag_is_kept():
+    now = dict(surface.commands())
+    lost = {
+        path: broken_calls(old, now[path]) if path in now else "is gone"
+        for path, old in RELEASED["commands"].items()
+    }
+    assert {path: how for path, how in lost.items() if how} == {}
