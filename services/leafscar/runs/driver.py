@@ -82,6 +82,7 @@ class Driver:
                 case steps.Execute(calls):
                     await self._execute(journal, renderer, calls)
                 case steps.Conclude(cut_short):
+                    await _open_before_ending(journal)
                     journal.add(Event(run_completed=answers.conclude(journal.run, cut_short)))
         await journal.commit()
 
@@ -144,6 +145,7 @@ class Driver:
         try:
             await self._commit_if_permitted(journal)
         except PermissionDenied as error:
+            await _open_before_ending(journal)
             return fail(journal, common.FAILURE_ACCESS_LOST, str(error))
         wanted = results.worth_fetching(run, renderer)
         try:
@@ -190,6 +192,12 @@ def fail(journal: Journal, failure: common.Failure.ValueType, message: str) -> N
     journal.add(
         Event(run_failed=facts.RunFailed(failure=failure, content=facts.RunFailed.Content(message=message)))
     )
+
+
+async def _open_before_ending(journal: Journal) -> None:
+    """A commit is one statement, so it cannot both write a run's row or its lease and end them."""
+    if journal.opening:
+        await journal.commit()
 
 
 @asynccontextmanager
