@@ -156,6 +156,14 @@ async def test_with_a_checkpoint_folder_that_cannot_be_written_verify_checks_and
         assert [problem.stream for problem in await replica.problems()] == [run.name]
 
 
+async def test_with_a_key_file_that_cannot_be_read_a_replica_still_signs_erases_and_verifies(site, replica):
+    site.key_file.unlink()
+    await replica.EraseDocument(corpus="firm", document_id="cap", reason="Asked for.")
+    assert len(list((site.checkpoints / "erasures").iterdir())) == 1
+    assert await replica.warnings() == []
+    assert [check.name for check in failures((await replica.Diagnose()).checks)] == ["keys"]
+
+
 @contextmanager
 def pooler(url, mode):
     """PgBouncer in front of a database. Gives the URL through it."""

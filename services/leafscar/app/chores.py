@@ -49,6 +49,7 @@ class Chores:
         lease = self.settings.lease_seconds
         loops = [
             _repeat("sign", self.settings.checkpoint_seconds, self.notary.checkpoint),
+            _repeat("keys", 5, self._reload_keys),
             _repeat("seal", 0.25, self._unless_halted(self.sealer.seal)),
             _repeat("index", 2, self._unless_halted(self.indexer.catch_up_all)),
             _repeat("claim", min(lease / 4, 0.5), self._unless_halted(self.workers.claim), self.workers.wake),
@@ -69,6 +70,9 @@ class Chores:
                 async with asyncio.timeout(5):
                     await self.refusals.flush()
                     await self.notary.checkpoint()
+
+    async def _reload_keys(self) -> None:
+        self.ledger.keys.refresh()
 
     def _unless_halted(self, chore: Callable[[], Awaitable[None]]) -> Callable[[], Awaitable[None]]:
         async def guarded() -> None:

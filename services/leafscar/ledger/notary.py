@@ -1,8 +1,9 @@
 """Signs checkpoints, and refuses to sign a history that contradicts the last."""
 
 import asyncio
+from contextlib import suppress
 
-from leafscar.errors import LeafscarError, LedgerBroken
+from leafscar.errors import FailedPrecondition, LeafscarError, LedgerBroken
 from leafscar.ledger import tree
 from leafscar.ledger.database import Connection, rows, value
 from leafscar.ledger.published import Published, Signed, Unpublished
@@ -27,7 +28,8 @@ class Notary:
 
     async def checkpoint(self) -> Signed:
         """A published checkpoint of all that had committed when this was called, and could be sealed."""
-        self._ledger.keys.refresh()
+        with suppress(FailedPrecondition):  # The keys in hand still sign, and a chore logs the trouble.
+            self._ledger.keys.refresh()
         async with self._one_at_a_time, self._ledger.database.connection() as connection:
             try:
                 epoch, last, edge = await trusted_edge(connection, self.published)
