@@ -164,6 +164,17 @@ async def test_with_a_key_file_that_cannot_be_read_a_replica_still_signs_erases_
     assert [check.name for check in failures((await replica.Diagnose()).checks)] == ["keys"]
 
 
+async def test_opensearch_settings_that_cannot_be_used(site, nowhere, tmp_path):
+    secure = nowhere.replace("http:", "https:")
+    for settings, variable in [
+        ({"opensearch_url": secure, "opensearch_ca_file": tmp_path / "absent.pem"}, "OPENSEARCH_CA_FILE"),
+        ({"opensearch_url": secure, "opensearch_ca_file": site.key_file}, "OPENSEARCH_CA_FILE"),
+        ({"opensearch_url": nowhere.replace("//", "//user:hunter2/x@")}, "OPENSEARCH_URL"),
+    ]:
+        [check] = [c for c in await diagnose(site.settings(**settings)) if c.name == "opensearch"]
+        assert (check.ok, variable in check.remedy, "hunter2" in str(check)) == (False, True, False)
+
+
 @contextmanager
 def pooler(url, mode):
     """PgBouncer in front of a database. Gives the URL through it."""

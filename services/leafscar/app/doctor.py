@@ -16,7 +16,7 @@ from leafscar.app.health import Health, failed
 from leafscar.app.model_checks import Ailing, model_checks
 from leafscar.app.schema import check_schema
 from leafscar.app.settings import Settings, reveal
-from leafscar.errors import LeafscarError, Unavailable
+from leafscar.errors import InvalidArgument, LeafscarError, Unavailable
 from leafscar.ledger.database import Database, rows, value
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.published import Published
@@ -59,7 +59,10 @@ async def diagnose(settings: Settings) -> list[Check]:
 
 
 async def _health(settings: Settings, embedder: str) -> list[Check]:
-    client = parts.opensearch(settings)
+    try:
+        client = parts.opensearch(settings)
+    except InvalidArgument:  # The check of OpenSearch has said so.
+        return []
     published = Published(settings.checkpoint_dir, Keyring(settings.key_file, grace_seconds=0))
     try:
         return list((await Health(_database(settings), published, Lexical(client), embedder).report()).checks)

@@ -1,6 +1,8 @@
 """From settings to the parts that talk to models and servers. The service and `doctor` share these."""
 
 import json
+import ssl
+from pathlib import Path
 from typing import Any
 
 from opensearchpy import AsyncOpenSearch
@@ -22,9 +24,28 @@ def opensearch(settings: Settings) -> AsyncOpenSearch:
         "max_retries": 0,
         "maxsize": 32,
     }
+    url = reveal(settings.opensearch_url)
     if settings.opensearch_ca_file:
+        if url.lower().startswith("https:"):
+            _check_authority(settings.opensearch_ca_file)
         options["ca_certs"] = str(settings.opensearch_ca_file)
-    return AsyncOpenSearch([reveal(settings.opensearch_url)], **options)
+    try:
+        return AsyncOpenSearch([url], **options)
+    except ValueError:  # Its message may quote the password.
+        raise InvalidArgument(
+            "OpenSearch's URL cannot be read. Check LEAFSCAR_OPENSEARCH_URL, and percent-encode its password."
+        ) from None
+
+
+def _check_authority(path: Path) -> None:
+    """The client would not read it until its first request."""
+    try:
+        if not path.is_dir():
+            ssl.create_default_context(cafile=path)
+    except OSError:
+        raise InvalidArgument(
+            f"No certificate can be read from {path}. Set LEAFSCAR_OPENSEARCH_CA_FILE to a PEM file."
+        ) from None
 
 
 def embedder(settings: Settings) -> Embedder:
