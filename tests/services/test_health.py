@@ -175,6 +175,16 @@ async def test_opensearch_settings_that_cannot_be_used(site, nowhere, tmp_path):
         assert (check.ok, variable in check.remedy, "hunter2" in str(check)) == (False, True, False)
 
 
+async def test_settings_that_would_stop_a_start_or_an_erasure(site, tmp_path):
+    login = site.postgres.login_url
+    for settings, name in [
+        ({"erasure_database_url": login("absent", "leafscar_erase")}, "erasure"),
+        ({"erasure_database_url": login(site.name, "leafscar_serve")}, "erasure"),
+        ({"wording_file": tmp_path / "absent.json"}, "wording"),
+    ]:
+        assert [check.name for check in failures(await diagnose(site.settings(**settings)))] == [name]
+
+
 @contextmanager
 def pooler(url, mode):
     """PgBouncer in front of a database. Gives the URL through it."""

@@ -45,11 +45,13 @@ async def diagnose(settings: Settings) -> list[Check]:
             "pgvector": partial(_pgvector, settings),
             "schema": partial(_schema, settings),
             "clock": partial(_clock, settings),
+            **({"erasure": partial(_erasure, settings)} if settings.erasure_database_url else {}),
         },
         {"opensearch": partial(_opensearch, settings)},
         {"keys": partial(_keys, settings), "checkpoints": partial(_checkpoints, settings)},
         {"embedder": embedding.probe},
         {"reranker": partial(_reranker, settings)},
+        {"wording": partial(_wording, settings)} if settings.wording_file else {},
     ]
     async with model_checks(settings) as models:
         checks = [check for chain in await asyncio.gather(*map(_run, chains + models)) for check in chain]
@@ -136,6 +138,26 @@ async def _clock(settings: Settings) -> str:
         found = f"It is {skew:,.0f} s from that of Postgres, and events are stamped by it."
         raise Ailing(found, "Keep both machines' clocks with NTP.")
     return "It agrees with that of Postgres."
+
+
+async def _erasure(settings: Settings) -> str:
+    remedy = "Set LEAFSCAR_ERASURE_DATABASE_URL to the same database, with a role in leafscar_erase."
+    query = "SELECT has_table_privilege(to_regclass('passages'), 'DELETE')"
+    try:
+        async with Database(reveal(settings.erasure_database_url), 2).session() as connection:
+            may_erase = await value(connection, query)
+    except Unavailable as error:
+        raise Ailing(str(error), remedy) from None
+    except psycopg.ProgrammingError:  # Its message quotes the URL, password and all.
+        raise Ailing("The URL cannot be read.", remedy) from None
+    if not may_erase:
+        raise Ailing("Its role cannot delete passages.", remedy)
+    return "Its role may erase."
+
+
+async def _wording(settings: Settings) -> str:
+    parts.wording_of(settings)
+    return str(settings.wording_file)
 
 
 async def _opensearch(settings: Settings) -> str:
