@@ -71,7 +71,7 @@ class Workers:
     async def start(self, journal: Journal, span: RunSpan, also: Sequence[Statement]) -> None:
         """Returns once a new run is on record. It is driven here if there is room, and else is queued."""
         run = journal.run
-        token = short_id() if self.busy < self._limits.max_runs or run.started.rollouts else None
+        token = short_id() if run.started.rollouts or self._has_room_for(run.started.corpus) else None
         journal.open_with(*also, self.admit(run.name, run.start.actor, token))
         if token:
             await self._open(token, journal, span)
@@ -115,6 +115,12 @@ class Workers:
             one.task.cancel()
         await asyncio.gather(*(one.task for one in held.values()), return_exceptions=True)
         await self._leases.release(held)
+
+    def _has_room_for(self, corpus: str) -> bool:
+        """Runs that wait for an erasure will all go on at once, so they count against their own corpus."""
+        journals = (held.journal for held in self._held.values() if held.journal)
+        held_up = sum(journal.held_up and journal.run.started.corpus == corpus for journal in journals)
+        return self.busy + held_up < self._limits.max_runs
 
     async def _open(self, token: str, journal: Journal, span: RunSpan) -> None:
         """The first commit is the driver's, like any other, so the run outlives a caller who hangs up now."""
