@@ -1,13 +1,14 @@
 """A document while a reader is putting it together."""
 
 import re
+from collections.abc import Sequence
 
 from leafscar.errors import InvalidArgument
 from leafscar.readers import limits
 from leafscar.v1.corpus_pb2 import Document, Section
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_LONGEST_HEADING = 300
+_LONGEST_HEADING, _MOST_PARENTS = 300, 10
 
 
 def well_formed(text: str) -> str:
@@ -19,6 +20,18 @@ def one_line(text: str) -> str:
     return " ".join(text.split())
 
 
+class Outline:
+    """The headings that are open at some place in a document."""
+
+    def __init__(self) -> None:
+        self._open: list[tuple[int, str]] = []
+
+    def enter(self, heading: str, level: int) -> tuple[str, ...]:
+        """Closes those of this level or deeper, and gives the path down to the new one."""
+        self._open = [*(each for each in self._open if each[0] < level), (level, heading)]
+        return tuple(heading for _, heading in self._open)
+
+
 class Draft:
     def __init__(self) -> None:
         self.title = ""
@@ -28,6 +41,7 @@ class Draft:
         self._parts: list[str] = []
         self._length = 0
         self._sections: list[Section] = []
+        self._outline = Outline()
         self._after_heading = False
 
     def write(self, text: str) -> None:
@@ -41,18 +55,19 @@ class Draft:
         if text := text.strip():
             self.write(f"{text}\n\n")
 
-    def section(self, heading: str, page: int = 0) -> None:
+    def section(self, heading: str, page: int = 0, parents: Sequence[str] = ()) -> None:
         """Starts a section here. Headings with nothing between them share one, so none is a chunk alone."""
         start = self._sections.pop().start if self._after_heading else self._length
         if self._sections and self._sections[-1].start == start:
             self._sections.pop()
-        heading = well_formed(one_line(heading)[:_LONGEST_HEADING])
-        self._sections.append(Section(start=start, page=page, heading=heading))
+        self._sections.append(
+            Section(start=start, page=page, heading=_fitted(heading), parents=_path(parents))
+        )
         self._after_heading = False
 
-    def heading(self, heading: str, written: str | None = None) -> None:
+    def heading(self, heading: str, written: str | None = None, level: int = 1) -> None:
         """Starts a section with its heading as the first text, or `written` where that has markup."""
-        self.section(heading)
+        self.section(heading, parents=self._outline.enter(heading, level)[:-1])
         self.write(f"{heading}\n\n" if written is None else written)
         self._after_heading = True
 
@@ -63,7 +78,8 @@ class Draft:
         for section in other._sections:
             start = section.start + self._length if section.start else self._sections.pop().start
             heading = well_formed(f"{name}: {section.heading}" if section.heading else name)
-            self._sections.append(Section(start=start, page=section.page, heading=heading))
+            parents = _path([name, *section.parents] if section.heading else [])
+            self._sections.append(Section(start=start, page=section.page, heading=heading, parents=parents))
         self.write("".join(other._parts) + "\n\n")
         self.gaps += [f"{name}: {gap}" for gap in other.gaps]
 
@@ -74,9 +90,17 @@ class Draft:
         limits.check_size("Its text", len(text.encode()), limits.MAX_TEXT_BYTES)
         document = Document(
             id=document_id,
-            title=well_formed(one_line(self.title)[:_LONGEST_HEADING] or default_title),
+            title=_fitted(self.title) or well_formed(default_title),
             text=text,
             sections=[section for section in self._sections if section.start < len(text)],
         )
         document.metadata.update({key: well_formed(value) for key, value in self.metadata.items() if value})
         return document
+
+
+def _fitted(heading: str) -> str:
+    return well_formed(one_line(heading)[:_LONGEST_HEADING])
+
+
+def _path(parents: Sequence[str]) -> list[str]:
+    return [*filter(None, map(_fitted, parents))][:_MOST_PARENTS]

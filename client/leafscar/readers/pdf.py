@@ -1,8 +1,8 @@
-"""PDF: a section for each page, under the bookmark that covers it."""
+"""PDF: a section for each page, under the bookmark that covers it. With no bookmarks, also for each clause."""
 
 import ctypes
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any, BinaryIO
 
@@ -10,7 +10,9 @@ import pypdfium2
 from pypdfium2 import raw
 
 from leafscar.errors import InvalidArgument
-from leafscar.readers.draft import Draft
+from leafscar.readers import limits
+from leafscar.readers.clauses import Start, clause_starts
+from leafscar.readers.draft import Draft, Outline
 
 # What programs put in the title when the author gave none.
 _NO_TITLE = re.compile(r"untitled.*|\(anonymous\)|microsoft \w+ - .*|.*\.(docx?|pdf|rtf|indd|dvi)", re.I)
@@ -20,27 +22,43 @@ _STAMP = 80  # A scan may carry this much real text: a page number, or a Bates s
 
 
 def read_pdf(file: BinaryIO) -> Draft:
-    draft, scanned = Draft(), []
+    draft = Draft()
     with closing(_open(file)) as pdf:
         pdf.init_forms()
         title = pdf.get_metadata_value("Title").strip()
         draft.title = "" if _NO_TITLE.fullmatch(title) else title
-        headings, heading = _headings(pdf), ""
-        for index in range(len(pdf)):
-            with closing(pdf[index]) as page:
-                text = _text(page)
-                if len(_UNMAPPED.findall(text)) * 2 > len(text) or (len(text) < _STAMP and _is_picture(page)):
-                    scanned.append(index + 1)
-                    continue
-                text = "\n".join([text, *dict.fromkeys(_filled_in(pdf, page))])
-            starting = headings.get(index, [heading])
-            draft.section(starting[0], page=index + 1)
-            draft.paragraph(text)
-            heading = starting[-1]
-        if scanned:
-            pages = "It is" if len(scanned) == len(pdf) else _pages_are(scanned)
-            draft.gaps.append(f"{pages} scanned, with no text that can be read. Run OCR on it first.")
+        bookmarks, read = _bookmarks(pdf), list(_pages(pdf))
+    pages = [text or "" for text in read]
+    starts = _bookmark_starts(bookmarks, len(pages)) if bookmarks else clause_starts(pages)
+    for number, (text, on_page) in enumerate(zip(pages, starts, strict=True), 1):
+        if text:
+            _write_page(draft, number, text, on_page)
+    if scanned := [number for number, text in enumerate(read, 1) if text is None]:
+        which = "It is" if len(scanned) == len(pages) else _pages_are(scanned)
+        draft.gaps.append(f"{which} scanned, with no text that can be read. Run OCR on it first.")
     return draft
+
+
+def _pages(pdf: Any) -> Iterator[str | None]:
+    """The text of each, or None for a scan."""
+    length = 0
+    for index in range(len(pdf)):
+        with closing(pdf[index]) as page:
+            text = _text(page)
+            if len(_UNMAPPED.findall(text)) * 2 > len(text) or (len(text) < _STAMP and _is_picture(page)):
+                yield None
+                continue
+            text = "\n".join([text, *dict.fromkeys(_filled_in(pdf, page))]).strip()
+        limits.check_size("Its text", length := length + len(text), limits.MAX_TEXT_BYTES)
+        yield text
+
+
+def _write_page(draft: Draft, number: int, text: str, starts: Sequence[Start]) -> None:
+    ends = [*(start.offset for start in starts[1:]), len(text)]
+    for (offset, path), end in zip(starts, ends, strict=True):
+        draft.section(path[-1] if path else "", number, path[:-1])
+        draft.write(text[offset:end])
+    draft.write("\n\n")
 
 
 def _open(file: BinaryIO) -> Any:
@@ -86,13 +104,23 @@ def _is_picture(page: Any) -> bool:
     )
 
 
-def _headings(pdf: Any) -> dict[int, list[str]]:
-    """The bookmarks that point to each page."""
-    headings: dict[int, list[str]] = {}
+def _bookmarks(pdf: Any) -> dict[int, list[tuple[str, ...]]]:
+    """The path of each bookmark, by the page that it points to."""
+    paths: dict[int, list[tuple[str, ...]]] = {}
+    outline = Outline()
     for bookmark in pdf.get_toc():
+        path = outline.enter(bookmark.get_title(), bookmark.level)
         if (target := bookmark.get_dest()) and (index := target.get_index()) is not None:
-            headings.setdefault(index, []).append(bookmark.get_title())
-    return headings
+            paths.setdefault(index, []).append(path)
+    return paths
+
+
+def _bookmark_starts(bookmarks: Mapping[int, Sequence[tuple[str, ...]]], pages: int) -> Iterator[list[Start]]:
+    """A page goes under the first bookmark that points to it, or else under the last before it."""
+    paths: Sequence[tuple[str, ...]] = [()]
+    for index in range(pages):
+        paths = bookmarks.get(index, paths[-1:])
+        yield [Start(0, paths[0])]
 
 
 def _pages_are(pages: list[int]) -> str:

@@ -35,9 +35,10 @@ def read_markdown(file: BinaryIO, encoding: str | None = None) -> Draft:
             continue
         heading = (block["above"] or re.sub(r" #+$", "", block["after"].rstrip())).strip()
         draft.write(text[written : block.start()])
-        draft.heading(heading, block[0])
+        level = len(block["hashes"]) if block["hashes"] else 1 if "=" in block["rule"] else 2
+        draft.heading(heading, block[0], level)
         written = block.end()
-        if not draft.title and (block["hashes"] == "#" or "=" in (block["rule"] or "")):
+        if not draft.title and level == 1:
             draft.title = heading
     draft.write(text[written:])
     return draft

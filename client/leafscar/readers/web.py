@@ -79,7 +79,7 @@ def _write_structure(draft: Draft, element: Any) -> None:
             draft.paragraph(_text(caption))
         write_table(draft, _rows(element), headed=element.xpath("boolean(.//thead | .//tr[th][not(td)])"))
     elif heading := _text(element):
-        draft.heading(heading)
+        draft.heading(heading, level=_HEADINGS.index(element.tag) + 1)
         if element.tag == "h1" and not draft.title.strip():
             draft.title = heading
 

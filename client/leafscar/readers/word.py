@@ -51,7 +51,7 @@ def _write_body(draft: Draft, body: Any, styles: Styles) -> None:
         if block.tag == _TABLE:
             write_table(draft, _rows(block, styles), headed=block.xpath(_MARKS_A_HEADER))
         elif (text := _numbered(block, styles)) and (role := styles.role(block)):
-            draft.heading(one_line(text))
+            draft.heading(one_line(text), level=styles.level(block))
             if role == "title" and not draft.title:
                 draft.title = text
         else:

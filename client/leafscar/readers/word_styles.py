@@ -39,6 +39,13 @@ class Styles:
             return "title"
         return "" if self._property(paragraph, "w:outlineLvl") in (None, _BODY_TEXT) else "heading"
 
+    def level(self, heading: Any) -> int:
+        """0 for the title, and from 1 for the others."""
+        if self.role(heading) == "title":
+            return 0
+        outline = self._property(heading, "w:outlineLvl") or ""
+        return int(outline) + 1 if outline.isdecimal() else 1
+
     def next_label(self, paragraph: Any) -> str:
         """Counts the paragraph in its list, and gives its label, such as `4.2` or `(b)`."""
         list_id = self._property(paragraph, "w:numPr", "w:numId") or ""

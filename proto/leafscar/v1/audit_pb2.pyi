@@ -411,6 +411,9 @@ class Moment(_message.Message):
     RANK_FIELD_NUMBER: _builtins.int
     LEXICAL_RANK_FIELD_NUMBER: _builtins.int
     DENSE_RANK_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
+    REST_FIELD_NUMBER: _builtins.int
+    NAMED_FIELD_NUMBER: _builtins.int
     kind: Global___Moment.Kind.ValueType
     turn: _builtins.int
     reasoning: _builtins.str
@@ -419,9 +422,17 @@ class Moment(_message.Message):
     """Its place in the call's candidates or in the answer, then in each retriever's list. 0 means none."""
     lexical_rank: _builtins.int
     dense_rank: _builtins.int
+    rest: _builtins.str
+    named: _builtins.bool
     @_builtins.property
     def call(self) -> _run_facts_pb2.Call:
         """The call that found or pruned it."""
+
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Where the search took its query to name documents: the words that did, what was searched for in place of
+        the query, and whether this chunk is of one of those documents.
+        """
 
     def __init__(
         self,
@@ -433,10 +444,13 @@ class Moment(_message.Message):
         rank: _builtins.int = ...,
         lexical_rank: _builtins.int = ...,
         dense_rank: _builtins.int = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+        rest: _builtins.str = ...,
+        named: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "dense_rank", b"dense_rank", "kind", b"kind", "lexical_rank", b"lexical_rank", "rank", b"rank", "reasoning", b"reasoning", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "dense_rank", b"dense_rank", "kind", b"kind", "lexical_rank", b"lexical_rank", "named", b"named", "names", b"names", "rank", b"rank", "reasoning", b"reasoning", "rest", b"rest", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -33,6 +33,8 @@ class _OperatorEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Operator.Val
     OPERATOR_AT_MOST: _Operator.ValueType  # 4
     OPERATOR_GREATER: _Operator.ValueType  # 5
     OPERATOR_AT_LEAST: _Operator.ValueType  # 6
+    OPERATOR_STARTS_WITH: _Operator.ValueType  # 7
+    """Takes a string: of at most 200 characters, unless the field is `$id`. A date is matched as it is written in UTC."""
 
 class Operator(_Operator, metaclass=_OperatorEnumTypeWrapper):
     """How a filter compares."""
@@ -44,6 +46,8 @@ OPERATOR_LESS: Operator.ValueType  # 3
 OPERATOR_AT_MOST: Operator.ValueType  # 4
 OPERATOR_GREATER: Operator.ValueType  # 5
 OPERATOR_AT_LEAST: Operator.ValueType  # 6
+OPERATOR_STARTS_WITH: Operator.ValueType  # 7
+"""Takes a string: of at most 200 characters, unless the field is `$id`. A date is matched as it is written in UTC."""
 Global___Operator: _TypeAlias = Operator  # noqa: Y015
 
 class _RunState:
@@ -272,6 +276,10 @@ class Passage(_message.Message):
     PAGE_FIELD_NUMBER: _builtins.int
     SECTION_FIELD_NUMBER: _builtins.int
     TOKENS_FIELD_NUMBER: _builtins.int
+    PARENTS_FIELD_NUMBER: _builtins.int
+    TABLE_HEADER_FIELD_NUMBER: _builtins.int
+    GAP_FIELD_NUMBER: _builtins.int
+    EXCERPT_FIELD_NUMBER: _builtins.int
     document: _builtins.str
     """The caller's id for the document."""
     title: _builtins.str
@@ -286,6 +294,16 @@ class Passage(_message.Message):
     """The heading, sheet or attachment that the text stands under."""
     tokens: _builtins.int
     """Its size as a model sees it, title included."""
+    table_header: _builtins.str
+    """The header of the table that it begins in, where that header is in an earlier passage."""
+    gap: _builtins.str
+    """The white space between the passage before and this one. Absent in a corpus that release 0.1.0 cut."""
+    excerpt: _builtins.bool
+    """It is a small part of a long document, so it is embedded without the title that all its parts share."""
+    @_builtins.property
+    def parents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The headings that `section` stands under, outermost first."""
+
     def __init__(
         self,
         *,
@@ -297,12 +315,18 @@ class Passage(_message.Message):
         page: _builtins.int = ...,
         section: _builtins.str = ...,
         tokens: _builtins.int = ...,
+        parents: _abc.Iterable[_builtins.str] | None = ...,
+        table_header: _builtins.str = ...,
+        gap: _builtins.str | None = ...,
+        excerpt: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_gap", b"_gap", "gap", b"gap"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "end", b"end", "page", b"page", "section", b"section", "start", b"start", "text", b"text", "title", b"title", "tokens", b"tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gap", b"_gap", "document", b"document", "end", b"end", "excerpt", b"excerpt", "gap", b"gap", "page", b"page", "parents", b"parents", "section", b"section", "start", b"start", "table_header", b"table_header", "text", b"text", "title", b"title", "tokens", b"tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__gap: _TypeAlias = _typing.Literal["gap"]  # noqa: Y015
+    _WhichOneofArgType__gap: _TypeAlias = _typing.Literal["_gap", b"_gap"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gap) -> _WhichOneofReturnType__gap | None: ...
 
 Global___Passage: _TypeAlias = Passage  # noqa: Y015
 
@@ -315,12 +339,15 @@ class Chunk(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     TOKENS_FIELD_NUMBER: _builtins.int
     COMMITMENT_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
     PASSAGE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """`{document version}_{index}`: the id that the model sees."""
     tokens: _builtins.int
     commitment: _builtins.bytes
     """HMAC-SHA256(salt, stored passage)."""
+    score: _builtins.float
+    """How well it fits the run's question, from 0 to 1. Release 0.1.0 recorded none."""
     @_builtins.property
     def passage(self) -> Global___Passage:
         """Joined in on reading, never stored in the event. Absent once erased."""
@@ -331,13 +358,16 @@ class Chunk(_message.Message):
         id: _builtins.str = ...,
         tokens: _builtins.int = ...,
         commitment: _builtins.bytes = ...,
+        score: _builtins.float | None = ...,
         passage: Global___Passage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["passage", b"passage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "passage", b"passage", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commitment", b"commitment", "id", b"id", "passage", b"passage", "tokens", b"tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "commitment", b"commitment", "id", b"id", "passage", b"passage", "score", b"score", "tokens", b"tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
+    _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
 
 Global___Chunk: _TypeAlias = Chunk  # noqa: Y015
 
@@ -418,7 +448,7 @@ Global___Sampling: _TypeAlias = Sampling  # noqa: Y015
 
 @_typing.final
 class Filter(_message.Message):
-    """A condition on document metadata. It binds every tool of a run."""
+    """A condition on a document's metadata or id. It binds every tool of a run."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -426,11 +456,15 @@ class Filter(_message.Message):
     OPERATOR_FIELD_NUMBER: _builtins.int
     VALUES_FIELD_NUMBER: _builtins.int
     field: _builtins.str
-    """Nested fields are joined with dots. A list matches if any of its items does."""
+    """Nested fields are joined with dots. A list matches if any of its items does. `$id` is the document's id,
+    which is always plain text, and takes OPERATOR_EQUALS, OPERATOR_IN and OPERATOR_STARTS_WITH.
+    """
     operator: Global___Operator.ValueType
     @_builtins.property
     def values(self) -> _containers.RepeatedCompositeFieldContainer[_struct_pb2.Value]:
-        """One value, or several for OPERATOR_IN. Strings in ISO 8601 form compare as dates."""
+        """One value, or several for OPERATOR_IN. Strings in ISO 8601 form compare as dates. A bare mail address
+        also equals any string that holds it, in any case.
+        """
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from leafscar.v1 import common_pb2 as _common_pb2
 from leafscar.v1 import service_facts_pb2 as _service_facts_pb2
 import builtins as _builtins
@@ -36,6 +37,7 @@ class Corpus(_message.Message):
     DOCUMENTS_FIELD_NUMBER: _builtins.int
     CHUNKS_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
+    CHUNK_TOKENS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     resource_name: _builtins.str
     """`corpora/{id}`. It still names the corpus after a deletion."""
@@ -45,6 +47,8 @@ class Corpus(_message.Message):
     """Grows with every change."""
     documents: _builtins.int
     chunks: _builtins.int
+    chunk_tokens: _builtins.int
+    """The most tokens in a chunk of prose. 0 until a corpus of release 0.1.0 has been reindexed."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
@@ -58,10 +62,11 @@ class Corpus(_message.Message):
         documents: _builtins.int = ...,
         chunks: _builtins.int = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
+        chunk_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyzer", b"analyzer", "chunks", b"chunks", "create_time", b"create_time", "documents", b"documents", "embedder", b"embedder", "name", b"name", "resource_name", b"resource_name", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyzer", b"analyzer", "chunk_tokens", b"chunk_tokens", "chunks", b"chunks", "create_time", b"create_time", "documents", b"documents", "embedder", b"embedder", "name", b"name", "resource_name", b"resource_name", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -120,21 +125,27 @@ class Section(_message.Message):
     START_FIELD_NUMBER: _builtins.int
     PAGE_FIELD_NUMBER: _builtins.int
     HEADING_FIELD_NUMBER: _builtins.int
+    PARENTS_FIELD_NUMBER: _builtins.int
     start: _builtins.int
     """An offset into the document's text, in Unicode code points."""
     page: _builtins.int
     """Counts from 1; 0 where the format has no pages."""
     heading: _builtins.str
+    @_builtins.property
+    def parents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The headings that it stands under, outermost first."""
+
     def __init__(
         self,
         *,
         start: _builtins.int = ...,
         page: _builtins.int = ...,
         heading: _builtins.str = ...,
+        parents: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["heading", b"heading", "page", b"page", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["heading", b"heading", "page", b"page", "parents", b"parents", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -157,6 +168,7 @@ class DocumentVersion(_message.Message):
     VALID_TO_FIELD_NUMBER: _builtins.int
     ERASED_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
+    FIRST_CHUNK_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     version: _builtins.int
     """The number before the underscore in its chunks' ids."""
@@ -168,6 +180,8 @@ class DocumentVersion(_message.Message):
     erased: _builtins.bool
     withheld: _builtins.bool
     """The caller may not read it, so its title and metadata are left out."""
+    first_chunk: _builtins.int
+    """The number after the underscore in its first chunk's id. It is 0 unless a reindex has cut it again."""
     @_builtins.property
     def metadata(self) -> _struct_pb2.Struct: ...
     @_builtins.property
@@ -188,10 +202,11 @@ class DocumentVersion(_message.Message):
         valid_to: _builtins.int = ...,
         erased: _builtins.bool = ...,
         withheld: _builtins.bool = ...,
+        first_chunk: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "metadata", b"metadata"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "create_time", b"create_time", "erased", b"erased", "id", b"id", "metadata", b"metadata", "readers", b"readers", "title", b"title", "valid_from", b"valid_from", "valid_to", b"valid_to", "version", b"version", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "create_time", b"create_time", "erased", b"erased", "first_chunk", b"first_chunk", "id", b"id", "metadata", b"metadata", "readers", b"readers", "title", b"title", "valid_from", b"valid_from", "valid_to", b"valid_to", "version", b"version", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -206,21 +221,25 @@ class CreateCorpusRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     ANALYZER_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    CHUNK_TOKENS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Up to 64 letters, digits, dots, dashes and underscores."""
     analyzer: _builtins.str
     """The language of BM25's analyzer, such as `english` or `cjk`. Empty for the default."""
     request_id: _builtins.str
+    chunk_tokens: _builtins.int
+    """The most tokens in a chunk of prose, from 50. 0 for the service's setting."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         analyzer: _builtins.str = ...,
         request_id: _builtins.str = ...,
+        chunk_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyzer", b"analyzer", "name", b"name", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyzer", b"analyzer", "chunk_tokens", b"chunk_tokens", "name", b"name", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -380,6 +399,93 @@ class DeleteCorpusResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DeleteCorpusResponse: _TypeAlias = DeleteCorpusResponse  # noqa: Y015
+
+@_typing.final
+class ReindexCorpusRequest(_message.Message):
+    """See ReindexCorpus."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORPUS_FIELD_NUMBER: _builtins.int
+    ANALYZER_FIELD_NUMBER: _builtins.int
+    CHUNK_TOKENS_FIELD_NUMBER: _builtins.int
+    corpus: _builtins.str
+    analyzer: _builtins.str
+    """Empty keeps the corpus's."""
+    chunk_tokens: _builtins.int
+    """0 keeps the corpus's, or gives one that has none the service's setting."""
+    def __init__(
+        self,
+        *,
+        corpus: _builtins.str = ...,
+        analyzer: _builtins.str = ...,
+        chunk_tokens: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyzer", b"analyzer", "chunk_tokens", b"chunk_tokens", "corpus", b"corpus"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReindexCorpusRequest: _TypeAlias = ReindexCorpusRequest  # noqa: Y015
+
+@_typing.final
+class ReindexCorpusResponse(_message.Message):
+    """Progress within a stage, and last the corpus."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Stage:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _StageEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[ReindexCorpusResponse._Stage.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        STAGE_UNSPECIFIED: ReindexCorpusResponse._Stage.ValueType  # 0
+        STAGE_EMBEDDING: ReindexCorpusResponse._Stage.ValueType  # 1
+        """Counts chunks."""
+        STAGE_CHUNKING: ReindexCorpusResponse._Stage.ValueType  # 2
+        """Counts documents."""
+        STAGE_INDEXING: ReindexCorpusResponse._Stage.ValueType  # 3
+        """Counts chunks."""
+
+    class Stage(_Stage, metaclass=_StageEnumTypeWrapper):
+        """In order. One with nothing to do is left out."""
+
+    STAGE_UNSPECIFIED: ReindexCorpusResponse.Stage.ValueType  # 0
+    STAGE_EMBEDDING: ReindexCorpusResponse.Stage.ValueType  # 1
+    """Counts chunks."""
+    STAGE_CHUNKING: ReindexCorpusResponse.Stage.ValueType  # 2
+    """Counts documents."""
+    STAGE_INDEXING: ReindexCorpusResponse.Stage.ValueType  # 3
+    """Counts chunks."""
+
+    STAGE_FIELD_NUMBER: _builtins.int
+    DONE_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
+    CORPUS_FIELD_NUMBER: _builtins.int
+    stage: Global___ReindexCorpusResponse.Stage.ValueType
+    done: _builtins.int
+    total: _builtins.int
+    @_builtins.property
+    def corpus(self) -> Global___Corpus:
+        """Only in the last message."""
+
+    def __init__(
+        self,
+        *,
+        stage: Global___ReindexCorpusResponse.Stage.ValueType = ...,
+        done: _builtins.int = ...,
+        total: _builtins.int = ...,
+        corpus: Global___Corpus | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "done", b"done", "stage", b"stage", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReindexCorpusResponse: _TypeAlias = ReindexCorpusResponse  # noqa: Y015
 
 @_typing.final
 class IngestRequest(_message.Message):

@@ -58,6 +58,11 @@ class CorpusServiceStub:
                 request_serializer=leafscar_dot_v1_dot_corpus__pb2.DeleteCorpusRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_corpus__pb2.DeleteCorpusResponse.FromString,
                 _registered_method=True)
+        self.ReindexCorpus = channel.unary_stream(
+                '/leafscar.v1.CorpusService/ReindexCorpus',
+                request_serializer=leafscar_dot_v1_dot_corpus__pb2.ReindexCorpusRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_corpus__pb2.ReindexCorpusResponse.FromString,
+                _registered_method=True)
         self.Ingest = channel.unary_stream(
                 '/leafscar.v1.CorpusService/Ingest',
                 request_serializer=leafscar_dot_v1_dot_corpus__pb2.IngestRequest.SerializeToString,
@@ -115,6 +120,14 @@ class CorpusServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReindexCorpus(self, request, context):
+        """Brings a corpus to the service's embedder and way of indexing, and to an analyzer or a chunk size, while it
+        goes on serving. It streams its progress. If it is interrupted, sending it again goes on from there.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Ingest(self, request, context):
         """Commits one batch of documents, and ends when they are searchable.
         """
@@ -165,6 +178,11 @@ def add_CorpusServiceServicer_to_server(servicer, server):
                     servicer.DeleteCorpus,
                     request_deserializer=leafscar_dot_v1_dot_corpus__pb2.DeleteCorpusRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_corpus__pb2.DeleteCorpusResponse.SerializeToString,
+            ),
+            'ReindexCorpus': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReindexCorpus,
+                    request_deserializer=leafscar_dot_v1_dot_corpus__pb2.ReindexCorpusRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_corpus__pb2.ReindexCorpusResponse.SerializeToString,
             ),
             'Ingest': grpc.unary_stream_rpc_method_handler(
                     servicer.Ingest,
@@ -299,6 +317,33 @@ class CorpusService:
             '/leafscar.v1.CorpusService/DeleteCorpus',
             leafscar_dot_v1_dot_corpus__pb2.DeleteCorpusRequest.SerializeToString,
             leafscar_dot_v1_dot_corpus__pb2.DeleteCorpusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReindexCorpus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/leafscar.v1.CorpusService/ReindexCorpus',
+            leafscar_dot_v1_dot_corpus__pb2.ReindexCorpusRequest.SerializeToString,
+            leafscar_dot_v1_dot_corpus__pb2.ReindexCorpusResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -45,6 +45,10 @@ class CorpusServiceStub:
     """Lists the corpora on which the caller has a role."""
     DeleteCorpus: _grpc.UnaryUnaryMultiCallable[_corpus_pb2.DeleteCorpusRequest, _corpus_pb2.DeleteCorpusResponse]
     """Ends a corpus. Its documents and runs stay on record."""
+    ReindexCorpus: _grpc.UnaryStreamMultiCallable[_corpus_pb2.ReindexCorpusRequest, _corpus_pb2.ReindexCorpusResponse]
+    """Brings a corpus to the service's embedder and way of indexing, and to an analyzer or a chunk size, while it
+    goes on serving. It streams its progress. If it is interrupted, sending it again goes on from there.
+    """
     Ingest: _grpc.UnaryStreamMultiCallable[_corpus_pb2.IngestRequest, _corpus_pb2.IngestResponse]
     """Commits one batch of documents, and ends when they are searchable."""
     GetDocument: _grpc.UnaryUnaryMultiCallable[_corpus_pb2.GetDocumentRequest, _corpus_pb2.GetDocumentResponse]
@@ -71,6 +75,10 @@ class CorpusServiceAsyncStub(CorpusServiceStub):
     """Lists the corpora on which the caller has a role."""
     DeleteCorpus: _aio.UnaryUnaryMultiCallable[_corpus_pb2.DeleteCorpusRequest, _corpus_pb2.DeleteCorpusResponse]  # type: ignore[assignment]
     """Ends a corpus. Its documents and runs stay on record."""
+    ReindexCorpus: _aio.UnaryStreamMultiCallable[_corpus_pb2.ReindexCorpusRequest, _corpus_pb2.ReindexCorpusResponse]  # type: ignore[assignment]
+    """Brings a corpus to the service's embedder and way of indexing, and to an analyzer or a chunk size, while it
+    goes on serving. It streams its progress. If it is interrupted, sending it again goes on from there.
+    """
     Ingest: _aio.UnaryStreamMultiCallable[_corpus_pb2.IngestRequest, _corpus_pb2.IngestResponse]  # type: ignore[assignment]
     """Commits one batch of documents, and ends when they are searchable."""
     GetDocument: _aio.UnaryUnaryMultiCallable[_corpus_pb2.GetDocumentRequest, _corpus_pb2.GetDocumentResponse]  # type: ignore[assignment]
@@ -118,6 +126,16 @@ class CorpusServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_corpus_pb2.DeleteCorpusResponse, _abc.Awaitable[_corpus_pb2.DeleteCorpusResponse]]:
         """Ends a corpus. Its documents and runs stay on record."""
+
+    @_abc_1.abstractmethod
+    def ReindexCorpus(
+        self,
+        request: _corpus_pb2.ReindexCorpusRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_corpus_pb2.ReindexCorpusResponse], _abc.AsyncIterator[_corpus_pb2.ReindexCorpusResponse]]:
+        """Brings a corpus to the service's embedder and way of indexing, and to an analyzer or a chunk size, while it
+        goes on serving. It streams its progress. If it is interrupted, sending it again goes on from there.
+        """
 
     @_abc_1.abstractmethod
     def Ingest(

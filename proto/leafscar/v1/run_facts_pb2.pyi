@@ -664,15 +664,24 @@ class ToolCallFinished(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
         MESSAGE_FIELD_NUMBER: _builtins.int
+        NAMES_FIELD_NUMBER: _builtins.int
+        REST_FIELD_NUMBER: _builtins.int
         message: _builtins.str
+        rest: _builtins.str
+        @_builtins.property
+        def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """With `focus`: the words that named those documents, and what was searched for in them."""
+
         def __init__(
             self,
             *,
             message: _builtins.str = ...,
+            names: _abc.Iterable[_builtins.str] | None = ...,
+            rest: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "names", b"names", "rest", b"rest"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -687,6 +696,7 @@ class ToolCallFinished(_message.Message):
     SHOWN_FIELD_NUMBER: _builtins.int
     ECHOES_FIELD_NUMBER: _builtins.int
     DEGRADATIONS_FIELD_NUMBER: _builtins.int
+    FOCUS_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     index: _builtins.int
@@ -715,6 +725,10 @@ class ToolCallFinished(_message.Message):
     @_builtins.property
     def degradations(self) -> _containers.RepeatedScalarFieldContainer[_common_pb2.Degradation.ValueType]: ...
     @_builtins.property
+    def focus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The document versions that a search took its query to name, and searched first."""
+
+    @_builtins.property
     def content(self) -> Global___ToolCallFinished.Content: ...
     def __init__(
         self,
@@ -730,11 +744,12 @@ class ToolCallFinished(_message.Message):
         shown: _abc.Iterable[_common_pb2.Chunk] | None = ...,
         echoes: _abc.Iterable[Global___Echo] | None = ...,
         degradations: _abc.Iterable[_common_pb2.Degradation.ValueType] | None = ...,
+        focus: _abc.Iterable[_builtins.int] | None = ...,
         content: Global___ToolCallFinished.Content | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "candidates", b"candidates", "content", b"content", "degradations", b"degradations", "dense_ranks", b"dense_ranks", "echoes", b"echoes", "index", b"index", "lexical_ranks", b"lexical_ranks", "outcome", b"outcome", "rerank_scores", b"rerank_scores", "shown", b"shown", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "candidates", b"candidates", "content", b"content", "degradations", b"degradations", "dense_ranks", b"dense_ranks", "echoes", b"echoes", "focus", b"focus", "index", b"index", "lexical_ranks", b"lexical_ranks", "outcome", b"outcome", "rerank_scores", b"rerank_scores", "shown", b"shown", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -887,10 +902,13 @@ class RunCompleted(_message.Message):
     SUSPECTS_FIELD_NUMBER: _builtins.int
     DEGRADATIONS_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    WEAK_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     cut_short: _common_pb2.CutShort.ValueType
     dropped_ids: _builtins.int
     """How many cited ids named nothing that the run had seen."""
+    weak: _builtins.bool
+    """No result fits the question well."""
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Ranked]: ...
     @_builtins.property
@@ -912,11 +930,12 @@ class RunCompleted(_message.Message):
         suspects: _abc.Iterable[Global___Suspect] | None = ...,
         degradations: _abc.Iterable[_common_pb2.Degradation.ValueType] | None = ...,
         usage: _common_pb2.Usage | None = ...,
+        weak: _builtins.bool = ...,
         content: Global___RunCompleted.Content | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "cut_short", b"cut_short", "degradations", b"degradations", "dropped_ids", b"dropped_ids", "results", b"results", "suspects", b"suspects", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "cut_short", b"cut_short", "degradations", b"degradations", "dropped_ids", b"dropped_ids", "results", b"results", "suspects", b"suspects", "usage", b"usage", "weak", b"weak"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -51,6 +51,7 @@ class Run(_message.Message):
     PARENT_FIELD_NUMBER: _builtins.int
     ROLLOUTS_FIELD_NUMBER: _builtins.int
     ERASED_FIELD_NUMBER: _builtins.int
+    WEAK_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`runs/{id}`."""
     state: _common_pb2.RunState.ValueType
@@ -70,6 +71,8 @@ class Run(_message.Message):
     """The run that this one is a fork or a rollout of."""
     erased: _builtins.bool
     """Some or all of its text has been erased."""
+    weak: _builtins.bool
+    """No result fits the question well: the corpus may not hold the answer."""
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Result]:
         """Best first."""
@@ -111,10 +114,11 @@ class Run(_message.Message):
         parent: _builtins.str = ...,
         rollouts: _abc.Iterable[_builtins.str] | None = ...,
         erased: _builtins.bool = ...,
+        weak: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "chunks_pruned", b"chunks_pruned", "chunks_seen", b"chunks_seen", "corpus", b"corpus", "create_time", b"create_time", "cut_short", b"cut_short", "degradations", b"degradations", "end_time", b"end_time", "erased", b"erased", "failure", b"failure", "failure_message", b"failure_message", "model", b"model", "name", b"name", "parent", b"parent", "policy", b"policy", "query", b"query", "results", b"results", "rollouts", b"rollouts", "state", b"state", "suspects", b"suspects", "turns", b"turns", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "chunks_pruned", b"chunks_pruned", "chunks_seen", b"chunks_seen", "corpus", b"corpus", "create_time", b"create_time", "cut_short", b"cut_short", "degradations", b"degradations", "end_time", b"end_time", "erased", b"erased", "failure", b"failure", "failure_message", b"failure_message", "model", b"model", "name", b"name", "parent", b"parent", "policy", b"policy", "query", b"query", "results", b"results", "rollouts", b"rollouts", "state", b"state", "suspects", b"suspects", "turns", b"turns", "usage", b"usage", "weak", b"weak"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -139,6 +143,9 @@ class Result(_message.Message):
     PRUNED_FIELD_NUMBER: _builtins.int
     RESCUED_FIELD_NUMBER: _builtins.int
     ERASED_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
+    PARENTS_FIELD_NUMBER: _builtins.int
+    TABLE_HEADER_FIELD_NUMBER: _builtins.int
     chunk_id: _builtins.str
     document_id: _builtins.str
     """The id under which the document was ingested."""
@@ -157,8 +164,16 @@ class Result(_message.Message):
     """The policy did not cite it: it is a suspect prune, listed on request."""
     erased: _builtins.bool
     """Its text has been erased."""
+    score: _builtins.float
+    """How well it fits the question, from 0 to 1, on the same scale in every run. It is not what ranks the results."""
+    table_header: _builtins.str
+    """The header of the table that it begins in, if it lacks that."""
     @_builtins.property
     def metadata(self) -> _struct_pb2.Struct: ...
+    @_builtins.property
+    def parents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The headings that `section` stands under, outermost first."""
+
     def __init__(
         self,
         *,
@@ -175,12 +190,17 @@ class Result(_message.Message):
         pruned: _builtins.bool = ...,
         rescued: _builtins.bool = ...,
         erased: _builtins.bool = ...,
+        score: _builtins.float | None = ...,
+        parents: _abc.Iterable[_builtins.str] | None = ...,
+        table_header: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["metadata", b"metadata"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "metadata", b"metadata", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_id", b"chunk_id", "document_id", b"document_id", "end", b"end", "erased", b"erased", "justification", b"justification", "metadata", b"metadata", "page", b"page", "pruned", b"pruned", "rescued", b"rescued", "section", b"section", "start", b"start", "text", b"text", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "chunk_id", b"chunk_id", "document_id", b"document_id", "end", b"end", "erased", b"erased", "justification", b"justification", "metadata", b"metadata", "page", b"page", "parents", b"parents", "pruned", b"pruned", "rescued", b"rescued", "score", b"score", "section", b"section", "start", b"start", "table_header", b"table_header", "text", b"text", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
+    _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
 
 Global___Result: _TypeAlias = Result  # noqa: Y015
 

@@ -83,11 +83,17 @@ class CorpusCreated(_message.Message):
     EMBEDDER_FIELD_NUMBER: _builtins.int
     DIMENSIONS_FIELD_NUMBER: _builtins.int
     ANALYZER_FIELD_NUMBER: _builtins.int
+    CHUNK_TOKENS_FIELD_NUMBER: _builtins.int
+    EMBEDDER_SOURCE_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     embedder: _builtins.str
     """The only embedder that may write or search its vectors."""
     dimensions: _builtins.int
     analyzer: _builtins.str
+    chunk_tokens: _builtins.int
+    """0 for release 0.1.0's chunks: of 512 tokens, whatever their clauses."""
+    embedder_source: _builtins.str
+    """The name or folder that a local embedder was loaded from, so that it can be again beside a later one."""
     @_builtins.property
     def content(self) -> Global___CorpusCreated.Content: ...
     def __init__(
@@ -96,15 +102,89 @@ class CorpusCreated(_message.Message):
         embedder: _builtins.str = ...,
         dimensions: _builtins.int = ...,
         analyzer: _builtins.str = ...,
+        chunk_tokens: _builtins.int = ...,
+        embedder_source: _builtins.str = ...,
         content: Global___CorpusCreated.Content | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyzer", b"analyzer", "content", b"content", "dimensions", b"dimensions", "embedder", b"embedder"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyzer", b"analyzer", "chunk_tokens", b"chunk_tokens", "content", b"content", "dimensions", b"dimensions", "embedder", b"embedder", "embedder_source", b"embedder_source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CorpusCreated: _TypeAlias = CorpusCreated  # noqa: Y015
+
+@_typing.final
+class CorpusReindexed(_message.Message):
+    """The corpus goes over to these. Its documents have vectors from this embedder already, and are cut again next."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EMBEDDER_FIELD_NUMBER: _builtins.int
+    DIMENSIONS_FIELD_NUMBER: _builtins.int
+    ANALYZER_FIELD_NUMBER: _builtins.int
+    CHUNK_TOKENS_FIELD_NUMBER: _builtins.int
+    EMBEDDER_SOURCE_FIELD_NUMBER: _builtins.int
+    VECTORS_FIELD_NUMBER: _builtins.int
+    embedder: _builtins.str
+    dimensions: _builtins.int
+    analyzer: _builtins.str
+    chunk_tokens: _builtins.int
+    embedder_source: _builtins.str
+    """The name or folder that a local embedder was loaded from, so that it can be again beside a later one."""
+    vectors: _builtins.str
+    """The name of its table in the schema `vectors`."""
+    def __init__(
+        self,
+        *,
+        embedder: _builtins.str = ...,
+        dimensions: _builtins.int = ...,
+        analyzer: _builtins.str = ...,
+        chunk_tokens: _builtins.int = ...,
+        embedder_source: _builtins.str = ...,
+        vectors: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyzer", b"analyzer", "chunk_tokens", b"chunk_tokens", "dimensions", b"dimensions", "embedder", b"embedder", "embedder_source", b"embedder_source", "vectors", b"vectors"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CorpusReindexed: _TypeAlias = CorpusReindexed  # noqa: Y015
+
+@_typing.final
+class DocumentRechunked(_message.Message):
+    """A version's text is cut into other chunks. It stays the same version, and runs keep the passages that they saw."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    FIRST_CHUNK_FIELD_NUMBER: _builtins.int
+    CHUNKS_FIELD_NUMBER: _builtins.int
+    PASSAGES_HASH_FIELD_NUMBER: _builtins.int
+    CHUNK_TOKENS_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    first_chunk: _builtins.int
+    """The new passages are numbered on from the old."""
+    chunks: _builtins.int
+    passages_hash: _builtins.bytes
+    chunk_tokens: _builtins.int
+    def __init__(
+        self,
+        *,
+        version: _builtins.int = ...,
+        first_chunk: _builtins.int = ...,
+        chunks: _builtins.int = ...,
+        passages_hash: _builtins.bytes = ...,
+        chunk_tokens: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_tokens", b"chunk_tokens", "chunks", b"chunks", "first_chunk", b"first_chunk", "passages_hash", b"passages_hash", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DocumentRechunked: _TypeAlias = DocumentRechunked  # noqa: Y015
 
 @_typing.final
 class CorpusDeleted(_message.Message):
@@ -167,12 +247,14 @@ class DocumentAdded(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     CHUNKS_FIELD_NUMBER: _builtins.int
     PASSAGES_HASH_FIELD_NUMBER: _builtins.int
+    CHUNK_TOKENS_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     document_key: _builtins.str
     version: _builtins.int
     chunks: _builtins.int
     passages_hash: _builtins.bytes
     """SHA-256 of its passages' commitments, in order."""
+    chunk_tokens: _builtins.int
     @_builtins.property
     def content(self) -> Global___DocumentAdded.Content: ...
     def __init__(
@@ -182,11 +264,12 @@ class DocumentAdded(_message.Message):
         version: _builtins.int = ...,
         chunks: _builtins.int = ...,
         passages_hash: _builtins.bytes = ...,
+        chunk_tokens: _builtins.int = ...,
         content: Global___DocumentAdded.Content | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "content", b"content", "document_key", b"document_key", "passages_hash", b"passages_hash", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_tokens", b"chunk_tokens", "chunks", b"chunks", "content", b"content", "document_key", b"document_key", "passages_hash", b"passages_hash", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
