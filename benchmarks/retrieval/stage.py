@@ -89,6 +89,11 @@ async def replica(stage, parts=dict, **settings):
         await asyncio.to_thread(process.join)
 
 
+async def until_listening(address):
+    async with grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        await asyncio.wait_for(channel.channel_ready(), 300)
+
+
 def _serve(settings, parts, pipe):
     async def until_closed():
         async with service(Settings(**settings), **parts()) as running:

@@ -12,9 +12,10 @@ from google.protobuf.struct_pb2 import Struct
 from leafscar.ledger.keys import Keyring
 from leafscar.local.postgres import Postgres
 from leafscar.migrations import migrate
-from leafscar.projections.facets import facets_of
+from leafscar.projections.facets import document_facets, facets_of
+from leafscar.record import protojson
 from leafscar.record.bundle import verify_bundle
-from leafscar.v1.service_facts_pb2 import INGESTED_ERASED, INGESTED_UNCHANGED
+from leafscar.v1.service_facts_pb2 import INGESTED_ERASED, INGESTED_UNCHANGED, DocumentAdded
 from tests.release.make import digest
 from tests.support.cli import leafscar
 from tests.support.site import FIRM, Site, documents_of
@@ -95,4 +96,19 @@ def test_the_migration_gives_numerals_the_facets_that_an_ingest_would(restored):
     before = [facet for facet in facets if facet.partition("\x1f")[2][0] not in "mM"]
     restored.sql("UPDATE versions SET facets = %s WHERE version = 1", before)
     migrate(restored.url)
-    assert restored.sql("SELECT facets FROM versions WHERE version = 1") == [(facets,)] != [(before,)]
+    [(migrated,)] = restored.sql("SELECT facets FROM versions WHERE version = 1")
+    assert migrated == document_facets("purchase", metadata) != before
+
+
+@pytest.mark.parametrize("release", ["0.1.0"])
+def test_the_migration_gives_ids_and_addresses_the_facets_that_an_ingest_would(restored):
+    content = DocumentAdded.Content(id="%s\0é" * 100, metadata={"to": "x " * 200 + "İnès <INÈS@example.com>"})
+    rewrite = """UPDATE contents SET body = %s FROM versions
+                 WHERE (stream, seq) = (corpus, valid_from) AND version = %s"""
+    restored.tamper(rewrite, protojson.dumps(content), 1)
+    restored.tamper(rewrite, b"\xff", 2)
+    migrate(restored.url)
+    facets = dict(restored.sql("SELECT version, facets FROM versions"))
+    assert facets[1] == document_facets(content.id, content.metadata)
+    assert facets[2] == []
+    assert restored.sql("SELECT DISTINCT facets FROM versions WHERE erased") == [([],)]

@@ -23,7 +23,8 @@ ON_A_CORPUS = {
     "review": "GetCorpus SamplePrunes RecordJudgment GetPruneAccuracy",
     "audit": "GetCorpus ListRuns DescribeRun ListEvents GetContext TraceChunk ListExposures ListVersions "
     "ExportRun GetPruneAccuracy ListHolds ListGrants",
-    "admin": "DeleteCorpus EraseDocument EraseRun PlaceHold ReleaseHold SetRetention GrantRole RevokeRole",
+    "admin": "DeleteCorpus ReindexCorpus EraseDocument EraseRun PlaceHold ReleaseHold SetRetention "
+    "GrantRole RevokeRole",
 }
 ON_EVERY_CORPUS = {
     "ingest": "CreateCorpus",

@@ -45,8 +45,9 @@ def places_holding(site, phrase=PHRASE):
             "count"
         ]:
             places.add("opensearch")
-    if site.sql(f'SELECT 1 FROM vectors."{corpus}" WHERE version = 6'):
-        places.add("vectors")
+    for (table,) in site.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'vectors'"):
+        if site.sql(f'SELECT 1 FROM vectors."{table}" WHERE version = 6'):
+            places.add("vectors")
     if any(phrase in path.read_text() for path in site.checkpoints.rglob("*.*")):
         places.add("checkpoints")
     return places

@@ -12,6 +12,8 @@ from leafscar.v1 import run_facts_pb2 as facts
 
 MAX_RESULTS = 30
 RRF_K = 60
+WEAK_BELOW = 0.4
+"""A run is weak if no result has this score."""
 _REPEATED_CHARACTERS = 100_000  # Of one justification, over the chunks of the document that it is for.
 
 T = TypeVar("T")
@@ -118,4 +120,6 @@ def _best_live(run: Run) -> Mapping[str, str]:
 
 def _completed(entries: Sequence[_Entry]) -> facts.RunCompleted:
     content = facts.RunCompleted.Content(justifications=[entry.justification for entry in entries])
-    return facts.RunCompleted(results=[entry.ranked for entry in entries], content=content)
+    results = [entry.ranked for entry in entries]
+    weak = all(result.chunk.HasField("score") and result.chunk.score < WEAK_BELOW for result in results)
+    return facts.RunCompleted(results=results, weak=weak, content=content)

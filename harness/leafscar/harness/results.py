@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import reduce
+from itertools import takewhile
 from typing import NamedTuple
 
 from leafscar.harness import tools
@@ -52,7 +53,10 @@ def settle(run: Run, call: Call, found: Found | Invalid | None, renderer: Render
     excluded = run.seen if call.tool == facts.TOOL_SEARCH_CORPUS else run.pruned
     proposed = {candidate.chunk.id: candidate for candidate in found.candidates}
     candidates = {id_: candidate for id_, candidate in proposed.items() if id_ not in excluded}
-    chunks = _pack(call, [candidate.chunk for candidate in candidates.values()], budget.window - used)
+    ranked = [candidate.chunk for candidate in candidates.values()]
+    if call.tool == facts.TOOL_SEARCH_CORPUS:
+        ranked = _hits(run, ranked)
+    chunks = _pack(call, ranked, budget.window - used)
     # Escaping can make a result several times its chunks' size, so what counts is the rendered size.
     # The last sixteenth of the window stays free for the policy to prune or conclude in.
     while True:
@@ -68,12 +72,17 @@ def _after(run: Run, *events: Event) -> Settled:
     return Settled(events, reduce(apply, events, run))
 
 
+def _hits(run: Run, ranked: Sequence[Chunk]) -> list[Chunk]:
+    more = ranked[tools.SEARCH_HITS : tools.most_hits(run)]
+    return [*ranked[: tools.SEARCH_HITS], *takewhile(lambda chunk: chunk.passage.excerpt, more)]
+
+
 def _pack(call: Call, ranked: Sequence[Chunk], room: int) -> list[Chunk]:
     if call.tool == facts.TOOL_GREP_CORPUS:
         return list(ranked[: tools.GREP_HITS])
     allowance = tools.RESULT_TOKENS if room >= tools.RESULT_TOKENS else max(room // 2, _SMALLEST_ALLOWANCE)
     packed: list[Chunk] = []
-    for chunk in ranked[: tools.SEARCH_HITS] if call.tool == facts.TOOL_SEARCH_CORPUS else ranked:
+    for chunk in ranked:
         allowance -= chunk.tokens
         if packed and allowance < 0:
             break
@@ -96,6 +105,9 @@ def _shown(
     result.rerank_scores.extend([c.rerank_score for c in candidates.values() if c.rerank_score is not None])
     result.degradations.extend(found.degradations)
     if call.tool == facts.TOOL_SEARCH_CORPUS:
+        if focus := found.focus:
+            result.focus.extend(focus.versions)
+            result.content.MergeFrom(facts.ToolCallFinished.Content(names=focus.names, rest=focus.rest))
         result.echoes.extend(_echoes(full_ranking(proposed, found.echoes), candidates))
         result.lexical_ranks.extend([candidate.lexical_rank for candidate in candidates.values()])
         result.dense_ranks.extend([candidate.dense_rank for candidate in candidates.values()])

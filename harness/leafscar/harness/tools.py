@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from leafscar.harness.state import Call, document_of
+from leafscar.harness.state import Call, Run, document_of
 from leafscar.harness.tokens import well_formed
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.common_pb2 import Chunk, Degradation
@@ -24,6 +24,8 @@ ARGUMENTS = {
 PARALLEL = "multi_tool_use"
 
 SEARCH_HITS = 10
+EXCERPT_HITS = 16
+"""Where the hits are small parts of long documents, and no model, which would expect ten, is reading."""
 GREP_HITS = 5
 RESULT_TOKENS = 4096
 MAX_CALLS = 16
@@ -66,6 +68,19 @@ class Candidate:
 
 
 @dataclass(frozen=True)
+class Focus:
+    """The documents that a query names."""
+
+    versions: tuple[int, ...]
+    names: tuple[str, ...]
+    """For each, the words of the query that named it most surely."""
+    rest: str
+    """What is asked of them."""
+    namesakes: tuple[int, ...] = ()
+    """Others that go by one of those names and fit less well, as a company's reports for other years do."""
+
+
+@dataclass(frozen=True)
 class Found:
     """What retrieval proposes for a call, before deduplication and the budget."""
 
@@ -73,6 +88,11 @@ class Found:
     """Best first."""
     echoes: Sequence[facts.Echo] = ()
     degradations: Sequence[Degradation.ValueType] = ()
+    focus: Focus | None = None
+
+
+def most_hits(run: Run) -> int:
+    return SEARCH_HITS if run.started.model or run.started.policy == "external" else EXCERPT_HITS
 
 
 def intent(call: Call) -> Search | Grep | Read | Prune | Invalid:

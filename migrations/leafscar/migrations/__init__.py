@@ -1,4 +1,4 @@
-"""The schema, as Alembic revisions. Each revision is plain SQL, kept beside it."""
+"""The schema, as Alembic revisions. A revision's SQL is kept beside it."""
 
 import time
 from pathlib import Path

@@ -7,7 +7,7 @@ from leafscar.harness import tokens
 from leafscar.harness.fold import FoldError, apply, fold
 from leafscar.harness.harmony import Harmony
 from leafscar.harness.prompts import Prompt, Renderer, at_each_prompt
-from leafscar.harness.state import Run
+from leafscar.harness.state import Run, version_of
 from leafscar.record.format import Broken
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.audit_pb2 import GetContextResponse, Moment, TraceChunkResponse
@@ -78,6 +78,8 @@ def _moments(run: Run, event: Event, chunk_id: str) -> Iterator[Moment]:
         moment = _of_call(run, result.call_id, Moment.KIND_SHOWN if shown else Moment.KIND_CANDIDATE, at + 1)
         if result.lexical_ranks:
             moment.lexical_rank, moment.dense_rank = result.lexical_ranks[at], result.dense_ranks[at]
+        moment.names.extend(result.content.names)
+        moment.rest, moment.named = result.content.rest, version_of(chunk_id) in result.focus
         yield moment
     for echo in result.echoes:
         if echo.chunk == chunk_id:

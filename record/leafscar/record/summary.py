@@ -38,7 +38,7 @@ def summarise(run: Run) -> search_pb2.Run:
         summary.end_time.CopyFrom(run.end.time)
         justifications = completed.content.justifications or [""] * len(completed.results)
         summary.results.extend(map(_result, completed.results, justifications))
-        summary.cut_short = completed.cut_short
+        summary.cut_short, summary.weak = completed.cut_short, completed.weak
         summary.degradations.extend(completed.degradations)
         summary.suspects.extend(completed.suspects)
         summary.usage.MergeFrom(completed.usage)
@@ -57,6 +57,9 @@ def _result(ranked: Ranked, justification: str) -> search_pb2.Result:
         end=passage.end,
         page=passage.page,
         section=passage.section,
+        parents=passage.parents,
+        table_header=passage.table_header,
+        score=ranked.chunk.score if ranked.chunk.HasField("score") else None,
         justification=justification,
         pruned=ranked.pruned,
         rescued=ranked.rescued,

@@ -11,6 +11,7 @@ from leafscar.corpus.documents import Documents, not_found
 from leafscar.corpus.ingest import Ingester
 from leafscar.errors import PermissionDenied
 from leafscar.harness.state import index_of
+from leafscar.maintenance.reindex import Reindexer
 from leafscar.v1 import corpus_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_INGEST, ROLE_REVIEW, ROLE_SEARCH
 from leafscar.v1.events_pb2 import Event
@@ -23,10 +24,11 @@ class CorpusService:
     documents: Documents
     ingester: Ingester
     permissions: Permissions
+    reindexer: Reindexer
 
     @needs(ROLE_INGEST)
     async def CreateCorpus(self, request: api.CreateCorpusRequest, call: Pass) -> api.CreateCorpusResponse:
-        corpus = await self.catalog.create(call.author, request.name, request.analyzer)
+        corpus = await self.catalog.create(call.author, request.name, request.analyzer, request.chunk_tokens)
         return api.CreateCorpusResponse(corpus=await self.catalog.describe(corpus, None))
 
     @needs(ROLE_SEARCH, ROLE_INGEST, ROLE_REVIEW, ROLE_AUDIT)
@@ -48,6 +50,15 @@ class CorpusService:
     async def DeleteCorpus(self, request: api.DeleteCorpusRequest, call: Pass) -> api.DeleteCorpusResponse:
         await self.catalog.delete(call.author, call.corpus)
         return api.DeleteCorpusResponse()
+
+    @needs(ROLE_ADMIN, throughout=True)
+    async def ReindexCorpus(
+        self, request: api.ReindexCorpusRequest, call: Pass
+    ) -> AsyncIterator[api.ReindexCorpusResponse]:
+        async for progress in self.reindexer.reindex(
+            call.author, call.live_corpus, request.analyzer, request.chunk_tokens
+        ):
+            yield progress
 
     @needs(ROLE_INGEST)
     async def Ingest(self, request: api.IngestRequest, call: Pass) -> AsyncIterator[api.IngestResponse]:

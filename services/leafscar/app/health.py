@@ -26,7 +26,8 @@ _INDEXING_SECONDS = 5
 _UNSEALED = """SELECT stream, seq, count(*) OVER (), extract(epoch FROM now() - queued)::float8
                FROM outbox ORDER BY id LIMIT 1"""
 _INDEXES = """SELECT c.id, generation, coalesce(i.version, 0), trouble,
-                     to_regclass(format('vectors.%%I', substr(c.id, length('corpora/') + 1))) IS NOT NULL
+                     to_regclass(format('vectors.%%I', coalesce(c.vectors, substr(c.id, length('corpora/') + 1))))
+                     IS NOT NULL
               FROM corpora c LEFT JOIN search_indexes i ON i.corpus = c.id"""
 
 
@@ -113,8 +114,8 @@ class Health:
             return ""
         if self.embedder not in ("", corpus.embedder):
             return (
-                f"It cannot be searched, for it was embedded with {corpus.embedder} and not {self.embedder}. "
-                "Set that embedder again, or ingest into a new corpus."
+                f"It was embedded with {corpus.embedder} and not {self.embedder}, and cannot be searched wherever "
+                "that one cannot be loaded too. Set that embedder again, or run `leafscar corpus reindex`."
             )
         return "" if indexes.has_vectors else "Its vectors are gone. Run `leafscar rebuild`."
 

@@ -10,7 +10,7 @@ from opensearchpy import AsyncOpenSearch
 from leafscar.app.settings import Settings, reveal
 from leafscar.errors import InvalidArgument
 from leafscar.harness import wording
-from leafscar.models.embedders import Embedder, HttpEmbedder, OnnxEmbedder
+from leafscar.models.embedders import Embedder, HttpEmbedder, OnnxEmbedder, is_local, parts_of
 from leafscar.models.rerankers import HttpReranker, OnnxReranker, Reranker
 from leafscar.policies.context1 import CONTEXT_1
 from leafscar.policies.endpoint import PolicyServer
@@ -56,6 +56,20 @@ def embedder(settings: Settings) -> Embedder:
             settings.embedder_url, settings.embedder, reveal(settings.embedder_api_key), *prefixes
         )
     return OnnxEmbedder(settings.embedder, *prefixes)
+
+
+def earlier_embedder(settings: Settings, name: str, source: str) -> Embedder | None:
+    """The one that a corpus recorded, as far as it can be had. The caller checks that it has that name."""
+    model, prefixes = parts_of(name)
+    if not is_local(name):
+        if settings.previous_embedder_url:
+            return HttpEmbedder(settings.previous_embedder_url, model, None, *prefixes)
+        url, key = settings.embedder_url, reveal(settings.embedder_api_key)
+        return HttpEmbedder(url, model, key, *prefixes) if url else None
+    guessed = not source and "previous_embedder" not in settings.model_fields_set
+    if guessed and not settings.previous_embedder.endswith(model.partition("@")[0]):
+        return None  # It is another model, so there is no call to download this one.
+    return OnnxEmbedder(source or settings.previous_embedder, *prefixes)
 
 
 def reranker(settings: Settings) -> Reranker | None:

@@ -90,6 +90,12 @@ class Settings(BaseSettings):
     """An OpenAI-compatible embeddings endpoint."""
     embedder_api_key: SecretStr | None = None
     """Its API key."""
+    previous_embedder: str = "Xenova/all-MiniLM-L6-v2"
+    """The local model of a corpus that release 0.1.0 made, which serves it until it has been reindexed."""
+    previous_embedder_url: str | None = Field(None, pattern=_URL)
+    """Where a corpus's earlier served model still is, if not at the URL above. No API key is sent there."""
+    chunk_tokens: int = Field(200, ge=50, le=2048)
+    """The most tokens in a chunk of prose, for a new corpus that names no size."""
     query_prefix: str = ""
     """Put before each query that is embedded, for models that expect one."""
     passage_prefix: str = ""

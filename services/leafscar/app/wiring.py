@@ -32,6 +32,7 @@ from leafscar.audit.queries import Queries
 from leafscar.audit.verify import Verifier
 from leafscar.corpus.catalog import Catalog
 from leafscar.corpus.documents import Documents
+from leafscar.corpus.embedding import Embedders
 from leafscar.corpus.ingest import Ingester
 from leafscar.harness.golden import check_rendering
 from leafscar.ledger.database import Database
@@ -42,6 +43,7 @@ from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger
 from leafscar.maintenance.rebuild import Rebuilder
 from leafscar.maintenance.recovery import Recovery
+from leafscar.maintenance.reindex import Reindexer
 from leafscar.models.embedders import Embedder
 from leafscar.policies.base import Plan, Policy
 from leafscar.policies.builtin import Builtin
@@ -119,7 +121,10 @@ async def service(
 
         lexical = Lexical(opensearch)
         indexer = Indexer(ledger.database, lexical)
-        hybrid = Hybrid(ledger, lexical, indexer, embedder, reranker, telemetry)
+        source = "" if settings.embedder_url else settings.embedder
+        embedders = Embedders(ledger, embedder, source, load=partial(parts.earlier_embedder, settings))
+        stack.push_async_callback(embedders.close)
+        hybrid = Hybrid(ledger, lexical, indexer, embedder, reranker, telemetry, embedders)
         policies = {**_policies(stack, settings), **(policies or {})}
         tools = tools or Retriever(hybrid, settings.grep_seconds)
         limits, journals = _limits(settings), Journals(ledger, telemetry, on_commit=sealer.expect)
@@ -133,23 +138,25 @@ async def service(
             policies,
             limits,
             tools.reranker,
-            hybrid.query_vectors,
+            hybrid.expect,
             wording,
             default_policy,
         )
 
         documents, eraser = Documents(ledger), Eraser(erasing_ledger, sealer)
-        rebuilder = Rebuilder(ledger, indexer, embedder)
+        rebuilder = Rebuilder(ledger, indexer, embedder, embedders)
+        catalog = Catalog(ledger, embedder, ANALYZERS, settings.chunk_tokens, source)
         queries, verifier = Queries(ledger, sealer, permissions), Verifier(ledger, notary.published)
         watch = Watch(
             Health(ledger.database, notary.published, lexical, embedder.name), notary, workers, telemetry
         )
         servicers = [
             CorpusService(
-                Catalog(ledger, embedder, ANALYZERS),
+                catalog,
                 documents,
-                Ingester(ledger, embedder, index=indexer.reach),
+                Ingester(ledger, embedder, indexer.reach, embedders),
                 permissions,
+                Reindexer(ledger, catalog, embedders, indexer),
             ),
             SearchService(gate, starter, Steering(journals, workers), Delivery(ledger, permissions, workers)),
             AuditService(ledger, queries, documents, Prover(ledger, notary), verifier),

@@ -23,6 +23,7 @@ from leafscar.record.format import (
     check_link,
     chunks_of,
     envelope,
+    fact_of,
     inherited,
     is_erased_by,
     is_opening,
@@ -87,7 +88,7 @@ class StreamCheck:
         row = stored.row
         try:
             event = row.open(self._ledger.keys)
-            if event.HasField("document_added"):
+            if event.WhichOneof("fact") in ("document_added", "document_rechunked"):
                 await self._document(event)
             elif event.erased and not row.stream.startswith("runs/"):
                 raise Broken(row.stream, row.seq, "its content is missing, and nothing can erase that")
@@ -112,12 +113,13 @@ class StreamCheck:
         return warning(f"{disorder}, by release 0.1.0. The stream's own order is what counts", stream, seq)
 
     async def _document(self, event: Event) -> None:
-        added = event.document_added
-        erased = await value(
-            self._connection, "SELECT erased FROM versions WHERE version = %s", (added.version,)
-        )
+        """Checks the passages that this event added. Only a version's latest are in the table `chunks`."""
+        added, first = fact_of(event), event.document_rechunked.first_chunk
+        query = "SELECT erased, first_chunk FROM versions WHERE version = %s"
+        [(erased, latest)] = await rows(self._connection, query, (added.version,)) or [(False, first)]
         commitments, folded, count = sha256(), sha256(), 0
-        async for row in passages_of(self._connection, added.version):
+        chunks = range(first, first + added.chunks if first < latest else 2**31 - 1)
+        async for row in passages_of(self._connection, added.version, chunks):
             count += 1
             try:
                 chunk = row.open(self._ledger.keys)
@@ -130,13 +132,13 @@ class StreamCheck:
         self._summary.erased_events += event.erased
         query = """SELECT sha256(coalesce(string_agg(sha256(convert_to(folded, 'UTF8')), '' ORDER BY chunk), ''))
                    FROM chunks WHERE version = %s"""
-        if erased and (count or not event.erased):
+        if erased and (count or (event.commitment and not event.erased)):
             problem = "was erased, and its text is back"
         elif not erased and event.erased:
             problem = "has lost its content, and no erasure accounts for it"
         elif not erased and commitments.digest() != added.passages_hash:
             problem = "has a passage that was edited, added or removed"
-        elif await value(self._connection, query, (added.version,)) != folded.digest():
+        elif first >= latest and await value(self._connection, query, (added.version,)) != folded.digest():
             problem = "is not as it should be in the table `chunks`"
         else:
             return

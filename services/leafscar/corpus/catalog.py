@@ -18,7 +18,9 @@ from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import CorpusCreated, CorpusDeleted
 
 _MOST_DIMENSIONS = 4000  # What pgvector's HNSW takes.
-_COLUMNS = "id, name, embedder, dimensions, analyzer, created, version, deleted, retention_days"
+_FEWEST_CHUNK_TOKENS = 50
+_COLUMNS = """id, name, embedder, dimensions, analyzer, created, version, deleted, retention_days, chunk_tokens,
+              vectors, settings_seq"""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,9 @@ class Corpus:
     version: int
     deleted: bool
     retention_days: int
+    chunk_tokens: int = 0
+    own_vectors: str | None = None
+    settings_seq: int = 1
 
     @property
     def short_id(self) -> str:
@@ -39,13 +44,21 @@ class Corpus:
 
     @property
     def vectors(self) -> sql.Identifier:
-        return sql.Identifier("vectors", self.short_id)
+        return sql.Identifier("vectors", self.vectors_name)
+
+    @property
+    def vectors_name(self) -> str:
+        return self.own_vectors or self.short_id
+
+    def is_set_up_like(self, other: "Corpus") -> bool:
+        ours, theirs = ((each.vectors_name, each.analyzer, each.chunk_tokens) for each in (self, other))
+        return ours == theirs
 
     def check_embedder(self, embedder: Embedder) -> None:
         if embedder.name != self.embedder:
             raise FailedPrecondition(
                 f"The corpus {self.name} was embedded with {self.embedder}, but the service runs "
-                f"{embedder.name}. Set that embedder again, or ingest into a new corpus."
+                f"{embedder.name}. Set that embedder again, or run `leafscar corpus reindex`."
             )
 
     def check_vector(self, vector: Vectors) -> None:
@@ -83,10 +96,12 @@ class Catalog:
     embedder: Embedder
     analyzers: Sequence[str]
     """The default comes first."""
+    chunk_tokens: int = 0
+    """The default."""
+    embedder_source: str = ""
 
-    async def create(self, author: Author, name: str, analyzer: str) -> Corpus:
-        if not re.fullmatch(r"\w[\w.-]{0,63}", name):
-            raise InvalidArgument("A corpus's name is 1 to 64 letters, digits, dots, dashes and underscores.")
+    async def check(self, analyzer: str, chunk_tokens: int) -> int:
+        """Refuses settings that no corpus can have, and returns the embedder's dimensions."""
         if analyzer and analyzer not in self.analyzers:
             raise InvalidArgument(
                 f"There is no analyzer {analyzer[:40]!r}. Use one of {', '.join(self.analyzers)}."
@@ -95,18 +110,31 @@ class Catalog:
             raise FailedPrecondition(
                 f"The embedder gives {dimensions} dimensions; {_MOST_DIMENSIONS} is the most."
             )
+        if 0 < chunk_tokens < _FEWEST_CHUNK_TOKENS:
+            raise InvalidArgument(f"A chunk size must be at least {_FEWEST_CHUNK_TOKENS} tokens.")
+        return dimensions
+
+    async def create(self, author: Author, name: str, analyzer: str, chunk_tokens: int = 0) -> Corpus:
+        if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+            raise InvalidArgument("A corpus's name is 1 to 64 letters, digits, dots, dashes and underscores.")
+        dimensions = await self.check(analyzer, chunk_tokens)
         async with self.ledger.database.transaction() as connection:
             if earlier := await self.ledger.repeated(connection, author):
                 return await live(connection, earlier.stream)
             await lock(connection, f"corpus name {name}")
             if (corpus := await find(connection, name)) and not corpus.deleted:
-                if analyzer not in ("", corpus.analyzer):
+                if analyzer not in ("", corpus.analyzer) or chunk_tokens not in (0, corpus.chunk_tokens):
                     raise FailedPrecondition(
-                        f"The corpus {name} exists, with the analyzer {corpus.analyzer}."
+                        f"The corpus {name} exists, with the analyzer {corpus.analyzer} and chunks of "
+                        f"{corpus.chunk_tokens or 512} tokens. `leafscar corpus reindex` changes those."
                     )
                 return corpus
             fact = CorpusCreated(
-                embedder=self.embedder.name, dimensions=dimensions, analyzer=analyzer or self.analyzers[0]
+                embedder=self.embedder.name,
+                dimensions=dimensions,
+                analyzer=analyzer or self.analyzers[0],
+                chunk_tokens=chunk_tokens or self.chunk_tokens,
+                embedder_source=self.embedder_source,
             )
             fact.content.name = name
             writer = Writer(self.ledger.keys, f"corpora/{short_id()}", author)
@@ -138,6 +166,7 @@ class Catalog:
             version=corpus.version,
             documents=documents,
             chunks=chunks,
+            chunk_tokens=corpus.chunk_tokens,
         )
         described.create_time.FromDatetime(corpus.created)
         return described

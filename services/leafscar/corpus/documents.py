@@ -41,12 +41,13 @@ async def select_versions(
     connection: Connection, keys: Keyring, condition: LiteralString, parameters: Parameters
 ) -> list[Version]:
     """`condition` follows WHERE in a query on `versions`."""
-    query = f"""SELECT v.valid_to, v.readers, e.* FROM (SELECT * FROM versions WHERE {condition}) v,
+    query = f"""SELECT v.valid_to, v.readers, v.first_chunk, v.chunks, e.*
+                FROM (SELECT * FROM versions WHERE {condition}) v,
                 LATERAL (SELECT {ROW} FROM events LEFT JOIN contents USING (stream, seq)
                          WHERE (stream, seq) = (v.corpus, v.valid_from) LIMIT 1) e
                 ORDER BY v.version"""
     versions = []
-    for valid_to, readers, *row in await rows(connection, query, parameters):
+    for valid_to, readers, first_chunk, chunks, *row in await rows(connection, query, parameters):
         event = Row(*row).open(keys)
         added = event.document_added
         described = DocumentVersion(
@@ -55,7 +56,8 @@ async def select_versions(
             title=added.content.title,
             metadata=added.content.metadata,
             readers=readers,
-            chunks=added.chunks,
+            first_chunk=first_chunk,
+            chunks=chunks,
             create_time=event.time,
             valid_from=event.seq,
             valid_to=valid_to,
@@ -105,7 +107,8 @@ class Documents:
             return await unreadable(connection, groups, versions)
 
     async def chunks(self, version: DocumentVersion, start: int, limit: int) -> list[Chunk]:
-        ids = [f"{version.version}_{index}" for index in range(start, min(start + limit, version.chunks))]
+        indexes = range(max(start, version.first_chunk), version.first_chunk + version.chunks)
+        ids = [f"{version.version}_{index}" for index in indexes[:limit]]
         async with self.ledger.database.connection() as connection:
             found = await passage_rows(connection, ids)
         return [found[chunk_id].open(self.ledger.keys) for chunk_id in ids if chunk_id in found]

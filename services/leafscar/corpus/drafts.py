@@ -2,13 +2,17 @@
 
 import json
 from bisect import bisect_right
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
+from typing import Self
 
 from google.protobuf import json_format
 
 from leafscar.corpus.chunking import split
+from leafscar.corpus.clauses import LONG_CHUNKS, TableHeaders, split_clauses
 from leafscar.corpus.folding import fold
+from leafscar.corpus.texts import embedded
 from leafscar.harness import tokens
 from leafscar.harness.limits import declared, excess
 from leafscar.harness.view import passage_text
@@ -33,14 +37,20 @@ class Draft:
     digest: bytes
     passages: list[Salted] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
-    """What is embedded: each passage as a model reads it."""
+    """What is embedded of each."""
     folded: list[str] = field(default_factory=list)
 
-    def cut(self) -> None:
+    def cut(self, chunk_tokens: int = 0, unknown_gaps: Collection[int] = ()) -> None:
+        """With 0, as release 0.1.0 did. No chunk crosses an offset before which the white space is unknown."""
         document, text = self.document, self.document.text
         sections = [Section(), *document.sections]
         starts = [section.start for section in sections]
-        for span in split(text, tokens.count, limit=CHUNK_TOKENS, breaks=starts):
+        cutter = split_clauses if chunk_tokens else split
+        spans = list(
+            cutter(text, tokens.count, limit=chunk_tokens or CHUNK_TOKENS, breaks=[*starts, *unknown_gaps])
+        )
+        headers, last_end = TableHeaders(text), 0
+        for span in spans:
             section = sections[bisect_right(starts, span.start) - 1]
             passage = Passage(
                 document=document.id,
@@ -50,15 +60,42 @@ class Draft:
                 end=span.end,
                 page=section.page,
                 section=section.heading[:MAX_TITLE_CHARACTERS],
+                parents=section.parents,
+                table_header=headers.at(span.start),
+                gap=text[last_end : span.start] if chunk_tokens and span.start not in unknown_gaps else None,
+                excerpt=bool(chunk_tokens) and len(spans) >= LONG_CHUNKS,
             )
-            read = passage_text(passage)
+            read, last_end = passage_text(passage), span.end
             passage.tokens = span.tokens + tokens.count(read.removesuffix(passage.text))
             self.passages.append(Salted.of(passage))
-            self.texts.append(read)
+            self.texts.append(embedded(passage))
             self.folded.append(fold(read))
 
+    @classmethod
+    def again(cls, passages: Sequence[Passage], chunk_tokens: int) -> Self:
+        """A stored version, put together from its passages and cut anew."""
+        document, parts, unknown, last = (
+            Document(id=passages[0].document, title=passages[0].title),
+            [],
+            set(),
+            Passage(),
+        )
+        for passage in passages:
+            if not passage.HasField("gap") and passage.start > last.end:
+                unknown.add(passage.start)
+            parts += [passage.gap or "\n" * (passage.start - last.end), passage.text]
+            if (passage.page, passage.section, passage.parents) != (last.page, last.section, last.parents):
+                document.sections.add(
+                    start=passage.start, page=passage.page, heading=passage.section, parents=passage.parents
+                )
+            last = passage
+        document.text = "".join(parts)
+        draft = cls(document, key="", digest=b"")
+        draft.cut(chunk_tokens, unknown)
+        return draft
 
-def objection(document: Document) -> str:
+
+def objection(document: Document, chunk_tokens: int = CHUNK_TOKENS) -> str:
     """Why a document cannot go in, if it cannot."""
     if cause := excess(document):
         return f"Its {cause}"
@@ -74,7 +111,7 @@ def objection(document: Document) -> str:
         json_format.MessageToDict(document.metadata)
     except (ValueError, json_format.Error):
         return "Its metadata holds a number that is not finite."
-    if (size := weight(document)) > MAX_WEIGHT_BYTES:
+    if (size := weight(document, chunk_tokens)) > MAX_WEIGHT_BYTES:
         return (
             f"Its id, title, metadata and readers go with each of its chunks, which would take {size // 10**6:,} MB, "
             f"and may take {MAX_WEIGHT_BYTES // 10**6} MB. Shorten them, or split the document."
@@ -82,16 +119,19 @@ def objection(document: Document) -> str:
     return ""
 
 
-def weight(document: Document) -> int:
+def weight(document: Document, chunk_tokens: int = CHUNK_TOKENS) -> int:
     """About how many bytes its chunks hold beside their text, in memory and in the indexes."""
-    chunks = 1 + len(document.sections) + len(document.text) // (4 * CHUNK_TOKENS)
+    chunks = 1 + len(document.sections) + len(document.text) // (4 * chunk_tokens)
     repeated = (document.id, document.title, *document.readers, *facets_of(document.metadata))
-    return chunks * (_BYTES_OF_ANY_CHUNK + sum(map(len, repeated)))
+    headings = max((section.ByteSize() for section in document.sections), default=0)
+    return chunks * (_BYTES_OF_ANY_CHUNK + sum(map(len, repeated)) + headings)
 
 
 def digest_of(document: Document) -> bytes:
     """Spelled out, because protobuf does not promise the same bytes from one release to the next."""
-    sections = [(section.start, section.page, section.heading) for section in document.sections]
+    sections = [
+        (section.start, section.page, section.heading, *section.parents) for section in document.sections
+    ]
     around = [
         document.title,
         json_format.MessageToDict(document.metadata),

@@ -2,17 +2,28 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import aclosing
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
+
+from psycopg.errors import UndefinedTable
 
 from leafscar.corpus import catalog, storage
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Version, current_versions, document_key
-from leafscar.corpus.drafts import MAX_WEIGHT_BYTES, Draft, digest_of, objection, weight
+from leafscar.corpus.drafts import CHUNK_TOKENS, MAX_WEIGHT_BYTES, Draft, digest_of, objection, weight
+from leafscar.corpus.embedding import Embedders, embed
 from leafscar.errors import FailedPrecondition, InvalidArgument, LeafscarError, Unavailable
 from leafscar.ledger.database import Connection, rows
-from leafscar.ledger.passages import PassageRow
 from leafscar.ledger.store import Ledger, requested
 from leafscar.ledger.writer import Author
 from leafscar.models.embedders import Embedder, Vectors
@@ -21,7 +32,6 @@ from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.corpus_pb2 import Document, IngestOutcome, IngestRequest, IngestResponse
 from leafscar.v1.events_pb2 import Event
 
-_TEXTS_AT_ONCE = 128
 _BATCHES_AT_ONCE = 2
 _REFUSALS = {
     facts.INGESTED_ERASED: "It was erased. An admin can let it back in with --allow-erased.",
@@ -39,6 +49,8 @@ class Ingester:
     embedder: Embedder
     index: Callable[[Corpus, int], Awaitable[object]] | None = None
     """Returns once searches find that version of a corpus."""
+    embedders: Embedders | None = None
+    """For a corpus that another embedder made."""
     _turns: defaultdict[str, asyncio.Semaphore] = field(
         default_factory=lambda: defaultdict(lambda: asyncio.Semaphore(_BATCHES_AT_ONCE))
     )
@@ -48,7 +60,6 @@ class Ingester:
         self, author: Author, corpus: Corpus, request: IngestRequest
     ) -> AsyncIterator[IngestResponse]:
         """Yields progress and, once the batch is searchable, the outcome."""
-        corpus.check_embedder(self.embedder)
         async with self._turns[corpus.id], aclosing(self._store(author, corpus, request)) as responses:
             async for response in responses:
                 if not response.corpus_version:
@@ -64,6 +75,7 @@ class Ingester:
     async def _store(
         self, author: Author, corpus: Corpus, request: IngestRequest
     ) -> AsyncGenerator[IngestResponse]:
+        embedder = await (self.embedders or Embedders(self.ledger, self.embedder)).of(corpus)
         drafts, causes = await asyncio.to_thread(self._check, corpus, request.documents)
         async with self.ledger.database.connection() as connection:
             earlier = await self.ledger.repeated(connection, author)
@@ -72,17 +84,14 @@ class Ingester:
             yield _response(earlier.batch_ingested, causes)
             return
         changed = {at: drafts[at] for at in _changed(outcomes)}
-        await asyncio.to_thread(lambda: list(map(Draft.cut, changed.values())))
+        await asyncio.to_thread(_cut, changed.values(), corpus.chunk_tokens)
 
         vectors = await self._reusable(corpus, [current[d.key] for d in changed.values() if d.key in current])
         texts = list(
             {text: None for draft in changed.values() for text in draft.texts if text not in vectors}
         )
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            yield IngestResponse(chunks_embedded=start, chunks_to_embed=len(texts))
-            some = texts[start : start + _TEXTS_AT_ONCE]
-            vectors.update(zip(some, await self.embedder.embed_passages(some), strict=True))
-            corpus.check_vector(vectors[some[0]][0])
+        async for done in embed(corpus, embedder, texts, into=vectors):
+            yield IngestResponse(chunks_embedded=done, chunks_to_embed=len(texts))
 
         outcomes |= dict.fromkeys(causes, facts.INGESTED_INVALID)
         response = _response(await self._commit(author, corpus, request, changed, vectors, outcomes), causes)
@@ -93,15 +102,15 @@ class Ingester:
         self, corpus: Corpus, documents: Sequence[Document]
     ) -> tuple[dict[int, Draft], dict[int, str]]:
         """By place in the batch: the documents that may go in, and why the others may not."""
-        drafts, causes, ids = {}, {}, set()
+        drafts, causes, ids, size = {}, {}, set(), corpus.chunk_tokens or CHUNK_TOKENS
         for at, document in enumerate(documents):
-            if cause := objection(document) or ("Its id comes twice." if document.id in ids else ""):
+            if cause := objection(document, size) or ("Its id comes twice." if document.id in ids else ""):
                 causes[at] = cause
             else:
                 key = document_key(self.ledger.keys, corpus, document.id)
                 drafts[at] = Draft(document, key, digest_of(document))
                 ids.add(document.id)
-        if sum(weight(draft.document) for draft in drafts.values()) > 2 * MAX_WEIGHT_BYTES:
+        if sum(weight(draft.document, size) for draft in drafts.values()) > 2 * MAX_WEIGHT_BYTES:
             raise InvalidArgument(
                 "The batch has too many pages, for the size of their metadata. Send several."
             )
@@ -131,8 +140,9 @@ class Ingester:
     async def _reusable(self, corpus: Corpus, replaced: Sequence[Version]) -> dict[str, Vectors]:
         vectors: dict[str, Vectors] = {}
         async with self.ledger.database.connection() as connection:
-            for version in replaced:
-                vectors |= await storage.vectors_by_text(connection, corpus, version.described.version)
+            with suppress(UndefinedTable):  # A reindex has ended, as the commit will find.
+                for version in replaced:
+                    vectors |= await storage.vectors_by_text(connection, corpus, version.described.version)
         return vectors
 
     async def _commit(
@@ -148,7 +158,8 @@ class Ingester:
             if earlier := await self.ledger.repeated(connection, author):
                 return earlier.batch_ingested
             writer = await self.ledger.writer(connection, corpus.id, author)
-            await catalog.live(connection, corpus.id)
+            if not corpus.is_set_up_like(await catalog.live(connection, corpus.id)):
+                raise Unavailable("The corpus was reindexed while this batch was embedded. Send it again.")
             # Another ingest, or an erasure, may have come while this one was embedding.
             outcomes |= (await self._compare(connection, changed, request))[0]
             drafts = [changed[at] for at in _changed(outcomes)]
@@ -156,18 +167,10 @@ class Ingester:
             numbered = list(
                 zip([n for (n,) in await rows(connection, query, (len(drafts),))], drafts, strict=True)
             )
-            chunks = [
-                (version, at, draft) for version, draft in numbered for at in range(len(draft.passages))
-            ]
-            await storage.write_passages(
-                connection, (PassageRow.of(self.ledger.keys, v, at, d.passages[at]) for v, at, d in chunks)
-            )
-            await storage.write_folded(connection, ((v, at, draft.folded[at]) for v, at, draft in chunks))
-            await storage.write_vectors(
-                connection, corpus, ((v, at, vectors[d.texts[at]]) for v, at, d in chunks)
-            )
+            new = [(version, 0, draft) for version, draft in numbered]
+            await storage.write_chunks(connection, self.ledger.keys, corpus, new, vectors)
             for version, draft in numbered:
-                writer.add(Event(document_added=_added(version, draft)))
+                writer.add(Event(document_added=_added(version, draft, corpus.chunk_tokens)))
             await writer.flush(connection)
 
             batch = facts.BatchIngested(corpus=corpus.id, corpus_version=writer.seq)
@@ -177,6 +180,11 @@ class Ingester:
                 receipts.add(requested(Event(batch_ingested=batch), author))
                 await receipts.flush(connection)
             return batch
+
+
+def _cut(drafts: Iterable[Draft], chunk_tokens: int) -> None:
+    for draft in drafts:
+        draft.cut(chunk_tokens)
 
 
 def _changed(outcomes: Outcomes) -> list[int]:
@@ -198,7 +206,7 @@ async def _erased(connection: Connection, keys: Collection[str]) -> set[str]:
     return {key for (key,) in await rows(connection, query, (list(keys),))}
 
 
-def _added(version: int, draft: Draft) -> facts.DocumentAdded:
+def _added(version: int, draft: Draft, chunk_tokens: int) -> facts.DocumentAdded:
     document = draft.document
     content = facts.DocumentAdded.Content(
         id=document.id,
@@ -212,6 +220,7 @@ def _added(version: int, draft: Draft) -> facts.DocumentAdded:
         version=version,
         chunks=len(draft.passages),
         passages_hash=passages_hash(draft.passages),
+        chunk_tokens=chunk_tokens,
         content=content,
     )
 

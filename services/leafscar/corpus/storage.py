@@ -1,20 +1,58 @@
 """Bulk writes and reads of passages, and of what indexes them in Postgres."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from pgvector import HalfVector
 from psycopg import sql
 
+from leafscar.corpus import texts
 from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.drafts import Draft
 from leafscar.harness.view import passage_text
 from leafscar.ledger.database import Connection, rows
+from leafscar.ledger.keys import Keyring
 from leafscar.ledger.passages import PassageRow, passages_of
 from leafscar.models.embedders import Vectors
 from leafscar.record.format import Salted
 from leafscar.v1.common_pb2 import Passage
+
+
+async def write_chunks(
+    connection: Connection,
+    keys: Keyring,
+    corpus: Corpus,
+    drafts: Iterable[tuple[int, int, Draft]],
+    vectors: Mapping[str, Vectors],
+) -> None:
+    """Each draft comes after its version and the number of its first chunk."""
+    chunks = [
+        (version, first + at, draft, at)
+        for version, first, draft in drafts
+        for at in range(len(draft.passages))
+    ]
+    await write_passages(
+        connection, (PassageRow.of(keys, v, n, draft.passages[at]) for v, n, draft, at in chunks)
+    )
+    await write_folded(connection, ((v, n, draft.folded[at]) for v, n, draft, at in chunks))
+    await write_vectors(connection, corpus, ((v, n, vectors[draft.texts[at]]) for v, n, draft, at in chunks))
+
+
+async def unindex(connection: Connection, vector_tables: Sequence[str], versions: Sequence[int]) -> None:
+    for table in (sql.Identifier("chunks"), *(sql.Identifier("vectors", name) for name in vector_tables)):
+        await connection.execute(
+            sql.SQL("DELETE FROM {} WHERE version = ANY (%s)").format(table), (list(versions),)
+        )
+
+
+async def vector_tables(connection: Connection, corpus: Corpus) -> list[str]:
+    """The one in use, and any that a reindex is filling. They change only under the corpus's lock."""
+    query = (
+        "SELECT tablename::text FROM pg_tables WHERE schemaname = 'vectors' AND starts_with(tablename, %s)"
+    )
+    return [name for (name,) in await rows(connection, query, (corpus.short_id,))]
 
 
 async def write_passages(connection: Connection, stored: Iterable[PassageRow]) -> None:
@@ -43,14 +81,14 @@ async def vectors_by_text(connection: Connection, corpus: Corpus, version: int) 
     for chunk, embedding in await rows(connection, query.format(corpus.vectors), (version,)):
         parts[chunk].append(embedding.to_numpy())
     return {
-        text_of(row.text): np.array(parts[row.chunk], dtype=np.float32)
+        texts.embedded(row.text.read(Passage)): np.array(parts[row.chunk], dtype=np.float32)
         async for row in passages_of(connection, version)
         if row.chunk in parts
     }
 
 
 def text_of(stored: Salted) -> str:
-    """What every index holds of a passage."""
+    """A passage as a model reads it, which is what grep matches."""
     return passage_text(stored.read(Passage))
 
 

@@ -1,6 +1,6 @@
 """A run as the API shows it, with what its own events do not hold."""
 
-from sqlalchemy import any_, bindparam, cast, literal_column, select, true
+from sqlalchemy import any_, bindparam, cast, func, select, true
 
 from leafscar.harness.state import Run, version_of
 from leafscar.ledger.database import int_array
@@ -13,7 +13,7 @@ from leafscar.v1 import search_pb2
 
 
 def _names_and_documents() -> Template:
-    """Each row has the two names, then the event that added a version with metadata, if there is one."""
+    """Each row has the two names, then the event that added a version with more facets than its id's, if any."""
     names = select(
         select(corpora.c.name).where(corpora.c.id == bindparam("corpus")).label("corpus"),
         select(callers.c.name).where(callers.c.actor == bindparam("actor")).label("caller"),
@@ -30,7 +30,7 @@ def _names_and_documents() -> Template:
     documents = (
         select(added)
         .join_from(versions, added, true())
-        .where(versions.c.version == any_(wanted), versions.c.facets != literal_column("'{}'"))
+        .where(versions.c.version == any_(wanted), func.cardinality(versions.c.facets) > ONE)
         .subquery()
     )
     return Template(select(names, documents).outerjoin_from(names, documents, true()))
@@ -49,7 +49,7 @@ async def describe(ledger: Ledger, run: Run) -> search_pb2.Run:
     corpus, caller, *_ = found[0]
     summary.corpus, summary.caller = corpus or summary.corpus, caller or summary.caller
     documents = (Row(*row).open(ledger.keys).document_added for _, _, *row in found if row[0])
-    metadata = {added.version: added.content.metadata for added in documents}
+    metadata = {added.version: added.content.metadata for added in documents if added.content.metadata}
     for result, version in zip(summary.results, wanted, strict=True):
         if version in metadata:
             result.metadata.CopyFrom(metadata[version])

@@ -63,12 +63,15 @@ async def passages(connection: Connection, chunk_ids: Collection[str]) -> dict[s
     return {chunk_id: row.text for chunk_id, row in (await passage_rows(connection, chunk_ids)).items()}
 
 
-async def passages_of(connection: Connection, version: int) -> AsyncIterator[PassageRow]:
+async def passages_of(
+    connection: Connection, version: int, chunks: range = range(2**31 - 1)
+) -> AsyncIterator[PassageRow]:
     """A version's passages in order, a page at a time."""
-    query = f"SELECT {PASSAGE_ROW} FROM passages WHERE version = %s AND chunk > %s ORDER BY chunk LIMIT %s"
-    last = -1
+    query = f"""SELECT {PASSAGE_ROW} FROM passages WHERE version = %s AND chunk > %s AND chunk < %s
+                ORDER BY chunk LIMIT %s"""
+    last = chunks.start - 1
     while True:
-        page = await rows(connection, query, (version, last, _PAGE))
+        page = await rows(connection, query, (version, last, chunks.stop, _PAGE))
         for row in map(PassageRow._make, page):
             last = row.chunk
             yield row

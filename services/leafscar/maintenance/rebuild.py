@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from psycopg import sql
 from psycopg.errors import LockNotAvailable
 
-from leafscar.corpus import catalog, storage
+from leafscar.corpus import catalog, embedding, storage
 from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.embedding import Embedders
 from leafscar.corpus.folding import fold
 from leafscar.errors import LeafscarError
 from leafscar.ledger import releases, scan, tree
@@ -23,13 +24,8 @@ from leafscar.v1.maintenance_pb2 import RebuildResponse
 _TABLES = list(map(sql.Identifier, ("chunks", *current.TABLES, *audit.TABLES, "tree")))
 _REQUEUE = """INSERT INTO leases SELECT name, actor, NULL, now(), created FROM runs WHERE state = 'running'
               ON CONFLICT DO NOTHING"""
-_PASSAGES = """SELECT version, chunk, salt, body FROM passages WHERE (version, chunk) > (%s, %s)
-               ORDER BY version, chunk LIMIT 500"""
-_WITHOUT_VECTORS = sql.SQL("""
-    SELECT version, chunk, salt, body FROM versions JOIN passages p USING (version)
-    WHERE corpus = %s AND (version, chunk) > (%s, %s)
-    AND NOT EXISTS (SELECT FROM {} v WHERE (v.version, v.chunk) = (p.version, p.chunk))
-    ORDER BY version, chunk LIMIT 128""")
+_PASSAGES = """SELECT version, chunk, salt, body FROM passages JOIN versions USING (version)
+               WHERE (version, chunk) > (%s, %s) AND chunk >= first_chunk ORDER BY version, chunk LIMIT 500"""
 
 
 @dataclass(frozen=True)
@@ -37,6 +33,8 @@ class Rebuilder:
     ledger: Ledger
     indexer: Indexer
     embedder: Embedder
+    embedders: Embedders | None = None
+    """For a corpus that another embedder made."""
 
     async def rebuild(self) -> RebuildResponse:
         done = RebuildResponse(events=await self.tables())
@@ -74,22 +72,14 @@ class Rebuilder:
 
     async def _missing_vectors(self, corpus: Corpus) -> int:
         """Embedding is slow and needs the corpus's own embedder, so the vectors that are there stay."""
-        database, embedded, last = self.ledger.database, 0, (0, 0)
-        await database.execute("SELECT create_vectors(%s, %s)", (corpus.short_id, corpus.dimensions))
-        query = _WITHOUT_VECTORS.format(corpus.vectors)
-        while not corpus.deleted and (page := await database.rows(query, (corpus.id, *last))):
-            corpus.check_embedder(self.embedder)
-            vectors = await self.embedder.embed_passages([storage.text_of(Salted(*row[2:])) for row in page])
-            async with database.transaction(corpus.id) as connection:
-                check = "SELECT check_not_erased(%s, %s::int[], NULL)"
-                await connection.execute(check, (corpus.id, [row[0] for row in page]))
-                await storage.write_vectors(
-                    connection,
-                    corpus,
-                    [(row[0], row[1], matrix) for row, matrix in zip(page, vectors, strict=True)],
-                )
-            embedded, last = embedded + len(page), page[-1][:2]
-        return embedded
+        async with self.ledger.database.transaction(corpus.id) as connection:
+            await connection.execute(
+                "SELECT create_vectors(%s, %s)", (corpus.vectors_name, corpus.dimensions)
+            )
+            if corpus.deleted or not await embedding.lacking(connection, corpus):
+                return 0
+        embedder = await (self.embedders or Embedders(self.ledger, self.embedder)).of(corpus)
+        return sum([count async for count in embedding.fill(self.ledger, corpus, embedder)])
 
 
 async def _lock_tables(connection: Connection) -> None:

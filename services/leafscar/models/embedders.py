@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -21,6 +22,7 @@ DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 DEFAULT_WINDOW = 256
 # A mean of more says nothing in particular, and would let one query hold a core for seconds.
 _QUERY_WINDOWS = 4
+_SETTING = re.compile(r' (pooling|query|passage)=("(?:[^"\\]|\\.)*")')
 
 
 class Embedder(Protocol):
@@ -169,6 +171,16 @@ class HttpEmbedder:
 def _unit(vectors: Vectors) -> Vectors:
     norms: Vectors = np.linalg.norm(vectors, axis=-1, keepdims=True)
     return (vectors / np.maximum(norms, 1e-12)).astype(np.float32, copy=False)
+
+
+def parts_of(name: str) -> tuple[str, tuple[str, str]]:
+    """From an embedder's name: its model's, and its prefixes for queries and passages."""
+    settings = {key: json.loads(text) for key, text in _SETTING.findall(name)}
+    return _SETTING.sub("", name), (settings.get("query", ""), settings.get("passage", ""))
+
+
+def is_local(name: str) -> bool:
+    return bool(re.search(r"@[0-9a-f]{12}$", parts_of(name)[0]))
 
 
 def _identity(model: str, **settings: str) -> str:

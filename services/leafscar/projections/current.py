@@ -7,7 +7,7 @@ from sqlalchemy import Table, Text, any_, bindparam, delete, func, select, true,
 from sqlalchemy.dialects.postgresql import insert
 
 from leafscar.projections import Change, tables
-from leafscar.projections.facets import facets_of
+from leafscar.projections.facets import document_facets
 from leafscar.projections.statements import Template, given
 from leafscar.projections.tables import INTEGERS, TEXTS, corpora, draws, runs, verdicts, versions
 from leafscar.v1.events_pb2 import Event
@@ -78,7 +78,11 @@ def _run(event: Event) -> Iterator[Change]:
             yield _end_lease(run=event.stream)
 
 
-_add_corpus = _insert(corpora, "id", "name", "embedder", "dimensions", "analyzer", "created")
+_add_corpus = _insert(corpora, "id", "name", "embedder", "dimensions", "analyzer", "chunk_tokens", "created")
+_set_up = _update(
+    corpora, "embedder", "dimensions", "analyzer", "chunk_tokens", "vectors", "settings_seq", by="id"
+)
+_set_chunks = _update(versions, "first_chunk", "chunks", "chunk_tokens", "changed", by="version")
 _set_deleted = _update(corpora, "deleted", by="id")
 _set_version = _update(corpora, "version", by="id")
 _add_version = _insert(versions)
@@ -102,7 +106,28 @@ def _corpus(event: Event) -> Iterator[Change]:
                 embedder=new.embedder,
                 dimensions=new.dimensions,
                 analyzer=new.analyzer,
+                chunk_tokens=new.chunk_tokens,
                 created=time,
+            )
+        case "corpus_reindexed":
+            now = event.corpus_reindexed
+            yield _set_up(
+                id=corpus,
+                embedder=now.embedder,
+                dimensions=now.dimensions,
+                analyzer=now.analyzer,
+                chunk_tokens=now.chunk_tokens,
+                vectors=now.vectors,
+                settings_seq=seq,
+            )
+        case "document_rechunked":
+            cut = event.document_rechunked
+            yield _set_chunks(
+                version=cut.version,
+                first_chunk=cut.first_chunk,
+                chunks=cut.chunks,
+                chunk_tokens=cut.chunk_tokens,
+                changed=seq,
             )
         case "corpus_deleted":
             yield _set_deleted(id=corpus, deleted=True)
@@ -122,8 +147,10 @@ def _corpus(event: Event) -> Iterator[Change]:
                 changed=seq,
                 readers=readers,
                 own_readers=readers,
-                facets=facets_of(added.content.metadata),
+                facets=document_facets(added.content.id, added.content.metadata),
                 erased=False,
+                first_chunk=0,
+                chunk_tokens=added.chunk_tokens,
             )
         case "document_deleted":
             yield _end_validity(document_key=event.document_deleted.document_key, seq=seq)

@@ -4,7 +4,9 @@ A facet is the field, a separator, a letter for the value's type, and the value,
 order is the value's order. Equality is then a term, and any comparison is a range of terms.
 
 The letters are `s`, `n`, `d` and `b`. A string that spells a number also has a facet with `m`, so that
-it equals only itself and yet compares as a number.
+it equals only itself and yet compares as a number. Each mail address in a string has one with `a`.
+
+A document's id has no field, and the letter `i`. It is kept in pieces, so that any prefix of it is a range.
 """
 
 import re
@@ -16,9 +18,18 @@ from hashlib import sha256
 from google.protobuf.struct_pb2 import Struct, Value
 
 _SEPARATOR = "\x1f"
-_LONGEST = 200  # Characters. Both engines limit the size of an indexed term.
+LONGEST = 200
+"""How many characters of a string a facet spells out. Both engines limit the size of an indexed term."""
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d\S*)?")
 _NUMERAL = re.compile(r"-?[0-9]{1,30}(?:\.[0-9]{1,30})?")
+_ADDRESS = re.compile(r"(?<![\w.%+-])\w[\w.%+'-]{0,63}@[\w-]+(?:\.[\w-]+)+")
+_DISPLAY_NAME = re.compile(r'"[^"]*"\s*<')  # It may spell an address that is not the sender's.
+
+
+def document_facets(document_id: str, metadata: Struct) -> list[str]:
+    """An id of under `LONGEST` characters has one facet, and metadata adds at least one more."""
+    pieces = (_id_piece(document_id, start) for start in range(0, len(document_id) + 1, LONGEST))
+    return sorted({*pieces, *facets_of(metadata)})
 
 
 def facets_of(metadata: Struct) -> list[str]:
@@ -28,6 +39,7 @@ def facets_of(metadata: Struct) -> list[str]:
         found |= {type_facet(field, value), facet(field, value)}
         if (number := as_number(value.string_value)) is not None:
             found |= {field_facet(field) + "M", numeral_facet(field, number)}
+        found.update(address_facet(field, address) for address in addresses_in(value.string_value))
     return sorted(found)
 
 
@@ -62,6 +74,25 @@ def numeral_facet(field: str, number: float) -> str:
     return f"{field_facet(field)}m{_sortable(number)}"
 
 
+def address_facet(field: str, address: str) -> str:
+    return f"{field_facet(field)}a{_short(address.lower())}"
+
+
+def id_facet(text: str) -> str:
+    """The last piece of this id. Every id that starts with it has a piece that starts with that."""
+    return _id_piece(text, len(text) - len(text) % LONGEST)
+
+
+def prefix_facets(field: str, prefix: str) -> list[str]:
+    """What the facet of a string, a date or an address with this prefix starts with."""
+    starts = [field_facet(field) + letter + _short(prefix) for letter in "sd"]
+    return [*starts, address_facet(field, prefix)] if "@" in prefix else starts
+
+
+def addresses_in(text: str) -> list[str]:
+    return _ADDRESS.findall(_DISPLAY_NAME.sub("<", text)) if "@" in text else []
+
+
 def as_number(text: str) -> float | None:
     return float(text) if _NUMERAL.fullmatch(text) else None
 
@@ -86,12 +117,18 @@ def _leaves(value: Value, field: str) -> Iterator[tuple[str, Value]]:
         yield field, value
 
 
+def _id_piece(text: str, start: int) -> str:
+    """A digest stands for all that comes before the piece."""
+    before = sha256(text[:start].encode()).hexdigest() if start else ""
+    return f"{_SEPARATOR}i{before}:{_short(text[start : start + LONGEST])}"
+
+
 def _sortable(number: float) -> str:
     [bits] = struct.unpack(">Q", struct.pack(">d", number + 0.0))  # Adding 0.0 turns -0.0 into 0.0.
     return f"{bits ^ (2**64 - 1 if bits >> 63 else 2**63):016x}"
 
 
 def _short(text: str) -> str:
-    if len(text) > _LONGEST:
-        text = text[:_LONGEST] + sha256(text.encode()).hexdigest()
+    if len(text) > LONGEST:
+        text = text[:LONGEST] + sha256(text.encode()).hexdigest()
     return text.replace("\0", "\ufffd").replace(_SEPARATOR, "\ufffd")

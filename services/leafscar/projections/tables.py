@@ -30,6 +30,9 @@ corpora = declare(
     version=Integer,
     deleted=Boolean,
     retention_days=Integer,
+    chunk_tokens=Integer,
+    vectors=Text,
+    settings_seq=Integer,
 )
 versions = declare(
     "versions",
@@ -45,6 +48,8 @@ versions = declare(
     own_readers=TEXTS,
     facets=TEXTS,
     erased=Boolean,
+    first_chunk=Integer,
+    chunk_tokens=Integer,
 )
 runs = declare(
     "runs",

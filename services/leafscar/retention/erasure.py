@@ -7,10 +7,9 @@ commit (the index, and the published record) is driven by the event, so any repl
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from psycopg import sql
 from psycopg.errors import InsufficientPrivilege
 
-from leafscar.corpus import catalog, documents
+from leafscar.corpus import catalog, documents, storage
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import ErasureBlocked, FailedPrecondition
 from leafscar.ledger.database import Connection, erasure_lock, execute_all, lock, rows, value
@@ -131,19 +130,16 @@ async def _remove_text(connection: Connection, corpus: Corpus, plan: ErasureAppl
     versions = (list(plan.versions),)
     described = """DELETE FROM contents
                    WHERE (stream, seq) IN (SELECT corpus, valid_from FROM versions WHERE version = ANY (%s))"""
-    tables = sql.Identifier("passages"), sql.Identifier("chunks"), corpus.vectors
     try:
         await execute_all(
             connection,
             [
                 (described, versions),
                 (_RUN_CONTENTS, {"erased": list(plan.erased_runs), "redacted": list(plan.redacted_runs)}),
-                *(
-                    (sql.SQL("DELETE FROM {} WHERE version = ANY (%s)").format(table), versions)
-                    for table in tables
-                ),
+                ("DELETE FROM passages WHERE version = ANY (%s)", versions),
             ],
         )
+        await storage.unindex(connection, await storage.vector_tables(connection, corpus), plan.versions)
     except InsufficientPrivilege:
         raise FailedPrecondition(
             "This replica's database role may not erase. Set LEAFSCAR_ERASURE_DATABASE_URL to one in leafscar_erase."
@@ -172,7 +168,7 @@ def _explain(refusal: ErasureRefused | None) -> str:
 
 async def _describe(connection: Connection, plan: ErasureApplied) -> Erasure:
     runs = [*plan.erased_runs, *plan.redacted_runs]
-    query = "SELECT coalesce(sum(chunks), 0) FROM versions WHERE version = ANY (%s)"
+    query = "SELECT coalesce(sum(first_chunk + chunks), 0) FROM versions WHERE version = ANY (%s)"
     passages = await value(connection, query, (list(plan.versions),))
     return Erasure(
         id=plan.id,

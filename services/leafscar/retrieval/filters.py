@@ -1,6 +1,7 @@
 """A request's filters, as conditions on facets."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,14 +11,28 @@ from leafscar.corpus.catalog import Corpus
 from leafscar.errors import InvalidArgument
 from leafscar.harness.limits import declared
 from leafscar.ledger.database import Database
-from leafscar.projections.facets import as_date, as_number, facet, field_facet, numeral_facet, type_facet
+from leafscar.projections.facets import (
+    LONGEST,
+    address_facet,
+    addresses_in,
+    as_date,
+    as_number,
+    facet,
+    field_facet,
+    id_facet,
+    numeral_facet,
+    prefix_facets,
+    type_facet,
+)
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1.search_pb2 import SearchRequest
 
 MAX_FILTERS = declared(SearchRequest, "filters").items
 MAX_VALUES = declared(common.Filter, "values").items
+ID_FIELD = "$id"
 
 _TYPES = {"S": "strings", "N": "numbers", "D": "dates", "B": "booleans"}
+_ID_NAMES = ("id", "_id", "document_id", "documentid")
 _NEXT = "\x01"  # No facet holds NUL, so `facet + _NEXT` is the first string after `facet`.
 _EQUALITIES = (common.OPERATOR_EQUALS, common.OPERATOR_IN)
 _READABLE = "corpus = %(corpus)s AND readable(readers, own_readers, %(groups)s::text[])"
@@ -42,6 +57,8 @@ class Condition:
     ranges: tuple[Range, ...] = ()
     days: tuple[str, ...] = ()
     """Each is a date's facet, less its time."""
+    recent: bool = False
+    """It needs the facet of an id or an address, which an index that release 0.1.0 built lacks."""
 
 
 def condition_for(filter_: common.Filter) -> Condition:
@@ -54,10 +71,18 @@ def condition_for(filter_: common.Filter) -> Condition:
             raise InvalidArgument(f"The filter on {field!r} takes strings, dates, numbers and booleans.")
     if not values or (len(values) > 1 and filter_.operator != common.OPERATOR_IN):
         raise InvalidArgument(f"The filter on {field!r} needs one value, or several with IN.")
+    if filter_.operator == common.OPERATOR_STARTS_WITH:
+        return _starting(field, values[0])
+    if field == ID_FIELD:
+        if filter_.operator not in _EQUALITIES:
+            raise InvalidArgument(f"The filter on {ID_FIELD} takes an id, several ids, or a prefix.")
+        return Condition(terms=tuple(id_facet(_as_text(value)) for value in values), recent=True)
     if filter_.operator in _EQUALITIES:
+        texts = (value.string_value for value in values)
+        addresses = [address_facet(field, text) for text in texts if addresses_in(text) == [text]]
         terms = (facet(field, each) for value in values if not _is_day(value) for each in _spellings(value))
         days = (facet(field, value).rpartition("T")[0] for value in values if _is_day(value))
-        return Condition(terms=tuple(terms), days=tuple(days))
+        return Condition(terms=(*terms, *addresses), days=tuple(days), recent=bool(addresses))
     return Condition(ranges=tuple(_compared(filter_, span) for span in _spans(field, values[0])))
 
 
@@ -70,19 +95,27 @@ async def check_filters(
     """
     for filter_ in filters:
         condition_for(filter_)
+        if filter_.field == ID_FIELD:
+            continue
         name, field = filter_.field[:200], field_facet(filter_.field)
         parameters = {"corpus": corpus.id, "groups": list(groups), "field": field}
         types = {"types": [field + letter for letter in (*_TYPES, "M")]}
         held = {letter for (letter,) in await database.rows(_TYPES_HELD, parameters | types)}
         if not held:
-            raise InvalidArgument(f"No document in {corpus.name} has the metadata field {name!r}.")
+            hint = f" To filter on a document's own id, name the field {ID_FIELD}." * (
+                name.lower() in _ID_NAMES
+            )
+            raise InvalidArgument(f"No document in {corpus.name} has the metadata field {name!r}.{hint}")
+        if filter_.operator == common.OPERATOR_STARTS_WITH:
+            if not held & {"S", "D"}:
+                raise InvalidArgument(f"The field {name!r} holds {_named(held)}, which have no prefixes.")
+            continue
         for value in filter_.values if "N" in held and "S" not in held else ():
             if (number := as_number(value.string_value)) is not None and abs(number) <= 2**53:
                 value.number_value = number
         if misfit := next((value for value in filter_.values if not held & _types_met(filter_, value)), None):
-            has = " and ".join(_TYPES[letter] for letter in sorted(held - {"M"}))
             raise InvalidArgument(
-                f"The field {name!r} holds {has}, but the filter gives {_TYPES[_type(misfit)]}."
+                f"The field {name!r} holds {_named(held)}, but the filter gives {_TYPES[_type(misfit)]}."
             )
         compares_dates = filter_.operator not in _EQUALITIES and _type(filter_.values[0]) == "D"
         if (
@@ -94,6 +127,31 @@ async def check_filters(
                 f"Some documents have a date in {name!r} that is not written as YYYY-MM-DD, so a comparison "
                 "would leave them out. Ingest them again with the date in that form."
             )
+
+
+def _starting(field: str, value: Value) -> Condition:
+    if not (prefix := value.string_value):
+        raise InvalidArgument(f"The prefix for {field!r} must be a string, and not an empty one.")
+    if field == ID_FIELD:
+        return Condition(ranges=(_all_from(id_facet(prefix)),), recent=True)
+    if len(prefix) > LONGEST:
+        raise InvalidArgument(f"The prefix for {field!r} may have at most {LONGEST} characters.")
+    return Condition(ranges=tuple(map(_all_from, prefix_facets(field, prefix))), recent="@" in prefix)
+
+
+def _all_from(start: str) -> Range:
+    """The facets that start with this."""
+    stem = start.rstrip(chr(sys.maxunicode))
+    following = "\ue000" if stem[-1] == "\ud7ff" else chr(ord(stem[-1]) + 1)  # Surrogates lie between.
+    return start, stem[:-1] + following
+
+
+def _named(letters: set[str]) -> str:
+    return " and ".join(_TYPES[letter] for letter in sorted(letters - {"M"}))
+
+
+def _as_text(value: Value) -> str:
+    return next(each.string_value for each in _spellings(value) if each.HasField("string_value"))
 
 
 def _spellings(value: Value) -> list[Value]:

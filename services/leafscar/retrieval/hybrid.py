@@ -1,20 +1,25 @@
-"""One search: BM25 and dense retrieval side by side, fused by reciprocal rank, then reranked."""
+"""One search: the documents that it names, then BM25 and dense retrieval side by side, fused, then reranked."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import TypeVar
 
+from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.embedding import Embedders
 from leafscar.errors import Unavailable
-from leafscar.harness.answers import reciprocal_rank_fusion
-from leafscar.harness.tools import SEARCH_HITS, Candidate, Found
+from leafscar.harness.state import version_of
+from leafscar.harness.tools import SEARCH_HITS, Candidate, Focus, Found
 from leafscar.harness.view import passage_text
 from leafscar.ledger.database import DatabaseUnavailable
 from leafscar.ledger.store import Ledger
-from leafscar.models.embedders import Embedder
+from leafscar.models.embedders import Embedder, Vectors
 from leafscar.models.rerankers import Reranker
+from leafscar.retrieval import layout
 from leafscar.retrieval.dense import Dense
+from leafscar.retrieval.focus import Focuser
+from leafscar.retrieval.fusion import Scores, fuse
 from leafscar.retrieval.indexer import Indexer
 from leafscar.retrieval.lexical import IndexMissing, Lexical, Refused
 from leafscar.retrieval.passages import permitted
@@ -28,6 +33,35 @@ T = TypeVar("T")
 
 DEPTH = 25
 """Candidates from each retriever."""
+MOST_ELSEWHERE = 0.15
+"""Where more of the best matches than this only mention a name, it is a topic and no document's name."""
+
+
+@dataclass(frozen=True)
+class Ranking(Found):
+    """With what the search learnt on the way, which scoring need not work out again."""
+
+    vector: Vectors | None = None
+    similarities: Scores = field(default_factory=dict)
+
+
+@dataclass
+class _Search:
+    allow_degraded: bool
+    degradations: list[common.Degradation.ValueType] = field(default_factory=list)
+    vector: Vectors | None = None
+
+    async def unless_away(
+        self, skipped: common.Degradation.ValueType, step: Callable[[], Awaitable[T]], instead: T
+    ) -> T:
+        try:
+            return await step()
+        except (Unavailable, Refused) as error:
+            neither = skipped != common.DEGRADATION_RERANK_SKIPPED and set(self.degradations) - {skipped}
+            if not self.allow_degraded or neither or isinstance(error, DatabaseUnavailable):
+                raise
+            self.degradations += [skipped] * (skipped not in self.degradations)
+            return instead
 
 
 @dataclass(frozen=True)
@@ -38,6 +72,9 @@ class Hybrid:
     embedder: Embedder
     reranker: Reranker | None
     telemetry: Telemetry
+    embedders: Embedders | None = None
+    """For a corpus that another embedder made."""
+    _earlier: dict[str, QueryVectors] = field(default_factory=dict)
 
     async def search(
         self,
@@ -48,72 +85,87 @@ class Hybrid:
         headroom: int = 0,
         showable: int | None = None,
         allow_degraded: bool,
-    ) -> Found:
+    ) -> Ranking:
         """The retrievers look past the excluded chunks without leaving them out, which gives the echoes.
 
         Only the first `showable` candidates come with their passages. The rest are for the record.
         """
-        degradations: list[common.Degradation.ValueType] = []
-
-        async def unless_away(
-            skipped: common.Degradation.ValueType, step: Callable[..., Awaitable[list[T]]], *arguments: object
-        ) -> list[T]:
-            try:
-                return await step(*arguments)
-            except (Unavailable, Refused) as error:
-                neither = skipped != common.DEGRADATION_RERANK_SKIPPED and degradations
-                if not allow_degraded or neither or isinstance(error, DatabaseUnavailable):
-                    raise
-                degradations.append(skipped)
-                return []
-
-        depth = DEPTH + headroom
-        rankings = await all_or_none(
-            unless_away(common.DEGRADATION_DENSE_SKIPPED, self._dense, scope, query, depth + len(excluded)),
-            unless_away(
-                common.DEGRADATION_LEXICAL_SKIPPED, self._lexical, scope, query, depth + len(excluded)
-            ),
-        )
-        top = reciprocal_rank_fusion(rankings)[:SEARCH_HITS]
+        search, depth = _Search(allow_degraded), DEPTH + headroom
+        focus = await self.focuser.focus(scope, query) if scope.version is None else None
+        by_meaning, by_words = await self._retrieve(search, scope, query, focus, depth + len(excluded))
+        if focus and _mostly_elsewhere(focus, by_words):
+            focus = None
+            by_meaning, by_words = await self._retrieve(search, scope, query, focus, depth + len(excluded))
+        ranking = fuse(by_words, by_meaning)
         echoes = [
-            Echo(chunk=chunk_id, rank=rank) for rank, chunk_id in enumerate(top, 1) if chunk_id in excluded
+            Echo(chunk=id_, rank=rank) for rank, id_ in enumerate(ranking[:SEARCH_HITS], 1) if id_ in excluded
         ]
-        by_meaning, by_words = (
-            _ranks([id_ for id_ in ids if id_ not in excluded][:depth]) for ids in rankings
-        )
-        fused = reciprocal_rank_fusion([by_words, by_meaning])[: 2 * DEPTH + headroom]
+        lexical_ranks, dense_ranks = (_ranks(each, excluded) for each in (by_words, by_meaning))
+        unseen = [id_ for id_ in ranking if id_ not in excluded][: 2 * DEPTH + headroom]
         candidates = [
-            Candidate(chunk, by_words.get(chunk.id, 0), by_meaning.get(chunk.id, 0))
-            for chunk in await permitted(self.ledger, scope, fused, read=None if self.reranker else showable)
+            Candidate(chunk, lexical_ranks.get(chunk.id, 0), dense_ranks.get(chunk.id, 0))
+            for chunk in await permitted(self.ledger, scope, unseen, read=None if self.reranker else showable)
         ]
-        reranked = await unless_away(common.DEGRADATION_RERANK_SKIPPED, self._rerank, query, candidates)
-        return Found(reranked or candidates, echoes, degradations)
+        rerank = partial(self._rerank, focus.rest if focus else query, candidates)
+        reranked = await search.unless_away(common.DEGRADATION_RERANK_SKIPPED, rerank, candidates)
+        return Ranking(reranked or candidates, echoes, search.degradations, focus, search.vector, by_meaning)
+
+    async def expect(self, corpus: Corpus, query: str) -> None:
+        """Begins on the vector that a search for this query will probably want."""
+        if corpus.embedder == self.embedder.name:
+            focus = self.focuser.guess(corpus, query)
+            await self.query_vectors.expect(focus.rest if focus else query)
+
+    async def vectors_for(self, corpus: Corpus) -> QueryVectors:
+        if corpus.embedder == self.embedder.name:
+            return self.query_vectors
+        embedder = await (self.embedders or Embedders(self.ledger, self.embedder)).of(corpus)
+        return self._earlier.setdefault(corpus.embedder, QueryVectors(embedder))
 
     @cached_property
     def query_vectors(self) -> QueryVectors:
         return QueryVectors(self.embedder)
 
     @cached_property
-    def _vectors(self) -> Dense:
+    def focuser(self) -> Focuser:
+        return Focuser(self.ledger.database)
+
+    @cached_property
+    def dense(self) -> Dense:
         return Dense(self.ledger.database)
 
-    async def _lexical(self, scope: Scope, query: str, limit: int) -> list[str]:
+    async def _retrieve(
+        self, search: _Search, scope: Scope, query: str, focus: Focus | None, limit: int
+    ) -> list[Scores]:
+        query, among = (focus.rest, replace(scope, versions=focus.versions)) if focus else (query, scope)
+        return await all_or_none(
+            search.unless_away(
+                common.DEGRADATION_DENSE_SKIPPED, partial(self._dense, search, among, query, limit), {}
+            ),
+            search.unless_away(
+                common.DEGRADATION_LEXICAL_SKIPPED, partial(self._lexical, scope, query, limit, focus), {}
+            ),
+        )
+
+    async def _lexical(self, scope: Scope, query: str, limit: int, focus: Focus | None) -> Scores:
         with self.telemetry.stage("retrieval", "lexical"):
             index = await self.indexer.reach(scope.corpus, scope.at)
+            if layout.is_early(index):
+                scope = await scope.for_early_index(self.ledger.database)
             try:
-                return await self.lexical.search(index, scope, query, limit)
+                return await self.lexical.scored(index, scope, query, limit, focus)
             except IndexMissing:
                 await self.indexer.start_over(scope.corpus, lost=index)
-                return await self.lexical.search(
-                    await self.indexer.reach(scope.corpus, scope.at), scope, query, limit
-                )
+                index = await self.indexer.reach(scope.corpus, scope.at)
+                return await self.lexical.scored(index, scope, query, limit, focus)
 
-    async def _dense(self, scope: Scope, query: str, limit: int) -> list[str]:
-        with self.telemetry.stage("embedding", self.embedder.name):
-            vector = await self.query_vectors.of(query)
+    async def _dense(self, search: _Search, scope: Scope, query: str, limit: int) -> Scores:
+        vectors = await self.vectors_for(scope.corpus)
+        with self.telemetry.stage("embedding", vectors.name):
+            search.vector = vector = await vectors.of(query)
         scope.corpus.check_vector(vector)
         with self.telemetry.stage("retrieval", "dense"):
-            return await self._vectors.nearest(scope, vector, limit)
+            return await vectors.scaled(await self.dense.scored(scope, vector, limit))
 
     async def _rerank(self, query: str, candidates: Sequence[Candidate]) -> list[Candidate]:
         if self.reranker is None or not candidates:
@@ -134,5 +186,10 @@ async def all_or_none(*steps: Awaitable[T]) -> list[T]:
             task.cancel()
 
 
-def _ranks(chunk_ids: Sequence[str]) -> dict[str, int]:
-    return {chunk_id: rank for rank, chunk_id in enumerate(chunk_ids, 1)}
+def _mostly_elsewhere(focus: Focus, by_words: Scores) -> bool:
+    best = list(by_words)[:DEPTH]
+    return sum(version_of(id_) not in focus.versions for id_ in best) > max(MOST_ELSEWHERE * len(best), 2)
+
+
+def _ranks(scores: Scores, excluded: Collection[str]) -> dict[str, int]:
+    return {id_: rank for rank, id_ in enumerate((id_ for id_ in scores if id_ not in excluded), 1)}

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -10,12 +10,13 @@ import structlog
 
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
-from leafscar.corpus.storage import text_of
-from leafscar.errors import LeafscarError
+from leafscar.errors import LeafscarError, Unavailable
 from leafscar.ledger.database import Database, DatabaseUnavailable
-from leafscar.record.format import NotYet, Salted, short_id
-from leafscar.retrieval.lexical import Change, IndexMissing, Lexical, normalized
+from leafscar.record.format import NotYet, Salted
+from leafscar.retrieval import layout
+from leafscar.retrieval.lexical import Change, IndexMissing, Lexical
 from leafscar.retrieval.scope import EVERYONE, STILL_VALID
+from leafscar.v1.common_pb2 import Passage
 
 _PAGE = 500
 _CORPORA_AT_ONCE = 4
@@ -26,9 +27,11 @@ _CHANGES = """
     FROM (SELECT d.*, n, n = CASE d.version WHEN %(version)s THEN %(chunk)s + 1 ELSE 0 END AS opens
           FROM (SELECT * FROM versions WHERE corpus = %(corpus)s AND changed > %(reached)s
                 AND valid_from <= %(target)s AND version >= %(version)s ORDER BY version LIMIT %(versions)s) d,
-          generate_series(CASE d.version WHEN %(version)s THEN %(chunk)s + 1 ELSE 0 END, d.chunks - 1) AS n
+          generate_series(CASE d.version WHEN %(version)s THEN %(chunk)s + 1 ELSE 0 END,
+                          d.first_chunk + d.chunks - 1) AS n
           ORDER BY d.version, n LIMIT %(page)s) c
-    LEFT JOIN LATERAL (SELECT salt, body FROM passages p WHERE (p.version, p.chunk) = (c.version, n) LIMIT 1) p ON true
+    LEFT JOIN LATERAL (SELECT salt, body FROM passages p
+                       WHERE (p.version, p.chunk) = (c.version, n) AND n >= first_chunk LIMIT 1) p ON true
     ORDER BY version, n"""
 
 log = structlog.get_logger()
@@ -74,11 +77,49 @@ class Indexer:
             task.cancel()
         await asyncio.gather(*self._unasked.values(), return_exceptions=True)
 
+    async def build_beside(self, corpus: Corpus) -> AsyncIterator[tuple[int, int]]:
+        """Replaces an index of another analyzer or layout, which serves until the new one is whole. Yields
+        how many chunks are done, and of how many."""
+        await self.catch_up(corpus)
+        if layout.analyzer_of(self._known[corpus.id].generation) == corpus.analyzer:
+            await self._drop_others(corpus)
+            return
+        generation = layout.new_generation(corpus.analyzer)
+        await self._lexical.create(index := index_name(corpus, generation), corpus.analyzer)
+        begin = """UPDATE search_indexes SET next_generation = %(generation)s WHERE corpus = %(corpus)s
+                   RETURNING (SELECT version FROM corpora WHERE id = corpus),
+                             (SELECT coalesce(sum(first_chunk + chunks), 0) FROM versions WHERE corpus = %(corpus)s)"""
+        at = {"corpus": corpus.id, "generation": generation}
+        [(target, total)], done = await self._database.rows(begin, at), 0
+        await self._drop_others(corpus)
+        async for changes in self._changes(corpus, index, 0, target):
+            await self._lexical.write(index, changes)
+            done += len(changes)
+            yield done, max(done, total)
+        await self._lexical.refresh(index)
+        switch = """UPDATE search_indexes SET generation = next_generation, next_generation = NULL, version = %(target)s
+                    WHERE corpus = %(corpus)s AND next_generation = %(generation)s RETURNING true"""
+        if not await self._database.rows(switch, at | {"target": target}):
+            raise Unavailable("Another reindex of this corpus has taken over.")
+        await self.catch_up(corpus)
+        await self._drop_others(corpus)
+
+    async def _drop_others(self, corpus: Corpus) -> None:
+        """A replica that still uses one finds it missing, and looks up the present one."""
+        query = (
+            "SELECT generation, coalesce(next_generation, generation) FROM search_indexes WHERE corpus = %s"
+        )
+        [generations] = await self._database.rows(query, (corpus.id,))
+        now, coming = (index_name(corpus, each) for each in generations)
+        await self._lexical.drop(index_name(corpus, ""), keep=now, also=coming)
+
     async def start_over(self, corpus: Corpus, *, lost: str = "") -> None:
         """Begins a new index. With `lost`, only if that is still the current one."""
         query = """UPDATE search_indexes SET generation = %s, version = 0
                    WHERE corpus = %s AND %s IN ('', %s || generation)"""
-        await self._database.execute(query, (short_id(), corpus.id, lost, index_name(corpus, "")))
+        await self._database.execute(
+            query, (layout.new_generation(corpus.analyzer), corpus.id, lost, index_name(corpus, ""))
+        )
         self._known.pop(corpus.id, None)
 
     def _behind(self, corpus: Corpus, version: int) -> bool:
@@ -108,20 +149,22 @@ class Indexer:
 
     async def _index(self, corpus: Corpus) -> None:
         begin = "INSERT INTO search_indexes VALUES (%s, %s, 0) ON CONFLICT DO NOTHING"
-        await self._database.execute(begin, (corpus.id, short_id()))
-        query = """SELECT generation, i.version, c.version, c.deleted
+        await self._database.execute(begin, (corpus.id, layout.new_generation(corpus.analyzer)))
+        query = """SELECT generation, next_generation, i.version, c.version, c.deleted
                    FROM search_indexes i JOIN corpora c ON c.id = i.corpus WHERE c.id = %s"""
-        [(generation, reached, target, deleted)] = await self._database.rows(query, (corpus.id,))
+        [(generation, coming, reached, target, deleted)] = await self._database.rows(query, (corpus.id,))
         index = index_name(corpus, generation)
         if deleted:
             await self._lexical.drop(index_name(corpus, ""))
         elif reached < target:
             if not reached:
-                await self._lexical.create(index, corpus.analyzer)
+                await self._lexical.create(index, layout.analyzer_of(generation) or corpus.analyzer)
                 await self._lexical.drop(index_name(corpus, ""), keep=index)
             try:
-                async for changes in self._changes(corpus, reached, target):
+                async for changes in self._changes(corpus, index, reached, target):
                     await self._lexical.write(index, changes)
+                    if coming:
+                        await self._delete_from(index_name(corpus, coming), changes)
                 await self._lexical.refresh(index)
             except IndexMissing:
                 await self.start_over(corpus, lost=index)
@@ -131,7 +174,16 @@ class Indexer:
         await self._database.execute(done, (target, corpus.id, generation))
         self._known[corpus.id] = _Index(generation, target)
 
-    async def _changes(self, corpus: Corpus, reached: int, target: int) -> AsyncIterator[list[Change]]:
+    async def _delete_from(self, coming: str, changes: Sequence[Change]) -> None:
+        """An erasure must also reach an index that is being built, whose builder may be gone."""
+        if deletions := [change for change in changes if not change[2]]:
+            with suppress(IndexMissing):
+                await self._lexical.write(coming, deletions)
+                await self._lexical.refresh(coming)
+
+    async def _changes(
+        self, corpus: Corpus, index: str, reached: int, target: int
+    ) -> AsyncIterator[list[Change]]:
         """Each chunk of each version that has changed, as it stands now, which may be past the target."""
         at = {"corpus": corpus.id, "reached": reached, "target": target, "version": 0, "chunk": 0}
         at |= {"page": _PAGE, "versions": _PAGE + 1}
@@ -146,7 +198,8 @@ class Indexer:
                         "readers": readers or [EVERYONE],
                         "facets": facets,
                     }
-                fields = body and {"text": normalized(text_of(Salted(salt, body))), "chunk": chunk, **shared}
+                texts = body and layout.fields_of(index, Salted(salt, body).read(Passage))
+                fields = texts and {**texts, "chunk": chunk, **shared}
                 changes.append((f"{version}_{chunk}", changed, fields))
             yield changes
             at |= {"version": version, "chunk": chunk}

@@ -2,19 +2,20 @@
 
 import asyncio
 import re
-import unicodedata
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
-from typing import Any
 
 import orjson
 from opensearchpy import AsyncOpenSearch, exceptions
 
 from leafscar.errors import FailedPrecondition, Unavailable
+from leafscar.harness.tools import Focus
+from leafscar.retrieval import layout
+from leafscar.retrieval.layout import Json, normalized
 from leafscar.retrieval.scope import Scope
 
-Json = dict[str, Any]
+__all__ = ["ANALYZERS", "Change", "IndexMissing", "Json", "Lexical", "Overloaded", "Refused", "normalized"]
+
 Change = tuple[str, int, Json | None]
 """A chunk id, the corpus version that it reflects, and its fields or None to delete it."""
 
@@ -23,21 +24,10 @@ ANALYZERS = (
     *("greek", "hindi", "hungarian", "indonesian", "italian", "norwegian", "persian", "portuguese"),
     *("romanian", "russian", "spanish", "swedish", "thai", "turkish"),
 )
-# Whatever its language, a corpus is also indexed unstemmed, with accents folded and CJK text in bigrams.
-_ANALYSIS = {
-    "filter": {"bigrams": {"type": "cjk_bigram", "output_unigrams": True}},
-    "analyzer": {
-        "plain": {"tokenizer": "standard", "filter": ["cjk_width", "lowercase", "asciifolding", "bigrams"]}
-    },
-}
-# OpenSearch refuses a query of over 1,024 clauses, the filters' among them. A word, or a CJK character,
-# makes at most four.
-_MOST_CLAUSES, _QUERY_WORDS = 1000, 240
 _BULK_BYTES = 4 << 20  # The smallest hosted nodes take 10 MB.
 _PAUSES_WHEN_BUSY = (0.1, 0.5, 2)
 _RED = "Its index has lost a shard. Bring the node back, or run `leafscar rebuild`."
 _TOO_MANY = re.compile(r"too_many_(nested_)?clauses")
-_WORD = re.compile(r"[^\W\u0e00-\u0eff\u2e80-\U0003ffff]+|[\u0e00-\u0eff\u2e80-\U0003ffff]")
 
 
 class IndexMissing(Unavailable):
@@ -52,25 +42,28 @@ class Refused(FailedPrecondition):
     """OpenSearch would give the same answer again."""
 
 
-def normalized(text: str) -> str:
-    """One spelling for an accent, a ligature or a full-width letter. OpenSearch needs a plugin for this."""
-    return unicodedata.normalize("NFKC", text)
-
-
 class Lexical:
     def __init__(self, client: AsyncOpenSearch) -> None:
         self._client = client
 
     async def search(self, index: str, scope: Scope, query: str, limit: int) -> list[str]:
-        query = normalized(query)
+        return list(await self.scored(index, scope, query, limit))
+
+    async def scored(
+        self, index: str, scope: Scope, query: str, limit: int, focus: Focus | None = None
+    ) -> dict[str, float]:
+        """With a focus, among its documents and the chunks of others that mention them."""
         filters = scope.index_filters()
-        clauses = sum(len(each["bool"]["should"]) if "bool" in each else 1 for each in filters)
-        words = min(_QUERY_WORDS, (_MOST_CLAUSES - clauses) // 4)
-        beyond = next(islice(_WORD.finditer(query), words, None), None)
-        text = query[: beyond.start()] if beyond else query
-        match = {"multi_match": {"query": text, "fields": ["text", "text.plain"], "type": "most_fields"}}
+        if focus:
+            mentions = [{"match_phrase": {"text.plain": normalized(name[:100])}} for name in focus.names]
+            named, namesakes = ({"terms": {"version": each}} for each in (focus.versions, focus.namesakes))
+            filters.append(
+                {"bool": {"should": [named, *mentions], "must_not": namesakes, "minimum_should_match": 1}}
+            )
+        spent = sum(len(each["bool"]["should"]) if "bool" in each else 1 for each in filters)
+        matching = layout.matching(index, query, spent, by_name=not focus)
         body = {
-            "query": {"bool": {"must": match, "filter": filters}},
+            "query": {"bool": {"should": matching, "minimum_should_match": 1, "filter": filters}},
             "sort": ["_score", "version", "chunk"],  # Else ties move when segments merge.
             "size": limit,
             "stored_fields": "_none_",
@@ -84,33 +77,34 @@ class Lexical:
             raise Unavailable(
                 f"OpenSearch searched only {shards['successful']} of {shards['total']} shards in full."
             )
-        return ["{1}_{2}".format(*hit["sort"]) for hit in reply.get("hits", {}).get("hits", ())]
+        return {
+            "{1}_{2}".format(*hit["sort"]): hit["sort"][0] for hit in reply.get("hits", {}).get("hits", ())
+        }
 
     async def create(self, index: str, analyzer: str) -> None:
         """`index` is an alias, so that a late write cannot make OpenSearch create a dropped index afresh."""
-        text = {
-            "type": "text",
-            "analyzer": analyzer,
-            "fields": {"plain": {"type": "text", "analyzer": "plain"}},
-        }
         properties = (
-            {"text": text}
+            layout.text_fields(analyzer)
             | {field: {"type": "integer"} for field in ("version", "chunk", "valid_from", "valid_to")}
             | {field: {"type": "keyword", "doc_values": False} for field in ("readers", "facets")}
         )
         body = {
             "aliases": {index: {}},
             # A deletion is remembered for a day, against a writer that was frozen with older news.
-            "settings": {"analysis": _ANALYSIS, "gc_deletes": "24h", "auto_expand_replicas": "0-1"},
+            "settings": {
+                "analysis": layout.analysis(analyzer),
+                "gc_deletes": "24h",
+                "auto_expand_replicas": "0-1",
+            },
             "mappings": {"_source": {"enabled": False}, "dynamic": "strict", "properties": properties},
         }
         await _call(
             self._client.indices.create(index=f"{index}-data", body=body), unless="resource_already_exists"
         )
 
-    async def drop(self, prefix: str, *, keep: str = "") -> None:
+    async def drop(self, prefix: str, *, keep: str = "", also: str = "") -> None:
         for name in await _call(self._client.indices.get_alias(index=f"{prefix}*")):
-            if name != f"{keep}-data":
+            if name not in (f"{keep}-data", f"{also}-data"):
                 await _call(self._client.indices.delete(index=name), unless="index_not_found")
 
     async def write(self, index: str, changes: Sequence[Change]) -> None:

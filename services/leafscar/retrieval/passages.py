@@ -13,7 +13,8 @@ _PERMITTED = """
         SELECT n, version, chunk, row_number() OVER (ORDER BY n) AS place
         FROM unnest((SELECT %(versions)s::int[]), (SELECT %(chunks)s::int[]))
              WITH ORDINALITY AS wanted (version, chunk, n)
-        WHERE (SELECT chunk < d.chunks AND {visible} FROM versions d WHERE d.version = wanted.version)
+        WHERE (SELECT chunk < d.first_chunk + d.chunks AND {visible}
+               FROM versions d WHERE d.version = wanted.version)
     ) allowed LEFT JOIN LATERAL (
         SELECT key_id, mac, salt, body FROM passages p
         WHERE place <= %(read)s AND (p.version, p.chunk) = (allowed.version, allowed.chunk) LIMIT 1

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ from psycopg.rows import TupleRow
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.harness.state import Run
-from leafscar.ledger.database import Database, rows
+from leafscar.ledger.database import Database, int_array, rows
 from leafscar.retrieval.filters import Condition, condition_for
 
 EVERYONE = ""
@@ -28,6 +28,7 @@ _DAYS = """EXISTS (
     SELECT FROM unnest(d.facets) f
     WHERE left(f, -length('T00:00:00.000000')) IN (SELECT unnest(%(days{n})s::text[])))"""
 _LONGEST_PATTERN = 1000  # That OpenSearch takes.
+_MOST_TERMS = 65_536  # Likewise.
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Scope:
     conditions: tuple[Condition, ...]
     version: int | None = None
     """Narrows it to one document."""
+    versions: tuple[int, ...] = ()
+    """Or to a few, for Postgres alone."""
+    listed: tuple[int, ...] | None = None
+    """The versions that an index is told of, in place of conditions that it cannot test."""
 
     @classmethod
     def of(cls, run: Run, corpus: Corpus) -> Self:
@@ -57,6 +62,16 @@ class Scope:
         async with database.share(self.corpus.id), database.connection() as connection:
             return await rows(connection, *self.statement(template, **parameters))
 
+    async def for_early_index(self, database: Database) -> Self:
+        """What to ask of an index that release 0.1.0 built. It is wider only if the versions are too many to list."""
+        known = tuple(condition for condition in self.conditions if not condition.recent)
+        if known == self.conditions:
+            return self
+        query = "SELECT d.version FROM versions d WHERE {visible} LIMIT %(most)s"
+        found = await self.rows(database, query, most=_MOST_TERMS + 1)
+        listed = tuple(version for (version,) in found) if len(found) <= _MOST_TERMS else None
+        return replace(self, conditions=known, listed=listed)
+
     @cached_property
     def _predicate(self) -> tuple[str, dict[str, Any]]:
         clauses = [_VISIBLE]
@@ -65,7 +80,10 @@ class Scope:
             "at": self.at,
             "groups": [*self.groups],
             "version": self.version,
+            "among": int_array(self.versions),
         }
+        if self.versions:
+            clauses.append("d.version = ANY (%(among)s::int[])")
         if self.version is not None:
             clauses.append("d.version = %(version)s")
         for n, condition in enumerate(self.conditions):
@@ -85,6 +103,8 @@ class Scope:
         ]
         if self.version is not None:
             filters.append({"term": {"version": self.version}})
+        if self.listed is not None:
+            filters.append({"terms": {"version": list(self.listed)}})
         for condition in self.conditions:
             ranges = [{"range": {"facets": {"gte": low, "lt": high}}} for low, high in condition.ranges]
             days = [{"regexp": {"facets": pattern}} for pattern in _day_patterns(condition.days)]

@@ -1,6 +1,6 @@
 """Commands that begin a run: a search, its rollouts, a run that the caller drives, and a fork."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -18,7 +18,6 @@ from leafscar.ledger.writer import Author, Writer
 from leafscar.policies.base import Plan, Policy
 from leafscar.record.format import short_id
 from leafscar.retrieval.filters import check_filters
-from leafscar.retrieval.query_vectors import QueryVectors
 from leafscar.runs.driver import EXTERNAL
 from leafscar.runs.journal import Fenced, Journals
 from leafscar.runs.limits import Limits
@@ -39,7 +38,8 @@ class Starter:
     policies: Mapping[str, Policy | Plan]
     limits: Limits
     reranker: str
-    query_vectors: QueryVectors
+    expect: Callable[[Corpus, str], Awaitable[None]]
+    """Lets retrieval get ready for a query while the run's first events commit."""
     wording: facts.Wording
     default_policy: str
 
@@ -57,7 +57,7 @@ class Starter:
             raise InvalidArgument(f"There is no policy {name[:40]!r}. Use {', '.join(self.policies)}.")
         started = await self._started(caller, corpus, request)
         if not policy.model:  # Those with none begin by searching for the query itself.
-            await self.query_vectors.expect(request.query)
+            await self.expect(corpus, request.query)
         started.policy, started.model, started.prompt_format = name, policy.model, policy.prompt_format
         if request.rollouts > 1:
             started.rollouts.extend(f"runs/{short_id()}" for _ in range(request.rollouts))

@@ -3,8 +3,13 @@
 from datetime import date, timedelta
 
 import pytest
+from google.protobuf.struct_pb2 import Struct
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from leafscar import errors
+from leafscar.projections.facets import addresses_in, document_facets
+from leafscar.retrieval.filters import condition_for
 from leafscar.v1.common_pb2 import Filter
 from tests.support.site import Site, documents_of
 
@@ -26,6 +31,18 @@ MIXED = {
     "b": {"matter": "1234", "year": "2021", "open": "true", "signed": "1/3/2024", "due": "none"},
     "c": {"matter": "1234.10", "year": 2022, "open": False},
     "d": {"matter": 1234.1, "year": "999"},
+}
+LONG = "😀" * 450
+FILED = {
+    "in/a.eml": {
+        "from": "Sales Desk <Sales@Example.com>",
+        "to": f"{'x@example.org, ' * 30}o'neil@example.org",
+    },
+    "in/b.eml": {"from": '"sales@example.com" <presales@example.com>', "sent": "2024-03-01T09:00"},
+    "2024-03-01": {"from": "sales@example.com", "$id": "in/c"},
+    "7": {},
+    f"{LONG}1": {},
+    f"{LONG}2": {},
 }
 
 
@@ -50,7 +67,7 @@ def with_metadata(metadata):
     return serving
 
 
-tagged, mixed = with_metadata(METADATA), with_metadata(MIXED)
+tagged, mixed, filed = map(with_metadata, (METADATA, MIXED, FILED))
 
 
 @pytest.mark.parametrize(
@@ -91,6 +108,12 @@ async def test_a_filter_binds_every_tool(tagged, filters, wanted):
         (where("signed", "LESS", "01/03/2024"), "holds dates"),
         (where("year", "LESS", 1, 2), "needs one value"),
         (where("year", "IN"), "needs one value"),
+        (where("id", "EQUALS", "a"), r"name the field \$id"),
+        (where("$id", "LESS", "a"), "takes an id, several ids, or a prefix"),
+        (where("$id", "STARTS_WITH", ""), "not an empty one"),
+        (where("kind", "STARTS_WITH", 1), "must be a string"),
+        (where("kind", "STARTS_WITH", "x" * 201), "at most 200 characters"),
+        (where("year", "STARTS_WITH", "20"), "holds numbers, which have no prefixes"),
     ],
 )
 async def test_a_filter_with_a_slip_is_refused(tagged, filter_, words):
@@ -144,3 +167,74 @@ async def test_a_day_is_found_in_a_field_of_any_name(replica):
         "search_corpus", filters=[where(field, "EQUALS", "2024-03-01")], query="demurrage"
     )
     assert searched.result.lexical_ranks == [1]
+
+
+@pytest.mark.parametrize(
+    ("filter_", "wanted"),
+    [
+        (where("$id", "EQUALS", "in/a.eml"), ["in/a.eml"]),
+        (where("$id", "IN", "2024-03-01", 7, "in/", LONG, f"{LONG}2"), ["2024-03-01", "7", f"{LONG}2"]),
+        (where("$id", "EQUALS", "2024-03-01T00:00"), []),
+        (where("$id", "STARTS_WITH", "in/"), ["in/a.eml", "in/b.eml"]),
+        (where("$id", "STARTS_WITH", LONG), [f"{LONG}1", f"{LONG}2"]),
+        (where("from", "EQUALS", "SALES@example.com"), ["2024-03-01", "in/a.eml"]),
+        (where("to", "IN", "o'neil@example.org", "a@example.org"), ["in/a.eml"]),
+        (where("to", "EQUALS", "neil@example.org"), []),
+        (where("from", "STARTS_WITH", "Sales D"), ["in/a.eml"]),
+        (where("from", "STARTS_WITH", "presales@"), ["in/b.eml"]),
+        (where("sent", "STARTS_WITH", "2024-03"), ["in/b.eml"]),
+    ],
+)
+async def test_ids_prefixes_and_mail_addresses(filed, filter_, wanted):
+    searched = await filed.tool("search_corpus", filters=[filter_], query="demurrage")
+    assert sorted(documents_of(searched)) == wanted
+    assert all([*searched.result.lexical_ranks, *searched.result.dense_ranks])
+
+
+async def test_a_result_has_only_the_metadata_that_it_was_given(filed):
+    run = await filed.search("demurrage", filters=[where("$id", "IN", "in/a.eml", "7", f"{LONG}1")])
+    assert [dict(r.metadata) for r in run.results if r.HasField("metadata")] == [FILED["in/a.eml"]]
+
+
+async def test_bm25_finds_by_id_and_address_in_an_index_of_the_first_release(site):
+    others = {f"other-{n}": "Demurrage, demurrage." for n in range(60)}
+    mail = {"text": "Demurrage is one of many things here.", "metadata": FILED["in/a.eml"]}
+    async with site.serve() as replica:
+        await replica.ingest(others | {"mail": mail})
+    [(facets,)] = site.sql("SELECT facets FROM versions WHERE version = 61")
+    site.sql("UPDATE versions SET facets = ARRAY(SELECT f FROM unnest(facets) f WHERE f !~ '\\x1f[ai]')")
+    site.sql("UPDATE search_indexes SET generation = 'early', version = 0")
+    async with site.serve() as replica:
+        await replica.search()
+        site.sql("UPDATE versions SET facets = %s WHERE version = 61", facets)
+        for filter_ in (where("$id", "STARTS_WITH", "ma"), where("from", "EQUALS", "sales@example.com")):
+            searched = await replica.tool("search_corpus", filters=[filter_], query="demurrage")
+            assert (documents_of(searched), searched.result.lexical_ranks) == (["mail"], [1])
+        assert site.index_of("firm").endswith("-early-data")
+
+
+IDS = st.builds(
+    lambda length, tail: "a" * length + tail,
+    st.sampled_from([0, 197, 200, 398]),
+    st.text("ab:\ud7ff\ue000\U0010ffff", min_size=1, max_size=4),
+)
+
+
+@settings(derandomize=True, max_examples=500, deadline=None)
+@given(IDS, IDS)
+def test_the_facets_of_an_id_tell_what_it_equals_and_starts_with(id_, text):
+    facets = document_facets(id_, Struct())
+    [term] = condition_for(where("$id", "EQUALS", text)).terms
+    [(low, high)] = condition_for(where("$id", "STARTS_WITH", text)).ranges
+    assert (term in facets) == (id_ == text)
+    assert any(low <= facet < high for facet in facets) == id_.startswith(text)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(
+    st.lists(st.from_regex(r"[a-zé][a-z.+'-]{0,5}@[a-z]{1,4}\.[a-z]{2}", fullmatch=True), max_size=4),
+    st.sampled_from(["{}", "<{}>", "'{}'", "Ann Lee <{}>", '"Lee, a@b.cd" <{}>', "{} (Ann)", "mailto:{}."]),
+    st.sampled_from([",", ", ", "; "]),
+)
+def test_every_recipient_is_found_and_no_display_name(addresses, form, separator):
+    assert addresses_in(separator.join(map(form.format, addresses))) == addresses

@@ -12,11 +12,12 @@ from leafscar.policies.builtin.chains import Chain, find_chains, rank
 from leafscar.policies.builtin.evidence import Evidence
 from leafscar.policies.builtin.leads import Lead, best_leads
 from leafscar.v1.common_pb2 import Citation
-from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE, ModelResponded
+from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE, ModelResponded, ToolCallFinished
 
 SEARCHES_BY_TURN = {2: 3, 3: 2}
 # Beyond the ten best, a passage is kept, or cited, only if it has this chance. A broad topic has many such.
 FEWEST = 10
+BEST_FEW = 5
 MOST_KEPT, WORTH_KEEPING = 24, 0.002
 MOST_CITED, WORTH_CITING = 20, 0.02
 
@@ -33,9 +34,11 @@ def decide(run: Run) -> ModelResponded:
     turn = len(run.turns)
     if turn == 1:
         return call_tools("Start with the question as it was asked.", [_search(run.query)])
+    if (first := run.turns[0].calls[0].result) and first.focus:
+        return _within_the_named(run, first)
     evidence = Evidence(run)
     chains = find_chains(evidence)
-    ranking = rank(chains)
+    ranking = _with_the_search(run, rank(chains))
     if turn not in SEARCHES_BY_TURN or turn >= run.started.budget.max_turns:
         return _answer(run, evidence, ranking)
     kept = _affordable(run, [chain.passages[-1] for chain in _best(ranking, MOST_KEPT, WORTH_KEEPING)])
@@ -46,6 +49,33 @@ def decide(run: Run) -> ModelResponded:
         calls.insert(0, ("prune_chunks", {"chunk_ids": dropped}))
         reasoning.append(f"Prune the {len(dropped)} least tied to the question or to its best passages.")
     return call_tools(" ".join(reasoning), calls) if calls else _answer(run, evidence, ranking)
+
+
+def _within_the_named(run: Run, first: ToolCallFinished) -> ModelResponded:
+    """The names in a contract lead nowhere but to the contract. What helps is to read further down its results."""
+    names = " and ".join(first.content.names) or "it"
+    if len(run.turns) == 2 < run.started.budget.max_turns and _searches_allowed(
+        run, [chunk.id for chunk in run.live]
+    ):
+        return call_tools(f"The question names {names}: look further down its results.", [_search(run.query)])
+    return give_answer(
+        "Keep the order of the search.",
+        (
+            Citation(id=chunk.id, justification=f"Rank {rank} in a search within {names}.")
+            for rank, chunk in enumerate(run.live, 1)
+        ),
+    )
+
+
+def _with_the_search(run: Run, ranking: Mapping[str, Chain]) -> dict[str, Chain]:
+    """Chains suit passages that are each about one subject. Among parts of long documents the search knows best,
+    and so it does of which among the best few comes first."""
+    found = [id_ for id_ in run.turns[0].calls[0].shown if id_ in ranking]
+    if 2 * sum(run.seen[id_].passage.excerpt or run.seen[id_].passage.start > 0 for id_ in found) <= len(
+        found
+    ):
+        found = [id_ for id_ in found[:1] if id_ in list(ranking)[:BEST_FEW]]
+    return {id_: ranking[id_] for id_ in (*found, *ranking)}
 
 
 def _best(ranking: Mapping[str, Chain], most: int, worth: float) -> list[Chain]:

@@ -1,31 +1,20 @@
 """What can be read from a text without a model: its terms, its names, and what it is about."""
 
-import math
 import re
 from functools import cached_property, lru_cache
 
-from leafscar.corpus.folding import fold
-from leafscar.harness import tokens
+from leafscar.corpus.words import CJK, FUNCTION_WORDS, is_ordinary, rarity, stem, terms_of, words_of
+
+__all__ = ["FUNCTION_WORDS", "Name", "Reading", "names_in", "rarity", "read", "stem", "terms_of", "words_of"]
 
 Name = tuple[str, ...]
 """The folded words of a proper name or a code."""
 
-FUNCTION_WORDS = frozenset(
-    """a about after also an and any are as at be been before being between both but by can could did do does
-    during each for from had has have he her him his how however if in into is it its many may more most much
-    no not of on one or other our over s shall she should since so some such than that the their them then
-    there these they this those to under until upon was we were what when where whether which while who whom
-    whose why will with within would you your""".split()  # noqa: SIM905
-)
-_CJK = "\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_CJK}]|[^\W_{_CJK}]+")
 # A code such as INC-2041, a word, or a mark that ends a name.
-_PIECE = re.compile(rf"[A-Z]+[-/]?\d[\w/-]*|[^\W_{_CJK}]+(?:\.(?<=\b[A-Z]\.))?|[^\s'’&-]|\n")
+_PIECE = re.compile(rf"[A-Z]+[-/]?\d[\w/-]*|[^\W_{CJK}]+(?:\.(?<=\b[A-Z]\.))?|[^\s'’&-]|\n")
 _JOINERS = frozenset(("of", "the", "de", "la", "le", "du", "del", "da", "van", "von", "der", "al", "for"))
 _QUALIFIER = re.compile(r"\s*\(.*\)$")
 _SENTENCE_END = re.compile(r"(?<=[a-z0-9)\"”][.!?])\s+|(?<=[\n。])")
-_COMMONEST, _UNLISTED = 300, tokens.FIRST_CONTROL  # Tokens below the first are single bytes.
-_STEM = 6
 _LONGEST_NAME = 80  # Characters. Beyond this, capitals are emphasis.
 
 
@@ -59,22 +48,8 @@ class Reading:
 read = lru_cache(maxsize=2048)(Reading)
 
 
-def words_of(text: str) -> tuple[str, ...]:
-    return tuple(_WORD.findall(fold(text)))
-
-
-def terms_of(text: str) -> frozenset[str]:
-    return frozenset(map(stem, words_of(text)))
-
-
 def _line(words: Name) -> str:
     return f" {' '.join(words)} "
-
-
-@lru_cache(maxsize=1 << 16)
-def stem(word: str) -> str:
-    """Crude, but it serves any language with endings: "directed" and "director" agree."""
-    return word.removesuffix("s")[:_STEM] if len(word) > 3 else word
 
 
 def names_in(text: str) -> dict[Name, str]:
@@ -90,36 +65,8 @@ def names_in(text: str) -> dict[Name, str]:
         while run and run[-1] in _JOINERS:
             run.pop()
         written = " ".join(run)
-        merely_first = len(run) == 1 and before in ".!?:\n*#|" and _is_ordinary(written)
+        merely_first = len(run) == 1 and before in ".!?:\n*#|" and is_ordinary(written)
         if run and not merely_first and len(written) <= _LONGEST_NAME:
             names.setdefault(words_of(written), written)
         run, before = [], piece
     return names
-
-
-@lru_cache(maxsize=1 << 16)
-def rarity(word: str) -> float:
-    """From 0 for a function word to 1 for a rare one."""
-    if word in FUNCTION_WORDS:
-        return 0.0
-    if word.isdigit():
-        return min(len(word), 5) * 0.15
-    rank = min(_frequency_rank(word), _frequency_rank(word.capitalize()))
-    if rank == _UNLISTED:
-        return 1.0
-    return max(0.1, 0.85 * math.log(rank / _COMMONEST) / math.log(_UNLISTED / _COMMONEST))
-
-
-@lru_cache(maxsize=1 << 16)
-def _is_ordinary(word: str) -> bool:
-    """It is more often written without a capital."""
-    return _frequency_rank(word.lower()) < _frequency_rank(word)
-
-
-def _frequency_rank(word: str) -> int:
-    """The tools give no corpus statistics, but a BPE vocabulary is a frequency list.
-
-    The commoner a word, the lower its token, and a rare word has no token of its own.
-    """
-    ids = tokens.encode(f" {word}")
-    return ids[0] if len(ids) == 1 else _UNLISTED

@@ -1,0 +1,104 @@
+"""Each corpus's own embedder, and the vectors that it lacks."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
+
+from psycopg import sql
+
+from leafscar.corpus import storage
+from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.texts import embedded
+from leafscar.errors import FailedPrecondition
+from leafscar.ledger.database import Connection, rows, value
+from leafscar.ledger.passages import PASSAGE_ROW, PassageRow
+from leafscar.ledger.store import Ledger
+from leafscar.models.embedders import Embedder, Vectors
+from leafscar.record.format import fact_of
+
+Load = Callable[[str, str], Embedder | None]
+"""From an embedder's name and its recorded source, if any, to that embedder. It may block."""
+
+_RETRY_SECONDS = 30
+_TEXTS_AT_ONCE = 128
+_LACKING = """
+    FROM versions JOIN passages p USING (version)
+    WHERE corpus = %s AND chunk >= first_chunk
+    AND NOT EXISTS (SELECT FROM {vectors} v WHERE (v.version, v.chunk) = (p.version, p.chunk))"""
+_PAGE = f"SELECT {PASSAGE_ROW} {_LACKING} AND (version, chunk) > (%s, %s) ORDER BY version, chunk LIMIT 64"
+_STILL = f"SELECT version, chunk {_LACKING} AND (version, chunk) BETWEEN (%s, %s) AND (%s, %s)"
+
+
+class Embedders:
+    """The service's embedder, and those that corpora were made with before it, until they are reindexed."""
+
+    def __init__(self, ledger: Ledger, present: Embedder, source: str = "", load: Load | None = None) -> None:
+        self._ledger, self.present, self.source, self._load = ledger, present, source, load
+        self._earlier: dict[str, Embedder] = {}
+        self._tried: dict[str, float] = {}
+        self._loading = asyncio.Lock()
+
+    async def of(self, corpus: Corpus) -> Embedder:
+        if corpus.embedder != self.present.name and corpus.embedder not in self._earlier:
+            async with self._loading:
+                await self._try_to_load(corpus)
+        embedder = self._earlier.get(corpus.embedder, self.present)
+        corpus.check_embedder(embedder)
+        return embedder
+
+    async def close(self) -> None:
+        for embedder in self._earlier.values():
+            await embedder.close()
+
+    async def _try_to_load(self, corpus: Corpus) -> None:
+        name, now = corpus.embedder, time.monotonic()
+        if not self._load or name in self._earlier or now < self._tried.get(name, now):
+            return
+        async with self._ledger.database.connection() as connection:  # From the event, which has a MAC.
+            [event] = await self._ledger.events(connection, corpus.id, after=corpus.settings_seq - 1, limit=1)
+        self._tried[name] = now + _RETRY_SECONDS
+        with suppress(FailedPrecondition):
+            recorded = fact_of(event)
+            embedder = await asyncio.to_thread(self._load, recorded.embedder, recorded.embedder_source)
+            if embedder and embedder.name == name:
+                self._earlier[name] = embedder
+            elif embedder:
+                await embedder.close()
+
+
+async def embed(
+    corpus: Corpus, embedder: Embedder, texts: Sequence[str], into: dict[str, Vectors]
+) -> AsyncIterator[int]:
+    """Before each step, yields how many are done."""
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        yield start
+        some = texts[start : start + _TEXTS_AT_ONCE]
+        into.update(zip(some, await embedder.embed_passages(some), strict=True))
+        corpus.check_vector(into[some[0]][0])
+
+
+async def lacking(connection: Connection, corpus: Corpus) -> int:
+    """How many of its chunks have no vector."""
+    return int(await value(connection, _on(corpus, f"SELECT count(*) {_LACKING}"), (corpus.id,)))
+
+
+async def fill(ledger: Ledger, corpus: Corpus, embedder: Embedder) -> AsyncIterator[int]:
+    """Embeds those, and yields how many each step did. Each step is kept, whatever becomes of the next."""
+    last: Sequence[int] = (0, 0)
+    while page := list(
+        map(PassageRow._make, await ledger.database.rows(_on(corpus, _PAGE), (corpus.id, *last)))
+    ):
+        vectors = await embedder.embed_passages([embedded(row.open(ledger.keys).passage) for row in page])
+        corpus.check_vector(vectors[0][0])
+        last = page[-1][:2]
+        async with ledger.database.transaction(corpus.id) as connection:
+            # An erasure, or another that does the same, may have come meanwhile.
+            still = set(await rows(connection, _on(corpus, _STILL), (corpus.id, *page[0][:2], *last)))
+            wanted = [(*row[:2], each) for row, each in zip(page, vectors, strict=True) if row[:2] in still]
+            await storage.write_vectors(connection, corpus, wanted)
+        yield len(page)
+
+
+def _on(corpus: Corpus, query: str) -> sql.Composed:
+    return sql.SQL(query).format(vectors=corpus.vectors)

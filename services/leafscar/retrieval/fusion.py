@@ -1,0 +1,43 @@
+"""One ranking from two retrievers' scores. Ranks alone would hide that one of them is sure and the other not."""
+
+from collections.abc import Mapping
+
+from leafscar.harness.state import index_of, version_of
+
+Scores = Mapping[str, float]
+"""By chunk id, best first."""
+
+DENSE_WEIGHT = 0.45
+NEIGHBOUR_SHARE = 0.15
+LEAST_SPREAD = 0.25
+"""Similarities that all lie closer together than this are mostly noise, and are not stretched to fill the scale."""
+
+
+def fuse(by_words: Scores, by_meaning: Scores) -> list[str]:
+    """What a retriever did not propose gets the lowest score that it gave."""
+    words, meaning = (
+        _scaled(by_words, max(by_words.values(), default=0) / 2),
+        _scaled(by_meaning, LEAST_SPREAD),
+    )
+    own = {
+        id_: (1 - DENSE_WEIGHT) * words.get(id_, 0) + DENSE_WEIGHT * meaning.get(id_, 0)
+        for id_ in (*by_words, *by_meaning)
+    }
+
+    def with_neighbours(id_: str) -> float:
+        """A clause often runs on into the next chunk, and its heading lies in the one before."""
+        version, index = version_of(id_), index_of(id_)
+        return own[id_] + NEIGHBOUR_SHARE * (
+            own.get(f"{version}_{index - 1}", 0) + own.get(f"{version}_{index + 1}", 0)
+        )
+
+    return sorted(own, key=with_neighbours, reverse=True)
+
+
+def _scaled(scores: Scores, least_spread: float) -> dict[str, float]:
+    """From 0 to 1. In a short list even the last is a find, so the floor lies below it."""
+    if not scores:
+        return {}
+    top, bottom = max(scores.values()), min(scores.values())
+    floor = bottom if len(scores) >= 10 else min(bottom, 0)
+    return {id_: (score - floor) / (max(top - floor, least_spread) or 1) for id_, score in scores.items()}
