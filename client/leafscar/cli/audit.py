@@ -25,7 +25,7 @@ from leafscar.cli.common import (
     when,
 )
 from leafscar.cli.gists import fact_name, gist
-from leafscar.cli.steps import Steps, show_run
+from leafscar.cli.steps import Steps, choice, show_run
 from leafscar.cli.values import Since, Until, parse_time
 from leafscar.errors import InvalidArgument
 from leafscar.harness.names import phrase
@@ -180,6 +180,9 @@ def chunk(
         )
         for line in filter(None, (f"{moment.call.name} {moment.call.arguments}".strip(), moment.reasoning)):
             console.print(f"  {one_line(line, 1000)}", style="dim")
+        if moment.names or moment.named:
+            whose = "a document so named" if moment.named else "another document"
+            console.print(f"  The search {choice(moment.names, moment.rest)}. This chunk is from {whose}.")
 
 
 @app.command()

@@ -29,13 +29,14 @@ from leafscar.cli.common import (
     when,
 )
 from leafscar.cli.values import parse_metadata
-from leafscar.v1.corpus_pb2 import Document
+from leafscar.harness.names import phrase
+from leafscar.v1.corpus_pb2 import Corpus, Document, ReindexCorpusResponse
 
 if TYPE_CHECKING:
     from leafscar.client import IngestReport
     from leafscar.readers import Unreadable
 
-corpus_app = typer.Typer(help="List, describe and delete corpora.", no_args_is_help=True)
+corpus_app = typer.Typer(help="List, describe, reindex and delete corpora.", no_args_is_help=True)
 document_app = typer.Typer(help="List, read and delete a corpus's documents.", no_args_is_help=True)
 
 
@@ -71,6 +72,10 @@ def ingest(
     ] = False,
     request_id: RequestId = "",
     as_json: JsonFlag = False,
+    chunk_tokens: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="The most tokens in a new corpus's chunks of prose."),
+    ] = None,
 ) -> None:
     """Add text, Markdown, JSONL, PDF, DOCX, HTML, EML, CSV, TSV and XLSX files to a corpus.
 
@@ -86,6 +91,7 @@ def ingest(
             items,
             sync=sync,
             analyzer=analyzer,
+            chunk_tokens=chunk_tokens or 0,
             allow_erased=allow_erased,
             allow_public=allow_public,
             request_id=request_id,
@@ -115,20 +121,34 @@ def list_corpora(ctx: typer.Context, as_json: JsonFlag = False) -> None:
 def get_corpus(ctx: typer.Context, corpus: CorpusName, as_json: JsonFlag = False) -> None:
     """Describe a corpus."""
     with connect(ctx) as client:
-        found = client.get_corpus(corpus)
-    if as_json:
-        return print_json(found)
-    print_fields(
-        {
-            "Corpus": f"{found.name} ({found.resource_name})",
-            "Documents": f"{found.documents:,}",
-            "Chunks": f"{found.chunks:,}",
-            "Embedder": found.embedder,
-            "Analyzer": found.analyzer,
-            "Version": found.version,
-            "Created": when(found.create_time),
-        }
-    )
+        _describe(client.get_corpus(corpus), as_json)
+
+
+@corpus_app.command()
+def reindex(
+    ctx: typer.Context,
+    corpus: CorpusName,
+    analyzer: Annotated[
+        str, typer.Option(help="Another language, such as english, french or cjk.", show_default=False)
+    ] = "",
+    chunk_tokens: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Another limit on the tokens in a chunk of prose.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Bring a corpus to the service's embedder and way of indexing, or to another analyzer or chunk size.
+
+    It goes on serving, and keeps its grants, holds and erasures. If this is interrupted, run it again.
+    """
+    with connect(ctx) as client, _stages() as advance:
+        try:
+            found = client.reindex(
+                corpus, analyzer=analyzer, chunk_tokens=chunk_tokens or 0, on_progress=advance
+            )
+        except KeyboardInterrupt:
+            errors.print("\nThe corpus still serves. Run the same command to go on.")
+            raise
+    _describe(found, as_json)
 
 
 @corpus_app.command("delete")
@@ -194,6 +214,24 @@ def delete_documents(
     console.print(f"Deleted {counted(len(set(documents)), 'document')}.")
 
 
+def _describe(corpus: Corpus, as_json: bool) -> None:
+    if as_json:
+        return print_json(corpus)
+    early = "as in release 0.1.0, until `leafscar corpus reindex`"
+    print_fields(
+        {
+            "Corpus": f"{corpus.name} ({corpus.resource_name})",
+            "Documents": f"{corpus.documents:,}",
+            "Chunks": f"{corpus.chunks:,}",
+            "Chunk size": counted(corpus.chunk_tokens, "token") if corpus.chunk_tokens else early,
+            "Embedder": corpus.embedder,
+            "Analyzer": corpus.analyzer,
+            "Version": corpus.version,
+            "Created": when(corpus.create_time),
+        }
+    )
+
+
 def _labelled(
     items: Iterable["Document | Unreadable"], readers: Sequence[str], metadata: Mapping[str, Any]
 ) -> Iterator["Document | Unreadable"]:
@@ -227,6 +265,32 @@ def _progress(paths: Sequence[Path]) -> Iterator[Callable[[float], None]]:
     with progress.Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
         task = bar.add_task("", total=sum(map(_documents_in, paths)) if errors.is_terminal else None)
         yield lambda done: bar.update(task, completed=done)
+
+
+@contextmanager
+def _stages() -> Iterator[Callable[[ReindexCorpusResponse], None]]:
+    """A bar for each stage of a reindex. Where there is no terminal, a line as each begins."""
+    from rich import progress
+
+    columns = (
+        "{task.description}",
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    tasks: dict[int, progress.TaskID] = {}
+
+    def advance(now: ReindexCorpusResponse) -> None:
+        if now.stage not in tasks:
+            name = phrase(now.Stage, now.stage).capitalize()
+            unit = "document" if now.stage == now.STAGE_CHUNKING else "chunk"
+            tasks[now.stage] = bars.add_task(f"{name} {unit}s")
+            if bars.disable:
+                errors.print(f"{name} {counted(now.total, unit)}.")
+        bars.update(tasks[now.stage], completed=now.done, total=now.total)
+
+    with progress.Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bars:
+        yield advance
 
 
 def _documents_in(path: Path) -> int:

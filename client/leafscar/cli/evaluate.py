@@ -3,7 +3,8 @@
 import json
 import statistics
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,9 +23,12 @@ from leafscar.cli.common import (
 )
 from leafscar.cli.corpus import _progress as progress_bar
 from leafscar.errors import InvalidArgument, NotFound, RunFailed
-from leafscar.evaluation.beir import Query, load_queries
-from leafscar.evaluation.measures import Attempt, summarize, trec_lines
+from leafscar.evaluation.beir import Query, has_labels, load_queries
+from leafscar.evaluation.measures import Attempt, Measure, summarize, trec_lines
+from leafscar.evaluation.questions import load_questions, locate
+from leafscar.evaluation.spans import summarize_spans, text_of
 from leafscar.v1.events_pb2 import Event
+from leafscar.v1.search_pb2 import Run
 
 if TYPE_CHECKING:
     from leafscar.client import Client
@@ -33,7 +37,13 @@ if TYPE_CHECKING:
 def evaluate(
     ctx: typer.Context,
     corpus: CorpusName,
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Holds queries.jsonl and qrels.tsv.")],
+    folder: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FOLDER",
+            help="Holds queries.jsonl and qrels.tsv, or questions.jsonl. That file itself will do.",
+        ),
+    ],
     policy: Annotated[str, typer.Option(help="The service has a default.", show_default=False)] = "",
     run_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the rankings as a TREC run.")
@@ -47,26 +57,30 @@ def evaluate(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Score a policy on a BEIR folder's labelled queries.
+    """Score a policy on labelled queries: a BEIR folder, or questions with spans of evidence.
 
     A corpus that does not exist is made from the folder's corpus.jsonl. Each query is a run on record. One that
     fails scores nothing, and the exit status is 1.
     """
     from rich.progress import track
 
-    queries = load_queries(folder)[:limit]
+    file = folder if folder.is_file() else folder / "questions.jsonl"
+    questions = load_questions(file)[:limit] if file.is_file() and not has_labels(folder) else []
+    queries = [question.query for question in questions] or load_queries(folder)[:limit]
     if run_file:
         _write(run_file, ())  # Better to fail now than after the last query.
     attempts: list[Attempt] = []
     seconds: list[float] = []
+    runs: dict[str, Run] = {}
     with connect(ctx) as client:
-        _ensure_corpus(client, corpus, folder / "corpus.jsonl")
+        _ensure_corpus(client, corpus, file.with_name("corpus.jsonl"))
+        evidence = locate(questions, partial(_stored_text, client, corpus))
         for query in track(
             queries, "Searching", console=errors, transient=True, disable=not errors.is_terminal
         ):
             start, events = time.perf_counter(), list[Event]()
             try:
-                run = client.search(
+                runs[query.id] = run = client.search(
                     corpus,
                     query.text,
                     policy=policy,
@@ -83,7 +97,9 @@ def evaluate(
             attempts.append(Attempt.of(query, events, run))
     if run_file:
         _write(run_file, trec_lines(attempts, run.policy))
-    _show(run.policy, attempts, seconds, as_json)
+    scored = [(spans, runs.get(id_, Run())) for id_, spans in evidence.items()]
+    summary = summarize_spans(scored) if scored else summarize(attempts)
+    _show(run.policy, summary, len(attempts), seconds, as_json)
     if len(seconds) < len(attempts):
         raise typer.Exit(1)
 
@@ -104,6 +120,15 @@ def _ensure_corpus(client: "Client", corpus: str, documents: Path) -> None:
                 warn(str(refusal))
 
 
+def _stored_text(client: "Client", corpus: str, document: str) -> str:
+    try:
+        return text_of(client.get_document(corpus, document).chunks)
+    except NotFound:
+        raise InvalidArgument(
+            f"{corpus} has no document {document!r}. See `leafscar document list`."
+        ) from None
+
+
 def _failed(query: Query, error: RunFailed, *, first: bool) -> Attempt:
     """If the very first fails, the set-up is at fault, and the rest would only fail too."""
     if first:
@@ -119,16 +144,18 @@ def _write(path: Path, lines: Iterable[str]) -> None:
         raise InvalidArgument(f"{path} cannot be written: {error.strerror}.") from None
 
 
-def _show(policy: str, attempts: Sequence[Attempt], seconds: Sequence[float], as_json: bool) -> None:
-    summary, failed, median = summarize(attempts), len(attempts) - len(seconds), statistics.median(seconds)
+def _show(
+    policy: str, summary: Mapping[str, Measure], queries: int, seconds: Sequence[float], as_json: bool
+) -> None:
+    failed, median = queries - len(seconds), statistics.median(seconds)
     if as_json:
-        about = {"policy": policy, "queries": len(attempts), "failed": failed, "medianSeconds": median}
+        about = {"policy": policy, "queries": queries, "failed": failed, "medianSeconds": median}
         means = {name: measure.mean for name, measure in summary.items()}
         spreads = {name: measure.standard_error for name, measure in summary.items()}
         print(json.dumps(about | means | {"standardErrors": spreads}))
         return
     failures = f", {failed} failed" if failed else ""
-    console.print(f"{policy}: {counted(len(attempts), 'run')}{failures}, median {median * 1000:,.0f} ms")
+    console.print(f"{policy}: {counted(queries, 'run')}{failures}, median {median * 1000:,.0f} ms")
     rows = (
         (name, f"{100 * m.mean:5.1f}", f"± {100 * m.standard_error:.1f}", f"{m.size:,}")
         for name, m in summary.items()

@@ -49,7 +49,8 @@ def search(
     filters: Annotated[
         list[str] | None,
         typer.Option(
-            "--filter", help="A condition on metadata: 'year>=2020', 'kind=memo', 'region in EU,UK'."
+            "--filter",
+            help="A condition on metadata or the id: 'year>=2020', 'region in EU,UK', '$id^=leases/'.",
         ),
     ] = None,
     top_k: Annotated[

@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+from collections.abc import Sequence
 
 from rich.text import Text
 
@@ -87,6 +88,8 @@ class Steps:
             return  # `chunksPruned` says it all.
         known = result.index < len(self._calls)
         _step(_VERBS.get(result.tool, "call"), _argument(self._calls[result.index]) if known else "", "cyan")
+        if result.focus:
+            _step("", choice(result.content.names, result.content.rest, len(result.focus)), body="dim")
         if result.outcome != facts.OUTCOME_OK:
             _step("", f"{phrase(facts.Outcome, result.outcome)}: {result.content.message}", body="yellow")
         elif result.shown:
@@ -106,6 +109,15 @@ class Steps:
     def _names(self, chunk_ids: list[str], most: int = 3) -> str:
         names = list(dict.fromkeys(one_line(self._documents.get(id_, id_), 50) for id_ in chunk_ids))
         return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
+def choice(names: Sequence[str], rest: str, documents: int = 0) -> str:
+    """How a search chose its documents. The words are absent once erased, and their number may be unknown."""
+    words = " and ".join(f"“{one_line(name, 100)}”" for name in names) or "[erased]"
+    named = counted(documents, "document") if documents else "documents"
+    return f"took {words} to name {named}, and searched there first" + f" for “{one_line(rest, 200)}”" * bool(
+        rest
+    )
 
 
 def show_run(run: Run, *, full: bool = False, most: int | None = None) -> None:
@@ -129,6 +141,8 @@ def show_run(run: Run, *, full: bool = False, most: int | None = None) -> None:
 
 def _warnings(run: Run) -> list[str]:
     warnings = [f"Degraded: {phrase(common.Degradation, each)}." for each in run.degradations]
+    if run.weak:
+        warnings.append("Weak evidence: nothing fits the question well. The corpus may not hold the answer.")
     if run.cut_short:
         reason = phrase(common.CutShort, run.cut_short)
         warnings.append(f"Cut short ({reason}): these are the best chunks that it had in view.")
@@ -143,19 +157,24 @@ def _warnings(run: Run) -> list[str]:
 def _result(rank: int, result: Result, full: bool) -> None:
     marks = [name for name in ("pruned", "rescued", "erased") if getattr(result, name)]
     title = one_line(result.title or result.document_id or result.chunk_id, 100)
+    score = f"  score {result.score:.2f}" if result.HasField("score") else ""
     console.print(
-        Text.assemble((f"\n{rank:>2}. {title}", "bold"), *((f"  {mark}", "yellow") for mark in marks))
+        Text.assemble(
+            (f"\n{rank:>2}. {title}", "bold"), (score, "dim"), *((f"  {mark}", "yellow") for mark in marks)
+        )
     )
     if result.erased:
         return
     place = [
         result.document_id,
         result.page and f"page {result.page}",
-        result.section != result.title and result.section,
+        " > ".join(each for each in (*result.parents, result.section) if each not in ("", result.title)),
         f"characters {result.start}-{result.end}",
         f"chunk {result.chunk_id}",
     ]
     console.print(f"    {one_line(', '.join(map(str, filter(None, place))))}", style="cyan")
+    if result.table_header:
+        _indented(one_line(result.table_header, 0 if full else _EXCERPT), "dim")
     _indented(one_line(result.text) if full else _excerpt(result), "")
     if result.justification:
         _indented(f"Why: {one_line(result.justification, 0 if full else _EXCERPT)}", "dim")

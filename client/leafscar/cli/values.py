@@ -24,7 +24,7 @@ Until = Annotated[
     str | None, typer.Option(metavar="TIME", help="Up to this time, or to the end of this date.")
 ]
 
-_COMPARISON = re.compile(r"\s*([^<>=!~\s][^<>=!~]*?)\s*(<=|>=|==?|<|>)\s*([^<>=\s].*?)\s*", re.DOTALL)
+_COMPARISON = re.compile(r"\s*([^<>=!~\s][^<>=!~]*?)\s*(<=|>=|\^=|==?|<|>)\s*([^<>=\s].*?)\s*", re.DOTALL)
 _MEMBERSHIP = re.compile(r"\s*(\S.*?)\s+in\s+(?:\[(.*)\]|(\S.*?))\s*", re.DOTALL)
 _ITEM = re.compile(r'("(?:[^"\\]|\\.)*")\s*(?:,|$)|([^,\s][^,]*)', re.DOTALL)
 _NUMERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
@@ -38,10 +38,7 @@ def parse_value(text: str) -> "Scalar":
 
     if text in ("true", "false"):
         return text == "true"
-    if text.startswith('"'):
-        with suppress(ValueError):
-            return str(json.loads(text))
-    return number_or_text(text)
+    return _unquoted(text) if text.startswith('"') else number_or_text(text)
 
 
 def parse_metadata(pairs: Iterable[str]) -> dict[str, "Scalar | list[Scalar]"]:
@@ -59,18 +56,22 @@ def parse_metadata(pairs: Iterable[str]) -> dict[str, "Scalar | list[Scalar]"]:
 
 
 def parse_filter(text: str) -> Filter:
-    from leafscar.client.filters import condition
+    from leafscar.client.filters import ID_FIELD, condition
 
     if match := _COMPARISON.fullmatch(text):
         field, operator, operand = match.groups()
-        if operator in ("=", "=="):
-            return condition(field, "=", parse_value(operand))
+        operator = operator.replace("==", "=")
+        if field == ID_FIELD or operator == "^=":
+            return condition(field, operator, _unquoted(operand))
+        if operator == "=":
+            return condition(field, operator, parse_value(operand))
         bound = Decimal(operand) if _NUMERAL.fullmatch(operand) else parse_value(operand)
         return condition(field, operator, bound)
     if (match := _MEMBERSHIP.fullmatch(text)) and (items := _ITEM.findall(match[2] or match[3] or "")):
-        return condition(match[1], "in", [parse_value(quoted or bare.strip()) for quoted, bare in items])
+        parse = _unquoted if match[1] == ID_FIELD else parse_value
+        return condition(match[1], "in", [parse(quoted or bare.strip()) for quoted, bare in items])
     raise InvalidArgument(
-        f"Cannot read the filter {text!r}. Write FIELD, one of = < <= > >= in, and a value."
+        f"Cannot read the filter {text!r}. Write FIELD, one of = < <= > >= ^= in, and a value."
     )
 
 
@@ -83,3 +84,10 @@ def parse_time(text: str, *, end: bool = False) -> datetime:
                 moment += min(timedelta(days=1), datetime.max - moment)
             return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     raise InvalidArgument(f"{text!r} is not a time such as 2026-03-01 or 2026-03-01T09:30Z.")
+
+
+def _unquoted(text: str) -> str:
+    if text.startswith('"'):
+        with suppress(ValueError):
+            return str(json.loads(text))
+    return text

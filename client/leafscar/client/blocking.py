@@ -95,6 +95,7 @@ class Client:
     cancel = _blocking(Operations.cancel)
     open_run = _opening(Operations.open_run)
     ingest = _blocking(Operations.ingest)
+    reindex = _blocking(Operations.reindex)
     corpora = _blocking(Operations.corpora)
     get_corpus = _blocking(Operations.get_corpus)
     delete_corpus = _blocking(Operations.delete_corpus)

@@ -1,6 +1,7 @@
-"""Filters on metadata, written as a plain dict.
+"""Filters on metadata and on ids, written as a plain dict.
 
 {"kind": "contract", "region": ["EU", "UK"], "signed": {">=": "2020-01-01", "<": "2024-01-01"}}
+{"$id": {"^=": "leases/"}, "from": "sales@example.com"}
 """
 
 from collections.abc import Iterable, Mapping
@@ -22,7 +23,9 @@ OPERATORS = {
     "<=": common.OPERATOR_AT_MOST,
     ">": common.OPERATOR_GREATER,
     ">=": common.OPERATOR_AT_LEAST,
+    "^=": common.OPERATOR_STARTS_WITH,
 }
+ID_FIELD = "$id"
 _SEVERAL = (list, tuple, set, frozenset)
 
 
@@ -45,7 +48,7 @@ def as_messages(filters: Filters | None) -> list[common.Filter]:
 def condition(field: str, operator: str, operand: object) -> common.Filter:
     if operator not in OPERATORS:
         raise InvalidArgument(f"There is no filter operator {operator!r}. Use one of: {' '.join(OPERATORS)}")
-    is_bound = operator not in ("=", "in")
+    is_bound = operator not in ("=", "in", "^=")
     if is_bound and isinstance(operand, Decimal) and abs(float(operand)) < LARGEST_EXACT_INTEGER:
         operand = float(operand)  # Only its size matters, so 10.50 is a number here.
     operands = as_json(operand) if isinstance(operand, _SEVERAL) else [operand]

@@ -139,6 +139,7 @@ class Operations:
         *,
         sync: bool = False,
         analyzer: str = "",
+        chunk_tokens: int = 0,
         allow_erased: bool = False,
         allow_public: bool = False,
         request_id: str = "",
@@ -152,8 +153,12 @@ class Operations:
         Takes `Document`s, dicts shaped like lines of JSONL, or what `leafscar.readers.read_paths` yields.
         What cannot go in is listed in the report's `refused`, and the rest goes in. With `sync`, the
         corpus's other documents are deleted. `on_progress` may be called from another thread.
+        `analyzer` and `chunk_tokens` set up a new corpus, and one that exists must agree with them.
         """
         deadline = Deadline(timeout)
+        wanted = corpus_pb2.CreateCorpusRequest(
+            name=corpus, analyzer=analyzer, chunk_tokens=_size(chunk_tokens)
+        )
         upload = Upload(self._runtime, self.corpus_service, documents, on_progress, deadline)
         first = await upload.next_batch()
         if sync and not first:  # A share that is not mounted looks like an empty folder.
@@ -161,7 +166,7 @@ class Operations:
             upload.report.refused.append(Refusal("Sync", cause))
         if upload.report.refused and not first:
             return upload.report  # A mistyped path leaves no corpus behind.
-        await self._ensure_corpus(corpus, analyzer, deadline)
+        await self._ensure_corpus(wanted, deadline)
         template = corpus_pb2.IngestRequest(
             corpus=corpus,
             request_id=request_id or _new_id(),
@@ -178,6 +183,39 @@ class Operations:
             cause = "Nothing was deleted, because what could not be read may hold any document."
             upload.report.refused.append(Refusal("Sync", cause))
         return upload.report
+
+    async def reindex(
+        self,
+        corpus: str,
+        *,
+        analyzer: str = "",
+        chunk_tokens: int = 0,
+        on_progress: Callable[[corpus_pb2.ReindexCorpusResponse], None] | None = None,
+        timeout: float | None = None,
+    ) -> corpus_pb2.Corpus:
+        """Brings a corpus to the service's embedder, and to an analyzer or a chunk size, while it goes on serving.
+
+            client.reindex("contracts", chunk_tokens=512, on_progress=lambda now: print(now.done, now.total))
+
+        After an interruption, a `timeout` included, the same call goes on from where it stopped. The counts
+        that `on_progress` gets are then of what was left.
+        """
+        deadline = Deadline(timeout)
+        request = corpus_pb2.ReindexCorpusRequest(
+            corpus=corpus, analyzer=analyzer, chunk_tokens=_size(chunk_tokens)
+        )
+
+        async def attempt() -> corpus_pb2.Corpus:
+            update = corpus_pb2.ReindexCorpusResponse()
+            async for update in self.corpus_service.ReindexCorpus(request, timeout=deadline.left()):
+                self._runtime.heard()
+                if on_progress and update.stage:
+                    on_progress(update)
+            if not update.HasField("corpus"):
+                raise Unavailable("The service ended the stream before the reindex did. Run it again.")
+            return update.corpus
+
+        return await self._runtime.retry(attempt, deadline)
 
     async def corpora(self, *, timeout: float | None = None) -> list[corpus_pb2.Corpus]:
         pages = await self._pages(self.corpus_service.ListCorpora, corpus_pb2.ListCorporaRequest(), timeout)
@@ -221,14 +259,23 @@ class Operations:
             )
             await self._runtime.call(self.corpus_service.DeleteDocuments, request, deadline)
 
-    async def _ensure_corpus(self, name: str, analyzer: str, deadline: Deadline) -> None:
+    async def _ensure_corpus(self, wanted: corpus_pb2.CreateCorpusRequest, deadline: Deadline) -> None:
         try:
-            corpus = await self.get_corpus(name, timeout=deadline.left())
+            corpus = await self.get_corpus(wanted.name, timeout=deadline.left())
         except NotFound:
-            request = corpus_pb2.CreateCorpusRequest(name=name, analyzer=analyzer)
-            corpus = (await self._runtime.call(self.corpus_service.CreateCorpus, request, deadline)).corpus
-        if analyzer and analyzer != corpus.analyzer:
-            raise InvalidArgument(f"{name} has the analyzer {corpus.analyzer}. Another needs a new corpus.")
+            corpus = (await self._runtime.call(self.corpus_service.CreateCorpus, wanted, deadline)).corpus
+        remedy = f"To change that, run `leafscar corpus reindex {corpus.name}"
+        if wanted.analyzer not in ("", corpus.analyzer):
+            raise InvalidArgument(
+                f"{corpus.name} has the analyzer {corpus.analyzer}. {remedy} --analyzer {wanted.analyzer}`."
+            )
+        if wanted.chunk_tokens not in (0, corpus.chunk_tokens):
+            size = (
+                f"chunks of {corpus.chunk_tokens} tokens" if corpus.chunk_tokens else "release 0.1.0's chunks"
+            )
+            raise InvalidArgument(
+                f"{corpus.name} has {size}. {remedy} --chunk-tokens {wanted.chunk_tokens}`."
+            )
 
     async def _follow(
         self,
@@ -270,6 +317,13 @@ class Operations:
             if not pages[-1].next_page_token:
                 return pages
             request.page_token = pages[-1].next_page_token
+
+
+def _size(chunk_tokens: int) -> int:
+    """The service knows the range. This refuses only what a request cannot carry."""
+    if not 0 <= chunk_tokens < 2**32:
+        raise InvalidArgument(f"A chunk cannot have {chunk_tokens} tokens.")
+    return chunk_tokens
 
 
 def _new_id() -> str:

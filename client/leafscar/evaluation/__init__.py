@@ -1,1 +1,1 @@
-"""Scores runs against labelled queries: BEIR folders in, measures and TREC run files out."""
+"""Scores runs against labelled queries: BEIR folders and evidence spans in, measures and TREC run files out."""

@@ -2,12 +2,12 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from leafscar.errors import InvalidArgument
-from leafscar.readers.decoding import decode
+from leafscar.evaluation.files import numbered_lines
 
 _LABEL_FILES = ("qrels.tsv", "qrels/test.tsv", "qrels/dev.tsv")
 
@@ -22,11 +22,17 @@ class Query:
     """Every document that was judged, where the set says that the others may be relevant too."""
 
 
+def has_labels(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in _LABEL_FILES)
+
+
 def load_queries(folder: Path) -> list[Query]:
     """The queries that have a relevant document. BEIR keeps those of all its splits in one file."""
     labels = next((folder / name for name in _LABEL_FILES if (folder / name).is_file()), None)
     if labels is None:
-        raise InvalidArgument(f"{folder} has no qrels.tsv. Give a folder with that and queries.jsonl.")
+        raise InvalidArgument(
+            f"{folder} has no qrels.tsv. Give a folder with that and queries.jsonl, or with questions.jsonl."
+        )
     grades = _grades(labels)
     irrelevant = _grades(path) if (path := folder / "judged_irrelevant.tsv").is_file() else None
     queries = []
@@ -43,7 +49,7 @@ def load_queries(folder: Path) -> list[Query]:
 
 def _texts(path: Path) -> dict[str, str]:
     texts = {}
-    for number, line in _lines(path):
+    for number, line in numbered_lines(path):
         try:
             record = json.loads(line)
             texts[str(record["_id"] if "_id" in record else record["id"])] = str(record["text"])
@@ -54,7 +60,7 @@ def _texts(path: Path) -> dict[str, str]:
 
 def _grades(path: Path) -> defaultdict[str, dict[str, int]]:
     grades: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    for position, (number, line) in enumerate(_lines(path)):
+    for position, (number, line) in enumerate(numbered_lines(path)):
         try:
             query, *_, document, grade = line.rstrip().split("\t" if "\t" in line else None)
             grades[query][document] = int(float(grade))
@@ -64,11 +70,3 @@ def _grades(path: Path) -> defaultdict[str, dict[str, int]]:
                     f"{path}:{number} is not a query id, a document id and a grade, with tabs between."
                 ) from None
     return grades
-
-
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    try:
-        text = decode(path.read_bytes())
-    except OSError as error:
-        raise InvalidArgument(f"{path} cannot be read: {error.strerror}.") from None
-    return ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())

@@ -41,6 +41,11 @@ class Measure:
     standard_error: float
     size: int
 
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Self:
+        spread = statistics.stdev(values) if len(values) > 1 else 0
+        return cls(statistics.fmean(values), spread / math.sqrt(len(values)), len(values))
+
 
 def recall(documents: Iterable[str], relevant: Collection[str]) -> float:
     return len(set(documents).intersection(relevant)) / len(relevant)
@@ -72,7 +77,7 @@ def summarize(attempts: Sequence[Attempt]) -> dict[str, Measure]:
         "F1": [f1(a.ranking, a.query.gains) for a in attempts],
         "prune accuracy": [float(document not in a.query.gains) for a in attempts for document in a.pruned],
     }
-    return {name: _measure(values) for name, values in samples.items() if values}
+    return {name: Measure.of(values) for name, values in samples.items() if values}
 
 
 def trec_lines(attempts: Iterable[Attempt], tag: str) -> Iterator[str]:
@@ -80,11 +85,6 @@ def trec_lines(attempts: Iterable[Attempt], tag: str) -> Iterator[str]:
     for attempt in attempts:
         for rank, document in enumerate(attempt.ranking, 1):
             yield f"{_field(attempt.query.id)} Q0 {_field(document)} {rank} {1 / rank:.6f} {_field(tag)}\n"
-
-
-def _measure(values: Sequence[float]) -> Measure:
-    spread = statistics.stdev(values) if len(values) > 1 else 0
-    return Measure(statistics.fmean(values), spread / math.sqrt(len(values)), len(values))
 
 
 def _field(text: str) -> str:

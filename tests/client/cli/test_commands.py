@@ -58,3 +58,15 @@ async def test_doctor_works_without_the_service_and_gives_each_failure_a_remedy(
         "token ids and called search_corpus"
         in next(c for c in checks if c["name"] == "context-1 turn")["detail"]
     )
+
+
+async def test_mail_is_filtered_by_its_address_and_by_its_folder(replica, tmp_path):
+    (folder := tmp_path / "mail" / "2024").mkdir(parents=True)
+    for name, sender in (("one", "Sales Desk <sales@example.com>"), ("two", "yard@example.net")):
+        (folder / f"{name}.eml").write_text(
+            f"From: {sender}\nSubject: Delivery\n\nThe steel comes on Friday."
+        )
+    await leafscar(replica, "ingest", "mail", folder.parent)
+    filters = "--filter", "from=sales@example.com", "--filter", "$id^=2024/"
+    [run] = (await leafscar(replica, "search", "mail", "steel delivery", *filters, "--json")).lines
+    assert [result["documentId"] for result in run["results"]] == ["2024/one.eml"]

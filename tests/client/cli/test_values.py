@@ -105,3 +105,16 @@ def test_any_filter_is_read_or_refused(text):
         assert parse_filter(text).field
     except InvalidArgument as error:
         assert "filter" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("$id=2020", ("$id", "=", "2020")),
+        ("$id in 7, true", ("$id", "in", ["7", "true"])),
+        ('$id ^= "a b/"', ("$id", "^=", "a b/")),
+        ("matter^=12", ("matter", "^=", "12")),
+    ],
+)
+def test_an_id_and_a_prefix_are_always_text(text, meant):
+    assert parse_filter(text) == condition(*meant)

@@ -44,3 +44,29 @@ async def test_a_failed_run_scores_nothing_and_the_exit_status_says_so(site, fol
         done = await leafscar(replica, "eval", "firm", folder, "--policy", "script", "--json", status=1)
     assert (done.lines[0]["failed"], done.lines[0]["recall@5"]) == (1, 0.5)
     assert "q2: runs/" in done.err
+
+
+def write_questions(path, *questions):
+    lines = (json.dumps({"question": text, "evidence": [evidence]}) + "\n" for text, evidence in questions)
+    path.write_text("".join(lines))
+    return path
+
+
+async def test_eval_makes_a_corpus_and_scores_spans_and_quotes(replica, folder):
+    (folder / "qrels.tsv").unlink()
+    write_questions(
+        folder / "questions.jsonl",
+        ("When does the staff canteen close?", {"document": "canteen", "start": 4, "end": 30}),
+        ("When are parking permits renewed?", {"document": "parking", "quote": "renewed\n each January"}),
+    )
+    [scores] = (await leafscar(replica, "eval", "new", folder, "--policy", "single-pass", "--json")).lines
+    assert (scores["queries"], scores["recall@2000"], scores["weak"]) == (2, 1, 0)
+    assert 0 < scores["wrong"] < 1
+    assert scores["standardErrors"].keys() == {"wrong", "weak", *(f"recall@{n}000" for n in (2, 4, 8, 16))}
+
+
+async def test_evidence_that_the_corpus_lacks_is_named_before_any_search(replica, tmp_path):
+    path = write_questions(tmp_path / "mine.jsonl", ("Who?", {"document": "chair.pdf", "quote": "Okafor"}))
+    done = await leafscar(replica, "eval", "firm", path, status=1)
+    assert f"{path}:1: firm has no document 'chair.pdf'" in done.err
+    assert await replica.listed() == []

@@ -19,6 +19,13 @@ async def test_a_real_client_searches_over_stdio_and_each_result_names_its_run(r
             found = (await client.call_tool(tool, {"query": "What caps a vessel lease?"})).structured_content
             assert "€12 million" in found["passages"][0]["text"]
             assert (await replica.GetRun(run=found["run"])).run.policy == found["policy"] == policy
+            assert (found["weak"], found["notice"]) == (False, None)
+        far = (
+            await client.call_tool(tool, {"query": "How long is parental leave in Norway?"})
+        ).structured_content
+        assert far["weak"]
+        assert "may not hold the answer" in far["notice"]
+        assert 0 <= far["passages"][0]["score"] < found["passages"][0]["score"] <= 1
         refused = await client.call_tool("quick_search", {"query": "cap", "corpus": "other"})
         misspelt = await client.call_tool("quick_search", {"query": "cap", "filter": {"year": 2020}})
     assert misspelt.is_error

@@ -1,0 +1,64 @@
+"""How much of the evidence a run returned, and how soon. It counts characters, so larger chunks win nothing."""
+
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+
+from leafscar.evaluation.measures import Measure
+from leafscar.evaluation.questions import Span
+from leafscar.v1.common_pb2 import Chunk
+from leafscar.v1.search_pb2 import Run
+
+BUDGETS = (2000, 4000, 8000, 16000)
+WRONG_WITHIN = 8000
+
+
+def summarize_spans(scored: Iterable[tuple[Sequence[Span], Run]]) -> dict[str, Measure]:
+    """From each question's evidence and its run."""
+    figures = [_figures(evidence, run) for evidence, run in scored]
+    return {name: Measure.of([each[name] for each in figures]) for name in figures[0]}
+
+
+def span_recall(evidence: Sequence[Span], returned: Sequence[Span], budget: int) -> float:
+    """The share of the evidence's characters that are among the first `budget` returned."""
+    read = list(_first(returned, budget))
+    wanted = _characters(evidence)
+    return (wanted + _characters(read) - _characters([*evidence, *read])) / wanted
+
+
+def wrong_share(evidence: Sequence[Span], returned: Sequence[Span]) -> float:
+    """The share of the first results that are from a document with no evidence."""
+    right = {span.document for span in evidence}
+    return statistics.fmean([span.document not in right for span in _first(returned, WRONG_WITHIN)] or [0])
+
+
+def text_of(chunks: Iterable[Chunk]) -> str:
+    """A stored document, with every character at its offset. What lies between chunks is white space."""
+    parts, end = [], 0
+    for passage in (chunk.passage for chunk in chunks):
+        parts += [" " * (passage.start - end), passage.text]
+        end = passage.end
+    return "".join(parts)
+
+
+def _figures(evidence: Sequence[Span], run: Run) -> dict[str, float]:
+    returned = [Span(result.document_id, result.start, result.end) for result in run.results]
+    recalls = {f"recall@{budget}": span_recall(evidence, returned, budget) for budget in BUDGETS}
+    return recalls | {"wrong": wrong_share(evidence, returned), "weak": float(run.weak)}
+
+
+def _first(returned: Iterable[Span], budget: int) -> Iterator[Span]:
+    """The one that crosses the budget is cut there. A character that is returned twice is paid for twice."""
+    for span in returned:
+        if budget > 0:
+            yield span._replace(end=min(span.end, span.start + budget))
+        budget -= span.end - span.start
+
+
+def _characters(spans: Iterable[Span]) -> int:
+    """Each counts once, however many spans cover it."""
+    count, reached = 0, dict[str, int]()
+    for document, start, end in sorted(spans):
+        start = max(start, reached.get(document, 0))
+        reached[document] = max(start, end)
+        count += reached[document] - start
+    return count
