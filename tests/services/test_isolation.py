@@ -115,17 +115,14 @@ async def test_each_corpus_catches_up_alone(site, replica):
     await eventually(lambda: [indexed(site, corpus) for corpus in corpora] == [1, 0, 0, 0])
 
 
-async def test_a_rebuild_mends_the_other_corpora_when_one_cannot_be(site, replica):
+async def test_a_rebuild_mends_the_other_corpora_when_one_cannot_be(site, replica, monkeypatch):
     await replica.ingest(FIRM, corpus="other")
     [(firm,)] = site.sql("SELECT substr(id, 9) FROM corpora WHERE name = 'firm'")
     site.sql(f'DELETE FROM vectors."{firm}"')
     before = site.index_of("other")
-    replica.service.hybrid.embedder.name, name = "another", replica.service.hybrid.embedder.name
-    try:
-        with pytest.raises(errors.FailedPrecondition, match="but the indexes of firm"):
-            await replica.Rebuild()
-    finally:
-        replica.service.hybrid.embedder.name = name
+    replica.lose_embedder(monkeypatch)
+    with pytest.raises(errors.FailedPrecondition, match="but the indexes of firm"):
+        await replica.Rebuild()
     assert (site.index_of("other") != before, indexed(site, "other")) == (True, 1)
 
 

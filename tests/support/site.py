@@ -259,6 +259,11 @@ class Replica:
         run = run or (await self.OpenRun(corpus=corpus, query="a test", filters=filters)).run.name
         return await self.ExecuteTool(run=run, call_id=secrets.token_hex(4), tool=tool, arguments=arguments)
 
+    def lose_embedder(self, monkeypatch):
+        """The replica now runs another, and the one that made its corpora cannot be had."""
+        monkeypatch.setattr(self.service.hybrid.embedder, "name", "another-model")
+        monkeypatch.setattr(self.service.hybrid.embedders, "_load", lambda *_: None)
+
     async def problems(self):
         findings = await self.VerifyLedger()
         problems = [finding.problem for finding in findings if finding.HasField("problem")]

@@ -12,6 +12,7 @@ from leafscar.proof import ProofError
 from leafscar.proof.merkle import leaf_hash, verify_inclusion
 from leafscar.proof.notes import Checkpoint, open_note
 from leafscar.record.format import (
+    SALT_BYTES,
     SERVICE,
     Broken,
     Salted,
@@ -111,13 +112,13 @@ class _Contents:
 
     def add(self, entry: Json) -> None:
         if "chunk" in entry:
-            passage = Salted(_bytes(entry["salt"]), entry["passage"].encode())
+            passage = _salted(entry, "passage")
             if self.passages.setdefault(entry["chunk"], passage) is not passage:
                 raise ProofError(f"The bundle holds passage {entry['chunk']!r} twice.")
             return
         claimed = json.loads(entry["record"])
         has_content = "content" in entry or "salt" in entry
-        content = Salted(_bytes(entry["salt"]), entry["content"].encode()) if has_content else None
+        content = _salted(entry, "content") if has_content else None
         stream, seq, record = claimed["stream"], claimed["seq"], entry["record"].encode()
         try:
             proof, signed = [_bytes(digest) for digest in entry["proof"]], self.checkpoint
@@ -158,6 +159,12 @@ def _line(fields: Json) -> bytes:
 
 def _base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
+
+
+def _salted(entry: Json, key: str) -> Salted:
+    if len(salt := _bytes(entry["salt"])) != SALT_BYTES:  # HMAC would overlook zeros at its end.
+        raise ValueError("a salt of the wrong length")
+    return Salted(salt, entry[key].encode())
 
 
 def _bytes(text: str) -> bytes:

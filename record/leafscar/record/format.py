@@ -22,6 +22,7 @@ from leafscar.v1.service_facts_pb2 import ErasureApplied
 M = TypeVar("M", bound=Message)
 
 FORMAT = 1
+SALT_BYTES = 16
 SERVICE = "service"
 """The actor of what no caller asked for."""
 
@@ -55,7 +56,7 @@ class Salted(NamedTuple):
 
     @classmethod
     def of(cls, message: Message) -> Self:
-        return cls(secrets.token_bytes(16), protojson.dumps(message))
+        return cls(secrets.token_bytes(SALT_BYTES), protojson.dumps(message))
 
     def commitment(self) -> bytes:
         return hmac.digest(self.salt, self.body, "sha256")

@@ -31,7 +31,8 @@ def fuse(by_words: Scores, by_meaning: Scores) -> list[str]:
             own.get(f"{version}_{index - 1}", 0) + own.get(f"{version}_{index + 1}", 0)
         )
 
-    return sorted(own, key=with_neighbours, reverse=True)
+    best = max(own, key=own.__getitem__, default="")  # It stays first: company is no reason to pass it.
+    return sorted(own, key=lambda id_: (id_ == best, with_neighbours(id_)), reverse=True)
 
 
 def _scaled(scores: Scores, least_spread: float) -> dict[str, float]:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.embedding import Embedders
 from leafscar.errors import Unavailable
-from leafscar.harness.state import version_of
+from leafscar.harness.state import document_of, version_of
 from leafscar.harness.tools import SEARCH_HITS, Candidate, Focus, Found
 from leafscar.harness.view import passage_text
 from leafscar.ledger.database import DatabaseUnavailable
@@ -84,16 +84,19 @@ class Hybrid:
         *,
         headroom: int = 0,
         showable: int | None = None,
+        being_read: Collection[str] = (),
         allow_degraded: bool,
     ) -> Ranking:
         """The retrievers look past the excluded chunks without leaving them out, which gives the echoes.
 
         Only the first `showable` candidates come with their passages. The rest are for the record.
+        Once the named documents have nothing new to show, the search is of the whole corpus.
         """
         search, depth = _Search(allow_degraded), DEPTH + headroom
         focus = await self.focuser.focus(scope, query) if scope.version is None else None
         by_meaning, by_words = await self._retrieve(search, scope, query, focus, depth + len(excluded))
-        if focus and _mostly_elsewhere(focus, by_words):
+        is_spent = all(id_ in excluded or document_of(id_) in being_read for id_ in (*by_words, *by_meaning))
+        if focus and (is_spent or _mostly_elsewhere(focus, by_words)):
             focus = None
             by_meaning, by_words = await self._retrieve(search, scope, query, focus, depth + len(excluded))
         ranking = fuse(by_words, by_meaning)

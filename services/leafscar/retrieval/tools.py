@@ -71,12 +71,9 @@ class Retriever:
             if len(self._fits) > _FITS_REMEMBERED:
                 del self._fits[next(iter(self._fits))]
         fit, similarities = self._fits[key], dict(own.similarities if own else {})
-        if (
-            own and similarities
-        ):  # What dense retrieval did not propose is no closer than the last that it did.
-            similarities = (
-                dict.fromkeys((chunk.id for chunk in chunks), min(similarities.values())) | similarities
-            )
+        if similarities:  # What dense retrieval did not propose is no closer than the last that it did.
+            least = min(similarities.values())
+            similarities = {chunk.id: similarities.get(chunk.id, least) for chunk in chunks}
         elif fit.vector is not None:
             cosines = await hybrid.dense.similarities(scope, fit.vector, {chunk.id for chunk in chunks})
             similarities = await (await hybrid.vectors_for(scope.corpus)).scaled(cosines)
@@ -84,9 +81,7 @@ class Retriever:
 
     async def _fit(self, run: Run, scope: Scope) -> Fit:
         focus, vector = await self.hybrid.focuser.focus(scope, run.query), None
-        with suppress(
-            Unavailable, FailedPrecondition
-        ):  # Grep and read need no embedder, so the wording must do.
+        with suppress(Unavailable, FailedPrecondition):  # Grep and read need no embedder. Wording must do.
             vectors = await self.hybrid.vectors_for(scope.corpus)
             await vectors.scaled({})
             scope.corpus.check_vector(found := await vectors.of(focus.rest if focus else run.query))
@@ -115,13 +110,14 @@ class Retriever:
         headroom = sum(
             hits if call.tool == TOOL_SEARCH_CORPUS else _HEADROOM.get(call.tool, 0) for call in earlier
         )
-        follows_read = any(call.tool == TOOL_READ_DOCUMENT for call in earlier)
+        being_read = [each.document for each in map(tools.intent, earlier) if isinstance(each, tools.Read)]
         return await self.hybrid.search(
             scope,
             query,
             run.seen,
             headroom=headroom,
-            showable=None if follows_read else hits + headroom,
+            showable=None if being_read else hits + headroom,
+            being_read=being_read,
             allow_degraded=run.started.allow_degraded,
         )
 
@@ -150,6 +146,7 @@ class Retriever:
             replace(scope, version=int(document)),
             _query_that_found(run, document),
             run.pruned,
+            headroom=_HEADROOM[TOOL_READ_DOCUMENT],  # Small chunks take more to fill a result.
             allow_degraded=run.started.allow_degraded,
         )
         return replace(best, echoes=())

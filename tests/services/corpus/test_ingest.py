@@ -162,12 +162,12 @@ async def test_list_get_and_delete(replica):
     assert documents_of(await replica.search()) == ["fresh"]
 
 
-async def test_a_corpus_refuses_another_embedder_or_analyzer(replica, embedder, monkeypatch):
+async def test_a_corpus_refuses_another_embedder_or_analyzer(replica, monkeypatch):
     with pytest.raises(errors.FailedPrecondition, match="analyzer english"):
         await replica.CreateCorpus(name="firm", analyzer="french")
     with pytest.raises(errors.InvalidArgument, match="no analyzer"):
         await replica.CreateCorpus(name="other", analyzer="klingon")
-    monkeypatch.setattr(embedder, "name", "another-model")
+    replica.lose_embedder(monkeypatch)
     for request in (replica.ingest({"new": "Text."}), replica.search()):
         with pytest.raises(errors.LeafscarError, match=r"embedded with all-MiniLM.*runs another-model"):
             await request

@@ -64,6 +64,13 @@ async def test_the_record_says_what_was_decided_and_a_caller_s_own_agent_gains_t
     assert await firm.problems() == []
 
 
+async def test_a_search_goes_on_to_the_others_once_the_named_document_is_spent(firm):
+    run = (await firm.OpenRun(corpus="firm", query="q")).run.name
+    await firm.tool("read_document", run, doc_id="4")
+    found = (await firm.tool("search_corpus", run, query="insurance under the Tallis Print agreement")).result
+    assert (found.focus, len(found.shown)) == ([], 10)
+
+
 async def test_a_document_that_cannot_be_found_cannot_be_named(replica):
     await replica.ingest(CONTRACTS | {"scan0.pdf": {"text": CONTRACTS["scan0.pdf"], "readers": ["board"]}})
     await replica.ingest({"scan1.pdf": {"text": CONTRACTS["scan1.pdf"], "metadata": {"year": 2020}}})

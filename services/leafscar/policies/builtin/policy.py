@@ -54,9 +54,8 @@ def decide(run: Run) -> ModelResponded:
 def _within_the_named(run: Run, first: ToolCallFinished) -> ModelResponded:
     """The names in a contract lead nowhere but to the contract. What helps is to read further down its results."""
     names = " and ".join(first.content.names) or "it"
-    if len(run.turns) == 2 < run.started.budget.max_turns and _searches_allowed(
-        run, [chunk.id for chunk in run.live]
-    ):
+    has_more = len(run.turns) == 2 < run.started.budget.max_turns and len(first.candidates) > len(first.shown)
+    if has_more and _searches_allowed(run, [chunk.id for chunk in run.live]):
         return call_tools(f"The question names {names}: look further down its results.", [_search(run.query)])
     return give_answer(
         "Keep the order of the search.",
@@ -69,12 +68,13 @@ def _within_the_named(run: Run, first: ToolCallFinished) -> ModelResponded:
 
 def _with_the_search(run: Run, ranking: Mapping[str, Chain]) -> dict[str, Chain]:
     """Chains suit passages that are each about one subject. Among parts of long documents the search knows best,
-    and so it does of which among the best few comes first."""
-    found = [id_ for id_ in run.turns[0].calls[0].shown if id_ in ranking]
-    if 2 * sum(run.seen[id_].passage.excerpt or run.seen[id_].passage.start > 0 for id_ in found) <= len(
-        found
-    ):
-        found = [id_ for id_ in found[:1] if id_ in list(ranking)[:BEST_FEW]]
+    and so it does where one of the best few matches the very words of the question best."""
+    first = run.turns[0].calls[0]
+    found = [id_ for id_ in first.shown if id_ in ranking]
+    parts = sum(run.seen[id_].passage.excerpt or run.seen[id_].passage.start > 0 for id_ in found)
+    if 2 * parts <= len(found):
+        is_sure = first.result and first.result.lexical_ranks[:1] == [1]
+        found = [id_ for id_ in first.shown[:1] if is_sure and id_ in list(ranking)[:BEST_FEW]]
     return {id_: ranking[id_] for id_ in (*found, *ranking)}
 
 
