@@ -19,6 +19,7 @@ from leafscar.harness.state import version_of
 from leafscar.harness.tools import Focus
 from leafscar.ledger.database import Database
 from leafscar.models.embedders import Vectors
+from leafscar.retrieval.names import NAMED
 from leafscar.retrieval.scope import Scope
 from leafscar.v1.common_pb2 import Chunk, Passage
 
@@ -55,7 +56,7 @@ class Fit:
     def _names_surely(self) -> bool:
         """One ordinary word that happens to be in a title is not enough to vouch for the question."""
         names = [words_of(name) for name in self.focus.names] if self.focus else []
-        return any(max(map(rarity, name), default=0) > _RARE or len(name) > 1 for name in names)
+        return any(max(map(rarity, name), default=0) >= NAMED or len(name) > 1 for name in names)
 
     async def score(
         self, database: Database, scope: Scope, chunks: Sequence[Chunk], similarities: Mapping[str, float]

@@ -56,8 +56,10 @@ class _Place(IntEnum):
 
     OPENING = 1
     CAPITALISED = 2
-    TITLE = 3
-    """The file's name, the title, or the first line or two."""
+    HEAD = 3
+    """The first line or two."""
+    TITLE = 4
+    """Or the file's name."""
 
 
 class Card(NamedTuple):
@@ -73,9 +75,9 @@ class Card(NamedTuple):
         words = _WORD.findall(opening)
         capitalised = ["-" if word.islower() else word for word in words]
         head = capitalised[: len(_WORD.findall(opening[:_HEAD_CHARACTERS]))]
-        titled = [*name_words(document_id), "-", *name_words(title), "-", *head]
+        titled = [*name_words(document_id), "-", *name_words(title)]
         found: dict[int, int] = {}
-        for place, each in zip(_Place, (words, capitalised, titled), strict=True):
+        for place, each in zip(_Place, (words, capitalised, head, titled), strict=True):
             found |= dict.fromkeys(_hashes(_keys(each)), place)
         keys = sorted(found)
         return cls(np.array(keys, np.uint32), np.array([found[key] for key in keys], np.uint8))
@@ -116,6 +118,8 @@ class Match:
     weights: Sequence[float]
     """What each word of the question adds."""
     titled: Sequence[bool]
+    named: Collection[int]
+    """The words that read as a name: by their capital or rarity, or for being in the file's name or title."""
 
     def runs(self) -> Iterator[range]:
         """The stretches of the question that the card has."""
@@ -203,13 +207,16 @@ def choose(question: str, matches: Sequence[Match]) -> Focus | None:
         return None
     cores = [_core(match) for match in chosen]
     naming = {at for match, core in zip(chosen, cores, strict=True) for at in _naming(match, core, words)}
+    rest = _without(question, words, naming) or _without(question, words, set(chain(*cores)))
+    # Plain words that happen to be in a document's opening, as early headings are, may be what is asked.
+    is_by_name = any(at in match.named for match in chosen for at in naming if match.weights[at])
     namesakes = (
         m for m in matches if m not in chosen and any(all(m.weights[at] for at in core) for core in cores)
     )
     return Focus(
         tuple(match.version for match in chosen),
         tuple(dict.fromkeys(question[words[core[0]].start : words[core[-1]].end] for core in cores)),
-        _without(question, words, naming) or _without(question, words, set(chain(*cores))) or question,
+        rest if rest and is_by_name else question,
         tuple(match.version for match in namesakes),
     )
 
@@ -241,17 +248,20 @@ def _core(match: Match) -> range:
 
 def _match(version: int, words: Sequence[_Word], keys: Sequence[_Key], places: Sequence[int]) -> Match:
     weights, titled = [0.0] * len(words), [False] * len(words)
+    named = {at for at, word in enumerate(words) if word.capitalised or rarity(word.folded) >= NAMED}
     writes_capitals = any(word.capitalised for word in words)
     for key, place in zip(keys, places, strict=True):
+        if place == _Place.TITLE:
+            named.update(key.spot)
         if place >= _Place.CAPITALISED:
-            in_title, in_pair = place == _Place.TITLE, len(key.spot) > 1
+            in_title, in_pair = place >= _Place.HEAD, len(key.spot) > 1
             for at in key.spot:
                 titled[at] |= in_title and (in_pair or key.scarcity > 0.5)
                 weight = _weight(words[at], key.scarcity, in_title, in_pair)
                 if writes_capitals and words[at].is_plain:  # Then this would have had one, as a name.
                     weight *= 0.6
                 weights[at] = max(weights[at], weight)
-    return Match(version, weights, titled)
+    return Match(version, weights, titled, named)
 
 
 def _weight(word: _Word, scarcity: float, in_title: bool, in_pair: bool) -> float:
