@@ -64,6 +64,7 @@ def _frequency_rank(word: str) -> int:
     return ids[0] if len(ids) == 1 else _UNLISTED
 
 
-def name_words(name: str) -> list[str]:
+@lru_cache(maxsize=1 << 12)  # Scoring asks it of each result's document.
+def name_words(name: str) -> tuple[str, ...]:
     """The words of a file's name or a title, however they were joined: AcmeCorp_lease-2024.pdf has five."""
-    return _NAME_WORD.findall(_HUMP.sub(" ", name))
+    return tuple(_NAME_WORD.findall(_HUMP.sub(" ", name)))

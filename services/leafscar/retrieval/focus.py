@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from psycopg.rows import TupleRow
 
@@ -27,7 +28,8 @@ _CHANGED = f"""
         LIMIT CASE WHEN {_SMALL_CHUNKS} THEN 5 ELSE 2 END) END
     FROM versions d WHERE corpus = %(corpus)s AND changed > %(reached)s AND version < %(before)s
     AND (%(reached)s > 0 OR {_IS_LONG}) ORDER BY version DESC LIMIT {_PAGE}"""
-_VISIBLE = "SELECT version FROM versions d WHERE version = ANY (%(named)s::int[]) AND {visible}"
+_VISIBLE = """SELECT today.version, d.version FROM versions today JOIN versions d USING (document_key)
+              WHERE today.version = ANY (%(named)s::int[]) AND {visible}"""
 
 
 class Focuser:
@@ -50,16 +52,21 @@ class Focuser:
     async def focus(self, scope: Scope, query: str) -> Focus | None:
         """A document that the caller may not read, or that a filter leaves out, is not among the choices."""
         await self.reach(scope)
-        if not (matches := self._registers[scope.corpus.id].matches(query)):
+        matches, choice = self._registers[scope.corpus.id].read(query)
+        if not matches:
             return None
-        visible = await scope.rows(
-            self._database, _VISIBLE, named=int_array(each.version for each in matches)
+        # The register knows today's versions, and a search of the past needs those of its time.
+        named = int_array(each.version for each in matches)
+        visible: dict[int, int] = dict(await scope.rows(self._database, _VISIBLE, named=named))
+        if all(visible.get(each.version) == each.version for each in matches):
+            return choice
+        return choose(
+            query, [replace(m, version=visible[m.version]) for m in matches if m.version in visible]
         )
-        return choose(query, [each for each in matches if (each.version,) in visible])
 
     def guess(self, corpus: Corpus, query: str) -> Focus | None:
         """The same from memory alone. It may be out of date and minds no reader, so it is only for getting ready."""
-        return choose(query, self._registers[corpus.id].matches(query))
+        return self._registers[corpus.id].read(query)[1]
 
     async def _update(self, corpus: str, version: int) -> None:
         register, reached = self._registers[corpus], self._reached.get(corpus, 0)

@@ -95,6 +95,8 @@ class Lexical:
                 "analysis": layout.analysis(analyzer),
                 "gc_deletes": "24h",
                 "auto_expand_replicas": "0-1",
+                # A query looks each of its terms up in each segment, and the embedder bounds ingest anyway.
+                "merge.policy.segments_per_tier": 2,
             },
             "mappings": {"_source": {"enabled": False}, "dynamic": "strict", "properties": properties},
         }

@@ -11,7 +11,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
+from functools import lru_cache
 from itertools import chain, groupby, islice, pairwise
 from typing import NamedTuple
 
@@ -51,15 +51,8 @@ class _Word(NamedTuple):
         return self.start > 0 and not self.capitalised and self.folded.isalpha() and rarity(self.folded) < 1
 
 
-class _Place(IntEnum):
-    """Where a card has a key."""
-
-    OPENING = 1
-    CAPITALISED = 2
-    HEAD = 3
-    """The first line or two."""
-    TITLE = 4
-    """Or the file's name."""
+# Where a card has a key: in its opening, there with a capital, in the first line or two, in the title or file name.
+_PLACES = _OPENING, _CAPITALISED, _HEAD, _TITLE = range(1, 5)
 
 
 class Card(NamedTuple):
@@ -77,7 +70,7 @@ class Card(NamedTuple):
         head = capitalised[: len(_WORD.findall(opening[:_HEAD_CHARACTERS]))]
         titled = [*name_words(document_id), "-", *name_words(title)]
         found: dict[int, int] = {}
-        for place, each in zip(_Place, (words, capitalised, head, titled), strict=True):
+        for place, each in zip(_PLACES, (words, capitalised, head, titled), strict=True):
             found |= dict.fromkeys(_hashes(_keys(each)), place)
         keys = sorted(found)
         return cls(np.array(keys, np.uint32), np.array([found[key] for key in keys], np.uint8))
@@ -139,6 +132,8 @@ class Register:
     def __init__(self) -> None:
         self._shelves: list[_Shelf] = []
         self._cards: dict[int, Card] = {}
+        self.read = lru_cache(maxsize=8)(self._read)
+        """A search asks twice: to get ready, and then in earnest."""
 
     def __len__(self) -> int:
         return len(self._cards)
@@ -148,6 +143,7 @@ class Register:
         new = {version: card for version, card in changes.items() if card}
         if not new and self._cards.keys().isdisjoint(changes):
             return
+        self.read.cache_clear()
         kept, loose = [], dict[int, Card]()
         for shelf in self._shelves:
             if len(shelf.cards) == _SHELF and shelf.cards.keys().isdisjoint(changes):
@@ -163,6 +159,11 @@ class Register:
     def keep_newest(self, most: int) -> None:
         if len(self) > most:
             self.update(dict.fromkeys(sorted(self._cards)[:-most]))
+
+    def _read(self, question: str) -> tuple[Sequence[Match], Focus | None]:
+        """The matches, and the choice for someone who may read them all."""
+        matches = self.matches(question)
+        return matches, choose(question, matches) if matches else None
 
     def matches(self, question: str) -> list[Match]:
         """The documents that it may name."""
@@ -183,10 +184,9 @@ class Register:
             for version in self._shelves[row].versions[starts[row, at] : ends[row, at]].tolist():
                 worth[version] += keys[at].scarcity ** 2 * len(keys[at].spot)
         likeliest = sorted(worth, key=lambda version: (-worth[version], version))[: 2 * MOST_DOCUMENTS]
-        found = (
-            _match(version, words, keys, self._cards[version].places_of(hashes)) for version in likeliest
-        )
-        return [match for match in found if any(match.weight(run) >= NAMED for run in match.runs())]
+        scales = _Scales(words, keys)
+        found = (scales.weigh(version, self._cards[version].places_of(hashes)) for version in likeliest)
+        return [match for match in found if match and any(match.weight(run) >= NAMED for run in match.runs())]
 
 
 def choose(question: str, matches: Sequence[Match]) -> Focus | None:
@@ -246,24 +246,34 @@ def _core(match: Match) -> range:
     return max(pieces, key=lambda piece: (max(match.weights[at] for at in piece), match.weight(piece)))
 
 
-def _match(version: int, words: Sequence[_Word], keys: Sequence[_Key], places: Sequence[int]) -> Match:
-    weights, titled = [0.0] * len(words), [False] * len(words)
-    named = {at for at, word in enumerate(words) if word.capitalised or rarity(word.folded) >= NAMED}
-    writes_capitals = any(word.capitalised for word in words)
-    for key, place in zip(keys, places, strict=True):
-        if place == _Place.TITLE:
-            named.update(key.spot)
-        if place >= _Place.CAPITALISED:
-            in_title, in_pair = place >= _Place.HEAD, len(key.spot) > 1
+class _Scales:
+    """Weighs one question against several cards."""
+
+    def __init__(self, words: Sequence[_Word], keys: Sequence[_Key]) -> None:
+        self._words, self._keys = words, keys
+        self._named = {
+            at for at, word in enumerate(words) if word.capitalised or rarity(word.folded) >= NAMED
+        }
+        writes_capitals = any(word.capitalised for word in words)  # Then a name would have had one.
+        self._shares = [0.6 if writes_capitals and word.is_plain else 1 for word in words]
+
+    def weigh(self, version: int, places: Sequence[int]) -> Match | None:
+        """None where all that the card has of the question could not name it."""
+        weights, titled, named = [0.0] * len(self._words), [False] * len(self._words), set(self._named)
+        for key, place in zip(self._keys, places, strict=True):
+            if place < _CAPITALISED:
+                continue
+            if place == _TITLE:
+                named.update(key.spot)
+            in_title, in_pair = place > _CAPITALISED, len(key.spot) > 1
             for at in key.spot:
                 titled[at] |= in_title and (in_pair or key.scarcity > 0.5)
-                weight = _weight(words[at], key.scarcity, in_title, in_pair)
-                if writes_capitals and words[at].is_plain:  # Then this would have had one, as a name.
-                    weight *= 0.6
+                weight = self._shares[at] * _weight(self._words[at], key.scarcity, in_title, in_pair)
                 weights[at] = max(weights[at], weight)
-    return Match(version, weights, titled, named)
+        return Match(version, weights, titled, named) if sum(weights) >= NAMED else None
 
 
+@lru_cache(maxsize=256)  # Alike documents have the same words in the same places.
 def _weight(word: _Word, scarcity: float, in_title: bool, in_pair: bool) -> float:
     """A rare word is a name wherever it stands, also in several documents, as a company's is in its filings.
     An ordinary one takes a title or a second word to be one, and few other documents."""
