@@ -2,13 +2,18 @@
 
 import os
 import socket
+import time
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
+from leafscar.ledger import writer
 from leafscar.local.opensearch import OpenSearch
 from leafscar.local.postgres import Postgres
 from leafscar.migrations import migrate
 from leafscar.models.embedders import OnnxEmbedder
+from leafscar.runs import journal
 from tests.support.site import FIRM, TEMPLATE, Site
 
 
@@ -60,3 +65,19 @@ async def replica(site):
     async with site.serve() as replica:
         await replica.ingest(FIRM)
         yield replica
+
+
+@pytest.fixture
+def long_ago(monkeypatch):
+    """What is written in this block is 100 days old."""
+    clock = SimpleNamespace(time=lambda: time.time() - 100 * 86_400, monotonic=time.monotonic)
+    clock.time_ns = lambda: int(clock.time() * 1e9)
+
+    @contextmanager
+    def block():
+        with monkeypatch.context() as patched:
+            for module in (writer, journal):
+                patched.setattr(module, "time", clock)
+            yield
+
+    return block

@@ -19,12 +19,20 @@ async def output(command, variables):
 
 
 async def test_the_python_client_feeds_an_answering_model(replica):
-    async with ModelServer(["It is €12 million [1]."], model="writer") as model:
-        command = [sys.executable, EXAMPLES / "answer.py", "writer", "firm", "What caps a vessel lease?"]
+    async with ModelServer(["It is [1: “€12 million”], or [9]."], model="writer") as model:
+        command = [
+            sys.executable,
+            EXAMPLES / "answer.py",
+            "writer",
+            "firm",
+            "What caps a vessel lease?",
+            "ada",
+        ]
         printed = await output(command, environment(replica, OPENAI_BASE_URL=f"{model.url}/v1", no_proxy="*"))
     assert FIRM["cap"] in model.received[0].json["messages"][1]["content"]
-    assert printed.startswith("It is €12 million [1].\n\n[1] cap,")
-    assert (await replica.GetRun(run=printed.split()[-1])).run.query == "What caps a vessel lease?"
+    assert "[1] cap, VERDICT_QUOTE_FOUND\n[9] no such passage, VERDICT_NOT_RETURNED" in printed
+    run = (await replica.DescribeRun(run=printed.split()[-1])).run
+    assert (run.user, run.answers[0].text) == ("ada", "It is [1: “€12 million”], or [9].")
 
 
 async def test_grpcurl_needs_only_the_proto_files(replica):

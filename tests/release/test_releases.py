@@ -15,6 +15,7 @@ from leafscar.migrations import migrate
 from leafscar.projections.facets import document_facets, facets_of
 from leafscar.record import protojson
 from leafscar.record.bundle import verify_bundle
+from leafscar.record.package import verify_package
 from leafscar.v1.service_facts_pb2 import INGESTED_ERASED, INGESTED_UNCHANGED, DocumentAdded
 from tests.release.make import digest
 from tests.support.cli import leafscar
@@ -59,6 +60,27 @@ async def test_a_released_database_opens_whole(release, restored, nowhere):
         assert [outcome.ingested for outcome in outcomes] == [INGESTED_UNCHANGED, INGESTED_ERASED]
         await replica.Rebuild()
         assert await replica.warnings() == []
+
+
+@RELEASES
+async def test_a_released_databases_runs_are_in_every_listing(restored, nowhere):
+    migrate(restored.url)
+    async with restored.serve(model_url=nowhere) as replica:
+        runs = (await replica.ListRuns(with_documents=True)).runs
+        run = next(run for run in runs if run.documents and not run.erased)
+        document = run.documents[0].document_id
+        assert run.name in {
+            each.name
+            for each in (await replica.ListRuns(corpus="firm", selector={"document_id": document})).runs
+        }
+        assert run.name in {item.run for item in await replica.parts("item", "FindText", text=run.query)}
+        assert (await replica.ExplainMissing(run=run.name, document_id=document)).chunk_id
+        suspects = {(each.name, suspect.chunk) for each in runs for suspect in each.suspects}
+        assert set(restored.sql("SELECT run, chunk FROM suspects")) == suspects
+        for only_returned in (False, True):
+            package = await replica.package(only_returned=only_returned)
+            verified = verify_package(package, restored.keys.verifier_keys)
+            assert verified.summary.runs == len(runs) - sum(len(each.rollouts) for each in runs)
 
 
 @pytest.mark.parametrize("release", ["0.1.0"])

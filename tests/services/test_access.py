@@ -14,17 +14,19 @@ from tests.support.completions import answer, calls, grep, prune, search
 from tests.support.identity import Issuer
 from tests.support.site import ADMIN_TOKEN, FIRM, METHODS, Pause, Script, documents_of, eventually
 
-ROLES = ("search", "ingest", "review", "audit", "admin")
+ROLES = ("search", "ingest", "review", "audit", "records", "delegate", "admin")
 # Written out here, apart from the service's own rules: a new RPC fails the test until it is listed.
 ON_A_CORPUS = {
     "search": "Search WatchRun GetRun CancelRun ForkRun OpenRun ExecuteTool CloseRun "
-    "GetCorpus GetDocument ListDocuments RecordJudgment",
+    "RecordAnswer GetCorpus GetDocument ListDocuments RecordJudgment",
     "ingest": "GetCorpus Ingest GetDocument ListDocuments DeleteDocuments",
-    "review": "GetCorpus SamplePrunes RecordJudgment GetPruneAccuracy",
+    "review": "GetCorpus SamplePrunes ListSuspects RecordJudgment GetPruneAccuracy",
     "audit": "GetCorpus ListRuns DescribeRun ListEvents GetContext TraceChunk ListExposures ListVersions "
-    "ExportRun GetPruneAccuracy ListHolds ListGrants",
-    "admin": "DeleteCorpus ReindexCorpus EraseDocument EraseRun PlaceHold ReleaseHold SetRetention "
-    "GrantRole RevokeRole",
+    "ListStaleAnswers ExplainMissing ListSuspects ExportRun ExportPackage ExportCertificate GetPruneAccuracy "
+    "ListHolds ListGrants",
+    "records": "GetCorpus FindText EraseFound Dispose EraseDocument EraseRun PlaceHold ListHolds SetRetention "
+    "ExportCertificate RecordJudgment",
+    "admin": "DeleteCorpus ReindexCorpus ReleaseHold GrantRole RevokeRole",
 }
 ON_EVERY_CORPUS = {
     "ingest": "CreateCorpus",
@@ -92,6 +94,21 @@ async def test_each_role_reaches_its_own_rpcs_and_no_others(replica, role):
         if role == "admin" and corpus == "firm":  # The walk has deleted the corpus.
             await replica.ingest(FIRM)
             run = (await caller.with_token(ADMIN_TOKEN).search()).name
+
+
+@pytest.mark.parametrize("role", ROLES)
+async def test_for_a_user_an_app_can_only_search_and_ingest_and_only_as_a_delegate(replica, role):
+    app = await replica.user("app", "search", "delegate")
+    run = (await app.acting_for("ada").search()).name
+    for held in ("ROLE_SEARCH", "ROLE_DELEGATE"):
+        await replica.RevokeRole(corpus="firm", grant={"principal": "key:app", "role": held})
+    await replica.user("app", role, corpus="*")
+    if role != "admin":
+        assert set(await refusals(app.acting_for("ada"), run)) == set(METHODS) - FOR_ANYONE
+    await replica.user("app", "delegate", corpus="*")
+    usable = [one for one in ("search", "ingest") if role in (one, "admin")]
+    reached = FOR_ANYONE.union(*(allowed(one, ON_A_CORPUS, ON_EVERY_CORPUS) for one in usable))
+    assert set(await refusals(app.acting_for("ada"), run)) == set(METHODS) - reached
 
 
 async def test_no_rpc_takes_a_missing_forged_expired_misaddressed_unsigned_or_revoked_token(site):

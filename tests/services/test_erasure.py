@@ -26,7 +26,7 @@ UNAWARE = Script(calls(grep("TL-204")), answer("4_0"))
 ERASE = {"corpus": "firm", "document_id": "chair", "reason": "The data subject asked."}
 
 
-def places_holding(site, phrase=PHRASE):
+def places_holding(site, phrase=PHRASE, version=6):
     """Every table and index that holds the phrase: as text, in bytes, or spelled in token ids."""
     places = set()
     for (table,) in site.sql(
@@ -46,7 +46,7 @@ def places_holding(site, phrase=PHRASE):
         ]:
             places.add("opensearch")
     for (table,) in site.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'vectors'"):
-        if site.sql(f'SELECT 1 FROM vectors."{table}" WHERE version = 6'):
+        if site.sql(f'SELECT 1 FROM vectors."{table}" WHERE version = %s', version):
             places.add("vectors")
     if any(phrase in path.read_text() for path in site.checkpoints.rglob("*.*")):
         places.add("checkpoints")

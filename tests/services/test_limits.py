@@ -35,9 +35,9 @@ def is_bounded(field):
         return True
     if field.is_repeated and not limit.items:
         return False
-    if kind:
+    if kind and not kind.GetOptions().map_entry:
         return is_ours(kind) or kind.name == "Timestamp" or limit.bytes
-    if field.cpp_type == Field.CPPTYPE_STRING:
+    if kind or field.cpp_type == Field.CPPTYPE_STRING:
         return limit.characters or limit.bytes
     return field.type in (Field.TYPE_BOOL, Field.TYPE_ENUM) or limit.value or field.is_repeated
 
@@ -52,6 +52,7 @@ async def test_each_string_of_each_request_is_refused_past_its_limit(replica):
         for field in method.input_type.fields:
             if most := limit_of(field).characters:
                 too_long = ["x" * (most + 1)] if field.is_repeated else "x" * (most + 1)
+                too_long = {"key": too_long[0]} if field.message_type else too_long
                 with pytest.raises(
                     errors.InvalidArgument, match=f"`{field.name}` has {most + 1:,} characters"
                 ):

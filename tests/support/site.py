@@ -2,12 +2,14 @@
 
 import asyncio
 import inspect
+import io
 import secrets
 import socket
 import sys
 import time
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
+from urllib.parse import quote
 
 import grpc
 import psycopg
@@ -178,8 +180,8 @@ class Site:
 class Replica:
     """Calls any RPC by its name, as in `await replica.GetRun(run=name)`. A stream comes back as a list."""
 
-    def __init__(self, running, channel, token=ADMIN_TOKEN):
-        self.service, self.channel, self.token = running, channel, token
+    def __init__(self, running, channel, token=ADMIN_TOKEN, metadata=()):
+        self.service, self.channel, self.token, self.metadata = running, channel, token, metadata
         self.address = running.address
 
     def __getattr__(self, name):
@@ -198,7 +200,7 @@ class Replica:
         path = f"/{method.containing_service.full_name}/{name}"
         metadata = [("authorization", f"Bearer {self.token}")] if self.token else []
         stub = self.channel.unary_stream(path, request.SerializeToString, response.FromString)
-        call = stub(request(**fields), metadata=metadata, timeout=120)
+        call = stub(request(**fields), metadata=[*metadata, *self.metadata], timeout=120)
         try:
             async for message in call:
                 yield message
@@ -212,6 +214,10 @@ class Replica:
 
     def with_token(self, token):
         return Replica(self.service, self.channel, token)
+
+    def acting_for(self, user, *groups):
+        metadata = [("leafscar-user", quote(user)), ("leafscar-user-groups", ",".join(map(quote, groups)))]
+        return Replica(self.service, self.channel, self.token, metadata)
 
     async def user(self, name, *roles, groups=(), corpus="firm"):
         """The same replica, called with a new API key that has these roles."""
@@ -248,10 +254,11 @@ class Replica:
         return list((await self.ListRuns()).runs)
 
     async def described(self):
-        """What `listed` should give: each run as the fold has it, less its results."""
+        """What `listed` should give: each run as the fold has it, less its results and answers."""
         runs = [(await self.DescribeRun(run=run.name)).run for run in await self.listed()]
         for run in runs:
             run.ClearField("results")
+            run.ClearField("answers")
         return runs
 
     async def tool(self, tool, run=None, corpus="firm", filters=(), **arguments):
@@ -275,6 +282,13 @@ class Replica:
         findings = await self.VerifyLedger()
         assert findings[-1].summary.ok, findings
         return [finding.warning for finding in findings if finding.HasField("warning")]
+
+    async def package(self, **fields):
+        return io.BytesIO(b"".join(part.data for part in await self.ExportPackage(**fields)))
+
+    async def parts(self, part, method, **fields):
+        """Those messages of a stream that are of one kind, as in `parts("item", "FindText", text=...)`."""
+        return [getattr(each, part) async for each in self.stream(method, **fields) if each.HasField(part)]
 
     async def bundle(self, run):
         return b"".join(part.data for part in await self.ExportRun(run=run)).splitlines()

@@ -33,6 +33,8 @@ class RoleName(StrEnum):
     INGEST = "ingest"
     REVIEW = "review"
     AUDIT = "audit"
+    RECORDS = "records"
+    DELEGATE = "delegate"
     ADMIN = "admin"
 
 
@@ -41,15 +43,27 @@ Principal = Annotated[
     str, typer.Argument(metavar="PRINCIPAL", help="oidc:SUBJECT, cert:NAME, key:NAME or group:NAME.")
 ]
 RoleArgument = Annotated[
-    RoleName, typer.Argument(metavar="ROLE", help="search, ingest, review, audit or admin.")
+    RoleName,
+    typer.Argument(metavar="ROLE", help="search, ingest, review, audit, records, delegate or admin."),
 ]
 
 
 @access_app.command()
-def grant(ctx: typer.Context, corpus: Scope, principal: Principal, role: RoleArgument) -> None:
+def grant(
+    ctx: typer.Context,
+    corpus: Scope,
+    principal: Principal,
+    role: RoleArgument,
+    groups: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--group", help="For a delegate: a group that it may vouch for. May be repeated. By default, any."
+        ),
+    ] = None,
+) -> None:
     """Give a principal a role on a corpus."""
     with connect(ctx) as client:
-        client.access.GrantRole(api.GrantRoleRequest(corpus=corpus, grant=_grant(principal, role)))
+        client.access.GrantRole(api.GrantRoleRequest(corpus=corpus, grant=_grant(principal, role, groups)))
     console.print(one_line(f"{principal} has the {role} role on {corpus}."))
 
 
@@ -73,7 +87,10 @@ def list_grants(ctx: typer.Context, corpus: Scope, as_json: JsonFlag = False) ->
         return print_json(*grants)
     print_table(
         ("Principal", "Role"),
-        ((each.principal, phrase(Role, each.role)) for each in grants),
+        (
+            (each.principal, phrase(Role, each.role) + f" for {', '.join(each.groups)}" * bool(each.groups))
+            for each in grants
+        ),
         empty="No grants.",
     )
 
@@ -86,7 +103,12 @@ def whoami(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     if as_json:
         return print_json(caller)
     print_fields(
-        {"Principal": caller.principal, "Groups": ", ".join(caller.groups), "In events": caller.actor}
+        {
+            "Principal": caller.principal,
+            "User": caller.user,
+            "Groups": ", ".join(caller.groups),
+            "In events": caller.actor,
+        }
     )
 
 
@@ -152,5 +174,5 @@ def _id_of(wanted: str, keys: list[api.ApiKey]) -> str:
             raise InvalidArgument(f"{len(named)} keys have the name {wanted!r}. Give one id: {choices}.")
 
 
-def _grant(principal: str, role: RoleName) -> api.Grant:
-    return api.Grant(principal=principal, role=Role.Value(f"ROLE_{role.name}"))
+def _grant(principal: str, role: RoleName, groups: list[str] | None = None) -> api.Grant:
+    return api.Grant(principal=principal, role=Role.Value(f"ROLE_{role.name}"), groups=groups)

@@ -1,14 +1,15 @@
 """`audit`: questions to the record."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
+from itertools import islice
 from typing import Annotated
 
 import typer
 from rich.text import Text
 
-from leafscar.cli import evidence
+from leafscar.cli import evidence, exports, requests
 from leafscar.cli.common import (
     CorpusName,
     DocumentId,
@@ -25,12 +26,16 @@ from leafscar.cli.common import (
     when,
 )
 from leafscar.cli.gists import fact_name, gist
+from leafscar.cli.listing import CsvFlag, Prose, print_listing
+from leafscar.cli.selectors import AnyCorpus, Caller, Labels, Shown, Users, run_selector
 from leafscar.cli.steps import Steps, choice, show_run
-from leafscar.cli.values import Since, Until, parse_time
+from leafscar.cli.values import Since, Until
+from leafscar.cli.values import parse_time as parse_time  # Its path in release 0.1.0.
 from leafscar.errors import InvalidArgument
 from leafscar.harness.names import phrase
 from leafscar.v1 import audit_pb2 as api
 from leafscar.v1.common_pb2 import RunState
+from leafscar.v1.corpus_pb2 import DocumentVersion
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE
 from leafscar.v1.search_pb2 import Run
@@ -47,57 +52,71 @@ class State(StrEnum):
     CANCELLED = "cancelled"
 
 
+_USUAL_LIMIT = 50
+_RUN_COLUMNS: Mapping[str, Callable[[Run], object]] = {
+    "run": lambda run: run.name,
+    "started": lambda run: when(run.create_time),
+    "caller": lambda run: run.caller,
+    "user": lambda run: run.user,
+    "policy": lambda run: run.policy,
+    "state": lambda run: phrase(RunState, run.state),
+    "pruned": lambda run: run.chunks_pruned,
+    "suspect": lambda run: len(run.suspects),
+    "labels": lambda run: ", ".join(map("=".join, sorted(run.labels.items()))),
+    "purpose": lambda run: Prose(run.purpose),
+    "query": lambda run: Prose(run.query) if run.state else run.failure_message,
+    "returned": lambda run: _documents(run, returned=True),
+}
+_MORE_IN_CSV: Mapping[str, Callable[[Run], object]] = {
+    "also read by the search": lambda run: _documents(run, returned=False),
+    "corpus": lambda run: run.corpus,
+    "as of": lambda run: when(run.as_of) if run.HasField("as_of") else "",
+}
+
+
 @app.command()
 def runs(
     ctx: typer.Context,
-    corpus: Annotated[str, typer.Argument(metavar="[CORPUS]", help="By default, every corpus.")] = "",
-    caller: Annotated[str, typer.Option(metavar="PRINCIPAL", help="Such as key:NAME or oidc:SUBJECT.")] = "",
+    corpus: AnyCorpus = "",
+    caller: Caller = "",
+    users: Users = None,
+    labels: Labels = None,
+    shown: Shown = "",
     state: Annotated[State | None, typer.Option(help="Only runs in this state.")] = None,
     policy: Annotated[str, typer.Option(help="Only runs of this policy.")] = "",
     since: Since = None,
     until: Until = None,
     suspect: Annotated[bool, typer.Option("--suspect", help="Only runs with suspect prunes.")] = False,
-    limit: Annotated[int, typer.Option(min=0, help="The most to list; 0 for all.")] = 50,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            min=0, help="The most to list; 0 for all. 50 by default, and all with --user, --label or --csv."
+        ),
+    ] = None,
     as_json: JsonFlag = False,
+    as_csv: CsvFlag = False,
 ) -> None:
-    """List runs, newest first."""
+    """List runs, newest first. With --user, --label or --csv, also the documents that each returned."""
     from leafscar.client import pages
 
-    request = api.ListRunsRequest(corpus=corpus, caller=caller, policy=policy, suspect=suspect)
-    request.state = RunState.Value(f"RUN_STATE_{state.name if state else 'UNSPECIFIED'}")
-    request.page_size = min(limit + 1, 100) if limit else 0
-    if since:
-        request.since.FromDatetime(parse_time(since))
-    if until:
-        request.until.FromDatetime(parse_time(until, end=True))
-    if since and until and request.since.ToDatetime() > request.until.ToDatetime():
-        raise InvalidArgument("--since is later than --until, so no run could be listed.")
-    found: list[Run] = []
-    with connect(ctx) as client:
-        for page in pages(client.audit.ListRuns, request):
-            found += page.runs
-            if 0 < limit < len(found):
-                errors.print(f"Only the newest {limit} are listed. For more, raise --limit.", style="dim")
-                del found[limit:]
-                break
-    if as_json:
-        return print_json(*found)
-    rows = [
-        (
-            r.name,
-            when(r.create_time),
-            r.caller,
-            r.policy,
-            phrase(RunState, r.state),
-            r.chunks_pruned,
-            len(r.suspects),
-            one_line(r.query, 60) if r.state else r.failure_message,
-        )
-        for r in found
-    ]
-    print_table(
-        ("run", "started", "caller", "policy", "state", "pruned", "suspect", "query"), rows, empty="No runs."
+    in_full = bool(users or labels or as_csv)
+    most = limit if limit is not None else 0 if in_full else _USUAL_LIMIT
+    request = api.ListRunsRequest(corpus=corpus, policy=policy, suspect=suspect, with_documents=in_full)
+    request.selector.CopyFrom(
+        run_selector(caller=caller, users=users, labels=labels, since=since, until=until, shown=shown)
     )
+    request.state = RunState.Value(f"RUN_STATE_{state.name if state else 'UNSPECIFIED'}")
+    request.page_size = min(most + 1, 100) if most else 0
+
+    def newest() -> Iterator[Run]:
+        with connect(ctx) as client:
+            found = (run for page in pages(client.audit.ListRuns, request) for run in page.runs)
+            yield from islice(found, most or None)
+            if next(found, None):
+                errors.print(f"Only the newest {most} are listed. For more, raise --limit.", style="dim")
+
+    columns = {**_RUN_COLUMNS, **(_MORE_IN_CSV if as_csv else {})}
+    print_listing(newest(), columns, as_json=as_json, as_csv=as_csv, empty="No runs.")
 
 
 @app.command()
@@ -122,7 +141,7 @@ def events(
     as_json: JsonFlag = False,
 ) -> None:
     """List a run's events, each with its hash."""
-    found = _events_of(ctx, run if "/" in run or run in ("access", "log") else run_name(run))
+    found = _events_of(ctx, run if "/" in run or run in ("access", "log", "releases") else run_name(run))
     if as_json:
         return print_json(*found)
     rows = [
@@ -193,52 +212,56 @@ def exposure(
     candidates: Annotated[
         bool, typer.Option("--candidates", help="Also runs that ranked it and never saw it.")
     ] = False,
+    version: Annotated[
+        int | None, typer.Option(min=1, max=2**31 - 1, help="Only this version of it.")
+    ] = None,
     as_json: JsonFlag = False,
+    as_csv: CsvFlag = False,
 ) -> None:
     """List the runs that saw, pruned or returned a document."""
     from leafscar.client import pages
 
     request = api.ListExposuresRequest(
-        corpus=corpus, document_id=document, candidates=candidates, page_size=1000
+        corpus=corpus, document_id=document, candidates=candidates, version=version or 0, page_size=1000
     )
     with connect(ctx) as client:
         found = [one for page in pages(client.audit.ListExposures, request) for one in page.exposures]
     found.sort(key=lambda one: one.create_time.ToMicroseconds())
-    if as_json:
-        return print_json(*found)
-    rows = [
-        (
-            e.run,
-            when(e.create_time),
-            e.caller,
-            ", ".join(k for k in ("shown", "pruned", "returned") if getattr(e, k)) or "candidate",
-        )
-        for e in found
-    ]
-    print_table(("run", "started", "caller", "the document was"), rows, empty="No run has seen it.")
+    columns: dict[str, Callable[[api.Exposure], object]] = {
+        "run": lambda e: e.run,
+        "started": lambda e: when(e.create_time),
+        "caller": lambda e: e.caller,
+        "user": lambda e: e.user,
+        "version": lambda e: ", ".join(map(str, e.versions)),
+        "the document was": lambda e: (
+            ", ".join(k for k in ("shown", "pruned", "returned") if getattr(e, k)) or "candidate"
+        ),
+    }
+    print_listing(found, columns, as_json=as_json, as_csv=as_csv, empty="No run has seen it.")
 
 
 @app.command()
-def versions(ctx: typer.Context, corpus: CorpusName, document: DocumentId, as_json: JsonFlag = False) -> None:
+def versions(
+    ctx: typer.Context,
+    corpus: CorpusName,
+    document: DocumentId,
+    as_json: JsonFlag = False,
+    as_csv: CsvFlag = False,
+) -> None:
     """List a document's versions."""
     from leafscar.client import pages
 
     request = api.ListVersionsRequest(corpus=corpus, document_id=document)
     with connect(ctx) as client:
         found = [one for page in pages(client.audit.ListVersions, request) for one in page.versions]
-    if as_json:
-        return print_json(*found)
-    rows = [
-        (
-            v.version,
-            when(v.create_time),
-            "erased" if v.erased else "ended" if v.valid_to else "current",
-            v.chunks,
-            v.title,
-        )
-        for v in found
-    ]
-    print_table(("version", "added", "state", "chunks", "title"), rows, empty="No versions.")
+    columns: dict[str, Callable[[DocumentVersion], object]] = {
+        "version": lambda v: v.version,
+        "added": lambda v: when(v.create_time),
+        "state": lambda v: "erased" if v.erased else "ended" if v.valid_to else "current",
+        "chunks": lambda v: v.chunks,
+        "title": lambda v: v.title,
+    }
+    print_listing(found, columns, as_json=as_json, as_csv=as_csv, empty="No versions.")
 
 
 @app.command()
@@ -280,10 +303,20 @@ def diff(
     print_table(("change", "before", "after", "chunk", "document"), cells, empty="Neither has results.")
 
 
+app.command()(requests.find)
+app.command()(requests.stale)
+app.command()(requests.why)
+app.command()(requests.suspects)
 app.command()(evidence.verify)
-app.command()(evidence.export)
+app.command()(exports.export)
+app.command()(exports.certificate)
 app.command()(evidence.report)
 app.command()(evidence.checkpoint)
+
+
+def _documents(run: Run, *, returned: bool) -> str:
+    shown = (each for each in run.documents if each.returned == returned)
+    return "; ".join(f"{each.document_id or '[erased]'} (version {each.version})" for each in shown)
 
 
 def _change(before: int | None, after: int | None) -> str:

@@ -17,6 +17,7 @@ from leafscar.cli import (
     review,
     search,
     stack,
+    sweeps,
 )
 from leafscar.cli.common import Destination, warn
 from leafscar.cli.repeats import refuse_repeats
@@ -27,6 +28,7 @@ _COMMANDS: dict[str, dict[str, Any]] = {
     "Search": {
         "ingest": corpus.ingest,
         "search": search.search,
+        "answer": search.answer,
         "eval": evaluate.evaluate,
         "mcp": operate.mcp,
         "corpus": corpus.corpus_app,
@@ -43,6 +45,9 @@ _COMMANDS: dict[str, dict[str, Any]] = {
     "Govern": {
         "erase": retention.erase,
         "erase-run": retention.erase_run,
+        "erase-found": sweeps.erase_found,
+        "erase-user": sweeps.erase_user,
+        "dispose": sweeps.dispose,
         "retention": retention.retention,
         "hold": retention.hold_app,
         "access": access.access_app,

@@ -1,8 +1,9 @@
-"""Proof: checking the ledger, and the bundles and reports that leave it."""
+"""Proof: checking the ledger, and the files that have left it."""
 
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,23 +14,24 @@ from leafscar.cli.common import (
     console,
     counted,
     one_line,
+    print_fields,
     print_json,
-    run_name,
     warn,
     when,
 )
+from leafscar.cli.exports import Output, bundle_of, named_after, write
+from leafscar.cli.exports import export as export  # Its path in release 0.1.0.
 from leafscar.distribution import extra
 from leafscar.errors import FailedPrecondition, InvalidArgument, LedgerBroken
+from leafscar.harness.names import phrase
 from leafscar.v1 import audit_pb2 as api
+from leafscar.v1.common_pb2 import Verdict
 from leafscar.v1.events_pb2 import Event
 
 if TYPE_CHECKING:
-    from leafscar.client import Client
+    from leafscar.proof.notes import Checkpoint
     from leafscar.record.bundle import Verified
 
-Output = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE", help="By default, named after the run.")
-]
 _KEY = typer.Option(
     "--key", metavar="KEY", help="A verifier key that you trust, or a file of them. May be repeated."
 )
@@ -96,58 +98,66 @@ def checkpoint(
     print(proved.checkpoint, end="")
 
 
-def export(ctx: typer.Context, run: RunName, output: Output = None) -> None:
-    """Write a run's evidence bundle, which `leafscar verify` checks with no server."""
-    with connect(ctx) as client:
-        path = _write(output, run, ".leafscar.jsonl", _bundle(client, run))
-    console.print(f"Wrote {path}. Check it with: leafscar verify {path} --key VERIFIER_KEY")
-
-
 def report(
     ctx: typer.Context, run: RunName, output: Output = None, keys: Annotated[list[str] | None, _KEY] = None
 ) -> None:
     """Write a run as one web page, for a reader who is no engineer."""
     with connect(ctx) as client:
-        lines = _bundle(client, run).splitlines()
+        lines = b"".join(bundle_of(client, run)).splitlines()
         claimed = client.audit.GetVerifierKeys(api.GetVerifierKeysRequest()).verifier_keys
     verified = _verified(lines, keys or list(claimed))
-    console.print(f"Wrote {_write(output, run, '.html', _page(verified, own_key=bool(keys)))}.")
+    path = write(output or named_after(run, ".html"), [_page(verified, own_key=bool(keys))])
+    console.print(f"Wrote {path}.")
 
 
 def verify_bundle(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A bundle from `leafscar audit export`.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A bundle, a package or an erasure's certificate.")
+    ],
     keys: Annotated[list[str], _KEY],
     page: Annotated[
         Path | None, typer.Option("--report", metavar="FILE", help="Also write the run as a web page.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check an evidence bundle and replay its prompts, with no server and no network."""
+    """Check an evidence bundle, a package or a certificate, with no server and no network."""
     try:
-        with file.open("rb") as lines:
-            verified = _verified(lines, keys)
+        with file.open("rb") as opened:
+            start = opened.peek(64)[:64]
+            check = (
+                _check_package
+                if start.startswith(b"PK")
+                else _check_certificates
+                if b"leafscarCertificate" in start
+                else None
+            )
+            if check and page:
+                raise InvalidArgument("--report is for one run's bundle. A package has its pages in it.")
+            if check:
+                return check(opened, _trusted(keys), as_json)
+            verified = _verified(opened, keys)
     except OSError as error:
         raise InvalidArgument(f"Cannot read {file}: {error.strerror}.") from None
-    run, events = verified.history[-1].stream, sum(map(len, verified.streams.values()))
+    run, events = verified.run, sum(map(len, verified.streams.values()))
     if page:
-        _write(page, run, "", _page(verified, own_key=True))
+        write(page, [_page(verified, own_key=True)])
     if as_json:
-        erased = sum(event.erased for event in verified.history)
-        counts = {
-            "events": events,
-            "passages": verified.passages,
-            "prompts": verified.prompts,
-            "erased_events": erased,
-        }
-        print_json(api.Verification(ok=not verified.incomplete, checkpoints=1, **counts))
-    else:
-        counts_ = (events, "event"), (verified.passages, "passage"), (verified.prompts, "replayed prompt")
-        console.print(f"{run}: {', '.join(counted(*count) for count in counts_)}.")
-        signed = verified.checkpoint
-        console.print(
-            f"All are as written, under the checkpoint of {signed.origin} at size {signed.size}.",
-            style="green",
+        summary = api.Verification(
+            ok=not verified.incomplete, checkpoints=1, events=events, passages=verified.passages
         )
+        summary.prompts, summary.answers = verified.prompts, verified.answers_checked
+        summary.erased_events = sum(event.erased for event in verified.history)
+        print_json(summary)
+    else:
+        counts = (events, "event"), (verified.passages, "passage"), (verified.prompts, "replayed prompt")
+        console.print(f"{run}: {', '.join(counted(*count) for count in counts)}.")
+        _say_as_written(verified.checkpoint)
+        for event in verified.answers:
+            verdicts = Counter(phrase(Verdict, each.verdict) for each in event.answer_recorded.citations)
+            found = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()) or "none"
+            console.print(
+                f"Answer {event.seq}, {'erased' if event.erased else 'checked again'}. Citations: {found}."
+            )
         for erasure in verified.erasures:
             reason = one_line(erasure.erasure_applied.content.reason)
             console.print(
@@ -172,15 +182,68 @@ def _located(problem: api.Problem) -> str:
     return one_line(f"{place}: {problem.message}" if place else problem.message)
 
 
-def _bundle(client: "Client", run: str) -> bytes:
-    return b"".join(part.data for part in client.audit.ExportRun(api.ExportRunRequest(run=run_name(run))))
+def _check_package(file: IO[bytes], keys: list[str], as_json: bool) -> None:
+    with extra("cli"):
+        from leafscar.record.package import verify_package
+
+    verified = verify_package(file, keys)
+    summary = verified.summary
+    if as_json:
+        return print_json(summary)
+    counts = {
+        "run": summary.runs,
+        "event": summary.events,
+        "passage": summary.passages,
+        "replayed prompt": summary.prompts,
+        "answer": summary.answers,
+    }
+    console.print(f"The package holds {', '.join(counted(count, noun) for noun, count in counts.items())}.")
+    _say_as_written(verified.checkpoint)
+    for lack in summary.not_checked:
+        console.print(lack, style="yellow")
+
+
+def _check_certificates(file: IO[bytes], keys: list[str], as_json: bool) -> None:
+    with extra("cli"):
+        from leafscar.record.certificate import verify_certificates
+
+    for signed, event, corpus, by in verify_certificates(file, keys):
+        if as_json:
+            print_json(event)
+            continue
+        erasure = event.erasure_applied
+        names = sum(note.startswith("users/") for note in erasure.notes)
+        print_fields(
+            {
+                "Erasure": erasure.id + " (a disposal)" * erasure.disposal,
+                "Made": f"{when(event.time)}, in {corpus}, by {by}",
+                "Reason": erasure.content.reason,
+                "Retention overridden": erasure.content.override_retention * erasure.retention_overridden,
+                "Document versions": ", ".join(map(str, erasure.versions)),
+                "Runs, with their queries": ", ".join(erasure.erased_runs),
+                "Runs, but for their queries": ", ".join(erasure.redacted_runs),
+                "Users' names": names or None,
+                "Terms of requests": len(erasure.notes) - names or None,
+            }
+        )
+        _say_as_written(signed)
+
+
+def _say_as_written(signed: "Checkpoint") -> None:
+    console.print(
+        f"All are as written, under the checkpoint of {signed.origin} at size {signed.size}.", style="green"
+    )
 
 
 def _verified(lines: Iterable[bytes], keys: list[str]) -> "Verified":
     with extra("cli"):
         from leafscar.record import bundle
 
-    return bundle.verify_bundle(lines, [key for given in keys for key in _keys_in(given)])
+    return bundle.verify_bundle(lines, _trusted(keys))
+
+
+def _trusted(keys: list[str]) -> list[str]:
+    return [key for given in keys for key in _keys_in(given)]
 
 
 def _keys_in(given: str) -> list[str]:
@@ -195,12 +258,3 @@ def _page(verified: "Verified", *, own_key: bool) -> bytes:
         from leafscar.report import render
 
     return render(verified, own_key=own_key).encode()
-
-
-def _write(path: Path | None, run: str, suffix: str, data: bytes) -> Path:
-    path = path or Path(run.removeprefix("runs/") + suffix)
-    try:
-        path.write_bytes(data)
-    except OSError as error:
-        raise InvalidArgument(f"Cannot write {path}: {error.strerror}.") from None
-    return path

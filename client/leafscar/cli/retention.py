@@ -1,10 +1,14 @@
 """`erase`, `erase-run`, `hold` and `retention`."""
 
+import json
 from collections.abc import Callable
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from google.protobuf.json_format import MessageToDict
 
+from leafscar.cli import exports
 from leafscar.cli.common import (
     CorpusName,
     DocumentId,
@@ -18,18 +22,37 @@ from leafscar.cli.common import (
     errors,
     one_line,
     print_json,
-    print_table,
     run_name,
     warn,
     when,
 )
+from leafscar.cli.listing import CsvFlag, print_listing
+from leafscar.cli.selectors import Caller, Filters, Labels, Users, run_selector
+from leafscar.cli.values import Since, Until, parse_filter
 from leafscar.errors import InvalidArgument, NotFound
 from leafscar.v1 import retention_pb2 as api
+from leafscar.v1.common_pb2 import DocumentSelector
+
+if TYPE_CHECKING:
+    from leafscar.client import Client
 
 hold_app = typer.Typer(no_args_is_help=True, help="Place, release and list legal holds, which block erasure.")
 
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It stays on record for good.")]
 Preview = Annotated[bool, typer.Option("--preview", help="Only say what would be erased.")]
+Override = Annotated[
+    str,
+    typer.Option(
+        metavar="WHY",
+        help="Erase within the retention period, for this reason. A hold still blocks.",
+        show_default=False,
+    ),
+]
+Certificate = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the signed proof of the erasure here.")
+]
+
+LEFTOVERS = "Postgres's WAL, backups and exported bundles may still hold the text."
 
 
 def erase(
@@ -40,12 +63,21 @@ def erase(
     whole_runs: Annotated[
         bool, typer.Option("--whole-runs", help="Also erase the queries of the runs that saw it.")
     ] = False,
+    versions: Annotated[
+        list[int] | None,
+        typer.Option("--version", min=1, max=2**31 - 1, help="Only this old version. May be repeated."),
+    ] = None,
+    old_versions: Annotated[
+        bool, typer.Option("--old-versions", help="Only the versions before the latest.")
+    ] = False,
+    override_retention: Override = "",
+    certificate: Certificate = None,
     preview: Preview = False,
     yes: YesFlag = False,
     request_id: RequestId = "",
     as_json: JsonFlag = False,
 ) -> None:
-    """Erase every version of a document for good, and what was written in the runs that saw it."""
+    """Erase a document for good, or old versions of it, and what was written in the runs that saw it."""
     with connect(ctx) as client:
 
         def send(preview: bool) -> api.Erasure:
@@ -54,18 +86,23 @@ def erase(
                 document_id=document,
                 reason=reason,
                 whole_runs=whole_runs,
+                versions=versions,
+                old_versions=old_versions,
+                override_retention=override_retention,
                 preview=preview,
                 request_id=request_id,
             )
             return client.retention.EraseDocument(request).erasure
 
-        _erase(send, reason, preview=preview, yes=yes, as_json=as_json)
+        _erase(client, send, reason, certificate, preview=preview, yes=yes, as_json=as_json)
 
 
 def erase_run(
     ctx: typer.Context,
     run: RunName,
     reason: Reason = "",
+    override_retention: Override = "",
+    certificate: Certificate = None,
     preview: Preview = False,
     yes: YesFlag = False,
     request_id: RequestId = "",
@@ -76,11 +113,15 @@ def erase_run(
 
         def send(preview: bool) -> api.Erasure:
             request = api.EraseRunRequest(
-                run=run_name(run), reason=reason, preview=preview, request_id=request_id
+                run=run_name(run),
+                reason=reason,
+                preview=preview,
+                request_id=request_id,
+                override_retention=override_retention,
             )
             return client.retention.EraseRun(request).erasure
 
-        _erase(send, reason, preview=preview, yes=yes, as_json=as_json)
+        _erase(client, send, reason, certificate, preview=preview, yes=yes, as_json=as_json)
 
 
 def retention(
@@ -122,19 +163,43 @@ def place(
         list[str] | None,
         typer.Option("--run", metavar="RUN", help="Hold this run, and so what it saw. May be repeated."),
     ] = None,
+    labels: Labels = None,
+    users: Users = None,
+    caller: Caller = "",
+    since: Since = None,
+    until: Until = None,
+    filters: Filters = None,
+    with_runs: Annotated[
+        bool, typer.Option("--with-runs", help="Also hold the runs that are shown a held document.")
+    ] = False,
     request_id: RequestId = "",
     as_json: JsonFlag = False,
 ) -> None:
-    """Hold a corpus, or else each document and run that is named.
+    """Hold a corpus, or else the runs and the documents that the options select, now and later.
 
-    Each gets a hold of its own. One that is not found is named, the rest are held, and the exit status is 1.
+    Each --document and --run gets a hold of its own. One that is not found is named, the rest are held, and the
+    exit status is 1.
     """
     if "" in (documents or ()):
         raise InvalidArgument("--document is empty. To hold the whole corpus, leave it out.")
+    if with_runs and not (documents or filters):
+        raise InvalidArgument(
+            "--with-runs holds the runs that saw a held document, so it needs --document or --filter."
+        )
+    selector = run_selector(caller=caller, users=users, labels=labels, since=since, until=until)
+    selecting = api.PlaceHoldRequest(
+        runs=selector if selector.ByteSize() else None,
+        documents=DocumentSelector(filters=map(parse_filter, filters)) if filters else None,
+        with_runs=with_runs and bool(filters),
+    )
     requests = [
-        *(api.PlaceHoldRequest(document_id=each) for each in dict.fromkeys(documents or ())),
+        *(
+            api.PlaceHoldRequest(document_id=each, with_runs=with_runs)
+            for each in dict.fromkeys(documents or ())
+        ),
         *(api.PlaceHoldRequest(held_run=each) for each in dict.fromkeys(map(run_name, runs or ()))),
-    ] or [api.PlaceHoldRequest()]
+    ]
+    requests += [selecting] * bool(selecting.ByteSize() or not requests)
     missing = []
     with connect(ctx) as client:
         for number, request in enumerate(requests):
@@ -148,7 +213,9 @@ def place(
             if as_json:
                 print_json(placed)
             else:
-                subject = f" on {request.document_id or request.held_run}" * (len(requests) > 1)
+                subject = f" on {request.document_id or request.held_run or 'the selection'}" * (
+                    len(requests) > 1
+                )
                 console.print(one_line(f"Placed hold {placed.hold_id}{subject}."))
     if missing:
         raise NotFound("\n".join(dict.fromkeys(missing)))
@@ -174,7 +241,9 @@ def release(
 
 
 @hold_app.command("list")
-def list_holds(ctx: typer.Context, corpus: CorpusName, as_json: JsonFlag = False) -> None:
+def list_holds(
+    ctx: typer.Context, corpus: CorpusName, as_json: JsonFlag = False, as_csv: CsvFlag = False
+) -> None:
     """List the holds in force."""
     from leafscar.client import pages
 
@@ -184,28 +253,71 @@ def list_holds(ctx: typer.Context, corpus: CorpusName, as_json: JsonFlag = False
             for page in pages(client.retention.ListHolds, api.ListHoldsRequest(corpus=corpus))
             for h in page.holds
         ]
-    if as_json:
-        return print_json(*holds)
-    rows = [
-        (h.id, when(h.create_time), h.document_id or h.run or "the whole corpus", h.reason) for h in holds
-    ]
-    print_table(("hold", "placed", "covers", "reason"), rows, empty="No holds.")
+    columns: dict[str, Callable[[api.Hold], object]] = {
+        "hold": lambda hold: hold.id,
+        "placed": lambda hold: when(hold.create_time),
+        "covers": _covered_by,
+        "reason": lambda hold: hold.reason,
+    }
+    print_listing(holds, columns, as_json=as_json, as_csv=as_csv, empty="No holds.")
 
 
-def _erase(
-    send: Callable[[bool], api.Erasure], reason: str, *, preview: bool, yes: bool, as_json: bool
-) -> None:
-    """A blocked erasure is sent all the same, so that the refusal goes on record."""
+def check_reason(reason: str, *, preview: bool, certificate: Path | None) -> None:
+    """Before anything is erased."""
     if not (preview or reason.strip()):
         raise InvalidArgument(
             "Say why, with --reason. Keep what is being erased out of it: the reason stays."
         )
+    if certificate:
+        exports.check_writable(certificate)
+
+
+def extent_of(erasure: api.Erasure) -> str:
+    queries = (
+        "queries included"
+        if erasure.queries == erasure.run_count
+        else f"{erasure.queries:,} with their queries"
+    )
+    runs = f"the text of {counted(erasure.run_count, 'run')}"
+    runs += f", {queries if erasure.queries else 'but not the queries'}" * bool(erasure.run_count)
+    parts = {
+        f"{counted(erasure.versions, 'version')} in {counted(erasure.passages, 'passage')}": erasure.versions,
+        counted(erasure.names, "name"): erasure.names,
+        f"the terms of {counted(erasure.terms, 'request')}": erasure.terms,
+        runs: erasure.run_count or erasure.versions,
+    }
+    *first, last = [part for part, there in parts.items() if there] or ["nothing"]
+    return f"{', '.join(first)}, and {last}" if first else last
+
+
+def _covered_by(hold: api.Hold) -> str:
+    selected = [
+        f"{field.name} with {json.dumps(MessageToDict(selector), ensure_ascii=False)}"
+        for field, selector in hold.ListFields()
+        if field.name in ("runs", "documents")
+    ]
+    covered = hold.document_id or hold.run or ", and ".join(selected) or "the whole corpus"
+    return covered + ", and the runs that saw them" * hold.with_runs
+
+
+def _erase(
+    client: "Client",
+    send: Callable[[bool], api.Erasure],
+    reason: str,
+    certificate: Path | None,
+    *,
+    preview: bool,
+    yes: bool,
+    as_json: bool,
+) -> None:
+    """A blocked erasure is sent all the same, so that the refusal goes on record."""
+    check_reason(reason, preview=preview, certificate=certificate)
     if preview or not yes:
         plan = send(True)
         if preview and as_json:
             return print_json(plan)
         out = console if preview else errors
-        out.print(f"This would erase {_extent(plan)}.")
+        out.print(f"This would erase {extent_of(plan)}.")
         for run in plan.runs[: None if preview else 10]:
             out.print(f"  {run}", style="dim")
         if plan.run_count and not plan.queries:
@@ -219,12 +331,9 @@ def _erase(
     for other in done.also_in:
         errors.print(f"{other} has had this name and holds the document too. Erase it there.", style="yellow")
     if as_json:
-        return print_json(done)
-    console.print(f"Erased {_extent(done)}. The erasure is on record as {done.id}.")
-    console.print("Postgres's WAL, backups and exported bundles may still hold the text.", style="dim")
-
-
-def _extent(erasure: api.Erasure) -> str:
-    document = f"{counted(erasure.versions, 'version')} in {counted(erasure.passages, 'passage')}, and "
-    queries = (", queries included" if erasure.queries else ", but not the queries") * bool(erasure.run_count)
-    return document * bool(erasure.versions) + f"the text of {counted(erasure.run_count, 'run')}{queries}"
+        print_json(done)
+    else:
+        console.print(f"Erased {extent_of(done)}. The erasure is on record as {done.id}.")
+        console.print(LEFTOVERS, style="dim")
+    if certificate:
+        exports.write_certificates(client, [done], certificate)

@@ -1,6 +1,7 @@
 """`review` and `judge`: measuring how many prunes are right."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.text import Text
@@ -19,9 +20,14 @@ from leafscar.cli.common import (
     run_name,
     safe,
 )
+from leafscar.cli.requests import StrongFlag
+from leafscar.cli.selectors import run_selector
 from leafscar.cli.values import Since, parse_time
 from leafscar.errors import InvalidArgument
 from leafscar.v1 import review_pb2 as api
+
+if TYPE_CHECKING:
+    from leafscar.client import Client
 
 
 def review(
@@ -32,9 +38,18 @@ def review(
     ] = 20,
     policy: Annotated[str, typer.Option(help="Only prunes of this policy.")] = "",
     since: Since = None,
+    suspects: Annotated[
+        bool, typer.Option("--suspects", help="Go through the suspect prunes, strongest first.")
+    ] = False,
+    strong: StrongFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Judge a random sample of prunes, and see the prune accuracy with its interval."""
+    """Judge a random sample of prunes, and see the prune accuracy with its interval. Or judge the suspects."""
+    if suspects or strong:
+        if policy:
+            raise InvalidArgument("--policy is for a sample. The suspects are of all policies.")
+        queue = api.ListSuspectsRequest(corpus=corpus, selector=run_selector(since=since), only_strong=strong)
+        return _review_suspects(ctx, queue, count, as_json)
     asked = api.GetPruneAccuracyRequest(corpus=corpus, policy=policy)
     if since:
         asked.since.FromDatetime(parse_time(since))
@@ -45,16 +60,7 @@ def review(
             )
             if not drawn.prunes:
                 errors.print("There are no prunes left to judge.")
-            for number, prune in enumerate(drawn.prunes, 1):
-                _show(prune, f"{number} of {len(drawn.prunes)}")
-                if (verdict := _ask()) == "q":
-                    break
-                if verdict != "s":
-                    judgment = api.RecordJudgmentRequest(
-                        run=prune.run, chunk_id=prune.chunk.id, sample=drawn.sample
-                    )
-                    judgment.relevant = verdict == "y"
-                    client.review.RecordJudgment(judgment)
+            _judge_each(client, drawn.prunes, drawn.sample)
         measured = client.review.GetPruneAccuracy(asked)
     if as_json:
         return print_json(measured)
@@ -94,6 +100,31 @@ def judge(
     if as_json:
         return print_json(recorded)
     console.print("Recorded.")
+
+
+def _review_suspects(ctx: typer.Context, queue: api.ListSuspectsRequest, count: int, as_json: bool) -> None:
+    with connect(ctx) as client:
+        if count:
+            queue.page_size = count
+            _judge_each(client, client.review.ListSuspects(queue).prunes)
+        queue.page_size = 1
+        left = client.review.ListSuspects(queue)
+    if as_json:
+        return print_json(api.ListSuspectsResponse(waiting=left.waiting, strong=left.strong))
+    console.print(
+        f"\nWaiting: {counted(left.waiting, 'suspect prune')}, {left.strong:,} of them strong.", style="bold"
+    )
+
+
+def _judge_each(client: "Client", prunes: Sequence[api.Prune], sample: str = "") -> None:
+    for number, prune in enumerate(prunes, 1):
+        _show(prune, f"{number} of {len(prunes)}")
+        if (verdict := _ask()) == "q":
+            break
+        if verdict != "s":
+            judgment = api.RecordJudgmentRequest(run=prune.run, chunk_id=prune.chunk.id, sample=sample)
+            judgment.relevant = verdict == "y"
+            client.review.RecordJudgment(judgment)
 
 
 def _show(prune: api.Prune, place: str) -> None:

@@ -1,7 +1,7 @@
-"""`search`, `fork` and `run`."""
+"""`search`, `answer`, `fork` and `run`."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,14 +11,14 @@ from leafscar.cli.common import (
     JsonFlag,
     RequestId,
     RunName,
-    connect,
     console,
     errors,
     print_json,
     run_name,
 )
-from leafscar.cli.steps import Steps, show_run
-from leafscar.cli.values import parse_filter
+from leafscar.cli.selectors import OnBehalfOf, UserGroups, acting, parse_labels
+from leafscar.cli.steps import Steps, show_citations, show_run
+from leafscar.cli.values import parse_filter, parse_time
 from leafscar.cli.values import parse_value as parse_value  # Its path in release 0.1.0.
 from leafscar.errors import LeafscarError, RunCancelled, RunFailed
 from leafscar.harness.names import phrase
@@ -72,14 +72,32 @@ def search(
         int | None,
         typer.Option(min=1, max=_LARGEST, metavar="N", help="Cut the run short after this many turns."),
     ] = None,
+    on_behalf_of: OnBehalfOf = None,
+    user_groups: UserGroups = None,
+    labels: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--label", metavar="KEY=VALUE", help="For the record, as matter=2024-017. May be repeated."
+        ),
+    ] = None,
+    purpose: Annotated[
+        str, typer.Option(metavar="TEXT", help="Why, for the record.", show_default=False)
+    ] = "",
+    as_of: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="Search the corpus as it stood at this time, or at the end of this date."
+        ),
+    ] = None,
     request_id: RequestId = "",
     full: FullFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Search a corpus. Shows each step as it is recorded, then the results."""
     conditions = [parse_filter(text) for text in filters or ()]
+    labelled, then = parse_labels(labels), None if as_of is None else parse_time(as_of, end=True)
     _follow(
-        ctx,
+        acting(ctx, on_behalf_of, user_groups),
         lambda client, on_event: client.search(
             corpus,
             query,
@@ -91,12 +109,39 @@ def search(
             allow_degraded=allow_degraded,
             seed=seed,
             budget=Budget(max_turns=max_turns) if max_turns else None,
+            labels=labelled,
+            purpose=purpose,
+            as_of=then,
             request_id=request_id,
             on_event=on_event,
         ),
         full,
         as_json,
     )
+
+
+def answer(
+    ctx: typer.Context,
+    run: RunName,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="What the user was told.")],
+    citations: Annotated[
+        list[str] | None,
+        typer.Option("--cite", metavar="CHUNK[=QUOTE]", help="A passage that it rests on. May be repeated."),
+    ] = None,
+    on_behalf_of: OnBehalfOf = None,
+    user_groups: UserGroups = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Record the answer that your app gave on the strength of a run, and check its citations."""
+    quotes = [
+        (chunk_id.strip(), quote) for chunk_id, _, quote in (each.partition("=") for each in citations or ())
+    ]
+    with acting(ctx, on_behalf_of, user_groups) as client:
+        recorded = client.record_answer(run_name(run), text, quotes)
+    if as_json:
+        return print_json(recorded)
+    console.print(f"On record as answer {recorded.number} to {recorded.run}.")
+    show_citations(recorded)
 
 
 def fork(
@@ -114,13 +159,15 @@ def fork(
             help="The first turn to play again. By default, the one after the prune.",
         ),
     ] = None,
+    on_behalf_of: OnBehalfOf = None,
+    user_groups: UserGroups = None,
     request_id: RequestId = "",
     full: FullFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Undo a prune: go on from a run's earlier state as a new run. The first run stays as it is."""
     _follow(
-        ctx,
+        acting(ctx, on_behalf_of, user_groups),
         lambda client, on_event: client.fork(
             run_name(run), restore or (), turn=turn or 0, request_id=request_id, on_event=on_event
         ),
@@ -130,9 +177,16 @@ def fork(
 
 
 @run_app.command()
-def get(ctx: typer.Context, run: RunName, full: FullFlag = False, as_json: JsonFlag = False) -> None:
+def get(
+    ctx: typer.Context,
+    run: RunName,
+    on_behalf_of: OnBehalfOf = None,
+    user_groups: UserGroups = None,
+    full: FullFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
     """Show a run as it stands."""
-    with connect(ctx) as client:
+    with acting(ctx, on_behalf_of, user_groups) as client:
         found = client.get_run(run_name(run))
     if as_json:
         print_json(found)
@@ -141,15 +195,33 @@ def get(ctx: typer.Context, run: RunName, full: FullFlag = False, as_json: JsonF
 
 
 @run_app.command()
-def watch(ctx: typer.Context, run: RunName, full: FullFlag = False, as_json: JsonFlag = False) -> None:
+def watch(
+    ctx: typer.Context,
+    run: RunName,
+    on_behalf_of: OnBehalfOf = None,
+    user_groups: UserGroups = None,
+    full: FullFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
     """Follow a run from its start to its end."""
-    _follow(ctx, lambda client, on_event: client.watch(run_name(run), on_event=on_event), full, as_json)
+    _follow(
+        acting(ctx, on_behalf_of, user_groups),
+        lambda client, on_event: client.watch(run_name(run), on_event=on_event),
+        full,
+        as_json,
+    )
 
 
 @run_app.command()
-def cancel(ctx: typer.Context, run: RunName, as_json: JsonFlag = False) -> None:
+def cancel(
+    ctx: typer.Context,
+    run: RunName,
+    on_behalf_of: OnBehalfOf = None,
+    user_groups: UserGroups = None,
+    as_json: JsonFlag = False,
+) -> None:
     """Stop a run. One that has ended stays as it is."""
-    with connect(ctx) as client:
+    with acting(ctx, on_behalf_of, user_groups) as client:
         state = client.cancel(run_name(run))
     if as_json:
         print_json(CancelRunResponse(state=state))
@@ -158,10 +230,13 @@ def cancel(ctx: typer.Context, run: RunName, as_json: JsonFlag = False) -> None:
 
 
 def _follow(
-    ctx: typer.Context, start: Callable[["Client", Callable[[Event], None]], Run], full: bool, as_json: bool
+    connection: AbstractContextManager["Client"],
+    start: Callable[["Client", Callable[[Event], None]], Run],
+    full: bool,
+    as_json: bool,
 ) -> None:
     steps = Steps()
-    with connect(ctx) as client:
+    with connection as client:
         try:
             run = start(client, (lambda _: None) if as_json else steps.show)
         except (RunFailed, RunCancelled) as error:

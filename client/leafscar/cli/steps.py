@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from leafscar.cli.common import console, counted, one_line
+from leafscar.cli.common import console, counted, one_line, print_fields, safe, when
 from leafscar.harness.names import phrase
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.events_pb2 import Event
-from leafscar.v1.search_pb2 import Result, Run
+from leafscar.v1.search_pb2 import Answer, Result, Run
 
 _VERBS = {
     facts.TOOL_SEARCH_CORPUS: "search",
@@ -137,6 +137,26 @@ def show_run(run: Run, *, full: bool = False, most: int | None = None) -> None:
     console.print(Text.assemble("\n", (run.name, "bold"), ": ", ", ".join(summary)))
     for warning in _warnings(run):
         console.print(warning, style="yellow")
+    labels = ", ".join(map("=".join, sorted(run.labels.items())))
+    as_of = when(run.as_of) if run.HasField("as_of") else ""
+    print_fields({"For": run.user, "Purpose": run.purpose, "Labels": labels, "As of": as_of})
+    for answer in run.answers:
+        console.print(
+            Text.assemble(
+                (f"\nAnswer {answer.number}: ", "bold"), "[erased]" if answer.erased else safe(answer.text)
+            )
+        )
+        show_citations(answer)
+
+
+def show_citations(answer: Answer) -> None:
+    for each in answer.citations:
+        is_sound = each.verdict in (common.VERDICT_QUOTE_FOUND, common.VERDICT_NO_QUOTE)
+        quote = f"  “{one_line(each.quote, 80)}”" * bool(each.quote)
+        console.print(
+            f"  {one_line(each.chunk_id)}: {phrase(common.Verdict, each.verdict)}{quote}",
+            style="dim" if is_sound else "yellow",
+        )
 
 
 def _warnings(run: Run) -> list[str]:

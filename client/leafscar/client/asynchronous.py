@@ -1,5 +1,7 @@
 """The client for asyncio."""
 
+from collections.abc import Iterable
+from copy import copy
 from typing import Self, Unpack, cast
 
 import grpc
@@ -8,6 +10,7 @@ from leafscar.client.channels import AsyncChannel
 from leafscar.client.operations import Operations
 from leafscar.client.runtime import Runtime
 from leafscar.client.target import Credentials, Target
+from leafscar.client.values import several
 from leafscar.v1 import (
     access_pb2_grpc,
     audit_pb2_grpc,
@@ -27,9 +30,17 @@ class AsyncClient(Operations):
     def __init__(
         self, address: str | None = None, *, patience: float = 20, **credentials: Unpack[Credentials]
     ) -> None:
-        self._channel = AsyncChannel(Target.find(address, credentials))
-        super().__init__(self._channel, Runtime(patience))
-        channel = cast(grpc.aio.Channel, self._channel)
+        self._connect(AsyncChannel(Target.find(address, credentials)), Runtime(patience))
+
+    def on_behalf_of(self, user: str, groups: Iterable[str] = ()) -> Self:
+        """As `Client.on_behalf_of`."""
+        other = copy(self)
+        other._connect(self._channel.for_user(user, several(groups)), self._runtime)
+        return other
+
+    def _connect(self, ours: AsyncChannel, runtime: Runtime) -> None:
+        super().__init__(ours, runtime)
+        self._channel, channel = ours, cast(grpc.aio.Channel, ours)
         self.audit = audit_pb2_grpc.AuditServiceStub(channel)
         self.review = review_pb2_grpc.ReviewServiceStub(channel)
         self.retention = retention_pb2_grpc.RetentionServiceStub(channel)

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, cast
 
 import grpc
@@ -13,6 +13,7 @@ from leafscar.client.open_run import AsyncOpenRun
 from leafscar.client.operations import Operations
 from leafscar.client.runtime import BlockingRuntime, finish
 from leafscar.client.target import Credentials, Target
+from leafscar.client.values import several
 from leafscar.v1 import (
     access_pb2_grpc,
     audit_pb2_grpc,
@@ -77,9 +78,23 @@ class Client:
     def __init__(
         self, address: str | None = None, *, patience: float = 20, **credentials: Unpack[Credentials]
     ) -> None:
-        self._channel = BlockingChannel(Target.find(address, credentials))
-        self._inner = Operations(NeverSuspending(self._channel), BlockingRuntime(patience))
-        channel = cast(grpc.Channel, self._channel)
+        self._runtime = BlockingRuntime(patience)
+        self._connect(BlockingChannel(Target.find(address, credentials)))
+
+    def on_behalf_of(self, user: str, groups: Iterable[str] = ()) -> Self:
+        """A client for one user of your app, on the same connection. It needs the delegate role.
+
+            run = client.on_behalf_of("ines@example.com", groups=["legal"]).search("contracts", "liability cap")
+
+        Only the user's groups decide which documents exist, and only the same user gets the run again.
+        """
+        other = copy.copy(self)
+        other._connect(self._channel.for_user(user, several(groups)))
+        return other
+
+    def _connect(self, ours: BlockingChannel) -> None:
+        self._channel, self._inner = ours, Operations(NeverSuspending(ours), self._runtime)
+        channel = cast(grpc.Channel, ours)
         self.corpus_service = corpus_pb2_grpc.CorpusServiceStub(channel)
         self.search_service = search_pb2_grpc.SearchServiceStub(channel)
         self.audit = audit_pb2_grpc.AuditServiceStub(channel)
@@ -94,6 +109,7 @@ class Client:
     get_run = _blocking(Operations.get_run)
     cancel = _blocking(Operations.cancel)
     open_run = _opening(Operations.open_run)
+    record_answer = _blocking(Operations.record_answer)
     ingest = _blocking(Operations.ingest)
     reindex = _blocking(Operations.reindex)
     corpora = _blocking(Operations.corpora)

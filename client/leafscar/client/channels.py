@@ -1,8 +1,9 @@
 """Channels for the generated stubs, which add credentials to each call and raise our errors."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import grpc
 
@@ -15,7 +16,18 @@ class Unreachable(errors.Unavailable):
     """No service answered. Its parent class also covers a service that answered that it cannot help."""
 
 
-class BlockingChannel:
+class _Shareable:
+    _target: Target
+    _is_borrowed = False
+
+    def for_user(self, user: str, groups: Iterable[str]) -> Self:
+        """The same connection, with a user named on each call. Closing that one leaves this one open."""
+        other = copy(self)
+        other._target, other._is_borrowed = self._target.for_user(user, groups), True
+        return other
+
+
+class BlockingChannel(_Shareable):
     def __init__(self, target: Target) -> None:
         self._target = target
         address, options = target.address, target.options()
@@ -48,10 +60,11 @@ class BlockingChannel:
         return call
 
     def close(self) -> None:
-        self._channel.close()
+        if not self._is_borrowed:
+            self._channel.close()
 
 
-class AsyncChannel:
+class AsyncChannel(_Shareable):
     def __init__(self, target: Target) -> None:
         self._target = target
         address, options = target.address, target.options()
@@ -85,7 +98,8 @@ class AsyncChannel:
         return call
 
     async def close(self) -> None:
-        await self._channel.close(None)
+        if not self._is_borrowed:
+            await self._channel.close(None)
 
 
 class NeverSuspending:

@@ -4,7 +4,8 @@ A `timeout` is in seconds, and covers all of a call's attempts, pages and batche
 """
 
 import uuid
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from datetime import date
 from typing import Any, cast
 
 import grpc
@@ -14,7 +15,7 @@ from leafscar.client.filters import Filters, as_messages
 from leafscar.client.ingest import IngestReport, Item, Refusal, Upload
 from leafscar.client.open_run import AsyncOpenRun
 from leafscar.client.runtime import Runtime
-from leafscar.client.values import several
+from leafscar.client.values import Citations, as_labels, as_quotes, as_time, several
 from leafscar.errors import DeadlineExceeded, InvalidArgument, NotFound, Unavailable
 from leafscar.v1 import corpus_pb2, corpus_pb2_grpc, search_pb2, search_pb2_grpc
 from leafscar.v1.common_pb2 import Budget, Chunk, RunState, Sampling
@@ -46,6 +47,9 @@ class Operations:
         seed: int | None = None,
         budget: Budget | None = None,
         sampling: Sampling | None = None,
+        labels: Mapping[str, str] | None = None,
+        purpose: str = "",
+        as_of: date | None = None,
         request_id: str = "",
         on_event: OnEvent = None,
         timeout: float | None = None,
@@ -56,6 +60,7 @@ class Operations:
 
         The run outlives a lost connection, which is made again. Raises `RunFailed` or `RunCancelled`,
         whose `run` is the run's name, where it does not complete. It also outlives a `timeout`.
+        `labels` and `purpose` are for the record. `as_of` searches the corpus as it stood then.
         """
         request = search_pb2.SearchRequest(
             corpus=corpus,
@@ -70,6 +75,9 @@ class Operations:
             allow_degraded=allow_degraded,
             rescue=rescue,
             results_only=on_event is None,
+            labels=as_labels(labels),
+            purpose=purpose,
+            as_of=as_time(as_of),
         )
         if seed is not None:
             request.sampling.seed = seed
@@ -116,6 +124,9 @@ class Operations:
         rescue: bool = False,
         allow_degraded: bool = False,
         budget: Budget | None = None,
+        labels: Mapping[str, str] | None = None,
+        purpose: str = "",
+        as_of: date | None = None,
         request_id: str = "",
         timeout: float | None = None,
     ) -> AsyncOpenRun:
@@ -128,9 +139,24 @@ class Operations:
             budget=budget,
             allow_degraded=allow_degraded,
             rescue=rescue,
+            labels=as_labels(labels),
+            purpose=purpose,
+            as_of=as_time(as_of),
         )
         opened = await self._runtime.call(self.search_service.OpenRun, request, Deadline(timeout))
         return AsyncOpenRun(self._runtime, self.search_service, opened.run.name)
+
+    async def record_answer(
+        self, run: str, text: str, citations: Citations = (), *, timeout: float | None = None
+    ) -> search_pb2.Answer:
+        """Puts on record what your app told its user, and returns each citation's verdict.
+
+            answer = client.record_answer(run.name, "The cap is €12 million.", {"4_0": "at €12 million"})
+
+        A citation is a chunk id, or a pair of one and a quote. The same answer is recorded only once.
+        """
+        request = search_pb2.RecordAnswerRequest(run=run, text=text, citations=as_quotes(citations))
+        return (await self._runtime.call(self.search_service.RecordAnswer, request, Deadline(timeout))).answer
 
     async def ingest(
         self,

@@ -3,9 +3,11 @@
 import ipaddress
 import os
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypedDict
+from urllib.parse import quote
 
 import grpc
 
@@ -47,6 +49,8 @@ class Target:
     token: str = field(repr=False)
     tls: grpc.ChannelCredentials | None = None
     local: bool = False
+    delegation: tuple[tuple[str, str], ...] = ()
+    """The metadata that names a user."""
 
     @classmethod
     def find(cls, address: str | None, given: Credentials) -> Self:
@@ -72,6 +76,14 @@ class Target:
             raise InvalidArgument("The service speaks gRPC. Give its address as HOST:PORT, with no scheme.")
         return cls(address, token, _tls(address, given))
 
+    def for_user(self, user: str, groups: Iterable[str]) -> Self:
+        if not user.strip():  # Else the call would be the app's own, and see all that the app may.
+            raise InvalidArgument("The user's name is empty.")
+        listed = ",".join(quote(group, safe="") for group in groups)
+        return replace(
+            self, delegation=(("leafscar-user", quote(user, safe="")), ("leafscar-user-groups", listed))
+        )
+
     def options(self) -> list[tuple[str, Any]]:
         return [*_CHANNEL_OPTIONS.items(), ("grpc.enable_http_proxy", int(not _is_loopback(self.address)))]
 
@@ -81,7 +93,7 @@ class Target:
             from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
             TraceContextTextMapPropagator().inject(entries)
-        return tuple(entries.items())
+        return (*entries.items(), *self.delegation)
 
 
 def _tls(address: str, given: Credentials) -> grpc.ChannelCredentials | None:

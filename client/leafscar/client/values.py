@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Iterable, Mapping, MutableSequence, Set
-from datetime import date
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from numbers import Integral
 from typing import Any
 
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from leafscar.errors import InvalidArgument
+from leafscar.v1.common_pb2 import Quote
 
 Scalar = str | float | bool
+Citations = Mapping[str, str] | Iterable[str | tuple[str, str]]
 
 LARGEST_EXACT_INTEGER = 2**53
 _PLAIN_NUMERAL = re.compile(r"(?!-0$)-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
@@ -59,3 +63,32 @@ def as_json(value: object) -> Any:
         case Set():  # In an order that every process agrees on, or each ingest would make a new version.
             return sorted(map(as_json, value), key=repr)
     return scalar(value)
+
+
+def as_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
+    if not all(isinstance(each, str) for pair in (labels or {}).items() for each in pair):
+        raise InvalidArgument("A label's key and value are strings.")
+    return dict(labels or {})
+
+
+def as_time(moment: date | None) -> Timestamp | None:
+    """A date stands for its end, in UTC."""
+    if moment is None:
+        return None
+    if not isinstance(moment, date) or (isinstance(moment, datetime) and moment.tzinfo is None):
+        raise InvalidArgument("`as_of` takes a date, or a datetime with a time zone.")
+    stamp = Timestamp()
+    stamp.FromDatetime(moment if isinstance(moment, datetime) else datetime.combine(moment, time.max, UTC))
+    return stamp
+
+
+def as_quotes(citations: Citations) -> list[Quote]:
+    given = (
+        citations.items()
+        if isinstance(citations, Mapping)
+        else [citations]
+        if isinstance(citations, str)
+        else citations
+    )
+    pairs = ((each, "") if isinstance(each, str) else each for each in given)
+    return [Quote(chunk_id=chunk_id, quote=quote) for chunk_id, quote in pairs]

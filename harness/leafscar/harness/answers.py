@@ -58,6 +58,11 @@ def conclude(run: Run, cut_short: common.CutShort.ValueType) -> facts.RunComplet
     return completed
 
 
+def chosen(run: Run) -> list[str]:
+    """What a completed run's policy would have returned but for `top_k`, best first."""
+    return list(_best_live(run) if not run.turns[-1].answered else _cited(run)[0])
+
+
 def with_rescued(cited: Sequence[T], rescued: Sequence[T], top_k: int) -> list[T]:
     """The rescued follow the policy's own ranking. Under `top_k`, they take at most half of its places."""
     if not top_k:

@@ -1,5 +1,6 @@
 """Enforces the limits that the protos declare beside their fields."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -31,15 +32,18 @@ def declared(kind: type[Message], name: str) -> Limit:
     return limit_of(kind.DESCRIPTOR.fields_by_name[name])
 
 
+@cache
 def is_ours(kind: Descriptor | None) -> bool:
     """Whether a message's own fields have limits."""
-    return kind is not None and kind.full_name.startswith("leafscar.")
+    return kind is not None and kind.full_name.startswith("leafscar.") and not kind.GetOptions().map_entry
 
 
 def _excess(field: Field, limit: Limit, value: Any, name: str) -> str:
     values = value if field.is_repeated else [value]
     if limit.items and len(values) > limit.items:
         return _over(name, len(values), limit.items, "entries")
+    if isinstance(value, Mapping) and field.is_repeated:  # A map of texts.
+        values = [*value, *value.values()]
     if limit.bytes and (size := sum(map(_size, values))) > limit.bytes:
         return _over(name, size, limit.bytes, "bytes")
     if limit.characters and (longest := max(map(len, values))) > limit.characters:

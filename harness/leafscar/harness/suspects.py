@@ -12,6 +12,8 @@ from leafscar.harness.state import Run
 from leafscar.harness.tools import SEARCH_HITS
 from leafscar.v1.run_facts_pb2 import TOOL_SEARCH_CORPUS, Echo, Suspect
 
+STRONG = 1.0
+"""The score from which a suspect is worth a look before the rest: that of a first place in one search."""
 _HIGH_RANK = 3
 
 

@@ -30,6 +30,9 @@ class AccessServiceStub:
 
     A principal is `oidc:SUBJECT`, `cert:COMMON NAME`, `key:NAME` or `group:NAME`. In this service the
     corpus `*` stands for every corpus, present and future.
+
+    On any RPC, a caller with the delegate role may name its user in the metadata `leafscar-user`, and their groups
+    in `leafscar-user-groups`, with commas between. Each name is percent-encoded.
     """
 
     def __init__(self, channel):
@@ -80,6 +83,9 @@ class AccessServiceServicer:
 
     A principal is `oidc:SUBJECT`, `cert:COMMON NAME`, `key:NAME` or `group:NAME`. In this service the
     corpus `*` stands for every corpus, present and future.
+
+    On any RPC, a caller with the delegate role may name its user in the metadata `leafscar-user`, and their groups
+    in `leafscar-user-groups`, with commas between. Each name is percent-encoded.
     """
 
     def WhoAmI(self, request, context):
@@ -182,6 +188,9 @@ class AccessService:
 
     A principal is `oidc:SUBJECT`, `cert:COMMON NAME`, `key:NAME` or `group:NAME`. In this service the
     corpus `*` stands for every corpus, present and future.
+
+    On any RPC, a caller with the delegate role may name its user in the metadata `leafscar-user`, and their groups
+    in `leafscar-user-groups`, with commas between. Each name is percent-encoded.
     """
 
     @staticmethod

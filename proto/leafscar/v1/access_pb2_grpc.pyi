@@ -31,6 +31,9 @@ class AccessServiceStub:
 
     A principal is `oidc:SUBJECT`, `cert:COMMON NAME`, `key:NAME` or `group:NAME`. In this service the
     corpus `*` stands for every corpus, present and future.
+
+    On any RPC, a caller with the delegate role may name its user in the metadata `leafscar-user`, and their groups
+    in `leafscar-user-groups`, with commas between. Each name is percent-encoded.
     """
 
     @_typing.overload
@@ -58,6 +61,9 @@ class AccessServiceAsyncStub(AccessServiceStub):
 
     A principal is `oidc:SUBJECT`, `cert:COMMON NAME`, `key:NAME` or `group:NAME`. In this service the
     corpus `*` stands for every corpus, present and future.
+
+    On any RPC, a caller with the delegate role may name its user in the metadata `leafscar-user`, and their groups
+    in `leafscar-user-groups`, with commas between. Each name is percent-encoded.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -81,6 +87,9 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
 
     A principal is `oidc:SUBJECT`, `cert:COMMON NAME`, `key:NAME` or `group:NAME`. In this service the
     corpus `*` stands for every corpus, present and future.
+
+    On any RPC, a caller with the delegate role may name its user in the metadata `leafscar-user`, and their groups
+    in `leafscar-user-groups`, with commas between. Each name is percent-encoded.
     """
 
     @_abc_1.abstractmethod

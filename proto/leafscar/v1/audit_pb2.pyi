@@ -25,6 +25,48 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Missing:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _MissingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Missing.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    MISSING_UNSPECIFIED: _Missing.ValueType  # 0
+    MISSING_NOT_THERE: _Missing.ValueType  # 1
+    MISSING_ERASED: _Missing.ValueType  # 2
+    """It has been erased since, and with it what would tell."""
+    MISSING_NOT_PERMITTED: _Missing.ValueType  # 3
+    MISSING_FILTERED_OUT: _Missing.ValueType  # 4
+    MISSING_RANKED_TOO_LOW: _Missing.ValueType  # 5
+    MISSING_OVER_BUDGET: _Missing.ValueType  # 6
+    """It ranked high enough, and there was no room to show it."""
+    MISSING_PRUNED: _Missing.ValueType  # 7
+    MISSING_NOT_CITED: _Missing.ValueType  # 8
+    """The policy had it in view, and left it out of its answer, or gave none."""
+    MISSING_CUT_BY_TOP_K: _Missing.ValueType  # 9
+    MISSING_RETURNED: _Missing.ValueType  # 10
+    """It is not missing."""
+
+class Missing(_Missing, metaclass=_MissingEnumTypeWrapper):
+    """How far a document got. Each of these comes further than the one before."""
+
+MISSING_UNSPECIFIED: Missing.ValueType  # 0
+MISSING_NOT_THERE: Missing.ValueType  # 1
+MISSING_ERASED: Missing.ValueType  # 2
+"""It has been erased since, and with it what would tell."""
+MISSING_NOT_PERMITTED: Missing.ValueType  # 3
+MISSING_FILTERED_OUT: Missing.ValueType  # 4
+MISSING_RANKED_TOO_LOW: Missing.ValueType  # 5
+MISSING_OVER_BUDGET: Missing.ValueType  # 6
+"""It ranked high enough, and there was no room to show it."""
+MISSING_PRUNED: Missing.ValueType  # 7
+MISSING_NOT_CITED: Missing.ValueType  # 8
+"""The policy had it in view, and left it out of its answer, or gave none."""
+MISSING_CUT_BY_TOP_K: Missing.ValueType  # 9
+MISSING_RETURNED: Missing.ValueType  # 10
+"""It is not missing."""
+Global___Missing: _TypeAlias = Missing  # noqa: Y015
+
 @_typing.final
 class ListRunsRequest(_message.Message):
     """See ListRuns. A field that is left empty does not narrow the list."""
@@ -40,6 +82,8 @@ class ListRunsRequest(_message.Message):
     SUSPECT_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    SELECTOR_FIELD_NUMBER: _builtins.int
+    WITH_DOCUMENTS_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     """Leaving it out needs the audit role on every corpus."""
     caller: _builtins.str
@@ -49,10 +93,14 @@ class ListRunsRequest(_message.Message):
     """Only runs with suspect prunes."""
     page_size: _builtins.int
     page_token: _builtins.str
+    with_documents: _builtins.bool
+    """Also give the documents that each was shown."""
     @_builtins.property
     def since(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def until(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def selector(self) -> _common_pb2.RunSelector: ...
     def __init__(
         self,
         *,
@@ -65,10 +113,12 @@ class ListRunsRequest(_message.Message):
         suspect: _builtins.bool = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        selector: _common_pb2.RunSelector | None = ...,
+        with_documents: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["selector", b"selector", "since", b"since", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "corpus", b"corpus", "page_size", b"page_size", "page_token", b"page_token", "policy", b"policy", "since", b"since", "state", b"state", "suspect", b"suspect", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "corpus", b"corpus", "page_size", b"page_size", "page_token", b"page_token", "policy", b"policy", "selector", b"selector", "since", b"since", "state", b"state", "suspect", b"suspect", "until", b"until", "with_documents", b"with_documents"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -467,12 +517,15 @@ class ListExposuresRequest(_message.Message):
     CANDIDATES_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     document_id: _builtins.str
     candidates: _builtins.bool
     """Also list runs for which it was a candidate that was never shown."""
     page_size: _builtins.int
     page_token: _builtins.str
+    version: _builtins.int
+    """Only this version; 0 for any."""
     def __init__(
         self,
         *,
@@ -481,10 +534,11 @@ class ListExposuresRequest(_message.Message):
         candidates: _builtins.bool = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "corpus", b"corpus", "document_id", b"document_id", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "corpus", b"corpus", "document_id", b"document_id", "page_size", b"page_size", "page_token", b"page_token", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -527,13 +581,20 @@ class Exposure(_message.Message):
     SHOWN_FIELD_NUMBER: _builtins.int
     PRUNED_FIELD_NUMBER: _builtins.int
     RETURNED_FIELD_NUMBER: _builtins.int
+    VERSIONS_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     caller: _builtins.str
     shown: _builtins.bool
     pruned: _builtins.bool
     returned: _builtins.bool
+    user: _builtins.str
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The versions that it met."""
+
     def __init__(
         self,
         *,
@@ -543,14 +604,201 @@ class Exposure(_message.Message):
         shown: _builtins.bool = ...,
         pruned: _builtins.bool = ...,
         returned: _builtins.bool = ...,
+        versions: _abc.Iterable[_builtins.int] | None = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "create_time", b"create_time", "pruned", b"pruned", "returned", b"returned", "run", b"run", "shown", b"shown"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "create_time", b"create_time", "pruned", b"pruned", "returned", b"returned", "run", b"run", "shown", b"shown", "user", b"user", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Exposure: _TypeAlias = Exposure  # noqa: Y015
+
+@_typing.final
+class ListStaleAnswersRequest(_message.Message):
+    """See ListStaleAnswers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORPUS_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    corpus: _builtins.str
+    """Leaving it out needs the audit role on every corpus."""
+    page_size: _builtins.int
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        corpus: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListStaleAnswersRequest: _TypeAlias = ListStaleAnswersRequest  # noqa: Y015
+
+@_typing.final
+class ListStaleAnswersResponse(_message.Message):
+    """See ListStaleAnswers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ANSWERS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def answers(self) -> _containers.RepeatedCompositeFieldContainer[Global___StaleAnswer]: ...
+    def __init__(
+        self,
+        *,
+        answers: _abc.Iterable[Global___StaleAnswer] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListStaleAnswersResponse: _TypeAlias = ListStaleAnswersResponse  # noqa: Y015
+
+@_typing.final
+class StaleAnswer(_message.Message):
+    """An answer, and one version that it cites."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Change:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _ChangeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[StaleAnswer._Change.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        CHANGE_UNSPECIFIED: StaleAnswer._Change.ValueType  # 0
+        CHANGE_REPLACED: StaleAnswer._Change.ValueType  # 1
+        CHANGE_DELETED: StaleAnswer._Change.ValueType  # 2
+        CHANGE_ERASED: StaleAnswer._Change.ValueType  # 3
+
+    class Change(_Change, metaclass=_ChangeEnumTypeWrapper):
+        """What has become of the version."""
+
+    CHANGE_UNSPECIFIED: StaleAnswer.Change.ValueType  # 0
+    CHANGE_REPLACED: StaleAnswer.Change.ValueType  # 1
+    CHANGE_DELETED: StaleAnswer.Change.ValueType  # 2
+    CHANGE_ERASED: StaleAnswer.Change.ValueType  # 3
+
+    RUN_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    CORPUS_FIELD_NUMBER: _builtins.int
+    CALLER_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    DOCUMENT_ID_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    CHANGE_FIELD_NUMBER: _builtins.int
+    CURRENT_VERSION_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    number: _builtins.int
+    """The answer's, among those of the run."""
+    corpus: _builtins.str
+    caller: _builtins.str
+    user: _builtins.str
+    document_id: _builtins.str
+    """Empty once erased."""
+    version: _builtins.int
+    change: Global___StaleAnswer.Change.ValueType
+    current_version: _builtins.int
+    """0 where the document has none."""
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        number: _builtins.int = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        corpus: _builtins.str = ...,
+        caller: _builtins.str = ...,
+        user: _builtins.str = ...,
+        document_id: _builtins.str = ...,
+        version: _builtins.int = ...,
+        change: Global___StaleAnswer.Change.ValueType = ...,
+        current_version: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "change", b"change", "corpus", b"corpus", "create_time", b"create_time", "current_version", b"current_version", "document_id", b"document_id", "number", b"number", "run", b"run", "user", b"user", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StaleAnswer: _TypeAlias = StaleAnswer  # noqa: Y015
+
+@_typing.final
+class ExplainMissingRequest(_message.Message):
+    """See ExplainMissing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    DOCUMENT_ID_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    document_id: _builtins.str
+    text: _builtins.str
+    """Words of the clause, to ask about the passages that hold them. Only for a caller who may read the document."""
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        document_id: _builtins.str = ...,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["document_id", b"document_id", "run", b"run", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainMissingRequest: _TypeAlias = ExplainMissingRequest  # noqa: Y015
+
+@_typing.final
+class ExplainMissingResponse(_message.Message):
+    """See ExplainMissing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: _builtins.int
+    EXPLANATION_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    CHUNK_ID_FIELD_NUMBER: _builtins.int
+    reason: Global___Missing.ValueType
+    explanation: _builtins.str
+    """The same in a sentence, with the figures."""
+    version: _builtins.int
+    """The version that the run searched, if there was one."""
+    chunk_id: _builtins.str
+    """The passage that got furthest, if the run met any. TraceChunk tells its life."""
+    def __init__(
+        self,
+        *,
+        reason: Global___Missing.ValueType = ...,
+        explanation: _builtins.str = ...,
+        version: _builtins.int = ...,
+        chunk_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_id", b"chunk_id", "explanation", b"explanation", "reason", b"reason", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainMissingResponse: _TypeAlias = ExplainMissingResponse  # noqa: Y015
 
 @_typing.final
 class ListVersionsRequest(_message.Message):
@@ -708,6 +956,9 @@ class Verification(_message.Message):
     UNCOVERED_EVENTS_FIELD_NUMBER: _builtins.int
     OLDEST_CHECKPOINT_SIZE_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
+    RUNS_FIELD_NUMBER: _builtins.int
+    NOT_CHECKED_FIELD_NUMBER: _builtins.int
     ok: _builtins.bool
     problems: _builtins.int
     events: _builtins.int
@@ -723,6 +974,12 @@ class Verification(_message.Message):
     with them the proof that nothing was removed before this one was signed.
     """
     warnings: _builtins.int
+    answers: _builtins.int
+    """Apps' answers whose citations were checked again."""
+    runs: _builtins.int
+    """For a package: its runs, and each check that could not be made for what it withholds."""
+    @_builtins.property
+    def not_checked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -736,10 +993,13 @@ class Verification(_message.Message):
         uncovered_events: _builtins.int = ...,
         oldest_checkpoint_size: _builtins.int = ...,
         warnings: _builtins.int = ...,
+        answers: _builtins.int = ...,
+        runs: _builtins.int = ...,
+        not_checked: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoints", b"checkpoints", "erased_events", b"erased_events", "events", b"events", "ok", b"ok", "oldest_checkpoint_size", b"oldest_checkpoint_size", "passages", b"passages", "problems", b"problems", "prompts", b"prompts", "uncovered_events", b"uncovered_events", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "checkpoints", b"checkpoints", "erased_events", b"erased_events", "events", b"events", "not_checked", b"not_checked", "ok", b"ok", "oldest_checkpoint_size", b"oldest_checkpoint_size", "passages", b"passages", "problems", b"problems", "prompts", b"prompts", "runs", b"runs", "uncovered_events", b"uncovered_events", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -786,6 +1046,109 @@ class ExportRunResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ExportRunResponse: _TypeAlias = ExportRunResponse  # noqa: Y015
+
+@_typing.final
+class ExportPackageRequest(_message.Message):
+    """See ExportPackage."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORPUS_FIELD_NUMBER: _builtins.int
+    SELECTOR_FIELD_NUMBER: _builtins.int
+    ONLY_RETURNED_FIELD_NUMBER: _builtins.int
+    corpus: _builtins.str
+    """Leaving it out needs the audit role on every corpus."""
+    only_returned: _builtins.bool
+    """Keeps each query, the returned passages and the answers. Withholds other passages, and all that may quote them."""
+    @_builtins.property
+    def selector(self) -> _common_pb2.RunSelector: ...
+    def __init__(
+        self,
+        *,
+        corpus: _builtins.str = ...,
+        selector: _common_pb2.RunSelector | None = ...,
+        only_returned: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["selector", b"selector"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "only_returned", b"only_returned", "selector", b"selector"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportPackageRequest: _TypeAlias = ExportPackageRequest  # noqa: Y015
+
+@_typing.final
+class ExportPackageResponse(_message.Message):
+    """The next bytes of the package."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: _builtins.int
+    DONE_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    done: _builtins.int
+    """How many runs are in so far, and of how many."""
+    total: _builtins.int
+    def __init__(
+        self,
+        *,
+        data: _builtins.bytes = ...,
+        done: _builtins.int = ...,
+        total: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "done", b"done", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportPackageResponse: _TypeAlias = ExportPackageResponse  # noqa: Y015
+
+@_typing.final
+class ExportCertificateRequest(_message.Message):
+    """See ExportCertificate."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORPUS_FIELD_NUMBER: _builtins.int
+    ERASURE_ID_FIELD_NUMBER: _builtins.int
+    corpus: _builtins.str
+    erasure_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        corpus: _builtins.str = ...,
+        erasure_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "erasure_id", b"erasure_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportCertificateRequest: _TypeAlias = ExportCertificateRequest  # noqa: Y015
+
+@_typing.final
+class ExportCertificateResponse(_message.Message):
+    """The next bytes of the certificate."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportCertificateResponse: _TypeAlias = ExportCertificateResponse  # noqa: Y015
 
 @_typing.final
 class ProveInclusionRequest(_message.Message):

@@ -70,6 +70,16 @@ class AuditServiceStub:
                 request_serializer=leafscar_dot_v1_dot_audit__pb2.ListExposuresRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_audit__pb2.ListExposuresResponse.FromString,
                 _registered_method=True)
+        self.ListStaleAnswers = channel.unary_unary(
+                '/leafscar.v1.AuditService/ListStaleAnswers',
+                request_serializer=leafscar_dot_v1_dot_audit__pb2.ListStaleAnswersRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_audit__pb2.ListStaleAnswersResponse.FromString,
+                _registered_method=True)
+        self.ExplainMissing = channel.unary_unary(
+                '/leafscar.v1.AuditService/ExplainMissing',
+                request_serializer=leafscar_dot_v1_dot_audit__pb2.ExplainMissingRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_audit__pb2.ExplainMissingResponse.FromString,
+                _registered_method=True)
         self.ListVersions = channel.unary_unary(
                 '/leafscar.v1.AuditService/ListVersions',
                 request_serializer=leafscar_dot_v1_dot_audit__pb2.ListVersionsRequest.SerializeToString,
@@ -84,6 +94,16 @@ class AuditServiceStub:
                 '/leafscar.v1.AuditService/ExportRun',
                 request_serializer=leafscar_dot_v1_dot_audit__pb2.ExportRunRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_audit__pb2.ExportRunResponse.FromString,
+                _registered_method=True)
+        self.ExportPackage = channel.unary_stream(
+                '/leafscar.v1.AuditService/ExportPackage',
+                request_serializer=leafscar_dot_v1_dot_audit__pb2.ExportPackageRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_audit__pb2.ExportPackageResponse.FromString,
+                _registered_method=True)
+        self.ExportCertificate = channel.unary_stream(
+                '/leafscar.v1.AuditService/ExportCertificate',
+                request_serializer=leafscar_dot_v1_dot_audit__pb2.ExportCertificateRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_audit__pb2.ExportCertificateResponse.FromString,
                 _registered_method=True)
         self.ProveInclusion = channel.unary_unary(
                 '/leafscar.v1.AuditService/ProveInclusion',
@@ -130,7 +150,7 @@ class AuditServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListStream(self, request, context):
-        """Lists the events of any stream: `access`, `log`, `releases`, a caller's or a corpus's.
+        """Lists the events of any stream: `access`, `log`, `releases`, a caller's, a user's, a run's answers, or a corpus's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -157,6 +177,20 @@ class AuditServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListStaleAnswers(self, request, context):
+        """Lists the citations of versions that have since been replaced, deleted or erased.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExplainMissing(self, request, context):
+        """Says why a document, or a clause of it, is not among a run's results.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListVersions(self, request, context):
         """Lists a document's versions, oldest first.
         """
@@ -173,6 +207,20 @@ class AuditServiceServicer:
 
     def ExportRun(self, request, context):
         """Streams a run's evidence bundle.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportPackage(self, request, context):
+        """Streams a ZIP file of many runs, with a signed manifest and an index page.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportCertificate(self, request, context):
+        """Streams the proof that an erasure was made, and of what. The records role may ask too.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -237,6 +285,16 @@ def add_AuditServiceServicer_to_server(servicer, server):
                     request_deserializer=leafscar_dot_v1_dot_audit__pb2.ListExposuresRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_audit__pb2.ListExposuresResponse.SerializeToString,
             ),
+            'ListStaleAnswers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListStaleAnswers,
+                    request_deserializer=leafscar_dot_v1_dot_audit__pb2.ListStaleAnswersRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_audit__pb2.ListStaleAnswersResponse.SerializeToString,
+            ),
+            'ExplainMissing': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExplainMissing,
+                    request_deserializer=leafscar_dot_v1_dot_audit__pb2.ExplainMissingRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_audit__pb2.ExplainMissingResponse.SerializeToString,
+            ),
             'ListVersions': grpc.unary_unary_rpc_method_handler(
                     servicer.ListVersions,
                     request_deserializer=leafscar_dot_v1_dot_audit__pb2.ListVersionsRequest.FromString,
@@ -251,6 +309,16 @@ def add_AuditServiceServicer_to_server(servicer, server):
                     servicer.ExportRun,
                     request_deserializer=leafscar_dot_v1_dot_audit__pb2.ExportRunRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_audit__pb2.ExportRunResponse.SerializeToString,
+            ),
+            'ExportPackage': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExportPackage,
+                    request_deserializer=leafscar_dot_v1_dot_audit__pb2.ExportPackageRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_audit__pb2.ExportPackageResponse.SerializeToString,
+            ),
+            'ExportCertificate': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExportCertificate,
+                    request_deserializer=leafscar_dot_v1_dot_audit__pb2.ExportCertificateRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_audit__pb2.ExportCertificateResponse.SerializeToString,
             ),
             'ProveInclusion': grpc.unary_unary_rpc_method_handler(
                     servicer.ProveInclusion,
@@ -469,6 +537,60 @@ class AuditService:
             _registered_method=True)
 
     @staticmethod
+    def ListStaleAnswers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.AuditService/ListStaleAnswers',
+            leafscar_dot_v1_dot_audit__pb2.ListStaleAnswersRequest.SerializeToString,
+            leafscar_dot_v1_dot_audit__pb2.ListStaleAnswersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExplainMissing(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.AuditService/ExplainMissing',
+            leafscar_dot_v1_dot_audit__pb2.ExplainMissingRequest.SerializeToString,
+            leafscar_dot_v1_dot_audit__pb2.ExplainMissingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def ListVersions(request,
             target,
             options=(),
@@ -539,6 +661,60 @@ class AuditService:
             '/leafscar.v1.AuditService/ExportRun',
             leafscar_dot_v1_dot_audit__pb2.ExportRunRequest.SerializeToString,
             leafscar_dot_v1_dot_audit__pb2.ExportRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportPackage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/leafscar.v1.AuditService/ExportPackage',
+            leafscar_dot_v1_dot_audit__pb2.ExportPackageRequest.SerializeToString,
+            leafscar_dot_v1_dot_audit__pb2.ExportPackageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportCertificate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/leafscar.v1.AuditService/ExportCertificate',
+            leafscar_dot_v1_dot_audit__pb2.ExportCertificateRequest.SerializeToString,
+            leafscar_dot_v1_dot_audit__pb2.ExportCertificateResponse.FromString,
             options,
             channel_credentials,
             insecure,

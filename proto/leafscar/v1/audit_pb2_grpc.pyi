@@ -43,19 +43,27 @@ class AuditServiceStub:
     ListEvents: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListEventsRequest, _audit_pb2.ListEventsResponse]
     """Lists a run's events in order."""
     ListStream: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListStreamRequest, _audit_pb2.ListStreamResponse]
-    """Lists the events of any stream: `access`, `log`, `releases`, a caller's or a corpus's."""
+    """Lists the events of any stream: `access`, `log`, `releases`, a caller's, a user's, a run's answers, or a corpus's."""
     GetContext: _grpc.UnaryUnaryMultiCallable[_audit_pb2.GetContextRequest, _audit_pb2.GetContextResponse]
     """Replays the prompt of one turn, with no model and no index."""
     TraceChunk: _grpc.UnaryUnaryMultiCallable[_audit_pb2.TraceChunkRequest, _audit_pb2.TraceChunkResponse]
     """Tells the life of one chunk in a run."""
     ListExposures: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListExposuresRequest, _audit_pb2.ListExposuresResponse]
     """Lists the runs that met any version of a document."""
+    ListStaleAnswers: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListStaleAnswersRequest, _audit_pb2.ListStaleAnswersResponse]
+    """Lists the citations of versions that have since been replaced, deleted or erased."""
+    ExplainMissing: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ExplainMissingRequest, _audit_pb2.ExplainMissingResponse]
+    """Says why a document, or a clause of it, is not among a run's results."""
     ListVersions: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListVersionsRequest, _audit_pb2.ListVersionsResponse]
     """Lists a document's versions, oldest first."""
     VerifyLedger: _grpc.UnaryStreamMultiCallable[_audit_pb2.VerifyLedgerRequest, _audit_pb2.VerifyLedgerResponse]
     """Checks the whole ledger: streams what it finds, then a summary."""
     ExportRun: _grpc.UnaryStreamMultiCallable[_audit_pb2.ExportRunRequest, _audit_pb2.ExportRunResponse]
     """Streams a run's evidence bundle."""
+    ExportPackage: _grpc.UnaryStreamMultiCallable[_audit_pb2.ExportPackageRequest, _audit_pb2.ExportPackageResponse]
+    """Streams a ZIP file of many runs, with a signed manifest and an index page."""
+    ExportCertificate: _grpc.UnaryStreamMultiCallable[_audit_pb2.ExportCertificateRequest, _audit_pb2.ExportCertificateResponse]
+    """Streams the proof that an erasure was made, and of what. The records role may ask too."""
     ProveInclusion: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ProveInclusionRequest, _audit_pb2.ProveInclusionResponse]
     """Proves that an event is in the log, under a checkpoint that covers all that is committed."""
     ProveConsistency: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ProveConsistencyRequest, _audit_pb2.ProveConsistencyResponse]
@@ -78,19 +86,27 @@ class AuditServiceAsyncStub(AuditServiceStub):
     ListEvents: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListEventsRequest, _audit_pb2.ListEventsResponse]  # type: ignore[assignment]
     """Lists a run's events in order."""
     ListStream: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListStreamRequest, _audit_pb2.ListStreamResponse]  # type: ignore[assignment]
-    """Lists the events of any stream: `access`, `log`, `releases`, a caller's or a corpus's."""
+    """Lists the events of any stream: `access`, `log`, `releases`, a caller's, a user's, a run's answers, or a corpus's."""
     GetContext: _aio.UnaryUnaryMultiCallable[_audit_pb2.GetContextRequest, _audit_pb2.GetContextResponse]  # type: ignore[assignment]
     """Replays the prompt of one turn, with no model and no index."""
     TraceChunk: _aio.UnaryUnaryMultiCallable[_audit_pb2.TraceChunkRequest, _audit_pb2.TraceChunkResponse]  # type: ignore[assignment]
     """Tells the life of one chunk in a run."""
     ListExposures: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListExposuresRequest, _audit_pb2.ListExposuresResponse]  # type: ignore[assignment]
     """Lists the runs that met any version of a document."""
+    ListStaleAnswers: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListStaleAnswersRequest, _audit_pb2.ListStaleAnswersResponse]  # type: ignore[assignment]
+    """Lists the citations of versions that have since been replaced, deleted or erased."""
+    ExplainMissing: _aio.UnaryUnaryMultiCallable[_audit_pb2.ExplainMissingRequest, _audit_pb2.ExplainMissingResponse]  # type: ignore[assignment]
+    """Says why a document, or a clause of it, is not among a run's results."""
     ListVersions: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListVersionsRequest, _audit_pb2.ListVersionsResponse]  # type: ignore[assignment]
     """Lists a document's versions, oldest first."""
     VerifyLedger: _aio.UnaryStreamMultiCallable[_audit_pb2.VerifyLedgerRequest, _audit_pb2.VerifyLedgerResponse]  # type: ignore[assignment]
     """Checks the whole ledger: streams what it finds, then a summary."""
     ExportRun: _aio.UnaryStreamMultiCallable[_audit_pb2.ExportRunRequest, _audit_pb2.ExportRunResponse]  # type: ignore[assignment]
     """Streams a run's evidence bundle."""
+    ExportPackage: _aio.UnaryStreamMultiCallable[_audit_pb2.ExportPackageRequest, _audit_pb2.ExportPackageResponse]  # type: ignore[assignment]
+    """Streams a ZIP file of many runs, with a signed manifest and an index page."""
+    ExportCertificate: _aio.UnaryStreamMultiCallable[_audit_pb2.ExportCertificateRequest, _audit_pb2.ExportCertificateResponse]  # type: ignore[assignment]
+    """Streams the proof that an erasure was made, and of what. The records role may ask too."""
     ProveInclusion: _aio.UnaryUnaryMultiCallable[_audit_pb2.ProveInclusionRequest, _audit_pb2.ProveInclusionResponse]  # type: ignore[assignment]
     """Proves that an event is in the log, under a checkpoint that covers all that is committed."""
     ProveConsistency: _aio.UnaryUnaryMultiCallable[_audit_pb2.ProveConsistencyRequest, _audit_pb2.ProveConsistencyResponse]  # type: ignore[assignment]
@@ -134,7 +150,7 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _audit_pb2.ListStreamRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_audit_pb2.ListStreamResponse, _abc.Awaitable[_audit_pb2.ListStreamResponse]]:
-        """Lists the events of any stream: `access`, `log`, `releases`, a caller's or a corpus's."""
+        """Lists the events of any stream: `access`, `log`, `releases`, a caller's, a user's, a run's answers, or a corpus's."""
 
     @_abc_1.abstractmethod
     def GetContext(
@@ -161,6 +177,22 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         """Lists the runs that met any version of a document."""
 
     @_abc_1.abstractmethod
+    def ListStaleAnswers(
+        self,
+        request: _audit_pb2.ListStaleAnswersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_audit_pb2.ListStaleAnswersResponse, _abc.Awaitable[_audit_pb2.ListStaleAnswersResponse]]:
+        """Lists the citations of versions that have since been replaced, deleted or erased."""
+
+    @_abc_1.abstractmethod
+    def ExplainMissing(
+        self,
+        request: _audit_pb2.ExplainMissingRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_audit_pb2.ExplainMissingResponse, _abc.Awaitable[_audit_pb2.ExplainMissingResponse]]:
+        """Says why a document, or a clause of it, is not among a run's results."""
+
+    @_abc_1.abstractmethod
     def ListVersions(
         self,
         request: _audit_pb2.ListVersionsRequest,
@@ -183,6 +215,22 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_audit_pb2.ExportRunResponse], _abc.AsyncIterator[_audit_pb2.ExportRunResponse]]:
         """Streams a run's evidence bundle."""
+
+    @_abc_1.abstractmethod
+    def ExportPackage(
+        self,
+        request: _audit_pb2.ExportPackageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_audit_pb2.ExportPackageResponse], _abc.AsyncIterator[_audit_pb2.ExportPackageResponse]]:
+        """Streams a ZIP file of many runs, with a signed manifest and an index page."""
+
+    @_abc_1.abstractmethod
+    def ExportCertificate(
+        self,
+        request: _audit_pb2.ExportCertificateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_audit_pb2.ExportCertificateResponse], _abc.AsyncIterator[_audit_pb2.ExportCertificateResponse]]:
+        """Streams the proof that an erasure was made, and of what. The records role may ask too."""
 
     @_abc_1.abstractmethod
     def ProveInclusion(

@@ -23,10 +23,11 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from leafscar.v1 import options_pb2 as leafscar_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18leafscar/v1/common.proto\x12\x0bleafscar.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x19leafscar/v1/options.proto\"\xd5\x01\n\x07Passage\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\r\n\x05start\x18\x04 \x01(\r\x12\x0b\n\x03\x65nd\x18\x05 \x01(\r\x12\x0c\n\x04page\x18\x06 \x01(\r\x12\x0f\n\x07section\x18\x07 \x01(\t\x12\x0e\n\x06tokens\x18\x08 \x01(\r\x12\x0f\n\x07parents\x18\t \x03(\t\x12\x14\n\x0ctable_header\x18\n \x01(\t\x12\x10\n\x03gap\x18\x0b \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07\x65xcerpt\x18\x0c \x01(\x08\x42\x06\n\x04_gap\"|\n\x05\x43hunk\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06tokens\x18\x02 \x01(\r\x12\x12\n\ncommitment\x18\x03 \x01(\x0c\x12\x12\n\x05score\x18\x04 \x01(\x02H\x00\x88\x01\x01\x12%\n\x07passage\x18\x64 \x01(\x0b\x32\x14.leafscar.v1.PassageB\x08\n\x06_score\"\xef\x01\n\x06\x42udget\x12)\n\x04soft\x18\x01 \x01(\rB\x1b\xca\xf3\x18\x17*\x15The service\'s setting\x12+\n\x06reject\x18\x02 \x01(\rB\x1b\xca\xf3\x18\x17*\x15The service\'s setting\x12+\n\x06window\x18\x03 \x01(\rB\x1b\xca\xf3\x18\x17*\x15The service\'s setting\x12.\n\tmax_turns\x18\x04 \x01(\rB\x1b\xca\xf3\x18\x17*\x15The service\'s setting\x12\x30\n\x0bmax_seconds\x18\x05 \x01(\rB\x1b\xca\xf3\x18\x17*\x15The service\'s setting\"\xc1\x01\n\x08Sampling\x12\x35\n\x0btemperature\x18\x01 \x01(\x01\x42\x1b\xca\xf3\x18\x17*\x15The service\'s settingH\x00\x88\x01\x01\x12/\n\x05top_p\x18\x02 \x01(\x01\x42\x1b\xca\xf3\x18\x17*\x15The service\'s settingH\x01\x88\x01\x01\x12*\n\x04seed\x18\x03 \x01(\x03\x42\x17\xca\xf3\x18\x13*\x11\x46rom 0 up to 2^62H\x02\x88\x01\x01\x42\x0e\n\x0c_temperatureB\x08\n\x06_top_pB\x07\n\x05_seed\"~\n\x06\x46ilter\x12\x16\n\x05\x66ield\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xe8\x07\x12\'\n\x08operator\x18\x02 \x01(\x0e\x32\x15.leafscar.v1.Operator\x12\x33\n\x06values\x18\x03 \x03(\x0b\x32\x16.google.protobuf.ValueB\x0b\xca\xf3\x18\x07\x10\xe8\x07\x18\xc0\x84=\"o\n\x05Usage\x12 \n\x0cinput_tokens\x18\x01 \x01(\rB\n\xca\xf3\x18\x06 \xff\xff\xff\xff\x07\x12!\n\routput_tokens\x18\x02 \x01(\rB\n\xca\xf3\x18\x06 \xff\xff\xff\xff\x07\x12!\n\rcached_tokens\x18\x03 \x01(\rB\n\xca\xf3\x18\x06 \xff\xff\xff\xff\x07\"?\n\x08\x43itation\x12\x13\n\x02id\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\x80 \x12\x1e\n\rjustification\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\x90N*\xba\x01\n\x08Operator\x12\x18\n\x14OPERATOR_UNSPECIFIED\x10\x00\x12\x13\n\x0fOPERATOR_EQUALS\x10\x01\x12\x0f\n\x0bOPERATOR_IN\x10\x02\x12\x11\n\rOPERATOR_LESS\x10\x03\x12\x14\n\x10OPERATOR_AT_MOST\x10\x04\x12\x14\n\x10OPERATOR_GREATER\x10\x05\x12\x15\n\x11OPERATOR_AT_LEAST\x10\x06\x12\x18\n\x14OPERATOR_STARTS_WITH\x10\x07*\x84\x01\n\x08RunState\x12\x19\n\x15RUN_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11RUN_STATE_RUNNING\x10\x01\x12\x17\n\x13RUN_STATE_COMPLETED\x10\x02\x12\x14\n\x10RUN_STATE_FAILED\x10\x03\x12\x17\n\x13RUN_STATE_CANCELLED\x10\x04*}\n\x08\x43utShort\x12\x19\n\x15\x43UT_SHORT_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x43UT_SHORT_TURNS\x10\x01\x12\x14\n\x10\x43UT_SHORT_TOKENS\x10\x02\x12\x12\n\x0e\x43UT_SHORT_TIME\x10\x03\x12\x17\n\x13\x43UT_SHORT_MALFORMED\x10\x04*\xc8\x01\n\x0b\x44\x65gradation\x12\x1b\n\x17\x44\x45GRADATION_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x44\x45GRADATION_LEXICAL_SKIPPED\x10\x01\x12\x1d\n\x19\x44\x45GRADATION_DENSE_SKIPPED\x10\x02\x12\x1e\n\x1a\x44\x45GRADATION_RERANK_SKIPPED\x10\x03\x12\x1c\n\x18\x44\x45GRADATION_ROLLOUT_LOST\x10\x04\x12\x1e\n\x1a\x44\x45GRADATION_GREP_CUT_SHORT\x10\x05*\xb7\x02\n\x07\x46\x61ilure\x12\x17\n\x13\x46\x41ILURE_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x46\x41ILURE_MODEL_UNAVAILABLE\x10\x01\x12\x19\n\x15\x46\x41ILURE_MODEL_REFUSED\x10\x02\x12!\n\x1d\x46\x41ILURE_RETRIEVAL_UNAVAILABLE\x10\x03\x12\x17\n\x13\x46\x41ILURE_ACCESS_LOST\x10\x04\x12\x12\n\x0e\x46\x41ILURE_ERASED\x10\x05\x12\x1e\n\x1a\x46\x41ILURE_TOO_MANY_TAKEOVERS\x10\x06\x12\x19\n\x15\x46\x41ILURE_MISCONFIGURED\x10\x07\x12\x14\n\x10\x46\x41ILURE_INTERNAL\x10\x08\x12\x19\n\x15\x46\x41ILURE_LEDGER_BROKEN\x10\t\x12\x1d\n\x19\x46\x41ILURE_ROLLOUT_CANCELLED\x10\n*o\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bROLE_SEARCH\x10\x01\x12\x0f\n\x0bROLE_INGEST\x10\x02\x12\x0f\n\x0bROLE_REVIEW\x10\x03\x12\x0e\n\nROLE_AUDIT\x10\x04\x12\x0e\n\nROLE_ADMIN\x10\x05*\x8c\x04\n\x0b\x45rrorReason\x12\x1c\n\x18\x45RROR_REASON_UNSPECIFIED\x10\x00\x12!\n\x1d\x45RROR_REASON_INVALID_ARGUMENT\x10\x01\x12\x1a\n\x16\x45RROR_REASON_NOT_FOUND\x10\x02\x12$\n ERROR_REASON_FAILED_PRECONDITION\x10\x03\x12\x1c\n\x18\x45RROR_REASON_UNAVAILABLE\x10\x04\x12 \n\x1c\x45RROR_REASON_UNAUTHENTICATED\x10\x05\x12\"\n\x1e\x45RROR_REASON_PERMISSION_DENIED\x10\x06\x12#\n\x1f\x45RROR_REASON_RESOURCE_EXHAUSTED\x10\x07\x12\x1a\n\x16\x45RROR_REASON_ID_REUSED\x10\x08\x12 \n\x1c\x45RROR_REASON_ERASURE_BLOCKED\x10\t\x12\x17\n\x13\x45RROR_REASON_ERASED\x10\n\x12\x1e\n\x1a\x45RROR_REASON_LEDGER_BROKEN\x10\x0b\x12\x1b\n\x17\x45RROR_REASON_RUN_FAILED\x10\x0c\x12\x1e\n\x1a\x45RROR_REASON_RUN_CANCELLED\x10\r\x12\x19\n\x15\x45RROR_REASON_INTERNAL\x10\x0e\x12\"\n\x1e\x45RROR_REASON_DEADLINE_EXCEEDED\x10\x0f\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18leafscar/v1/common.proto\x12\x0bleafscar.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19leafscar/v1/options.proto\"\xd5\x01\n\x07Passage\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\r\n\x05start\x18\x04 \x01(\r\x12\x0b\n\x03\x65nd\x18\x05 \x01(\r\x12\x0c\n\x04page\x18\x06 \x01(\r\x12\x0f\n\x07section\x18\x07 \x01(\t\x12\x0e\n\x06tokens\x18\x08 \x01(\r\x12\x0f\n\x07parents\x18\t \x03(\t\x12\x14\n\x0ctable_header\x18\n \x01(\t\x12\x10\n\x03gap\x18\x0b \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07\x65xcerpt\x18\x0c \x01(\x08\x42\x06\n\x04_gap\"|\n\x05\x43hunk\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06tokens\x18\x02 \x01(\r\x12\x12\n\ncommitment\x18\x03 \x01(\x0c\x12\x12\n\x05score\x18\x04 \x01(\x02H\x00\x88\x01\x01\x12%\n\x07passage\x18\x64 \x01(\x0b\x32\x14.leafscar.v1.PassageB\x08\n\x06_score\"\xef\x01\n\x06\x42udget\x12)\n\x04soft\x18\x01 \x01(\rB\x1b\xca\xf3\x18\x17*\x15The service\'s setting\x12+\n\x06reject\x18\x02 \x01(\rB\x1b\xca\xf3\x18\x17*\x15The service\'s setting\x12+\n\x06window\x18\x03 \x01(\rB\x1b\xca\xf3\x18\x17*\x15The service\'s setting\x12.\n\tmax_turns\x18\x04 \x01(\rB\x1b\xca\xf3\x18\x17*\x15The service\'s setting\x12\x30\n\x0bmax_seconds\x18\x05 \x01(\rB\x1b\xca\xf3\x18\x17*\x15The service\'s setting\"\xc1\x01\n\x08Sampling\x12\x35\n\x0btemperature\x18\x01 \x01(\x01\x42\x1b\xca\xf3\x18\x17*\x15The service\'s settingH\x00\x88\x01\x01\x12/\n\x05top_p\x18\x02 \x01(\x01\x42\x1b\xca\xf3\x18\x17*\x15The service\'s settingH\x01\x88\x01\x01\x12*\n\x04seed\x18\x03 \x01(\x03\x42\x17\xca\xf3\x18\x13*\x11\x46rom 0 up to 2^62H\x02\x88\x01\x01\x42\x0e\n\x0c_temperatureB\x08\n\x06_top_pB\x07\n\x05_seed\"~\n\x06\x46ilter\x12\x16\n\x05\x66ield\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xe8\x07\x12\'\n\x08operator\x18\x02 \x01(\x0e\x32\x15.leafscar.v1.Operator\x12\x33\n\x06values\x18\x03 \x03(\x0b\x32\x16.google.protobuf.ValueB\x0b\xca\xf3\x18\x07\x10\xe8\x07\x18\xc0\x84=\"\xbf\x02\n\x0bRunSelector\x12\x17\n\x06\x63\x61ller\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xe8\x07\x12\x19\n\x05users\x18\x02 \x03(\tB\n\xca\xf3\x18\x06\x08\xff\x01\x10\xe8\x07\x12?\n\x06labels\x18\x03 \x03(\x0b\x32$.leafscar.v1.RunSelector.LabelsEntryB\t\xca\xf3\x18\x05\x08\xff\x01\x10 \x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1c\n\x0b\x64ocument_id\x18\x06 \x01(\tB\x07\xca\xf3\x18\x03\x08\x80 \x12\x18\n\x04runs\x18\x07 \x03(\tB\n\xca\xf3\x18\x06\x08\xff\x01\x10\x90N\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"a\n\x10\x44ocumentSelector\x12\x1b\n\x03ids\x18\x01 \x03(\tB\x0e\xca\xf3\x18\n\x08\x80 \x10\x90N\x18\xc0\x84=\x12\x30\n\x07\x66ilters\x18\x02 \x03(\x0b\x32\x13.leafscar.v1.FilterB\n\xca\xf3\x18\x06\x10\x14\x18\x80\x89z\";\n\x05Quote\x12\x19\n\x08\x63hunk_id\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x17\n\x05quote\x18\x02 \x01(\tB\x08\xca\xf3\x18\x04\x08\xa0\x9c\x01\"o\n\x05Usage\x12 \n\x0cinput_tokens\x18\x01 \x01(\rB\n\xca\xf3\x18\x06 \xff\xff\xff\xff\x07\x12!\n\routput_tokens\x18\x02 \x01(\rB\n\xca\xf3\x18\x06 \xff\xff\xff\xff\x07\x12!\n\rcached_tokens\x18\x03 \x01(\rB\n\xca\xf3\x18\x06 \xff\xff\xff\xff\x07\"?\n\x08\x43itation\x12\x13\n\x02id\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\x80 \x12\x1e\n\rjustification\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\x90N*\xba\x01\n\x08Operator\x12\x18\n\x14OPERATOR_UNSPECIFIED\x10\x00\x12\x13\n\x0fOPERATOR_EQUALS\x10\x01\x12\x0f\n\x0bOPERATOR_IN\x10\x02\x12\x11\n\rOPERATOR_LESS\x10\x03\x12\x14\n\x10OPERATOR_AT_MOST\x10\x04\x12\x14\n\x10OPERATOR_GREATER\x10\x05\x12\x15\n\x11OPERATOR_AT_LEAST\x10\x06\x12\x18\n\x14OPERATOR_STARTS_WITH\x10\x07*\x88\x01\n\x07Verdict\x12\x17\n\x13VERDICT_UNSPECIFIED\x10\x00\x12\x17\n\x13VERDICT_QUOTE_FOUND\x10\x01\x12\x1b\n\x17VERDICT_QUOTE_NOT_FOUND\x10\x02\x12\x18\n\x14VERDICT_NOT_RETURNED\x10\x03\x12\x14\n\x10VERDICT_NO_QUOTE\x10\x04*\x84\x01\n\x08RunState\x12\x19\n\x15RUN_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11RUN_STATE_RUNNING\x10\x01\x12\x17\n\x13RUN_STATE_COMPLETED\x10\x02\x12\x14\n\x10RUN_STATE_FAILED\x10\x03\x12\x17\n\x13RUN_STATE_CANCELLED\x10\x04*}\n\x08\x43utShort\x12\x19\n\x15\x43UT_SHORT_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x43UT_SHORT_TURNS\x10\x01\x12\x14\n\x10\x43UT_SHORT_TOKENS\x10\x02\x12\x12\n\x0e\x43UT_SHORT_TIME\x10\x03\x12\x17\n\x13\x43UT_SHORT_MALFORMED\x10\x04*\xc8\x01\n\x0b\x44\x65gradation\x12\x1b\n\x17\x44\x45GRADATION_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x44\x45GRADATION_LEXICAL_SKIPPED\x10\x01\x12\x1d\n\x19\x44\x45GRADATION_DENSE_SKIPPED\x10\x02\x12\x1e\n\x1a\x44\x45GRADATION_RERANK_SKIPPED\x10\x03\x12\x1c\n\x18\x44\x45GRADATION_ROLLOUT_LOST\x10\x04\x12\x1e\n\x1a\x44\x45GRADATION_GREP_CUT_SHORT\x10\x05*\xb7\x02\n\x07\x46\x61ilure\x12\x17\n\x13\x46\x41ILURE_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x46\x41ILURE_MODEL_UNAVAILABLE\x10\x01\x12\x19\n\x15\x46\x41ILURE_MODEL_REFUSED\x10\x02\x12!\n\x1d\x46\x41ILURE_RETRIEVAL_UNAVAILABLE\x10\x03\x12\x17\n\x13\x46\x41ILURE_ACCESS_LOST\x10\x04\x12\x12\n\x0e\x46\x41ILURE_ERASED\x10\x05\x12\x1e\n\x1a\x46\x41ILURE_TOO_MANY_TAKEOVERS\x10\x06\x12\x19\n\x15\x46\x41ILURE_MISCONFIGURED\x10\x07\x12\x14\n\x10\x46\x41ILURE_INTERNAL\x10\x08\x12\x19\n\x15\x46\x41ILURE_LEDGER_BROKEN\x10\t\x12\x1d\n\x19\x46\x41ILURE_ROLLOUT_CANCELLED\x10\n*\x94\x01\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bROLE_SEARCH\x10\x01\x12\x0f\n\x0bROLE_INGEST\x10\x02\x12\x0f\n\x0bROLE_REVIEW\x10\x03\x12\x0e\n\nROLE_AUDIT\x10\x04\x12\x0e\n\nROLE_ADMIN\x10\x05\x12\x11\n\rROLE_DELEGATE\x10\x06\x12\x10\n\x0cROLE_RECORDS\x10\x07*\x8c\x04\n\x0b\x45rrorReason\x12\x1c\n\x18\x45RROR_REASON_UNSPECIFIED\x10\x00\x12!\n\x1d\x45RROR_REASON_INVALID_ARGUMENT\x10\x01\x12\x1a\n\x16\x45RROR_REASON_NOT_FOUND\x10\x02\x12$\n ERROR_REASON_FAILED_PRECONDITION\x10\x03\x12\x1c\n\x18\x45RROR_REASON_UNAVAILABLE\x10\x04\x12 \n\x1c\x45RROR_REASON_UNAUTHENTICATED\x10\x05\x12\"\n\x1e\x45RROR_REASON_PERMISSION_DENIED\x10\x06\x12#\n\x1f\x45RROR_REASON_RESOURCE_EXHAUSTED\x10\x07\x12\x1a\n\x16\x45RROR_REASON_ID_REUSED\x10\x08\x12 \n\x1c\x45RROR_REASON_ERASURE_BLOCKED\x10\t\x12\x17\n\x13\x45RROR_REASON_ERASED\x10\n\x12\x1e\n\x1a\x45RROR_REASON_LEDGER_BROKEN\x10\x0b\x12\x1b\n\x17\x45RROR_REASON_RUN_FAILED\x10\x0c\x12\x1e\n\x1a\x45RROR_REASON_RUN_CANCELLED\x10\r\x12\x19\n\x15\x45RROR_REASON_INTERNAL\x10\x0e\x12\"\n\x1e\x45RROR_REASON_DEADLINE_EXCEEDED\x10\x0f\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -53,6 +54,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FILTER'].fields_by_name['field']._serialized_options = b'\312\363\030\003\010\350\007'
   _globals['_FILTER'].fields_by_name['values']._loaded_options = None
   _globals['_FILTER'].fields_by_name['values']._serialized_options = b'\312\363\030\007\020\350\007\030\300\204='
+  _globals['_RUNSELECTOR_LABELSENTRY']._loaded_options = None
+  _globals['_RUNSELECTOR_LABELSENTRY']._serialized_options = b'8\001'
+  _globals['_RUNSELECTOR'].fields_by_name['caller']._loaded_options = None
+  _globals['_RUNSELECTOR'].fields_by_name['caller']._serialized_options = b'\312\363\030\003\010\350\007'
+  _globals['_RUNSELECTOR'].fields_by_name['users']._loaded_options = None
+  _globals['_RUNSELECTOR'].fields_by_name['users']._serialized_options = b'\312\363\030\006\010\377\001\020\350\007'
+  _globals['_RUNSELECTOR'].fields_by_name['labels']._loaded_options = None
+  _globals['_RUNSELECTOR'].fields_by_name['labels']._serialized_options = b'\312\363\030\005\010\377\001\020 '
+  _globals['_RUNSELECTOR'].fields_by_name['document_id']._loaded_options = None
+  _globals['_RUNSELECTOR'].fields_by_name['document_id']._serialized_options = b'\312\363\030\003\010\200 '
+  _globals['_RUNSELECTOR'].fields_by_name['runs']._loaded_options = None
+  _globals['_RUNSELECTOR'].fields_by_name['runs']._serialized_options = b'\312\363\030\006\010\377\001\020\220N'
+  _globals['_DOCUMENTSELECTOR'].fields_by_name['ids']._loaded_options = None
+  _globals['_DOCUMENTSELECTOR'].fields_by_name['ids']._serialized_options = b'\312\363\030\n\010\200 \020\220N\030\300\204='
+  _globals['_DOCUMENTSELECTOR'].fields_by_name['filters']._loaded_options = None
+  _globals['_DOCUMENTSELECTOR'].fields_by_name['filters']._serialized_options = b'\312\363\030\006\020\024\030\200\211z'
+  _globals['_QUOTE'].fields_by_name['chunk_id']._loaded_options = None
+  _globals['_QUOTE'].fields_by_name['chunk_id']._serialized_options = b'\312\363\030\003\010\377\001'
+  _globals['_QUOTE'].fields_by_name['quote']._loaded_options = None
+  _globals['_QUOTE'].fields_by_name['quote']._serialized_options = b'\312\363\030\004\010\240\234\001'
   _globals['_USAGE'].fields_by_name['input_tokens']._loaded_options = None
   _globals['_USAGE'].fields_by_name['input_tokens']._serialized_options = b'\312\363\030\006 \377\377\377\377\007'
   _globals['_USAGE'].fields_by_name['output_tokens']._loaded_options = None
@@ -63,32 +84,42 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CITATION'].fields_by_name['id']._serialized_options = b'\312\363\030\003\010\200 '
   _globals['_CITATION'].fields_by_name['justification']._loaded_options = None
   _globals['_CITATION'].fields_by_name['justification']._serialized_options = b'\312\363\030\003\010\220N'
-  _globals['_OPERATOR']._serialized_start=1185
-  _globals['_OPERATOR']._serialized_end=1371
-  _globals['_RUNSTATE']._serialized_start=1374
-  _globals['_RUNSTATE']._serialized_end=1506
-  _globals['_CUTSHORT']._serialized_start=1508
-  _globals['_CUTSHORT']._serialized_end=1633
-  _globals['_DEGRADATION']._serialized_start=1636
-  _globals['_DEGRADATION']._serialized_end=1836
-  _globals['_FAILURE']._serialized_start=1839
-  _globals['_FAILURE']._serialized_end=2150
-  _globals['_ROLE']._serialized_start=2152
-  _globals['_ROLE']._serialized_end=2263
-  _globals['_ERRORREASON']._serialized_start=2266
-  _globals['_ERRORREASON']._serialized_end=2790
-  _globals['_PASSAGE']._serialized_start=99
-  _globals['_PASSAGE']._serialized_end=312
-  _globals['_CHUNK']._serialized_start=314
-  _globals['_CHUNK']._serialized_end=438
-  _globals['_BUDGET']._serialized_start=441
-  _globals['_BUDGET']._serialized_end=680
-  _globals['_SAMPLING']._serialized_start=683
-  _globals['_SAMPLING']._serialized_end=876
-  _globals['_FILTER']._serialized_start=878
-  _globals['_FILTER']._serialized_end=1004
-  _globals['_USAGE']._serialized_start=1006
-  _globals['_USAGE']._serialized_end=1117
-  _globals['_CITATION']._serialized_start=1119
-  _globals['_CITATION']._serialized_end=1182
+  _globals['_OPERATOR']._serialized_start=1700
+  _globals['_OPERATOR']._serialized_end=1886
+  _globals['_VERDICT']._serialized_start=1889
+  _globals['_VERDICT']._serialized_end=2025
+  _globals['_RUNSTATE']._serialized_start=2028
+  _globals['_RUNSTATE']._serialized_end=2160
+  _globals['_CUTSHORT']._serialized_start=2162
+  _globals['_CUTSHORT']._serialized_end=2287
+  _globals['_DEGRADATION']._serialized_start=2290
+  _globals['_DEGRADATION']._serialized_end=2490
+  _globals['_FAILURE']._serialized_start=2493
+  _globals['_FAILURE']._serialized_end=2804
+  _globals['_ROLE']._serialized_start=2807
+  _globals['_ROLE']._serialized_end=2955
+  _globals['_ERRORREASON']._serialized_start=2958
+  _globals['_ERRORREASON']._serialized_end=3482
+  _globals['_PASSAGE']._serialized_start=132
+  _globals['_PASSAGE']._serialized_end=345
+  _globals['_CHUNK']._serialized_start=347
+  _globals['_CHUNK']._serialized_end=471
+  _globals['_BUDGET']._serialized_start=474
+  _globals['_BUDGET']._serialized_end=713
+  _globals['_SAMPLING']._serialized_start=716
+  _globals['_SAMPLING']._serialized_end=909
+  _globals['_FILTER']._serialized_start=911
+  _globals['_FILTER']._serialized_end=1037
+  _globals['_RUNSELECTOR']._serialized_start=1040
+  _globals['_RUNSELECTOR']._serialized_end=1359
+  _globals['_RUNSELECTOR_LABELSENTRY']._serialized_start=1314
+  _globals['_RUNSELECTOR_LABELSENTRY']._serialized_end=1359
+  _globals['_DOCUMENTSELECTOR']._serialized_start=1361
+  _globals['_DOCUMENTSELECTOR']._serialized_end=1458
+  _globals['_QUOTE']._serialized_start=1460
+  _globals['_QUOTE']._serialized_end=1519
+  _globals['_USAGE']._serialized_start=1521
+  _globals['_USAGE']._serialized_end=1632
+  _globals['_CITATION']._serialized_start=1634
+  _globals['_CITATION']._serialized_end=1697
 # @@protoc_insertion_point(module_scope)

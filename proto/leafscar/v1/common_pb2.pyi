@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import struct_pb2 as _struct_pb2
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
@@ -49,6 +50,32 @@ OPERATOR_AT_LEAST: Operator.ValueType  # 6
 OPERATOR_STARTS_WITH: Operator.ValueType  # 7
 """Takes a string: of at most 200 characters, unless the field is `$id`. A date is matched as it is written in UTC."""
 Global___Operator: _TypeAlias = Operator  # noqa: Y015
+
+class _Verdict:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _VerdictEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Verdict.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    VERDICT_UNSPECIFIED: _Verdict.ValueType  # 0
+    VERDICT_QUOTE_FOUND: _Verdict.ValueType  # 1
+    """The run returned the chunk, and the quote is in it."""
+    VERDICT_QUOTE_NOT_FOUND: _Verdict.ValueType  # 2
+    VERDICT_NOT_RETURNED: _Verdict.ValueType  # 3
+    VERDICT_NO_QUOTE: _Verdict.ValueType  # 4
+    """The run returned the chunk, and nothing was quoted."""
+
+class Verdict(_Verdict, metaclass=_VerdictEnumTypeWrapper):
+    """What became of a citation when it was checked."""
+
+VERDICT_UNSPECIFIED: Verdict.ValueType  # 0
+VERDICT_QUOTE_FOUND: Verdict.ValueType  # 1
+"""The run returned the chunk, and the quote is in it."""
+VERDICT_QUOTE_NOT_FOUND: Verdict.ValueType  # 2
+VERDICT_NOT_RETURNED: Verdict.ValueType  # 3
+VERDICT_NO_QUOTE: Verdict.ValueType  # 4
+"""The run returned the chunk, and nothing was quoted."""
+Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
 
 class _RunState:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -190,7 +217,11 @@ class _RoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Role.ValueType],
     ROLE_AUDIT: _Role.ValueType  # 4
     """Read every run's record, text included."""
     ROLE_ADMIN: _Role.ValueType  # 5
-    """All of the above, and grants, holds and erasure."""
+    """Every other role, and grants, releasing holds and shortening retention."""
+    ROLE_DELEGATE: _Role.ValueType  # 6
+    """Say which user a call is for, and which groups they are in."""
+    ROLE_RECORDS: _Role.ValueType  # 7
+    """Find what is held on a person, place holds, erase and dispose."""
 
 class Role(_Role, metaclass=_RoleEnumTypeWrapper):
     """What a principal may do on a corpus."""
@@ -205,7 +236,11 @@ ROLE_REVIEW: Role.ValueType  # 3
 ROLE_AUDIT: Role.ValueType  # 4
 """Read every run's record, text included."""
 ROLE_ADMIN: Role.ValueType  # 5
-"""All of the above, and grants, holds and erasure."""
+"""Every other role, and grants, releasing holds and shortening retention."""
+ROLE_DELEGATE: Role.ValueType  # 6
+"""Say which user a call is for, and which groups they are in."""
+ROLE_RECORDS: Role.ValueType  # 7
+"""Find what is held on a person, place holds, erase and dispose."""
 Global___Role: _TypeAlias = Role  # noqa: Y015
 
 class _ErrorReason:
@@ -480,6 +515,131 @@ class Filter(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Filter: _TypeAlias = Filter  # noqa: Y015
+
+@_typing.final
+class RunSelector(_message.Message):
+    """Which runs are meant, of those in the request's corpus. Each field that is set must hold."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    CALLER_FIELD_NUMBER: _builtins.int
+    USERS_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    DOCUMENT_ID_FIELD_NUMBER: _builtins.int
+    RUNS_FIELD_NUMBER: _builtins.int
+    caller: _builtins.str
+    """A principal, such as `key:NAME`."""
+    document_id: _builtins.str
+    """They were shown a version of this document. It needs the corpus."""
+    @_builtins.property
+    def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Any of these people: under any app, or calling with an OIDC token of their own."""
+
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """All of these."""
+
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Any of these."""
+
+    def __init__(
+        self,
+        *,
+        caller: _builtins.str = ...,
+        users: _abc.Iterable[_builtins.str] | None = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        document_id: _builtins.str = ...,
+        runs: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "document_id", b"document_id", "labels", b"labels", "runs", b"runs", "since", b"since", "until", b"until", "users", b"users"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunSelector: _TypeAlias = RunSelector  # noqa: Y015
+
+@_typing.final
+class DocumentSelector(_message.Message):
+    """Which documents are meant. Each field that is set must hold, of any one version."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IDS_FIELD_NUMBER: _builtins.int
+    FILTERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Any of these."""
+
+    @_builtins.property
+    def filters(self) -> _containers.RepeatedCompositeFieldContainer[Global___Filter]: ...
+    def __init__(
+        self,
+        *,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        filters: _abc.Iterable[Global___Filter] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["filters", b"filters", "ids", b"ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DocumentSelector: _TypeAlias = DocumentSelector  # noqa: Y015
+
+@_typing.final
+class Quote(_message.Message):
+    """A passage that an app's answer rests on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHUNK_ID_FIELD_NUMBER: _builtins.int
+    QUOTE_FIELD_NUMBER: _builtins.int
+    chunk_id: _builtins.str
+    quote: _builtins.str
+    """The words that the answer takes from it, if any."""
+    def __init__(
+        self,
+        *,
+        chunk_id: _builtins.str = ...,
+        quote: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_id", b"chunk_id", "quote", b"quote"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Quote: _TypeAlias = Quote  # noqa: Y015
 
 @_typing.final
 class Usage(_message.Message):

@@ -38,6 +38,7 @@ class Event(_message.Message):
     PREVIOUS_FIELD_NUMBER: _builtins.int
     COMMITMENT_FIELD_NUMBER: _builtins.int
     REQUEST_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     RUN_STARTED_FIELD_NUMBER: _builtins.int
     PROMPT_ISSUED_FIELD_NUMBER: _builtins.int
     MODEL_ATTEMPT_FAILED_FIELD_NUMBER: _builtins.int
@@ -50,6 +51,7 @@ class Event(_message.Message):
     RUN_COMPLETED_FIELD_NUMBER: _builtins.int
     RUN_FAILED_FIELD_NUMBER: _builtins.int
     RUN_CANCELLED_FIELD_NUMBER: _builtins.int
+    ANSWER_RECORDED_FIELD_NUMBER: _builtins.int
     CORPUS_CREATED_FIELD_NUMBER: _builtins.int
     CORPUS_DELETED_FIELD_NUMBER: _builtins.int
     DOCUMENT_ADDED_FIELD_NUMBER: _builtins.int
@@ -62,6 +64,7 @@ class Event(_message.Message):
     HOLD_PLACED_FIELD_NUMBER: _builtins.int
     HOLD_RELEASED_FIELD_NUMBER: _builtins.int
     RETENTION_SET_FIELD_NUMBER: _builtins.int
+    HOLD_SCOPED_FIELD_NUMBER: _builtins.int
     PRUNES_SAMPLED_FIELD_NUMBER: _builtins.int
     JUDGMENT_RECORDED_FIELD_NUMBER: _builtins.int
     CALLER_SEEN_FIELD_NUMBER: _builtins.int
@@ -70,6 +73,7 @@ class Event(_message.Message):
     API_KEY_CREATED_FIELD_NUMBER: _builtins.int
     API_KEY_REVOKED_FIELD_NUMBER: _builtins.int
     ACCESS_REFUSED_FIELD_NUMBER: _builtins.int
+    USER_SEEN_FIELD_NUMBER: _builtins.int
     LOG_RECOVERED_FIELD_NUMBER: _builtins.int
     RELEASE_STARTED_FIELD_NUMBER: _builtins.int
     HASH_FIELD_NUMBER: _builtins.int
@@ -88,6 +92,8 @@ class Event(_message.Message):
     """The hash of the stream's previous record."""
     commitment: _builtins.bytes
     """HMAC-SHA256(salt, stored content), where the fact has content."""
+    user: _builtins.str
+    """The person for whom the caller acted, as `users/{random id}`. That stream has their name, until it is erased."""
     hash: _builtins.bytes
     """SHA-256(0x00 ‖ stored record)."""
     erased: _builtins.bool
@@ -127,6 +133,8 @@ class Event(_message.Message):
     @_builtins.property
     def run_cancelled(self) -> _run_facts_pb2.RunCancelled: ...
     @_builtins.property
+    def answer_recorded(self) -> _run_facts_pb2.AnswerRecorded: ...
+    @_builtins.property
     def corpus_created(self) -> _service_facts_pb2.CorpusCreated: ...
     @_builtins.property
     def corpus_deleted(self) -> _service_facts_pb2.CorpusDeleted: ...
@@ -151,6 +159,8 @@ class Event(_message.Message):
     @_builtins.property
     def retention_set(self) -> _service_facts_pb2.RetentionSet: ...
     @_builtins.property
+    def hold_scoped(self) -> _service_facts_pb2.HoldScoped: ...
+    @_builtins.property
     def prunes_sampled(self) -> _service_facts_pb2.PrunesSampled: ...
     @_builtins.property
     def judgment_recorded(self) -> _service_facts_pb2.JudgmentRecorded: ...
@@ -167,6 +177,8 @@ class Event(_message.Message):
     @_builtins.property
     def access_refused(self) -> _service_facts_pb2.AccessRefused: ...
     @_builtins.property
+    def user_seen(self) -> _service_facts_pb2.UserSeen: ...
+    @_builtins.property
     def log_recovered(self) -> _service_facts_pb2.LogRecovered: ...
     @_builtins.property
     def release_started(self) -> _service_facts_pb2.ReleaseStarted: ...
@@ -182,6 +194,7 @@ class Event(_message.Message):
         previous: _builtins.bytes = ...,
         commitment: _builtins.bytes = ...,
         request: Global___Request | None = ...,
+        user: _builtins.str = ...,
         run_started: _run_facts_pb2.RunStarted | None = ...,
         prompt_issued: _run_facts_pb2.PromptIssued | None = ...,
         model_attempt_failed: _run_facts_pb2.ModelAttemptFailed | None = ...,
@@ -194,6 +207,7 @@ class Event(_message.Message):
         run_completed: _run_facts_pb2.RunCompleted | None = ...,
         run_failed: _run_facts_pb2.RunFailed | None = ...,
         run_cancelled: _run_facts_pb2.RunCancelled | None = ...,
+        answer_recorded: _run_facts_pb2.AnswerRecorded | None = ...,
         corpus_created: _service_facts_pb2.CorpusCreated | None = ...,
         corpus_deleted: _service_facts_pb2.CorpusDeleted | None = ...,
         document_added: _service_facts_pb2.DocumentAdded | None = ...,
@@ -206,6 +220,7 @@ class Event(_message.Message):
         hold_placed: _service_facts_pb2.HoldPlaced | None = ...,
         hold_released: _service_facts_pb2.HoldReleased | None = ...,
         retention_set: _service_facts_pb2.RetentionSet | None = ...,
+        hold_scoped: _service_facts_pb2.HoldScoped | None = ...,
         prunes_sampled: _service_facts_pb2.PrunesSampled | None = ...,
         judgment_recorded: _service_facts_pb2.JudgmentRecorded | None = ...,
         caller_seen: _service_facts_pb2.CallerSeen | None = ...,
@@ -214,6 +229,7 @@ class Event(_message.Message):
         api_key_created: _service_facts_pb2.ApiKeyCreated | None = ...,
         api_key_revoked: _service_facts_pb2.ApiKeyRevoked | None = ...,
         access_refused: _service_facts_pb2.AccessRefused | None = ...,
+        user_seen: _service_facts_pb2.UserSeen | None = ...,
         log_recovered: _service_facts_pb2.LogRecovered | None = ...,
         release_started: _service_facts_pb2.ReleaseStarted | None = ...,
         hash: _builtins.bytes = ...,
@@ -221,11 +237,11 @@ class Event(_message.Message):
         actor_name: _builtins.str = ...,
         withheld: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["access_refused", b"access_refused", "api_key_created", b"api_key_created", "api_key_revoked", b"api_key_revoked", "batch_ingested", b"batch_ingested", "caller_seen", b"caller_seen", "chunks_pruned", b"chunks_pruned", "chunks_restored", b"chunks_restored", "corpus_created", b"corpus_created", "corpus_deleted", b"corpus_deleted", "corpus_reindexed", b"corpus_reindexed", "document_added", b"document_added", "document_deleted", b"document_deleted", "document_rechunked", b"document_rechunked", "erasure_applied", b"erasure_applied", "erasure_refused", b"erasure_refused", "fact", b"fact", "grant_changed", b"grant_changed", "hold_placed", b"hold_placed", "hold_released", b"hold_released", "judgment_recorded", b"judgment_recorded", "log_recovered", b"log_recovered", "model_attempt_failed", b"model_attempt_failed", "model_responded", b"model_responded", "prompt_issued", b"prompt_issued", "prunes_sampled", b"prunes_sampled", "record_read", b"record_read", "release_started", b"release_started", "request", b"request", "retention_set", b"retention_set", "run_cancelled", b"run_cancelled", "run_completed", b"run_completed", "run_failed", b"run_failed", "run_resumed", b"run_resumed", "run_started", b"run_started", "time", b"time", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["access_refused", b"access_refused", "answer_recorded", b"answer_recorded", "api_key_created", b"api_key_created", "api_key_revoked", b"api_key_revoked", "batch_ingested", b"batch_ingested", "caller_seen", b"caller_seen", "chunks_pruned", b"chunks_pruned", "chunks_restored", b"chunks_restored", "corpus_created", b"corpus_created", "corpus_deleted", b"corpus_deleted", "corpus_reindexed", b"corpus_reindexed", "document_added", b"document_added", "document_deleted", b"document_deleted", "document_rechunked", b"document_rechunked", "erasure_applied", b"erasure_applied", "erasure_refused", b"erasure_refused", "fact", b"fact", "grant_changed", b"grant_changed", "hold_placed", b"hold_placed", "hold_released", b"hold_released", "hold_scoped", b"hold_scoped", "judgment_recorded", b"judgment_recorded", "log_recovered", b"log_recovered", "model_attempt_failed", b"model_attempt_failed", "model_responded", b"model_responded", "prompt_issued", b"prompt_issued", "prunes_sampled", b"prunes_sampled", "record_read", b"record_read", "release_started", b"release_started", "request", b"request", "retention_set", b"retention_set", "run_cancelled", b"run_cancelled", "run_completed", b"run_completed", "run_failed", b"run_failed", "run_resumed", b"run_resumed", "run_started", b"run_started", "time", b"time", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "user_seen", b"user_seen"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["access_refused", b"access_refused", "actor", b"actor", "actor_name", b"actor_name", "api_key_created", b"api_key_created", "api_key_revoked", b"api_key_revoked", "batch_ingested", b"batch_ingested", "caller_seen", b"caller_seen", "chunks_pruned", b"chunks_pruned", "chunks_restored", b"chunks_restored", "commitment", b"commitment", "corpus_created", b"corpus_created", "corpus_deleted", b"corpus_deleted", "corpus_reindexed", b"corpus_reindexed", "document_added", b"document_added", "document_deleted", b"document_deleted", "document_rechunked", b"document_rechunked", "erased", b"erased", "erasure_applied", b"erasure_applied", "erasure_refused", b"erasure_refused", "fact", b"fact", "format", b"format", "grant_changed", b"grant_changed", "hash", b"hash", "hold_placed", b"hold_placed", "hold_released", b"hold_released", "judgment_recorded", b"judgment_recorded", "log_recovered", b"log_recovered", "model_attempt_failed", b"model_attempt_failed", "model_responded", b"model_responded", "previous", b"previous", "prompt_issued", b"prompt_issued", "prunes_sampled", b"prunes_sampled", "record_read", b"record_read", "release_started", b"release_started", "request", b"request", "retention_set", b"retention_set", "run_cancelled", b"run_cancelled", "run_completed", b"run_completed", "run_failed", b"run_failed", "run_resumed", b"run_resumed", "run_started", b"run_started", "seq", b"seq", "stream", b"stream", "time", b"time", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_id", b"trace_id", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["access_refused", b"access_refused", "actor", b"actor", "actor_name", b"actor_name", "answer_recorded", b"answer_recorded", "api_key_created", b"api_key_created", "api_key_revoked", b"api_key_revoked", "batch_ingested", b"batch_ingested", "caller_seen", b"caller_seen", "chunks_pruned", b"chunks_pruned", "chunks_restored", b"chunks_restored", "commitment", b"commitment", "corpus_created", b"corpus_created", "corpus_deleted", b"corpus_deleted", "corpus_reindexed", b"corpus_reindexed", "document_added", b"document_added", "document_deleted", b"document_deleted", "document_rechunked", b"document_rechunked", "erased", b"erased", "erasure_applied", b"erasure_applied", "erasure_refused", b"erasure_refused", "fact", b"fact", "format", b"format", "grant_changed", b"grant_changed", "hash", b"hash", "hold_placed", b"hold_placed", "hold_released", b"hold_released", "hold_scoped", b"hold_scoped", "judgment_recorded", b"judgment_recorded", "log_recovered", b"log_recovered", "model_attempt_failed", b"model_attempt_failed", "model_responded", b"model_responded", "previous", b"previous", "prompt_issued", b"prompt_issued", "prunes_sampled", b"prunes_sampled", "record_read", b"record_read", "release_started", b"release_started", "request", b"request", "retention_set", b"retention_set", "run_cancelled", b"run_cancelled", "run_completed", b"run_completed", "run_failed", b"run_failed", "run_resumed", b"run_resumed", "run_started", b"run_started", "seq", b"seq", "stream", b"stream", "time", b"time", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_id", b"trace_id", "user", b"user", "user_seen", b"user_seen", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_fact: _TypeAlias = _typing.Literal["run_started", "prompt_issued", "model_attempt_failed", "model_responded", "tool_call_started", "tool_call_finished", "chunks_pruned", "chunks_restored", "run_resumed", "run_completed", "run_failed", "run_cancelled", "corpus_created", "corpus_deleted", "document_added", "document_deleted", "batch_ingested", "corpus_reindexed", "document_rechunked", "erasure_applied", "erasure_refused", "hold_placed", "hold_released", "retention_set", "prunes_sampled", "judgment_recorded", "caller_seen", "record_read", "grant_changed", "api_key_created", "api_key_revoked", "access_refused", "log_recovered", "release_started"]  # noqa: Y015
+    _WhichOneofReturnType_fact: _TypeAlias = _typing.Literal["run_started", "prompt_issued", "model_attempt_failed", "model_responded", "tool_call_started", "tool_call_finished", "chunks_pruned", "chunks_restored", "run_resumed", "run_completed", "run_failed", "run_cancelled", "answer_recorded", "corpus_created", "corpus_deleted", "document_added", "document_deleted", "batch_ingested", "corpus_reindexed", "document_rechunked", "erasure_applied", "erasure_refused", "hold_placed", "hold_released", "retention_set", "hold_scoped", "prunes_sampled", "judgment_recorded", "caller_seen", "record_read", "grant_changed", "api_key_created", "api_key_revoked", "access_refused", "user_seen", "log_recovered", "release_started"]  # noqa: Y015
     _WhichOneofArgType_fact: _TypeAlias = _typing.Literal["fact", b"fact"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_fact) -> _WhichOneofReturnType_fact | None: ...
 

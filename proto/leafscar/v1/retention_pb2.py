@@ -23,16 +23,39 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from leafscar.v1 import common_pb2 as leafscar_dot_v1_dot_common__pb2
 from leafscar.v1 import options_pb2 as leafscar_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bleafscar/v1/retention.proto\x12\x0bleafscar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19leafscar/v1/options.proto\"\x90\x01\n\x07\x45rasure\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08versions\x18\x02 \x01(\r\x12\x10\n\x08passages\x18\x03 \x01(\r\x12\x11\n\trun_count\x18\x04 \x01(\r\x12\x0c\n\x04runs\x18\x05 \x03(\t\x12\x12\n\nblocked_by\x18\x06 \x01(\t\x12\x0f\n\x07\x61lso_in\x18\x07 \x03(\t\x12\x0f\n\x07queries\x18\x08 \x01(\r\"\xb0\x01\n\x14\x45raseDocumentRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x1c\n\x0b\x64ocument_id\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\x80 \x12\x17\n\x06reason\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\x12\x0f\n\x07preview\x18\x04 \x01(\x08\x12\x12\n\nwhole_runs\x18\x05 \x01(\x08\x12\x1f\n\nrequest_id\x18\x06 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\">\n\x15\x45raseDocumentResponse\x12%\n\x07\x65rasure\x18\x01 \x01(\x0b\x32\x14.leafscar.v1.Erasure\"v\n\x0f\x45raseRunRequest\x12\x18\n\x03run\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x02\x12\x17\n\x06reason\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\x12\x0f\n\x07preview\x18\x03 \x01(\x08\x12\x1f\n\nrequest_id\x18\x04 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"9\n\x10\x45raseRunResponse\x12%\n\x07\x65rasure\x18\x01 \x01(\x0b\x32\x14.leafscar.v1.Erasure\"u\n\x04Hold\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0b\x64ocument_id\x18\x02 \x01(\t\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xb1\x01\n\x10PlaceHoldRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x1e\n\x0b\x64ocument_id\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\x80 H\x00\x12\x1b\n\x08held_run\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01H\x00\x12\x17\n\x06reason\x18\x04 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\x12\x1f\n\nrequest_id\x18\x05 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\x42\t\n\x07subject\"$\n\x11PlaceHoldResponse\x12\x0f\n\x07hold_id\x18\x01 \x01(\t\"\x85\x01\n\x12ReleaseHoldRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x18\n\x07hold_id\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x17\n\x06reason\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\x12\x1f\n\nrequest_id\x18\x04 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"\x15\n\x13ReleaseHoldResponse\"\x81\x01\n\x10ListHoldsRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x33\n\tpage_size\x18\x02 \x01(\rB \xca\xf3\x18\x1c*\x1a\x41 page holds at most 1,000\x12\x1b\n\npage_token\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xa0\x1f\"f\n\x11ListHoldsResponse\x12 \n\x05holds\x18\x01 \x03(\x0b\x32\x11.leafscar.v1.Hold\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x16\n\x0eretention_days\x18\x03 \x01(\r\"\x84\x01\n\x13SetRetentionRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x16\n\x04\x64\x61ys\x18\x02 \x01(\rB\x08\xca\xf3\x18\x04 \xc8\xa3\x16\x12\x17\n\x06reason\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\x12\x1f\n\nrequest_id\x18\x04 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"\x16\n\x14SetRetentionResponse2\xf2\x03\n\x10RetentionService\x12V\n\rEraseDocument\x12!.leafscar.v1.EraseDocumentRequest\x1a\".leafscar.v1.EraseDocumentResponse\x12G\n\x08\x45raseRun\x12\x1c.leafscar.v1.EraseRunRequest\x1a\x1d.leafscar.v1.EraseRunResponse\x12J\n\tPlaceHold\x12\x1d.leafscar.v1.PlaceHoldRequest\x1a\x1e.leafscar.v1.PlaceHoldResponse\x12P\n\x0bReleaseHold\x12\x1f.leafscar.v1.ReleaseHoldRequest\x1a .leafscar.v1.ReleaseHoldResponse\x12J\n\tListHolds\x12\x1d.leafscar.v1.ListHoldsRequest\x1a\x1e.leafscar.v1.ListHoldsResponse\x12S\n\x0cSetRetention\x12 .leafscar.v1.SetRetentionRequest\x1a!.leafscar.v1.SetRetentionResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bleafscar/v1/retention.proto\x12\x0bleafscar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18leafscar/v1/common.proto\x1a\x19leafscar/v1/options.proto\"\xbe\x01\n\x07\x45rasure\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08versions\x18\x02 \x01(\r\x12\x10\n\x08passages\x18\x03 \x01(\r\x12\x11\n\trun_count\x18\x04 \x01(\r\x12\x0c\n\x04runs\x18\x05 \x03(\t\x12\x12\n\nblocked_by\x18\x06 \x01(\t\x12\x0f\n\x07\x61lso_in\x18\x07 \x03(\t\x12\x0f\n\x07queries\x18\x08 \x01(\r\x12\x0e\n\x06\x63orpus\x18\t \x01(\t\x12\r\n\x05names\x18\n \x01(\r\x12\r\n\x05terms\x18\x0b \x01(\r\"\x83\x03\n\x04Item\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.leafscar.v1.Item.Kind\x12\x0e\n\x06\x63orpus\x18\x02 \x01(\t\x12\x13\n\x0b\x64ocument_id\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\r\x12\x0f\n\x07\x63urrent\x18\x05 \x01(\x08\x12\x0b\n\x03run\x18\x06 \x01(\t\x12\x0c\n\x04user\x18\x07 \x01(\t\x12\r\n\x05\x65vent\x18\x08 \x01(\t\x12/\n\x0b\x63reate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06places\x18\n \x03(\t\x12\x0f\n\x07\x65xcerpt\x18\x0b \x01(\t\x12\x12\n\nblocked_by\x18\x0c \x01(\t\"~\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x11\n\rKIND_DOCUMENT\x10\x01\x12\x0c\n\x08KIND_RUN\x10\x02\x12\x0f\n\x0bKIND_ANSWER\x10\x03\x12\r\n\tKIND_USER\x10\x04\x12\x10\n\x0cKIND_REQUEST\x10\x05\x12\r\n\tKIND_HOLD\x10\x06\"\'\n\x08Progress\x12\x0c\n\x04\x64one\x18\x01 \x01(\x04\x12\r\n\x05total\x18\x02 \x01(\x04\"E\n\x0f\x46indTextRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x15\n\x04text\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xe8\x07\"j\n\x10\x46indTextResponse\x12)\n\x08progress\x18\x01 \x01(\x0b\x32\x15.leafscar.v1.ProgressH\x00\x12!\n\x04item\x18\x02 \x01(\x0b\x32\x11.leafscar.v1.ItemH\x00\x42\x08\n\x06update\"\xf6\x01\n\x11\x45raseFoundRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x17\n\x04text\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xe8\x07H\x00\x12\x17\n\x04user\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01H\x00\x12\x17\n\x06reason\x18\x04 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\x12\x0f\n\x07preview\x18\x05 \x01(\x08\x12#\n\x12override_retention\x18\x06 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\x12\x1c\n\x04keep\x18\x07 \x03(\tB\x0e\xca\xf3\x18\n\x08\x80 \x10\x90N\x18\xc0\x84=\x12\x1a\n\tpreviewed\x18\x08 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x42\t\n\x07subject\"\xac\x01\n\x12\x45raseFoundResponse\x12)\n\x08progress\x18\x01 \x01(\x0b\x32\x15.leafscar.v1.ProgressH\x00\x12!\n\x04item\x18\x02 \x01(\x0b\x32\x11.leafscar.v1.ItemH\x00\x12\'\n\x07\x65rasure\x18\x03 \x01(\x0b\x32\x14.leafscar.v1.ErasureH\x00\x12\x15\n\x0b\x66ingerprint\x18\x04 \x01(\tH\x00\x42\x08\n\x06update\"\xf3\x01\n\x0e\x44isposeRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x17\n\x06reason\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\x12\x0f\n\x07preview\x18\x03 \x01(\x08\x12&\n\x04runs\x18\x04 \x01(\x0b\x32\x18.leafscar.v1.RunSelector\x12\x30\n\tdocuments\x18\x05 \x01(\x0b\x32\x1d.leafscar.v1.DocumentSelector\x12\x14\n\x0ckeep_current\x18\x06 \x01(\x08\x12*\n\x06\x64ue_by\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"g\n\x0f\x44isposeResponse\x12!\n\x04item\x18\x01 \x01(\x0b\x32\x11.leafscar.v1.ItemH\x00\x12\'\n\x07\x65rasure\x18\x02 \x01(\x0b\x32\x14.leafscar.v1.ErasureH\x00\x42\x08\n\x06update\"\x8c\x02\n\x14\x45raseDocumentRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x1c\n\x0b\x64ocument_id\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\x80 \x12\x17\n\x06reason\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\x12\x0f\n\x07preview\x18\x04 \x01(\x08\x12\x12\n\nwhole_runs\x18\x05 \x01(\x08\x12\x1f\n\nrequest_id\x18\x06 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\x12\x1f\n\x08versions\x18\x07 \x03(\rB\r\xca\xf3\x18\t\x10\x90N \xff\xff\xff\xff\x07\x12\x14\n\x0cold_versions\x18\x08 \x01(\x08\x12#\n\x12override_retention\x18\t \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\">\n\x15\x45raseDocumentResponse\x12%\n\x07\x65rasure\x18\x01 \x01(\x0b\x32\x14.leafscar.v1.Erasure\"\x9b\x01\n\x0f\x45raseRunRequest\x12\x18\n\x03run\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x02\x12\x17\n\x06reason\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\x12\x0f\n\x07preview\x18\x03 \x01(\x08\x12\x1f\n\nrequest_id\x18\x04 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\x12#\n\x12override_retention\x18\x05 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\"9\n\x10\x45raseRunResponse\x12%\n\x07\x65rasure\x18\x01 \x01(\x0b\x32\x14.leafscar.v1.Erasure\"\xe2\x01\n\x04Hold\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0b\x64ocument_id\x18\x02 \x01(\t\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12&\n\x04runs\x18\x06 \x01(\x0b\x32\x18.leafscar.v1.RunSelector\x12\x30\n\tdocuments\x18\x07 \x01(\x0b\x32\x1d.leafscar.v1.DocumentSelector\x12\x11\n\twith_runs\x18\x08 \x01(\x08\"\x9e\x02\n\x10PlaceHoldRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x1e\n\x0b\x64ocument_id\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\x80 H\x00\x12\x1b\n\x08held_run\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01H\x00\x12\x17\n\x06reason\x18\x04 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\x12\x1f\n\nrequest_id\x18\x05 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\x12&\n\x04runs\x18\x06 \x01(\x0b\x32\x18.leafscar.v1.RunSelector\x12\x30\n\tdocuments\x18\x07 \x01(\x0b\x32\x1d.leafscar.v1.DocumentSelector\x12\x11\n\twith_runs\x18\x08 \x01(\x08\x42\t\n\x07subject\"$\n\x11PlaceHoldResponse\x12\x0f\n\x07hold_id\x18\x01 \x01(\t\"\x85\x01\n\x12ReleaseHoldRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x18\n\x07hold_id\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x17\n\x06reason\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\x12\x1f\n\nrequest_id\x18\x04 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"\x15\n\x13ReleaseHoldResponse\"\x81\x01\n\x10ListHoldsRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x33\n\tpage_size\x18\x02 \x01(\rB \xca\xf3\x18\x1c*\x1a\x41 page holds at most 1,000\x12\x1b\n\npage_token\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xa0\x1f\"f\n\x11ListHoldsResponse\x12 \n\x05holds\x18\x01 \x03(\x0b\x32\x11.leafscar.v1.Hold\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x16\n\x0eretention_days\x18\x03 \x01(\r\"\x84\x01\n\x13SetRetentionRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x16\n\x04\x64\x61ys\x18\x02 \x01(\rB\x08\xca\xf3\x18\x04 \xc8\xa3\x16\x12\x17\n\x06reason\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\x12\x1f\n\nrequest_id\x18\x04 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"\x16\n\x14SetRetentionResponse2\xd6\x05\n\x10RetentionService\x12I\n\x08\x46indText\x12\x1c.leafscar.v1.FindTextRequest\x1a\x1d.leafscar.v1.FindTextResponse0\x01\x12O\n\nEraseFound\x12\x1e.leafscar.v1.EraseFoundRequest\x1a\x1f.leafscar.v1.EraseFoundResponse0\x01\x12\x46\n\x07\x44ispose\x12\x1b.leafscar.v1.DisposeRequest\x1a\x1c.leafscar.v1.DisposeResponse0\x01\x12V\n\rEraseDocument\x12!.leafscar.v1.EraseDocumentRequest\x1a\".leafscar.v1.EraseDocumentResponse\x12G\n\x08\x45raseRun\x12\x1c.leafscar.v1.EraseRunRequest\x1a\x1d.leafscar.v1.EraseRunResponse\x12J\n\tPlaceHold\x12\x1d.leafscar.v1.PlaceHoldRequest\x1a\x1e.leafscar.v1.PlaceHoldResponse\x12P\n\x0bReleaseHold\x12\x1f.leafscar.v1.ReleaseHoldRequest\x1a .leafscar.v1.ReleaseHoldResponse\x12J\n\tListHolds\x12\x1d.leafscar.v1.ListHoldsRequest\x1a\x1e.leafscar.v1.ListHoldsResponse\x12S\n\x0cSetRetention\x12 .leafscar.v1.SetRetentionRequest\x1a!.leafscar.v1.SetRetentionResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'leafscar.v1.retention_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_FINDTEXTREQUEST'].fields_by_name['corpus']._loaded_options = None
+  _globals['_FINDTEXTREQUEST'].fields_by_name['corpus']._serialized_options = b'\312\363\030\003\010\377\001\320\363\030\001'
+  _globals['_FINDTEXTREQUEST'].fields_by_name['text']._loaded_options = None
+  _globals['_FINDTEXTREQUEST'].fields_by_name['text']._serialized_options = b'\312\363\030\003\010\350\007'
+  _globals['_ERASEFOUNDREQUEST'].fields_by_name['corpus']._loaded_options = None
+  _globals['_ERASEFOUNDREQUEST'].fields_by_name['corpus']._serialized_options = b'\312\363\030\003\010\377\001\320\363\030\001'
+  _globals['_ERASEFOUNDREQUEST'].fields_by_name['text']._loaded_options = None
+  _globals['_ERASEFOUNDREQUEST'].fields_by_name['text']._serialized_options = b'\312\363\030\003\010\350\007'
+  _globals['_ERASEFOUNDREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_ERASEFOUNDREQUEST'].fields_by_name['user']._serialized_options = b'\312\363\030\003\010\377\001'
+  _globals['_ERASEFOUNDREQUEST'].fields_by_name['reason']._loaded_options = None
+  _globals['_ERASEFOUNDREQUEST'].fields_by_name['reason']._serialized_options = b'\312\363\030\003\010\320\017'
+  _globals['_ERASEFOUNDREQUEST'].fields_by_name['override_retention']._loaded_options = None
+  _globals['_ERASEFOUNDREQUEST'].fields_by_name['override_retention']._serialized_options = b'\312\363\030\003\010\320\017'
+  _globals['_ERASEFOUNDREQUEST'].fields_by_name['keep']._loaded_options = None
+  _globals['_ERASEFOUNDREQUEST'].fields_by_name['keep']._serialized_options = b'\312\363\030\n\010\200 \020\220N\030\300\204='
+  _globals['_ERASEFOUNDREQUEST'].fields_by_name['previewed']._loaded_options = None
+  _globals['_ERASEFOUNDREQUEST'].fields_by_name['previewed']._serialized_options = b'\312\363\030\003\010\377\001'
+  _globals['_DISPOSEREQUEST'].fields_by_name['corpus']._loaded_options = None
+  _globals['_DISPOSEREQUEST'].fields_by_name['corpus']._serialized_options = b'\312\363\030\003\010\377\001\320\363\030\001'
+  _globals['_DISPOSEREQUEST'].fields_by_name['reason']._loaded_options = None
+  _globals['_DISPOSEREQUEST'].fields_by_name['reason']._serialized_options = b'\312\363\030\003\010\320\017'
   _globals['_ERASEDOCUMENTREQUEST'].fields_by_name['corpus']._loaded_options = None
   _globals['_ERASEDOCUMENTREQUEST'].fields_by_name['corpus']._serialized_options = b'\312\363\030\003\010\377\001\320\363\030\001'
   _globals['_ERASEDOCUMENTREQUEST'].fields_by_name['document_id']._loaded_options = None
@@ -41,12 +64,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ERASEDOCUMENTREQUEST'].fields_by_name['reason']._serialized_options = b'\312\363\030\003\010\320\017'
   _globals['_ERASEDOCUMENTREQUEST'].fields_by_name['request_id']._loaded_options = None
   _globals['_ERASEDOCUMENTREQUEST'].fields_by_name['request_id']._serialized_options = b'\312\363\030\003\010\350\007\320\363\030\004'
+  _globals['_ERASEDOCUMENTREQUEST'].fields_by_name['versions']._loaded_options = None
+  _globals['_ERASEDOCUMENTREQUEST'].fields_by_name['versions']._serialized_options = b'\312\363\030\t\020\220N \377\377\377\377\007'
+  _globals['_ERASEDOCUMENTREQUEST'].fields_by_name['override_retention']._loaded_options = None
+  _globals['_ERASEDOCUMENTREQUEST'].fields_by_name['override_retention']._serialized_options = b'\312\363\030\003\010\320\017'
   _globals['_ERASERUNREQUEST'].fields_by_name['run']._loaded_options = None
   _globals['_ERASERUNREQUEST'].fields_by_name['run']._serialized_options = b'\312\363\030\003\010\377\001\320\363\030\002'
   _globals['_ERASERUNREQUEST'].fields_by_name['reason']._loaded_options = None
   _globals['_ERASERUNREQUEST'].fields_by_name['reason']._serialized_options = b'\312\363\030\003\010\320\017'
   _globals['_ERASERUNREQUEST'].fields_by_name['request_id']._loaded_options = None
   _globals['_ERASERUNREQUEST'].fields_by_name['request_id']._serialized_options = b'\312\363\030\003\010\350\007\320\363\030\004'
+  _globals['_ERASERUNREQUEST'].fields_by_name['override_retention']._loaded_options = None
+  _globals['_ERASERUNREQUEST'].fields_by_name['override_retention']._serialized_options = b'\312\363\030\003\010\320\017'
   _globals['_PLACEHOLDREQUEST'].fields_by_name['corpus']._loaded_options = None
   _globals['_PLACEHOLDREQUEST'].fields_by_name['corpus']._serialized_options = b'\312\363\030\003\010\377\001\320\363\030\001'
   _globals['_PLACEHOLDREQUEST'].fields_by_name['document_id']._loaded_options = None
@@ -79,34 +108,52 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SETRETENTIONREQUEST'].fields_by_name['reason']._serialized_options = b'\312\363\030\003\010\320\017'
   _globals['_SETRETENTIONREQUEST'].fields_by_name['request_id']._loaded_options = None
   _globals['_SETRETENTIONREQUEST'].fields_by_name['request_id']._serialized_options = b'\312\363\030\003\010\350\007\320\363\030\004'
-  _globals['_ERASURE']._serialized_start=105
-  _globals['_ERASURE']._serialized_end=249
-  _globals['_ERASEDOCUMENTREQUEST']._serialized_start=252
-  _globals['_ERASEDOCUMENTREQUEST']._serialized_end=428
-  _globals['_ERASEDOCUMENTRESPONSE']._serialized_start=430
-  _globals['_ERASEDOCUMENTRESPONSE']._serialized_end=492
-  _globals['_ERASERUNREQUEST']._serialized_start=494
-  _globals['_ERASERUNREQUEST']._serialized_end=612
-  _globals['_ERASERUNRESPONSE']._serialized_start=614
-  _globals['_ERASERUNRESPONSE']._serialized_end=671
-  _globals['_HOLD']._serialized_start=673
-  _globals['_HOLD']._serialized_end=790
-  _globals['_PLACEHOLDREQUEST']._serialized_start=793
-  _globals['_PLACEHOLDREQUEST']._serialized_end=970
-  _globals['_PLACEHOLDRESPONSE']._serialized_start=972
-  _globals['_PLACEHOLDRESPONSE']._serialized_end=1008
-  _globals['_RELEASEHOLDREQUEST']._serialized_start=1011
-  _globals['_RELEASEHOLDREQUEST']._serialized_end=1144
-  _globals['_RELEASEHOLDRESPONSE']._serialized_start=1146
-  _globals['_RELEASEHOLDRESPONSE']._serialized_end=1167
-  _globals['_LISTHOLDSREQUEST']._serialized_start=1170
-  _globals['_LISTHOLDSREQUEST']._serialized_end=1299
-  _globals['_LISTHOLDSRESPONSE']._serialized_start=1301
-  _globals['_LISTHOLDSRESPONSE']._serialized_end=1403
-  _globals['_SETRETENTIONREQUEST']._serialized_start=1406
-  _globals['_SETRETENTIONREQUEST']._serialized_end=1538
-  _globals['_SETRETENTIONRESPONSE']._serialized_start=1540
-  _globals['_SETRETENTIONRESPONSE']._serialized_end=1562
-  _globals['_RETENTIONSERVICE']._serialized_start=1565
-  _globals['_RETENTIONSERVICE']._serialized_end=2063
+  _globals['_ERASURE']._serialized_start=131
+  _globals['_ERASURE']._serialized_end=321
+  _globals['_ITEM']._serialized_start=324
+  _globals['_ITEM']._serialized_end=711
+  _globals['_ITEM_KIND']._serialized_start=585
+  _globals['_ITEM_KIND']._serialized_end=711
+  _globals['_PROGRESS']._serialized_start=713
+  _globals['_PROGRESS']._serialized_end=752
+  _globals['_FINDTEXTREQUEST']._serialized_start=754
+  _globals['_FINDTEXTREQUEST']._serialized_end=823
+  _globals['_FINDTEXTRESPONSE']._serialized_start=825
+  _globals['_FINDTEXTRESPONSE']._serialized_end=931
+  _globals['_ERASEFOUNDREQUEST']._serialized_start=934
+  _globals['_ERASEFOUNDREQUEST']._serialized_end=1180
+  _globals['_ERASEFOUNDRESPONSE']._serialized_start=1183
+  _globals['_ERASEFOUNDRESPONSE']._serialized_end=1355
+  _globals['_DISPOSEREQUEST']._serialized_start=1358
+  _globals['_DISPOSEREQUEST']._serialized_end=1601
+  _globals['_DISPOSERESPONSE']._serialized_start=1603
+  _globals['_DISPOSERESPONSE']._serialized_end=1706
+  _globals['_ERASEDOCUMENTREQUEST']._serialized_start=1709
+  _globals['_ERASEDOCUMENTREQUEST']._serialized_end=1977
+  _globals['_ERASEDOCUMENTRESPONSE']._serialized_start=1979
+  _globals['_ERASEDOCUMENTRESPONSE']._serialized_end=2041
+  _globals['_ERASERUNREQUEST']._serialized_start=2044
+  _globals['_ERASERUNREQUEST']._serialized_end=2199
+  _globals['_ERASERUNRESPONSE']._serialized_start=2201
+  _globals['_ERASERUNRESPONSE']._serialized_end=2258
+  _globals['_HOLD']._serialized_start=2261
+  _globals['_HOLD']._serialized_end=2487
+  _globals['_PLACEHOLDREQUEST']._serialized_start=2490
+  _globals['_PLACEHOLDREQUEST']._serialized_end=2776
+  _globals['_PLACEHOLDRESPONSE']._serialized_start=2778
+  _globals['_PLACEHOLDRESPONSE']._serialized_end=2814
+  _globals['_RELEASEHOLDREQUEST']._serialized_start=2817
+  _globals['_RELEASEHOLDREQUEST']._serialized_end=2950
+  _globals['_RELEASEHOLDRESPONSE']._serialized_start=2952
+  _globals['_RELEASEHOLDRESPONSE']._serialized_end=2973
+  _globals['_LISTHOLDSREQUEST']._serialized_start=2976
+  _globals['_LISTHOLDSREQUEST']._serialized_end=3105
+  _globals['_LISTHOLDSRESPONSE']._serialized_start=3107
+  _globals['_LISTHOLDSRESPONSE']._serialized_end=3209
+  _globals['_SETRETENTIONREQUEST']._serialized_start=3212
+  _globals['_SETRETENTIONREQUEST']._serialized_end=3344
+  _globals['_SETRETENTIONRESPONSE']._serialized_start=3346
+  _globals['_SETRETENTIONRESPONSE']._serialized_end=3368
+  _globals['_RETENTIONSERVICE']._serialized_start=3371
+  _globals['_RETENTIONSERVICE']._serialized_end=4097
 # @@protoc_insertion_point(module_scope)

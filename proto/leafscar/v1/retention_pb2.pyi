@@ -8,6 +8,8 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from leafscar.v1 import common_pb2 as _common_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -33,6 +35,9 @@ class Erasure(_message.Message):
     BLOCKED_BY_FIELD_NUMBER: _builtins.int
     ALSO_IN_FIELD_NUMBER: _builtins.int
     QUERIES_FIELD_NUMBER: _builtins.int
+    CORPUS_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
+    TERMS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Empty in a preview."""
     versions: _builtins.int
@@ -42,6 +47,10 @@ class Erasure(_message.Message):
     """In a preview: why it would be refused."""
     queries: _builtins.int
     """How many of those runs lose their caller's own query too."""
+    corpus: _builtins.str
+    names: _builtins.int
+    """Users' names, and the terms of earlier requests and released holds."""
+    terms: _builtins.int
     @_builtins.property
     def runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first 1,000 of them."""
@@ -61,14 +70,351 @@ class Erasure(_message.Message):
         blocked_by: _builtins.str = ...,
         also_in: _abc.Iterable[_builtins.str] | None = ...,
         queries: _builtins.int = ...,
+        corpus: _builtins.str = ...,
+        names: _builtins.int = ...,
+        terms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["also_in", b"also_in", "blocked_by", b"blocked_by", "id", b"id", "passages", b"passages", "queries", b"queries", "run_count", b"run_count", "runs", b"runs", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["also_in", b"also_in", "blocked_by", b"blocked_by", "corpus", b"corpus", "id", b"id", "names", b"names", "passages", b"passages", "queries", b"queries", "run_count", b"run_count", "runs", b"runs", "terms", b"terms", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Erasure: _TypeAlias = Erasure  # noqa: Y015
+
+@_typing.final
+class Item(_message.Message):
+    """Something that was found, or is due."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Kind:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Item._Kind.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        KIND_UNSPECIFIED: Item._Kind.ValueType  # 0
+        KIND_DOCUMENT: Item._Kind.ValueType  # 1
+        KIND_RUN: Item._Kind.ValueType  # 2
+        KIND_ANSWER: Item._Kind.ValueType  # 3
+        KIND_USER: Item._Kind.ValueType  # 4
+        KIND_REQUEST: Item._Kind.ValueType  # 5
+        """What someone looked for in the record."""
+        KIND_HOLD: Item._Kind.ValueType  # 6
+        """What a hold selects."""
+
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
+        """What it is."""
+
+    KIND_UNSPECIFIED: Item.Kind.ValueType  # 0
+    KIND_DOCUMENT: Item.Kind.ValueType  # 1
+    KIND_RUN: Item.Kind.ValueType  # 2
+    KIND_ANSWER: Item.Kind.ValueType  # 3
+    KIND_USER: Item.Kind.ValueType  # 4
+    KIND_REQUEST: Item.Kind.ValueType  # 5
+    """What someone looked for in the record."""
+    KIND_HOLD: Item.Kind.ValueType  # 6
+    """What a hold selects."""
+
+    KIND_FIELD_NUMBER: _builtins.int
+    CORPUS_FIELD_NUMBER: _builtins.int
+    DOCUMENT_ID_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    CURRENT_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    EVENT_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    PLACES_FIELD_NUMBER: _builtins.int
+    EXCERPT_FIELD_NUMBER: _builtins.int
+    BLOCKED_BY_FIELD_NUMBER: _builtins.int
+    kind: Global___Item.Kind.ValueType
+    corpus: _builtins.str
+    document_id: _builtins.str
+    version: _builtins.int
+    current: _builtins.bool
+    """It is the document's current version."""
+    run: _builtins.str
+    user: _builtins.str
+    event: _builtins.str
+    """The event that holds a user's name or a request's terms, as `STREAM#SEQ`."""
+    excerpt: _builtins.str
+    """The first of those, with the words round it, without case or punctuation. Empty if the caller may not read it."""
+    blocked_by: _builtins.str
+    """In an erasure, a disposal or a preview of one: why it stays."""
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def places(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Where in it the text stands, such as `title`, `query` or `reasoning`."""
+
+    def __init__(
+        self,
+        *,
+        kind: Global___Item.Kind.ValueType = ...,
+        corpus: _builtins.str = ...,
+        document_id: _builtins.str = ...,
+        version: _builtins.int = ...,
+        current: _builtins.bool = ...,
+        run: _builtins.str = ...,
+        user: _builtins.str = ...,
+        event: _builtins.str = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        places: _abc.Iterable[_builtins.str] | None = ...,
+        excerpt: _builtins.str = ...,
+        blocked_by: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocked_by", b"blocked_by", "corpus", b"corpus", "create_time", b"create_time", "current", b"current", "document_id", b"document_id", "event", b"event", "excerpt", b"excerpt", "kind", b"kind", "places", b"places", "run", b"run", "user", b"user", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Item: _TypeAlias = Item  # noqa: Y015
+
+@_typing.final
+class Progress(_message.Message):
+    """How many document versions and runs have been gone through, and of how many."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DONE_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
+    done: _builtins.int
+    total: _builtins.int
+    def __init__(
+        self,
+        *,
+        done: _builtins.int = ...,
+        total: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["done", b"done", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Progress: _TypeAlias = Progress  # noqa: Y015
+
+@_typing.final
+class FindTextRequest(_message.Message):
+    """See FindText."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORPUS_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    corpus: _builtins.str
+    """Leaving it out needs the records role on every corpus."""
+    text: _builtins.str
+    """Case, accents, punctuation and line breaks do not count. It is recorded, and erased with what it finds."""
+    def __init__(
+        self,
+        *,
+        corpus: _builtins.str = ...,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FindTextRequest: _TypeAlias = FindTextRequest  # noqa: Y015
+
+@_typing.final
+class FindTextResponse(_message.Message):
+    """See FindText."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    ITEM_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def progress(self) -> Global___Progress: ...
+    @_builtins.property
+    def item(self) -> Global___Item: ...
+    def __init__(
+        self,
+        *,
+        progress: Global___Progress | None = ...,
+        item: Global___Item | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["item", b"item", "progress", b"progress", "update", b"update"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["item", b"item", "progress", b"progress", "update", b"update"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["progress", "item"]  # noqa: Y015
+    _WhichOneofArgType_update: _TypeAlias = _typing.Literal["update", b"update"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_update) -> _WhichOneofReturnType_update | None: ...
+
+Global___FindTextResponse: _TypeAlias = FindTextResponse  # noqa: Y015
+
+@_typing.final
+class EraseFoundRequest(_message.Message):
+    """See EraseFound."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORPUS_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    PREVIEW_FIELD_NUMBER: _builtins.int
+    OVERRIDE_RETENTION_FIELD_NUMBER: _builtins.int
+    KEEP_FIELD_NUMBER: _builtins.int
+    PREVIEWED_FIELD_NUMBER: _builtins.int
+    corpus: _builtins.str
+    """Leaving it out needs the records role on every corpus."""
+    text: _builtins.str
+    user: _builtins.str
+    """Only the name behind this user's pseudonyms."""
+    reason: _builtins.str
+    """It stays on record, so it must not hold the text."""
+    preview: _builtins.bool
+    override_retention: _builtins.str
+    """Why the retention period does not block this one. A hold still does."""
+    previewed: _builtins.str
+    """A preview's `fingerprint`. If other things are found now, nothing is erased."""
+    @_builtins.property
+    def keep(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Ids of documents to leave as they are."""
+
+    def __init__(
+        self,
+        *,
+        corpus: _builtins.str = ...,
+        text: _builtins.str = ...,
+        user: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        preview: _builtins.bool = ...,
+        override_retention: _builtins.str = ...,
+        keep: _abc.Iterable[_builtins.str] | None = ...,
+        previewed: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["subject", b"subject", "text", b"text", "user", b"user"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "keep", b"keep", "override_retention", b"override_retention", "preview", b"preview", "previewed", b"previewed", "reason", b"reason", "subject", b"subject", "text", b"text", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_subject: _TypeAlias = _typing.Literal["text", "user"]  # noqa: Y015
+    _WhichOneofArgType_subject: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_subject) -> _WhichOneofReturnType_subject | None: ...
+
+Global___EraseFoundRequest: _TypeAlias = EraseFoundRequest  # noqa: Y015
+
+@_typing.final
+class EraseFoundResponse(_message.Message):
+    """See EraseFound."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    ITEM_FIELD_NUMBER: _builtins.int
+    ERASURE_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
+    fingerprint: _builtins.str
+    """Stands for all that was found."""
+    @_builtins.property
+    def progress(self) -> Global___Progress: ...
+    @_builtins.property
+    def item(self) -> Global___Item: ...
+    @_builtins.property
+    def erasure(self) -> Global___Erasure:
+        """One or more for each corpus, after their items."""
+
+    def __init__(
+        self,
+        *,
+        progress: Global___Progress | None = ...,
+        item: Global___Item | None = ...,
+        erasure: Global___Erasure | None = ...,
+        fingerprint: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["erasure", b"erasure", "fingerprint", b"fingerprint", "item", b"item", "progress", b"progress", "update", b"update"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["erasure", b"erasure", "fingerprint", b"fingerprint", "item", b"item", "progress", b"progress", "update", b"update"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["progress", "item", "erasure", "fingerprint"]  # noqa: Y015
+    _WhichOneofArgType_update: _TypeAlias = _typing.Literal["update", b"update"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_update) -> _WhichOneofReturnType_update | None: ...
+
+Global___EraseFoundResponse: _TypeAlias = EraseFoundResponse  # noqa: Y015
+
+@_typing.final
+class DisposeRequest(_message.Message):
+    """See Dispose. With a selector of one kind alone, nothing of the other kind is taken."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORPUS_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    PREVIEW_FIELD_NUMBER: _builtins.int
+    RUNS_FIELD_NUMBER: _builtins.int
+    DOCUMENTS_FIELD_NUMBER: _builtins.int
+    KEEP_CURRENT_FIELD_NUMBER: _builtins.int
+    DUE_BY_FIELD_NUMBER: _builtins.int
+    corpus: _builtins.str
+    reason: _builtins.str
+    preview: _builtins.bool
+    keep_current: _builtins.bool
+    """Leaves each document's current version, however old."""
+    @_builtins.property
+    def runs(self) -> _common_pb2.RunSelector: ...
+    @_builtins.property
+    def documents(self) -> _common_pb2.DocumentSelector: ...
+    @_builtins.property
+    def due_by(self) -> _timestamp_pb2.Timestamp:
+        """Takes only what was due by this time, such as that of a preview."""
+
+    def __init__(
+        self,
+        *,
+        corpus: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        preview: _builtins.bool = ...,
+        runs: _common_pb2.RunSelector | None = ...,
+        documents: _common_pb2.DocumentSelector | None = ...,
+        keep_current: _builtins.bool = ...,
+        due_by: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["documents", b"documents", "due_by", b"due_by", "runs", b"runs"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "documents", b"documents", "due_by", b"due_by", "keep_current", b"keep_current", "preview", b"preview", "reason", b"reason", "runs", b"runs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DisposeRequest: _TypeAlias = DisposeRequest  # noqa: Y015
+
+@_typing.final
+class DisposeResponse(_message.Message):
+    """See Dispose."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ITEM_FIELD_NUMBER: _builtins.int
+    ERASURE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def item(self) -> Global___Item: ...
+    @_builtins.property
+    def erasure(self) -> Global___Erasure:
+        """One for each batch, after its items."""
+
+    def __init__(
+        self,
+        *,
+        item: Global___Item | None = ...,
+        erasure: Global___Erasure | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["erasure", b"erasure", "item", b"item", "update", b"update"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["erasure", b"erasure", "item", b"item", "update", b"update"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["item", "erasure"]  # noqa: Y015
+    _WhichOneofArgType_update: _TypeAlias = _typing.Literal["update", b"update"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_update) -> _WhichOneofReturnType_update | None: ...
+
+Global___DisposeResponse: _TypeAlias = DisposeResponse  # noqa: Y015
 
 @_typing.final
 class EraseDocumentRequest(_message.Message):
@@ -82,6 +428,9 @@ class EraseDocumentRequest(_message.Message):
     PREVIEW_FIELD_NUMBER: _builtins.int
     WHOLE_RUNS_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    VERSIONS_FIELD_NUMBER: _builtins.int
+    OLD_VERSIONS_FIELD_NUMBER: _builtins.int
+    OVERRIDE_RETENTION_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     document_id: _builtins.str
     reason: _builtins.str
@@ -91,6 +440,13 @@ class EraseDocumentRequest(_message.Message):
     whole_runs: _builtins.bool
     """Also erase the callers' own queries in those runs."""
     request_id: _builtins.str
+    old_versions: _builtins.bool
+    override_retention: _builtins.str
+    """Why the retention period does not block this one. A hold still does."""
+    @_builtins.property
+    def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Only these versions, of which none may be the latest; or else all but the latest."""
+
     def __init__(
         self,
         *,
@@ -100,10 +456,13 @@ class EraseDocumentRequest(_message.Message):
         preview: _builtins.bool = ...,
         whole_runs: _builtins.bool = ...,
         request_id: _builtins.str = ...,
+        versions: _abc.Iterable[_builtins.int] | None = ...,
+        old_versions: _builtins.bool = ...,
+        override_retention: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "document_id", b"document_id", "preview", b"preview", "reason", b"reason", "request_id", b"request_id", "whole_runs", b"whole_runs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "document_id", b"document_id", "old_versions", b"old_versions", "override_retention", b"override_retention", "preview", b"preview", "reason", b"reason", "request_id", b"request_id", "versions", b"versions", "whole_runs", b"whole_runs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -141,10 +500,12 @@ class EraseRunRequest(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     PREVIEW_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    OVERRIDE_RETENTION_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     reason: _builtins.str
     preview: _builtins.bool
     request_id: _builtins.str
+    override_retention: _builtins.str
     def __init__(
         self,
         *,
@@ -152,10 +513,11 @@ class EraseRunRequest(_message.Message):
         reason: _builtins.str = ...,
         preview: _builtins.bool = ...,
         request_id: _builtins.str = ...,
+        override_retention: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["preview", b"preview", "reason", b"reason", "request_id", b"request_id", "run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["override_retention", b"override_retention", "preview", b"preview", "reason", b"reason", "request_id", b"request_id", "run", b"run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -185,7 +547,7 @@ Global___EraseRunResponse: _TypeAlias = EraseRunResponse  # noqa: Y015
 
 @_typing.final
 class Hold(_message.Message):
-    """A legal hold. With no document and no run, it covers the corpus."""
+    """A legal hold. With no document, run or selector, it covers the corpus."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -194,12 +556,20 @@ class Hold(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
+    RUNS_FIELD_NUMBER: _builtins.int
+    DOCUMENTS_FIELD_NUMBER: _builtins.int
+    WITH_RUNS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     document_id: _builtins.str
     run: _builtins.str
     reason: _builtins.str
+    with_runs: _builtins.bool
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def runs(self) -> _common_pb2.RunSelector: ...
+    @_builtins.property
+    def documents(self) -> _common_pb2.DocumentSelector: ...
     def __init__(
         self,
         *,
@@ -208,10 +578,13 @@ class Hold(_message.Message):
         run: _builtins.str = ...,
         reason: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
+        runs: _common_pb2.RunSelector | None = ...,
+        documents: _common_pb2.DocumentSelector | None = ...,
+        with_runs: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "documents", b"documents", "runs", b"runs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "document_id", b"document_id", "id", b"id", "reason", b"reason", "run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "document_id", b"document_id", "documents", b"documents", "id", b"id", "reason", b"reason", "run", b"run", "runs", b"runs", "with_runs", b"with_runs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -228,11 +601,22 @@ class PlaceHoldRequest(_message.Message):
     HELD_RUN_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    RUNS_FIELD_NUMBER: _builtins.int
+    DOCUMENTS_FIELD_NUMBER: _builtins.int
+    WITH_RUNS_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     document_id: _builtins.str
     held_run: _builtins.str
     reason: _builtins.str
     request_id: _builtins.str
+    with_runs: _builtins.bool
+    """Also holds the runs that were shown a held document, though not what else they were shown."""
+    @_builtins.property
+    def runs(self) -> _common_pb2.RunSelector:
+        """In place of a subject: the runs that match, and also the documents that match, now and later."""
+
+    @_builtins.property
+    def documents(self) -> _common_pb2.DocumentSelector: ...
     def __init__(
         self,
         *,
@@ -241,10 +625,13 @@ class PlaceHoldRequest(_message.Message):
         held_run: _builtins.str = ...,
         reason: _builtins.str = ...,
         request_id: _builtins.str = ...,
+        runs: _common_pb2.RunSelector | None = ...,
+        documents: _common_pb2.DocumentSelector | None = ...,
+        with_runs: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["document_id", b"document_id", "held_run", b"held_run", "subject", b"subject"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["document_id", b"document_id", "documents", b"documents", "held_run", b"held_run", "runs", b"runs", "subject", b"subject"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "document_id", b"document_id", "held_run", b"held_run", "reason", b"reason", "request_id", b"request_id", "subject", b"subject"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "document_id", b"document_id", "documents", b"documents", "held_run", b"held_run", "reason", b"reason", "request_id", b"request_id", "runs", b"runs", "subject", b"subject", "with_runs", b"with_runs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_subject: _TypeAlias = _typing.Literal["document_id", "held_run"]  # noqa: Y015
     _WhichOneofArgType_subject: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015

@@ -35,6 +35,21 @@ class RetentionServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.FindText = channel.unary_stream(
+                '/leafscar.v1.RetentionService/FindText',
+                request_serializer=leafscar_dot_v1_dot_retention__pb2.FindTextRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_retention__pb2.FindTextResponse.FromString,
+                _registered_method=True)
+        self.EraseFound = channel.unary_stream(
+                '/leafscar.v1.RetentionService/EraseFound',
+                request_serializer=leafscar_dot_v1_dot_retention__pb2.EraseFoundRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_retention__pb2.EraseFoundResponse.FromString,
+                _registered_method=True)
+        self.Dispose = channel.unary_stream(
+                '/leafscar.v1.RetentionService/Dispose',
+                request_serializer=leafscar_dot_v1_dot_retention__pb2.DisposeRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_retention__pb2.DisposeResponse.FromString,
+                _registered_method=True)
         self.EraseDocument = channel.unary_unary(
                 '/leafscar.v1.RetentionService/EraseDocument',
                 request_serializer=leafscar_dot_v1_dot_retention__pb2.EraseDocumentRequest.SerializeToString,
@@ -71,8 +86,29 @@ class RetentionServiceServicer:
     """Erasure, and what blocks it.
     """
 
+    def FindText(self, request, context):
+        """Streams all that holds a text: in any version of any document, whatever its readers, and in any run.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EraseFound(self, request, context):
+        """Erases what FindText lists, or a user's name. What is blocked stays, and is listed with the cause.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Dispose(self, request, context):
+        """Erases what is past the retention period and not held.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def EraseDocument(self, request, context):
-        """Erases every version of a document, and what was written in the runs that saw it.
+        """Erases a document, or old versions of it, and what was written in the runs that saw it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -86,7 +122,7 @@ class RetentionServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def PlaceHold(self, request, context):
-        """Blocks erasure of a document, a run or a whole corpus.
+        """Blocks erasure of a document, a run, all that selectors match now and later, or a whole corpus.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -107,7 +143,7 @@ class RetentionServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SetRetention(self, request, context):
-        """Sets how old a document version or a run must be before it can be erased.
+        """Sets how old a document version or a run must be before it can be erased. Only an admin may shorten it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -116,6 +152,21 @@ class RetentionServiceServicer:
 
 def add_RetentionServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'FindText': grpc.unary_stream_rpc_method_handler(
+                    servicer.FindText,
+                    request_deserializer=leafscar_dot_v1_dot_retention__pb2.FindTextRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_retention__pb2.FindTextResponse.SerializeToString,
+            ),
+            'EraseFound': grpc.unary_stream_rpc_method_handler(
+                    servicer.EraseFound,
+                    request_deserializer=leafscar_dot_v1_dot_retention__pb2.EraseFoundRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_retention__pb2.EraseFoundResponse.SerializeToString,
+            ),
+            'Dispose': grpc.unary_stream_rpc_method_handler(
+                    servicer.Dispose,
+                    request_deserializer=leafscar_dot_v1_dot_retention__pb2.DisposeRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_retention__pb2.DisposeResponse.SerializeToString,
+            ),
             'EraseDocument': grpc.unary_unary_rpc_method_handler(
                     servicer.EraseDocument,
                     request_deserializer=leafscar_dot_v1_dot_retention__pb2.EraseDocumentRequest.FromString,
@@ -157,6 +208,87 @@ def add_RetentionServiceServicer_to_server(servicer, server):
 class RetentionService:
     """Erasure, and what blocks it.
     """
+
+    @staticmethod
+    def FindText(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/leafscar.v1.RetentionService/FindText',
+            leafscar_dot_v1_dot_retention__pb2.FindTextRequest.SerializeToString,
+            leafscar_dot_v1_dot_retention__pb2.FindTextResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EraseFound(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/leafscar.v1.RetentionService/EraseFound',
+            leafscar_dot_v1_dot_retention__pb2.EraseFoundRequest.SerializeToString,
+            leafscar_dot_v1_dot_retention__pb2.EraseFoundResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Dispose(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/leafscar.v1.RetentionService/Dispose',
+            leafscar_dot_v1_dot_retention__pb2.DisposeRequest.SerializeToString,
+            leafscar_dot_v1_dot_retention__pb2.DisposeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def EraseDocument(request,

@@ -33,39 +33,75 @@ class RetentionServiceStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> RetentionServiceAsyncStub: ...
+    FindText: _grpc.UnaryStreamMultiCallable[_retention_pb2.FindTextRequest, _retention_pb2.FindTextResponse]
+    """Streams all that holds a text: in any version of any document, whatever its readers, and in any run."""
+    EraseFound: _grpc.UnaryStreamMultiCallable[_retention_pb2.EraseFoundRequest, _retention_pb2.EraseFoundResponse]
+    """Erases what FindText lists, or a user's name. What is blocked stays, and is listed with the cause."""
+    Dispose: _grpc.UnaryStreamMultiCallable[_retention_pb2.DisposeRequest, _retention_pb2.DisposeResponse]
+    """Erases what is past the retention period and not held."""
     EraseDocument: _grpc.UnaryUnaryMultiCallable[_retention_pb2.EraseDocumentRequest, _retention_pb2.EraseDocumentResponse]
-    """Erases every version of a document, and what was written in the runs that saw it."""
+    """Erases a document, or old versions of it, and what was written in the runs that saw it."""
     EraseRun: _grpc.UnaryUnaryMultiCallable[_retention_pb2.EraseRunRequest, _retention_pb2.EraseRunResponse]
     """Erases the text of a run, and of the runs that were made from it."""
     PlaceHold: _grpc.UnaryUnaryMultiCallable[_retention_pb2.PlaceHoldRequest, _retention_pb2.PlaceHoldResponse]
-    """Blocks erasure of a document, a run or a whole corpus."""
+    """Blocks erasure of a document, a run, all that selectors match now and later, or a whole corpus."""
     ReleaseHold: _grpc.UnaryUnaryMultiCallable[_retention_pb2.ReleaseHoldRequest, _retention_pb2.ReleaseHoldResponse]
     """Ends a hold."""
     ListHolds: _grpc.UnaryUnaryMultiCallable[_retention_pb2.ListHoldsRequest, _retention_pb2.ListHoldsResponse]
     """Lists the holds in force, and gives the retention period."""
     SetRetention: _grpc.UnaryUnaryMultiCallable[_retention_pb2.SetRetentionRequest, _retention_pb2.SetRetentionResponse]
-    """Sets how old a document version or a run must be before it can be erased."""
+    """Sets how old a document version or a run must be before it can be erased. Only an admin may shorten it."""
 
 @_typing.type_check_only
 class RetentionServiceAsyncStub(RetentionServiceStub):
     """Erasure, and what blocks it."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    FindText: _aio.UnaryStreamMultiCallable[_retention_pb2.FindTextRequest, _retention_pb2.FindTextResponse]  # type: ignore[assignment]
+    """Streams all that holds a text: in any version of any document, whatever its readers, and in any run."""
+    EraseFound: _aio.UnaryStreamMultiCallable[_retention_pb2.EraseFoundRequest, _retention_pb2.EraseFoundResponse]  # type: ignore[assignment]
+    """Erases what FindText lists, or a user's name. What is blocked stays, and is listed with the cause."""
+    Dispose: _aio.UnaryStreamMultiCallable[_retention_pb2.DisposeRequest, _retention_pb2.DisposeResponse]  # type: ignore[assignment]
+    """Erases what is past the retention period and not held."""
     EraseDocument: _aio.UnaryUnaryMultiCallable[_retention_pb2.EraseDocumentRequest, _retention_pb2.EraseDocumentResponse]  # type: ignore[assignment]
-    """Erases every version of a document, and what was written in the runs that saw it."""
+    """Erases a document, or old versions of it, and what was written in the runs that saw it."""
     EraseRun: _aio.UnaryUnaryMultiCallable[_retention_pb2.EraseRunRequest, _retention_pb2.EraseRunResponse]  # type: ignore[assignment]
     """Erases the text of a run, and of the runs that were made from it."""
     PlaceHold: _aio.UnaryUnaryMultiCallable[_retention_pb2.PlaceHoldRequest, _retention_pb2.PlaceHoldResponse]  # type: ignore[assignment]
-    """Blocks erasure of a document, a run or a whole corpus."""
+    """Blocks erasure of a document, a run, all that selectors match now and later, or a whole corpus."""
     ReleaseHold: _aio.UnaryUnaryMultiCallable[_retention_pb2.ReleaseHoldRequest, _retention_pb2.ReleaseHoldResponse]  # type: ignore[assignment]
     """Ends a hold."""
     ListHolds: _aio.UnaryUnaryMultiCallable[_retention_pb2.ListHoldsRequest, _retention_pb2.ListHoldsResponse]  # type: ignore[assignment]
     """Lists the holds in force, and gives the retention period."""
     SetRetention: _aio.UnaryUnaryMultiCallable[_retention_pb2.SetRetentionRequest, _retention_pb2.SetRetentionResponse]  # type: ignore[assignment]
-    """Sets how old a document version or a run must be before it can be erased."""
+    """Sets how old a document version or a run must be before it can be erased. Only an admin may shorten it."""
 
 class RetentionServiceServicer(metaclass=_abc_1.ABCMeta):
     """Erasure, and what blocks it."""
+
+    @_abc_1.abstractmethod
+    def FindText(
+        self,
+        request: _retention_pb2.FindTextRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_retention_pb2.FindTextResponse], _abc.AsyncIterator[_retention_pb2.FindTextResponse]]:
+        """Streams all that holds a text: in any version of any document, whatever its readers, and in any run."""
+
+    @_abc_1.abstractmethod
+    def EraseFound(
+        self,
+        request: _retention_pb2.EraseFoundRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_retention_pb2.EraseFoundResponse], _abc.AsyncIterator[_retention_pb2.EraseFoundResponse]]:
+        """Erases what FindText lists, or a user's name. What is blocked stays, and is listed with the cause."""
+
+    @_abc_1.abstractmethod
+    def Dispose(
+        self,
+        request: _retention_pb2.DisposeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_retention_pb2.DisposeResponse], _abc.AsyncIterator[_retention_pb2.DisposeResponse]]:
+        """Erases what is past the retention period and not held."""
 
     @_abc_1.abstractmethod
     def EraseDocument(
@@ -73,7 +109,7 @@ class RetentionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _retention_pb2.EraseDocumentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_retention_pb2.EraseDocumentResponse, _abc.Awaitable[_retention_pb2.EraseDocumentResponse]]:
-        """Erases every version of a document, and what was written in the runs that saw it."""
+        """Erases a document, or old versions of it, and what was written in the runs that saw it."""
 
     @_abc_1.abstractmethod
     def EraseRun(
@@ -89,7 +125,7 @@ class RetentionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _retention_pb2.PlaceHoldRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_retention_pb2.PlaceHoldResponse, _abc.Awaitable[_retention_pb2.PlaceHoldResponse]]:
-        """Blocks erasure of a document, a run or a whole corpus."""
+        """Blocks erasure of a document, a run, all that selectors match now and later, or a whole corpus."""
 
     @_abc_1.abstractmethod
     def ReleaseHold(
@@ -113,6 +149,6 @@ class RetentionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _retention_pb2.SetRetentionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_retention_pb2.SetRetentionResponse, _abc.Awaitable[_retention_pb2.SetRetentionResponse]]:
-        """Sets how old a document version or a run must be before it can be erased."""
+        """Sets how old a document version or a run must be before it can be erased. Only an admin may shorten it."""
 
 def add_RetentionServiceServicer_to_server(servicer: RetentionServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

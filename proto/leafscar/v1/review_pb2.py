@@ -27,7 +27,7 @@ from leafscar.v1 import common_pb2 as leafscar_dot_v1_dot_common__pb2
 from leafscar.v1 import options_pb2 as leafscar_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18leafscar/v1/review.proto\x12\x0bleafscar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18leafscar/v1/common.proto\x1a\x19leafscar/v1/options.proto\"\xae\x01\n\x13SamplePrunesRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x15\n\x05\x63ount\x18\x02 \x01(\rB\x06\xca\xf3\x18\x02 d\x12\x17\n\x06policy\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1f\n\nrequest_id\x18\x05 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"J\n\x14SamplePrunesResponse\x12\x0e\n\x06sample\x18\x01 \x01(\t\x12\"\n\x06prunes\x18\x02 \x03(\x0b\x32\x12.leafscar.v1.Prune\"g\n\x05Prune\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05query\x18\x02 \x01(\t\x12!\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x12.leafscar.v1.Chunk\x12\x0c\n\x04turn\x18\x04 \x01(\r\x12\x11\n\treasoning\x18\x05 \x01(\t\"\xc5\x01\n\x15RecordJudgmentRequest\x12\x18\n\x03run\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x02\x12\x1b\n\x08\x63hunk_id\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01H\x00\x12\x1e\n\x0b\x64ocument_id\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\x80 H\x00\x12\x10\n\x08relevant\x18\x04 \x01(\x08\x12\x17\n\x06sample\x18\x05 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x1f\n\nrequest_id\x18\x06 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\x42\t\n\x07subject\"\x18\n\x16RecordJudgmentResponse\"z\n\x17GetPruneAccuracyRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x17\n\x06policy\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12)\n\x05since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x80\x01\n\x18GetPruneAccuracyResponse\x12\x15\n\x08\x61\x63\x63uracy\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x0b\n\x03low\x18\x02 \x01(\x01\x12\x0c\n\x04high\x18\x03 \x01(\x01\x12\x13\n\x0bsample_size\x18\x04 \x01(\r\x12\x10\n\x08unjudged\x18\x05 \x01(\rB\x0b\n\t_accuracy2\xa0\x02\n\rReviewService\x12S\n\x0cSamplePrunes\x12 .leafscar.v1.SamplePrunesRequest\x1a!.leafscar.v1.SamplePrunesResponse\x12Y\n\x0eRecordJudgment\x12\".leafscar.v1.RecordJudgmentRequest\x1a#.leafscar.v1.RecordJudgmentResponse\x12_\n\x10GetPruneAccuracy\x12$.leafscar.v1.GetPruneAccuracyRequest\x1a%.leafscar.v1.GetPruneAccuracyResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18leafscar/v1/review.proto\x12\x0bleafscar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18leafscar/v1/common.proto\x1a\x19leafscar/v1/options.proto\"\xae\x01\n\x13SamplePrunesRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x15\n\x05\x63ount\x18\x02 \x01(\rB\x06\xca\xf3\x18\x02 d\x12\x17\n\x06policy\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1f\n\nrequest_id\x18\x05 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"J\n\x14SamplePrunesResponse\x12\x0e\n\x06sample\x18\x01 \x01(\t\x12\"\n\x06prunes\x18\x02 \x03(\x0b\x32\x12.leafscar.v1.Prune\"\x89\x01\n\x05Prune\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05query\x18\x02 \x01(\t\x12!\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x12.leafscar.v1.Chunk\x12\x0c\n\x04turn\x18\x04 \x01(\r\x12\x11\n\treasoning\x18\x05 \x01(\t\x12\x10\n\x08strength\x18\x06 \x01(\x02\x12\x0e\n\x06strong\x18\x07 \x01(\x08\"\xc5\x01\n\x13ListSuspectsRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12*\n\x08selector\x18\x02 \x01(\x0b\x32\x18.leafscar.v1.RunSelector\x12\x13\n\x0bonly_strong\x18\x03 \x01(\x08\x12\x33\n\tpage_size\x18\x04 \x01(\rB \xca\xf3\x18\x1c*\x1a\x41 page holds at most 1,000\x12\x1b\n\npage_token\x18\x05 \x01(\tB\x07\xca\xf3\x18\x03\x08\xa0\x1f\"t\n\x14ListSuspectsResponse\x12\"\n\x06prunes\x18\x01 \x03(\x0b\x32\x12.leafscar.v1.Prune\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0f\n\x07waiting\x18\x03 \x01(\r\x12\x0e\n\x06strong\x18\x04 \x01(\r\"\xc5\x01\n\x15RecordJudgmentRequest\x12\x18\n\x03run\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x02\x12\x1b\n\x08\x63hunk_id\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01H\x00\x12\x1e\n\x0b\x64ocument_id\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\x80 H\x00\x12\x10\n\x08relevant\x18\x04 \x01(\x08\x12\x17\n\x06sample\x18\x05 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x1f\n\nrequest_id\x18\x06 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\x42\t\n\x07subject\"\x18\n\x16RecordJudgmentResponse\"z\n\x17GetPruneAccuracyRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x17\n\x06policy\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12)\n\x05since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x80\x01\n\x18GetPruneAccuracyResponse\x12\x15\n\x08\x61\x63\x63uracy\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x0b\n\x03low\x18\x02 \x01(\x01\x12\x0c\n\x04high\x18\x03 \x01(\x01\x12\x13\n\x0bsample_size\x18\x04 \x01(\r\x12\x10\n\x08unjudged\x18\x05 \x01(\rB\x0b\n\t_accuracy2\xf5\x02\n\rReviewService\x12S\n\x0cSamplePrunes\x12 .leafscar.v1.SamplePrunesRequest\x1a!.leafscar.v1.SamplePrunesResponse\x12S\n\x0cListSuspects\x12 .leafscar.v1.ListSuspectsRequest\x1a!.leafscar.v1.ListSuspectsResponse\x12Y\n\x0eRecordJudgment\x12\".leafscar.v1.RecordJudgmentRequest\x1a#.leafscar.v1.RecordJudgmentResponse\x12_\n\x10GetPruneAccuracy\x12$.leafscar.v1.GetPruneAccuracyRequest\x1a%.leafscar.v1.GetPruneAccuracyResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,6 +42,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SAMPLEPRUNESREQUEST'].fields_by_name['policy']._serialized_options = b'\312\363\030\003\010\377\001'
   _globals['_SAMPLEPRUNESREQUEST'].fields_by_name['request_id']._loaded_options = None
   _globals['_SAMPLEPRUNESREQUEST'].fields_by_name['request_id']._serialized_options = b'\312\363\030\003\010\350\007\320\363\030\004'
+  _globals['_LISTSUSPECTSREQUEST'].fields_by_name['corpus']._loaded_options = None
+  _globals['_LISTSUSPECTSREQUEST'].fields_by_name['corpus']._serialized_options = b'\312\363\030\003\010\377\001\320\363\030\001'
+  _globals['_LISTSUSPECTSREQUEST'].fields_by_name['page_size']._loaded_options = None
+  _globals['_LISTSUSPECTSREQUEST'].fields_by_name['page_size']._serialized_options = b'\312\363\030\034*\032A page holds at most 1,000'
+  _globals['_LISTSUSPECTSREQUEST'].fields_by_name['page_token']._loaded_options = None
+  _globals['_LISTSUSPECTSREQUEST'].fields_by_name['page_token']._serialized_options = b'\312\363\030\003\010\240\037'
   _globals['_RECORDJUDGMENTREQUEST'].fields_by_name['run']._loaded_options = None
   _globals['_RECORDJUDGMENTREQUEST'].fields_by_name['run']._serialized_options = b'\312\363\030\003\010\377\001\320\363\030\002'
   _globals['_RECORDJUDGMENTREQUEST'].fields_by_name['chunk_id']._loaded_options = None
@@ -60,16 +66,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SAMPLEPRUNESREQUEST']._serialized_end=302
   _globals['_SAMPLEPRUNESRESPONSE']._serialized_start=304
   _globals['_SAMPLEPRUNESRESPONSE']._serialized_end=378
-  _globals['_PRUNE']._serialized_start=380
-  _globals['_PRUNE']._serialized_end=483
-  _globals['_RECORDJUDGMENTREQUEST']._serialized_start=486
-  _globals['_RECORDJUDGMENTREQUEST']._serialized_end=683
-  _globals['_RECORDJUDGMENTRESPONSE']._serialized_start=685
-  _globals['_RECORDJUDGMENTRESPONSE']._serialized_end=709
-  _globals['_GETPRUNEACCURACYREQUEST']._serialized_start=711
-  _globals['_GETPRUNEACCURACYREQUEST']._serialized_end=833
-  _globals['_GETPRUNEACCURACYRESPONSE']._serialized_start=836
-  _globals['_GETPRUNEACCURACYRESPONSE']._serialized_end=964
-  _globals['_REVIEWSERVICE']._serialized_start=967
-  _globals['_REVIEWSERVICE']._serialized_end=1255
+  _globals['_PRUNE']._serialized_start=381
+  _globals['_PRUNE']._serialized_end=518
+  _globals['_LISTSUSPECTSREQUEST']._serialized_start=521
+  _globals['_LISTSUSPECTSREQUEST']._serialized_end=718
+  _globals['_LISTSUSPECTSRESPONSE']._serialized_start=720
+  _globals['_LISTSUSPECTSRESPONSE']._serialized_end=836
+  _globals['_RECORDJUDGMENTREQUEST']._serialized_start=839
+  _globals['_RECORDJUDGMENTREQUEST']._serialized_end=1036
+  _globals['_RECORDJUDGMENTRESPONSE']._serialized_start=1038
+  _globals['_RECORDJUDGMENTRESPONSE']._serialized_end=1062
+  _globals['_GETPRUNEACCURACYREQUEST']._serialized_start=1064
+  _globals['_GETPRUNEACCURACYREQUEST']._serialized_end=1186
+  _globals['_GETPRUNEACCURACYRESPONSE']._serialized_start=1189
+  _globals['_GETPRUNEACCURACYRESPONSE']._serialized_end=1317
+  _globals['_REVIEWSERVICE']._serialized_start=1320
+  _globals['_REVIEWSERVICE']._serialized_end=1693
 # @@protoc_insertion_point(module_scope)

@@ -93,10 +93,15 @@ class Prune(_message.Message):
     CHUNK_FIELD_NUMBER: _builtins.int
     TURN_FIELD_NUMBER: _builtins.int
     REASONING_FIELD_NUMBER: _builtins.int
+    STRENGTH_FIELD_NUMBER: _builtins.int
+    STRONG_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     query: _builtins.str
     turn: _builtins.int
     reasoning: _builtins.str
+    strength: _builtins.float
+    """For a suspect: higher is more suspect, and the strong ones are worth a look first."""
+    strong: _builtins.bool
     @_builtins.property
     def chunk(self) -> _common_pb2.Chunk: ...
     def __init__(
@@ -107,14 +112,82 @@ class Prune(_message.Message):
         chunk: _common_pb2.Chunk | None = ...,
         turn: _builtins.int = ...,
         reasoning: _builtins.str = ...,
+        strength: _builtins.float = ...,
+        strong: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "query", b"query", "reasoning", b"reasoning", "run", b"run", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "query", b"query", "reasoning", b"reasoning", "run", b"run", "strength", b"strength", "strong", b"strong", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Prune: _TypeAlias = Prune  # noqa: Y015
+
+@_typing.final
+class ListSuspectsRequest(_message.Message):
+    """See ListSuspects."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORPUS_FIELD_NUMBER: _builtins.int
+    SELECTOR_FIELD_NUMBER: _builtins.int
+    ONLY_STRONG_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    corpus: _builtins.str
+    only_strong: _builtins.bool
+    page_size: _builtins.int
+    page_token: _builtins.str
+    @_builtins.property
+    def selector(self) -> _common_pb2.RunSelector: ...
+    def __init__(
+        self,
+        *,
+        corpus: _builtins.str = ...,
+        selector: _common_pb2.RunSelector | None = ...,
+        only_strong: _builtins.bool = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["selector", b"selector"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "only_strong", b"only_strong", "page_size", b"page_size", "page_token", b"page_token", "selector", b"selector"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSuspectsRequest: _TypeAlias = ListSuspectsRequest  # noqa: Y015
+
+@_typing.final
+class ListSuspectsResponse(_message.Message):
+    """See ListSuspects."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PRUNES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
+    STRONG_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    waiting: _builtins.int
+    """In the whole queue."""
+    strong: _builtins.int
+    @_builtins.property
+    def prunes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Prune]: ...
+    def __init__(
+        self,
+        *,
+        prunes: _abc.Iterable[Global___Prune] | None = ...,
+        next_page_token: _builtins.str = ...,
+        waiting: _builtins.int = ...,
+        strong: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "prunes", b"prunes", "strong", b"strong", "waiting", b"waiting"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSuspectsResponse: _TypeAlias = ListSuspectsResponse  # noqa: Y015
 
 @_typing.final
 class RecordJudgmentRequest(_message.Message):

@@ -40,6 +40,11 @@ class ReviewServiceStub:
                 request_serializer=leafscar_dot_v1_dot_review__pb2.SamplePrunesRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_review__pb2.SamplePrunesResponse.FromString,
                 _registered_method=True)
+        self.ListSuspects = channel.unary_unary(
+                '/leafscar.v1.ReviewService/ListSuspects',
+                request_serializer=leafscar_dot_v1_dot_review__pb2.ListSuspectsRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_review__pb2.ListSuspectsResponse.FromString,
+                _registered_method=True)
         self.RecordJudgment = channel.unary_unary(
                 '/leafscar.v1.ReviewService/RecordJudgment',
                 request_serializer=leafscar_dot_v1_dot_review__pb2.RecordJudgmentRequest.SerializeToString,
@@ -58,6 +63,13 @@ class ReviewServiceServicer:
 
     def SamplePrunes(self, request, context):
         """Draws prunes at random from those that no sample has judged yet.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSuspects(self, request, context):
+        """Lists the suspect prunes that nobody has judged, strongest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -84,6 +96,11 @@ def add_ReviewServiceServicer_to_server(servicer, server):
                     servicer.SamplePrunes,
                     request_deserializer=leafscar_dot_v1_dot_review__pb2.SamplePrunesRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_review__pb2.SamplePrunesResponse.SerializeToString,
+            ),
+            'ListSuspects': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSuspects,
+                    request_deserializer=leafscar_dot_v1_dot_review__pb2.ListSuspectsRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_review__pb2.ListSuspectsResponse.SerializeToString,
             ),
             'RecordJudgment': grpc.unary_unary_rpc_method_handler(
                     servicer.RecordJudgment,
@@ -124,6 +141,33 @@ class ReviewService:
             '/leafscar.v1.ReviewService/SamplePrunes',
             leafscar_dot_v1_dot_review__pb2.SamplePrunesRequest.SerializeToString,
             leafscar_dot_v1_dot_review__pb2.SamplePrunesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSuspects(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.ReviewService/ListSuspects',
+            leafscar_dot_v1_dot_review__pb2.ListSuspectsRequest.SerializeToString,
+            leafscar_dot_v1_dot_review__pb2.ListSuspectsResponse.FromString,
             options,
             channel_credentials,
             insecure,

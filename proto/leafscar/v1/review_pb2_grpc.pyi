@@ -35,6 +35,8 @@ class ReviewServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ReviewServiceAsyncStub: ...
     SamplePrunes: _grpc.UnaryUnaryMultiCallable[_review_pb2.SamplePrunesRequest, _review_pb2.SamplePrunesResponse]
     """Draws prunes at random from those that no sample has judged yet."""
+    ListSuspects: _grpc.UnaryUnaryMultiCallable[_review_pb2.ListSuspectsRequest, _review_pb2.ListSuspectsResponse]
+    """Lists the suspect prunes that nobody has judged, strongest first."""
     RecordJudgment: _grpc.UnaryUnaryMultiCallable[_review_pb2.RecordJudgmentRequest, _review_pb2.RecordJudgmentResponse]
     """Records whether a chunk or a document was relevant to a run. A later judgment replaces an earlier."""
     GetPruneAccuracy: _grpc.UnaryUnaryMultiCallable[_review_pb2.GetPruneAccuracyRequest, _review_pb2.GetPruneAccuracyResponse]
@@ -47,6 +49,8 @@ class ReviewServiceAsyncStub(ReviewServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     SamplePrunes: _aio.UnaryUnaryMultiCallable[_review_pb2.SamplePrunesRequest, _review_pb2.SamplePrunesResponse]  # type: ignore[assignment]
     """Draws prunes at random from those that no sample has judged yet."""
+    ListSuspects: _aio.UnaryUnaryMultiCallable[_review_pb2.ListSuspectsRequest, _review_pb2.ListSuspectsResponse]  # type: ignore[assignment]
+    """Lists the suspect prunes that nobody has judged, strongest first."""
     RecordJudgment: _aio.UnaryUnaryMultiCallable[_review_pb2.RecordJudgmentRequest, _review_pb2.RecordJudgmentResponse]  # type: ignore[assignment]
     """Records whether a chunk or a document was relevant to a run. A later judgment replaces an earlier."""
     GetPruneAccuracy: _aio.UnaryUnaryMultiCallable[_review_pb2.GetPruneAccuracyRequest, _review_pb2.GetPruneAccuracyResponse]  # type: ignore[assignment]
@@ -62,6 +66,14 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_review_pb2.SamplePrunesResponse, _abc.Awaitable[_review_pb2.SamplePrunesResponse]]:
         """Draws prunes at random from those that no sample has judged yet."""
+
+    @_abc_1.abstractmethod
+    def ListSuspects(
+        self,
+        request: _review_pb2.ListSuspectsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_review_pb2.ListSuspectsResponse, _abc.Awaitable[_review_pb2.ListSuspectsResponse]]:
+        """Lists the suspect prunes that nobody has judged, strongest first."""
 
     @_abc_1.abstractmethod
     def RecordJudgment(

@@ -22,17 +22,20 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from leafscar.v1 import common_pb2 as leafscar_dot_v1_dot_common__pb2
 from leafscar.v1 import options_pb2 as leafscar_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bleafscar/v1/run_facts.proto\x12\x0bleafscar.v1\x1a\x18leafscar/v1/common.proto\x1a\x19leafscar/v1/options.proto\"\xde\x04\n\nRunStarted\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\x16\n\x0e\x63orpus_version\x18\x02 \x01(\r\x12\x0e\n\x06policy\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\x10\n\x08reranker\x18\x05 \x01(\t\x12\x30\n\rprompt_format\x18\x06 \x01(\x0e\x32\x19.leafscar.v1.PromptFormat\x12\x16\n\x0erender_version\x18\x07 \x01(\r\x12\x14\n\x0c\x63ode_version\x18\x08 \x01(\t\x12\x0c\n\x04\x64\x61te\x18\t \x01(\t\x12#\n\x06\x62udget\x18\n \x01(\x0b\x32\x13.leafscar.v1.Budget\x12\'\n\x08sampling\x18\x0b \x01(\x0b\x32\x15.leafscar.v1.Sampling\x12\r\n\x05top_k\x18\x0c \x01(\r\x12\x16\n\x0e\x61llow_degraded\x18\r \x01(\x08\x12\x0e\n\x06rescue\x18\x0e \x01(\x08\x12$\n\x04\x66ork\x18\x0f \x01(\x0b\x32\x16.leafscar.v1.ForkPoint\x12\x10\n\x08rollouts\x18\x10 \x03(\t\x12\x12\n\nrollout_of\x18\x11 \x01(\t\x12\x0f\n\x07span_id\x18\x12 \x01(\t\x12\x30\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x1f.leafscar.v1.RunStarted.Content\x1au\n\x07\x43ontent\x12\r\n\x05query\x18\x01 \x01(\t\x12$\n\x07\x66ilters\x18\x02 \x03(\x0b\x32\x13.leafscar.v1.Filter\x12\x0e\n\x06groups\x18\x03 \x03(\t\x12%\n\x07wording\x18\x04 \x01(\x0b\x32\x14.leafscar.v1.Wording\"B\n\tForkPoint\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\r\x12\x0c\n\x04hash\x18\x03 \x01(\x0c\x12\r\n\x05shown\x18\x04 \x03(\t\"\xab\x01\n\x07Wording\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x13\n\x0bover_budget\x18\x02 \x01(\t\x12\x10\n\x08rejected\x18\x03 \x01(\t\x12\r\n\x05retry\x18\x04 \x01(\t\x12.\n\x05tools\x18\x05 \x03(\x0b\x32\x1f.leafscar.v1.Wording.ToolsEntry\x1a,\n\nToolsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xc8\x01\n\x0cPromptIssued\x12\x0c\n\x04turn\x18\x01 \x01(\r\x12\x15\n\rmarker_tokens\x18\x02 \x01(\r\x12\x15\n\rnotice_tokens\x18\x03 \x01(\r\x12\x15\n\rprompt_tokens\x18\x04 \x01(\r\x12\x16\n\x0emax_new_tokens\x18\x05 \x01(\r\x12\x32\n\x07\x63ontent\x18\x64 \x01(\x0b\x32!.leafscar.v1.PromptIssued.Content\x1a\x19\n\x07\x43ontent\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\"\x9c\x01\n\x12ModelAttemptFailed\x12\x0c\n\x04turn\x18\x01 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\x11\n\ttransient\x18\x03 \x01(\x08\x12\x38\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\'.leafscar.v1.ModelAttemptFailed.Content\x1a\x1a\n\x07\x43ontent\x12\x0f\n\x07message\x18\x01 \x01(\t\"\x98\x04\n\x0eModelResponded\x12#\n\x04turn\x18\x01 \x01(\rB\x15\xca\xf3\x18\x11*\x0fThe run\'s turns\x12(\n\x05tools\x18\x02 \x03(\x0e\x32\x11.leafscar.v1.ToolB\x06\xca\xf3\x18\x02\x10\x10\x12!\n\x05\x66\x61ult\x18\x03 \x01(\x0e\x32\x12.leafscar.v1.Fault\x12,\n\x07repairs\x18\x04 \x03(\x0e\x32\x13.leafscar.v1.RepairB\x06\xca\xf3\x18\x02\x10\x64\x12!\n\x05usage\x18\x05 \x01(\x0b\x32\x12.leafscar.v1.Usage\x12(\n\x06served\x18\x06 \x01(\x0b\x32\x18.leafscar.v1.ServedModel\x12\x34\n\x07\x63ontent\x18\x64 \x01(\x0b\x32#.leafscar.v1.ModelResponded.Content\x1a\xe2\x01\n\x07\x43ontent\x12\x1b\n\treasoning\x18\x01 \x01(\tB\x08\xca\xf3\x18\x04\x08\x80\x89z\x12,\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x11.leafscar.v1.CallB\n\xca\xf3\x18\x06\x10\x10\x18\x80\x89z\x12\x32\n\x06\x61nswer\x18\x03 \x03(\x0b\x32\x15.leafscar.v1.CitationB\x0b\xca\xf3\x18\x07\x10\xe8\x07\x18\xc0\x84=\x12\x18\n\x07problem\x18\x04 \x01(\tB\x07\xca\xf3\x18\x03\x08\xe8\x07\x12\x1f\n\rraw_token_ids\x18\x05 \x03(\rB\x08\xca\xf3\x18\x04\x10\x80\x80\x10\x12\x1d\n\x0braw_message\x18\x06 \x01(\tB\x08\xca\xf3\x18\x04\x08\x80\x89z\":\n\x04\x43\x61ll\x12\x15\n\x04name\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x1b\n\targuments\x18\x02 \x01(\tB\x08\xca\xf3\x18\x04\x08\x80\x9fI\"Z\n\x0bServedModel\x12\x13\n\x02id\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xc8\x01\x12\x15\n\x04root\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xc8\x01\x12\x1f\n\x0eserver_version\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xc8\x01\"c\n\x0fToolCallStarted\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12\x1f\n\x04tool\x18\x03 \x01(\x0e\x32\x11.leafscar.v1.Tool\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\"\xc7\x03\n\x10ToolCallFinished\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12\x1f\n\x04tool\x18\x03 \x01(\x0e\x32\x11.leafscar.v1.Tool\x12%\n\x07outcome\x18\x04 \x01(\x0e\x32\x14.leafscar.v1.Outcome\x12\x12\n\ncandidates\x18\x05 \x03(\t\x12\x15\n\rlexical_ranks\x18\x06 \x03(\r\x12\x13\n\x0b\x64\x65nse_ranks\x18\x07 \x03(\r\x12\x15\n\rrerank_scores\x18\x08 \x03(\x02\x12!\n\x05shown\x18\t \x03(\x0b\x32\x12.leafscar.v1.Chunk\x12!\n\x06\x65\x63hoes\x18\n \x03(\x0b\x32\x11.leafscar.v1.Echo\x12.\n\x0c\x64\x65gradations\x18\x0b \x03(\x0e\x32\x18.leafscar.v1.Degradation\x12\r\n\x05\x66ocus\x18\x0c \x03(\r\x12\x36\n\x07\x63ontent\x18\x64 \x01(\x0b\x32%.leafscar.v1.ToolCallFinished.Content\x1a\x37\n\x07\x43ontent\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\r\n\x05names\x18\x02 \x03(\t\x12\x0c\n\x04rest\x18\x03 \x01(\t\"#\n\x04\x45\x63ho\x12\r\n\x05\x63hunk\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\r\"\x80\x01\n\x0c\x43hunksPruned\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0c\n\x04turn\x18\x02 \x01(\r\x12\x0e\n\x06\x63hunks\x18\x03 \x03(\t\x12\x14\n\x0ctokens_freed\x18\x04 \x01(\r\x12\x16\n\x0e\x61lready_pruned\x18\x05 \x03(\t\x12\x13\n\x0bunknown_ids\x18\x06 \x01(\r\" \n\x0e\x43hunksRestored\x12\x0e\n\x06\x63hunks\x18\x01 \x03(\t\"\x1e\n\nRunResumed\x12\x10\n\x08takeover\x18\x01 \x01(\x08\"\xe8\x02\n\x0cRunCompleted\x12$\n\x07results\x18\x01 \x03(\x0b\x32\x13.leafscar.v1.Ranked\x12(\n\tcut_short\x18\x02 \x01(\x0e\x32\x15.leafscar.v1.CutShort\x12\x13\n\x0b\x64ropped_ids\x18\x03 \x01(\r\x12&\n\x08suspects\x18\x04 \x03(\x0b\x32\x14.leafscar.v1.Suspect\x12.\n\x0c\x64\x65gradations\x18\x05 \x03(\x0e\x32\x18.leafscar.v1.Degradation\x12!\n\x05usage\x18\x06 \x01(\x0b\x32\x12.leafscar.v1.Usage\x12\x0c\n\x04weak\x18\x07 \x01(\x08\x12\x32\n\x07\x63ontent\x18\x64 \x01(\x0b\x32!.leafscar.v1.RunCompleted.Content\x1a\x36\n\x07\x43ontent\x12\x16\n\x0ejustifications\x18\x01 \x03(\t\x12\x13\n\x0b\x64ropped_ids\x18\x02 \x03(\t\"L\n\x06Ranked\x12!\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x12.leafscar.v1.Chunk\x12\x0e\n\x06pruned\x18\x02 \x01(\x08\x12\x0f\n\x07rescued\x18\x03 \x01(\x08\"\'\n\x07Suspect\x12\r\n\x05\x63hunk\x18\x01 \x01(\t\x12\r\n\x05score\x18\x02 \x01(\x02\"\x7f\n\tRunFailed\x12%\n\x07\x66\x61ilure\x18\x01 \x01(\x0e\x32\x14.leafscar.v1.Failure\x12/\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x1e.leafscar.v1.RunFailed.Content\x1a\x1a\n\x07\x43ontent\x12\x0f\n\x07message\x18\x01 \x01(\t\"\x0e\n\x0cRunCancelled*y\n\x0cPromptFormat\x12\x1d\n\x19PROMPT_FORMAT_UNSPECIFIED\x10\x00\x12\x19\n\x15PROMPT_FORMAT_HARMONY\x10\x01\x12\x16\n\x12PROMPT_FORMAT_CHAT\x10\x02\x12\x17\n\x13PROMPT_FORMAT_STATE\x10\x03*y\n\x04Tool\x12\x14\n\x10TOOL_UNSPECIFIED\x10\x00\x12\x16\n\x12TOOL_SEARCH_CORPUS\x10\x01\x12\x14\n\x10TOOL_GREP_CORPUS\x10\x02\x12\x16\n\x12TOOL_READ_DOCUMENT\x10\x03\x12\x15\n\x11TOOL_PRUNE_CHUNKS\x10\x04*\xa5\x01\n\x05\x46\x61ult\x12\x15\n\x11\x46\x41ULT_UNSPECIFIED\x10\x00\x12\x11\n\rFAULT_CUT_OFF\x10\x01\x12\x16\n\x12\x46\x41ULT_NO_RECIPIENT\x10\x02\x12\x17\n\x13\x46\x41ULT_BAD_ARGUMENTS\x10\x03\x12\x13\n\x0f\x46\x41ULT_NO_ACTION\x10\x04\x12\x18\n\x14\x46\x41ULT_TOO_MANY_CALLS\x10\x05\x12\x12\n\x0e\x46\x41ULT_TOO_LONG\x10\x06*\xa7\x01\n\x06Repair\x12\x16\n\x12REPAIR_UNSPECIFIED\x10\x00\x12\x12\n\x0eREPAIR_FRAMING\x10\x01\x12\x12\n\x0eREPAIR_CHANNEL\x10\x02\x12\x14\n\x10REPAIR_TOOL_NAME\x10\x03\x12\x15\n\x11REPAIR_STRAY_TEXT\x10\x04\x12\x11\n\rREPAIR_ESCAPE\x10\x05\x12\x1d\n\x19REPAIR_ANSWER_IN_ANALYSIS\x10\x06*]\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x0e\n\nOUTCOME_OK\x10\x01\x12\x14\n\x10OUTCOME_REJECTED\x10\x02\x12\x13\n\x0fOUTCOME_INVALID\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bleafscar/v1/run_facts.proto\x12\x0bleafscar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18leafscar/v1/common.proto\x1a\x19leafscar/v1/options.proto\"\x9e\x06\n\nRunStarted\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\x16\n\x0e\x63orpus_version\x18\x02 \x01(\r\x12\x0e\n\x06policy\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\x10\n\x08reranker\x18\x05 \x01(\t\x12\x30\n\rprompt_format\x18\x06 \x01(\x0e\x32\x19.leafscar.v1.PromptFormat\x12\x16\n\x0erender_version\x18\x07 \x01(\r\x12\x14\n\x0c\x63ode_version\x18\x08 \x01(\t\x12\x0c\n\x04\x64\x61te\x18\t \x01(\t\x12#\n\x06\x62udget\x18\n \x01(\x0b\x32\x13.leafscar.v1.Budget\x12\'\n\x08sampling\x18\x0b \x01(\x0b\x32\x15.leafscar.v1.Sampling\x12\r\n\x05top_k\x18\x0c \x01(\r\x12\x16\n\x0e\x61llow_degraded\x18\r \x01(\x08\x12\x0e\n\x06rescue\x18\x0e \x01(\x08\x12$\n\x04\x66ork\x18\x0f \x01(\x0b\x32\x16.leafscar.v1.ForkPoint\x12\x10\n\x08rollouts\x18\x10 \x03(\t\x12\x12\n\nrollout_of\x18\x11 \x01(\t\x12\x0f\n\x07span_id\x18\x12 \x01(\t\x12)\n\x05\x61s_of\x18\x13 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x1f.leafscar.v1.RunStarted.Content\x1a\x89\x02\n\x07\x43ontent\x12\r\n\x05query\x18\x01 \x01(\t\x12$\n\x07\x66ilters\x18\x02 \x03(\x0b\x32\x13.leafscar.v1.Filter\x12\x0e\n\x06groups\x18\x03 \x03(\t\x12%\n\x07wording\x18\x04 \x01(\x0b\x32\x14.leafscar.v1.Wording\x12;\n\x06labels\x18\x05 \x03(\x0b\x32+.leafscar.v1.RunStarted.Content.LabelsEntry\x12\x0f\n\x07purpose\x18\x06 \x01(\t\x12\x15\n\rcaller_groups\x18\x07 \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"B\n\tForkPoint\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\r\x12\x0c\n\x04hash\x18\x03 \x01(\x0c\x12\r\n\x05shown\x18\x04 \x03(\t\"\xab\x01\n\x07Wording\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x13\n\x0bover_budget\x18\x02 \x01(\t\x12\x10\n\x08rejected\x18\x03 \x01(\t\x12\r\n\x05retry\x18\x04 \x01(\t\x12.\n\x05tools\x18\x05 \x03(\x0b\x32\x1f.leafscar.v1.Wording.ToolsEntry\x1a,\n\nToolsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xc8\x01\n\x0cPromptIssued\x12\x0c\n\x04turn\x18\x01 \x01(\r\x12\x15\n\rmarker_tokens\x18\x02 \x01(\r\x12\x15\n\rnotice_tokens\x18\x03 \x01(\r\x12\x15\n\rprompt_tokens\x18\x04 \x01(\r\x12\x16\n\x0emax_new_tokens\x18\x05 \x01(\r\x12\x32\n\x07\x63ontent\x18\x64 \x01(\x0b\x32!.leafscar.v1.PromptIssued.Content\x1a\x19\n\x07\x43ontent\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\"\x9c\x01\n\x12ModelAttemptFailed\x12\x0c\n\x04turn\x18\x01 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\x11\n\ttransient\x18\x03 \x01(\x08\x12\x38\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\'.leafscar.v1.ModelAttemptFailed.Content\x1a\x1a\n\x07\x43ontent\x12\x0f\n\x07message\x18\x01 \x01(\t\"\x98\x04\n\x0eModelResponded\x12#\n\x04turn\x18\x01 \x01(\rB\x15\xca\xf3\x18\x11*\x0fThe run\'s turns\x12(\n\x05tools\x18\x02 \x03(\x0e\x32\x11.leafscar.v1.ToolB\x06\xca\xf3\x18\x02\x10\x10\x12!\n\x05\x66\x61ult\x18\x03 \x01(\x0e\x32\x12.leafscar.v1.Fault\x12,\n\x07repairs\x18\x04 \x03(\x0e\x32\x13.leafscar.v1.RepairB\x06\xca\xf3\x18\x02\x10\x64\x12!\n\x05usage\x18\x05 \x01(\x0b\x32\x12.leafscar.v1.Usage\x12(\n\x06served\x18\x06 \x01(\x0b\x32\x18.leafscar.v1.ServedModel\x12\x34\n\x07\x63ontent\x18\x64 \x01(\x0b\x32#.leafscar.v1.ModelResponded.Content\x1a\xe2\x01\n\x07\x43ontent\x12\x1b\n\treasoning\x18\x01 \x01(\tB\x08\xca\xf3\x18\x04\x08\x80\x89z\x12,\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x11.leafscar.v1.CallB\n\xca\xf3\x18\x06\x10\x10\x18\x80\x89z\x12\x32\n\x06\x61nswer\x18\x03 \x03(\x0b\x32\x15.leafscar.v1.CitationB\x0b\xca\xf3\x18\x07\x10\xe8\x07\x18\xc0\x84=\x12\x18\n\x07problem\x18\x04 \x01(\tB\x07\xca\xf3\x18\x03\x08\xe8\x07\x12\x1f\n\rraw_token_ids\x18\x05 \x03(\rB\x08\xca\xf3\x18\x04\x10\x80\x80\x10\x12\x1d\n\x0braw_message\x18\x06 \x01(\tB\x08\xca\xf3\x18\x04\x08\x80\x89z\":\n\x04\x43\x61ll\x12\x15\n\x04name\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x1b\n\targuments\x18\x02 \x01(\tB\x08\xca\xf3\x18\x04\x08\x80\x9fI\"Z\n\x0bServedModel\x12\x13\n\x02id\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xc8\x01\x12\x15\n\x04root\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xc8\x01\x12\x1f\n\x0eserver_version\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xc8\x01\"c\n\x0fToolCallStarted\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12\x1f\n\x04tool\x18\x03 \x01(\x0e\x32\x11.leafscar.v1.Tool\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\"\xc7\x03\n\x10ToolCallFinished\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12\x1f\n\x04tool\x18\x03 \x01(\x0e\x32\x11.leafscar.v1.Tool\x12%\n\x07outcome\x18\x04 \x01(\x0e\x32\x14.leafscar.v1.Outcome\x12\x12\n\ncandidates\x18\x05 \x03(\t\x12\x15\n\rlexical_ranks\x18\x06 \x03(\r\x12\x13\n\x0b\x64\x65nse_ranks\x18\x07 \x03(\r\x12\x15\n\rrerank_scores\x18\x08 \x03(\x02\x12!\n\x05shown\x18\t \x03(\x0b\x32\x12.leafscar.v1.Chunk\x12!\n\x06\x65\x63hoes\x18\n \x03(\x0b\x32\x11.leafscar.v1.Echo\x12.\n\x0c\x64\x65gradations\x18\x0b \x03(\x0e\x32\x18.leafscar.v1.Degradation\x12\r\n\x05\x66ocus\x18\x0c \x03(\r\x12\x36\n\x07\x63ontent\x18\x64 \x01(\x0b\x32%.leafscar.v1.ToolCallFinished.Content\x1a\x37\n\x07\x43ontent\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\r\n\x05names\x18\x02 \x03(\t\x12\x0c\n\x04rest\x18\x03 \x01(\t\"#\n\x04\x45\x63ho\x12\r\n\x05\x63hunk\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\r\"\x80\x01\n\x0c\x43hunksPruned\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0c\n\x04turn\x18\x02 \x01(\r\x12\x0e\n\x06\x63hunks\x18\x03 \x03(\t\x12\x14\n\x0ctokens_freed\x18\x04 \x01(\r\x12\x16\n\x0e\x61lready_pruned\x18\x05 \x03(\t\x12\x13\n\x0bunknown_ids\x18\x06 \x01(\r\" \n\x0e\x43hunksRestored\x12\x0e\n\x06\x63hunks\x18\x01 \x03(\t\"\x1e\n\nRunResumed\x12\x10\n\x08takeover\x18\x01 \x01(\x08\"\xe8\x02\n\x0cRunCompleted\x12$\n\x07results\x18\x01 \x03(\x0b\x32\x13.leafscar.v1.Ranked\x12(\n\tcut_short\x18\x02 \x01(\x0e\x32\x15.leafscar.v1.CutShort\x12\x13\n\x0b\x64ropped_ids\x18\x03 \x01(\r\x12&\n\x08suspects\x18\x04 \x03(\x0b\x32\x14.leafscar.v1.Suspect\x12.\n\x0c\x64\x65gradations\x18\x05 \x03(\x0e\x32\x18.leafscar.v1.Degradation\x12!\n\x05usage\x18\x06 \x01(\x0b\x32\x12.leafscar.v1.Usage\x12\x0c\n\x04weak\x18\x07 \x01(\x08\x12\x32\n\x07\x63ontent\x18\x64 \x01(\x0b\x32!.leafscar.v1.RunCompleted.Content\x1a\x36\n\x07\x43ontent\x12\x16\n\x0ejustifications\x18\x01 \x03(\t\x12\x13\n\x0b\x64ropped_ids\x18\x02 \x03(\t\"L\n\x06Ranked\x12!\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x12.leafscar.v1.Chunk\x12\x0e\n\x06pruned\x18\x02 \x01(\x08\x12\x0f\n\x07rescued\x18\x03 \x01(\x08\"\'\n\x07Suspect\x12\r\n\x05\x63hunk\x18\x01 \x01(\t\x12\r\n\x05score\x18\x02 \x01(\x02\"\x7f\n\tRunFailed\x12%\n\x07\x66\x61ilure\x18\x01 \x01(\x0e\x32\x14.leafscar.v1.Failure\x12/\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x1e.leafscar.v1.RunFailed.Content\x1a\x1a\n\x07\x43ontent\x12\x0f\n\x07message\x18\x01 \x01(\t\"\x0e\n\x0cRunCancelled\"\xaf\x02\n\x0e\x41nswerRecorded\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0f\n\x07run_seq\x18\x02 \x01(\r\x12\x10\n\x08run_hash\x18\x03 \x01(\x0c\x12\x36\n\tcitations\x18\x04 \x03(\x0b\x32#.leafscar.v1.AnswerRecorded.Checked\x12\x34\n\x07\x63ontent\x18\x64 \x01(\x0b\x32#.leafscar.v1.AnswerRecorded.Content\x1a?\n\x07\x43hecked\x12\r\n\x05\x63hunk\x18\x01 \x01(\t\x12%\n\x07verdict\x18\x02 \x01(\x0e\x32\x14.leafscar.v1.Verdict\x1a>\n\x07\x43ontent\x12\x0c\n\x04text\x18\x01 \x01(\t\x12%\n\tcitations\x18\x02 \x03(\x0b\x32\x12.leafscar.v1.Quote*y\n\x0cPromptFormat\x12\x1d\n\x19PROMPT_FORMAT_UNSPECIFIED\x10\x00\x12\x19\n\x15PROMPT_FORMAT_HARMONY\x10\x01\x12\x16\n\x12PROMPT_FORMAT_CHAT\x10\x02\x12\x17\n\x13PROMPT_FORMAT_STATE\x10\x03*y\n\x04Tool\x12\x14\n\x10TOOL_UNSPECIFIED\x10\x00\x12\x16\n\x12TOOL_SEARCH_CORPUS\x10\x01\x12\x14\n\x10TOOL_GREP_CORPUS\x10\x02\x12\x16\n\x12TOOL_READ_DOCUMENT\x10\x03\x12\x15\n\x11TOOL_PRUNE_CHUNKS\x10\x04*\xa5\x01\n\x05\x46\x61ult\x12\x15\n\x11\x46\x41ULT_UNSPECIFIED\x10\x00\x12\x11\n\rFAULT_CUT_OFF\x10\x01\x12\x16\n\x12\x46\x41ULT_NO_RECIPIENT\x10\x02\x12\x17\n\x13\x46\x41ULT_BAD_ARGUMENTS\x10\x03\x12\x13\n\x0f\x46\x41ULT_NO_ACTION\x10\x04\x12\x18\n\x14\x46\x41ULT_TOO_MANY_CALLS\x10\x05\x12\x12\n\x0e\x46\x41ULT_TOO_LONG\x10\x06*\xa7\x01\n\x06Repair\x12\x16\n\x12REPAIR_UNSPECIFIED\x10\x00\x12\x12\n\x0eREPAIR_FRAMING\x10\x01\x12\x12\n\x0eREPAIR_CHANNEL\x10\x02\x12\x14\n\x10REPAIR_TOOL_NAME\x10\x03\x12\x15\n\x11REPAIR_STRAY_TEXT\x10\x04\x12\x11\n\rREPAIR_ESCAPE\x10\x05\x12\x1d\n\x19REPAIR_ANSWER_IN_ANALYSIS\x10\x06*]\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x0e\n\nOUTCOME_OK\x10\x01\x12\x14\n\x10OUTCOME_REJECTED\x10\x02\x12\x13\n\x0fOUTCOME_INVALID\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'leafscar.v1.run_facts_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_RUNSTARTED_CONTENT_LABELSENTRY']._loaded_options = None
+  _globals['_RUNSTARTED_CONTENT_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_WORDING_TOOLSENTRY']._loaded_options = None
   _globals['_WORDING_TOOLSENTRY']._serialized_options = b'8\001'
   _globals['_MODELRESPONDED_CONTENT'].fields_by_name['reasoning']._loaded_options = None
@@ -63,68 +66,76 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SERVEDMODEL'].fields_by_name['root']._serialized_options = b'\312\363\030\003\010\310\001'
   _globals['_SERVEDMODEL'].fields_by_name['server_version']._loaded_options = None
   _globals['_SERVEDMODEL'].fields_by_name['server_version']._serialized_options = b'\312\363\030\003\010\310\001'
-  _globals['_PROMPTFORMAT']._serialized_start=3421
-  _globals['_PROMPTFORMAT']._serialized_end=3542
-  _globals['_TOOL']._serialized_start=3544
-  _globals['_TOOL']._serialized_end=3665
-  _globals['_FAULT']._serialized_start=3668
-  _globals['_FAULT']._serialized_end=3833
-  _globals['_REPAIR']._serialized_start=3836
-  _globals['_REPAIR']._serialized_end=4003
-  _globals['_OUTCOME']._serialized_start=4005
-  _globals['_OUTCOME']._serialized_end=4098
-  _globals['_RUNSTARTED']._serialized_start=98
-  _globals['_RUNSTARTED']._serialized_end=704
-  _globals['_RUNSTARTED_CONTENT']._serialized_start=587
-  _globals['_RUNSTARTED_CONTENT']._serialized_end=704
-  _globals['_FORKPOINT']._serialized_start=706
-  _globals['_FORKPOINT']._serialized_end=772
-  _globals['_WORDING']._serialized_start=775
-  _globals['_WORDING']._serialized_end=946
-  _globals['_WORDING_TOOLSENTRY']._serialized_start=902
-  _globals['_WORDING_TOOLSENTRY']._serialized_end=946
-  _globals['_PROMPTISSUED']._serialized_start=949
-  _globals['_PROMPTISSUED']._serialized_end=1149
-  _globals['_PROMPTISSUED_CONTENT']._serialized_start=1124
-  _globals['_PROMPTISSUED_CONTENT']._serialized_end=1149
-  _globals['_MODELATTEMPTFAILED']._serialized_start=1152
-  _globals['_MODELATTEMPTFAILED']._serialized_end=1308
-  _globals['_MODELATTEMPTFAILED_CONTENT']._serialized_start=1282
-  _globals['_MODELATTEMPTFAILED_CONTENT']._serialized_end=1308
-  _globals['_MODELRESPONDED']._serialized_start=1311
-  _globals['_MODELRESPONDED']._serialized_end=1847
-  _globals['_MODELRESPONDED_CONTENT']._serialized_start=1621
-  _globals['_MODELRESPONDED_CONTENT']._serialized_end=1847
-  _globals['_CALL']._serialized_start=1849
-  _globals['_CALL']._serialized_end=1907
-  _globals['_SERVEDMODEL']._serialized_start=1909
-  _globals['_SERVEDMODEL']._serialized_end=1999
-  _globals['_TOOLCALLSTARTED']._serialized_start=2001
-  _globals['_TOOLCALLSTARTED']._serialized_end=2100
-  _globals['_TOOLCALLFINISHED']._serialized_start=2103
-  _globals['_TOOLCALLFINISHED']._serialized_end=2558
-  _globals['_TOOLCALLFINISHED_CONTENT']._serialized_start=2503
-  _globals['_TOOLCALLFINISHED_CONTENT']._serialized_end=2558
-  _globals['_ECHO']._serialized_start=2560
-  _globals['_ECHO']._serialized_end=2595
-  _globals['_CHUNKSPRUNED']._serialized_start=2598
-  _globals['_CHUNKSPRUNED']._serialized_end=2726
-  _globals['_CHUNKSRESTORED']._serialized_start=2728
-  _globals['_CHUNKSRESTORED']._serialized_end=2760
-  _globals['_RUNRESUMED']._serialized_start=2762
-  _globals['_RUNRESUMED']._serialized_end=2792
-  _globals['_RUNCOMPLETED']._serialized_start=2795
-  _globals['_RUNCOMPLETED']._serialized_end=3155
-  _globals['_RUNCOMPLETED_CONTENT']._serialized_start=3101
-  _globals['_RUNCOMPLETED_CONTENT']._serialized_end=3155
-  _globals['_RANKED']._serialized_start=3157
-  _globals['_RANKED']._serialized_end=3233
-  _globals['_SUSPECT']._serialized_start=3235
-  _globals['_SUSPECT']._serialized_end=3274
-  _globals['_RUNFAILED']._serialized_start=3276
-  _globals['_RUNFAILED']._serialized_end=3403
-  _globals['_RUNFAILED_CONTENT']._serialized_start=1282
-  _globals['_RUNFAILED_CONTENT']._serialized_end=1308
-  _globals['_RUNCANCELLED']._serialized_start=3405
-  _globals['_RUNCANCELLED']._serialized_end=3419
+  _globals['_PROMPTFORMAT']._serialized_start=3952
+  _globals['_PROMPTFORMAT']._serialized_end=4073
+  _globals['_TOOL']._serialized_start=4075
+  _globals['_TOOL']._serialized_end=4196
+  _globals['_FAULT']._serialized_start=4199
+  _globals['_FAULT']._serialized_end=4364
+  _globals['_REPAIR']._serialized_start=4367
+  _globals['_REPAIR']._serialized_end=4534
+  _globals['_OUTCOME']._serialized_start=4536
+  _globals['_OUTCOME']._serialized_end=4629
+  _globals['_RUNSTARTED']._serialized_start=131
+  _globals['_RUNSTARTED']._serialized_end=929
+  _globals['_RUNSTARTED_CONTENT']._serialized_start=664
+  _globals['_RUNSTARTED_CONTENT']._serialized_end=929
+  _globals['_RUNSTARTED_CONTENT_LABELSENTRY']._serialized_start=884
+  _globals['_RUNSTARTED_CONTENT_LABELSENTRY']._serialized_end=929
+  _globals['_FORKPOINT']._serialized_start=931
+  _globals['_FORKPOINT']._serialized_end=997
+  _globals['_WORDING']._serialized_start=1000
+  _globals['_WORDING']._serialized_end=1171
+  _globals['_WORDING_TOOLSENTRY']._serialized_start=1127
+  _globals['_WORDING_TOOLSENTRY']._serialized_end=1171
+  _globals['_PROMPTISSUED']._serialized_start=1174
+  _globals['_PROMPTISSUED']._serialized_end=1374
+  _globals['_PROMPTISSUED_CONTENT']._serialized_start=1349
+  _globals['_PROMPTISSUED_CONTENT']._serialized_end=1374
+  _globals['_MODELATTEMPTFAILED']._serialized_start=1377
+  _globals['_MODELATTEMPTFAILED']._serialized_end=1533
+  _globals['_MODELATTEMPTFAILED_CONTENT']._serialized_start=1507
+  _globals['_MODELATTEMPTFAILED_CONTENT']._serialized_end=1533
+  _globals['_MODELRESPONDED']._serialized_start=1536
+  _globals['_MODELRESPONDED']._serialized_end=2072
+  _globals['_MODELRESPONDED_CONTENT']._serialized_start=1846
+  _globals['_MODELRESPONDED_CONTENT']._serialized_end=2072
+  _globals['_CALL']._serialized_start=2074
+  _globals['_CALL']._serialized_end=2132
+  _globals['_SERVEDMODEL']._serialized_start=2134
+  _globals['_SERVEDMODEL']._serialized_end=2224
+  _globals['_TOOLCALLSTARTED']._serialized_start=2226
+  _globals['_TOOLCALLSTARTED']._serialized_end=2325
+  _globals['_TOOLCALLFINISHED']._serialized_start=2328
+  _globals['_TOOLCALLFINISHED']._serialized_end=2783
+  _globals['_TOOLCALLFINISHED_CONTENT']._serialized_start=2728
+  _globals['_TOOLCALLFINISHED_CONTENT']._serialized_end=2783
+  _globals['_ECHO']._serialized_start=2785
+  _globals['_ECHO']._serialized_end=2820
+  _globals['_CHUNKSPRUNED']._serialized_start=2823
+  _globals['_CHUNKSPRUNED']._serialized_end=2951
+  _globals['_CHUNKSRESTORED']._serialized_start=2953
+  _globals['_CHUNKSRESTORED']._serialized_end=2985
+  _globals['_RUNRESUMED']._serialized_start=2987
+  _globals['_RUNRESUMED']._serialized_end=3017
+  _globals['_RUNCOMPLETED']._serialized_start=3020
+  _globals['_RUNCOMPLETED']._serialized_end=3380
+  _globals['_RUNCOMPLETED_CONTENT']._serialized_start=3326
+  _globals['_RUNCOMPLETED_CONTENT']._serialized_end=3380
+  _globals['_RANKED']._serialized_start=3382
+  _globals['_RANKED']._serialized_end=3458
+  _globals['_SUSPECT']._serialized_start=3460
+  _globals['_SUSPECT']._serialized_end=3499
+  _globals['_RUNFAILED']._serialized_start=3501
+  _globals['_RUNFAILED']._serialized_end=3628
+  _globals['_RUNFAILED_CONTENT']._serialized_start=1507
+  _globals['_RUNFAILED_CONTENT']._serialized_end=1533
+  _globals['_RUNCANCELLED']._serialized_start=3630
+  _globals['_RUNCANCELLED']._serialized_end=3644
+  _globals['_ANSWERRECORDED']._serialized_start=3647
+  _globals['_ANSWERRECORDED']._serialized_end=3950
+  _globals['_ANSWERRECORDED_CHECKED']._serialized_start=3823
+  _globals['_ANSWERRECORDED_CHECKED']._serialized_end=3886
+  _globals['_ANSWERRECORDED_CONTENT']._serialized_start=3888
+  _globals['_ANSWERRECORDED_CONTENT']._serialized_end=3950
 # @@protoc_insertion_point(module_scope)

@@ -6,6 +6,7 @@ What can happen in a run. All free text is in each fact's `content`, which can b
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from leafscar.v1 import common_pb2 as _common_pb2
@@ -166,19 +167,49 @@ class RunStarted(_message.Message):
 
         DESCRIPTOR: _descriptor.Descriptor
 
+        @_typing.final
+        class LabelsEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.str
+            value: _builtins.str
+            def __init__(
+                self,
+                *,
+                key: _builtins.str = ...,
+                value: _builtins.str = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
         QUERY_FIELD_NUMBER: _builtins.int
         FILTERS_FIELD_NUMBER: _builtins.int
         GROUPS_FIELD_NUMBER: _builtins.int
         WORDING_FIELD_NUMBER: _builtins.int
+        LABELS_FIELD_NUMBER: _builtins.int
+        PURPOSE_FIELD_NUMBER: _builtins.int
+        CALLER_GROUPS_FIELD_NUMBER: _builtins.int
         query: _builtins.str
+        purpose: _builtins.str
         @_builtins.property
         def filters(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Filter]: ...
         @_builtins.property
         def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-            """The caller's groups, as verified at the start."""
+            """The groups that decide which documents exist: the user's, or else the caller's, as verified at the start."""
 
         @_builtins.property
         def wording(self) -> Global___Wording: ...
+        @_builtins.property
+        def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+        @_builtins.property
+        def caller_groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """With a user: the caller's own groups, which decide its roles."""
+
         def __init__(
             self,
             *,
@@ -186,10 +217,13 @@ class RunStarted(_message.Message):
             filters: _abc.Iterable[_common_pb2.Filter] | None = ...,
             groups: _abc.Iterable[_builtins.str] | None = ...,
             wording: Global___Wording | None = ...,
+            labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+            purpose: _builtins.str = ...,
+            caller_groups: _abc.Iterable[_builtins.str] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["wording", b"wording"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["filters", b"filters", "groups", b"groups", "query", b"query", "wording", b"wording"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["caller_groups", b"caller_groups", "filters", b"filters", "groups", b"groups", "labels", b"labels", "purpose", b"purpose", "query", b"query", "wording", b"wording"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -211,6 +245,7 @@ class RunStarted(_message.Message):
     ROLLOUTS_FIELD_NUMBER: _builtins.int
     ROLLOUT_OF_FIELD_NUMBER: _builtins.int
     SPAN_ID_FIELD_NUMBER: _builtins.int
+    AS_OF_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     """The corpus's resource name, `corpora/{id}`."""
@@ -246,6 +281,10 @@ class RunStarted(_message.Message):
         """Set on a run that only fuses these rollouts."""
 
     @_builtins.property
+    def as_of(self) -> _timestamp_pb2.Timestamp:
+        """Set where `corpus_version` is that of an earlier time."""
+
+    @_builtins.property
     def content(self) -> Global___RunStarted.Content: ...
     def __init__(
         self,
@@ -268,11 +307,12 @@ class RunStarted(_message.Message):
         rollouts: _abc.Iterable[_builtins.str] | None = ...,
         rollout_of: _builtins.str = ...,
         span_id: _builtins.str = ...,
+        as_of: _timestamp_pb2.Timestamp | None = ...,
         content: Global___RunStarted.Content | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "content", b"content", "fork", b"fork", "sampling", b"sampling"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "budget", b"budget", "content", b"content", "fork", b"fork", "sampling", b"sampling"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "budget", b"budget", "code_version", b"code_version", "content", b"content", "corpus", b"corpus", "corpus_version", b"corpus_version", "date", b"date", "fork", b"fork", "model", b"model", "policy", b"policy", "prompt_format", b"prompt_format", "render_version", b"render_version", "reranker", b"reranker", "rescue", b"rescue", "rollout_of", b"rollout_of", "rollouts", b"rollouts", "sampling", b"sampling", "span_id", b"span_id", "top_k", b"top_k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "as_of", b"as_of", "budget", b"budget", "code_version", b"code_version", "content", b"content", "corpus", b"corpus", "corpus_version", b"corpus_version", "date", b"date", "fork", b"fork", "model", b"model", "policy", b"policy", "prompt_format", b"prompt_format", "render_version", b"render_version", "reranker", b"reranker", "rescue", b"rescue", "rollout_of", b"rollout_of", "rollouts", b"rollouts", "sampling", b"sampling", "span_id", b"span_id", "top_k", b"top_k"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -981,7 +1021,7 @@ class Suspect(_message.Message):
     SCORE_FIELD_NUMBER: _builtins.int
     chunk: _builtins.str
     score: _builtins.float
-    """Higher is more suspect."""
+    """The sum of its reciprocal ranks in the run's searches. Higher is more suspect."""
     def __init__(
         self,
         *,
@@ -1056,3 +1096,87 @@ class RunCancelled(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunCancelled: _TypeAlias = RunCancelled  # noqa: Y015
+
+@_typing.final
+class AnswerRecorded(_message.Message):
+    """What an app told its user. On `answers/{id}`, with the id of its run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Checked(_message.Message):
+        """One citation's verdict."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        CHUNK_FIELD_NUMBER: _builtins.int
+        VERDICT_FIELD_NUMBER: _builtins.int
+        chunk: _builtins.str
+        """Empty if the run did not return it, for then it is only the caller's text."""
+        verdict: _common_pb2.Verdict.ValueType
+        def __init__(
+            self,
+            *,
+            chunk: _builtins.str = ...,
+            verdict: _common_pb2.Verdict.ValueType = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "verdict", b"verdict"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Content(_message.Message):
+        """The app's words."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        TEXT_FIELD_NUMBER: _builtins.int
+        CITATIONS_FIELD_NUMBER: _builtins.int
+        text: _builtins.str
+        @_builtins.property
+        def citations(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Quote]: ...
+        def __init__(
+            self,
+            *,
+            text: _builtins.str = ...,
+            citations: _abc.Iterable[_common_pb2.Quote] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["citations", b"citations", "text", b"text"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    RUN_FIELD_NUMBER: _builtins.int
+    RUN_SEQ_FIELD_NUMBER: _builtins.int
+    RUN_HASH_FIELD_NUMBER: _builtins.int
+    CITATIONS_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    run_seq: _builtins.int
+    """The run's last event when the citations were checked."""
+    run_hash: _builtins.bytes
+    @_builtins.property
+    def citations(self) -> _containers.RepeatedCompositeFieldContainer[Global___AnswerRecorded.Checked]:
+        """Parallel to the content's citations."""
+
+    @_builtins.property
+    def content(self) -> Global___AnswerRecorded.Content: ...
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        run_seq: _builtins.int = ...,
+        run_hash: _builtins.bytes = ...,
+        citations: _abc.Iterable[Global___AnswerRecorded.Checked] | None = ...,
+        content: Global___AnswerRecorded.Content | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["citations", b"citations", "content", b"content", "run", b"run", "run_hash", b"run_hash", "run_seq", b"run_seq"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnswerRecorded: _TypeAlias = AnswerRecorded  # noqa: Y015

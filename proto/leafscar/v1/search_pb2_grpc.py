@@ -78,6 +78,11 @@ class SearchServiceStub:
                 request_serializer=leafscar_dot_v1_dot_search__pb2.CloseRunRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_search__pb2.CloseRunResponse.FromString,
                 _registered_method=True)
+        self.RecordAnswer = channel.unary_unary(
+                '/leafscar.v1.SearchService/RecordAnswer',
+                request_serializer=leafscar_dot_v1_dot_search__pb2.RecordAnswerRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_search__pb2.RecordAnswerResponse.FromString,
+                _registered_method=True)
 
 
 class SearchServiceServicer:
@@ -117,7 +122,7 @@ class SearchServiceServicer:
 
     def ForkRun(self, request, context):
         """Starts a run from another's state before a turn, with chosen tombstones lifted, and follows it.
-        Like any run, it searches the corpus as it stands at its own start.
+        It searches the corpus as it stands at its own start, or as of its parent's `as_of`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -139,6 +144,14 @@ class SearchServiceServicer:
 
     def CloseRun(self, request, context):
         """Ends an open run with the caller's ranked answer.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RecordAnswer(self, request, context):
+        """Records what the app told its user, and checks each citation. A wrong one is recorded, not refused.
+        The same answer to the same run is recorded once, with or without a request id.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -186,6 +199,11 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     servicer.CloseRun,
                     request_deserializer=leafscar_dot_v1_dot_search__pb2.CloseRunRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_search__pb2.CloseRunResponse.SerializeToString,
+            ),
+            'RecordAnswer': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordAnswer,
+                    request_deserializer=leafscar_dot_v1_dot_search__pb2.RecordAnswerRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_search__pb2.RecordAnswerResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -408,6 +426,33 @@ class SearchService:
             '/leafscar.v1.SearchService/CloseRun',
             leafscar_dot_v1_dot_search__pb2.CloseRunRequest.SerializeToString,
             leafscar_dot_v1_dot_search__pb2.CloseRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecordAnswer(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.SearchService/RecordAnswer',
+            leafscar_dot_v1_dot_search__pb2.RecordAnswerRequest.SerializeToString,
+            leafscar_dot_v1_dot_search__pb2.RecordAnswerResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -47,7 +47,7 @@ class SearchServiceStub:
     """Stops a run. One that has ended stays as it is."""
     ForkRun: _grpc.UnaryStreamMultiCallable[_search_pb2.ForkRunRequest, _search_pb2.ForkRunResponse]
     """Starts a run from another's state before a turn, with chosen tombstones lifted, and follows it.
-    Like any run, it searches the corpus as it stands at its own start.
+    It searches the corpus as it stands at its own start, or as of its parent's `as_of`.
     """
     OpenRun: _grpc.UnaryUnaryMultiCallable[_search_pb2.OpenRunRequest, _search_pb2.OpenRunResponse]
     """Starts a run that the caller drives with ExecuteTool."""
@@ -55,6 +55,10 @@ class SearchServiceStub:
     """Makes one call in an open run. A call id that comes again returns the recorded result."""
     CloseRun: _grpc.UnaryUnaryMultiCallable[_search_pb2.CloseRunRequest, _search_pb2.CloseRunResponse]
     """Ends an open run with the caller's ranked answer."""
+    RecordAnswer: _grpc.UnaryUnaryMultiCallable[_search_pb2.RecordAnswerRequest, _search_pb2.RecordAnswerResponse]
+    """Records what the app told its user, and checks each citation. A wrong one is recorded, not refused.
+    The same answer to the same run is recorded once, with or without a request id.
+    """
 
 @_typing.type_check_only
 class SearchServiceAsyncStub(SearchServiceStub):
@@ -75,7 +79,7 @@ class SearchServiceAsyncStub(SearchServiceStub):
     """Stops a run. One that has ended stays as it is."""
     ForkRun: _aio.UnaryStreamMultiCallable[_search_pb2.ForkRunRequest, _search_pb2.ForkRunResponse]  # type: ignore[assignment]
     """Starts a run from another's state before a turn, with chosen tombstones lifted, and follows it.
-    Like any run, it searches the corpus as it stands at its own start.
+    It searches the corpus as it stands at its own start, or as of its parent's `as_of`.
     """
     OpenRun: _aio.UnaryUnaryMultiCallable[_search_pb2.OpenRunRequest, _search_pb2.OpenRunResponse]  # type: ignore[assignment]
     """Starts a run that the caller drives with ExecuteTool."""
@@ -83,6 +87,10 @@ class SearchServiceAsyncStub(SearchServiceStub):
     """Makes one call in an open run. A call id that comes again returns the recorded result."""
     CloseRun: _aio.UnaryUnaryMultiCallable[_search_pb2.CloseRunRequest, _search_pb2.CloseRunResponse]  # type: ignore[assignment]
     """Ends an open run with the caller's ranked answer."""
+    RecordAnswer: _aio.UnaryUnaryMultiCallable[_search_pb2.RecordAnswerRequest, _search_pb2.RecordAnswerResponse]  # type: ignore[assignment]
+    """Records what the app told its user, and checks each citation. A wrong one is recorded, not refused.
+    The same answer to the same run is recorded once, with or without a request id.
+    """
 
 class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs, for those who start them. A run outlives the connection that started it.
@@ -130,7 +138,7 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_search_pb2.ForkRunResponse], _abc.AsyncIterator[_search_pb2.ForkRunResponse]]:
         """Starts a run from another's state before a turn, with chosen tombstones lifted, and follows it.
-        Like any run, it searches the corpus as it stands at its own start.
+        It searches the corpus as it stands at its own start, or as of its parent's `as_of`.
         """
 
     @_abc_1.abstractmethod
@@ -156,5 +164,15 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_search_pb2.CloseRunResponse, _abc.Awaitable[_search_pb2.CloseRunResponse]]:
         """Ends an open run with the caller's ranked answer."""
+
+    @_abc_1.abstractmethod
+    def RecordAnswer(
+        self,
+        request: _search_pb2.RecordAnswerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_search_pb2.RecordAnswerResponse, _abc.Awaitable[_search_pb2.RecordAnswerResponse]]:
+        """Records what the app told its user, and checks each citation. A wrong one is recorded, not refused.
+        The same answer to the same run is recorded once, with or without a request id.
+        """
 
 def add_SearchServiceServicer_to_server(servicer: SearchServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

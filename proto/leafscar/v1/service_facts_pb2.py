@@ -26,15 +26,15 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from leafscar.v1 import common_pb2 as leafscar_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fleafscar/v1/service_facts.proto\x12\x0bleafscar.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x18leafscar/v1/common.proto\"\xc4\x01\n\rCorpusCreated\x12\x10\n\x08\x65mbedder\x18\x01 \x01(\t\x12\x12\n\ndimensions\x18\x02 \x01(\r\x12\x10\n\x08\x61nalyzer\x18\x03 \x01(\t\x12\x14\n\x0c\x63hunk_tokens\x18\x04 \x01(\r\x12\x17\n\x0f\x65mbedder_source\x18\x05 \x01(\t\x12\x33\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\".leafscar.v1.CorpusCreated.Content\x1a\x17\n\x07\x43ontent\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x89\x01\n\x0f\x43orpusReindexed\x12\x10\n\x08\x65mbedder\x18\x01 \x01(\t\x12\x12\n\ndimensions\x18\x02 \x01(\r\x12\x10\n\x08\x61nalyzer\x18\x03 \x01(\t\x12\x14\n\x0c\x63hunk_tokens\x18\x04 \x01(\r\x12\x17\n\x0f\x65mbedder_source\x18\x05 \x01(\t\x12\x0f\n\x07vectors\x18\x06 \x01(\t\"v\n\x11\x44ocumentRechunked\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x13\n\x0b\x66irst_chunk\x18\x02 \x01(\r\x12\x0e\n\x06\x63hunks\x18\x03 \x01(\r\x12\x15\n\rpassages_hash\x18\x04 \x01(\x0c\x12\x14\n\x0c\x63hunk_tokens\x18\x05 \x01(\r\"\x0f\n\rCorpusDeleted\"\x9a\x02\n\rDocumentAdded\x12\x14\n\x0c\x64ocument_key\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x0e\n\x06\x63hunks\x18\x03 \x01(\r\x12\x15\n\rpassages_hash\x18\x04 \x01(\x0c\x12\x14\n\x0c\x63hunk_tokens\x18\x05 \x01(\r\x12\x33\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\".leafscar.v1.DocumentAdded.Content\x1ap\n\x07\x43ontent\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12)\n\x08metadata\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0f\n\x07readers\x18\x04 \x03(\t\x12\x0e\n\x06\x64igest\x18\x05 \x01(\x0c\"\'\n\x0f\x44ocumentDeleted\x12\x14\n\x0c\x64ocument_key\x18\x01 \x01(\t\"`\n\rBatchIngested\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\x16\n\x0e\x63orpus_version\x18\x02 \x01(\r\x12\'\n\x08outcomes\x18\x03 \x03(\x0e\x32\x15.leafscar.v1.Ingested\"\xb7\x01\n\x0e\x45rasureApplied\x12\n\n\x02id\x18\x01 \x01(\t\x12\x14\n\x0c\x64ocument_key\x18\x02 \x01(\t\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\x12\n\nwhole_runs\x18\x04 \x01(\x08\x12\x10\n\x08versions\x18\x05 \x03(\r\x12\x13\n\x0b\x65rased_runs\x18\x06 \x03(\t\x12\x15\n\rredacted_runs\x18\x07 \x03(\t\x12$\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x13.leafscar.v1.Reason\"\x18\n\x06Reason\x12\x0e\n\x06reason\x18\x01 \x01(\t\"\x82\x01\n\x0e\x45rasureRefused\x12\x14\n\x0c\x64ocument_key\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\r\n\x05holds\x18\x03 \x03(\t\x12\x18\n\x10within_retention\x18\x04 \x01(\x08\x12$\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x13.leafscar.v1.Reason\"c\n\nHoldPlaced\x12\x0c\n\x04hold\x18\x01 \x01(\t\x12\x14\n\x0c\x64ocument_key\x18\x02 \x01(\t\x12\x0b\n\x03run\x18\x03 \x01(\t\x12$\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x13.leafscar.v1.Reason\"B\n\x0cHoldReleased\x12\x0c\n\x04hold\x18\x01 \x01(\t\x12$\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x13.leafscar.v1.Reason\"B\n\x0cRetentionSet\x12\x0c\n\x04\x64\x61ys\x18\x01 \x01(\r\x12$\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x13.leafscar.v1.Reason\"=\n\rPrunesSampled\x12\x0e\n\x06sample\x18\x01 \x01(\t\x12\x0c\n\x04runs\x18\x02 \x03(\t\x12\x0e\n\x06\x63hunks\x18\x03 \x03(\t\"Q\n\x10JudgmentRecorded\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0e\n\x06\x63hunks\x18\x02 \x03(\t\x12\x10\n\x08relevant\x18\x03 \x01(\x08\x12\x0e\n\x06sample\x18\x04 \x01(\t\"W\n\nCallerSeen\x12\x30\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x1f.leafscar.v1.CallerSeen.Content\x1a\x17\n\x07\x43ontent\x12\x0c\n\x04name\x18\x01 \x01(\t\"_\n\nRecordRead\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x0e\n\x06\x63orpus\x18\x02 \x01(\t\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\x14\n\x0c\x64ocument_key\x18\x04 \x01(\t\x12\x0e\n\x06stream\x18\x05 \x01(\t\"\xb9\x01\n\x0cGrantChanged\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\x15\n\rprincipal_key\x18\x02 \x01(\t\x12\x1f\n\x04role\x18\x03 \x01(\x0e\x32\x11.leafscar.v1.Role\x12\x0f\n\x07granted\x18\x04 \x01(\x08\x12\x32\n\x07\x63ontent\x18\x64 \x01(\x0b\x32!.leafscar.v1.GrantChanged.Content\x1a\x1c\n\x07\x43ontent\x12\x11\n\tprincipal\x18\x01 \x01(\t\"\x8d\x01\n\rApiKeyCreated\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsecret_key\x18\x02 \x01(\t\x12\x33\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\".leafscar.v1.ApiKeyCreated.Content\x1a\'\n\x07\x43ontent\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06groups\x18\x02 \x03(\t\"\x1b\n\rApiKeyRevoked\x12\n\n\x02id\x18\x01 \x01(\t\"\x8e\x01\n\rAccessRefused\x12\x34\n\x08refusals\x18\x01 \x03(\x0b\x32\".leafscar.v1.AccessRefused.Refusal\x1aG\n\x07Refusal\x12\r\n\x05\x61\x63tor\x18\x01 \x01(\t\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0e\n\x06\x63orpus\x18\x03 \x01(\t\x12\r\n\x05\x63ount\x18\x04 \x01(\r\"\xb1\x01\n\x0cLogRecovered\x12\r\n\x05\x65poch\x18\x01 \x01(\r\x12\x11\n\tlost_from\x18\x02 \x01(\x04\x12\x0f\n\x07lost_to\x18\x03 \x01(\x04\x12\x19\n\x11\x63heckpoint_origin\x18\x04 \x01(\t\x12\x17\n\x0f\x63heckpoint_root\x18\x05 \x01(\x0c\x12\x14\n\x0c\x61greed_sizes\x18\x06 \x03(\x04\x12$\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x13.leafscar.v1.Reason\"8\n\x0eReleaseStarted\x12\x14\n\x0c\x63ode_version\x18\x01 \x01(\t\x12\x10\n\x08log_size\x18\x02 \x01(\x04*\xaa\x01\n\x08Ingested\x12\x18\n\x14INGESTED_UNSPECIFIED\x10\x00\x12\x12\n\x0eINGESTED_ADDED\x10\x01\x12\x14\n\x10INGESTED_UPDATED\x10\x02\x12\x16\n\x12INGESTED_UNCHANGED\x10\x03\x12\x14\n\x10INGESTED_INVALID\x10\x04\x12\x13\n\x0fINGESTED_ERASED\x10\x05\x12\x17\n\x13INGESTED_RESTRICTED\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fleafscar/v1/service_facts.proto\x12\x0bleafscar.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x18leafscar/v1/common.proto\"\xc4\x01\n\rCorpusCreated\x12\x10\n\x08\x65mbedder\x18\x01 \x01(\t\x12\x12\n\ndimensions\x18\x02 \x01(\r\x12\x10\n\x08\x61nalyzer\x18\x03 \x01(\t\x12\x14\n\x0c\x63hunk_tokens\x18\x04 \x01(\r\x12\x17\n\x0f\x65mbedder_source\x18\x05 \x01(\t\x12\x33\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\".leafscar.v1.CorpusCreated.Content\x1a\x17\n\x07\x43ontent\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x89\x01\n\x0f\x43orpusReindexed\x12\x10\n\x08\x65mbedder\x18\x01 \x01(\t\x12\x12\n\ndimensions\x18\x02 \x01(\r\x12\x10\n\x08\x61nalyzer\x18\x03 \x01(\t\x12\x14\n\x0c\x63hunk_tokens\x18\x04 \x01(\r\x12\x17\n\x0f\x65mbedder_source\x18\x05 \x01(\t\x12\x0f\n\x07vectors\x18\x06 \x01(\t\"v\n\x11\x44ocumentRechunked\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x13\n\x0b\x66irst_chunk\x18\x02 \x01(\r\x12\x0e\n\x06\x63hunks\x18\x03 \x01(\r\x12\x15\n\rpassages_hash\x18\x04 \x01(\x0c\x12\x14\n\x0c\x63hunk_tokens\x18\x05 \x01(\r\"\x0f\n\rCorpusDeleted\"\x9a\x02\n\rDocumentAdded\x12\x14\n\x0c\x64ocument_key\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x0e\n\x06\x63hunks\x18\x03 \x01(\r\x12\x15\n\rpassages_hash\x18\x04 \x01(\x0c\x12\x14\n\x0c\x63hunk_tokens\x18\x05 \x01(\r\x12\x33\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\".leafscar.v1.DocumentAdded.Content\x1ap\n\x07\x43ontent\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12)\n\x08metadata\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0f\n\x07readers\x18\x04 \x03(\t\x12\x0e\n\x06\x64igest\x18\x05 \x01(\x0c\"\'\n\x0f\x44ocumentDeleted\x12\x14\n\x0c\x64ocument_key\x18\x01 \x01(\t\"`\n\rBatchIngested\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\x16\n\x0e\x63orpus_version\x18\x02 \x01(\r\x12\'\n\x08outcomes\x18\x03 \x03(\x0e\x32\x15.leafscar.v1.Ingested\"\x8d\x02\n\x0e\x45rasureApplied\x12\n\n\x02id\x18\x01 \x01(\t\x12\x14\n\x0c\x64ocument_key\x18\x02 \x01(\t\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\x12\n\nwhole_runs\x18\x04 \x01(\x08\x12\x10\n\x08versions\x18\x05 \x03(\r\x12\x13\n\x0b\x65rased_runs\x18\x06 \x03(\t\x12\x15\n\rredacted_runs\x18\x07 \x03(\t\x12\x15\n\rdocument_keys\x18\x08 \x03(\t\x12\r\n\x05notes\x18\t \x03(\t\x12\x1c\n\x14retention_overridden\x18\n \x01(\x08\x12\x10\n\x08\x64isposal\x18\x0b \x01(\x08\x12$\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x13.leafscar.v1.Reason\"4\n\x06Reason\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x1a\n\x12override_retention\x18\x02 \x01(\t\"\xb1\x01\n\x0e\x45rasureRefused\x12\x14\n\x0c\x64ocument_key\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\r\n\x05holds\x18\x03 \x03(\t\x12\x18\n\x10within_retention\x18\x04 \x01(\x08\x12\x10\n\x08versions\x18\x05 \x03(\r\x12\x0c\n\x04runs\x18\x06 \x03(\t\x12\r\n\x05notes\x18\x07 \x03(\t\x12$\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x13.leafscar.v1.Reason\"\x86\x01\n\nHoldPlaced\x12\x0c\n\x04hold\x18\x01 \x01(\t\x12\x14\n\x0c\x64ocument_key\x18\x02 \x01(\t\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\x0e\n\x06scoped\x18\x04 \x01(\x08\x12\x11\n\twith_runs\x18\x05 \x01(\x08\x12$\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x13.leafscar.v1.Reason\"\xa3\x01\n\nHoldScoped\x12\x30\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x1f.leafscar.v1.HoldScoped.Content\x1a\x63\n\x07\x43ontent\x12&\n\x04runs\x18\x01 \x01(\x0b\x32\x18.leafscar.v1.RunSelector\x12\x30\n\tdocuments\x18\x02 \x01(\x0b\x32\x1d.leafscar.v1.DocumentSelector\"B\n\x0cHoldReleased\x12\x0c\n\x04hold\x18\x01 \x01(\t\x12$\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x13.leafscar.v1.Reason\"B\n\x0cRetentionSet\x12\x0c\n\x04\x64\x61ys\x18\x01 \x01(\r\x12$\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x13.leafscar.v1.Reason\"=\n\rPrunesSampled\x12\x0e\n\x06sample\x18\x01 \x01(\t\x12\x0c\n\x04runs\x18\x02 \x03(\t\x12\x0e\n\x06\x63hunks\x18\x03 \x03(\t\"Q\n\x10JudgmentRecorded\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0e\n\x06\x63hunks\x18\x02 \x03(\t\x12\x10\n\x08relevant\x18\x03 \x01(\x08\x12\x0e\n\x06sample\x18\x04 \x01(\t\"W\n\nCallerSeen\x12\x30\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x1f.leafscar.v1.CallerSeen.Content\x1a\x17\n\x07\x43ontent\x12\x0c\n\x04name\x18\x01 \x01(\t\"L\n\x08UserSeen\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\x30\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x1f.leafscar.v1.CallerSeen.Content\"\xd6\x01\n\nRecordRead\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x0e\n\x06\x63orpus\x18\x02 \x01(\t\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\x14\n\x0c\x64ocument_key\x18\x04 \x01(\t\x12\x0e\n\x06stream\x18\x05 \x01(\t\x12\x30\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x1f.leafscar.v1.RecordRead.Content\x1a\x43\n\x07\x43ontent\x12\x0c\n\x04text\x18\x01 \x01(\t\x12*\n\x08selector\x18\x02 \x01(\x0b\x32\x18.leafscar.v1.RunSelector\"\xc9\x01\n\x0cGrantChanged\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12\x15\n\rprincipal_key\x18\x02 \x01(\t\x12\x1f\n\x04role\x18\x03 \x01(\x0e\x32\x11.leafscar.v1.Role\x12\x0f\n\x07granted\x18\x04 \x01(\x08\x12\x32\n\x07\x63ontent\x18\x64 \x01(\x0b\x32!.leafscar.v1.GrantChanged.Content\x1a,\n\x07\x43ontent\x12\x11\n\tprincipal\x18\x01 \x01(\t\x12\x0e\n\x06groups\x18\x02 \x03(\t\"\x8d\x01\n\rApiKeyCreated\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsecret_key\x18\x02 \x01(\t\x12\x33\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\".leafscar.v1.ApiKeyCreated.Content\x1a\'\n\x07\x43ontent\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06groups\x18\x02 \x03(\t\"\x1b\n\rApiKeyRevoked\x12\n\n\x02id\x18\x01 \x01(\t\"\x8e\x01\n\rAccessRefused\x12\x34\n\x08refusals\x18\x01 \x03(\x0b\x32\".leafscar.v1.AccessRefused.Refusal\x1aG\n\x07Refusal\x12\r\n\x05\x61\x63tor\x18\x01 \x01(\t\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0e\n\x06\x63orpus\x18\x03 \x01(\t\x12\r\n\x05\x63ount\x18\x04 \x01(\r\"\xb1\x01\n\x0cLogRecovered\x12\r\n\x05\x65poch\x18\x01 \x01(\r\x12\x11\n\tlost_from\x18\x02 \x01(\x04\x12\x0f\n\x07lost_to\x18\x03 \x01(\x04\x12\x19\n\x11\x63heckpoint_origin\x18\x04 \x01(\t\x12\x17\n\x0f\x63heckpoint_root\x18\x05 \x01(\x0c\x12\x14\n\x0c\x61greed_sizes\x18\x06 \x03(\x04\x12$\n\x07\x63ontent\x18\x64 \x01(\x0b\x32\x13.leafscar.v1.Reason\"8\n\x0eReleaseStarted\x12\x14\n\x0c\x63ode_version\x18\x01 \x01(\t\x12\x10\n\x08log_size\x18\x02 \x01(\x04*\xaa\x01\n\x08Ingested\x12\x18\n\x14INGESTED_UNSPECIFIED\x10\x00\x12\x12\n\x0eINGESTED_ADDED\x10\x01\x12\x14\n\x10INGESTED_UPDATED\x10\x02\x12\x16\n\x12INGESTED_UNCHANGED\x10\x03\x12\x14\n\x10INGESTED_INVALID\x10\x04\x12\x13\n\x0fINGESTED_ERASED\x10\x05\x12\x17\n\x13INGESTED_RESTRICTED\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'leafscar.v1.service_facts_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_INGESTED']._serialized_start=2663
-  _globals['_INGESTED']._serialized_end=2833
+  _globals['_INGESTED']._serialized_start=3240
+  _globals['_INGESTED']._serialized_end=3410
   _globals['_CORPUSCREATED']._serialized_start=105
   _globals['_CORPUSCREATED']._serialized_end=301
   _globals['_CORPUSCREATED_CONTENT']._serialized_start=278
@@ -54,43 +54,51 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BATCHINGESTED']._serialized_start=906
   _globals['_BATCHINGESTED']._serialized_end=1002
   _globals['_ERASUREAPPLIED']._serialized_start=1005
-  _globals['_ERASUREAPPLIED']._serialized_end=1188
-  _globals['_REASON']._serialized_start=1190
-  _globals['_REASON']._serialized_end=1214
-  _globals['_ERASUREREFUSED']._serialized_start=1217
-  _globals['_ERASUREREFUSED']._serialized_end=1347
-  _globals['_HOLDPLACED']._serialized_start=1349
-  _globals['_HOLDPLACED']._serialized_end=1448
-  _globals['_HOLDRELEASED']._serialized_start=1450
-  _globals['_HOLDRELEASED']._serialized_end=1516
-  _globals['_RETENTIONSET']._serialized_start=1518
-  _globals['_RETENTIONSET']._serialized_end=1584
-  _globals['_PRUNESSAMPLED']._serialized_start=1586
-  _globals['_PRUNESSAMPLED']._serialized_end=1647
-  _globals['_JUDGMENTRECORDED']._serialized_start=1649
-  _globals['_JUDGMENTRECORDED']._serialized_end=1730
-  _globals['_CALLERSEEN']._serialized_start=1732
-  _globals['_CALLERSEEN']._serialized_end=1819
+  _globals['_ERASUREAPPLIED']._serialized_end=1274
+  _globals['_REASON']._serialized_start=1276
+  _globals['_REASON']._serialized_end=1328
+  _globals['_ERASUREREFUSED']._serialized_start=1331
+  _globals['_ERASUREREFUSED']._serialized_end=1508
+  _globals['_HOLDPLACED']._serialized_start=1511
+  _globals['_HOLDPLACED']._serialized_end=1645
+  _globals['_HOLDSCOPED']._serialized_start=1648
+  _globals['_HOLDSCOPED']._serialized_end=1811
+  _globals['_HOLDSCOPED_CONTENT']._serialized_start=1712
+  _globals['_HOLDSCOPED_CONTENT']._serialized_end=1811
+  _globals['_HOLDRELEASED']._serialized_start=1813
+  _globals['_HOLDRELEASED']._serialized_end=1879
+  _globals['_RETENTIONSET']._serialized_start=1881
+  _globals['_RETENTIONSET']._serialized_end=1947
+  _globals['_PRUNESSAMPLED']._serialized_start=1949
+  _globals['_PRUNESSAMPLED']._serialized_end=2010
+  _globals['_JUDGMENTRECORDED']._serialized_start=2012
+  _globals['_JUDGMENTRECORDED']._serialized_end=2093
+  _globals['_CALLERSEEN']._serialized_start=2095
+  _globals['_CALLERSEEN']._serialized_end=2182
   _globals['_CALLERSEEN_CONTENT']._serialized_start=278
   _globals['_CALLERSEEN_CONTENT']._serialized_end=301
-  _globals['_RECORDREAD']._serialized_start=1821
-  _globals['_RECORDREAD']._serialized_end=1916
-  _globals['_GRANTCHANGED']._serialized_start=1919
-  _globals['_GRANTCHANGED']._serialized_end=2104
-  _globals['_GRANTCHANGED_CONTENT']._serialized_start=2076
-  _globals['_GRANTCHANGED_CONTENT']._serialized_end=2104
-  _globals['_APIKEYCREATED']._serialized_start=2107
-  _globals['_APIKEYCREATED']._serialized_end=2248
-  _globals['_APIKEYCREATED_CONTENT']._serialized_start=2209
-  _globals['_APIKEYCREATED_CONTENT']._serialized_end=2248
-  _globals['_APIKEYREVOKED']._serialized_start=2250
-  _globals['_APIKEYREVOKED']._serialized_end=2277
-  _globals['_ACCESSREFUSED']._serialized_start=2280
-  _globals['_ACCESSREFUSED']._serialized_end=2422
-  _globals['_ACCESSREFUSED_REFUSAL']._serialized_start=2351
-  _globals['_ACCESSREFUSED_REFUSAL']._serialized_end=2422
-  _globals['_LOGRECOVERED']._serialized_start=2425
-  _globals['_LOGRECOVERED']._serialized_end=2602
-  _globals['_RELEASESTARTED']._serialized_start=2604
-  _globals['_RELEASESTARTED']._serialized_end=2660
+  _globals['_USERSEEN']._serialized_start=2184
+  _globals['_USERSEEN']._serialized_end=2260
+  _globals['_RECORDREAD']._serialized_start=2263
+  _globals['_RECORDREAD']._serialized_end=2477
+  _globals['_RECORDREAD_CONTENT']._serialized_start=2410
+  _globals['_RECORDREAD_CONTENT']._serialized_end=2477
+  _globals['_GRANTCHANGED']._serialized_start=2480
+  _globals['_GRANTCHANGED']._serialized_end=2681
+  _globals['_GRANTCHANGED_CONTENT']._serialized_start=2637
+  _globals['_GRANTCHANGED_CONTENT']._serialized_end=2681
+  _globals['_APIKEYCREATED']._serialized_start=2684
+  _globals['_APIKEYCREATED']._serialized_end=2825
+  _globals['_APIKEYCREATED_CONTENT']._serialized_start=2786
+  _globals['_APIKEYCREATED_CONTENT']._serialized_end=2825
+  _globals['_APIKEYREVOKED']._serialized_start=2827
+  _globals['_APIKEYREVOKED']._serialized_end=2854
+  _globals['_ACCESSREFUSED']._serialized_start=2857
+  _globals['_ACCESSREFUSED']._serialized_end=2999
+  _globals['_ACCESSREFUSED_REFUSAL']._serialized_start=2928
+  _globals['_ACCESSREFUSED_REFUSAL']._serialized_end=2999
+  _globals['_LOGRECOVERED']._serialized_start=3002
+  _globals['_LOGRECOVERED']._serialized_end=3179
+  _globals['_RELEASESTARTED']._serialized_start=3181
+  _globals['_RELEASESTARTED']._serialized_end=3237
 # @@protoc_insertion_point(module_scope)

@@ -339,13 +339,21 @@ class ErasureApplied(_message.Message):
     VERSIONS_FIELD_NUMBER: _builtins.int
     ERASED_RUNS_FIELD_NUMBER: _builtins.int
     REDACTED_RUNS_FIELD_NUMBER: _builtins.int
+    DOCUMENT_KEYS_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    RETENTION_OVERRIDDEN_FIELD_NUMBER: _builtins.int
+    DISPOSAL_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Stays the same when a recovery applies the erasure again."""
     document_key: _builtins.str
-    """What was asked for: a document, or a run."""
+    """What was asked for, where that was one whole document, or one run."""
     run: _builtins.str
     whole_runs: _builtins.bool
+    retention_overridden: _builtins.bool
+    """Something that it took was within the retention period. The content says why it could go."""
+    disposal: _builtins.bool
+    """It took what was past the retention period."""
     @_builtins.property
     def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Versions that lost their passages and content."""
@@ -359,6 +367,14 @@ class ErasureApplied(_message.Message):
         """Runs that keep the content of their start, and of a first prompt that showed no document."""
 
     @_builtins.property
+    def document_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Other documents that lost all their versions. Like `document_key`, they are refused if they come again."""
+
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Other events that lost their content, each as `STREAM#SEQ`: users' names, and the terms of requests."""
+
+    @_builtins.property
     def content(self) -> Global___Reason: ...
     def __init__(
         self,
@@ -370,11 +386,15 @@ class ErasureApplied(_message.Message):
         versions: _abc.Iterable[_builtins.int] | None = ...,
         erased_runs: _abc.Iterable[_builtins.str] | None = ...,
         redacted_runs: _abc.Iterable[_builtins.str] | None = ...,
+        document_keys: _abc.Iterable[_builtins.str] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+        retention_overridden: _builtins.bool = ...,
+        disposal: _builtins.bool = ...,
         content: Global___Reason | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "document_key", b"document_key", "erased_runs", b"erased_runs", "id", b"id", "redacted_runs", b"redacted_runs", "run", b"run", "versions", b"versions", "whole_runs", b"whole_runs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "disposal", b"disposal", "document_key", b"document_key", "document_keys", b"document_keys", "erased_runs", b"erased_runs", "id", b"id", "notes", b"notes", "redacted_runs", b"redacted_runs", "retention_overridden", b"retention_overridden", "run", b"run", "versions", b"versions", "whole_runs", b"whole_runs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -382,20 +402,24 @@ Global___ErasureApplied: _TypeAlias = ErasureApplied  # noqa: Y015
 
 @_typing.final
 class Reason(_message.Message):
-    """Why an admin acted."""
+    """Why someone acted."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     REASON_FIELD_NUMBER: _builtins.int
+    OVERRIDE_RETENTION_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
+    override_retention: _builtins.str
+    """Why an erasure may pass over the retention period."""
     def __init__(
         self,
         *,
         reason: _builtins.str = ...,
+        override_retention: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["override_retention", b"override_retention", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -403,7 +427,7 @@ Global___Reason: _TypeAlias = Reason  # noqa: Y015
 
 @_typing.final
 class ErasureRefused(_message.Message):
-    """An erasure was blocked. This and the next three are on `corpora/{id}/retention`."""
+    """An erasure was blocked. This and the next four are on `corpora/{id}/retention`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -411,12 +435,23 @@ class ErasureRefused(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     HOLDS_FIELD_NUMBER: _builtins.int
     WITHIN_RETENTION_FIELD_NUMBER: _builtins.int
+    VERSIONS_FIELD_NUMBER: _builtins.int
+    RUNS_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     document_key: _builtins.str
     run: _builtins.str
     within_retention: _builtins.bool
     @_builtins.property
     def holds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """What was blocked, where the request was not for one whole document or one run."""
+
+    @_builtins.property
+    def runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def content(self) -> Global___Reason: ...
     def __init__(
@@ -426,11 +461,14 @@ class ErasureRefused(_message.Message):
         run: _builtins.str = ...,
         holds: _abc.Iterable[_builtins.str] | None = ...,
         within_retention: _builtins.bool = ...,
+        versions: _abc.Iterable[_builtins.int] | None = ...,
+        runs: _abc.Iterable[_builtins.str] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
         content: Global___Reason | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "document_key", b"document_key", "holds", b"holds", "run", b"run", "within_retention", b"within_retention"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "document_key", b"document_key", "holds", b"holds", "notes", b"notes", "run", b"run", "runs", b"runs", "versions", b"versions", "within_retention", b"within_retention"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -438,17 +476,23 @@ Global___ErasureRefused: _TypeAlias = ErasureRefused  # noqa: Y015
 
 @_typing.final
 class HoldPlaced(_message.Message):
-    """A legal hold on a document, a run, or (with neither) the whole corpus."""
+    """A legal hold on a document, a run, what a `holdScoped` selects, or (with none of them) the whole corpus."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     HOLD_FIELD_NUMBER: _builtins.int
     DOCUMENT_KEY_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
+    SCOPED_FIELD_NUMBER: _builtins.int
+    WITH_RUNS_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     hold: _builtins.str
     document_key: _builtins.str
     run: _builtins.str
+    scoped: _builtins.bool
+    """The event before this one says what it covers."""
+    with_runs: _builtins.bool
+    """It also covers the runs that were shown its documents."""
     @_builtins.property
     def content(self) -> Global___Reason: ...
     def __init__(
@@ -457,15 +501,63 @@ class HoldPlaced(_message.Message):
         hold: _builtins.str = ...,
         document_key: _builtins.str = ...,
         run: _builtins.str = ...,
+        scoped: _builtins.bool = ...,
+        with_runs: _builtins.bool = ...,
         content: Global___Reason | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "document_key", b"document_key", "hold", b"hold", "run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "document_key", b"document_key", "hold", b"hold", "run", b"run", "scoped", b"scoped", "with_runs", b"with_runs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___HoldPlaced: _TypeAlias = HoldPlaced  # noqa: Y015
+
+@_typing.final
+class HoldScoped(_message.Message):
+    """What the next event's hold covers, now and later. It stands apart so that it can be erased, and the reason stay."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Content(_message.Message):
+        """The runs, and also the documents. A selector that is absent selects none."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        RUNS_FIELD_NUMBER: _builtins.int
+        DOCUMENTS_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def runs(self) -> _common_pb2.RunSelector: ...
+        @_builtins.property
+        def documents(self) -> _common_pb2.DocumentSelector: ...
+        def __init__(
+            self,
+            *,
+            runs: _common_pb2.RunSelector | None = ...,
+            documents: _common_pb2.DocumentSelector | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["documents", b"documents", "runs", b"runs"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["documents", b"documents", "runs", b"runs"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    CONTENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def content(self) -> Global___HoldScoped.Content: ...
+    def __init__(
+        self,
+        *,
+        content: Global___HoldScoped.Content | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HoldScoped: _TypeAlias = HoldScoped  # noqa: Y015
 
 @_typing.final
 class HoldReleased(_message.Message):
@@ -622,22 +714,73 @@ class CallerSeen(_message.Message):
 Global___CallerSeen: _TypeAlias = CallerSeen  # noqa: Y015
 
 @_typing.final
+class UserSeen(_message.Message):
+    """The one event of `users/{id}`: the name behind a pseudonym. Each corpus has its own, so that it can erase alone."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORPUS_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    corpus: _builtins.str
+    @_builtins.property
+    def content(self) -> Global___CallerSeen.Content: ...
+    def __init__(
+        self,
+        *,
+        corpus: _builtins.str = ...,
+        content: Global___CallerSeen.Content | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "corpus", b"corpus"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UserSeen: _TypeAlias = UserSeen  # noqa: Y015
+
+@_typing.final
 class RecordRead(_message.Message):
     """Someone read the record, or fetched a document. On the reader's stream."""
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Content(_message.Message):
+        """What they looked for, where that could name a person."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        TEXT_FIELD_NUMBER: _builtins.int
+        SELECTOR_FIELD_NUMBER: _builtins.int
+        text: _builtins.str
+        @_builtins.property
+        def selector(self) -> _common_pb2.RunSelector: ...
+        def __init__(
+            self,
+            *,
+            text: _builtins.str = ...,
+            selector: _common_pb2.RunSelector | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["selector", b"selector"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["selector", b"selector", "text", b"text"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     METHOD_FIELD_NUMBER: _builtins.int
     CORPUS_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     DOCUMENT_KEY_FIELD_NUMBER: _builtins.int
     STREAM_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
     method: _builtins.str
     """The RPC's name."""
     corpus: _builtins.str
     run: _builtins.str
     document_key: _builtins.str
     stream: _builtins.str
+    @_builtins.property
+    def content(self) -> Global___RecordRead.Content: ...
     def __init__(
         self,
         *,
@@ -646,10 +789,11 @@ class RecordRead(_message.Message):
         run: _builtins.str = ...,
         document_key: _builtins.str = ...,
         stream: _builtins.str = ...,
+        content: Global___RecordRead.Content | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "document_key", b"document_key", "method", b"method", "run", b"run", "stream", b"stream"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "corpus", b"corpus", "document_key", b"document_key", "method", b"method", "run", b"run", "stream", b"stream"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -668,15 +812,21 @@ class GrantChanged(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
         PRINCIPAL_FIELD_NUMBER: _builtins.int
+        GROUPS_FIELD_NUMBER: _builtins.int
         principal: _builtins.str
+        @_builtins.property
+        def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """The only groups that a delegate may say its users are in. Empty for any."""
+
         def __init__(
             self,
             *,
             principal: _builtins.str = ...,
+            groups: _abc.Iterable[_builtins.str] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["principal", b"principal"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["groups", b"groups", "principal", b"principal"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,13 +4,16 @@ import base64
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from leafscar.harness.fold import ENDINGS
+from leafscar.harness.state import version_of
 from leafscar.proof import ProofError
 from leafscar.proof.merkle import leaf_hash, verify_inclusion
 from leafscar.proof.notes import Checkpoint, open_note
+from leafscar.record import answers
 from leafscar.record.format import (
     SALT_BYTES,
     SERVICE,
@@ -19,9 +22,11 @@ from leafscar.record.format import (
     attach,
     check_link,
     chunks_of,
+    fact_of,
     inherited,
     is_erased_by,
     join,
+    takes,
 )
 from leafscar.record.replay import check_prompts
 from leafscar.v1.events_pb2 import Event
@@ -39,51 +44,78 @@ class Verified:
     history: Sequence[Event]
     """The run's events, after those that it inherits."""
     streams: Mapping[str, Sequence[Event]]
-    """Also its parents, rollouts, corpus and callers."""
+    """Also its parents, rollouts, answers, corpus, callers and users."""
     erasures: Sequence[Event]
     passages: int
     prompts: int
     incomplete: Sequence[str]
     """The runs whose last event is no ending: they were still running, or the bundle has been cut."""
+    answers_checked: int = 0
+    withheld_passages: int = 0
+    withheld_contents: int = 0
+
+    @property
+    def run(self) -> str:
+        return self.history[-1].stream
+
+    @property
+    def answers(self) -> Sequence[Event]:
+        return self.streams.get(answers.stream_of(self.run), ())
+
+    def name_of(self, stream: str) -> str:
+        """A corpus's, a caller's or a user's. For a user whose name was erased, the pseudonym."""
+        return fact_of(self.streams[stream][0]).content.name or stream
 
 
-def header_line(run: str, note: str) -> bytes:
-    return _line({"leafscarBundle": FORMAT, "run": run, "checkpoint": note})
+def header_line(run: str, note: str, *, withholds: bool = False) -> bytes:
+    return line(
+        {
+            "leafscarBundle": FORMAT,
+            "run": run,
+            "checkpoint": note,
+            **({"withholds": True} if withholds else {}),
+        }
+    )
 
 
 def event_line(record: bytes, content: Salted | None, position: int, proof: Sequence[bytes]) -> bytes:
     fields = {"record": record.decode(), "position": position, "proof": [_base64(digest) for digest in proof]}
-    return _line(
+    return line(
         fields | ({"content": content.body.decode(), "salt": _base64(content.salt)} if content else {})
     )
 
 
 def passage_line(chunk_id: str, passage: Salted) -> bytes:
-    return _line({"chunk": chunk_id, "passage": passage.body.decode(), "salt": _base64(passage.salt)})
+    return line({"chunk": chunk_id, "passage": passage.body.decode(), "salt": _base64(passage.salt)})
 
 
-def verify_bundle(lines: Iterable[bytes], verifier_keys: Sequence[str]) -> Verified:
-    """Raises `LeafscarError` unless the bundle is a true part of a log that one of the keys signed."""
-    try:
-        entries: Iterator[Json] = (json.loads(line) for line in lines if line.strip())
+def verify_bundle(
+    lines: Iterable[bytes], verifier_keys: Sequence[str], *, vouched_for: bool = False
+) -> Verified:
+    """Raises `LeafscarError` unless the bundle is a true part of a log that one of the keys signed.
+
+    Only one that is `vouched_for`, by a package's signed manifest, may withhold text.
+    """
+    with readable("an evidence bundle"):
+        entries: Iterator[Json] = (json.loads(each) for each in lines if each.strip())
         header = next(entries)
         if header["leafscarBundle"] != FORMAT:
             raise ProofError(f"This release cannot read a bundle of format {header['leafscarBundle']!r}.")
+        if (withholds := "withholds" in header) and not vouched_for:
+            raise ProofError(
+                "This bundle withholds text, which only its package can vouch for. Verify the package."
+            )
         # 1. The checkpoint is signed by a key that the caller brought. The bundle holds none.
         contents = _Contents(Checkpoint.parse(open_note(header["checkpoint"], verifier_keys)))
         # 2. Each record is in that checkpoint's tree, and each content matches its record's commitment.
         for entry in entries:
             contents.add(entry)
         run = str(header["run"])
-    except (ValueError, LookupError, TypeError, AttributeError, StopIteration, RecursionError) as error:
-        raise ProofError(
-            f"This is not an evidence bundle, or it is damaged ({type(error).__name__})."
-        ) from error
 
-    # 3. Each stream is a chain from its first event, and the corpus and each caller are named.
+    # 3. Each stream is a chain from its first event, and the corpus and each caller and user are named.
     contents.check_streams()
     # 4. Each passage matches its commitment, and whatever text is missing has an erasure on record.
-    contents.check_texts()
+    withheld_passages, withheld_contents = contents.check_texts(withholds=withholds)
     # 5. Each prompt, rendered again from the events, has the digest that was recorded when it was sent.
     history = contents.history(run)
     prompts = sum(
@@ -92,6 +124,11 @@ def verify_bundle(lines: Iterable[bytes], verifier_keys: Sequence[str]) -> Verif
     # 6. The run, and each rollout that it fused, ends with an ending.
     runs = [run, *contents.streams[run][0].run_started.rollouts]
     incomplete = [name for name in runs if contents.history(name)[-1].WhichOneof("fact") not in ENDINGS]
+    # 7. Each citation of each answer has the verdict that its passage gives.
+    answered = [
+        event for name, events in contents.streams.items() if name.startswith("answers/") for event in events
+    ]
+    checked = sum(answers.check_again(event, history) for event in answered)
     return Verified(
         contents.checkpoint,
         history,
@@ -100,7 +137,31 @@ def verify_bundle(lines: Iterable[bytes], verifier_keys: Sequence[str]) -> Verif
         len(contents.passages),
         prompts,
         incomplete,
+        checked,
+        withheld_passages,
+        withheld_contents,
     )
+
+
+@contextmanager
+def readable(what: str) -> Iterator[None]:
+    """Round the reading of a file that anyone may have written."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, StopIteration, RecursionError) as error:
+        raise ProofError(f"This is not {what}, or it is damaged ({type(error).__name__}).") from error
+
+
+def proved_event(entry: Json, checkpoint: Checkpoint) -> Event:
+    claimed = json.loads(entry["record"])
+    content = _salted(entry, "content") if "content" in entry or "salt" in entry else None
+    stream, seq, record = claimed["stream"], claimed["seq"], entry["record"].encode()
+    try:
+        proof = [_bytes(digest) for digest in entry["proof"]]
+        verify_inclusion(entry["position"], checkpoint.size, leaf_hash(record), proof, checkpoint.root)
+    except ProofError as error:
+        raise Broken(stream, seq, "the record is not in the signed log") from error
+    return join(stream, seq, record, content)
 
 
 @dataclass
@@ -116,35 +177,33 @@ class _Contents:
             if self.passages.setdefault(entry["chunk"], passage) is not passage:
                 raise ProofError(f"The bundle holds passage {entry['chunk']!r} twice.")
             return
-        claimed = json.loads(entry["record"])
-        has_content = "content" in entry or "salt" in entry
-        content = _salted(entry, "content") if has_content else None
-        stream, seq, record = claimed["stream"], claimed["seq"], entry["record"].encode()
-        try:
-            proof, signed = [_bytes(digest) for digest in entry["proof"]], self.checkpoint
-            verify_inclusion(entry["position"], signed.size, leaf_hash(record), proof, signed.root)
-        except ProofError as error:
-            raise Broken(stream, seq, "the record is not in the signed log") from error
-        event = join(stream, seq, record, content)
+        event = proved_event(entry, self.checkpoint)
         (self.erasures if event.HasField("erasure_applied") else self.streams[event.stream]).append(event)
 
     def check_streams(self) -> None:
         for events in self.streams.values():
             for before, event in zip([None, *events], events, strict=False):
                 check_link(event, before)
-                missing = {event.actor, event.run_started.corpus} - {"", SERVICE, *self.streams}
-                if missing and event.stream.startswith("runs/"):
+                missing = {event.actor, event.user, event.run_started.corpus} - {"", SERVICE, *self.streams}
+                if missing and event.stream.startswith(("runs/", "answers/")):
                     raise ProofError(f"The bundle lacks the event that names {min(missing)}.")
 
-    def check_texts(self) -> None:
+    def check_texts(self, *, withholds: bool) -> tuple[int, int]:
+        """Returns how many passages, and how many contents, are withheld."""
         events = [event for events in (*self.streams.values(), self.erasures) for event in events]
         erasures = [erasure.erasure_applied for erasure in self.erasures]
+        contents = sum(event.erased and not any(takes(each, event) for each in erasures) for event in events)
         for event in events:
             attach(event, self.passages)
             if event.erased and not is_erased_by(event, erasures):
-                raise Broken(event.stream, event.seq, "text is missing, and no erasure accounts for it")
-        if stray := self.passages.keys() - {chunk.id for event in events for chunk in chunks_of(event)}:
+                if not (withholds and event.stream.startswith("runs/") and event.seq > 1):
+                    raise Broken(event.stream, event.seq, "text is missing, and no erasure accounts for it")
+                event.withheld = True
+        shown = {chunk.id for event in events for chunk in chunks_of(event)}
+        if stray := self.passages.keys() - shown:
             raise ProofError(f"No event in the bundle vouches for passage {min(stray)!r}.")
+        erased = {version for erasure in erasures for version in erasure.versions}
+        return sum(version_of(id_) not in erased for id_ in shown - self.passages.keys()), contents
 
     def history(self, run: str) -> list[Event]:
         if not (events := self.streams.get(run)) or not events[0].HasField("run_started"):
@@ -153,7 +212,7 @@ class _Contents:
         return inherited(events[0], self.history(parent)) + events if parent else events
 
 
-def _line(fields: Json) -> bytes:
+def line(fields: Json) -> bytes:
     return json.dumps(fields, ensure_ascii=False).encode() + b"\n"
 
 

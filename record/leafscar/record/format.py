@@ -176,15 +176,37 @@ def is_opening(event: Event) -> bool:
     return event.HasField("run_started") or event.prompt_issued.turn == 1
 
 
+def is_note(event: Event) -> bool:
+    """Whether an event outside documents and runs has content that may name a person, and so can be erased."""
+    return bool(event.commitment) and event.WhichOneof("fact") in ("user_seen", "record_read", "hold_scoped")
+
+
+def name_of(stream: str, seq: int) -> str:
+    """How an erasure names a note."""
+    return f"{stream}#{seq}"
+
+
+def place_of(note: str) -> tuple[str, int]:
+    stream, _, seq = note.partition("#")
+    return stream, int(seq)
+
+
 def is_erased_by(event: Event, erasures: Sequence[ErasureApplied]) -> bool:
     """Whether these erasures account for all the text that an event lacks."""
     versions = {version for erasure in erasures for version in erasure.versions}
     if any(not c.HasField("passage") and version_of(c.id) not in versions for c in chunks_of(event)):
         return False
     return (
-        not event.commitment
-        or _has_content(fact_of(event))
-        or event.document_added.version in versions
-        or any(event.stream in erasure.erased_runs for erasure in erasures)
-        or any(event.stream in erasure.redacted_runs and not is_opening(event) for erasure in erasures)
+        not event.commitment or _has_content(fact_of(event)) or any(takes(each, event) for each in erasures)
+    )
+
+
+def takes(erasure: ErasureApplied, event: Event) -> bool:
+    """Whether an erasure removes an event's content. An answer goes with its run's reasoning."""
+    run = event.answer_recorded.run or event.stream
+    return (
+        event.document_added.version in erasure.versions
+        or run in erasure.erased_runs
+        or (run in erasure.redacted_runs and not is_opening(event))
+        or name_of(event.stream, event.seq) in erasure.notes
     )

@@ -15,7 +15,7 @@ _STATES = {
 
 
 def summarise(run: Run) -> search_pb2.Run:
-    """What a run's events say. Its corpus and caller are named by resource name."""
+    """What a run's events say. Its corpus, caller and user are named by resource name."""
     summary = search_pb2.Run(
         name=run.name,
         state=_STATES[run.end.WhichOneof("fact") if run.end else None],
@@ -32,6 +32,10 @@ def summarise(run: Run) -> search_pb2.Run:
         parent=run.started.fork.run or run.started.rollout_of,
         rollouts=run.started.rollouts,
         erased=run.erased,
+        user=run.start.user,
+        labels=run.started.content.labels,
+        purpose=run.started.content.purpose,
+        as_of=run.started.as_of if run.started.HasField("as_of") else None,
     )
     if run.end:
         completed, failed = run.end.run_completed, run.end.run_failed

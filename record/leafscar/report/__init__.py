@@ -1,5 +1,6 @@
-"""A verified run as one self-contained web page, for a reader who is no engineer."""
+"""Verified runs as self-contained web pages, for a reader who is no engineer."""
 
+from leafscar.report.index import Row, render_index
 from leafscar.report.page import render
 
-__all__ = ["render"]
+__all__ = ["Row", "render", "render_index"]

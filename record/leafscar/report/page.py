@@ -1,17 +1,16 @@
 """Fills the template. Everything that it shows comes from the bundle that was verified."""
 
 import json
-import re
-
-import jinja2
 
 from leafscar.harness.fold import fold
 from leafscar.harness.names import phrase
 from leafscar.harness.state import Call
 from leafscar.harness.tokens import well_formed
+from leafscar.record import answers
 from leafscar.record.bundle import Verified
 from leafscar.record.summary import summarise
 from leafscar.report.chart import chart_of
+from leafscar.report.templates import template
 from leafscar.v1 import common_pb2, run_facts_pb2
 
 _POLICIES = {
@@ -21,33 +20,22 @@ _POLICIES = {
     "single-pass": "one plain search, with no language model",
     "external": "the caller's own agent",
 }
-# These could hide or reorder what a reader sees.
-_INVISIBLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def render(verified: Verified, *, own_key: bool) -> str:
     """`own_key` says that the reader brought the verifier key, and did not take it from the service."""
     run = fold(verified.history)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("leafscar.report", "."),
-        autoescape=True,
-        finalize=_visible,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "number": "{:,}".format,
-        "when": lambda time: time.ToDatetime().strftime("%-d %B %Y, %H:%M:%S UTC"),
-    }
     summary = summarise(run)
-    return environment.get_template("page.html").render(
+    return template("page.html").render(
         run=run,
         summary=summary,
         verified=verified,
         own_key=own_key,
-        caller=verified.streams[run.start.actor][0].caller_seen.content.name,
-        corpus=verified.streams[run.started.corpus][0].corpus_created.content.name,
+        caller=verified.name_of(run.start.actor),
+        user=run.start.user and verified.name_of(run.start.user),
+        answers=[answers.summarise(event) for event in verified.answers],
+        withholds=bool(verified.withheld_contents or verified.withheld_passages),
+        corpus=verified.name_of(run.started.corpus),
         decided_by=_POLICIES.get(run.started.policy, "a policy of the operator's"),
         chart=chart_of(verified.history),
         returned={result.chunk_id: rank for rank, result in enumerate(summary.results, 1)},
@@ -66,9 +54,3 @@ def render(verified: Verified, *, own_key: bool) -> str:
 def _asked(call: Call) -> str:
     values = list(json.loads(call.arguments or "{}").values())
     return well_formed(str(values[0])) if len(values) == 1 else call.arguments
-
-
-def _visible(value: object) -> object:
-    if type(value) is not str:
-        return value
-    return _INVISIBLE.sub(lambda found: f"[U+{ord(found[0]):04X}]", value)

@@ -14,6 +14,7 @@ from leafscar.ledger.writer import Author
 from leafscar.record.format import short_id
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.access_pb2 import ApiKey, Grant
+from leafscar.v1.common_pb2 import ROLE_DELEGATE
 from leafscar.v1.events_pb2 import Event
 
 STREAM = "access"
@@ -29,7 +30,13 @@ class Grants:
         if not re.fullmatch(f"(oidc|cert|key|group):{_NAME}", grant.principal):
             raise InvalidArgument("A principal is oidc:SUBJECT, cert:COMMON NAME, key:NAME or group:NAME.")
         if grant.role not in ALL_ROLES:
-            raise InvalidArgument("The role must be search, ingest, review, audit or admin.")
+            raise InvalidArgument(
+                "The role must be search, ingest, review, audit, records, delegate or admin."
+            )
+        if grant.groups and (grant.role != ROLE_DELEGATE or not granted):
+            raise InvalidArgument("Only a grant of the delegate role lists groups.")
+        if not all(re.fullmatch(_NAME, group) for group in grant.groups):
+            raise InvalidArgument("A group's name must have 1 to 255 printable characters.")
         key = self.permissions.key_of(grant.principal)
 
         async def decide(connection: Connection) -> Event:
@@ -40,15 +47,16 @@ class Grants:
                 )
             fact = facts.GrantChanged(corpus=corpus, principal_key=key, role=grant.role, granted=granted)
             fact.content.principal = grant.principal
+            fact.content.groups.extend(grant.groups)
             return Event(grant_changed=fact)
 
         await self.ledger.record(STREAM, author, decide)
 
     async def on(self, corpus: str, after: str, limit: int) -> list[Grant]:
-        query = """SELECT principal, role FROM grants WHERE corpus = %s AND role || principal > %s
+        query = """SELECT principal, role, groups FROM grants WHERE corpus = %s AND role || principal > %s
                    ORDER BY role || principal LIMIT %s"""
         found = await self.ledger.database.rows(query, (corpus, after, limit))
-        return [Grant(principal=principal, role=role) for principal, role in found]
+        return [Grant(principal=principal, role=role, groups=groups) for principal, role, groups in found]
 
     async def create_key(self, author: Author, name: str, groups: Sequence[str]) -> tuple[str, str]:
         """The key's id and its token. A repeated request gets no token, for none is stored."""

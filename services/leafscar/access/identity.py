@@ -2,13 +2,15 @@
 
 import hmac
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cryptography import x509
 from cryptography.x509.oid import NameOID
 
+from leafscar.access import users
 from leafscar.access.oidc import Oidc
-from leafscar.access.permissions import ROOT, Caller, Permissions
-from leafscar.errors import Unauthenticated
+from leafscar.access.permissions import ROOT, Caller, Delegation, Permissions
+from leafscar.errors import InvalidArgument, Unauthenticated
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
 from leafscar.v1.events_pb2 import Event
@@ -31,7 +33,7 @@ class Identity:
         """A bearer token wins over the client certificate, which may be that of a shared gateway."""
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() == "bearer" and token.strip():
-            return self._permissions.caller(*await self._bearer(token.strip()))
+            return await self._bearer(token.strip())
         if certificate and not authorization:
             return self._permissions.caller(*_subject(certificate))
         raise Unauthenticated("The request has no credentials. Send `authorization: Bearer TOKEN`.")
@@ -47,19 +49,30 @@ class Identity:
                 await writer.flush(connection)
         self._introduced.add(caller.actor)
 
-    async def _bearer(self, token: str) -> tuple[str, Sequence[str]]:
+    async def _bearer(self, token: str) -> Caller:
+        caller = self._permissions.caller
         if self._admin_token and hmac.compare_digest(token.encode(), self._admin_token.encode()):
-            return ROOT, ()
+            return caller(ROOT)
         match token.split("_", 2):
             case [prefix, key_id, secret] if prefix == API_KEY_PREFIX:
                 query = "SELECT secret_key, name, groups FROM api_keys WHERE id = %s"
                 for secret_key, name, groups in await self._ledger.database.rows(query, (key_id,)):
                     if hmac.compare_digest(secret_key, self._ledger.keys.hide("api key", secret)):
-                        return f"key:{name}", groups
+                        return caller(f"key:{name}", groups)
             case _ if self._oidc:
-                subject, claimed = await self._oidc.identify(token)
-                return f"oidc:{subject}", claimed
+                subject, claimed, actor = await self._oidc.read(token)
+                if actor:
+                    return acting_for(caller(f"oidc:{actor}"), users.checked(subject), claimed, attested=True)
+                return caller(f"oidc:{subject}", claimed)
         raise Unauthenticated("The token is unknown, or has been revoked.")
+
+
+def acting_for(app: Caller, user: str, groups: Sequence[str], *, attested: bool = False) -> Caller:
+    if app.delegation:
+        raise InvalidArgument(
+            "The token's `act` claim already says whom this call is for. Name no other user."
+        )
+    return replace(app, groups=groups, delegation=Delegation(user, app.groups, attested))
 
 
 def _subject(pem: bytes) -> tuple[str, Sequence[str]]:

@@ -59,7 +59,11 @@ class Oidc:
         self._session: aiohttp.ClientSession | None = None
 
     async def identify(self, token: str) -> tuple[str, tuple[str, ...]]:
-        """The name and the groups of the token's holder."""
+        """The name and the groups of the token's subject."""
+        return (await self.read(token))[:2]
+
+    async def read(self, token: str) -> tuple[str, tuple[str, ...], str]:
+        """The same, and the name of whoever acts for them (RFC 8693's `act`), if anyone does."""
         try:
             header = jwt.get_unverified_header(token)
             if header.get("alg") not in _ALGORITHMS:
@@ -75,7 +79,7 @@ class Oidc:
             )
         except (jwt.PyJWTError, UnicodeError) as error:
             raise Unauthenticated(f"The bearer token {_REFUSALS.get(type(error), 'is malformed')}.") from None
-        return self._name(claims), self._groups(claims)
+        return self._name(claims), self._groups(claims), _actor(claims)
 
     async def close(self) -> None:
         if self._session:
@@ -158,6 +162,16 @@ class Oidc:
         if not isinstance(document, dict):
             raise ValueError(f"{url} answered {response.status} with no JSON object")
         return document
+
+
+def _actor(claims: dict[str, Any]) -> str:
+    """Only the outermost counts. Those inside it are history."""
+    match claims:
+        case {"act": {"sub": str(name)}} if name and name.isprintable():
+            return name
+        case {"act": _}:
+            raise Unauthenticated("The bearer token's `act` claim has no usable `sub`.")
+    return ""
 
 
 def _claim(claims: dict[str, Any], name: str) -> Any:

@@ -4,25 +4,56 @@ Who may read a document is decided in one place, the SQL function `readable`, an
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from leafscar.errors import PermissionDenied
 from leafscar.harness.state import Run, version_of
 from leafscar.ledger.database import Connection, Statement, int_array, rows
 from leafscar.ledger.store import Ledger
-from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_SEARCH, ROLE_UNSPECIFIED, Role
+from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_DELEGATE, ROLE_INGEST, ROLE_SEARCH, ROLE_UNSPECIFIED, Role
 
 ROOT = "admin"
 """The principal of the admin token, which has every role."""
 EVERY_CORPUS = "*"
 ALL_ROLES = frozenset(Role.values()) - {ROLE_UNSPECIFIED}
-_MAY_SEARCH = int_array([ROLE_SEARCH, ROLE_ADMIN])
+USERS_ROLES = frozenset((ROLE_SEARCH, ROLE_INGEST))
+"""What an app can do for a user. Every other role would show them other people's runs."""
+_MAY_SEARCH, _MAY_DELEGATE = (int_array([role, ROLE_ADMIN]) for role in (ROLE_SEARCH, ROLE_DELEGATE))
+_CHECK = "check_access(%s, %s::text[], %s::int[], %s::text[], %s::int[], %s)"
+
+Roles = frozenset[Role.ValueType]
+
+
+class Delegation(NamedTuple):
+    user: str
+    own_groups: Sequence[str]
+    """The app's, which alone give roles."""
+    attested: bool = False
+    """The user's groups come from their issuer, and not on the app's word."""
 
 
 @dataclass(frozen=True)
 class Caller:
     actor: str
     groups: Sequence[str] = ()
+    """They decide which documents exist. With a delegation they are the user's."""
     principal: str = ""
+    delegation: Delegation | None = None
+
+    @classmethod
+    def of(cls, run: Run) -> "Caller":
+        """As they were verified at its start."""
+        content, user = run.started.content, run.start.user
+        return cls(
+            run.start.actor,
+            content.groups,
+            delegation=Delegation(user, content.caller_groups) if user else None,
+        )
+
+    @property
+    def own_groups(self) -> Sequence[str]:
+        return self.delegation.own_groups if self.delegation else self.groups
 
 
 async def unreadable(connection: Connection, groups: Sequence[str], versions: Iterable[int]) -> set[int]:
@@ -47,16 +78,34 @@ class Permissions:
         return caller.actor == self._root
 
     def keys_of(self, caller: Caller) -> list[str]:
-        return [caller.actor, *(self.key_of(f"group:{group}") for group in caller.groups)]
+        return [caller.actor, *(self.key_of(f"group:{group}") for group in caller.own_groups)]
 
-    async def roles(self, caller: Caller, corpus: str) -> frozenset[Role.ValueType]:
+    async def roles(self, caller: Caller, corpus: str) -> Roles:
+        """Its own, whomever it acts for."""
+        return _roles(await self._grants(caller, corpus))
+
+    async def standing(self, caller: Caller, corpus: str) -> tuple[Caller, Roles]:
+        """The caller as far as this corpus believes it, and what it may do there."""
+        grants = await self._grants(caller, corpus)
+        if (delegation := caller.delegation) is None:
+            return caller, _roles(grants)
+        if not (lists := [groups for role, groups in grants if role in (ROLE_DELEGATE, ROLE_ADMIN)]):
+            raise PermissionDenied(
+                f"{caller.principal} needs the delegate role here, to act for a user. An admin can grant it."
+            )
+        if all(lists) and (others := set(caller.groups).difference(*lists)):
+            if not delegation.attested:
+                raise PermissionDenied(
+                    f"{caller.principal} may not vouch for the group {min(others)!r} here."
+                )
+            caller = replace(caller, groups=[group for group in caller.groups if group not in others])
+        return caller, _roles(grants) & USERS_ROLES
+
+    async def _grants(self, caller: Caller, corpus: str) -> Sequence[tuple[Role.ValueType, Sequence[str]]]:
         if self.is_root(caller):
-            return ALL_ROLES
-        query = "SELECT role FROM grants WHERE principal_key = ANY (%s) AND corpus IN (%s, '*')"
-        held = frozenset(
-            role for (role,) in await self._ledger.database.rows(query, (self.keys_of(caller), corpus))
-        )
-        return ALL_ROLES if ROLE_ADMIN in held else held
+            return [(ROLE_ADMIN, ())]
+        query = "SELECT role, groups FROM grants WHERE principal_key = ANY (%s) AND corpus IN (%s, '*')"
+        return await self._ledger.database.rows(query, (self.keys_of(caller), corpus))
 
     async def check_run(self, caller: Caller, run: Run, also: Collection[str] = ()) -> None:
         """Checks afresh that a caller may have a run's text: that they may still search its corpus and
@@ -68,4 +117,11 @@ class Permissions:
         principals = None if self.is_root(caller) else self.keys_of(caller)
         shown = int_array(set(map(version_of, (*run.seen, *also))))
         row = run.name, principals, _MAY_SEARCH, list(caller.groups), shown, run.erased
-        return "SELECT check_access(%s, %s::text[], %s::int[], %s::text[], %s::int[], %s)", row
+        if caller.delegation:
+            return f"SELECT {_CHECK}, {_CHECK}", (*row, run.name, principals, _MAY_DELEGATE, "{}", "{}", True)
+        return f"SELECT {_CHECK}", row
+
+
+def _roles(grants: Iterable[tuple[Role.ValueType, object]]) -> Roles:
+    held = frozenset(role for role, _ in grants)
+    return ALL_ROLES if ROLE_ADMIN in held else held

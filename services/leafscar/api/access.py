@@ -16,8 +16,10 @@ class AccessService:
 
     @needs(while_halted=True)
     async def WhoAmI(self, request: api.WhoAmIRequest, call: Pass) -> api.WhoAmIResponse:
+        caller = call.caller
+        user = caller.delegation.user if caller.delegation else ""
         return api.WhoAmIResponse(
-            principal=call.caller.principal, groups=call.caller.groups, actor=call.caller.actor
+            principal=caller.principal, groups=caller.groups, actor=caller.actor, user=user
         )
 
     @needs(ROLE_ADMIN)

@@ -1,21 +1,21 @@
 """CorpusService, which corpus.proto documents."""
 
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from leafscar.access.permissions import Permissions
 from leafscar.api.gate import Pass, needs
 from leafscar.api.paging import Page
-from leafscar.corpus.catalog import Catalog
+from leafscar.api.reads import note_read
+from leafscar.corpus.catalog import Catalog, Corpus
 from leafscar.corpus.documents import Documents, not_found
 from leafscar.corpus.ingest import Ingester
 from leafscar.errors import PermissionDenied
 from leafscar.harness.state import index_of
 from leafscar.maintenance.reindex import Reindexer
 from leafscar.v1 import corpus_pb2 as api
-from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_INGEST, ROLE_REVIEW, ROLE_SEARCH
-from leafscar.v1.events_pb2 import Event
-from leafscar.v1.service_facts_pb2 import RecordRead
+from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_INGEST, ROLE_RECORDS, ROLE_REVIEW, ROLE_SEARCH
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ class CorpusService:
     @needs(ROLE_INGEST)
     async def CreateCorpus(self, request: api.CreateCorpusRequest, call: Pass) -> api.CreateCorpusResponse:
         corpus = await self.catalog.create(call.author, request.name, request.analyzer, request.chunk_tokens)
-        return api.CreateCorpusResponse(corpus=await self.catalog.describe(corpus, None))
+        return api.CreateCorpusResponse(corpus=await self.catalog.describe(corpus, _listing_groups(call)))
 
-    @needs(ROLE_SEARCH, ROLE_INGEST, ROLE_REVIEW, ROLE_AUDIT)
+    @needs(ROLE_SEARCH, ROLE_INGEST, ROLE_REVIEW, ROLE_AUDIT, ROLE_RECORDS)
     async def GetCorpus(self, request: api.GetCorpusRequest, call: Pass) -> api.GetCorpusResponse:
         return api.GetCorpusResponse(
             corpus=await self.catalog.describe(call.live_corpus, _listing_groups(call))
@@ -40,9 +40,17 @@ class CorpusService:
     @needs()
     async def ListCorpora(self, request: api.ListCorporaRequest, call: Pass) -> api.ListCorporaResponse:
         page = Page(request, "")
-        keys = None if call.roles else self.permissions.keys_of(call.caller)
-        found = await self.catalog.granted_to(keys, page.after, page.limit)
-        described = [await self.catalog.describe(corpus, _listing_groups(call)) for corpus in found]
+        keys = None if self.permissions.is_root(call.caller) else self.permissions.keys_of(call.caller)
+        described, after = list[api.Corpus](), page.after
+        while len(described) < page.limit and (
+            found := await self.catalog.granted_to(keys, after, page.limit)
+        ):
+            after = found[-1].name
+            for corpus in found:
+                with suppress(PermissionDenied):  # The app may not act for its user there.
+                    described.append(
+                        await self.catalog.describe(corpus, await self._counted_for(call, corpus))
+                    )
         corpora, token = page.cut(described, lambda corpus: corpus.name)
         return api.ListCorporaResponse(corpora=corpora, next_page_token=token)
 
@@ -64,6 +72,8 @@ class CorpusService:
     async def Ingest(self, request: api.IngestRequest, call: Pass) -> AsyncIterator[api.IngestResponse]:
         if request.allow_erased and not call.is_admin:
             raise PermissionDenied("Only an admin may let an erased document back in.")
+        if await self._hidden_from_user(call, [document.id for document in request.documents]):
+            raise PermissionDenied("The batch would replace a document that this user may not read.")
         async for response in self.ingester.ingest(call.author, call.live_corpus, request):
             yield response
 
@@ -75,8 +85,7 @@ class CorpusService:
         if version is None or version.described.withheld:
             raise not_found(call.corpus, request.document_id)
         page = Page(request, 0)
-        read = RecordRead(method=call.method, corpus=call.corpus.id, document_key=version.key)
-        await self.documents.ledger.record(call.caller.actor, call.author, Event(record_read=read))
+        await note_read(self.documents.ledger, call, document_id=request.document_id)
         found = await self.documents.chunks(version.described, page.after, page.limit)
         chunks, token = page.cut(found, lambda chunk: index_of(chunk.id) + 1)
         return api.GetDocumentResponse(document=version.described, chunks=chunks, next_page_token=token)
@@ -95,10 +104,22 @@ class CorpusService:
     async def DeleteDocuments(
         self, request: api.DeleteDocumentsRequest, call: Pass
     ) -> api.DeleteDocumentsResponse:
+        if hidden := await self._hidden_from_user(call, request.document_ids):
+            raise not_found(call.corpus, hidden[0])
         await self.documents.delete(call.author, call.live_corpus, request.document_ids)
         return api.DeleteDocumentsResponse()
+
+    async def _hidden_from_user(self, call: Pass, document_ids: Sequence[str]) -> list[str]:
+        if not call.caller.delegation:
+            return []
+        return await self.documents.hidden(call.corpus, call.caller.groups, document_ids)
+
+    async def _counted_for(self, call: Pass, corpus: Corpus) -> Sequence[str] | None:
+        if call.caller.delegation:
+            return (await self.permissions.standing(call.caller, corpus.id))[0].groups
+        return _listing_groups(call)
 
 
 def _listing_groups(call: Pass) -> Sequence[str] | None:
     """Whoever may replace or delete any document may also know that it is there, which a sync needs."""
-    return None if ROLE_INGEST in call.roles else call.caller.groups
+    return None if ROLE_INGEST in call.roles and not call.caller.delegation else call.caller.groups

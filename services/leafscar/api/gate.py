@@ -1,15 +1,16 @@
 """Every RPC passes through here: who is calling, on what, and whether they may."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf.message import Message
 
-from leafscar.access.identity import Identity
-from leafscar.access.permissions import EVERY_CORPUS, Caller, Permissions
+from leafscar.access.identity import Identity, acting_for
+from leafscar.access.permissions import EVERY_CORPUS, USERS_ROLES, Caller, Permissions, Roles
 from leafscar.access.refusals import Refusals
+from leafscar.access.users import Users, named_in
 from leafscar.api.parts import asked, named
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
@@ -56,6 +57,25 @@ class Credentials(NamedTuple):
     authorization: str
     certificate: bytes | None
     traceparent: str
+    user: str | None = None
+    user_groups: str | None = None
+
+    @classmethod
+    def of(cls, headers: Iterable[tuple[str, str]], certificate: bytes | None) -> "Credentials":
+        found: dict[str, str] = {}
+        for name, text in headers:
+            if name in found and name.startswith(
+                "leafscar-"
+            ):  # A gateway may have added one to its caller's.
+                raise InvalidArgument(f"The call has `{name}` twice.")
+            found[name] = text
+        user, groups = found.get("leafscar-user"), found.get("leafscar-user-groups")
+        return cls(found.get("authorization", ""), certificate, found.get("traceparent", ""), user, groups)
+
+
+class _Owner(NamedTuple):
+    actor: str
+    user: str
 
 
 @dataclass(frozen=True)
@@ -65,13 +85,18 @@ class Pass:
     method: str
     caller: Caller
     author: Author
-    roles: frozenset[Role.ValueType]
+    roles: Roles
     found: Corpus | None
     run: str
 
     @property
     def is_admin(self) -> bool:
         return ROLE_ADMIN in self.roles
+
+    @property
+    def groups(self) -> Sequence[str] | None:
+        """Those whose documents it may read outside a search. None for an admin, who may read all."""
+        return None if self.is_admin else self.caller.groups
 
     @property
     def corpus(self) -> Corpus:
@@ -102,22 +127,29 @@ class Gate:
         except Unauthenticated:
             self.refuse("", method, None)
             raise
+        if user := named_in(credentials.user, credentials.user_groups):
+            caller = acting_for(caller, *user)
         _check_limits(request)
         await self.identity.introduce(caller)
         corpus, run, owner = await self._target(request)
-        held = await self.permissions.roles(caller, corpus.id if corpus else EVERY_CORPUS)
-        if rule.roles and not held & rule.roles:
+        try:
+            caller, held = await self._standing(caller, corpus, rule, request)
+        except PermissionDenied:
             self.refuse(caller.actor, method, corpus)
-            wanted = " or ".join(sorted(Role.Name(role).removeprefix("ROLE_").lower() for role in rule.roles))
-            raise PermissionDenied(f"{caller.principal} needs the {wanted} role here. An admin can grant it.")
-        if owner and owner != caller.actor and held & rule.roles == {ROLE_SEARCH}:
+            raise
+        users, name = Users(self.ledger), caller.delegation.user if caller.delegation else ""
+        pseudonym = await users.pseudonym(corpus.id, name) if corpus and name else ""
+        is_owner = owner == (caller.actor, pseudonym) and bool(pseudonym) == bool(name)
+        if owner and not is_owner and held & rule.roles == {ROLE_SEARCH}:
             self.refuse(caller.actor, method, corpus)
             raise _no_run(run)
-        if corpus is None and (name := named(request, PART_CORPUS)) and name != EVERY_CORPUS:
-            raise catalog.not_found(name)
+        if corpus is None and (wanted := named(request, PART_CORPUS)) and wanted != EVERY_CORPUS:
+            raise catalog.not_found(wanted)
         if self.notary.halted and not rule.while_halted:
             raise FailedPrecondition(f"The service has halted. {self.notary.halted}")
-        author = self._author(caller, method, request, credentials.traceparent)
+        if corpus and name and not pseudonym:
+            pseudonym = await users.introduce(caller.actor, corpus.id, name)
+        author = self._author(caller, pseudonym, method, request, credentials.traceparent)
         return Pass(method, caller, author, held, corpus, run)
 
     async def admit_again(self, rule: Rule, call: Pass) -> None:
@@ -133,30 +165,54 @@ class Gate:
         payload = self.ledger.keys.hide("payload", method, request.SerializeToString(deterministic=True))
         return Request(key=self.ledger.keys.hide(kind, scope, id_), payload_key=payload)
 
-    async def _target(self, request: Message) -> tuple[Corpus | None, str, str]:
+    async def _standing(
+        self, caller: Caller, corpus: Corpus | None, rule: Rule, request: Message
+    ) -> tuple[Caller, Roles]:
+        if caller.delegation and not rule.roles:  # Such an RPC is about no one corpus.
+            return caller, frozenset()
+        if caller.delegation and not rule.roles & USERS_ROLES:
+            raise PermissionDenied(
+                "A call on behalf of a user may only search and ingest. Name no user for this."
+            )
+        caller, held = await self.permissions.standing(caller, corpus.id if corpus else EVERY_CORPUS)
+        if rule.roles and not held & rule.roles:
+            wanted = " or ".join(sorted(Role.Name(role).removeprefix("ROLE_").lower() for role in rule.roles))
+            where = (
+                "here"
+                if named(request, PART_CORPUS) != ""
+                else "on every corpus (`*`), for a call that names none"
+            )
+            raise PermissionDenied(
+                f"{caller.principal} needs the {wanted} role {where}. An admin can grant it."
+            )
+        return caller, held
+
+    async def _target(self, request: Message) -> tuple[Corpus | None, str, _Owner | None]:
         """The corpus, the run and the run's owner, as far as the request names them."""
-        run, name, owner = named(request, PART_RUN), named(request, PART_CORPUS) or "", ""
+        run, name, owner = named(request, PART_RUN), named(request, PART_CORPUS) or "", None
         if of_corpus := _CORPUS_STREAM.match(named(request, PART_STREAM) or ""):
             name = of_corpus[0]
         if run is None and name in ("", EVERY_CORPUS):
-            return None, "", ""
+            return None, "", None
         async with self.ledger.database.connection() as connection:
             if run is not None:
-                if not (
-                    found := await rows(connection, "SELECT corpus, actor FROM runs WHERE name = %s", (run,))
-                ):
+                query = "SELECT corpus, actor, coalesce(user_id, '') FROM runs WHERE name = %s"
+                if not (found := await rows(connection, query, (run,))):
                     raise _no_run(run)
-                [(name, owner)] = found
+                name, owner = found[0][0], _Owner(*found[0][1:])
             return await catalog.find(connection, name), run or "", owner
 
-    def _author(self, caller: Caller, method: str, request: Message, traceparent: str) -> Author:
+    def _author(self, caller: Caller, user: str, method: str, request: Message, traceparent: str) -> Author:
         id_ = named(request, PART_REQUEST_ID)
         match = _TRACEPARENT.fullmatch(traceparent)
         return Author(
             caller.actor,
             trace_id=match[1] if match else "",
             traceparent=traceparent,
-            request=self.request_of("request", caller.actor, id_, method, asked(request)) if id_ else None,
+            request=self.request_of("request", caller.actor + user, id_, method, asked(request))
+            if id_
+            else None,
+            user=user,
         )
 
 

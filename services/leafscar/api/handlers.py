@@ -45,6 +45,7 @@ def _handler(rpc: Rpc) -> "grpc.RpcMethodHandler[Any, Any]":
 
 
 def _credentials(context: Context) -> Credentials:
-    metadata = {key: str(value) for key, value in context.invocation_metadata() or ()}
     certificate = next(iter(context.auth_context().get("x509_pem_cert", ())), None)
-    return Credentials(metadata.get("authorization", ""), certificate, metadata.get("traceparent", ""))
+    return Credentials.of(
+        ((key, str(text)) for key, text in context.invocation_metadata() or ()), certificate
+    )

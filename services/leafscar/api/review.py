@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 
 from leafscar.api.gate import Pass, needs
+from leafscar.api.paging import Page
+from leafscar.api.reads import note_read
 from leafscar.errors import PermissionDenied
 from leafscar.review.judgments import Reviews
+from leafscar.review.queue import Queue, place_of
 from leafscar.v1 import review_pb2 as api
-from leafscar.v1.common_pb2 import ROLE_AUDIT, ROLE_REVIEW, ROLE_SEARCH
+from leafscar.v1.common_pb2 import ROLE_AUDIT, ROLE_RECORDS, ROLE_REVIEW, ROLE_SEARCH
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,17 @@ class ReviewService:
     async def SamplePrunes(self, request: api.SamplePrunesRequest, call: Pass) -> api.SamplePrunesResponse:
         return await self.reviews.sample(call.author, call.caller, call.corpus, request)
 
-    @needs(ROLE_REVIEW, ROLE_SEARCH)
+    @needs(ROLE_REVIEW, ROLE_AUDIT)
+    async def ListSuspects(self, request: api.ListSuspectsRequest, call: Pass) -> api.ListSuspectsResponse:
+        await note_read(self.reviews.ledger, call, selector=request.selector)
+        page, queue = Page(request, ""), Queue(self.reviews)
+        prunes, token = page.cut(
+            await queue.page(call.caller, call.corpus, request, page.after, page.limit), place_of
+        )
+        waiting, strong = await queue.sizes(call.caller, call.corpus, request)
+        return api.ListSuspectsResponse(prunes=prunes, next_page_token=token, waiting=waiting, strong=strong)
+
+    @needs(ROLE_REVIEW, ROLE_RECORDS, ROLE_SEARCH)
     async def RecordJudgment(
         self, request: api.RecordJudgmentRequest, call: Pass
     ) -> api.RecordJudgmentResponse:

@@ -11,7 +11,9 @@ from leafscar.errors import Erased, FailedPrecondition, InvalidArgument, Permiss
 from leafscar.harness.actions import call_tools, give_answer
 from leafscar.harness.tools import TOOLS
 from leafscar.harness.view import result_text
+from leafscar.ledger.descriptions import with_answers
 from leafscar.record.summary import summarise
+from leafscar.runs.answering import Answering
 from leafscar.runs.delivery import Delivery
 from leafscar.runs.starter import Starter
 from leafscar.runs.steering import Steering
@@ -40,12 +42,13 @@ class SearchService:
 
     @needs(ROLE_SEARCH)
     async def GetRun(self, request: api.GetRunRequest, call: Pass) -> api.GetRunResponse:
-        return api.GetRunResponse(run=await self.delivery.get(call.caller, call.run))
+        run = await self.delivery.get(call.caller, call.run)
+        return api.GetRunResponse(run=await with_answers(self.gate.ledger, run))
 
     @needs(ROLE_SEARCH, ROLE_ADMIN)
     async def CancelRun(self, request: api.CancelRunRequest, call: Pass) -> api.CancelRunResponse:
         return api.CancelRunResponse(
-            state=summarise(await self.steering.cancel(call.caller.actor, call.run)).state
+            state=summarise(await self.steering.cancel(call.caller.actor, call.run, call.author.user)).state
         )
 
     @needs(ROLE_SEARCH, ROLE_AUDIT)
@@ -96,6 +99,13 @@ class SearchService:
         key = self.gate.request_of("close", call.run, "", call.method, payload)  # A run closes once.
         run, _, _ = await self.steering.play(call.run, key, give_answer(request.reasoning, request.answer))
         return api.CloseRunResponse(run=await self.delivery.summarise(call.caller, run))
+
+    @needs(ROLE_SEARCH)
+    async def RecordAnswer(self, request: api.RecordAnswerRequest, call: Pass) -> api.RecordAnswerResponse:
+        answer = await Answering(self.gate.ledger, self.delivery).record(
+            call.author, call.caller, call.run, request.text, request.citations
+        )
+        return api.RecordAnswerResponse(answer=answer)
 
     async def _once(self, call: Pass, start: Awaitable[str]) -> str:
         """A request that comes again gets its first run, even if it could not start one now."""

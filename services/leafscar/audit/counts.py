@@ -1,6 +1,6 @@
 """What the fold would count in many runs, summed from the table `progress` in one query."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from sqlalchemy import CTE, BigInteger, ColumnElement, bindparam, cast, func, select, true
@@ -16,7 +16,7 @@ _UINT32_MAX = 2**32 - 1
 class Counts(NamedTuple):
     usage: Usage
     turns: int
-    seen: int
+    seen: Collection[str]
     pruned: int
     redactable: bool
     """Whether a redaction would find any text to take in the run's turns."""
@@ -29,7 +29,7 @@ async def counts_of(database: Database, last_seqs: Mapping[str, int]) -> dict[st
         run: Counts(
             usage=Usage(input_tokens=read, output_tokens=written, cached_tokens=cached),
             turns=turns,
-            seen=len(set((shown or "").split())),  # A grep or a read may show a chunk again.
+            seen=set((shown or "").split()),  # A grep or a read may show a chunk again.
             pruned=pruned,
             redactable=bool(redactable),
         )

@@ -2,22 +2,51 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import starmap
 
+from leafscar.corpus.catalog import Corpus
 from leafscar.errors import Erased, InvalidArgument, NotFound
 from leafscar.harness.state import version_of
 from leafscar.ledger import tree
-from leafscar.ledger.database import Connection, Statement, int_array, rows
+from leafscar.ledger.database import Connection, Statement, int_array, rows, value
 from leafscar.ledger.notary import Notary
 from leafscar.ledger.passages import passages
+from leafscar.ledger.published import Signed
 from leafscar.ledger.store import Ledger, Row, stored
 from leafscar.proof.merkle import consistency_ranges, inclusion_ranges
-from leafscar.record import bundle
-from leafscar.record.format import SERVICE, Broken, NotYet, Salted, chunks_of
+from leafscar.record import answers, bundle, certificate
+from leafscar.record.format import SERVICE, Broken, NotYet, Salted, chunks_of, name_of
 from leafscar.v1.audit_pb2 import ProveConsistencyResponse, ProveInclusionResponse
 from leafscar.v1.events_pb2 import Event
 
-_PIECE_BYTES = 1 << 20
+PIECE_BYTES = 1 << 20
+_POSITIONS = """SELECT stream, seq, position FROM unnest(%s::text[] COLLATE "C", %s::int[]) AS wanted (stream, seq)
+                JOIN log USING (stream, seq) WHERE position < %s"""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that a run's bundle holds, as of one snapshot."""
+
+    run: str
+    events: Sequence[Event]
+    rows: Sequence[Row]
+    passages: Mapping[str, Salted]
+    erasures: Sequence[int]
+
+    def only_returned(self) -> "Evidence":
+        """Keeps the request, the answers, and the passages that were returned or cited."""
+        ours = [event for event in self.events if self.run in (event.stream, event.answer_recorded.run)]
+        kept = {result.chunk.id for event in ours for result in event.run_completed.results}
+        kept |= {citation.chunk for event in ours for citation in event.answer_recorded.citations}
+        rows = [
+            row._replace(salt=None, body=None) if row.stream.startswith("runs/") and row.seq > 1 else row
+            for row in self.rows
+        ]
+        return replace(
+            self, rows=rows, passages={id_: text for id_, text in self.passages.items() if id_ in kept}
+        )
 
 
 @dataclass(frozen=True)
@@ -52,68 +81,101 @@ class Prover:
 
     async def export(self, run: str) -> AsyncIterator[bytes]:
         """A bundle, in pieces. All is read in one snapshot, and only then put under a checkpoint."""
+        evidence = await self.evidence(run)
+        data = await self.bundle(evidence, await self.notary.checkpoint())
+        for start in range(0, len(data), PIECE_BYTES):
+            if [
+                seq for (seq,) in await self.ledger.database.rows(*_erasures_reaching(evidence.events))
+            ] != evidence.erasures:
+                raise Erased("Text of this run was erased during the export. Export it again.", run=run)
+            yield data[start : start + PIECE_BYTES]
+
+    async def evidence(self, run: str, under: Signed | None = None) -> Evidence:
+        """With a checkpoint, it leaves out what was appended to the runs and their answers since."""
         async with self.ledger.database.transaction() as connection:
             await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-            events = await self._runs(connection, run)
+            events = await self._events(connection, run)
+            if under:
+                sealed = await _positions(connection, events, under)
+                events = [event for event in events if (event.stream, event.seq) in sealed]
             found = await passages(connection, {chunk.id for event in events for chunk in chunks_of(event)})
-            erasures = await rows(connection, *(reaching := _erasures_reaching(events)))
-            wanted = await self._rows(connection, events, [seq for (seq,) in erasures])
-        async for line in self._lines(run, wanted, found):
-            for start in range(0, len(line), _PIECE_BYTES):
-                if await self.ledger.database.rows(*reaching) != erasures:
-                    raise Erased("Text of this run was erased during the export. Export it again.", run=run)
-                yield line[start : start + _PIECE_BYTES]
+            erasures = [seq for (seq,) in await rows(connection, *_erasures_reaching(events))]
+            return Evidence(run, events, await _rows(connection, events, erasures), found, erasures)
 
-    async def _lines(
-        self, run: str, wanted: Sequence[Row], found: Mapping[str, Salted]
-    ) -> AsyncIterator[bytes]:
+    async def bundle(self, evidence: Evidence, signed: Signed, *, withholds: bool = False) -> bytes:
+        header = bundle.header_line(evidence.run, signed.note, withholds=withholds)
+        texts = starmap(bundle.passage_line, evidence.passages.items())
+        return b"".join((header, *await self._event_lines(evidence.rows, signed), *texts))
+
+    async def certificate(self, corpus: Corpus, erasure_id: str) -> bytes:
+        """The erasure's event, and those that name its corpus and whoever asked for it."""
+        async with self.ledger.database.connection() as connection:
+            query = "SELECT seq FROM erasures WHERE (id, corpus) = (%s, %s)"
+            if not (seq := await value(connection, query, (erasure_id, corpus.id))):
+                raise NotFound(f"There is no erasure {erasure_id[:40]!r} in {corpus.name}.")
+            [erasure] = await stored(connection, corpus.id, after=seq - 1, limit=1)
+            streams = corpus.id, erasure.open(self.ledger.keys).actor
+            naming = [row for stream in streams for row in await stored(connection, stream, limit=1)]
         signed = await self.notary.checkpoint()
-        yield bundle.header_line(run, signed.note)
-        for row in wanted:
-            yield await self._event_line(row, signed.checkpoint.size)
-        for chunk_id, passage in found.items():
-            yield bundle.passage_line(chunk_id, passage)
+        lines = await self._event_lines([erasure, *naming], signed)
+        return b"".join((certificate.header_line(erasure_id, signed.note), *lines))
 
-    async def _runs(self, connection: Connection, run: str) -> list[Event]:
+    async def _events(self, connection: Connection, run: str) -> list[Event]:
         events = await self.ledger.history(connection, run)
         for rollout in next(event for event in events if event.stream == run).run_started.rollouts:
             events += await self.ledger.history(connection, rollout)
-        return events
+        return events + await self.ledger.events(connection, answers.stream_of(run))
 
-    async def _rows(
-        self, connection: Connection, events: Sequence[Event], erasure_seqs: Sequence[int]
-    ) -> list[Row]:
-        """The runs' events, the events that name their corpus and callers, and the erasures that touch them."""
-        lengths = {event.stream: event.seq for event in events}
-        corpus = events[0].run_started.corpus
-        names = dict.fromkeys([corpus, *(event.actor for event in events if event.actor != SERVICE)], 1)
-        wanted = [
-            row
-            for stream, n in (lengths | names).items()
-            for row in await stored(connection, stream, limit=n)
-        ]
-        for seq in erasure_seqs:
-            wanted += await stored(connection, corpus, after=seq - 1, limit=1)
-        return wanted
-
-    async def _event_line(self, row: Row, size: int) -> bytes:
+    async def _event_lines(self, wanted: Sequence[Row], signed: Signed) -> list[bytes]:
         async with self.ledger.database.connection() as connection:
-            query = "SELECT position FROM log WHERE (stream, seq) = (%s, %s) AND position < %s"
-            for (position,) in await rows(connection, query, (row.stream, row.seq, size)):
-                proof = await tree.hashes(connection, inclusion_ranges(position, size))
-                return bundle.event_line(row.record, row.content, position, proof)
-        raise _unsealed(row.stream, row.seq)
+            sealed = await _positions(connection, wanted, signed)
+            if late := next((row for row in wanted if (row.stream, row.seq) not in sealed), None):
+                raise _unsealed(late.stream, late.seq)
+            positions = [sealed[row.stream, row.seq] for row in wanted]
+            proofs = [inclusion_ranges(position, signed.checkpoint.size) for position in positions]
+            ranges = list({each for proof in proofs for each in proof})  # Neighbours share most of theirs.
+            hashes = dict(zip(ranges, await tree.hashes(connection, ranges), strict=True))
+        return [
+            bundle.event_line(row.record, row.content, position, [hashes[each] for each in proof])
+            for row, position, proof in zip(wanted, positions, proofs, strict=True)
+        ]
+
+
+async def _positions(
+    connection: Connection, events: Sequence[Event | Row], signed: Signed
+) -> dict[tuple[str, int], int]:
+    """Of those that the checkpoint covers."""
+    asked = [event.stream for event in events], [event.seq for event in events], signed.checkpoint.size
+    return {(stream, seq): position for stream, seq, position in await rows(connection, _POSITIONS, asked)}
+
+
+async def _rows(connection: Connection, events: Sequence[Event], erasure_seqs: Sequence[int]) -> list[Row]:
+    """Those of the events, of the events that name their corpus, callers and users, and of these erasures."""
+    lengths, corpus = {event.stream: event.seq for event in events}, events[0].run_started.corpus
+    named = [
+        corpus,
+        *(name for event in events for name in (event.actor, event.user) if name not in ("", SERVICE)),
+    ]
+    wanted = [
+        row
+        for stream, n in (lengths | dict.fromkeys(named, 1)).items()
+        for row in await stored(connection, stream, limit=n)
+    ]
+    for seq in erasure_seqs:
+        wanted += await stored(connection, corpus, after=seq - 1, limit=1)
+    return wanted
 
 
 def _erasures_reaching(events: Sequence[Event]) -> Statement:
-    query = (
-        "SELECT seq FROM erasures WHERE corpus = %s AND (runs && %s OR versions && %s::int[]) ORDER BY seq"
-    )
+    query = """SELECT seq FROM erasures WHERE corpus = %s
+               AND (runs && %s OR versions && %s::int[] OR notes && %s::text[]) ORDER BY seq"""
     versions = {version_of(chunk.id) for event in events for chunk in chunks_of(event)}
+    users = {name_of(event.user, 1) for event in events if event.user}
     return query, (
         events[0].run_started.corpus,
         list({event.stream for event in events}),
         int_array(versions),
+        list(users),
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from sqlalchemy import ColumnElement, Select, func, select, true, tuple_
 
 from leafscar.audit.counts import Counts, counts_of
+from leafscar.corpus.documents import Documents
 from leafscar.errors import LedgerBroken
 from leafscar.harness import state
 from leafscar.harness.fold import ENDINGS
@@ -16,11 +17,11 @@ from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger, Row
 from leafscar.ledger.tables import at, events, log, stored_events
 from leafscar.projections.statements import ONE, compiled
-from leafscar.projections.tables import callers, corpora, runs
+from leafscar.projections.tables import callers, corpora, runs, user_named
 from leafscar.record.format import Broken, NotYet
 from leafscar.record.summary import summarise
 from leafscar.v1.common_pb2 import RunState
-from leafscar.v1.search_pb2 import Run
+from leafscar.v1.search_pb2 import Run, ShownDocument
 
 
 class _Tabled(NamedTuple):
@@ -31,6 +32,7 @@ class _Tabled(NamedTuple):
     policy: str
     corpus: str
     caller: str
+    user: str | None
     created: datetime
     ended: datetime | None
     parent: str | None
@@ -45,7 +47,13 @@ class _Tabled(NamedTuple):
 
 
 async def page(
-    ledger: Ledger, sealer: Sealer, filters: Iterable[ColumnElement[bool]], before: str, limit: int
+    ledger: Ledger,
+    sealer: Sealer,
+    filters: Iterable[ColumnElement[bool]],
+    before: str,
+    limit: int,
+    *,
+    with_documents: bool = False,
 ) -> list[Run]:
     """The runs that pass these filters on the table `runs`, newest first, from the one named `before` on.
 
@@ -71,7 +79,23 @@ async def page(
     counts = await counts_of(ledger.database, {tabled.name: tabled.last_seq for _, tabled in sound})
     for run, tabled in sound:
         _add_counts(run, counts[tabled.name], redacted=bool(tabled.erased))
+        if with_documents:
+            run.documents.extend(
+                _shown(counts[tabled.name].seen, [result.chunk_id for result in run.results])
+            )
+        run.ClearField("results")
+    if shown := [each for run in listed for each in run.documents]:
+        described = await Documents(ledger).numbered({each.version for each in shown})
+        for each in shown:
+            each.document_id = described[each.version].id
     return listed
+
+
+def _shown(seen: Iterable[str], results: Iterable[str]) -> list[ShownDocument]:
+    """The returned come first, in their order."""
+    returned = dict.fromkeys(map(state.version_of, results))
+    others = sorted(set(map(state.version_of, seen)).difference(returned))
+    return [ShownDocument(version=version, returned=version in returned) for version in (*returned, *others)]
 
 
 def _from_events(keys: Keyring, tabled: _Tabled, first: Row, last: Row) -> Run:
@@ -80,8 +104,7 @@ def _from_events(keys: Keyring, tabled: _Tabled, first: Row, last: Row) -> Run:
     start, latest = first.open(keys), last.open(keys)
     end = latest if latest.WhichOneof("fact") in ENDINGS else None
     run = summarise(state.Run(start, end=end, erased=start.erased or latest.erased))
-    run.ClearField("results")
-    run.corpus, run.caller = tabled.corpus, tabled.caller
+    run.corpus, run.caller, run.user = tabled.corpus, tabled.caller, tabled.user or ""
     return run
 
 
@@ -92,6 +115,7 @@ def _from_tables(tabled: _Tabled, unreadable: NotYet) -> Run:
         policy=tabled.policy,
         corpus=tabled.corpus,
         caller=tabled.caller,
+        user=tabled.user or "",
         parent=tabled.parent or "",
         erased=bool(tabled.erased),
         failure_message=str(unreadable),
@@ -103,7 +127,7 @@ def _from_tables(tabled: _Tabled, unreadable: NotYet) -> Run:
 
 
 def _add_counts(run: Run, counts: Counts, *, redacted: bool) -> None:
-    run.turns, run.chunks_seen, run.chunks_pruned = counts.turns, counts.seen, counts.pruned
+    run.turns, run.chunks_seen, run.chunks_pruned = counts.turns, len(counts.seen), counts.pruned
     run.usage.MergeFrom(counts.usage)  # A run that fuses rollouts counts none, and keeps their sum.
     run.erased |= redacted and counts.redactable
 
@@ -134,6 +158,7 @@ def _with_events(chosen: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
             run.c.policy,
             func.coalesce(corpus, run.c.corpus),
             func.coalesce(caller, run.c.actor),
+            user_named(run.c.user_id),
             run.c.created,
             run.c.ended,
             func.coalesce(run.c.fork_of, run.c.rollout_of),

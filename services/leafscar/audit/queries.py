@@ -2,23 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC
 from typing import Any
 
 from sqlalchemy import ColumnElement, Select, any_, func, literal, select
 
+from leafscar import selection
 from leafscar.access.permissions import Permissions
 from leafscar.audit import listing
-from leafscar.corpus import documents
 from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.documents import Documents
+from leafscar.errors import NotFound
 from leafscar.harness.fold import fold
-from leafscar.ledger.descriptions import describe
+from leafscar.ledger.descriptions import describe, with_answers
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger
 from leafscar.projections.statements import compiled
-from leafscar.projections.tables import INTEGERS, TEXTS, callers, exposures, runs, versions
+from leafscar.projections.tables import INTEGERS, TEXTS, callers, exposures, runs, user_named
 from leafscar.v1.audit_pb2 import Exposure, ListRunsRequest
-from leafscar.v1.common_pb2 import RunState
+from leafscar.v1.common_pb2 import RunSelector, RunState
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import Run
 
@@ -31,10 +32,17 @@ class Queries:
 
     async def runs(self, corpus: Corpus | None, asked: ListRunsRequest, before: str, limit: int) -> list[Run]:
         """Newest first, from the run named `before` on."""
-        return await listing.page(self.ledger, self.sealer, self._filters(corpus, asked), before, limit)
+        if corpus and asked.selector.document_id:
+            await self.sealer.catch_up(corpus.id)
+        filters = list(self._filters(corpus, asked))
+        return await listing.page(
+            self.ledger, self.sealer, filters, before, limit, with_documents=asked.with_documents
+        )
 
     async def run(self, name: str) -> Run:
-        return await describe(self.ledger, fold(await self.ledger.read_history(name)))
+        return await with_answers(
+            self.ledger, await describe(self.ledger, fold(await self.ledger.read_history(name)))
+        )
 
     async def events(self, stream: str, after: int, limit: int) -> Sequence[Event]:
         async with self.ledger.database.connection() as connection:
@@ -47,36 +55,42 @@ class Queries:
         return events
 
     async def exposures(
-        self, corpus: Corpus, document_id: str, *, candidates: bool, after: str, limit: int
+        self, corpus: Corpus, document_id: str, *, candidates: bool, after: str, limit: int, version: int = 0
     ) -> list[Exposure]:
         await self.sealer.catch_up(corpus.id)
-        key = documents.document_key(self.ledger.keys, corpus, document_id)
-        of_document = select(versions.c.version).filter_by(document_key=key)
-        if not (found := [version for (version,) in await self.ledger.database.rows(*compiled(of_document))]):
-            raise documents.not_found(corpus, document_id)
-        query = _exposed_to(found, candidates=candidates, after=after, limit=limit)
+        found = await Documents(self.ledger).numbers(corpus, document_id)
+        if version and version not in found:
+            raise NotFound(f"The document has no version {version}. `leafscar audit versions` lists them.")
+        query = _exposed_to([version] if version else found, candidates=candidates, after=after, limit=limit)
         return [
             Exposure(
-                run=run, caller=caller, create_time=created, shown=shown, pruned=pruned, returned=returned
+                run=run,
+                caller=caller,
+                user=user,
+                create_time=created,
+                shown=shown,
+                pruned=pruned,
+                returned=returned,
+                versions=sorted(met),
             )
-            for run, shown, pruned, returned, caller, created in await self.ledger.database.rows(
+            for run, shown, pruned, returned, met, caller, user, created in await self.ledger.database.rows(
                 *compiled(query)
             )
         ]
 
     def _filters(self, corpus: Corpus | None, asked: ListRunsRequest) -> Iterator[ColumnElement[bool]]:
-        if corpus:
-            yield runs.c.corpus == corpus.id
-        if asked.caller:
-            yield runs.c.actor == self.permissions.key_of(asked.caller)
+        plain = {
+            field.name: value
+            for field, value in asked.ListFields()
+            if field.name in ("caller", "since", "until")
+        }
+        yield from selection.run_conditions(self.ledger, corpus, asked.selector)
+        for name, value in plain.items():  # These came before selectors did.
+            yield from selection.run_conditions(self.ledger, None, RunSelector(**{name: value}))
         if asked.state:
             yield runs.c.state == RunState.Name(asked.state).removeprefix("RUN_STATE_").lower()
         if asked.policy:
             yield runs.c.policy == asked.policy
-        if asked.HasField("since"):
-            yield runs.c.created >= asked.since.ToDatetime(UTC)
-        if asked.HasField("until"):
-            yield runs.c.created < asked.until.ToDatetime(UTC)
         if asked.suspect:
             yield runs.c.suspects > 0
 
@@ -87,16 +101,23 @@ def _exposed_to(wanted: list[int], *, candidates: bool, after: str, limit: int) 
         exposures.c[how].overlap(literal(wanted, INTEGERS))
         for how in ("shown", "pruned", "returned", "passed_over")
     )
+    met = func.unnest(
+        exposures.c.shown + exposures.c.passed_over if candidates else exposures.c.shown
+    ).column_valued("met")
     page = (
-        select(exposures.c.run, *map(func.bool_or, (shown, pruned, returned)))
-        .where(shown | passed_over if candidates else shown, exposures.c.run > after)
+        select(exposures.c.run, *map(func.bool_or, (shown, pruned, returned)), func.array_agg(met.distinct()))
+        .where(
+            shown | passed_over if candidates else shown,
+            exposures.c.run > after,
+            met == any_(literal(wanted, INTEGERS)),
+        )
         .group_by(exposures.c.run)
         .order_by(exposures.c.run)
         .limit(limit)
         .subquery()
     )
     return (
-        select(page, callers.c.name, runs.c.created)
+        select(page, callers.c.name, user_named(runs.c.user_id), runs.c.created)
         .join_from(page, runs, runs.c.name == page.c.run)
         .outerjoin(callers, callers.c.actor == runs.c.actor)
         .order_by(page.c.run)

@@ -16,6 +16,7 @@ from leafscar.ledger.keys import once_keys_arrive
 from leafscar.ledger.passages import passages, passages_of
 from leafscar.ledger.scan import Stored
 from leafscar.ledger.store import Ledger
+from leafscar.record import answers
 from leafscar.record.format import (
     Broken,
     Newer,
@@ -26,7 +27,9 @@ from leafscar.record.format import (
     fact_of,
     inherited,
     is_erased_by,
+    is_note,
     is_opening,
+    name_of,
 )
 from leafscar.record.replay import check_prompts
 from leafscar.v1.audit_pb2 import Problem, Verification
@@ -90,6 +93,13 @@ class StreamCheck:
             event = row.open(self._ledger.keys)
             if event.WhichOneof("fact") in ("document_added", "document_rechunked"):
                 await self._document(event)
+            elif event.HasField("answer_recorded"):
+                await self._answer(event)
+            elif is_note(event):
+                query = "SELECT true FROM erasures WHERE notes @> ARRAY[%s]"
+                self._check_erased(
+                    event, bool(await value(self._connection, query, (name_of(row.stream, row.seq),)))
+                )
             elif event.erased and not row.stream.startswith("runs/"):
                 raise Broken(row.stream, row.seq, "its content is missing, and nothing can erase that")
         except Newer:
@@ -143,6 +153,30 @@ class StreamCheck:
         else:
             return
         raise Broken(event.stream, event.seq, f"document version {added.version} {problem}")
+
+    async def _answer(self, event: Event) -> None:
+        run = event.answer_recorded.run
+        self._check_erased(
+            event, bool(await value(self._connection, "SELECT erased FROM runs WHERE name = %s", (run,)))
+        )
+        try:
+            history = await self._ledger.history(self._connection, run)
+        except NotFound:
+            history = []
+        except Broken:  # The run's own turn reports it.
+            return
+        self._summary.answers += answers.check_again(event, history)
+
+    def _check_erased(self, event: Event, erased: bool) -> None:
+        """That its content is gone if an erasure took it, and only then."""
+        if event.erased != erased:
+            problem = (
+                "its content was erased, and is back"
+                if erased
+                else "its content is missing, and no erasure accounts for it"
+            )
+            raise Broken(event.stream, event.seq, problem)
+        self._summary.erased_events += erased
 
     async def _of_run(self) -> Finding | None:
         if not (events := self._run):

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
+from google.protobuf.timestamp_pb2 import Timestamp
 from psycopg import sql
 
 from leafscar.errors import FailedPrecondition, InvalidArgument, NotFound
@@ -84,6 +85,24 @@ async def live(connection: Connection, name: str) -> Corpus:
 
 async def every(connection: Connection) -> list[Corpus]:
     return [Corpus(*row) for row in await rows(connection, f"SELECT {_COLUMNS} FROM corpora")]
+
+
+async def version_at(ledger: Ledger, corpus: Corpus, time: Timestamp) -> int:
+    """The corpus's version at that time: the last of its events that is no later."""
+    moment = time.ToDatetime(UTC)
+    if moment < corpus.created:
+        raise InvalidArgument(
+            f"{corpus.name} did not exist then. It was made on {corpus.created:%Y-%m-%d %H:%M:%SZ}."
+        )
+    if moment > datetime.now(UTC) + timedelta(days=2):  # The end of today, in any zone, is no slip.
+        raise InvalidArgument("The time to search as of lies in the future.")
+    low, high = 1, corpus.version
+    async with ledger.database.connection() as connection:
+        while low < high:
+            middle = (low + high + 1) // 2
+            [event] = await ledger.events(connection, corpus.id, after=middle - 1, limit=1)
+            low, high = (middle, high) if event.time.ToDatetime(UTC) <= moment else (low, middle - 1)
+    return low
 
 
 def not_found(name: str) -> NotFound:

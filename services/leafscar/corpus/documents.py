@@ -1,6 +1,6 @@
 """Reading and deleting documents."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import LiteralString
 
@@ -9,7 +9,7 @@ from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import InvalidArgument, NotFound
 from leafscar.harness.limits import declared
-from leafscar.ledger.database import Connection, Parameters, rows
+from leafscar.ledger.database import Connection, Parameters, int_array, rows
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.passages import passage_rows
 from leafscar.ledger.store import ROW, Ledger, Row, requested
@@ -106,6 +106,13 @@ class Documents:
         async with self.ledger.database.connection() as connection:
             return await unreadable(connection, groups, versions)
 
+    async def hidden(self, corpus: Corpus, groups: Sequence[str], document_ids: Sequence[str]) -> list[str]:
+        """Those of the documents, current or deleted, whose readers leave these groups out."""
+        ids = {document_key(self.ledger.keys, corpus, id_): id_ for id_ in document_ids}
+        query = """SELECT DISTINCT document_key FROM versions
+                   WHERE document_key = ANY (%s) AND NOT readable(readers, '{}', %s::text[])"""
+        return [ids[key] for (key,) in await self.ledger.database.rows(query, (list(ids), list(groups)))]
+
     async def chunks(self, version: DocumentVersion, start: int, limit: int) -> list[Chunk]:
         indexes = range(max(start, version.first_chunk), version.first_chunk + version.chunks)
         ids = [f"{version.version}_{index}" for index in indexes[:limit]]
@@ -131,6 +138,24 @@ class Documents:
         if not found and not after:
             raise not_found(corpus, document_id)
         return found
+
+    async def numbers(self, corpus: Corpus, document_id: str) -> list[int]:
+        """Of its versions, oldest first."""
+        query = "SELECT version FROM versions WHERE document_key = %s ORDER BY version"
+        if not (
+            found := await self.ledger.database.rows(
+                query, (document_key(self.ledger.keys, corpus, document_id),)
+            )
+        ):
+            raise not_found(corpus, document_id)
+        return [version for (version,) in found]
+
+    async def numbered(self, versions: Iterable[int]) -> dict[int, DocumentVersion]:
+        async with self.ledger.database.connection() as connection:
+            found = await select_versions(
+                connection, self.ledger.keys, "version = ANY (%s::int[])", (int_array(versions),)
+            )
+        return {each.described.version: each.described for each in found}
 
     async def delete(self, author: Author, corpus: Corpus, document_ids: Sequence[str]) -> None:
         if not document_ids:

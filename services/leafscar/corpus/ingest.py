@@ -201,8 +201,9 @@ async def _restricted(connection: Connection, keys: Collection[str]) -> set[str]
 
 async def _erased(connection: Connection, keys: Collection[str]) -> set[str]:
     """The documents that were erased, and that no admin has let back in since."""
-    query = """SELECT document_key FROM erasures e WHERE document_key = ANY (%s)
-               AND NOT EXISTS (SELECT FROM versions v WHERE v.document_key = e.document_key AND NOT erased)"""
+    query = """SELECT key FROM unnest(%s::text[] COLLATE "C") AS key
+               WHERE EXISTS (SELECT FROM erasures WHERE document_key = key OR document_keys @> ARRAY[key])
+               AND NOT EXISTS (SELECT FROM versions WHERE document_key = key AND NOT erased)"""
     return {key for (key,) in await rows(connection, query, (list(keys),))}
 
 

@@ -7,16 +7,18 @@ from leafscar.ledger.database import int_array
 from leafscar.ledger.store import Ledger, Row
 from leafscar.ledger.tables import at, contents, events, stored_events
 from leafscar.projections.statements import ONE, Template
-from leafscar.projections.tables import INTEGERS, callers, corpora, versions
+from leafscar.projections.tables import INTEGERS, callers, corpora, users, versions
+from leafscar.record import answers
 from leafscar.record.summary import summarise
 from leafscar.v1 import search_pb2
 
 
 def _names_and_documents() -> Template:
-    """Each row has the two names, then the event that added a version with more facets than its id's, if any."""
+    """Each row has the three names, then the event that added a version with more facets than its id's, if any."""
     names = select(
         select(corpora.c.name).where(corpora.c.id == bindparam("corpus")).label("corpus"),
         select(callers.c.name).where(callers.c.actor == bindparam("actor")).label("caller"),
+        select(users.c.name).where(users.c.id == bindparam("user")).label("user_name"),
     ).subquery()
     added = (
         stored_events.where(
@@ -40,17 +42,25 @@ _look_up = _names_and_documents()
 
 
 async def describe(ledger: Ledger, run: Run) -> search_pb2.Run:
-    """The summary, with the names of its corpus and caller, and its results' metadata."""
+    """The summary, with the names of its corpus, caller and user, and its results' metadata."""
     summary = summarise(run)
     wanted = [version_of(result.chunk_id) for result in summary.results]
     found = await ledger.database.rows(
-        *_look_up(corpus=summary.corpus, actor=summary.caller, versions=int_array(wanted))
+        *_look_up(corpus=summary.corpus, actor=summary.caller, user=summary.user, versions=int_array(wanted))
     )
-    corpus, caller, *_ = found[0]
+    corpus, caller, user, *_ = found[0]
+    summary.user = user or summary.user
     summary.corpus, summary.caller = corpus or summary.corpus, caller or summary.caller
-    documents = (Row(*row).open(ledger.keys).document_added for _, _, *row in found if row[0])
+    documents = (Row(*row).open(ledger.keys).document_added for _, _, _, *row in found if row[0])
     metadata = {added.version: added.content.metadata for added in documents if added.content.metadata}
     for result, version in zip(summary.results, wanted, strict=True):
         if version in metadata:
             result.metadata.CopyFrom(metadata[version])
+    return summary
+
+
+async def with_answers(ledger: Ledger, summary: search_pb2.Run) -> search_pb2.Run:
+    async with ledger.database.connection() as connection:
+        recorded = await ledger.events(connection, answers.stream_of(summary.name))
+    summary.answers.extend(map(answers.summarise, recorded))
     return summary

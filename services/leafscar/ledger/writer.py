@@ -22,6 +22,8 @@ class Author:
     traceparent: str = ""
     request: Request | None = None
     """The command's request id, if the caller gave one."""
+    user: str = ""
+    """The pseudonym of the person for whom the actor acts."""
 
 
 class Writer:
@@ -40,6 +42,7 @@ class Writer:
         """Stamps an event, in place, as the next of the stream."""
         event.format, event.stream, event.seq, event.previous = FORMAT, self.stream, self.seq + 1, self._head
         event.actor, event.trace_id = event.actor or self._author.actor, self._author.trace_id
+        event.user = self._author.user
         event.time.FromMicroseconds(time.time_ns() // 1000)
         self._staged.append((event, *split(event)))
         self.seq, self._head = event.seq, event.hash

@@ -28,7 +28,7 @@ from leafscar.projections.tables import runs
 from leafscar.record.format import is_opening
 from leafscar.v1.events_pb2 import Event
 
-TABLES = ("exposures", "prunes", "totals", "progress")
+TABLES = ("exposures", "prunes", "suspects", "totals", "progress")
 
 
 def _batch(*columns: ColumnClause[Any]) -> TableValuedAlias:
@@ -60,12 +60,13 @@ def _increase_totals() -> Insert:
 
 _add_exposures = Template(_insert_batch(tables.exposures))
 _add_prunes = Template(_insert_batch(tables.prunes).on_conflict_do_nothing())
+_add_suspects = Template(_insert_batch(tables.suspects).on_conflict_do_nothing())
 _add_totals = Template(_increase_totals())
 _add_progress = Template(_insert_batch(tables.progress).on_conflict_do_nothing())
 
 
 def changes(events: Sequence[Event]) -> Iterator[Change]:
-    exposures, prunes, progress = [], [], []
+    exposures, prunes, suspects, progress = [], [], [], []
     totals: Counter[tuple[str, str]] = Counter()
     for event in events:
         run = event.stream
@@ -104,6 +105,10 @@ def changes(events: Sequence[Event]) -> Iterator[Change]:
             case "run_completed":
                 returned = [result.chunk.id for result in event.run_completed.results]
                 exposures.append(_exposure(run, shown=returned, returned=returned))
+                suspects += [
+                    {"run": run, "chunk": each.chunk, "strength": each.score}
+                    for each in event.run_completed.suspects
+                ]
                 totals[run, "chunks_returned"] += len(returned)
                 totals[run, "suspect_prunes"] += len(event.run_completed.suspects)
     exposures = [exposure for exposure in exposures if exposure["shown"] or exposure["passed_over"]]
@@ -111,6 +116,7 @@ def changes(events: Sequence[Event]) -> Iterator[Change]:
     batches = (
         (_add_exposures, exposures),
         (_add_prunes, prunes),
+        (_add_suspects, suspects),
         (_add_totals, counts),
         (_add_progress, progress),
     )

@@ -1,20 +1,23 @@
 """The tables that commands check."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
 from datetime import UTC
 
-from sqlalchemy import Table, Text, any_, bindparam, delete, func, select, true, update
+from sqlalchemy import Table, Text, any_, bindparam, delete, func, null, select, true, update
 from sqlalchemy.dialects.postgresql import insert
 
+from leafscar.harness.state import version_of
 from leafscar.projections import Change, tables
 from leafscar.projections.facets import document_facets
 from leafscar.projections.statements import Template, given
 from leafscar.projections.tables import INTEGERS, TEXTS, corpora, draws, runs, verdicts, versions
+from leafscar.record.format import is_note, place_of
 from leafscar.v1.events_pb2 import Event
 
 TABLES = (
     *("corpora", "versions", "runs", "requests", "callers", "grants", "api_keys"),
-    *("holds", "erasures", "draws", "verdicts", "recoveries"),
+    *("users", "citations", "notes", "holds", "erasures", "draws", "verdicts", "judged", "recoveries"),
 )
 
 
@@ -35,7 +38,13 @@ def changes(event: Event) -> Iterator[Change]:
     return _run(event) if event.stream.startswith("runs/") else _command(event)
 
 
+def labels_of(labels: Mapping[str, str]) -> list[str]:
+    """As the table `runs` holds them."""
+    return [json.dumps(pair) for pair in sorted(labels.items())]
+
+
 _add_request = _insert(tables.requests)
+_add_note = _insert(tables.notes)
 
 
 def _command(event: Event) -> Iterator[Change]:
@@ -46,11 +55,18 @@ def _command(event: Event) -> Iterator[Change]:
             yield from _about_corpus(event, f"corpora/{corpus_id}")
         case _:
             yield from _service(event)
+    if is_note(event):
+        corpus = (
+            event.user_seen.corpus or event.record_read.corpus or event.stream.rpartition("/retention")[0]
+        )
+        yield _add_note(stream=event.stream, seq=event.seq, corpus=corpus or None)
     if event.HasField("request"):
         yield _add_request(key=event.request.key, stream=event.stream, seq=event.seq)
 
 
-_start_run = _insert(runs, "name", "corpus", "actor", "policy", "created", "fork_of", "rollout_of")
+_start_run = _insert(
+    runs, "name", "corpus", "actor", "policy", "created", "fork_of", "rollout_of", "user_id", "labels"
+)
 _end_run = _update(runs, "state", "ended", "suspects", by="name")
 _end_lease = _delete(tables.leases, "run")
 
@@ -67,6 +83,8 @@ def _run(event: Event) -> Iterator[Change]:
                 created=event.time.ToDatetime(UTC),
                 fork_of=run.fork.run or None,
                 rollout_of=run.rollout_of or None,
+                user_id=event.user or None,
+                labels=labels_of(run.content.labels) or None,
             )
         case "run_completed" | "run_failed" | "run_cancelled" as fact:
             yield _end_run(
@@ -167,8 +185,11 @@ _erase_versions = Template(
     .values(valid_to=func.coalesce(versions.c.valid_to, bindparam("seq")), changed=bindparam("seq"))
 )
 _of_runs = update(runs).where(runs.c.name == any_(bindparam("runs", type_=TEXTS)))
-_erase_runs = Template(_of_runs.values(erased="whole"))
+_erase_runs = Template(_of_runs.values(erased="whole", labels=null()))
 _redact_runs = Template(_of_runs.values(erased=func.coalesce(runs.c.erased, "redacted")))
+_erase_names = Template(
+    update(tables.users).where(tables.users.c.id == any_(bindparam("users", type_=TEXTS))).values(name=null())
+)
 
 
 def _erasure(event: Event) -> Iterator[Change]:
@@ -181,10 +202,13 @@ def _erasure(event: Event) -> Iterator[Change]:
         document_key=erasure.document_key or None,
         versions=erased,
         runs=whole + redacted,
+        document_keys=list(erasure.document_keys),
+        notes=list(erasure.notes),
     )
     yield _erase_versions(versions=erased, seq=event.seq)
     yield _erase_runs(runs=whole)
     yield _redact_runs(runs=redacted)
+    yield _erase_names(users=[place_of(note)[0] for note in erasure.notes])
 
 
 _place_hold = _insert(tables.holds)
@@ -204,6 +228,11 @@ _set_verdicts = Template(
         index_elements=["run", "chunk"], set_={"relevant": _new_verdicts.excluded.relevant}
     )
 )
+_add_judged = Template(
+    insert(tables.judged)
+    .from_select(["run", "chunk"], select(bindparam("run", type_=Text), _each_chunk))
+    .on_conflict_do_nothing()
+)
 
 
 def _about_corpus(event: Event, corpus: str) -> Iterator[Change]:
@@ -216,6 +245,8 @@ def _about_corpus(event: Event, corpus: str) -> Iterator[Change]:
                 document_key=hold.document_key or None,
                 run=hold.run or None,
                 seq=event.seq,
+                scoped=hold.scoped,
+                with_runs=hold.with_runs,
             )
         case "hold_released":
             yield _release_hold(id=event.hold_released.hold)
@@ -224,12 +255,16 @@ def _about_corpus(event: Event, corpus: str) -> Iterator[Change]:
         case "prunes_sampled":
             drawn = event.prunes_sampled
             yield _add_draws(sample=drawn.sample, runs=list(drawn.runs), chunks=list(drawn.chunks))
-        case "judgment_recorded" if event.judgment_recorded.sample:
+        case "judgment_recorded":
             judged = event.judgment_recorded
-            yield _set_verdicts(run=judged.run, chunks=list(judged.chunks), relevant=judged.relevant)
+            yield _add_judged(run=judged.run, chunks=list(judged.chunks))
+            if judged.sample:
+                yield _set_verdicts(run=judged.run, chunks=list(judged.chunks), relevant=judged.relevant)
 
 
 _add_caller = _insert(tables.callers)
+_add_user = _insert(tables.users)
+_add_citation = _insert(tables.citations)
 _grant = _insert(tables.grants)
 _revoke = _delete(tables.grants, "principal_key", "corpus", "role")
 _add_api_key = _insert(tables.api_keys)
@@ -241,12 +276,20 @@ def _service(event: Event) -> Iterator[Change]:
     match event.WhichOneof("fact"):
         case "caller_seen":
             yield _add_caller(actor=event.stream, name=event.caller_seen.content.name)
+        case "user_seen":
+            yield _add_user(
+                id=event.stream, corpus=event.user_seen.corpus, name=event.user_seen.content.name or None
+            )
+        case "answer_recorded":
+            answer, time = event.answer_recorded, event.time.ToDatetime(UTC)
+            for version in {version_of(each.chunk) for each in answer.citations if each.chunk}:
+                yield _add_citation(version=version, run=answer.run, seq=event.seq, created=time)
         case "grant_changed":
             grant = event.grant_changed
             key = {"principal_key": grant.principal_key, "corpus": grant.corpus, "role": grant.role}
             yield _revoke(**key)
             if grant.granted:
-                yield _grant(**key, principal=grant.content.principal)
+                yield _grant(**key, principal=grant.content.principal, groups=list(grant.content.groups))
         case "api_key_created":
             new = event.api_key_created
             yield _add_api_key(

@@ -5,7 +5,20 @@ They have no schema, so that verification can hide them behind temporary tables.
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, DateTime, Integer, MetaData, Table, Text
+from sqlalchemy import (
+    REAL,
+    BigInteger,
+    Boolean,
+    Column,
+    ColumnElement,
+    DateTime,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    func,
+    select,
+)
 from sqlalchemy.dialects.postgresql import ARRAY
 
 metadata = MetaData()
@@ -64,17 +77,33 @@ runs = declare(
     ended=TIME,
     suspects=Integer,
     erased=Text,
+    user_id=Text,
+    labels=TEXTS,
 )
 requests = declare("requests", key=Text, stream=Text, seq=Integer)
 callers = declare("callers", actor=Text, name=Text)
-grants = declare("grants", principal_key=Text, corpus=Text, role=Integer, principal=Text)
+users = declare("users", id=Text, corpus=Text, name=Text)
+grants = declare("grants", principal_key=Text, corpus=Text, role=Integer, principal=Text, groups=TEXTS)
 api_keys = declare("api_keys", id=Text, secret_key=Text, name=Text, groups=TEXTS, created=TIME)
-holds = declare("holds", id=Text, corpus=Text, document_key=Text, run=Text, seq=Integer)
-erasures = declare(
-    "erasures", id=Text, corpus=Text, seq=Integer, document_key=Text, versions=INTEGERS, runs=TEXTS
+holds = declare(
+    "holds", id=Text, corpus=Text, document_key=Text, run=Text, seq=Integer, scoped=Boolean, with_runs=Boolean
 )
+erasures = declare(
+    "erasures",
+    id=Text,
+    corpus=Text,
+    seq=Integer,
+    document_key=Text,
+    versions=INTEGERS,
+    runs=TEXTS,
+    document_keys=TEXTS,
+    notes=TEXTS,
+)
+notes = declare("notes", stream=Text, seq=Integer, corpus=Text)
+citations = declare("citations", version=Integer, run=Text, seq=Integer, created=TIME)
 draws = declare("draws", run=Text, chunk=Text, sample=Text)
 verdicts = declare("verdicts", run=Text, chunk=Text, relevant=Boolean)
+judged = declare("judged", run=Text, chunk=Text)
 recoveries = declare("recoveries", epoch=Integer)
 
 # Those that only audits read.
@@ -83,6 +112,7 @@ exposures = declare(
     "exposures", run=Text, passed_over=INTEGERS, shown=INTEGERS, pruned=INTEGERS, returned=INTEGERS
 )
 prunes = declare("prunes", run=Text, chunk=Text, turn=Integer)
+suspects = declare("suspects", run=Text, chunk=Text, strength=REAL)
 totals = declare("totals", policy=Text, name=Text, value=BigInteger)
 progress = declare(
     "progress",
@@ -101,3 +131,8 @@ progress = declare(
 # The queue is not derived from events, but a run's last one takes it out.
 
 leases = declare("leases", run=Text, actor=Text, token=Text, expires=TIME, began=TIME)
+
+
+def user_named(user_id: ColumnElement[Any]) -> ColumnElement[Any]:
+    """The name behind a pseudonym or, once that is erased, the pseudonym."""
+    return func.coalesce(select(users.c.name).filter_by(id=user_id).scalar_subquery(), user_id)

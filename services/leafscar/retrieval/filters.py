@@ -35,7 +35,7 @@ _TYPES = {"S": "strings", "N": "numbers", "D": "dates", "B": "booleans"}
 _ID_NAMES = ("id", "_id", "document_id", "documentid")
 _NEXT = "\x01"  # No facet holds NUL, so `facet + _NEXT` is the first string after `facet`.
 _EQUALITIES = (common.OPERATOR_EQUALS, common.OPERATOR_IN)
-_READABLE = "corpus = %(corpus)s AND readable(readers, own_readers, %(groups)s::text[])"
+_READABLE = "corpus = %(corpus)s AND (%(all)s OR readable(readers, own_readers, %(groups)s::text[]))"
 _TYPES_HELD = f"""
     SELECT right(f, 1) FROM unnest(%(types)s::text[]) AS f
     WHERE EXISTS (SELECT FROM versions WHERE facets @> ARRAY[f] AND {_READABLE})"""
@@ -87,18 +87,24 @@ def condition_for(filter_: common.Filter) -> Condition:
 
 
 async def check_filters(
-    database: Database, corpus: Corpus, groups: Sequence[str], filters: Sequence[common.Filter]
+    database: Database, corpus: Corpus, groups: Sequence[str] | None, filters: Sequence[common.Filter]
 ) -> None:
     """Refuses a filter that would miss documents because of a slip: a mistyped field, or the wrong type.
 
     Where a field holds no strings, a numeral such as "10.50" can only mean its number, and is made one.
+    It goes by the documents that `groups` may read, or with None by all.
     """
     for filter_ in filters:
         condition_for(filter_)
         if filter_.field == ID_FIELD:
             continue
         name, field = filter_.field[:200], field_facet(filter_.field)
-        parameters = {"corpus": corpus.id, "groups": list(groups), "field": field}
+        parameters = {
+            "corpus": corpus.id,
+            "all": groups is None,
+            "groups": list(groups or ()),
+            "field": field,
+        }
         types = {"types": [field + letter for letter in (*_TYPES, "M")]}
         held = {letter for (letter,) in await database.rows(_TYPES_HELD, parameters | types)}
         if not held:

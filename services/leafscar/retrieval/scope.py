@@ -86,14 +86,8 @@ class Scope:
             clauses.append("d.version = ANY (%(among)s::int[])")
         if self.version is not None:
             clauses.append("d.version = %(version)s")
-        for n, condition in enumerate(self.conditions):
-            ways = [_TERMS, *[_RANGES] * bool(condition.ranges), *[_DAYS] * bool(condition.days)]
-            clauses.append(f"({' OR '.join(ways)})".format(n=n))
-            parameters[f"days{n}"] = list(condition.days)
-            parameters[f"terms{n}"] = list(condition.terms)
-            parameters[f"lows{n}"] = [low for low, _ in condition.ranges]
-            parameters[f"highs{n}"] = [high for _, high in condition.ranges]
-        return " AND ".join(clauses), parameters
+        met, values = predicate_for(self.conditions)
+        return " AND ".join([*clauses, met]), parameters | values
 
     def index_filters(self) -> list[dict[str, Any]]:
         filters: list[dict[str, Any]] = [
@@ -112,6 +106,19 @@ class Scope:
                 {"bool": {"should": [{"terms": {"facets": list(condition.terms)}}, *ranges, *days]}}
             )
         return filters
+
+
+def predicate_for(conditions: Sequence[Condition]) -> tuple[str, dict[str, Any]]:
+    """On `versions AS d`, with its parameters."""
+    clauses, parameters = [], {}
+    for n, condition in enumerate(conditions):
+        ways = [_TERMS, *[_RANGES] * bool(condition.ranges), *[_DAYS] * bool(condition.days)]
+        clauses.append(f"({' OR '.join(ways)})".format(n=n))
+        parameters[f"days{n}"] = list(condition.days)
+        parameters[f"terms{n}"] = list(condition.terms)
+        parameters[f"lows{n}"] = [low for low, _ in condition.ranges]
+        parameters[f"highs{n}"] = [high for _, high in condition.ranges]
+    return " AND ".join(clauses) or "true", parameters
 
 
 def _day_patterns(days: Sequence[str]) -> Iterator[str]:

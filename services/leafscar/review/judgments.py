@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC
+from typing import Any
 
 from sqlalchemy import ColumnElement, FromClause, Integer, Select, and_, cast, exists, func, literal, select
 
@@ -39,7 +40,8 @@ class Reviews:
         await self.sealer.catch_up(corpus.id)
 
         async def draw(connection: Connection) -> Event:
-            query = _unjudged_prunes(caller.groups).where(*_population(corpus, asked))
+            unjudged = ~exists().where(_is_verdict_on(tables.prunes))
+            query = open_to(caller.groups, tables.prunes).where(unjudged, *_population(corpus, asked))
             drawn = await rows(
                 connection, *compiled(query.order_by(func.random()).limit(asked.count or _USUAL_SAMPLE))
             )
@@ -47,7 +49,7 @@ class Reviews:
             return Event(prunes_sampled=PrunesSampled(sample=short_id(), runs=runs, chunks=chunks))
 
         sampled = (await self.ledger.record(_stream(corpus), author, draw)).prunes_sampled
-        prunes = [await self._prune(caller, *pair) for pair in zip(sampled.runs, sampled.chunks, strict=True)]
+        prunes = [await self.prune(caller, *pair) for pair in zip(sampled.runs, sampled.chunks, strict=True)]
         return api.SamplePrunesResponse(sample=sampled.sample, prunes=filter(None, prunes))
 
     async def judge(
@@ -87,7 +89,7 @@ class Reviews:
             unjudged=unjudged,
         )
 
-    async def _prune(self, caller: Caller, name: str, chunk_id: str) -> api.Prune | None:
+    async def prune(self, caller: Caller, name: str, chunk_id: str) -> api.Prune | None:
         """The turn's reasoning can quote anything that the run saw, so it needs all of that to be readable."""
         run = fold(await self.ledger.read_history(name))
         async with self.ledger.database.connection() as connection:
@@ -126,17 +128,16 @@ def _population(
         yield tables.runs.c.policy == asked.policy
 
 
-def _unjudged_prunes(groups: Iterable[str]) -> Select[str, str]:
-    """Those whose text is still there, and that these groups may read."""
-    prunes, runs = tables.prunes, tables.runs
+def open_to(groups: Iterable[str], prunes: FromClause) -> Select[*tuple[Any, ...]]:
+    """The run and chunk of those prunes whose text is still there, and that these groups may read."""
+    runs = tables.runs
     return (
         select(prunes.c.run, prunes.c.chunk)
-        .join(runs, runs.c.name == prunes.c.run)
+        .join_from(prunes, runs, runs.c.name == prunes.c.run)
         .join(versions, versions.c.version == cast(func.split_part(prunes.c.chunk, "_", 1), Integer))
         .where(
             runs.c.erased.is_(None),
             func.readable(versions.c.readers, versions.c.own_readers, literal(list(groups), TEXTS)),
-            ~exists().where(_is_verdict_on(prunes)),
         )
     )
 

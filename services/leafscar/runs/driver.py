@@ -115,7 +115,7 @@ class Driver:
             return fail(
                 journal, common.FAILURE_MISCONFIGURED, "The replica that took the run lacks its model."
             )
-        salt = self.ledger.keys.hide("cache", run.start.actor, run.started.corpus)
+        salt = self.ledger.keys.hide("cache", run.start.actor + run.start.user, run.started.corpus)
         is_chat = policy.prompt_format == facts.PROMPT_FORMAT_CHAT
         try:
             async with _in_time(journal):
@@ -168,9 +168,8 @@ class Driver:
 
     async def _commit_if_permitted(self, journal: Journal) -> None:
         run = journal.run
-        caller = Caller(run.start.actor, run.started.content.groups)
         is_new = not journal.events  # Then the gate has just checked, and there is no row to check against.
-        await journal.commit(*[] if is_new else [self.permissions.run_check(caller, run)])
+        await journal.commit(*[] if is_new else [self.permissions.run_check(Caller.of(run), run)])
 
     async def _fuse(self, journal: Journal) -> None:
         started = journal.run.started

@@ -49,12 +49,13 @@ class Journals:
         writer.add(start)
         return Journal(self, inherited, writer)
 
-    async def load(self, name: str, actor: str = "") -> "Journal":
+    async def load(self, name: str, actor: str = "", user: str = "") -> "Journal":
+        """For writing as whoever began the run, unless an actor is given."""
         async with self.ledger.database.connection() as connection:
             history = await self.ledger.history(connection, name)
             age = await value(connection, _AGE, (name,))
         start, last = next(event for event in history if event.stream == name), history[-1]
-        author = Author(actor or start.actor, start.trace_id)
+        author = Author(actor or start.actor, start.trace_id, user=user if actor else start.user)
         skew = 0 if age is None else start.time.ToMicroseconds() / 1e6 + age - time.time()
         return Journal(self, history, Writer(self.ledger.keys, name, author, last.seq, last.hash), skew)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from leafscar.access.permissions import Caller, Permissions
-from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.catalog import Corpus, version_at
 from leafscar.errors import Erased, FailedPrecondition, InvalidArgument
 from leafscar.harness.fold import fold
 from leafscar.harness.limits import declared
@@ -101,8 +101,10 @@ class Starter:
         started = facts.RunStarted()
         started.CopyFrom(whole.started)
         started.rollout_of, started.code_version = "", CODE_VERSION
-        started.corpus_version = corpus.version  # Else a fork would find what has since been deleted.
+        if not started.HasField("as_of"):
+            started.corpus_version = corpus.version  # Else a fork would find what has since been deleted.
         started.content.groups[:] = caller.groups
+        started.content.caller_groups[:] = caller.own_groups if caller.delegation else ()
         started.fork.CopyFrom(
             facts.ForkPoint(run=last.stream, seq=last.seq, hash=last.hash, shown=before.seen)
         )
@@ -112,10 +114,14 @@ class Starter:
     async def _started(self, caller: Caller, corpus: Corpus, request: SearchRequest) -> facts.RunStarted:
         if not request.query.strip():
             raise InvalidArgument("The query is empty. Say what to search for.")
+        if not all(key.strip() and value.strip() for key, value in request.labels.items()):
+            raise InvalidArgument("A label needs a key and a value, as in matter=2024-017.")
         await check_filters(self._ledger.database, corpus, caller.groups, request.filters)
+        as_of = request.as_of if request.HasField("as_of") else None
         return facts.RunStarted(
             corpus=corpus.id,
-            corpus_version=corpus.version,
+            corpus_version=await version_at(self._ledger, corpus, as_of) if as_of else corpus.version,
+            as_of=as_of,
             reranker=self.reranker,
             render_version=RENDER_VERSION,
             code_version=CODE_VERSION,
@@ -126,7 +132,13 @@ class Starter:
             allow_degraded=request.allow_degraded,
             rescue=request.rescue,
             content=facts.RunStarted.Content(
-                query=request.query, filters=request.filters, groups=caller.groups, wording=self.wording
+                query=request.query,
+                filters=request.filters,
+                groups=caller.groups,
+                wording=self.wording,
+                labels=request.labels,
+                purpose=request.purpose,
+                caller_groups=caller.own_groups if caller.delegation else (),
             ),
         )
 

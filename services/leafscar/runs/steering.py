@@ -20,15 +20,15 @@ class Steering:
     journals: Journals
     workers: Workers
 
-    async def cancel(self, actor: str, name: str) -> Run:
+    async def cancel(self, actor: str, name: str, user: str = "") -> Run:
         """The append is the cancellation: whoever drives the run finds its next commit refused."""
-        while (journal := await self.journals.load(name, actor)).run.end is None:
+        while (journal := await self.journals.load(name, actor, user)).run.end is None:
             journal.add(Event(run_cancelled=RunCancelled()))
             with suppress(Fenced):
                 await journal.commit(patience=3)
                 self.workers.interrupt(name)
         for rollout in journal.run.started.rollouts:
-            await self.cancel(actor, rollout)
+            await self.cancel(actor, rollout, user)
         return journal.run
 
     async def play(self, name: str, request: Request, response: ModelResponded) -> tuple[Run, Turn, bool]:

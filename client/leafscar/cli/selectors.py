@@ -1,0 +1,95 @@
+"""The options that say which runs, documents and people a command is about."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from leafscar.cli.common import connect, run_name
+from leafscar.cli.values import parse_time
+from leafscar.errors import InvalidArgument
+from leafscar.v1.common_pb2 import RunSelector
+
+if TYPE_CHECKING:
+    from leafscar.client import Client
+
+AnyCorpus = Annotated[str, typer.Argument(metavar="[CORPUS]", help="By default, every corpus.")]
+InCorpus = Annotated[
+    str, typer.Option("--corpus", metavar="CORPUS", help="By default, every corpus.", show_default=False)
+]
+Caller = Annotated[
+    str,
+    typer.Option(
+        metavar="PRINCIPAL", help="Only runs of this app or caller, such as key:NAME.", show_default=False
+    ),
+]
+Users = Annotated[
+    list[str] | None,
+    typer.Option("--user", metavar="USER", help="Only runs for this person. May be repeated."),
+]
+Labels = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--label", metavar="KEY=VALUE", help="Only runs with this label. Repeated, with all of them."
+    ),
+]
+Shown = Annotated[
+    str,
+    typer.Option(
+        "--shown", metavar="DOCUMENT", help="Only runs that were shown this document.", show_default=False
+    ),
+]
+Filters = Annotated[
+    list[str] | None,
+    typer.Option("--filter", help="Documents whose metadata or id meets this condition, as in `search`."),
+]
+OnBehalfOf = Annotated[
+    str | None,
+    typer.Option(metavar="USER", help="Act for this user of your app. It needs the delegate role."),
+]
+UserGroups = Annotated[
+    list[str] | None,
+    typer.Option("--user-group", metavar="GROUP", help="A group that the user is in. May be repeated."),
+]
+
+
+def parse_labels(pairs: Iterable[str] | None) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for pair in pairs or ():
+        key, _, value = map(str.strip, pair.partition("="))
+        if not (key and value):
+            raise InvalidArgument(f"--label takes KEY=VALUE, not {pair!r}.")
+        if labels.setdefault(key, value) != value:
+            raise InvalidArgument(f"A run has one value for each label, and --label gives {key!r} two.")
+    return labels
+
+
+def run_selector(
+    *,
+    caller: str = "",
+    users: Iterable[str] | None = None,
+    labels: Iterable[str] | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    shown: str = "",
+    runs: Iterable[str] | None = None,
+) -> RunSelector:
+    selector = RunSelector(caller=caller, users=users, labels=parse_labels(labels), document_id=shown)
+    selector.runs.extend(dict.fromkeys(map(run_name, runs or ())))
+    if since is not None:
+        selector.since.FromDatetime(parse_time(since))
+    if until is not None:
+        selector.until.FromDatetime(parse_time(until, end=True))
+    if since and until and selector.since.ToDatetime() > selector.until.ToDatetime():
+        raise InvalidArgument("--since is later than --until, so no run could be listed.")
+    return selector
+
+
+@contextmanager
+def acting(ctx: typer.Context, user: str | None, groups: list[str] | None) -> Iterator["Client"]:
+    """A client, for a user if one is named."""
+    if groups and user is None:
+        raise InvalidArgument("--user-group needs --on-behalf-of.")
+    with connect(ctx) as client:
+        yield client if user is None else client.on_behalf_of(user, groups or ())

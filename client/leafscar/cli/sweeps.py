@@ -1,0 +1,194 @@
+"""`erase-found`, `erase-user` and `dispose`: erasures of many things, after a list of them."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from leafscar.cli import exports
+from leafscar.cli.common import CorpusName, JsonFlag, YesFlag, connect, counted, errors
+from leafscar.cli.listing import CsvFlag, check_format, print_listing, progress_of
+from leafscar.cli.requests import ITEM_COLUMNS, Text
+from leafscar.cli.retention import LEFTOVERS, Certificate, Override, Preview, Reason, check_reason, extent_of
+from leafscar.cli.selectors import Filters, InCorpus, Labels, Users, run_selector
+from leafscar.cli.values import parse_filter
+from leafscar.errors import ErasureBlocked
+from leafscar.harness.names import phrase
+from leafscar.v1 import retention_pb2 as api
+from leafscar.v1.common_pb2 import DocumentSelector
+
+if TYPE_CHECKING:
+    from leafscar.client import Client
+
+Update = api.EraseFoundResponse | api.DisposeResponse
+
+
+def erase_found(
+    ctx: typer.Context,
+    text: Text,
+    corpus: InCorpus = "",
+    reason: Reason = "",
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="DOCUMENT", help="Leave this document. May be repeated.")
+    ] = None,
+    override_retention: Override = "",
+    certificate: Certificate = None,
+    preview: Preview = False,
+    yes: YesFlag = False,
+    as_json: JsonFlag = False,
+    as_csv: CsvFlag = False,
+) -> None:
+    """Erase all that `audit find` lists for a text. What is held, or too young, stays, and the exit status is 1."""
+    request = api.EraseFoundRequest(
+        corpus=corpus, text=text, reason=reason, keep=keep, override_retention=override_retention
+    )
+    _forget(ctx, request, _Sweep(preview, yes, as_json, as_csv, certificate))
+
+
+def erase_user(
+    ctx: typer.Context,
+    user: Annotated[str, typer.Argument(metavar="USER", help="As their app named them.")],
+    corpus: InCorpus = "",
+    reason: Reason = "",
+    override_retention: Override = "",
+    certificate: Certificate = None,
+    preview: Preview = False,
+    yes: YesFlag = False,
+    as_json: JsonFlag = False,
+    as_csv: CsvFlag = False,
+) -> None:
+    """Erase a user's name. Their runs stay, under a pseudonym that no longer leads to them."""
+    request = api.EraseFoundRequest(
+        corpus=corpus, user=user, reason=reason, override_retention=override_retention
+    )
+    _forget(ctx, request, _Sweep(preview, yes, as_json, as_csv, certificate))
+
+
+def dispose(
+    ctx: typer.Context,
+    corpus: CorpusName,
+    reason: Reason = "",
+    users: Users = None,
+    labels: Labels = None,
+    filters: Filters = None,
+    keep_current: Annotated[
+        bool, typer.Option("--keep-current", help="Leave each document's current version.")
+    ] = False,
+    certificate: Certificate = None,
+    preview: Preview = False,
+    yes: YesFlag = False,
+    as_json: JsonFlag = False,
+    as_csv: CsvFlag = False,
+) -> None:
+    """Erase the runs and document versions that are past the retention period and not held."""
+    request = api.DisposeRequest(
+        corpus=corpus,
+        reason=reason,
+        runs=run_selector(users=users, labels=labels) if users or labels else None,
+        documents=DocumentSelector(filters=map(parse_filter, filters)) if filters else None,
+        keep_current=keep_current,
+    )
+    sweep = _Sweep(preview, yes, as_json, as_csv, certificate, empty="Nothing is due.")
+    sweep.check(reason)
+    with connect(ctx) as client:
+        if preview or not yes:
+            request.preview = True
+            request.due_by.FromDatetime(
+                datetime.now(UTC)
+            )  # Nothing goes that falls due while the list is read.
+            if not sweep.confirm(client.retention.Dispose(request)):
+                return
+        request.preview = False
+        sweep.carry_out(client, client.retention.Dispose(request))
+
+
+def _forget(ctx: typer.Context, request: api.EraseFoundRequest, sweep: "_Sweep") -> None:
+    sweep.check(request.reason)
+    with connect(ctx) as client:
+        if sweep.preview or not sweep.yes:
+            request.preview = True
+            if not sweep.confirm(client.retention.EraseFound(request)):
+                return
+        request.preview, request.previewed = False, sweep.fingerprint
+        sweep.carry_out(client, client.retention.EraseFound(request))
+    if sweep.staying:
+        raise ErasureBlocked(
+            f"Not all was erased: {_kinds(sweep.staying)} had to stay. The refusal is on record."
+        )
+
+
+@dataclass
+class _Sweep:
+    """Lists one pass of an erasure, and keeps count of it."""
+
+    preview: bool
+    yes: bool
+    as_json: bool
+    as_csv: bool
+    certificate: Path | None
+    empty: str = "Nothing was found."
+    fingerprint: str = ""
+    going: Counter[str] = field(default_factory=Counter)
+    staying: Counter[str] = field(default_factory=Counter)
+    erasures: list[api.Erasure] = field(default_factory=list)
+
+    def check(self, reason: str) -> None:
+        check_format(as_json=self.as_json, as_csv=self.as_csv)
+        check_reason(reason, preview=self.preview, certificate=self.certificate)
+
+    def confirm(self, updates: Iterable[Update]) -> bool:
+        self._list(updates)
+        if self.going:
+            errors.print(f"This would erase {_kinds(self.going)}.", style="bold")
+        for erasure in self.erasures:
+            errors.print(f"In {erasure.corpus}, with all that goes with those: {extent_of(erasure)}.")
+        if self.staying:
+            errors.print(f"It would leave {_kinds(self.staying)}.", style="yellow")
+        if self.preview or not (self.going or self.staying):
+            return False
+        return typer.confirm("It cannot be undone. Erase?", abort=True, err=True)
+
+    def carry_out(self, client: "Client", updates: Iterable[Update]) -> None:
+        if self.yes:
+            self._list(updates)
+        else:  # The preview has listed them.
+            for _ in self._items(updates):
+                pass
+        done = [erasure for erasure in self.erasures if erasure.id]
+        for erasure in done:
+            errors.print(
+                f"In {erasure.corpus}, erased {extent_of(erasure)}. It is on record as {erasure.id}."
+            )
+        if done:
+            errors.print(LEFTOVERS, style="dim")
+        if done and self.certificate:
+            exports.write_certificates(client, done, self.certificate)
+
+    def _list(self, updates: Iterable[Update]) -> None:
+        print_listing(
+            self._items(updates), ITEM_COLUMNS, as_json=self.as_json, as_csv=self.as_csv, empty=self.empty
+        )
+
+    def _items(self, updates: Iterable[Update]) -> Iterator[api.Item]:
+        self.going, self.staying, self.erasures = Counter(), Counter(), []
+        with progress_of("Looking") as advance:
+            for update in updates:
+                match getattr(update, str(update.WhichOneof("update"))):
+                    case api.Progress() as progress:
+                        advance(progress.done, progress.total)
+                    case api.Erasure() as erasure:
+                        self.erasures.append(erasure)
+                    case api.Item() as item:
+                        kind = "document version" if item.version else phrase(api.Item.Kind, item.kind)
+                        (self.staying if item.blocked_by else self.going)[kind] += 1
+                        yield item
+                    case str(fingerprint):
+                        self.fingerprint = fingerprint
+
+
+def _kinds(counts: Counter[str]) -> str:
+    return ", ".join(counted(count, kind) for kind, count in counts.items())

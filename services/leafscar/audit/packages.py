@@ -1,0 +1,148 @@
+"""Streams a package, with one run in memory at a time."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import IO, Any, cast
+from zipfile import ZIP_DEFLATED, ZipFile
+
+from google.protobuf.json_format import MessageToDict
+from sqlalchemy import select
+
+from leafscar import report, selection
+from leafscar.audit.export import PIECE_BYTES, Prover
+from leafscar.corpus.catalog import Corpus
+from leafscar.errors import Erased, InvalidArgument, NotFound
+from leafscar.ledger.database import Database
+from leafscar.projections.statements import compiled
+from leafscar.projections.tables import runs
+from leafscar.proof.notes import Signer
+from leafscar.record import package
+from leafscar.record.bundle import verify_bundle
+from leafscar.v1.audit_pb2 import ExportPackageRequest, ExportPackageResponse
+from leafscar.v1.common_pb2 import RunSelector
+
+MOST_RUNS = 10_000
+
+_ERASURES = """SELECT count(*) FROM erasures WHERE runs && %(runs)s OR notes && ARRAY(
+                   SELECT user_id || '#1' FROM runs WHERE name = ANY (%(runs)s) AND user_id IS NOT NULL)"""
+_ALL_ERASURES = "SELECT count(*) FROM erasures"
+
+
+@dataclass(frozen=True)
+class Packer:
+    prover: Prover
+
+    async def export(
+        self, corpus: Corpus | None, request: ExportPackageRequest
+    ) -> AsyncIterator[ExportPackageResponse]:
+        prover, withholds = self.prover, request.only_returned
+        names = await self._selected(corpus, request.selector)
+        watch = _Watch(prover.ledger.database, names)
+        await watch.check()
+        signed, archive = await prover.notary.checkpoint(), _Archive(prover.ledger.keys.verifier_keys)
+        for done, name in enumerate(names, 1):
+            evidence = await prover.evidence(name, under=signed)
+            await watch.check()
+            data = await prover.bundle(
+                evidence.only_returned() if withholds else evidence, signed, withholds=withholds
+            )
+            await asyncio.to_thread(archive.add_run, data)
+            for piece in archive.pieces():
+                yield ExportPackageResponse(data=piece, done=done, total=len(names))
+        about = {
+            "leafscarPackage": package.FORMAT,
+            "created": datetime.now(UTC).isoformat(timespec="seconds"),
+            "corpus": corpus.name if corpus else None,
+            "selector": MessageToDict(request.selector),
+            "onlyReturned": withholds,
+            "checkpoint": signed.note,
+        }
+        await asyncio.to_thread(archive.finish, about, prover.ledger.keys.signer)
+        for piece in archive.pieces():
+            yield ExportPackageResponse(data=piece, done=len(names), total=len(names))
+
+    async def _selected(self, corpus: Corpus | None, selector: RunSelector) -> list[str]:
+        """Oldest first. A rollout comes in the bundle of the run that fuses it."""
+        if selector.document_id and corpus:
+            await self.prover.notary.sealer.catch_up(corpus.id)
+        query = select(runs.c.name).where(*selection.run_conditions(self.prover.ledger, corpus, selector))
+        query = query if selector.runs else query.where(runs.c.rollout_of.is_(None))
+        query = query.order_by(runs.c.created, runs.c.name).limit(MOST_RUNS + 1)
+        names = [name for (name,) in await self.prover.ledger.database.rows(*compiled(query))]
+        if missing := set(selector.runs).difference(names):
+            raise NotFound(
+                f"{min(missing)[:100]!r} is no run here, or does not match the rest of the selector."
+            )
+        if not names:
+            raise NotFound("No run matches, so there is nothing to export.")
+        if len(names) > MOST_RUNS:
+            raise InvalidArgument(
+                f"A package holds {MOST_RUNS:,} runs, and more match. Export a period at a time."
+            )
+        return names
+
+
+@dataclass
+class _Watch:
+    """Ends an export once an erasure reaches any of its runs, for their text would else go out after it."""
+
+    database: Database
+    names: list[str]
+    _anywhere: int | None = None
+    _ours: int | None = None
+
+    async def check(self) -> None:
+        [(anywhere,)] = await self.database.rows(_ALL_ERASURES)
+        if anywhere != self._anywhere:
+            [(ours,)] = await self.database.rows(_ERASURES, {"runs": self.names})
+            if self._ours not in (None, ours):
+                raise Erased("Text of these runs was erased during the export. Export them again.")
+            self._anywhere, self._ours = anywhere, ours
+
+
+class _Archive:
+    """A ZIP file that is taken away as it is written."""
+
+    def __init__(self, verifier_keys: list[str]) -> None:
+        self._keys, self._written = verifier_keys, bytearray()
+        self._zip = ZipFile(cast(IO[bytes], self), "w", ZIP_DEFLATED)
+        self._files: dict[str, str] = {}
+        self._entries: list[dict[str, Any]] = []
+        self._rows: list[report.Row] = []
+
+    def write(self, data: bytes) -> int:
+        self._written += data
+        return len(data)
+
+    def flush(self) -> None:
+        pass
+
+    def add_run(self, bundle: bytes) -> None:
+        """Its page and its entry come from the bundle as a reader will verify it."""
+        verified = verify_bundle(bundle.split(b"\n"), self._keys, vouched_for=True)
+        self._add(package.bundle_path(verified.run), bundle)
+        self._add(package.page_path(verified.run), report.render(verified, own_key=False).encode())
+        self._entries.append(package.entry_of(verified))
+        self._rows.append(report.Row.of(verified))
+
+    def finish(self, about: dict[str, Any], signer: Signer) -> None:
+        self._add(package.INDEX, report.render_index(about, self._rows).encode())
+        manifest = json.dumps(
+            about | {"runs": self._entries, "files": self._files}, ensure_ascii=False, indent=1
+        ).encode()
+        self._zip.writestr(package.MANIFEST, manifest)
+        self._zip.writestr(package.SIGNATURE, signer.sign(package.statement(manifest)))
+        self._zip.close()
+
+    def pieces(self) -> Iterator[bytes]:
+        while piece := bytes(self._written[:PIECE_BYTES]):
+            del self._written[:PIECE_BYTES]
+            yield piece
+
+    def _add(self, path: str, data: bytes) -> None:
+        self._files[path] = sha256(data).hexdigest()
+        self._zip.writestr(path, data)

@@ -1,0 +1,124 @@
+"""Why a document, or a clause of it, is not among a run's results. It reaches past the document's readers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC
+
+from leafscar.access.permissions import unreadable
+from leafscar.corpus import documents
+from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.needle import Needle
+from leafscar.errors import PermissionDenied
+from leafscar.harness.fold import fold
+from leafscar.harness.state import Run, version_of
+from leafscar.ledger.database import Connection, rows, value
+from leafscar.ledger.passages import passages_of
+from leafscar.ledger.store import Ledger
+from leafscar.record import missing
+from leafscar.record.missing import Why
+from leafscar.retrieval.filters import condition_for
+from leafscar.retrieval.scope import predicate_for
+from leafscar.v1 import audit_pb2 as api
+from leafscar.v1.common_pb2 import Chunk
+
+# The version in force at the run's corpus version, or else the nearest.
+_THEN = """SELECT version, valid_from, valid_to, erased, created FROM versions WHERE document_key = %(key)s
+           ORDER BY valid_from > %(at)s, abs(valid_from - %(at)s) LIMIT 1"""
+# The document's readers were those of its latest version when the run began, which `as_of` does not change.
+_WAS_READABLE = """
+    SELECT readable(latest.own_readers, d.own_readers, %(groups)s::text[]) FROM versions d, LATERAL (
+        SELECT own_readers FROM versions WHERE document_key = d.document_key AND NOT erased
+        AND (version = d.version OR (version > d.version AND created <= %(began)s)) ORDER BY version DESC LIMIT 1
+    ) latest WHERE version = %(version)s"""
+
+
+@dataclass(frozen=True)
+class Explainer:
+    ledger: Ledger
+
+    async def explain(
+        self, corpus: Corpus, name: str, document_id: str, text: str, groups: Sequence[str] | None
+    ) -> Why:
+        """`groups` are the asker's, or None for one who may read all."""
+        key = documents.document_key(self.ledger.keys, corpus, document_id)
+        async with self.ledger.database.connection() as connection:
+            run = fold(await self.ledger.history(connection, name))
+            at = run.started.corpus_version
+            if not (found := await rows(connection, _THEN, {"key": key, "at": at})):
+                raise documents.not_found(corpus, document_id)
+            [(version, valid_from, valid_to, erased, created)] = found
+            if valid_from > at:
+                added = f"It was first added on {created:%Y-%m-%d %H:%M:%SZ}, after the time that the run searched."
+                return Why(reason=api.MISSING_NOT_THERE, explanation=added)
+            if valid_to and valid_to <= at:
+                gone = "It had been deleted or erased by the time that the run searched."
+                return Why(reason=api.MISSING_NOT_THERE, explanation=gone)
+            why = await self._of_version(connection, run, version, text, groups, erased=erased)
+            why.version = version
+            return why
+
+    async def _of_version(
+        self,
+        connection: Connection,
+        run: Run,
+        version: int,
+        text: str,
+        groups: Sequence[str] | None,
+        *,
+        erased: bool,
+    ) -> Why:
+        gone = Why(reason=api.MISSING_ERASED, explanation="What it would take to tell has been erased since.")
+        if text and erased:
+            return gone
+        if not (holding := await self._holding(connection, version, text, groups)) and text:
+            return Why(
+                reason=api.MISSING_NOT_THERE,
+                explanation=f"The run searched version {version}, in which no passage has those words.",
+            )
+        rollouts = [fold(await self.ledger.history(connection, name)) for name in run.started.rollouts]
+        if why := missing.furthest(
+            run, rollouts, holding.__contains__ if text else lambda id_: version_of(id_) == version
+        ):
+            return why
+        if erased or run.start.erased:
+            return gone
+        return await _out_of_scope(connection, run, version) or missing.unmet([run, *rollouts])
+
+    async def _holding(
+        self, connection: Connection, version: int, text: str, groups: Sequence[str] | None
+    ) -> set[str]:
+        """The passages that have the words. Where they lie across two, both."""
+        if not text:
+            return set()
+        if groups is not None and await unreadable(connection, groups, [version]):
+            raise PermissionDenied(
+                "Only someone who may read the document can ask about its words. Leave them out."
+            )
+        needle, holding, before = Needle(text), set(), Chunk()
+        async for row in passages_of(connection, version):
+            chunk = row.open(self.ledger.keys)
+            if needle.is_in(chunk.passage.text):
+                holding.add(chunk.id)
+            elif before.id not in holding and needle.is_in(f"{before.passage.text} {chunk.passage.text}"):
+                holding |= {before.id, chunk.id}
+            before = chunk
+        return holding
+
+
+async def _out_of_scope(connection: Connection, run: Run, version: int) -> Why | None:
+    content = run.started.content
+    asked = {"version": version, "groups": list(content.groups), "began": run.start.time.ToDatetime(UTC)}
+    if not await value(connection, _WAS_READABLE, asked):
+        return Why(
+            reason=api.MISSING_NOT_PERMITTED,
+            explanation="Whoever searched was in none of the groups that could read it.",
+        )
+    for each in content.filters:
+        met, parameters = predicate_for([condition_for(each)])
+        query = f"SELECT {met} FROM versions d WHERE version = %(version)s"
+        if not await value(connection, query.encode(), parameters | {"version": version}):
+            return Why(
+                reason=api.MISSING_FILTERED_OUT,
+                explanation=f"The run's filter on {each.field[:200]!r} left it out.",
+            )
+    return None

@@ -1,0 +1,201 @@
+"""Finds a text wherever the ledger holds it. It reads the ledger itself, for an index leaves things out."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from google.protobuf.json_format import MessageToDict
+from psycopg.rows import TupleRow
+
+from leafscar.access.permissions import unreadable
+from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.documents import Version
+from leafscar.corpus.needle import Needle
+from leafscar.harness import tokens
+from leafscar.ledger.database import int_array
+from leafscar.ledger.store import Ledger
+from leafscar.record import answers
+from leafscar.record.format import fact_of
+from leafscar.retention.items import Found, Shelf, notes
+from leafscar.retention.reach import Subject
+from leafscar.v1.retention_pb2 import Item, Progress
+
+# Each gives an owner, a number within it, and a JSON object.
+_PASSAGES = """SELECT version, chunk, body FROM passages WHERE version = ANY (%s::int[]) AND (version, chunk) > (%s, %s)
+               ORDER BY version, chunk LIMIT 500"""
+_CONTENTS = """SELECT stream, seq, body FROM unnest(%s::text[] COLLATE "C") AS wanted (stream)
+               JOIN contents USING (stream) WHERE (stream, seq) > (%s, %s) ORDER BY stream, seq LIMIT 200"""
+_NOT_ANYONES_WORDS = ("wording", "digest", "start", "end", "page", "tokens")
+_PLACES = {
+    "id": "name",
+    "document": "name",
+    "rawTokenIds": "output",
+    "rawMessage": "output",
+    "tableHeader": "text",
+}
+
+
+@dataclass(frozen=True)
+class Finder:
+    ledger: Ledger
+
+    async def text(
+        self, corpora: Sequence[Corpus], needle: Needle, groups: Sequence[str] | None, *, everywhere: bool
+    ) -> AsyncIterator[tuple[Corpus | None, Found] | Progress]:
+        """Only documents that `groups` may read get an excerpt. With None, all do."""
+        shelves = [Shelf(self.ledger, corpus) for corpus in corpora]
+        done, total = 0, sum([await shelf.size() for shelf in shelves])
+        yield Progress(total=total)
+        for shelf in shelves:
+            async for size, page in self._pages(shelf, needle, groups):
+                for found in page:
+                    yield shelf.corpus, found
+                done += size
+                yield Progress(done=done, total=max(total, done))
+        for corpus in (*corpora, *[None] * everywhere):
+            async for noted in notes(self.ledger, corpus):
+                for found, event in noted:
+                    if places := _Places(needle).of(MessageToDict(fact_of(event).content)):
+                        found.item.places.extend(places)
+                        yield corpus, found
+
+    async def user(
+        self, corpora: Sequence[Corpus], name: str, *, everywhere: bool
+    ) -> AsyncIterator[tuple[Corpus | None, Found]]:
+        """The name itself, and the requests and holds that selected by it."""
+        for corpus in (*corpora, *[None] * everywhere):
+            async for noted in notes(self.ledger, corpus):
+                for found, event in noted:
+                    selected = (
+                        *event.record_read.content.selector.users,
+                        *event.hold_scoped.content.runs.users,
+                    )
+                    if name in (found.item.user, *selected):
+                        yield corpus, found
+
+    async def _pages(
+        self, shelf: Shelf, needle: Needle, groups: Sequence[str] | None
+    ) -> AsyncIterator[tuple[int, list[Found]]]:
+        async for versions in shelf.versions():
+            yield len(versions), await self._in_versions(versions, needle, groups)
+        async for runs in shelf.runs():
+            yield len(runs), [found async for found in self._in_runs(runs, needle)]
+
+    async def _in_versions(
+        self, page: Sequence[tuple[Item, Version]], needle: Needle, groups: Sequence[str] | None
+    ) -> list[Found]:
+        places = defaultdict[int, _Places](lambda: _Places(needle))
+        for item, version in page:
+            described = MessageToDict(version.described)
+            places[item.version].of(
+                {key: described.get(key) for key in ("id", "title", "metadata", "readers")}
+            )
+
+        def read(passages: Sequence[TupleRow]) -> None:
+            for version, _, body in passages:
+                places[version].of_passage(orjson.loads(body))
+
+        async for passages in self._rows(_PASSAGES, int_array(places), 0):
+            await asyncio.to_thread(read, passages)
+        items = [item for item, _ in page if places[item.version].excerpts]
+        async with self.ledger.database.connection() as connection:
+            hidden = (
+                set() if groups is None else await unreadable(connection, groups, (i.version for i in items))
+            )
+        for item in items:
+            places[item.version].mark(item, quoted=item.version not in hidden)
+        return [Found(item, Subject(item.version)) for item in items]
+
+    async def _in_runs(self, page: Sequence[Item], needle: Needle) -> AsyncIterator[Found]:
+        """Reasoning and answers can quote any document, so they get no excerpt."""
+        places = defaultdict[tuple[str, bool], _Places](lambda: _Places(needle))
+
+        def read(contents: Sequence[TupleRow]) -> None:
+            for stream, seq, body in contents:
+                places[stream, seq == 1 and stream.startswith("runs/")].of(orjson.loads(body))
+
+        streams = [stream for item in page for stream in (item.run, answers.stream_of(item.run))]
+        async for contents in self._rows(_CONTENTS, streams, ""):
+            await asyncio.to_thread(read, contents)
+        for item in page:
+            request, turns, answer = (
+                places[item.run, True],
+                places[item.run, False],
+                places[answers.stream_of(item.run), False],
+            )
+            if answer.excerpts:
+                answered = Item(
+                    kind=Item.KIND_ANSWER,
+                    corpus=item.corpus,
+                    run=item.run,
+                    user=item.user,
+                    create_time=item.create_time,
+                )
+                yield Found(answer.mark(answered), Subject(run=item.run))
+            if request.excerpts or turns.excerpts:
+                yield Found(
+                    turns.mark(request.mark(item, quoted=True)),
+                    Subject(run=item.run, whole=bool(request.excerpts)),
+                )
+
+    async def _rows(self, query: str, owners: object, least: object) -> AsyncIterator[list[TupleRow]]:
+        after = least, -1
+        while page := await self.ledger.database.rows(query.encode(), (owners, *after)):
+            yield page
+            after = page[-1][:2]
+
+
+class _Places:
+    """Where in one thing the needle stands."""
+
+    def __init__(self, needle: Needle) -> None:
+        self._needle, self._tail = needle, ""
+        self.excerpts: dict[str, str] = {}
+
+    def of(self, fields: dict[str, Any]) -> list[str]:
+        for key, value in fields.items():
+            if key not in _NOT_ANYONES_WORDS and (place := _PLACES.get(key, key)) not in self.excerpts:
+                excerpts = map(self._needle.excerpt, _texts(key, value))
+                if excerpt := next(filter(None, excerpts), ""):
+                    self.excerpts[place] = excerpt
+        return list(self.excerpts)
+
+    def of_passage(self, passage: dict[str, Any]) -> None:
+        """The needle may lie across two passages."""
+        text = f"{self._tail} {passage.get('text', '')}"
+        self.of(passage | {"text": text})
+        self._tail = text[-4 * len(self._needle.text) :]
+
+    def mark(self, item: Item, *, quoted: bool = False) -> Item:
+        item.places.extend(self.excerpts)
+        if quoted:
+            item.excerpt = self.excerpts.get("text") or next(iter(self.excerpts.values()), "")
+        return item
+
+
+def _texts(key: str, value: Any) -> Iterator[str]:
+    """All that someone wrote in a field. Only under metadata and labels are the keys theirs."""
+    match key, value:
+        case "rawTokenIds", list(ids):
+            yield tokens.decode(ids)
+        case "arguments" | "rawMessage", str(written):
+            with suppress(ValueError):  # It is JSON, and may spell a name with escapes.
+                yield from _texts("", orjson.loads(written))
+                return
+            yield written
+        case "metadata" | "labels", dict(fields):
+            yield from _texts(key, [*fields, *fields.values()])
+        case _, dict(fields):
+            for pair in fields.items():
+                yield from _texts(*pair)
+        case _, list(values):
+            for each in values:
+                yield from _texts(key, each)
+        case _, str(text):
+            yield text
+        case _, int() | float() if not isinstance(value, bool):
+            yield str(value).removesuffix(".0")

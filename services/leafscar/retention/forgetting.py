@@ -1,0 +1,86 @@
+"""Erases what was found on a person. What a hold or the retention period protects stays, and is listed."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+
+from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.needle import Needle, plain
+from leafscar.errors import FailedPrecondition, InvalidArgument, NotFound
+from leafscar.ledger.writer import Author
+from leafscar.retention.batches import Batches
+from leafscar.retention.finding import Finder
+from leafscar.retention.holds import reason_of
+from leafscar.retention.items import Found
+from leafscar.v1.retention_pb2 import EraseFoundRequest, EraseFoundResponse, Item, Progress
+from leafscar.v1.service_facts_pb2 import ErasureApplied, Reason
+
+MOST_ITEMS = 20_000
+
+
+def reason_for(request: EraseFoundRequest) -> Reason:
+    """Refuses a request that cannot succeed. In a preview the reason may be left out."""
+    if not (request.text or request.user.strip()):
+        raise InvalidArgument("Give the text to erase, or the user whose name is to be erased.")
+    term = Needle(request.text).text if request.text else plain(request.user).strip()
+    if term and f" {term} " in f" {plain(f'{request.reason} {request.override_retention}')} ":
+        raise InvalidArgument(
+            "The reason stays on record for good, so it must not hold what is being erased."
+        )
+    if request.preview:
+        return Reason(override_retention=request.override_retention)
+    return reason_of(request.reason, request.override_retention)
+
+
+@dataclass(frozen=True)
+class Forgetting:
+    finder: Finder
+    batches: Batches
+
+    async def erase(
+        self,
+        author: Author,
+        corpora: Sequence[Corpus],
+        request: EraseFoundRequest,
+        groups: Sequence[str] | None,
+    ) -> AsyncIterator[EraseFoundResponse]:
+        asked, everywhere = ErasureApplied(content=reason_for(request)), not request.corpus
+        updates = (
+            self.finder.text(corpora, Needle(request.text), groups, everywhere=everywhere)
+            if request.text
+            else self.finder.user(corpora, request.user, everywhere=everywhere)
+        )
+        found, kept, count = defaultdict[Corpus, list[Found]](list), dict.fromkeys(request.keep, False), 0
+        async for update in updates:
+            if isinstance(update, Progress):
+                yield EraseFoundResponse(progress=update)
+            elif (document := update[1].item.document_id) and document in kept:
+                kept[document] = True
+            elif (count := count + 1) > MOST_ITEMS:
+                raise InvalidArgument(
+                    f"Over {MOST_ITEMS:,} things hold that text. Make it longer, or name a corpus."
+                )
+            elif corpora:  # A request about every corpus belongs to none, and any one's erasure can take it.
+                found[update[0] or corpora[0]].append(update[1])
+        if unknown := [document for document, met in kept.items() if not met]:
+            raise NotFound(
+                f"{unknown[0][:200]!r} is to be kept, but was not found. Check its id against the preview."
+            )
+        fingerprint = _fingerprint([each for some in found.values() for each in some])
+        if request.previewed not in ("", fingerprint):
+            raise FailedPrecondition(
+                "Nothing was erased: other things are found now than in the preview. Look again."
+            )
+        for corpus, some in found.items():
+            erasure = await self.batches.erase(author, corpus, asked, some, preview=request.preview)
+            for item, _ in some:
+                yield EraseFoundResponse(item=item)
+            yield EraseFoundResponse(erasure=erasure)
+        yield EraseFoundResponse(fingerprint=fingerprint)
+
+
+def _fingerprint(found: Sequence[Found]) -> str:
+    """Requests do not count, for the preview is one."""
+    subjects = sorted({each.subject for each in found if each.item.kind != Item.KIND_REQUEST})
+    return sha256(repr(subjects).encode()).hexdigest()[:20]

@@ -1,0 +1,286 @@
+"""Finding a person, erasing them, holding a matter, and disposal."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from leafscar import errors
+from leafscar.record.bundle import verify_bundle
+from leafscar.record.certificate import verify_certificates
+from leafscar.retention import items
+from leafscar.v1 import service_facts_pb2 as facts
+from leafscar.v1.retention_pb2 import Item
+from tests.services.test_erasure import PHRASE, QUOTING, places_holding
+from tests.support.completions import answer, calls, grep
+from tests.support.site import FIRM, Script, documents_of
+
+WHY = {"reason": "The data subject asked."}
+MATTER = {"field": "matter", "operator": "OPERATOR_EQUALS", "values": [{"string_value": "petrel"}]}
+
+
+def named(found):
+    return sorted(
+        (Item.Kind.Name(i.kind)[5:].lower(), i.document_id or i.run or i.user, *i.places) for i in found
+    )
+
+
+async def blocked_by(replica, document="", run="", **fields):
+    if run:
+        return (await replica.EraseRun(run=run, preview=True)).erasure.blocked_by
+    return (
+        await replica.EraseDocument(corpus="firm", document_id=document, preview=True, **fields)
+    ).erasure.blocked_by
+
+
+async def test_find_lists_every_place_and_erasing_them_leaves_no_trace(site, monkeypatch):
+    monkeypatch.setattr(items, "PAGE", 2)
+    policies = {"unaware": Script(calls(grep("TL-204")), answer("4_0"))}
+    async with site.serve(script=Script(*QUOTING), policies=policies) as replica, site.serve() as other:
+        await replica.ingest(FIRM)
+        reasoned = (await replica.search(policy="script")).name
+        await replica.ingest(
+            {"chair": "The committee had a chair.", "note": {"text": "zyxwvut’s ill", "readers": ["hr"]}}
+        )
+        await replica.ingest({"tagged": {"text": "A memo.", "metadata": {"about": [PHRASE]}}})
+        asked, labelled, answered, for_them, clean = [
+            (await who.search(policy="unaware", **fields)).name
+            for who, fields in (
+                (replica, {"query": f"Who is {PHRASE}?"}),
+                (replica, {"labels": {"client": PHRASE}}),
+                (replica, {}),
+                (replica.acting_for(f"{PHRASE}@example.com"), {}),
+                (replica, {}),
+            )
+        ]
+        await replica.RecordAnswer(run=answered, text=f"Ask {PHRASE}.")
+        officer = await other.user("officer", "records", corpus="*")
+
+        found = await officer.parts("item", "FindText", text=" ZYXWVÜT ")
+        assert named(found) == sorted(
+            [
+                ("answer", answered, "text"),
+                ("document", "chair", "text"),
+                ("document", "note", "text"),
+                ("document", "tagged", "metadata"),
+                ("run", asked, "query"),
+                ("run", labelled, "labels"),
+                ("run", reasoned, "reasoning", "calls", "output"),
+                ("user", f"{PHRASE}@example.com", "name"),
+            ]
+        )
+        excerpts = {item.document_id: item.excerpt for item in found}
+        assert ("quetzal" in excerpts["chair"], excerpts["note"]) == (True, "")
+        progress = await officer.parts("progress", "FindText", text="no such words")
+        assert len(progress) > 3 and progress[-1].done == progress[-1].total == 15
+
+        [seen] = await officer.parts("fingerprint", "EraseFound", text=PHRASE, preview=True)
+        [erasure] = await officer.parts("erasure", "EraseFound", text=PHRASE, previewed=seen, **WHY)
+        assert (erasure.versions, erasure.run_count, erasure.queries, erasure.names, erasure.terms) == (
+            3,
+            4,
+            2,
+            1,
+            3,
+        )
+        assert places_holding(site) == set()
+        assert (await replica.GetDocument(corpus="firm", document_id="chair")).chunks
+        assert (await replica.ingest({"note": "Again."})).outcomes[0].ingested == facts.INGESTED_ERASED
+        runs = {run.name: run for run in await replica.listed()}
+        assert [runs[name].query for name in (asked, reasoned, clean)] == ["", "vessel lease", "vessel lease"]
+        assert runs[for_them].user.startswith("users/") and not runs[for_them].erased
+        for name in runs:
+            verify_bundle(await replica.bundle(name), site.keys.verifier_keys)
+        await replica.Rebuild()
+        assert (await replica.warnings(), places_holding(site)) == ([], set())
+
+
+async def test_find_sees_a_name_across_two_passages_and_in_a_deleted_corpus(replica):
+    await replica.CreateCorpus(name="old", chunk_tokens=50)
+    words = [f"w{number}" for number in range(2000)]
+    await replica.ingest({"long": " ".join(words)}, corpus="old")
+    last = (await replica.GetDocument(corpus="old", document_id="long")).chunks[0].passage.text.split()[-1]
+    await replica.DeleteCorpus(corpus="old")
+    [found] = await replica.parts("item", "FindText", text=f"{last}\n{words[words.index(last) + 1]}")
+    assert (found.corpus, found.document_id) == ("old", "long")
+    assert await replica.parts("item", "FindText", corpus="firm", text="w17") == []
+
+
+async def test_an_erasure_by_text_is_refused_where_it_would_go_wrong(replica):
+    [seen] = await replica.parts("fingerprint", "EraseFound", text=PHRASE, preview=True)
+    await replica.ingest({"late": f"{PHRASE} again."})
+    for fields, cause in (
+        ({"previewed": seen, **WHY}, "other things are found now"),
+        ({"reason": f"{PHRASE} asked."}, "must not hold"),
+        ({}, "Give a reason"),
+        ({"keep": ["chiar"], **WHY}, "is to be kept"),
+        ({"text": "e.", **WHY}, "three letters"),
+    ):
+        with pytest.raises(errors.LeafscarError, match=cause):
+            await replica.EraseFound(**{"text": PHRASE} | fields)
+    await replica.EraseFound(text=PHRASE, keep=["chair"], **WHY)
+    assert named(await replica.parts("item", "FindText", text=PHRASE)) == [("document", "chair", "text")]
+
+
+async def test_retention_can_be_overridden_and_a_hold_cannot(site, replica):
+    await replica.ingest({"held": f"{PHRASE} is a witness."})
+    officer = await replica.user("officer", "records")
+    await officer.SetRetention(corpus="firm", days=30, reason="Policy.")
+    with pytest.raises(errors.PermissionDenied, match="shorten"):
+        await officer.SetRetention(corpus="firm", days=29, reason="Policy.")
+    hold = (await officer.PlaceHold(corpus="firm", document_id="held", reason="Litigation.")).hold_id
+    asked = {"corpus": "firm", "text": PHRASE, **WHY}
+
+    causes = {i.document_id: i.blocked_by for i in await officer.parts("item", "EraseFound", **asked)}
+    assert "retention period" in causes["chair"] and hold in causes["held"]
+    [erasure] = await officer.parts("erasure", "EraseFound", override_retention="A court order.", **asked)
+    assert (erasure.versions, erasure.blocked_by) == (1, f"legal hold {hold} covers it")
+    with pytest.raises(errors.ErasureBlocked, match=hold):
+        await officer.EraseDocument(corpus="firm", document_id="held", override_retention="An order.", **WHY)
+
+    lines = b"".join(
+        p.data for p in await officer.ExportCertificate(corpus="firm", erasure_id=erasure.id)
+    ).splitlines()
+    [certified] = verify_certificates(lines, site.keys.verifier_keys)
+    applied = certified.erasure.erasure_applied
+    assert (certified.by, certified.corpus, list(applied.versions)) == ("key:officer", "firm", [6])
+    assert (applied.retention_overridden, applied.content.override_retention) == (True, "A court order.")
+    for old, new in ((b"court", b"whim "), (b"[6]", b"[7]"), (b'"erasure": "', b'"erasure": "x')):
+        with pytest.raises(errors.LeafscarError):
+            verify_certificates([line.replace(old, new) for line in lines], site.keys.verifier_keys)
+
+
+async def test_old_versions_go_and_the_corrected_one_stays_with_its_readers(site, replica):
+    saw = await replica.search("quetzal")
+    for text in (f"{PHRASE}, again.", "Corrected."):
+        await replica.ingest({"chair": {"text": text, "readers": ["board"]}})
+    for versions, cause in (([8], "is the latest"), ([1], "no version 1")):
+        with pytest.raises(errors.InvalidArgument, match=cause):
+            await replica.EraseDocument(corpus="firm", document_id="chair", versions=versions, **WHY)
+    await replica.EraseDocument(corpus="firm", document_id="chair", versions=[7], **WHY)
+    assert not (await replica.DescribeRun(run=saw.name)).run.erased and await replica.problems() == []
+    await replica.EraseDocument(corpus="firm", document_id="chair", old_versions=True, **WHY)
+    await replica.Rebuild()
+    assert (await replica.DescribeRun(run=saw.name)).run.erased
+    assert (places_holding(site), await replica.warnings()) == (set(), [])
+    assert "chair" not in documents_of(await replica.search("Corrected"))
+    assert "chair" in documents_of(await replica.acting_for("ada", "board").search("Corrected"))
+
+
+async def test_a_users_name_is_erased_from_one_corpus_at_a_time_unless_their_runs_are_held(site, replica):
+    await replica.ingest(FIRM, corpus="other")
+    ours, theirs = [(await replica.acting_for("ada").search(corpus=name)).name for name in ("firm", "other")]
+    await replica.ListRuns(corpus="firm", selector={"users": ["ada"]})
+    hold = (await replica.PlaceHold(corpus="firm", runs={"users": ["ada"]}, reason="Inquiry.")).hold_id
+    stays = {
+        i.kind: bool(i.blocked_by)
+        for i in await replica.parts("item", "EraseFound", corpus="firm", user="ada", **WHY)
+    }
+    assert stays == {Item.KIND_USER: True, Item.KIND_HOLD: True, Item.KIND_REQUEST: False}
+
+    await replica.ReleaseHold(corpus="firm", hold_id=hold, reason="Closed.")
+    await replica.EraseFound(corpus="firm", user="ada", **WHY)
+    assert site.sql("SELECT count(*) FROM contents WHERE position('\"ada\"' IN body) > 0") == [(1,)]
+    assert [run.name for run in (await replica.ListRuns(selector={"users": ["ada"]})).runs] == [theirs]
+    with pytest.raises(errors.NotFound):
+        await replica.acting_for("ada").GetRun(run=ours)
+    assert verify_bundle(await replica.bundle(ours), site.keys.verifier_keys).erasures
+    assert await replica.warnings() == []
+    site.tamper("DELETE FROM contents WHERE starts_with(stream, 'users/')")
+    assert "no erasure accounts" in (await replica.problems())[0].message
+
+
+async def test_a_hold_covers_what_its_selectors_match_later_and_goes_one_step_only(site):
+    policies = {
+        name: Script(calls(grep(pattern)), answer())
+        for name, pattern in (("cap", "TL-204"), ("both", "deal|canteen"))
+    }
+    async with site.serve(policies=policies) as replica:
+        await replica.ingest(FIRM | {"early": {"text": "A start.", "metadata": {"matter": "petrel"}}})
+        selectors = {"runs": {"labels": {"matter": "petrel"}}, "documents": {"filters": [MATTER]}}
+        hold = (await replica.PlaceHold(corpus="firm", with_runs=True, reason="Suit.", **selectors)).hold_id
+        await replica.ingest(
+            {"later": {"text": "The deal.", "metadata": {"matter": "petrel"}, "readers": ["hr"]}}
+        )
+        await replica.ingest({"early": "It lost its metadata."})
+        labelled = (await replica.search(policy="cap", labels={"matter": "petrel", "by": "x"})).name
+        saw_it = (await replica.acting_for("ada", "hr").search(policy="both")).name
+        free = (await replica.search(policy="both", labels={"matter": "other"})).name
+        await replica.Rebuild()
+
+        for held in (
+            {"document": "early"},
+            {"document": "later"},
+            {"run": labelled},
+            {"document": "cap"},
+            {"run": saw_it},
+        ):
+            assert hold in await blocked_by(replica, **held), held
+        assert hold in await blocked_by(replica, "canteen", whole_runs=True)
+        assert [await blocked_by(replica, "canteen"), await blocked_by(replica, run=free)] == ["", ""]
+        [listed] = (await replica.ListHolds(corpus="firm")).holds
+        assert (listed.runs.labels["matter"], listed.documents.filters[0].field, listed.with_runs) == (
+            "petrel",
+            "matter",
+            True,
+        )
+        assert not any(b"petrel" in record for (record,) in site.sql("SELECT record FROM events"))
+
+        site.tamper("DELETE FROM contents WHERE stream LIKE '%/retention' AND seq = 1")
+        with pytest.raises(errors.LedgerBroken, match="hold in force"):
+            await blocked_by(replica, "later")
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"documents": {"filters": [MATTER]}}, "No document in firm has"),
+        ({"documents": {"ids": ["chiar"]}}, "no document"),
+        ({"runs": {"runs": ["runs/none"]}}, "no run"),
+        ({"runs": {"users": [""]}}, "empty"),
+        ({"runs": {}, "document_id": "cap"}, "or else"),
+        ({"runs": {}, "with_runs": True}, "no document is named"),
+    ],
+)
+async def test_a_hold_that_would_cover_nothing_by_a_slip_is_refused(replica, fields, cause):
+    with pytest.raises(errors.LeafscarError, match=cause):
+        await replica.PlaceHold(corpus="firm", reason="Suit.", **fields)
+
+
+async def test_disposal_takes_what_is_due_and_leaves_what_is_young_held_or_seen_since(
+    site, long_ago, monkeypatch
+):
+    monkeypatch.setattr(items, "PAGE", 2)
+    policies = {name: Script(calls(grep(FIRM[name][:15])), answer()) for name in FIRM}
+    async with site.serve(policies=policies) as replica:
+        with long_ago():
+            await replica.ingest(FIRM)
+            await replica.ingest(FIRM, corpus="other")
+            due = (await replica.acting_for("gone").search(policy="chair")).name
+            await replica.acting_for("gone").RecordAnswer(run=due, text=PHRASE)
+            held = (await replica.search(policy="cap", labels={"matter": "17"})).name
+            await replica.acting_for("busy").GetCorpus(corpus="firm")
+        await replica.acting_for("busy").search(policy="canteen")
+        await replica.ingest({"fleet": "The fleet has grown."})
+        await replica.PlaceHold(corpus="firm", runs={"labels": {"matter": "17"}}, reason="Suit.")
+        with pytest.raises(errors.FailedPrecondition, match="no retention period"):
+            await replica.Dispose(corpus="firm", preview=True)
+        await replica.SetRetention(corpus="firm", days=90, reason="Policy.")
+
+        async def listing(**fields):
+            found = await replica.parts("item", "Dispose", corpus="firm", **fields)
+            return {item.document_id or item.run or item.user: not item.blocked_by for item in found}
+
+        assert await listing(preview=True, keep_current=True, documents={}) == {"fleet": True}
+        assert await listing(preview=True, runs={"users": ["gone"]}) == {due: True}
+        assert await listing(preview=True, due_by=datetime(2000, 1, 1, tzinfo=UTC)) == {}
+        going, staying = (due, "gone", "purchase", "fleet", "parking", "chair"), (held, "cap", "canteen")
+        expected = dict.fromkeys(going, True) | dict.fromkeys(staying, False)
+        assert await listing(preview=True) == await listing(reason="The schedule.") == expected
+        assert await listing(reason="The schedule.") == dict.fromkeys(staying, False)
+        assert {each.id for each in (await replica.ListDocuments(corpus="firm")).documents} == {
+            "cap",
+            "canteen",
+            "fleet",
+        }
+        assert [i.corpus for i in await replica.parts("item", "FindText", text=PHRASE)] == ["other"]
+        assert await replica.warnings() == []
