@@ -1,9 +1,10 @@
 """Whether anything costs more in a ledger of a million events than in one of 100,000.
 
-    python -m benchmarks.durable.growth [--events 100000 1000000]
+    python -m benchmarks.durable.growth [--events 100000 1000000] [--no-verify]
 
 Real runs of the durable-execution workload fill each ledger. Then the two are measured in turns, so that
-both meet the same load on the machine. Each is verified by a new replica, whose memory is watched.
+both meet the same load on the machine. Then each is searched for a name, exported and verified, by a new
+replica whose memory is watched.
 """
 
 import asyncio
@@ -12,6 +13,8 @@ import statistics
 import time
 from collections import defaultdict
 from contextlib import AsyncExitStack
+from datetime import UTC, datetime
+from functools import partial
 
 import psutil
 import psycopg
@@ -24,8 +27,9 @@ from leafscar.client import AsyncClient
 from leafscar.local.postgres import Postgres
 from leafscar.migrations import migrate
 from leafscar.v1 import audit_pb2 as audit
+from leafscar.v1.retention_pb2 import FindTextRequest
 
-RARE_RUNS, SAMPLES = 20, 40
+RARE_RUNS, SAMPLES, USERS = 20, 40, 8
 
 
 def count(url):
@@ -33,13 +37,23 @@ def count(url):
         return connection.execute("SELECT coalesce(max(position) + 1, 0) FROM log").fetchone()[0]
 
 
-async def fill(url, replica, one_run, events):
-    """The runs that are shown the rare document are spread through the ledger."""
+async def fill(url, replica, client, one_run, events):
+    """The rare user's runs are spread through the ledger. Their answers cite the rare document, which then goes."""
+
+    async def ask(number, user, *, answered):
+        run = await one_run(number, user, labels={"matter": str(number % 100)}, purpose="Advice")
+        if answered:
+            results = (await client.on_behalf_of(user).get_run(run)).results
+            await client.on_behalf_of(user).record_answer(
+                run, "So it is.", [each.chunk_id for each in results]
+            )
+
     numbers = itertools.count()
     for step in range(1, RARE_RUNS + 1):
         while count(url) < events * step / RARE_RUNS:
-            await asyncio.gather(*(one_run(next(numbers)) for _ in range(16)))
-        await one_run(-step)
+            some = itertools.islice(numbers, 16)
+            await asyncio.gather(*(ask(n, f"user{n % USERS}", answered=n % 7 == 0) for n in some))
+        await ask(-step, scripted.RARE, answered=True)
     await replica.notary.checkpoint()
 
 
@@ -57,7 +71,24 @@ async def tasks(replica, client, one_run):
         await one_run(1)
         await replica.notary.checkpoint()
 
+    def runs_of(user):
+        selector = {"users": [user], "since": datetime(2000, 1, 1, tzinfo=UTC)}
+        return client.audit.ListRuns(
+            audit.ListRunsRequest(corpus=scripted.CORPUS, selector=selector, with_documents=True)
+        )
+
+    def stale():
+        return client.audit.ListStaleAnswers(audit.ListStaleAnswersRequest(corpus=scripted.CORPUS))
+
+    await client.delete_documents(scripted.CORPUS, [scripted.RARE])
+    assert len((await stale()).answers) == len((await runs_of(scripted.RARE)).runs) == RARE_RUNS
     return {
+        f"The {RARE_RUNS} runs of one user, and what they were shown": lambda: runs_of(scripted.RARE),
+        "Those of a user with an eighth of all runs, first page": lambda: runs_of("user0"),
+        f"The {RARE_RUNS} stale answers": stale,
+        "Why a document is missing": lambda: client.audit.ExplainMissing(
+            audit.ExplainMissingRequest(run=next(old), document_id="7")
+        ),
         "A run, sealed and signed": run_and_seal,
         f"Exposure of a document that {RARE_RUNS} runs saw": lambda: exposure(scripted.RARE),
         "Exposure of one that 7% of runs saw, first page": lambda: exposure("7"),
@@ -84,26 +115,46 @@ def no_model():
     return {"embedder": scripted.Embedder()}
 
 
-async def verify(servers, settings):
+async def find(client):
+    updates = [each async for each in client.retention.FindText(FindTextRequest(text="Nobody Byname"))]
+    assert updates[-1].progress.done > 0 or updates[-1].HasField("item")
+
+
+async def export(runs, client):
+    listing = audit.ListRunsRequest(corpus=scripted.CORPUS, page_size=runs)
+    selector = {"runs": [run.name for run in (await client.audit.ListRuns(listing)).runs]}
+    async for part in client.audit.ExportPackage(audit.ExportPackageRequest(selector=selector)):
+        done = part.done
+    assert done == runs
+
+
+async def verify(client):
+    assert [each async for each in client.audit.VerifyLedger(audit.VerifyLedgerRequest())][-1].summary.ok
+
+
+async def watched(servers, settings, work):
     """The seconds that it takes, and the replica's most memory in MB."""
     async with stage.replica(servers, no_model, **settings) as api:
         process, began, peak = psutil.Process(api.service.pid), time.perf_counter(), 0
         async with AsyncClient(api.address, token=api.token) as client:
-
-            async def findings():
-                return [each async for each in client.audit.VerifyLedger(audit.VerifyLedgerRequest())]
-
-            verifying = asyncio.create_task(findings())
-            while not verifying.done():
+            working = asyncio.create_task(work(client))
+            while not working.done():
                 peak = max(peak, process.memory_info().rss)
                 await asyncio.sleep(0.2)
-        assert verifying.result()[-1].summary.ok
+        working.result()
         return time.perf_counter() - began, peak / 1e6
+
+
+async def compare_long(servers, what, *trials):
+    measured = [await watched(servers, *trial) for trial in trials]
+    for name, (small, large) in zip(("s", "peak MB"), zip(*measured, strict=True), strict=True):
+        stage.row(f"{what}, {name}", small, large, f"{large / small:.2f}")
 
 
 async def main():
     parser = stage.parser(__doc__)
     parser.add_argument("--events", type=int, nargs=2, default=[100_000, 1_000_000])
+    parser.add_argument("--no-verify", action="store_true", help="leave out the longest step")
     options = parser.parse_args()
     with stage.servers(options.keep) as servers:
         sites, ledgers = [], []
@@ -117,13 +168,15 @@ async def main():
                     scripted_replica(servers.settings | sites[-1])
                 )
                 if count(url) < events:
-                    await fill(url, replica, one_run, events)
+                    await fill(url, replica, client, one_run, events)
                 ledgers.append(await tasks(replica, client, one_run))
             stage.row("Events", *(f"{count(site['database_url']):,}" for site in sites), "Ratio")
             await compare(ledgers)
-        verified = [await verify(servers, site) for site in sites]
-        for name, (small, large) in zip(("s", "peak MB"), zip(*verified, strict=True), strict=True):
-            stage.row(f"`audit verify`, {name}", small, large, f"{large / small:.2f}")
+        await compare_long(servers, "`audit find`", *((site, find) for site in sites))
+        packages = ((sites[-1], partial(export, runs)) for runs in (100, 1000))
+        await compare_long(servers, "Packages of 100 and 1,000 runs", *packages)
+        if not options.no_verify:
+            await compare_long(servers, "`audit verify`", *((site, verify) for site in sites))
 
 
 if __name__ == "__main__":

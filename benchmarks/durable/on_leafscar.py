@@ -8,6 +8,7 @@ import uvloop
 
 from benchmarks.durable import scripted, workload
 from leafscar.access.permissions import ROOT
+from leafscar.access.users import Users
 from leafscar.app.server import calm_the_collector
 from leafscar.app.settings import Settings
 from leafscar.app.wiring import service
@@ -43,11 +44,14 @@ async def scripted_replica(settings):
             replica.permissions.caller(ROOT),
         )
 
-        async def one_run(number):
+        users = Users(replica.ledger)
+
+        async def one_run(number, user="", **about):
             async with replica.ledger.database.connection() as connection:
                 corpus = await catalog.live(connection, corpus_id)
-            request = SearchRequest(query=str(number), policy="scripted")
-            name = await replica.starter.search(Author(caller.actor), caller, corpus, request)
+            request = SearchRequest(query=str(number), policy="scripted", **about)
+            author = Author(caller.actor, user=user and await users.introduce(caller.actor, corpus_id, user))
+            name = await replica.starter.search(author, caller, corpus, request)
             journal = replica.workers.journal_of(name)
             while await journal.after(len(journal.events)):
                 pass
