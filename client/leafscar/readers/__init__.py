@@ -4,6 +4,7 @@ for item in read_paths(["contracts"]):
     print(item if isinstance(item, Unreadable) else item.id)
 """
 
-from leafscar.readers.paths import Unreadable, read_paths
+from leafscar.readers.documents import Unreadable
+from leafscar.readers.paths import read_paths
 
 __all__ = ["Unreadable", "read_paths"]

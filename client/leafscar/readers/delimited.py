@@ -12,6 +12,7 @@ from leafscar.errors import InvalidArgument
 from leafscar.readers import limits
 from leafscar.readers.decoding import decode
 from leafscar.readers.draft import Draft
+from leafscar.readers.reading import USUAL, Reading
 from leafscar.readers.tables import write_table
 
 if TYPE_CHECKING:
@@ -21,8 +22,8 @@ _DELIMITERS = "\t;,|"  # A tie goes to the earlier, which is the rarer within a 
 _DECLARED = re.compile(r'"?sep=(.)"?[,;]*\n', re.IGNORECASE)  # Excel's own hint.
 
 
-def read_delimited(file: BinaryIO, encoding: str | None = None) -> Draft:
-    text, draft = decode(file.read(), encoding=encoding), Draft()
+def read_delimited(file: BinaryIO, reading: Reading = USUAL) -> Draft:
+    text, draft = decode(file.read(), encoding=reading.encoding), Draft()
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_FILE_BYTES))
     if declared := _DECLARED.match(text):
         text, delimiter = text[declared.end() :], declared[1]

@@ -20,6 +20,17 @@ def one_line(text: str) -> str:
     return " ".join(text.split())
 
 
+def struck(text: str) -> str:
+    """Marks words that have a line through them, so that they do not read as if they were in force."""
+    words = text.strip()
+    return text.replace(words, f"[struck out: {words}]", 1) if words else text
+
+
+def raised(text: str) -> str:
+    """Marks a raised figure, such as a footnote's, so that it does not join the figure before it."""
+    return f"^{text}" if text.lstrip("-−")[:1].isdigit() else text
+
+
 class Outline:
     """The headings that are open at some place in a document."""
 
@@ -38,6 +49,8 @@ class Draft:
         self.metadata: dict[str, str] = {}
         self.gaps: list[str] = []
         """Why some part of the file is missing from the text."""
+        self.notices: list[str] = []
+        """What is left out by design, such as a hidden sheet. It is reported, and is no failure."""
         self._parts: list[str] = []
         self._length = 0
         self._sections: list[Section] = []
@@ -82,11 +95,12 @@ class Draft:
             self._sections.append(Section(start=start, page=section.page, heading=heading, parents=parents))
         self.write("".join(other._parts) + "\n\n")
         self.gaps += [f"{name}: {gap}" for gap in other.gaps]
+        self.notices += [f"{name}: {notice}" for notice in other.notices]
 
     def finish(self, document_id: str, default_title: str) -> Document:
         text = well_formed("".join(self._parts).rstrip())
         if not text:
-            raise InvalidArgument(self.gaps[0] if self.gaps else "It holds no text.")
+            raise InvalidArgument([*self.gaps, " ".join(["It holds no text.", *self.notices])][0])
         limits.check_size("Its text", len(text.encode()), limits.MAX_TEXT_BYTES)
         document = Document(
             id=document_id,

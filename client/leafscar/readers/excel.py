@@ -11,6 +11,7 @@ import openpyxl
 
 from leafscar.readers.draft import Draft
 from leafscar.readers.limits import check_package
+from leafscar.readers.reading import USUAL, Reading
 from leafscar.readers.tables import write_table
 
 _UNCALCULATED = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
@@ -19,7 +20,7 @@ _CURRENCY = re.compile(r"\[\$([^-\]]+)|([$€£¥₹])(?!-)")
 _CURRENCY_CODE = re.compile(r'" ?([A-Z]{3}) ?"')
 
 
-def read_xlsx(file: BinaryIO) -> Draft:
+def read_xlsx(file: BinaryIO, reading: Reading = USUAL) -> Draft:
     check_package(file)
     draft = Draft()
     if _was_never_calculated(file):

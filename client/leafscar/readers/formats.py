@@ -1,16 +1,19 @@
 """Which reader takes which file. Each is imported when first needed, as its library is slow to load."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import PurePath
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from leafscar.distribution import extra
 from leafscar.errors import InvalidArgument, LeafscarError
 from leafscar.readers.draft import Draft
+from leafscar.readers.reading import USUAL, Reading
 
 JSON_LINES = (".jsonl", ".ndjson")
 
-# The format's name, its module and function, and its extensions.
+# The format's name, its module and function, and its extensions. A reader takes a file and a `Reading`.
 _READERS = (
     ("text", "plain", "read_text", ("", ".txt", ".text", ".log", ".rst")),
     ("markdown", "plain", "read_markdown", (".md", ".markdown")),
@@ -22,30 +25,85 @@ _READERS = (
     ("docx", "word", "read_docx", (".docx",)),
     ("xlsx", "excel", "read_xlsx", (".xlsx", ".xlsm")),
 )
-_BINARY = ("pdf", "docx", "xlsx")  # They have no encoding to choose.
+# Files that are read as a folder is, and the function in `archives` that lists each.
+_ARCHIVES = {".zip": "zip_members", ".mbox": "mbox_members"}
+# What operating systems and editors leave in a folder, beside names that start with a dot or `~$`.
+_LITTER = frozenset(("thumbs.db", "desktop.ini", "__macosx", "__pycache__"))
 
 
-def read(name: str, file: BinaryIO, encoding: str | None = None) -> Draft:
-    """Reads a file by its name's extension. Raises InvalidArgument with the cause."""
-    extension = PurePath(name).suffix.lower()
-    for format_name, module, function, extensions in _READERS:
-        if extension not in extensions:
-            continue
-        with extra("readers"):
-            reader = getattr(import_module(f"leafscar.readers.{module}"), function)
-        try:
-            draft: Draft = reader(file) if format_name in _BINARY else reader(file, encoding)
-        except LeafscarError:
-            raise
-        except Exception as error:
-            # Fed a damaged file, these libraries raise errors of any class, and the other files must go in.
-            raise InvalidArgument(
-                f"It is corrupt, or is not really {format_name.upper()} ({type(error).__name__}). "
-                "Open it in its own program and save it again."
-            ) from error
-        draft.metadata["format"] = format_name
+class Member(NamedTuple):
+    """A file in an archive."""
+
+    name: str
+    open: Callable[[], BinaryIO]
+    """Raises InvalidArgument with the cause."""
+    reading: Reading
+
+
+def extension(name: str) -> str:
+    return PurePath(name).suffix.lower()
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _LITTER
+
+
+def holds_many(name: str) -> bool:
+    """Whether the file may hold any number of documents."""
+    return extension(name) in (*JSON_LINES, *_ARCHIVES)
+
+
+def read(name: str, file: BinaryIO, reading: Reading = USUAL) -> Draft:
+    """Reads a file by its name's extension, as one document. Raises InvalidArgument with the cause."""
+    if extension(name) in _ARCHIVES:
+        draft = Draft()
+        for member in members(name, file, reading):
+            attach(draft, member.name, member)
         return draft
+    for format_name, module, function, extensions in _READERS:
+        if extension(name) in extensions:
+            reader = _load(module, function)
+            with damaged(format_name):
+                draft = reader(file, reading)
+            draft.metadata["format"] = format_name
+            return draft
     raise InvalidArgument(
-        f"The format {extension} is not supported. "
+        f"The format {extension(name)} is not supported. "
         "Convert it to PDF, DOCX, XLSX, HTML, EML, CSV, TSV, Markdown, text or JSONL."
     )
+
+
+def members(name: str, file: BinaryIO, reading: Reading) -> Iterator[Member]:
+    lister = _load("archives", _ARCHIVES[extension(name)])
+    with damaged(extension(name)[1:]):
+        yield from lister(file, reading.within())
+
+
+def attach(draft: Draft, label: str, member: Member) -> None:
+    """Appends a file under `label`. One that cannot be read is a gap, and the rest still goes in."""
+    try:
+        enclosed = read(member.name, member.open(), member.reading)
+    except InvalidArgument as error:
+        draft.paragraph(label)
+        draft.gaps.append(f"{label}: {error}")
+    else:
+        draft.enclose(label, enclosed)
+
+
+@contextmanager
+def damaged(format_name: str) -> Iterator[None]:
+    """Fed a damaged file, libraries raise errors of any class, and the other files must go in."""
+    try:
+        yield
+    except LeafscarError:
+        raise
+    except Exception as error:
+        raise InvalidArgument(
+            f"It is corrupt, or is not really {format_name.upper()} ({type(error).__name__}). "
+            "Open it in its own program and save it again."
+        ) from error
+
+
+def _load(module: str, function: str) -> Any:
+    with extra("readers"):
+        return getattr(import_module(f"leafscar.readers.{module}"), function)

@@ -7,14 +7,16 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC
 from email.message import EmailMessage
 from typing import BinaryIO, cast
 
 from leafscar.errors import InvalidArgument
-from leafscar.readers import formats, limits
+from leafscar.readers import formats
 from leafscar.readers.decoding import decode, decode_escaped, wide_encoding
 from leafscar.readers.draft import Draft, one_line
+from leafscar.readers.reading import USUAL, Reading
 from leafscar.readers.web import write_html
 
 _HEADERS = ("From", "To", "Cc", "Bcc", "Date", "Subject")
@@ -23,8 +25,8 @@ _MARKUP = re.compile(rb"<(head|style)\b.*?(?:</\1\s*>|\Z)|<[^<>]*>|&nbsp;", re.I
 _ENCRYPTED = ("encrypted", "pkcs7-mime", "x-pkcs7-mime")
 
 
-def read_eml(file: BinaryIO, encoding: str | None = None) -> Draft:
-    data = file.read()
+def read_eml(file: BinaryIO, reading: Reading = USUAL) -> Draft:
+    data, encoding = file.read(), reading.encoding
     if wide_encoding(data[:4096]):
         data, encoding = decode(data, encoding=encoding).encode(), None
     message = email.message_from_bytes(
@@ -32,17 +34,13 @@ def read_eml(file: BinaryIO, encoding: str | None = None) -> Draft:
     )
     if not any(name in message for name in (*_HEADERS, "Content-Type")):
         raise InvalidArgument("It has no mail headers. Check that its extension is right.")
-    return _read_message(message, encoding, depth=0)
+    return _read_message(message, replace(reading, encoding=encoding))
 
 
-def _read_message(message: EmailMessage, encoding: str | None, depth: int) -> Draft:
-    if depth > limits.MAX_MAIL_DEPTH:
-        raise InvalidArgument(
-            f"It nests more than {limits.MAX_MAIL_DEPTH} messages. Save the inner ones apart."
-        )
+def _read_message(message: EmailMessage, reading: Reading) -> Draft:
     if message.get_content_subtype() in _ENCRYPTED:
         raise InvalidArgument("It is encrypted or sealed with S/MIME or PGP. Save a decrypted copy.")
-    draft = Draft()
+    draft, encoding = Draft(), reading.encoding
     headers = {name: value for name in _HEADERS if (value := _header(message, name, encoding))}
     draft.paragraph("\n".join(f"{name}: {value}" for name, value in headers.items()))
     parts = list(_parts(message))
@@ -54,7 +52,7 @@ def _read_message(message: EmailMessage, encoding: str | None, depth: int) -> Dr
             draft.paragraph(text)
     for part in parts:
         if not _is_body(part):
-            _attach(draft, part, encoding, depth)
+            _attach(draft, part, reading)
     draft.title = headers.get("Subject", "")
     draft.metadata = {"from": headers.get("From", ""), "to": headers.get("To", "")}
     with suppress(ValueError, OverflowError):  # A date that cannot be read is still in the text.
@@ -99,24 +97,15 @@ def _payload(part: EmailMessage) -> bytes:
     return cast(bytes | None, part.get_payload(decode=True)) or b""
 
 
-def _attach(draft: Draft, part: EmailMessage, encoding: str | None, depth: int) -> None:
+def _attach(draft: Draft, part: EmailMessage, reading: Reading) -> None:
     name = one_line(part.get_filename() or "")
     if part.get_content_subtype() in _SIGNATURES or (
         part.get_content_maintype() == "image" and not part.is_attachment()
     ):
         return  # Logos and signatures are no loss.
     label = f"Attachment {name or part.get_content_type()}"
-    try:
-        if part.get_content_type() == "message/rfc822":
-            enclosed = _read_message(cast(EmailMessage, part.get_payload(0)), encoding, depth + 1)
-        elif name.lower().endswith(".eml"):
-            enclosed = _read_message(
-                email.message_from_bytes(_payload(part), policy=email.policy.default), encoding, depth + 1
-            )
-        else:
-            enclosed = formats.read(name, io.BytesIO(_payload(part)), encoding)
-    except InvalidArgument as error:
-        draft.paragraph(label)
-        draft.gaps.append(f"{label}: {error}")
+    if part.get_content_type() == "message/rfc822":
+        name, content = "message.eml", cast(EmailMessage, part.get_payload(0)).as_bytes()
     else:
-        draft.enclose(label, enclosed)
+        content = _payload(part)
+    formats.attach(draft, label, formats.Member(name, lambda: io.BytesIO(content), reading.within()))

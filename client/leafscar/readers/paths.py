@@ -2,37 +2,17 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from leafscar.errors import InvalidArgument
-from leafscar.readers import formats, jsonl, limits
+from leafscar.readers import formats, limits
 from leafscar.readers.decoding import codec_named, decode_escaped
+from leafscar.readers.documents import Found, Unreadable, read_file, refusal
 from leafscar.readers.draft import well_formed
+from leafscar.readers.reading import Reading
 from leafscar.v1.corpus_pb2 import Document
 
-# What operating systems and editors leave in a folder, beside names that start with a dot or `~$`.
-_LITTER = frozenset(("thumbs.db", "desktop.ini", "__macosx", "__pycache__"))
-
-
-@dataclass(frozen=True)
-class Unreadable:
-    """Something that did not go in."""
-
-    source: str
-    """A path, or `path:line`."""
-    cause: str
-    document_id: str = ""
-    """Empty where it is not known, and then any document may be the one that is missing."""
-    partial: bool = False
-    """The document did go in, without the pages or attachments that `cause` names."""
-
-    def __str__(self) -> str:
-        return f"{self.source}: {self.cause}"
-
-
 _AnyPath = str | os.PathLike[str]
-_Found = tuple[str, Document] | Unreadable
 
 
 def read_paths(
@@ -44,17 +24,17 @@ def read_paths(
     `encoding` is that of every text in them, in place of what is detected or declared.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return _read(given, None if encoding is None else codec_named(encoding))
+    return _read(given, Reading(encoding=None if encoding is None else codec_named(encoding)))
 
 
-def _read(paths: Iterable[_AnyPath], encoding: str | None) -> Iterator[Document | Unreadable]:
+def _read(paths: Iterable[_AnyPath], reading: Reading) -> Iterator[Document | Unreadable]:
     fingerprints: dict[str, int] = {}
     for given in paths:
         if given == "":  # `Path` would take it for the current folder.
             yield Unreadable("''", "The path is empty.")
             continue
         path = Path(given)
-        for found in _folder(path, path, (), encoding) if path.is_dir() else _file(path, path.name, encoding):
+        for found in _folder(path, path, (), reading) if path.is_dir() else _file(path, path.name, reading):
             if isinstance(found, Unreadable):
                 yield found
                 continue
@@ -69,7 +49,7 @@ def _read(paths: Iterable[_AnyPath], encoding: str | None) -> Iterator[Document 
                 yield Unreadable(source, cause, document.id)
 
 
-def _folder(folder: Path, root: Path, above: tuple[Path, ...], encoding: str | None) -> Iterator[_Found]:
+def _folder(folder: Path, root: Path, above: tuple[Path, ...], reading: Reading) -> Iterator[Found]:
     try:
         if (real := folder.resolve()) in above:  # A link back up the tree.
             return
@@ -78,49 +58,31 @@ def _folder(folder: Path, root: Path, above: tuple[Path, ...], encoding: str | N
         yield Unreadable(_printable(folder), f"The folder cannot be listed: {error.strerror}.")
         return
     for path, is_folder in children:
-        if path.name.startswith((".", "~$")) or path.name.lower() in _LITTER:
+        if formats.is_litter(path.name):
             continue
         if is_folder:
-            yield from _folder(path, root, (*above, real), encoding)
+            yield from _folder(path, root, (*above, real), reading)
         else:
-            yield from _file(path, path.relative_to(root).as_posix(), encoding)
+            yield from _file(path, path.relative_to(root).as_posix(), reading)
 
 
-def _file(path: Path, name: str, encoding: str | None) -> Iterator[_Found]:
+def _file(path: Path, name: str, reading: Reading) -> Iterator[Found]:
     source, name = _printable(path), _printable(name)
-    streamed = path.suffix.lower() in formats.JSON_LINES
-    # A path that does not exist may have been meant as a folder, so its ids are not known either.
-    document_id = "" if streamed or not os.path.lexists(path) else name
     try:
         size = path.stat().st_size
         if not path.is_file():
             raise InvalidArgument("It is not a regular file. Save its content to one.")
         if not size:
             raise InvalidArgument("It is empty. Check the export that made it.")
-        if streamed:
-            yield from _records(path, source, encoding)
-            return
-        limits.check_size("The file", size, limits.MAX_FILE_BYTES)
+        if formats.extension(name) not in formats.JSON_LINES:
+            limits.check_size("The file", size, limits.MAX_FILE_BYTES)
         with path.open("rb") as file:
-            draft = formats.read(name, file, encoding)
-        yield source, draft.finish(name, default_title=Path(name).stem)
-        yield from (Unreadable(source, gap, name, partial=True) for gap in draft.gaps)
+            yield from read_file(source, name, file, reading)
     except InvalidArgument as error:
-        yield Unreadable(source, str(error), document_id)
+        yield refusal(source, name, str(error))
     except OSError as error:
-        yield Unreadable(source, f"It cannot be read: {error.strerror}.", document_id)
-
-
-def _records(path: Path, source: str, encoding: str | None) -> Iterator[_Found]:
-    with path.open("rb") as file:
-        for number, line in jsonl.lines(file, encoding):
-            document_id = ""
-            try:
-                record = jsonl.parse(line)
-                document_id = jsonl.id_of(record)
-                yield f"{source}:{number}", jsonl.to_document(record)
-            except InvalidArgument as error:
-                yield Unreadable(f"{source}:{number}", str(error), document_id)
+        # A path that does not exist may have been meant as a folder, so its ids are not known either.
+        yield refusal(source, name if os.path.lexists(path) else "", f"It cannot be read: {error.strerror}.")
 
 
 def _printable(path: Path | str) -> str:

@@ -13,6 +13,7 @@ from leafscar.errors import InvalidArgument
 from leafscar.readers import limits
 from leafscar.readers.clauses import Start, clause_starts
 from leafscar.readers.draft import Draft, Outline
+from leafscar.readers.reading import USUAL, Reading
 
 # What programs put in the title when the author gave none.
 _NO_TITLE = re.compile(r"untitled.*|\(anonymous\)|microsoft \w+ - .*|.*\.(docx?|pdf|rtf|indd|dvi)", re.I)
@@ -21,7 +22,7 @@ _UNMAPPED = re.compile("[\x00-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
 _STAMP = 80  # A scan may carry this much real text: a page number, or a Bates stamp.
 
 
-def read_pdf(file: BinaryIO) -> Draft:
+def read_pdf(file: BinaryIO, reading: Reading = USUAL) -> Draft:
     draft = Draft()
     with closing(_open(file)) as pdf:
         pdf.init_forms()

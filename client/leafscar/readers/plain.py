@@ -5,6 +5,7 @@ from typing import BinaryIO
 
 from leafscar.readers.decoding import decode
 from leafscar.readers.draft import Draft
+from leafscar.readers.reading import USUAL, Reading
 
 _FRONT_MATTER = re.compile(r"---[ \t]*\n((?:[\w-]+:.*\n)(?:.*\n){0,200}?)(?:---|\.\.\.)[ \t]*(?:\n|\Z)")
 _TITLE = re.compile(r"^title:[ \t]*(.*)", re.MULTILINE)
@@ -18,14 +19,14 @@ _BLOCK = re.compile(
 )
 
 
-def read_text(file: BinaryIO, encoding: str | None = None) -> Draft:
+def read_text(file: BinaryIO, reading: Reading = USUAL) -> Draft:
     draft = Draft()
-    draft.write(decode(file.read(), encoding=encoding))
+    draft.write(decode(file.read(), encoding=reading.encoding))
     return draft
 
 
-def read_markdown(file: BinaryIO, encoding: str | None = None) -> Draft:
-    text, draft = decode(file.read(), encoding=encoding), Draft()
+def read_markdown(file: BinaryIO, reading: Reading = USUAL) -> Draft:
+    text, draft = decode(file.read(), encoding=reading.encoding), Draft()
     front = _FRONT_MATTER.match(text)
     if front and (title := _TITLE.search(front[1])):
         draft.title = title[1].strip().strip("\"'")

@@ -10,6 +10,7 @@ from leafscar.errors import InvalidArgument
 from leafscar.readers.decoding import decode
 from leafscar.readers.draft import Draft, one_line
 from leafscar.readers.numerals import spell
+from leafscar.readers.reading import USUAL, Reading
 from leafscar.readers.tables import write_table
 
 _CHARSET = re.compile(rb"""<(?:meta|\?xml)[^>]*?(?:charset|encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
@@ -26,10 +27,10 @@ _LIST_STYLES = {"a": "lowerLetter", "A": "upperLetter", "i": "lowerRoman", "I": 
 _WIDEST_SPAN = 100
 
 
-def read_html(file: BinaryIO, encoding: str | None = None) -> Draft:
+def read_html(file: BinaryIO, reading: Reading = USUAL) -> Draft:
     data, draft = file.read(), Draft()
     declared = _CHARSET.search(data[:4096])
-    write_html(draft, decode(data, declared[1].decode() if declared else None, encoding=encoding))
+    write_html(draft, decode(data, declared[1].decode() if declared else None, encoding=reading.encoding))
     return draft
 
 

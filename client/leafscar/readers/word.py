@@ -13,6 +13,7 @@ from docx.oxml.ns import qn
 
 from leafscar.readers.draft import Draft, one_line
 from leafscar.readers.limits import check_package
+from leafscar.readers.reading import USUAL, Reading
 from leafscar.readers.tables import write_table
 from leafscar.readers.word_styles import Styles, value_of
 
@@ -26,7 +27,7 @@ _MARKS_A_HEADER = (
 _ASIDES = {"footnotes": "Footnotes", "endnotes": "Endnotes", "header": "Page header", "footer": "Page footer"}
 
 
-def read_docx(file: BinaryIO) -> Draft:
+def read_docx(file: BinaryIO, reading: Reading = USUAL) -> Draft:
     check_package(file)
     document, draft = docx.Document(file), Draft()
     parts: dict[str, list[Any]] = {}

@@ -229,7 +229,7 @@ def letter():
 
 def test_mail_with_its_attachments(tmp_path):
     message = letter()
-    message.add_attachment(b"PK", "application", "zip", filename="more.zip")
+    message.add_attachment(b"7z", "application", "x-7z-compressed", filename="more.7z")
     document, gap = read(tmp_path, "a.eml", message.as_bytes())
     assert document.title == "Révision"
     assert dict(document.metadata) == {
@@ -240,7 +240,7 @@ def test_mail_with_its_attachments(tmp_path):
     assert document.text.count("See the café lease.") == 1
     assert (2, "Attachment lease.pdf", "Second") in sections(document)
     assert "Subject: Earlier\n\nOld terms" in document.text
-    assert "Attachment more.zip: The format .zip is not supported" in gap.cause
+    assert "Attachment more.7z: The format .7z is not supported" in gap.cause
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,29 @@
+"""How files are to be read."""
+
+from dataclasses import dataclass, replace
+
+from leafscar.errors import InvalidArgument
+from leafscar.readers import limits
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Every reader gets it, and hands it on to a file's attachments and members."""
+
+    encoding: str | None = None
+    """That of every text, in place of what is detected or declared."""
+    ocr: bool = False
+    """Whether scans and images are read."""
+    depth: int = 0
+    """How many messages and archives hold the file."""
+
+    def within(self) -> "Reading":
+        """For what the file holds."""
+        if self.depth >= limits.MAX_MAIL_DEPTH:
+            raise InvalidArgument(
+                f"It nests more than {limits.MAX_MAIL_DEPTH} messages or archives. Save the inner ones apart."
+            )
+        return replace(self, depth=self.depth + 1)
+
+
+USUAL = Reading()
