@@ -197,7 +197,7 @@ def get_document(
     )
     for chunk in found.chunks:
         passage = chunk.passage
-        page = f", page {passage.page}" if passage.page else ""
+        page = (f", page {passage.page}" if passage.page else "") + (", read by OCR" if passage.ocr else "")
         console.print(f"\nChunk {chunk.id}, characters {passage.start}-{passage.end}{page}", style="cyan")
         console.print(safe(passage.text))
 

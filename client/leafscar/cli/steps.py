@@ -188,6 +188,7 @@ def _result(rank: int, result: Result, full: bool) -> None:
     place = [
         result.document_id,
         result.page and f"page {result.page}",
+        result.ocr and "read by OCR",
         " > ".join(each for each in (*result.parents, result.section) if each not in ("", result.title)),
         f"characters {result.start}-{result.end}",
         f"chunk {result.chunk_id}",

@@ -41,6 +41,7 @@ class Passage(BaseModel):
     section: str | None
     parents: list[str] = Field(default=[], description="The headings above `section`, outermost first.")
     page: int | None
+    ocr: bool = Field(default=False, description="It was recognised in a scan, so it may have mistakes.")
     start: int = Field(description="The passage's place in its document, in characters.")
     end: int
     text: str
@@ -144,6 +145,7 @@ def _passage(result: Result) -> Passage:
         section=result.section or None,
         parents=list(result.parents),
         page=result.page or None,
+        ocr=result.ocr,
         start=result.start,
         end=result.end,
         text=result.text,

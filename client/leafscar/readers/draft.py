@@ -31,6 +31,14 @@ def raised(text: str) -> str:
     return f"^{text}" if text.lstrip("-−")[:1].isdigit() else text
 
 
+def pages_are(pages: Sequence[int], of: int) -> str:
+    """How a sentence about some of a file's pages begins."""
+    if len(pages) == of:
+        return "It is"
+    listed = ", ".join(map(str, pages[:10])) + (f" and {len(pages) - 10} more" if len(pages) > 10 else "")
+    return f"Page {listed} is" if len(pages) == 1 else f"Pages {listed} are"
+
+
 class Outline:
     """The headings that are open at some place in a document."""
 
@@ -68,13 +76,13 @@ class Draft:
         if text := text.strip():
             self.write(f"{text}\n\n")
 
-    def section(self, heading: str, page: int = 0, parents: Sequence[str] = ()) -> None:
+    def section(self, heading: str, page: int = 0, parents: Sequence[str] = (), *, ocr: bool = False) -> None:
         """Starts a section here. Headings with nothing between them share one, so none is a chunk alone."""
         start = self._sections.pop().start if self._after_heading else self._length
         if self._sections and self._sections[-1].start == start:
             self._sections.pop()
         self._sections.append(
-            Section(start=start, page=page, heading=_fitted(heading), parents=_path(parents))
+            Section(start=start, page=page, heading=_fitted(heading), parents=_path(parents), ocr=ocr)
         )
         self._after_heading = False
 
@@ -92,10 +100,15 @@ class Draft:
             start = section.start + self._length if section.start else self._sections.pop().start
             heading = well_formed(f"{name}: {section.heading}" if section.heading else name)
             parents = _path([name, *section.parents] if section.heading else [])
-            self._sections.append(Section(start=start, page=section.page, heading=heading, parents=parents))
+            self._sections.append(
+                Section(start=start, page=section.page, heading=heading, parents=parents, ocr=section.ocr)
+            )
         self.write("".join(other._parts) + "\n\n")
         self.gaps += [f"{name}: {gap}" for gap in other.gaps]
         self.notices += [f"{name}: {notice}" for notice in other.notices]
+
+    def text(self) -> str:
+        return "".join(self._parts)
 
     def finish(self, document_id: str, default_title: str) -> Document:
         text = well_formed("".join(self._parts).rstrip())

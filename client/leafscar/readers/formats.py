@@ -22,6 +22,7 @@ _READERS = (
     ("html", "web", "read_html", (".html", ".htm", ".xhtml")),
     ("eml", "mail", "read_eml", (".eml",)),
     ("pdf", "pdf", "read_pdf", (".pdf",)),
+    ("image", "ocr", "read_image", (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".gif", ".bmp", ".webp")),
     ("docx", "word", "read_docx", (".docx",)),
     ("xlsx", "excel", "read_xlsx", (".xlsx", ".xlsm")),
 )

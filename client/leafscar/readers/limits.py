@@ -9,6 +9,9 @@ MB = 1_000_000
 MAX_FILE_BYTES = 1000 * MB  # JSONL is streamed, so there the limit is on a line.
 MAX_TEXT_BYTES = 100 * MB
 MAX_UNPACKED_BYTES = 1000 * MB
+MAX_READING_BYTES = 4000 * MB  # The memory of the process that reads a file.
+MAX_READING_SECONDS = 300  # Less those of OCR.
+MAX_OCR_SECONDS = 900
 MAX_METADATA_DEPTH = 20
 MAX_MAIL_DEPTH = 10
 

@@ -14,6 +14,8 @@ class Reading:
     """That of every text, in place of what is detected or declared."""
     ocr: bool = False
     """Whether scans and images are read."""
+    ocr_language: str = "eng"
+    """Tesseract's name for it, or several joined by `+`."""
     depth: int = 0
     """How many messages and archives hold the file."""
 

@@ -315,6 +315,7 @@ class Passage(_message.Message):
     TABLE_HEADER_FIELD_NUMBER: _builtins.int
     GAP_FIELD_NUMBER: _builtins.int
     EXCERPT_FIELD_NUMBER: _builtins.int
+    OCR_FIELD_NUMBER: _builtins.int
     document: _builtins.str
     """The caller's id for the document."""
     title: _builtins.str
@@ -335,6 +336,8 @@ class Passage(_message.Message):
     """The white space between the passage before and this one. Absent in a corpus that release 0.1.0 cut."""
     excerpt: _builtins.bool
     """It is a small part of a long document, so it is embedded without the title that all its parts share."""
+    ocr: _builtins.bool
+    """Its text was recognised in a scan or an image, so it may have mistakes."""
     @_builtins.property
     def parents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The headings that `section` stands under, outermost first."""
@@ -354,10 +357,11 @@ class Passage(_message.Message):
         table_header: _builtins.str = ...,
         gap: _builtins.str | None = ...,
         excerpt: _builtins.bool = ...,
+        ocr: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_gap", b"_gap", "gap", b"gap"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gap", b"_gap", "document", b"document", "end", b"end", "excerpt", b"excerpt", "gap", b"gap", "page", b"page", "parents", b"parents", "section", b"section", "start", b"start", "table_header", b"table_header", "text", b"text", "title", b"title", "tokens", b"tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gap", b"_gap", "document", b"document", "end", b"end", "excerpt", b"excerpt", "gap", b"gap", "ocr", b"ocr", "page", b"page", "parents", b"parents", "section", b"section", "start", b"start", "table_header", b"table_header", "text", b"text", "title", b"title", "tokens", b"tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__gap: _TypeAlias = _typing.Literal["gap"]  # noqa: Y015
     _WhichOneofArgType__gap: _TypeAlias = _typing.Literal["_gap", b"_gap"]  # noqa: Y015

@@ -126,11 +126,14 @@ class Section(_message.Message):
     PAGE_FIELD_NUMBER: _builtins.int
     HEADING_FIELD_NUMBER: _builtins.int
     PARENTS_FIELD_NUMBER: _builtins.int
+    OCR_FIELD_NUMBER: _builtins.int
     start: _builtins.int
     """An offset into the document's text, in Unicode code points."""
     page: _builtins.int
     """Counts from 1; 0 where the format has no pages."""
     heading: _builtins.str
+    ocr: _builtins.bool
+    """Its text was recognised in a scan or an image, so it may have mistakes."""
     @_builtins.property
     def parents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The headings that it stands under, outermost first."""
@@ -142,10 +145,11 @@ class Section(_message.Message):
         page: _builtins.int = ...,
         heading: _builtins.str = ...,
         parents: _abc.Iterable[_builtins.str] | None = ...,
+        ocr: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["heading", b"heading", "page", b"page", "parents", b"parents", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["heading", b"heading", "ocr", b"ocr", "page", b"page", "parents", b"parents", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -60,6 +60,7 @@ def _result(ranked: Ranked, justification: str) -> search_pb2.Result:
         start=passage.start,
         end=passage.end,
         page=passage.page,
+        ocr=passage.ocr,
         section=passage.section,
         parents=passage.parents,
         table_header=passage.table_header,

@@ -61,6 +61,7 @@ class Draft:
                 page=section.page,
                 section=section.heading[:MAX_TITLE_CHARACTERS],
                 parents=section.parents,
+                ocr=section.ocr,
                 table_header=headers.at(span.start),
                 gap=text[last_end : span.start] if chunk_tokens and span.start not in unknown_gaps else None,
                 excerpt=bool(chunk_tokens) and len(spans) >= LONG_CHUNKS,
@@ -84,15 +85,23 @@ class Draft:
             if not passage.HasField("gap") and passage.start > last.end:
                 unknown.add(passage.start)
             parts += [passage.gap or "\n" * (passage.start - last.end), passage.text]
-            if (passage.page, passage.section, passage.parents) != (last.page, last.section, last.parents):
+            if _place(passage) != _place(last):
                 document.sections.add(
-                    start=passage.start, page=passage.page, heading=passage.section, parents=passage.parents
+                    start=passage.start,
+                    page=passage.page,
+                    heading=passage.section,
+                    parents=passage.parents,
+                    ocr=passage.ocr,
                 )
             last = passage
         document.text = "".join(parts)
         draft = cls(document, key="", digest=b"")
         draft.cut(chunk_tokens, unknown)
         return draft
+
+
+def _place(passage: Passage) -> tuple[object, ...]:
+    return passage.page, passage.section, passage.parents, passage.ocr
 
 
 def objection(document: Document, chunk_tokens: int = CHUNK_TOKENS) -> str:
@@ -130,7 +139,8 @@ def weight(document: Document, chunk_tokens: int = CHUNK_TOKENS) -> int:
 def digest_of(document: Document) -> bytes:
     """Spelled out, because protobuf does not promise the same bytes from one release to the next."""
     sections = [
-        (section.start, section.page, section.heading, *section.parents) for section in document.sections
+        (section.start, section.page, section.heading, *section.parents, *[True] * section.ocr)
+        for section in document.sections
     ]
     around = [
         document.title,

@@ -120,14 +120,14 @@ def test_a_folder_gives_relative_ids_and_accounts_for_every_file(tmp_path):
         "a/.git/x.txt": b"x",
         "~$lock.docx": b"x",
         "empty.md": b" \n",
-        "z.png": b"x",
+        "z.dwg": b"x",
     }
     for name, content in (files | {"binary.txt": bytes(range(256))}).items():
         (tmp_path / name).write_bytes(content)
     document, *refusals = read_paths([tmp_path, tmp_path / "absent"])
     assert (document.id, document.title, dict(document.metadata)) == ("a/b c.txt", "b c", {"format": "text"})
-    assert [item.document_id for item in refusals] == ["binary.txt", "empty.md", "z.png", ""]
-    causes = ["binary", "no text", ".png is not supported", "No such file"]
+    assert [item.document_id for item in refusals] == ["binary.txt", "empty.md", "z.dwg", ""]
+    causes = ["binary", "no text", ".dwg is not supported", "No such file"]
     assert all(words in str(item) for words, item in zip(causes, refusals, strict=True))
 
 

@@ -1,0 +1,155 @@
+"""Runs of text to rows: what stands on one baseline, divided into cells at each wide gap."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, islice
+from operator import attrgetter
+from typing import NamedTuple
+
+from leafscar.readers.draft import one_line, raised, struck
+
+LABEL = re.compile(r"\d{1,3}(\.\d{1,2})*\.?|\(?(\d{1,2}|[a-zA-Z]|[ivxl]{1,6})[.)]|[^\w\s]")
+"""What numbers a clause or marks an item of a list."""
+
+_SPACE, _GUTTER, _SAME_LINE = 0.15, 0.8, 0.4  # Ems.
+_LONGEST_SCRIPT = 12
+_NEIGHBOURS = 200  # Keeps a page of countless specks from taking quadratic time.
+_BLANK = re.compile(r"[_.…]{3,}\s*")
+_CURRENCIES, _CLOSERS = frozenset("$€£¥"), frozenset((")", "%", ")%", "%)"))
+
+
+class Box(NamedTuple):
+    left: float
+    bottom: float
+    right: float
+    top: float
+
+
+@dataclass(slots=True)
+class Run:
+    """Text in one style on one baseline."""
+
+    text: str
+    left: float
+    right: float
+    y: float
+    size: float
+    bold: bool = False
+    struck: bool = False
+
+    def overlaps(self, other: "Run | Box") -> bool:
+        """Seen from above."""
+        return self.left < other.right and other.left < self.right
+
+
+Row = list[Run]
+"""Its cells, from the left."""
+
+
+@dataclass
+class Page:
+    rows: list[Row]
+    box: Box
+    rules: Sequence[Box] = ()
+    """The level lines that are drawn on it, from the bottom up."""
+    notes: list[str] = field(default_factory=list)
+    """Text that belongs to no row, such as a comment or a watermark."""
+
+
+def rows_of(runs: Sequence[Run]) -> list[Row]:
+    """From the top down."""
+    _seat_scripts(sorted(runs, key=attrgetter("y")))
+    lines: list[list[Run]] = []
+    for run in sorted(runs, key=attrgetter("y"), reverse=True):
+        if lines and lines[-1][0].y - run.y <= _SAME_LINE * min(run.size, lines[-1][0].size):
+            lines[-1].append(run)
+        else:
+            lines.append([run])
+    return [[_cell(group) for group in _groups(line)] for line in lines]
+
+
+def text_of(row: Row) -> str:
+    return " ".join(cell.text for cell in row)
+
+
+def drop(upper: Row, lower: Row) -> float:
+    """From one baseline to the other, in ems."""
+    return (upper[0].y - lower[0].y) / max(upper[0].size, lower[0].size)
+
+
+def rules_between(rules: Sequence[Box], low: float, high: float) -> Sequence[Box]:
+    key = attrgetter("bottom")
+    return rules[bisect_left(rules, low, key=key) : bisect_right(rules, high, key=key)]
+
+
+def _seat_scripts(runs: Sequence[Run]) -> None:
+    """Puts what is raised or lowered, and a paragraph's large initial, on the line that it is read with."""
+    heights = [run.y for run in runs]
+    for run in (each for each in runs if len(each.text) <= _LONGEST_SCRIPT):
+        low, high = bisect_left(heights, run.y - run.size * 1.2), bisect_left(heights, run.y - run.size / 6)
+        below = runs[max(low, high - _NEIGHBOURS) : high]
+        low, high = bisect_right(heights, run.y + run.size / 6), bisect_right(heights, run.y + run.size * 0.8)
+        above = runs[low : min(high, low + _NEIGHBOURS)]
+        if host := next((each for each in below if _is_script(run, each)), None):
+            run.text, run.y, run.size = raised(run.text), host.y, host.size
+        elif host := next(
+            (each for each in reversed(above) if _is_script(run, each) or _opens(run, each)), None
+        ):
+            run.y, run.size = host.y, host.size
+
+
+def _is_script(run: Run, host: Run) -> bool:
+    after, before = (run.left - host.right) / host.size, (host.left - run.right) / host.size
+    if abs(run.y - host.y) > 0.7 * host.size or not (-0.25 < after < 0.4 or -0.25 < before < 0.6):
+        return False
+    is_glued_digit = run.y > host.y and abs(after) < _SPACE and run.text.strip().isdigit()
+    return run.size < 0.9 * host.size or (is_glued_digit and run.size <= host.size)
+
+
+def _opens(initial: Run, line: Run) -> bool:
+    is_large_letter = len(initial.text.strip()) == 1 and initial.size > 2 * line.size
+    return is_large_letter and -0.5 < (line.left - initial.right) / line.size < _GUTTER
+
+
+def _groups(line: list[Run]) -> Iterator[list[Run]]:
+    """The runs of each cell. Accounts set `$` and `)` apart from their figure, so that the digits line up."""
+    line.sort(key=attrgetter("left"))
+    group: list[Run] = []
+    for at, run in enumerate(line):
+        if _BLANK.fullmatch(run.text) and any(map(run.overlaps, _beside(line, at))):
+            continue  # The line of a form, which its answer is printed on.
+        if group and not _goes_on(group, run, is_last=run is line[-1]):
+            yield group
+            group = []
+        group.append(run)
+    yield group or line
+
+
+def _beside(line: Sequence[Run], at: int) -> Iterator[Run]:
+    return (each for each in islice(line, at + 1, at + 2) if each.left < line[at].right - each.size / 2)
+
+
+def _goes_on(group: Sequence[Run], run: Run, *, is_last: bool) -> bool:
+    last, text = group[-1], run.text.strip()
+    if text == "$" and not is_last and not last.text.rstrip()[-1].isalpha():
+        return False
+    if len(group) == 1 and last.text.strip() in _CURRENCIES and text[0] in "0123456789(-–—":
+        last.right = run.left
+    elif text in _CLOSERS and last.text[-1].isdigit() and run.left - last.right < _GUTTER * run.size:
+        run.left = last.right
+    return run.left - last.right < _GUTTER * max(run.size, last.size)
+
+
+def _cell(runs: list[Run]) -> Run:
+    first, parts, right = runs[0], [], runs[0].left
+    for is_struck, group in groupby(runs, attrgetter("struck")):
+        text = ""
+        for run in group:
+            text += f" {run.text}" if run.left - right > _SPACE * run.size else run.text
+            right = max(right, run.right)
+        parts.append(struck(text) if is_struck else text)
+    return Run(
+        one_line("".join(parts)), first.left, right, first.y, first.size, all(run.bold for run in runs)
+    )

@@ -1,0 +1,84 @@
+"""Tells which pictures on a PDF page hold text that the page itself lacks, and draws them for OCR."""
+
+import math
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+from pypdfium2 import PdfBitmap, raw
+
+from leafscar.readers.layout import Box, Page
+from leafscar.readers.pdf_marks import Marks, bounds
+
+_STAMP = 80  # A scan may have this many characters of real text, and any number in its margins.
+_MARGIN, _SMALLEST = 0.12, 0.03  # Of a page's height; of its area.
+_CURVES_OF_TEXT = 100
+_DPI, _MOST_PIXELS = 300, 40_000_000
+_SAMPLED_ROWS = 120
+_INK = bytes(shade < 150 for shade in range(256))
+
+
+def is_scan(marks: Marks, page: Page, box: Box) -> bool:
+    """Whether pictures or outlines are all that it has, but for a stamp."""
+    if not page.rows:
+        return _cover(marks.pictures, box) > 0.25 or marks.curves > _CURVES_OF_TEXT
+    if _cover(marks.pictures, box) <= 0.5:
+        return False
+    margin = _MARGIN * (page.box.top - page.box.bottom)
+    inner = [row for row in page.rows if page.box.bottom + margin < row[0].y < page.box.top - margin]
+    is_stamp = len(page.rows) <= 5 or sum(len(cell.text) for row in inner for cell in row) < _STAMP
+    return is_stamp and not any(_is_transcribed(marks, at) for at in range(len(marks.pictures)))
+
+
+def has_pictured_text(marks: Marks, box: Box) -> bool:
+    """A page's strips count together, since some scanners cut a page into many."""
+    large = [at for at, each in enumerate(marks.pictures) if _cover([each], box) > _SMALLEST]
+    return any(not _is_transcribed(marks, at) and _looks_like_text(marks.pictures[at][0]) for at in large)
+
+
+def drawn(page: Any, without: Sequence[Any]) -> tuple[bytes, int]:
+    """The page in grey as a PGM file, less those objects, and its dots to the inch."""
+    for thing in without:
+        raw.FPDFPageObj_SetIsActive(thing, False)
+    width, height = page.get_size()
+    scale = min(_DPI / 72, math.sqrt(_MOST_PIXELS / (width * height)))
+    with closing(page.render(scale, grayscale=True, draw_annots=False, may_draw_forms=False)) as bitmap:
+        return b"P5 %d %d 255\n" % (bitmap.width, bitmap.height) + b"".join(_rows(bitmap, 1)), round(
+            scale * 72
+        )
+
+
+def _cover(pictures: Sequence[tuple[Any, Box]], page: Box) -> float:
+    def area(box: Box) -> float:
+        return (box.right - box.left) * (box.top - box.bottom)
+
+    return sum(area(box) for _, box in pictures) / max(area(page), 1)
+
+
+def _is_transcribed(marks: Marks, index: int) -> bool:
+    """Whether earlier OCR has left text there, which is invisible or lies under the picture."""
+    left, bottom, right, top = marks.pictures[index][1]
+    for thing, placing, pictures_below in marks.texts:
+        is_invisible = raw.FPDFTextObj_GetTextRenderMode(thing) == raw.FPDF_TEXTRENDERMODE_INVISIBLE
+        if is_invisible or pictures_below <= index:
+            box, margin = bounds(thing, placing), 0 if is_invisible else _MARGIN * (top - bottom)
+            if left < (box.left + box.right) / 2 < right and bottom + margin < box.top < top - margin:
+                return True
+    return False
+
+
+def _looks_like_text(picture: Any) -> bool:
+    """Mostly paper, with lines that cross many strokes of ink. A photograph or a logo is neither."""
+    if not (found := raw.FPDFImageObj_GetBitmap(picture)):
+        return False
+    with closing(PdfBitmap.from_raw(found)) as bitmap:
+        rows = [row.translate(_INK) for row in _rows(bitmap, max(1, bitmap.height // _SAMPLED_ROWS))]
+    is_paper = sum(row.count(1) for row in rows) * 4 < sum(map(len, rows))
+    return is_paper and sum(row.count(b"\0\1") >= 20 for row in rows) >= 4
+
+
+def _rows(bitmap: Any, step: int) -> list[bytes]:
+    """Of one channel."""
+    pixels, channels = memoryview(bitmap.buffer).cast("B"), bitmap.n_channels
+    starts = range(0, bitmap.height * bitmap.stride, bitmap.stride * step)
+    return [bytes(pixels[start : start + bitmap.width * channels])[::channels] for start in starts]

@@ -1,0 +1,287 @@
+"""A PDF page's text with its places, from two libraries.
+
+pdf-inspector gives whole runs, and is fast. But it may drop or reverse text, and it cannot say where in a run a
+letter stands. PDFium can, at several times the cost. So each page is checked against PDFium's text, and PDFium is
+asked, letter by letter, only for a page that differs and for the lines where something is drawn over the text.
+"""
+
+import ctypes
+import math
+import re
+import unicodedata
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from operator import attrgetter
+from typing import Any
+
+import pdf_inspector
+from pdf_inspector import TextItem
+from pypdfium2 import raw
+
+from leafscar.readers.layout import Box, Page, Run, rows_of
+from leafscar.readers.layout.hyphens import BREAK
+from leafscar.readers.layout.rows import rules_between, text_of
+
+_MOST_LOST = 0.03  # Of PDFium's words.
+_STRIKE = 0.17, 0.52  # Ems above the baseline.
+_NEIGHBOURS = 40
+_SLANTED = 4  # Beside the quarter turns, 0 to 3.
+_ACCENTS = dict(
+    zip(
+        "`´ˆ^˜~¯˘˙¨˚˝ˇ¸˛",
+        "\u0300\u0301\u0302\u0302\u0303\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327\u0328",
+        strict=True,
+    )
+)
+_LOOSE_ACCENT = re.compile(r"[´ˆ˜¯˘˙¨˚˝ˇ¸˛]|[`^~](?:(?<=[aeiounAEIOUN].)| ?[aeiouınAEIOUN])")
+_FUSED_SCRIPT = re.compile("[²³¹⁰-₉]")
+_FIGURE = r"(?:[$(-]*\d+[.,][\d.,]*\d[%)]*|[$—])"
+_ROW_OF_FIGURES = re.compile(rf"\s*{_FIGURE}(?: +{_FIGURE})+\s*")
+_PIECE, _TYPED_PIECE, _WORD = (
+    re.compile(r"\S+(?: {1,2}\S+)*"),
+    re.compile(r"\S+(?: \S+)*"),
+    re.compile(r"\S+"),
+)
+_LINE = re.compile(rf"[^\r\n{BREAK}]+{BREAK}?")
+
+Band = tuple[float, float]
+"""The lowest and the highest baseline of a line."""
+
+
+class Inspection:
+    """What pdf-inspector makes of a file. Where it fails, that is nothing, and PDFium reads each page."""
+
+    def __init__(self, data: bytes) -> None:
+        self.items: dict[int, list[TextItem]] = defaultdict(list)
+        self.turns: dict[int, int] = {}
+        try:
+            found = pdf_inspector.extract_text_with_positions_and_rotations_bytes(data)
+        except BaseException as error:
+            if not isinstance(error, ValueError) and type(error).__name__ != "PanicException":
+                raise
+            return
+        for item in found.items:
+            if item.item_type == "text":
+                self.items[item.page].append(item)
+        self.turns = {each.page: 1 if each.rotation == "ccw" else 3 for each in found.page_rotations}
+
+
+def laid_out(
+    letters: "Letters", items: Sequence[TextItem], turn: int, box: Box, strokes: Sequence[Box]
+) -> Page:
+    """`turn` is in quarters, anticlockwise, and pdf-inspector has undone it. `strokes` are the straight lines."""
+    upright = [item for item in items if not item.rotation]
+    is_usable = len(upright) * 2 > len(items) and not (turn and (box.left or box.bottom))
+    if is_usable and _agrees(items, letters.text):
+        rules = _level(strokes, turn)
+        runs = [run for item in upright for run in _pieces(item, box)]
+        if bands := _doubtful(runs, rules, letters.text):
+            runs = [run for run in runs if not _within(run.y, bands)]
+            runs += _words(
+                [each for each in letters.read(turn, bands)[turn] if _within(each.y, bands)], rules
+            )
+        notes = [item.text.strip() for item in items if item.rotation]
+    else:
+        by_turn = letters.read()
+        turn = max(range(_SLANTED), key=lambda each: len(by_turn[each]))
+        rules = _level(strokes, turn)
+        runs, slanted = _words(by_turn.pop(turn), rules), by_turn.pop(_SLANTED, [])
+        notes = [text_of(row) for other in by_turn.values() for row in rows_of(_words(other, ()))]
+        notes.append("".join(letter.text for letter in slanted).strip())
+    return Page(rows_of(runs), _turned(box, turn), rules, list(filter(None, notes)))
+
+
+def _agrees(items: Sequence[TextItem], text: str) -> bool:
+    """Whether it has each of PDFium's letters and digits, and nearly all of its words."""
+    ours, right = "", 0.0
+    for item in items:
+        if item.render_mode == 3 or not item.advance_known:  # A scan's hidden text, which is seldom level.
+            return False
+        ours += item.text if abs(item.x - right) < item.font_size / 8 else f" {item.text}"
+        right = item.x + item.width
+    found, wanted = (
+        unicodedata.normalize("NFKC", each).split() for each in (ours, text.replace(BREAK, "- "))
+    )
+    if found == wanted:
+        return True
+    counts = Counter(found)
+    counts.subtract(Counter(wanted))
+    extra = "".join(word * count for word, count in counts.items() if count > 0)
+    lost = [word for word, count in counts.items() if count < 0 for _ in range(-count)]
+    same_letters = sorted(filter(str.isalnum, extra)) == sorted(filter(str.isalnum, "".join(lost)))
+    return same_letters and sum(map(str.isalnum, lost)) <= _MOST_LOST * len(wanted)
+
+
+def _pieces(item: TextItem, box: Box) -> Iterator[Run]:
+    """Divided where spaces stand for a gutter, as in a statement that was made for a line printer."""
+    text, left, y, size = item.text, item.x + box.left, item.y + box.bottom, max(item.font_size, 1)
+    are_figures = text[-1:] in "0123456789)%$— " and _ROW_OF_FIGURES.fullmatch(text)
+    if not are_figures and "  " not in text and text == text.strip():
+        yield from [Run(text, left, left + item.width, y, size, item.is_bold)] if text else []
+        return
+    is_typed = item.fixed_pitch or "Courier" in item.font
+    edges = [0, *accumulate(0.55 if each == " " and not is_typed else 1 for each in text)]
+    unit = item.width / edges[-1]
+    for piece in (_WORD if are_figures else _TYPED_PIECE if is_typed else _PIECE).finditer(text):
+        start, end = left + unit * edges[piece.start()], left + unit * edges[piece.end()]
+        inset = min(0.3 * size, (end - start) / 3) if are_figures else 0
+        spaced = text[max(0, piece.start() - 1) : piece.end() + 1]
+        yield Run(spaced, start + inset, end - inset, y, size, item.is_bold)
+
+
+def _doubtful(runs: list[Run], rules: Sequence[Box], text: str) -> list[Band]:
+    """The lines that have a stroke, an accent or other text over them."""
+    runs.sort(key=attrgetter("y"))
+    has_accents, bands = _LOOSE_ACCENT.search(text), list[Band]()
+    for at, run in enumerate(runs):
+        is_doubtful = (
+            (rules and _is_struck(run, rules))
+            or (has_accents and _LOOSE_ACCENT.search(run.text))
+            or (not run.text.isascii() and _FUSED_SCRIPT.search(run.text))
+        )
+        reach = run.size / 4
+        for other in runs[at + 1 : at + _NEIGHBOURS]:
+            if is_doubtful or other.y - run.y > 0.7 * run.size:
+                break
+            is_doubtful = other.left + reach < run.right and run.left + reach < other.right
+        if is_doubtful:
+            bands.append((run.y - 0.45 * run.size, run.y + 0.72 * run.size))
+    return sorted(bands, key=lambda band: band[1])
+
+
+def _within(y: float, bands: Sequence[Band], above: float = 0) -> bool:
+    at = bisect_left(bands, y, key=lambda band: band[1])
+    return at < len(bands) and bands[at][0] <= y + above
+
+
+def _is_struck(run: Run, rules: Sequence[Box]) -> bool:
+    inset = min(0.3 * run.size, (run.right - run.left) / 2)
+    through = rules_between(rules, *(run.y + share * run.size for share in _STRIKE))
+    return any(rule.left < run.right - inset and run.left + inset < rule.right for rule in through)
+
+
+def _level(strokes: Sequence[Box], turn: int) -> list[Box]:
+    boxes = (_turned(stroke, turn) for stroke in strokes)
+    return sorted(
+        (
+            Box(left, (bottom + top) / 2, right, (bottom + top) / 2)
+            for left, bottom, right, top in boxes
+            if right - left > top - bottom
+        ),
+        key=attrgetter("bottom"),
+    )
+
+
+def _turned(box: Box, turn: int) -> Box:
+    """As it is seen by one who reads text of that turn."""
+    for _ in range(turn % _SLANTED):
+        box = Box(box.bottom, -box.right, box.top, -box.left)
+    return box
+
+
+class Letters:
+    """PDFium's text of a page."""
+
+    def __init__(self, textpage: Any) -> None:
+        self._page = textpage.raw
+        self.text: str = textpage.get_text_range(errors="replace").replace("\x02", BREAK)
+        self._box, self._matrix = raw.FS_RECTF(), raw.FS_MATRIX()
+        self._x, self._y = ctypes.c_double(), ctypes.c_double()
+
+    def read(self, turn: int = 0, bands: Sequence[Band] = ()) -> dict[int, list[Run]]:
+        """By their turn, in the order in which they were drawn. With `bands`, only the lines that touch one."""
+        text, by_turn = self.text, defaultdict[int, list[Run]](list)
+        if len(text) != (count := raw.FPDFText_CountChars(self._page)):
+            codes = (raw.FPDFText_GetUnicode(self._page, at) for at in range(count))
+            text = "".join(chr(code if 0 < code <= 0x10FFFF else 0xFFFD) for code in codes).replace(
+                "\x02", BREAK
+            )
+        for line in _LINE.finditer(text):
+            if bands:
+                low, high = sorted(self._baseline(at, turn) for at in (line.start(), line.end() - 1))
+                if not _within(low, bands, high - low):
+                    continue
+            self._read_line(line[0].replace(BREAK, "-"), line.start(), by_turn)
+        return by_turn
+
+    def _read_line(self, line: str, start: int, by_turn: dict[int, list[Run]]) -> None:
+        box, last, space = self._box, None, ""
+        for at, letter in enumerate(line, start):
+            if letter.isspace():
+                space = " "
+                continue
+            raw.FPDFText_GetLooseCharBox(self._page, at, box)
+            left, bottom, right, top = box.left, box.bottom, box.right, box.top
+            if (bottom, top) != last:  # Else it is like the letter before, which saves four calls.
+                last, (turn, y, size, bold) = (bottom, top), self._style(at)
+            if turn:
+                left, _, right, _ = _turned(Box(left, bottom, right, top), turn)
+            by_turn[turn].append(Run(space + letter, left, right, y, size, bold))
+            space = ""
+
+    def _style(self, at: int) -> tuple[int, float, float, bool]:
+        matrix = self._matrix
+        raw.FPDFText_GetMatrix(self._page, at, matrix)
+        quarters = math.atan2(matrix.b, matrix.a) / (math.pi / 2)
+        turn = round(quarters) % 4 if abs(quarters - round(quarters)) < 0.1 else _SLANTED
+        size = abs(raw.FPDFText_GetFontSize(self._page, at)) * math.hypot(matrix.c, matrix.d)
+        return turn, self._baseline(at, turn), max(size, 1), raw.FPDFText_GetFontWeight(self._page, at) >= 600
+
+    def _baseline(self, at: int, turn: int) -> float:
+        raw.FPDFText_GetCharOrigin(self._page, at, self._x, self._y)
+        x, y = self._x.value, self._y.value
+        return (y, -x, -y, x, y)[turn]
+
+
+def _words(letters: list[Run], rules: Sequence[Box]) -> list[Run]:
+    """Joins the letters that were drawn one after the other."""
+    words: list[Run] = []
+    last = Run("", 0, 0, math.inf, 1)
+    for letter in _accented(letters):
+        letter.struck = bool(rules) and _is_struck(letter, rules)
+        gap, size = letter.left - last.right, letter.size
+        is_next = (
+            abs(letter.y - last.y) < 0.16 * size and gap > -0.5 * size - (letter.left == last.left) * size
+        )
+        is_alike = letter.struck == last.struck and (letter.text[-1] == "_") == (last.text[-1:] == "_")
+        if (
+            is_next
+            and is_alike
+            and gap < 0.3 * size
+            and letter.text[0] != " "
+            and abs(size - last.size) < 0.1 * size
+        ):
+            words[-1].text += letter.text
+            words[-1].right = max(words[-1].right, letter.right)
+        else:  # A word keeps to the line of the one before it, though a scan be askew.
+            words.append(replace(letter, y=words[-1].y if is_next else letter.y))
+        last = letter
+    for word in words:  # PDFium may give the two halves of a character beyond U+FFFF.
+        if not word.text.isascii():
+            word.text = word.text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return words
+
+
+def _accented(letters: list[Run]) -> list[Run]:
+    """With each accent that is drawn over a letter, as TeX draws them, made part of that letter."""
+    accents = [at for at, letter in enumerate(letters) if letter.text[-1] in _ACCENTS]
+    by_place = (
+        sorted((each for each in letters if each.text[-1].isalpha()), key=attrgetter("y")) if accents else []
+    )
+    for at in accents:
+        accent, middle = letters[at], (letters[at].left + letters[at].right) / 2
+        low, high = (
+            bisect_left(by_place, accent.y + share * accent.size, key=attrgetter("y"))
+            for share in (-0.5, 0.3)
+        )
+        for letter in by_place[low : min(high, low + 500)]:
+            if letter.left < middle < letter.right and letter.text and letter.text[-1] not in _ACCENTS:
+                base = letter.text.replace("ı", "i")
+                letter.text, accent.text = unicodedata.normalize("NFC", base + _ACCENTS[accent.text[-1]]), ""
+                for after in letters[at + 1 : at + 2]:  # PDFium takes the pen's return for a space.
+                    after.text = after.text.lstrip()
+                break
+    return [letter for letter in letters if letter.text]
