@@ -27,7 +27,9 @@ def is_scan(marks: Marks, page: Page, box: Box) -> bool:
     margin = _MARGIN * (page.box.top - page.box.bottom)
     inner = [row for row in page.rows if page.box.bottom + margin < row[0].y < page.box.top - margin]
     is_stamp = len(page.rows) <= 5 or sum(len(cell.text) for row in inner for cell in row) < _STAMP
-    return is_stamp and not any(_is_transcribed(marks, at) for at in range(len(marks.pictures)))
+    if not is_stamp or (inner and _is_colourful(marks.pictures[0][0])):  # As a cover or a slide is.
+        return False
+    return not any(_is_transcribed(marks, at) for at in range(len(marks.pictures)))
 
 
 def has_pictured_text(marks: Marks, box: Box) -> bool:
@@ -69,16 +71,26 @@ def _is_transcribed(marks: Marks, index: int) -> bool:
 
 def _looks_like_text(picture: Any) -> bool:
     """Mostly paper, with lines that cross many strokes of ink. A photograph or a logo is neither."""
-    if not (found := raw.FPDFImageObj_GetBitmap(picture)):
-        return False
-    with closing(PdfBitmap.from_raw(found)) as bitmap:
-        rows = [row.translate(_INK) for row in _rows(bitmap, max(1, bitmap.height // _SAMPLED_ROWS))]
+    rows = [row.translate(_INK) for row in _sample(picture)[0]]
     is_paper = sum(row.count(1) for row in rows) * 4 < sum(map(len, rows))
     return is_paper and sum(row.count(b"\0\1") >= 20 for row in rows) >= 4
 
 
+def _is_colourful(picture: Any) -> bool:
+    channels = [b"".join(rows)[::7] for rows in _sample(picture)]
+    return sum(max(pixel) - min(pixel) > 50 for pixel in zip(*channels, strict=True)) * 2 > len(channels[0])
+
+
+def _sample(picture: Any) -> list[list[bytes]]:
+    """Some rows of each colour."""
+    if not (found := raw.FPDFImageObj_GetBitmap(picture)):
+        return [[]]
+    with closing(PdfBitmap.from_raw(found)) as bitmap:
+        rows, colours = _rows(bitmap, max(1, bitmap.height // _SAMPLED_ROWS)), bitmap.n_channels
+    return [[row[colour::colours] for row in rows] for colour in range(min(colours, 3))]
+
+
 def _rows(bitmap: Any, step: int) -> list[bytes]:
-    """Of one channel."""
-    pixels, channels = memoryview(bitmap.buffer).cast("B"), bitmap.n_channels
+    pixels, length = memoryview(bitmap.buffer).cast("B"), bitmap.width * bitmap.n_channels
     starts = range(0, bitmap.height * bitmap.stride, bitmap.stride * step)
-    return [bytes(pixels[start : start + bitmap.width * channels])[::channels] for start in starts]
+    return [bytes(pixels[start : start + length]) for start in starts]

@@ -1,19 +1,19 @@
 """A PDF page's text with its places, from two libraries.
 
-pdf-inspector gives whole runs, and is fast. But it may drop or reverse text, and it cannot say where in a run a
-letter stands. PDFium can, at several times the cost. So each page is checked against PDFium's text, and PDFium is
-asked, letter by letter, only for a page that differs and for the lines where something is drawn over the text.
+pdf-inspector gives whole runs, and is fast. But it may drop text or spaces, and it cannot say where in a run a
+letter stands. PDFium can, at several times the cost. So each run is checked against PDFium's text, and PDFium is
+asked letter by letter only for what differs, and for the lines where something is drawn over the text.
 """
 
 import ctypes
 import math
 import re
 import unicodedata
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import accumulate
+from functools import cached_property
+from itertools import accumulate, pairwise
 from operator import attrgetter
 from typing import Any
 
@@ -23,9 +23,8 @@ from pypdfium2 import raw
 
 from leafscar.readers.layout import Box, Page, Run, rows_of
 from leafscar.readers.layout.hyphens import BREAK
-from leafscar.readers.layout.rows import rules_between, text_of
+from leafscar.readers.layout.rows import has_wall, rules_between, text_of
 
-_MOST_LOST = 0.03  # Of PDFium's words.
 _STRIKE = 0.17, 0.52  # Ems above the baseline.
 _NEIGHBOURS = 40
 _SLANTED = 4  # Beside the quarter turns, 0 to 3.
@@ -38,6 +37,7 @@ _ACCENTS = dict(
 )
 _LOOSE_ACCENT = re.compile(r"[´ˆ˜¯˘˙¨˚˝ˇ¸˛]|[`^~](?:(?<=[aeiounAEIOUN].)| ?[aeiouınAEIOUN])")
 _FUSED_SCRIPT = re.compile("[²³¹⁰-₉]")
+_COMPOUND = re.compile("[²³¹⁰-₉ﬀ-ﬆ]")
 _FIGURE = r"(?:[$(-]*\d+[.,][\d.,]*\d[%)]*|[$—])"
 _ROW_OF_FIGURES = re.compile(rf"\s*{_FIGURE}(?: +{_FIGURE})+\s*")
 _PIECE, _TYPED_PIECE, _WORD = (
@@ -75,10 +75,10 @@ def laid_out(
     """`turn` is in quarters, anticlockwise, and pdf-inspector has undone it. `strokes` are the straight lines."""
     upright = [item for item in items if not item.rotation]
     is_usable = len(upright) * 2 > len(items) and not (turn and (box.left or box.bottom))
-    if is_usable and _agrees(items, letters.text):
-        rules = _level(strokes, turn)
+    if is_usable and all(map(_is_plain, items)) and letters.are_those_of(items):
+        rules, walls = _level(strokes, turn), _upright(strokes, turn)
         runs = [run for item in upright for run in _pieces(item, box)]
-        if bands := _doubtful(runs, rules, letters.text):
+        if bands := _doubtful(runs, rules, walls, letters):
             runs = [run for run in runs if not _within(run.y, bands)]
             runs += _words(
                 [each for each in letters.read(turn, bands)[turn] if _within(each.y, bands)], rules
@@ -87,32 +87,16 @@ def laid_out(
     else:
         by_turn = letters.read()
         turn = max(range(_SLANTED), key=lambda each: len(by_turn[each]))
-        rules = _level(strokes, turn)
+        rules, walls = _level(strokes, turn), _upright(strokes, turn)
         runs, slanted = _words(by_turn.pop(turn), rules), by_turn.pop(_SLANTED, [])
         notes = [text_of(row) for other in by_turn.values() for row in rows_of(_words(other, ()))]
         notes.append("".join(letter.text for letter in slanted).strip())
-    return Page(rows_of(runs), _turned(box, turn), rules, list(filter(None, notes)))
+    return Page(rows_of(runs, walls), _turned(box, turn), rules, list(filter(None, notes)))
 
 
-def _agrees(items: Sequence[TextItem], text: str) -> bool:
-    """Whether it has each of PDFium's letters and digits, and nearly all of its words."""
-    ours, right = "", 0.0
-    for item in items:
-        if item.render_mode == 3 or not item.advance_known:  # A scan's hidden text, which is seldom level.
-            return False
-        ours += item.text if abs(item.x - right) < item.font_size / 8 else f" {item.text}"
-        right = item.x + item.width
-    found, wanted = (
-        unicodedata.normalize("NFKC", each).split() for each in (ours, text.replace(BREAK, "- "))
-    )
-    if found == wanted:
-        return True
-    counts = Counter(found)
-    counts.subtract(Counter(wanted))
-    extra = "".join(word * count for word, count in counts.items() if count > 0)
-    lost = [word for word, count in counts.items() if count < 0 for _ in range(-count)]
-    same_letters = sorted(filter(str.isalnum, extra)) == sorted(filter(str.isalnum, "".join(lost)))
-    return same_letters and sum(map(str.isalnum, lost)) <= _MOST_LOST * len(wanted)
+def _is_plain(item: TextItem) -> bool:
+    """And not the hidden text of a scan, which is seldom level, or of a width that is only a guess."""
+    return item.render_mode != 3 and item.advance_known
 
 
 def _pieces(item: TextItem, box: Box) -> Iterator[Run]:
@@ -132,13 +116,15 @@ def _pieces(item: TextItem, box: Box) -> Iterator[Run]:
         yield Run(spaced, start + inset, end - inset, y, size, item.is_bold)
 
 
-def _doubtful(runs: list[Run], rules: Sequence[Box], text: str) -> list[Band]:
-    """The lines that have a stroke, an accent or other text over them."""
+def _doubtful(runs: list[Run], rules: Sequence[Box], walls: Sequence[Box], letters: "Letters") -> list[Band]:
+    """The lines that PDFium spells otherwise, or that have a stroke, an accent or other text over them."""
     runs.sort(key=attrgetter("y"))
-    has_accents, bands = _LOOSE_ACCENT.search(text), list[Band]()
+    has_accents, bands = _LOOSE_ACCENT.search(letters.text), list[Band]()
     for at, run in enumerate(runs):
         is_doubtful = (
-            (rules and _is_struck(run, rules))
+            not letters.respell(run)
+            or (rules and _is_struck(run, rules))
+            or (walls and has_wall(walls, run.left + run.size, run.right - run.size, run))
             or (has_accents and _LOOSE_ACCENT.search(run.text))
             or (not run.text.isascii() and _FUSED_SCRIPT.search(run.text))
         )
@@ -157,10 +143,13 @@ def _within(y: float, bands: Sequence[Band], above: float = 0) -> bool:
     return at < len(bands) and bands[at][0] <= y + above
 
 
+def _through(run: Run, rules: Sequence[Box]) -> Sequence[Box]:
+    return rules_between(rules, run.y + _STRIKE[0] * run.size, run.y + _STRIKE[1] * run.size)
+
+
 def _is_struck(run: Run, rules: Sequence[Box]) -> bool:
     inset = min(0.3 * run.size, (run.right - run.left) / 2)
-    through = rules_between(rules, *(run.y + share * run.size for share in _STRIKE))
-    return any(rule.left < run.right - inset and run.left + inset < rule.right for rule in through)
+    return any(rule.left < run.right - inset and run.left + inset < rule.right for rule in _through(run, rules))
 
 
 def _level(strokes: Sequence[Box], turn: int) -> list[Box]:
@@ -175,11 +164,30 @@ def _level(strokes: Sequence[Box], turn: int) -> list[Box]:
     )
 
 
+def _upright(strokes: Sequence[Box], turn: int) -> list[Box]:
+    """With those that meet end to end made one."""
+    boxes = (_turned(stroke, turn) for stroke in strokes)
+    walls: list[Box] = []
+    for x, bottom, top in sorted(
+        (round((left + right) / 2), bottom, top) for left, bottom, right, top in boxes if right - left < top - bottom
+    ):
+        if walls and walls[-1].left == x and bottom < walls[-1].top + 2:
+            last = walls.pop()
+            bottom, top = last.bottom, max(top, last.top)
+        walls.append(Box(x, bottom, x, top))
+    return walls
+
+
 def _turned(box: Box, turn: int) -> Box:
     """As it is seen by one who reads text of that turn."""
     for _ in range(turn % _SLANTED):
         box = Box(box.bottom, -box.right, box.top, -box.left)
     return box
+
+
+def _plain(text: str) -> str:
+    """With ligatures and raised digits spelled out, since the libraries differ in that."""
+    return text if text.isascii() else _COMPOUND.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
 
 
 class Letters:
@@ -188,8 +196,36 @@ class Letters:
     def __init__(self, textpage: Any) -> None:
         self._page = textpage.raw
         self.text: str = textpage.get_text_range(errors="replace").replace("\x02", BREAK)
+        self._words = _plain(self.text.replace(BREAK, "- ")).split()
+        self._spaced = " ".join(self._words)
         self._box, self._matrix = raw.FS_RECTF(), raw.FS_MATRIX()
         self._x, self._y = ctypes.c_double(), ctypes.c_double()
+
+    def are_those_of(self, items: Sequence[TextItem]) -> bool:
+        """Whether the runs have each of its letters and digits, and no more."""
+        theirs, ours = "".join(self._words), "".join(_plain("".join(item.text for item in items)).split())
+        if ours == theirs:
+            return True
+        counts = Counter(ours)
+        counts.subtract(Counter(theirs))
+        return not any(count and letter.isalnum() for letter, count in counts.items())
+
+    def respell(self, run: Run) -> bool:
+        """Gives a run the spaces that PDFium has in it. False if PDFium lacks these letters in this order."""
+        if run.text in self._spaced or " ".join(parts := _plain(run.text).split()) in self._spaced:
+            return True
+        squeezed, ends = self._squeezed
+        if (start := squeezed.find(wanted := "".join(parts))) < 0:
+            return False
+        end = start + len(wanted)
+        cuts = [start, *ends[bisect_right(ends, start) : bisect_left(ends, end)], end]
+        run.text = run.text.replace(run.text.strip(), " ".join(squeezed[a:b] for a, b in pairwise(cuts)))
+        return True
+
+    @cached_property
+    def _squeezed(self) -> tuple[str, list[int]]:
+        """The text with no spaces, and where in it each word ends."""
+        return "".join(self._words), list(accumulate(map(len, self._words)))
 
     def read(self, turn: int = 0, bands: Sequence[Band] = ()) -> dict[int, list[Run]]:
         """By their turn, in the order in which they were drawn. With `bands`, only the lines that touch one."""
@@ -239,25 +275,22 @@ class Letters:
 def _words(letters: list[Run], rules: Sequence[Box]) -> list[Run]:
     """Joins the letters that were drawn one after the other."""
     words: list[Run] = []
-    last = Run("", 0, 0, math.inf, 1)
+    last, through = Run("", 0, 0, math.inf, 1), rules
     for letter in _accented(letters):
-        letter.struck = bool(rules) and _is_struck(letter, rules)
-        gap, size = letter.left - last.right, letter.size
-        is_next = (
-            abs(letter.y - last.y) < 0.16 * size and gap > -0.5 * size - (letter.left == last.left) * size
-        )
-        is_alike = letter.struck == last.struck and (letter.text[-1] == "_") == (last.text[-1:] == "_")
-        if (
-            is_next
-            and is_alike
-            and gap < 0.3 * size
-            and letter.text[0] != " "
-            and abs(size - last.size) < 0.1 * size
-        ):
-            words[-1].text += letter.text
-            words[-1].right = max(words[-1].right, letter.right)
+        text, size, gap = letter.text, letter.size, letter.left - last.right
+        if letter.y != last.y:
+            through = _through(letter, rules)
+        if through:
+            letter.struck = _is_struck(letter, through)
+        # The letters of a ligature share one box.
+        is_next = abs(letter.y - last.y) < 0.16 * size and (gap > -0.5 * size or letter.left == last.left)
+        is_alike = letter.struck == last.struck and (text == "_") == (last.text[-1:] == "_")
+        if is_next and is_alike and gap < 0.3 * size and text[0] != " " and 0.9 < size / last.size < 1.1:
+            words[-1].text += text
+            words[-1].right = letter.right
         else:  # A word keeps to the line of the one before it, though a scan be askew.
-            words.append(replace(letter, y=words[-1].y if is_next else letter.y))
+            y = words[-1].y if is_next else letter.y
+            words.append(Run(text, letter.left, letter.right, y, size, letter.bold, letter.struck))
         last = letter
     for word in words:  # PDFium may give the two halves of a character beyond U+FFFF.
         if not word.text.isascii():

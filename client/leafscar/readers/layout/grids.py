@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from statistics import median
 
 from leafscar.readers.draft import Draft
 from leafscar.readers.layout.hyphens import wrapped
@@ -55,7 +56,8 @@ class Tables:
         grid = _grid(body, columns, rules)
         if sum(map(bool, names)) * 2 < len(names):  # A wrong name is worse than none.
             rows = [[cell.text for cell in row] for row in head if row is not carried] + grid
-            return [" | ".join(filter(None, row)) for row in rows]
+            is_sure = len(rows) > 2 or len(body) > len(grid)
+            return [" | ".join(filter(None, row)) for row in rows] if is_sure else []
         self._header = [replace(each, text=name) for each, name in zip(columns, names, strict=True) if name]
         write_table(draft := Draft(), [names, *grid])
         return draft.text().strip().split("\n")
@@ -92,7 +94,7 @@ def _end_of_table(rows: Sequence[Row], start: int) -> int:
         if (down := drop(above, row)) > _WIDEST_DROP or len(row) > _MOST_COLUMNS:
             break
         if len(row) == 1:
-            if sum(map(row[0].overlaps, fullest)) > 1:
+            if sum(map(row[0].overlaps, fullest)) > (2 if amounts and len(fullest) > 3 else 1):
                 break
             goes_on = row[0].text[0].islower() or row[0].left > fullest[0].right
             if end == at and down < _NEXT_LINE and goes_on:
@@ -193,8 +195,9 @@ def _widest_drop(rows: Sequence[Row]) -> float:
 
 def _is_ruled(above: Row, row: Row, rules: Sequence[Box]) -> bool:
     """Off from one another. A line under a word, or under a figure, does not count."""
+    start, end = row[0].left + 1, row[0].right + row[0].size
     between = rules_between(rules, row[0].y + row[0].size / 2, above[0].y - above[0].size / 6)
-    return any(rule.left < row[0].left - 1 and row[0].right < rule.right for rule in between)
+    return any(rule.left < start < rule.right and (rule.left < start - 2 or rule.right > end) for rule in between)
 
 
 def _name(columns: list[Run], head: Sequence[Row]) -> list[str]:
@@ -252,7 +255,7 @@ def _grid(rows: Sequence[Row], columns: Sequence[Run], rules: Sequence[Box]) -> 
         places = [_place(cell, columns) for cell in row]
         if not at or ruled[at - 1] or (taken and has_amounts[at]):
             goes_on = False
-        elif across_rules and drops[at - 1] < 0.9 * min(across_rules) and not is_of_figures:
+        elif across_rules and drops[at - 1] < 0.9 * median(across_rules) and (not is_of_figures or len(across_rules) * 3 > len(rows)):
             goes_on = True
         elif places[0]:
             is_tight = drops[at - 1] < min(0.9 * widest, _NEXT_LINE)

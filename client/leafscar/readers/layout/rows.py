@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, islice
+from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -58,8 +58,8 @@ class Page:
     """Text that belongs to no row, such as a comment or a watermark."""
 
 
-def rows_of(runs: Sequence[Run]) -> list[Row]:
-    """From the top down."""
+def rows_of(runs: Sequence[Run], walls: Sequence[Box] = ()) -> list[Row]:
+    """From the top down. `walls` are the upright lines, from the left, which divide cells however close."""
     _seat_scripts(sorted(runs, key=attrgetter("y")))
     lines: list[list[Run]] = []
     for run in sorted(runs, key=attrgetter("y"), reverse=True):
@@ -67,7 +67,7 @@ def rows_of(runs: Sequence[Run]) -> list[Row]:
             lines[-1].append(run)
         else:
             lines.append([run])
-    return [[_cell(group) for group in _groups(line)] for line in lines]
+    return [[_cell(group) for group in _groups(line, walls)] for line in lines]
 
 
 def text_of(row: Row) -> str:
@@ -84,20 +84,25 @@ def rules_between(rules: Sequence[Box], low: float, high: float) -> Sequence[Box
     return rules[bisect_left(rules, low, key=key) : bisect_right(rules, high, key=key)]
 
 
+def has_wall(walls: Sequence[Box], left: float, right: float, run: Run) -> bool:
+    """Whether one crosses the run's line there. The side of a tick box or of a letter's box is too short."""
+    key = attrgetter("left")
+    within = walls[bisect_left(walls, left, key=key) : bisect_right(walls, right, key=key)]
+    return any(wall.bottom < run.y < wall.top and wall.top - wall.bottom > 2 * run.size for wall in within)
+
+
 def _seat_scripts(runs: Sequence[Run]) -> None:
     """Puts what is raised or lowered, and a paragraph's large initial, on the line that it is read with."""
     heights = [run.y for run in runs]
     for run in (each for each in runs if len(each.text) <= _LONGEST_SCRIPT):
-        low, high = bisect_left(heights, run.y - run.size * 1.2), bisect_left(heights, run.y - run.size / 6)
-        below = runs[max(low, high - _NEIGHBOURS) : high]
-        low, high = bisect_right(heights, run.y + run.size / 6), bisect_right(heights, run.y + run.size * 0.8)
-        above = runs[low : min(high, low + _NEIGHBOURS)]
-        if host := next((each for each in below if _is_script(run, each)), None):
-            run.text, run.y, run.size = raised(run.text), host.y, host.size
-        elif host := next(
-            (each for each in reversed(above) if _is_script(run, each) or _opens(run, each)), None
-        ):
-            run.y, run.size = host.y, host.size
+        y, size = run.y, run.size
+        low, high = bisect_left(heights, y - size * 1.2), bisect_left(heights, y - size / 6)
+        start, end = bisect_right(heights, y + size / 6), bisect_right(heights, y + size * 0.8)
+        for host in runs[max(low, high - _NEIGHBOURS) : high] + runs[start : min(end, start + _NEIGHBOURS)][::-1]:
+            is_beside = host.left - size < run.right and run.left < host.right + size
+            if is_beside and (_is_script(run, host) or (host.y > y and _opens(run, host))):
+                run.text, run.y, run.size = raised(run.text) if host.y < y else run.text, host.y, host.size
+                break
 
 
 def _is_script(run: Run, host: Run) -> bool:
@@ -113,22 +118,19 @@ def _opens(initial: Run, line: Run) -> bool:
     return is_large_letter and -0.5 < (line.left - initial.right) / line.size < _GUTTER
 
 
-def _groups(line: list[Run]) -> Iterator[list[Run]]:
+def _groups(line: list[Run], walls: Sequence[Box]) -> Iterator[list[Run]]:
     """The runs of each cell. Accounts set `$` and `)` apart from their figure, so that the digits line up."""
     line.sort(key=attrgetter("left"))
     group: list[Run] = []
     for at, run in enumerate(line):
-        if _BLANK.fullmatch(run.text) and any(map(run.overlaps, _beside(line, at))):
+        if _BLANK.fullmatch(run.text) and at + 1 < len(line) and line[at + 1].left < run.right - run.size / 2:
             continue  # The line of a form, which its answer is printed on.
-        if group and not _goes_on(group, run, is_last=run is line[-1]):
+        is_walled = group and walls and has_wall(walls, group[-1].right - 1, run.left + 1, run)
+        if is_walled or (group and not _goes_on(group, run, is_last=run is line[-1])):
             yield group
             group = []
         group.append(run)
     yield group or line
-
-
-def _beside(line: Sequence[Run], at: int) -> Iterator[Run]:
-    return (each for each in islice(line, at + 1, at + 2) if each.left < line[at].right - each.size / 2)
 
 
 def _goes_on(group: Sequence[Run], run: Run, *, is_last: bool) -> bool:
@@ -139,11 +141,15 @@ def _goes_on(group: Sequence[Run], run: Run, *, is_last: bool) -> bool:
         last.right = run.left
     elif text in _CLOSERS and last.text[-1].isdigit() and run.left - last.right < _GUTTER * run.size:
         run.left = last.right
-    return run.left - last.right < _GUTTER * max(run.size, last.size)
+    is_after_stop = last.text.rstrip()[-1] in ".:;?" and last.right - group[0].left > 12 * last.size
+    return run.left - last.right < (1 + is_after_stop) * _GUTTER * max(run.size, last.size)
 
 
 def _cell(runs: list[Run]) -> Run:
     first, parts, right = runs[0], [], runs[0].left
+    if len(runs) == 1 and not first.struck:
+        first.text = one_line(first.text)
+        return first
     for is_struck, group in groupby(runs, attrgetter("struck")):
         text = ""
         for run in group:
