@@ -1,12 +1,13 @@
-"""Accounts for one open file, as documents and as causes. It needs no path, and all that it yields pickles."""
+"""Accounts for one file, as documents and as causes."""
 
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from leafscar.errors import InvalidArgument
-from leafscar.readers import formats, jsonl
+from leafscar.readers import formats, jsonl, limits
 from leafscar.readers.reading import Reading
 from leafscar.v1.corpus_pb2 import Document
 
@@ -33,18 +34,47 @@ Found = tuple[str, Document] | Unreadable
 """A document with its source, or a cause."""
 
 
-def read_file(source: str, name: str, file: BinaryIO, reading: Reading) -> Iterator[Found]:
-    """`source` is what a message calls the file. `name` is its id, and the start of its members' ids."""
+@dataclass(frozen=True)
+class Single:
+    """A file that is one document, and has yet to be read. It pickles, and so does what it gives."""
+
+    source: str
+    """What a message calls it."""
+    name: str
+    """Its id."""
+    content: Path | bytes
+    reading: Reading
+
+    def read(self) -> list[Found]:
+        source, name, content = self.source, self.name, self.content
+        try:
+            with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+                draft = formats.read(name, file, self.reading)
+            document = draft.finish(name, default_title=PurePosixPath(name).stem)
+        except (InvalidArgument, MemoryError) as error:
+            is_too_large = isinstance(error.__cause__ or error, MemoryError)
+            return [Unreadable(source, _out_of_memory() if is_too_large else str(error), name)]
+        except OSError as error:
+            return [Unreadable(source, f"It cannot be read: {error.strerror}.", name)]
+        return [
+            (source, document),
+            *(Unreadable(source, gap, name, partial=True) for gap in draft.gaps),
+            *(Unreadable(source, each, name, partial=True, notice=True) for each in draft.notices),
+        ]
+
+
+def _out_of_memory() -> str:
+    most = limits.MAX_READING_BYTES // limits.MB
+    return f"Reading it takes over the limit of {most:,} MB of memory. Split it into several."
+
+
+def contents(source: str, name: str, file: BinaryIO, reading: Reading) -> Iterator[Found | Single]:
+    """Of a file that holds many documents. `name` is the start of its members' ids."""
     try:
         if formats.extension(name) in formats.JSON_LINES:
             yield from _records(source, file, reading)
-        elif formats.holds_many(name):
-            yield from _members(source, name, file, reading)
         else:
-            draft = formats.read(name, file, reading)
-            yield source, draft.finish(name, default_title=PurePosixPath(name).stem)
-            yield from (Unreadable(source, gap, name, partial=True) for gap in draft.gaps)
-            yield from (Unreadable(source, each, name, partial=True, notice=True) for each in draft.notices)
+            yield from _members(source, name, file, reading)
     except InvalidArgument as error:
         yield refusal(source, name, str(error))
 
@@ -54,15 +84,18 @@ def refusal(source: str, name: str, cause: str) -> Unreadable:
     return Unreadable(source, cause, "" if formats.holds_many(name) else name)
 
 
-def _members(source: str, name: str, file: BinaryIO, reading: Reading) -> Iterator[Found]:
+def _members(source: str, name: str, file: BinaryIO, reading: Reading) -> Iterator[Found | Single]:
     for member in formats.members(name, file, reading):
         place = f"{source}/{member.name}", f"{name}/{member.name}"
         try:
             content = member.open()
         except InvalidArgument as error:
             yield refusal(*place, str(error))
+            continue
+        if formats.holds_many(member.name):
+            yield from contents(*place, content, member.reading)
         else:
-            yield from read_file(*place, content, member.reading)
+            yield Single(*place, content.read(), member.reading)
 
 
 def _records(source: str, file: BinaryIO, reading: Reading) -> Iterator[Found]:

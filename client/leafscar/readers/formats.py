@@ -65,7 +65,7 @@ def read(name: str, file: BinaryIO, reading: Reading = USUAL) -> Draft:
         if extension(name) in extensions:
             reader = _load(module, function)
             with damaged(format_name):
-                draft = reader(file, reading)
+                draft: Draft = reader(file, reading)
             draft.metadata["format"] = format_name
             return draft
     raise InvalidArgument(

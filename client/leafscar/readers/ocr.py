@@ -10,7 +10,7 @@ from statistics import median
 from typing import BinaryIO, NamedTuple
 
 from leafscar.errors import FailedPrecondition, InvalidArgument
-from leafscar.readers import layout, limits
+from leafscar.readers import layout, limits, watchdog
 from leafscar.readers.draft import Draft, pages_are
 from leafscar.readers.layout import Box, Page, Row, Run, rows_of
 from leafscar.readers.reading import Reading
@@ -90,6 +90,7 @@ def _languages(program: str) -> list[str]:
     return [each for each in listed.stdout.splitlines()[1:] if each != "osd"]
 
 
+@watchdog.excused()
 def _run(image: bytes, options: Sequence[str]) -> list[tuple[Box, list[list[_Word]]]]:
     """Each page's size, and the words of each of its lines."""
     try:

@@ -149,7 +149,9 @@ def _through(run: Run, rules: Sequence[Box]) -> Sequence[Box]:
 
 def _is_struck(run: Run, rules: Sequence[Box]) -> bool:
     inset = min(0.3 * run.size, (run.right - run.left) / 2)
-    return any(rule.left < run.right - inset and run.left + inset < rule.right for rule in _through(run, rules))
+    return any(
+        rule.left < run.right - inset and run.left + inset < rule.right for rule in _through(run, rules)
+    )
 
 
 def _level(strokes: Sequence[Box], turn: int) -> list[Box]:
@@ -169,7 +171,9 @@ def _upright(strokes: Sequence[Box], turn: int) -> list[Box]:
     boxes = (_turned(stroke, turn) for stroke in strokes)
     walls: list[Box] = []
     for x, bottom, top in sorted(
-        (round((left + right) / 2), bottom, top) for left, bottom, right, top in boxes if right - left < top - bottom
+        (round((left + right) / 2), bottom, top)
+        for left, bottom, right, top in boxes
+        if right - left < top - bottom
     ):
         if walls and walls[-1].left == x and bottom < walls[-1].top + 2:
             last = walls.pop()
@@ -187,7 +191,9 @@ def _turned(box: Box, turn: int) -> Box:
 
 def _plain(text: str) -> str:
     """With ligatures and raised digits spelled out, since the libraries differ in that."""
-    return text if text.isascii() else _COMPOUND.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
+    return (
+        text if text.isascii() else _COMPOUND.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
+    )
 
 
 class Letters:

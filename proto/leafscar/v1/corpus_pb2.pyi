@@ -84,6 +84,7 @@ class Document(_message.Message):
     METADATA_FIELD_NUMBER: _builtins.int
     READERS_FIELD_NUMBER: _builtins.int
     SECTIONS_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The caller's own id. It comes back unchanged."""
     title: _builtins.str
@@ -98,6 +99,10 @@ class Document(_message.Message):
     def sections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Section]:
         """In order of `start`. No chunk crosses the start of one."""
 
+    @_builtins.property
+    def origin(self) -> _common_pb2.Origin:
+        """A change in this alone makes no new version."""
+
     def __init__(
         self,
         *,
@@ -107,10 +112,11 @@ class Document(_message.Message):
         metadata: _struct_pb2.Struct | None = ...,
         readers: _abc.Iterable[_builtins.str] | None = ...,
         sections: _abc.Iterable[Global___Section] | None = ...,
+        origin: _common_pb2.Origin | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["metadata", b"metadata"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["metadata", b"metadata", "origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "metadata", b"metadata", "readers", b"readers", "sections", b"sections", "text", b"text", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "metadata", b"metadata", "origin", b"origin", "readers", b"readers", "sections", b"sections", "text", b"text", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -173,6 +179,7 @@ class DocumentVersion(_message.Message):
     ERASED_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
     FIRST_CHUNK_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     version: _builtins.int
     """The number before the underscore in its chunks' ids."""
@@ -192,6 +199,8 @@ class DocumentVersion(_message.Message):
     def readers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def origin(self) -> _common_pb2.Origin: ...
     def __init__(
         self,
         *,
@@ -207,10 +216,11 @@ class DocumentVersion(_message.Message):
         erased: _builtins.bool = ...,
         withheld: _builtins.bool = ...,
         first_chunk: _builtins.int = ...,
+        origin: _common_pb2.Origin | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "metadata", b"metadata"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "metadata", b"metadata", "origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "create_time", b"create_time", "erased", b"erased", "first_chunk", b"first_chunk", "id", b"id", "metadata", b"metadata", "readers", b"readers", "title", b"title", "valid_from", b"valid_from", "valid_to", b"valid_to", "version", b"version", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "create_time", b"create_time", "erased", b"erased", "first_chunk", b"first_chunk", "id", b"id", "metadata", b"metadata", "origin", b"origin", "readers", b"readers", "title", b"title", "valid_from", b"valid_from", "valid_to", b"valid_to", "version", b"version", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -503,6 +513,8 @@ class IngestRequest(_message.Message):
     ALLOW_ERASED_FIELD_NUMBER: _builtins.int
     MORE_FIELD_NUMBER: _builtins.int
     ALLOW_PUBLIC_FIELD_NUMBER: _builtins.int
+    ALLOW_TAKEOVER_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     request_id: _builtins.str
     allow_erased: _builtins.bool
@@ -511,6 +523,10 @@ class IngestRequest(_message.Message):
     """More batches of the same ingest follow. It counts as payload, so a longer ingest cannot reuse an id."""
     allow_public: _builtins.bool
     """Lets a document that has readers be replaced by a version with none."""
+    allow_takeover: _builtins.bool
+    """Lets a document that has readers be replaced from another file, by a version with other readers."""
+    dry_run: _builtins.bool
+    """Answers with the outcomes that the batch would have, and changes nothing."""
     @_builtins.property
     def documents(self) -> _containers.RepeatedCompositeFieldContainer[Global___Document]: ...
     def __init__(
@@ -522,10 +538,12 @@ class IngestRequest(_message.Message):
         allow_erased: _builtins.bool = ...,
         more: _builtins.bool = ...,
         allow_public: _builtins.bool = ...,
+        allow_takeover: _builtins.bool = ...,
+        dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_erased", b"allow_erased", "allow_public", b"allow_public", "corpus", b"corpus", "documents", b"documents", "more", b"more", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_erased", b"allow_erased", "allow_public", b"allow_public", "allow_takeover", b"allow_takeover", "corpus", b"corpus", "documents", b"documents", "dry_run", b"dry_run", "more", b"more", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -572,18 +590,22 @@ class IngestOutcome(_message.Message):
 
     INGESTED_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
+    NOTICE_FIELD_NUMBER: _builtins.int
     ingested: _service_facts_pb2.Ingested.ValueType
     cause: _builtins.str
     """Why it was refused."""
+    notice: _builtins.str
+    """What the caller may not have meant, though it was not refused."""
     def __init__(
         self,
         *,
         ingested: _service_facts_pb2.Ingested.ValueType = ...,
         cause: _builtins.str = ...,
+        notice: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "ingested", b"ingested"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "ingested", b"ingested", "notice", b"notice"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -657,19 +679,23 @@ class ListDocumentsRequest(_message.Message):
     CORPUS_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    RESTRICTED_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     page_size: _builtins.int
     page_token: _builtins.str
+    restricted: _builtins.bool
+    """Only those that have readers."""
     def __init__(
         self,
         *,
         corpus: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        restricted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "page_size", b"page_size", "page_token", b"page_token", "restricted", b"restricted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -38,7 +38,9 @@ class _IngestedEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Ingested.Val
     INGESTED_ERASED: _Ingested.ValueType  # 5
     """Refused: it was erased, and no admin allowed it back."""
     INGESTED_RESTRICTED: _Ingested.ValueType  # 6
-    """Refused: it has readers, or had when deleted, and this version, which names none, would open it to every searcher."""
+    """Refused: it has readers, or had when deleted, and this version, which names none, would open it to every searcher.
+    Or this version comes from another file, and names other readers.
+    """
 
 class Ingested(_Ingested, metaclass=_IngestedEnumTypeWrapper):
     """What became of one document of a batch."""
@@ -52,7 +54,9 @@ INGESTED_INVALID: Ingested.ValueType  # 4
 INGESTED_ERASED: Ingested.ValueType  # 5
 """Refused: it was erased, and no admin allowed it back."""
 INGESTED_RESTRICTED: Ingested.ValueType  # 6
-"""Refused: it has readers, or had when deleted, and this version, which names none, would open it to every searcher."""
+"""Refused: it has readers, or had when deleted, and this version, which names none, would open it to every searcher.
+Or this version comes from another file, and names other readers.
+"""
 Global___Ingested: _TypeAlias = Ingested  # noqa: Y015
 
 @_typing.final
@@ -220,6 +224,7 @@ class DocumentAdded(_message.Message):
         METADATA_FIELD_NUMBER: _builtins.int
         READERS_FIELD_NUMBER: _builtins.int
         DIGEST_FIELD_NUMBER: _builtins.int
+        ORIGIN_FIELD_NUMBER: _builtins.int
         id: _builtins.str
         title: _builtins.str
         digest: _builtins.bytes
@@ -228,6 +233,8 @@ class DocumentAdded(_message.Message):
         def metadata(self) -> _struct_pb2.Struct: ...
         @_builtins.property
         def readers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        @_builtins.property
+        def origin(self) -> _common_pb2.Origin: ...
         def __init__(
             self,
             *,
@@ -236,10 +243,11 @@ class DocumentAdded(_message.Message):
             metadata: _struct_pb2.Struct | None = ...,
             readers: _abc.Iterable[_builtins.str] | None = ...,
             digest: _builtins.bytes = ...,
+            origin: _common_pb2.Origin | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["metadata", b"metadata"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["metadata", b"metadata", "origin", b"origin"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "id", b"id", "metadata", b"metadata", "readers", b"readers", "title", b"title"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "id", b"id", "metadata", b"metadata", "origin", b"origin", "readers", b"readers", "title", b"title"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -80,7 +80,7 @@ def _is_prose(lines: Sequence[Run]) -> bool:
     if not any(character.islower() for line in lines for character in line.text):
         return len(lines) > 2 and median(filled) > 0.85 and end - start > 12 * lines[0].size
     wrapped = sum(
-        share > 0.6 and (below.text[0].islower() or line.text.rpartition(" ")[2].islower() and share > 0.9)
+        share > 0.6 and (below.text[0].islower() or (line.text.rpartition(" ")[2].islower() and share > 0.9))
         for (line, below), share in zip(pairwise(lines), filled, strict=True)
     )
     return wrapped * 3 >= len(filled) and any(line.text[0].islower() for line in lines)

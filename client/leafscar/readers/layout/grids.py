@@ -197,7 +197,9 @@ def _is_ruled(above: Row, row: Row, rules: Sequence[Box]) -> bool:
     """Off from one another. A line under a word, or under a figure, does not count."""
     start, end = row[0].left + 1, row[0].right + row[0].size
     between = rules_between(rules, row[0].y + row[0].size / 2, above[0].y - above[0].size / 6)
-    return any(rule.left < start < rule.right and (rule.left < start - 2 or rule.right > end) for rule in between)
+    return any(
+        rule.left < start < rule.right and (rule.left < start - 2 or rule.right > end) for rule in between
+    )
 
 
 def _name(columns: list[Run], head: Sequence[Row]) -> list[str]:
@@ -249,13 +251,15 @@ def _grid(rows: Sequence[Row], columns: Sequence[Run], rules: Sequence[Box]) -> 
     across_rules = [down for down, is_ruled in zip(drops, ruled, strict=True) if is_ruled]
     has_amounts, widest = list(map(_has_amount, rows)), max(drops, default=0)
     is_of_figures = sum(has_amounts) * 3 > len(rows)
+    has_rules = across_rules and (not is_of_figures or len(across_rules) * 3 > len(rows))
+    within_rules = 0.9 * median(across_rules) if has_rules else 0
     grid: list[list[str]] = []
     taken = False  # Whether the row has its figures.
     for at, row in enumerate(rows):
         places = [_place(cell, columns) for cell in row]
         if not at or ruled[at - 1] or (taken and has_amounts[at]):
             goes_on = False
-        elif across_rules and drops[at - 1] < 0.9 * median(across_rules) and (not is_of_figures or len(across_rules) * 3 > len(rows)):
+        elif drops[at - 1] < within_rules:
             goes_on = True
         elif places[0]:
             is_tight = drops[at - 1] < min(0.9 * widest, _NEXT_LINE)

@@ -91,14 +91,16 @@ def has_wall(walls: Sequence[Box], left: float, right: float, run: Run) -> bool:
     return any(wall.bottom < run.y < wall.top and wall.top - wall.bottom > 2 * run.size for wall in within)
 
 
-def _seat_scripts(runs: Sequence[Run]) -> None:
+def _seat_scripts(runs: list[Run]) -> None:
     """Puts what is raised or lowered, and a paragraph's large initial, on the line that it is read with."""
     heights = [run.y for run in runs]
     for run in (each for each in runs if len(each.text) <= _LONGEST_SCRIPT):
         y, size = run.y, run.size
         low, high = bisect_left(heights, y - size * 1.2), bisect_left(heights, y - size / 6)
         start, end = bisect_right(heights, y + size / 6), bisect_right(heights, y + size * 0.8)
-        for host in runs[max(low, high - _NEIGHBOURS) : high] + runs[start : min(end, start + _NEIGHBOURS)][::-1]:
+        for host in (
+            runs[max(low, high - _NEIGHBOURS) : high] + runs[start : min(end, start + _NEIGHBOURS)][::-1]
+        ):
             is_beside = host.left - size < run.right and run.left < host.right + size
             if is_beside and (_is_script(run, host) or (host.y > y and _opens(run, host))):
                 run.text, run.y, run.size = raised(run.text) if host.y < y else run.text, host.y, host.size
