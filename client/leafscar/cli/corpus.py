@@ -1,10 +1,9 @@
-"""`ingest`, `corpus` and `document`."""
+"""`corpus` and `document`."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated
 
 import typer
 from google.protobuf.json_format import MessageToDict
@@ -14,7 +13,6 @@ from leafscar.cli.common import (
     CorpusName,
     DocumentId,
     JsonFlag,
-    RequestId,
     YesFlag,
     connect,
     console,
@@ -25,81 +23,14 @@ from leafscar.cli.common import (
     print_json,
     print_table,
     safe,
-    warn,
     when,
 )
-from leafscar.cli.values import parse_metadata
+from leafscar.cli.ingest import ingest as ingest
 from leafscar.harness.names import phrase
-from leafscar.v1.corpus_pb2 import Corpus, Document, ReindexCorpusResponse
-
-if TYPE_CHECKING:
-    from leafscar.client import IngestReport
-    from leafscar.readers import Unreadable
+from leafscar.v1.corpus_pb2 import Corpus, ReindexCorpusResponse
 
 corpus_app = typer.Typer(help="List, describe, reindex and delete corpora.", no_args_is_help=True)
 document_app = typer.Typer(help="List, read and delete a corpus's documents.", no_args_is_help=True)
-
-
-def ingest(
-    ctx: typer.Context,
-    corpus: CorpusName,
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files or folders.")],
-    sync: Annotated[
-        bool, typer.Option("--sync", help="Also delete the documents that are not in the paths.")
-    ] = False,
-    analyzer: Annotated[
-        str, typer.Option(help="A new corpus's language, such as english, french or cjk.", show_default=False)
-    ] = "",
-    readers: Annotated[
-        list[str] | None,
-        typer.Option(metavar="GROUP", help="Only this group may read them. May be repeated."),
-    ] = None,
-    metadata: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="Set on each document. Repeat a key to give it a list."),
-    ] = None,
-    encoding: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="That of every text file, such as windows-1250. Else it is detected."
-        ),
-    ] = None,
-    allow_erased: Annotated[
-        bool, typer.Option("--allow-erased", help="Let erased documents back in.")
-    ] = False,
-    allow_public: Annotated[
-        bool, typer.Option("--allow-public", help="Let documents that have readers lose them.")
-    ] = False,
-    request_id: RequestId = "",
-    as_json: JsonFlag = False,
-    chunk_tokens: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="The most tokens in a new corpus's chunks of prose."),
-    ] = None,
-) -> None:
-    """Add text, Markdown, JSONL, PDF, DOCX, HTML, EML, CSV, TSV and XLSX files to a corpus.
-
-    Creates the corpus if it is new, and returns when the documents are searchable. What cannot be read is named,
-    the rest goes in, and the exit status is 1.
-    """
-    from leafscar.readers import read_paths
-
-    items = _labelled(read_paths(paths, encoding=encoding), readers or (), parse_metadata(metadata or ()))
-    with connect(ctx) as client, _progress([Path(path) for path in paths if path]) as advance:
-        report = client.ingest(
-            corpus,
-            items,
-            sync=sync,
-            analyzer=analyzer,
-            chunk_tokens=chunk_tokens or 0,
-            allow_erased=allow_erased,
-            allow_public=allow_public,
-            request_id=request_id,
-            on_progress=advance,
-        )
-    _show(corpus, report, as_json)
-    if report.refused:
-        raise typer.Exit(1)
 
 
 @corpus_app.command("list")
@@ -232,39 +163,12 @@ def _describe(corpus: Corpus, as_json: bool) -> None:
     )
 
 
-def _labelled(
-    items: Iterable["Document | Unreadable"], readers: Sequence[str], metadata: Mapping[str, Any]
-) -> Iterator["Document | Unreadable"]:
-    """A document that names its own readers keeps them, so that an option cannot open it to more."""
-    kept = 0
-    for item in items:
-        if isinstance(item, Document):
-            if metadata:
-                item.metadata.update(metadata)
-            if not item.readers:
-                item.readers.extend(readers)
-            kept += set(item.readers) != set(readers)
-        yield item
-    if readers and kept:
-        warn(f"--readers was not applied to {counted(kept, 'document')} with readers of their own.")
-
-
 def _as_typed(metadata: Struct) -> str:
     """JSON in which a whole number has no fraction."""
     fields = json.loads(
         json.dumps(MessageToDict(metadata)), parse_float=lambda text: json.loads(text.removesuffix(".0"))
     )
     return json.dumps(fields, ensure_ascii=False) if fields else ""
-
-
-@contextmanager
-def _progress(paths: Sequence[Path]) -> Iterator[Callable[[float], None]]:
-    from rich import progress
-
-    columns = "Ingesting", progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
-    with progress.Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        task = bar.add_task("", total=sum(map(_documents_in, paths)) if errors.is_terminal else None)
-        yield lambda done: bar.update(task, completed=done)
 
 
 @contextmanager
@@ -291,29 +195,3 @@ def _stages() -> Iterator[Callable[[ReindexCorpusResponse], None]]:
 
     with progress.Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bars:
         yield advance
-
-
-def _documents_in(path: Path) -> int:
-    """A quick estimate, for the bar."""
-    with suppress(OSError):
-        if path.is_dir():
-            inside = (
-                each for each in path.iterdir() if not each.name.startswith(".") and not each.is_symlink()
-            )
-            return sum(map(_documents_in, inside))
-        if path.suffix.lower() == ".jsonl" and path.is_file():
-            with path.open("rb") as file:
-                return sum(not line.isspace() for line in file)
-    return 1
-
-
-def _show(corpus: str, report: "IngestReport", as_json: bool) -> None:
-    for refusal in report.refused:
-        warn(str(refusal))
-    counts = {name: getattr(report, name) for name in ("added", "updated", "unchanged", "deleted")}
-    if as_json:
-        print(json.dumps(counts | {"refused": [refusal._asdict() for refusal in report.refused]}))
-        return
-    counts["refused"] = len(report.refused)
-    summary = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
-    console.print(f"{one_line(corpus)}: {summary or 'no documents were found'}.")

@@ -21,7 +21,7 @@ from leafscar.cli.common import (
     print_table,
     warn,
 )
-from leafscar.cli.corpus import _progress as progress_bar
+from leafscar.cli.ingest import progress_bars
 from leafscar.errors import InvalidArgument, NotFound, RunFailed
 from leafscar.evaluation.beir import Query, has_labels, load_queries
 from leafscar.evaluation.measures import Attempt, Measure, summarize, trec_lines
@@ -115,8 +115,8 @@ def _ensure_corpus(client: "Client", corpus: str, documents: Path) -> None:
         errors.print(
             one_line(f"Ingesting {documents}. If this is interrupted, finish it with `leafscar ingest`.")
         )
-        with progress_bar([documents]) as advance:
-            for refusal in client.ingest(corpus, read_paths([documents]), on_progress=advance).refused:
+        with progress_bars([documents], read_paths([documents])) as (items, advance):
+            for refusal in client.ingest(corpus, items, on_progress=advance).refused:
                 warn(str(refusal))
 
 

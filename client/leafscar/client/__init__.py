@@ -13,7 +13,7 @@
 
 from leafscar.client.asynchronous import AsyncClient
 from leafscar.client.blocking import Client, OpenRun, pages
-from leafscar.client.ingest import IngestReport, Refusal
+from leafscar.client.ingest import Change, IngestReport, Refusal
 from leafscar.client.open_run import AsyncOpenRun
 
-__all__ = ["AsyncClient", "AsyncOpenRun", "Client", "IngestReport", "OpenRun", "Refusal", "pages"]
+__all__ = ["AsyncClient", "AsyncOpenRun", "Change", "Client", "IngestReport", "OpenRun", "Refusal", "pages"]

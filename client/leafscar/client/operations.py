@@ -6,13 +6,15 @@ A `timeout` is in seconds, and covers all of a call's attempts, pages and batche
 import uuid
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from datetime import date
+from functools import partial
 from typing import Any, cast
 
 import grpc
 
 from leafscar.client.deadline import Deadline, timed_out
 from leafscar.client.filters import Filters, as_messages
-from leafscar.client.ingest import IngestReport, Item, Refusal, Upload
+from leafscar.client.folders import as_folder
+from leafscar.client.ingest import IngestReport, Item, Refusal, Terms, Upload
 from leafscar.client.open_run import AsyncOpenRun
 from leafscar.client.runtime import Runtime
 from leafscar.client.values import Citations, as_labels, as_quotes, as_time, several
@@ -25,6 +27,7 @@ from leafscar.v1.search_pb2 import Run
 OnEvent = Callable[[Event], None] | None
 
 _PAGE = 1000
+_NONE_GIVEN = "no document was given. To empty a corpus, delete it."
 
 
 class Operations:
@@ -164,10 +167,13 @@ class Operations:
         documents: "Iterable[Item] | Item",
         *,
         sync: bool = False,
+        prefix: str | None = None,
+        dry_run: bool = False,
         analyzer: str = "",
         chunk_tokens: int = 0,
         allow_erased: bool = False,
         allow_public: bool = False,
+        allow_takeover: bool = False,
         request_id: str = "",
         on_progress: Callable[[float], None] | None = None,
         timeout: float | None = None,
@@ -177,34 +183,44 @@ class Operations:
             report = client.ingest("contracts", read_paths(["contracts"]), sync=True)
 
         Takes `Document`s, dicts shaped like lines of JSONL, or what `leafscar.readers.read_paths` yields.
-        What cannot go in is listed in the report's `refused`, and the rest goes in. With `sync`, the
-        corpus's other documents are deleted. `on_progress` may be called from another thread.
+        What cannot go in is listed in the report's `refused`, and the rest goes in. `prefix` is a folder that
+        each id is put under. With `sync`, the other documents under it are deleted, but for those that came from
+        other folders. `dry_run` changes nothing, and lists in `planned` what would change.
+        `on_progress` may be called from another thread.
         `analyzer` and `chunk_tokens` set up a new corpus, and one that exists must agree with them.
         """
-        deadline = Deadline(timeout)
+        deadline, terms = (
+            Deadline(timeout),
+            Terms(as_folder(prefix), sync, dry_run, allow_public, allow_takeover),
+        )
         wanted = corpus_pb2.CreateCorpusRequest(
             name=corpus, analyzer=analyzer, chunk_tokens=_size(chunk_tokens)
         )
-        upload = Upload(self._runtime, self.corpus_service, documents, on_progress, deadline)
+        restricted = partial(self._restricted, corpus, deadline)
+        upload = Upload(
+            self._runtime, self.corpus_service, documents, on_progress, deadline, terms, restricted
+        )
         first = await upload.next_batch()
         if sync and not first:  # A share that is not mounted looks like an empty folder.
-            cause = "Nothing was deleted, because no document was given. To empty a corpus, delete it."
-            upload.report.refused.append(Refusal("Sync", cause))
+            why = "none could go in." if upload.report.refused else _NONE_GIVEN
+            upload.report.refused.append(Refusal("Sync", f"Nothing was deleted, because {why}"))
         if upload.report.refused and not first:
             return upload.report  # A mistyped path leaves no corpus behind.
-        await self._ensure_corpus(wanted, deadline)
+        if not await self._ensure_corpus(wanted, deadline, create=not dry_run):
+            await upload.count_as_new(first)
+            return upload.report
         template = corpus_pb2.IngestRequest(
             corpus=corpus,
-            request_id=request_id or _new_id(),
+            request_id=_new_id() if dry_run else request_id or _new_id(),
             allow_erased=allow_erased,
             allow_public=allow_public,
+            allow_takeover=allow_takeover,
+            dry_run=dry_run,
         )
         await upload.send(first, template)
         if sync and upload.ids_known:
-            held = await self.documents(corpus, timeout=deadline.left())
-            gone = [each.id for each in held if each.id not in upload.ids]
-            await self.delete_documents(corpus, gone, timeout=deadline.left())
-            upload.report.deleted = len(gone)
+            gone = upload.gone(await self.documents(corpus, timeout=deadline.left()))
+            await self.delete_documents(corpus, [] if dry_run else gone, timeout=deadline.left())
         elif sync:
             cause = "Nothing was deleted, because what could not be read may hold any document."
             upload.report.refused.append(Refusal("Sync", cause))
@@ -285,10 +301,23 @@ class Operations:
             )
             await self._runtime.call(self.corpus_service.DeleteDocuments, request, deadline)
 
-    async def _ensure_corpus(self, wanted: corpus_pb2.CreateCorpusRequest, deadline: Deadline) -> None:
+    async def _restricted(self, corpus: str, deadline: Deadline) -> list[corpus_pb2.DocumentVersion]:
+        request = corpus_pb2.ListDocumentsRequest(corpus=corpus, page_size=_PAGE, restricted=True)
+        try:
+            pages = await self._pages(self.corpus_service.ListDocuments, request, deadline.left())
+        except NotFound:
+            return []
+        return [document for page in pages for document in page.documents]
+
+    async def _ensure_corpus(
+        self, wanted: corpus_pb2.CreateCorpusRequest, deadline: Deadline, *, create: bool
+    ) -> bool:
+        """Whether it exists now."""
         try:
             corpus = await self.get_corpus(wanted.name, timeout=deadline.left())
         except NotFound:
+            if not create:
+                return False
             corpus = (await self._runtime.call(self.corpus_service.CreateCorpus, wanted, deadline)).corpus
         remedy = f"To change that, run `leafscar corpus reindex {corpus.name}"
         if wanted.analyzer not in ("", corpus.analyzer):
@@ -302,6 +331,7 @@ class Operations:
             raise InvalidArgument(
                 f"{corpus.name} has {size}. {remedy} --chunk-tokens {wanted.chunk_tokens}`."
             )
+        return True
 
     async def _follow(
         self,

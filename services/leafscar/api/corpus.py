@@ -93,7 +93,9 @@ class CorpusService:
     @needs(ROLE_SEARCH, ROLE_INGEST)
     async def ListDocuments(self, request: api.ListDocumentsRequest, call: Pass) -> api.ListDocumentsResponse:
         page = Page(request, 0)
-        found = await self.documents.page(call.live_corpus, _listing_groups(call), page.after, page.limit)
+        found = await self.documents.page(
+            call.live_corpus, _listing_groups(call), page.after, page.limit, restricted=request.restricted
+        )
         described = [version.described for version in found]
         if not call.is_admin:
             await self.documents.withhold(call.caller.groups, described)

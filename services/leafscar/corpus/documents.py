@@ -62,6 +62,7 @@ async def select_versions(
             valid_from=event.seq,
             valid_to=valid_to,
             erased=event.erased,
+            origin=added.content.origin if added.content.HasField("origin") else None,
         )
         versions.append(Version(added.document_key, added.content.digest, described))
     return versions
@@ -121,13 +122,19 @@ class Documents:
         return [found[chunk_id].open(self.ledger.keys) for chunk_id in ids if chunk_id in found]
 
     async def page(
-        self, corpus: Corpus, groups: Sequence[str] | None, after: int, limit: int
+        self,
+        corpus: Corpus,
+        groups: Sequence[str] | None,
+        after: int,
+        limit: int,
+        *,
+        restricted: bool = False,
     ) -> list[Version]:
         """Current versions. With `groups`, only those that they may read."""
-        condition = """corpus = %s AND version > %s AND valid_to IS NULL
+        condition = """corpus = %s AND version > %s AND valid_to IS NULL AND (NOT %s OR readers <> '{}')
                        AND (%s OR readable(readers, own_readers, %s::text[])) ORDER BY version LIMIT %s"""
         async with self.ledger.database.connection() as connection:
-            parameters = corpus.id, after, groups is None, list(groups or ()), limit
+            parameters = corpus.id, after, restricted, groups is None, list(groups or ()), limit
             return await select_versions(connection, self.ledger.keys, condition, parameters)
 
     async def history(self, corpus: Corpus, document_id: str, after: int, limit: int) -> list[Version]:

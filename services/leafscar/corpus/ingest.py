@@ -22,6 +22,7 @@ from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Version, current_versions, document_key
 from leafscar.corpus.drafts import CHUNK_TOKENS, MAX_WEIGHT_BYTES, Draft, digest_of, objection, weight
 from leafscar.corpus.embedding import Embedders, embed
+from leafscar.corpus.outcomes import explained, takes_over
 from leafscar.errors import FailedPrecondition, InvalidArgument, LeafscarError, Unavailable
 from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.store import Ledger, requested
@@ -29,16 +30,10 @@ from leafscar.ledger.writer import Author
 from leafscar.models.embedders import Embedder, Vectors
 from leafscar.record.format import passages_hash
 from leafscar.v1 import service_facts_pb2 as facts
-from leafscar.v1.corpus_pb2 import Document, IngestOutcome, IngestRequest, IngestResponse
+from leafscar.v1.corpus_pb2 import Document, IngestRequest, IngestResponse
 from leafscar.v1.events_pb2 import Event
 
 _BATCHES_AT_ONCE = 2
-_REFUSALS = {
-    facts.INGESTED_ERASED: "It was erased. An admin can let it back in with --allow-erased.",
-    facts.INGESTED_RESTRICTED: (
-        "It has readers, or had when it was deleted. Name them again with --readers, or open it with --allow-public."
-    ),
-}
 
 Outcomes = dict[int, facts.Ingested.ValueType]
 
@@ -62,10 +57,10 @@ class Ingester:
         """Yields progress and, once the batch is searchable, the outcome."""
         async with self._turns[corpus.id], aclosing(self._store(author, corpus, request)) as responses:
             async for response in responses:
-                if not response.corpus_version:
+                if not (response.corpus_version or request.dry_run):
                     yield response
         try:
-            if self.index:
+            if self.index and not request.dry_run:
                 await self.index(corpus, response.corpus_version)
         except LeafscarError as error:
             kind = Unavailable if isinstance(error, Unavailable) else FailedPrecondition
@@ -80,8 +75,20 @@ class Ingester:
         async with self.ledger.database.connection() as connection:
             earlier = await self.ledger.repeated(connection, author)
             outcomes, current = await self._compare(connection, drafts, request)
-        if earlier:
-            yield _response(earlier.batch_ingested, causes)
+        outcomes |= dict.fromkeys(causes, facts.INGESTED_INVALID)
+        held = {at: current[draft.key].described for at, draft in drafts.items() if draft.key in current}
+
+        def respond(batch: facts.BatchIngested) -> IngestResponse:
+            told = (
+                explained(outcome, request.documents[at], held.get(at), causes.get(at, ""))
+                for at, outcome in enumerate(batch.outcomes)
+            )
+            return IngestResponse(outcomes=told, corpus_version=batch.corpus_version)
+
+        if earlier or request.dry_run:
+            yield respond(
+                earlier.batch_ingested if earlier else facts.BatchIngested(outcomes=_in_order(outcomes))
+            )
             return
         changed = {at: drafts[at] for at in _changed(outcomes)}
         await asyncio.to_thread(_cut, changed.values(), corpus.chunk_tokens)
@@ -93,8 +100,7 @@ class Ingester:
         async for done in embed(corpus, embedder, texts, into=vectors):
             yield IngestResponse(chunks_embedded=done, chunks_to_embed=len(texts))
 
-        outcomes |= dict.fromkeys(causes, facts.INGESTED_INVALID)
-        response = _response(await self._commit(author, corpus, request, changed, vectors, outcomes), causes)
+        response = respond(await self._commit(author, corpus, request, changed, vectors, outcomes))
         response.chunks_embedded = response.chunks_to_embed = len(texts)
         yield response
 
@@ -129,6 +135,8 @@ class Ingester:
                 return facts.INGESTED_RESTRICTED
             if draft.key not in current:
                 return facts.INGESTED_ERASED if draft.key in barred else facts.INGESTED_ADDED
+            if not request.allow_takeover and takes_over(draft.document, current[draft.key].described):
+                return facts.INGESTED_RESTRICTED
             return (
                 facts.INGESTED_UNCHANGED
                 if current[draft.key].digest == draft.digest
@@ -174,7 +182,7 @@ class Ingester:
             await writer.flush(connection)
 
             batch = facts.BatchIngested(corpus=corpus.id, corpus_version=writer.seq)
-            batch.outcomes.extend(outcomes[at] for at in sorted(outcomes))
+            batch.outcomes.extend(_in_order(outcomes))
             if author.request:
                 receipts = await self.ledger.writer(connection, author.actor, author)
                 receipts.add(requested(Event(batch_ingested=batch), author))
@@ -191,6 +199,10 @@ def _changed(outcomes: Outcomes) -> list[int]:
     return [
         at for at, outcome in outcomes.items() if outcome in (facts.INGESTED_ADDED, facts.INGESTED_UPDATED)
     ]
+
+
+def _in_order(outcomes: Outcomes) -> list[facts.Ingested.ValueType]:
+    return [outcomes[at] for at in sorted(outcomes)]
 
 
 async def _restricted(connection: Connection, keys: Collection[str]) -> set[str]:
@@ -215,6 +227,7 @@ def _added(version: int, draft: Draft, chunk_tokens: int) -> facts.DocumentAdded
         metadata=document.metadata,
         readers=document.readers,
         digest=draft.digest,
+        origin=document.origin if document.HasField("origin") else None,
     )
     return facts.DocumentAdded(
         document_key=draft.key,
@@ -224,11 +237,3 @@ def _added(version: int, draft: Draft, chunk_tokens: int) -> facts.DocumentAdded
         chunk_tokens=chunk_tokens,
         content=content,
     )
-
-
-def _response(batch: facts.BatchIngested, causes: Mapping[int, str]) -> IngestResponse:
-    outcomes = [
-        IngestOutcome(ingested=outcome, cause=_REFUSALS.get(outcome) or causes.get(at, ""))
-        for at, outcome in enumerate(batch.outcomes)
-    ]
-    return IngestResponse(outcomes=outcomes, corpus_version=batch.corpus_version)
