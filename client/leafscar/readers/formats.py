@@ -63,9 +63,9 @@ def read(name: str, file: BinaryIO, reading: Reading = USUAL) -> Draft:
         return draft
     for format_name, module, function, extensions in _READERS:
         if extension(name) in extensions:
-            reader = _load(module, function)
+            reader: Callable[[BinaryIO, Reading], Draft] = _load(module, function)
             with damaged(format_name):
-                draft: Draft = reader(file, reading)
+                draft = reader(file, reading)
             draft.metadata["format"] = format_name
             return draft
     raise InvalidArgument(

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import subprocess
 from collections import defaultdict
@@ -19,7 +20,7 @@ REMEDY = "Use --ocr to read it."
 DOUBT = "hard for OCR to read, so words may be wrong or missing. Check the scan and --ocr-language."
 
 # Tesseract takes anything else for a list of files to open.
-_IMAGES = (b"\x89PNG\r\n", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"GIF8", b"BM", b"RIFF")
+_IMAGE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|II\*\0|MM\0\*|GIF8[79]a|BM.{4}\0{4}|RIFF.{4}WEBP", re.DOTALL)
 _AS_ONE_BLOCK, _FIND_WHICH_WAY_UP = "6", "1"  # The first keeps a table's rows whole.
 _SURE, _NOISE = 65, 25  # Confidence, of 100.
 
@@ -56,7 +57,7 @@ def check_installed(language: str) -> None:
 
 
 def read_image(file: BinaryIO, reading: Reading) -> Draft:
-    if not (data := file.read()).startswith(_IMAGES):
+    if not _IMAGE.match(data := file.read()):
         raise InvalidArgument("It is not really an image. Check that its extension is right.")
     if not reading.ocr:
         raise InvalidArgument(f"It is an image, and any text in it needs OCR. {REMEDY}")

@@ -11,7 +11,7 @@ import re
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
 from operator import attrgetter
@@ -22,11 +22,13 @@ from pdf_inspector import TextItem
 from pypdfium2 import raw
 
 from leafscar.readers.layout import Box, Page, Run, rows_of
+from leafscar.readers.layout.columns import mark_flows
 from leafscar.readers.layout.hyphens import BREAK
 from leafscar.readers.layout.rows import has_wall, rules_between, text_of
 
 _STRIKE = 0.17, 0.52  # Ems above the baseline.
 _NEIGHBOURS = 40
+_LEAP, _CRACK = 30, 1.5  # Points.
 _SLANTED = 4  # Beside the quarter turns, 0 to 3.
 _ACCENTS = dict(
     zip(
@@ -46,6 +48,9 @@ _PIECE, _TYPED_PIECE, _WORD = (
     re.compile(r"\S+"),
 )
 _LINE = re.compile(rf"[^\r\n{BREAK}]+{BREAK}?")
+
+_Stroke = tuple[float, float, float]
+"""Where a straight line lies, and where along its way it starts and ends."""
 
 Band = tuple[float, float]
 """The lowest and the highest baseline of a line."""
@@ -91,7 +96,8 @@ def laid_out(
         runs, slanted = _words(by_turn.pop(turn), rules), by_turn.pop(_SLANTED, [])
         notes = [text_of(row) for other in by_turn.values() for row in rows_of(_words(other, ()))]
         notes.append("".join(letter.text for letter in slanted).strip())
-    return Page(rows_of(runs, walls), _turned(box, turn), rules, list(filter(None, notes)))
+    mark_flows(runs, letters.lines(turn))
+    return Page(rows_of(runs, walls), _turned(box, turn), rules, list(filter(None, notes)), walls)
 
 
 def _is_plain(item: TextItem) -> bool:
@@ -155,31 +161,40 @@ def _is_struck(run: Run, rules: Sequence[Box]) -> bool:
 
 
 def _level(strokes: Sequence[Box], turn: int) -> list[Box]:
+    """From the bottom up."""
     boxes = (_turned(stroke, turn) for stroke in strokes)
-    return sorted(
-        (
-            Box(left, (bottom + top) / 2, right, (bottom + top) / 2)
+    return [
+        Box(start, y, end, y)
+        for y, start, end in _joined(
+            ((bottom + top) / 2, left, right)
             for left, bottom, right, top in boxes
             if right - left > top - bottom
-        ),
-        key=attrgetter("bottom"),
-    )
+        )
+    ]
 
 
 def _upright(strokes: Sequence[Box], turn: int) -> list[Box]:
-    """With those that meet end to end made one."""
+    """From the left."""
     boxes = (_turned(stroke, turn) for stroke in strokes)
-    walls: list[Box] = []
-    for x, bottom, top in sorted(
-        (round((left + right) / 2), bottom, top)
-        for left, bottom, right, top in boxes
-        if right - left < top - bottom
-    ):
-        if walls and walls[-1].left == x and bottom < walls[-1].top + 2:
-            last = walls.pop()
-            bottom, top = last.bottom, max(top, last.top)
-        walls.append(Box(x, bottom, x, top))
-    return walls
+    return [
+        Box(x, start, x, end)
+        for x, start, end in _joined(
+            ((left + right) / 2, bottom, top)
+            for left, bottom, right, top in boxes
+            if right - left < top - bottom
+        )
+    ]
+
+
+def _joined(lines: Iterable[_Stroke]) -> list[_Stroke]:
+    """With those that meet end to end made one."""
+    joined: list[_Stroke] = []
+    for place, start, end in sorted((round(2 * place) / 2, start, end) for place, start, end in lines):
+        if joined and joined[-1][0] == place and start < joined[-1][2] + _CRACK:
+            _, start, before = joined.pop()
+            end = max(end, before)
+        joined.append((place, start, end))
+    return joined
 
 
 def _turned(box: Box, turn: int) -> Box:
@@ -233,15 +248,36 @@ class Letters:
         """The text with no spaces, and where in it each word ends."""
         return "".join(self._words), list(accumulate(map(len, self._words)))
 
+    @cached_property
+    def _by_index(self) -> str:
+        """The text with a character for each that PDFium counts."""
+        if len(self.text) == (count := raw.FPDFText_CountChars(self._page)):
+            return self.text
+        codes = (raw.FPDFText_GetUnicode(self._page, at) for at in range(count))
+        return "".join(chr(code if 0 < code <= 0x10FFFF else 0xFFFD) for code in codes).replace("\x02", BREAK)
+
+    def lines(self, turn: int) -> list[Run]:
+        """In the order in which they were drawn. None if that is from the top down, which says nothing."""
+        found = [line for line in _LINE.finditer(self._by_index) if not line[0].isspace()]
+        heights = [self._baseline(line.start(), turn) for line in found]
+        if all(below - above < _LEAP for above, below in pairwise(heights)):
+            return []
+        lines = []
+        for line, y in zip(found, heights, strict=True):
+            first, last = (
+                self._place(at, turn) for at in (line.start(), line.start() + len(line[0].rstrip()) - 1)
+            )
+            lines.append(Run(line[0].strip(), first.left, last.right, y, max(1, first.top - first.bottom)))
+        return lines
+
+    def _place(self, at: int, turn: int) -> Box:
+        raw.FPDFText_GetLooseCharBox(self._page, at, box := self._box)
+        return _turned(Box(box.left, box.bottom, box.right, box.top), turn)
+
     def read(self, turn: int = 0, bands: Sequence[Band] = ()) -> dict[int, list[Run]]:
         """By their turn, in the order in which they were drawn. With `bands`, only the lines that touch one."""
-        text, by_turn = self.text, defaultdict[int, list[Run]](list)
-        if len(text) != (count := raw.FPDFText_CountChars(self._page)):
-            codes = (raw.FPDFText_GetUnicode(self._page, at) for at in range(count))
-            text = "".join(chr(code if 0 < code <= 0x10FFFF else 0xFFFD) for code in codes).replace(
-                "\x02", BREAK
-            )
-        for line in _LINE.finditer(text):
+        by_turn = defaultdict[int, list[Run]](list)
+        for line in _LINE.finditer(self._by_index):
             if bands:
                 low, high = sorted(self._baseline(at, turn) for at in (line.start(), line.end() - 1))
                 if not _within(low, bands, high - low):
@@ -320,7 +356,9 @@ def _accented(letters: list[Run]) -> list[Run]:
             if letter.left < middle < letter.right and letter.text and letter.text[-1] not in _ACCENTS:
                 base = letter.text.replace("ı", "i")
                 letter.text, accent.text = unicodedata.normalize("NFC", base + _ACCENTS[accent.text[-1]]), ""
-                for after in letters[at + 1 : at + 2]:  # PDFium takes the pen's return for a space.
-                    after.text = after.text.lstrip()
                 break
-    return [letter for letter in letters if letter.text]
+    kept = [(at, letter) for at, letter in enumerate(letters) if letter.text]
+    for (before, last), (at, letter) in pairwise(kept if accents else []):
+        if at - before > 1 and abs(letter.y - last.y) < last.size / 4:  # PDFium's spaces follow the pen.
+            letter.text = " " * (letter.left - last.right > 0.15 * last.size) + letter.text.lstrip()
+    return [letter for _, letter in kept]

@@ -2,8 +2,9 @@
 
     rows      runs of text to rows of cells, with raised digits and struck words marked
     margins   running heads and feet, out of the sentences that cross pages
+    lattices  tables that have a line around each cell
     columns   columns of prose, one after the other
-    grids     cells that line up, as the rows of a table
+    grids     cells that line up, as the rows of any other table
     hyphens   words that the end of a line broke
 
 Distances are in points with y upwards, or in ems: multiples of the size of the type.
@@ -13,6 +14,7 @@ from collections.abc import Sequence
 
 from leafscar.readers.layout import columns, hyphens, margins
 from leafscar.readers.layout.grids import Tables
+from leafscar.readers.layout.lattices import Lattices
 from leafscar.readers.layout.rows import Box, Page, Row, Run, rows_of
 
 __all__ = ["Box", "Page", "Row", "Run", "rows_of", "texts"]
@@ -20,9 +22,9 @@ __all__ = ["Box", "Page", "Row", "Run", "rows_of", "texts"]
 
 def texts(pages: Sequence[Page]) -> list[str]:
     """Each page's lines, in reading order."""
-    tables, parts = Tables(), margins.divide(pages)
+    lattices, tables, parts = Lattices(), Tables(), margins.divide(pages)
     bodies = [
-        tables.lines(columns.in_order(part.body, page.rules), page.rules)
+        tables.lines(columns.in_order(lattices.collapsed(part.body, page), page.rules), page.rules)
         for page, part in zip(pages, parts, strict=True)
     ]
     return hyphens.mended(["\n".join(lines) for lines in margins.placed(bodies, parts)])

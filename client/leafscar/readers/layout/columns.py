@@ -1,8 +1,10 @@
 """Finds columns of prose. A table has gutters too, but its lines do not run on into one another."""
 
-from collections import Counter
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
+from operator import attrgetter
 from statistics import median
 
 from leafscar.readers.layout.rows import LABEL, Box, Row, Run, drop, rules_between
@@ -10,10 +12,60 @@ from leafscar.readers.layout.rows import LABEL, Box, Row, Run, drop, rules_betwe
 _NARROWEST, _WIDE_BAND = 6, 3.5  # Ems.
 _MOST_GUTTERS = 8
 _SHORTEST_LINE = 12  # Characters.
+_TALLEST_CELL = 6  # Lines. A table's cells are drawn in turn too.
 
 
-def in_order(rows: list[Row], rules: Sequence[Box], tries: int = _MOST_GUTTERS) -> list[list[Row]]:
+def mark_flows(runs: Sequence[Run], drawn: Sequence[Run]) -> None:
+    """Most programs draw one column and then the next, which tells them apart however narrow their gutter is.
+
+    `drawn` is the page's lines in that order.
+    """
+    flow = 0
+    for at, line in enumerate(drawn):
+        flow += at > 0 and _opens_a_column(
+            drawn[max(0, at - _TALLEST_CELL) : at], drawn[at : at + _TALLEST_CELL]
+        )
+        line.flow = flow
+    if not flow:
+        return
+    height = attrgetter("y")
+    lines = sorted(drawn, key=height)
+    for run in runs:
+        at, middle = bisect_left(lines, run.y, key=height), (run.left + run.right) / 2
+        run.flow = min(
+            lines[max(0, at - _MOST_GUTTERS) : at + _MOST_GUTTERS],
+            key=lambda line: abs(line.y - run.y) + max(0, line.left - middle, middle - line.right),
+        ).flow
+
+
+def _opens_a_column(before: Sequence[Run], after: Sequence[Run]) -> bool:
+    last, first = before[-1], after[0]
+    if first.y - last.y < _TALLEST_CELL * last.size or first.left - last.left < _NARROWEST * last.size:
+        return False
+    gutter = first.left - 2 * first.size
+    ours, theirs = (
+        [each for each in before if each.left < gutter],
+        [each for each in after if each.left > gutter],
+    )
+    return len(ours) == _TALLEST_CELL and len(theirs) > 1 and _runs_on(ours) and _runs_on(theirs)
+
+
+def _runs_on(lines: Sequence[Run]) -> bool:
+    """The lines are long, and some go on with a sentence, as far as their script shows that."""
+    are_long = sum(map(_is_long, lines)) * 2 >= len(lines)
+    return are_long and any(line.text[0].isalpha() and not line.text[0].isupper() for line in lines)
+
+
+def in_order(rows: list[Row], rules: Sequence[Box]) -> list[list[Row]]:
     """The page's blocks as they are read: across a column, and down it, before the next."""
+    flows: dict[int, list[Row]] = defaultdict(list)
+    for row in rows:
+        for flow in {cell.flow for cell in row}:
+            flows[flow].append([cell for cell in row if cell.flow == flow])
+    return [block for flow in sorted(flows) for block in _by_gutters(flows[flow], rules, _MOST_GUTTERS)]
+
+
+def _by_gutters(rows: list[Row], rules: Sequence[Box], tries: int) -> list[list[Row]]:
     for tried, x in enumerate(_gutters(rows)[:tries], 1):
         blocks: list[list[Row]] = [[]]
         for stretch in _stretches(rows, x):
@@ -24,7 +76,7 @@ def in_order(rows: list[Row], rules: Sequence[Box], tries: int = _MOST_GUTTERS) 
             else:
                 blocks[-1] += stretch
         if len(blocks) > 1:
-            return [each for block in blocks if block for each in in_order(block, rules, tries - tried)]
+            return [each for block in blocks if block for each in _by_gutters(block, rules, tries - tried)]
     return [rows]
 
 
@@ -53,7 +105,7 @@ def _stretches(rows: Sequence[Row], x: float) -> Iterator[list[Row]]:
 
 
 def _are_columns(left: Sequence[Row], right: Sequence[Row]) -> bool:
-    if len(left) < 2 or len(right) < 2:
+    if len(left) < 2 or len(right) < 2 or left[0][0].y < right[-1][0].y:
         return False
     ours, theirs = ([_unlabelled(row) for row in side] for side in (left, right))
     if sum(len(row) > 1 for row in ours) * 2 > len(ours):

@@ -20,11 +20,14 @@ _SUSPENDED = frozenset(("and", "or", "und", "oder"))  # As in "pre- and post-tax
 # What English all but always joins with a hyphen: before it, and after it.
 _OPENERS = re.compile(
     "self|non|well|ill|cross|half|quasi|third|first|second|long|short|high|low|full|year|twenty|thirty|forty|"
-    "fifty|sixty|seventy|eighty|ninety|one|two|three|four|five|six|seven|eight|nine"
+    "fifty|sixty|seventy|eighty|ninety|one|two|three|four|five|six|seven|eight|nine|then|good|end|risk|cost|"
+    "open|fixed|small|large|same|next|front|fully|wholly|[a-z]{3,}(al|ive|ent|ous|ate|e[dw])ly"
 )
 _CLOSERS = re.compile(
     "party|based|related|owned|free|term|year|month|week|day|time|level|specific|wide|bearing|making|looking|"
-    "known|called|up|off|out|of|to|the|only|scale|rate|risk|cost|end|date|hand|house|site|class|effective"
+    "known|called|up|off|out|of|to|the|only|scale|rate|risk|cost|end|date|hand|house|site|class|effective|"
+    "annual|added|faith|user|exempt|dealer|client|standard|grade|ready|through|upon|how|sharing|keeping|driven|"
+    "intensive|backed|approved|existing|money|market|value|quality|price|facing|friendly|hour"
 )
 _ENDINGS = re.compile(
     "ing|ings|ed|er|ers|est|ly|ness|ment|ments|less|able|age|ages|ance|ten|teen|ty|tion|tions"

@@ -16,7 +16,7 @@ LABEL = re.compile(r"\d{1,3}(\.\d{1,2})*\.?|\(?(\d{1,2}|[a-zA-Z]|[ivxl]{1,6})[.)
 _SPACE, _GUTTER, _SAME_LINE = 0.15, 0.8, 0.4  # Ems.
 _LONGEST_SCRIPT = 12
 _NEIGHBOURS = 200  # Keeps a page of countless specks from taking quadratic time.
-_BLANK = re.compile(r"[_.…]{3,}\s*")
+_BLANK = re.compile(r"\s*[_.…]{3,}\s*")
 _CURRENCIES, _CLOSERS = frozenset("$€£¥"), frozenset((")", "%", ")%", "%)"))
 
 
@@ -38,10 +38,16 @@ class Run:
     size: float
     bold: bool = False
     struck: bool = False
+    flow: int = 0
+    """Which of the page's columns it is in, where the order of drawing shows that."""
 
     def overlaps(self, other: "Run | Box") -> bool:
         """Seen from above."""
         return self.left < other.right and other.left < self.right
+
+
+class Block(Run):
+    """Finished lines, which keep a place on the page for what they were made from."""
 
 
 Row = list[Run]
@@ -56,6 +62,8 @@ class Page:
     """The level lines that are drawn on it, from the bottom up."""
     notes: list[str] = field(default_factory=list)
     """Text that belongs to no row, such as a comment or a watermark."""
+    walls: Sequence[Box] = ()
+    """The upright lines, from the left."""
 
 
 def rows_of(runs: Sequence[Run], walls: Sequence[Box] = ()) -> list[Row]:
@@ -137,7 +145,7 @@ def _groups(line: list[Run], walls: Sequence[Box]) -> Iterator[list[Run]]:
 
 def _goes_on(group: Sequence[Run], run: Run, *, is_last: bool) -> bool:
     last, text = group[-1], run.text.strip()
-    if text == "$" and not is_last and not last.text.rstrip()[-1].isalpha():
+    if run.flow != last.flow or (text == "$" and not is_last and not last.text.rstrip()[-1].isalpha()):
         return False
     if len(group) == 1 and last.text.strip() in _CURRENCIES and text[0] in "0123456789(-–—":
         last.right = run.left
@@ -159,5 +167,11 @@ def _cell(runs: list[Run]) -> Run:
             right = max(right, run.right)
         parts.append(struck(text) if is_struck else text)
     return Run(
-        one_line("".join(parts)), first.left, right, first.y, first.size, all(run.bold for run in runs)
+        one_line("".join(parts)),
+        first.left,
+        right,
+        first.y,
+        first.size,
+        all(run.bold for run in runs),
+        flow=first.flow,
     )

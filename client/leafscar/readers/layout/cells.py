@@ -1,0 +1,37 @@
+"""What both kinds of table share: which cells are figures, and how a row is written."""
+
+import re
+from collections.abc import Container, Iterable, Sequence
+
+from leafscar.readers.layout.rows import Run
+
+_AMOUNT = re.compile(
+    r"""(?! (19|20)\d\d(\^\S+)?$ | \d\d?\.\d\d?\.\d{2,4}$ )
+        [-+−–(]? ([$€£¥]|[A-Z]{3}[ ])? [ ]? [-−(]? \.? \d [\d.,'’ ]* [%)]* [ ]? (CR|DR|[-€*])? (\^\S+)?""",
+    re.VERBOSE,
+)
+_DIGITS = re.compile(r"\d+")
+MOST_COLUMNS = 60
+
+
+def is_amount(cell: Run) -> bool:
+    """A year or a date is none, since it may name a column."""
+    return bool(_AMOUNT.fullmatch(cell.text))
+
+
+def is_like_any(name: str, cells: Iterable[str]) -> bool:
+    """Whether a would-be name differs only in its digits from a cell, as one date or reference does from the next."""
+    if name.isdigit() or (shape := _DIGITS.sub("0", name)) == name:
+        return False
+    return any(_DIGITS.sub("0", cell) == shape for cell in cells)
+
+
+def written(names: Sequence[str], row: Sequence[str]) -> str:
+    pairs = zip(names, row, strict=True)
+    return " | ".join(f"{name.removesuffix(':')}: {cell}" if name else cell for name, cell in pairs if cell)
+
+
+def unused(names: Sequence[str], used: Container[str]) -> list[str]:
+    """A line for the names that no row shows, if there are any."""
+    empty = [name for name in dict.fromkeys(names) if name and name not in used]
+    return [f"Empty columns: {', '.join(empty)}"] if empty else []
