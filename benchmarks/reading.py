@@ -1,6 +1,6 @@
-"""How long a PDF takes to read, beside another checkout, and how that grows with its pages.
+"""How long a PDF takes to read, beside the Python of another installation, and how that grows with its pages.
 
-python -m benchmarks.reading [--beside CHECKOUT] [--rounds 5] [FILE.pdf ...]
+python -m benchmarks.reading [--beside PYTHON] [--rounds 5] [FILE.pdf ...]
 
 Each reading is a fresh process, and its CPU time is taken after the libraries have loaded.
 """
@@ -21,15 +21,14 @@ from leafscar.cli import sample
 from leafscar.readers import read_paths
 
 TIMED = """
-import sys, time
-sys.path[:0] = [f"{sys.argv[1]}/{root}" for root in ("client", "proto", "harness", "record")]
+import pathlib, sys, time
 from leafscar.readers import pdf, read_paths
-assert pdf.__file__.startswith(sys.argv[1]), pdf.__file__
 began = time.process_time()
-document, *_ = read_paths([sys.argv[2]])
-print(time.process_time() - began, len(document.text))
+document, *_ = read_paths([pathlib.Path(sys.argv[1])])
+assert document.text
+print(time.process_time() - began)
 """
-HERE = Path(__file__).resolve().parents[1]
+HERE = Path(sys.executable)
 WORDS = [word for each in read_paths(sample.FOLDER) for word in each.text.split() if word.isalpha()]
 PROSE = ParagraphStyle("prose", fontName="Times-Roman", fontSize=10, leading=12, spaceAfter=6)
 
@@ -81,9 +80,9 @@ def write(path: Path, maker: Maker, columns: int, pages: int) -> Path:
     return path
 
 
-def seconds(checkout: Path, path: Path) -> float:
-    line = [sys.executable, "-c", TIMED, str(checkout.resolve()), str(path)]
-    return float(subprocess.run(line, capture_output=True, text=True, check=True).stdout.split()[0])
+def seconds(python: Path, path: Path) -> float:
+    line = [str(python), *["-I"] * (python != HERE), "-c", TIMED, str(path)]
+    return float(subprocess.run(line, capture_output=True, text=True, check=True).stdout)
 
 
 def medians(rounds: int, *readings: tuple[Path, Path]) -> list[float]:

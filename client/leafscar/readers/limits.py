@@ -12,6 +12,8 @@ MAX_UNPACKED_BYTES = 1000 * MB
 MAX_READING_BYTES = 4000 * MB  # The memory of the process that reads a file.
 MAX_READING_SECONDS = 300  # They start again after each page of OCR.
 MAX_OCR_SECONDS = 900
+MAX_PDF_PAGES = 20_000
+MAX_PAGE_CHARACTERS = 50_000  # A page with more is read in the order in which it was drawn.
 MAX_METADATA_DEPTH = 20
 MAX_MAIL_DEPTH = 10
 

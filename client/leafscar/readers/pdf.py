@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -33,6 +33,7 @@ class _Leaf:
     lack: str = ""
     """What is wrong with it, as the end of a sentence."""
     by_ocr: bool = False
+    is_dense: bool = False
     pictured: str = ""
     """What OCR read in the pictures on a page that has text of its own."""
 
@@ -40,6 +41,10 @@ class _Leaf:
 def read_pdf(file: BinaryIO, reading: Reading = USUAL) -> Draft:
     draft, data = Draft(), file.read()
     with closing(_open(data)) as pdf:
+        if len(pdf) > limits.MAX_PDF_PAGES:
+            raise InvalidArgument(
+                f"It is over the limit of {limits.MAX_PDF_PAGES:,} pages. Split it into several."
+            )
         pdf.init_forms()
         title = pdf.get_metadata_value("Title").strip()
         draft.title = "" if _NO_TITLE.fullmatch(title) else title
@@ -51,6 +56,11 @@ def read_pdf(file: BinaryIO, reading: Reading = USUAL) -> Draft:
         for lack in dict.fromkeys(leaf.lack for leaf in leaves if leaf.lack):
             numbers = [number for number, leaf in enumerate(leaves, 1) if leaf.lack == lack]
             draft.gaps.append(f"{pages_are(numbers, len(leaves))} {lack}")
+        if dense := [number for number, leaf in enumerate(leaves, 1) if leaf.is_dense]:
+            draft.notices.append(
+                f"{pages_are(dense, len(leaves))} over the limit of {limits.MAX_PAGE_CHARACTERS:,} characters a page, "
+                "so tables and columns there are read as plain lines."
+            )
         for member in _attachments(pdf, reading):
             formats.attach(draft, f"Attachment {member.name}", member)
     return draft
@@ -79,11 +89,13 @@ def _leaf(pdf: Any, page: Any, number: int, inspection: Inspection, reading: Rea
         is_garbled = len(_UNMAPPED.findall(text)) * 2 > len(text)
         if is_garbled:
             typed = Page([], box)
+        elif len(text) > limits.MAX_PAGE_CHARACTERS:
+            return _Leaf(replace(_as_drawn(text, box), notes=marks.notes), is_dense=True)
         elif not text.isascii() and len(_RIGHT_TO_LEFT.findall(text)) > 1:
             typed = _as_drawn(text, box)
         else:
             items, turn = inspection.items.pop(number, []), inspection.turns.get(number, 0)
-            typed = laid_out(letters, items, turn, box, marks.strokes)
+            typed = laid_out(letters, items, turn, box, marks)
     is_scan = is_garbled or pdf_pictures.is_scan(marks, typed, box)
     typed.notes += marks.notes
     if not is_scan and not pdf_pictures.has_pictured_text(marks, box):
@@ -109,7 +121,7 @@ def _leaf(pdf: Any, page: Any, number: int, inspection: Inspection, reading: Rea
 
 
 def _as_drawn(text: str, box: Box) -> Page:
-    """PDFium's own lines, for a script that our layout would read backwards."""
+    """PDFium's own lines, for a page that our layout would read backwards, or too slowly."""
     lines = filter(None, map(one_line, text.splitlines()))
     return Page([[Run(line, 0, 1, (box.top + box.bottom) / 2 - at, 1)] for at, line in enumerate(lines)], box)
 

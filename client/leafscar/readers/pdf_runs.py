@@ -11,7 +11,7 @@ import re
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cached_property
 from itertools import accumulate, pairwise
 from operator import attrgetter
@@ -25,6 +25,7 @@ from leafscar.readers.layout import Box, Page, Run, rows_of
 from leafscar.readers.layout.columns import mark_flows
 from leafscar.readers.layout.hyphens import BREAK
 from leafscar.readers.layout.rows import has_wall, rules_between, text_of
+from leafscar.readers.pdf_marks import Marks
 
 _STRIKE = 0.17, 0.52  # Ems above the baseline.
 _NEIGHBOURS = 40
@@ -38,6 +39,7 @@ _ACCENTS = dict(
     )
 )
 _LOOSE_ACCENT = re.compile(r"[´ˆ˜¯˘˙¨˚˝ˇ¸˛]|[`^~](?:(?<=[aeiounAEIOUN].)| ?[aeiouınAEIOUN])")
+_WITH_DIGIT = re.compile(r"(?<!\S)(?:\S+\d|\d\S+)")
 _FUSED_SCRIPT = re.compile("[²³¹⁰-₉]")
 _COMPOUND = re.compile("[²³¹⁰-₉ﬀ-ﬆ]")
 _FIGURE = r"(?:[$(-]*\d+[.,][\d.,]*\d[%)]*|[$—])"
@@ -74,16 +76,16 @@ class Inspection:
         self.turns = {each.page: 1 if each.rotation == "ccw" else 3 for each in found.page_rotations}
 
 
-def laid_out(
-    letters: "Letters", items: Sequence[TextItem], turn: int, box: Box, strokes: Sequence[Box]
-) -> Page:
-    """`turn` is in quarters, anticlockwise, and pdf-inspector has undone it. `strokes` are the straight lines."""
+def laid_out(letters: "Letters", items: Sequence[TextItem], turn: int, box: Box, marks: Marks) -> Page:
+    """`turn` is in quarters, anticlockwise, and pdf-inspector has undone it."""
     upright = [item for item in items if not item.rotation]
     is_usable = len(upright) * 2 > len(items) and not (turn and (box.left or box.bottom))
     if is_usable and all(map(_is_plain, items)) and letters.are_those_of(items):
-        rules, walls = _level(strokes, turn), _upright(strokes, turn)
+        rules, walls = _level(marks.strokes, turn), _upright(marks.strokes, turn)
         runs = [run for item in upright for run in _pieces(item, box)]
-        if bands := _doubtful(runs, rules, walls, letters):
+        # pdf-inspector may have joined a raised digit to its figure, if it made fewer runs than were drawn.
+        uneven = letters.uneven(turn) if len(items) < len(marks.texts) else set()
+        if bands := _doubtful(runs, rules, walls, uneven, letters):
             runs = [run for run in runs if not _within(run.y, bands)]
             runs += _words(
                 [each for each in letters.read(turn, bands)[turn] if _within(each.y, bands)], rules
@@ -92,7 +94,7 @@ def laid_out(
     else:
         by_turn = letters.read()
         turn = max(range(_SLANTED), key=lambda each: len(by_turn[each]))
-        rules, walls = _level(strokes, turn), _upright(strokes, turn)
+        rules, walls = _level(marks.strokes, turn), _upright(marks.strokes, turn)
         runs, slanted = _words(by_turn.pop(turn), rules), by_turn.pop(_SLANTED, [])
         notes = [text_of(row) for other in by_turn.values() for row in rows_of(_words(other, ()))]
         notes.append("".join(letter.text for letter in slanted).strip())
@@ -122,13 +124,16 @@ def _pieces(item: TextItem, box: Box) -> Iterator[Run]:
         yield Run(spaced, start + inset, end - inset, y, size, item.is_bold)
 
 
-def _doubtful(runs: list[Run], rules: Sequence[Box], walls: Sequence[Box], letters: "Letters") -> list[Band]:
+def _doubtful(
+    runs: list[Run], rules: Sequence[Box], walls: Sequence[Box], uneven: Set[int], letters: "Letters"
+) -> list[Band]:
     """The lines that PDFium spells otherwise, or that have a stroke, an accent or other text over them."""
     runs.sort(key=attrgetter("y"))
     has_accents, bands = _LOOSE_ACCENT.search(letters.text), list[Band]()
     for at, run in enumerate(runs):
         is_doubtful = (
             not letters.respell(run)
+            or round(run.y) in uneven
             or (rules and _is_struck(run, rules))
             or (walls and has_wall(walls, run.left + run.size, run.right - run.size, run))
             or (has_accents and _LOOSE_ACCENT.search(run.text))
@@ -154,10 +159,10 @@ def _through(run: Run, rules: Sequence[Box]) -> Sequence[Box]:
 
 
 def _is_struck(run: Run, rules: Sequence[Box]) -> bool:
+    if not (through := _through(run, rules)):
+        return False
     inset = min(0.3 * run.size, (run.right - run.left) / 2)
-    return any(
-        rule.left < run.right - inset and run.left + inset < rule.right for rule in _through(run, rules)
-    )
+    return any(rule.left < run.right - inset and run.left + inset < rule.right for rule in through)
 
 
 def _level(strokes: Sequence[Box], turn: int) -> list[Box]:
@@ -218,7 +223,7 @@ class Letters:
         self._page = textpage.raw
         self.text: str = textpage.get_text_range(errors="replace").replace("\x02", BREAK)
         self._words = _plain(self.text.replace(BREAK, "- ")).split()
-        self._spaced = " ".join(self._words)
+        self._spaced, self._known = " ".join(self._words), set(self._words)
         self._box, self._matrix = raw.FS_RECTF(), raw.FS_MATRIX()
         self._x, self._y = ctypes.c_double(), ctypes.c_double()
 
@@ -233,7 +238,11 @@ class Letters:
 
     def respell(self, run: Run) -> bool:
         """Gives a run the spaces that PDFium has in it. False if PDFium lacks these letters in this order."""
-        if run.text in self._spaced or " ".join(parts := _plain(run.text).split()) in self._spaced:
+        if (
+            run.text in self._known
+            or run.text in self._spaced
+            or " ".join(parts := _plain(run.text).split()) in self._spaced
+        ):
             return True
         squeezed, ends = self._squeezed
         if (start := squeezed.find(wanted := "".join(parts))) < 0:
@@ -257,18 +266,32 @@ class Letters:
         return "".join(chr(code if 0 < code <= 0x10FFFF else 0xFFFD) for code in codes).replace("\x02", BREAK)
 
     def lines(self, turn: int) -> list[Run]:
-        """In the order in which they were drawn. None if that is from the top down, which says nothing."""
+        """In the order in which they were drawn. None unless the pen leaps up and to the right, as to a new column."""
         found = [line for line in _LINE.finditer(self._by_index) if not line[0].isspace()]
-        heights = [self._baseline(line.start(), turn) for line in found]
-        if all(below - above < _LEAP for above, below in pairwise(heights)):
+        starts = [self._origin(line.start(), turn) for line in found]
+        if not any(
+            next_x > x + _LEAP and next_y > y + _LEAP for (x, y), (next_x, next_y) in pairwise(starts)
+        ):
             return []
         lines = []
-        for line, y in zip(found, heights, strict=True):
+        for line, (_, y) in zip(found, starts, strict=True):
             first, last = (
                 self._place(at, turn) for at in (line.start(), line.start() + len(line[0].rstrip()) - 1)
             )
             lines.append(Run(line[0].strip(), first.left, last.right, y, max(1, first.top - first.bottom)))
         return lines
+
+    def uneven(self, turn: int) -> set[int]:
+        """The baselines, to a point, of the words whose first letter and last digit are not level."""
+        ends = ((word.start(), word.end() - 1) for word in _WITH_DIGIT.finditer(self._by_index))
+        pairs = ((self._baseline(first, turn), self._baseline(last, turn)) for first, last in ends)
+        return {
+            round(y + slip)
+            for pair in pairs
+            if abs(pair[0] - pair[1]) > 1
+            for y in pair
+            for slip in (-0.3, 0.3)
+        }
 
     def _place(self, at: int, turn: int) -> Box:
         raw.FPDFText_GetLooseCharBox(self._page, at, box := self._box)
@@ -309,9 +332,12 @@ class Letters:
         return turn, self._baseline(at, turn), max(size, 1), raw.FPDFText_GetFontWeight(self._page, at) >= 600
 
     def _baseline(self, at: int, turn: int) -> float:
+        return self._origin(at, turn)[1]
+
+    def _origin(self, at: int, turn: int) -> tuple[float, float]:
         raw.FPDFText_GetCharOrigin(self._page, at, self._x, self._y)
         x, y = self._x.value, self._y.value
-        return (y, -x, -y, x, y)[turn]
+        return ((x, y), (y, -x), (-x, -y), (-y, x))[turn % _SLANTED]
 
 
 def _words(letters: list[Run], rules: Sequence[Box]) -> list[Run]:

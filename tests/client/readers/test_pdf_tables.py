@@ -5,7 +5,7 @@ import pytest
 from reportlab.lib.styles import ParagraphStyle
 from reportlab.platypus import Paragraph, Spacer, Table
 
-from tests.client.readers.pdfs import PROSE, drawn, flowed, lines, text_of
+from tests.client.readers.pdfs import PROSE, drawn, flowed, lines, text_of, together
 
 BOLD = ("FONTNAME", (0, 0), (-1, 0), "Helvetica-Bold")
 STYLES = {
@@ -177,3 +177,9 @@ def test_every_cell_reaches_the_text_and_none_under_a_wrong_name(tmp_path, seed)
             if cell:
                 assert cell in text
                 assert {each for each, value in given if value == cell} <= {name, ""}
+
+
+def test_names_that_ran_together_name_nothing(tmp_path):
+    page = together(lines("Part"), lines("Held Ordered", x=200), lines("\nBolt\nNut"))
+    content = drawn(together(page, lines("\n4\n7", x=205), lines("\n12\n3", x=245)))
+    assert text_of(tmp_path, content).splitlines() == ["Part | Held Ordered", "Bolt | 4 | 12", "Nut | 7 | 3"]

@@ -9,6 +9,7 @@ from reportlab.lib.enums import TA_JUSTIFY, TA_LEFT
 from reportlab.lib.styles import ParagraphStyle
 from reportlab.platypus import BaseDocTemplate, Frame, PageTemplate, Paragraph
 
+from leafscar.readers import limits
 from tests.client.readers.files import read, read_one, sections
 from tests.client.readers.pdfs import A4, PROSE, drawn, flowed, lines, text_of, together, words_of
 
@@ -87,6 +88,20 @@ def test_raised_and_struck_text(tmp_path, markup, text):
     assert text_of(tmp_path, flowed(Paragraph(markup, PROSE))) == text
 
 
+@pytest.mark.parametrize("size", [6, 9, 11])
+@pytest.mark.parametrize("rise", [2.5, 4, 6])
+def test_a_raised_digit_of_any_size(tmp_path, size, rise):
+    def page(canvas):
+        text = canvas.beginText(60, 700)
+        for part, *style in (("The fee is $450", 11, 0), ("1", size, rise), (" a day.", 11, 0)):
+            text.setFont("Helvetica", style[0])
+            text.setRise(style[1])
+            text.textOut(part)
+        canvas.drawText(text)
+
+    assert text_of(tmp_path, drawn(page)) == "The fee is $450^1 a day."
+
+
 def test_text_that_a_reviewer_struck_out(tmp_path):
     def page(canvas):
         canvas.drawString(60, 700, "Pay within sixty ten days.")
@@ -145,7 +160,9 @@ def test_notes_typed_on_text_and_the_answers_in_a_form(tmp_path):
     ]
 
 
-@pytest.mark.parametrize(("blank", "lift"), [("", 0), (" " + "_" * 30, 2), (" " + "." * 60, 1)])
+@pytest.mark.parametrize(
+    ("blank", "lift"), [("", 0), ("", 6), ("", -6), (" " + "_" * 30, 2), (" " + "." * 60, 1)]
+)
 def test_answers_that_are_printed_onto_a_form(tmp_path, blank, lift):
     form = lines(f"Claim number:{blank}\n\nDate of loss:{blank}\n\nAmount:{blank}")
     answers = lines("CL-2291\n\n4 May 2024\n\n1,250", x=170, y=760 + lift)
@@ -185,3 +202,13 @@ def test_the_files_that_a_pdf_carries_are_read_or_named(tmp_path):
     found, gap = read(tmp_path, "a.pdf", file.getvalue())
     assert "Attachment annex.txt\n\nThe annex." in found.text
     assert gap.cause.startswith("Attachment plan.dwg: The format .dwg is not supported.")
+
+
+def test_the_limits_on_pages(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_PAGE_CHARACTERS", 50)
+    document, notice = read(tmp_path, "a.pdf", content := drawn(lines("Short."), lines(STORIES[0])))
+    assert (document.text, notice.notice) == (f"Short.\n\n{STORIES[0]}", True)
+    assert notice.cause.startswith("Page 2 is over the limit of 50 characters a page")
+    monkeypatch.setattr(limits, "MAX_PDF_PAGES", 1)
+    [refusal] = read(tmp_path, "a.pdf", content)
+    assert "over the limit of 1 pages" in refusal.cause

@@ -11,7 +11,8 @@ _AMOUNT = re.compile(
     re.VERBOSE,
 )
 _DIGITS = re.compile(r"\d+")
-MOST_COLUMNS = 60
+_AFTER_LABEL = re.compile(r": \| (?![^|]*:(?: |$))")
+MOST_COLUMNS, LONGEST_NAME = 60, 80
 
 
 def is_amount(cell: Run) -> bool:
@@ -28,7 +29,12 @@ def is_like_any(name: str, cells: Iterable[str]) -> bool:
 
 def written(names: Sequence[str], row: Sequence[str]) -> str:
     pairs = zip(names, row, strict=True)
-    return " | ".join(f"{name.removesuffix(':')}: {cell}" if name else cell for name, cell in pairs if cell)
+    return joined(f"{name.removesuffix(':')}: {cell}" if name else cell for name, cell in pairs if cell)
+
+
+def joined(cells: Iterable[str]) -> str:
+    """A form's label stays with its answer."""
+    return _AFTER_LABEL.sub(": ", " | ".join(filter(None, cells)))
 
 
 def unused(names: Sequence[str], used: Container[str]) -> list[str]:

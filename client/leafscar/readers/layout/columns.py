@@ -58,6 +58,8 @@ def _runs_on(lines: Sequence[Run]) -> bool:
 
 def in_order(rows: list[Row], rules: Sequence[Box]) -> list[list[Row]]:
     """The page's blocks as they are read: across a column, and down it, before the next."""
+    if not any(cell.flow for row in rows for cell in row):
+        return _by_gutters(rows, rules, _MOST_GUTTERS)
     flows: dict[int, list[Row]] = defaultdict(list)
     for row in rows:
         for flow in {cell.flow for cell in row}:

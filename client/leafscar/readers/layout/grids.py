@@ -7,11 +7,20 @@ from itertools import compress, pairwise
 from operator import attrgetter
 from statistics import median
 
-from leafscar.readers.layout.cells import MOST_COLUMNS, is_amount, is_like_any, unused, written
+from leafscar.readers.layout.cells import (
+    LONGEST_NAME,
+    MOST_COLUMNS,
+    is_amount,
+    is_like_any,
+    joined,
+    unused,
+    written,
+)
 from leafscar.readers.layout.hyphens import wrapped
 from leafscar.readers.layout.rows import LABEL, Block, Box, Row, Run, drop, rules_between, text_of
 
-_LEADER = re.compile(r"(?: ?\.){4,}$")
+_LEADER = re.compile(r"(?<![. ])(?: ?\.){4,}+$")
+_YEAR = re.compile(r"(19|20)\d\d")
 _WIDEST_DROP, _NEXT_LINE, _BESIDE = 4, 1.5, 0.85  # Ems.
 
 
@@ -27,7 +36,11 @@ class Tables:
         for rows in (stretch for block in blocks for stretch in _stretches(block)):
             carried, self._header = self._header, []
             above, head, body = _parts(rows)
-            if _is_tabular([*head, *body]) and (table := self._table(head, body, carried, rules)):
+            if (
+                len(rows[0]) > 1
+                and _is_tabular([*head, *body])
+                and (table := self._table(head, body, carried, rules))
+            ):
                 lines += [*map(text_of, above), *table]
             else:
                 lines += (line for row in rows for line in text_of(row).split("\n"))
@@ -54,7 +67,7 @@ class Tables:
         if not (is_named and (head[0] is carried or _is_header(head, body, names, columns, rules))):
             rows = [[cell.text for cell in row] for row in head if row is not carried] + grid
             is_sure = len(rows) > 2 or len(body) > len(grid) or is_named
-            return [" | ".join(filter(None, row)) for row in rows] if is_sure else []
+            return list(map(joined, rows)) if is_sure else []
         self._header = [replace(each, text=name) for each, name in zip(columns, names, strict=True) if name]
         used = {name for row in grid for name in compress(names, row)}
         return [written(names, row) for row in grid] + ([] if head[0] is carried else unused(names, used))
@@ -195,8 +208,8 @@ def _is_own_header(head: list[Row], body: list[Row], carried: Row, rules: Sequen
     rows = head + body
     if any(map(is_amount, rows[0])):
         return False
-    amounts = [cell for row in body for cell in row if is_amount(cell)]
-    names_amounts = any(name.overlaps(each) for row in head for name in row for each in amounts)
+    amounts = filter(is_amount, (cell for row in body for cell in row))
+    names_amounts = any(name.overlaps(each) for each in amounts for row in head for name in row)
     is_repeat = any(name.text.startswith(rows[0][0].text) for name in carried)
     return names_amounts or is_repeat or _is_bolder(rows) or _is_underlined(rows, rules)
 
@@ -221,6 +234,13 @@ def _is_header(
     head: list[Row], body: list[Row], names: Sequence[str], columns: Sequence[Run], rules: Sequence[Box]
 ) -> bool:
     """And not the first row of data, or of a list of terms. A wrong name is worse than none."""
+    if any(len(name) > LONGEST_NAME or ". . ." in name for name in names):
+        return False
+    if any(
+        names.count(name) > 1 and " " in name and not _YEAR.search(name)
+        for name in (cell.text for cell in head[-1])
+    ):
+        return False  # Several names stand so close that they came as one.
     if _is_bolder(rows := head + body):
         return True
     below = [cell.text for row in body for cell in row]

@@ -11,9 +11,11 @@ BREAK = "\ufffe"
 """A hyphen where a line ended. It is PDFium's mark, and no character."""
 
 _BROKEN = re.compile(
-    rf"(?:(?<=[^\W_])(?:[-‐]|(?P<soft>\xad))(?P<end>[\n\f])|{BREAK})(?P<rest>\w[^\s{BREAK}]*?)(?=[-‐]\n|[\s{BREAK}]|$)"
+    rf"""[-‐\xad{BREAK}] (?: (?<={BREAK}) | (?<=[^\W_].) (?P<end>[\n\f]) )
+         (?P<rest> \w [^\s{BREAK}]*? ) (?= [-‐]\n | [\s{BREAK}] | $ )""",
+    re.VERBOSE,
 )
-_HEAD = re.compile(r"[\w-]*\Z")
+_WORD = re.compile(r"[\w-]*")
 _LONGEST_WORD = 40
 _EDGES = punctuation + "‘’“”«»"
 _SUSPENDED = frozenset(("and", "or", "und", "oder"))  # As in "pre- and post-tax".
@@ -54,8 +56,8 @@ def mended(pages: Sequence[str]) -> list[str]:
 
     def mend(found: re.Match[str]) -> str:
         before = text[max(0, found.start() - _LONGEST_WORD) : found.start()]
-        head, rest = _HEAD.findall(before)[0], found["rest"]
-        joint = "" if found["soft"] else _joint(head, rest.rstrip(_EDGES), words)
+        head, rest = next(_WORD.finditer(before[::-1]))[0][::-1], found["rest"]
+        joint = "" if found[0][0] == "\xad" else _joint(head, rest.rstrip(_EDGES), words)
         return joint + rest + ("\f" if found["end"] == "\f" else "")
 
     return [

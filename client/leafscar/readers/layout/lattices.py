@@ -7,13 +7,13 @@ from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
-from leafscar.readers.layout.cells import MOST_COLUMNS, is_amount, is_like_any, unused, written
+from leafscar.readers.layout.cells import LONGEST_NAME, MOST_COLUMNS, is_amount, is_like_any, unused, written
 from leafscar.readers.layout.hyphens import wrapped
 from leafscar.readers.layout.rows import Block, Box, Page, Row, Run, rules_between
 
 _TOUCH, _DOUBLE = 2.5, 4.5  # Points: between lines that meet, and between those that make one border.
 _MOST_LINES = 1000  # More are a drawing.
-_TALLEST_CELL, _LONGEST_NAME, _TALLEST_HEADER = 30, 80, 4  # Lines; characters; rows.
+_TALLEST_CELL, _TALLEST_HEADER = 30, 4  # Lines; rows.
 
 
 class _Span(NamedTuple):
@@ -214,7 +214,7 @@ def _header_height(rows: Sequence[_Cells], width: int, *, goes_on: bool) -> int:
 def _are_names(row: _Cells) -> bool:
     texts = [(_text(runs), runs[0]) for runs in row.values()]
     return not any(
-        len(text) > _LONGEST_NAME or text.endswith(":") or is_amount(first) for text, first in texts
+        len(text) > LONGEST_NAME or text.endswith(":") or is_amount(first) for text, first in texts
     )
 
 

@@ -96,6 +96,7 @@ def _is_apart(row: Row, following: Sequence[Row]) -> bool:
     if len(row) > 1 and len(following[0]) > 1 and gap < 2 * _APART:
         return False
     spacing = abs(drop(*following)) if len(following) > 1 else 0
+    spacing *= spacing < 2 * _APART  # Else the page has only one line.
     return (
         gap > 2 * _APART
         or gap > max(_APART, 1.3 * spacing)

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from leafscar.readers.draft import one_line, raised, struck
 LABEL = re.compile(r"\d{1,3}(\.\d{1,2})*\.?|\(?(\d{1,2}|[a-zA-Z]|[ivxl]{1,6})[.)]|[^\w\s]")
 """What numbers a clause or marks an item of a list."""
 
-_SPACE, _GUTTER, _SAME_LINE = 0.15, 0.8, 0.4  # Ems.
+_SPACE, _GUTTER, _SAME_LINE, _SAME_FIELD = 0.15, 0.8, 0.4, 0.7  # Ems.
 _LONGEST_SCRIPT = 12
 _NEIGHBOURS = 200  # Keeps a page of countless specks from taking quadratic time.
 _BLANK = re.compile(r"\s*[_.…]{3,}\s*")
@@ -71,7 +72,7 @@ def rows_of(runs: Sequence[Run], walls: Sequence[Box] = ()) -> list[Row]:
     _seat_scripts(sorted(runs, key=attrgetter("y")))
     lines: list[list[Run]] = []
     for run in sorted(runs, key=attrgetter("y"), reverse=True):
-        if lines and lines[-1][0].y - run.y <= _SAME_LINE * min(run.size, lines[-1][0].size):
+        if lines and _is_on(lines[-1], run):
             lines[-1].append(run)
         else:
             lines.append([run])
@@ -96,19 +97,30 @@ def has_wall(walls: Sequence[Box], left: float, right: float, run: Run) -> bool:
     """Whether one crosses the run's line there. The side of a tick box or of a letter's box is too short."""
     key = attrgetter("left")
     within = walls[bisect_left(walls, left, key=key) : bisect_right(walls, right, key=key)]
-    return any(wall.bottom < run.y < wall.top and wall.top - wall.bottom > 2 * run.size for wall in within)
+    return bool(within) and any(
+        wall.bottom < run.y < wall.top and wall.top - wall.bottom > 2 * run.size for wall in within
+    )
+
+
+def _is_on(line: Sequence[Run], run: Run) -> bool:
+    """The answers in a form may be printed well off the line of their labels."""
+    if (down := (line[0].y - run.y) / min(run.size, line[0].size)) <= _SAME_LINE or down > _SAME_FIELD:
+        return down <= _SAME_LINE
+    return any(each.text.rstrip(" _.").endswith(":") for each in (run, *line[:_NEIGHBOURS]))
 
 
 def _seat_scripts(runs: list[Run]) -> None:
     """Puts what is raised or lowered, and a paragraph's large initial, on the line that it is read with."""
     heights = [run.y for run in runs]
-    for run in (each for each in runs if len(each.text) <= _LONGEST_SCRIPT):
-        y, size = run.y, run.size
+
+    @cache
+    def hosts(y: float, size: float) -> list[Run]:
         low, high = bisect_left(heights, y - size * 1.2), bisect_left(heights, y - size / 6)
         start, end = bisect_right(heights, y + size / 6), bisect_right(heights, y + size * 0.8)
-        for host in (
-            runs[max(low, high - _NEIGHBOURS) : high] + runs[start : min(end, start + _NEIGHBOURS)][::-1]
-        ):
+        return runs[max(low, high - _NEIGHBOURS) : high] + runs[start : min(end, start + _NEIGHBOURS)][::-1]
+
+    for run in (each for each in runs if len(each.text) <= _LONGEST_SCRIPT):
+        for host in hosts(y := run.y, size := run.size):
             is_beside = host.left - size < run.right and run.left < host.right + size
             if is_beside and (_is_script(run, host) or (host.y > y and _opens(run, host))):
                 run.text, run.y, run.size = raised(run.text) if host.y < y else run.text, host.y, host.size
