@@ -7,10 +7,12 @@ Each reading is a fresh process, and its CPU time is taken after the libraries h
 
 import argparse
 import random
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from reportlab.platypus import BaseDocTemplate, Flowable, Frame, PageBreak, Page
 
 from leafscar.cli import sample
 from leafscar.readers import read_paths
+from leafscar.readers.workers import cores
 
 TIMED = """
 import pathlib, sys, time
@@ -91,6 +94,21 @@ def medians(rounds: int, *readings: tuple[Path, Path]) -> list[float]:
     return [statistics.median(each) for each in zip(*taken, strict=True)]
 
 
+def on_all_cores(path: Path, rounds: int) -> str:
+    """Wall time, for a folder of copies."""
+    (folder := path.with_suffix("")).mkdir()
+    for number in range(40):
+        shutil.copy(path, folder / f"{number}.pdf")
+
+    def wall(processes: int) -> float:
+        began = time.monotonic()
+        assert len(list(read_paths(folder, processes=processes))) == 40
+        return time.monotonic() - began
+
+    one, every = map(statistics.median, zip(*((wall(1), wall(cores())) for _ in range(rounds)), strict=True))
+    return f"40 reports of 50 pages: {one:.1f} s in one process, and {every:.1f} s in {cores()}."
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, help="Your own, in place of the generated ones.")
@@ -111,6 +129,7 @@ def main() -> None:
                 f"| {name} | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.1f} | {ours / tenth:.1f} |",
                 flush=True,
             )
+        print(on_all_cores(write(Path(folder, "report.pdf"), report, 1, 50), options.rounds))
 
 
 if __name__ == "__main__":
