@@ -75,6 +75,14 @@ async def test_another_folder_does_not_replace_a_document_s_readers(client, matt
     assert (await held(client))["engagement.txt"] == readers
 
 
+async def test_nor_does_their_parent_folder_give_one_matter_s_readers_to_both(client, matters):
+    for matter in ("smith", "jones"):
+        await client.ingest("firm", files(matters / matter, matter), prefix=matter)
+    report = await client.ingest("firm", files(matters, "smith"), sync=True)
+    assert (report.unchanged, report.updated, report.deleted) == (2, 0, 0)
+    assert [each.source for each in report.refused] == ["jones/engagement.txt", "jones/lease.txt"]
+
+
 async def test_a_folder_may_change_its_own_readers(client, matters):
     await client.ingest("firm", files(matters / "smith", "smith"))
     assert await client.ingest("firm", files(matters / "smith", "partners")) == IngestReport(updated=2)

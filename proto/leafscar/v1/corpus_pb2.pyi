@@ -524,7 +524,7 @@ class IngestRequest(_message.Message):
     allow_public: _builtins.bool
     """Lets a document that has readers be replaced by a version with none."""
     allow_takeover: _builtins.bool
-    """Lets a document that has readers be replaced from another file, by a version with other readers."""
+    """Lets a document that has readers be replaced from another origin, by a version with other readers."""
     dry_run: _builtins.bool
     """Answers with the outcomes that the batch would have, and changes nothing."""
     @_builtins.property

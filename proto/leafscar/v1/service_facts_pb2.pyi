@@ -39,7 +39,7 @@ class _IngestedEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Ingested.Val
     """Refused: it was erased, and no admin allowed it back."""
     INGESTED_RESTRICTED: _Ingested.ValueType  # 6
     """Refused: it has readers, or had when deleted, and this version, which names none, would open it to every searcher.
-    Or this version comes from another file, and names other readers.
+    Or this version has another origin, and names other readers.
     """
 
 class Ingested(_Ingested, metaclass=_IngestedEnumTypeWrapper):
@@ -55,7 +55,7 @@ INGESTED_ERASED: Ingested.ValueType  # 5
 """Refused: it was erased, and no admin allowed it back."""
 INGESTED_RESTRICTED: Ingested.ValueType  # 6
 """Refused: it has readers, or had when deleted, and this version, which names none, would open it to every searcher.
-Or this version comes from another file, and names other readers.
+Or this version has another origin, and names other readers.
 """
 Global___Ingested: _TypeAlias = Ingested  # noqa: Y015
 

@@ -17,9 +17,10 @@ _OPENS = "It loses its readers, and is open to all who may search the corpus."
 
 
 def takes_over(document: Document, held: DocumentVersion) -> bool:
-    """Whether it puts other readers in the place of another file's, as one matter's engagement letter might."""
+    """Whether it puts other readers in the place of another folder's, as one matter's engagement letter might."""
     ours, theirs = set(document.readers), set(held.readers)
-    return bool(ours and theirs) and ours != theirs and _is_from_elsewhere(document, held)
+    has_origins = document.HasField("origin") and held.HasField("origin")
+    return bool(ours and theirs) and ours != theirs and has_origins and document.origin != held.origin
 
 
 def explained(
@@ -30,7 +31,7 @@ def explained(
     match ingested:
         case facts.INGESTED_ERASED:
             outcome.cause = _ERASED
-        case facts.INGESTED_RESTRICTED if is_from_elsewhere:
+        case facts.INGESTED_RESTRICTED if is_from_elsewhere or document.readers:
             outcome.cause = _TAKEN.format("--allow-takeover" if document.readers else "--allow-public")
         case facts.INGESTED_RESTRICTED:
             outcome.cause = _RESTRICTED
