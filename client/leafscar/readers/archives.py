@@ -12,19 +12,19 @@ from functools import partial
 from typing import BinaryIO
 
 from leafscar.errors import InvalidArgument
-from leafscar.readers import limits
 from leafscar.readers.formats import Member, damaged, is_litter
 from leafscar.readers.reading import Reading
 
 _ENCRYPTED, _NAME_IS_UTF8 = 0x1, 0x800  # A ZIP entry's flags.
-_POSTMARK = re.compile(rb"From \S.*\d:\d\d|From \S*\s*$")  # A sentence may begin with "From" too.
+# A sentence may begin with "From" too.
+_POSTMARK = re.compile(rb"From (?:\S+ +[A-Z][a-z]{2},? .{0,20}\d:\d\d|(?:\S*@\S*|MAILER-DAEMON|-)?\s*$)")
 _QUOTED_FROM = re.compile(rb"^>(>*From )", re.MULTILINE)
 
 
 def zip_members(file: BinaryIO, reading: Reading) -> Iterator[Member]:
     with zipfile.ZipFile(file) as archive:
         entries = archive.infolist()
-        limits.check_size("Unpacked, it", sum(each.file_size for each in entries), limits.MAX_UNPACKED_BYTES)
+        reading.unpacked.count(sum(entry.file_size for entry in entries))
         paths = ((_path(entry, reading), entry) for entry in entries if not entry.is_dir())
         wanted = [("/".join(path), entry) for path, entry in paths if path and not any(map(is_litter, path))]
         if not wanted:

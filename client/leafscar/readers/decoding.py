@@ -14,6 +14,7 @@ from leafscar.readers.draft import well_formed
 _WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _UNICODE = ("utf-8", "utf-8-sig", *_WIDE)
 _USUAL = (*_UNICODE, "ascii", "cp1252")
+_PLAIN_TO_SEE = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "ascii", "cp1252")  # UTF-16 only by its mark.
 # Thai and the other Latin code pages are left out, as chardet takes many a western table for them.
 _OTHER_SCRIPTS = (
     "big5hkscs", "cp932", "cp949", "euc_jis_2004", "gb18030",
@@ -36,7 +37,7 @@ def decode(data: bytes, declared: str | None = None, *, encoding: str | None = N
 def decode_narrow(data: bytes, declared: str | None = None) -> str:
     """The text as it stands. Unicode shows in the bytes, so that outweighs what is declared."""
     charset = _declared_codec(declared) if declared else None
-    found, confidence = _detect(data, _USUAL if charset else _USUAL + _OTHER_SCRIPTS)
+    found, confidence = _detect(data, _PLAIN_TO_SEE if charset else _USUAL + _OTHER_SCRIPTS)
     if charset and found not in _UNICODE and not (found and charset == "utf-8"):
         return data.decode(charset, "replace")
     if found is None:

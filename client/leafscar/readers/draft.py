@@ -1,7 +1,7 @@
 """A document while a reader is putting it together."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from leafscar.errors import InvalidArgument
 from leafscar.readers import limits
@@ -9,6 +9,7 @@ from leafscar.v1.corpus_pb2 import Document, Section
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LONGEST_HEADING, _MOST_PARENTS = 300, 10
+_MOST_LISTED, _LONGEST_SUBJECT = 10, 120
 
 
 def well_formed(text: str) -> str:
@@ -18,6 +19,19 @@ def well_formed(text: str) -> str:
 
 def one_line(text: str) -> str:
     return " ".join(text.split())
+
+
+def listed(names: Sequence[str]) -> str:
+    """For a message, which names only the first few."""
+    rest = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def comment(text: str, author: str = "", subject: str = "") -> str:
+    """A remark in the margin, with the start of the passage that it is about."""
+    subject = one_line(subject[:_LONGEST_SUBJECT]) + ("…" if len(subject) > _LONGEST_SUBJECT else "")
+    by, on = f" by {author}" if author else "", f" on “{subject}”" if subject else ""
+    return f"Comment{by}{on}: {one_line(text)}" if text.strip() else ""
 
 
 def struck(text: str) -> str:
@@ -59,6 +73,7 @@ class Draft:
         """Why some part of the file is missing from the text."""
         self.notices: list[str] = []
         """What is left out by design, such as a hidden sheet. It is reported, and is no failure."""
+        self._repeated_cells = 0
         self._parts: list[str] = []
         self._length = 0
         self._sections: list[Section] = []
@@ -91,6 +106,32 @@ class Draft:
         self.section(heading, parents=self._outline.enter(heading, level)[:-1])
         self.write(f"{heading}\n\n" if written is None else written)
         self._after_heading = True
+
+    def aside(self, heading: str, paragraphs: Iterable[str]) -> None:
+        """A section of what stands outside the body, such as its footnotes, if there is any."""
+        if texts := [text for text in paragraphs if text.strip()]:
+            self.section(heading)
+            self.paragraph("\n\n".join(texts))
+
+    def notice(self, text: str) -> None:
+        if text not in self.notices:
+            self.notices.append(text)
+
+    def repeat(self, cells: int) -> None:
+        """Counts cells that only repeat another, as under a merged one. A small file can claim any number."""
+        self._repeated_cells += cells
+        limits.check_count(self._repeated_cells, limits.MAX_REPEATED_CELLS, "merged or repeated cells")
+
+    def extend(self, other: "Draft") -> None:
+        """Appends another document as if it had been written here."""
+        text, written = other.text(), 0
+        for section in other._sections:
+            self.write(text[written : section.start])
+            self.section(section.heading, section.page, section.parents)
+            written = section.start
+        self.write(text[written:].rstrip() + "\n\n")
+        self.gaps += other.gaps
+        self.notices += other.notices
 
     def enclose(self, name: str, other: "Draft") -> None:
         """Appends another document, such as an attachment, with its sections under `name`."""

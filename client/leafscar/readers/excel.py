@@ -1,69 +1,217 @@
-"""XLSX: each sheet is a section, and each cell reads much as Excel shows it."""
+"""XLSX: each sheet is a section, and each cell reads much as Excel shows it.
 
-import datetime
+We stream the XML ourselves. openpyxl's streaming mode knows no merged cells, hidden rows or comments,
+and pads out every gap, so that one far cell costs as much as a full sheet.
+"""
+
 import re
-import warnings
-import zipfile
-from contextlib import closing
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, NamedTuple
 
-import openpyxl
+from lxml import etree
+from openpyxl.styles.numbers import BUILTIN_FORMATS
+from openpyxl.utils import column_index_from_string, coordinate_to_tuple, get_column_letter
+from openpyxl.utils.escape import unescape
 
-from leafscar.readers.draft import Draft
-from leafscar.readers.limits import check_package
+from leafscar.readers import limits
+from leafscar.readers.draft import Draft, one_line, struck
+from leafscar.readers.grid import Cell, Row
+from leafscar.readers.number_formats import iso_moment, speller
+from leafscar.readers.package import LINK_ID, Package
+from leafscar.readers.pictures import write_objects, write_shapes
 from leafscar.readers.reading import USUAL, Reading
-from leafscar.readers.tables import write_table
+from leafscar.readers.runs import Run, marked
+from leafscar.readers.sheets import Place, Sheet, note_hidden, write_sheet
+from leafscar.readers.symbols import in_font
 
-_UNCALCULATED = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
-_TEXT_RESULT = re.compile(rb'<c [^>]*t="str"[^>]*><f')
-_CURRENCY = re.compile(r"\[\$([^-\]]+)|([$€£¥₹])(?!-)")
-_CURRENCY_CODE = re.compile(r'" ?([A-Z]{3}) ?"')
+_TRUE = ("1", "true")
+_MERGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3}\d+):([A-Z]{1,3}\d+)""")
+_EASTERN_DATES = dict.fromkeys((*range(27, 37), *range(50, 59)), "yyyy-mm-dd")  # Built in, as openpyxl's are.
+
+_String = str | list[str | Run]
+"""Text, or its pieces. A piece that is no run takes the look of its cell."""
+
+
+class _Look(NamedTuple):
+    spell: Callable[[float], str] = speller("General")
+    bold: bool = False
+    struck: bool = False
+    font: str = ""
 
 
 def read_xlsx(file: BinaryIO, reading: Reading = USUAL) -> Draft:
-    check_package(file)
-    draft = Draft()
-    if _was_never_calculated(file):
-        draft.gaps.append("Its formulas have no stored values. Open it in a spreadsheet program and save it.")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # About styles and extensions, which hold no text.
-        with closing(openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)) as book:
-            draft.title = book.properties.title or ""
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()  # Many writers declare too small a size.
-                draft.section(sheet.title)
-                write_table(draft, ([_shown(cell) for cell in row] for row in sheet.iter_rows()))
-    return draft
+    return _Workbook(Package(file), reading).read()
 
 
-def _was_never_calculated(file: BinaryIO) -> bool:
-    """Libraries write formulas without results. Excel marks a result that is empty as text."""
-    with zipfile.ZipFile(file) as package:
-        sheets = (package.read(name) for name in package.namelist() if name.startswith("xl/worksheets/"))
-        return any(_UNCALCULATED.search(sheet) and not _TEXT_RESULT.search(sheet) for sheet in sheets)
+class _Workbook:
+    def __init__(self, package: Package, reading: Reading) -> None:
+        self._package, self._reading, self._draft = package, reading, Draft()
+        self._main = main = package.main()
+        self._book = package.xml(main)
+        from_1904 = any(each.get("date1904") in _TRUE for each in self._book.iterfind("{*}workbookPr"))
+        looks = (look for styles in package.linked(main, "styles") for look in _looks(styles, from_1904))
+        self._looks = {str(number): look for number, look in enumerate(looks)}
+        tables = (link.target for link in package.links(main, "sharedStrings") if link.target in package)
+        self._strings = [_string(item) for table in tables for item in package.stream(table, "{*}si")]
+        people = (person for part in package.linked(main, "person") for person in part)
+        self._people = {person.get("id"): person.get("displayName", "") for person in people}
+        self._uncalculated = False
 
+    def read(self) -> Draft:
+        package, draft, hidden = self._package, self._draft, []
+        links = {link.id: link for link in package.links(self._main)}
+        [sheets] = self._book.iterfind("{*}sheets")
+        for each in sheets:
+            name, link = each.get("name", ""), links.get(each.get(LINK_ID))
+            if each.get("state", "visible") != "visible":
+                hidden.append(name)
+            elif link is None or link.target not in package:
+                draft.gaps.append(
+                    f"The sheet {name} is missing from the file. Save it again from its source."
+                )
+            else:
+                self._write_sheet(Sheet(name), link.target)
+        note_hidden(draft, "sheets", hidden)
+        if self._uncalculated:
+            draft.gaps.append(
+                "Its formulas have no stored values. Open it in a spreadsheet program and save it."
+            )
+        draft.title = package.title()
+        return draft
 
-def _shown(cell: Any) -> str:
-    match value := cell.value:
-        case None:
+    def _write_sheet(self, sheet: Sheet, part: str) -> None:
+        package = self._package
+        elements = package.stream(part, "{*}col", "{*}row")
+        for chunk in package.chunks(part):  # They are listed after the rows that they bear on.
+            sheet.merges |= {
+                _place(first.decode()): _place(last.decode()) for first, last in _MERGE.findall(chunk)
+            }
+            limits.check_count(len(sheet.merges), limits.MAX_REPEATED_CELLS, "merged cells")
+        for (row, column), author, text in self._comments(part):
+            sheet.comments.setdefault(row, []).append((column, author, text))
+        write_sheet(self._draft, sheet, self._rows(sheet, elements))
+        for form in (link.target for link in package.links(part, "vmlDrawing") if link.target in package):
+            self._draft.paragraph("\n".join(_check_boxes(package.markup(form))))
+        links = package.links(part)
+        for drawing in (link.target for link in package.links(part, "drawing") if link.target in package):
+            write_shapes(self._draft, package.xml(drawing))
+            links += package.links(drawing)
+        write_objects(self._draft, package, links, self._reading)
+
+    def _rows(self, sheet: Sheet, elements: Iterator[Any]) -> Iterator[tuple[int, Row]]:
+        number = -1
+        for element in elements:
+            is_hidden = element.get("hidden") in _TRUE
+            if element.tag.endswith("row"):
+                number = int(float(element.get("r", number + 2))) - 1
+                if is_hidden:
+                    sheet.hidden_rows.add(number)
+                if len(element) or is_hidden:
+                    yield number, list(self._cells(element))
+            elif is_hidden and len(sheet.hidden_columns) < limits.MAX_COLUMNS:
+                last = min(int(element.get("max")), limits.MAX_COLUMNS)
+                sheet.hidden_columns.update(range(max(0, int(element.get("min")) - 1), last))
+
+    def _cells(self, row: Any) -> Iterator[Cell]:
+        column = -1
+        for cell in row:
+            reference = cell.get("r")
+            column = column_index_from_string(reference.rstrip("0123456789")) - 1 if reference else column + 1
+            look = self._looks.get(cell.get("s", "0")) or _Look()
+            if len(cell) and (text := one_line(self._value(cell, look))):
+                yield Cell(text, column, bold=look.bold)
+
+    def _value(self, cell: Any, look: _Look) -> str:
+        parts = {child.tag.rpartition("}")[2]: child for child in cell}
+        kind, value = cell.get("t", "n"), parts["v"].text if "v" in parts else None
+        if "is" in parts:
+            return _shown(_string(parts["is"]), look)
+        if not value:  # Libraries write formulas without results. Excel marks a result that is empty as text.
+            self._uncalculated |= "f" in parts and kind != "str"
             return ""
-        case bool():
-            return str(value).upper()
-        case datetime.datetime():
-            return value.isoformat(" ", "seconds").removesuffix(" 00:00:00")
-        case int() | float():
-            return _number(value, cell.number_format or "")
-    return str(value)
+        match kind:
+            case "s":
+                return _shown(self._strings[int(value)], look)
+            case "n":
+                value = look.spell(int(value) if value.isdecimal() else float(value))
+            case "b":
+                value = "TRUE" if value in _TRUE else "FALSE"
+            case _:
+                value = iso_moment(value) if kind == "d" else unescape(value)
+        return struck(value) if look.struck else value
+
+    def _comments(self, part: str) -> Iterator[tuple[Place, str, str]]:
+        threads = [each for listing in self._package.linked(part, "threadedComment") for each in listing]
+        for each in threads:
+            yield (
+                _place(each.get("ref")),
+                self._people.get(each.get("personId"), ""),
+                each.findtext("{*}text", ""),
+            )
+        threaded = {
+            each.get("ref") for each in threads
+        }  # These have a copy among the notes, for old programs.
+        for notes in self._package.linked(part, "comments"):
+            authors = {str(n): each.text or "" for n, each in enumerate(notes.iter("{*}author"))}
+            for note in notes.iter("{*}comment"):
+                if note.get("ref") not in threaded:
+                    text = "".join(_shown(_string(each), _Look()) for each in note.iterfind("{*}text"))
+                    yield _place(note.get("ref")), authors.get(note.get("authorId"), ""), text
 
 
-def _number(value: float, style: str) -> str:
-    """Keeps what a format adds to the meaning: a percentage, a currency, or a code's leading zeros."""
-    if "%" in re.sub(r'"[^"]*"|\\.', "", style):
-        return f"{value * 100:.13g}%"
-    if re.fullmatch("0+", style) and value == int(value):
-        return f"{int(value):0{len(style)}d}"
-    digits = str(value) if isinstance(value, int) else f"{value:.15g}"
-    style = re.sub(r"[_*].", "", style)  # Padding as wide as a character, which is not shown.
-    if currency := _CURRENCY.search(style):
-        return f"{currency[1] or currency[2]}{digits}"
-    return f"{digits} {code[1]}" if (code := _CURRENCY_CODE.search(style)) else digits
+def _check_boxes(drawing: bytes) -> Iterator[str]:
+    """They float over the cells. Excel writes them in VML that is not always well formed."""
+    if b"Checkbox" not in drawing and b"Radio" not in drawing:
+        return
+    for shape in etree.fromstring(drawing, etree.XMLParser(recover=True, resolve_entities=False)).iter(
+        "{*}shape"
+    ):
+        if (box := shape.find("{*}ClientData")) is not None and box.get("ObjectType") in (
+            "Checkbox",
+            "Radio",
+        ):
+            column, _, row, *_ = map(int, box.findtext("{*}Anchor", "0,0,0").split(","))
+            label = one_line(str(shape.xpath("string(*[local-name() = 'textbox'])")))
+            tick = "☐" if box.findtext("{*}Checked", "0").strip() == "0" else "☒"
+            yield f"{get_column_letter(column + 1)}{row + 1}: {tick} {label}".rstrip()
+
+
+def _looks(styles: Any, from_1904: bool) -> Iterator[_Look]:
+    own = {int(each.get("numFmtId")): each.get("formatCode", "") for each in styles.iterfind("{*}numFmts/*")}
+    formats = BUILTIN_FORMATS | _EASTERN_DATES | own
+    fonts = {str(number): _properties(font) for number, font in enumerate(styles.iterfind("{*}fonts/*"))}
+    for each in styles.iterfind("{*}cellXfs/*"):
+        font, style = fonts.get(each.get("fontId"), {}), formats.get(int(each.get("numFmtId", 0)), "General")
+        yield _Look(speller(style, from_1904=from_1904), "b" in font, "strike" in font, font.get("name", ""))
+
+
+def _properties(font: Any) -> dict[str, str]:
+    values = {each.tag.rpartition("}")[2]: each.get("val", "") for each in font}
+    return {name: value for name, value in values.items() if value not in ("0", "false")}
+
+
+def _string(item: Any) -> _String:
+    if len(item) == 1 and item[0].tag.endswith("}t"):
+        return unescape(item[0].text or "")
+    pieces: list[str | Run] = [item.findtext("{*}t", "")]
+    for run in item.iterfind("{*}r"):
+        text, font = unescape(run.findtext("{*}t", "")), _properties(run.iterfind("{*}rPr/*"))
+        own = Run(
+            in_font(text, font.get("rFont", "")), "strike" in font, font.get("vertAlign") == "superscript"
+        )
+        pieces.append(own if font else text)
+    return pieces
+
+
+def _shown(string: _String, look: _Look) -> str:
+    if isinstance(string, str):
+        text = in_font(string, look.font)
+        return struck(text) if look.struck else text
+    return marked(
+        Run(in_font(each, look.font), look.struck) if isinstance(each, str) else each for each in string
+    )
+
+
+def _place(reference: str) -> Place:
+    row, column = coordinate_to_tuple(reference.partition(":")[0])
+    return row - 1, column - 1

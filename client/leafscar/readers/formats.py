@@ -1,5 +1,6 @@
 """Which reader takes which file. Each is imported when first needed, as its library is slow to load."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -23,9 +24,23 @@ _READERS = (
     ("eml", "mail", "read_eml", (".eml",)),
     ("pdf", "pdf", "read_pdf", (".pdf",)),
     ("image", "ocr", "read_image", (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".gif", ".bmp", ".webp")),
-    ("docx", "word", "read_docx", (".docx",)),
-    ("xlsx", "excel", "read_xlsx", (".xlsx", ".xlsm")),
+    ("docx", "word", "read_docx", (".docx", ".docm", ".dotx", ".dotm")),
+    ("xlsx", "excel", "read_xlsx", (".xlsx", ".xlsm", ".xltx", ".xltm")),
+    ("xls", "excel_binary", "read_xls", (".xls",)),
+    ("pptx", "slides", "read_pptx", (".pptx", ".pptm", ".ppsx")),
+    ("ppt", "slides", "read_ppt", (".ppt", ".pps")),
+    ("doc", "word_binary", "read_doc", (".doc",)),
+    ("rtf", "rich_text", "read_rtf", (".rtf",)),
+    ("odt", "opendocument", "read_odt", (".odt",)),
+    ("ods", "opendocument", "read_ods", (".ods",)),
+    ("epub", "epub", "read_epub", (".epub",)),
+    ("msg", "outlook", "read_msg", (".msg",)),
+    ("mhtml", "mail", "read_eml", (".mht", ".mhtml")),
+    ("ics", "invitations", "read_ics", (".ics",)),
 )
+# These say little. Programs save RTF as .doc, and HTML as .xls, since Office opens both.
+_LOOSE = ("", ".doc", ".rtf", ".xls", ".ppt")
+_EXTENSION = re.compile(r"\.(?:[a-z][a-z0-9]*|7z)")
 # Files that are read as a folder is, and the function in `archives` that lists each.
 _ARCHIVES = {".zip": "zip_members", ".mbox": "mbox_members"}
 # What operating systems and editors leave in a folder, beside names that start with a dot or `~$`.
@@ -42,7 +57,15 @@ class Member(NamedTuple):
 
 
 def extension(name: str) -> str:
-    return PurePath(name).suffix.lower()
+    """Empty where the dot is part of the name, as in `Apache-2.0`."""
+    suffix = PurePath(name).suffix.lower()
+    return suffix if _EXTENSION.fullmatch(suffix) else ""
+
+
+def is_supported(name: str) -> bool:
+    """Whether the name has an extension that is read as one document."""
+    known = (*_ARCHIVES, *(each for *_, extensions in _READERS for each in extensions))
+    return extension(name) != "" and extension(name) in known
 
 
 def is_litter(name: str) -> bool:
@@ -56,6 +79,8 @@ def holds_many(name: str) -> bool:
 
 def read(name: str, file: BinaryIO, reading: Reading = USUAL) -> Draft:
     """Reads a file by its name's extension, as one document. Raises InvalidArgument with the cause."""
+    if extension(name) in _LOOSE:
+        name = "file" + _load("signatures", "real_extension")(file, extension(name))
     if extension(name) in _ARCHIVES:
         draft = Draft()
         for member in members(name, file, reading):
@@ -70,7 +95,7 @@ def read(name: str, file: BinaryIO, reading: Reading = USUAL) -> Draft:
             return draft
     raise InvalidArgument(
         f"The format {extension(name)} is not supported. "
-        "Convert it to PDF, DOCX, XLSX, HTML, EML, CSV, TSV, Markdown, text or JSONL."
+        "Convert it to PDF, DOCX, XLSX, PPTX, HTML, EML, CSV, Markdown, text or JSONL."
     )
 
 

@@ -3,6 +3,9 @@
 _ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
 _ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
 
+BY_EXAMPLE = {"a": "lowerLetter", "A": "upperLetter", "i": "lowerRoman", "I": "upperRoman"}
+"""The styles as HTML and OpenDocument name them."""
+
 
 def spell(number: int, style: str) -> str:
     if style.endswith("Letter") and 0 < number < 1000:

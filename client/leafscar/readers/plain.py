@@ -11,7 +11,7 @@ _FRONT_MATTER = re.compile(r"---[ \t]*\n((?:[\w-]+:.*\n)(?:.*\n){0,200}?)(?:---|
 _TITLE = re.compile(r"^title:[ \t]*(.*)", re.MULTILINE)
 _BLOCK = re.compile(
     r"""
-      ^[ ]{0,3}(?P<fence>`{3,}|~{3,})[^`\n]*\n (?s:.*?) (?:^[ ]{0,3}(?P=fence)[`~]*[ \t]*$|\Z)
+      ^[ ]{0,3}(?P<fence>`{3,}+|~{3,}+)[^`\n]*+\n (?s:.*?) (?:^[ ]{0,3}(?P=fence)[`~]*+[ \t]*+$|\Z)
     | ^[ ]{0,3}(?P<hashes>\#{1,6})[ \t]+(?P<after>\S.*)$
     | (?:\A|(?<=\n\n))(?P<above>\w.*)\n(?P<rule>={3,}|-{3,})[ \t]*$
     """,

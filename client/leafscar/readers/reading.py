@@ -1,6 +1,6 @@
 """How files are to be read."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from leafscar.errors import InvalidArgument
 from leafscar.readers import limits
@@ -18,6 +18,8 @@ class Reading:
     """Tesseract's name for it, or several joined by `+`."""
     depth: int = 0
     """How many messages and archives hold the file."""
+    unpacked: limits.Unpacked = field(default_factory=limits.Unpacked, compare=False)
+    """What those have unpacked so far."""
 
     def within(self) -> "Reading":
         """For what the file holds."""
@@ -25,7 +27,9 @@ class Reading:
             raise InvalidArgument(
                 f"It nests more than {limits.MAX_MAIL_DEPTH} messages or archives. Save the inner ones apart."
             )
-        return replace(self, depth=self.depth + 1)
+        return replace(
+            self, depth=self.depth + 1, unpacked=self.unpacked if self.depth else limits.Unpacked()
+        )
 
 
 USUAL = Reading()

@@ -1,124 +1,163 @@
 """Tables as text. Each row names its columns, so that it means the same in whatever chunk it lands."""
 
-import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, chain, groupby, islice, zip_longest
-from statistics import median_high
+from dataclasses import dataclass, replace
+from itertools import dropwhile, islice, takewhile
 
 from leafscar.readers.draft import Draft, one_line
+from leafscar.readers.grid import Cell, Row
+from leafscar.readers.headers import SAMPLE_ROWS, Columns, Header, find_header, is_data, is_marked
+from leafscar.readers.values import CLOSERS, OPENERS, SIGNS, is_figure, is_filler, is_usual_name, kind
 
-Row = list[str]
+_GLANCE = 6  # How many rows on either side of a place decide whether a table starts there.
 
-_SAMPLE_ROWS = 50
-_NUMBER = re.compile(r"[-+(]?[$€£¥]? ?\d[\d.,' ]*[%€)]?")
-_DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}\b.*")
-_YEAR = re.compile(r"(19|20)\d\d")
-_NO_VALUE = re.compile(r"\W*|#?n/?a|none|null|nil|tb[acd]|unknown|pending", re.IGNORECASE)
+
+@dataclass(slots=True)
+class _Line:
+    cells: Row
+    after_gap: bool
+    """A blank row is above it, with at most lone cells between."""
+    opens: bool = False
+    """It is the first of a table."""
 
 
 def write_table(draft: Draft, cells: Iterable[Sequence[str]], *, headed: bool = True) -> None:
+    """As `write_rows`, for a format that has only the text of each cell."""
+    rows = ([Cell(text, n) for n, text in enumerate(map(one_line, row)) if text] for row in cells)
+    write_rows(draft, rows, headed=headed)
+
+
+def write_rows(draft: Draft, rows: Iterable[Row], *, headed: bool = False) -> None:
     """Writes `Name: Ada | Fee: 12` for each row, and whatever stands above the header as it is.
 
-    `headed` is false where the format could have marked a header row, and does not.
+    `headed` is false where the format could have marked a header row.
     """
-    for _, table in groupby(_by_table(map(_tidy, cells)), key=lambda numbered: numbered[0]):
-        _write_one(draft, (row for _, row in table), headed)
+    header, place = None, 0
+    for ahead in _windows(_divided(_lines(rows)), SAMPLE_ROWS):
+        line = ahead[0]
+        if header is None or line.opens:
+            _close(draft, header)
+            rest = takewhile(lambda each: not each.opens, islice(ahead, 1, None))
+            sample = [line.cells, *(each.cells for each in rest)]
+            # A few rows above another table are as likely to be its preamble.
+            header, place = find_header(sample, headed=headed and len(sample) == len(ahead)), 0
+            names, narrow = _texts(sample[header.height - 1]), all(len(row) == 1 for row in sample)
+            for title in header.titles:
+                apart = sum(is_figure(cell.text) for cell in title) > 1
+                draft.write((" | " if apart else " ").join(_texts(title)) + "\n")
+        if (place := place + 1) <= header.height:
+            continue
+        is_aside = not narrow and _is_aside(line, header, sample[-1][0].column)
+        is_repeat = line.cells[0].text == names[0] and _texts(line.cells) == names  # As on each printed page.
+        draft.write(_written(line.cells, Header() if is_aside or is_repeat else header) + "\n")
+    _close(draft, header)
 
 
-def _by_table(rows: Iterable[Row]) -> Iterator[tuple[int, Row]]:
-    """Numbers each row by its table. A sheet may hold several, with blank rows between them."""
-    number, top = 0, list[Row]()
-    for block in (group for filled, group in groupby(rows, key=bool) if filled):
-        sample = list(islice(block, _SAMPLE_ROWS))
-        if _starts_another(top, sample):
-            number, top = number + 1, []
-        top = (top + sample)[:_SAMPLE_ROWS]
-        yield from ((number, row) for row in chain(sample, block))
+def nested(rows: Iterable[Row]) -> str:
+    """A table within a cell, on one line."""
+    write_rows(draft := Draft(), rows)
+    lines = [*filter(None, draft.text().split("\n"))]
+    return f"[{'; '.join(lines)}]" if lines else ""
 
 
-def _starts_another(top: list[Row], block: list[Row]) -> bool:
-    """Whether a block has a header of its own: names where the table so far, and the next row, have numbers."""
-    if (new := _header_position(block)) is None or (old := _header_position(top)) is None:
+def _close(draft: Draft, header: Header | None) -> None:
+    if header:
+        unused = ", ".join(header.unused())
+        draft.write(f"Empty columns: {unused}\n\n" if unused else "\n")
+
+
+def _is_aside(line: _Line, header: Header, stub: int) -> bool:
+    """A subheading or a note, which is under the first column's name only by chance."""
+    cell = line.cells[0]
+    if len(line.cells) > 1 or cell.column > stub:
         return False
-    names = block[new]
-    if names == top[old] or any(_kind(name) or _NO_VALUE.fullmatch(name) for name in filter(None, names)):
-        return False
-    return all(
-        any(name and _kind(cell) for name, cell in zip(names, row, strict=False))
-        for row in (top[old + 1], block[new + 1])
+    return line.after_gap or cell.bold or cell.text.endswith(":") or header.count(cell) > 1
+
+
+def _written(row: Row, header: Header) -> str:
+    if not SIGNS.isdisjoint(_texts(row)):
+        row = _with_signs(row, header)
+    # A label such as "Total" may reach across several columns, and belongs to the first.
+    label = row[0] if row[0].columns > 1 and not is_figure(row[0].text) else None
+    names = (header.name(cell.column, 1 if cell is label else cell.columns) for cell in row)
+    return " | ".join(
+        f"{name}: {cell.text}" if name else cell.text for name, cell in zip(names, row, strict=True)
     )
 
 
-def _write_one(draft: Draft, rows: Iterator[Row], headed: bool) -> None:
-    sample = list(islice(rows, _SAMPLE_ROWS))
-    position = _header_position(sample) if headed or not _is_list_of_terms(sample) else None
-    header = [] if position is None else sample[position]
-    names = _qualified(header, sample[position - 1]) if position else header
-    start = 0 if position is None else position + 1
-    for row in sample[: position or 0]:
-        draft.write(" ".join(filter(None, row)) + "\n")
-    for row in chain(sample[start:], rows):
-        if row != header:  # A printed report repeats it on every page.
-            named = (f"{name}: {cell}" if name else cell for name, cell in _pairs(names, row) if cell)
-            draft.write(" | ".join(named) + "\n")
-    draft.write("\n")
+def _with_signs(row: Row, header: Header) -> Row:
+    """Joins `$`, `(5` and `)` into one figure, unless they are in columns with names of their own."""
+    joined = row[:1]
+    for right in row[1:]:
+        left = joined[-1]
+        opened = left.text in OPENERS and (kind(right.text) or is_filler(right.text))
+        closed = right.text in CLOSERS and (kind(left.text) or is_filler(left.text))
+        both = replace(left, text=left.text + right.text, columns=right.end - left.column)
+        if (opened or closed) and header.count(both) < 2:
+            joined[-1] = both
+        else:
+            joined.append(right)
+    return joined
 
 
-def _is_list_of_terms(rows: list[Row]) -> bool:
-    """Labels down the left and their values on the right, as in a term sheet, and not a column of figures."""
-    is_short_and_narrow = len(rows) < _SAMPLE_ROWS and max(map(len, rows)) == 2
-    return is_short_and_narrow and not all(_kind(row[-1]) for row in rows[1:])
+def _lines(rows: Iterable[Row]) -> Iterator[_Line]:
+    after_gap = False
+    for row in rows:
+        if row:
+            yield _Line(row, after_gap)
+        after_gap = not row or (after_gap and len(row) == 1)
 
 
-def _qualified(header: Row, above: Row) -> Row:
-    """Where names repeat, as quarters do, the cells that span them from above tell them apart."""
-    named = list(filter(None, header))
-    if len(set(named)) == len(named) or _filled(above) < 2:
-        return header
-    spans: Iterator[str] = accumulate([*above, *[""] * len(header)], lambda left, cell: cell or left)
-    return [
-        name if span == name else f"{span} {name}".strip() for name, span in zip(header, spans, strict=False)
-    ]
+def _divided(lines: Iterable[_Line]) -> Iterator[_Line]:
+    """Marks where each table starts, with its titles. A sheet may hold several, and so may a statement."""
+    above: deque[Row] = deque(maxlen=_GLANCE)
+    for ahead in _windows(lines, 2 * _GLANCE):
+        line = ahead[0]
+        first = line.cells[0]
+        if len(above) > 1 and (line.after_gap or first.heads or first.column >= above[-1][0].end):
+            rows = [each.cells for each in ahead]
+            if line.after_gap:
+                rows = [*dropwhile(lambda row: len(row) == 1, rows)]  # Its titles.
+            if len(rows) > 1 and _is_new_header(above, rows[0], rows[1:_GLANCE], line.after_gap):
+                line.opens = True
+                above.clear()
+        if len(line.cells) > 1:
+            above.append(line.cells)
+        yield line
 
 
-def _pairs(header: Row, row: Row) -> Iterable[tuple[str, str]]:
-    return zip_longest((name.removesuffix(":") for name in header), row, fillvalue="")
-
-
-def _tidy(cells: Sequence[str]) -> Row:
-    row = [one_line(cell) for cell in cells]
-    while row and not row[-1]:
-        row.pop()
-    return row
-
-
-def _header_position(rows: list[Row]) -> int | None:
-    """The first row that is about as wide as the data. Titles and notes above it are narrower."""
-    if len(rows) < 2:
-        return None
-    lower = rows[len(rows) // 2 :]  # Clear of the titles, even in a short table.
-    usual_cells, usual_width = median_high(map(_filled, lower)), median_high(map(len, lower))
-    for position, row in enumerate(rows[:-1]):
-        spans = len(row) >= usual_width and _filled(row) * 2 > usual_cells
-        nearly = _filled(row) * 4 >= usual_cells * 3 and not any(map(_kind, row))
-        if spans or nearly:
-            return None if _is_data(row, rows[position + 1]) else position
-    return None
-
-
-def _filled(row: Row) -> int:
-    return sum(map(bool, row))
-
-
-def _kind(cell: str) -> str:
-    return "date" if _DATE.fullmatch(cell) else "number" if _NUMBER.fullmatch(cell) else ""
-
-
-def _is_data(row: Row, below: Row) -> bool:
-    """A number above a number is no column name, unless it is a year; nor is a label such as `Date:`."""
-    if len(row) == 2 and row[0].endswith(":") and not row[1].endswith(":"):
-        return True
-    return any(
-        _kind(cell) and _kind(cell) == _kind(under) and not _YEAR.fullmatch(cell)
-        for cell, under in zip(row, below, strict=False)
+def _is_new_header(above: Sequence[Row], row: Row, below: Sequence[Row], after_gap: bool) -> bool:
+    if any(is_figure(cell.text) or is_filler(cell.text) or cell.repeated for cell in row):
+        return False
+    if all(cell.heads for cell in row):
+        return len(row) > 1 and not above[-1][-1].heads
+    old, new = Columns(above), Columns(below)
+    if not after_gap:  # Only names over the figures, with no label beside them.
+        has_figures = any(is_figure(cell.text) for cell in above[-1])
+        return has_figures and all(old.are_named_by(cell) and new.are_named_by(cell) for cell in row)
+    stands_out = (
+        (all(cell.bold for cell in row) and not all(cell.bold for cell in above[-1]))
+        or row[-1].column >= max(each[-1].end for each in above)
+        or (
+            len(below) > 1
+            and max(each[-1].end for each in (row, *below[:2])) < min(each[-1].end for each in above)
+        )
+        or sum(is_usual_name(cell.text) for cell in row) * 2 > len(row)
+        or any(old.under(cell) and (old.are_named_by(cell) or new.are_named_by(cell)) for cell in row)
     )
+    return stands_out and (is_marked(row, below) or not is_data(row, below))
+
+
+def _windows(lines: Iterable[_Line], size: int) -> Iterator[deque[_Line]]:
+    """Each line in turn, at the front of those that follow it."""
+    rest = iter(lines)
+    window = deque(islice(rest, size))
+    while window:
+        yield window
+        window.popleft()
+        window.extend(islice(rest, 1))
+
+
+def _texts(row: Row) -> list[str]:
+    return [cell.text for cell in row]

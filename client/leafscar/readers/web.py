@@ -1,144 +1,139 @@
 """HTML, as a browser would lay its text out."""
 
+import base64
+import binascii
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 from lxml import etree
 
 from leafscar.errors import InvalidArgument
+from leafscar.readers import limits
 from leafscar.readers.decoding import decode
 from leafscar.readers.draft import Draft, one_line
-from leafscar.readers.numerals import spell
+from leafscar.readers.grid import Cell, Row, lay_out
+from leafscar.readers.pictures import write_pictures
 from leafscar.readers.reading import USUAL, Reading
-from leafscar.readers.tables import write_table
+from leafscar.readers.runs import Run, all_bold, marked
+from leafscar.readers.tables import nested, write_rows
+from leafscar.readers.web_marks import whole, write_out_marks
+from leafscar.readers.web_styles import apply_style_sheets
+from leafscar.readers.web_text import HEADINGS, Look, flow, is_hidden
 
 _CHARSET = re.compile(rb"""<(?:meta|\?xml)[^>]*?(?:charset|encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
-_HIDDEN = re.compile(r"display\s*:\s*none", re.IGNORECASE)
-_UNSEEN = frozenset(("title", "script", "style", "template", "svg", "del"))
-_HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
-_LINES = frozenset(("br", "li", "dt", "dd", "tr", "option"))
-_BLOCKS = frozenset((
-    "address", "article", "aside", "blockquote", "caption", "center", "details", "div", "dl", "fieldset",
-    "figcaption", "figure", "footer", "form", "header", "hr", "main", "nav", "ol", "p", "pre", "section",
-    "summary", "table", "td", "th", "ul", *_HEADINGS,
-))  # fmt: skip
-_LIST_STYLES = {"a": "lowerLetter", "A": "upperLetter", "i": "lowerRoman", "I": "upperRoman"}
-_WIDEST_SPAN = 100
+_SELF_CLOSED = re.compile(r"<(title|script|style|textarea|iframe)\b[^<>]*/>")  # Only XHTML may.
+_WIDEST_SPAN = 1000  # As in a browser.
+_HAS_LOOSE_TEXT = etree.XPath(
+    "boolean((. | thead | tbody | tfoot | tr | */tr)/node()[self::text() or not(self::thead or self::tbody"
+    " or self::tfoot or self::tr or self::td or self::th or self::caption)][normalize-space()])"
+)
 
 
 def read_html(file: BinaryIO, reading: Reading = USUAL) -> Draft:
-    data, draft = file.read(), Draft()
+    data, draft = file.read(limits.MAX_MARKUP_BYTES + 1), Draft()
+    limits.Markup().count(data)
     declared = _CHARSET.search(data[:4096])
-    write_html(draft, decode(data, declared[1].decode() if declared else None, encoding=reading.encoding))
+    write_html(
+        draft, decode(data, declared[1].decode() if declared else None, encoding=reading.encoding), reading
+    )
     return draft
 
 
-def write_html(draft: Draft, html: str) -> None:
+def write_html(draft: Draft, html: str, reading: Reading = USUAL, *, css: str = "") -> None:
+    """`css` is that of the style sheets that it links to."""
     parser = etree.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
     # The parser would drop whatever follows these end tags, and a browser shows it.
-    root = etree.fromstring(re.sub(r"(?i)</(?:body|html)\s*>", "", html).encode() or b" ", parser)
+    html = re.sub(r"(?i)</(?:body|html)\s*>", "", _SELF_CLOSED.sub("", html))
+    root = etree.fromstring(limits.Markup().count(html.encode()) or b" ", parser)
     if any(entry.level_name == "FATAL" for entry in parser.error_log):
         raise InvalidArgument("Its HTML is nested too deeply to read. Save it again from a browser.")
     if root is None:
         return
     draft.title = draft.title or root.findtext(".//head/title") or ""
-    _write_out_marks(root)
-    pending: list[str] = []
-    for piece in _flow(root, structure=True):
-        if isinstance(piece, str):
+    etree.strip_tags(root, "form")  # Older pages put one between a table and its rows.
+    apply_style_sheets(root, css)
+    write_out_marks(root)
+    pending: list[Run] = []
+    for piece in flow(
+        draft, root, Look(), lambda element: element.tag in (*HEADINGS, "pre") or _holds_data(element)
+    ):
+        if isinstance(piece, Run):
             pending.append(piece)
             continue
         draft.paragraph(_tidy(pending))
         pending.clear()
-        _write_structure(draft, piece)
+        _write_structure(draft, *piece)
     draft.paragraph(_tidy(pending))
+    write_pictures(draft, _pictures(root), reading)
 
 
-def _write_out_marks(root: Any) -> None:
-    """Puts in the text what only layout shows: the numbers of clauses, and that a digit is raised."""
-    for raised in root.iter("sup"):
-        if "".join(raised.itertext()).lstrip("-−")[:1].isdigit():
-            raised.text = f"^{raised.text or ''}"
-    for items in root.iter("ol"):
-        number = _whole(items.get("start"), 1)
-        for item in items.findall("li"):
-            number = _whole(item.get("value"), number)
-            item.text = f"{spell(number, _LIST_STYLES.get(items.get('type'), 'decimal'))}. {item.text or ''}"
-            number += 1
-
-
-def _whole(attribute: str | None, usual: int) -> int:
-    return int(attribute) if attribute and re.fullmatch("[0-9]{1,4}", attribute) else usual
-
-
-def _write_structure(draft: Draft, element: Any) -> None:
+def _write_structure(draft: Draft, element: Any, outer: Look) -> None:
     if element.tag == "pre":
-        draft.paragraph("".join(element.itertext()))
+        draft.paragraph(marked(_runs(draft, element, outer)))
     elif element.tag == "table":
         for caption in element.findall("caption"):
-            draft.paragraph(_text(caption))
-        write_table(draft, _rows(element), headed=element.xpath("boolean(.//thead | .//tr[th][not(td)])"))
-    elif heading := _text(element):
-        draft.heading(heading, level=_HEADINGS.index(element.tag) + 1)
+            draft.paragraph(one_line(marked(_runs(draft, caption, outer))))
+        write_rows(draft, _rows(draft, element, outer))
+    elif heading := one_line(marked(_runs(draft, element, outer))):
+        draft.heading(heading, level=HEADINGS.index(element.tag) + 1)
         if element.tag == "h1" and not draft.title.strip():
             draft.title = heading
 
 
-def _flow(root: Any, *, structure: bool = False) -> Iterator[Any]:
-    """The visible text in pieces; with `structure`, headings, tables of data and `pre` come as elements."""
-    walk = etree.iterwalk(root, events=("start", "end"))
-    for event, element in walk:
-        if element.tag in _BLOCKS or (event == "start" and element.tag in _LINES):
-            yield "\n\n" if element.tag in _BLOCKS else "\n"
-        if event == "end":
-            yield "" if element is root else re.sub(r"\s+", " ", element.tail or "")
-        elif element.tag in _UNSEEN or "hidden" in element.attrib or _HIDDEN.search(element.get("style", "")):
-            walk.skip_subtree()
-        elif structure and (element.tag in (*_HEADINGS, "pre") or _holds_data(element)):
-            yield element
-            walk.skip_subtree()
-        else:
-            yield re.sub(r"\s+", " ", element.text or "")
+def _tidy(runs: list[Run]) -> str:
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(map(one_line, marked(runs).split("\n"))))
 
 
-def _tidy(pieces: list[str]) -> str:
-    return re.sub(r"\n{3,}", "\n\n", "\n".join(map(one_line, "".join(pieces).split("\n"))))
-
-
-def _text(element: Any) -> str:
-    return one_line("".join(_flow(element)))
+def _runs(draft: Draft, element: Any, outer: Look) -> Iterator[Run]:
+    for piece in flow(draft, element, outer, lambda each: _holds_data(each) and each.find("caption") is None):
+        yield piece if isinstance(piece, Run) else Run(nested(_rows(draft, *piece)))
 
 
 def _holds_data(element: Any) -> bool:
-    """Mail and older pages use tables for layout. Those hold headings or other tables, or have one column."""
-    if element.tag != "table" or element.get("role") == "presentation":
+    """Mail and older pages use tables for layout. Those hold headings or bare tables, or have one column."""
+    if element.tag != "table" or element.get("role") == "presentation" or _HAS_LOOSE_TEXT(element):
         return False
-    if next(element.iterdescendants("table", *_HEADINGS), None) is not None:
+    rows = _own_rows(element)
+    if sum(len(row) > 1 for row in rows) < 2 or next(element.iterdescendants(*HEADINGS), None) is not None:
         return False
-    if element.xpath(
-        ".//text()[normalize-space()][not(ancestor::td[ancestor::tr] | ancestor::th | ancestor::caption)]"
-    ):
-        return False  # Broken markup, with text outside the cells.
-    return sum(len(row) > 1 for row in element.iter("tr")) > 1
+    if (inner := next(element.iterdescendants("table"), None)) is None:
+        return True
+    is_ruled = whole(element.get("border"), 0) > 0
+    return any(row.find("th") is not None for row in rows) or (is_ruled and _holds_data(inner))
 
 
-def _rows(table: Any) -> Iterator[list[str]]:
-    """The cells in their columns. One that spans rows is repeated in each."""
-    spanning: dict[tuple[int, int], str] = {}
-    for number, row in enumerate(table.iter("tr")):
-        cells: list[str] = []
-        for cell in (*row.iter("td", "th"), None):
-            while (number, len(cells)) in spanning:
-                cells.append(spanning.pop((number, len(cells))))
-            if cell is not None:
-                texts = [_text(cell)] + [""] * (_span(cell, "colspan") - 1)
-                for below in range(number + 1, number + _span(cell, "rowspan")):
-                    spanning |= {(below, column): text for column, text in enumerate(texts, len(cells))}
-                cells += texts
-        yield cells
+def _own_rows(table: Any) -> list[Any]:
+    """A footer comes last, wherever it is written."""
+    groups = sorted(table.iterchildren("tr", "thead", "tbody", "tfoot"), key=lambda each: each.tag == "tfoot")
+    return [row for group in groups for row in ([group] if group.tag == "tr" else group.iterchildren("tr"))]
 
 
-def _span(cell: Any, attribute: str) -> int:
-    digits = re.match(r"\s*([0-9]{1,4})", cell.get(attribute, ""))
-    return min(_WIDEST_SPAN, max(1, int(digits[1]))) if digits else 1
+def _rows(draft: Draft, table: Any, outer: Look) -> Iterator[Row]:
+    def cells(row: Any) -> Iterator[Cell]:
+        group = outer.within(table).within(row.getparent())
+        if is_hidden(draft, row, group) or is_hidden(draft, row, look := group.within(row)):
+            return
+        for element in row.iterchildren("td", "th"):
+            if not is_hidden(draft, element, look.within(element)):
+                runs = list(_runs(draft, element, look)) if len(element) or element.text else []
+                yield Cell(
+                    one_line(marked(runs)),
+                    columns=min(whole(element.get("colspan"), 1) or 1, _WIDEST_SPAN),
+                    rows=whole(element.get("rowspan"), 1) or 1,
+                    bold=all_bold(runs),
+                    heads=element.tag == "th" or row.getparent().tag == "thead",
+                )
+
+    rows = ((row, list(cells(row))) for row in _own_rows(table))
+    return lay_out(draft, enumerate(laid for row, laid in rows if laid or not len(row)))
+
+
+def _pictures(root: Any) -> Iterator[tuple[str, bytes]]:
+    """Those that are in the file itself."""
+    for number, image in enumerate(root.iter("img"), 1):
+        kind, _, data = image.get("src", "").partition(";base64,")
+        if data and kind.startswith("data:image/"):
+            with suppress(binascii.Error):
+                yield f"image {number}", base64.b64decode(data)

@@ -1,28 +1,47 @@
-"""What a DOCX paragraph's style makes of it: a heading, or a numbered clause.
+"""What a DOCX paragraph's style makes of it: a heading, a numbered clause, or text that is struck out.
 
 A clause's number is not in the file. Word counts it out when it draws the page, and so must we, or
 "subject to clause 4.2" would lead nowhere.
 """
 
 import re
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from docx.oxml.ns import qn
-
 from leafscar.readers.numerals import spell
 
+W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+OFF = ("0", "false", "off")
+
 _BODY_TEXT = "9"  # The outline level of a paragraph that is no heading.
+_LOOKS = tuple(W + name for name in ("b", "strike", "dstrike", "vanish", "vertAlign", "position", "rFonts"))
+_LONGEST_LINEAGE = 20
 
 
 def value_of(element: Any, *path: str) -> str | None:
     """The `w:val` at this path: empty if the element there has none, and None if there is no element."""
-    found = None if element is None else element.find("/".join(map(qn, path)))
-    return None if found is None else str(found.get(qn("w:val"), ""))
+    for name in path:
+        if element is None:
+            break
+        element = next(element.iterchildren(_tag(name)), None)
+    return None if element is None else str(element.get(f"{W}val", ""))
+
+
+def _tag(name: str) -> str:
+    return W + name.removeprefix("w:")
 
 
 def _index(parents: Sequence[Any], tag: str, key: str) -> dict[str, Any]:
-    return {child.get(qn(key)): child for parent in parents for child in parent.findall(qn(tag))}
+    return {child.get(_tag(key)): child for parent in parents for child in parent.iterchildren(_tag(tag))}
+
+
+def _own_look(holder: Any) -> dict[str, str]:
+    return {
+        each.tag.removeprefix(W): each.get(f"{W}val") or each.get(f"{W}ascii", "")
+        for properties in holder.iterchildren(f"{W}rPr")
+        for each in properties.iterchildren(_LOOKS)
+    }
 
 
 class Styles:
@@ -32,6 +51,18 @@ class Styles:
         self._schemes = _index(numbering, "w:abstractNum", "w:abstractNumId")
         self._counters: dict[str, dict[int, int]] = {}
         self._begun: set[tuple[str, int]] = set()
+        self._looks: dict[str | None, dict[str, str]] = {}
+        self.hid_text = False
+        """Whether any text so far was hidden by its look."""
+
+    def look(self, run: Any, paragraph_style: str | None) -> dict[str, str]:
+        """The properties that are in force, such as `strike`: the run's own over those of its styles."""
+        look = (
+            self._look_of(paragraph_style)
+            | self._look_of(value_of(run, "w:rPr", "w:rStyle"))
+            | _own_look(run)
+        )
+        return {name: value for name, value in look.items() if value not in OFF}
 
     def role(self, paragraph: Any) -> str:
         """`title`, `heading`, or nothing."""
@@ -81,9 +112,18 @@ class Styles:
         values = (value_of(holder, "w:pPr", *path) for holder in (paragraph, *self._lineage(paragraph)))
         return next((value for value in values if value is not None), None)
 
+    def _look_of(self, name: str | None) -> dict[str, str]:
+        if name not in self._looks:
+            self._looks[name] = dict(ChainMap(*map(_own_look, self._bases(name))))
+        return self._looks[name]
+
     def _lineage(self, paragraph: Any) -> Iterator[Any]:
-        name, seen = value_of(paragraph, "w:pPr", "w:pStyle"), set()
-        while name in self._styles and name not in seen:
-            seen.add(name)
+        return self._bases(value_of(paragraph, "w:pPr", "w:pStyle"))
+
+    def _bases(self, name: str | None) -> Iterator[Any]:
+        """A style, and those that it is based on, which may run in a circle."""
+        for _ in range(_LONGEST_LINEAGE):
+            if name is None or name not in self._styles:
+                return
             yield self._styles[name]
             name = value_of(self._styles[name], "w:basedOn")

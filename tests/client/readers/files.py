@@ -20,6 +20,13 @@ def read_one(folder, name, content):
     return document
 
 
+def read_noted(folder, name, content):
+    """The text, and what is reported as left out by design."""
+    document, *notices = read(folder, name, content)
+    assert all(each.notice and each.partial for each in notices), notices
+    return document.text, [each.cause for each in notices]
+
+
 def sections(document):
     """The page, heading and text of each section."""
     ends = [section.start for section in document.sections[1:]] + [len(document.text)]

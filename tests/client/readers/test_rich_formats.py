@@ -12,7 +12,7 @@ from docx.oxml.ns import nsdecls
 from reportlab.pdfgen.canvas import Canvas
 
 from leafscar.readers import Unreadable, limits
-from tests.client.readers.files import pdf, read, read_one, saved, sections
+from tests.client.readers.files import pdf, read, read_noted, read_one, saved, sections
 
 W = nsdecls("w")
 
@@ -147,7 +147,7 @@ def test_formulas_with_no_stored_value_are_reported(tmp_path):
 
 PAGE = """<meta charset="iso-8859-2"><title>Opłaty</title><style>p {}</style>
 <h1>Fees</h1><p>One <b>bo</b>ld
- word<br>next&nbsp;line<!-- note --> ends<span style="display: none">hidden</span>.</p>
+ word<br>next&nbsp;line<!-- note --> ends.</p>
 <table><tr><td><h2>Desks</h2><ul><li>A<li>B</ul>
 <table><tr><th>Desk<th>Fee<tr><td rowspan=2>FX<td>3<tr><td>4</table></table></body></html>After"""
 
@@ -168,7 +168,7 @@ TERMS = [("Borrower", "Acme Ltd"), ("Lender", "Big Bank"), ("Amount", "5,000")]
     ("html", "text"),
     [
         ("$120<sup><a>1</a></sup> on the 1<sup>st</sup>", "$120^1 on the 1st"),
-        ("<p hidden>Draft</p><del>$5</del><ins>$7</ins>", "$7"),
+        ("<del>$5</del><ins>$7</ins>", "[struck out: $5]$7"),
         (
             "<ol start=3><li>Pay<ol type=a><li>Now<li>Later</ol><li>Go</ol>",
             "3. Pay\n\na. Now\nb. Later\n\n4. Go",
@@ -187,7 +187,9 @@ def test_docx_term_sheet_footnote_mark_and_hidden_text(tmp_path):
     paragraph.add_run(" if they push").font.hidden = True
     for cell, text in zip(file.add_table(3, 2)._cells, sum(TERMS, ()), strict=True):
         cell.text = text
-    assert read_one(tmp_path, "a.docx", saved(file)).text == "$500^1\n\n" + "\n".join(map(" | ".join, TERMS))
+    text, notices = read_noted(tmp_path, "a.docx", saved(file))
+    assert text == "$500^1\n\n" + "\n".join(map(" | ".join, TERMS))
+    assert notices == ["Its hidden text is left out."]
 
 
 @pytest.mark.parametrize(("style", "text"), [("#,##0.00\\ _€", "1200"), ('#,##0 "CHF"', "1200 CHF")])

@@ -58,7 +58,7 @@ def test_jsonl_keeps_the_good_lines_and_names_the_bad(tmp_path):
         'Name,Fee,Note\nZoë,12,"late, again"\nBo,7,\n',
         "Name;Fee;Note\nZoë;12;late, again\nBo;7;\n",
         "sep=;\nName;Fee;Note\nZoë;12;late, again\nBo;7\n",
-        "Name\tFee\tNote\n\n\t\t\nZoë\t12\tlate, again\nName\tFee\tNote\nBo\t7\t\n",
+        "Name\tFee\tNote\n\n\t\t\nZoë\t12\tlate, again\nBo\t7\t\n",
         ',Name, Fee, Note,,\n,Zoë, 12, "late,\nagain",,\n,Bo, 7,,,\n',
     ],
 )

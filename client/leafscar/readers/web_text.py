@@ -1,0 +1,94 @@
+"""The visible text of an HTML element, in runs."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from lxml import etree
+
+from leafscar.readers.draft import Draft
+from leafscar.readers.runs import HIDDEN_TEXT, Run
+from leafscar.readers.symbols import in_font
+from leafscar.readers.web_styles import declarations
+
+HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
+_UNSEEN = frozenset(("title", "script", "style", "template", "svg", "xml", "annotation", "annotation-xml"))
+_LINES = frozenset(("br", "li", "dt", "dd", "tr", "option"))
+_BLOCKS = frozenset((
+    "address", "article", "aside", "blockquote", "caption", "center", "details", "div", "dl", "fieldset",
+    "figcaption", "figure", "footer", "header", "hr", "main", "nav", "ol", "p", "pre", "section",
+    "summary", "table", "td", "th", "ul", *HEADINGS,
+))  # fmt: skip
+_NEW_LINE, _NEW_PARAGRAPH = Run("\n"), Run("\n\n")
+_SPACE = re.compile(r"\s+")
+_BOLD = re.compile(r"bold|\b[6-9]00\b")
+_LIFTED = re.compile(r"-\.?\d")
+
+
+class Look(NamedTuple):
+    struck: bool = False
+    raised: bool = False
+    bold: bool = False
+    font: str = ""
+    verbatim: bool = False
+    hidden: bool = False
+
+    def within(self, element: Any) -> "Look":
+        if "hidden" in element.attrib:
+            return Look(hidden=True)
+        return _look(self, element.tag, element.get("style", ""), element.get("face", ""))
+
+    def run(self, text: str | None) -> Run:
+        text = (text or "") if self.verbatim else _SPACE.sub(" ", text or "")
+        return Run(in_font(text, self.font), self.struck, self.raised, self.bold)
+
+
+def flow(
+    draft: Draft, root: Any, outer: Look, stands_apart: Callable[[Any], bool]
+) -> Iterator[Run | tuple[Any, Look]]:
+    """An element that stands apart, such as a table, comes whole, with the look that is around it."""
+    walk, looks = etree.iterwalk(root, events=("start", "end")), [outer]
+    for event, element in walk:
+        if event == "end":
+            looks.pop()
+            if element.tag in _BLOCKS:
+                yield _NEW_PARAGRAPH
+            if element.tail and element is not root:
+                yield looks[-1].run(element.tail)
+            continue
+        looks.append(look := looks[-1].within(element))
+        if element.tag in _BLOCKS or element.tag in _LINES:
+            yield _NEW_PARAGRAPH if element.tag in _BLOCKS else _NEW_LINE
+        if element.tag in _UNSEEN or is_hidden(draft, element, look):
+            walk.skip_subtree()
+        elif element is not root and stands_apart(element):
+            yield element, looks[-2]
+            walk.skip_subtree()
+        elif element.text:
+            yield look.run(element.text)
+
+
+def is_hidden(draft: Draft, element: Any, look: Look) -> bool:
+    """If so, and it holds words, the draft says that they are left out."""
+    if look.hidden and any(character.isalnum() for text in element.itertext() for character in text):
+        draft.notice(HIDDEN_TEXT)
+    return look.hidden
+
+
+@lru_cache(maxsize=4096)
+def _look(outer: Look, tag: str, attribute: str, face: str) -> Look:
+    style = declarations(attribute)
+    line = style.get("text-decoration", "") + style.get("text-decoration-line", "")
+    lifted = style.get("position") == "relative" and _LIFTED.match(style.get("top", ""))  # As in SEC filings.
+    weight = style.get("font-weight") or style.get("font")
+    return Look(
+        struck=outer.struck or "line-through" in line or (tag in ("s", "strike", "del") and line != "none"),
+        raised=tag == "sup"
+        or (tag not in _BLOCKS and (outer.raised or style.get("vertical-align") == "super" or bool(lifted))),
+        bold=bool(_BOLD.search(weight)) if weight else outer.bold or tag in ("b", "strong", "th"),
+        font=(style.get("font-family") or face).partition(",")[0].strip("'\" ")
+        or ("" if "font" in style else outer.font),
+        verbatim=outer.verbatim or tag == "pre",
+        hidden=style.get("display") == "none",
+    )
