@@ -28,7 +28,8 @@ def write_pictures(draft: Draft, pictures: Iterable[tuple[str, bytes]], reading:
             unread.append(name)
             continue
         try:
-            draft.enclose(f"Picture {name}", formats.read(f"picture.{extension}", io.BytesIO(data), reading))
+            if (found := formats.read(f"picture.{extension}", io.BytesIO(data), reading)).text().strip():
+                draft.enclose(f"Picture {name}", found)
         except InvalidArgument as error:
             draft.notices.append(f"Picture {name}: {error}")
     if unread:
