@@ -190,3 +190,42 @@ async def test_a_schema_that_is_missing_or_has_left_this_release_behind_is_refus
         with pytest.raises(errors.FailedPrecondition, match=cause):
             async with site.serve():
                 pass
+
+
+async def test_recovery_erases_again_what_was_found_on_a_person(site, tmp_path):
+    async with site.serve() as replica:
+        await replica.ingest(FIRM)
+        await replica.ingest({"chair": "The committee had a chair."})
+        user = replica.acting_for("Zyxwvut")
+        run = (await user.search(top_k=1, labels={"for": "Zyxwvut"})).name
+        await user.RecordAnswer(run=run, text="Ask Zyxwvut.")
+        hold = await replica.PlaceHold(corpus="firm", runs={"users": ["Zyxwvut"]}, reason="Inquiry.")
+        await replica.FindText(text="Zyxwvut")
+    with Site(site.postgres, site.opensearch_url, site.embedder, tmp_path, template=site.name) as restored:
+        site.keys.rotate()
+        async with site.serve() as replica:
+            await replica.ReindexCorpus(corpus="firm", chunk_tokens=60)
+            await replica.ReleaseHold(corpus="firm", hold_id=hold.hold_id, reason="Closed.")
+            await replica.EraseFound(text="Zyxwvut", reason="Asked.")
+        async with restored.serve() as replica:
+            assert (await replica.Recover(reason="The disk failed.")).erasures_applied == 1
+            assert (places_holding(restored), await replica.problems()) == (set(), [])
+            assert (await replica.GetDocument(corpus="firm", document_id="chair")).chunks
+            assert (await replica.ListHolds(corpus="firm")).holds == []
+            await replica.EraseDocument(corpus="firm", document_id="parking", reason="Asked.")
+
+
+async def test_recovery_spares_the_document_that_has_an_erased_ones_number(site, tmp_path):
+    async with site.serve() as replica:
+        await replica.ingest(FIRM)
+    with Site(site.postgres, site.opensearch_url, site.embedder, tmp_path, template=site.name) as older:
+        async with site.serve() as replica:
+            await replica.ingest({"kept": "The seventh version."})
+            await replica.ProveConsistency()
+        async with older.serve() as replica:
+            await replica.Recover(reason="The disk failed.")
+            await replica.ingest({"erased": "Another seventh version."})
+            await replica.EraseDocument(corpus="firm", document_id="erased", reason="Asked.")
+        async with site.serve() as replica:
+            await replica.Recover(reason="A newer backup turned up.")
+            assert (await replica.GetDocument(corpus="firm", document_id="kept")).document.version == 7

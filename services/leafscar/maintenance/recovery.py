@@ -12,7 +12,7 @@ from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
 from leafscar.maintenance.rebuild import Rebuilder
 from leafscar.retention.erasure import Eraser
-from leafscar.retention.holds import reason_of
+from leafscar.retention.holds import Holds, reason_of
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.maintenance_pb2 import RecoverResponse
 from leafscar.v1.service_facts_pb2 import LogRecovered
@@ -73,6 +73,7 @@ class Recovery:
                 corpus = await catalog.find(connection, event.stream)
                 known = await value(connection, "SELECT true FROM erasures WHERE id = %s", (erasure.id,))
             if corpus and not known:
+                await Holds(self.ledger).release_again(author, corpus, erasure.notes)
                 erasure.content.reason = "Applied again after a restore from a backup."
                 await self.eraser.erase(author, corpus, erasure, again=True)
                 applied += 1

@@ -176,8 +176,11 @@ async def _subjects_of(connection: Connection, asked: ErasureApplied) -> list[Su
     latest = [
         version for (version,) in await rows(connection, query, ([asked.document_key, *asked.document_keys],))
     ]
+    named = (
+        () if asked.document_key else asked.versions
+    )  # After a restore, a number may be another document's.
     return [
-        *(Subject(version, whole=asked.whole_runs) for version in dict.fromkeys((*latest, *asked.versions))),
+        *(Subject(version, whole=asked.whole_runs) for version in dict.fromkeys((*latest, *named))),
         *(Subject(run=run, whole=True) for run in (asked.run, *asked.erased_runs) if run),
         *(Subject(run=run) for run in asked.redacted_runs),
         *(Subject(note=note) for note in asked.notes),

@@ -10,7 +10,7 @@ from leafscar.errors import InvalidArgument, NotFound, PermissionDenied
 from leafscar.ledger.database import Connection, rows, value
 from leafscar.ledger.store import Ledger, requested
 from leafscar.ledger.writer import Author
-from leafscar.record.format import Broken, short_id
+from leafscar.record.format import Broken, name_of, short_id
 from leafscar.retrieval.filters import check_filters
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.events_pb2 import Event
@@ -116,6 +116,13 @@ class Holds:
             return Event(hold_released=facts.HoldReleased(hold=hold, content=reason_of(reason)))
 
         await self.ledger.record(stream_of(corpus), author, decide)
+
+    async def release_again(self, author: Author, corpus: Corpus, erased_notes: Sequence[str]) -> None:
+        """After a restore. A hold whose selectors were erased had been released, and cannot stand without them."""
+        query = "SELECT id, seq FROM holds WHERE corpus = %s AND scoped"
+        for hold, seq in await self.ledger.database.rows(query, (corpus.id,)):
+            if name_of(stream_of(corpus), seq - 1) in erased_notes:
+                await self.release(author, corpus, hold, "Released again after a restore from a backup.")
 
     async def set_retention(
         self, author: Author, corpus: Corpus, days: int, reason: str, *, may_shorten: bool = True
