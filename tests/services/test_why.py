@@ -1,5 +1,6 @@
 """`audit why` tells apart each way in which a document can be missing."""
 
+import asyncio
 from datetime import UTC, datetime
 
 import pytest
@@ -8,7 +9,7 @@ from leafscar import errors
 from leafscar.harness.names import phrase
 from leafscar.v1.audit_pb2 import Missing
 from tests.support.completions import answer, calls, grep, prune, search
-from tests.support.site import FIRM, Script
+from tests.support.site import FIRM, Pause, Script
 
 UK = {"field": "region", "operator": "OPERATOR_EQUALS", "values": [{"string_value": "UK"}]}
 
@@ -81,3 +82,37 @@ async def test_a_candidate_is_over_budget_or_ranked_too_low_and_a_clause_has_its
             await why(replica, run, "long", text=text) for text in ("DEMURRAGE is", "law of norway", "Sweden")
         ]
         assert fates == [["returned"], ["cut by top k"], ["not there"]]
+
+
+async def test_a_fork_still_has_the_versions_that_its_parent_saw(site):
+    script = Script(calls(grep("Tern|TL-204")), calls(prune("1_0")), answer("4_0", "2_0"))
+    async with site.serve(script=script) as replica:
+        await replica.ingest(FIRM)
+        parent = await replica.search(policy="script")
+        await replica.ingest({"cap": "Withdrawn."})
+        await replica.DeleteDocuments(corpus="firm", document_ids=["fleet", "parking"])
+        fork = (await replica.ForkRun(run=parent.name, restore=["1_0"]))[-1].run
+        assert await why(replica, fork, "cap", "fleet", "parking") == ["returned", "returned", "not there"]
+        assert await why(replica, fork, "cap", text="any single vessel") == ["returned"]
+        assert await why(replica, fork, "cap", text="withdrawn") == ["ranked too low"]
+
+
+async def test_a_run_that_ended_early_has_ranked_and_cut_nothing(site):
+    pause = Pause(answer("4_0"))
+    script = Script(
+        calls(grep("TL-204")), lambda run: pause(run) if run.started.sampling.seed else answer("4_0")
+    )
+    async with site.serve(script=script) as replica:
+        await replica.ingest(FIRM)
+        idle = (await replica.OpenRun(corpus="firm", query="vessel lease")).run
+        await replica.CancelRun(run=idle.name)
+        assert await why(replica, idle, "cap") == ["not searched"]
+
+        searching = asyncio.create_task(replica.search(policy="script", rollouts=2, sampling={"seed": 0}))
+        fusing = (
+            await replica.DescribeRun(run=(await replica.DescribeRun(run=await pause.run())).run.parent)
+        ).run
+        await replica.finished(fusing.rollouts[0])
+        assert await why(replica, fusing, "cap") == ["not cited"]
+        pause.release.set()
+        assert await why(replica, await searching, "cap") == ["returned"]

@@ -37,14 +37,16 @@ class _MissingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Missing.Value
     """It has been erased since, and with it what would tell."""
     MISSING_NOT_PERMITTED: _Missing.ValueType  # 3
     MISSING_FILTERED_OUT: _Missing.ValueType  # 4
-    MISSING_RANKED_TOO_LOW: _Missing.ValueType  # 5
-    MISSING_OVER_BUDGET: _Missing.ValueType  # 6
+    MISSING_NOT_SEARCHED: _Missing.ValueType  # 5
+    """No search of the run was answered, so nothing was ranked."""
+    MISSING_RANKED_TOO_LOW: _Missing.ValueType  # 6
+    MISSING_OVER_BUDGET: _Missing.ValueType  # 7
     """It ranked high enough, and there was no room to show it."""
-    MISSING_PRUNED: _Missing.ValueType  # 7
-    MISSING_NOT_CITED: _Missing.ValueType  # 8
+    MISSING_PRUNED: _Missing.ValueType  # 8
+    MISSING_NOT_CITED: _Missing.ValueType  # 9
     """The policy had it in view, and left it out of its answer, or gave none."""
-    MISSING_CUT_BY_TOP_K: _Missing.ValueType  # 9
-    MISSING_RETURNED: _Missing.ValueType  # 10
+    MISSING_CUT_BY_TOP_K: _Missing.ValueType  # 10
+    MISSING_RETURNED: _Missing.ValueType  # 11
     """It is not missing."""
 
 class Missing(_Missing, metaclass=_MissingEnumTypeWrapper):
@@ -56,14 +58,16 @@ MISSING_ERASED: Missing.ValueType  # 2
 """It has been erased since, and with it what would tell."""
 MISSING_NOT_PERMITTED: Missing.ValueType  # 3
 MISSING_FILTERED_OUT: Missing.ValueType  # 4
-MISSING_RANKED_TOO_LOW: Missing.ValueType  # 5
-MISSING_OVER_BUDGET: Missing.ValueType  # 6
+MISSING_NOT_SEARCHED: Missing.ValueType  # 5
+"""No search of the run was answered, so nothing was ranked."""
+MISSING_RANKED_TOO_LOW: Missing.ValueType  # 6
+MISSING_OVER_BUDGET: Missing.ValueType  # 7
 """It ranked high enough, and there was no room to show it."""
-MISSING_PRUNED: Missing.ValueType  # 7
-MISSING_NOT_CITED: Missing.ValueType  # 8
+MISSING_PRUNED: Missing.ValueType  # 8
+MISSING_NOT_CITED: Missing.ValueType  # 9
 """The policy had it in view, and left it out of its answer, or gave none."""
-MISSING_CUT_BY_TOP_K: Missing.ValueType  # 9
-MISSING_RETURNED: Missing.ValueType  # 10
+MISSING_CUT_BY_TOP_K: Missing.ValueType  # 10
+MISSING_RETURNED: Missing.ValueType  # 11
 """It is not missing."""
 Global___Missing: _TypeAlias = Missing  # noqa: Y015
 

@@ -20,7 +20,12 @@ def furthest(run: Run, rollouts: Sequence[Run], wanted: Wanted) -> Why | None:
     """The fate of the passage that got furthest. None if the run met none of them."""
     fates = list(_fates(run, wanted))
     for fate in (fate for rollout in rollouts for fate in _fates(rollout, wanted)):
-        if fate.reason == api.MISSING_RETURNED:
+        if fate.reason == api.MISSING_RETURNED and not _has_completed(run):
+            fate.reason, fate.explanation = (
+                api.MISSING_NOT_CITED,
+                "A rollout returned it, and the run has given no results.",
+            )
+        elif fate.reason == api.MISSING_RETURNED:
             fate.reason, fate.explanation = (
                 api.MISSING_CUT_BY_TOP_K,
                 "A rollout returned it, and it ranked below the cut when they were fused.",
@@ -44,6 +49,8 @@ def unmet(runs: Sequence[Run]) -> Why:
             reason=api.MISSING_OVER_BUDGET,
             explanation="The context was too full for any search to be answered.",
         )
+    if not done:
+        return Why(reason=api.MISSING_NOT_SEARCHED, explanation="No search of the run has been answered.")
     most = max((len(result.candidates) for result in done), default=0)
     explanation = (
         f"No search of the run's {len(done)} had it among its candidates, of which there were up to {most}."
@@ -55,12 +62,16 @@ def unmet(runs: Sequence[Run]) -> Why:
     return Why(reason=api.MISSING_RANKED_TOO_LOW, explanation=explanation)
 
 
+def _has_completed(run: Run) -> bool:
+    return bool(run.end and run.end.HasField("run_completed"))
+
+
 def _fates(run: Run, wanted: Wanted) -> Iterator[Why]:
     """Of those that got equally far, the best comes first."""
     for rank, chunk in enumerate(chunks_of(run.end) if run.end else (), 1):
         if wanted(chunk.id):
             yield Why(reason=api.MISSING_RETURNED, chunk_id=chunk.id, explanation=f"It is result {rank}.")
-    completed = bool(run.end and run.end.HasField("run_completed") and run.turns)
+    completed = _has_completed(run) and bool(run.turns)
     ranking = chosen(run) if completed and not run.erased else []
     for chunk_id in filter(wanted, run.seen):
         reason, explanation = _once_shown(run, chunk_id, ranking, completed=completed)

@@ -11,7 +11,7 @@ from leafscar.corpus.needle import Needle
 from leafscar.errors import PermissionDenied
 from leafscar.harness.fold import fold
 from leafscar.harness.state import Run, version_of
-from leafscar.ledger.database import Connection, rows, value
+from leafscar.ledger.database import Connection, int_array, rows, value
 from leafscar.ledger.passages import passages_of
 from leafscar.ledger.store import Ledger
 from leafscar.record import missing
@@ -24,6 +24,7 @@ from leafscar.v1.common_pb2 import Chunk
 # The version in force at the run's corpus version, or else the nearest.
 _THEN = """SELECT version, valid_from, valid_to, erased, created FROM versions WHERE document_key = %(key)s
            ORDER BY valid_from > %(at)s, abs(valid_from - %(at)s) LIMIT 1"""
+_SEEN = "SELECT version, erased FROM versions WHERE document_key = %s AND version = ANY (%s::int[])"
 # The document's readers were those of its latest version when the run began, which `as_of` does not change.
 _WAS_READABLE = """
     SELECT readable(latest.own_readers, d.own_readers, %(groups)s::text[]) FROM versions d, LATERAL (
@@ -50,12 +51,17 @@ class Explainer:
             if valid_from > at:
                 added = f"It was first added on {created:%Y-%m-%d %H:%M:%SZ}, after the time that the run searched."
                 return Why(reason=api.MISSING_NOT_THERE, explanation=added)
-            if valid_to and valid_to <= at:
-                gone = "It had been deleted or erased by the time that the run searched."
-                return Why(reason=api.MISSING_NOT_THERE, explanation=gone)
-            why = await self._of_version(connection, run, version, text, groups, erased=erased)
-            why.version = version
-            return why
+            met = {} if valid_to and valid_to <= at else {version: erased}
+            # A fork searches the corpus of its own day, and has in view the versions that its parent saw.
+            met |= dict(await rows(connection, _SEEN, (key, int_array(set(map(version_of, run.seen))))))
+            fates = []
+            for version, erased in met.items():
+                fates.append(await self._of_version(connection, run, version, text, groups, erased=erased))
+                fates[-1].version = version
+        gone = "It had been deleted or erased by the time that the run searched."
+        return max(
+            fates, key=lambda fate: fate.reason, default=Why(reason=api.MISSING_NOT_THERE, explanation=gone)
+        )
 
     async def _of_version(
         self,
