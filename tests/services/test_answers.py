@@ -132,3 +132,15 @@ async def test_an_answer_turns_stale_when_a_version_that_it_cites_ends(replica):
     later = (await replica.search("cap million", top_k=1)).name
     exposed = (await replica.ListExposures(corpus="firm", document_id="cap", version=13)).exposures
     assert [(each.run, list(each.versions), each.returned) for each in exposed] == [(later, [13], True)]
+
+
+async def test_deleting_a_corpus_withdraws_all_that_its_answers_cite(replica):
+    await replica.ingest(FIRM, corpus="other")
+    for corpus in ("other", "firm"):
+        run = await replica.search(corpus=corpus, top_k=1)
+        await replica.RecordAnswer(
+            run=run.name, text="€12m.", citations=[{"chunk_id": run.results[0].chunk_id}]
+        )
+    await replica.DeleteCorpus(corpus="firm")
+    [stale] = (await replica.ListStaleAnswers()).answers
+    assert (stale.run, stale.change, stale.current_version) == (run.name, StaleAnswer.CHANGE_DELETED, 0)

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from sqlalchemy import Select, select, true, tuple_
+from sqlalchemy import Select, any_, false, literal, select, true, tuple_
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Documents
 from leafscar.errors import InvalidArgument
 from leafscar.projections.statements import ONE, compiled
-from leafscar.projections.tables import callers, citations, corpora, runs, user_named, versions
+from leafscar.projections.tables import TEXTS, callers, citations, corpora, runs, user_named, versions
 from leafscar.v1.audit_pb2 import StaleAnswer
 
 
@@ -18,7 +18,9 @@ def place_of(answer: StaleAnswer) -> str:
 
 async def page(documents: Documents, corpus: Corpus | None, after: str, limit: int) -> list[StaleAnswer]:
     """By version. `after` is the `place_of` the last that was listed."""
-    found = await documents.ledger.database.rows(*compiled(_query(corpus, _place(after), limit)))
+    database = documents.ledger.database
+    deleted = [id_ for (id_,) in await database.rows("SELECT id FROM corpora WHERE deleted")]
+    found = await database.rows(*compiled(_query(corpus, deleted, _place(after), limit)))
     described = await documents.numbered({version for version, *_ in found})
     return [
         StaleAnswer(
@@ -55,12 +57,18 @@ def _place(token: str) -> tuple[int, str, int]:
         raise InvalidArgument("That is not a page token of this list.") from None
 
 
-def _query(corpus: Corpus | None, after: tuple[int, str, int], limit: int) -> Select[*tuple[Any, ...]]:
-    """It starts from the versions that have ended, so the answers that are still good cost nothing."""
+def _query(
+    corpus: Corpus | None, deleted: list[str], after: tuple[int, str, int], limit: int
+) -> Select[*tuple[Any, ...]]:
+    """It starts from the versions that have ended, so the answers that are still good cost nothing.
+
+    All those of the `deleted` corpora have.
+    """
+    withdrawn = versions.c.corpus == any_(literal(deleted, TEXTS)) if deleted else false()
     key = citations.c.version, citations.c.run, citations.c.seq
     ended = (
         select(versions.c.version, versions.c.corpus, versions.c.document_key)
-        .where(versions.c.valid_to.is_not(None), versions.c.version >= after[0])
+        .where(versions.c.valid_to.is_not(None) | withdrawn, versions.c.version >= after[0])
         .where(versions.c.corpus == corpus.id if corpus else true())
         .order_by(versions.c.version)
         .subquery()
@@ -91,6 +99,7 @@ def _query(corpus: Corpus | None, after: tuple[int, str, int], limit: int) -> Se
             user_named(run.c.user_id),
             select(versions.c.version)
             .filter_by(document_key=stale.c.document_key, valid_to=None)
+            .where(~withdrawn)
             .scalar_subquery(),
         )
         .join_from(stale, run, true())
