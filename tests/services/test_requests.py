@@ -7,6 +7,7 @@ import pytest
 from leafscar import errors
 from leafscar.record.bundle import verify_bundle
 from leafscar.record.certificate import verify_certificates
+from leafscar.record.package import verify_package
 from leafscar.retention import items
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.retention_pb2 import Item
@@ -237,6 +238,7 @@ async def test_a_hold_covers_what_its_selectors_match_later_and_goes_one_step_on
         ({"documents": {"ids": ["chiar"]}}, "no document"),
         ({"runs": {"runs": ["runs/none"]}}, "no run"),
         ({"runs": {"users": [""]}}, "empty"),
+        ({"runs": {"caller": "portal"}}, "key:NAME"),
         ({"runs": {}, "document_id": "cap"}, "or else"),
         ({"runs": {}, "with_runs": True}, "no document is named"),
     ],
@@ -284,3 +286,57 @@ async def test_disposal_takes_what_is_due_and_leaves_what_is_young_held_or_seen_
         }
         assert [i.corpus for i in await replica.parts("item", "FindText", text=PHRASE)] == ["other"]
         assert await replica.warnings() == []
+
+
+async def test_a_run_that_fuses_rollouts_saw_what_they_were_shown(site):
+    async with site.serve(script=Script(calls(grep("TL-204|canteen")), answer("4_0"))) as replica:
+        await replica.ingest(FIRM)
+        run = (await replica.search(policy="script", rollouts=2)).name
+        await replica.RecordAnswer(run=run, text="Ask Qwertz.")
+        package = await replica.package(corpus="firm", selector={"document_id": "canteen"})
+        assert [
+            each["run"] for each in verify_package(package, site.keys.verifier_keys).manifest["runs"]
+        ] == [run]
+        hold = await replica.PlaceHold(corpus="firm", document_id="canteen", with_runs=True, reason="Suit.")
+        found = await replica.parts("item", "EraseFound", text="Qwertz", **WHY)
+        assert [hold.hold_id in item.blocked_by for item in found if item.run] == [True]
+
+
+async def test_a_request_keeps_no_id_of_an_erased_document_and_no_name_of_an_erased_user(site, replica):
+    await replica.ingest({f"{PHRASE}.md": "A staff record."})
+    await replica.ListRuns(corpus="firm", selector={"document_id": f"{PHRASE}.md", "labels": {"a": "b"}})
+    for document in ("chair", f"{PHRASE}.md"):
+        await replica.EraseDocument(corpus="firm", document_id=document, **WHY)
+    assert places_holding(site) == set()
+
+    await replica.acting_for("qwertz").search()
+    await replica.FindText(text="Qwertz")
+    await replica.EraseFound(user="qwertz", **WHY)
+    assert places_holding(site, "qwertz") == set()
+
+
+async def test_a_hold_on_one_corpus_does_not_keep_the_terms_of_requests_about_all(replica):
+    await replica.ingest({"note": "Qwertz is ill."}, corpus="other")
+    await replica.PlaceHold(corpus="firm", reason="Suit.")
+    await replica.FindText(text="Qwertz")
+    assert [item.blocked_by for item in await replica.parts("item", "EraseFound", text="Qwertz", **WHY)] == [
+        ""
+    ] * 3
+
+
+async def test_find_calls_a_deleted_corpus_by_its_id_once_its_name_is_taken(replica):
+    await replica.DeleteCorpus(corpus="firm")
+    await replica.ingest({"chair": "The committee has a new chair."})
+    [found] = await replica.parts("item", "FindText", text=PHRASE)
+    await replica.EraseDocument(corpus=found.corpus, document_id=found.document_id, **WHY)
+    assert [item for item in await replica.parts("item", "FindText", text=PHRASE) if item.version] == []
+    assert (await replica.GetDocument(corpus="firm", document_id="chair")).chunks
+
+
+async def test_a_reviewer_cannot_learn_whose_searches_the_suspects_are_from(replica):
+    reviewer, auditor = [await replica.user(role, role) for role in ("review", "audit")]
+    for selector in ({"users": ["ada"]}, {"caller": "key:portal"}, {"labels": {"matter": "17"}}):
+        assert (await auditor.ListSuspects(corpus="firm", selector=selector)).waiting == 0
+        with pytest.raises(errors.PermissionDenied, match="audit role"):
+            await reviewer.ListSuspects(corpus="firm", selector=selector)
+    assert (await reviewer.ListSuspects(corpus="firm", selector={"since": datetime.now(UTC)})).waiting == 0

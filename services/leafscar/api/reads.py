@@ -34,8 +34,11 @@ async def note_read(
     read = RecordRead(
         method=call.method, corpus=call.found.id if call.found else "", run=call.run, stream=stream or ""
     )
+    document_id = document_id or (selector.document_id if selector and call.found else "")
     read.document_key = document_id and document_key(ledger.keys, call.corpus, document_id)
-    if text or (selector and (selector.users or selector.labels or selector.document_id or selector.runs)):
+    if text or (selector and (selector.users or selector.labels or selector.runs)):
         read.content.CopyFrom(RecordRead.Content(text=text, selector=selector))
+        if selector:  # The key says it, and the id must not outlast its document.
+            read.content.selector.ClearField("document_id")
     event = await ledger.record(call.caller.actor, call.author, Event(record_read=read))
     return name_of(event.stream, event.seq)

@@ -1,7 +1,7 @@
 """RetentionService, which retention.proto documents."""
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from leafscar.api.gate import Pass, needs
 from leafscar.api.paging import Page
@@ -123,11 +123,16 @@ class RetentionService:
         return Batches(self.eraser, self.notary, self.indexer)
 
     async def _corpora(self, call: Pass) -> list[Corpus]:
-        """With none named, all, and the deleted among them: they keep their text."""
+        """With none named, all, and the deleted among them: they keep their text.
+
+        One whose name has gone to another is called by its id, which is what reaches it.
+        """
         if call.found:
             return [call.found]
         async with self.documents.ledger.database.connection() as connection:
-            return sorted(await catalog.every(connection), key=lambda corpus: corpus.created)
+            every = sorted(await catalog.every(connection), key=lambda corpus: corpus.created)
+        last = {corpus.name: corpus for corpus in every}
+        return [each if last[each.name] is each else replace(each, name=each.id) for each in every]
 
     async def _erase(
         self, call: Pass, asked: ErasureApplied, request: api.EraseDocumentRequest | api.EraseRunRequest

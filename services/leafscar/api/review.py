@@ -22,6 +22,11 @@ class ReviewService:
 
     @needs(ROLE_REVIEW, ROLE_AUDIT)
     async def ListSuspects(self, request: api.ListSuspectsRequest, call: Pass) -> api.ListSuspectsResponse:
+        asked = request.selector
+        if (
+            asked.users or asked.caller or asked.labels or asked.document_id
+        ) and ROLE_AUDIT not in call.roles:
+            raise PermissionDenied("To select runs by user, caller, label or document needs the audit role.")
         await note_read(self.reviews.ledger, call, selector=request.selector)
         page, queue = Page(request, ""), Queue(self.reviews)
         prunes, token = page.cut(

@@ -79,14 +79,12 @@ class Queries:
         ]
 
     def _filters(self, corpus: Corpus | None, asked: ListRunsRequest) -> Iterator[ColumnElement[bool]]:
-        plain = {
-            field.name: value
-            for field, value in asked.ListFields()
-            if field.name in ("caller", "since", "until")
-        }
+        plain = {field.name: value for field, value in asked.ListFields() if field.name in ("since", "until")}
         yield from selection.run_conditions(self.ledger, corpus, asked.selector)
         for name, value in plain.items():  # These came before selectors did.
             yield from selection.run_conditions(self.ledger, None, RunSelector(**{name: value}))
+        if asked.caller:
+            yield runs.c.actor == self.permissions.key_of(asked.caller)
         if asked.state:
             yield runs.c.state == RunState.Name(asked.state).removeprefix("RUN_STATE_").lower()
         if asked.policy:

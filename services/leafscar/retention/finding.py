@@ -14,7 +14,7 @@ from psycopg.rows import TupleRow
 from leafscar.access.permissions import unreadable
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Version
-from leafscar.corpus.needle import Needle
+from leafscar.corpus.needle import Needle, plain
 from leafscar.harness import tokens
 from leafscar.ledger.database import int_array
 from leafscar.ledger.store import Ledger
@@ -66,7 +66,7 @@ class Finder:
     async def user(
         self, corpora: Sequence[Corpus], name: str, *, everywhere: bool
     ) -> AsyncIterator[tuple[Corpus | None, Found]]:
-        """The name itself, and the requests and holds that selected by it."""
+        """The name itself, and the requests and holds that selected by it or looked for it."""
         for corpus in (*corpora, *[None] * everywhere):
             async for noted in notes(self.ledger, corpus):
                 for found, event in noted:
@@ -74,7 +74,8 @@ class Finder:
                         *event.record_read.content.selector.users,
                         *event.hold_scoped.content.runs.users,
                     )
-                    if name in (found.item.user, *selected):
+                    sought = plain(event.record_read.content.text).split()
+                    if name in (found.item.user, *selected) or (sought and sought == plain(name).split()):
                         yield corpus, found
 
     async def _pages(

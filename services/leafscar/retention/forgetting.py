@@ -18,6 +18,8 @@ from leafscar.v1.service_facts_pb2 import ErasureApplied, Reason
 
 MOST_ITEMS = 20_000
 
+_HELD_WHOLE = "SELECT corpus FROM holds WHERE num_nonnulls(document_key, run) = 0 AND NOT scoped"
+
 
 def reason_for(request: EraseFoundRequest) -> Reason:
     """Refuses a request that cannot succeed. In a preview the reason may be left out."""
@@ -52,6 +54,7 @@ class Forgetting:
             else self.finder.user(corpora, request.user, everywhere=everywhere)
         )
         found, kept, count = defaultdict[Corpus, list[Found]](list), dict.fromkeys(request.keep, False), 0
+        home = await self._home(corpora)
         async for update in updates:
             if isinstance(update, Progress):
                 yield EraseFoundResponse(progress=update)
@@ -61,8 +64,8 @@ class Forgetting:
                 raise InvalidArgument(
                     f"Over {MOST_ITEMS:,} things hold that text. Make it longer, or name a corpus."
                 )
-            elif corpora:  # A request about every corpus belongs to none, and any one's erasure can take it.
-                found[update[0] or corpora[0]].append(update[1])
+            elif corpus := update[0] or home:
+                found[corpus].append(update[1])
         if unknown := [document for document, met in kept.items() if not met]:
             raise NotFound(
                 f"{unknown[0][:200]!r} is to be kept, but was not found. Check its id against the preview."
@@ -78,6 +81,11 @@ class Forgetting:
                 yield EraseFoundResponse(item=item)
             yield EraseFoundResponse(erasure=erasure)
         yield EraseFoundResponse(fingerprint=fingerprint)
+
+    async def _home(self, corpora: Sequence[Corpus]) -> Corpus | None:
+        """A request about every corpus belongs to none, so the erasure of any that is not held whole can take it."""
+        held = {corpus for (corpus,) in await self.finder.ledger.database.rows(_HELD_WHOLE)}
+        return min(corpora, key=lambda corpus: corpus.id in held, default=None)
 
 
 def _fingerprint(found: Sequence[Found]) -> str:

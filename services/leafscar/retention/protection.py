@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import any_, literal, select
+from sqlalchemy import ColumnElement, any_, literal, select
 
 from leafscar import selection
 from leafscar.corpus.catalog import Corpus
@@ -22,8 +22,6 @@ _YOUNG = """
            ARRAY(SELECT name FROM runs WHERE name = ANY (%s::text[]) AND created > cutoff)
     FROM (SELECT now() - make_interval(days => retention_days) AS cutoff
           FROM corpora WHERE id = %s AND retention_days > 0) AS period"""
-_SHOWN = """SELECT DISTINCT run FROM exposures WHERE run = ANY (%s::text[])
-            AND shown && ARRAY(SELECT version FROM versions WHERE document_key = ANY (%s::text[]))"""
 
 
 class Obstacle(NamedTuple):
@@ -85,8 +83,12 @@ class _Cover:
             others = [self._corpus.id]
         for each in (*keys, *others):
             self._held[each].append(hold)
-        for (name,) in await rows(self._connection, _SHOWN, (self._runs, list(keys))) if with_runs else ():
-            self._guarded[name].append(hold)
+        if with_runs:
+            is_held = tables.versions.c.document_key == any_(literal(list(keys), tables.TEXTS))
+            for name in await self._those(
+                selection.were_shown(select(tables.versions.c.version).where(is_held))
+            ):
+                self._guarded[name].append(hold)
 
     def of(self, extent: Extent) -> list[str]:
         held = self._corpus.id, extent.document_key, *extent.runs, *extent.nameless, *extent.notes
@@ -101,12 +103,14 @@ class _Cover:
                 self._ledger, self._connection, self._corpus, scope.documents
             )
         if scope.HasField("runs"):
-            query = select(tables.runs.c.name).where(
-                tables.runs.c.name == any_(literal(self._runs, tables.TEXTS)),
-                *selection.run_conditions(self._ledger, self._corpus, scope.runs),
-            )
-            runs = [name for (name,) in await rows(self._connection, *compiled(query))]
+            runs = await self._those(*selection.run_conditions(self._ledger, self._corpus, scope.runs))
         return keys, runs
+
+    async def _those(self, *conditions: ColumnElement[bool]) -> list[str]:
+        """Of the runs in question."""
+        in_question = tables.runs.c.name == any_(literal(self._runs, tables.TEXTS))
+        query = select(tables.runs.c.name).where(in_question, *conditions)
+        return [name for (name,) in await rows(self._connection, *compiled(query))]
 
 
 def _on(holds: dict[str, list[str]], things: Iterable[str]) -> Iterable[str]:

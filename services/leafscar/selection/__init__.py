@@ -1,11 +1,12 @@
 """Which runs and documents a selector means. Listings, packages, holds and disposal all ask here."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC
 
-from sqlalchemy import ColumnElement, any_, func, literal, select
+from sqlalchemy import ColumnElement, Select, any_, func, literal, select
 
-from leafscar.access.permissions import Permissions
+from leafscar.access.permissions import ROOT, Permissions
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import document_key
 from leafscar.errors import InvalidArgument
@@ -16,6 +17,8 @@ from leafscar.projections.tables import INTEGERS, TEXTS, exposures, runs, users,
 from leafscar.retrieval.filters import condition_for
 from leafscar.retrieval.scope import predicate_for
 from leafscar.v1.common_pb2 import DocumentSelector, RunSelector
+
+_CALLER = re.compile(f"(key|oidc|cert):.+|{ROOT}")
 
 
 def run_conditions(ledger: Ledger, corpus: Corpus | None, selector: RunSelector) -> list[ColumnElement[bool]]:
@@ -28,7 +31,18 @@ def run_conditions(ledger: Ledger, corpus: Corpus | None, selector: RunSelector)
         and selector.since.ToDatetime() > selector.until.ToDatetime()
     ):
         raise InvalidArgument("`since` is later than `until`, so no run could match.")
+    if selector.caller and not _CALLER.fullmatch(selector.caller):
+        raise InvalidArgument(
+            "A caller is key:NAME, oidc:SUBJECT, cert:COMMON NAME or admin, so no run could match."
+        )
     return list(_run_conditions(ledger, corpus, selector))
+
+
+def were_shown(wanted: Select[int]) -> ColumnElement[bool]:
+    """On `runs`: those that were shown any of these versions. One that fuses rollouts saw what they did."""
+    shown = exposures.c.shown.overlap(func.array(wanted.scalar_subquery(), type_=INTEGERS))
+    saw, rollouts = select(exposures.c.run).where(shown), runs.alias()
+    return runs.c.name.in_(saw.union(select(rollouts.c.rollout_of).where(rollouts.c.name.in_(saw))))
 
 
 async def document_keys(
@@ -71,7 +85,4 @@ def _run_conditions(
         if corpus is None:
             raise InvalidArgument("To select runs by a document, name its corpus.")
         key = document_key(ledger.keys, corpus, selector.document_id)
-        wanted = func.array(
-            select(versions.c.version).filter_by(document_key=key).scalar_subquery(), type_=INTEGERS
-        )
-        yield runs.c.name.in_(select(exposures.c.run).where(exposures.c.shown.overlap(wanted)))
+        yield were_shown(select(versions.c.version).filter_by(document_key=key))
