@@ -56,10 +56,8 @@ def export(
             path = write(output or named_after(run[0], ".leafscar.jsonl"), bundle_of(client, run[0]))
         else:
             request.selector.MergeFrom(run_selector(runs=run))
-            if run and not corpus:  # So that the audit role on their corpus is enough.
-                request.corpus = client.audit.DescribeRun(
-                    api.DescribeRunRequest(run=run_name(run[0]))
-                ).run.corpus
+            if run and not corpus:
+                request.corpus = _corpus_of(client, request.selector.runs)
             path = write(output or Path("package.leafscar.zip"), _package(client, request))
     console.print(f"Wrote {path}. Check it with: leafscar verify {path} --key VERIFIER_KEY")
 
@@ -109,6 +107,15 @@ def write(path: Path, parts: Iterable[bytes]) -> Path:
     except OSError as error:
         raise InvalidArgument(f"Cannot write {path}: {error.strerror}.") from None
     return path
+
+
+def _corpus_of(client: "Client", runs: Iterable[str]) -> str:
+    """So that the audit role on it is enough. Empty if they are of several."""
+    corpora = {
+        client.audit.ListEvents(api.ListEventsRequest(run=run, page_size=1)).events[0].run_started.corpus
+        for run in runs
+    }
+    return corpora.pop() if len(corpora) == 1 else ""
 
 
 def _package(client: "Client", request: api.ExportPackageRequest) -> Iterator[bytes]:

@@ -46,7 +46,8 @@ def erase_found(
     request = api.EraseFoundRequest(
         corpus=corpus, text=text, reason=reason, keep=keep, override_retention=override_retention
     )
-    _forget(ctx, request, _Sweep(preview, yes, as_json, as_csv, certificate))
+    no_one = "No document, run, answer or user holds that text: only requests to the record do."
+    _forget(ctx, request, _Sweep(preview, yes, as_json, as_csv, certificate, no_one=no_one))
 
 
 def erase_user(
@@ -65,7 +66,8 @@ def erase_user(
     request = api.EraseFoundRequest(
         corpus=corpus, user=user, reason=reason, override_retention=override_retention
     )
-    _forget(ctx, request, _Sweep(preview, yes, as_json, as_csv, certificate))
+    no_one = "No user of that name is on record. Names are compared exactly; `leafscar audit find` is looser."
+    _forget(ctx, request, _Sweep(preview, yes, as_json, as_csv, certificate, no_one=no_one))
 
 
 def dispose(
@@ -131,6 +133,8 @@ class _Sweep:
     as_csv: bool
     certificate: Path | None
     empty: str = "Nothing was found."
+    no_one: str = ""
+    """The warning if only requests are found, as after a slip in a name."""
     fingerprint: str = ""
     going: Counter[str] = field(default_factory=Counter)
     staying: Counter[str] = field(default_factory=Counter)
@@ -153,16 +157,18 @@ class _Sweep:
         return typer.confirm("It cannot be undone. Erase?", abort=True, err=True)
 
     def carry_out(self, client: "Client", updates: Iterable[Update]) -> None:
-        if self.yes:
-            self._list(updates)
-        else:  # The preview has listed them.
-            for _ in self._items(updates):
-                pass
-        done = [erasure for erasure in self.erasures if erasure.id]
-        for erasure in done:
-            errors.print(
-                f"In {erasure.corpus}, erased {extent_of(erasure)}. It is on record as {erasure.id}."
-            )
+        try:
+            if self.yes:
+                self._list(updates)
+            else:  # The preview has listed them.
+                for _ in self._items(updates):
+                    pass
+        finally:  # What went before a failure is gone, and its certificate takes this id.
+            done = [erasure for erasure in self.erasures if erasure.id]
+            for erasure in done:
+                errors.print(
+                    f"In {erasure.corpus}, erased {extent_of(erasure)}. It is on record as {erasure.id}."
+                )
         if done:
             errors.print(LEFTOVERS, style="dim")
         if done and self.certificate:
@@ -172,6 +178,8 @@ class _Sweep:
         print_listing(
             self._items(updates), ITEM_COLUMNS, as_json=self.as_json, as_csv=self.as_csv, empty=self.empty
         )
+        if self.no_one and set(self.going | self.staying) <= {"request"}:  # This request itself is one.
+            errors.print(self.no_one, style="yellow")
 
     def _items(self, updates: Iterable[Update]) -> Iterator[api.Item]:
         self.going, self.staying, self.erasures = Counter(), Counter(), []

@@ -174,3 +174,29 @@ async def test_the_nine_requests(site, tmp_path, long_ago):
 
         await admin("rebuild")
         assert "The ledger verifies:" in (await officer("audit", "verify")).out
+
+
+async def test_a_package_takes_runs_of_several_corpora_and_of_a_deleted_one(replica, tmp_path):
+    await replica.ingest({"lease": "A vessel lease."}, corpus="other")
+    runs = [(await replica.search(corpus=corpus)).name for corpus in ("firm", "firm", "other")]
+    auditor, export = await replica.user("auditor", "audit"), ("audit", "export", "-o", tmp_path / "runs.zip")
+    assert "3 runs" in (await leafscar(replica, *export, *runs)).err
+    await replica.DeleteCorpus(corpus="firm")
+    await replica.CreateCorpus(name="firm")
+    assert "2 runs" in (await leafscar(auditor, *export, *runs[:2])).err
+
+
+async def test_an_erasure_that_finds_no_one_says_so(replica):
+    await replica.acting_for("tomas").search()
+    sure = "--reason", "Request 114", "--yes"
+    assert "No user of that name" in (await leafscar(replica, "erase-user", "tomaz", *sure)).err
+    assert "only requests" in (await leafscar(replica, "erase-found", "tomaz", "--preview")).err
+    assert "No user of that name" not in (await leafscar(replica, "erase-user", "tomas", *sure)).err
+
+
+async def test_an_erasure_that_breaks_off_names_what_it_has_done(site, replica):
+    await replica.ingest({"note": "Zyxwvut is ill."}, corpus="other")
+    site.block_writes("other")
+    done = await leafscar(replica, "erase-found", "Zyxwvut", "--reason", "Request 114", "--yes", status=1)
+    [(erasure,)] = site.sql("SELECT id FROM erasures WHERE 6 = ANY (versions)")
+    assert erasure in done.err
