@@ -26,7 +26,9 @@ from leafscar.v1 import audit_pb2 as api
 from leafscar.v1.retention_pb2 import FindTextRequest, Item
 from leafscar.v1.review_pb2 import ListSuspectsRequest, Prune
 
-Text = Annotated[str, typer.Argument(metavar="TEXT", help="Case, accents and punctuation do not count.")]
+Text = Annotated[
+    str, typer.Argument(metavar="TEXT", help="Case and accents do not count, and punctuation is a space.")
+]
 StrongFlag = Annotated[bool, typer.Option("--strong", help="Only the strong suspects.")]
 
 ITEM_COLUMNS: Mapping[str, Callable[[Item], object]] = {

@@ -208,7 +208,7 @@ class FindTextRequest(_message.Message):
     corpus: _builtins.str
     """Leaving it out needs the records role on every corpus."""
     text: _builtins.str
-    """Case, accents, punctuation and line breaks do not count. It is recorded, and erased with what it finds."""
+    """Case and accents do not count, and punctuation is a space. It is recorded, and erased with what it finds."""
     def __init__(
         self,
         *,

@@ -1,4 +1,4 @@
-"""A text to look for, as a person means it: case, accents, punctuation and line breaks do not count."""
+"""A text to look for, as a person means it: case and accents do not count, and punctuation is a space."""
 
 import re
 
