@@ -125,3 +125,12 @@ async def test_an_export_ends_when_an_erasure_reaches_its_runs(replica):
     ):
         with pytest.raises(errors.NotFound, match=cause):
             await replica.package(selector=selector)
+
+
+async def test_an_answer_to_a_rollout_is_not_left_out(site, replica):
+    ada = replica.acting_for("ada")
+    run = await ada.search(policy="script", rollouts=2, labels={"matter": "18"})
+    await ada.RecordAnswer(run=run.rollouts[1], text="€12m.")
+    package = await replica.package(selector={"labels": {"matter": "18"}})
+    summary = verify_package(package, site.keys.verifier_keys).summary
+    assert (summary.runs, summary.answers) == (2, 1)

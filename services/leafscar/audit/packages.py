@@ -10,13 +10,14 @@ from typing import IO, Any, cast
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from google.protobuf.json_format import MessageToDict
-from sqlalchemy import select
+from sqlalchemy import exists, func, select
 
 from leafscar import report, selection
 from leafscar.audit.export import PIECE_BYTES, Prover
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import Erased, InvalidArgument, NotFound
 from leafscar.ledger.database import Database
+from leafscar.ledger.tables import events
 from leafscar.projections.statements import compiled
 from leafscar.projections.tables import runs
 from leafscar.proof.notes import Signer
@@ -66,11 +67,12 @@ class Packer:
             yield ExportPackageResponse(data=piece, done=len(names), total=len(names))
 
     async def _selected(self, corpus: Corpus | None, selector: RunSelector) -> list[str]:
-        """Oldest first. A rollout comes in the bundle of the run that fuses it."""
+        """Oldest first. A rollout comes in the bundle of the run that fuses it, unless it has answers of its own."""
         if selector.document_id and corpus:
             await self.prover.notary.sealer.catch_up(corpus.id)
         query = select(runs.c.name).where(*selection.run_conditions(self.prover.ledger, corpus, selector))
-        query = query if selector.runs else query.where(runs.c.rollout_of.is_(None))
+        answered = exists().where(events.c.stream == func.replace(runs.c.name, "runs/", "answers/"))
+        query = query if selector.runs else query.where(runs.c.rollout_of.is_(None) | answered)
         query = query.order_by(runs.c.created, runs.c.name).limit(MOST_RUNS + 1)
         names = [name for (name,) in await self.prover.ledger.database.rows(*compiled(query))]
         if missing := set(selector.runs).difference(names):
