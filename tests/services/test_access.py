@@ -17,13 +17,13 @@ from tests.support.site import ADMIN_TOKEN, FIRM, METHODS, Pause, Script, docume
 ROLES = ("search", "ingest", "review", "audit", "records", "delegate", "admin")
 # Written out here, apart from the service's own rules: a new RPC fails the test until it is listed.
 ON_A_CORPUS = {
-    "search": "Search WatchRun GetRun CancelRun ForkRun OpenRun ExecuteTool CloseRun "
+    "search": "Search RunSearch WatchRun GetRun CancelRun ForkRun OpenRun ExecuteTool CloseRun "
     "RecordAnswer GetCorpus GetDocument ListDocuments RecordJudgment",
     "ingest": "GetCorpus Ingest GetDocument ListDocuments DeleteDocuments",
-    "review": "GetCorpus SamplePrunes ListSuspects RecordJudgment GetPruneAccuracy",
+    "review": "GetCorpus SamplePrunes ListSuspects RecordJudgment GetPruneAccuracy GetActivity",
     "audit": "GetCorpus ListRuns DescribeRun ListEvents GetContext TraceChunk ListExposures ListVersions "
     "ListStaleAnswers ExplainMissing ListSuspects ExportRun ExportPackage ExportCertificate GetPruneAccuracy "
-    "ListHolds ListGrants",
+    "GetActivity GetDocument ListDocuments ListHolds ListGrants",
     "records": "GetCorpus FindText EraseFound Dispose EraseDocument EraseRun PlaceHold ListHolds SetRetention "
     "ExportCertificate RecordJudgment",
     "admin": "DeleteCorpus ReindexCorpus ReleaseHold GrantRole RevokeRole",
@@ -33,7 +33,7 @@ ON_EVERY_CORPUS = {
     "audit": "ListStream VerifyLedger ProveInclusion ProveConsistency ListApiKeys",
     "admin": "CreateApiKey RevokeApiKey Diagnose GetHealth Rebuild Recover",
 }
-FOR_ANYONE = {"WhoAmI", "ListCorpora", "GetVerifierKeys"}
+FOR_ANYONE = {"WhoAmI", "CreateSignInLink", "ListCorpora", "GetVerifierKeys"}
 SECRET = {"secret": {"text": "The merger with Gannet Marine is codenamed Petrel.", "readers": ["board"]}}
 
 

@@ -46,6 +46,11 @@ class AccessServiceStub:
                 request_serializer=leafscar_dot_v1_dot_access__pb2.WhoAmIRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_access__pb2.WhoAmIResponse.FromString,
                 _registered_method=True)
+        self.CreateSignInLink = channel.unary_unary(
+                '/leafscar.v1.AccessService/CreateSignInLink',
+                request_serializer=leafscar_dot_v1_dot_access__pb2.CreateSignInLinkRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_access__pb2.CreateSignInLinkResponse.FromString,
+                _registered_method=True)
         self.GrantRole = channel.unary_unary(
                 '/leafscar.v1.AccessService/GrantRole',
                 request_serializer=leafscar_dot_v1_dot_access__pb2.GrantRoleRequest.SerializeToString,
@@ -90,6 +95,13 @@ class AccessServiceServicer:
 
     def WhoAmI(self, request, context):
         """Tells the caller who the service takes them for.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateSignInLink(self, request, context):
+        """Gives the holder of an API key, or of the admin token, a link that signs them in to the console once.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -144,6 +156,11 @@ def add_AccessServiceServicer_to_server(servicer, server):
                     servicer.WhoAmI,
                     request_deserializer=leafscar_dot_v1_dot_access__pb2.WhoAmIRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_access__pb2.WhoAmIResponse.SerializeToString,
+            ),
+            'CreateSignInLink': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateSignInLink,
+                    request_deserializer=leafscar_dot_v1_dot_access__pb2.CreateSignInLinkRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_access__pb2.CreateSignInLinkResponse.SerializeToString,
             ),
             'GrantRole': grpc.unary_unary_rpc_method_handler(
                     servicer.GrantRole,
@@ -210,6 +227,33 @@ class AccessService:
             '/leafscar.v1.AccessService/WhoAmI',
             leafscar_dot_v1_dot_access__pb2.WhoAmIRequest.SerializeToString,
             leafscar_dot_v1_dot_access__pb2.WhoAmIResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateSignInLink(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.AccessService/CreateSignInLink',
+            leafscar_dot_v1_dot_access__pb2.CreateSignInLinkRequest.SerializeToString,
+            leafscar_dot_v1_dot_access__pb2.CreateSignInLinkResponse.FromString,
             options,
             channel_credentials,
             insecure,

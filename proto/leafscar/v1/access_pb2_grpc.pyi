@@ -42,6 +42,8 @@ class AccessServiceStub:
     def __new__(cls, channel: _aio.Channel) -> AccessServiceAsyncStub: ...
     WhoAmI: _grpc.UnaryUnaryMultiCallable[_access_pb2.WhoAmIRequest, _access_pb2.WhoAmIResponse]
     """Tells the caller who the service takes them for."""
+    CreateSignInLink: _grpc.UnaryUnaryMultiCallable[_access_pb2.CreateSignInLinkRequest, _access_pb2.CreateSignInLinkResponse]
+    """Gives the holder of an API key, or of the admin token, a link that signs them in to the console once."""
     GrantRole: _grpc.UnaryUnaryMultiCallable[_access_pb2.GrantRoleRequest, _access_pb2.GrantRoleResponse]
     """Gives a principal a role."""
     RevokeRole: _grpc.UnaryUnaryMultiCallable[_access_pb2.RevokeRoleRequest, _access_pb2.RevokeRoleResponse]
@@ -69,6 +71,8 @@ class AccessServiceAsyncStub(AccessServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     WhoAmI: _aio.UnaryUnaryMultiCallable[_access_pb2.WhoAmIRequest, _access_pb2.WhoAmIResponse]  # type: ignore[assignment]
     """Tells the caller who the service takes them for."""
+    CreateSignInLink: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateSignInLinkRequest, _access_pb2.CreateSignInLinkResponse]  # type: ignore[assignment]
+    """Gives the holder of an API key, or of the admin token, a link that signs them in to the console once."""
     GrantRole: _aio.UnaryUnaryMultiCallable[_access_pb2.GrantRoleRequest, _access_pb2.GrantRoleResponse]  # type: ignore[assignment]
     """Gives a principal a role."""
     RevokeRole: _aio.UnaryUnaryMultiCallable[_access_pb2.RevokeRoleRequest, _access_pb2.RevokeRoleResponse]  # type: ignore[assignment]
@@ -99,6 +103,14 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.WhoAmIResponse, _abc.Awaitable[_access_pb2.WhoAmIResponse]]:
         """Tells the caller who the service takes them for."""
+
+    @_abc_1.abstractmethod
+    def CreateSignInLink(
+        self,
+        request: _access_pb2.CreateSignInLinkRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.CreateSignInLinkResponse, _abc.Awaitable[_access_pb2.CreateSignInLinkResponse]]:
+        """Gives the holder of an API key, or of the admin token, a link that signs them in to the console once."""
 
     @_abc_1.abstractmethod
     def GrantRole(

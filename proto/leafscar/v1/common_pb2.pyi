@@ -553,10 +553,15 @@ class RunSelector(_message.Message):
     UNTIL_FIELD_NUMBER: _builtins.int
     DOCUMENT_ID_FIELD_NUMBER: _builtins.int
     RUNS_FIELD_NUMBER: _builtins.int
+    WORDS_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
     caller: _builtins.str
     """A principal, such as `key:NAME`."""
     document_id: _builtins.str
     """They were shown a version of this document. It needs the corpus."""
+    words: _builtins.str
+    """The first 100 words of the query include each of these words, in any case and order."""
+    state: Global___RunState.ValueType
     @_builtins.property
     def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Any of these people: under any app, or calling with an OIDC token of their own."""
@@ -583,10 +588,12 @@ class RunSelector(_message.Message):
         until: _timestamp_pb2.Timestamp | None = ...,
         document_id: _builtins.str = ...,
         runs: _abc.Iterable[_builtins.str] | None = ...,
+        words: _builtins.str = ...,
+        state: Global___RunState.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "document_id", b"document_id", "labels", b"labels", "runs", b"runs", "since", b"since", "until", b"until", "users", b"users"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "document_id", b"document_id", "labels", b"labels", "runs", b"runs", "since", b"since", "state", b"state", "until", b"until", "users", b"users", "words", b"words"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -311,3 +311,92 @@ class GetPruneAccuracyResponse(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__accuracy) -> _WhichOneofReturnType__accuracy | None: ...
 
 Global___GetPruneAccuracyResponse: _TypeAlias = GetPruneAccuracyResponse  # noqa: Y015
+
+@_typing.final
+class GetActivityRequest(_message.Message):
+    """See GetActivity."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORPUS_FIELD_NUMBER: _builtins.int
+    DAYS_FIELD_NUMBER: _builtins.int
+    corpus: _builtins.str
+    """Leaving it out needs the role on every corpus."""
+    days: _builtins.int
+    """Up to and including today. 30 by default."""
+    def __init__(
+        self,
+        *,
+        corpus: _builtins.str = ...,
+        days: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "days", b"days"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetActivityRequest: _TypeAlias = GetActivityRequest  # noqa: Y015
+
+@_typing.final
+class GetActivityResponse(_message.Message):
+    """See GetActivity."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DAYS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def days(self) -> _containers.RepeatedCompositeFieldContainer[Global___Day]:
+        """Oldest first, with the days on which nothing happened."""
+
+    def __init__(
+        self,
+        *,
+        days: _abc.Iterable[Global___Day] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["days", b"days"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetActivityResponse: _TypeAlias = GetActivityResponse  # noqa: Y015
+
+@_typing.final
+class Day(_message.Message):
+    """What the runs of one day came to."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATE_FIELD_NUMBER: _builtins.int
+    RUNS_FIELD_NUMBER: _builtins.int
+    PRUNES_FIELD_NUMBER: _builtins.int
+    SUSPECTS_FIELD_NUMBER: _builtins.int
+    JUDGED_FIELD_NUMBER: _builtins.int
+    RIGHT_FIELD_NUMBER: _builtins.int
+    date: _builtins.str
+    """As YYYY-MM-DD."""
+    runs: _builtins.int
+    """A search with rollouts counts once."""
+    prunes: _builtins.int
+    suspects: _builtins.int
+    judged: _builtins.int
+    """Of the prunes that were drawn at random: how many were judged, and how many of those were right."""
+    right: _builtins.int
+    def __init__(
+        self,
+        *,
+        date: _builtins.str = ...,
+        runs: _builtins.int = ...,
+        prunes: _builtins.int = ...,
+        suspects: _builtins.int = ...,
+        judged: _builtins.int = ...,
+        right: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["date", b"date", "judged", b"judged", "prunes", b"prunes", "right", b"right", "runs", b"runs", "suspects", b"suspects"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Day: _TypeAlias = Day  # noqa: Y015

@@ -50,6 +50,11 @@ class ReviewServiceStub:
                 request_serializer=leafscar_dot_v1_dot_review__pb2.RecordJudgmentRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_review__pb2.RecordJudgmentResponse.FromString,
                 _registered_method=True)
+        self.GetActivity = channel.unary_unary(
+                '/leafscar.v1.ReviewService/GetActivity',
+                request_serializer=leafscar_dot_v1_dot_review__pb2.GetActivityRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_review__pb2.GetActivityResponse.FromString,
+                _registered_method=True)
         self.GetPruneAccuracy = channel.unary_unary(
                 '/leafscar.v1.ReviewService/GetPruneAccuracy',
                 request_serializer=leafscar_dot_v1_dot_review__pb2.GetPruneAccuracyRequest.SerializeToString,
@@ -82,6 +87,13 @@ class ReviewServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetActivity(self, request, context):
+        """Counts runs, prunes, suspects and sampled judgments, by the day in UTC on which each run began.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetPruneAccuracy(self, request, context):
         """Estimates prune accuracy from randomly sampled judgments alone.
         """
@@ -106,6 +118,11 @@ def add_ReviewServiceServicer_to_server(servicer, server):
                     servicer.RecordJudgment,
                     request_deserializer=leafscar_dot_v1_dot_review__pb2.RecordJudgmentRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_review__pb2.RecordJudgmentResponse.SerializeToString,
+            ),
+            'GetActivity': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetActivity,
+                    request_deserializer=leafscar_dot_v1_dot_review__pb2.GetActivityRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_review__pb2.GetActivityResponse.SerializeToString,
             ),
             'GetPruneAccuracy': grpc.unary_unary_rpc_method_handler(
                     servicer.GetPruneAccuracy,
@@ -195,6 +212,33 @@ class ReviewService:
             '/leafscar.v1.ReviewService/RecordJudgment',
             leafscar_dot_v1_dot_review__pb2.RecordJudgmentRequest.SerializeToString,
             leafscar_dot_v1_dot_review__pb2.RecordJudgmentResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetActivity(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.ReviewService/GetActivity',
+            leafscar_dot_v1_dot_review__pb2.GetActivityRequest.SerializeToString,
+            leafscar_dot_v1_dot_review__pb2.GetActivityResponse.FromString,
             options,
             channel_credentials,
             insecure,

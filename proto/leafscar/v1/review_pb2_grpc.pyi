@@ -39,6 +39,8 @@ class ReviewServiceStub:
     """Lists the suspect prunes that nobody has judged, strongest first."""
     RecordJudgment: _grpc.UnaryUnaryMultiCallable[_review_pb2.RecordJudgmentRequest, _review_pb2.RecordJudgmentResponse]
     """Records whether a chunk or a document was relevant to a run. A later judgment replaces an earlier."""
+    GetActivity: _grpc.UnaryUnaryMultiCallable[_review_pb2.GetActivityRequest, _review_pb2.GetActivityResponse]
+    """Counts runs, prunes, suspects and sampled judgments, by the day in UTC on which each run began."""
     GetPruneAccuracy: _grpc.UnaryUnaryMultiCallable[_review_pb2.GetPruneAccuracyRequest, _review_pb2.GetPruneAccuracyResponse]
     """Estimates prune accuracy from randomly sampled judgments alone."""
 
@@ -53,6 +55,8 @@ class ReviewServiceAsyncStub(ReviewServiceStub):
     """Lists the suspect prunes that nobody has judged, strongest first."""
     RecordJudgment: _aio.UnaryUnaryMultiCallable[_review_pb2.RecordJudgmentRequest, _review_pb2.RecordJudgmentResponse]  # type: ignore[assignment]
     """Records whether a chunk or a document was relevant to a run. A later judgment replaces an earlier."""
+    GetActivity: _aio.UnaryUnaryMultiCallable[_review_pb2.GetActivityRequest, _review_pb2.GetActivityResponse]  # type: ignore[assignment]
+    """Counts runs, prunes, suspects and sampled judgments, by the day in UTC on which each run began."""
     GetPruneAccuracy: _aio.UnaryUnaryMultiCallable[_review_pb2.GetPruneAccuracyRequest, _review_pb2.GetPruneAccuracyResponse]  # type: ignore[assignment]
     """Estimates prune accuracy from randomly sampled judgments alone."""
 
@@ -82,6 +86,14 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_review_pb2.RecordJudgmentResponse, _abc.Awaitable[_review_pb2.RecordJudgmentResponse]]:
         """Records whether a chunk or a document was relevant to a run. A later judgment replaces an earlier."""
+
+    @_abc_1.abstractmethod
+    def GetActivity(
+        self,
+        request: _review_pb2.GetActivityRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_review_pb2.GetActivityResponse, _abc.Awaitable[_review_pb2.GetActivityResponse]]:
+        """Counts runs, prunes, suspects and sampled judgments, by the day in UTC on which each run began."""
 
     @_abc_1.abstractmethod
     def GetPruneAccuracy(

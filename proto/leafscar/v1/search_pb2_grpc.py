@@ -53,6 +53,11 @@ class SearchServiceStub:
                 request_serializer=leafscar_dot_v1_dot_search__pb2.GetRunRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_search__pb2.GetRunResponse.FromString,
                 _registered_method=True)
+        self.RunSearch = channel.unary_unary(
+                '/leafscar.v1.SearchService/RunSearch',
+                request_serializer=leafscar_dot_v1_dot_search__pb2.SearchRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_search__pb2.RunSearchResponse.FromString,
+                _registered_method=True)
         self.CancelRun = channel.unary_unary(
                 '/leafscar.v1.SearchService/CancelRun',
                 request_serializer=leafscar_dot_v1_dot_search__pb2.CancelRunRequest.SerializeToString,
@@ -94,6 +99,7 @@ class SearchServiceServicer:
 
     def Search(self, request, context):
         """Starts a run and follows it.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -108,6 +114,15 @@ class SearchServiceServicer:
 
     def GetRun(self, request, context):
         """Returns one of the caller's runs as it stands.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RunSearch(self, request, context):
+        """The same as Search in one answer, for callers who cannot read a stream. Either takes the other's request ids.
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -174,6 +189,11 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     servicer.GetRun,
                     request_deserializer=leafscar_dot_v1_dot_search__pb2.GetRunRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_search__pb2.GetRunResponse.SerializeToString,
+            ),
+            'RunSearch': grpc.unary_unary_rpc_method_handler(
+                    servicer.RunSearch,
+                    request_deserializer=leafscar_dot_v1_dot_search__pb2.SearchRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_search__pb2.RunSearchResponse.SerializeToString,
             ),
             'CancelRun': grpc.unary_unary_rpc_method_handler(
                     servicer.CancelRun,
@@ -291,6 +311,33 @@ class SearchService:
             '/leafscar.v1.SearchService/GetRun',
             leafscar_dot_v1_dot_search__pb2.GetRunRequest.SerializeToString,
             leafscar_dot_v1_dot_search__pb2.GetRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RunSearch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.SearchService/RunSearch',
+            leafscar_dot_v1_dot_search__pb2.SearchRequest.SerializeToString,
+            leafscar_dot_v1_dot_search__pb2.RunSearchResponse.FromString,
             options,
             channel_credentials,
             insecure,

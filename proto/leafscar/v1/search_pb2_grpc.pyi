@@ -38,11 +38,18 @@ class SearchServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SearchServiceAsyncStub: ...
     Search: _grpc.UnaryStreamMultiCallable[_search_pb2.SearchRequest, _search_pb2.SearchResponse]
-    """Starts a run and follows it."""
+    """Starts a run and follows it.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
     WatchRun: _grpc.UnaryStreamMultiCallable[_search_pb2.WatchRunRequest, _search_pb2.WatchRunResponse]
     """Follows one of the caller's runs from a cursor, on any replica."""
     GetRun: _grpc.UnaryUnaryMultiCallable[_search_pb2.GetRunRequest, _search_pb2.GetRunResponse]
     """Returns one of the caller's runs as it stands."""
+    RunSearch: _grpc.UnaryUnaryMultiCallable[_search_pb2.SearchRequest, _search_pb2.RunSearchResponse]
+    """The same as Search in one answer, for callers who cannot read a stream. Either takes the other's request ids.
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
     CancelRun: _grpc.UnaryUnaryMultiCallable[_search_pb2.CancelRunRequest, _search_pb2.CancelRunResponse]
     """Stops a run. One that has ended stays as it is."""
     ForkRun: _grpc.UnaryStreamMultiCallable[_search_pb2.ForkRunRequest, _search_pb2.ForkRunResponse]
@@ -70,11 +77,18 @@ class SearchServiceAsyncStub(SearchServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Search: _aio.UnaryStreamMultiCallable[_search_pb2.SearchRequest, _search_pb2.SearchResponse]  # type: ignore[assignment]
-    """Starts a run and follows it."""
+    """Starts a run and follows it.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
     WatchRun: _aio.UnaryStreamMultiCallable[_search_pb2.WatchRunRequest, _search_pb2.WatchRunResponse]  # type: ignore[assignment]
     """Follows one of the caller's runs from a cursor, on any replica."""
     GetRun: _aio.UnaryUnaryMultiCallable[_search_pb2.GetRunRequest, _search_pb2.GetRunResponse]  # type: ignore[assignment]
     """Returns one of the caller's runs as it stands."""
+    RunSearch: _aio.UnaryUnaryMultiCallable[_search_pb2.SearchRequest, _search_pb2.RunSearchResponse]  # type: ignore[assignment]
+    """The same as Search in one answer, for callers who cannot read a stream. Either takes the other's request ids.
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
     CancelRun: _aio.UnaryUnaryMultiCallable[_search_pb2.CancelRunRequest, _search_pb2.CancelRunResponse]  # type: ignore[assignment]
     """Stops a run. One that has ended stays as it is."""
     ForkRun: _aio.UnaryStreamMultiCallable[_search_pb2.ForkRunRequest, _search_pb2.ForkRunResponse]  # type: ignore[assignment]
@@ -105,7 +119,9 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _search_pb2.SearchRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_search_pb2.SearchResponse], _abc.AsyncIterator[_search_pb2.SearchResponse]]:
-        """Starts a run and follows it."""
+        """Starts a run and follows it.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
 
     @_abc_1.abstractmethod
     def WatchRun(
@@ -122,6 +138,17 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_search_pb2.GetRunResponse, _abc.Awaitable[_search_pb2.GetRunResponse]]:
         """Returns one of the caller's runs as it stands."""
+
+    @_abc_1.abstractmethod
+    def RunSearch(
+        self,
+        request: _search_pb2.SearchRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_search_pb2.RunSearchResponse, _abc.Awaitable[_search_pb2.RunSearchResponse]]:
+        """The same as Search in one answer, for callers who cannot read a stream. Either takes the other's request ids.
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
 
     @_abc_1.abstractmethod
     def CancelRun(

@@ -3,11 +3,12 @@
 import hmac
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from cryptography import x509
 from cryptography.x509.oid import NameOID
 
-from leafscar.access import users
+from leafscar.access import sessions, users
 from leafscar.access.oidc import Oidc
 from leafscar.access.permissions import ROOT, Caller, Delegation, Permissions
 from leafscar.errors import InvalidArgument, Unauthenticated
@@ -49,16 +50,30 @@ class Identity:
                 await writer.flush(connection)
         self._introduced.add(caller.actor)
 
+    @cached_property
+    def _admins_credential(self) -> str:
+        return self._ledger.keys.hide("admin token", self._admin_token)
+
+    async def _still_good(self, credential: str) -> bool:
+        query = "SELECT FROM api_keys WHERE id = %s"
+        return credential in ("", self._admins_credential) or bool(
+            await self._ledger.database.rows(query, (credential,))
+        )
+
     async def _bearer(self, token: str) -> Caller:
         caller = self._permissions.caller
         if self._admin_token and hmac.compare_digest(token.encode(), self._admin_token.encode()):
-            return caller(ROOT)
+            return replace(caller(ROOT), credential=self._admins_credential)
         match token.split("_", 2):
             case [prefix, key_id, secret] if prefix == API_KEY_PREFIX:
                 query = "SELECT secret_key, name, groups FROM api_keys WHERE id = %s"
                 for secret_key, name, groups in await self._ledger.database.rows(query, (key_id,)):
                     if hmac.compare_digest(secret_key, self._ledger.keys.hide("api key", secret)):
-                        return caller(f"key:{name}", groups)
+                        return replace(caller(f"key:{name}", groups), credential=key_id)
+            case [sessions.PREFIX, _, _]:
+                person = await sessions.Sessions(self._ledger).holder(token)
+                if await self._still_good(person.credential):
+                    return caller(person.principal, person.groups)
             case _ if self._oidc:
                 subject, claimed, actor = await self._oidc.read(token)
                 if actor:

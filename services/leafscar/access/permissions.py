@@ -40,6 +40,8 @@ class Caller:
     """They decide which documents exist. With a delegation they are the user's."""
     principal: str = ""
     delegation: Delegation | None = None
+    credential: str = ""
+    """Stands for the API key or the admin token that this call came with, if it did."""
 
     @classmethod
     def of(cls, run: Run) -> "Caller":
@@ -100,6 +102,17 @@ class Permissions:
                 )
             caller = replace(caller, groups=[group for group in caller.groups if group not in others])
         return caller, _roles(grants) & USERS_ROLES
+
+    async def everywhere(self, caller: Caller) -> dict[str, Roles]:
+        """Its own roles on `*` and on each live corpus, by name, where it has any."""
+        query = """SELECT name, ARRAY(SELECT role FROM grants WHERE principal_key = ANY (%s) AND corpus IN (id, '*'))
+                   FROM (SELECT id, name FROM corpora WHERE NOT deleted UNION SELECT '*', '*') s ORDER BY name"""
+        found = await self._ledger.database.rows(query, (self.keys_of(caller),))
+        held = {
+            name: ALL_ROLES if self.is_root(caller) else _roles((role, ()) for role in roles)
+            for name, roles in found
+        }
+        return {name: roles for name, roles in held.items() if roles}
 
     async def _grants(self, caller: Caller, corpus: str) -> Sequence[tuple[Role.ValueType, Sequence[str]]]:
         if self.is_root(caller):

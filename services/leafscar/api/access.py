@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 from leafscar.access.grants import Grants
 from leafscar.access.permissions import EVERY_CORPUS
+from leafscar.access.sessions import Person, Sessions
 from leafscar.api.gate import Pass, needs
 from leafscar.api.paging import Page
+from leafscar.errors import FailedPrecondition
 from leafscar.v1 import access_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT
 
@@ -13,14 +15,37 @@ from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT
 @dataclass(frozen=True)
 class AccessService:
     grants: Grants
+    console_url: str = ""
 
     @needs(while_halted=True)
     async def WhoAmI(self, request: api.WhoAmIRequest, call: Pass) -> api.WhoAmIResponse:
         caller = call.caller
         user = caller.delegation.user if caller.delegation else ""
+        held = {} if user else await self.grants.permissions.everywhere(caller)
         return api.WhoAmIResponse(
-            principal=caller.principal, groups=caller.groups, actor=caller.actor, user=user
+            principal=caller.principal,
+            groups=caller.groups,
+            actor=caller.actor,
+            user=user,
+            standings=[api.Standing(corpus=name, roles=sorted(roles)) for name, roles in held.items()],
         )
+
+    @needs(while_halted=True)
+    async def CreateSignInLink(
+        self, request: api.CreateSignInLinkRequest, call: Pass
+    ) -> api.CreateSignInLinkResponse:
+        caller = call.caller
+        if not self.console_url:
+            raise FailedPrecondition("This replica serves no console. Start it with LEAFSCAR_HTTP_LISTEN.")
+        if (
+            caller.delegation or not caller.credential
+        ):  # Else a link would outlast the token that asked for it.
+            raise FailedPrecondition(
+                f"A link is for an API key or the admin token. Sign in at {self.console_url}."
+            )
+        person = Person(caller.principal, caller.groups, caller.credential)
+        token = await Sessions(self.grants.ledger).open(person, as_link=True)
+        return api.CreateSignInLinkResponse(url=f"{self.console_url}/sign-in/link?code={token}")
 
     @needs(ROLE_ADMIN)
     async def GrantRole(self, request: api.GrantRoleRequest, call: Pass) -> api.GrantRoleResponse:

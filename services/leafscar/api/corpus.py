@@ -77,9 +77,9 @@ class CorpusService:
         async for response in self.ingester.ingest(call.author, call.live_corpus, request):
             yield response
 
-    @needs(ROLE_SEARCH, ROLE_INGEST)
+    @needs(ROLE_SEARCH, ROLE_INGEST, ROLE_AUDIT)
     async def GetDocument(self, request: api.GetDocumentRequest, call: Pass) -> api.GetDocumentResponse:
-        version = await self.documents.get(call.live_corpus, request.document_id)
+        version = await self.documents.get(call.live_corpus, request.document_id, request.version)
         if version and not call.is_admin:
             await self.documents.withhold(call.caller.groups, [version.described])
         if version is None or version.described.withheld:
@@ -90,7 +90,7 @@ class CorpusService:
         chunks, token = page.cut(found, lambda chunk: index_of(chunk.id) + 1)
         return api.GetDocumentResponse(document=version.described, chunks=chunks, next_page_token=token)
 
-    @needs(ROLE_SEARCH, ROLE_INGEST)
+    @needs(ROLE_SEARCH, ROLE_INGEST, ROLE_AUDIT)
     async def ListDocuments(self, request: api.ListDocumentsRequest, call: Pass) -> api.ListDocumentsResponse:
         page = Page(request, 0)
         found = await self.documents.page(

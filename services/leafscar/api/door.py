@@ -1,6 +1,6 @@
 """An RPC as any transport serves it: through the gate, to its servicer, with only our own errors coming out."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -74,6 +74,11 @@ def rpcs(service: ServiceDescriptor, servicer: object, gate: Gate) -> Iterator[R
     for method in service.methods:
         serve = getattr(servicer, method.name)
         yield Rpc(method, serve.rule, serve, gate)
+
+
+def by_path(servicers: Iterable[object], gate: Gate) -> dict[str, Rpc]:
+    every = (rpc for servicer in servicers for rpc in rpcs(service_of(servicer), servicer, gate))
+    return {f"/{rpc.method.containing_service.full_name}/{rpc.method.name}": rpc for rpc in every}
 
 
 def status_of(error: LeafscarError) -> status_pb2.Status:

@@ -149,7 +149,7 @@ class Gate:
             raise FailedPrecondition(f"The service has halted. {self.notary.halted}")
         if corpus and name and not pseudonym:
             pseudonym = await users.introduce(caller.actor, corpus.id, name)
-        author = self._author(caller, pseudonym, method, request, credentials.traceparent)
+        author = self._author(caller, pseudonym, request, credentials.traceparent)
         return Pass(method, caller, author, held, corpus, run)
 
     async def admit_again(self, rule: Rule, call: Pass) -> None:
@@ -202,7 +202,8 @@ class Gate:
                 name, owner = found[0][0], _Owner(*found[0][1:])
             return await catalog.find(connection, name), run or "", owner
 
-    def _author(self, caller: Caller, user: str, method: str, request: Message, traceparent: str) -> Author:
+    def _author(self, caller: Caller, user: str, request: Message, traceparent: str) -> Author:
+        method = request.DESCRIPTOR.name.removesuffix("Request")  # RPCs that share a request share its ids.
         id_ = named(request, PART_REQUEST_ID)
         match = _TRACEPARENT.fullmatch(traceparent)
         return Author(

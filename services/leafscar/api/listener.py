@@ -15,15 +15,15 @@ from leafscar.api.handlers import handlers
 from leafscar.errors import FailedPrecondition
 
 MAX_REQUEST_BYTES = 128 << 20
-_MAX_METADATA_BYTES = 128 << 10
+MAX_METADATA_BYTES = 128 << 10
 LIVENESS = "liveness"
 """A health service that stays SERVING while Postgres is away or the service is halted. A restart would not help."""
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     # Between these two, gRPC refuses calls at random. A token with 1,000 groups takes 52 KB.
-    ("grpc.max_metadata_size", _MAX_METADATA_BYTES),
-    ("grpc.absolute_max_metadata_size", _MAX_METADATA_BYTES),
+    ("grpc.max_metadata_size", MAX_METADATA_BYTES),
+    ("grpc.absolute_max_metadata_size", MAX_METADATA_BYTES),
     ("grpc.so_reuseport", 0),  # A second service on the port must fail, not take half of the callers.
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),
 )

@@ -36,7 +36,7 @@ async def note_read(
     )
     document_id = document_id or (selector.document_id if selector and call.found else "")
     read.document_key = document_id and document_key(ledger.keys, call.corpus, document_id)
-    if text or (selector and (selector.users or selector.labels or selector.runs)):
+    if text or (selector and (selector.users or selector.labels or selector.runs or selector.words)):
         read.content.CopyFrom(RecordRead.Content(text=text, selector=selector))
         if selector:  # The key says it, and the id must not outlast its document.
             read.content.selector.ClearField("document_id")

@@ -6,6 +6,7 @@ from leafscar.api.gate import Pass, needs
 from leafscar.api.paging import Page
 from leafscar.api.reads import note_read
 from leafscar.errors import PermissionDenied
+from leafscar.review.activity import activity
 from leafscar.review.judgments import Reviews
 from leafscar.review.queue import Queue, place_of
 from leafscar.v1 import review_pb2 as api
@@ -49,3 +50,10 @@ class ReviewService:
         self, request: api.GetPruneAccuracyRequest, call: Pass
     ) -> api.GetPruneAccuracyResponse:
         return await self.reviews.accuracy(call.corpus, request)
+
+    @needs(ROLE_REVIEW, ROLE_AUDIT)
+    async def GetActivity(self, request: api.GetActivityRequest, call: Pass) -> api.GetActivityResponse:
+        await self.reviews.sealer.seal()
+        return api.GetActivityResponse(
+            days=await activity(self.reviews.ledger.database, call.found, request.days or 30)
+        )

@@ -36,6 +36,12 @@ class SearchService:
             yield api.SearchResponse(**_as_field(update))
 
     @needs(ROLE_SEARCH)
+    async def RunSearch(self, request: api.SearchRequest, call: Pass) -> api.RunSearchResponse:
+        request.results_only = True
+        *_, last = [response async for response in self.Search(request, call)]
+        return api.RunSearchResponse(run=last.run)
+
+    @needs(ROLE_SEARCH)
     async def WatchRun(self, request: api.WatchRunRequest, call: Pass) -> AsyncIterator[api.WatchRunResponse]:
         async for update in self.delivery.follow(call.caller, call.run, request.after_seq):
             yield api.WatchRunResponse(**_as_field(update))

@@ -19,7 +19,7 @@ from leafscar.ledger.store import Ledger
 from leafscar.projections.statements import compiled
 from leafscar.projections.tables import INTEGERS, TEXTS, callers, exposures, runs, user_named
 from leafscar.v1.audit_pb2 import Exposure, ListRunsRequest
-from leafscar.v1.common_pb2 import RunSelector, RunState
+from leafscar.v1.common_pb2 import RunSelector
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import Run
 
@@ -79,14 +79,16 @@ class Queries:
         ]
 
     def _filters(self, corpus: Corpus | None, asked: ListRunsRequest) -> Iterator[ColumnElement[bool]]:
-        plain = {field.name: value for field, value in asked.ListFields() if field.name in ("since", "until")}
+        plain = {
+            field.name: value
+            for field, value in asked.ListFields()
+            if field.name in ("state", "since", "until")
+        }
         yield from selection.run_conditions(self.ledger, corpus, asked.selector)
         for name, value in plain.items():  # These came before selectors did.
             yield from selection.run_conditions(self.ledger, None, RunSelector(**{name: value}))
         if asked.caller:
             yield runs.c.actor == self.permissions.key_of(asked.caller)
-        if asked.state:
-            yield runs.c.state == RunState.Name(asked.state).removeprefix("RUN_STATE_").lower()
         if asked.policy:
             yield runs.c.policy == asked.policy
         if asked.suspect:

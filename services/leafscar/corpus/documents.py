@@ -81,10 +81,16 @@ async def current_versions(
 class Documents:
     ledger: Ledger
 
-    async def get(self, corpus: Corpus, document_id: str) -> Version | None:
-        key = document_key(self.ledger.keys, corpus, document_id)
+    async def get(self, corpus: Corpus, document_id: str, version: int = 0) -> Version | None:
+        """That version, or with 0 the current one."""
+        condition = (
+            "document_key = %(key)s AND NOT erased AND (version = %(n)s OR (%(n)s = 0 AND valid_to IS NULL))"
+        )
+        parameters = {"key": document_key(self.ledger.keys, corpus, document_id), "n": version}
         async with self.ledger.database.connection() as connection:
-            return (await current_versions(connection, self.ledger.keys, [key])).get(key)
+            return next(
+                iter(await select_versions(connection, self.ledger.keys, condition, parameters)), None
+            )
 
     async def withhold(self, groups: Sequence[str], versions: Sequence[DocumentVersion]) -> None:
         """Of each that these groups may not read, leaves only what it takes to manage it: its id and readers."""

@@ -9,13 +9,16 @@ from sqlalchemy import (
     JSON,
     BigInteger,
     ColumnClause,
+    Date,
     Table,
     TableValuedAlias,
     Text,
     bindparam,
+    cast,
     column,
     exists,
     func,
+    literal_column,
     select,
     true,
 )
@@ -28,7 +31,7 @@ from leafscar.projections.tables import runs
 from leafscar.record.format import is_opening
 from leafscar.v1.events_pb2 import Event
 
-TABLES = ("exposures", "prunes", "suspects", "totals", "progress")
+TABLES = ("exposures", "prunes", "suspects", "totals", "days", "progress")
 
 
 def _batch(*columns: ColumnClause[Any]) -> TableValuedAlias:
@@ -58,6 +61,24 @@ def _increase_totals() -> Insert:
     )
 
 
+def _increase_days() -> Insert:
+    names = "runs", "prunes", "suspects"
+    counts = _batch(column("run", Text), *(column(name, BigInteger) for name in names))
+    day = cast(func.timezone(literal_column("'UTC'"), runs.c.created), Date).label("day")
+    run = select(runs.c.corpus, day).where(runs.c.name == counts.c.run).limit(ONE).lateral("run")
+    sums = (
+        select(run, *(func.sum(counts.c[name]) for name in names))
+        .join_from(counts, run, true())
+        .group_by(*run.c)
+    )
+    new = insert(tables.days).from_select(tables.days.c.keys(), sums)
+    return new.on_conflict_do_update(
+        index_elements=["corpus", "day"],
+        set_={name: tables.days.c[name] + new.excluded[name] for name in names},
+    )
+
+
+_add_days = Template(_increase_days())
 _add_exposures = Template(_insert_batch(tables.exposures))
 _add_prunes = Template(_insert_batch(tables.prunes).on_conflict_do_nothing())
 _add_suspects = Template(_insert_batch(tables.suspects).on_conflict_do_nothing())
@@ -118,11 +139,22 @@ def changes(events: Sequence[Event]) -> Iterator[Change]:
         (_add_prunes, prunes),
         (_add_suspects, suspects),
         (_add_totals, counts),
+        (_add_days, [row for event in events if (row := _of_its_day(event))]),
         (_add_progress, progress),
     )
     for add, rows in batches:
         if rows:
             yield add(rows=orjson.dumps(rows).decode())
+
+
+def _of_its_day(event: Event) -> dict[str, Any] | None:
+    begun = event.HasField("run_started") and not event.run_started.rollout_of
+    counts = {
+        "runs": int(begun),
+        "prunes": len(event.chunks_pruned.chunks),
+        "suspects": len(event.run_completed.suspects),
+    }
+    return {"run": event.stream, **counts} if any(counts.values()) else None
 
 
 def _progress(event: Event, added: dict[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """The tables that commands check."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC
+from itertools import islice
 
 from sqlalchemy import Table, Text, any_, bindparam, delete, func, null, select, true, update
 from sqlalchemy.dialects.postgresql import insert
@@ -19,6 +21,7 @@ TABLES = (
     *("corpora", "versions", "runs", "requests", "callers", "grants", "api_keys"),
     *("users", "citations", "notes", "holds", "erasures", "draws", "verdicts", "judged", "recoveries"),
 )
+_WORD = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]|[^\W_\u0e00-\u0eff\u2e80-\u9fff]{1,60}")
 
 
 def _insert(table: Table, *columns: str) -> Template:
@@ -43,6 +46,11 @@ def labels_of(labels: Mapping[str, str]) -> list[str]:
     return [json.dumps(pair) for pair in sorted(labels.items())]
 
 
+def words_of(query: str) -> list[str]:
+    """Likewise. In a script without spaces, each character is a word."""
+    return sorted({word[0] for word in islice(_WORD.finditer(query.casefold()), 100)})
+
+
 _add_request = _insert(tables.requests)
 _add_note = _insert(tables.notes)
 
@@ -65,7 +73,17 @@ def _command(event: Event) -> Iterator[Change]:
 
 
 _start_run = _insert(
-    runs, "name", "corpus", "actor", "policy", "created", "fork_of", "rollout_of", "user_id", "labels"
+    runs,
+    "name",
+    "corpus",
+    "actor",
+    "policy",
+    "created",
+    "fork_of",
+    "rollout_of",
+    "user_id",
+    "labels",
+    "words",
 )
 _end_run = _update(runs, "state", "ended", "suspects", by="name")
 _end_lease = _delete(tables.leases, "run")
@@ -85,6 +103,7 @@ def _run(event: Event) -> Iterator[Change]:
                 rollout_of=run.rollout_of or None,
                 user_id=event.user or None,
                 labels=labels_of(run.content.labels) or None,
+                words=words_of(run.content.query) or None,
             )
         case "run_completed" | "run_failed" | "run_cancelled" as fact:
             yield _end_run(
@@ -185,7 +204,7 @@ _erase_versions = Template(
     .values(valid_to=func.coalesce(versions.c.valid_to, bindparam("seq")), changed=bindparam("seq"))
 )
 _of_runs = update(runs).where(runs.c.name == any_(bindparam("runs", type_=TEXTS)))
-_erase_runs = Template(_of_runs.values(erased="whole", labels=null()))
+_erase_runs = Template(_of_runs.values(erased="whole", labels=null(), words=null()))
 _redact_runs = Template(_of_runs.values(erased=func.coalesce(runs.c.erased, "redacted")))
 _erase_names = Template(
     update(tables.users).where(tables.users.c.id == any_(bindparam("users", type_=TEXTS))).values(name=null())

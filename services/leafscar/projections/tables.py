@@ -11,6 +11,7 @@ from sqlalchemy import (
     Boolean,
     Column,
     ColumnElement,
+    Date,
     DateTime,
     Integer,
     MetaData,
@@ -79,6 +80,7 @@ runs = declare(
     erased=Text,
     user_id=Text,
     labels=TEXTS,
+    words=TEXTS,
 )
 requests = declare("requests", key=Text, stream=Text, seq=Integer)
 callers = declare("callers", actor=Text, name=Text)
@@ -114,6 +116,7 @@ exposures = declare(
 prunes = declare("prunes", run=Text, chunk=Text, turn=Integer)
 suspects = declare("suspects", run=Text, chunk=Text, strength=REAL)
 totals = declare("totals", policy=Text, name=Text, value=BigInteger)
+days = declare("days", corpus=Text, day=Date, runs=BigInteger, prunes=BigInteger, suspects=BigInteger)
 progress = declare(
     "progress",
     run=Text,

@@ -12,11 +12,11 @@ from leafscar.corpus.documents import document_key
 from leafscar.errors import InvalidArgument
 from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.store import Ledger
-from leafscar.projections.current import labels_of
+from leafscar.projections.current import labels_of, words_of
 from leafscar.projections.tables import INTEGERS, TEXTS, exposures, runs, users, versions
 from leafscar.retrieval.filters import condition_for
 from leafscar.retrieval.scope import predicate_for
-from leafscar.v1.common_pb2 import DocumentSelector, RunSelector
+from leafscar.v1.common_pb2 import DocumentSelector, RunSelector, RunState
 
 _CALLER = re.compile(f"(key|oidc|cert):.+|{ROOT}")
 
@@ -79,6 +79,12 @@ def _run_conditions(
         yield runs.c.created >= selector.since.ToDatetime(UTC)
     if selector.HasField("until"):
         yield runs.c.created < selector.until.ToDatetime(UTC)
+    if selector.words:
+        if not (words := words_of(selector.words)):
+            raise InvalidArgument("Give at least one word for the query to have.")
+        yield runs.c.words.contains(literal(words, TEXTS))
+    if selector.state:
+        yield runs.c.state == RunState.Name(selector.state).removeprefix("RUN_STATE_").lower()
     if selector.runs:
         yield runs.c.name == any_(literal(list(selector.runs), TEXTS))
     if selector.document_id:
