@@ -38,6 +38,11 @@ def chart_of(history: Sequence[Event]) -> Chart:
         (event.prompt_issued.prompt_tokens, sum(run.seen[chunk_id].tokens for chunk_id in run.pruned))
         for event, run in at_each_prompt(history)
     ]
+    return stacked(sizes)
+
+
+def stacked(sizes: Sequence[tuple[int, int]]) -> Chart:
+    """A bar for each pair, with its second figure on top of its first."""
     slot = (WIDTH - _LEFT) / max(len(sizes), 1)
     width = min(slot * 0.7, _WIDEST_BAR)
     bars = [

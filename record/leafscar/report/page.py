@@ -1,9 +1,10 @@
 """Fills the template. Everything that it shows comes from the bundle that was verified."""
 
 import json
+from collections.abc import Sequence
+from typing import Any
 
 from leafscar.harness.fold import fold
-from leafscar.harness.names import phrase
 from leafscar.harness.state import Call
 from leafscar.harness.tokens import well_formed
 from leafscar.record import answers
@@ -11,9 +12,11 @@ from leafscar.record.bundle import Verified
 from leafscar.record.summary import summarise
 from leafscar.report.chart import chart_of
 from leafscar.report.templates import template
-from leafscar.v1 import common_pb2, run_facts_pb2
+from leafscar.v1 import run_facts_pb2 as facts
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.search_pb2 import Run
 
-_POLICIES = {
+POLICIES = {
     "context-1": "the search model",
     "chat": "a general chat model",
     "builtin": "fixed rules, with no language model",
@@ -24,33 +27,40 @@ _POLICIES = {
 
 def render(verified: Verified, *, own_key: bool) -> str:
     """`own_key` says that the reader brought the verifier key, and did not take it from the service."""
-    run = fold(verified.history)
-    summary = summarise(run)
-    return template("page.html").render(
-        run=run,
-        summary=summary,
-        verified=verified,
-        own_key=own_key,
-        caller=verified.name_of(run.start.actor),
-        user=run.start.user and verified.name_of(run.start.user),
-        answers=[answers.summarise(event) for event in verified.answers],
-        withholds=bool(verified.withheld_contents or verified.withheld_passages),
-        corpus=verified.name_of(run.started.corpus),
-        decided_by=_POLICIES.get(run.started.policy, "a policy of the operator's"),
-        chart=chart_of(verified.history),
-        returned={result.chunk_id: rank for rank, result in enumerate(summary.results, 1)},
-        suspects={suspect.chunk for suspect in summary.suspects},
-        restored=[chunk_id for event in verified.history for chunk_id in event.chunks_restored.chunks],
-        tombstones={
-            e.chunks_pruned.call_id: e.chunks_pruned for e in verified.history if e.HasField("chunks_pruned")
+    return template("page.html").render(verified_story(verified), own_key=own_key, links=None)
+
+
+def verified_story(verified: Verified) -> dict[str, Any]:
+    """What `verdict.html` needs too."""
+    summary = summarise(fold(verified.history))
+    summary.corpus, summary.caller = verified.name_of(summary.corpus), verified.name_of(summary.caller)
+    summary.user = summary.user and verified.name_of(summary.user)
+    summary.answers.extend(map(answers.summarise, verified.answers))
+    withholds = bool(verified.withheld_contents or verified.withheld_passages)
+    gone = "erased" if not withholds else "withheld or erased" if verified.erasures else "withheld"
+    return story(verified.history, summary) | {"verified": verified, "withholds": withholds, "gone": gone}
+
+
+def story(history: Sequence[Event], summary: Run) -> dict[str, Any]:
+    """What `facts.html` and `story.html` need."""
+    run = fold(history)
+    return {
+        "run": run,
+        "summary": summary,
+        "verified": None,
+        "gone": "erased",
+        "decided_by": POLICIES.get(run.started.policy, "a policy of the operator's"),
+        "chart": chart_of(history),
+        "returned": {result.chunk_id: rank for rank, result in enumerate(summary.results, 1)},
+        "suspects": {suspect.chunk for suspect in summary.suspects},
+        "restored": [chunk_id for event in history for chunk_id in event.chunks_restored.chunks],
+        "tombstones": {
+            e.chunks_pruned.call_id: e.chunks_pruned for e in history if e.HasField("chunks_pruned")
         },
-        asked=_asked,
-        words=phrase,
-        common=common_pb2,
-        facts=run_facts_pb2,
-    )
+        "asked": asked,
+    }
 
 
-def _asked(call: Call) -> str:
+def asked(call: Call | facts.Call) -> str:
     values = list(json.loads(call.arguments or "{}").values())
     return well_formed(str(values[0])) if len(values) == 1 else call.arguments

@@ -4,6 +4,9 @@ import re
 
 import jinja2
 
+from leafscar.harness.names import phrase
+from leafscar.v1 import common_pb2, run_facts_pb2
+
 # These could hide or reorder what a reader sees.
 _INVISIBLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -14,17 +17,24 @@ def _visible(value: object) -> object:
     return _INVISIBLE.sub(lambda found: f"[U+{ord(found[0]):04X}]", value)
 
 
-_ENVIRONMENT = jinja2.Environment(
-    loader=jinja2.PackageLoader("leafscar.report", "."),
-    autoescape=True,
-    finalize=_visible,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_ENVIRONMENT.filters |= {
-    "number": "{:,}".format,
-    "when": lambda time: time.ToDatetime().strftime("%-d %B %Y, %H:%M:%S UTC"),
-}
+def environment(*loaders: jinja2.BaseLoader, enable_async: bool = False) -> jinja2.Environment:
+    """With the report's templates, after those of any other loaders."""
+    made = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([*loaders, jinja2.PackageLoader("leafscar.report", ".")]),
+        autoescape=True,
+        finalize=_visible,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+        enable_async=enable_async,
+    )
+    made.filters |= {
+        "number": "{:,}".format,
+        "when": lambda time: time.ToDatetime().strftime("%-d %B %Y, %H:%M:%S UTC"),
+    }
+    made.globals |= {"words": phrase, "common": common_pb2, "facts": run_facts_pb2}
+    return made
 
-template = _ENVIRONMENT.get_template
+
+template = environment().get_template
