@@ -1,0 +1,39 @@
+"""Leafscar as a LangChain retriever.
+
+retriever = LeafscarRetriever(client=Client(), corpus="contracts", options={"top_k": 5})
+documents = retriever.invoke("What is the cap?", user="ines", groups=["legal"], labels={"matter": "17"})
+"""
+
+import asyncio
+from typing import Any
+
+from leafscar.client import Client
+from leafscar.client.retrieving import retrieve
+from leafscar.distribution import extra
+
+with extra("langchain"):
+    from langchain_core.documents import Document
+    from langchain_core.retrievers import BaseRetriever
+    from pydantic import ConfigDict, Field
+
+
+class LeafscarRetriever(BaseRetriever):
+    client: Client
+    corpus: str
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Those of `retrieving.Options`. The keyword arguments of a call go on top."""
+
+    model_config = ConfigDict(
+        extra="forbid"
+    )  # Else `user=` here would be dropped, and the search be the app's own.
+
+    def _get_relevant_documents(self, query: str, *, run_manager: object, **options: Any) -> list[Document]:
+        found = retrieve(self.client, self.corpus, query, self.options | options)
+        return [Document(result.text, id=result.chunk_id, metadata=metadata) for result, metadata in found]
+
+    async def _aget_relevant_documents(
+        self, query: str, *, run_manager: object, **options: Any
+    ) -> list[Document]:
+        return await asyncio.to_thread(
+            self._get_relevant_documents, query, run_manager=run_manager, **options
+        )
