@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STUBS ?= proto
 
-.PHONY: install demo test test-installs test-servers lint stubs
+.PHONY: install demo test test-browser test-installs test-servers lint stubs
 
 install: .venv/installed
 
@@ -16,6 +16,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+test-browser: install
+	$(BIN)/pytest -m browser
 
 test-installs: install
 	$(BIN)/pytest -m installs

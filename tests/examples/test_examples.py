@@ -6,10 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+from leafscar.v1.common_pb2 import VERDICT_QUOTE_FOUND
 from tests.servers import install
 from tests.support.cli import environment
 from tests.support.model_server import ModelServer
 from tests.support.site import FIRM
+from tests.support.web import HTTP
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -43,3 +45,20 @@ async def test_grpcurl_needs_only_the_proto_files(replica):
         "RUN_STATE_COMPLETED",
         ["lease"],
     )
+
+
+async def test_curl_and_typescript_search_for_a_user_and_record_an_answer(site):
+    async with site.serve(**HTTP) as replica:
+        await replica.ingest(FIRM)
+        variables = environment(replica, LEAFSCAR_URL=replica.service.http_url, no_proxy="*")
+        found, recorded = map(
+            json.loads, (await output(["sh", EXAMPLES / "curl.sh", "firm"], variables)).splitlines()
+        )
+        assert (found["run"]["user"], recorded["answer"]["run"]) == ("ines", found["run"]["name"])
+
+        printed = await output(
+            [install.tool("node"), EXAMPLES / "search.ts", "firm", "What caps a vessel lease?"], variables
+        )
+        run = (await replica.DescribeRun(run=printed.split()[-1])).run
+        assert printed.startswith(f"cap says: {FIRM['cap']}")
+        assert (run.user, run.answers[0].citations[0].verdict) == ("Inès", VERDICT_QUOTE_FOUND)

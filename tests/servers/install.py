@@ -23,6 +23,7 @@ VLLM = "vllm==0.33.0"
 TORCH = "torch==2.13.0"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+NODE_PACKAGES = "oidc-provider@9.16.1", "axe-core@4"
 VOCABULARY = "llama_index/core/_static/tiktoken_cache/fb374d419588a4632f3f557e76b4b70aebbca790"
 
 
@@ -56,8 +57,8 @@ def download(requirement, folder, *options):
 
 
 def tool(name):
-    """A program from conda-forge: prometheus, grpcurl, docker-compose, kustomize, llama-server."""
-    package = "llama.cpp * cpu*" if name == "llama-server" else name
+    """A program from conda-forge: prometheus, grpcurl, docker-compose, kustomize, llama-server, node."""
+    package = {"llama-server": "llama.cpp * cpu*", "node": "nodejs >=24"}.get(name, name)
     return packages.install([package]) / "bin" / name
 
 
@@ -73,6 +74,14 @@ def debian_promtool(folder):
             run("dpkg-deb", "--extract", next(folder.glob("*.deb")), folder)
             return
     raise RuntimeError("Could not get promtool. Run `apt-get update`, or put it on PATH.")
+
+
+@once
+def npm_packages(folder):
+    """For `make test-browser`: a real OpenID Connect issuer, and the accessibility checker."""
+    path = f"{tool('node').parent}{os.pathsep}{os.environ['PATH']}"
+    quiet = "--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts", "--silent"
+    run(tool("node").with_name("npm"), "install", "--prefix", folder, *quiet, *NODE_PACKAGES, PATH=path)
 
 
 @once

@@ -24,7 +24,13 @@ from leafscar.cli.repeats import refuse_repeats
 from leafscar.distribution import version
 
 _COMMANDS: dict[str, dict[str, Any]] = {
-    "On this machine": {"demo": demo.demo, "up": stack.up, "down": stack.down, "status": stack.status},
+    "On this machine": {
+        "demo": demo.demo,
+        "up": stack.up,
+        "down": stack.down,
+        "status": stack.status,
+        "console": stack.sign_in,
+    },
     "Search": {
         "ingest": corpus.ingest,
         "search": search.search,

@@ -16,7 +16,7 @@ def demo(ctx: typer.Context) -> None:
 
     home = stack.local_stack().home
     _heading("Start PostgreSQL, OpenSearch and the service", "up")
-    stack.start()
+    started = stack.start()
     address, token = home.connection()  # Whatever the variables name.
     ctx.obj = Destination(address, {"token": token, "tls": False})
     with connect(ctx) as client:
@@ -45,6 +45,12 @@ def demo(ctx: typer.Context) -> None:
         "down",
     ):
         console.print(f"  leafscar {command}", style="cyan")
+    if started.http_url:
+        console.print(
+            "\nOr open the console. This link works once, and `leafscar console` prints another:",
+            style="bold",
+        )
+        stack.sign_in(ctx)
 
 
 def _heading(title: str, command: str) -> None:

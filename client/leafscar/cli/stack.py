@@ -1,15 +1,17 @@
-"""`up`, `down` and `status`: the local stack."""
+"""`up`, `down`, `status` and `console`: the local stack."""
 
 import json
 import time
 
+import typer
 from google.protobuf.json_format import MessageToDict
 
 from leafscar.cli.checks import print_checks
-from leafscar.cli.common import JsonFlag, console, counted, errors, print_fields, safe
+from leafscar.cli.common import JsonFlag, connect, console, counted, errors, print_fields, print_json, safe
 from leafscar.cli.host import Stack, host
 from leafscar.errors import LeafscarError
 from leafscar.home import Home, Status
+from leafscar.v1.access_pb2 import CreateSignInLinkRequest
 from leafscar.v1.maintenance_pb2 import Check, GetHealthRequest, GetHealthResponse
 
 
@@ -27,6 +29,15 @@ def down() -> None:
 def status(as_json: JsonFlag = False) -> None:
     """Show what the local stack is running, where, and whether it is well."""
     _show(local_stack().status(), as_json)
+
+
+def sign_in(ctx: typer.Context, as_json: JsonFlag = False) -> None:
+    """Print a link that signs you in to the console. It works once, within 30 minutes."""
+    with connect(ctx) as client:
+        link = client.access.CreateSignInLink(CreateSignInLinkRequest())
+    if as_json:
+        return print_json(link)
+    print(safe(link.url))
 
 
 def start() -> Status:
@@ -50,6 +61,7 @@ def _show(found: Status, as_json: bool) -> None:
     rows = [
         ("home", "Home", str(Home.from_environment().path)),
         ("address", "Service", found.address),
+        ("httpUrl", "HTTP and console", found.http_url),
         ("pid", "Service pid", found.pid),
         ("databaseUrl", "PostgreSQL", found.database_url),
         ("opensearchUrl", "OpenSearch", found.opensearch_url),

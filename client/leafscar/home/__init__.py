@@ -24,6 +24,7 @@ class Status:
     opensearch_url: str | None
     metrics_url: str | None
     verifier_key: str | None
+    http_url: str | None = None
 
     @property
     def running(self) -> bool:

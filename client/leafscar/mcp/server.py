@@ -1,17 +1,24 @@
 """The MCP server. It is a client of the service, with that client's identity and roles."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from typing import Annotated, Any
 
+import anyio
+from google.protobuf.json_format import MessageToDict
 from pydantic import BaseModel, Field
 
 from leafscar.client import AsyncClient
+from leafscar.client.operations import Operations
 from leafscar.distribution import version
 from leafscar.errors import InvalidArgument, LeafscarError
 from leafscar.v1.common_pb2 import CutShort
+from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import Result, Run
 from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
@@ -21,8 +28,10 @@ _INSTRUCTIONS = (
     "name in its `run` field, so cite that name with the documents that you rely on."
 )
 _WEAK = "No passage fits the question well. The corpus may not hold the answer: say so rather than guess."
+_SECONDS_TO_CANCEL = 5
 _READ_ONLY = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 
+Call = Context[None, Any]
 Query = Annotated[str, Field(description="What you need to know, as a whole question.")]
 Corpus = Annotated[str, Field(description="A name from list_corpora. Leave it out if there is only one.")]
 Filters = Annotated[
@@ -36,6 +45,7 @@ TopK = Annotated[int, Field(ge=1, le=30, description="The most passages to retur
 
 
 class Passage(BaseModel):
+    chunk_id: str = Field(default="", description="What to cite it by.")
     document_id: str
     title: str
     section: str | None
@@ -48,6 +58,7 @@ class Passage(BaseModel):
     justification: str
     table_header: str | None = Field(default=None, description="That of the table which the text begins in.")
     score: float | None = Field(default=None, description="How well it fits the question, from 0 to 1.")
+    metadata: dict[str, Any] = Field(default={}, description="Its document's.")
 
 
 class Evidence(BaseModel):
@@ -73,49 +84,78 @@ class _Server(MCPServer[None]):
 
 
 def build_server(connect: Callable[[], AsyncClient], only_corpus: str | None = None) -> MCPServer[None]:
+    """One identity for all calls, as over standard input and output."""
+    return server_over(lambda _: connect(), only_corpus)
+
+
+def server_over(
+    connect: Callable[[Call], AbstractAsyncContextManager[Operations]], only_corpus: str | None = None
+) -> MCPServer[None]:
     if only_corpus == "":
         raise InvalidArgument("The corpus's name is empty. To offer every corpus, leave it out.")
     server = _Server("leafscar", instructions=_INSTRUCTIONS, version=version(), log_level="WARNING")
 
     @asynccontextmanager
-    async def connected() -> AsyncIterator[AsyncClient]:
+    async def connected(call: Call) -> AsyncIterator[Operations]:
         """A connection for each call, so that the service can start, or move, after this server has."""
         try:
-            async with connect() as client:
+            async with connect(call) as client:
                 yield client
         except LeafscarError as error:
             raise ToolError(str(error)) from None
 
-    async def offered(client: AsyncClient) -> list[str]:
+    async def offered(client: Operations) -> list[str]:
         return [only_corpus] if only_corpus else [corpus.name for corpus in await client.corpora()]
 
-    async def search(policy: str, query: str, corpus: str, filters: Filters, top_k: int) -> Evidence:
-        async with connected() as client:
+    async def search(
+        call: Call, policy: str, query: str, corpus: str, filters: Filters, top_k: int
+    ) -> Evidence:
+        async with connected(call) as client:
             if only_corpus or not corpus:
                 corpus = _choose(corpus, await offered(client))
-            return _evidence(await client.search(corpus, query, policy=policy, filters=filters, top_k=top_k))
+            start = partial(client.search, corpus, query, policy=policy, filters=filters, top_k=top_k)
+            return _evidence(await _attended(call, client, start))
 
     @server.tool(annotations=_READ_ONLY)
     async def deep_search(
-        query: Query, corpus: Corpus = "", filters: Filters = None, top_k: TopK = 10
+        call: Call, query: Query, corpus: Corpus = "", filters: Filters = None, top_k: TopK = 10
     ) -> Evidence:
         """Have a search agent follow leads over several steps. Use it when the answer spans documents."""
-        return await search("", query, corpus, filters, top_k)
+        return await search(call, "", query, corpus, filters, top_k)
 
     @server.tool(annotations=_READ_ONLY)
     async def quick_search(
-        query: Query, corpus: Corpus = "", filters: Filters = None, top_k: TopK = 5
+        call: Call, query: Query, corpus: Corpus = "", filters: Filters = None, top_k: TopK = 5
     ) -> Evidence:
         """Search once, by keywords and by meaning. Use it when one passage should hold the answer."""
-        return await search("single-pass", query, corpus, filters, top_k)
+        return await search(call, "single-pass", query, corpus, filters, top_k)
 
     @server.tool(annotations=_READ_ONLY)
-    async def list_corpora() -> list[str]:
+    async def list_corpora(call: Call) -> list[str]:
         """Name the collections that can be searched."""
-        async with connected() as client:
+        async with connected(call) as client:
             return await offered(client)
 
     return server
+
+
+async def _attended(call: Call, client: Operations, start: Callable[..., Coroutine[Any, Any, Run]]) -> Run:
+    """Reports each turn as progress, and cancels the run if the call is cancelled."""
+    events, name = asyncio.Queue[Event | None](), ""
+    searching = asyncio.create_task(start(on_event=events.put_nowait))
+    searching.add_done_callback(lambda _: events.put_nowait(None))
+    try:
+        while event := await events.get():
+            name = event.stream
+            if turn := event.prompt_issued.turn:
+                await call.report_progress(turn, message=f"Turn {turn} of {name}")
+        return await searching
+    except asyncio.CancelledError:
+        searching.cancel()
+        with anyio.move_on_after(_SECONDS_TO_CANCEL, shield=True), suppress(LeafscarError):
+            if name:
+                await client.cancel(name)
+        raise
 
 
 def _choose(asked: str, offered: list[str]) -> str:
@@ -140,6 +180,8 @@ def _evidence(run: Run) -> Evidence:
 
 def _passage(result: Result) -> Passage:
     return Passage(
+        chunk_id=result.chunk_id,
+        metadata=MessageToDict(result.metadata),
         document_id=result.document_id,
         title=result.title,
         section=result.section or None,

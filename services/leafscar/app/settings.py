@@ -46,6 +46,10 @@ class Settings(BaseSettings):
 
     listen: str = Field("127.0.0.1:50051", pattern=_ADDRESS)
     """The gRPC address."""
+    http_listen: str | None = Field(None, pattern=_ADDRESS)
+    """The address for JSON, MCP and the console. It has the same TLS. Without it, none of them is served."""
+    http_url: str | None = Field(None, pattern=r"^https?://[^/?#@\s]+/?$")
+    """That address as browsers reach it, such as `https://leafscar.example.com`, with no path."""
     tls_cert_file: Path | None = None
     """The server's certificate chain, in PEM."""
     tls_key_file: Path | None = None
@@ -64,6 +68,12 @@ class Settings(BaseSettings):
     """The claim that names the caller."""
     oidc_groups_claim: str = "groups"
     """The claim that lists the caller's groups."""
+    oidc_client_id: str | None = None
+    """The console's client at the issuer, for signing in. Its redirect URI is `HTTP_URL/sign-in/done`."""
+    oidc_client_secret: SecretStr | None = None
+    """That client's secret, unless it is a public client."""
+    oidc_scopes: str = "openid"
+    """The scopes that put the two claims above in the ID token, with spaces between."""
     refusal_interval_seconds: float = Field(10, gt=0)
     """A replica records refused requests in at most one event for each such interval."""
 
@@ -168,6 +178,8 @@ class Settings(BaseSettings):
             "tls_key_file": "tls_cert_file",
             "tls_client_ca_file": "tls_cert_file",
             "oidc_issuer": "oidc_audience",
+            "oidc_client_id": "oidc_issuer",
+            "oidc_client_secret": "oidc_client_id",
             "chat_url": "chat_model",
             "reranker_url": "reranker",
         }
@@ -178,10 +190,15 @@ class Settings(BaseSettings):
             _check_url(role, getattr(self, f"{role}_url"), getattr(self, f"{role}_api_key"))
         if not self.budget_soft <= self.budget_reject <= self.budget_window:
             raise ValueError("LEAFSCAR_BUDGET_SOFT, _REJECT and _WINDOW must rise in that order")
-        if not (_is_loopback(self.listen) or self.tls_cert_file or self.tls_by_proxy):
+        for name, address in (("LISTEN", self.listen), ("HTTP_LISTEN", self.http_listen)):
+            if address and not (_is_loopback(address) or self.tls_cert_file or self.tls_by_proxy):
+                raise ValueError(
+                    f"LEAFSCAR_{name} is not a loopback address, so it needs TLS. Set LEAFSCAR_TLS_CERT_FILE and "
+                    "LEAFSCAR_TLS_KEY_FILE or, if a proxy provides TLS, LEAFSCAR_TLS_BY_PROXY=true"
+                )
+        if self.oidc_client_id and self.http_listen and not (self.http_url or _is_loopback(self.http_listen)):
             raise ValueError(
-                "LEAFSCAR_LISTEN is not a loopback address, so it needs TLS. Set LEAFSCAR_TLS_CERT_FILE and "
-                "LEAFSCAR_TLS_KEY_FILE or, if a proxy provides TLS, LEAFSCAR_TLS_BY_PROXY=true"
+                "LEAFSCAR_OIDC_CLIENT_ID needs LEAFSCAR_HTTP_URL, to which the issuer sends people back"
             )
         return self
 

@@ -11,10 +11,12 @@ from leafscar.access.identity import Identity
 from leafscar.access.oidc import Oidc
 from leafscar.access.permissions import Permissions
 from leafscar.access.refusals import Refusals
+from leafscar.access.sessions import Sessions
 from leafscar.api import listener
 from leafscar.api.access import AccessService
 from leafscar.api.audit import AuditService
 from leafscar.api.corpus import CorpusService
+from leafscar.api.door import Rpc, by_path
 from leafscar.api.gate import Gate
 from leafscar.api.maintenance import MaintenanceService
 from leafscar.api.retention import RetentionService
@@ -68,6 +70,7 @@ from leafscar.runs.workers import Workers
 from leafscar.telemetry import Telemetry
 from leafscar.v1.common_pb2 import Budget, Sampling
 from leafscar.v1.maintenance_pb2 import Check
+from leafscar.web.port import Port, bound
 
 _ERASURES_AT_ONCE = 4
 
@@ -83,6 +86,7 @@ class Service:
     starter: Starter
     workers: Workers
     hybrid: Hybrid
+    http_url: str = ""
 
 
 @asynccontextmanager
@@ -150,6 +154,13 @@ async def service(
         watch = Watch(
             Health(ledger.database, notary.published, lexical, embedder.name), notary, workers, telemetry
         )
+        tls = listener.Tls(settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file)
+        port = None
+        if settings.http_listen:
+            port = stack.enter_context(
+                bound(settings.http_listen, settings.http_url, tls=bool(tls.cert_file))
+            )
+        http_url = port.url if port else ""
         servicers = [
             CorpusService(
                 catalog,
@@ -162,7 +173,7 @@ async def service(
             AuditService(ledger, queries, documents, Prover(ledger, notary), verifier),
             ReviewService(Reviews(ledger, sealer)),
             RetentionService(eraser, Holds(ledger), documents, notary, indexer),
-            AccessService(Grants(ledger, permissions)),
+            AccessService(Grants(ledger, permissions), http_url),
             MaintenanceService(
                 partial(_diagnose, settings, watch),
                 rebuilder,
@@ -170,14 +181,44 @@ async def service(
                 watch.report,
             ),
         ]
-        tls = listener.Tls(settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file)
         front = listener.Listener(settings.listen, tls, servicers, gate)
         chores = Chores(settings, ledger, sealer, notary, indexer, workers, refusals, watch, front)
         # On the way out: hand the runs over, close the port, and last sign what is in the log.
         await stack.enter_async_context(chores.running())
         await stack.enter_async_context(front.open())
+        if port:
+            await _serve_http(stack, settings, by_path(servicers, gate), ledger, port, tls)
         stack.push_async_callback(workers.hand_over)
-        yield Service(front.address, ledger, notary, permissions, starter, workers, hybrid)
+        yield Service(front.address, ledger, notary, permissions, starter, workers, hybrid, http_url)
+
+
+async def _serve_http(
+    stack: AsyncExitStack,
+    settings: Settings,
+    rpcs: Mapping[str, Rpc],
+    ledger: Ledger,
+    port: Port,
+    tls: listener.Tls,
+) -> None:
+    """Its libraries take a second to load, which a replica without the port is spared."""
+    from leafscar.console import Issuer, console
+    from leafscar.web import app, server
+
+    issuer = None
+    if settings.oidc_issuer and settings.oidc_client_id:
+        ids = Oidc(
+            settings.oidc_issuer,
+            settings.oidc_client_id,
+            settings.oidc_groups_claim,
+            settings.oidc_name_claim,
+        )
+        stack.push_async_callback(ids.close)
+        secret = reveal(settings.oidc_client_secret)
+        issuer = Issuer(settings.oidc_issuer, settings.oidc_client_id, secret, settings.oidc_scopes, ids)
+    pages = console(rpcs, Sessions(ledger), port.url, issuer)
+    await stack.enter_async_context(
+        server.serving(app.application(rpcs, pages, port.url, settings.oidc_issuer), port, tls)
+    )
 
 
 async def _diagnose(settings: Settings, watch: Watch) -> list[Check]:

@@ -10,6 +10,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from leafscar.local.daemon import LOOPBACK, Daemon
 
+_HTTP_LISTEN = "LEAFSCAR_HTTP_LISTEN"
+
 
 class Service(Daemon):
     """`settings` are `LEAFSCAR_*` variables, which are laid over the caller's environment."""
@@ -29,6 +31,14 @@ class Service(Daemon):
     @property
     def metrics_url(self) -> str:
         return f"http://{LOOPBACK}:{self._port('metrics-port')}/metrics"
+
+    @property
+    def http_url(self) -> str | None:
+        settings = self.started_with
+        address = settings.get(
+            _HTTP_LISTEN, f"{LOOPBACK}:{self._port('http-port')}" * bool(self._port("http-port"))
+        )
+        return (settings.get("LEAFSCAR_HTTP_URL", "").rstrip("/") or f"http://{address}") if address else None
 
     @property
     def started_with(self) -> dict[str, str]:
@@ -60,7 +70,8 @@ class Service(Daemon):
         self._settings_file.write_text(json.dumps(self._settings))
         # It keeps the caller's folder, for relative paths in settings; -P keeps that out of `sys.path`.
         command = [sys.executable, self._marker, "-P", "-m", "leafscar.cli", "serve"]
-        self._spawn(command, {**os.environ, **self._settings, **listen}, Path.cwd(), {})
+        usual = {_HTTP_LISTEN: f"{LOOPBACK}:{self._claim_port('http-port')}"}
+        self._spawn(command, {**usual, **os.environ, **self._settings, **listen}, Path.cwd(), {})
 
     def _ready(self) -> bool:
         """Also if it has halted, for it must be up to be recovered."""

@@ -67,6 +67,7 @@ class Stack:
             opensearch_url=self.opensearch.url if self.opensearch.running else None,
             metrics_url=self.service.metrics_url if pid else None,
             verifier_key=keys.signer.verifier_key if keys else None,
+            http_url=self.service.http_url if pid else None,
         )
 
     def environment(self) -> dict[str, str]:

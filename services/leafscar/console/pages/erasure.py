@@ -1,0 +1,92 @@
+"""Finding a person, erasing them, and disposal. Each erasure follows a preview, and takes no more than that showed."""
+
+from collections.abc import AsyncIterable
+from datetime import UTC, datetime
+
+from starlette.responses import Response
+
+from leafscar.console.visit import Visit, download
+from leafscar.errors import InvalidArgument
+from leafscar.v1 import retention_pb2 as api
+from leafscar.v1.audit_pb2 import ExportCertificateRequest
+
+
+async def find(visit: Visit) -> Response:
+    corpus = visit.corpus("records", or_every=True)
+    if not (text := visit.text("text")):
+        return await visit.show("find.html", corpus=corpus, updates=None)
+    return visit.stream(
+        "find.html", visit.retention.FindText(api.FindTextRequest(corpus=corpus, text=text)), corpus=corpus
+    )
+
+
+async def preview(visit: Visit) -> Response:
+    request = _erasure(visit)
+    if not (request.text or request.user):
+        return await visit.show("erase.html", corpus=request.corpus, updates=None)
+    request.preview = True
+    return visit.stream("erase.html", visit.retention.EraseFound(request), corpus=request.corpus)
+
+
+async def erase(visit: Visit) -> Response:
+    request = _erasure(visit)
+    request.reason, request.previewed = visit.text("reason"), _confirmed(visit)
+    return await _carry_out(visit, visit.retention.EraseFound(request), "Erasure")
+
+
+async def due(visit: Visit) -> Response:
+    request, now = _disposal(visit), datetime.now(UTC)
+    days = (
+        await visit.retention.ListHolds(api.ListHoldsRequest(corpus=request.corpus, page_size=1))
+    ).retention_days
+    about = {"corpus": request.corpus, "days": days, "now": now.isoformat()}
+    if not days:
+        return await visit.show("dispose.html", **about, updates=None)
+    request.preview = True
+    request.due_by.FromDatetime(now)
+    return visit.stream("dispose.html", visit.retention.Dispose(request), **about)
+
+
+async def dispose(visit: Visit) -> Response:
+    request = _disposal(visit)
+    request.reason = visit.text("reason")
+    try:
+        request.due_by.FromJsonString(_confirmed(visit))
+    except ValueError:
+        raise InvalidArgument("Look at what is due first.") from None
+    return await _carry_out(visit, visit.retention.Dispose(request), "Disposal")
+
+
+async def certificate(visit: Visit) -> Response:
+    request = ExportCertificateRequest(corpus=visit.text("corpus"), erasure_id=visit.text("erasure"))
+    return await download(visit.audit.ExportCertificate(request), f"{request.erasure_id}.certificate.jsonl")
+
+
+def _erasure(visit: Visit) -> api.EraseFoundRequest:
+    request = api.EraseFoundRequest(
+        corpus=visit.corpus("records", or_every=True), override_retention=visit.text("override")
+    )
+    setattr(request, "user" if visit.text("what") == "user" else "text", visit.text("text"))
+    return request
+
+
+def _disposal(visit: Visit) -> api.DisposeRequest:
+    return api.DisposeRequest(corpus=visit.corpus("records"), keep_current=visit.text("current") != "dispose")
+
+
+def _confirmed(visit: Visit) -> str:
+    """What stands for the preview."""
+    if not (visit.text("previewed") and visit.text("understood")):
+        raise InvalidArgument("Look at the preview, and confirm that you understand it cannot be undone.")
+    return visit.text("previewed")
+
+
+async def _carry_out(
+    visit: Visit, updates: AsyncIterable[api.EraseFoundResponse | api.DisposeResponse], what: str
+) -> Response:
+    """Not streamed, for closing the tab must not stop it half way."""
+    erasures, stayed = [], 0
+    async for update in updates:
+        erasures += [update.erasure] * bool(update.erasure.id)
+        stayed += bool(update.item.blocked_by)
+    return await visit.show("erased.html", what=what, erasures=erasures, stayed=stayed)

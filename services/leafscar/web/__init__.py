@@ -1,0 +1,1 @@
+"""A replica's HTTP port: the API as JSON, MCP, and the console. Each leads through the gate."""

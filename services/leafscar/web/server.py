@@ -1,0 +1,69 @@
+"""uvicorn, on the replica's own event loop, with the same TLS as gRPC has."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp, Scope
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from leafscar.api.gate import Credentials
+from leafscar.api.listener import MAX_METADATA_BYTES, Tls
+from leafscar.web.port import Port
+
+_CERTIFICATE = "client_certificate"
+
+
+def credentials_of(scope: Scope) -> Credentials:
+    """From the headers and the handshake. A cookie counts only in the console."""
+    headers = ((name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"])
+    return Credentials.of(headers, scope["state"].get(_CERTIFICATE))
+
+
+@asynccontextmanager
+async def serving(app: ASGIApp, port: Port, tls: Tls) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        app,
+        http=_Protocol,
+        ws="none",
+        lifespan="on",
+        log_config=None,
+        access_log=False,  # A URL can hold a name that was looked for.
+        server_header=False,
+        proxy_headers=False,
+        h11_max_incomplete_event_size=MAX_METADATA_BYTES,
+        timeout_graceful_shutdown=2,
+        ssl_certfile=tls.cert_file,
+        ssl_keyfile=tls.key_file,
+        ssl_ca_certs=str(tls.client_ca_file) if tls.client_ca_file else None,
+        ssl_cert_reqs=ssl.CERT_REQUIRED if tls.client_ca_file else ssl.CERT_NONE,
+    )
+    config.load()
+    server = _Server(config)
+    task = asyncio.create_task(server.serve([port.socket]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await task
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are the replica's, which has runs to hand over first."""
+        yield
+
+
+class _Protocol(H11Protocol):
+    """uvicorn verifies a client's certificate, but does not pass it on."""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        if (session := transport.get_extra_info("ssl_object")) and (
+            der := session.getpeercert(binary_form=True)
+        ):
+            self.app_state = self.app_state | {_CERTIFICATE: ssl.DER_cert_to_PEM_cert(der).encode()}

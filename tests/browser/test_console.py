@@ -1,0 +1,166 @@
+"""Every page, in Chromium, as the people who use it."""
+
+import pytest
+from playwright.async_api import expect
+
+from leafscar.cli import sample
+from leafscar.record.certificate import verify_certificates
+from leafscar.record.package import verify_package
+from tests.browser.firm import CONTRACT
+from tests.support.completions import answer, calls, search
+from tests.support.site import Pause, Script
+
+pytestmark = pytest.mark.browser
+
+
+async def test_an_auditor_goes_from_a_run_to_its_evidence(replica, visitor):
+    async with visitor("maren+officers", "/?user=ines") as officer:
+        page = officer.page
+        await expect(page.locator("tbody tr")).to_have_count(4)  # The sign-in came back to the same view.
+        await officer.follow("Runs")
+        await officer.check("runs", "tomas")
+        await officer.fill(words="nothing like it")
+        await officer.press("Filter")
+        await officer.check("runs-empty", "No run matches")
+        await officer.follow("Clear the filters")
+        await officer.follow(sample.QUESTION)
+        await officer.sees("quote not found")
+        await officer.check("run", "Verified.")
+        await officer.follow("What the model saw")
+        await officer.follow("Turn 2")
+        await officer.check("context", "At this turn it had")
+        await officer.follow("Why is a document missing?")
+        await officer.fill(document="policies/gifts.md")
+        await officer.press("Explain")
+        await officer.check("why", "The run searched version")
+
+        await officer.follow("Record")
+        await page.locator(".result", has_text=CONTRACT).get_by_role("link").click()
+        await expect(page.locator("mark")).to_contain_text("£2,400,000")
+        await officer.check("document", "no longer current")
+        await officer.follow("Who saw it")
+        await officer.check("seen", "Among the results")
+        await officer.follow("current")
+        await officer.follow("What changed")
+        await expect(page.locator("ins")).to_have_text("£900,000")
+        await officer.check("changes")
+        await officer.follow("Documents")
+        await officer.check("documents", "old-menu.txt")
+
+        await page.goto(f"/{replica.runs.careless}")
+        await officer.check("run-suspect", "may have mattered")
+        await officer.press("Undo this prune")
+        await officer.check("compare", "The original")
+        await officer.follow("Overview")
+        await officer.check("overview", "Under a signed checkpoint")
+        await officer.press("Verify the whole ledger")
+        await officer.check("verify", "The ledger verifies")
+
+
+async def test_an_officer_meets_requests(site, visitor, tmp_path):
+    async with visitor("maren+officers", "/requests") as officer:
+        await officer.fill(text="Sunniva Adeyrin")
+        await officer.press("Find")
+        await officer.check("find", "people/sunniva-adeyrin.md")
+        await officer.follow("Preview an erasure")
+        await officer.sees("within the retention period")
+        await officer.fill(override="Counsel's advice")
+        await officer.press("Preview")
+        await officer.check("erase", "will be erased")
+        await officer.fill(reason="Request 2026-114")
+        await officer.page.get_by_label("I understand").check()
+        await officer.press("Erase for good")
+        await officer.check("erased", "The erasure is done")
+        saved = await officer.save("Download the certificate", tmp_path)
+        assert (
+            verify_certificates(saved.read_bytes().splitlines(), site.keys.verifier_keys)[0].by
+            == "oidc:maren+officers"
+        )
+
+        await officer.follow("Holds")
+        await officer.fill(label="matter=2024-017", document=CONTRACT, reason="Case 26-cv-114")
+        await officer.press("Place the hold")
+        await officer.check("holds", "just placed")
+        await expect(officer.page.get_by_text("Release")).to_have_count(0)
+        await officer.follow("Outdated answers")
+        await officer.check("stale", CONTRACT)
+        await officer.follow("Disposal")
+        await officer.check("dispose", "Erase 1 item")
+        await officer.fill(reason="Schedule 2026")
+        await officer.page.get_by_label("I understand").check()
+        await officer.press("Erase for good")
+        await officer.sees("The disposal is done")
+
+        await officer.follow("Runs")
+        await officer.follow("matter=2024-017")
+        await officer.follow("Export the selection")
+        await officer.check("package", "What it discloses")
+        with (await officer.save("Download the package", tmp_path)).open("rb") as package:
+            assert verify_package(package, site.keys.verifier_keys).summary.runs == 4
+
+
+async def test_a_reviewer_judges_from_the_keyboard_and_sees_nothing_else(replica, visitor):
+    async with visitor("idris+reviewers") as reviewer:
+        page = reviewer.page
+        await expect(page.get_by_role("navigation", name="Sections").get_by_role("link")).to_have_text(
+            ["Review", "Overview"]
+        )
+        waiting = (await replica.ListSuspects(corpus="bank")).waiting
+        await reviewer.check("suspects", f"{waiting} suspect prunes")
+        for key, left in (("s", waiting), ("y", waiting - 1), ("n", waiting - 2)):
+            async with page.expect_navigation():
+                await page.keyboard.press(key)
+            await reviewer.sees(f"{left} suspect prune" if left > 1 else "")
+        assert (await replica.ListSuspects(corpus="bank")).waiting == waiting - 2
+
+        await reviewer.follow("Random sample")
+        await reviewer.press("Draw a prune")
+        for key in "nnsy":
+            async with page.expect_navigation():
+                await page.keyboard.press(key)
+        await reviewer.check("sample", "67% of prunes were right")
+        await reviewer.follow("Overview")
+        await reviewer.check("overview-reviewer", "from 3 judgments")
+        await page.goto(f"/{replica.runs.answered}")
+        await reviewer.check("refused", "You do not have access")
+
+
+async def test_a_searcher_watches_the_steps_arrive(replica, visitor, monkeypatch):
+    pause = Pause(answer())
+    async with visitor("tomas+staff") as searcher:
+        page = searcher.page
+        await searcher.check("search", "Your question")
+        await page.keyboard.type(sample.QUESTION)
+        await page.keyboard.press("Enter")
+        await searcher.check("watch", "Open its record")
+        await searcher.follow("Open its record")
+        await searcher.check("run-own", "Turn by turn")
+
+        monkeypatch.setitem(
+            replica.service.starter.policies, "builtin", Script(calls(search("gifts")), pause)
+        )
+        await page.goto("/search")
+        await searcher.fill(query="Gifts?")
+        await page.keyboard.press("Enter")
+        await searcher.sees("Found 10 passages")
+        await expect(page.get_by_text("0 results")).to_have_count(0)
+        pause.release.set()
+        await searcher.sees("0 results")
+
+
+async def test_someone_with_no_role_is_told_so_on_every_page_and_can_sign_out(replica, visitor):
+    async with visitor("guest") as guest:
+        await guest.check("no-role", "You have no access yet")
+        for path in (
+            "search",
+            "documents",
+            "review",
+            "requests",
+            "requests/holds",
+            "overview",
+            replica.runs.answered,
+        ):
+            assert (await guest.page.goto(f"/{path}")).status == 403
+        await guest.press("Sign out")
+        await guest.page.goto("/sign-in/done?code=forged&state=forged")
+        await guest.check("sign-in-failed", "did not go through")
