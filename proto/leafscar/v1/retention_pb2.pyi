@@ -140,7 +140,7 @@ class Item(_message.Message):
     event: _builtins.str
     """The event that holds a user's name or a request's terms, as `STREAM#SEQ`."""
     excerpt: _builtins.str
-    """The first of those, with the words round it, without case or punctuation. Empty if the caller may not read it."""
+    """The first of those, with the words round it. Empty if the caller may not read it."""
     blocked_by: _builtins.str
     """In an erasure, a disposal or a preview of one: why it stays."""
     @_builtins.property

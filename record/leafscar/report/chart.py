@@ -41,15 +41,15 @@ def chart_of(history: Sequence[Event]) -> Chart:
     return stacked(sizes)
 
 
-def stacked(sizes: Sequence[tuple[int, int]]) -> Chart:
-    """A bar for each pair, with its second figure on top of its first."""
+def stacked(sizes: Sequence[tuple[int, int]], least: int = 10) -> Chart:
+    """A bar for each pair, with its second figure on top of its first. The axis reaches `least`."""
     slot = (WIDTH - _LEFT) / max(len(sizes), 1)
     width = min(slot * 0.7, _WIDEST_BAR)
     bars = [
         Bar(at + 1, in_view, pruned, round(_LEFT + (at + 0.5) * slot - width / 2, 1), round(width, 1))
         for at, (in_view, pruned) in enumerate(sizes)
     ]
-    tallest = max([10, *map(sum, sizes)])
+    tallest = max([least, *map(sum, sizes)])
     magnitude = 10 ** int(math.log10(tallest / 4))
     step = next(magnitude * n for n in (1, 2, 5, 10) if magnitude * n * 4 >= tallest)
     return Chart(bars, range(0, tallest + step, step))

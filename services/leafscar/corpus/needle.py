@@ -1,6 +1,7 @@
 """A text to look for, as a person means it: case and accents do not count, and punctuation is a space."""
 
 import re
+from bisect import bisect
 
 from leafscar.corpus.folding import fold
 from leafscar.errors import InvalidArgument
@@ -25,5 +26,7 @@ class Needle:
 
     def excerpt(self, text: str) -> str:
         """The first place where it stands, with the words round it. Empty if there is none."""
-        at = (text := plain(text)).find(self.text)
-        return text[max(at - _AROUND, 0) : at + len(self.text) + _AROUND].strip() if at >= 0 else ""
+        if (at := plain(text).find(self.text)) < 0:
+            return ""
+        start = bisect(range(len(text)), at, key=lambda end: len(plain(text[: end + 1])))
+        return " ".join(text[max(start - _AROUND, 0) : start + len(self.text) + _AROUND].split())

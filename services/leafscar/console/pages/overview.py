@@ -20,8 +20,10 @@ async def charts(visit: Visit) -> Response:
         "Searches": [day.runs for day in days],
         "Passages pruned": [day.prunes for day in days],
         "Suspect prunes": [day.suspects for day in days],
-        "Prune accuracy, %": [round(100 * day.right / day.judged) if day.judged else 0 for day in days],
     }
+    drawn = {name: stacked([(value, 0) for value in values]) for name, values in series.items()}
+    shares = [(round(100 * day.right / day.judged) if day.judged else 0, 0) for day in days]
+    drawn["Prune accuracy, %"] = stacked(shares, least=100)
     right, judged = sum(day.right for day in days), sum(day.judged for day in days)
     keys = (await visit.audit.GetVerifierKeys(GetVerifierKeysRequest())).verifier_keys
     checkpoint = health = None
@@ -35,7 +37,7 @@ async def charts(visit: Visit) -> Response:
         corpus=corpus,
         days=days,
         periods=PERIODS,
-        charts={name: stacked([(value, 0) for value in values]) for name, values in series.items()},
+        charts=drawn,
         right=right,
         judged=judged,
         interval=wilson_interval(right, judged),

@@ -19,6 +19,8 @@ from leafscar.v1.search_pb2 import ForkRunRequest, GetRunRequest, Run, WatchRunR
 
 
 async def story(visit: Visit) -> Response:
+    if not visit.may("audit", "search"):
+        raise PermissionDenied("A run's page needs the audit role, or the search role for a run of your own.")
     if not (told := await _as_auditor(visit)):
         summary = (await visit.search.GetRun(GetRunRequest(run=visit.run))).run
         if summary.state == RUN_STATE_RUNNING:
