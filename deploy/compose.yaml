@@ -24,9 +24,10 @@ services:
       LEAFSCAR_ADMIN_TOKEN: ${ADMIN_TOKEN:?}
       LEAFSCAR_MODEL_URL: ${MODEL_URL:-}
       LEAFSCAR_MODEL_API_KEY: ${MODEL_API_KEY:?}
+      LEAFSCAR_HTTP_URL: ${HTTP_URL:-http://127.0.0.1:8080}
       LEAFSCAR_TLS_BY_PROXY: "true"  # Other hosts can only come through a proxy that you add.
       OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: http://collector:4317
-    ports: ["127.0.0.1:50051:50051"]
+    ports: ["127.0.0.1:50051:50051", "127.0.0.1:8080:8080"]
     networks: [default, data, model]
     volumes: ["keys:/data/keys:ro", "checkpoints:/data/checkpoints"]
 

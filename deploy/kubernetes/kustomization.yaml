@@ -11,6 +11,7 @@ images:
 configMapGenerator:
   - name: leafscar
     literals:
+      - LEAFSCAR_HTTP_URL=https://leafscar-http.leafscar.svc  # Or your ingress, as browsers reach it.
       - LEAFSCAR_MODEL_URL=http://vllm:8000
       - LEAFSCAR_TLS_CERT_FILE=/etc/leafscar/tls/tls.crt
       - LEAFSCAR_TLS_KEY_FILE=/etc/leafscar/tls/tls.key

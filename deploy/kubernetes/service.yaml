@@ -45,6 +45,7 @@ spec:
               valueFrom: {secretKeyRef: {name: leafscar, key: admin-token, optional: true}}
           ports:
             - {name: grpc, containerPort: 50051}
+            - {name: https, containerPort: 8080}
             - {name: metrics, containerPort: 9464}
           # Kubernetes' gRPC probe cannot speak TLS. The port opens only once a replica can serve.
           startupProbe: {tcpSocket: {port: grpc}, periodSeconds: 2, failureThreshold: 60}
@@ -82,6 +83,16 @@ spec:
   ports:
     - {name: grpc, port: 50051}
     - {name: metrics, port: 9464}
+---
+# JSON, MCP and the console. Point your ingress here: any replica serves any request.
+apiVersion: v1
+kind: Service
+metadata:
+  name: leafscar-http
+spec:
+  selector: {app.kubernetes.io/name: leafscar}
+  ports:
+    - {name: https, port: 443, targetPort: https, appProtocol: https}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
