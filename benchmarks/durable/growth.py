@@ -16,6 +16,7 @@ from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from functools import partial
 
+import grpc
 import psutil
 import psycopg
 import uvloop
@@ -28,6 +29,8 @@ from leafscar.local.postgres import Postgres
 from leafscar.migrations import migrate
 from leafscar.v1 import audit_pb2 as audit
 from leafscar.v1.retention_pb2 import FindTextRequest
+from tests.support.site import Replica
+from tests.support.web import HTTP, browsing
 
 RARE_RUNS, SAMPLES, USERS = 20, 40, 8
 
@@ -98,6 +101,31 @@ async def tasks(replica, client, one_run):
     }
 
 
+def pages(reader):
+    """The console's lists, from the request to the last byte."""
+    corpus, rare = f"corpus={scripted.CORPUS}", scripted.RARE
+    paths = {
+        "Runs": "/",
+        "Runs of one user": f"/?user={rare}",
+        "Runs with a label": "/?label=matter=7",
+        "Runs with a word": "/?words=7",
+        "Runs in a state that none has": "/?state=failed",
+        "Runs until a day before the first": "/?until=2001-01-01",
+        "Documents": f"/documents?{corpus}",
+        "Who saw a document": f"/documents/seen?{corpus}&document=7",
+        "Review": f"/review?{corpus}",
+        "Holds": f"/requests/holds?{corpus}",
+        "Stale answers": f"/requests/stale?{corpus}",
+        "Overview": "/overview",
+    }
+
+    async def get(path):
+        async with reader.session.get(path, raise_for_status=True) as reply:
+            await reply.read()
+
+    return {f"Console: {name}": partial(get, path) for name, path in paths.items()}
+
+
 async def compare(ledgers):
     seconds = defaultdict(lambda: [[] for _ in ledgers])
     for _ in range(SAMPLES):
@@ -155,6 +183,7 @@ async def main():
     parser = stage.parser(__doc__)
     parser.add_argument("--events", type=int, nargs=2, default=[100_000, 1_000_000])
     parser.add_argument("--no-verify", action="store_true", help="leave out the longest step")
+    parser.add_argument("--lists-only", action="store_true", help="leave out all the long steps")
     options = parser.parse_args()
     with stage.servers(options.keep) as servers:
         sites, ledgers = [], []
@@ -165,13 +194,17 @@ async def main():
                     {"database_url": url, "checkpoint_dir": servers.folder / f"checkpoints-{events}"}
                 )
                 replica, client, one_run = await stack.enter_async_context(
-                    scripted_replica(servers.settings | sites[-1])
+                    scripted_replica(servers.settings | sites[-1] | HTTP)
                 )
                 if count(url) < events:
                     await fill(url, replica, client, one_run, events)
-                ledgers.append(await tasks(replica, client, one_run))
+                channel = await stack.enter_async_context(grpc.aio.insecure_channel(replica.address))
+                reader = await stack.enter_async_context(browsing(Replica(replica, channel)))
+                ledgers.append(await tasks(replica, client, one_run) | pages(reader))
             stage.row("Events", *(f"{count(site['database_url']):,}" for site in sites), "Ratio")
             await compare(ledgers)
+        if options.lists_only:
+            return
         await compare_long(servers, "`audit find`", *((site, find) for site in sites))
         packages = ((sites[-1], partial(export, runs)) for runs in (100, 1000))
         await compare_long(servers, "Packages of 100 and 1,000 runs", *packages)

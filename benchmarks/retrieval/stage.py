@@ -80,7 +80,7 @@ async def replica(stage, parts=dict, **settings):
     process.start()
     theirs.close()
     try:
-        running = SimpleNamespace(address=await asyncio.to_thread(ours.recv), pid=process.pid)
+        running = SimpleNamespace(**await asyncio.to_thread(ours.recv), pid=process.pid)
         options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
         async with grpc.aio.insecure_channel(running.address, options) as channel:
             yield Replica(running, channel)
@@ -97,7 +97,7 @@ async def until_listening(address):
 def _serve(settings, parts, pipe):
     async def until_closed():
         async with service(Settings(**settings), **parts()) as running:
-            pipe.send(running.address)
+            pipe.send({"address": running.address, "http_url": running.http_url})
             await asyncio.to_thread(pipe.poll, None)
 
     logs.configure("warning")
