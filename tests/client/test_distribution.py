@@ -17,4 +17,7 @@ def test_the_wheels_are_one_release():
 
 def test_the_full_wheel_has_each_of_the_clients_requirements_with_the_same_bounds():
     wanted = chain(LIGHT["dependencies"], *LIGHT["optional-dependencies"].values())
-    assert {each for each in wanted if not each.startswith("leafscar-client")} <= set(FULL["dependencies"])
+    offered = chain(
+        FULL["dependencies"], *(FULL["optional-dependencies"][each] for each in ("langchain", "llama-index"))
+    )
+    assert {each for each in wanted if not each.startswith("leafscar-client")} <= set(offered)

@@ -78,7 +78,10 @@ def test_compose_gives_the_service_settings_that_it_accepts(compose):
     assert all(
         any(path.is_relative_to(each["target"]) for each in service["volumes"]) for path in files_of(settings)
     )
-    assert [port["target"] for port in service["ports"]] == [int(settings.listen.rpartition(":")[2])]
+    assert [f"0.0.0.0:{port['target']}" for port in service["ports"]] == [
+        settings.listen,
+        settings.http_listen,
+    ]
     scrape = yaml.safe_load((DEPLOY / "prometheus" / "prometheus.yaml").read_text())["scrape_configs"][0]
     assert settings.metrics_listen.endswith(f":{scrape['dns_sd_configs'][0]['port']}")
 
@@ -108,7 +111,11 @@ def test_kubernetes_gives_the_service_settings_that_it_accepts(manifests, pods):
     mounts = [each["mountPath"] for each in container["volumeMounts"]]
     assert all(any(path.is_relative_to(mount) for mount in mounts) for path in files_of(settings))
     ports = {port["name"]: f"0.0.0.0:{port['containerPort']}" for port in container["ports"]}
-    assert ports == {"grpc": settings.listen, "metrics": settings.metrics_listen}
+    assert ports == {
+        "grpc": settings.listen,
+        "https": settings.http_listen,
+        "metrics": settings.metrics_listen,
+    }
     assert settings.tls_cert_file
 
 

@@ -50,4 +50,4 @@ async def test_the_python_examples_run(replica, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (reference.DOCS / "api.md").read_text(), re.DOTALL)
     await asyncio.to_thread(exec, "\n".join(blocks), {})
     runs = (await replica.ListRuns(corpus="notes")).runs
-    assert [run.policy for run in runs] == ["external", "builtin", "builtin"]
+    assert [run.policy for run in runs] == ["builtin", "builtin", "external", "builtin", "builtin"]

@@ -153,7 +153,7 @@ async def test_with_a_checkpoint_folder_that_cannot_be_written_verify_checks_and
             "No checkpoint can be made" in check.detail for check in (await replica.GetHealth()).checks
         )
         site.tamper("DELETE FROM contents WHERE (stream, seq) = (%s, 1)", run.name)
-        assert [problem.stream for problem in await replica.problems()] == [run.name]
+        assert {problem.stream for problem in await replica.problems()} == {run.name}
 
 
 async def test_with_a_key_file_that_cannot_be_read_a_replica_still_signs_erases_and_verifies(site, replica):

@@ -55,7 +55,7 @@ async def test_judging_a_restricted_document_is_answered_as_for_an_absent_one(si
         ("ingest", ["board"], True, True, True),
         ("review", [], False, False, False),
         ("audit", [], True, False, False),
-        ("audit", ["board"], True, True, False),
+        ("audit", ["board"], True, True, True),
         ("admin", [], True, True, True),
     ],
 )
@@ -92,13 +92,13 @@ async def test_an_export_ends_when_its_reader_loses_the_role_or_the_text_is_eras
     replica, monkeypatch, change
 ):
     run = await replica.search("quetzal")
-    auditor, event_line, slow = await replica.user("aud", "audit"), Prover._event_line, asyncio.Event()
+    auditor, event_line, slow = await replica.user("aud", "audit"), Prover._event_lines, asyncio.Event()
 
     async def slowly(*arguments):  # As when the reader's window is full.
         await slow.wait()
         return await event_line(*arguments)
 
-    monkeypatch.setattr(Prover, "_event_line", slowly)
+    monkeypatch.setattr(Prover, "_event_lines", slowly)
     stream = auditor.stream("ExportRun", run=run.name)
     assert b"leafscarBundle" in (await anext(stream)).data
     if change == "revoked":

@@ -30,7 +30,7 @@ async def test_demo_then_a_crash_and_a_taken_port_then_down(stack):
     other_embedder = (await leafscar(None, "up", **home, LEAFSCAR_QUERY_PREFIX="query: ")).out
     assert "with 1 problem" in other_embedder
     assert "Set that embedder again" in other_embedder
-    assert "demo: It cannot be searched" in (await leafscar(None, "doctor", status=1, **home)).out
+    assert "demo: It was embedded with" in (await leafscar(None, "doctor", status=1, **home)).out
     with psycopg.connect(after["databaseUrl"]) as connection:
         connection.execute("SET session_replication_role = replica")
         connection.execute("DELETE FROM log WHERE position > 3")

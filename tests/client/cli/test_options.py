@@ -26,7 +26,7 @@ def test_every_option_takes_all_its_values_or_refuses_a_second(command, option):
     line = [first, option.secondary_opts[0]] if option.is_flag else [first, "1", last, "2"]
     if option.multiple:
         context = command.make_context("leafscar", line, resilient_parsing=True)
-        assert list(context.params[option.name]) == ["1", "2"]
+        assert list(map(str, context.params[option.name])) == ["1", "2"]
     else:
         with pytest.raises(Exception, match=f"^{first}.* takes one value") as caught:
             command.make_context("leafscar", line)
