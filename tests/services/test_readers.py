@@ -92,13 +92,15 @@ async def test_an_export_ends_when_its_reader_loses_the_role_or_the_text_is_eras
     replica, monkeypatch, change
 ):
     run = await replica.search("quetzal")
-    auditor, event_line, slow = await replica.user("aud", "audit"), Prover._event_lines, asyncio.Event()
+    auditor, export, slow = await replica.user("aud", "audit"), Prover.export, asyncio.Event()
 
     async def slowly(*arguments):  # As when the reader's window is full.
-        await slow.wait()
-        return await event_line(*arguments)
+        async for piece in export(*arguments):
+            yield piece
+            await slow.wait()
 
-    monkeypatch.setattr(Prover, "_event_lines", slowly)
+    monkeypatch.setattr("leafscar.audit.export.PIECE_BYTES", 100)
+    monkeypatch.setattr(Prover, "export", slowly)
     stream = auditor.stream("ExportRun", run=run.name)
     assert b"leafscarBundle" in (await anext(stream)).data
     if change == "revoked":
