@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from leafscar.harness import steps, tokens
+from leafscar.harness import render2, steps, tokens
 from leafscar.harness.answers import conclude
 from leafscar.harness.fold import apply, fold
 from leafscar.harness.prompts import Renderer
@@ -33,7 +33,7 @@ class InMemory:
         limits = {"soft": 16384, "reject": 24326, "window": 32268, "max_turns": 32, "max_seconds": 60}
         started = facts.RunStarted(
             prompt_format=facts.PROMPT_FORMAT_STATE,
-            render_version=1,
+            render_version=render2.VERSION,
             rescue=rescue,
             budget=Budget(**limits | budget),
             content=facts.RunStarted.Content(query=query),

@@ -59,16 +59,19 @@ class ModelServer:
 
     async def __aenter__(self):
         app = web.Application(client_max_size=2**26, middlewares=[self._authenticate])
-        app.router.add_post("/v1/completions", self._complete)
-        app.router.add_post("/v1/chat/completions", self._complete)
-        if self.listed:
-            app.router.add_get("/v1/models", self._models)
-            app.router.add_get("/version", self._version)
+        self.add_routes(app.router)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.05, access_log=None)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=1024).start()
         self.port = self._runner.addresses[0][1]
         return self
+
+    def add_routes(self, router):
+        router.add_post("/v1/completions", self._complete)
+        router.add_post("/v1/chat/completions", self._complete)
+        if self.listed:
+            router.add_get("/v1/models", self._models)
+            router.add_get("/version", self._version)
 
     async def __aexit__(self, *_):
         await self._runner.cleanup()

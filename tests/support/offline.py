@@ -2,7 +2,7 @@
 
 import re
 
-from leafscar.harness import steps, tokens
+from leafscar.harness import render2, steps, tokens
 from leafscar.harness.answers import conclude
 from leafscar.harness.completions import parse_completion
 from leafscar.harness.fold import apply, fold
@@ -38,11 +38,11 @@ def chunk(chunk_id, text):
 
 
 class Offline:
-    def __init__(self, query="q", *, wording=DEFAULT, date="2026-03-26", **budget):
+    def __init__(self, query="q", *, wording=DEFAULT, date="2026-03-26", version=render2.VERSION, **budget):
         limits = {"soft": 16384, "reject": 24326, "window": 32268, "max_turns": 32, "max_seconds": 60}
         started = facts.RunStarted(
             prompt_format=facts.PROMPT_FORMAT_HARMONY,
-            render_version=1,
+            render_version=version,
             date=date,
             budget=Budget(**limits | budget),
             content=facts.RunStarted.Content(query=query, wording=wording),
@@ -55,10 +55,12 @@ class Offline:
 
     def turn(self, completion, chunks_by_call=()):
         """Answers the open prompt, and settles each call with the chunks given for it."""
-        response = parse_completion(harmony(completion) if isinstance(completion, str) else completion)
+        response = parse_completion(
+            harmony(completion) if isinstance(completion, str) else completion, self.run
+        )
         response.turn = len(self.run.turns)
         self._record(Event(model_responded=response))
-        for call in self.run.turns[-1].calls:
+        for call in self.run.pending:
             chunks = chunks_by_call[call.index] if call.index < len(chunks_by_call) else []
             found = None if chunks is None else Found([Candidate(chunk) for chunk in chunks])
             for event in settle(self.run, call, found, self.renderer).events:

@@ -65,7 +65,7 @@ class Script:
         turn = self.turns[len(run.turns) - 1]
         completion = turn(run) if callable(turn) else turn
         completion = await completion if inspect.isawaitable(completion) else completion
-        return parse_completion(harmony(completion) if isinstance(completion, str) else completion)
+        return parse_completion(harmony(completion) if isinstance(completion, str) else completion, run)
 
 
 class Pause:

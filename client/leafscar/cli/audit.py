@@ -70,6 +70,8 @@ _RUN_COLUMNS: Mapping[str, Callable[[Run], object]] = {
 _MORE_IN_CSV: Mapping[str, Callable[[Run], object]] = {
     "also read by the search": lambda run: _documents(run, returned=False),
     "corpus": lambda run: run.corpus,
+    "input tokens": lambda run: run.usage.input_tokens,
+    "output tokens": lambda run: run.usage.output_tokens,
     "as of": lambda run: when(run.as_of) if run.HasField("as_of") else "",
 }
 
@@ -171,6 +173,8 @@ def context(
         errors.print(
             "This policy is no model: this is its view, laid out as a model would get it.", style="dim"
         )
+    if replayed.prompt_cut:
+        errors.print("This was sent, but the server dropped part of it: the model saw less.", style="yellow")
     if replayed.redacted:
         errors.print("Redacted: this is exact up to the first [erased].", style="yellow")
 

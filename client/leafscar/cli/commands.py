@@ -8,6 +8,7 @@ import typer
 from leafscar.cli import (
     access,
     audit,
+    context1,
     corpus,
     demo,
     evaluate,
@@ -63,13 +64,15 @@ _COMMANDS: dict[str, dict[str, Any]] = {
         "serve": operate.serve,
         "migrate": operate.migrate,
         "doctor": operate.doctor,
+        "trial": context1.trial,
+        "wording": context1.wording,
         "rebuild": operate.rebuild,
         "recover": operate.recover,
         "keys": operate.keys_app,
     },
 }
 
-_CALL_NO_SERVICE = ("demo", "up", "down", "status", "verify", "serve", "migrate", "keys")
+_CALL_NO_SERVICE = ("demo", "up", "down", "status", "verify", "serve", "migrate", "keys", "wording")
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -4,9 +4,10 @@ import json
 import statistics
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -25,7 +26,7 @@ from leafscar.cli.ingest import progress_bars
 from leafscar.errors import InvalidArgument, NotFound, RunFailed
 from leafscar.evaluation.beir import Query, has_labels, load_queries
 from leafscar.evaluation.measures import Attempt, Measure, summarize, trec_lines
-from leafscar.evaluation.questions import load_questions, locate
+from leafscar.evaluation.questions import Question, load_questions, locate
 from leafscar.evaluation.spans import summarize_spans, text_of
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import Run
@@ -34,21 +35,32 @@ if TYPE_CHECKING:
     from leafscar.client import Client
 
 
+LabelledSet = Annotated[
+    Path,
+    typer.Argument(
+        metavar="FOLDER",
+        help="Holds queries.jsonl and qrels.tsv, or questions.jsonl. That file itself will do.",
+    ),
+]
+Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N queries.")]
+
+
+class Played(NamedTuple):
+    attempt: Attempt
+    run: Run | None = None
+    """None if it failed."""
+    seconds: float = 0
+
+
 def evaluate(
     ctx: typer.Context,
     corpus: CorpusName,
-    folder: Annotated[
-        Path,
-        typer.Argument(
-            metavar="FOLDER",
-            help="Holds queries.jsonl and qrels.tsv, or questions.jsonl. That file itself will do.",
-        ),
-    ],
+    folder: LabelledSet,
     policy: Annotated[str, typer.Option(help="The service has a default.", show_default=False)] = "",
     run_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the rankings as a TREC run.")
     ] = None,
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N queries.")] = None,
+    limit: Limit = None,
     rollouts: Annotated[
         int, typer.Option(min=1, max=8, metavar="N", help="Seeds to fuse for each query.")
     ] = 1,
@@ -62,49 +74,69 @@ def evaluate(
     A corpus that does not exist is made from the folder's corpus.jsonl. Each query is a run on record. One that
     fails scores nothing, and the exit status is 1.
     """
-    from rich.progress import track
-
-    file = folder if folder.is_file() else folder / "questions.jsonl"
-    questions = load_questions(file)[:limit] if file.is_file() and not has_labels(folder) else []
-    queries = [question.query for question in questions] or load_queries(folder)[:limit]
+    file, questions, queries = labelled(folder, limit)
     if run_file:
-        _write(run_file, ())  # Better to fail now than after the last query.
-    attempts: list[Attempt] = []
-    seconds: list[float] = []
-    runs: dict[str, Run] = {}
+        write(run_file, ())  # Better to fail now than after the last query.
     with connect(ctx) as client:
-        _ensure_corpus(client, corpus, file.with_name("corpus.jsonl"))
+        ensure_corpus(client, corpus, file.with_name("corpus.jsonl"))
         evidence = locate(questions, partial(_stored_text, client, corpus))
-        for query in track(
-            queries, "Searching", console=errors, transient=True, disable=not errors.is_terminal
-        ):
-            start, events = time.perf_counter(), list[Event]()
-            try:
-                runs[query.id] = run = client.search(
-                    corpus,
-                    query.text,
-                    policy=policy,
-                    rollouts=rollouts,
-                    rescue=rescue,
-                    on_event=events.append,
-                )
-            except RunFailed as error:
-                attempts.append(_failed(query, error, first=not seconds))
-                continue
-            seconds.append(time.perf_counter() - start)
-            for rollout in run.rollouts:
-                client.watch(rollout, on_event=events.append)
-            attempts.append(Attempt.of(query, events, run))
+        played = play(client, corpus, queries, policy=policy, rollouts=rollouts, rescue=rescue)
+    attempts, seconds = [each.attempt for each in played], [each.seconds for each in played if each.run]
+    runs = {each.attempt.query.id: each.run for each in played if each.run}
+    policy = runs[queries[0].id].policy
     if run_file:
-        _write(run_file, trec_lines(attempts, run.policy))
+        write(run_file, trec_lines(attempts, policy))
     scored = [(spans, runs.get(id_, Run())) for id_, spans in evidence.items()]
     summary = summarize_spans(scored) if scored else summarize(attempts)
-    _show(run.policy, summary, len(attempts), seconds, as_json)
+    _show(policy, summary, len(attempts), seconds, as_json)
     if len(seconds) < len(attempts):
         raise typer.Exit(1)
 
 
-def _ensure_corpus(client: "Client", corpus: str, documents: Path) -> None:
+def labelled(folder: Path, limit: int | None) -> tuple[Path, list[Question], list[Query]]:
+    """A file beside which the corpus lies, the questions if they have spans, and the queries."""
+    file = folder if folder.is_file() else folder / "questions.jsonl"
+    questions = load_questions(file)[:limit] if file.is_file() and not has_labels(folder) else []
+    return file, questions, [question.query for question in questions] or load_queries(folder)[:limit]
+
+
+def play(
+    client: "Client", corpus: str, queries: Sequence[Query], at_once: int = 1, **options: Any
+) -> list[Played]:
+    """If the very first fails, the set-up is at fault, and the rest would only fail too."""
+    from rich.progress import track
+
+    def one(query: Query) -> Played:
+        start, events = time.perf_counter(), list[Event]()
+        try:
+            run = client.search(corpus, query.text, on_event=events.append, **options)
+        except RunFailed as error:
+            if query is queries[0]:
+                raise
+            warn(f"{query.id}: {error}")
+            return Played(Attempt(query, returned=()))
+        seconds = time.perf_counter() - start
+        for rollout in run.rollouts:
+            client.watch(rollout, on_event=events.append)
+        return Played(Attempt.of(query, events, run), run, seconds)
+
+    first, pool = one(queries[0]), ThreadPoolExecutor(at_once)
+    try:
+        rest = pool.map(one, queries[1:])
+        shown = track(
+            rest,
+            "Searching",
+            len(queries) - 1,
+            console=errors,
+            transient=True,
+            disable=not errors.is_terminal,
+        )
+        return [first, *shown]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def ensure_corpus(client: "Client", corpus: str, documents: Path, chunk_tokens: int = 0) -> None:
     from leafscar.readers import read_paths
 
     try:
@@ -116,7 +148,9 @@ def _ensure_corpus(client: "Client", corpus: str, documents: Path) -> None:
             one_line(f"Ingesting {documents}. If this is interrupted, finish it with `leafscar ingest`.")
         )
         with progress_bars([documents], read_paths([documents])) as (items, advance):
-            for refusal in client.ingest(corpus, items, on_progress=advance).refused:
+            for refusal in client.ingest(
+                corpus, items, on_progress=advance, chunk_tokens=chunk_tokens
+            ).refused:
                 warn(str(refusal))
 
 
@@ -129,15 +163,7 @@ def _stored_text(client: "Client", corpus: str, document: str) -> str:
         ) from None
 
 
-def _failed(query: Query, error: RunFailed, *, first: bool) -> Attempt:
-    """If the very first fails, the set-up is at fault, and the rest would only fail too."""
-    if first:
-        raise error
-    warn(f"{query.id}: {error}")
-    return Attempt(query, returned=())
-
-
-def _write(path: Path, lines: Iterable[str]) -> None:
+def write(path: Path, lines: Iterable[str]) -> None:
     try:
         path.write_text("".join(lines), encoding="utf-8")
     except OSError as error:

@@ -72,6 +72,12 @@ def search(
         int | None,
         typer.Option(min=1, max=_LARGEST, metavar="N", help="Cut the run short after this many turns."),
     ] = None,
+    max_tokens: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=_LARGEST, metavar="N", help="Or before the model has read and written more than this."
+        ),
+    ] = None,
     on_behalf_of: OnBehalfOf = None,
     user_groups: UserGroups = None,
     labels: Annotated[
@@ -108,7 +114,9 @@ def search(
             rescue=rescue,
             allow_degraded=allow_degraded,
             seed=seed,
-            budget=Budget(max_turns=max_turns) if max_turns else None,
+            budget=Budget(max_turns=max_turns or 0, max_tokens=max_tokens or 0)
+            if max_turns or max_tokens
+            else None,
             labels=labelled,
             purpose=purpose,
             as_of=then,

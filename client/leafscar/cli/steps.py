@@ -55,7 +55,8 @@ class Steps:
             case "chunks_pruned":
                 self._pruned(event.chunks_pruned)
             case "chunks_restored" if event.chunks_restored.chunks:
-                _step("restore", ", ".join(event.chunks_restored.chunks), "green")
+                why = ", which the read shows again" * bool(event.chunks_restored.call_id)
+                _step("restore", ", ".join(event.chunks_restored.chunks) + why, "green")
             case "run_resumed" if event.run_resumed.takeover:
                 _step("resume", "Another replica took the run over.", "yellow")
             case "run_completed":
@@ -103,6 +104,8 @@ class Steps:
         freed = f"{counted(len(pruned.chunks), 'chunk')}, freeing {pruned.tokens_freed:,} tokens"
         idle = pruned.unknown_ids + len(pruned.already_pruned)
         _step("prune", freed + f"; {idle} more were unknown or pruned already" * bool(idle), "magenta")
+        if pruned.still_read:
+            _step("", f"{', '.join(pruned.still_read)} left the hits, and a read still shows it", body="dim")
         if pruned.chunks:
             _step("", self._names(list(pruned.chunks)), body="dim strike")
 
@@ -132,6 +135,8 @@ def show_run(run: Run, *, full: bool = False, most: int | None = None) -> None:
         counted(run.turns, "turn"),
         f"{counted(run.chunks_seen, 'chunk')} seen, {run.chunks_pruned} pruned",
     ]
+    if run.usage.input_tokens:
+        summary.append(f"{run.usage.input_tokens:,} tokens read and {run.usage.output_tokens:,} written")
     if run.HasField("end_time"):
         summary.append(f"{(run.end_time.ToMilliseconds() - run.create_time.ToMilliseconds()) / 1000:.2f} s")
     console.print(Text.assemble("\n", (run.name, "bold"), ": ", ", ".join(summary)))

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from leafscar.evaluation.beir import Query
 from leafscar.v1.events_pb2 import Event
+from leafscar.v1.run_facts_pb2 import ModelResponded
 from leafscar.v1.search_pb2 import Run
 
 
@@ -20,13 +21,19 @@ class Attempt:
     returned: Sequence[str]
     seen: Sequence[str] = ()
     pruned: Sequence[str] = ()
+    turns: Sequence[ModelResponded] = ()
 
     @classmethod
     def of(cls, query: Query, events: Sequence[Event], run: Run) -> Self:
         """From a run and the events that it streamed, those of its rollouts included."""
         seen = {c.id: c.passage.document for event in events for c in event.tool_call_finished.shown}
-        pruned = [seen[id_] for event in events for id_ in event.chunks_pruned.chunks]
-        return cls(query, [result.document_id for result in run.results], list(seen.values()), pruned)
+        pruned = [
+            seen[id_]
+            for event in events
+            for id_ in (*event.chunks_pruned.chunks, *event.chunks_pruned.still_read)
+        ]
+        turns = [event.model_responded for event in events if event.HasField("model_responded")]
+        return cls(query, [result.document_id for result in run.results], list(seen.values()), pruned, turns)
 
     @property
     def ranking(self) -> list[str]:
@@ -35,7 +42,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Measure:
-    """A mean between 0 and 1, over `size` queries or prunes."""
+    """A mean over `size` queries, turns or prunes."""
 
     mean: float
     standard_error: float
@@ -76,6 +83,21 @@ def summarize(attempts: Sequence[Attempt]) -> dict[str, Measure]:
         "output recall": [recall(a.ranking, a.query.gains) for a in attempts],
         "F1": [f1(a.ranking, a.query.gains) for a in attempts],
         "prune accuracy": [float(document not in a.query.gains) for a in attempts for document in a.pruned],
+    }
+    return {name: Measure.of(values) for name, values in samples.items() if values}
+
+
+def conduct(attempts: Sequence[Attempt]) -> dict[str, Measure]:
+    """How the model went about it. Cache hits are a share of each prompt's tokens."""
+    turns = [turn for attempt in attempts for turn in attempt.turns]
+    samples = {
+        "turns": [float(len(attempt.turns)) for attempt in attempts if attempt.turns],
+        "calls a turn": [float(len(turn.tools)) for turn in turns if turn.tools],
+        "turns repaired": [float(bool(turn.repairs)) for turn in turns],
+        "turns unusable": [float(bool(turn.fault)) for turn in turns],
+        "cache hits": [
+            turn.usage.cached_tokens / turn.usage.input_tokens for turn in turns if turn.usage.input_tokens
+        ],
     }
     return {name: Measure.of(values) for name, values in samples.items() if values}
 

@@ -5,6 +5,8 @@ Read in this order:
 - `state` and `fold`: what a run is, and how each event changes it.
 - `steps`: what a run does next.
 - `tools`, `results` and `answers`: the tools' contract, the budget, and the final ranking.
-- `prompts`: how a state is put to a policy, in `harmony` tokens or as a `chat` request.
-- `completions` and `actions`: how a model's output, broken or not, is read back.
+- `prompts`: how a state is put to a policy, in `harmony` tokens or as a `chat` request. `render2` builds on those.
+- `completions`, `actions`, `mending` and `finals`: how a model's output, broken or not, is read back.
+- `usage`: what the model's server counted.
+- `wording` and `published`: the sentences that a model reads, and the set-up that Context-1 was trained in.
 """

@@ -20,6 +20,8 @@ _PROBLEMS = {
     facts.FAULT_NO_ACTION: "it held neither a tool call nor a list of documents",
     facts.FAULT_TOO_MANY_CALLS: f"it made more than {MAX_CALLS} calls",
     facts.FAULT_TOO_LONG: "it was too long, so be briefer",
+    facts.FAULT_BAD_ANSWER: "a final list must give each document as <Document id=ID><Justification>why"
+    "</Justification></Document>, with an id from your results, or else be <None/>",
 }
 _DOCUMENT = re.compile(r"""<Document\s+id\s*=\s*["']?([^\s"'<>/]{1,80})""", re.IGNORECASE)
 _JUSTIFICATION = re.compile(r"<Justification>(.*?)(?:</Justification>|</Document>|\Z)", re.I | re.DOTALL)

@@ -1,7 +1,7 @@
 """The ranked answer that ends a run."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -52,9 +52,10 @@ def conclude(run: Run, cut_short: common.CutShort.ValueType) -> facts.RunComplet
     completed.dropped_ids = len(dropped)
     completed.content.dropped_ids.extend(dropped)
     completed.suspects.extend(suspects)
-    completed.degradations.extend(
-        sorted({kind for call in run.calls() if call.result for kind in call.result.degradations})
-    )
+    degradations = {kind for call in run.calls() if call.result for kind in call.result.degradations}
+    if any(turn.response and turn.response.prompt_cut for turn in run.turns):
+        degradations.add(common.DEGRADATION_PROMPT_CUT)
+    completed.degradations.extend(sorted(degradations))
     return completed
 
 
@@ -106,16 +107,28 @@ def _cited(run: Run) -> tuple[Mapping[str, str], list[str]]:
     """The chunks that the answer names, with their justifications, and the ids that name nothing."""
     response = run.turns[-1].response
     assert response is not None
-    cited: dict[str, str] = {}
-    dropped = []
+    places, dropped = [], []
+    order = index_of if run.has_first_rules else _best_first(run)
     for citation in response.content.answer[: MAX_RESULTS if run.started.model else None]:
         named = run.named_by(citation.id)
         if not named:
             dropped.append(citation.id)
         chunk_ids, why = [id_ for id_ in named if id_ not in run.pruned] or named, citation.justification
-        for at, chunk_id in enumerate(sorted(chunk_ids, key=index_of)):
-            cited.setdefault(chunk_id, why if at * len(why) <= _REPEATED_CHARACTERS else "")
+        for at, chunk_id in enumerate(sorted(chunk_ids, key=order)):
+            places.append((at, chunk_id, why if at * len(why) <= _REPEATED_CHARACTERS else ""))
+    if not run.has_first_rules:  # Each document's best chunk comes before any document's second.
+        places.sort(key=lambda place: place[0])
+    cited: dict[str, str] = {}
+    for _, chunk_id, why in places:
+        cited.setdefault(chunk_id, why)
     return cited, dropped
+
+
+def _best_first(run: Run) -> Callable[[str], tuple[int, float, int]]:
+    """The hits, as the run's searches ranked them. Then what only a read showed, by its fit to the question."""
+    hits = reciprocal_rank_fusion(call.shown for call in run.calls() if not call.is_read)
+    ranks = {chunk_id: rank for rank, chunk_id in enumerate(hits)}
+    return lambda id_: (ranks.get(id_, len(ranks)), -run.seen[id_].score, index_of(id_))
 
 
 def _best_live(run: Run) -> Mapping[str, str]:

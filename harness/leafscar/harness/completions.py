@@ -12,7 +12,10 @@ from typing import Any
 
 from leafscar.harness import tokens as t
 from leafscar.harness.actions import CallReader, Unusable, call_tools, citations_in, give_answer
+from leafscar.harness.finals import ranking
 from leafscar.harness.limits import declared
+from leafscar.harness.mending import MendingReader
+from leafscar.harness.state import Run
 from leafscar.v1 import run_facts_pb2 as facts
 
 _MOST_TOKENS = declared(facts.ModelResponded.Content, "raw_token_ids").items
@@ -32,20 +35,20 @@ class _Message:
     text: str
 
 
-def parse_completion(tokens: Sequence[int]) -> facts.ModelResponded:
-    """Reads the Harmony tokens that follow `<|start|>assistant`."""
+def parse_completion(tokens: Sequence[int], run: Run | None = None) -> facts.ModelResponded:
+    """Reads the Harmony tokens that follow `<|start|>assistant`, by the rules of the run, or else the latest."""
     if len(tokens) > _MOST_TOKENS:
         return Unusable(facts.FAULT_TOO_LONG).response("")
-    reader = CallReader()
     stop = next((at for at, token in enumerate(tokens) if token in _STOPS), len(tokens))
     cut_off = stop == len(tokens) and list(tokens[-1:]) != [t.END]
+    reader = _reader(run, cut_off=cut_off)
     frames = list(_frames(tokens[:stop], reader))
     messages = [_message(frame, reader) for frame in frames]
     reasoning = "\n".join(m.text for m in messages if m.channel != "final" and not m.recipient)
     if stop == len(tokens):
         reader.repairs.add(facts.REPAIR_FRAMING)
     try:
-        response = _action(messages, reasoning, reader, cut_off=cut_off)
+        response = _action(messages, reasoning, reader, run, cut_off=cut_off)
         response.repairs.extend(sorted(reader.repairs))
     except Unusable as unusable:
         response = (Unusable(facts.FAULT_CUT_OFF) if cut_off else unusable).response(reasoning)
@@ -53,9 +56,11 @@ def parse_completion(tokens: Sequence[int]) -> facts.ModelResponded:
     return response
 
 
-def parse_chat_message(message: Mapping[str, Any], *, cut_off: bool) -> facts.ModelResponded:
-    """Reads the message of a chat completion. The ids that it gives its calls are ignored."""
-    reader = CallReader()
+def parse_chat_message(
+    message: Mapping[str, Any], *, cut_off: bool, run: Run | None = None
+) -> facts.ModelResponded:
+    """Reads the message of a chat completion."""
+    reader = _reader(run, cut_off=cut_off)
     thought, text = _prose(message, "reasoning") or _prose(message, "reasoning_content"), _prose(message)
     reasoning = "\n".join(filter(None, (thought, text)))
     try:
@@ -67,6 +72,8 @@ def parse_chat_message(message: Mapping[str, Any], *, cut_off: bool) -> facts.Mo
             reader.read(function["name"], function.get("arguments") or {})
         if reader.calls:
             response = call_tools(reasoning, reader.calls)
+        elif isinstance(reader, MendingReader):
+            response = give_answer(thought, ranking(text.strip(), "", run, reader.repairs))
         elif not cut_off and ((citations := citations_in(text)) or "<None/>" in text):
             response = give_answer(thought, citations)
         else:
@@ -78,6 +85,11 @@ def parse_chat_message(message: Mapping[str, Any], *, cut_off: bool) -> facts.Mo
     return response
 
 
+def _reader(run: Run | None, *, cut_off: bool) -> CallReader:
+    """What was cut off is never mended, since half a list of ids would pass for a whole one."""
+    return CallReader() if cut_off or (run and run.has_first_rules) else MendingReader()
+
+
 def _prose(message: Mapping[str, Any], key: str = "content") -> str:
     value = message.get(key)
     if isinstance(value, list):
@@ -86,7 +98,7 @@ def _prose(message: Mapping[str, Any], key: str = "content") -> str:
 
 
 def _action(
-    messages: Sequence[_Message], reasoning: str, reader: CallReader, *, cut_off: bool
+    messages: Sequence[_Message], reasoning: str, reader: CallReader, run: Run | None, *, cut_off: bool
 ) -> facts.ModelResponded:
     for message in messages:
         if message.recipient:
@@ -96,9 +108,12 @@ def _action(
     if cut_off:  # Half a ranking would pass for a whole one.
         raise Unusable(facts.FAULT_CUT_OFF)
     final = "\n".join(message.text for message in messages if message.channel == "final").strip()
+    is_json = bool(messages) and messages[-1].text.lstrip().startswith(("{", "["))
+    if isinstance(reader, MendingReader) and (final or not is_json):
+        return give_answer(reasoning, ranking(final, reasoning, run, reader.repairs))
     if citations := citations_in(final):
         return give_answer(reasoning, citations)
-    if messages and messages[-1].text.lstrip().startswith(("{", "[")):
+    if is_json:
         raise Unusable(facts.FAULT_NO_RECIPIENT)
     if "<None/>" not in final and (citations := citations_in(reasoning)):
         reader.repairs.add(facts.REPAIR_ANSWER_IN_ANALYSIS)

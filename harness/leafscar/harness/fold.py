@@ -4,7 +4,7 @@ The fold only reads what was recorded. It never parses, counts or decides again,
 content: with all text erased, a run keeps its structure.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from leafscar.harness.state import Call, Run, Turn
 from leafscar.v1 import run_facts_pb2 as facts
@@ -50,11 +50,9 @@ def apply(run: Run, event: Event) -> Run:
         case "tool_call_finished":
             return _finished(run, event.tool_call_finished)
         case "chunks_pruned":
-            tombstones = dict.fromkeys(event.chunks_pruned.chunks, event.chunks_pruned.turn)
-            return run.but(pruned={**run.pruned, **tombstones})
+            return _pruned(run, event.chunks_pruned)
         case "chunks_restored":
-            restored = set(event.chunks_restored.chunks)
-            return run.but(pruned={id_: turn for id_, turn in run.pruned.items() if id_ not in restored})
+            return _restored(run, event.chunks_restored)
         case "run_resumed":
             return run.but(stalls=run.stalls + event.run_resumed.takeover)
         case _ if fact in ENDINGS:
@@ -80,6 +78,32 @@ def _finished(run: Run, result: facts.ToolCallFinished) -> Run:
     shown = {chunk.id: chunk for chunk in result.shown}
     call = _pending(run, result.index).but(result=result, shown=tuple(shown))
     return _with_call(run, call).but(seen={**run.seen, **shown}, stalls=0)
+
+
+def _pruned(run: Run, prune: facts.ChunksPruned) -> Run:
+    of_reads, of_hits = set(prune.chunks), {*prune.chunks, *prune.still_read}
+    run = _with_gone(
+        run, lambda call: call.gone | (of_reads if call.is_read else of_hits).intersection(call.shown)
+    )
+    return run.but(pruned={**run.pruned, **dict.fromkeys(prune.chunks, prune.turn)})
+
+
+def _restored(run: Run, restore: facts.ChunksRestored) -> Run:
+    restored = set(restore.chunks)
+    if not restore.call_id:
+        run = _with_gone(run, lambda call: call.gone - restored)
+    return run.but(pruned={id_: turn for id_, turn in run.pruned.items() if id_ not in restored})
+
+
+def _with_gone(run: Run, gone_from: Callable[[Call], frozenset[str]]) -> Run:
+    """A turn that is not touched stays the same object, and so keeps its cached rendering."""
+
+    def changed(turn: Turn) -> Turn:
+        if all(gone_from(call) == call.gone for call in turn.calls):
+            return turn
+        return turn.but(calls=tuple(call.but(gone=gone_from(call)) for call in turn.calls))
+
+    return run.but(turns=tuple(map(changed, run.turns)))
 
 
 def _turn(run: Run) -> Turn:

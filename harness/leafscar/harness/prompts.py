@@ -4,12 +4,13 @@ import hashlib
 import json
 import sys
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from leafscar.harness import chat, view
+from leafscar.harness import chat, harmony, render2, view
 from leafscar.harness.fold import FoldError, apply, fold
-from leafscar.harness.harmony import Harmony
+from leafscar.harness.render2 import chat as chat2
+from leafscar.harness.render2 import harmony as harmony2
 from leafscar.harness.state import Run, Turn
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.events_pb2 import Event
@@ -30,10 +31,15 @@ class Renderer:
     """Sizes and renders one run's states in the run's own format."""
 
     def __init__(self, started: facts.RunStarted) -> None:
-        if started.render_version != view.RENDER_VERSION:
-            raise FoldError(f"render version {started.render_version} is newer than this release")
-        self._format = started.prompt_format
-        self._harmony, self._chat, self._estimate = Harmony(), chat.Chat(), _Estimate()
+        self._format, self._estimate = started.prompt_format, _Estimate()
+        self._chat: chat.Chat | chat2.Chat
+        match started.render_version:
+            case view.RENDER_VERSION:
+                self._harmony, self._chat, self._request = harmony.Harmony(), chat.Chat(), chat.request
+            case render2.VERSION:
+                self._harmony, self._chat, self._request = harmony2.Harmony(), chat2.Chat(), chat2.request
+            case unknown:
+                raise FoldError(f"render version {unknown} is newer than this release")
 
     def count(self, run: Run) -> int:
         match self._format:
@@ -50,11 +56,15 @@ class Renderer:
                 tokens = self._harmony.tokens(run)
                 return Prompt(_sha256(_little_endian(tokens)), tokens=tokens)
             case facts.PROMPT_FORMAT_CHAT:
-                body = chat.request(run)
+                body = self._request(run)
                 return Prompt(_sha256(body), body=body)
         calls = [[call.name, call.arguments] for call in run.calls()]
         live = [chunk_id for chunk_id in run.seen if chunk_id not in run.pruned]
         return Prompt(_sha256(json.dumps([run.query, calls, live]).encode()))
+
+    def tokens(self, run: Run) -> Sequence[int]:
+        """The state as Context-1 would get it, whatever the run's own format."""
+        return self._harmony.tokens(run)
 
     def recorded(self, run: Run) -> Prompt:
         """The same, to be sent. Where there is nothing to send, the digest need not be worked out again."""
@@ -63,7 +73,7 @@ class Renderer:
         return self.prompt(run)
 
 
-def issue(run: Run, renderer: Renderer) -> facts.PromptIssued | None:
+def issue(run: Run, renderer: Renderer, most_new_tokens: int = sys.maxsize) -> facts.PromptIssued | None:
     """The next turn's prompt, or None where it would leave the policy no room to write."""
     budget = run.started.budget
 
@@ -80,7 +90,7 @@ def issue(run: Run, renderer: Renderer) -> facts.PromptIssued | None:
     room = budget.window - prompt.prompt_tokens
     if room <= budget.window // 64:
         return None
-    prompt.max_new_tokens = room
+    prompt.max_new_tokens = min(room, most_new_tokens)
     prompt.content.digest = renderer.prompt(issued).digest
     return prompt
 
@@ -98,20 +108,17 @@ class _Estimate:
     """A size for a policy that is sent no text: recorded chunk sizes, and an allowance for the rest."""
 
     def __init__(self) -> None:
-        self._pruned: Mapping[str, int] = {}
         self._sizes: dict[Turn, int] = {}  # In quarters of a token, which is to say in characters.
 
     def count(self, run: Run) -> int:
-        known = self._sizes if run.pruned is self._pruned else {}
-        self._sizes = {turn: known.get(turn) or self._size(run, turn) for turn in run.turns}
-        self._pruned = run.pruned
+        self._sizes = {turn: self._sizes.get(turn) or self._size(run, turn) for turn in run.turns}
         return (len(run.query) + sum(self._sizes.values())) // 4
 
     @staticmethod
     def _size(run: Run, turn: Turn) -> int:
         size = len(turn.response.content.reasoning) if turn.response else 0
         for call in turn.calls:
-            shown = sum(run.seen[id_].tokens + 14 for id_ in call.shown if id_ not in run.pruned)
+            shown = sum(run.seen[id_].tokens + 14 for id_ in call.shown if id_ not in call.gone)
             escapes = 5 * call.arguments.count("\\u")  # Six characters of JSON that stand for one.
             size += max(len(call.arguments) - escapes, 0) + 4 * (20 + shown)
         return size

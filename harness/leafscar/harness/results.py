@@ -1,6 +1,6 @@
-"""Turns what retrieval found into a call's one result: deduplicated, within budget, in call order."""
+"""Turns what retrieval found into a call's one result: deduplicated, within budget, in a fixed order."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import takewhile
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from leafscar.harness import tools
 from leafscar.harness.fold import apply
 from leafscar.harness.prompts import Renderer
-from leafscar.harness.state import Call, Run, index_of
+from leafscar.harness.state import Call, Run, document_of, index_of
 from leafscar.harness.suspects import full_ranking
 from leafscar.harness.tools import Candidate, Found, Invalid, Prune
 from leafscar.harness.wording import fill
@@ -29,12 +29,19 @@ def worth_fetching(run: Run, renderer: Renderer) -> list[Call]:
     """The pending calls that the budget might accept: in a full context, those that follow a prune."""
     full = renderer.count(run) > run.started.budget.reject
     calls = []
-    for call in run.turns[-1].pending:
+    for call in run.pending:
         if call.tool == facts.TOOL_PRUNE_CHUNKS:
             full = False
         elif not full:
             calls.append(call)
     return calls
+
+
+def excluded_from(run: Run, tool: facts.Tool.ValueType) -> Collection[str]:
+    """The chunks that a tool does not show."""
+    if tool == facts.TOOL_SEARCH_CORPUS:
+        return run.seen
+    return () if tool == facts.TOOL_READ_DOCUMENT and not run.has_first_rules else run.pruned
 
 
 def settle(run: Run, call: Call, found: Found | Invalid | None, renderer: Renderer) -> Settled:
@@ -50,7 +57,7 @@ def settle(run: Run, call: Call, found: Found | Invalid | None, renderer: Render
     if not isinstance(found, Found) or used > budget.reject:
         return _after(run, _rejected(run, call, used))
 
-    excluded = run.seen if call.tool == facts.TOOL_SEARCH_CORPUS else run.pruned
+    excluded = excluded_from(run, call.tool)
     proposed = {candidate.chunk.id: candidate for candidate in found.candidates}
     candidates = {id_: candidate for id_, candidate in proposed.items() if id_ not in excluded}
     ranked = [candidate.chunk for candidate in candidates.values()]
@@ -60,7 +67,7 @@ def settle(run: Run, call: Call, found: Found | Invalid | None, renderer: Render
     # Escaping can make a result several times its chunks' size, so what counts is the rendered size.
     # The last sixteenth of the window stays free for the policy to prune or conclude in.
     while True:
-        settled = _after(run, _shown(call, found, proposed, candidates, chunks))
+        settled = _after(run, _shown(call, found, proposed, candidates, chunks), *_lifted(run, call, chunks))
         if not chunks or renderer.count(settled.run) <= budget.window - budget.window // 16:
             return settled
         chunks.pop()
@@ -120,16 +127,31 @@ def _echoes(ranking: Sequence[str], unseen: Container[str]) -> list[facts.Echo]:
     return [facts.Echo(chunk=id_, rank=rank) for rank, id_ in top if id_ not in unseen]
 
 
+def _lifted(run: Run, call: Call, chunks: Sequence[Chunk]) -> list[Event]:
+    again = [chunk.id for chunk in chunks if chunk.id in run.pruned]
+    return [Event(chunks_restored=facts.ChunksRestored(chunks=again, call_id=call.id))] if again else []
+
+
 def _tombstones(run: Run, call: Call, prune: Prune) -> facts.ChunksPruned:
+    """To name a hit is to prune the hit: a read that shows the same chunk keeps it. A document's id takes both."""
     record = facts.ChunksPruned(call_id=call.id, turn=len(run.turns))
+    hits = {id_ for each in run.calls() if not each.is_read for id_ in each.shown}
+    in_view = [(each.is_read, id_) for each in run.calls() for id_ in each.shown if id_ not in each.gone]
+    spared = {
+        id_ for is_read, id_ in in_view if is_read and id_ in hits and document_of(id_) not in prune.ids
+    }
     gone = set(run.pruned)
+    if run.has_first_rules:
+        spared.clear()
+    gone |= spared.difference(id_ for is_read, id_ in in_view if not is_read)
     for name in prune.ids:
         named = run.named_by(name)
         record.unknown_ids += not named
         for chunk_id in named:
-            (record.already_pruned if chunk_id in gone else record.chunks).append(chunk_id)
+            listed = record.still_read if chunk_id in spared else record.chunks
+            (record.already_pruned if chunk_id in gone else listed).append(chunk_id)
             gone.add(chunk_id)
-    record.tokens_freed = sum(run.seen[chunk_id].tokens for chunk_id in record.chunks)
+    record.tokens_freed = sum(run.seen[chunk_id].tokens for chunk_id in (*record.chunks, *record.still_read))
     return record
 
 

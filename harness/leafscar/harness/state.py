@@ -7,7 +7,15 @@ from typing import Self
 
 from leafscar.v1.common_pb2 import Chunk
 from leafscar.v1.events_pb2 import Event, Request
-from leafscar.v1.run_facts_pb2 import ModelResponded, PromptIssued, RunStarted, Tool, ToolCallFinished
+from leafscar.v1.run_facts_pb2 import (
+    TOOL_PRUNE_CHUNKS,
+    TOOL_READ_DOCUMENT,
+    ModelResponded,
+    PromptIssued,
+    RunStarted,
+    Tool,
+    ToolCallFinished,
+)
 
 
 def document_of(chunk_id: str) -> str:
@@ -44,6 +52,12 @@ class Call(_Value):
     result: ToolCallFinished | None = None
     shown: tuple[str, ...] = ()
     """The ids in `result.shown`."""
+    gone: frozenset[str] = frozenset()
+    """Those of them that prunes have taken out of this result."""
+
+    @property
+    def is_read(self) -> bool:
+        return self.tool == TOOL_READ_DOCUMENT
 
 
 @dataclass(frozen=True, eq=False)  # Hashed by identity, so that renderings can be cached.
@@ -96,6 +110,17 @@ class Run(_Value):
     @property
     def query(self) -> str:
         return self.started.content.query
+
+    @property
+    def has_first_rules(self) -> bool:
+        """A run ends under the rules that it began with. Those of render version 1 differ: see `render2`."""
+        return self.started.render_version == 1
+
+    @property
+    def pending(self) -> list[Call]:
+        """The last turn's open calls, in the order in which they are settled: prunes first."""
+        calls = self.turns[-1].pending
+        return calls if self.has_first_rules else sorted(calls, key=lambda c: c.tool != TOOL_PRUNE_CHUNKS)
 
     @property
     def deadline(self) -> float:

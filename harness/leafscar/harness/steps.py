@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from leafscar.harness.prompts import Renderer, issue
 from leafscar.harness.state import Call, Run
+from leafscar.harness.usage import left_to_write
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1.run_facts_pb2 import PromptIssued
 
 MAX_FAULTS_IN_A_ROW = 3
+_SHORTEST_REPLY = 256
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,15 @@ def next_step(run: Run, renderer: Renderer, now: float) -> Step:
     if turn and turn.response is None:
         return Ask()
     if turn and turn.pending:
-        return Execute(turn.pending)
+        return Execute(run.pending)
     if sum(recent.faulty for recent in run.turns[-MAX_FAULTS_IN_A_ROW:]) == MAX_FAULTS_IN_A_ROW:
         return Conclude(common.CUT_SHORT_MALFORMED)
     if len(run.turns) >= budget.max_turns:
         return Conclude(common.CUT_SHORT_TURNS)
-    if prompt := issue(run, renderer):
-        return Issue(prompt)
-    return Conclude(common.CUT_SHORT_TOKENS)
+    if (prompt := issue(run, renderer)) is None:
+        return Conclude(common.CUT_SHORT_TOKENS)
+    if budget.max_tokens and run.started.model:
+        if (left := left_to_write(run, prompt.prompt_tokens)) < _SHORTEST_REPLY:
+            return Conclude(common.CUT_SHORT_COST)
+        prompt = issue(run, renderer, most_new_tokens=left) or prompt
+    return Issue(prompt)

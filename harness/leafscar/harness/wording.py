@@ -6,23 +6,38 @@ from collections.abc import Iterator, Mapping
 from leafscar.v1.run_facts_pb2 import Wording
 
 _TASK = """\
-You find evidence for another agent. You do not answer the query yourself: you search a corpus and hand \
+You find evidence for another agent. You do not answer the query yourself: you search a large corpus, and hand \
 back the documents that the other agent needs in order to answer it.
 
 <query>
 {query}
 </query>
 
-How to work:
-1. Split the query into the separate facts that an answer depends on.
-2. Search for them from several different angles, in parallel. Vary the wording; do not repeat a search.
-3. After each round, weigh three things: what you now know, what is still missing, and which chunks are \
-of no use. Follow new names, codes and dates with further searches.
-4. Your context is limited, and each round ends with your token usage. Prune the chunks that are of no \
-use before the budget runs out. A pruned chunk does not come back.
-5. Stop when you hold evidence for every fact, or when searching finds nothing new.
+You have four tools:
+- search_corpus finds chunks by their keywords and their meaning.
+- grep_corpus finds chunks by a pattern in their text.
+- read_document gives more of a document whose chunk is promising but partial.
+- prune_chunks takes chunks that are of no use out of your context, which makes room.
 
-Then give up to 30 documents, the most useful first, each in this form and with nothing else around them:
+Before you search:
+1. Split the query into its key concepts and the facts that an answer depends on, and name each of them.
+2. Give each concept a search strategy of its own. Think about what kind of document would hold the evidence.
+3. Choose angles that do not overlap, and run those searches together, as parallel calls.
+
+After each round, think for as long as you need, and weigh four things:
+- Known: which parts of the query do the chunks in hand cover, and with what facts?
+- Missing: which keywords, angles or kinds of document are still untried?
+- To prune: which chunks are of no use, and would the room that they take buy something better?
+- Enough: can the query be answered from what you hold, or does a gap remain that matters?
+
+As you go:
+- Never repeat a search. If one fails, change its words or its angle. If a whole approach fails, prune what it \
+brought, back out, and take another.
+- Each round ends with your token usage. Prune before you reach the budget, and not once you have run out.
+- Gather all that is relevant. Several sources for one fact are welcome, since they confirm each other.
+- Go by what a text states outright, and not by guesses.
+
+When you are done, give up to 30 documents by their ids, the most useful first, each in this form:
 
 <Document id=ID>
 <Justification>
@@ -30,12 +45,27 @@ One to three sentences on what this document establishes.
 </Justification>
 </Document>
 
-If nothing in the corpus bears on the query, write <None/> instead."""
+For example:
+
+<Document id=123>
+<Justification>
+It gives the contract's date and both parties, which the query asks for.
+</Justification>
+</Document>
+
+Write nothing but that list, with none of your planning. If nothing in the corpus bears on the query, write \
+<None/> instead."""
+
+_OVER_BUDGET = """\
+[Token usage: {used}/{soft}] You are over your budget. No search, grep or read is possible until you have pruned \
+chunks. You have two choices:
+1. Prune, and then go on searching. Weigh each chunk's size in tokens against its relevance, and call prune_chunks.
+2. Conclude, and give your final list.
+Think it through before you choose. If you conclude, make sure that your list covers the query and each of its parts."""
 
 DEFAULT = Wording(
     task=_TASK,
-    over_budget="[Token usage: {used}/{soft}] You are over your budget. "
-    "Either prune the chunks that you do not need, or give your final list now.",
+    over_budget=_OVER_BUDGET,
     rejected="Error: the context is full ({used}/{soft} tokens). Call prune_chunks or give your final list.",
     retry="Your last message could not be used: {problem}. Call a tool, or give your final list.",
     tools={
@@ -69,7 +99,7 @@ def parse_wording(file: object) -> Wording:
             setattr(wording, key, text)
         elif tool_key != key and (tool_key in DEFAULT.tools or tool_key == "prune_chunks.chunk_ids"):
             wording.tools[tool_key] = text
-        else:
+        elif key != "source":
             raise WordingError(f"{key!r} is not a part of the wording")
     if "{query}" not in wording.task:
         raise WordingError("'task' must hold {query}")

@@ -338,12 +338,15 @@ class GetContextResponse(_message.Message):
     LIVE_FIELD_NUMBER: _builtins.int
     PRUNED_FIELD_NUMBER: _builtins.int
     REDACTED_FIELD_NUMBER: _builtins.int
+    PROMPT_CUT_FIELD_NUMBER: _builtins.int
     turn: _builtins.int
     prompt_format: _run_facts_pb2.PromptFormat.ValueType
     prompt_text: _builtins.str
     """The very request body sent to `chat`, or the tokens decoded for reading."""
     redacted: _builtins.bool
     """Part of the prompt has been erased. It is exact up to the first `[erased]`."""
+    prompt_cut: _builtins.bool
+    """All of this was sent, but the server dropped part of it, so the model saw less."""
     @_builtins.property
     def prompt_token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The very tokens sent to `context-1`. For a policy that is no model, its state laid out the same way."""
@@ -362,10 +365,11 @@ class GetContextResponse(_message.Message):
         live: _abc.Iterable[_common_pb2.Chunk] | None = ...,
         pruned: _abc.Iterable[_common_pb2.Chunk] | None = ...,
         redacted: _builtins.bool = ...,
+        prompt_cut: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["live", b"live", "prompt_format", b"prompt_format", "prompt_text", b"prompt_text", "prompt_token_ids", b"prompt_token_ids", "pruned", b"pruned", "redacted", b"redacted", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["live", b"live", "prompt_cut", b"prompt_cut", "prompt_format", b"prompt_format", "prompt_text", b"prompt_text", "prompt_token_ids", b"prompt_token_ids", "pruned", b"pruned", "redacted", b"redacted", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -114,6 +114,8 @@ class _CutShortEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CutShort.Val
     CUT_SHORT_TIME: _CutShort.ValueType  # 3
     CUT_SHORT_MALFORMED: _CutShort.ValueType  # 4
     """Several outputs in a row could not be used."""
+    CUT_SHORT_COST: _CutShort.ValueType  # 5
+    """Another turn would have passed `max_tokens`."""
 
 class CutShort(_CutShort, metaclass=_CutShortEnumTypeWrapper):
     """Why a run returned its best live chunks in place of an answer."""
@@ -125,6 +127,8 @@ CUT_SHORT_TOKENS: CutShort.ValueType  # 2
 CUT_SHORT_TIME: CutShort.ValueType  # 3
 CUT_SHORT_MALFORMED: CutShort.ValueType  # 4
 """Several outputs in a row could not be used."""
+CUT_SHORT_COST: CutShort.ValueType  # 5
+"""Another turn would have passed `max_tokens`."""
 Global___CutShort: _TypeAlias = CutShort  # noqa: Y015
 
 class _Degradation:
@@ -141,6 +145,8 @@ class _DegradationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Degradati
     DEGRADATION_ROLLOUT_LOST: _Degradation.ValueType  # 4
     DEGRADATION_GREP_CUT_SHORT: _Degradation.ValueType  # 5
     """A grep met its deadline, and told the policy so."""
+    DEGRADATION_PROMPT_CUT: _Degradation.ValueType  # 6
+    """The model's server dropped part of a prompt. It needs `allow_degraded`."""
 
 class Degradation(_Degradation, metaclass=_DegradationEnumTypeWrapper):
     """A way in which a result is less than was asked for."""
@@ -153,6 +159,8 @@ DEGRADATION_RERANK_SKIPPED: Degradation.ValueType  # 3
 DEGRADATION_ROLLOUT_LOST: Degradation.ValueType  # 4
 DEGRADATION_GREP_CUT_SHORT: Degradation.ValueType  # 5
 """A grep met its deadline, and told the policy so."""
+DEGRADATION_PROMPT_CUT: Degradation.ValueType  # 6
+"""The model's server dropped part of a prompt. It needs `allow_degraded`."""
 Global___Degradation: _TypeAlias = Degradation  # noqa: Y015
 
 class _Failure:
@@ -178,6 +186,8 @@ class _FailureEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Failure.Value
     """A passage that it found had been tampered with."""
     FAILURE_ROLLOUT_CANCELLED: _Failure.ValueType  # 10
     """It was to fuse rollouts, and one was cancelled."""
+    FAILURE_PROMPT_CUT: _Failure.ValueType  # 11
+    """The model's server dropped part of a prompt."""
 
 class Failure(_Failure, metaclass=_FailureEnumTypeWrapper):
     """Why a run failed."""
@@ -199,6 +209,8 @@ FAILURE_LEDGER_BROKEN: Failure.ValueType  # 9
 """A passage that it found had been tampered with."""
 FAILURE_ROLLOUT_CANCELLED: Failure.ValueType  # 10
 """It was to fuse rollouts, and one was cancelled."""
+FAILURE_PROMPT_CUT: Failure.ValueType  # 11
+"""The model's server dropped part of a prompt."""
 Global___Failure: _TypeAlias = Failure  # noqa: Y015
 
 class _Role:
@@ -421,6 +433,7 @@ class Budget(_message.Message):
     WINDOW_FIELD_NUMBER: _builtins.int
     MAX_TURNS_FIELD_NUMBER: _builtins.int
     MAX_SECONDS_FIELD_NUMBER: _builtins.int
+    MAX_TOKENS_FIELD_NUMBER: _builtins.int
     soft: _builtins.int
     """Above this many tokens the policy is told to prune or conclude."""
     reject: _builtins.int
@@ -429,6 +442,8 @@ class Budget(_message.Message):
     """No prompt and its completion are together longer than this."""
     max_turns: _builtins.int
     max_seconds: _builtins.int
+    max_tokens: _builtins.int
+    """The most that the model may read and write over all turns. Rollouts share it. 0 for no cap."""
     def __init__(
         self,
         *,
@@ -437,10 +452,11 @@ class Budget(_message.Message):
         window: _builtins.int = ...,
         max_turns: _builtins.int = ...,
         max_seconds: _builtins.int = ...,
+        max_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_seconds", b"max_seconds", "max_turns", b"max_turns", "reject", b"reject", "soft", b"soft", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_seconds", b"max_seconds", "max_tokens", b"max_tokens", "max_turns", b"max_turns", "reject", b"reject", "soft", b"soft", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

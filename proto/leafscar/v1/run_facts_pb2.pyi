@@ -86,6 +86,8 @@ class _FaultEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Fault.ValueType
     FAULT_TOO_MANY_CALLS: _Fault.ValueType  # 5
     FAULT_TOO_LONG: _Fault.ValueType  # 6
     """It broke a limit of this message's fields, and is not kept."""
+    FAULT_BAD_ANSWER: _Fault.ValueType  # 7
+    """A final message from which no ranking can be trusted."""
 
 class Fault(_Fault, metaclass=_FaultEnumTypeWrapper):
     """Why an output could not be used."""
@@ -99,6 +101,8 @@ FAULT_NO_ACTION: Fault.ValueType  # 4
 FAULT_TOO_MANY_CALLS: Fault.ValueType  # 5
 FAULT_TOO_LONG: Fault.ValueType  # 6
 """It broke a limit of this message's fields, and is not kept."""
+FAULT_BAD_ANSWER: Fault.ValueType  # 7
+"""A final message from which no ranking can be trusted."""
 Global___Fault: _TypeAlias = Fault  # noqa: Y015
 
 class _Repair:
@@ -116,6 +120,12 @@ class _RepairEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Repair.ValueTy
     """Text before or after the arguments."""
     REPAIR_ESCAPE: _Repair.ValueType  # 5
     REPAIR_ANSWER_IN_ANALYSIS: _Repair.ValueType  # 6
+    REPAIR_JSON: _Repair.ValueType  # 7
+    """Brackets, commas or quotes."""
+    REPAIR_ID: _Repair.ValueType  # 8
+    """An id with a prefix, or several in one string."""
+    REPAIR_ANSWER_FORM: _Repair.ValueType  # 9
+    """An answer that is not in the form that was asked for."""
 
 class Repair(_Repair, metaclass=_RepairEnumTypeWrapper):
     """A slip that the parser mended."""
@@ -129,6 +139,12 @@ REPAIR_STRAY_TEXT: Repair.ValueType  # 4
 """Text before or after the arguments."""
 REPAIR_ESCAPE: Repair.ValueType  # 5
 REPAIR_ANSWER_IN_ANALYSIS: Repair.ValueType  # 6
+REPAIR_JSON: Repair.ValueType  # 7
+"""Brackets, commas or quotes."""
+REPAIR_ID: Repair.ValueType  # 8
+"""An id with a prefix, or several in one string."""
+REPAIR_ANSWER_FORM: Repair.ValueType  # 9
+"""An answer that is not in the form that was asked for."""
 Global___Repair: _TypeAlias = Repair  # noqa: Y015
 
 class _Outcome:
@@ -194,6 +210,7 @@ class RunStarted(_message.Message):
         LABELS_FIELD_NUMBER: _builtins.int
         PURPOSE_FIELD_NUMBER: _builtins.int
         CALLER_GROUPS_FIELD_NUMBER: _builtins.int
+        DIALECT_FIELD_NUMBER: _builtins.int
         query: _builtins.str
         purpose: _builtins.str
         @_builtins.property
@@ -210,6 +227,10 @@ class RunStarted(_message.Message):
         def caller_groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
             """With a user: the caller's own groups, which decide its roles."""
 
+        @_builtins.property
+        def dialect(self) -> Global___ChatDialect:
+            """For `chat`, from render version 2."""
+
         def __init__(
             self,
             *,
@@ -220,10 +241,11 @@ class RunStarted(_message.Message):
             labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
             purpose: _builtins.str = ...,
             caller_groups: _abc.Iterable[_builtins.str] | None = ...,
+            dialect: Global___ChatDialect | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["wording", b"wording"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["dialect", b"dialect", "wording", b"wording"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["caller_groups", b"caller_groups", "filters", b"filters", "groups", b"groups", "labels", b"labels", "purpose", b"purpose", "query", b"query", "wording", b"wording"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["caller_groups", b"caller_groups", "dialect", b"dialect", "filters", b"filters", "groups", b"groups", "labels", b"labels", "purpose", b"purpose", "query", b"query", "wording", b"wording"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -317,6 +339,35 @@ class RunStarted(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunStarted: _TypeAlias = RunStarted  # noqa: Y015
+
+@_typing.final
+class ChatDialect(_message.Message):
+    """How a provider wants a chat request."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LENGTH_FIELD_FIELD_NUMBER: _builtins.int
+    MAX_OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    FIELDS_FIELD_NUMBER: _builtins.int
+    length_field: _builtins.str
+    """The name of the field that bounds a reply's length, and the most that it may ask for."""
+    max_output_tokens: _builtins.int
+    fields: _builtins.str
+    """A JSON object whose fields replace the request's own. A null takes its field out."""
+    def __init__(
+        self,
+        *,
+        length_field: _builtins.str = ...,
+        max_output_tokens: _builtins.int = ...,
+        fields: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fields", b"fields", "length_field", b"length_field", "max_output_tokens", b"max_output_tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ChatDialect: _TypeAlias = ChatDialect  # noqa: Y015
 
 @_typing.final
 class ForkPoint(_message.Message):
@@ -574,9 +625,12 @@ class ModelResponded(_message.Message):
     REPAIRS_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     SERVED_FIELD_NUMBER: _builtins.int
+    PROMPT_CUT_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     turn: _builtins.int
     fault: Global___Fault.ValueType
+    prompt_cut: _builtins.bool
+    """By the server's own count or window, the model was not given all of the prompt."""
     @_builtins.property
     def tools(self) -> _containers.RepeatedScalarFieldContainer[Global___Tool.ValueType]:
         """The tool of each call, in order."""
@@ -598,11 +652,12 @@ class ModelResponded(_message.Message):
         repairs: _abc.Iterable[Global___Repair.ValueType] | None = ...,
         usage: _common_pb2.Usage | None = ...,
         served: Global___ServedModel | None = ...,
+        prompt_cut: _builtins.bool = ...,
         content: Global___ModelResponded.Content | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "served", b"served", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "fault", b"fault", "repairs", b"repairs", "served", b"served", "tools", b"tools", "turn", b"turn", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "fault", b"fault", "prompt_cut", b"prompt_cut", "repairs", b"repairs", "served", b"served", "tools", b"tools", "turn", b"turn", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -642,19 +697,23 @@ class ServedModel(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     ROOT_FIELD_NUMBER: _builtins.int
     SERVER_VERSION_FIELD_NUMBER: _builtins.int
+    WINDOW_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     root: _builtins.str
     server_version: _builtins.str
+    window: _builtins.int
+    """Set where the server cuts a longer prompt in silence."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         root: _builtins.str = ...,
         server_version: _builtins.str = ...,
+        window: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "root", b"root", "server_version", b"server_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "root", b"root", "server_version", b"server_version", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -831,6 +890,7 @@ class ChunksPruned(_message.Message):
     TOKENS_FREED_FIELD_NUMBER: _builtins.int
     ALREADY_PRUNED_FIELD_NUMBER: _builtins.int
     UNKNOWN_IDS_FIELD_NUMBER: _builtins.int
+    STILL_READ_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     turn: _builtins.int
     tokens_freed: _builtins.int
@@ -842,6 +902,10 @@ class ChunksPruned(_message.Message):
     def already_pruned(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Chunks that were named again, and so are not counted again."""
 
+    @_builtins.property
+    def still_read(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Chunks that leave the results of searches and greps, and get no tombstone, since a read still shows them."""
+
     def __init__(
         self,
         *,
@@ -851,10 +915,11 @@ class ChunksPruned(_message.Message):
         tokens_freed: _builtins.int = ...,
         already_pruned: _abc.Iterable[_builtins.str] | None = ...,
         unknown_ids: _builtins.int = ...,
+        still_read: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["already_pruned", b"already_pruned", "call_id", b"call_id", "chunks", b"chunks", "tokens_freed", b"tokens_freed", "turn", b"turn", "unknown_ids", b"unknown_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["already_pruned", b"already_pruned", "call_id", b"call_id", "chunks", b"chunks", "still_read", b"still_read", "tokens_freed", b"tokens_freed", "turn", b"turn", "unknown_ids", b"unknown_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -862,21 +927,25 @@ Global___ChunksPruned: _TypeAlias = ChunksPruned  # noqa: Y015
 
 @_typing.final
 class ChunksRestored(_message.Message):
-    """A fork lifts tombstones."""
+    """Tombstones are lifted: by a fork, which undoes their prune, or by a read that shows their chunks again."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     CHUNKS_FIELD_NUMBER: _builtins.int
+    CALL_ID_FIELD_NUMBER: _builtins.int
+    call_id: _builtins.str
+    """That read. The results from which the chunks were pruned stay without them."""
     @_builtins.property
     def chunks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
         chunks: _abc.Iterable[_builtins.str] | None = ...,
+        call_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "chunks", b"chunks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,8 +11,8 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from leafscar.errors import LedgerBroken, Unavailable
+from leafscar.harness import render2
 from leafscar.harness.state import version_of
-from leafscar.harness.view import RENDER_VERSION
 from leafscar.proof.merkle import leaf_hash
 from leafscar.record import protojson
 from leafscar.v1.common_pb2 import Chunk, Passage
@@ -86,7 +86,7 @@ def join(stream: str, seq: int, record: bytes, content: Salted | None) -> Event:
         event = protojson.loads(record, Event)
         if event.format != FORMAT or not event.WhichOneof("fact"):
             raise ValueError("an unknown format or fact")
-        if event.run_started.render_version > RENDER_VERSION:
+        if event.run_started.render_version > render2.VERSION:
             raise ValueError("an unknown render version")
     except ValueError as error:
         envelope(stream, seq, record, content)

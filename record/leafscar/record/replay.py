@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from leafscar.errors import InvalidArgument, NotFound
 from leafscar.harness import tokens
 from leafscar.harness.fold import FoldError, apply, fold
-from leafscar.harness.harmony import Harmony
 from leafscar.harness.prompts import Prompt, Renderer, at_each_prompt
 from leafscar.harness.state import Run, version_of
 from leafscar.record.format import Broken
@@ -22,8 +21,9 @@ def context_at(history: Sequence[Event], turn: int) -> GetContextResponse:
     if not prompts or turn > len(prompts):
         raise InvalidArgument(f"The run has {len(prompts)} turns, so there is no turn {turn or 1}.")
     event, run = prompts[turn - 1]
-    prompt = _checked(event, run, Renderer(run.started))
-    ids = [] if prompt.body else list(prompt.tokens or Harmony().tokens(run))
+    prompt = _checked(event, run, renderer := Renderer(run.started))
+    response = fold(history).turns[len(run.turns) - 1].response
+    ids = [] if prompt.body else list(prompt.tokens or renderer.tokens(run))
     return GetContextResponse(
         turn=len(run.turns),
         prompt_format=run.started.prompt_format,
@@ -32,6 +32,7 @@ def context_at(history: Sequence[Event], turn: int) -> GetContextResponse:
         live=run.live,
         pruned=[run.seen[chunk_id] for chunk_id in run.pruned],
         redacted=run.erased,
+        prompt_cut=bool(response and response.prompt_cut),
     )
 
 
@@ -87,7 +88,7 @@ def _moments(run: Run, event: Event, chunk_id: str) -> Iterator[Moment]:
     if chunk_id in event.chunks_pruned.chunks:
         yield _of_call(run, event.chunks_pruned.call_id, Moment.KIND_PRUNED)
     if chunk_id in event.chunks_restored.chunks:
-        yield Moment(kind=Moment.KIND_RESTORED, turn=len(run.turns) + 1)
+        yield Moment(kind=Moment.KIND_RESTORED, turn=len(run.turns) + (not event.chunks_restored.call_id))
     if any(suspect.chunk == chunk_id for suspect in completed.suspects):
         yield Moment(kind=Moment.KIND_SUSPECTED, turn=len(run.turns))
     for at, ranked in enumerate(completed.results):

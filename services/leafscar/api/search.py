@@ -9,8 +9,8 @@ from google.protobuf import json_format
 from leafscar.api.gate import Gate, Pass, needs
 from leafscar.errors import Erased, FailedPrecondition, InvalidArgument, PermissionDenied, ResourceExhausted
 from leafscar.harness.actions import call_tools, give_answer
+from leafscar.harness.render2.view import result_text
 from leafscar.harness.tools import TOOLS
-from leafscar.harness.view import result_text
 from leafscar.ledger.descriptions import with_answers
 from leafscar.record.summary import summarise
 from leafscar.runs.answering import Answering
@@ -97,7 +97,8 @@ class SearchService:
         if repeated:
             self.gate.telemetry.repeated_call()
         [made] = turn.calls
-        return api.ExecuteToolResponse(result=made.result, text=result_text(made), repeated=repeated)
+        text = result_text(made.but(gone=frozenset()))  # As at first, whatever has been pruned since.
+        return api.ExecuteToolResponse(result=made.result, text=text, repeated=repeated)
 
     @needs(ROLE_SEARCH)
     async def CloseRun(self, request: api.CloseRunRequest, call: Pass) -> api.CloseRunResponse:

@@ -12,10 +12,12 @@ import psycopg
 from opensearchpy import exceptions as opensearch_errors
 
 from leafscar.app import parts
+from leafscar.app.differences import differences
 from leafscar.app.health import Health, failed
 from leafscar.app.model_checks import Ailing, model_checks
 from leafscar.app.schema import check_schema
 from leafscar.app.settings import Settings, reveal
+from leafscar.corpus import catalog
 from leafscar.errors import InvalidArgument, LeafscarError, Unavailable
 from leafscar.ledger.database import Database, rows, value
 from leafscar.ledger.keys import Keyring
@@ -57,7 +59,15 @@ async def diagnose(settings: Settings) -> list[Check]:
         checks = [check for chain in await asyncio.gather(*map(_run, chains + models)) for check in chain]
     if {"schema", "keys"} <= {check.name for check in checks if check.ok}:
         checks += await _health(settings, embedding.name)
+    if settings.model_url:
+        has_schema = any(check.name == "schema" and check.ok for check in checks)
+        checks += differences(settings, await _corpora(settings) if has_schema else [])
     return checks
+
+
+async def _corpora(settings: Settings) -> list[catalog.Corpus]:
+    async with _database(settings).session() as connection:
+        return [corpus for corpus in await catalog.every(connection) if not corpus.deleted]
 
 
 async def _health(settings: Settings, embedder: str) -> list[Check]:

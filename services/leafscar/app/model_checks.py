@@ -1,26 +1,33 @@
-"""`doctor`'s checks of a policy's model: its name, its window, and one real turn."""
+"""`doctor`'s checks of a policy's model: its name, its window, and two real turns."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from leafscar.app import parts
 from leafscar.app.settings import Settings, reveal
+from leafscar.harness import render2
 from leafscar.harness.fold import apply, fold
 from leafscar.harness.prompts import Renderer, issue
-from leafscar.harness.view import RENDER_VERSION
+from leafscar.harness.results import settle
+from leafscar.harness.state import Run
+from leafscar.harness.tools import Candidate, Found
+from leafscar.harness.usage import explain_cut, was_cut
 from leafscar.models.endpoint import Refused
 from leafscar.policies.base import Policy, Question
 from leafscar.policies.chat import ChatPolicy
-from leafscar.policies.context1 import Context1
 from leafscar.policies.endpoint import PolicyServer
+from leafscar.policies.providers import HOSTED
 from leafscar.record.format import short_id
 from leafscar.v1 import run_facts_pb2 as facts
-from leafscar.v1.common_pb2 import Budget, Sampling
+from leafscar.v1.common_pb2 import Budget, Chunk, Passage, Sampling
 from leafscar.v1.events_pb2 import Event
 
 _QUERY = "Who audited the supplier of the payments system, and what did they find?"
+_MINUTES = Passage(text="The committee met, and read the minutes of its last meeting. " * 30)
+_FOUND = Found([Candidate(Chunk(id=f"{n}_0", tokens=400, passage=_MINUTES)) for n in range(1, 11)])
+"""A full result, which takes the second prompt past the 4,096 tokens that some servers keep by default."""
 _SEEDS = 3  # Even a sound model breaks its format now and then.
 
 
@@ -59,37 +66,39 @@ class _Model:
     chat: bool
 
     async def name(self) -> str:
-        listed, name = await self.endpoint.models(), await self.endpoint.served_name()
-        if name not in listed:
+        if (listed := await self._listed()) is None:
+            return f"{self.endpoint.model}, with LEAFSCAR_CHAT_PROVIDER={self.endpoint.provider}"
+        name = await self.endpoint.served_name()
+        if (
+            name := next((each for each in (name, *self.endpoint.names) if each in listed), name)
+        ) not in listed:
             variable = "LEAFSCAR_CHAT_MODEL" if self.chat else "LEAFSCAR_MODEL_NAME"
             serves = ", ".join(list(listed)[:10]) or "nothing"
             raise Ailing(f"The server has no {name}. It serves {serves}.", f"Set {variable} to match.")
         return f"{name} ({root})" if (root := listed[name].get("root", name)) != name else name
 
     async def window(self) -> str:
-        needed = self.settings.budget_window
-        match (await self.endpoint.models()).get(await self.endpoint.served_name()):
+        match (await self._listed() or {}).get(await self.endpoint.served_name()):
             case {"max_model_len": int(window)} | {"meta": {"n_ctx": int(window)}}:  # vLLM, and llama.cpp.
-                if window < needed:
-                    raise Ailing(
-                        f"The server takes {window:,} tokens, and a run may use {needed:,}.",
-                        "Serve it with a longer window, or lower LEAFSCAR_BUDGET_WINDOW, _REJECT and _SOFT.",
-                    )
+                self._check_window(window)
                 return f"{window:,} tokens"
-        return f"The server does not say. It needs {needed:,} tokens."
+        return f"The server does not say. It needs {self.settings.budget_window:,} tokens."
 
     async def turn(self) -> str:
-        policy: Policy = ChatPolicy(self.endpoint) if self.chat else Context1(self.endpoint)
+        """The second turn shows whether the server takes its own call back, and all of a longer prompt."""
+        policy = parts.policy(self.settings, "chat" if self.chat else "context-1", self.endpoint)
         for seed in range(_SEEDS):
-            try:
-                response = await policy.respond(self._question(policy, seed))
-            except Refused as refused:  # The prompt is ours, so the server's words are safe to show.
-                key = reveal(self.settings.chat_api_key if self.chat else self.settings.model_api_key)
-                said = refused.detail.replace(key, "[key]") if key else refused.detail
-                raise Ailing(f"The server refused: {said[:400]}", "Mend what it names.") from None
-            if any(response.tools):
-                ids = "" if self.chat else f"returned {len(response.content.raw_token_ids)} token ids and "
-                return f"It {ids}called {response.content.calls[0].name}."
+            started = self._started(policy, seed)
+            run, renderer = (
+                fold([Event(stream=f"doctor/{short_id()}", run_started=started)]),
+                Renderer(started),
+            )
+            run = await self._played(policy, run, renderer)
+            if calls := run.pending:
+                for call in calls:
+                    run = settle(run, call, _FOUND, renderer).run
+                await self._played(policy, run, renderer)
+                return f"It called {calls[0].name}, and took the result in a second turn."
         remedy = (
             "Use a model and a server that can call tools."
             if self.chat
@@ -97,12 +106,48 @@ class _Model:
         )
         raise Ailing(f"It called no tool in {_SEEDS} tries.", remedy)
 
-    def _question(self, policy: Policy, seed: int) -> Question:
+    async def _listed(self) -> Mapping[str, Mapping[str, object]] | None:
+        """A gateway may have no list, and those of hosted providers leave aliases out. The turns will tell."""
+        with suppress(*[Refused] * self.chat):
+            return None if self.endpoint.provider in HOSTED else await self.endpoint.models()
+        return None
+
+    async def _played(self, policy: Policy, run: Run, renderer: Renderer) -> Run:
+        if (prompt := issue(run, renderer)) is None:
+            raise Ailing(
+                f"The prompt of turn {len(run.turns) + 1} fills the window.", "Raise LEAFSCAR_BUDGET_WINDOW."
+            )
+        run = apply(run, Event(prompt_issued=prompt))
+        try:
+            response = await policy.respond(Question(run, renderer.prompt(run), cache_salt="doctor"))
+        except Refused as refused:  # The prompt is ours, so the server's words are safe to show.
+            key = reveal(self.settings.chat_api_key if self.chat else self.settings.model_api_key)
+            said = refused.detail.replace(key, "[key]") if key else refused.detail
+            fields = " LEAFSCAR_CHAT_FIELDS changes a request's fields." * self.chat
+            raise Ailing(
+                f"The server refused turn {prompt.turn}: {said[:400]}", f"Mend what it names.{fields}"
+            ) from None
+        if response.served.window:
+            self._check_window(response.served.window)
+        if was_cut(run, response):
+            detail, _, remedy = explain_cut(prompt, response).partition(". ")
+            raise Ailing(f"{detail}.", remedy)
+        return apply(run, Event(model_responded=response))
+
+    def _check_window(self, window: int) -> None:
+        if window < (needed := self.settings.budget_window):
+            longer = " (OLLAMA_CONTEXT_LENGTH)" * (self.endpoint.provider == "ollama")
+            raise Ailing(
+                f"The server takes {window:,} tokens, and a run may use {needed:,}.",
+                f"Serve it with a longer window{longer}, or lower LEAFSCAR_BUDGET_WINDOW, _REJECT and _SOFT.",
+            )
+
+    def _started(self, policy: Policy, seed: int) -> facts.RunStarted:
         settings = self.settings
         started = facts.RunStarted(
             model=policy.model,
             prompt_format=policy.prompt_format,
-            render_version=RENDER_VERSION,
+            render_version=render2.VERSION,
             date=datetime.now(UTC).date().isoformat(),
             budget=Budget(
                 soft=settings.budget_soft, reject=settings.budget_reject, window=settings.budget_window
@@ -110,8 +155,6 @@ class _Model:
             sampling=Sampling(temperature=settings.temperature, top_p=settings.top_p, seed=seed),
             content=facts.RunStarted.Content(query=_QUERY, wording=parts.wording_of(settings)),
         )
-        run, renderer = fold([Event(stream=f"doctor/{short_id()}", run_started=started)]), Renderer(started)
-        if (prompt := issue(run, renderer)) is None:
-            raise Ailing("The first prompt alone fills the window.", "Raise LEAFSCAR_BUDGET_WINDOW.")
-        run = apply(run, Event(prompt_issued=prompt))
-        return Question(run, renderer.prompt(run), cache_salt="doctor")
+        if isinstance(policy, ChatPolicy):
+            policy.describe(started)
+        return started

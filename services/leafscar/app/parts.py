@@ -10,10 +10,13 @@ from opensearchpy import AsyncOpenSearch
 from leafscar.app.settings import Settings, reveal
 from leafscar.errors import InvalidArgument
 from leafscar.harness import wording
-from leafscar.models.embedders import Embedder, HttpEmbedder, OnnxEmbedder, is_local, parts_of
+from leafscar.models.embedders import Embedder, HttpEmbedder, OnnxEmbedder
 from leafscar.models.rerankers import HttpReranker, OnnxReranker, Reranker
-from leafscar.policies.context1 import CONTEXT_1
+from leafscar.models.vectors import is_local, parts_of
+from leafscar.policies.chat import ChatPolicy
+from leafscar.policies.context1 import CONTEXT_1, Context1
 from leafscar.policies.endpoint import PolicyServer
+from leafscar.policies.providers import provider_of
 from leafscar.v1.run_facts_pb2 import Wording
 
 
@@ -53,7 +56,11 @@ def embedder(settings: Settings) -> Embedder:
     prefixes = settings.query_prefix, settings.passage_prefix
     if settings.embedder_url:
         return HttpEmbedder(
-            settings.embedder_url, settings.embedder, reveal(settings.embedder_api_key), *prefixes
+            settings.embedder_url,
+            settings.embedder,
+            reveal(settings.embedder_api_key),
+            *prefixes,
+            api=settings.embedder_api,
         )
     return OnnxEmbedder(settings.embedder, *prefixes)
 
@@ -63,9 +70,9 @@ def earlier_embedder(settings: Settings, name: str, source: str) -> Embedder | N
     model, prefixes = parts_of(name)
     if not is_local(name):
         if settings.previous_embedder_url:
-            return HttpEmbedder(settings.previous_embedder_url, model, None, *prefixes)
+            return HttpEmbedder(settings.previous_embedder_url, model, None, *prefixes, api="auto")
         url, key = settings.embedder_url, reveal(settings.embedder_api_key)
-        return HttpEmbedder(url, model, key, *prefixes) if url else None
+        return HttpEmbedder(url, model, key, *prefixes, api=settings.embedder_api) if url else None
     guessed = not source and "previous_embedder" not in settings.model_fields_set
     if guessed and not settings.previous_embedder.endswith(model.partition("@")[0]):
         return None  # It is another model, so there is no call to download this one.
@@ -74,7 +81,12 @@ def earlier_embedder(settings: Settings, name: str, source: str) -> Embedder | N
 
 def reranker(settings: Settings) -> Reranker | None:
     if settings.reranker and settings.reranker_url:
-        return HttpReranker(settings.reranker_url, settings.reranker, reveal(settings.reranker_api_key))
+        return HttpReranker(
+            settings.reranker_url,
+            settings.reranker,
+            reveal(settings.reranker_api_key),
+            api=settings.reranker_api,
+        )
     return OnnxReranker(settings.reranker) if settings.reranker else None
 
 
@@ -87,10 +99,15 @@ def endpoints(settings: Settings) -> dict[str, PolicyServer]:
             settings.model_url, name, key, timeout, look_up=not settings.model_name
         )
     if settings.chat_url and settings.chat_model:
+        provider = settings.chat_provider or provider_of(settings.chat_url, settings.chat_model)
         found["chat"] = PolicyServer(
-            settings.chat_url, settings.chat_model, reveal(settings.chat_api_key), timeout
+            settings.chat_url, settings.chat_model, reveal(settings.chat_api_key), timeout, provider=provider
         )
     return found
+
+
+def policy(settings: Settings, name: str, endpoint: PolicyServer) -> ChatPolicy | Context1:
+    return ChatPolicy(endpoint, settings.chat_fields) if name == "chat" else Context1(endpoint)
 
 
 def wording_of(settings: Settings) -> Wording:

@@ -1,11 +1,12 @@
 """Every `LEAFSCAR_*` variable that the service reads. They are checked once, at start."""
 
 import ipaddress
+import json
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, SecretStr, ValidationError, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, JsonValue, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from yarl import URL
 
 from leafscar.errors import InvalidArgument
@@ -89,6 +90,10 @@ class Settings(BaseSettings):
     """The model to ask it for."""
     chat_api_key: SecretStr | None = None
     """Its API key."""
+    chat_provider: Literal["openai", "azure", "anthropic", "gemini", "ollama", "other"] | None = None
+    """Whose rules a request follows. By default the URL, or else the model's name, tells."""
+    chat_fields: Annotated[dict[str, JsonValue] | None, NoDecode] = None
+    """A JSON object of fields to put in each request, such as `{"reasoning_effort": "low"}`. A null takes one out."""
     model_timeout_seconds: float = Field(180, gt=0)
     """How long one request to either may take."""
     wording_file: Path | None = None
@@ -100,6 +105,8 @@ class Settings(BaseSettings):
     """An OpenAI-compatible embeddings endpoint."""
     embedder_api_key: SecretStr | None = None
     """Its API key."""
+    embedder_api: Literal["auto", "openai", "tei", "ollama"] = "auto"
+    """That server's API. By default, the server is asked what it is."""
     previous_embedder: str = "Xenova/all-MiniLM-L6-v2"
     """The local model of a corpus that release 0.1.0 made, which serves it until it has been reindexed."""
     previous_embedder_url: str | None = Field(None, pattern=_URL)
@@ -113,9 +120,11 @@ class Settings(BaseSettings):
     reranker: str | None = None
     """An ONNX cross-encoder's name or folder; with the URL below, the served model's name."""
     reranker_url: str | None = Field(None, pattern=_URL)
-    """A server with vLLM's rerank API."""
+    """A server with Cohere's rerank API, as vLLM and llama.cpp have, or with TEI's."""
     reranker_api_key: SecretStr | None = None
     """Its API key."""
+    reranker_api: Literal["auto", "cohere", "tei"] = "auto"
+    """Which of the two. By default, the server is asked what it is."""
 
     budget_soft: int = Field(16_384, gt=0)
     """Tokens above which the policy is told to prune or conclude."""
@@ -127,6 +136,8 @@ class Settings(BaseSettings):
     """Turns after which a run is cut short."""
     max_seconds: int = Field(900, gt=0)
     """Seconds after which a run is cut short, time in the queue included."""
+    max_tokens: int = Field(0, ge=0, lt=2**31)
+    """The most tokens that a model may read and write for one request. 0 for no cap."""
     temperature: float = Field(1.0, ge=0)
     """The sampling temperature."""
     top_p: float = Field(0.9, gt=0, le=1)
@@ -170,6 +181,18 @@ class Settings(BaseSettings):
                 for error in invalid.errors()
             )
             raise InvalidArgument(f"The settings cannot be used. {'; '.join(causes)}.") from None
+
+    @field_validator("chat_fields", mode="before")
+    @classmethod
+    def _check_fields(cls, given: object) -> object:
+        fields = json.loads(given) if isinstance(given, str) else given
+        if isinstance(fields, dict) and (
+            ours := fields.keys() & {"model", "messages", "tools", "stream", "n"}
+        ):
+            raise ValueError(f"`{min(ours)}` is the service's own to set")
+        if len(json.dumps(fields, allow_nan=False)) > 4000:
+            raise ValueError("it may have 4,000 characters")
+        return fields
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

@@ -49,8 +49,6 @@ from leafscar.maintenance.reindex import Reindexer
 from leafscar.models.embedders import Embedder
 from leafscar.policies.base import Plan, Policy
 from leafscar.policies.builtin import Builtin
-from leafscar.policies.chat import ChatPolicy
-from leafscar.policies.context1 import Context1
 from leafscar.policies.single_pass import SinglePass
 from leafscar.retention.erasure import Eraser
 from leafscar.retention.holds import Holds
@@ -247,7 +245,7 @@ def _policies(stack: AsyncExitStack, settings: Settings) -> dict[str, Policy | P
     policies: dict[str, Policy | Plan] = {"builtin": Builtin(), "single-pass": SinglePass()}
     for name, endpoint in parts.endpoints(settings).items():
         stack.push_async_callback(endpoint.close)
-        policies[name] = ChatPolicy(endpoint) if name == "chat" else Context1(endpoint)
+        policies[name] = parts.policy(settings, name, endpoint)
     return policies
 
 
@@ -259,6 +257,7 @@ def _limits(settings: Settings) -> Limits:
             window=settings.budget_window,
             max_turns=settings.max_turns,
             max_seconds=settings.max_seconds,
+            max_tokens=settings.max_tokens,
         ),
         sampling=Sampling(temperature=settings.temperature, top_p=settings.top_p),
         max_runs=settings.max_runs,

@@ -1,9 +1,13 @@
 """The HTTP client of every model server: the embedder's, the reranker's and a policy's."""
 
+import asyncio
 import json
+import math
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count
 from typing import Any
 
 import aiohttp
@@ -12,33 +16,31 @@ from yarl import URL
 
 from leafscar.errors import FailedPrecondition, Unavailable
 from leafscar.models.proxy import proxy_for
+from leafscar.models.refusals import Busy, error_for
+from leafscar.models.refusals import InputRefused as InputRefused
+from leafscar.models.refusals import Refused as Refused
 from leafscar.models.replies import read_reply
 
 _CONNECT_SECONDS = 10
-_DETAIL_BYTES = 2000
-_TRANSIENT = (408, 409, 429)
-_BAD_INPUT = (400, 413, 422)
-_REMEDIES = {
-    **dict.fromkeys((301, 302, 303, 307, 308), "Redirects are not followed: give the URL that it leads to."),
-    **dict.fromkeys((401, 403), "Check the API key."),
-    404: "Check the URL and the model's name.",
-}
+_LOOKUP_SECONDS = 5
+_DETAIL_BYTES = 4000
+_AZURE_HOSTS = (
+    ".openai.azure.com",
+    ".cognitiveservices.azure.com",
+    ".services.ai.azure.com",
+    ".openai.azure.us",
+)
+_ROUTES = re.compile(r"/(?:chat/completions|completions|embeddings|embed|rerank)$")
 
 
-class Refused(FailedPrecondition):
-    """The server will not serve the request."""
-
-    detail = ""
-    """Its own words. They may quote the input or the key, so they stay out of the message."""
-
-
-class InputRefused(Refused):
-    """The server would not take this input, most often because it is too long."""
+def is_azure(url: URL) -> bool:
+    return (url.host or "").endswith(_AZURE_HOSTS) or "/openai/deployments/" in url.path
 
 
 class Endpoint:
-    """A JSON API whose failures become our errors. Each call is one attempt, and cancelling it closes it.
+    """A JSON API whose failures become our errors. Cancelling a call closes it.
 
+    Once the server has asked for a wait, no request goes to it until that is over.
     A server's error body may quote the input, and a URL may hold a password, so neither enters a message.
     """
 
@@ -58,18 +60,36 @@ class Endpoint:
         self._base = base = URL(base_url)
         if base.scheme not in ("http", "https") or not base.host:
             raise FailedPrecondition(f"The {role}'s URL must start with http:// or https:// and name a host.")
-        given = base.path.rstrip("/")
-        complete = re.search(r"/v\d", given) if always_versioned else given
-        self.prefix = given if complete else f"{given}/v1"
+        self.prefix = _prefix(base, always_versioned)
+        self.root = self.prefix.removesuffix("/v1")
         self._path = f"{self.prefix}/{path}"
         shown = base.with_path(self._path) if path else base
         self.label = f"The {role} at {shown.with_user(None).with_query(None)}"
-        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._headers = _credentials(base, api_key) if api_key else {}
+        self._quiet_until = 0.0
         self._timeout, self._advise = timeout, advise
         self._session: aiohttp.ClientSession | None = None
 
-    async def post(self, body: dict[str, Any]) -> Any:
-        return await self.request(self._path, orjson.dumps(body))
+    async def post(
+        self, body: dict[str, Any], path: str = "", *, patience: float = 0, backs_off: bool = False
+    ) -> Any:
+        """Waits as the server asks, for `patience` seconds in all. If it `backs_off`, also after a bare 429."""
+        deadline, sent = time.monotonic() + patience, orjson.dumps(body)
+        for attempt in count():
+            await self._wait_if_asked(deadline - time.monotonic())
+            try:
+                return await self.request(path or self._path, sent)
+            except Busy as busy:
+                if not (busy.retry_after or backs_off):
+                    raise
+                self._keep_quiet(busy.retry_after or min(2.0**attempt, 30))
+
+    async def look_up(self, path: str) -> Mapping[str, Any]:
+        """What the server says of itself at a path that only some servers have. Empty where it says nothing."""
+        with suppress(Unavailable, FailedPrecondition):
+            if isinstance(found := await self.request(path, timeout=_LOOKUP_SECONDS), dict):
+                return found
+        return {}
 
     async def request(
         self,
@@ -79,8 +99,10 @@ class Endpoint:
         headers: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> Any:
-        """Posts JSON to a path from the server's root or, with no `body`, gets that path."""
+        """One attempt to post JSON to a path from the server's root or, with no `body`, to get that path."""
         seconds = timeout or self._timeout
+        if body is not None:
+            await self._wait_if_asked(seconds)
         content_type = {} if body is None else {"Content-Type": "application/json"}
         with self._our_errors(seconds):
             async with self._connected().request(
@@ -120,24 +142,27 @@ class Endpoint:
         return self._session
 
     async def _failure(self, response: aiohttp.ClientResponse) -> Unavailable | Refused:
-        status = response.status
-        answered = f"{self.label} answered HTTP {status}."
-        if status in _TRANSIENT or status >= 500:
-            return Unavailable(f"{answered} Try again, and see its log.")
-        detail = (await read_reply(response, self.label))[:_DETAIL_BYTES].decode(errors="replace")
-        kind = InputRefused if status in _BAD_INPUT else Refused
-        refusal = kind(f"{answered} {self._remedy(status, detail)}")
-        refusal.detail = detail
-        return refusal
+        detail = ""
+        with suppress(FailedPrecondition):  # Its status says enough.
+            detail = (await read_reply(response, self.label))[:_DETAIL_BYTES].decode(errors="replace")
+        error = error_for(self.label, response.status, response.headers, detail, self._advise)
+        if isinstance(error, Busy):
+            self._keep_quiet(error.retry_after)
+        return error
 
-    def _remedy(self, status: int, detail: str) -> str:
-        if status in _REMEDIES:
-            return _REMEDIES[status]
-        if self._advise:
-            return self._advise(detail)
-        if status in _BAD_INPUT:
-            return "Check the model's name and its longest input."
-        return "Its log has the cause."
+    def _keep_quiet(self, seconds: float) -> None:
+        self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)
+
+    async def _wait_if_asked(self, patience: float) -> None:
+        deadline = time.monotonic() + patience
+        while (seconds := self._quiet_until - time.monotonic()) > 0:
+            if self._quiet_until > deadline:
+                busy = Busy(
+                    f"{self.label} has met its rate limit, and asks for a wait of {math.ceil(seconds):,} s."
+                )
+                busy.retry_after = seconds
+                raise busy
+            await asyncio.sleep(seconds)
 
     @contextmanager
     def _our_errors(self, seconds: float) -> Iterator[None]:
@@ -153,6 +178,25 @@ class Endpoint:
             raise Unavailable(
                 f"{self.label} did not answer in {seconds:g} s. Check its load, or raise the timeout."
             ) from None
+
+
+def _prefix(url: URL, always_versioned: bool) -> str:
+    """The path that routes go under. A provider's portal gives a URL that ends in one."""
+    given = url.path.rstrip("/")
+    if _ROUTES.search(given) or "/openai/deployments/" in given:
+        return _ROUTES.sub("", given)
+    if is_azure(url) and given in ("", "/openai"):
+        return "/openai/v1"
+    return given if (re.search(r"/v\d", given) if always_versioned else given) else f"{given}/v1"
+
+
+def _credentials(url: URL, key: str) -> dict[str, str]:
+    """Azure wants its keys in a header of its own, and as a bearer only Entra's tokens, which are JWTs."""
+    return (
+        {"api-key": key}
+        if is_azure(url) and not key.startswith("eyJ")
+        else {"Authorization": f"Bearer {key}"}
+    )
 
 
 def _parse(content: bytes) -> Any:

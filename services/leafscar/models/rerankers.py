@@ -4,14 +4,19 @@ import asyncio
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leafscar.errors import FailedPrecondition
-from leafscar.models.endpoint import Endpoint
+from leafscar.models.endpoint import Endpoint, InputRefused
 from leafscar.models.onnx import OnnxModel, Tokens
+
+Api = Literal["auto", "cohere", "tei"]
+
+_SHORTEST_PAIR = 200  # Characters. Every model takes this much, so a refusal has another cause.
+_PATIENCE_SECONDS = 5
 
 
 class Reranker(Protocol):
@@ -57,25 +62,75 @@ def _relevance(output: NDArray[np.float32]) -> float:
 
 
 class HttpReranker:
-    """A model behind vLLM's `/v1/rerank`."""
+    """A model behind Cohere's rerank API, which vLLM and llama.cpp share, or behind TEI's."""
 
-    def __init__(self, base_url: str, model: str, api_key: str | None = None, timeout: float = 60.0) -> None:
-        self.name = model
+    def __init__(
+        self,
+        base_url: str,
+        model: str,
+        api_key: str | None = None,
+        timeout: float = 60.0,
+        api: Api = "cohere",
+    ) -> None:
+        self.name, self._api = model, api
         self._endpoint = Endpoint("reranker", base_url, "rerank", api_key, timeout)
 
     async def score(self, query: str, texts: Sequence[str]) -> list[float]:
-        if not texts:
-            return []
-        body = {"model": self.name, "query": query, "documents": list(texts), "top_n": len(texts)}
-        answer = await self._endpoint.post(body)
-        try:
-            by_index = {item["index"]: float(item["relevance_score"]) for item in answer["results"]}
-            scores = [by_index[index] for index in range(len(texts))]
-        except (KeyError, TypeError, ValueError, OverflowError):
-            raise self._endpoint.misunderstood() from None
-        if not all(map(math.isfinite, scores)):
-            raise self._endpoint.misunderstood()
-        return scores
+        return await self._fitted(query, texts) if texts else []
 
     async def close(self) -> None:
         await self._endpoint.close()
+
+    async def _fitted(self, query: str, texts: Sequence[str]) -> list[float]:
+        """We do not have the server's tokenizer. If it refuses the longest pair, all are cut; if not, the batch is."""
+        longest = max(texts, key=len)
+        size = len(query) + len(longest)
+        try:
+            return await self._request(query, texts)
+        except InputRefused:
+            if len(texts) == 1 and size <= _SHORTEST_PAIR:
+                raise
+        fitting = await self._size_that_fits(query, longest, size if len(texts) > 1 else size * 3 // 4)
+        if fitting < size:
+            return await self._fitted(*_cut(query, texts, fitting))
+        middle = len(texts) // 2
+        return await self._fitted(query, texts[:middle]) + await self._fitted(query, texts[middle:])
+
+    async def _size_that_fits(self, query: str, text: str, size: int) -> int:
+        while True:
+            try:
+                await self._request(*_cut(query, [text], size))
+                return size
+            except InputRefused:
+                if size <= _SHORTEST_PAIR:
+                    raise
+                size = size * 3 // 4
+
+    async def _request(self, query: str, texts: Sequence[str]) -> list[float]:
+        endpoint, api = self._endpoint, self._api
+        if api == "auto":
+            api = "tei" if "max_input_length" in await endpoint.look_up(f"{endpoint.root}/info") else "cohere"
+        if api == "tei":
+            path, body = f"{endpoint.root}/rerank", {"query": query, "texts": list(texts), "truncate": True}
+        else:
+            path, body = (
+                "",
+                {"model": self.name, "query": query, "documents": list(texts), "top_n": len(texts)},
+            )
+        answer = await endpoint.post(body, path, patience=_PATIENCE_SECONDS)
+        self._api = api  # Only now: a server that was away could not be recognised.
+        try:
+            items, key = (answer, "score") if api == "tei" else (answer["results"], "relevance_score")
+            by_index = {item["index"]: float(item[key]) for item in items}
+            scores = [by_index[index] for index in range(len(texts))]
+        except (KeyError, TypeError, ValueError, OverflowError):
+            raise endpoint.misunderstood() from None
+        if not all(map(math.isfinite, scores)):
+            raise endpoint.misunderstood()
+        return scores
+
+
+def _cut(query: str, texts: Sequence[str], size: int) -> tuple[str, list[str]]:
+    """Pairs of at most that many characters. A long query gets half."""
+    query = query[: max(size // 2, size - max(map(len, texts)))]
+    return query, [text[: size - len(query)] for text in texts]

@@ -39,4 +39,4 @@ class Context1:
             raise self._endpoint.misunderstood(
                 "no token ids", "The context-1 policy needs vLLM; for other servers use the chat policy."
             )
-        return await self._endpoint.annotate(parse_completion(ids), reply)
+        return await self._endpoint.annotate(parse_completion(ids, question.run), reply)

@@ -13,6 +13,7 @@ from leafscar.errors import FailedPrecondition, Unavailable
 from leafscar.models import endpoint
 from leafscar.models.endpoint import Refused as Refused
 from leafscar.policies.base import Question
+from leafscar.policies.providers import HOSTED, Provider
 from leafscar.v1.common_pb2 import Usage
 from leafscar.v1.run_facts_pb2 import ModelResponded, ServedModel
 
@@ -22,6 +23,9 @@ _IDENTITY_FRESH_FOR = 60.0
 _LOOKUP_TIMEOUT = 5.0
 _HINTS = {
     r"context (length|size|window)|max_model_len": "The prompt is longer than its window: lower the budget.",
+    r"unsupported (parameter|value)|unknown name|unrecognized request|both be specified|is deprecated": (
+        "It refuses a field of the request. `leafscar doctor` shows which, and LEAFSCAR_CHAT_FIELDS can take it out."
+    ),
     r"tool.choice|tool.call.parser|--jinja": "Start it with tool calling switched on.",
 }
 
@@ -38,11 +42,13 @@ class PolicyServer:
         timeout: float = 300.0,
         *,
         look_up: bool = False,
+        provider: Provider = "other",
     ) -> None:
         self._http = endpoint.Endpoint(
             "model server", url, "", api_key, timeout, always_versioned=True, advise=_advise
         )
         self.model, self.label, self._look_up = model, self._http.label, look_up
+        self.provider = provider
         self._served, self._served_at = ServedModel(), -math.inf
 
     async def complete(self, path: str, body: bytes, question: Question) -> tuple[Json, Json]:
@@ -75,6 +81,8 @@ class PolicyServer:
         )
         response.served.CopyFrom(await self._identity())
         response.served.id = _name(reply.get("model"))
+        if self.provider == "ollama":
+            response.served.window = await self._ollamas_window()
         return response
 
     async def served_name(self) -> str:
@@ -96,16 +104,33 @@ class PolicyServer:
 
     async def _identity(self) -> ServedModel:
         """Only vLLM answers both look-ups. What a server does not tell stays empty in the record."""
-        if time.monotonic() - self._served_at > _IDENTITY_FRESH_FOR:
+        if self.provider not in HOSTED and time.monotonic() - self._served_at > _IDENTITY_FRESH_FOR:
             served = ServedModel(id=self._served.id)
             with suppress(Unavailable, FailedPrecondition):
                 listed = await self.models()
                 served.id = self._choose(listed)
                 served.root = _name(listed.get(served.id, {}).get("root"))
-                version = await self._get(f"{self._http.prefix.removesuffix('/v1')}/version")
+                if any(entry.get("owned_by") == "library" for entry in listed.values()):
+                    self.provider = "ollama"
+                version = await self._get(f"{self._http.root}{'/api' * (self.provider == 'ollama')}/version")
                 served.server_version = _name(version.get("version"))
             self._served, self._served_at = served, time.monotonic()
         return self._served
+
+    async def _ollamas_window(self) -> int:
+        """It is set when a model is loaded, and Ollama drops the oldest messages to fit it."""
+        loaded = (await self._http.look_up(f"{self._http.root}/api/ps")).get("models")
+        ours = (
+            each
+            for each in map(_object, loaded if isinstance(loaded, list) else ())
+            if each.get("name") in self.names
+        )
+        return _count(next(ours, {}).get("context_length"))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """How a server may list the model."""
+        return self.model, f"{self.model}:latest"
 
     def _choose(self, listed: Mapping[str, Json]) -> str:
         """The entry whose name or weights' path holds the model's short name, or else the only one."""

@@ -12,6 +12,7 @@ from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import FailedPrecondition, InvalidArgument, Unavailable
 from leafscar.harness import tools
+from leafscar.harness.results import excluded_from
 from leafscar.harness.state import Call, Run, document_of
 from leafscar.harness.tools import Candidate, Found, Invalid
 from leafscar.retrieval.fit import Fit
@@ -139,13 +140,14 @@ class Retriever:
             chunks = await permitted(self.hybrid.ledger, scope, first) if is_id else []
         if not chunks:
             return Invalid(f"there is no document {document[:80]!r}. Use an id from a search result.")
-        live = [chunk for chunk in chunks if chunk.id not in run.pruned]
+        excluded = excluded_from(run, TOOL_READ_DOCUMENT)
+        live = [chunk for chunk in chunks if chunk.id not in excluded]
         if len(chunks) < len(first) and sum(chunk.tokens for chunk in live) <= tools.RESULT_TOKENS:
             return Found([Candidate(chunk) for chunk in live])
         best = await self.hybrid.search(
             replace(scope, version=int(document)),
             _query_that_found(run, document),
-            run.pruned,
+            excluded,
             headroom=_HEADROOM[TOOL_READ_DOCUMENT],  # Small chunks take more to fill a result.
             allow_degraded=run.started.allow_degraded,
         )

@@ -91,12 +91,13 @@ class Reviews:
 
     async def prune(self, caller: Caller, name: str, chunk_id: str) -> api.Prune | None:
         """The turn's reasoning can quote anything that the run saw, so it needs all of that to be readable."""
-        run = fold(await self.ledger.read_history(name))
+        run = fold(history := await self.ledger.read_history(name))
         async with self.ledger.database.connection() as connection:
             hidden = await unreadable(connection, caller.groups, map(version_of, run.seen))
         if version_of(chunk_id) in hidden:
             return None
-        turn = run.turns[run.pruned[chunk_id] - 1]
+        prunes = [event.chunks_pruned for event in history if chunk_id in event.chunks_pruned.chunks]
+        turn = run.turns[prunes[-1].turn - 1]
         reasoning = turn.response.content.reasoning if turn.response and not hidden else ""
         return api.Prune(
             run=name, query=run.query, chunk=run.seen[chunk_id], turn=turn.number, reasoning=reasoning

@@ -16,8 +16,10 @@ from leafscar.harness.fold import fold
 from leafscar.harness.prompts import Renderer
 from leafscar.harness.state import Call, Run
 from leafscar.harness.tools import Found, Invalid
+from leafscar.harness.usage import explain_cut, was_cut
 from leafscar.ledger.database import DatabaseUnavailable
 from leafscar.ledger.store import Ledger
+from leafscar.models.refusals import seconds_to_wait
 from leafscar.policies.base import Plan, Policy, Question
 from leafscar.record.format import NotYet
 from leafscar.runs.journal import Fenced, Journal
@@ -125,7 +127,12 @@ class Driver:
                     )
                     stage.responded(response)
                 response.turn = turn.number
+                response.prompt_cut = (
+                    bool(policy.model) and not run.has_first_rules and was_cut(run, response)
+                )
                 journal.add(Event(model_responded=response))
+                if response.prompt_cut and not run.started.allow_degraded:
+                    fail(journal, common.FAILURE_PROMPT_CUT, explain_cut(turn.prompt, response))
         except (Unavailable, FailedPrecondition) as error:
             transient, attempt = isinstance(error, Unavailable), turn.failed_attempts + 1
             failed = facts.ModelAttemptFailed(turn=turn.number, attempt=attempt, transient=transient)
@@ -133,11 +140,11 @@ class Driver:
             journal.add(Event(model_attempt_failed=failed))
             if not transient:
                 fail(journal, common.FAILURE_MODEL_REFUSED, str(error))
-            elif attempt >= self.limits.model_attempts:
+            elif not _may_try_again(journal, error, attempt, self.limits.model_attempts):
                 fail(journal, common.FAILURE_MODEL_UNAVAILABLE, str(error))
             else:
                 await journal.commit()
-                await asyncio.sleep(self.limits.pause(attempt))
+                await asyncio.sleep(max(self.limits.pause(attempt), seconds_to_wait(error)))
 
     async def _execute(self, journal: Journal, renderer: Renderer, calls: Sequence[Call]) -> None:
         attempt = calls[0].attempts + 1
@@ -156,11 +163,11 @@ class Driver:
         except NotFound as error:
             fail(journal, common.FAILURE_ACCESS_LOST, str(error))
         except Unavailable as error:
-            if attempt >= self.limits.tool_attempts:
+            if not _may_try_again(journal, error, attempt, self.limits.tool_attempts):
                 return fail(journal, common.FAILURE_RETRIEVAL_UNAVAILABLE, str(error))
             if isinstance(error, NotYet):
                 raise  # The run goes to a replica that can read what it found.
-            await asyncio.sleep(self.limits.pause(attempt))
+            await asyncio.sleep(max(self.limits.pause(attempt), seconds_to_wait(error)))
         except FailedPrecondition as error:
             fail(journal, common.FAILURE_MISCONFIGURED, str(error))
         except LedgerBroken as error:
@@ -191,6 +198,11 @@ def fail(journal: Journal, failure: common.Failure.ValueType, message: str) -> N
     journal.add(
         Event(run_failed=facts.RunFailed(failure=failure, content=facts.RunFailed.Content(message=message)))
     )
+
+
+def _may_try_again(journal: Journal, error: Exception, attempt: int, most: int) -> bool:
+    """A server that says when to come back is waited for, as long as the run has the time."""
+    return wait < journal.seconds_left if (wait := seconds_to_wait(error)) else attempt < most
 
 
 async def _open_before_ending(journal: Journal) -> None:

@@ -26,7 +26,7 @@ class Limits:
         budget = Budget()
         for field in Budget.DESCRIPTOR.fields:
             limit, wanted = getattr(self.budget, field.name), getattr(asked, field.name)
-            if wanted > limit:
+            if wanted > limit > 0:
                 raise InvalidArgument(f"budget.{field.name} may be lowered, but not raised above {limit}.")
             setattr(budget, field.name, wanted or limit)
         # A smaller window brings down, in proportion, the thresholds that the request leaves open.

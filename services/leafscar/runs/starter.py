@@ -7,15 +7,16 @@ from datetime import UTC, datetime
 from leafscar.access.permissions import Caller, Permissions
 from leafscar.corpus.catalog import Corpus, version_at
 from leafscar.errors import Erased, FailedPrecondition, InvalidArgument
+from leafscar.harness import render2
 from leafscar.harness.fold import fold
 from leafscar.harness.limits import declared
 from leafscar.harness.prompts import at_each_prompt
-from leafscar.harness.view import RENDER_VERSION
 from leafscar.ledger.database import Statement
 from leafscar.ledger.releases import CODE_VERSION
 from leafscar.ledger.store import Ledger, check_same, requested
 from leafscar.ledger.writer import Author, Writer
 from leafscar.policies.base import Plan, Policy
+from leafscar.policies.chat import ChatPolicy
 from leafscar.record.format import short_id
 from leafscar.retrieval.filters import check_filters
 from leafscar.runs.driver import EXTERNAL
@@ -59,6 +60,8 @@ class Starter:
         if not policy.model:  # Those with none begin by searching for the query itself.
             await self.expect(corpus, request.query)
         started.policy, started.model, started.prompt_format = name, policy.model, policy.prompt_format
+        if isinstance(policy, ChatPolicy):
+            policy.describe(started)
         if request.rollouts > 1:
             started.rollouts.extend(f"runs/{short_id()}" for _ in range(request.rollouts))
         return await self._start(author, started)
@@ -123,7 +126,7 @@ class Starter:
             corpus_version=await version_at(self._ledger, corpus, as_of) if as_of else corpus.version,
             as_of=as_of,
             reranker=self.reranker,
-            render_version=RENDER_VERSION,
+            render_version=render2.VERSION,
             code_version=CODE_VERSION,
             date=datetime.now(UTC).date().isoformat(),
             budget=self.limits.budget_for(request.budget),
@@ -169,7 +172,10 @@ class Starter:
             event = Event(run_started=started)
             event.run_started.ClearField("rollouts")
             event.run_started.rollout_of, event.run_started.top_k = parent, 0
-            event.run_started.sampling.seed += offset
+            if started.sampling.HasField("seed"):
+                event.run_started.sampling.seed += offset
+            if cap := started.budget.max_tokens:
+                event.run_started.budget.max_tokens = max(cap // len(started.rollouts), 1)
             writer = Writer(self._ledger.keys, name, author)
             writer.add(event)
             statements += [*writer.statements(), self.workers.admit(name, author.actor, None)]

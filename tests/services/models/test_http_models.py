@@ -1,4 +1,5 @@
 import asyncio
+import time
 from contextlib import asynccontextmanager
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from leafscar.client import AsyncClient
 from leafscar.errors import FailedPrecondition, Unavailable
 from leafscar.models import replies
 from leafscar.models.embedders import HttpEmbedder
@@ -174,3 +176,110 @@ async def test_an_overlong_reply_is_refused_but_hides_no_passing_fault(monkeypat
     async with serving("/v1/embeddings", flood) as url, closing(HttpEmbedder(url, "m")) as embedder:
         with pytest.raises(error, match=words):
             await embedder.embed_query("text")
+
+
+def vectors(inputs):
+    return web.json_response(
+        {"data": [{"index": n, "embedding": [len(text), 1]} for n, text in enumerate(inputs)]}
+    )
+
+
+async def test_an_ingest_waits_out_a_rate_limit_and_pays_for_each_text_once(site):
+    billed, state = [], {"opens": 0.0, "early": 0, "broken": False}
+
+    async def embed(request):
+        inputs = (await request.json())["input"]
+        if time.monotonic() < state["opens"]:
+            state["early"] += 1
+            return web.Response(status=429, headers={"Retry-After": "0.3"})
+        if len(billed) > 150 and not state["broken"]:
+            state["broken"] = True
+            return web.Response(status=502)
+        billed.extend(inputs)
+        state["opens"] = time.monotonic() + 0.3
+        return vectors(inputs)
+
+    documents = [{"id": str(n), "text": f"Lease number {n}."} for n in range(240)]
+    async with (
+        serving("/v1/embeddings", embed) as url,
+        closing(HttpEmbedder(url, "m")) as site.embedder,
+        site.serve() as replica,
+        AsyncClient(replica.address, token=replica.token) as client,
+    ):
+        await client.ingest("firm", documents)
+        assert (await client.get_corpus("firm")).documents == 240
+    assert len(billed) == len(set(billed)) >= 240
+    assert state["broken"] and 0 < state["early"] <= 10
+
+
+@pytest.mark.parametrize("server", ["tei", "ollama"])
+async def test_a_server_that_would_cut_a_text_in_silence_is_told_not_to(server):
+    read, refused = [], []
+
+    async def answer(request):
+        if request.method == "GET":
+            about = {"tei/info": {"max_input_length": 100}, "ollama/api/version": {"version": "0.13.0"}}
+            return web.json_response(
+                about.get(server + request.path), status=200 if server + request.path in about else 404
+            )
+        body = await request.json()
+        inputs = body.get("inputs") or body["input"]
+        if len(inputs) > 32 or (body.get("truncate") is False and max(map(len, inputs)) > 400):
+            refused.append(len(inputs))
+            return web.Response(status=413)
+        read.extend(text[:400] for text in inputs)
+        rows = [[1, 0]] * len(inputs)
+        return web.json_response({"/embed": rows, "/api/embed": {"embeddings": rows}}[request.path])
+
+    long = " ".join(f"word{n}" for n in range(200))
+    async with (
+        serving("/{path:.*}", answer) as url,
+        closing(HttpEmbedder(f"{url}/v1", "m", api="auto")) as embedder,
+    ):
+        assert len((await embedder.embed_passages([long]))[0]) > 1
+        assert "".join(read) == long
+        refused.clear()
+        for start in (0, 100):
+            assert len(await embedder.embed_passages([str(n) for n in range(start, start + 100)])) == 100
+    assert refused == [64, 36]
+
+
+async def test_pairs_are_cut_to_the_rerankers_window():
+    pairs = []
+
+    async def rerank(request):
+        body = await request.json()
+        if any(len(f"{body['query']} {text}".split()) > 512 for text in body["documents"]):
+            return web.json_response(
+                {"error": {"message": "This model's maximum context length is 512 tokens."}}, status=400
+            )
+        pairs[:] = [(body["query"], text) for text in body["documents"]]
+        results = [
+            {"index": n, "relevance_score": int(text.split()[0])} for n, text in enumerate(body["documents"])
+        ]
+        return web.json_response({"results": results})
+
+    texts = [f"{n} " + "word " * 20 * n for n in range(50)]
+    async with (
+        serving("/v2/rerank", rerank) as url,
+        closing(HttpReranker(f"{url}/v2", "m", api="auto")) as reranker,
+    ):
+        for query in ("cap", "cap " * 3000):
+            assert await reranker.score(query, texts) == list(range(50))
+            assert pairs[1][1] == texts[1] and len(" ".join(pairs[-1]).split()) > 350
+        assert await reranker.score("cap", [texts[10], "7 " + "a " * 600]) == [10, 7]
+
+
+async def test_tei_reranks_in_its_own_shape_and_its_own_batches():
+    async def answer(request):
+        if request.path == "/info":
+            return web.json_response({"max_input_length": 512})
+        body = await request.json()
+        if request.path != "/rerank" or len(body["texts"]) > 32 or not body["truncate"]:
+            return web.Response(status=413)
+        return web.json_response(
+            [{"index": n, "score": int(text)} for n, text in enumerate(body["texts"])][::-1]
+        )
+
+    async with serving("/{path:.*}", answer) as url, closing(HttpReranker(url, "m", api="auto")) as reranker:
+        assert await reranker.score("q", [str(n) for n in range(50)]) == list(range(50))

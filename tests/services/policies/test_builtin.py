@@ -70,10 +70,14 @@ def test_any_text_ends_in_an_answer(texts, query):
     assert len(documents(run)) == len(run.seen)
 
 
+def decisions():
+    return [(turn.prompt, turn.response) for turn in InMemory(SAMPLE).play(QUESTION, decide).turns]
+
+
 def test_another_process_decides_alike():
-    script = "from tests.services.policies.test_builtin import *; print(InMemory(SAMPLE).play(QUESTION, decide).turns)"
+    script = "from tests.services.policies.test_builtin import *; print(decisions())"
     other = subprocess.run([sys.executable, "-X", "utf8", "-c", script], capture_output=True, check=True)
-    assert other.stdout.decode().strip() == str(InMemory(SAMPLE).play(QUESTION, decide).turns)
+    assert other.stdout.decode().strip() == str(decisions())
 
 
 def test_names():

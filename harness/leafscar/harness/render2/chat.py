@@ -1,0 +1,96 @@
+"""A chat request in the dialect that the run recorded."""
+
+import json
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+from leafscar.harness import view
+from leafscar.harness.chat import Json, _exchange, _tools, _user
+from leafscar.harness.render2.view import Exchange
+from leafscar.harness.state import Run
+from leafscar.harness.tokens import count, well_formed
+from leafscar.v1.run_facts_pb2 import ChatDialect, Wording
+
+PLAIN = ChatDialect(length_field="max_tokens", max_output_tokens=4096)
+
+_MESSAGE_TOKENS = 8
+_SENT_BACK = ("extra_content", "reasoning_content", "reasoning_details", "thinking_blocks")
+_CONTROL_TOKEN = re.compile(r"<(?=[|\uff5c][^\s<>]{1,40}>|/?tool_(?:call|response)>|(?:start|end)_of_turn>)")
+
+
+class Chat:
+    """One run's counter, in o200k tokens. A signature is no text, and is not counted."""
+
+    def __init__(self) -> None:
+        self._count = lru_cache(maxsize=512)(count)
+
+    def count(self, run: Run) -> int:
+        return self._count(json.dumps(_tools(run.started.content.wording.tools))) + sum(
+            map(self._size, _messages(run))
+        )
+
+    def _size(self, message: Json) -> int:
+        texts = [message["content"], message.get("reasoning_content")]
+        texts += [json.dumps(call["function"]) for call in message.get("tool_calls", ())]
+        return _MESSAGE_TOKENS + sum(
+            self._count(well_formed(text)) for text in texts if isinstance(text, str)
+        )
+
+
+def request(run: Run) -> bytes:
+    """The body of the request for the turn that has just been issued."""
+    started = run.started
+    dialect = started.content.dialect if started.content.HasField("dialect") else PLAIN
+    body = {
+        "model": started.model,
+        "messages": _messages(run),
+        "tools": _tools(started.content.wording.tools),
+        "temperature": started.sampling.temperature,
+        "top_p": started.sampling.top_p,
+        "seed": started.sampling.seed,
+        dialect.length_field: min(run.turns[-1].prompt.max_new_tokens, dialect.max_output_tokens),
+        "tool_choice": None if any(run.calls()) else "required",  # Else a small model answers from memory.
+    } | json.loads(dialect.fields or "{}")
+    sent = {name: value for name, value in body.items() if value is not None}
+    return well_formed(json.dumps(sent, ensure_ascii=False)).encode()
+
+
+def _messages(run: Run) -> list[Json]:
+    wording = run.started.content.wording
+    history = [message for each in view.exchanges(run) for message in _turn(Exchange.of(each), wording)]
+    messages = _user(view.task(run)) + history + _user(view.notice(run))
+    for message in messages:
+        if message["role"] != "assistant":  # A server would make such text into its template's own tokens.
+            message["content"] = _CONTROL_TOKEN.sub("< ", message["content"])
+    return messages
+
+
+def _turn(exchange: Exchange, wording: Wording) -> list[Json]:
+    """Some providers refuse an empty text, and some a call without the signature or the thinking that it came with."""
+    said, *results = _exchange(exchange, wording)
+    assert exchange.turn.response is not None
+    if exchange.turn.faulty:
+        return [said | {"content": said["content"].strip() or "..."}, *results]
+    came = json.loads(exchange.turn.response.content.raw_message or "{}")
+    said |= _to_send_back(came)
+    if "reasoning_content" in said:
+        said["content"] = came["content"] if isinstance(came.get("content"), str) else ""
+    said["content"] = said["content"] if said["content"].strip() else None
+    calls = came.get("tool_calls") or []
+    for ours, theirs in zip(said["tool_calls"], calls, strict=False):
+        ours |= _to_send_back(theirs)
+    if any(map(_to_send_back, calls)) and len(ids := _ids(calls)) == len(said["tool_calls"]):
+        for at, id_ in enumerate(ids):  # A signature may be tied to its call's id.
+            said["tool_calls"][at]["id"] = id_
+        for result in results:
+            result["tool_call_id"] = ids[int(result["tool_call_id"][-3:])]
+    return [said, *results]
+
+
+def _to_send_back(part: Mapping[str, object]) -> Json:
+    return {name: part[name] for name in _SENT_BACK if part.get(name)}
+
+
+def _ids(calls: list[Json]) -> list[str]:
+    return list(dict.fromkeys(call["id"] for call in calls if call.get("id") and isinstance(call["id"], str)))

@@ -1,0 +1,30 @@
+"""What every embedder has in common: unit vectors, and a name that says which of them compare."""
+
+import json
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vectors = NDArray[np.float32]
+
+_SETTING = re.compile(r' (pooling|query|passage)=("(?:[^"\\]|\\.)*")')
+
+
+def unit(vectors: Vectors) -> Vectors:
+    norms: Vectors = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return (vectors / np.maximum(norms, 1e-12)).astype(np.float32, copy=False)
+
+
+def parts_of(name: str) -> tuple[str, tuple[str, str]]:
+    """From an embedder's name: its model's, and its prefixes for queries and passages."""
+    settings = {key: json.loads(text) for key, text in _SETTING.findall(name)}
+    return _SETTING.sub("", name), (settings.get("query", ""), settings.get("passage", ""))
+
+
+def is_local(name: str) -> bool:
+    return bool(re.search(r"@[0-9a-f]{12}$", parts_of(name)[0]))
+
+
+def identity(model: str, **settings: str) -> str:
+    return " ".join([model, *(f"{key}={json.dumps(value)}" for key, value in settings.items() if value)])
