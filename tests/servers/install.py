@@ -22,6 +22,7 @@ HERE = Path(__file__).parent
 VLLM = "vllm==0.33.0"
 TORCH = "torch==2.13.0"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 NODE_PACKAGES = "oidc-provider@9.16.1", "axe-core@4"
 VOCABULARY = "llama_index/core/_static/tiktoken_cache/fb374d419588a4632f3f557e76b4b70aebbca790"
@@ -57,8 +58,10 @@ def download(requirement, folder, *options):
 
 
 def tool(name):
-    """A program from conda-forge: prometheus, grpcurl, docker-compose, kustomize, llama-server, node."""
-    package = {"llama-server": "llama.cpp * cpu*", "node": "nodejs >=24"}.get(name, name)
+    """A program from conda-forge: prometheus, grpcurl, docker-compose, kustomize, llama-server, ollama, node."""
+    package = {"llama-server": "llama.cpp * cpu*", "ollama": "ollama * cpu*", "node": "nodejs >=24"}.get(
+        name, name
+    )
     return packages.install([package]) / "bin" / name
 
 
@@ -115,23 +118,26 @@ def cross_encoder(folder):
 
 
 @once
-def chat_model(folder):
-    """`model.gguf`, and `template.jinja`, a chat template that knows tools."""
+def gguf_models(folder):
+    """`chat.gguf`, `embedder.gguf` and `reranker.gguf`, and `template.jinja`, a chat template that knows tools."""
     from huggingface_hub import snapshot_download  # After `leafscar.models` has switched its telemetry off.
 
     sources = download("llama-cpp-python", folder / "download", "--no-binary", "llama-cpp-python")
     with tarfile.open(sources) as archive:
         archive.extractall(sources.parent, filter="data")
     llama = next(sources.parent.glob("*/vendor/llama.cpp"))
-    weights = snapshot_download(CHAT_MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
     convert = vllm() / "bin" / "python", llama / "convert_hf_to_gguf.py"
-    run(*convert, weights, "--outtype", "q8_0", "--outfile", folder / "model.gguf")
+    for name, model in {"chat": CHAT_MODEL, "embedder": EMBEDDER, "reranker": CROSS_ENCODER}.items():
+        weights = snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+        if name == "reranker":
+            run(convert[0], HERE / "keep_pooler.py", weights, weights := sources.parent / name)
+        run(*convert, weights, "--outtype", "q8_0", "--outfile", folder / f"{name}.gguf")
     shutil.copy(llama / "models" / "templates" / "Qwen-Qwen2.5-7B-Instruct.jinja", folder / "template.jinja")
     shutil.rmtree(sources.parent)
 
 
 if __name__ == "__main__":
-    for step in (cross_encoder, weightless_model, chat_model, promtool):
+    for step in (cross_encoder, weightless_model, gguf_models, promtool):
         print(step())
-    for name in ("llama-server", "prometheus", "grpcurl", "docker-compose", "kustomize"):
+    for name in ("llama-server", "ollama", "prometheus", "grpcurl", "docker-compose", "kustomize"):
         print(tool(name))

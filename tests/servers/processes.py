@@ -12,6 +12,16 @@ from contextlib import contextmanager, suppress
 from tests.servers import install
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_SHOWN = (
+    'Q: next\nA: <tool_call>\n{"name": "search_corpus", "arguments": {"query": "lease"}}\n</tool_call>\n' * 4
+)
+_OLLAMA_TEMPLATE = (
+    "{{ if .Tools }}<|im_start|>system\nYou have tools.<|im_end|>\n{{ end }}"
+    "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}{{ if .ToolCalls }}{{ range .ToolCalls }}<tool_call>\n"
+    '{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}\n</tool_call>{{ end }}{{ end }}'
+    "<|im_end|>\n{{ end }}<|im_start|>assistant\n" + _SHOWN + "Q: next\nA:"
+)
+"""A model of this size calls a tool only if it has just been shown how."""
 
 
 def free_port():
@@ -80,14 +90,37 @@ def vllm(folder, api_key):
 
 
 @contextmanager
-def llama_cpp(folder):
-    """llama.cpp with a real chat model, which it calls `smollm2`. Gives its URL."""
-    url, model = f"http://127.0.0.1:{(port := free_port())}", install.chat_model()
-    command = [install.tool("llama-server"), "--model", model / "model.gguf", "--alias", "smollm2"]
-    command += ["--jinja", "--chat-template-file", model / "template.jinja", "--ctx-size", 8192]
+def llama_cpp(folder, role="chat"):
+    """llama.cpp with a real chat model, embedder or reranker, which it calls by that role. Gives its URL."""
+    url, models = f"http://127.0.0.1:{(port := free_port())}", install.gguf_models()
+    command = [install.tool("llama-server"), "--model", models / f"{role}.gguf", "--alias", role]
+    command += {
+        "chat": ["--jinja", "--chat-template-file", models / "template.jinja", "--ctx-size", 8192],
+        "embedder": ["--embeddings", "--ctx-size", 512],
+        "reranker": ["--reranking", "--ctx-size", 512],
+    }[role]
     command += ["--parallel", 1, "--threads", 1, "--host", "127.0.0.1", "--port", port]
-    with serving(command, f"{url}/health", folder / "llama.log"):
+    with serving(command, f"{url}/health", folder / f"llama-{role}.log"):
         yield url
+
+
+@contextmanager
+def ollama(folder, window):
+    """Ollama with the same chat model and embedder, under the same names. Gives its URL."""
+    address, models = f"127.0.0.1:{free_port()}", install.gguf_models()
+    variables = {
+        "HOME": str(folder),
+        "OLLAMA_HOST": address,
+        "OLLAMA_NO_CLOUD": "1",
+        "OLLAMA_CONTEXT_LENGTH": str(window),
+    }
+    with serving(
+        [install.tool("ollama"), "serve"], f"http://{address}/api/version", folder / "ollama.log", **variables
+    ):
+        for name, more in {"chat": f'TEMPLATE """{_OLLAMA_TEMPLATE}"""', "embedder": ""}.items():
+            (folder / "Modelfile").write_text(f"FROM {models / name}.gguf\n{more}")
+            install.run(install.tool("ollama"), "create", name, "--file", folder / "Modelfile", **variables)
+        yield f"http://{address}"
 
 
 @contextmanager
