@@ -101,11 +101,11 @@ class Steps:
             _step("", phrase(common.Degradation, degradation), body="yellow")
 
     def _pruned(self, pruned: facts.ChunksPruned) -> None:
-        freed = f"{counted(len(pruned.chunks), 'chunk')}, freeing {pruned.tokens_freed:,} tokens"
+        freed = f"{counted(len(pruned.chunks) + len(pruned.still_read), 'chunk')}, freeing {pruned.tokens_freed:,} tokens"
         idle = pruned.unknown_ids + len(pruned.already_pruned)
         _step("prune", freed + f"; {idle} more were unknown or pruned already" * bool(idle), "magenta")
         if pruned.still_read:
-            _step("", f"{', '.join(pruned.still_read)} left the hits, and a read still shows it", body="dim")
+            _step("", f"{', '.join(pruned.still_read)} stays in the document that was read", body="dim")
         if pruned.chunks:
             _step("", self._names(list(pruned.chunks)), body="dim strike")
 

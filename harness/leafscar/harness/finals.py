@@ -19,7 +19,7 @@ _LIST = re.compile(r"""(?:```\w*\s*)?(?:\{\s*"\w+"\s*:\s*)?\[(.*)\][\s}`]*""", r
 _ENTRY = re.compile(r"\{[^{}]*\}")
 _ENTRY_ID = re.compile(r"""["'](?:(?:doc|document|chunk)_)?id["']\s*:\s*([^,}]{1,80})""", re.IGNORECASE)
 _ENTRY_WHY = re.compile(r'"(?:justification|reason|why)"\s*:\s*"((?:[^"\\]|\\.)*)"', re.IGNORECASE)
-_NONE = re.compile(r"<None\s*/?>|\A\W*(?:none|nothing|n/a|\[\s*\])\W*\Z", re.IGNORECASE)
+_NONE = re.compile(r"<None\s*/?>|\A\W{0,9}(?:none|nothing|n/a|\[\s*\])\W{0,9}\Z", re.IGNORECASE)
 _NOTHING_FOUND = re.compile(
     r"(?:\b(?:no|none|nothing|not|neither|unable|cannot|failed)\b|n['’]t\b)[^.!?]{0,80}?"
     r"\b(?:find|found|locate|relevant|match|documents?|evidence|results?|bears?|information|contain|mention|cover|corpus)"

@@ -28,9 +28,11 @@ def was_cut(run: Run, response: ModelResponded) -> bool:
         starts.append((last.usage.input_tokens, earlier[-1].prompt.prompt_tokens))
     if response.served.window and starts[-1][0] + ours - starts[-1][1] > max(response.served.window, theirs):
         return True
+    if not theirs or theirs == ours:
+        return False
     # A template may leave the model's own earlier thinking out.
     ours -= sum(count(each.response.content.reasoning) for each in earlier if each.response)
-    return bool(theirs) and any(
+    return any(
         ours > our_start and theirs - their_start < _LEAST_SHARE * (ours - our_start) - _SLACK_TOKENS
         for their_start, our_start in starts
     )

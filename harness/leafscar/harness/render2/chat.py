@@ -24,18 +24,22 @@ class Chat:
 
     def __init__(self) -> None:
         self._count = lru_cache(maxsize=512)(count)
+        self._sizes: dict[view.Exchange, int] = {}
 
     def count(self, run: Run) -> int:
-        return self._count(json.dumps(_tools(run.started.content.wording.tools))) + sum(
-            map(self._size, _messages(run))
-        )
+        wording = run.started.content.wording
+        known = self._sizes
+        self._sizes = {
+            each: known.get(each) or self._size(_turn(each, wording)) for each in view.exchanges(run)
+        }
+        around = self._size(_user(view.task(run)) + _user(view.notice(run)))
+        return self._count(json.dumps(_tools(wording.tools))) + around + sum(self._sizes.values())
 
-    def _size(self, message: Json) -> int:
-        texts = [message["content"], message.get("reasoning_content")]
-        texts += [json.dumps(call["function"]) for call in message.get("tool_calls", ())]
-        return _MESSAGE_TOKENS + sum(
-            self._count(well_formed(text)) for text in texts if isinstance(text, str)
-        )
+    def _size(self, messages: list[Json]) -> int:
+        texts = [each.get(key) for each in messages for key in ("content", "reasoning_content")]
+        texts += [json.dumps(call["function"]) for each in messages for call in each.get("tool_calls", ())]
+        tokens = sum(self._count(well_formed(text)) for text in texts if isinstance(text, str))
+        return _MESSAGE_TOKENS * len(messages) + tokens
 
 
 def request(run: Run) -> bytes:
@@ -58,7 +62,7 @@ def request(run: Run) -> bytes:
 
 def _messages(run: Run) -> list[Json]:
     wording = run.started.content.wording
-    history = [message for each in view.exchanges(run) for message in _turn(Exchange.of(each), wording)]
+    history = [message for each in view.exchanges(run) for message in _turn(each, wording)]
     messages = _user(view.task(run)) + history + _user(view.notice(run))
     for message in messages:
         if message["role"] != "assistant":  # A server would make such text into its template's own tokens.
@@ -66,9 +70,9 @@ def _messages(run: Run) -> list[Json]:
     return messages
 
 
-def _turn(exchange: Exchange, wording: Wording) -> list[Json]:
+def _turn(exchange: view.Exchange, wording: Wording) -> list[Json]:
     """Some providers refuse an empty text, and some a call without the signature or the thinking that it came with."""
-    said, *results = _exchange(exchange, wording)
+    said, *results = _exchange(Exchange.of(exchange), wording)
     assert exchange.turn.response is not None
     if exchange.turn.faulty:
         return [said | {"content": said["content"].strip() or "..."}, *results]
@@ -77,7 +81,7 @@ def _turn(exchange: Exchange, wording: Wording) -> list[Json]:
     if "reasoning_content" in said:
         said["content"] = came["content"] if isinstance(came.get("content"), str) else ""
     said["content"] = said["content"] if said["content"].strip() else None
-    calls = came.get("tool_calls") or []
+    calls = came.get("tool_calls") or []  # Each is an object, or the turn would have been faulty.
     for ours, theirs in zip(said["tool_calls"], calls, strict=False):
         ours |= _to_send_back(theirs)
     if any(map(_to_send_back, calls)) and len(ids := _ids(calls)) == len(said["tool_calls"]):
