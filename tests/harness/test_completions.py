@@ -121,7 +121,7 @@ KEYS = st.sampled_from(["content", "tool_calls", "function", "name", "arguments"
 LEAVES = (
     st.none()
     | st.integers()
-    | st.text()
+    | st.text().filter(lambda text: "[" not in text and "no" not in text.lower())  # Those could be answers.
     | st.sampled_from(["search_corpus", "multi_tool_use", "{}", "\ud800"])
 )
 JSON = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner))

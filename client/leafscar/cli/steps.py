@@ -101,7 +101,8 @@ class Steps:
             _step("", phrase(common.Degradation, degradation), body="yellow")
 
     def _pruned(self, pruned: facts.ChunksPruned) -> None:
-        freed = f"{counted(len(pruned.chunks) + len(pruned.still_read), 'chunk')}, freeing {pruned.tokens_freed:,} tokens"
+        chunks = counted(len(pruned.chunks) + len(pruned.still_read), "chunk")
+        freed = f"{chunks}, freeing {pruned.tokens_freed:,} tokens"
         idle = pruned.unknown_ids + len(pruned.already_pruned)
         _step("prune", freed + f"; {idle} more were unknown or pruned already" * bool(idle), "magenta")
         if pruned.still_read:

@@ -93,7 +93,7 @@ def _reader(run: Run | None, *, cut_off: bool) -> CallReader:
 def _prose(message: Mapping[str, Any], key: str = "content") -> str:
     value = message.get(key)
     if isinstance(value, list):
-        value = "".join(str(part.get("text", "")) for part in value if isinstance(part, dict))
+        value = "".join(str(part.get("text") or "") for part in value if isinstance(part, dict))
     return t.well_formed(value) if isinstance(value, str) else ""
 
 
