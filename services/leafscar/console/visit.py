@@ -16,6 +16,7 @@ from starlette.responses import Response, StreamingResponse
 
 from leafscar.api.gate import Credentials
 from leafscar.api.inside import Inside
+from leafscar.console import labels
 from leafscar.console.site import TEMPLATES, Site, go_to, html, url
 from leafscar.errors import InvalidArgument, LeafscarError, NotFound, PermissionDenied, Unauthenticated
 from leafscar.harness.names import word
@@ -86,13 +87,7 @@ class Visit:
             raise InvalidArgument(f"`{name}` must be a date, such as 2026-03-01.") from None
 
     def labels(self) -> dict[str, str]:
-        pairs = [each.partition("=") for each in self.text("label").split(",") if each.strip()]
-        labels = {key.strip(): value.strip() for key, _, value in pairs}
-        if len(labels) < len(pairs) or not all((*labels, *labels.values())):
-            raise InvalidArgument(
-                "Write each label once, as KEY=VALUE, with commas between: matter=2024-017."
-            )
-        return labels
+        return labels.parse(self.text("label"))
 
     @property
     def run(self) -> str:

@@ -15,3 +15,18 @@ async def test_a_text_that_was_pasted_with_direction_marks_can_be_erased(replica
         assert set(preview.tree.xpath("//input[@name='text']/@value")) == {pasted}
         await reader.submit(preview, "/erase", reason="114", understood="on")
         assert "Nothing holds" in (await reader.get("/requests", text="7946 0958")).text
+
+
+async def test_any_label_leads_to_its_runs_and_can_be_held(replica):
+    odd = {"client": "Smith, Jones", "a=b": "c=d", " spaced": '"so" ', "lines": "a\nb\\"}
+    run = await replica.search(labels=odd)
+    await replica.search(labels={"client": "Smith"})
+    async with browsing(replica) as reader:
+        links = (await reader.get("/")).tree.xpath("//tbody/tr[2]//a[@class='label']/@href")
+        assert [runs_on(await reader.get(link)) for link in links] == [[run.name]] * len(odd)
+        holds = await reader.get("/requests/holds")
+        for bad in ("client=Smith, Jones", 'client="Smith', 'a="\\ud800"', "a=1, a=2", "a=", 'a="b"c'):
+            await reader.submit(holds, "/holds", 400, label=bad, reason="Case 1")
+        await reader.submit(holds, "/holds", label='client = "Smith, Jones" , "a=b"=c=d,', reason="Case 1")
+    [hold] = (await replica.ListHolds(corpus="firm")).holds
+    assert hold.runs.labels == {"client": "Smith, Jones", "a=b": "c=d"}
