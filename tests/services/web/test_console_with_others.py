@@ -1,5 +1,9 @@
 """The console where it meets odd names, holds, forks and versions."""
 
+import pytest
+
+from leafscar import errors
+from leafscar.access.sessions import Person, Sessions
 from tests.support.web import browsing
 
 
@@ -30,3 +34,16 @@ async def test_any_label_leads_to_its_runs_and_can_be_held(replica):
         await reader.submit(holds, "/holds", label='client = "Smith, Jones" , "a=b"=c=d,', reason="Case 1")
     [hold] = (await replica.ListHolds(corpus="firm")).holds
     assert hold.runs.labels == {"client": "Smith, Jones", "a=b": "c=d"}
+
+
+async def test_a_name_selects_as_the_lists_show_it(replica):
+    token = await Sessions(replica.service.ledger).open(Person("oidc:ines", ()))
+    await replica.GrantRole(corpus="firm", grant={"principal": "oidc:ines", "role": "ROLE_SEARCH"})
+    own = await replica.with_token(token).search()
+    portal = await (await replica.user("portal", "search")).search()
+    async with browsing(replica) as reader:
+        for name, run in {"ines": own, "oidc:ines": own, "key:portal": portal}.items():
+            assert runs_on(await reader.get("/", user=name)) == [run.name]
+        await reader.submit(await reader.get("/requests/holds"), "/holds", user="oidc:ines", reason="Case 1")
+    with pytest.raises(errors.ErasureBlocked):
+        await replica.EraseRun(run=own.name, reason="Asked.")

@@ -18,8 +18,11 @@ _ELSEWHERE = {"review": "/review", "records": "/requests", "search": "/search", 
 def selector_of(visit: Visit) -> RunSelector:
     if (state := visit.text("state")) and state not in _STATES:
         raise InvalidArgument(f"A run's state is one of {', '.join(_STATES)}.")
+    user = visit.text("user")  # As the lists show it, so it may be a principal.
+    caller = user if user.startswith(("key:", "cert:")) else ""
     return RunSelector(
-        users=filter(None, [visit.text("user")]),
+        caller=caller,
+        users=() if caller else filter(None, dict.fromkeys([user, user.removeprefix("oidc:")])),
         labels=visit.labels(),
         words=visit.text("words"),
         state=_STATES.get(state, RUN_STATE_UNSPECIFIED),
