@@ -47,3 +47,21 @@ async def test_a_name_selects_as_the_lists_show_it(replica):
         await reader.submit(await reader.get("/requests/holds"), "/holds", user="oidc:ines", reason="Case 1")
     with pytest.raises(errors.ErasureBlocked):
         await replica.EraseRun(run=own.name, reason="Asked.")
+
+
+async def test_a_disposal_takes_nothing_that_its_preview_showed_as_staying(replica, long_ago):
+    with long_ago():
+        await replica.ingest({"menu": "Soup."}, corpus="old")
+        held = await replica.search(corpus="old", labels={"matter": "17"})
+        await replica.search(corpus="old")
+    await replica.SetRetention(corpus="old", days=1, reason="Policy")
+    hold = await replica.PlaceHold(corpus="old", runs={"labels": {"matter": "17"}}, reason="Case 1")
+    confirmed = {"reason": "Schedule", "understood": "on"}
+    async with browsing(replica) as reader:
+        preview = await reader.get("/requests/dispose", corpus="old")
+        assert "1 more will stay" in preview.text
+        await replica.ReleaseHold(corpus="old", hold_id=hold.hold_id, reason="Settled")
+        assert "has changed" in (await reader.submit(preview, "/dispose", 409, **confirmed)).text
+        assert not any(run.erased for run in await replica.listed())
+        await reader.submit(await reader.get("/requests/dispose", corpus="old"), "/dispose", **confirmed)
+    assert (await replica.DescribeRun(run=held.name)).run.erased

@@ -1,14 +1,36 @@
 """Finding a person, erasing them, and disposal. Each erasure follows a preview, and takes no more than that showed."""
 
-from collections.abc import AsyncIterable
+import hashlib
+from collections.abc import AsyncIterable, AsyncIterator
 from datetime import UTC, datetime
 
 from starlette.responses import Response
 
-from leafscar.console.visit import Visit, download
-from leafscar.errors import InvalidArgument
+from leafscar.console.visit import Visit, closing, download
+from leafscar.errors import FailedPrecondition, InvalidArgument
 from leafscar.v1 import retention_pb2 as api
 from leafscar.v1.audit_pb2 import ExportCertificateRequest
+
+
+class _Due:
+    """A disposal's preview. Its time does not settle what goes: a hold can end, and retention be shortened."""
+
+    def __init__(self, visit: Visit, request: api.DisposeRequest) -> None:
+        self._visit, self._request, self._going = visit, api.DisposeRequest(preview=True), 0
+        self._request.MergeFrom(request)
+
+    async def updates(self) -> AsyncIterator[api.DisposeResponse]:
+        async with closing(self._visit.retention.Dispose(self._request)) as updates:
+            async for update in updates:
+                if update.HasField("item") and not (item := update.item).blocked_by:
+                    name = f"{item.run} {item.version} {item.event}"
+                    self._going ^= int.from_bytes(hashlib.sha256(name.encode()).digest())
+                yield update
+
+    @property
+    def fingerprint(self) -> str:
+        """Of what would go, in whatever order, once `updates` has ended."""
+        return f"{self._going:x}"
 
 
 async def find(visit: Visit) -> Response:
@@ -42,9 +64,9 @@ async def due(visit: Visit) -> Response:
     about = {"corpus": request.corpus, "days": days, "now": now.isoformat()}
     if not days:
         return await visit.show("dispose.html", **about, updates=None)
-    request.preview = True
     request.due_by.FromDatetime(now)
-    return visit.stream("dispose.html", visit.retention.Dispose(request), **about)
+    listed = _Due(visit, request)
+    return visit.stream("dispose.html", listed.updates(), **about, listed=listed)
 
 
 async def dispose(visit: Visit) -> Response:
@@ -54,6 +76,12 @@ async def dispose(visit: Visit) -> Response:
         request.due_by.FromJsonString(_confirmed(visit))
     except ValueError:
         raise InvalidArgument("Look at what is due first.") from None
+    async for _ in (listed := _Due(visit, request)).updates():
+        pass
+    if listed.fingerprint != visit.text("fingerprint"):
+        raise FailedPrecondition(
+            "What is due has changed since you looked, so nothing was erased. Look again."
+        )
     return await _carry_out(visit, visit.retention.Dispose(request), "Disposal")
 
 
