@@ -1,10 +1,14 @@
 """The console where it meets odd names, holds, forks and versions."""
 
+import asyncio
+
 import pytest
 
 from leafscar import errors
 from leafscar.access.sessions import Person, Sessions
-from tests.support.web import browsing
+from tests.support.completions import answer, calls, grep, prune
+from tests.support.site import FIRM, Pause, Script
+from tests.support.web import HTTP, browsing
 
 
 def runs_on(page):
@@ -65,3 +69,28 @@ async def test_a_disposal_takes_nothing_that_its_preview_showed_as_staying(repli
         assert not any(run.erased for run in await replica.listed())
         await reader.submit(await reader.get("/requests/dispose", corpus="old"), "/dispose", **confirmed)
     assert (await replica.DescribeRun(run=held.name)).run.erased
+
+
+async def test_an_undo_or_a_search_that_is_cancelled_leads_to_its_record(site):
+    pause = Pause(answer())
+    script = Script(calls(grep("TL-204|canteen")), calls(prune("4_0")), pause)
+    async with site.serve(script=script, **HTTP) as replica, browsing(replica) as reader:
+        await replica.ingest(FIRM)
+        pause.release.set()
+        page = await reader.get(f"/{(await replica.search(policy='script')).name}")
+        await pause.run()
+        pause.release.clear()
+        undoing = asyncio.create_task(reader.submit(page, "/undo"))
+        await replica.CancelRun(run=(fork := await pause.run()))
+        assert "The search was cancelled" in (await undoing).text
+        assert (await reader.get(fork.replace("runs/", "/search/"))).link("Open its record") == f"/{fork}"
+
+
+async def test_rollouts_are_reached_from_their_run_and_an_auditor_is_told_which_role_is_missing(replica):
+    run = await replica.search(policy="builtin", rollouts=2)
+    async with browsing(replica) as reader:
+        second = (await reader.get(f"/{run.name}")).link("search 2")
+        assert second == f"/{run.rollouts[1]}" and "Turn by turn" in (await reader.get(second)).text
+    await replica.CreateCorpus(name="other")
+    async with browsing(await replica.user("auditor", "audit", corpus="other")) as reader:
+        assert "audit role" in (await reader.get(f"/{run.name}", 403)).text

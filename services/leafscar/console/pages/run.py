@@ -1,7 +1,7 @@
 """One run. An auditor's page is made from its bundle, once that has verified; its owner's, from its events."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 from starlette.responses import Response
@@ -47,7 +47,10 @@ async def undo(visit: Visit) -> Response:
     """Waits for the fork to end, so that there are two answers to show."""
     request = ForkRunRequest(run=visit.run, restore=[visit.text("chunk")])
     request.request_id = f"{visit.text('request')} {visit.text('chunk')}"
-    *_, last = [update async for update in visit.search.ForkRun(request)]
+    try:
+        *_, last = [update async for update in visit.search.ForkRun(request)]
+    except (RunFailed, RunCancelled) as error:
+        return go_to(f"/{error.run}")
     return go_to(f"/{last.run.name}/compare")
 
 
@@ -65,7 +68,7 @@ async def bundle(visit: Visit) -> Response:
 
 async def _as_auditor(visit: Visit) -> dict[str, Any] | None:
     if visit.may("audit"):
-        with suppress(PermissionDenied):  # They may audit another corpus, and have searched this one.
+        with _or_as_its_owner(visit):
             data = b"".join(
                 [part.data async for part in visit.audit.ExportRun(audit.ExportRunRequest(run=visit.run))]
             )
@@ -78,9 +81,14 @@ async def _as_auditor(visit: Visit) -> dict[str, Any] | None:
 
 async def _described(visit: Visit, name: str) -> Run:
     if visit.may("audit"):
-        with suppress(PermissionDenied):
+        with _or_as_its_owner(visit):
             return (await visit.audit.DescribeRun(audit.DescribeRunRequest(run=name))).run
     return (await visit.search.GetRun(GetRunRequest(run=name))).run
+
+
+def _or_as_its_owner(visit: Visit) -> AbstractContextManager[None, bool | None]:
+    """They may audit another corpus, and have searched this one."""
+    return suppress(PermissionDenied) if visit.may("search") else nullcontext()
 
 
 async def _own_history(visit: Visit, name: str) -> list[Event]:
