@@ -10,7 +10,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from leafscar.access.sessions import LIFETIME, Sessions
 from leafscar.api.door import Rpc
-from leafscar.console import labels
+from leafscar.console import labels, texts
 from leafscar.report.templates import environment
 from leafscar.v1 import audit_pb2, retention_pb2
 
@@ -27,7 +27,7 @@ def counted(number: int, noun: str) -> str:
 
 TEMPLATES = environment(jinja2.PackageLoader("leafscar.console"), enable_async=True)
 TEMPLATES.globals |= {"url": url, "counted": counted, "audit": audit_pb2, "retention": retention_pb2}
-TEMPLATES.filters["label"] = labels.written
+TEMPLATES.filters |= {"label": labels.written, "plain": texts.plain}
 TEMPLATES.filters["brief"] = lambda time: time.ToDatetime().strftime("%-d %b %Y, %H:%M")
 
 

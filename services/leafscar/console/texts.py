@@ -1,4 +1,4 @@
-"""A document's text from its passages, and what differs between two texts."""
+"""A document's text from its passages, its metadata as text, and what differs between two texts."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,6 +22,20 @@ def text_of(chunks: Iterable[Chunk]) -> str:
         pieces.append((" " if gap == 1 else "\n" * gap) + passage.text[max(-gap, 0) :])
         end = max(end, passage.start + len(passage.text))
     return "".join(pieces)
+
+
+def plain(value: object) -> str:
+    """A value of metadata as it was given: the API's only kind of number is a double."""
+    match value:
+        case bool():
+            return str(value).lower()
+        case float():
+            return str(value).removesuffix(".0")
+        case list():
+            return ", ".join(map(plain, value))
+        case dict():
+            return "; ".join(f"{key}: {plain(value[key])}" for key in sorted(value))
+    return "" if value is None else str(value)
 
 
 def changes(before: str, after: str) -> Iterator[Sequence[Piece]]:

@@ -94,3 +94,20 @@ async def test_rollouts_are_reached_from_their_run_and_an_auditor_is_told_which_
     await replica.CreateCorpus(name="other")
     async with browsing(await replica.user("auditor", "audit", corpus="other")) as reader:
         assert "audit role" in (await reader.get(f"/{run.name}", 403)).text
+
+
+async def test_a_document_shows_its_metadata_as_given_and_says_truly_why_a_version_is_gone(replica):
+    metadata = {"matter": 17, "rate": 0.25, "open": True, "tags": ["a", "b"]}
+    for text in ("First.", "Second.", "Third."):
+        await replica.ingest({"memo": {"text": text, "metadata": metadata}})
+    await replica.EraseDocument(corpus="firm", document_id="memo", versions=[8], reason="Asked.")
+    async with browsing(replica) as reader:
+        page = await reader.get("/documents/view", document="memo")
+        assert page.tree.xpath("//dd/text()") == ["Everyone", "17", "true", "0.25", "a, b"]
+        assert "was erased" in (await reader.get("/documents/changes", document="memo", version=8)).text
+        await replica.DeleteCorpus(corpus="firm")
+        await replica.ingest({"memo": "Another firm's."})
+        assert (
+            "since been deleted"
+            in (await reader.get("/documents/view", 404, document="memo", version=9)).text
+        )

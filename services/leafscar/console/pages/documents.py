@@ -56,8 +56,9 @@ async def changes(visit: Visit) -> Response:
     earlier = [
         each.version for each in about["versions"] if each.version < about["chosen"] and not each.erased
     ]
-    if not earlier:
-        return await visit.show("changes.html", **about, before=None)
+    erased = any(each.erased for each in about["versions"] if each.version == about["chosen"])
+    if erased or not earlier:
+        return await visit.show("changes.html", **about, before=None, erased=erased)
     (before, old), (after, new) = [
         await _read(visit, each, _MOST_COMPARED) for each in (earlier[-1], about["chosen"])
     ]
@@ -89,6 +90,11 @@ async def _about(visit: Visit) -> dict[str, Any]:
         page = await visit.audit.ListVersions(request)
         versions, request.page_token = [*versions, *page.versions], page.next_page_token
     chosen = visit.number("version") or (versions[-1].version if versions else 0)
+    if versions and chosen not in {each.version for each in versions}:
+        raise NotFound(
+            f"This document has no version {chosen} in {request.corpus}. If a run cites that version, it searched "
+            "a collection of the same name that has since been deleted, and its record has what it read."
+        )
     return {"corpus": request.corpus, "document": request.document_id, "versions": versions, "chosen": chosen}
 
 
