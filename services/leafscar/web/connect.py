@@ -19,7 +19,7 @@ from starlette.types import Receive, Scope, Send
 from leafscar.api.door import Rpc, status_of
 from leafscar.api.listener import MAX_REQUEST_BYTES
 from leafscar.errors import LeafscarError
-from leafscar.web.server import credentials_of
+from leafscar.web.server import ascii_headers, credentials_of
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Door:
             compressions=(),
             codecs=(_Json(), google_protobuf_binary_codec()),
         )
-        await call(scope, receive, send)
+        await call({**scope, "headers": ascii_headers(scope)}, receive, send)
 
 
 class _Call(ConnectASGIApplication[None]):

@@ -5,6 +5,7 @@ import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
+from urllib.parse import quote
 
 import uvicorn
 from starlette.types import ASGIApp, Scope
@@ -15,12 +16,21 @@ from leafscar.api.listener import MAX_METADATA_BYTES, Tls
 from leafscar.web.port import Port
 
 _CERTIFICATE = "client_certificate"
+_PRINTABLE = bytes(range(0x20, 0x7F))
 
 
 def credentials_of(scope: Scope) -> Credentials:
     """From the headers and the handshake. A cookie counts only in the console."""
-    headers = ((name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"])
+    headers = ((name.decode(), value.decode()) for name, value in ascii_headers(scope))
     return Credentials.of(headers, scope["state"].get(_CERTIFICATE))
+
+
+def ascii_headers(scope: Scope) -> list[tuple[bytes, bytes]]:
+    """Other bytes are percent-encoded, so a name in plain UTF-8 is that name, and one in Latin-1 is refused."""
+    return [
+        (name, value if value.isascii() else quote(value, _PRINTABLE).encode())
+        for name, value in scope["headers"]
+    ]
 
 
 @asynccontextmanager

@@ -2,6 +2,8 @@
 
 import asyncio
 import ssl
+from contextlib import closing
+from http.client import HTTPConnection
 
 import aiohttp
 import pytest
@@ -117,3 +119,17 @@ async def test_a_user_is_named_in_headers_and_a_port_that_is_taken_is_said(site,
     with pytest.raises(errors.FailedPrecondition, match="LEAFSCAR_HTTP_LISTEN"):
         async with site.serve(http_listen=replica.service.http_url.removeprefix("http://")):
             pass
+
+
+async def test_a_name_that_is_not_percent_encoded_is_never_recorded_as_another(replica):
+    def search_for(name):
+        with closing(HTTPConnection(replica.service.http_url.removeprefix("http://"))) as connection:
+            headers = {"authorization": f"Bearer {replica.token}", "content-type": "application/json"}
+            connection.request(
+                "POST", RUN_SEARCH, '{"corpus": "firm", "query": "lease"}', headers | {"leafscar-user": name}
+            )
+            return connection.getresponse().status
+
+    for encoding, status in {"utf-8": 200, "latin-1": 400}.items():  # As curl sends it, and as `fetch` does.
+        assert await asyncio.to_thread(search_for, "Inès".encode(encoding)) == status
+    assert [run.user for run in await replica.listed()] == ["Inès"]
