@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp
 
 from leafscar.api.door import Rpc
-from leafscar.web.connect import Door
+from leafscar.web.connect import Door, refusal
 from leafscar.web.mcp import Mcp
 
 
@@ -23,5 +23,4 @@ def application(rpcs: Mapping[str, Rpc], console: ASGIApp, url: str, issuer: str
 
 
 async def _no_such_rpc(_: Request) -> Response:
-    message = "There is no such RPC. A path looks like /leafscar.v1.SearchService/RunSearch."
-    return JSONResponse({"code": "unimplemented", "message": message}, 404)
+    return refusal(404, "There is no such RPC. A path looks like /leafscar.v1.SearchService/RunSearch.")

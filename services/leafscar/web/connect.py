@@ -14,6 +14,8 @@ from connectrpc.server import ConnectASGIApplication, Endpoint
 from google.protobuf import json_format, message_factory
 from google.protobuf.message import Message
 from protobuf import wkt
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from leafscar.api.door import Rpc, status_of
@@ -29,6 +31,9 @@ class Door:
     rpc: Rpc
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if mistake := self._mistake(scope):
+            return await mistake(scope, receive, send)
+
         async def unary(request: Message, _: object) -> Message:
             with _as_connect_errors():
                 return await self.rpc.unary(request, credentials_of(scope))
@@ -59,6 +64,25 @@ class Door:
             codecs=(_Json(), google_protobuf_binary_codec()),
         )
         await call({**scope, "headers": ascii_headers(scope)}, receive, send)
+
+    def _mistake(self, scope: Scope) -> Response | None:
+        """The usual ones with curl, which the library would refuse with no word of why."""
+        kind = Headers(scope=scope).get("content-type", "").partition(";")[0].strip().lower()
+        if scope["method"] != "POST":
+            return refusal(405, "An RPC is called with POST.", {"Allow": "POST"})
+        if self.rpc.method.server_streaming and kind == "application/json":
+            return refusal(
+                415,
+                "This RPC streams, so it needs a Connect client. To search with plain JSON, call RunSearch.",
+            )
+        if kind in ("", "application/x-www-form-urlencoded", "text/plain"):
+            return refusal(415, "Send the header `content-type: application/json`.")
+        return None
+
+
+def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
+    """For a request that is no call of any RPC."""
+    return JSONResponse({"code": "unimplemented", "message": message}, status, headers)
 
 
 class _Call(ConnectASGIApplication[None]):

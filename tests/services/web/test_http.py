@@ -133,3 +133,14 @@ async def test_a_name_that_is_not_percent_encoded_is_never_recorded_as_another(r
     for encoding, status in {"utf-8": 200, "latin-1": 400}.items():  # As curl sends it, and as `fetch` does.
         assert await asyncio.to_thread(search_for, "Inès".encode(encoding)) == status
     assert [run.user for run in await replica.listed()] == ["Inès"]
+
+
+async def test_the_usual_mistakes_with_curl_are_told_their_remedy(replica):
+    async with aiohttp.ClientSession(replica.service.http_url) as session:
+        for request, status, remedy in (
+            (session.get(RUN_SEARCH), 405, "POST"),
+            (session.post(RUN_SEARCH, data={"corpus": "firm"}), 415, "content-type"),
+            (session.post(RUN_SEARCH.replace("RunS", "S"), json={}), 415, "RunSearch"),
+        ):
+            async with request as reply:
+                assert reply.status == status and remedy in (await reply.json())["message"]
