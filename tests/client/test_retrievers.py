@@ -48,3 +48,10 @@ async def test_llama_index(replica, client):
     ):
         await check(replica, found.text, found.metadata)
         assert found.score > 0.4 and found.metadata["run"] not in found.node.get_content("llm")
+
+
+async def test_another_user_does_not_get_the_groups_of_the_retrievers_own(client):
+    retriever = langchain.LeafscarRetriever(client=client, corpus="firm", options={"top_k": 1, **ABOUT})
+    for user, may_read in {"ines": True, "tomas": False}.items():
+        [found] = await retriever.ainvoke("Petrel", user=user)
+        assert (found.metadata["document_id"] == "secret") == may_read

@@ -28,6 +28,8 @@ class LeafscarRetriever(BaseRetriever):
     )  # Else `user=` here would be dropped, and the search be the app's own.
 
     def _get_relevant_documents(self, query: str, *, run_manager: object, **options: Any) -> list[Document]:
+        if (usual := self.options.get("user")) is not None and options.get("user", usual) != usual:
+            options = {"groups": ()} | options  # Those in `self.options` are another person's.
         found = retrieve(self.client, self.corpus, query, self.options | options)
         return [Document(result.text, id=result.chunk_id, metadata=metadata) for result, metadata in found]
 
