@@ -48,6 +48,7 @@ async def test_llama_index(replica, client):
     ):
         await check(replica, found.text, found.metadata)
         assert found.score > 0.4 and found.metadata["run"] not in found.node.get_content("llm")
+        assert "page" not in found.node.get_content("llm")
 
 
 async def test_another_user_does_not_get_the_groups_of_the_retrievers_own(client):

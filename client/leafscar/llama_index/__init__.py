@@ -29,7 +29,9 @@ class LeafscarRetriever(BaseRetriever):
         nodes = []
         for result, metadata in retrieve(self._client, self._corpus, query_bundle.query_str, self._options):
             node = TextNode(id_=result.chunk_id, text=result.text, metadata=metadata)
-            node.excluded_llm_metadata_keys = [key for key in metadata if key not in _FOR_THE_MODEL]
+            node.excluded_llm_metadata_keys = [
+                key for key, value in metadata.items() if not (value and key in _FOR_THE_MODEL)
+            ]
             nodes.append(NodeWithScore(node=node, score=result.score))
         return nodes
 
