@@ -1,0 +1,113 @@
+"""The console where it meets odd names, holds, forks and versions."""
+
+import asyncio
+
+import pytest
+
+from leafscar import errors
+from leafscar.access.sessions import Person, Sessions
+from tests.support.completions import answer, calls, grep, prune
+from tests.support.site import FIRM, Pause, Script
+from tests.support.web import HTTP, browsing
+
+
+def runs_on(page):
+    return [link.removeprefix("/") for link in page.tree.xpath("//a[@class='subject']/@href")]
+
+
+async def test_a_text_that_was_pasted_with_direction_marks_can_be_erased(replica):
+    pasted = "\u202a+44 20 7946 0958\u202c"  # As phones and mail programs copy a number.
+    await replica.ingest({"card": "Call +44 20 7946 0958."})
+    async with browsing(replica) as reader:
+        preview = await reader.get("/requests/erase", text=pasted)
+        assert set(preview.tree.xpath("//input[@name='text']/@value")) == {pasted}
+        await reader.submit(preview, "/erase", reason="114", understood="on")
+        assert "Nothing holds" in (await reader.get("/requests", text="7946 0958")).text
+
+
+async def test_any_label_leads_to_its_runs_and_can_be_held(replica):
+    odd = {"client": "Smith, Jones", "a=b": "c=d", " spaced": '"so" ', "lines": "a\nb\\"}
+    run = await replica.search(labels=odd)
+    await replica.search(labels={"client": "Smith"})
+    async with browsing(replica) as reader:
+        links = (await reader.get("/")).tree.xpath("//tbody/tr[2]//a[@class='label']/@href")
+        assert [runs_on(await reader.get(link)) for link in links] == [[run.name]] * len(odd)
+        holds = await reader.get("/requests/holds")
+        for bad in ("client=Smith, Jones", 'client="Smith', 'a="\\ud800"', "a=1, a=2", "a=", 'a="b"c'):
+            await reader.submit(holds, "/holds", 400, label=bad, reason="Case 1")
+        await reader.submit(holds, "/holds", label='client = "Smith, Jones" , "a=b"=c=d,', reason="Case 1")
+    [hold] = (await replica.ListHolds(corpus="firm")).holds
+    assert hold.runs.labels == {"client": "Smith, Jones", "a=b": "c=d"}
+
+
+async def test_a_name_selects_as_the_lists_show_it(replica):
+    token = await Sessions(replica.service.ledger).open(Person("oidc:ines", ()))
+    await replica.GrantRole(corpus="firm", grant={"principal": "oidc:ines", "role": "ROLE_SEARCH"})
+    own = await replica.with_token(token).search()
+    portal = await (await replica.user("portal", "search")).search()
+    async with browsing(replica) as reader:
+        for name, run in {"ines": own, "oidc:ines": own, "key:portal": portal}.items():
+            assert runs_on(await reader.get("/", user=name)) == [run.name]
+        await reader.submit(await reader.get("/requests/holds"), "/holds", user="oidc:ines", reason="Case 1")
+    with pytest.raises(errors.ErasureBlocked):
+        await replica.EraseRun(run=own.name, reason="Asked.")
+
+
+async def test_a_disposal_takes_nothing_that_its_preview_showed_as_staying(replica, long_ago):
+    with long_ago():
+        await replica.ingest({"menu": "Soup."}, corpus="old")
+        held = await replica.search(corpus="old", labels={"matter": "17"})
+        await replica.search(corpus="old")
+    await replica.SetRetention(corpus="old", days=1, reason="Policy")
+    hold = await replica.PlaceHold(corpus="old", runs={"labels": {"matter": "17"}}, reason="Case 1")
+    confirmed = {"reason": "Schedule", "understood": "on"}
+    async with browsing(replica) as reader:
+        preview = await reader.get("/requests/dispose", corpus="old")
+        assert "1 more will stay" in preview.text
+        await replica.ReleaseHold(corpus="old", hold_id=hold.hold_id, reason="Settled")
+        assert "has changed" in (await reader.submit(preview, "/dispose", 409, **confirmed)).text
+        assert not any(run.erased for run in await replica.listed())
+        await reader.submit(await reader.get("/requests/dispose", corpus="old"), "/dispose", **confirmed)
+    assert (await replica.DescribeRun(run=held.name)).run.erased
+
+
+async def test_an_undo_or_a_search_that_is_cancelled_leads_to_its_record(site):
+    pause = Pause(answer())
+    script = Script(calls(grep("TL-204|canteen")), calls(prune("4_0")), pause)
+    async with site.serve(script=script, **HTTP) as replica, browsing(replica) as reader:
+        await replica.ingest(FIRM)
+        pause.release.set()
+        page = await reader.get(f"/{(await replica.search(policy='script')).name}")
+        await pause.run()
+        pause.release.clear()
+        undoing = asyncio.create_task(reader.submit(page, "/undo"))
+        await replica.CancelRun(run=(fork := await pause.run()))
+        assert "The search was cancelled" in (await undoing).text
+        assert (await reader.get(fork.replace("runs/", "/search/"))).link("Open its record") == f"/{fork}"
+
+
+async def test_rollouts_are_reached_from_their_run_and_an_auditor_is_told_which_role_is_missing(replica):
+    run = await replica.search(policy="builtin", rollouts=2)
+    async with browsing(replica) as reader:
+        second = (await reader.get(f"/{run.name}")).link("search 2")
+        assert second == f"/{run.rollouts[1]}" and "Turn by turn" in (await reader.get(second)).text
+    await replica.CreateCorpus(name="other")
+    async with browsing(await replica.user("auditor", "audit", corpus="other")) as reader:
+        assert "audit role" in (await reader.get(f"/{run.name}", 403)).text
+
+
+async def test_a_document_shows_its_metadata_as_given_and_says_truly_why_a_version_is_gone(replica):
+    metadata = {"matter": 17, "rate": 0.25, "open": True, "tags": ["a", "b"]}
+    for text in ("First.", "Second.", "Third."):
+        await replica.ingest({"memo": {"text": text, "metadata": metadata}})
+    await replica.EraseDocument(corpus="firm", document_id="memo", versions=[8], reason="Asked.")
+    async with browsing(replica) as reader:
+        page = await reader.get("/documents/view", document="memo")
+        assert page.tree.xpath("//dd/text()") == ["Everyone", "17", "true", "0.25", "a, b"]
+        assert "was erased" in (await reader.get("/documents/changes", document="memo", version=8)).text
+        await replica.DeleteCorpus(corpus="firm")
+        await replica.ingest({"memo": "Another firm's."})
+        assert (
+            "since been deleted"
+            in (await reader.get("/documents/view", 404, document="memo", version=9)).text
+        )
