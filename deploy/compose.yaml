@@ -4,7 +4,7 @@ name: leafscar
 
 x-leafscar: &leafscar
   image: leafscar:0.2.0
-  build: {context: .., dockerfile: deploy/Dockerfile}
+  pull_policy: never
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -12,6 +12,8 @@ x-leafscar: &leafscar
 services:
   leafscar:
     <<: *leafscar
+    build: {context: .., dockerfile: deploy/Dockerfile}  # Only here, or three builds would race for one tag.
+    pull_policy: build
     restart: unless-stopped
     depends_on:
       keys: {condition: service_completed_successfully}

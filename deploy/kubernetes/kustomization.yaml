@@ -3,9 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: leafscar
 resources:
-  - migrate.yaml
-  - service.yaml
-  - vllm.yaml
+  - manifests.yaml
 images:
   - {name: leafscar, newTag: 0.2.0}
 configMapGenerator:
@@ -13,8 +11,3 @@ configMapGenerator:
     literals:
       - LEAFSCAR_HTTP_URL=https://leafscar-http.leafscar.svc  # Or your ingress, as browsers reach it.
       - LEAFSCAR_MODEL_URL=http://vllm:8000
-      - LEAFSCAR_TLS_CERT_FILE=/etc/leafscar/tls/tls.crt
-      - LEAFSCAR_TLS_KEY_FILE=/etc/leafscar/tls/tls.key
-      - LEAFSCAR_OPENSEARCH_CA_FILE=/etc/leafscar/ca/opensearch.crt
-      - PGSSLMODE=verify-full
-      - PGSSLROOTCERT=/etc/leafscar/ca/postgres.crt

@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from leafscar.app.settings import Settings
+from tests.deploy.manifests import OUTSIDE_SERVICES, PLAIN, plain, rendered
 from tests.servers import install
 
 ROOT = Path(__file__).parents[2]
@@ -104,19 +105,55 @@ def test_the_kubernetes_files_fit_the_schemas(manifests, tmp_path):
     assert report.count("passed for resource") == len(list(yaml.safe_load_all(manifests)))
 
 
-def test_kubernetes_gives_the_service_settings_that_it_accepts(manifests, pods):
-    [shared] = [each["data"] for each in yaml.safe_load_all(manifests) if each["kind"] == "ConfigMap"]
-    [container] = pods["leafscar"]["containers"]
-    settings = settings_of(shared | {variable["name"]: SECRET for variable in container["env"]})
+def test_the_plain_manifests_are_the_charts():
+    assert PLAIN.read_text() == plain(), "Run: python -m tests.deploy.manifests"
+
+
+def test_one_service_of_compose_builds_the_image(compose):
+    assert [name for name, service in compose.items() if "build" in service] == ["leafscar"]
+    assert {compose[name]["pull_policy"] for name in ("keys", "migrate")} == {"never"}
+
+
+@pytest.mark.parametrize("option", ["replica=2", "checkpoints.url=bucket", "oidc.clientId=console"])
+def test_the_chart_refuses_a_value_that_would_do_nothing_or_fail_later(option):
+    with pytest.raises(subprocess.CalledProcessError) as refused:
+        rendered("--set", option)
+    assert option.partition("=")[0].rpartition(".")[2] in refused.value.stderr
+
+
+@pytest.mark.parametrize("values", [None, "", OUTSIDE_SERVICES])
+def test_kubernetes_gives_the_service_settings_that_it_accepts(manifests, values):
+    objects = list(yaml.safe_load_all(manifests if values is None else rendered("--set", values)))
+    [shared] = [each["data"] for each in objects if each["kind"] == "ConfigMap"]
+    [pod] = [
+        each["spec"]["template"]
+        for each in objects
+        if (each["kind"], each["metadata"]["name"]) == ("Deployment", "leafscar")
+    ]
+    [container] = pod["spec"]["containers"]
+    given = [
+        each
+        for each in container["env"]
+        if not each.get("valueFrom", {}).get("secretKeyRef", {}).get("optional")
+    ]
+    settings = settings_of(shared | {each["name"]: each.get("value", SECRET) for each in given})
+    assert {
+        each["name"].removeprefix("LEAFSCAR_").lower()
+        for each in container["env"]
+        if "LEAFSCAR" in each["name"]
+    } <= Settings.model_fields.keys()
+    assert (settings.checkpoint_dir is None, settings.max_tokens) == (
+        (True, 2_000_000) if values else (False, 0)
+    )
     mounts = [each["mountPath"] for each in container["volumeMounts"]]
     assert all(any(path.is_relative_to(mount) for mount in mounts) for path in files_of(settings))
     ports = {port["name"]: f"0.0.0.0:{port['containerPort']}" for port in container["ports"]}
     assert ports == {
         "grpc": settings.listen,
-        "https": settings.http_listen,
+        "web": settings.http_listen,
         "metrics": settings.metrics_listen,
     }
-    assert settings.tls_cert_file
+    assert settings.tls_cert_file or values
 
 
 def test_vllm_is_served_as_the_docs_say_with_room_for_the_window(compose, pods):

@@ -58,10 +58,13 @@ def download(requirement, folder, *options):
 
 
 def tool(name):
-    """A program from conda-forge: prometheus, grpcurl, docker-compose, kustomize, llama-server, ollama, node."""
-    package = {"llama-server": "llama.cpp * cpu*", "ollama": "ollama * cpu*", "node": "nodejs >=24"}.get(
-        name, name
-    )
+    """A program from conda-forge: prometheus, grpcurl, docker-compose, kustomize, helm, llama-server, ollama, node."""
+    package = {
+        "llama-server": "llama.cpp * cpu*",
+        "ollama": "ollama * cpu*",
+        "helm": "kubernetes-helm",
+        "node": "nodejs >=24",
+    }.get(name, name)
     return packages.install([package]) / "bin" / name
 
 

@@ -1,18 +1,10 @@
 """`doctor`, GetHealth and the health service tell what is wrong, and how to mend it."""
 
-import os
 import shutil
-import socket
-import subprocess
-import tempfile
-from contextlib import contextmanager
-from pathlib import Path
 
-import psycopg
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from opensearchpy import OpenSearch
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from leafscar import errors
 from leafscar.app import health
@@ -23,8 +15,6 @@ from leafscar.models.embedders import OnnxEmbedder
 from leafscar.v1.events_pb2 import Event
 from tests.services.test_fleet import bare_ledger
 from tests.support.site import FIRM, eventually
-
-PGBOUNCER = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
 
 
 @pytest.fixture(autouse=True)
@@ -183,41 +173,3 @@ async def test_settings_that_would_stop_a_start_or_an_erasure(site, tmp_path):
         ({"wording_file": tmp_path / "absent.json"}, "wording"),
     ]:
         assert [check.name for check in failures(await diagnose(site.settings(**settings)))] == [name]
-
-
-@contextmanager
-def pooler(url, mode):
-    """PgBouncer in front of a database. Gives the URL through it."""
-    server = conninfo_to_dict(url)
-    with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-        probe.close()
-        Path(folder).chmod(0o755)
-        Path(folder, "pgbouncer.ini").write_text(
-            f"[databases]\n{server['dbname']} = {make_conninfo(**server)}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
-            f"listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = {mode}\n"
-        )
-        user = {"user": "nobody"} if os.geteuid() == 0 else {}  # It refuses to run as root.
-        with subprocess.Popen([PGBOUNCER, "--quiet", "pgbouncer.ini"], cwd=folder, **user) as process:
-            try:
-                yield make_conninfo(host="127.0.0.1", port=port, dbname=server["dbname"], user="any")
-            finally:
-                process.terminate()
-
-
-@pytest.mark.skipif(not PGBOUNCER, reason="needs pgbouncer")
-@pytest.mark.parametrize(
-    ("mode", "remedies"), [("session", []), ("transaction", ["Put the pooler in session mode."])]
-)
-async def test_a_pooler(site, mode, remedies):
-    def answers():
-        try:
-            psycopg.connect(url).close()
-        except psycopg.OperationalError:
-            return False
-        return True
-
-    with pooler(site.postgres.login_url(site.name, "leafscar_serve"), mode) as url:
-        await eventually(answers)
-        checks = await diagnose(site.settings(database_url=url))
-    assert [check.remedy for check in failures(checks)] == remedies

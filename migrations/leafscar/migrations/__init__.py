@@ -18,7 +18,9 @@ _OF_FIRST_RELEASE = "0001"
 def migrate(database_url: str) -> None:
     """Brings a database to the newest revision, in one transaction. Several callers may race."""
     engine = sqlalchemy.create_engine(
-        "postgresql+psycopg://", creator=lambda: psycopg.connect(database_url), poolclass=sqlalchemy.NullPool
+        "postgresql+psycopg://",
+        creator=lambda: psycopg.connect(database_url, prepare_threshold=None),
+        poolclass=sqlalchemy.NullPool,
     )
     with engine.begin() as connection:
         connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtextextended('migrate', 0))")

@@ -22,7 +22,7 @@ from leafscar.errors import InvalidArgument, LeafscarError, Unavailable
 from leafscar.ledger.database import Database, rows, value
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.published import Published
-from leafscar.retrieval.lexical import Lexical
+from leafscar.retrieval.lexical import CHECK_CREDENTIALS, Lexical
 from leafscar.v1.maintenance_pb2 import Check
 
 Probe = Callable[[], Awaitable[str]]
@@ -97,7 +97,7 @@ async def _run(chain: dict[str, Probe]) -> list[Check]:
 
 
 def _database(settings: Settings) -> Database:
-    return Database(reveal(settings.database_url), 2)
+    return Database(reveal(settings.database_url), 2, keeps_sessions=settings.database_keeps_sessions)
 
 
 async def _postgres(settings: Settings) -> str:
@@ -115,13 +115,16 @@ async def _postgres(settings: Settings) -> str:
         raise Ailing(str(error), remedy) from None
     except psycopg.ProgrammingError:  # Its message quotes the URL, password and all.
         raise Ailing("The URL cannot be read.", remedy) from None
-    if not ours == again != theirs:
-        raise Ailing("A pooler shares its connections between clients.", "Put the pooler in session mode.")
+    if settings.database_keeps_sessions and not ours == again != theirs:
+        raise Ailing(
+            "A pooler shares its sessions between clients.", "Unset LEAFSCAR_DATABASE_KEEPS_SESSIONS."
+        )
+    await _database(settings).check_durable()
     if standby:
         raise Ailing("It is a standby, which takes no writes.", "Point LEAFSCAR_DATABASE_URL at the primary.")
     if fsync != "on":
         raise _Unsafe("fsync is off, so a power cut can lose acknowledged events.", "Set fsync = on.")
-    return f"PostgreSQL {version}"
+    return f"PostgreSQL {version}" + ", behind a pooler" * connection.shares_sessions
 
 
 async def _pgvector(settings: Settings) -> str:
@@ -178,9 +181,7 @@ async def _opensearch(settings: Settings) -> str:
             (await client.cluster.health())["status"],
         )
     except (opensearch_errors.AuthenticationException, opensearch_errors.AuthorizationException):
-        raise Ailing(
-            "It refused the credentials.", "Check the user and password in LEAFSCAR_OPENSEARCH_URL."
-        ) from None
+        raise Ailing("It refused the credentials.", CHECK_CREDENTIALS) from None
     except (opensearch_errors.OpenSearchException, KeyError, TypeError) as error:
         if any(isinstance(cause, ssl.SSLError) for cause in error.args):
             raise Ailing("Its certificate is not trusted.", "Set LEAFSCAR_OPENSEARCH_CA_FILE.") from None

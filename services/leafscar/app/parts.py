@@ -5,7 +5,7 @@ import ssl
 from pathlib import Path
 from typing import Any
 
-from opensearchpy import AsyncOpenSearch
+from opensearchpy import AsyncHttpConnection, AsyncOpenSearch, AWSV4SignerAsyncAuth
 
 from leafscar.app.settings import Settings, reveal
 from leafscar.errors import InvalidArgument
@@ -32,12 +32,23 @@ def opensearch(settings: Settings) -> AsyncOpenSearch:
         if url.lower().startswith("https:"):
             _check_authority(settings.opensearch_ca_file)
         options["ca_certs"] = str(settings.opensearch_ca_file)
+    if settings.opensearch_aws_region:
+        options |= {
+            "connection_class": AsyncHttpConnection,
+            "http_auth": _signer(settings.opensearch_aws_region),
+        }
     try:
         return AsyncOpenSearch([url], **options)
     except ValueError:  # Its message may quote the password.
         raise InvalidArgument(
             "OpenSearch's URL cannot be read. Check LEAFSCAR_OPENSEARCH_URL, and percent-encode its password."
         ) from None
+
+
+def _signer(region: str) -> AWSV4SignerAsyncAuth:
+    from leafscar.ledger.aws import credentials  # boto3 is slow to load.
+
+    return AWSV4SignerAsyncAuth(credentials(), region, "es")
 
 
 def _check_authority(path: Path) -> None:

@@ -30,10 +30,16 @@ class Settings(BaseSettings):
     """The same database, for a role in `leafscar_erase`. Without it, erasure uses the role above."""
     database_connections: int = Field(16, ge=2)
     """The most connections in a replica's pool."""
+    database_keeps_sessions: bool = False
+    """Says that a pooler in front of it is in session mode, so that statements can be prepared, which is quicker."""
     opensearch_url: SecretStr
     """OpenSearch, with any user and password in the URL."""
     opensearch_ca_file: Path | None = None
     """The authority that signed its certificate, if the system does not trust that."""
+    opensearch_aws_region: str | None = Field(None, pattern=r"^[a-z0-9-]{1,40}$")
+    """For Amazon OpenSearch under IAM: signs each request for this region, with the usual `AWS_*` credentials."""
+    opensearch_replicas: str | None = Field(None, pattern=r"^\d{1,2}(-(\d{1,2}|all))?$")
+    """A new index's replicas: a number, or a range such as `0-2`. By default `0-1`, or a copy in each enforced zone."""
     opensearch_timeout_seconds: float = Field(10, gt=0)
     """How long one search may take."""
     key_file: Path

@@ -102,10 +102,13 @@ async def service(
         telemetry = Telemetry(metrics_listen=settings.metrics_listen, capture_text=settings.capture_text)
         stack.callback(telemetry.close)
         ledger = Ledger(
-            await _database(stack, reveal(settings.database_url), settings.database_connections), keys
+            await _database(stack, settings, reveal(settings.database_url), settings.database_connections),
+            keys,
         )
         erasure_url = reveal(settings.erasure_database_url or settings.database_url)
-        erasing_ledger = Ledger(await _database(stack, erasure_url, _ERASURES_AT_ONCE, kept_open=0), keys)
+        erasing_ledger = Ledger(
+            await _database(stack, settings, erasure_url, _ERASURES_AT_ONCE, kept_open=0), keys
+        )
         if embedder is None:
             embedder = await asyncio.to_thread(parts.embedder, settings)
             stack.push_async_callback(embedder.close)
@@ -121,7 +124,7 @@ async def service(
         refusals = Refusals(ledger, settings.refusal_interval_seconds)
         gate = Gate(ledger, identity, permissions, refusals, notary, telemetry)
 
-        lexical = Lexical(opensearch)
+        lexical = Lexical(opensearch, settings.opensearch_replicas)
         indexer = Indexer(ledger.database, lexical)
         source = "" if settings.embedder_url else settings.embedder
         embedders = Embedders(ledger, embedder, source, load=partial(parts.earlier_embedder, settings))
@@ -223,9 +226,14 @@ async def _diagnose(settings: Settings, watch: Watch) -> list[Check]:
     return [*await diagnose(settings), *watch.own_troubles()]
 
 
-async def _database(stack: AsyncExitStack, url: str, connections: int, kept_open: int = 4) -> Database:
-    database = Database(url, connections, kept_open=kept_open)
+async def _database(
+    stack: AsyncExitStack, settings: Settings, url: str, connections: int, kept_open: int = 4
+) -> Database:
+    database = Database(
+        url, connections, kept_open=kept_open, keeps_sessions=settings.database_keeps_sessions
+    )
     await check_schema(database)
+    await database.check_durable()
     await database.open()
     stack.push_async_callback(database.close)
     return database

@@ -15,22 +15,19 @@ from psycopg.pq import Format
 from psycopg.rows import TupleRow
 from psycopg_pool import AsyncConnectionPool
 
-from leafscar.errors import Erased, InvalidArgument, PermissionDenied, ResourceExhausted, Unavailable
+from leafscar.errors import (
+    Erased,
+    FailedPrecondition,
+    InvalidArgument,
+    PermissionDenied,
+    ResourceExhausted,
+    Unavailable,
+)
+from leafscar.ledger.connections import Connection as Connection
 
-Connection = psycopg.AsyncConnection[TupleRow]
 Parameters = Sequence[Any] | Mapping[str, Any]
 Statement = tuple[QueryNoTemplate, Parameters]
 
-_SESSION = """
-    SET idle_in_transaction_session_timeout = '10s';  -- A frozen process cannot hold a lock for long.
-    SET tcp_user_timeout = '15s';  -- Nor can one that has stopped reading a reply.
-    SET synchronous_commit = on;
-    SET timezone = 'UTC';
-    SET jit = off;
-    SET hnsw.iterative_scan = relaxed_order;  -- Else a filter can leave a dense search with no rows.
-    SET hnsw.ef_search = 100;
-    SET hnsw.scan_mem_multiplier = 4;
-"""
 _OPTIONS: dict[str, Any] = {"autocommit": True, "connect_timeout": 5, "tcp_user_timeout": 15_000}
 _BYTEA = psycopg.postgres.types["bytea"]
 _LOST = (psycopg.OperationalError, psycopg.errors.IdleInTransactionSessionTimeout)
@@ -56,7 +53,10 @@ class Database:
     """All corpora share the pool. So whoever waits for one corpus's lock does so without a connection, and
     one corpus's queries get a `share` of it."""
 
-    def __init__(self, url: str, connections: int, *, kept_open: int = 4) -> None:
+    def __init__(
+        self, url: str, connections: int, *, kept_open: int = 4, keeps_sessions: bool = False
+    ) -> None:
+        self._keeps_sessions = keeps_sessions
         self._url, self._connections = url, connections
         self._queues = WeakValueDictionary[str, asyncio.Semaphore]()
         self._pool: AsyncConnectionPool[Connection] = AsyncConnectionPool(
@@ -64,7 +64,8 @@ class Database:
             min_size=min(kept_open, connections - 1),
             max_size=connections,
             kwargs=_OPTIONS,
-            configure=_configure_with_vectors,
+            connection_class=Connection,
+            configure=self._configure,
             timeout=10,
             reconnect_timeout=3,  # Its back-off would else outlast a restart by far.
             open=False,
@@ -117,7 +118,7 @@ class Database:
         """A connection outside the pool, for long work or for work that changes the session."""
         with _our_errors():
             async with await Connection.connect(self._url, **_OPTIONS) as connection:
-                await _configure(connection)
+                await connection.configure(keeps_session=self._keeps_sessions)
                 yield connection
 
     async def rows(self, query: QueryNoTemplate, parameters: Parameters = ()) -> list[TupleRow]:
@@ -139,6 +140,20 @@ class Database:
     async def execute(self, query: QueryNoTemplate, parameters: Parameters = ()) -> None:
         async with self.connection() as connection:
             await connection.execute(query, parameters)
+
+    async def check_durable(self) -> None:
+        """Most commits are lone statements, which a pooler may send to a session that lacks our settings."""
+        async with self.session() as connection:
+            query = "SELECT reset_val = 'off' FROM pg_settings WHERE name = 'synchronous_commit'"
+            if connection.shares_sessions and await value(connection, query):
+                raise FailedPrecondition(
+                    "Behind this pooler, a commit would be acknowledged before it is on disk. "
+                    "Run ALTER ROLE … SET synchronous_commit = on for the service's roles, and restart the pooler."
+                )
+
+    async def _configure(self, connection: Connection) -> None:
+        await connection.configure(keeps_session=self._keeps_sessions)
+        await register_vector_async(connection)
 
     def _queue(self, name: str, places: int) -> asyncio.Semaphore:
         return self._queues.get(name) or self._queues.setdefault(name, asyncio.Semaphore(places))
@@ -208,15 +223,6 @@ async def lock(connection: Connection, name: str) -> None:
 def erasure_lock(corpus: str) -> str:
     """The lock that each commit of a corpus's runs shares, in the SQL function `check_not_erased`."""
     return f"erasure {corpus}"
-
-
-async def _configure(connection: Connection) -> None:
-    await connection.execute(_SESSION)
-
-
-async def _configure_with_vectors(connection: Connection) -> None:
-    await _configure(connection)
-    await register_vector_async(connection)
 
 
 @contextmanager

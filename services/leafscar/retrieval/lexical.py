@@ -27,6 +27,14 @@ ANALYZERS = (
 _BULK_BYTES = 4 << 20  # The smallest hosted nodes take 10 MB.
 _PAUSES_WHEN_BUSY = (0.1, 0.5, 2)
 _RED = "Its index has lost a shard. Bring the node back, or run `leafscar rebuild`."
+CHECK_CREDENTIALS = (
+    "Check the user and password in LEAFSCAR_OPENSEARCH_URL, or LEAFSCAR_OPENSEARCH_AWS_REGION, "
+    "and that the user has the role in deploy/opensearch/role.json."
+)
+_KIND = re.compile(r'"type":"(\w+)"')
+_ZONES = re.compile(
+    r"Validation Failed: 1: expected .{0,60} multiple of total awareness attributes \[(\d+)\]"
+)
 _TOO_MANY = re.compile(r"too_many_(nested_)?clauses")
 
 
@@ -42,9 +50,19 @@ class Refused(FailedPrecondition):
     """OpenSearch would give the same answer again."""
 
 
+class Unbalanced(Refused):
+    """The cluster wants as many copies of an index in each of its zones."""
+
+    def __init__(self, zones: int) -> None:
+        super().__init__(
+            f"OpenSearch wants a copy of each index in each of {zones} zones. Unset LEAFSCAR_OPENSEARCH_REPLICAS."
+        )
+        self.zones = zones
+
+
 class Lexical:
-    def __init__(self, client: AsyncOpenSearch) -> None:
-        self._client = client
+    def __init__(self, client: AsyncOpenSearch, replicas: str | None = None) -> None:
+        self._client, self._replicas = client, replicas
 
     async def search(self, index: str, scope: Scope, query: str, limit: int) -> list[str]:
         return list(await self.scored(index, scope, query, limit))
@@ -82,6 +100,14 @@ class Lexical:
         }
 
     async def create(self, index: str, analyzer: str) -> None:
+        try:
+            await self._create(index, analyzer, self._replicas or "0-1")
+        except Unbalanced as refusal:
+            if self._replicas:
+                raise
+            await self._create(index, analyzer, f"0-{refusal.zones - 1}")
+
+    async def _create(self, index: str, analyzer: str, replicas: str) -> None:
         """`index` is an alias, so that a late write cannot make OpenSearch create a dropped index afresh."""
         properties = (
             layout.text_fields(analyzer)
@@ -94,7 +120,7 @@ class Lexical:
             "settings": {
                 "analysis": layout.analysis(analyzer),
                 "gc_deletes": "24h",
-                "auto_expand_replicas": "0-1",
+                "auto_expand_replicas" if "-" in replicas else "number_of_replicas": replicas,
                 # A query looks each of its terms up in each segment, and the embedder bounds ingest anyway.
                 "merge.policy.segments_per_tier": 2,
             },
@@ -192,12 +218,16 @@ async def _call(request: Awaitable[Json], *, unless: str = "") -> Json:
             f"OpenSearch {cause}. Check LEAFSCAR_OPENSEARCH_URL, or run `leafscar doctor`."
         ) from None
     except exceptions.TransportError as error:
-        kind = str(error.error)
+        said = f"{error.error} {error.info}"
+        typed = _KIND.search(
+            kind := str(error.error)
+        )  # The client that signs requests leaves a reply unparsed.
+        kind = typed[1] if typed else kind
         if unless and kind.startswith(unless):
             return {}
-        raise _failure(
-            error.status_code, "too_many_clauses" if _TOO_MANY.search(str(error.info)) else kind
-        ) from None
+        if zones := _ZONES.search(said):
+            raise Unbalanced(int(zones[1])) from None
+        raise _failure(error.status_code, "too_many_clauses" if _TOO_MANY.search(said) else kind) from None
 
 
 def _failure(status: int | str, kind: str) -> Unavailable | Refused:
@@ -208,7 +238,7 @@ def _failure(status: int | str, kind: str) -> Unavailable | Refused:
             "OpenSearch has blocked or closed the corpus's index. `leafscar doctor` says more."
         )
     if status in (401, 403):
-        return Refused("OpenSearch refused the service's credentials. Check LEAFSCAR_OPENSEARCH_URL.")
+        return Refused(f"OpenSearch refused the service's credentials. {CHECK_CREDENTIALS}")
     answered = f"OpenSearch answered {status}: {kind[:60]}."
     if status in (400, 413) or kind == "too_many_clauses":
         return Refused(f"{answered} See its log, and its limits on a request.")

@@ -59,7 +59,11 @@ class Scope:
 
     async def rows(self, database: Database, template: str, **parameters: Any) -> list[TupleRow]:
         """Runs such a statement, within the corpus's share of the pool."""
-        async with database.share(self.corpus.id), database.connection() as connection:
+        async with (
+            database.share(self.corpus.id),
+            database.connection() as connection,
+            connection.with_settings(),
+        ):
             return await rows(connection, *self.statement(template, **parameters))
 
     async def for_early_index(self, database: Database) -> Self:

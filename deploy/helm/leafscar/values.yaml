@@ -1,0 +1,45 @@
+# docs/deployment.md lists the Secrets that these name, and their keys.
+image:
+  repository: leafscar
+  tag: ""  # By default, the chart's appVersion.
+  pullSecrets: []
+replicas: 3
+resources:
+  requests: {cpu: "1", memory: 1Gi}
+  limits: {memory: 2Gi}
+nodeSelector: {}
+tolerations: []
+serviceAccountAnnotations: {}  # Such as the AWS role that reaches S3 and OpenSearch.
+
+secrets:
+  service: leafscar
+  owner: leafscar-owner
+  keys: leafscar-keys
+  tls: leafscar-tls  # Empty where a mesh or a proxy provides TLS.
+  ca: leafscar-ca  # Empty where the system trusts Postgres and OpenSearch.
+postgresSslMode: verify-full
+
+checkpoints:
+  url: ""  # s3://BUCKET/PREFIX, with Object Lock.
+  endpoint: ""
+  region: ""
+  lockDays: 0
+  # Used where there is no bucket. While you move to one, set `keep`.
+  volume: {size: 50Gi, storageClass: "", keep: false}
+
+oidc:
+  issuer: ""
+  audience: leafscar
+  clientId: ""  # For the console.
+
+httpUrl: ""  # The console, as browsers reach it.
+
+# Any other variables, such as LEAFSCAR_CHAT_URL. A change rolls the replicas.
+settings: {}
+
+vllm:
+  enabled: false  # Context-1 needs a GPU of 80 GB.
+  name: ""  # By default, RELEASE-vllm.
+  image: vllm/vllm-openai:v0.33.0
+  nodeSelector: {}
+  tolerations: []
