@@ -1,6 +1,6 @@
-"""One `leafscar serve` holding 200 runs at once, with a model that takes 2 s a turn.
+"""One `leafscar serve` holding 1,000 runs at once, with a model that takes 2 s a turn.
 
-    python -m benchmarks.durable.capacity [--runs 200]
+    python -m benchmarks.durable.capacity [--runs 1000]
 
 Everything is real but the model. Each run searches 2 KB passages until its context is over the soft limit.
 """
@@ -26,11 +26,12 @@ SCRIPT = [
 SCRIPT.append(lambda prompt: answer(*re.findall(r"DOCUMENT ID: (\d+_\d+)", prompt)[:5]))
 
 
-async def measure(replica, count):
+async def measure(replica, count, settings):
     async with AsyncClient(replica.address, token=ADMIN_TOKEN) as client:
         await client.ingest(
             "pool", [{"id": str(n), "text": text} for n, text in enumerate(workload.PASSAGES[:200])]
         )
+    async with stage.as_an_app(replica.address, "pool", settings) as client:
         process, began, largest = psutil.Process(replica.pid), time.perf_counter(), 0
 
         def note(event):
@@ -55,16 +56,17 @@ async def measure(replica, count):
 
 async def main():
     parser = stage.parser(__doc__)
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=1000)
     options = parser.parse_args()
     with stage.servers(options.keep) as servers:
         async with ModelServer(SCRIPT, delay=2) as model:
-            settings = servers.settings | {"model_url": model.url}
+            settings = servers.settings | stage.with_metrics() | {"model_url": model.url}
+            settings |= dict.fromkeys(("max_runs", "max_runs_per_caller"), options.runs)
             variables = {f"LEAFSCAR_{name.upper()}": str(value) for name, value in settings.items()}
             replica = Service(servers.folder / "replica", variables)
             try:
                 replica.start()
-                await measure(replica, options.runs)
+                await measure(replica, options.runs, settings)
             finally:
                 replica.stop()
 

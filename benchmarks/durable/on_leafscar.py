@@ -7,6 +7,7 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.durable import scripted, workload
+from benchmarks.retrieval import stage
 from leafscar.access.permissions import ROOT
 from leafscar.access.users import Users
 from leafscar.app.server import calm_the_collector
@@ -67,8 +68,11 @@ async def main(*, through_grpc=False):
     with tempfile.TemporaryDirectory() as folder:
         Keyring.create(key_file := Path(folder, "keys.json"))
         settings = {"database_url": url, "key_file": key_file, "checkpoint_dir": Path(folder, "checkpoints")}
-        settings |= {"listen": "127.0.0.1:0", "admin_token": ADMIN_TOKEN}
-        async with scripted_replica(settings) as (replica, client, one_run):
+        settings |= {"listen": "127.0.0.1:0", "admin_token": ADMIN_TOKEN} | stage.with_metrics()
+        async with (
+            scripted_replica(settings) as (replica, _, one_run),
+            stage.as_an_app(replica.address, scripted.CORPUS, settings) as client,
+        ):
 
             async def one_search(number):
                 assert (

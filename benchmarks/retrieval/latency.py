@@ -11,7 +11,7 @@ import asyncio
 import os
 import secrets
 import time
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from itertools import cycle
 from pathlib import Path
 
@@ -128,8 +128,16 @@ async def compare_searches(contenders, queries, rounds):
             seconds[name].append(taken)
             await asyncio.sleep(0.005)  # So that none is timed beside another's background work.
     medians = {name: stage.median_ms(taken[len(queries) :]) for name, taken in seconds.items()}
+
+    def by_round(name):
+        return [
+            stage.median_ms(seconds[name][n * len(queries) :][: len(queries)]) for n in range(1, rounds + 1)
+        ]
+
     for name, median in medians.items():
-        stage.row(name, median, "ms", f"Leafscar takes {medians['Leafscar'] / median:.2f} of this")
+        ratios = [ours / theirs for ours, theirs in zip(by_round("Leafscar"), by_round(name), strict=True)]
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f} by round"
+        stage.row(name, median, "ms", f"Leafscar takes {medians['Leafscar'] / median:.2f} of this", spread)
 
 
 async def search_during_ingest(client, search, documents, queries):
@@ -148,13 +156,16 @@ async def main(options):
     embedder, queries = OnnxEmbedder(), load_queries(options.folder)
     documents = list(read_paths([options.folder / "corpus.jsonl"]))
     with stage.servers(options.keep) as servers:
-        async with stage.replica(servers) as api, AsyncClient(api.address, token=ADMIN_TOKEN) as client:
+        async with AsyncExitStack() as stack:
+            api = await stack.enter_async_context(stage.replica(servers, **(metrics := stage.with_metrics())))
+            client = await stack.enter_async_context(AsyncClient(api.address, token=ADMIN_TOKEN))
             corpus = await stage.load(api, options.folder)
+            app = await stack.enter_async_context(stage.as_an_app(api.address, corpus, metrics))
             vectors = [] if options.searches_only else await compare_ingest(client, embedder, documents)
             pipeline = haystack_pipeline(servers, embedder, documents, vectors)
 
             async def leafscar(text):
-                return (await client.search(corpus, text, policy="single-pass")).results
+                return (await app.search(corpus, text, policy="single-pass")).results
 
             async def haystack(text):
                 return (await pipeline.run_async({"embed": {"text": text}, "bm25": {"query": text}}))["fuse"][

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import multiprocessing
+import secrets
 import statistics
 import tempfile
 import time
@@ -16,6 +17,7 @@ import uvloop
 
 from leafscar.app.settings import Settings
 from leafscar.app.wiring import service
+from leafscar.client import AsyncClient
 from leafscar.evaluation.measures import Attempt
 from leafscar.ledger.keys import Keyring
 from leafscar.local.opensearch import OpenSearch
@@ -23,6 +25,7 @@ from leafscar.local.postgres import Postgres
 from leafscar.migrations import migrate
 from leafscar.readers import read_paths
 from leafscar.telemetry import logs
+from tests.servers.processes import fetch, free_port
 from tests.support.site import ADMIN_TOKEN, Replica
 
 DATABASE = "benchmark"
@@ -87,6 +90,29 @@ async def replica(stage, parts=dict, **settings):
     finally:
         ours.close()
         await asyncio.to_thread(process.join)
+
+
+def with_metrics():
+    """Settings for a replica whose metrics `as_an_app` is to read."""
+    return {"metrics_listen": f"127.0.0.1:{free_port()}"}
+
+
+@asynccontextmanager
+async def as_an_app(address, corpus, settings):
+    """A client as real callers have one: an API key, on behalf of a user, while the metrics are read every 5 s."""
+
+    async def scrape():
+        while True:
+            await asyncio.to_thread(fetch, f"http://{settings['metrics_listen']}/metrics")
+            await asyncio.sleep(5)
+
+    async with grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        admin = Replica(SimpleNamespace(address=address), channel)
+        app = await admin.user(f"app-{secrets.token_hex(4)}", "search", "delegate", corpus=corpus)
+    async with AsyncClient(address, token=app.token) as client, asyncio.TaskGroup() as tasks:
+        scraping = tasks.create_task(scrape())
+        yield client.on_behalf_of("someone", groups=["staff"])
+        scraping.cancel()
 
 
 async def until_listening(address):

@@ -106,6 +106,15 @@ def parse_wording(file: object) -> Wording:
     return wording
 
 
+def without_prompt(wording: Wording) -> Wording:
+    """For a run with no model of ours. It is sent no prompt, so its record need not hold one."""
+    return Wording(
+        task="<query>\n{query}\n</query>",
+        over_budget="[Token usage: {used}/{soft}] Over budget.",
+        rejected=wording.rejected,
+    )
+
+
 def fill(template: str, **values: object) -> str:
     """Like `str.format`, but any other braces are text."""
     return re.sub(r"\{(\w+)\}", lambda name: str(values.get(name[1], name[0])), template)

@@ -11,6 +11,7 @@ from leafscar.harness import render2
 from leafscar.harness.fold import fold
 from leafscar.harness.limits import declared
 from leafscar.harness.prompts import at_each_prompt
+from leafscar.harness.wording import without_prompt
 from leafscar.ledger.database import Statement
 from leafscar.ledger.releases import CODE_VERSION
 from leafscar.ledger.store import Ledger, check_same, requested
@@ -60,6 +61,8 @@ class Starter:
         if not policy.model:  # Those with none begin by searching for the query itself.
             await self.expect(corpus, request.query)
         started.policy, started.model, started.prompt_format = name, policy.model, policy.prompt_format
+        if policy.model or policy.prompt_format != facts.PROMPT_FORMAT_STATE:
+            started.content.wording.CopyFrom(self.wording)
         if isinstance(policy, ChatPolicy):
             policy.describe(started)
         if request.rollouts > 1:
@@ -138,7 +141,7 @@ class Starter:
                 query=request.query,
                 filters=request.filters,
                 groups=caller.groups,
-                wording=self.wording,
+                wording=without_prompt(self.wording),
                 labels=request.labels,
                 purpose=request.purpose,
                 caller_groups=caller.own_groups if caller.delegation else (),

@@ -1,0 +1,96 @@
+"""What one search costs each server, in CPU and in bytes, from which docs/deployment.md works its sizes out.
+
+    python -m benchmarks.retrieval.sizing BEIR_FOLDER
+
+Four searches are in flight. The CPU is all that each server used meanwhile, so it includes sealing and signing.
+The model is scripted to search as much as Context-1 is reported to, and to think for about 2 KB a turn.
+"""
+
+import asyncio
+import re
+from pathlib import Path
+
+import psutil
+import psycopg
+import uvloop
+
+from benchmarks.durable import workload
+from benchmarks.retrieval import stage
+from leafscar.evaluation.beir import load_queries
+from leafscar.local.opensearch import OpenSearch
+from leafscar.local.postgres import Postgres
+from tests.support.completions import answer, calls, search
+from tests.support.model_server import ModelServer
+
+SEARCHES = {"single-pass": 2000, "builtin": 300, "context-1": 100}
+
+
+def turn(number, searches):
+    def completion(prompt):
+        words = re.search(r"<query>\s*(.*?)\s*</query>", prompt)[1].split()
+        thought = workload.thought(len(prompt), number)
+        if not searches:
+            return answer(*re.findall(r"DOCUMENT ID: (\d+_\d+)", prompt)[:10], thought=thought)
+        return calls(
+            *(search(" ".join(words[number + n :] + words[:n])) for n in range(searches)), thought=thought
+        )
+
+    return completion
+
+
+def cpu_seconds(pid):
+    """With its children, dead or alive."""
+    family = [parent := psutil.Process(pid), *parent.children(recursive=True)]
+    return sum(sum(each.cpu_times()[:4]) for each in family)
+
+
+def stored(url):
+    query = "SELECT pg_database_size(current_database()), pg_current_wal_lsn() - '0/0', (SELECT count(*) FROM log)"
+    with psycopg.connect(url) as connection:
+        return [float(each) for each in connection.execute(query).fetchone()]
+
+
+async def main(options):
+    queries = load_queries(options.folder)
+    with stage.servers(options.keep) as servers:
+        pids = [Postgres(servers.folder / "postgres").pid, OpenSearch(servers.folder / "opensearch").pid]
+        async with (
+            ModelServer([turn(n, searches) for n, searches in enumerate((3, 3, 2, 2, 0))]) as model,
+            stage.replica(servers, model_url=model.url, **(metrics := stage.with_metrics())) as api,
+        ):
+            corpus = await stage.load(api, options.folder)
+            async with stage.as_an_app(api.address, corpus, metrics) as app:
+
+                async def play(policy, count):
+                    numbers = iter(range(count))
+
+                    async def caller():
+                        for number in numbers:
+                            await app.search(corpus, queries[number % len(queries)].text, policy=policy)
+
+                    await asyncio.gather(*(caller() for _ in range(4)))
+                    await api.ProveConsistency()  # Returns once all is sealed and signed.
+                    return [*map(cpu_seconds, (api.service.pid, *pids)), *stored(servers.url)]
+
+                stage.row(
+                    "Policy",
+                    "Replica, ms",
+                    "Postgres, ms",
+                    "OpenSearch, ms",
+                    "Stored, KB",
+                    "WAL, KB",
+                    "Events",
+                )
+                for policy, count in SEARCHES.items():
+                    before, after = await play(policy, count // 4), await play(policy, count)
+                    units = 1000, 1000, 1000, 1 / 1000, 1 / 1000, 1
+                    stage.row(
+                        policy,
+                        *((b - a) * unit / count for a, b, unit in zip(before, after, units, strict=True)),
+                    )
+
+
+if __name__ == "__main__":
+    parser = stage.parser(__doc__)
+    parser.add_argument("folder", type=Path)
+    uvloop.run(main(parser.parse_args()))
