@@ -8,6 +8,7 @@ The model is scripted to search as much as Context-1 is reported to, and to thin
 
 import asyncio
 import re
+import time
 from pathlib import Path
 
 import psutil
@@ -88,6 +89,15 @@ async def main(options):
                         policy,
                         *((b - a) * unit / count for a, b, unit in zip(before, after, units, strict=True)),
                     )
+
+                with psycopg.connect(servers.url) as connection:  # Until it ends, nothing is sealed.
+                    connection.execute("SELECT pg_advisory_xact_lock(hashtextextended('sealer', 0))")
+                    for query in queries * 10:
+                        await app.search(corpus, query.text, policy="single-pass")
+                    [waiting] = connection.execute("SELECT count(*) FROM outbox").fetchone()
+                began = time.perf_counter()
+                await api.ProveConsistency()
+                stage.row("Events sealed a second", round(waiting / (time.perf_counter() - began)))
 
 
 if __name__ == "__main__":
