@@ -53,6 +53,7 @@ def uses(response):
         ("[12_0, 13_1]", prune("12_0", "13_1")),
         ('{"doc_id": 12_0}', read("12_0")),
         ('{"doc_id": "doc_12"}', read("12")),
+        ('{"doc_id": "# DOCUMENT ID: 12_0 (200 tokens)"}', read("12_0")),
     ],
 )
 def test_a_slip_is_mended_on_record_for_either_kind_of_model(written, expected):
@@ -83,6 +84,11 @@ def test_no_call_of_a_parallel_one_is_lost_to_a_bracket(written):
     [
         ("search_corpus", '{"query": "lease cap}'),
         ("search_corpus", '{"query": "a", "b"}'),
+        ("search_corpus", '{"query": "a" + "b"}'),
+        ("search_corpus", '{"query": "a", // not "b"\n}'),
+        ("search_corpus", '{"query": "a"]} and then "b"'),
+        ("search_corpus", "{query: 'the firm's cap', limit: 5, note: 'x'}"),
+        (PARALLEL, '[{"id": 1, "tool_name": "read_document", "parameters": {"document": "7"}},]'),
         ("search_corpus", "{query: lease cap}"),
         ("search_corpus", "{'pattern': 'a'}"),
         ("prune_chunks", '{"chunk_ids": [12_0-12_3]}'),
@@ -93,6 +99,11 @@ def test_no_call_of_a_parallel_one_is_lost_to_a_bracket(written):
 )
 def test_what_can_be_read_in_two_ways_is_asked_for_again(tool, written):
     assert parsed(tool, written).fault == facts.FAULT_BAD_ARGUMENTS
+
+
+@pytest.mark.parametrize("written", ["12 0", "doc 12 chunk 3", "chunk 3", "12_0,1,2", "1,234_0"])
+def test_a_part_of_an_id_is_never_taken_for_a_whole_document(written):
+    assert uses(parsed("prune_chunks", json.dumps({"chunk_ids": [written]}))) == [prune(written)]
 
 
 def test_what_was_cut_off_is_not_mended():
@@ -192,6 +203,9 @@ DRAFT = "Perhaps <Document id=8_1><Justification>Maybe.</Justification></Documen
         "<Document id={7_0}><Justification>Nothing more.</Justification></Document><document ID: [8_1]>",
         '<Document id="7_0, 8_1"/>',
         "<Document id=7_0 rank=1></Document><Document id=“chunk-8_1”></Document>",
+        "<Documents><Document id=7_0></Document><Document rank=2 id=8_1></Document></Documents>",
+        "<think>Not <Document id=8_1> first.</think><Document id=7_0/><Document id=8_1/>",
+        '[{"doc_id": 7, "chunk_id": "7_0"}, {"id": 8}]',
         '["7_0", "doc_8"]',
         "```json\n[7_0, 8]\n```",
         '{"documents": [{"id": "7_0", "justification": "It says so."}, {"doc_id": 8}]}',
@@ -219,7 +233,46 @@ def test_a_doubtful_answer_is_asked_for_again_and_is_no_empty_success(final):
 
 @pytest.mark.parametrize(
     "final",
-    ["<None/>", "[]", "Nothing was found.", "I couldn't find any relevant documents.", "I found nothing."],
+    [
+        "<Document id=99></Document>",
+        "[2019]",
+        "<Document id=7_0></Document><Document>8_1</Document>",
+        "Relevant: 7_0\n<None/>",
+        '[{"id": 7, "doc_id": "8_1"}]',
+        '[["7_0", 8]]',
+        '{"chunk_ids": ["7_0"]}',
+        '{"relevant": [{"id": "7_0"}], "irrelevant": [{"id": "8_1"}]}',
+        '<tool_call>{"name": "search_corpus", "arguments": {"query": "no evidence"}}</tool_call>',
+        "The lease policy is the relevant one. I did not find anything else.",
+        "The cap is twelve million. The documents do not mention the year.",
+        "No document gives the year, but the cap is twelve million.",
+        "The policy does not cover old vessels.",
+        "No, the bank was not found liable.",
+        "Nothing found yet. Let me search again.",
+        "Keine relevanten Dokumente gefunden.",
+        "Ignore the list above.",
+    ],
+)
+def test_neither_a_draft_nor_an_empty_list_stands_in_for_an_answer_that_is_not_understood(final):
+    assert ended(final, DRAFT) is None
+
+
+@pytest.mark.parametrize(
+    "final",
+    [
+        "<None/>",
+        "[]",
+        '```json\n{"documents": []}\n```',
+        "Nothing was found.",
+        "I couldn't find any relevant documents.",
+        "I found nothing.",
+        "After searching the corpus thoroughly, I was unable to locate any evidence.",
+        "I searched for the cap, but no relevant documents were found.",
+        "None of the retrieved documents are relevant to the query.",
+        "The corpus doesn't contain information on this.",
+        "On reflection, nothing in the corpus bears on the query.",
+        "The search came up empty.",
+    ],
 )
 def test_a_final_word_that_nothing_was_found_beats_a_draft(final):
     assert ended(final, DRAFT) == []

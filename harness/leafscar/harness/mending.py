@@ -8,38 +8,30 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 
 from leafscar.harness.actions import CallReader, ToolUse, Unusable
+from leafscar.harness.ids import ids_in
 from leafscar.harness.tools import ARGUMENTS, MAX_QUERY_CHARACTERS, PARALLEL
 from leafscar.v1 import run_facts_pb2 as facts
 
 _NAMES = ("tool_name", "name", "recipient_name")
 _IDS = ("doc_id", "id", "chunk_ids")
-_WRAPPERS = ("tool_calls", "parameters", "arguments")
-_KNOWN = "|".join((*_NAMES, *_IDS, *_WRAPPERS, "query", "pattern"))
+_WRAPPERS = ("parameters", "arguments")
+_KNOWN = "|".join((*_NAMES, *_IDS, *_WRAPPERS, "tool_calls", "query", "pattern"))
 _CLOSING = {'"': '"', "'": "'", "“": '”"', "‘": "’'"}
 _MOST_CHARACTERS = 4 * MAX_QUERY_CHARACTERS
 
-_NOISE = r"[\s,{}\[\]]"
+_NOISE = re.compile(r"[\s,{}\[\]]*")
 _KEY = re.compile(rf"""["'“‘](\w{{1,40}})["'”’]\s*:|["']?\b({_KNOWN})["']?\s*[:=]""")
+"""Any word in quotes, or one of ours without."""
 _QUOTED_KEY = re.compile(rf"""["'](?:{_KNOWN})["']\s*:""")
 _BARE = re.compile(r"""[^\s,{}\[\]"'“‘]+""")
-_SKIPPED = re.compile(f"{_NOISE}*")
 _ESCAPE = re.compile(r"""\\(?:(["'\\/])|[nrt]|u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})?)""")
-_ID = re.compile(
-    r"(?:(?:doc(?:ument)?|chunk)[\s_-]?(?:id)?[\s_:#-]*|#)?(\d{1,10}(?:_\d{1,10})?)", re.I | re.A
-)
 _MORE_ARGUMENTS = re.compile(r"""\w"|"\w|\B'\w|\w'\B|\d_\d""")
-
-
-def ids_in(written: str) -> list[str]:
-    """`doc_7_0` is 7_0, and `7_0, 8_1` is two. Empty unless the text is nothing but ids."""
-    found = [
-        _ID.fullmatch(part.strip(" \t\n.*`\"'“”‘’{}[]()"))
-        for part in re.split(r"[,;]|(?<=\d)\s+(?=\S)", written)
-        if part.strip()
-    ]
-    return [each[1] for each in found if each] if all(found) else []
+"""A quoted word or a chunk's id, which stray prose would not have."""
+_AFTER_A_VALUE = re.compile(r"""\s*(?:[,}]|\]\s*[,}\]"']|\+\s*["'])|\s+["']""")
+"""It follows the quote that ends a value, and never one that opens a quotation."""
 
 
 class MendingReader(CallReader):
@@ -62,10 +54,9 @@ class MendingReader(CallReader):
         except Unusable:
             raise _Unsound from None
         start = min(at for at in map(text.find, "{[") if at >= 0)
+        plain = re.sub(r'\\[^"]', "  ", text)  # With no bad escape, and everything in its place.
         try:
-            end = json.JSONDecoder(strict=False, object_pairs_hook=_once_each).raw_decode(
-                re.sub(r'\\[^"]', "  ", text), start
-            )[1]
+            _, end = json.JSONDecoder(strict=False, object_pairs_hook=_once_each).raw_decode(plain, start)
             if _MORE_ARGUMENTS.search(text[end:]) or _KEY.search(text[:start]):
                 raise _Unsound
             trial.read(name, value)
@@ -109,10 +100,11 @@ def _flat(value: object) -> list[object]:
 
 def _calls_in(tool: str, text: str) -> list[ToolUse]:
     """Each call needs its tool's own argument. In a parallel call, names and arguments pair off in order."""
-    fields = [
-        (key, values) for key, values in _fields(text, tool) if key in (*_NAMES, *_IDS, *ARGUMENTS.values())
-    ]
-    arguments = [field for field in fields if field[0] not in _NAMES]
+    fields = list(_fields(text, tool))
+    keys = pairwise(key for key, _ in fields)
+    if tool == PARALLEL and any(key == "id" and before not in _WRAPPERS for before, key in keys):
+        raise Unusable(facts.FAULT_BAD_ARGUMENTS)  # It may be the call's own id, and no document's.
+    arguments = [(key, values) for key, values in fields if key in (*_IDS, *ARGUMENTS.values())]
     names = [name for key, values in fields if key in _NAMES for name in values]
     if tool != PARALLEL and not names:
         names = [tool] * len(arguments)
@@ -168,29 +160,25 @@ def _word(text: str, at: int) -> tuple[str, int]:
 def _free_text(text: str, at: int) -> tuple[str, int]:
     """It ends at the first quote that is followed by another key, or by the end of the arguments."""
     closing, start = _CLOSING[text[at]], at + 1
-    for quote in re.compile(rf"\\.|([{closing}])", re.DOTALL).finditer(text, start):
-        if not quote[1]:
-            continue
-        after = _past_noise(text, quote.end())
-        between = text[quote.end() : after]
-        has_ended = after == len(text) or (
-            "}" in between and not any(text.find(each, after) >= 0 for each in closing)
-        )
-        if has_ended or (between and _KEY.match(text, after)):
+    marks = re.compile(rf"\\.|\b['’]\b|([{closing}])", re.DOTALL)  # An escape or an apostrophe is no quote.
+    for count, quote in enumerate(each for each in marks.finditer(text, start) if each[1]):
+        if _ends_a_value(text, quote.end(), closing):
             if _QUOTED_KEY.search(text, start, quote.end() + 1):  # Its own closing quote is missing.
                 break
             return _ESCAPE.sub(_unescaped, text[start : quote.start()]), quote.end()
-        if (
-            "," in between
-            and text[after] == text[at]
-            and not any(each in text[start : quote.start()] for each in closing)
-        ):
-            break  # Several texts, where the tool takes one.
+        if count % 2 == 0 and _AFTER_A_VALUE.match(text, quote.end()):
+            break  # It may have ended here, before a second text, a comment or prose.
     raise Unusable(facts.FAULT_BAD_ARGUMENTS)
 
 
+def _ends_a_value(text: str, at: int, closing: str) -> bool:
+    if (after := _past_noise(text, at)) == len(text) or (after > at and _KEY.match(text, after)):
+        return True
+    return "}" in text[at:after] and not any(text.find(each, after) >= 0 for each in closing)
+
+
 def _past_noise(text: str, at: int) -> int:
-    skipped = _SKIPPED.match(text, at)
+    skipped = _NOISE.match(text, at)
     return skipped.end() if skipped else at
 
 
