@@ -2,7 +2,7 @@
 
 from leafscar.harness.state import Run, Turn
 from leafscar.harness.tokens import count
-from leafscar.v1.run_facts_pb2 import ModelResponded, PromptIssued
+from leafscar.v1.run_facts_pb2 import TOOL_PRUNE_CHUNKS, ModelResponded, PromptIssued
 
 # For the same text, another model's tokenizer can need fewer tokens than ours, but hardly this few.
 _LEAST_SHARE, _SLACK_TOKENS = 0.65, 200
@@ -23,19 +23,19 @@ def was_cut(run: Run, response: ModelResponded) -> bool:
     """
     *earlier, turn = run.turns
     theirs, ours = response.usage.input_tokens, turn.prompt.prompt_tokens
-    starts = [(0, 0)]
-    if earlier and (last := earlier[-1].response) and last.usage.input_tokens and not last.prompt_cut:
-        starts.append((last.usage.input_tokens, earlier[-1].prompt.prompt_tokens))
-    if response.served.window and starts[-1][0] + ours - starts[-1][1] > max(response.served.window, theirs):
+    their_last, our_last = _trusted_counts(earlier[-1]) if earlier else (0, 0)
+    if response.served.window and their_last + ours - our_last > max(response.served.window, theirs):
         return True
     if not theirs or theirs == ours:
         return False
-    # A template may leave the model's own earlier thinking out.
-    ours -= sum(count(each.response.content.reasoning) for each in earlier if each.response)
-    return any(
-        ours > our_start and theirs - their_start < _LEAST_SHARE * (ours - our_start) - _SLACK_TOKENS
-        for their_start, our_start in starts
-    )
+    if _falls_short(theirs, ours - sum(map(_own_words, earlier))):
+        return True
+    # What a prune took out may have been far more of the server's tokens than of ours.
+    if not their_last or any(call.tool == TOOL_PRUNE_CHUNKS for call in earlier[-1].calls):
+        return False
+    # At a new message from the user, a template may drop the thinking of every turn before it.
+    doubtful = earlier if turn.prompt.notice_tokens or earlier[-1].faulty else earlier[-1:]
+    return _falls_short(theirs - their_last, ours - our_last - sum(map(_own_words, doubtful)))
 
 
 def explain_cut(prompt: PromptIssued, response: ModelResponded) -> str:
@@ -44,6 +44,25 @@ def explain_cut(prompt: PromptIssued, response: ModelResponded) -> str:
         f"{response.usage.input_tokens:,}: it drops what does not fit its window. Serve the model with a longer one "
         "(for Ollama, OLLAMA_CONTEXT_LENGTH), or lower LEAFSCAR_BUDGET_WINDOW, _REJECT and _SOFT."
     )
+
+
+def _trusted_counts(turn: Turn) -> tuple[int, int]:
+    """The server's and ours, of a prompt that arrived whole."""
+    if turn.response and turn.response.usage.input_tokens and not turn.response.prompt_cut:
+        return turn.response.usage.input_tokens, turn.prompt.prompt_tokens
+    return 0, 0
+
+
+def _falls_short(theirs: int, ours: int) -> bool:
+    return ours > 0 and theirs < _LEAST_SHARE * ours - _SLACK_TOKENS
+
+
+def _own_words(turn: Turn) -> int:
+    """What the model wrote. A template may leave its thinking out, and spell its arguments without our escapes."""
+    if turn.response is None:
+        return 0
+    written = count(turn.response.content.reasoning) + sum(count(call.arguments) for call in turn.calls)
+    return max(written, turn.response.usage.output_tokens)
 
 
 def _read(turn: Turn) -> int:
