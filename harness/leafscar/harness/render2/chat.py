@@ -16,7 +16,11 @@ PLAIN = ChatDialect(length_field="max_tokens", max_output_tokens=4096)
 
 _MESSAGE_TOKENS = 8
 _SENT_BACK = ("extra_content", "reasoning_content", "reasoning_details", "thinking_blocks")
-_CONTROL_TOKEN = re.compile(r"<(?=[|\uff5c][^\s<>]{1,40}>|/?tool_(?:call|response)>|(?:start|end)_of_turn>)")
+_CONTROL_TOKEN = re.compile(
+    r"<(?=[|\uff5c][^\s<>]{1,40}>|/?(?:tool_call|tool_response|think|s)>|(?:start|end)_of_turn>)"
+    r"|\[(?=/?(?:INST|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_CALLS|TOOL_RESULTS)\])"
+)
+"""The first character of one."""
 
 
 class Chat:
@@ -66,7 +70,7 @@ def _messages(run: Run) -> list[Json]:
     messages = _user(view.task(run)) + history + _user(view.notice(run))
     for message in messages:
         if message["role"] != "assistant":  # A server would make such text into its template's own tokens.
-            message["content"] = _CONTROL_TOKEN.sub("< ", message["content"])
+            message["content"] = _CONTROL_TOKEN.sub(r"\g<0> ", message["content"])
     return messages
 
 
@@ -85,10 +89,12 @@ def _turn(exchange: view.Exchange, wording: Wording) -> list[Json]:
     for ours, theirs in zip(said["tool_calls"], calls, strict=False):
         ours |= _to_send_back(theirs)
     if any(map(_to_send_back, calls)) and len(ids := _ids(calls)) == len(said["tool_calls"]):
-        for at, id_ in enumerate(ids):  # A signature may be tied to its call's id.
-            said["tool_calls"][at]["id"] = id_
+        # A signature may be tied to its call's id, so the server's ids take the place of ours.
+        their_id = {call["id"]: id_ for call, id_ in zip(said["tool_calls"], ids, strict=True)}
+        for call in said["tool_calls"]:
+            call["id"] = their_id[call["id"]]
         for result in results:
-            result["tool_call_id"] = ids[int(result["tool_call_id"][-3:])]
+            result["tool_call_id"] = their_id[result["tool_call_id"]]
     return [said, *results]
 
 
