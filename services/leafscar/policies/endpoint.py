@@ -72,10 +72,12 @@ class PolicyServer:
     async def annotate(self, response: ModelResponded, reply: Json) -> ModelResponded:
         """Adds what the server counted, and what it says that it is."""
         usage = _object(reply.get("usage"))
+        read, total = _count(usage.get("prompt_tokens")), _count(usage.get("total_tokens"))
         response.usage.CopyFrom(
             Usage(
-                input_tokens=_count(usage.get("prompt_tokens")),
-                output_tokens=_count(usage.get("completion_tokens")),
+                input_tokens=read,
+                # Gemini counts its thinking, which is paid for, only in the total.
+                output_tokens=max(_count(usage.get("completion_tokens")), total - read if read else 0),
                 cached_tokens=_count(_object(usage.get("prompt_tokens_details")).get("cached_tokens")),
             )
         )

@@ -44,6 +44,23 @@ class Tools(Protocol):
     async def fetch(self, run: Run, calls: Sequence[Call]) -> list[Found | Invalid]: ...
 
 
+@dataclass
+class _Patience:
+    """Whether a step that failed is tried again."""
+
+    journal: Journal
+    _waits: int = 0
+
+    def allows(self, error: Exception, attempt: int, most: int) -> bool:
+        """A server that says when to come back is waited for while the run has the time. That uses up no attempt."""
+        if attempt == 1:
+            self._waits = 0
+        if wait := seconds_to_wait(error):
+            self._waits += 1
+            return wait < self.journal.seconds_left
+        return attempt - self._waits < most
+
+
 @dataclass(frozen=True)
 class Driver:
     ledger: Ledger
@@ -75,14 +92,15 @@ class Driver:
             await journal.commit()  # A takeover must be counted before it can crash, and rollouts be queued.
         if journal.run.started.rollouts and not journal.run.end:
             await self._fuse(journal)
+        patience = _Patience(journal)
         while journal.run.end is None:
             match self.prepare(journal, renderer):
                 case steps.Ask() if journal.run.started.policy == EXTERNAL:
                     break
                 case steps.Ask():
-                    await self._ask(journal, renderer)
+                    await self._ask(journal, renderer, patience)
                 case steps.Execute(calls):
-                    await self._execute(journal, renderer, calls)
+                    await self._execute(journal, renderer, calls, patience)
                 case steps.Conclude(cut_short):
                     await _open_before_ending(journal)
                     journal.add(Event(run_completed=answers.conclude(journal.run, cut_short)))
@@ -109,7 +127,7 @@ class Driver:
                 case _:
                     return step
 
-    async def _ask(self, journal: Journal, renderer: Renderer) -> None:
+    async def _ask(self, journal: Journal, renderer: Renderer, patience: _Patience) -> None:
         await journal.commit()
         run, turn = journal.run, journal.run.turns[-1]
         policy = self.policies.get(run.started.policy)
@@ -140,13 +158,15 @@ class Driver:
             journal.add(Event(model_attempt_failed=failed))
             if not transient:
                 fail(journal, common.FAILURE_MODEL_REFUSED, str(error))
-            elif not _may_try_again(journal, error, attempt, self.limits.model_attempts):
+            elif not patience.allows(error, attempt, self.limits.model_attempts):
                 fail(journal, common.FAILURE_MODEL_UNAVAILABLE, str(error))
             else:
                 await journal.commit()
                 await asyncio.sleep(max(self.limits.pause(attempt), seconds_to_wait(error)))
 
-    async def _execute(self, journal: Journal, renderer: Renderer, calls: Sequence[Call]) -> None:
+    async def _execute(
+        self, journal: Journal, renderer: Renderer, calls: Sequence[Call], patience: _Patience
+    ) -> None:
         attempt = calls[0].attempts + 1
         run = journal.run
         try:
@@ -163,7 +183,7 @@ class Driver:
         except NotFound as error:
             fail(journal, common.FAILURE_ACCESS_LOST, str(error))
         except Unavailable as error:
-            if not _may_try_again(journal, error, attempt, self.limits.tool_attempts):
+            if not patience.allows(error, attempt, self.limits.tool_attempts):
                 return fail(journal, common.FAILURE_RETRIEVAL_UNAVAILABLE, str(error))
             if isinstance(error, NotYet):
                 raise  # The run goes to a replica that can read what it found.
@@ -198,11 +218,6 @@ def fail(journal: Journal, failure: common.Failure.ValueType, message: str) -> N
     journal.add(
         Event(run_failed=facts.RunFailed(failure=failure, content=facts.RunFailed.Content(message=message)))
     )
-
-
-def _may_try_again(journal: Journal, error: Exception, attempt: int, most: int) -> bool:
-    """A server that says when to come back is waited for, as long as the run has the time."""
-    return wait < journal.seconds_left if (wait := seconds_to_wait(error)) else attempt < most
 
 
 async def _open_before_ending(journal: Journal) -> None:

@@ -91,7 +91,7 @@ class Starter:
             raise FailedPrecondition(
                 "Only a run with a policy of its own can be forked. Fork one of its rollouts."
             )
-        turn = request.turn or max((whole.pruned.get(id_, 0) for id_ in request.restore), default=0) + 1
+        turn = request.turn or _last_prune(history, request.restore) + 1
         prompts = [event for event, _ in at_each_prompt(history)]
         if turn > len(prompts):
             raise InvalidArgument(f"The run has {len(prompts)} turns, so it cannot be forked at turn {turn}.")
@@ -104,6 +104,8 @@ class Starter:
         started = facts.RunStarted()
         started.CopyFrom(whole.started)
         started.rollout_of, started.code_version = "", CODE_VERSION
+        if cap := self.limits.budget.max_tokens:  # It may be newer than the run.
+            started.budget.max_tokens = min(started.budget.max_tokens or cap, cap)
         if not started.HasField("as_of"):
             started.corpus_version = corpus.version  # Else a fork would find what has since been deleted.
         started.content.groups[:] = caller.groups
@@ -180,3 +182,9 @@ class Starter:
             writer.add(event)
             statements += [*writer.statements(), self.workers.admit(name, author.actor, None)]
         return statements
+
+
+def _last_prune(history: Sequence[Event], chunk_ids: Sequence[str]) -> int:
+    """The last turn that pruned any of them, even if a read has since brought it back. 0 if none did."""
+    prunes = (event.chunks_pruned for event in history)
+    return max((prune.turn for prune in prunes if set(prune.chunks).intersection(chunk_ids)), default=0)
