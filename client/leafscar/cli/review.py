@@ -19,6 +19,7 @@ from leafscar.cli.common import (
     print_json,
     run_name,
     safe,
+    warn,
 )
 from leafscar.cli.requests import StrongFlag
 from leafscar.cli.selectors import run_selector
@@ -118,6 +119,11 @@ def _review_suspects(ctx: typer.Context, queue: api.ListSuspectsRequest, count: 
 
 def _judge_each(client: "Client", prunes: Sequence[api.Prune], sample: str = "") -> None:
     for number, prune in enumerate(prunes, 1):
+        if not prune.chunk.HasField("passage"):
+            warn(
+                f"The record of {prune.run} does not verify, so its prune of {prune.chunk.id} is passed over."
+            )
+            continue
         _show(prune, f"{number} of {len(prunes)}")
         if (verdict := _ask()) == "q":
             break

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from datetime import UTC
 from typing import Any
 
+import structlog
 from sqlalchemy import ColumnElement, FromClause, Integer, Select, and_, cast, exists, func, literal, select
 
 from leafscar.access.permissions import Caller, unreadable
 from leafscar.corpus.catalog import Corpus
-from leafscar.errors import InvalidArgument, NotFound
+from leafscar.errors import InvalidArgument, LedgerBroken, NotFound
 from leafscar.harness.fold import fold
 from leafscar.harness.state import Run, version_of
 from leafscar.ledger.database import Connection, rows
@@ -22,11 +23,14 @@ from leafscar.projections.statements import compiled
 from leafscar.projections.tables import TEXTS, draws, verdicts, versions
 from leafscar.record.format import short_id
 from leafscar.v1 import review_pb2 as api
+from leafscar.v1.common_pb2 import Chunk
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import JudgmentRecorded, PrunesSampled
 
 _USUAL_SAMPLE = 20
 _Z = 1.959964  # 95%.
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,14 @@ class Reviews:
         )
 
     async def prune(self, caller: Caller, name: str, chunk_id: str) -> api.Prune | None:
+        """Where the run's record is broken, only the run's name and the chunk's id, so that it hides no other."""
+        try:
+            return await self._from_its_run(caller, name, chunk_id)
+        except (LedgerBroken, NotFound) as error:
+            log.error("a prune cannot be read from its run", run=name, cause=str(error))
+            return api.Prune(run=name, chunk=Chunk(id=chunk_id))
+
+    async def _from_its_run(self, caller: Caller, name: str, chunk_id: str) -> api.Prune | None:
         """The turn's reasoning can quote anything that the run saw, so it needs all of that to be readable."""
         run = fold(history := await self.ledger.read_history(name))
         async with self.ledger.database.connection() as connection:
@@ -97,6 +109,8 @@ class Reviews:
         if version_of(chunk_id) in hidden:
             return None
         prunes = [event.chunks_pruned for event in history if chunk_id in event.chunks_pruned.chunks]
+        if not prunes:
+            raise LedgerBroken(f"The record of {name} has lost its prune of {chunk_id}.")
         turn = run.turns[prunes[-1].turn - 1]
         reasoning = turn.response.content.reasoning if turn.response and not hidden else ""
         return api.Prune(
