@@ -20,8 +20,9 @@ from leafscar.console.visit import View, not_found, serve
 VIEWS: Mapping[str, View] = {
     "GET /": runs.first_page,
     "GET /export": runs.export,
+    "GET /export/check": runs.check_export,
     "GET /runs/{run}": run.story,
-    "GET /runs/{run}/turns/{turn:int}": run.context,
+    "GET /runs/{run}/turns/{turn}": run.context,
     "GET /runs/{run}/why": run.why,
     "GET /runs/{run}/compare": run.compare,
     "GET /runs/{run}/bundle": run.bundle,
@@ -29,6 +30,7 @@ VIEWS: Mapping[str, View] = {
     "GET /search": search.form,
     "POST /search": search.start,
     "GET /search/{run}": search.watch,
+    "POST /search/{run}/cancel": search.cancel,
     "GET /documents": documents.listing,
     "GET /documents/view": documents.text,
     "GET /documents/changes": documents.changes,

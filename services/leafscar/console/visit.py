@@ -72,8 +72,10 @@ class Visit:
         return given if name == "document" else given.strip()
 
     def number(self, name: str) -> int:
-        if not (given := self.text(name) or "0").isdecimal() or len(given) > 9:
-            raise InvalidArgument(f"`{name}` must be a whole number.")
+        """From the path, or else a field."""
+        given = self.request.path_params.get(name) or self.text(name) or "0"
+        if not given.isdecimal() or len(given) > 9:
+            raise InvalidArgument(f"`{name}` must be a whole number, of up to nine digits.")
         return int(given)
 
     def day(self, name: str, *, end: bool = False) -> Timestamp | None:
@@ -171,20 +173,6 @@ async def not_found(visit: Visit) -> Response:
 def closing(stream: AsyncIterable[T]) -> aclosing[AsyncGenerator[T, None]]:
     """For an RPC's stream that may be left before its end."""
     return aclosing(cast(AsyncGenerator[T, None], stream))
-
-
-async def download(parts: AsyncIterable[Any], name: str) -> Response:
-    """It waits for the first part, so that a refusal is a page and not a broken file."""
-    first = await anext(rest := aiter(parts))
-
-    async def pieces() -> AsyncIterator[bytes]:
-        async with closing(rest):
-            yield first.data
-            async for part in rest:
-                yield part.data
-
-    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
-    return StreamingResponse(pieces(), headers=headers, media_type="application/octet-stream")
 
 
 async def _or_error(updates: AsyncIterable[T]) -> AsyncGenerator[tuple[T | None, LeafscarError | None], None]:

@@ -31,7 +31,7 @@ def pages_of(run, document="cap"):
     query = {"corpus": "firm", "document": document, "text": "TL-204"}
     paths = [key.removeprefix("GET ") for key in VIEWS if key.startswith("GET ") and "certificate" not in key]
     return [
-        (path.replace("{run}", run.removeprefix("runs/")).replace("{turn:int}", "1"), query) for path in paths
+        (path.replace("{run}", run.removeprefix("runs/")).replace("{turn}", "1"), query) for path in paths
     ]
 
 

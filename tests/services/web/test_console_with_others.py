@@ -2,11 +2,13 @@
 
 import asyncio
 
+import aiohttp
 import pytest
+from lxml import html
 
 from leafscar import errors
 from leafscar.access.sessions import Person, Sessions
-from tests.support.completions import answer, calls, grep, prune
+from tests.support.completions import answer, calls, grep, prune, search
 from tests.support.site import FIRM, Pause, Script
 from tests.support.web import HTTP, browsing
 
@@ -111,3 +113,74 @@ async def test_a_document_shows_its_metadata_as_given_and_says_truly_why_a_versi
             "since been deleted"
             in (await reader.get("/documents/view", 404, document="memo", version=9)).text
         )
+
+
+@pytest.mark.parametrize("lost", ["seq = 3", "seq >= 3", "true"])
+async def test_a_run_that_was_tampered_with_hides_no_other_from_review(site, lost):
+    script = Script(calls(search("vessel lease cap")), calls(prune("4_0")), calls(search("cap")), answer())
+    async with site.serve(script=script, **HTTP) as replica, browsing(replica) as reader:
+        await replica.ingest(FIRM)
+        for _ in range(2):
+            await replica.search(policy="script")
+        broken, sound = [each.run for each in (await replica.ListSuspects(corpus="firm")).prunes]
+        await replica.bundle(broken)  # Its events are now under a checkpoint.
+        site.tamper(f"DELETE FROM events WHERE stream = %s AND {lost}", broken)
+        page = await reader.get("/review")
+        assert f"{broken} does not verify" in page.text
+        assert (await reader.get(page.link("Skip S"))).tree.xpath("//input[@name='run']/@value") == [sound]
+        await replica.EraseRun(run=sound, reason="Asked.")  # So that only the other can be drawn.
+        page = await reader.submit(await reader.get("/review/sample"), "/sample")
+        assert "does not verify" in (await reader.submit(page, "/sample")).text
+
+
+async def test_an_export_that_fails_half_way_says_why(site, replica, monkeypatch):
+    runs = [await replica.search() for _ in range(3)]
+    async with browsing(replica) as reader:
+        assert "with 3 runs" in (await reader.get("/export/check")).text
+        site.tamper("DELETE FROM events WHERE (stream, seq) = (%s, 3)", runs[1].name)
+        assert f"broken at {runs[1].name}" in (await reader.get("/export", 500)).text
+        monkeypatch.setattr("leafscar.console.downloads._HELD_BYTES", 1)
+        with pytest.raises(aiohttp.ClientPayloadError):
+            await reader.get("/export")
+        assert f"broken at {runs[1].name}" in (await reader.get("/export/check")).text
+
+
+async def test_an_erasure_names_a_deleted_collection_and_counts_the_terms_of_requests(replica):
+    await replica.ingest({"memo": "Ask Quillon."}, corpus="old")
+    await replica.DeleteCorpus(corpus="old")
+    async with browsing(replica) as reader:
+        preview = await reader.get("/requests/erase", text="Quillon", corpus="")
+        done = await reader.submit(preview, "/erase", reason="114", understood="on")
+        assert b"leafscarCertificate" in (await reader.get(done.link("certificate"))).body
+    rows = [
+        [" ".join(cell.text_content().split()) for cell in row[1:6]] for row in done.tree.xpath("//tbody/tr")
+    ]
+    assert rows == [["old deleted", "1", "0", "0", "0"], ["All", "0", "0", "0", "2"]]
+
+
+async def test_a_search_is_cancelled_from_its_page_by_its_owner_or_an_admin(site):
+    pause = Pause(answer())
+    async with site.serve(script=Script(pause), **HTTP) as replica:
+        await replica.ingest(FIRM)
+        owner, auditor = await replica.user("owner", "search"), await replica.user("auditor", "audit")
+        searches = [asyncio.create_task(owner.search(policy="script")) for _ in range(2)]
+        first, second = await pause.run(), await pause.run()
+        async with browsing(owner) as reader, reader.session.get(f"/{first}") as reply:
+            form = html.fromstring(await reply.content.readuntil(b'aria-label="Steps"')).find_class("cancel")[
+                0
+            ]
+            assert "was cancelled" in (await reader.post(form.action, **dict(form.form_values()))).text
+        async with browsing(auditor) as reader:
+            assert "Cancel this" not in (await reader.get(f"/{second}")).text
+        async with browsing(replica) as reader:
+            page = await reader.submit(await reader.get(f"/{second}"), "/cancel")
+            assert "was cancelled" in page.text and "Cancel this" not in page.text
+        ends = await asyncio.gather(*searches, return_exceptions=True)
+        assert [type(end) for end in ends] == [errors.RunCancelled] * 2
+
+
+async def test_a_turn_that_is_no_turn_is_refused(replica):
+    run = await replica.search()
+    async with browsing(replica) as reader:
+        for turn in ("9" * 5000, "99", "-1", "first"):
+            await reader.get(f"/{run.name}/turns/{turn}", 400)

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 
 from starlette.responses import Response
 
-from leafscar.console.visit import Visit, closing, download
+from leafscar.console.downloads import download
+from leafscar.console.visit import Visit, closing
 from leafscar.errors import FailedPrecondition, InvalidArgument
 from leafscar.v1 import retention_pb2 as api
 from leafscar.v1.audit_pb2 import ExportCertificateRequest
@@ -113,8 +114,12 @@ async def _carry_out(
     visit: Visit, updates: AsyncIterable[api.EraseFoundResponse | api.DisposeResponse], what: str
 ) -> Response:
     """Not streamed, for closing the tab must not stop it half way."""
-    erasures, stayed = [], 0
+    erasures, stayed, collection = [], 0, visit.text("corpus")
     async for update in updates:
-        erasures += [update.erasure] * bool(update.erasure.id)
+        # An erasure follows its items. Only they name a deleted corpus, and a request about all has none.
+        collection = update.item.corpus or collection
         stayed += bool(update.item.blocked_by)
+        if update.HasField("erasure"):
+            erasures += [(update.erasure, collection)] * bool(update.erasure.id)
+            collection = visit.text("corpus")
     return await visit.show("erased.html", what=what, erasures=erasures, stayed=stayed)

@@ -6,8 +6,9 @@ from typing import Any
 
 from starlette.responses import Response
 
+from leafscar.console.downloads import download
 from leafscar.console.site import go_to
-from leafscar.console.visit import Visit, closing, download
+from leafscar.console.visit import Visit, closing
 from leafscar.errors import InvalidArgument, PermissionDenied, RunCancelled, RunFailed
 from leafscar.record.bundle import verify_bundle
 from leafscar.record.format import inherited, short_id
@@ -30,8 +31,8 @@ async def story(visit: Visit) -> Response:
 
 
 async def context(visit: Visit) -> Response:
+    request = audit.GetContextRequest(run=visit.run, turn=visit.number("turn"))
     run = await _described(visit, visit.run)
-    request = audit.GetContextRequest(run=visit.run, turn=min(visit.request.path_params["turn"], 2**31))
     return await visit.show("context.html", summary=run, replayed=await visit.audit.GetContext(request))
 
 

@@ -2,8 +2,9 @@
 
 from starlette.responses import Response
 
+from leafscar.console.downloads import download
 from leafscar.console.site import go_to
-from leafscar.console.visit import Visit, download
+from leafscar.console.visit import Visit
 from leafscar.errors import InvalidArgument
 from leafscar.harness.names import word
 from leafscar.v1.audit_pb2 import ExportPackageRequest, ListRunsRequest, ListStaleAnswersRequest
@@ -49,12 +50,21 @@ async def package(visit: Visit) -> Response:
 
 
 async def export(visit: Visit) -> Response:
-    request = ExportPackageRequest(corpus=visit.corpus("audit", or_every=True), selector=selector_of(visit))
-    request.only_returned = visit.text("contents") != "all"
-    return await download(visit.audit.ExportPackage(request), "package.leafscar.zip")
+    return await download(visit.audit.ExportPackage(_package_of(visit)), "package.leafscar.zip")
+
+
+async def check_export(visit: Visit) -> Response:
+    """Makes the package and keeps none of it, since a download that breaks off cannot say why."""
+    return visit.stream("package_check.html", visit.audit.ExportPackage(_package_of(visit)))
 
 
 async def stale(visit: Visit) -> Response:
     corpus = visit.corpus("audit", or_every=True)
     request = ListStaleAnswersRequest(corpus=corpus, page_size=PAGE, page_token=visit.text("page"))
     return await visit.show("stale.html", corpus=corpus, listing=await visit.audit.ListStaleAnswers(request))
+
+
+def _package_of(visit: Visit) -> ExportPackageRequest:
+    request = ExportPackageRequest(corpus=visit.corpus("audit", or_every=True), selector=selector_of(visit))
+    request.only_returned = visit.text("contents") != "all"
+    return request

@@ -6,7 +6,7 @@ from leafscar.console.site import go_to
 from leafscar.console.visit import Visit, closing
 from leafscar.record.format import short_id
 from leafscar.report.page import asked
-from leafscar.v1.search_pb2 import GetRunRequest, SearchRequest, WatchRunRequest
+from leafscar.v1.search_pb2 import CancelRunRequest, GetRunRequest, SearchRequest, WatchRunRequest
 
 _RESULTS = 10
 
@@ -37,3 +37,8 @@ async def watch(visit: Visit) -> Response:
     return visit.stream(
         "watch.html", visit.search.WatchRun(WatchRunRequest(run=visit.run)), summary=summary, asked=asked
     )
+
+
+async def cancel(visit: Visit) -> Response:
+    await visit.search.CancelRun(CancelRunRequest(run=visit.run))
+    return go_to(f"/{visit.run}")
