@@ -174,3 +174,12 @@ def test_records_alone_give_the_structure_and_tombstones_hide_their_chunks(turns
     assert [(c.id, c.tool, c.shown, c.gone) for c in bare.calls()] == [
         (c.id, c.tool, c.shown, c.gone) for c in played.run.calls()
     ]
+
+
+def test_an_answer_of_unseen_ids_is_questioned_once_and_then_dropped():
+    played = Offline()
+    played.turn(calls(search("a")), [[A]])
+    played.turn(answer("9_9"))
+    assert played.run.end is None
+    played.turn(answer("9_9"))
+    assert (results(played), played.run.end.run_completed.content.dropped_ids) == ([], ["9_9"])

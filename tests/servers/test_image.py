@@ -44,6 +44,8 @@ async def test_the_image_migrates_and_serves_as_its_own_user(site, tmp_path):
         "--storage-driver=overlay",
     ]
 
+    buildah = ["unshare", "--mount", *buildah]  # So that its mounts end with it, even if it is killed.
+
     def ask(*arguments):
         return subprocess.check_output([*buildah, *map(str, arguments)], text=True).strip()
 

@@ -43,9 +43,18 @@ def ranking(final: str, analysis: str, run: Run | None, repairs: Repairs) -> lis
     """What the final message says goes. The analysis counts only where that message is empty, or points to it."""
     thinking, _, final = final.rpartition("</think>")  # A server with no reasoning parser leaves it in.
     cited = _cited(final.strip(), analysis + thinking, run, repairs)
-    if cited and not any(run.named_by(each.id) if run else ids_in(each.id) for each in cited):
+    if cited and not any(_may_stand(each.id, run) for each in cited):
         raise Unusable(facts.FAULT_BAD_ANSWER)  # Each would be dropped, and nothing be left.
     return cited
+
+
+def _may_stand(id_: str, run: Run | None) -> bool:
+    """An id that the run never saw is questioned once. If the model insists, it is recorded and dropped."""
+    if run is None or any(
+        turn.response and turn.response.fault == facts.FAULT_BAD_ANSWER for turn in run.turns
+    ):
+        return bool(ids_in(id_))
+    return bool(run.named_by(id_))
 
 
 def _cited(final: str, analysis: str, run: Run | None, repairs: Repairs) -> list[Citation]:

@@ -448,6 +448,8 @@ class Moment(_message.Message):
         KIND_RESTORED: Moment._Kind.ValueType  # 5
         KIND_RETURNED: Moment._Kind.ValueType  # 6
         KIND_SUSPECTED: Moment._Kind.ValueType  # 7
+        KIND_PRUNED_AS_A_HIT: Moment._Kind.ValueType  # 8
+        """It left a search's result, and stayed in a read's."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
         """What happened."""
@@ -461,6 +463,8 @@ class Moment(_message.Message):
     KIND_RESTORED: Moment.Kind.ValueType  # 5
     KIND_RETURNED: Moment.Kind.ValueType  # 6
     KIND_SUSPECTED: Moment.Kind.ValueType  # 7
+    KIND_PRUNED_AS_A_HIT: Moment.Kind.ValueType  # 8
+    """It left a search's result, and stayed in a read's."""
 
     KIND_FIELD_NUMBER: _builtins.int
     TURN_FIELD_NUMBER: _builtins.int

@@ -103,7 +103,9 @@ class Prune(_message.Message):
     """For a suspect: higher is more suspect, and the strong ones are worth a look first."""
     strong: _builtins.bool
     @_builtins.property
-    def chunk(self) -> _common_pb2.Chunk: ...
+    def chunk(self) -> _common_pb2.Chunk:
+        """It has no passage if its run does not verify."""
+
     def __init__(
         self,
         *,

@@ -87,8 +87,11 @@ def _moments(run: Run, event: Event, chunk_id: str) -> Iterator[Moment]:
             yield _of_call(run, result.call_id, Moment.KIND_ECHOED, echo.rank)
     if chunk_id in event.chunks_pruned.chunks:
         yield _of_call(run, event.chunks_pruned.call_id, Moment.KIND_PRUNED)
+    if chunk_id in event.chunks_pruned.still_read:
+        yield _of_call(run, event.chunks_pruned.call_id, Moment.KIND_PRUNED_AS_A_HIT)
     if chunk_id in event.chunks_restored.chunks:
-        yield Moment(kind=Moment.KIND_RESTORED, turn=len(run.turns) + (not event.chunks_restored.call_id))
+        read, kind = event.chunks_restored.call_id, Moment.KIND_RESTORED
+        yield _of_call(run, read, kind) if read else Moment(kind=kind, turn=len(run.turns) + 1)
     if any(suspect.chunk == chunk_id for suspect in completed.suspects):
         yield Moment(kind=Moment.KIND_SUSPECTED, turn=len(run.turns))
     for at, ranked in enumerate(completed.results):

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from leafscar.access.permissions import Caller, Permissions
 from leafscar.corpus.catalog import Corpus, version_at
 from leafscar.errors import Erased, FailedPrecondition, InvalidArgument
-from leafscar.harness import render2
+from leafscar.harness import render2, steps
 from leafscar.harness.fold import fold
 from leafscar.harness.limits import declared
-from leafscar.harness.prompts import at_each_prompt
+from leafscar.harness.prompts import Renderer, at_each_prompt
 from leafscar.harness.wording import without_prompt
 from leafscar.ledger.database import Statement
 from leafscar.ledger.releases import CODE_VERSION
@@ -25,6 +25,7 @@ from leafscar.runs.journal import Fenced, Journals
 from leafscar.runs.limits import Limits
 from leafscar.runs.workers import Workers
 from leafscar.v1 import run_facts_pb2 as facts
+from leafscar.v1.common_pb2 import CUT_SHORT_COST
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import ForkRunRequest, SearchRequest
 
@@ -67,6 +68,8 @@ class Starter:
             policy.describe(started)
         if request.rollouts > 1:
             started.rollouts.extend(f"runs/{short_id()}" for _ in range(request.rollouts))
+        if started.budget.max_tokens and policy.model:
+            _check_affordable(started)
         return await self._start(author, started)
 
     async def earlier(self, author: Author) -> str:
@@ -179,8 +182,8 @@ class Starter:
             event.run_started.rollout_of, event.run_started.top_k = parent, 0
             if started.sampling.HasField("seed"):
                 event.run_started.sampling.seed += offset
-            if cap := started.budget.max_tokens:
-                event.run_started.budget.max_tokens = max(cap // len(started.rollouts), 1)
+            if started.budget.max_tokens:
+                event.run_started.budget.max_tokens = _share(started)
             writer = Writer(self._ledger.keys, name, author)
             writer.add(event)
             statements += [*writer.statements(), self.workers.admit(name, author.actor, None)]
@@ -191,3 +194,15 @@ def _last_prune(history: Sequence[Event], chunk_ids: Sequence[str]) -> int:
     """The last turn that pruned any of them, even if a read has since brought it back. 0 if none did."""
     prunes = (event.chunks_pruned for event in history)
     return max((prune.turn for prune in prunes if set(prune.chunks).intersection(chunk_ids)), default=0)
+
+
+def _check_affordable(started: facts.RunStarted) -> None:
+    first = Event(run_started=started)
+    first.run_started.budget.max_tokens = _share(started)
+    if steps.next_step(fold([first]), Renderer(started), now=0) == steps.Conclude(CUT_SHORT_COST):
+        each = " for each rollout" * bool(started.rollouts)
+        raise InvalidArgument(f"`max_tokens` leaves {_share(started):,} tokens{each}, too few for one turn.")
+
+
+def _share(started: facts.RunStarted) -> int:
+    return max(started.budget.max_tokens // (len(started.rollouts) or 1), 1)

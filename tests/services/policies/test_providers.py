@@ -179,6 +179,8 @@ async def test_a_request_caps_its_cost(site):
             assert 3500 < run.usage.input_tokens + run.usage.output_tokens <= 7000
             assert (run.cut_short, "cap" in documents_of(run)) == (common.CUT_SHORT_COST, True)
         assert all(len(each.json["prompt"]) + each.json["max_tokens"] <= 7000 for each in server.received)
+        with pytest.raises(InvalidArgument, match="875 tokens for each rollout"):
+            await replica.search(policy="context-1", budget={"max_tokens": 7000}, rollouts=8)
         with pytest.raises(InvalidArgument, match="not raised above 50000"):
             await replica.search(policy="context-1", budget={"max_tokens": 50_001})
         assert (await replica.search(policy="builtin", budget={"max_tokens": 1})).results
