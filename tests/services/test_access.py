@@ -30,7 +30,7 @@ ON_A_CORPUS = {
 }
 ON_EVERY_CORPUS = {
     "ingest": "CreateCorpus",
-    "audit": "ListStream VerifyLedger ProveInclusion ProveConsistency ListApiKeys",
+    "audit": "ListStream VerifyLedger GetLastVerification ProveInclusion ProveConsistency ListApiKeys",
     "admin": "CreateApiKey RevokeApiKey Diagnose GetHealth Rebuild Recover",
 }
 FOR_ANYONE = {"WhoAmI", "CreateSignInLink", "ListCorpora", "GetVerifierKeys"}

@@ -12,6 +12,7 @@ from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from leafscar.v1 import common_pb2 as _common_pb2
 from leafscar.v1 import corpus_pb2 as _corpus_pb2
 from leafscar.v1 import events_pb2 as _events_pb2
+from leafscar.v1 import retention_pb2 as _retention_pb2
 from leafscar.v1 import run_facts_pb2 as _run_facts_pb2
 from leafscar.v1 import search_pb2 as _search_pb2
 import builtins as _builtins
@@ -869,6 +870,40 @@ class VerifyLedgerRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    WITH_PROGRESS_FIELD_NUMBER: _builtins.int
+    with_progress: _builtins.bool
+    """Also stream how many events have been checked."""
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """With either, it checks that period's stretch of the log, and each run that has an event in it.
+        The read tables are then left out, for they follow from all events.
+        """
+
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        with_progress: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until", "with_progress", b"with_progress"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___VerifyLedgerRequest: _TypeAlias = VerifyLedgerRequest  # noqa: Y015
+
+@_typing.final
+class GetLastVerificationRequest(_message.Message):
+    """See GetLastVerification."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
     def __init__(
         self,
     ) -> None: ...
@@ -878,7 +913,31 @@ class VerifyLedgerRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___VerifyLedgerRequest: _TypeAlias = VerifyLedgerRequest  # noqa: Y015
+Global___GetLastVerificationRequest: _TypeAlias = GetLastVerificationRequest  # noqa: Y015
+
+@_typing.final
+class GetLastVerificationResponse(_message.Message):
+    """See GetLastVerification."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def event(self) -> _events_pb2.Event:
+        """A `ledgerVerified`. Absent until there is one."""
+
+    def __init__(
+        self,
+        *,
+        event: _events_pb2.Event | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetLastVerificationResponse: _TypeAlias = GetLastVerificationResponse  # noqa: Y015
 
 @_typing.final
 class VerifyLedgerResponse(_message.Message):
@@ -890,6 +949,7 @@ class VerifyLedgerResponse(_message.Message):
     RECOVERY_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
     WARNING_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def problem(self) -> Global___Problem: ...
     @_builtins.property
@@ -902,6 +962,8 @@ class VerifyLedgerResponse(_message.Message):
     def warning(self) -> Global___Problem:
         """Something to know or to mend that is no sign of tampering."""
 
+    @_builtins.property
+    def progress(self) -> _retention_pb2.Progress: ...
     def __init__(
         self,
         *,
@@ -909,12 +971,13 @@ class VerifyLedgerResponse(_message.Message):
         recovery: _events_pb2.Event | None = ...,
         summary: Global___Verification | None = ...,
         warning: Global___Problem | None = ...,
+        progress: _retention_pb2.Progress | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["finding", b"finding", "problem", b"problem", "recovery", b"recovery", "summary", b"summary", "warning", b"warning"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["finding", b"finding", "problem", b"problem", "progress", b"progress", "recovery", b"recovery", "summary", b"summary", "warning", b"warning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finding", b"finding", "problem", b"problem", "recovery", b"recovery", "summary", b"summary", "warning", b"warning"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finding", b"finding", "problem", b"problem", "progress", b"progress", "recovery", b"recovery", "summary", b"summary", "warning", b"warning"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_finding: _TypeAlias = _typing.Literal["problem", "recovery", "summary", "warning"]  # noqa: Y015
+    _WhichOneofReturnType_finding: _TypeAlias = _typing.Literal["problem", "recovery", "summary", "warning", "progress"]  # noqa: Y015
     _WhichOneofArgType_finding: _TypeAlias = _typing.Literal["finding", b"finding"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_finding) -> _WhichOneofReturnType_finding | None: ...
 
@@ -967,6 +1030,7 @@ class Verification(_message.Message):
     ANSWERS_FIELD_NUMBER: _builtins.int
     RUNS_FIELD_NUMBER: _builtins.int
     NOT_CHECKED_FIELD_NUMBER: _builtins.int
+    STAMP_TIME_FIELD_NUMBER: _builtins.int
     ok: _builtins.bool
     problems: _builtins.int
     events: _builtins.int
@@ -985,9 +1049,15 @@ class Verification(_message.Message):
     answers: _builtins.int
     """Apps' answers whose citations were checked again."""
     runs: _builtins.int
-    """For a package: its runs, and each check that could not be made for what it withholds."""
+    """For a package: its runs."""
     @_builtins.property
-    def not_checked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def not_checked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each check that could not be made, as for what a package withholds."""
+
+    @_builtins.property
+    def stamp_time(self) -> _timestamp_pb2.Timestamp:
+        """For a file: a time-stamping authority says that its runs and answers existed no later than this."""
+
     def __init__(
         self,
         *,
@@ -1004,10 +1074,11 @@ class Verification(_message.Message):
         answers: _builtins.int = ...,
         runs: _builtins.int = ...,
         not_checked: _abc.Iterable[_builtins.str] | None = ...,
+        stamp_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stamp_time", b"stamp_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "checkpoints", b"checkpoints", "erased_events", b"erased_events", "events", b"events", "not_checked", b"not_checked", "ok", b"ok", "oldest_checkpoint_size", b"oldest_checkpoint_size", "passages", b"passages", "problems", b"problems", "prompts", b"prompts", "runs", b"runs", "uncovered_events", b"uncovered_events", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "checkpoints", b"checkpoints", "erased_events", b"erased_events", "events", b"events", "not_checked", b"not_checked", "ok", b"ok", "oldest_checkpoint_size", b"oldest_checkpoint_size", "passages", b"passages", "problems", b"problems", "prompts", b"prompts", "runs", b"runs", "stamp_time", b"stamp_time", "uncovered_events", b"uncovered_events", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -90,6 +90,11 @@ class AuditServiceStub:
                 request_serializer=leafscar_dot_v1_dot_audit__pb2.VerifyLedgerRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_audit__pb2.VerifyLedgerResponse.FromString,
                 _registered_method=True)
+        self.GetLastVerification = channel.unary_unary(
+                '/leafscar.v1.AuditService/GetLastVerification',
+                request_serializer=leafscar_dot_v1_dot_audit__pb2.GetLastVerificationRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_audit__pb2.GetLastVerificationResponse.FromString,
+                _registered_method=True)
         self.ExportRun = channel.unary_stream(
                 '/leafscar.v1.AuditService/ExportRun',
                 request_serializer=leafscar_dot_v1_dot_audit__pb2.ExportRunRequest.SerializeToString,
@@ -150,7 +155,8 @@ class AuditServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListStream(self, request, context):
-        """Lists the events of any stream: `access`, `log`, `releases`, a caller's, a user's, a run's answers, or a corpus's.
+        """Lists the events of any stream: `access`, `log`, `releases`, `verifications`, a caller's, a user's, a run's
+        answers, or a corpus's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -199,7 +205,14 @@ class AuditServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def VerifyLedger(self, request, context):
-        """Checks the whole ledger: streams what it finds, then a summary.
+        """Checks the whole ledger, or a period of it: streams what it finds, then a summary.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetLastVerification(self, request, context):
+        """Says how the verification that runs by itself stands. It is not recorded.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -304,6 +317,11 @@ def add_AuditServiceServicer_to_server(servicer, server):
                     servicer.VerifyLedger,
                     request_deserializer=leafscar_dot_v1_dot_audit__pb2.VerifyLedgerRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_audit__pb2.VerifyLedgerResponse.SerializeToString,
+            ),
+            'GetLastVerification': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetLastVerification,
+                    request_deserializer=leafscar_dot_v1_dot_audit__pb2.GetLastVerificationRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_audit__pb2.GetLastVerificationResponse.SerializeToString,
             ),
             'ExportRun': grpc.unary_stream_rpc_method_handler(
                     servicer.ExportRun,
@@ -634,6 +652,33 @@ class AuditService:
             '/leafscar.v1.AuditService/VerifyLedger',
             leafscar_dot_v1_dot_audit__pb2.VerifyLedgerRequest.SerializeToString,
             leafscar_dot_v1_dot_audit__pb2.VerifyLedgerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetLastVerification(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.AuditService/GetLastVerification',
+            leafscar_dot_v1_dot_audit__pb2.GetLastVerificationRequest.SerializeToString,
+            leafscar_dot_v1_dot_audit__pb2.GetLastVerificationResponse.FromString,
             options,
             channel_credentials,
             insecure,

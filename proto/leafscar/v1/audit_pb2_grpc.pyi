@@ -43,7 +43,9 @@ class AuditServiceStub:
     ListEvents: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListEventsRequest, _audit_pb2.ListEventsResponse]
     """Lists a run's events in order."""
     ListStream: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListStreamRequest, _audit_pb2.ListStreamResponse]
-    """Lists the events of any stream: `access`, `log`, `releases`, a caller's, a user's, a run's answers, or a corpus's."""
+    """Lists the events of any stream: `access`, `log`, `releases`, `verifications`, a caller's, a user's, a run's
+    answers, or a corpus's.
+    """
     GetContext: _grpc.UnaryUnaryMultiCallable[_audit_pb2.GetContextRequest, _audit_pb2.GetContextResponse]
     """Replays the prompt of one turn, with no model and no index."""
     TraceChunk: _grpc.UnaryUnaryMultiCallable[_audit_pb2.TraceChunkRequest, _audit_pb2.TraceChunkResponse]
@@ -57,7 +59,9 @@ class AuditServiceStub:
     ListVersions: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListVersionsRequest, _audit_pb2.ListVersionsResponse]
     """Lists a document's versions, oldest first."""
     VerifyLedger: _grpc.UnaryStreamMultiCallable[_audit_pb2.VerifyLedgerRequest, _audit_pb2.VerifyLedgerResponse]
-    """Checks the whole ledger: streams what it finds, then a summary."""
+    """Checks the whole ledger, or a period of it: streams what it finds, then a summary."""
+    GetLastVerification: _grpc.UnaryUnaryMultiCallable[_audit_pb2.GetLastVerificationRequest, _audit_pb2.GetLastVerificationResponse]
+    """Says how the verification that runs by itself stands. It is not recorded."""
     ExportRun: _grpc.UnaryStreamMultiCallable[_audit_pb2.ExportRunRequest, _audit_pb2.ExportRunResponse]
     """Streams a run's evidence bundle."""
     ExportPackage: _grpc.UnaryStreamMultiCallable[_audit_pb2.ExportPackageRequest, _audit_pb2.ExportPackageResponse]
@@ -86,7 +90,9 @@ class AuditServiceAsyncStub(AuditServiceStub):
     ListEvents: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListEventsRequest, _audit_pb2.ListEventsResponse]  # type: ignore[assignment]
     """Lists a run's events in order."""
     ListStream: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListStreamRequest, _audit_pb2.ListStreamResponse]  # type: ignore[assignment]
-    """Lists the events of any stream: `access`, `log`, `releases`, a caller's, a user's, a run's answers, or a corpus's."""
+    """Lists the events of any stream: `access`, `log`, `releases`, `verifications`, a caller's, a user's, a run's
+    answers, or a corpus's.
+    """
     GetContext: _aio.UnaryUnaryMultiCallable[_audit_pb2.GetContextRequest, _audit_pb2.GetContextResponse]  # type: ignore[assignment]
     """Replays the prompt of one turn, with no model and no index."""
     TraceChunk: _aio.UnaryUnaryMultiCallable[_audit_pb2.TraceChunkRequest, _audit_pb2.TraceChunkResponse]  # type: ignore[assignment]
@@ -100,7 +106,9 @@ class AuditServiceAsyncStub(AuditServiceStub):
     ListVersions: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListVersionsRequest, _audit_pb2.ListVersionsResponse]  # type: ignore[assignment]
     """Lists a document's versions, oldest first."""
     VerifyLedger: _aio.UnaryStreamMultiCallable[_audit_pb2.VerifyLedgerRequest, _audit_pb2.VerifyLedgerResponse]  # type: ignore[assignment]
-    """Checks the whole ledger: streams what it finds, then a summary."""
+    """Checks the whole ledger, or a period of it: streams what it finds, then a summary."""
+    GetLastVerification: _aio.UnaryUnaryMultiCallable[_audit_pb2.GetLastVerificationRequest, _audit_pb2.GetLastVerificationResponse]  # type: ignore[assignment]
+    """Says how the verification that runs by itself stands. It is not recorded."""
     ExportRun: _aio.UnaryStreamMultiCallable[_audit_pb2.ExportRunRequest, _audit_pb2.ExportRunResponse]  # type: ignore[assignment]
     """Streams a run's evidence bundle."""
     ExportPackage: _aio.UnaryStreamMultiCallable[_audit_pb2.ExportPackageRequest, _audit_pb2.ExportPackageResponse]  # type: ignore[assignment]
@@ -150,7 +158,9 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _audit_pb2.ListStreamRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_audit_pb2.ListStreamResponse, _abc.Awaitable[_audit_pb2.ListStreamResponse]]:
-        """Lists the events of any stream: `access`, `log`, `releases`, a caller's, a user's, a run's answers, or a corpus's."""
+        """Lists the events of any stream: `access`, `log`, `releases`, `verifications`, a caller's, a user's, a run's
+        answers, or a corpus's.
+        """
 
     @_abc_1.abstractmethod
     def GetContext(
@@ -206,7 +216,15 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _audit_pb2.VerifyLedgerRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_audit_pb2.VerifyLedgerResponse], _abc.AsyncIterator[_audit_pb2.VerifyLedgerResponse]]:
-        """Checks the whole ledger: streams what it finds, then a summary."""
+        """Checks the whole ledger, or a period of it: streams what it finds, then a summary."""
+
+    @_abc_1.abstractmethod
+    def GetLastVerification(
+        self,
+        request: _audit_pb2.GetLastVerificationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_audit_pb2.GetLastVerificationResponse, _abc.Awaitable[_audit_pb2.GetLastVerificationResponse]]:
+        """Says how the verification that runs by itself stands. It is not recorded."""
 
     @_abc_1.abstractmethod
     def ExportRun(

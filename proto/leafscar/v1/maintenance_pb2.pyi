@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from leafscar.v1 import service_facts_pb2 as _service_facts_pb2
 import builtins as _builtins
@@ -217,19 +218,58 @@ class RecoverResponse(_message.Message):
 
     RECOVERY_FIELD_NUMBER: _builtins.int
     ERASURES_APPLIED_FIELD_NUMBER: _builtins.int
+    LOST_SINCE_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
     erasures_applied: _builtins.int
     @_builtins.property
     def recovery(self) -> _service_facts_pb2.LogRecovered: ...
+    @_builtins.property
+    def lost_since(self) -> _timestamp_pb2.Timestamp:
+        """The time of the last event that the log still vouches for. Searches and ingests after it are gone."""
+
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___LostChange]: ...
     def __init__(
         self,
         *,
         recovery: _service_facts_pb2.LogRecovered | None = ...,
         erasures_applied: _builtins.int = ...,
+        lost_since: _timestamp_pb2.Timestamp | None = ...,
+        changes: _abc.Iterable[Global___LostChange] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["recovery", b"recovery"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lost_since", b"lost_since", "recovery", b"recovery"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["erasures_applied", b"erasures_applied", "recovery", b"recovery"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "erasures_applied", b"erasures_applied", "lost_since", b"lost_since", "recovery", b"recovery"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RecoverResponse: _TypeAlias = RecoverResponse  # noqa: Y015
+
+@_typing.final
+class LostChange(_message.Message):
+    """A change to holds, retention, access or the list of corpora, which came after the backup."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    RESTORED_FIELD_NUMBER: _builtins.int
+    description: _builtins.str
+    restored: _builtins.bool
+    """The recovery has made it again. If not, that is left to an admin."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        description: _builtins.str = ...,
+        restored: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "restored", b"restored", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LostChange: _TypeAlias = LostChange  # noqa: Y015

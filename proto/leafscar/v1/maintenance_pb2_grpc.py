@@ -83,7 +83,7 @@ class MaintenanceServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Recover(self, request, context):
-        """After a restore from a backup: starts a new log origin, applies lost erasures again, and rebuilds.
+        """After a restore from a backup: starts a new log origin, applies lost erasures and rules again, and rebuilds.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -40,7 +40,7 @@ class MaintenanceServiceStub:
     Rebuild: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.RebuildRequest, _maintenance_pb2.RebuildResponse]
     """Makes every read table and the OpenSearch indexes again from the ledger."""
     Recover: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.RecoverRequest, _maintenance_pb2.RecoverResponse]
-    """After a restore from a backup: starts a new log origin, applies lost erasures again, and rebuilds."""
+    """After a restore from a backup: starts a new log origin, applies lost erasures and rules again, and rebuilds."""
 
 @_typing.type_check_only
 class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
@@ -54,7 +54,7 @@ class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
     Rebuild: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.RebuildRequest, _maintenance_pb2.RebuildResponse]  # type: ignore[assignment]
     """Makes every read table and the OpenSearch indexes again from the ledger."""
     Recover: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.RecoverRequest, _maintenance_pb2.RecoverResponse]  # type: ignore[assignment]
-    """After a restore from a backup: starts a new log origin, applies lost erasures again, and rebuilds."""
+    """After a restore from a backup: starts a new log origin, applies lost erasures and rules again, and rebuilds."""
 
 class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
     """Repairs, for admins of every corpus."""
@@ -89,6 +89,6 @@ class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _maintenance_pb2.RecoverRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_maintenance_pb2.RecoverResponse, _abc.Awaitable[_maintenance_pb2.RecoverResponse]]:
-        """After a restore from a backup: starts a new log origin, applies lost erasures again, and rebuilds."""
+        """After a restore from a backup: starts a new log origin, applies lost erasures and rules again, and rebuilds."""
 
 def add_MaintenanceServiceServicer_to_server(servicer: MaintenanceServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -9,6 +9,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import struct_pb2 as _struct_pb2
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from leafscar.v1 import common_pb2 as _common_pb2
@@ -1064,3 +1065,81 @@ class ReleaseStarted(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReleaseStarted: _TypeAlias = ReleaseStarted  # noqa: Y015
+
+@_typing.final
+class LedgerVerified(_message.Message):
+    """A pass of the background verification, or a verification of the whole ledger. On `verifications`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Content(_message.Message):
+        """A problem may quote what a forger wrote."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        PROBLEM_FIELD_NUMBER: _builtins.int
+        problem: _builtins.str
+        """The first that `failed_seq` found."""
+        def __init__(
+            self,
+            *,
+            problem: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["problem", b"problem"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    WHOLE_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    PROBLEMS_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    CHECKED_TO_FIELD_NUMBER: _builtins.int
+    WALKED_TO_FIELD_NUMBER: _builtins.int
+    LAP_TIME_FIELD_NUMBER: _builtins.int
+    WHOLE_TIME_FIELD_NUMBER: _builtins.int
+    FAILED_SEQ_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    whole: _builtins.bool
+    events: _builtins.int
+    problems: _builtins.int
+    warnings: _builtins.int
+    checked_to: _builtins.int
+    """The rest is carried from each of these events to the next, so that the last one says how things stand.
+    Log positions below this are no longer new to the background verification.
+    """
+    walked_to: _builtins.int
+    """Where its walk of the old events goes on, and when that last reached the end."""
+    failed_seq: _builtins.int
+    """The last of this stream to find a problem. 0 once a whole verification that began later has found none."""
+    @_builtins.property
+    def lap_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def whole_time(self) -> _timestamp_pb2.Timestamp:
+        """When the whole ledger was last verified."""
+
+    @_builtins.property
+    def content(self) -> Global___LedgerVerified.Content: ...
+    def __init__(
+        self,
+        *,
+        whole: _builtins.bool = ...,
+        events: _builtins.int = ...,
+        problems: _builtins.int = ...,
+        warnings: _builtins.int = ...,
+        checked_to: _builtins.int = ...,
+        walked_to: _builtins.int = ...,
+        lap_time: _timestamp_pb2.Timestamp | None = ...,
+        whole_time: _timestamp_pb2.Timestamp | None = ...,
+        failed_seq: _builtins.int = ...,
+        content: Global___LedgerVerified.Content | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "lap_time", b"lap_time", "whole_time", b"whole_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checked_to", b"checked_to", "content", b"content", "events", b"events", "failed_seq", b"failed_seq", "lap_time", b"lap_time", "problems", b"problems", "walked_to", b"walked_to", "warnings", b"warnings", "whole", b"whole", "whole_time", b"whole_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LedgerVerified: _TypeAlias = LedgerVerified  # noqa: Y015

@@ -14,6 +14,7 @@ from leafscar.audit.queries import Queries
 from leafscar.audit.verify import Verifier
 from leafscar.audit.why import Explainer
 from leafscar.corpus.documents import Documents
+from leafscar.ledger import verifications
 from leafscar.ledger.store import Ledger
 from leafscar.record import replay
 from leafscar.v1 import audit_pb2 as api
@@ -118,8 +119,16 @@ class AuditService:
         self, request: api.VerifyLedgerRequest, call: Pass
     ) -> AsyncIterator[api.VerifyLedgerResponse]:
         await note_read(self.ledger, call)
-        async for finding in self.verifier.verify(self.prover.notary):
+        async for finding in self.verifier.verify(self.prover.notary, request, call.author):
             yield finding
+
+    @needs(ROLE_AUDIT, while_halted=True)
+    async def GetLastVerification(
+        self, request: api.GetLastVerificationRequest, call: Pass
+    ) -> api.GetLastVerificationResponse:
+        async with self.ledger.database.connection() as connection:
+            last = await verifications.last(self.ledger.keys, connection)
+        return api.GetLastVerificationResponse(event=last if last.seq else None)
 
     @needs(ROLE_AUDIT, throughout=True)
     async def ExportRun(

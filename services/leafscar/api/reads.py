@@ -12,7 +12,7 @@ from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import RecordRead
 
 _STREAM = re.compile(
-    r"access|log|releases|(runs|answers|callers|users|corpora)/[a-z2-7]{20}(/retention|/reviews)?"
+    r"access|log|releases|verifications|(runs|answers|callers|users|corpora)/[a-z2-7]{20}(/retention|/reviews)?"
 )
 
 
@@ -28,8 +28,8 @@ async def note_read(
     """Call it before the read. Returns the event's name. What was looked for is content, so it can be erased."""
     if stream is not None and not _STREAM.fullmatch(stream):  # A record must hold no free text.
         raise NotFound(
-            "A stream is access, log, releases, runs/ID, answers/ID, callers/ID, users/ID, or corpora/ID and its "
-            "/retention or /reviews."
+            "A stream is access, log, releases, verifications, runs/ID, answers/ID, callers/ID, users/ID, or "
+            "corpora/ID and its /retention or /reviews."
         )
     read = RecordRead(
         method=call.method, corpus=call.found.id if call.found else "", run=call.run, stream=stream or ""

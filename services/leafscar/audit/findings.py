@@ -4,7 +4,7 @@ from leafscar.record.format import Broken
 from leafscar.v1.audit_pb2 import Problem, VerifyLedgerResponse
 
 Finding = Problem | VerifyLedgerResponse
-"""A problem, which fails the verification, or a warning or a recovery, which does not."""
+"""A problem, which fails the verification, or a warning, a recovery or progress, which does not."""
 
 
 def as_problem(broken: Broken) -> Problem:
@@ -13,3 +13,8 @@ def as_problem(broken: Broken) -> Problem:
 
 def warning(message: str, stream: str = "", seq: int = 0) -> VerifyLedgerResponse:
     return VerifyLedgerResponse(warning=Problem(stream=stream, seq=seq, message=message))
+
+
+def located(problem: Problem) -> str:
+    place = problem.stream + f" seq {problem.seq}" * bool(problem.seq)
+    return f"{place}: {problem.message}" if place else problem.message

@@ -1,86 +1,237 @@
-"""Checks the whole ledger in one snapshot, and in constant memory."""
+"""Checks the ledger in one snapshot, on every core, and in constant memory."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import UTC
 from functools import partial
+from typing import Any, TypeVar
 
-from leafscar.audit.findings import Finding, warning
+from leafscar.audit.crew import Crew, Job, cores
+from leafscar.audit.findings import Finding, located, warning
 from leafscar.audit.verify_log import LogCheck
 from leafscar.audit.verify_streams import StreamCheck
-from leafscar.audit.verify_tables import derive, differences
-from leafscar.errors import LedgerBroken
-from leafscar.ledger import releases
-from leafscar.ledger.database import Connection
+from leafscar.audit.verify_tables import changes_of_firsts, derive, differences, shadow_tables
+from leafscar.errors import InvalidArgument, LedgerBroken
+from leafscar.ledger import releases, stretches, tree, verifications
+from leafscar.ledger.database import Connection, Statement, value
 from leafscar.ledger.keys import once_keys_arrive
 from leafscar.ledger.notary import Notary
 from leafscar.ledger.published import Published, Unpublished
 from leafscar.ledger.store import Ledger
-from leafscar.v1.audit_pb2 import Problem, Verification, VerifyLedgerResponse
-from leafscar.v1.service_facts_pb2 import ReleaseStarted
+from leafscar.ledger.stretches import Stretch
+from leafscar.ledger.writer import Author
+from leafscar.record.format import NotYet
+from leafscar.v1.audit_pb2 import Problem, Verification, VerifyLedgerRequest, VerifyLedgerResponse
+from leafscar.v1.retention_pb2 import Progress
+from leafscar.v1.service_facts_pb2 import LedgerVerified, ReleaseStarted
+
+T = TypeVar("T")
 
 _MOST_REPORTED = 1000  # Of problems, and of warnings.
+_MOST_PROCESSES = 16  # One connection applies what they all find, and cannot keep up with more.
+_COUNTS = "events", "passages", "prompts", "erased_events", "answers"
+_NO_TABLES = (
+    "The read tables, and rows that no entry of the log points to, were not checked: that takes all events."
+)
+
+
+@dataclass
+class Tally:
+    """What one verification has found so far."""
+
+    summary: Verification = field(default_factory=Verification)
+    first_problem: str = ""
+
+    def count(self, finding: Finding) -> VerifyLedgerResponse | None:
+        """Gives it back, unless too many like it have gone before."""
+        summary = self.summary
+        if isinstance(finding, Problem):
+            summary.problems += 1
+            self.first_problem = self.first_problem or located(finding)
+            return VerifyLedgerResponse(problem=finding) if summary.problems <= _MOST_REPORTED else None
+        summary.warnings += finding.HasField("warning")
+        return None if finding.HasField("warning") and summary.warnings > _MOST_REPORTED else finding
+
+    def as_fact(self, *, whole: bool) -> LedgerVerified:
+        summary = self.summary
+        return LedgerVerified(
+            whole=whole,
+            events=summary.events,
+            problems=summary.problems,
+            warnings=summary.warnings,
+            content=LedgerVerified.Content(problem=self.first_problem) if summary.problems else None,
+        )
 
 
 @dataclass(frozen=True)
 class Verifier:
     ledger: Ledger
     published: Published
+    processes: int | None = None
+    """By default, one for each core."""
 
-    async def verify(self, notary: Notary | None = None) -> AsyncIterator[VerifyLedgerResponse]:
-        """With a `notary`, it first puts what is new under a checkpoint."""
-        summary = Verification()
+    async def verify(
+        self,
+        notary: Notary | None = None,
+        request: VerifyLedgerRequest | None = None,
+        author: Author | None = None,
+    ) -> AsyncIterator[VerifyLedgerResponse]:
+        """With a `notary`, it first puts what is new under a checkpoint, and records a whole verification."""
+        request, tally = request or VerifyLedgerRequest(), Tally()
+        span = await self._span(request, notary)
         if notary and (trouble := await _checkpoint(notary)):
-            summary.warnings += 1
-            yield warning(f"no new checkpoint could be made. {trouble}")
-        async for finding in self._findings(summary):
-            if isinstance(finding, Problem):
-                summary.problems += 1
-                if summary.problems <= _MOST_REPORTED:
-                    yield VerifyLedgerResponse(problem=finding)
-            else:
-                summary.warnings += finding.HasField("warning")
-                if summary.warnings <= _MOST_REPORTED or finding.HasField("recovery"):
-                    yield finding
-        summary.ok = not summary.problems
-        yield VerifyLedgerResponse(summary=summary)
-
-    async def _findings(self, summary: Verification) -> AsyncIterator[Finding]:
-        # A checkpoint that is published after the snapshot may cover events that the snapshot lacks.
+            tally.count(finding := warning(f"no new checkpoint could be made. {trouble}"))
+            yield finding
+        async with self.ledger.database.connection() as connection:
+            events = await tree.size(connection) if span is None else len(span)
+            began_after = await verifications.count(connection)
         newest = await asyncio.to_thread(self.published.newest_sizes)
-        async with self.ledger.database.session() as connection, connection.transaction(force_rollback=True):
-            await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-            await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '10min'")
+        processes = min(self.processes or cores(), _MOST_PROCESSES, events // stretches.BATCH)
+        async with (
+            Crew(processes) as crew,
+            aclosing(self.findings(crew, newest, tally.summary, span)) as found,
+        ):
+            async for each in found:
+                if (response := tally.count(each)) and (
+                    request.with_progress or not response.HasField("progress")
+                ):
+                    yield response
+        if notary and span is None and not notary.halted:
+            with suppress(NotYet):
+                fact = tally.as_fact(whole=True)
+                await verifications.record(self.ledger, author or Author(), fact, began_after=began_after)
+        tally.summary.ok = not tally.summary.problems
+        tally.summary.not_checked.extend([_NO_TABLES] * (span is not None))
+        yield VerifyLedgerResponse(summary=tally.summary)
+
+    async def findings(
+        self, crew: Crew, newest: Mapping[int, int], summary: Verification, span: range | None = None
+    ) -> AsyncGenerator[Finding, None]:
+        """Of these log positions, or else of everything. Use it in `aclosing`.
+
+        `newest` must be read first: a checkpoint that is published after the snapshot may cover more than that has.
+        """
+        async with self.ledger.database.snapshot() as connection:
+            moment = await value(connection, "SELECT pg_export_snapshot()")
             started = await self._releases(connection)
-            # 1. Stream by stream: MACs, chains, order in the log, commitments, erasures and prompts.
-            streams = StreamCheck(self.ledger, connection, summary, started[0].log_size if started else None)
-            async for finding in streams.problems():
-                yield finding
-            # 2. In log order: positions, the tree and the checkpoints.
-            try:
-                log = LogCheck(self.ledger, self.published, connection, summary, newest)
-                async for finding in log.findings():
+            tables = span is None and not any(map(releases.is_newer, started))
+            shares = _Shares(self.ledger, moment, started[0].log_size if started else None, tables)
+            total, met_newer = await tree.size(connection) if span is None else len(span), False
+            if tables:
+                await shadow_tables(connection)
+            # 2. Meanwhile, in log order: positions, the tree and the checkpoints.
+            async with _meanwhile(self._of_log(moment, summary, newest, span)) as of_log:
+                # 1. Stream by stream: MACs, chains, order in the log, commitments, erasures and prompts.
+                async with aclosing(crew.map(shares.jobs(connection, span))) as results:
+                    async for share in results:
+                        for finding in share.findings:
+                            yield finding
+                        for name in _COUNTS:
+                            setattr(summary, name, getattr(summary, name) + getattr(share.summary, name))
+                        if not (met_newer := met_newer or share.met_newer):
+                            await derive(connection, share.changes)
+                        yield VerifyLedgerResponse(
+                            progress=Progress(done=min(summary.events, total), total=total)
+                        )
+                for finding in await of_log:
                     yield finding
-            except LedgerBroken as broken:
-                yield Problem(message=str(broken))
-                return
             # 3. The read tables, made again, equal those in use. Step 1 took their word for what was erased.
-            if streams.met_newer or any(map(releases.is_newer, started)):
+            if met_newer or (span is None and not tables):
                 yield warning(
                     "a newer release has written to this ledger, so its events' text and prompts, and the read "
                     "tables, were not checked. Verify on a replica of that release"
                 )
-                return
-            await derive(self.ledger, connection)
-            async for problem in differences(connection):
-                yield problem
+            elif tables:
+                async for problem in differences(connection):
+                    yield problem
+
+    async def _of_log(
+        self, moment: str, summary: Verification, newest: Mapping[int, int], span: range | None
+    ) -> list[Finding]:
+        found: list[Finding] = []
+        async with self.ledger.database.snapshot(of=moment) as connection:
+            check = LogCheck(self.ledger, self.published, connection, summary, newest, span)
+            try:
+                async for finding in check.findings():
+                    found.append(finding)
+            except LedgerBroken as broken:
+                found.append(Problem(message=str(broken)))
+        return found
+
+    async def _span(self, request: VerifyLedgerRequest, notary: Notary | None) -> range | None:
+        since = request.since.ToDatetime(UTC) if request.HasField("since") else None
+        until = request.until.ToDatetime(UTC) if request.HasField("until") else None
+        if not (since or until):
+            return None
+        if since and until and since > until:
+            raise InvalidArgument("`since` is later than `until`, so there is nothing to verify.")
+        async with self.ledger.database.connection() as connection:
+            if notary and not notary.halted:
+                await notary.sealer.catch_up_on(connection)
+            return await stretches.positions_of(connection, self.ledger.keys, since, until)
 
     async def _releases(self, connection: Connection) -> list[ReleaseStarted]:
         try:
             return await once_keys_arrive(partial(releases.started, self.ledger, connection))
         except LedgerBroken:  # Step 1 says where.
             return []
+
+
+@dataclass
+class _Share:
+    """What came of one batch."""
+
+    summary: Verification = field(default_factory=Verification)
+    findings: list[Finding] = field(default_factory=list)
+    changes: list[Statement] = field(default_factory=list)
+    met_newer: bool = False
+
+
+@dataclass(frozen=True)
+class _Shares:
+    """Step 1 as jobs for a crew."""
+
+    ledger: Ledger
+    moment: str
+    ordered_from: int | None
+    for_tables: bool
+
+    async def jobs(self, connection: Connection, span: range | None) -> AsyncIterator[Job[_Share]]:
+        if self.for_tables:
+            async for batch in stretches.of_everything(connection, firsts=True):
+                yield partial(self.firsts, batch)
+        batches = (
+            stretches.of_everything(connection) if span is None else stretches.of_positions(connection, span)
+        )
+        async for batch in batches:
+            yield partial(self.check, batch)
+
+    async def firsts(self, batch: Sequence[Stretch]) -> _Share:
+        async with self.ledger.database.snapshot(of=self.moment) as connection:
+            return _Share(
+                changes=await once_keys_arrive(partial(changes_of_firsts, self.ledger, connection, batch))
+            )
+
+    async def check(self, batch: Sequence[Stretch]) -> _Share:
+        share = _Share()
+        changes = share.changes if self.for_tables else None
+        async with self.ledger.database.snapshot(of=self.moment) as connection:
+            check = StreamCheck(self.ledger, connection, share.summary, self.ordered_from, changes)
+            share.findings = [finding async for finding in check.findings(batch)]
+        share.met_newer = check.met_newer
+        return share
+
+
+@asynccontextmanager
+async def _meanwhile(work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.Task[T]]:
+    task = asyncio.create_task(work)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
 
 
 async def _checkpoint(notary: Notary) -> Unpublished | None:

@@ -1,38 +1,59 @@
 """Verification, step 3: the read tables agree with the ledger."""
 
-from collections.abc import AsyncIterator
-from functools import partial
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 
 from psycopg import sql
 from sqlalchemy import column, except_all, select, table
 
-from leafscar.ledger import scan
-from leafscar.ledger.database import Connection, rows
-from leafscar.ledger.keys import Keyring
-from leafscar.ledger.store import Ledger, Row
+from leafscar.ledger import scan, stretches
+from leafscar.ledger.database import Connection, Statement, rows
+from leafscar.ledger.store import Ledger
+from leafscar.ledger.stretches import Stretch
 from leafscar.projections import audit, current
 from leafscar.projections.statements import compiled
 from leafscar.projections.tables import metadata
-from leafscar.record.format import Broken
+from leafscar.record.format import Broken, Newer
 from leafscar.v1.audit_pb2 import Problem
-from leafscar.v1.events_pb2 import Event
 
 _TABLES = (*current.TABLES, *audit.TABLES)
+_NEVER_LOOKED_UP = "exposures", "progress"
 _SHOWN = 20
+_GIN_INDEXES = """SELECT c.oid::regclass::text FROM pg_class c JOIN pg_am ON pg_am.oid = relam
+                  WHERE relnamespace = pg_my_temp_schema() AND amname = 'gin'"""
 
 
 async def shadow_tables(connection: Connection) -> None:
     """Empty temporary tables, which hide the real ones from the SQL of the projections."""
     for name in (*_TABLES, "leases"):
-        indexes = sql.SQL("" if name == "exposures" else "INCLUDING INDEXES")
+        indexes = sql.SQL("" if name in _NEVER_LOOKED_UP else "INCLUDING INDEXES")
         query = sql.SQL("CREATE TEMPORARY TABLE {0} (LIKE public.{0} INCLUDING DEFAULTS {1})")
         await connection.execute(query.format(sql.Identifier(name), indexes))
+    for (index,) in await rows(connection, _GIN_INDEXES):
+        await connection.execute(sql.SQL("DROP INDEX {}").format(sql.Identifier("pg_temp", index)))
 
 
-async def derive(ledger: Ledger, connection: Connection) -> None:
-    """Makes the read tables again, in their shadows."""
-    await shadow_tables(connection)
-    await scan.replay(connection, partial(_if_authentic, ledger.keys))
+async def changes_of_firsts(
+    ledger: Ledger, connection: Connection, batch: Sequence[Stretch]
+) -> list[Statement]:
+    """A stream's events need no more of another than its first, so those are applied before all others."""
+    changes = []
+    async for page in stretches.read(connection, batch):
+        events = []
+        for position, _, row in page:
+            with suppress(Broken, Newer):  # Step 1 reports it.
+                events.append((row.open(ledger.keys), position is not None))
+        changes += scan.projected_each(events)
+    return changes
+
+
+async def derive(connection: Connection, changes: Sequence[Statement]) -> None:
+    """Applies changes to the shadows. They hold no lock that a replica needs, so a pipeline does no harm."""
+    async with connection.pipeline(), connection.cursor() as cursor:
+        for query, alike in groupby(changes, itemgetter(0)):
+            await cursor.executemany(query, map(itemgetter(1), alike))
 
 
 async def differences(connection: Connection) -> AsyncIterator[Problem]:
@@ -52,10 +73,3 @@ async def _only_in(connection: Connection, name: str, schema: str, *, but_not: s
     columns = metadata.tables[name].c.keys()
     one, other = (select(table(name, *map(column, columns), schema=each)) for each in (schema, but_not))
     return [str(row[0]) for row in await rows(connection, *compiled(except_all(one, other).limit(_SHOWN)))]
-
-
-def _if_authentic(keys: Keyring, row: Row) -> Event | None:
-    try:
-        return row.open(keys)
-    except Broken:  # Step 1 has reported it.
-        return None

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 import psycopg
 from pgvector.psycopg import register_vector_async
+from psycopg import sql
 from psycopg.abc import QueryNoTemplate
 from psycopg.adapt import Dumper
 from psycopg.pq import Format
@@ -70,6 +71,10 @@ class Database:
             open=False,
         )
 
+    def __reduce__(self) -> tuple[type["Database"], tuple[str, int]]:
+        """Another process gets the same database, and none of the connections."""
+        return Database, (self._url, self._connections)
+
     async def open(self) -> None:
         await self._pool.open()
 
@@ -119,6 +124,16 @@ class Database:
             async with await Connection.connect(self._url, **_OPTIONS) as connection:
                 await _configure(connection)
                 yield connection
+
+    @asynccontextmanager
+    async def snapshot(self, of: str = "") -> AsyncIterator[Connection]:
+        """A `session` that sees one moment, and keeps nothing. With `of`, the moment that another exported."""
+        async with self.session() as connection, connection.transaction(force_rollback=True):
+            await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            if of:
+                await connection.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(of))
+            await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '10min'")
+            yield connection
 
     async def rows(self, query: QueryNoTemplate, parameters: Parameters = ()) -> list[TupleRow]:
         async with self.connection() as connection:

@@ -8,10 +8,12 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
+
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from leafscar.errors import FailedPrecondition
 from leafscar.proof.notes import Signer
@@ -20,6 +22,7 @@ from leafscar.record.format import NotYet, short_id
 T = TypeVar("T")
 
 GRACE_SECONDS = 30.0
+_NONCE_BYTES = 12
 
 
 class KeyAwaited(NotYet):
@@ -41,6 +44,9 @@ class _Generation:
     def keyed(self) -> hmac.HMAC:
         """To be copied, which costs far less than setting the key again."""
         return hmac.new(self.ledger, digestmod="sha256")
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
+        return type(self), astuple(self)
 
 
 class Keyring:
@@ -139,6 +145,13 @@ class Keyring:
 
     def lacks(self, key_id: int) -> bool:
         return key_id > len(self._generations)
+
+    def encrypt(self, key_id: int, data: bytes) -> bytes:
+        nonce = secrets.token_bytes(_NONCE_BYTES)
+        return nonce + AESGCM(self.mac(key_id, b"encryption")).encrypt(nonce, data, None)
+
+    def decrypt(self, key_id: int, data: bytes) -> bytes:
+        return AESGCM(self.mac(key_id, b"encryption")).decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], None)
 
     def hide(self, kind: str, *parts: str | bytes) -> str:
         """A keyed hash, which stands for a caller's text in a permanent record."""

@@ -4,15 +4,16 @@ import asyncio
 from contextlib import suppress
 
 from leafscar.errors import FailedPrecondition, LeafscarError, LedgerBroken
-from leafscar.ledger import tree
+from leafscar.ledger import rules, tree
 from leafscar.ledger.database import Connection, rows, value
 from leafscar.ledger.published import Published, Signed, Unpublished
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger, stored
-from leafscar.proof.merkle import Frontier
+from leafscar.proof.merkle import Frontier, leaf_hash
 from leafscar.record.format import Broken
 
 LOG_STREAM = "log"
+_PATIENCE_SECONDS = 3
 
 
 class Notary:
@@ -36,10 +37,13 @@ class Notary:
             except LedgerBroken as broken:
                 self.halted = broken
                 raise
+            except Unpublished as trouble:
+                self.stuck = trouble
+                raise
             self.halted = None
             await self.sealer.catch_up_on(connection)
             try:
-                while await self._extend(connection, edge):
+                while await self._extend(connection, epoch, edge):
                     pass
                 if last is None or (last.epoch, last.checkpoint.size) != (epoch, edge.size):
                     last = await asyncio.to_thread(self.published.sign, epoch, edge.size, edge.root())
@@ -49,27 +53,41 @@ class Notary:
             self.signed_size, self.stuck = edge.size, None
             return last
 
-    async def _extend(self, connection: Connection, edge: Frontier) -> bool:
+    async def publish_now(self) -> None:
+        """After a change of the rules, so that it outlasts a restore. While the store is away, it follows later."""
+        if not self.stuck:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    await asyncio.shield(self._quietly())
+
+    async def _quietly(self) -> None:
+        with suppress(LeafscarError):  # A chore meets the same trouble, and reports it.
+            await self.checkpoint()
+
+    async def _extend(self, connection: Connection, epoch: int, edge: Frontier) -> bool:
         """Takes in the next leaves. Stored nodes are not believed: each leaf must carry our MAC."""
-        query = """SELECT position, stream, l.seq, hash, key_id, mac, erasures.id
+        query = f"""SELECT position, stream, l.seq, hash, key_id, mac, erasures.id, may_be_rule
                    FROM (SELECT * FROM log WHERE position >= %s ORDER BY position LIMIT 2000) l
-                   LEFT JOIN LATERAL (SELECT key_id, mac FROM events e
+                   LEFT JOIN LATERAL (SELECT key_id, mac, {rules.MAY_BE_ONE} AS may_be_rule FROM events e
                                       WHERE (e.stream, e.seq) = (l.stream, l.seq) LIMIT 1) e ON true
                    LEFT JOIN erasures ON (erasures.corpus, erasures.seq) = (l.stream, l.seq)
                    ORDER BY position"""
         leaves = await rows(connection, query, (edge.size,))
-        for position, stream, seq, leaf, key_id, mac, erasure_id in leaves:
+        for position, stream, seq, leaf, key_id, mac, erasure_id, may_be_rule in leaves:
             if position != edge.size or mac is None or not self._ledger.keys.authentic(key_id, leaf, mac):
                 raise Broken(stream, seq, f"log position {edge.size} is not ours, so it is not signed")
-            if erasure_id:
+            if erasure_id or may_be_rule:
                 [row] = await stored(connection, stream, after=seq - 1, limit=1)
-                await asyncio.to_thread(self.published.add_erasure, erasure_id, row)
+                if erasure_id:
+                    await asyncio.to_thread(self.published.add_erasure, erasure_id, row)
+                elif leaf_hash(row.record) == leaf:  # One that was edited is for verification to report.
+                    await asyncio.to_thread(rules.publish, self.published, epoch, position, row)
             edge.append(leaf)
         return len(leaves) == 2000
 
 
 async def trusted_edge(connection: Connection, published: Published) -> tuple[int, Signed | None, Frontier]:
-    """The epoch, the last checkpoint, and the tree as far as that vouches for it. An error here is a halt."""
+    """The epoch, the last checkpoint, and the tree as far as that vouches for it. LedgerBroken is a halt."""
     last = await asyncio.to_thread(published.latest)
     epoch = await current_epoch(connection)
     if last is None or last.epoch < epoch:

@@ -28,7 +28,7 @@ from leafscar.projections.statements import ONE, Template
 from leafscar.v1.events_pb2 import Event
 
 PAGE = 500
-_LAST_SEQ = 2**31 - 1
+LAST_SEQ = 2**31 - 1
 
 
 def _look_up(table: FromClause, event: FromClause) -> FromClause:
@@ -96,7 +96,7 @@ async def in_order(connection: Connection, *, sealed: bool) -> AsyncIterator[lis
 
 
 async def by_stream(
-    connection: Connection, first_seq: int = 1, last_seq: int = _LAST_SEQ
+    connection: Connection, first_seq: int = 1, last_seq: int = LAST_SEQ
 ) -> AsyncIterator[list[Stored]]:
     query, stream, seq = partial(_by_stream, first_seq=first_seq, last_seq=last_seq, size=PAGE), "", 0
     while page := await rows(connection, *query(stream=stream, seq=seq)):
@@ -111,16 +111,21 @@ async def replay(connection: Connection, read: Callable[[Row], Event | None]) ->
     events need no more of another than its first, which makes the corpus or the run, so those come first.
     """
     replayed = 0
-    for first_seq, last_seq in ((1, 1), (2, _LAST_SEQ)):
+    for first_seq, last_seq in ((1, 1), (2, LAST_SEQ)):
         async for page in by_stream(connection, first_seq, last_seq):
             events = [(event, each.position is not None) for each in page if (event := read(each.row))]
-            for sealed, alike in groupby(events, key=itemgetter(1)):
-                await execute_all(connection, projected([event for event, _ in alike], sealed=sealed))
+            await execute_all(connection, projected_each(events))
             replayed += len(events)
     return replayed
 
 
+def projected_each(events: Sequence[tuple[Event, bool]]) -> list[Statement]:
+    """`projected`, for events that each come with whether they were sealed."""
+    alike = groupby(events, key=itemgetter(1))
+    return [each for sealed, some in alike for each in projected([event for event, _ in some], sealed=sealed)]
+
+
 def projected(events: Sequence[Event], *, sealed: bool) -> list[Statement]:
     """What these events did to the read tables when they were appended and, if they were, sealed."""
-    statements: list[Statement] = [change for event in events for change in current.changes(event)]
+    statements: list[Statement] = [*current.changes_of_all(events)]
     return [*statements, *(audit.changes(events) if sealed else ())]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC
 from itertools import islice
 
@@ -39,6 +39,18 @@ def _delete(table: Table, *key: str) -> Template:
 
 def changes(event: Event) -> Iterator[Change]:
     return _run(event) if event.stream.startswith("runs/") else _command(event)
+
+
+def changes_of_all(events: Iterable[Event]) -> list[Change]:
+    """Sets each corpus's version only once: in one transaction, each update of a row slows the next."""
+    others, versions_set = [], {}
+    for event in events:
+        for change in changes(event):
+            if change[0] is _set_version.text:
+                versions_set[event.stream] = change
+            else:
+                others.append(change)
+    return [*others, *versions_set.values()]
 
 
 def labels_of(labels: Mapping[str, str]) -> list[str]:

@@ -22,13 +22,13 @@ class Template:
 
     def __init__(self, statement: ClauseElement) -> None:
         compiler = cast(SQLCompiler, statement.compile(dialect=_DIALECT))
-        self._text = compiler.string
+        self.text = compiler.string
         self._order = compiler.positiontup or []
         self._fixed = {name: bound.value for bound, name in compiler.bind_names.items() if not bound.required}
 
     def __call__(self, **values: Any) -> Change:
         values.update(self._fixed)
-        return self._text, [values[name] for name in self._order]
+        return self.text, [values[name] for name in self._order]
 
 
 def compiled(statement: ClauseElement) -> Change:

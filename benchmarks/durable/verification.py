@@ -1,0 +1,117 @@
+"""`audit verify` on this code beside release 0.1.0, on the same ledger, in turns.
+
+    python -m benchmarks.durable.verification CHECKOUT [--events 100000 1000000] [--rounds 3]
+
+CHECKOUT is one of 0.1.0 in which `make install` has run. That release fills each ledger with runs of the
+durable-execution workload, and this one verifies a migrated copy.
+"""
+
+import asyncio
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import psycopg
+import uvloop
+
+from benchmarks.retrieval import stage
+from benchmarks.retrieval.releases import serving
+from leafscar.local.postgres import Postgres
+from leafscar.v1.audit_pb2 import VerifyLedgerRequest
+
+_FILL = """
+import asyncio, itertools, json, sys
+from benchmarks.durable.on_leafscar import scripted_replica
+from leafscar.migrations import migrate
+
+async def fill(settings, events):
+    migrate(settings["database_url"])
+    async with scripted_replica(settings) as (replica, _, one_run):
+        numbers = itertools.count()
+        while (await replica.ledger.database.rows("SELECT coalesce(max(position), 0) FROM log"))[0][0] < events:
+            await asyncio.gather(*map(one_run, itertools.islice(numbers, 16)))
+
+asyncio.run(fill(json.loads(sys.argv[1]), int(sys.argv[2])))
+"""
+
+
+def fill(servers, checkout, events):
+    """Makes the databases and folders that `serving` takes as `old` and `new`, unless they were kept."""
+    postgres, old, new = Postgres(servers.folder / "postgres"), f"old{events}", f"new{events}"
+    folders = [servers.folder / f"checkpoints{name}" for name in (old, new)]
+    if not folders[1].exists():
+        url = postgres.create_database(f"release{old}")
+        settings = json.dumps(
+            servers.settings | {"database_url": url, "checkpoint_dir": folders[0]}, default=str
+        )
+        command = [checkout / ".venv/bin/python", "-E", "-c", _FILL, settings, str(events)]
+        subprocess.run(command, cwd=checkout, check=True)
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute("VACUUM ANALYZE")
+        with psycopg.connect(postgres.url, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE release{new} TEMPLATE release{old} STRATEGY file_copy")
+        shutil.copytree(*folders)
+    return old, new
+
+
+def resident(process):
+    """With its children, in MB."""
+    total = 0
+    for each in (process, *process.children()):
+        try:
+            total += each.memory_info().rss
+        except psutil.NoSuchProcess:
+            continue
+    return total / 1e6
+
+
+async def verify(client, name):
+    """The seconds that it takes, and the most memory of the replica."""
+    [replica] = [
+        each
+        for each in psutil.Process().children()
+        if each.environ().get("LEAFSCAR_CHECKPOINT_DIR", "").endswith(name)
+    ]
+
+    async def summary():
+        return [each async for each in client.audit.VerifyLedger(VerifyLedgerRequest())][-1].summary
+
+    began, peak, working = time.perf_counter(), 0, asyncio.create_task(summary())
+    while not (await asyncio.wait([working], timeout=0.5))[0]:
+        peak = max(peak, resident(replica))
+    assert working.result().ok
+    return time.perf_counter() - began, peak
+
+
+async def main(options):
+    with stage.servers(options.keep) as servers:
+        stage.row("Events", "0.1.0, s", "This, s", "Times as fast", "0.1.0, peak MB", "This, peak MB")
+        for events in options.events:
+            old, new = fill(servers, options.checkout, events)
+            if not options.rounds:
+                continue
+            async with (
+                serving(servers, str(options.checkout / ".venv/bin/python"), old) as theirs,
+                serving(servers, sys.executable, new) as ours,
+            ):
+                rounds = [
+                    (*await verify(theirs, old), *await verify(ours, new)) for _ in range(options.rounds)
+                ]
+            before, their_peak, now, our_peak = zip(*rounds, strict=True)
+            ratios = sorted(a / b for a, b in zip(before, now, strict=True))
+            ratio = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+            medians = map(statistics.median, (before, now))
+            stage.row(f"{events:,}", *medians, ratio, max(their_peak), max(our_peak))
+
+
+if __name__ == "__main__":
+    parser = stage.parser(__doc__)
+    parser.add_argument("checkout", type=lambda text: Path(text).resolve())
+    parser.add_argument("--events", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--rounds", type=int, default=3, help="0 only fills the ledgers, for --keep")
+    uvloop.run(main(parser.parse_args()))

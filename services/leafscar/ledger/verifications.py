@@ -1,0 +1,56 @@
+"""The stream on which verifications are recorded. Its last event says how things stand, and cannot be feigned."""
+
+import time
+
+from leafscar.ledger.database import Connection, rows, value
+from leafscar.ledger.keys import Keyring
+from leafscar.ledger.store import ROW, Ledger, Row
+from leafscar.ledger.writer import Author
+from leafscar.record.format import Broken
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.service_facts_pb2 import LedgerVerified
+
+STREAM = "verifications"
+
+_LAST = f"""SELECT {ROW} FROM events LEFT JOIN contents USING (stream, seq)
+            WHERE stream = '{STREAM}' ORDER BY seq DESC LIMIT 1"""
+_MOST_CHARACTERS = 500
+
+
+async def last(keys: Keyring, connection: Connection) -> Event:
+    """With seq 0 before the first. One that was tampered with counts as having found that."""
+    for row in map(Row._make, await rows(connection, _LAST)):
+        try:
+            return row.open(keys)
+        except Broken as broken:
+            found = LedgerVerified(failed_seq=row.seq, content=LedgerVerified.Content(problem=str(broken)))
+            return Event(stream=STREAM, seq=row.seq, ledger_verified=found)
+    return Event()
+
+
+async def count(connection: Connection) -> int:
+    return int(
+        await value(connection, "SELECT coalesce(max(seq), 0) FROM events WHERE stream = %s", (STREAM,))
+    )
+
+
+async def record(ledger: Ledger, author: Author, done: LedgerVerified, *, began_after: int) -> None:
+    """`done` has what one verification found. `began_after` is the `count` from before it began."""
+
+    async def decide(connection: Connection) -> Event:
+        before = await last(ledger.keys, connection)
+        standing, now = before.ledger_verified, LedgerVerified()
+        now.CopyFrom(done)
+        if done.whole:
+            now.whole_time.FromNanoseconds(time.time_ns())
+            now.checked_to, now.walked_to = standing.checked_to, standing.walked_to
+        for field in ("lap_time", "whole_time"):
+            if standing.HasField(field) and not now.HasField(field):
+                getattr(now, field).CopyFrom(getattr(standing, field))
+        if done.problems:
+            now.failed_seq, now.content.problem = before.seq + 1, done.content.problem[:_MOST_CHARACTERS]
+        elif standing.failed_seq > (began_after if done.whole else 0):
+            now.failed_seq, now.content.problem = standing.failed_seq, standing.content.problem
+        return Event(ledger_verified=now)
+
+    await ledger.record(STREAM, author, decide)
