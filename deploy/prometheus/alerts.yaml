@@ -43,6 +43,29 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The sealer refuses to sign. Run `leafscar audit verify`.
+      - alert: LeafscarVerificationFailed
+        expr: max(leafscar_verification_failed) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The ledger does not verify. Run `leafscar audit verify`.
+      - alert: LeafscarVerificationLate
+        expr: max(leafscar_verification_late_seconds) > 120
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: No replica is verifying the ledger.
+      - alert: LeafscarCheckpointStoreAway
+        expr: max(leafscar_checkpoint_store_away) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No checkpoint can be published, so new events are unprotected.
+      - alert: LeafscarStampsFailing
+        expr: max(leafscar_stamps_failing) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The time-stamping authority gives no usable stamp.
       - alert: LeafscarDown
         expr: absent(leafscar_database_up == 1)
         for: 2m

@@ -121,6 +121,7 @@ class Site:
             "listen": "127.0.0.1:0",
             "admin_token": ADMIN_TOKEN,
             "retry_seconds": 0.01,
+            "verify_seconds": 0,  # Its events would come at no set place among a test's own.
         }
         return Settings(**usual | overrides)
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from leafscar.cli import evidence, exports, requests
+from leafscar.cli import evidence, exports, requests, watcher
 from leafscar.cli.common import (
     CorpusName,
     DocumentId,
@@ -316,6 +316,7 @@ app.command()(exports.export)
 app.command()(exports.certificate)
 app.command()(evidence.report)
 app.command()(evidence.checkpoint)
+app.command()(watcher.watch)
 
 
 def _documents(run: Run, *, returned: bool) -> str:

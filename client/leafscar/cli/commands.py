@@ -8,6 +8,7 @@ import typer
 from leafscar.cli import (
     access,
     audit,
+    backups,
     context1,
     corpus,
     demo,
@@ -31,6 +32,8 @@ _COMMANDS: dict[str, dict[str, Any]] = {
         "down": stack.down,
         "status": stack.status,
         "console": stack.sign_in,
+        "backup": backups.backup,
+        "restore": backups.restore,
     },
     "Search": {
         "ingest": corpus.ingest,
@@ -67,12 +70,16 @@ _COMMANDS: dict[str, dict[str, Any]] = {
         "trial": context1.trial,
         "wording": context1.wording,
         "rebuild": operate.rebuild,
-        "recover": operate.recover,
+        "recover": backups.recover,
+        "checkpoints": operate.checkpoints_app,
         "keys": operate.keys_app,
     },
 }
 
-_CALL_NO_SERVICE = ("demo", "up", "down", "status", "verify", "serve", "migrate", "keys", "wording")
+_CALL_NO_SERVICE = (
+    *("demo", "up", "down", "status", "backup", "restore"),
+    *("verify", "serve", "migrate", "checkpoints", "keys", "wording"),
+)
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -21,6 +21,8 @@ from leafscar.cli.common import (
 )
 from leafscar.cli.exports import Output, bundle_of, named_after, write
 from leafscar.cli.exports import export as export  # Its path in release 0.1.0.
+from leafscar.cli.listing import progress_of
+from leafscar.cli.values import Since, Until, parse_duration, parse_time
 from leafscar.distribution import extra
 from leafscar.errors import FailedPrecondition, InvalidArgument, LedgerBroken
 from leafscar.harness.names import phrase
@@ -31,17 +33,29 @@ from leafscar.v1.events_pb2 import Event
 if TYPE_CHECKING:
     from leafscar.proof.notes import Checkpoint
     from leafscar.record.bundle import Verified
+    from leafscar.record.stamps import Dated, Dating
 
-_KEY = typer.Option(
+KEY = typer.Option(
     "--key", metavar="KEY", help="A verifier key that you trust, or a file of them. May be repeated."
 )
 
 
-def verify(ctx: typer.Context, as_json: JsonFlag = False) -> None:
-    """Check the whole ledger: chains, commitments, prompts, erasures, checkpoints and read tables."""
+def verify(ctx: typer.Context, as_json: JsonFlag = False, since: Since = None, until: Until = None) -> None:
+    """Check the ledger: chains, commitments, prompts, erasures, checkpoints and read tables.
+
+    With --since or --until, it checks that period's events, and leaves out the read tables.
+    """
     first, summary = "", api.Verification()
-    with connect(ctx) as client:
-        for finding in client.audit.VerifyLedger(api.VerifyLedgerRequest()):
+    request = api.VerifyLedgerRequest(with_progress=True)
+    if since is not None:
+        request.since.FromDatetime(parse_time(since))
+    if until is not None:
+        request.until.FromDatetime(parse_time(until, end=True))
+    with connect(ctx) as client, progress_of("Verifying") as advance:
+        for finding in client.audit.VerifyLedger(request):
+            if finding.HasField("progress"):
+                advance(finding.progress.done, finding.progress.total)
+                continue
             first = first or _located(finding.problem)
             summary = finding.summary
             if as_json:
@@ -66,13 +80,16 @@ def verify(ctx: typer.Context, as_json: JsonFlag = False) -> None:
             counted(*count) for count in (*counts, (summary.checkpoints, "signed checkpoint"))
         )
         but = f", with {counted(summary.warnings, 'warning')}" * bool(summary.warnings)
-        console.print(f"The ledger verifies{but}: {checked}.", style="green")
+        what = "That period" if since or until else "The ledger"
+        console.print(f"{what} verifies{but}: {checked}.", style="green")
+        for lack in summary.not_checked:
+            console.print(lack)
         if summary.erased_events:
             console.print(
                 f"Text was erased from {counted(summary.erased_events, 'event')}, all of it on record."
             )
         if summary.oldest_checkpoint_size:
-            gone = f"Checkpoints before size {summary.oldest_checkpoint_size} are gone from their folder"
+            gone = f"Checkpoints before size {summary.oldest_checkpoint_size} are gone"
             console.print(f"{gone}, so an event removed before then would not show.", style="yellow")
         if summary.uncovered_events:
             console.print(f"Not yet under a checkpoint: {counted(summary.uncovered_events, 'event')}.")
@@ -99,7 +116,7 @@ def checkpoint(
 
 
 def report(
-    ctx: typer.Context, run: RunName, output: Output = None, keys: Annotated[list[str] | None, _KEY] = None
+    ctx: typer.Context, run: RunName, output: Output = None, keys: Annotated[list[str] | None, KEY] = None
 ) -> None:
     """Write a run as one web page, for a reader who is no engineer."""
     with connect(ctx) as client:
@@ -114,13 +131,26 @@ def verify_bundle(
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="A bundle, a package or an erasure's certificate.")
     ],
-    keys: Annotated[list[str], _KEY],
+    keys: Annotated[list[str], KEY],
     page: Annotated[
         Path | None, typer.Option("--report", metavar="FILE", help="Also write the run as a web page.")
     ] = None,
     as_json: JsonFlag = False,
+    stamp_roots: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--stamp-root",
+            metavar="FILE",
+            help="The root of a time-stamping authority that you trust, in PEM.",
+        ),
+    ] = None,
+    stamped_within: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="Refuse any event that was not stamped this soon, such as 1h."),
+    ] = None,
 ) -> None:
     """Check an evidence bundle, a package or a certificate, with no server and no network."""
+    dating = _dating(stamp_roots or [], stamped_within)
     try:
         with file.open("rb") as opened:
             start = opened.peek(64)[:64]
@@ -134,8 +164,8 @@ def verify_bundle(
             if check and page:
                 raise InvalidArgument("--report is for one run's bundle. A package has its pages in it.")
             if check:
-                return check(opened, _trusted(keys), as_json)
-            verified = _verified(opened, keys)
+                return check(opened, trusted(keys), dating, as_json)
+            verified = _verified(opened, keys, dating)
     except OSError as error:
         raise InvalidArgument(f"Cannot read {file}: {error.strerror}.") from None
     run, events = verified.run, sum(map(len, verified.streams.values()))
@@ -147,11 +177,11 @@ def verify_bundle(
         )
         summary.prompts, summary.answers = verified.prompts, verified.answers_checked
         summary.erased_events = sum(event.erased for event in verified.history)
-        print_json(summary)
+        print_json(_with_stamps(summary, verified.dated, dating))
     else:
         counts = (events, "event"), (verified.passages, "passage"), (verified.prompts, "replayed prompt")
         console.print(f"{run}: {', '.join(counted(*count) for count in counts)}.")
-        _say_as_written(verified.checkpoint)
+        _say_as_written(verified.checkpoint, verified.dated, dating)
         for event in verified.answers:
             verdicts = Counter(phrase(Verdict, each.verdict) for each in event.answer_recorded.citations)
             found = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()) or "none"
@@ -182,14 +212,14 @@ def _located(problem: api.Problem) -> str:
     return one_line(f"{place}: {problem.message}" if place else problem.message)
 
 
-def _check_package(file: IO[bytes], keys: list[str], as_json: bool) -> None:
+def _check_package(file: IO[bytes], keys: list[str], dating: "Dating", as_json: bool) -> None:
     with extra("cli"):
         from leafscar.record.package import verify_package
 
-    verified = verify_package(file, keys)
+    verified = verify_package(file, keys, dating)
     summary = verified.summary
     if as_json:
-        return print_json(summary)
+        return print_json(_with_stamps(summary, verified.dated, dating))
     counts = {
         "run": summary.runs,
         "event": summary.events,
@@ -198,16 +228,16 @@ def _check_package(file: IO[bytes], keys: list[str], as_json: bool) -> None:
         "answer": summary.answers,
     }
     console.print(f"The package holds {', '.join(counted(count, noun) for noun, count in counts.items())}.")
-    _say_as_written(verified.checkpoint)
+    _say_as_written(verified.checkpoint, verified.dated, dating)
     for lack in summary.not_checked:
         console.print(lack, style="yellow")
 
 
-def _check_certificates(file: IO[bytes], keys: list[str], as_json: bool) -> None:
+def _check_certificates(file: IO[bytes], keys: list[str], dating: "Dating", as_json: bool) -> None:
     with extra("cli"):
         from leafscar.record.certificate import verify_certificates
 
-    for signed, event, corpus, by in verify_certificates(file, keys):
+    for signed, event, corpus, by, dated in verify_certificates(file, keys, dating):
         if as_json:
             print_json(event)
             continue
@@ -226,23 +256,55 @@ def _check_certificates(file: IO[bytes], keys: list[str], as_json: bool) -> None
                 "Terms of requests": len(erasure.notes) - names or None,
             }
         )
-        _say_as_written(signed)
+        _say_as_written(signed, dated, dating)
 
 
-def _say_as_written(signed: "Checkpoint") -> None:
+def _say_as_written(signed: "Checkpoint", dated: "Dated", dating: "Dating") -> None:
     console.print(
         f"All are as written, under the checkpoint of {signed.origin} at size {signed.size}.", style="green"
     )
+    if dated.existed_by:
+        console.print(f"This existed no later than {dated.existed_by:%Y-%m-%d %H:%M:%SZ}.", style="green")
+    elif lack := _undated(dated, dating):
+        console.print(lack, style="yellow")
 
 
-def _verified(lines: Iterable[bytes], keys: list[str]) -> "Verified":
+def _with_stamps(summary: api.Verification, dated: "Dated", dating: "Dating") -> api.Verification:
+    if dated.existed_by:
+        summary.stamp_time.FromDatetime(dated.existed_by)
+    elif lack := _undated(dated, dating):
+        summary.not_checked.append(lack)
+    return summary
+
+
+def _undated(dated: "Dated", dating: "Dating") -> str:
+    if dating.roots:
+        return "No time stamp covers all of it, so its times are the service's own word."
+    return "Its time stamps were not checked. Give --stamp-root." * bool(dated.carried)
+
+
+def _dating(root_files: list[Path], within: str | None) -> "Dating":
+    with extra("cli"):
+        from leafscar.proof.stamps import roots_in
+        from leafscar.record.stamps import Dating
+
+    if within is not None and not root_files:
+        raise InvalidArgument("--stamped-within needs --stamp-root, the root of an authority that you trust.")
+    try:
+        roots = [root for file in root_files for root in roots_in(file.read_bytes(), str(file))]
+    except OSError as error:
+        raise InvalidArgument(f"Cannot read {error.filename}: {error.strerror}.") from None
+    return Dating(roots, None if within is None else parse_duration(within))
+
+
+def _verified(lines: Iterable[bytes], keys: list[str], dating: "Dating | None" = None) -> "Verified":
     with extra("cli"):
         from leafscar.record import bundle
 
-    return bundle.verify_bundle(lines, _trusted(keys))
+    return bundle.verify_bundle(lines, trusted(keys), dating=dating)
 
 
-def _trusted(keys: list[str]) -> list[str]:
+def trusted(keys: list[str]) -> list[str]:
     return [key for given in keys for key in _keys_in(given)]
 
 

@@ -1,6 +1,6 @@
 """What the commands need of the full install. `leafscar.app.host` provides it, and the light client lacks it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -20,6 +20,9 @@ class Host(Protocol):
 
     def diagnose(self) -> Sequence[Check]:
         """Checks what the variables name, with the local stack's servers where they name no database."""
+
+    def copy_checkpoints(self, source: str) -> Iterator[tuple[str, bool]]:
+        """Gives each file that was lacking, and whether it could be trusted and so was copied."""
 
     def create_keys(self, file: Path, name: str) -> "Keys": ...
 
@@ -42,6 +45,10 @@ class Stack(Protocol):
     home: Home
 
     def up(self, progress: Callable[[str], None], /) -> Status: ...
+
+    def back_up(self, folder: Path, *, with_keys: bool) -> None: ...
+
+    def restore(self, folder: Path, progress: Callable[[str], None], /) -> Status: ...
 
     def down(self) -> None: ...
 

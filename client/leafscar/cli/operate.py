@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from leafscar.cli.backups import recover as recover  # Its path in release 0.1.0.
 from leafscar.cli.checks import print_checks
 from leafscar.cli.common import (
     Destination,
@@ -15,14 +16,15 @@ from leafscar.cli.common import (
     console,
     counted,
     errors,
-    one_line,
     print_json,
     warn,
 )
 from leafscar.cli.host import host
+from leafscar.errors import LedgerBroken
 from leafscar.v1 import maintenance_pb2 as api
 
 keys_app = typer.Typer(help="Make, rotate and show the ledger's keys.", no_args_is_help=True)
+checkpoints_app = typer.Typer(help="Move what is published outside the database.", no_args_is_help=True)
 
 KeyFile = Annotated[Path, typer.Argument(metavar="FILE", help="The key file.")]
 
@@ -80,24 +82,28 @@ def rebuild(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     )
 
 
-def recover(
-    ctx: typer.Context,
-    reason: Annotated[
-        str, typer.Option(help="Why the database was restored. It goes on record.")
-    ] = "Restored from a backup.",
-    as_json: JsonFlag = False,
+@checkpoints_app.command()
+def copy(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="[SOURCE]", help="A folder or an s3:// URL. By default, LEAFSCAR_CHECKPOINT_DIR."
+        ),
+    ] = "",
 ) -> None:
-    """After a restore from a backup: put the loss on record, and apply lost erasures again."""
-    with connect(ctx) as client, errors.status("Recovering"):
-        done = client.maintenance.Recover(api.RecoverRequest(reason=reason))
-    if as_json:
-        return print_json(done)
-    lost = done.recovery
-    console.print(
-        f"Recovered. {counted(lost.lost_to - lost.lost_from, 'event')} of {one_line(lost.checkpoint_origin)} "
-        f"are on record as lost: positions {lost.lost_from} up to {lost.lost_to}. "
-        f"Applied {counted(done.erasures_applied, 'erasure')} again."
-    )
+    """Copy published checkpoints, stamps, erasures and rules to LEAFSCAR_CHECKPOINT_URL. It is safe to run again."""
+    copied, refused = 0, []
+    with errors.status("Copying"):
+        for name, is_ours in host().copy_checkpoints(source):
+            copied += is_ours
+            if not is_ours:
+                refused.append(name)
+                warn(f"{name} was left behind: none of the keys vouches for it.")
+    console.print(f"Copied {counted(copied, 'file')}.")
+    if refused:
+        raise LedgerBroken(
+            f"{counted(len(refused), 'file')} could not be trusted. Check that this is the newest key file."
+        )
 
 
 @keys_app.command()

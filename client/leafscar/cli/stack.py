@@ -2,6 +2,9 @@
 
 import json
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import typer
 from google.protobuf.json_format import MessageToDict
@@ -13,6 +16,9 @@ from leafscar.errors import LeafscarError
 from leafscar.home import Home, Status
 from leafscar.v1.access_pb2 import CreateSignInLinkRequest
 from leafscar.v1.maintenance_pb2 import Check, GetHealthRequest, GetHealthResponse
+
+if TYPE_CHECKING:
+    from leafscar.client import Client
 
 
 def up(as_json: JsonFlag = False) -> None:
@@ -42,15 +48,26 @@ def sign_in(ctx: typer.Context, as_json: JsonFlag = False) -> None:
 
 def start() -> Status:
     """Brings the stack up, with its steps on standard error."""
+    with showing_steps() as show:
+        return local_stack().up(show)
+
+
+@contextmanager
+def showing_steps() -> Iterator[Callable[[str], None]]:
     began = time.monotonic()
 
     def show(step: str) -> None:
         errors.print(f"{time.monotonic() - began:5.1f} s  {safe(step)}", style="dim")
 
     with errors.status(""):
-        found = local_stack().up(show)
+        yield show
     show("Ready")
-    return found
+
+
+def local_client(address: str | None) -> "Client":
+    from leafscar.client import Client
+
+    return Client(address, token=Home.from_environment().token(), tls=False)
 
 
 def local_stack() -> Stack:
@@ -70,6 +87,10 @@ def _show(found: Status, as_json: bool) -> None:
     ]
     health = _health(found) if found.address else GetHealthResponse()
     problems = [check for check in health.checks if not check.ok]
+    verified = next(
+        (check.detail for check in health.checks if check.name == "verification" and check.ok), None
+    )
+    rows.append(("verification", "Verification", verified))
     if as_json:
         state = {
             "running": found.running,
@@ -93,10 +114,8 @@ def _show(found: Status, as_json: bool) -> None:
 
 
 def _health(found: Status) -> GetHealthResponse:
-    from leafscar.client import Client
-
     try:
-        with Client(found.address, token=Home.from_environment().token(), tls=False) as client:
+        with local_client(found.address) as client:
             return client.maintenance.GetHealth(GetHealthRequest(), timeout=30)
     except LeafscarError as error:
         return GetHealthResponse(

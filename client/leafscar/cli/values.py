@@ -30,6 +30,9 @@ _ITEM = re.compile(r'("(?:[^"\\]|\\.)*")\s*(?:,|$)|([^,\s][^,]*)', re.DOTALL)
 _NUMERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
 # `fromisoformat` alone takes a week for its Monday, and the zone in 2026-03-01+02:00 for a time of day.
 _TIME = re.compile(r"\d{4}-?(?:\d\d-?\d\d|W\d\d-?\d)(?P<clock>[Tt _]\d.*)?")
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+_DURATION_PART = re.compile(r"([0-9]{1,5}(?:\.[0-9]{1,3})?)([smhd])")
+_DURATION = re.compile(f"(?:{_DURATION_PART.pattern}){{1,4}}")
 
 
 def parse_value(text: str) -> "Scalar":
@@ -84,6 +87,15 @@ def parse_time(text: str, *, end: bool = False) -> datetime:
                 moment += min(timedelta(days=1), datetime.max - moment)
             return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     raise InvalidArgument(f"{text!r} is not a time such as 2026-03-01 or 2026-03-01T09:30Z.")
+
+
+def parse_duration(text: str) -> timedelta:
+    """One or more of a number and its unit, as in 90s, 15m, 1h30m or 7d."""
+    if _DURATION.fullmatch(text):
+        parts = (timedelta(**{_UNITS[unit]: float(number)}) for number, unit in _DURATION_PART.findall(text))
+        if duration := sum(parts, timedelta()):
+            return duration
+    raise InvalidArgument(f"{text[:40]!r} is not a length of time such as 90s, 15m, 1h30m or 7d.")
 
 
 def _unquoted(text: str) -> str:

@@ -29,9 +29,11 @@ from leafscar.record.format import (
     takes,
 )
 from leafscar.record.replay import check_prompts
+from leafscar.record.stamps import Dated, Dating, Stamp
 from leafscar.v1.events_pb2 import Event
 
 FORMAT = 1
+MOST_STAMPS = 1000
 
 Json = dict[str, Any]
 
@@ -53,6 +55,8 @@ class Verified:
     answers_checked: int = 0
     withheld_passages: int = 0
     withheld_contents: int = 0
+    dated: Dated = field(default_factory=Dated)
+    """Of the runs and the answers."""
 
     @property
     def run(self) -> str:
@@ -67,15 +71,31 @@ class Verified:
         return fact_of(self.streams[stream][0]).content.name or stream
 
 
-def header_line(run: str, note: str, *, withholds: bool = False) -> bytes:
-    return line(
-        {
-            "leafscarBundle": FORMAT,
-            "run": run,
-            "checkpoint": note,
-            **({"withholds": True} if withholds else {}),
-        }
-    )
+def header_line(run: str, note: str, *, withholds: bool = False, stamps: Sequence[Stamp] = ()) -> bytes:
+    header = {"leafscarBundle": FORMAT, "run": run, "checkpoint": note}
+    return line(header | ({"withholds": True} if withholds else {}) | stamps_field(stamps))
+
+
+def stamps_field(stamps: Sequence[Stamp]) -> Json:
+    written = [
+        {"checkpoint": checkpoint.text(), "reply": _base64(reply), "proof": [*map(_base64, proof)]}
+        for checkpoint, reply, proof in stamps
+    ]
+    return {"stamps": written} if written else {}
+
+
+def stamps_in(header: Json) -> list[Stamp]:
+    if len(written := header.get("stamps", ())) > MOST_STAMPS:
+        raise ProofError(f"The file has over {MOST_STAMPS:,} time stamps, which is the limit.")
+    return [
+        Stamp(Checkpoint.parse(each["checkpoint"]), _bytes(each["reply"]), [*map(_bytes, each["proof"])])
+        for each in written
+    ]
+
+
+def is_dated(stream: str) -> bool:
+    """Whether a bundle's time stamps are for this stream. The others only name things, and may be far older."""
+    return stream.startswith(("runs/", "answers/"))
 
 
 def event_line(record: bytes, content: Salted | None, position: int, proof: Sequence[bytes]) -> bytes:
@@ -90,7 +110,11 @@ def passage_line(chunk_id: str, passage: Salted) -> bytes:
 
 
 def verify_bundle(
-    lines: Iterable[bytes], verifier_keys: Sequence[str], *, vouched_for: bool = False
+    lines: Iterable[bytes],
+    verifier_keys: Sequence[str],
+    *,
+    vouched_for: bool = False,
+    dating: Dating | None = None,
 ) -> Verified:
     """Raises `LeafscarError` unless the bundle is a true part of a log that one of the keys signed.
 
@@ -110,7 +134,7 @@ def verify_bundle(
         # 2. Each record is in that checkpoint's tree, and each content matches its record's commitment.
         for entry in entries:
             contents.add(entry)
-        run = str(header["run"])
+        run, stamps = str(header["run"]), stamps_in(header)
 
     # 3. Each stream is a chain from its first event, and the corpus and each caller and user are named.
     contents.check_streams()
@@ -129,6 +153,8 @@ def verify_bundle(
         event for name, events in contents.streams.items() if name.startswith("answers/") for event in events
     ]
     checked = sum(answers.check_again(event, history) for event in answered)
+    # 8. Each time stamp is of this history and, given a root, of an authority under it, and in time.
+    dated = (dating or Dating()).check(stamps, contents.checkpoint, contents.placed)
     return Verified(
         contents.checkpoint,
         history,
@@ -140,6 +166,7 @@ def verify_bundle(
         checked,
         withheld_passages,
         withheld_contents,
+        dated,
     )
 
 
@@ -170,6 +197,7 @@ class _Contents:
     streams: dict[str, list[Event]] = field(default_factory=lambda: defaultdict(list))
     erasures: list[Event] = field(default_factory=list)
     passages: dict[str, Salted] = field(default_factory=dict)
+    placed: list[tuple[int, Event]] = field(default_factory=list)
 
     def add(self, entry: Json) -> None:
         if "chunk" in entry:
@@ -178,6 +206,8 @@ class _Contents:
                 raise ProofError(f"The bundle holds passage {entry['chunk']!r} twice.")
             return
         event = proved_event(entry, self.checkpoint)
+        if is_dated(event.stream):
+            self.placed.append((entry["position"], event))
         (self.erasures if event.HasField("erasure_applied") else self.streams[event.stream]).append(event)
 
     def check_streams(self) -> None:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from leafscar.proof import ProofError
 from leafscar.proof.notes import Checkpoint, open_note
-from leafscar.record.bundle import Json, line, proved_event, readable
+from leafscar.record.bundle import Json, line, proved_event, readable, stamps_field, stamps_in
 from leafscar.record.format import SERVICE
+from leafscar.record.stamps import Dated, Dating, Stamp
 from leafscar.v1.events_pb2 import Event
 
 FORMAT = 1
@@ -19,16 +20,19 @@ class Certified(NamedTuple):
     erasure: Event
     corpus: str
     by: str
+    dated: Dated
 
 
-def header_line(erasure_id: str, note: str) -> bytes:
-    return line({MARK: FORMAT, "erasure": erasure_id, "checkpoint": note})
+def header_line(erasure_id: str, note: str, stamps: Sequence[Stamp] = ()) -> bytes:
+    return line({MARK: FORMAT, "erasure": erasure_id, "checkpoint": note} | stamps_field(stamps))
 
 
-def verify_certificates(lines: Iterable[bytes], verifier_keys: Sequence[str]) -> list[Certified]:
+def verify_certificates(
+    lines: Iterable[bytes], verifier_keys: Sequence[str], dating: Dating | None = None
+) -> list[Certified]:
     """A file may hold several, one after another."""
     with readable("an erasure certificate"):
-        return [_verify(entries, verifier_keys) for entries in _each(lines)]
+        return [_verify(entries, verifier_keys, dating or Dating()) for entries in _each(lines)]
 
 
 def _each(lines: Iterable[bytes]) -> Iterator[list[Json]]:
@@ -41,7 +45,7 @@ def _each(lines: Iterable[bytes]) -> Iterator[list[Json]]:
     yield entries
 
 
-def _verify(entries: Sequence[Json], verifier_keys: Sequence[str]) -> Certified:
+def _verify(entries: Sequence[Json], verifier_keys: Sequence[str], dating: Dating) -> Certified:
     header, *rest = entries
     if header[MARK] != FORMAT:
         raise ProofError(f"This release cannot read a certificate of format {header[MARK]!r}.")
@@ -54,4 +58,6 @@ def _verify(entries: Sequence[Json], verifier_keys: Sequence[str]) -> Certified:
     names = {
         each.stream: each.corpus_created.content.name or each.caller_seen.content.name for each in naming
     }
-    return Certified(checkpoint, erasure, names[erasure.stream], (names | {SERVICE: SERVICE})[erasure.actor])
+    dated = dating.check(stamps_in(header), checkpoint, [(rest[0]["position"], erasure)])
+    by = (names | {SERVICE: SERVICE})[erasure.actor]
+    return Certified(checkpoint, erasure, names[erasure.stream], by, dated)

@@ -13,6 +13,7 @@ from leafscar.harness.fold import ENDINGS
 from leafscar.proof import ProofError
 from leafscar.proof.notes import Checkpoint, open_note
 from leafscar.record.bundle import Json, Verified, readable, verify_bundle
+from leafscar.record.stamps import Dated, Dating
 from leafscar.v1.audit_pb2 import Verification
 
 FORMAT = 1
@@ -25,6 +26,7 @@ class VerifiedPackage:
     checkpoint: Checkpoint
     manifest: Json
     summary: Verification
+    dated: Dated
 
 
 def statement(manifest: bytes) -> str:
@@ -46,16 +48,18 @@ def entry_of(verified: Verified) -> Json:
     return {"run": verified.run, "withheld": withheld}
 
 
-def verify_package(file: IO[bytes], verifier_keys: Sequence[str]) -> VerifiedPackage:
+def verify_package(
+    file: IO[bytes], verifier_keys: Sequence[str], dating: Dating | None = None
+) -> VerifiedPackage:
     """Holds one run in memory at a time."""
     try:
         with readable("a package"), ZipFile(file) as archive:
-            return _verify(archive, verifier_keys)
+            return _verify(archive, verifier_keys, dating)
     except (BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
         raise ProofError(f"The package's ZIP file is damaged: {error}.") from error
 
 
-def _verify(archive: ZipFile, verifier_keys: Sequence[str]) -> VerifiedPackage:
+def _verify(archive: ZipFile, verifier_keys: Sequence[str], dating: Dating | None) -> VerifiedPackage:
     # 1. The manifest is signed by a key that the caller brought.
     signed, written = open_note(_read(archive, SIGNATURE).decode(), verifier_keys), _read(archive, MANIFEST)
     if (manifest := json.loads(written))["leafscarPackage"] != FORMAT:
@@ -71,15 +75,16 @@ def _verify(archive: ZipFile, verifier_keys: Sequence[str]) -> VerifiedPackage:
         if sha256(_read(archive, name)).hexdigest() != digest:
             raise ProofError(f"{name} is not the file that the manifest lists.")
     # 3. Each run's bundle verifies, under the manifest's checkpoint, and withholds what the manifest says.
-    tally = _Tally(Verification(ok=True, checkpoints=1))
+    tally, dated = _Tally(Verification(ok=True, checkpoints=1)), []
     for entry in manifest["runs"]:
         lines = _read(archive, bundle_path(entry["run"])).split(b"\n")
-        verified = verify_bundle(lines, verifier_keys, vouched_for=True)
+        verified = verify_bundle(lines, verifier_keys, vouched_for=True, dating=dating)
         if (entry_of(verified), verified.checkpoint) != (entry, checkpoint):
             raise ProofError(f"The bundle of {entry['run']} is not as the manifest describes it.")
         tally.add(verified)
+        dated.append(verified.dated)
     tally.summary.not_checked.extend(tally.not_checked())
-    return VerifiedPackage(checkpoint, manifest, tally.summary)
+    return VerifiedPackage(checkpoint, manifest, tally.summary, Dated.of_all(dated))
 
 
 def _read(archive: ZipFile, name: str) -> bytes:

@@ -94,11 +94,13 @@ class RetentionService:
             scope=HoldScoped.Content(**selectors) if selectors else None,
             with_runs=request.with_runs,
         )
+        await self.notary.publish_now()
         return api.PlaceHoldResponse(hold_id=hold)
 
     @needs(ROLE_ADMIN)
     async def ReleaseHold(self, request: api.ReleaseHoldRequest, call: Pass) -> api.ReleaseHoldResponse:
         await self.holds.release(call.author, call.corpus, request.hold_id, request.reason)
+        await self.notary.publish_now()
         return api.ReleaseHoldResponse()
 
     @needs(ROLE_AUDIT, ROLE_RECORDS)
@@ -116,6 +118,7 @@ class RetentionService:
         await self.holds.set_retention(
             call.author, call.corpus, request.days, request.reason, may_shorten=call.is_admin
         )
+        await self.notary.publish_now()
         return api.SetRetentionResponse()
 
     @property

@@ -1,4 +1,4 @@
-"""What a replica does unasked. Any replica may do each of these, so none needs a leader."""
+"""What a replica does unasked. Any replica may do each of these, and only the patrol needs a leader."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,16 +12,20 @@ from leafscar.access.refusals import Refusals
 from leafscar.api.listener import Listener
 from leafscar.app.settings import Settings
 from leafscar.app.watch import Watch
+from leafscar.audit.patrol import Patrol
 from leafscar.errors import LeafscarError, LedgerBroken
 from leafscar.ledger import releases
 from leafscar.ledger.keys import once_keys_arrive
 from leafscar.ledger.notary import Notary
 from leafscar.ledger.published import Unpublished
 from leafscar.ledger.sealer import Sealer
+from leafscar.ledger.stamper import Stamper
 from leafscar.ledger.store import Ledger
 from leafscar.record.format import NotYet
 from leafscar.retrieval.indexer import Indexer
 from leafscar.runs.workers import Workers
+
+_STAMP_LOOK_SECONDS = 15
 
 log = structlog.get_logger()
 
@@ -37,6 +41,8 @@ class Chores:
     refusals: Refusals
     watch: Watch
     listener: Listener
+    stamper: Stamper
+    patrol: Patrol
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -58,6 +64,13 @@ class Chores:
             _repeat("observe", 1, partial(self.watch.observe, self.listener)),
             _repeat("examine", 5, partial(self.watch.examine, self.listener)),
         ]
+        if self.stamper.ask:
+            seconds = min(self.settings.stamp_seconds, _STAMP_LOOK_SECONDS)
+            loops.append(_repeat("stamp", seconds, self._unless_halted(self.stamper.stamp_when_due)))
+        if self.patrol.seconds:
+            loops.append(
+                _repeat("patrol", min(self.patrol.seconds, 5), self._unless_halted(self.patrol.lead))
+            )
         tasks = list(map(asyncio.create_task, loops))
         try:
             yield

@@ -1,7 +1,6 @@
 """Checks each thing that the service depends on, on connections of its own, and says how to mend it."""
 
 import asyncio
-import os
 import ssl
 import time
 from collections.abc import Awaitable, Callable
@@ -11,7 +10,7 @@ from functools import partial
 import psycopg
 from opensearchpy import exceptions as opensearch_errors
 
-from leafscar.app import parts
+from leafscar.app import custody, parts
 from leafscar.app.differences import differences
 from leafscar.app.health import Health, failed
 from leafscar.app.model_checks import Ailing, model_checks
@@ -21,7 +20,6 @@ from leafscar.corpus import catalog
 from leafscar.errors import InvalidArgument, LeafscarError, Unavailable
 from leafscar.ledger.database import Database, rows, value
 from leafscar.ledger.keys import Keyring
-from leafscar.ledger.published import Published
 from leafscar.retrieval.lexical import Lexical
 from leafscar.v1.maintenance_pb2 import Check
 
@@ -50,7 +48,8 @@ async def diagnose(settings: Settings) -> list[Check]:
             **({"erasure": partial(_erasure, settings)} if settings.erasure_database_url else {}),
         },
         {"opensearch": partial(_opensearch, settings)},
-        {"keys": partial(_keys, settings), "checkpoints": partial(_checkpoints, settings)},
+        {"keys": partial(_keys, settings)},
+        *custody.probes(settings),
         {"embedder": embedding.probe},
         {"reranker": partial(_reranker, settings)},
         {"wording": partial(_wording, settings)} if settings.wording_file else {},
@@ -72,10 +71,10 @@ async def _corpora(settings: Settings) -> list[catalog.Corpus]:
 
 async def _health(settings: Settings, embedder: str) -> list[Check]:
     try:
+        published = await asyncio.to_thread(custody.published, settings, Keyring(settings.key_file, 0))
         client = parts.opensearch(settings)
-    except InvalidArgument:  # The check of OpenSearch has said so.
+    except InvalidArgument:  # The check of the bucket, or of OpenSearch, has said so.
         return []
-    published = Published(settings.checkpoint_dir, Keyring(settings.key_file, grace_seconds=0))
     try:
         return list((await Health(_database(settings), published, Lexical(client), embedder).report()).checks)
     finally:
@@ -197,17 +196,6 @@ async def _opensearch(settings: Settings) -> str:
 
 async def _keys(settings: Settings) -> str:
     return Keyring(settings.key_file).signer.verifier_key
-
-
-async def _checkpoints(settings: Settings) -> str:
-    folder = settings.checkpoint_dir.absolute()
-    nearest = next(each for each in (folder, *folder.parents) if each.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise Ailing(
-            f"{folder} cannot be written.",
-            "Give the service's user that folder, or set LEAFSCAR_CHECKPOINT_DIR.",
-        )
-    return str(folder)
 
 
 @dataclass

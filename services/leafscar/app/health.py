@@ -8,17 +8,18 @@ from dataclasses import dataclass
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import LeafscarError, LedgerBroken
+from leafscar.ledger import verifications
 from leafscar.ledger.database import Connection, Database, rows
 from leafscar.ledger.keys import KeyAwaited
 from leafscar.ledger.notary import trusted_edge
-from leafscar.ledger.published import Published
+from leafscar.ledger.published import Published, Unpublished
 from leafscar.ledger.store import stored
 from leafscar.record.format import NotYet
 from leafscar.retrieval.indexer import index_name
 from leafscar.retrieval.lexical import Lexical
 from leafscar.v1.maintenance_pb2 import Check, GetHealthResponse
 
-LEDGER, LOG, CORPORA = PARTS = "ledger", "log", "corpora"
+LEDGER, LOG, CORPORA, VERIFICATION = PARTS = "ledger", "log", "corpora", "verification"
 """Each has one check, or several if it fails in several ways."""
 
 _SEALING_SECONDS = 10  # It takes a quarter of one.
@@ -53,6 +54,7 @@ class Health:
             report.checks.append(await self._ledger(connection))
             report.checks.append(await self._log(connection, report))
             report.checks.extend(await self._corpora(connection, report))
+            report.checks.append(await self._verification(connection))
         return report
 
     async def _ledger(self, connection: Connection) -> Check:
@@ -60,6 +62,8 @@ class Health:
             _, _, edge = await trusted_edge(connection, self.published)
         except KeyAwaited:
             return Check(name=LEDGER, ok=True, detail="It waits for a new key to arrive.")
+        except Unpublished as trouble:
+            return failed(LEDGER, trouble, about="Searches go on, under no new checkpoint")
         except LedgerBroken as broken:
             check = failed(LEDGER, broken)
             check.detail = f"The service halts. {check.detail}"
@@ -67,6 +71,21 @@ class Health:
         return Check(
             name=LEDGER, ok=True, detail=f"It agrees with the last checkpoint, of {edge.size:,} events."
         )
+
+    async def _verification(self, connection: Connection) -> Check:
+        try:
+            last = await verifications.last(self.published.keys, connection)
+        except NotYet:
+            return Check(name=VERIFICATION, ok=True, detail="This replica cannot read the last one yet.")
+        if (standing := last.ledger_verified).failed_seq:
+            return Check(
+                name=VERIFICATION,
+                detail=f"The ledger does not verify. {standing.content.problem}",
+                remedy="Run `leafscar audit verify`, and keep its output. This clears when that passes.",
+            )
+        when = f"{last.time.ToDatetime():%Y-%m-%d %H:%M:%SZ}"
+        found = f"The last pass, at {when}, found no problem in {standing.events:,} events."
+        return Check(name=VERIFICATION, ok=True, detail=found if last.seq else "None has run yet.")
 
     async def _log(self, connection: Connection, report: GetHealthResponse) -> Check:
         for stream, seq, waiting, seconds in await rows(connection, _UNSEALED):

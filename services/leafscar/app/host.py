@@ -1,7 +1,7 @@
 """The service as the command line uses it. Each method imports its own part, so that commands start fast."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from leafscar.home import Home
 from leafscar.v1.maintenance_pb2 import Check
 
 if TYPE_CHECKING:
+    from leafscar.app.settings import Settings
     from leafscar.local.stack import Stack
 
 
@@ -29,16 +30,13 @@ class ThisMachine:
         import asyncio
 
         from leafscar.app.doctor import diagnose
-        from leafscar.app.settings import Settings
 
-        if not os.environ.get("LEAFSCAR_DATABASE_URL"):
-            stack = self.local_stack()
-            if not stack.home.key_file.exists():
-                raise Unavailable(
-                    "There is nothing to check. Run `leafscar up`, or set LEAFSCAR_DATABASE_URL."
-                )
-            os.environ.update(stack.environment())
-        return asyncio.run(diagnose(Settings.from_environment()))
+        return asyncio.run(diagnose(self._settings("check")))
+
+    def copy_checkpoints(self, source: str) -> Iterator[tuple[str, bool]]:
+        from leafscar.app import custody
+
+        return custody.copy(self._settings("copy"), source)
 
     def create_keys(self, file: Path, name: str) -> Keys:
         from leafscar.ledger.keys import Keyring
@@ -54,6 +52,19 @@ class ThisMachine:
         from leafscar.local.stack import Stack
 
         return Stack(Home.from_environment())
+
+    def _settings(self, verb: str) -> "Settings":
+        """What the variables name, with the local stack's servers where they name no database."""
+        from leafscar.app.settings import Settings
+
+        if not os.environ.get("LEAFSCAR_DATABASE_URL"):
+            stack = self.local_stack()
+            if not stack.home.key_file.exists():
+                raise Unavailable(
+                    f"There is nothing to {verb}. Run `leafscar up`, or set LEAFSCAR_DATABASE_URL."
+                )
+            os.environ.update(stack.environment())
+        return Settings.from_environment()
 
 
 HOST: Host = ThisMachine()

@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -40,10 +41,31 @@ class Settings(BaseSettings):
     """The ledger's keys, from `leafscar keys create`. Every replica needs the same."""
     key_grace_seconds: float = Field(30, ge=0)
     """How long a key that another replica uses may be missing from that file before it counts as forged."""
-    checkpoint_dir: Path
-    """Where checkpoints and erasure records are published. Replicas share it; the database's owner must not."""
+    checkpoint_dir: Path | None = None
+    """A folder for checkpoints, erasures and rules. Replicas share it; the database's owner must not."""
     checkpoint_seconds: float = Field(5, gt=0)
     """How often new events are put under a checkpoint."""
+
+    checkpoint_url: str | None = Field(None, pattern=r"^s3://[\w.-]{3,63}(/[\w.=-]+)*/?$", max_length=500)
+    """A bucket with Object Lock, as `s3://BUCKET/PREFIX`, in place of that folder or beside it."""
+    s3_endpoint_url: str | None = Field(None, pattern=_URL)
+    """Its server, if that is not Amazon's. Credentials, region and authority come from the usual `AWS_*` variables."""
+    checkpoint_lock_days: int | None = Field(None, gt=0, le=36_500)
+    """Locks each object for so long, in compliance mode. Without it, the bucket's default retention applies."""
+    stamp_url: SecretStr | None = None
+    """An RFC 3161 time-stamping authority, with any user and password in the URL."""
+    stamp_root_file: Path | None = None
+    """The root of its certificate, in PEM."""
+    stamp_seconds: float = Field(600, gt=0, le=86_400)
+    """How often the newest checkpoint is stamped."""
+    verify_seconds: float = Field(30, ge=0, le=3600)
+    """How often one replica verifies the new events, and the next of the old. 0 switches all of that off."""
+    verify_old_per_second: int = Field(100, gt=0, le=100_000)
+    """How many old events that is, for each second of the interval."""
+    verify_whole_hours: float = Field(24, ge=0, le=8784)
+    """How often it also verifies the whole ledger in one snapshot, with the read tables. 0 for never."""
+    verify_processes: int | None = Field(None, gt=0, le=16)
+    """How many processes `audit verify` may start. By default one for each core, up to 16."""
 
     listen: str = Field("127.0.0.1:50051", pattern=_ADDRESS)
     """The gRPC address."""
@@ -205,10 +227,19 @@ class Settings(BaseSettings):
             "oidc_client_secret": "oidc_client_id",
             "chat_url": "chat_model",
             "reranker_url": "reranker",
+            "s3_endpoint_url": "checkpoint_url",
+            "checkpoint_lock_days": "checkpoint_url",
+            "stamp_url": "stamp_root_file",
+            "stamp_root_file": "stamp_url",
         }
         for given, other in needed.items():
             if getattr(self, given) and not getattr(self, other):
                 raise ValueError(f"LEAFSCAR_{given.upper()} needs LEAFSCAR_{other.upper()}")
+        if not (self.checkpoint_dir or self.checkpoint_url):
+            raise ValueError("LEAFSCAR_CHECKPOINT_DIR or LEAFSCAR_CHECKPOINT_URL is required")
+        if self.stamp_url and not re.match(_URL + "[^/]", reveal(self.stamp_url)):
+            raise ValueError("LEAFSCAR_STAMP_URL must start with http:// or https://")
+        _check_url("stamp", reveal(self.stamp_url), None)
         for role in ("model", "chat", "embedder", "reranker"):
             _check_url(role, getattr(self, f"{role}_url"), getattr(self, f"{role}_api_key"))
         if not self.budget_soft <= self.budget_reject <= self.budget_window:

@@ -1,15 +1,22 @@
 """What a replica says of its own state: to an admin, to the health service, and as metrics."""
 
-from dataclasses import dataclass
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import structlog
 
 from leafscar.api.listener import Listener
-from leafscar.app.health import LEDGER, PARTS, Health, failed
+from leafscar.app.health import LEDGER, PARTS, VERIFICATION, Health, failed
 from leafscar.errors import Unavailable
+from leafscar.ledger import verifications
 from leafscar.ledger.notary import Notary
+from leafscar.ledger.shelves import Unpublished
+from leafscar.ledger.stamper import Stamper
+from leafscar.record.format import NotYet
 from leafscar.runs.workers import Workers
 from leafscar.telemetry import Snapshot, Telemetry
+from leafscar.v1.events_pb2 import Event
 from leafscar.v1.maintenance_pb2 import Check, GetHealthResponse
 
 _BACKLOGS = """
@@ -24,6 +31,7 @@ _TOTALS = """
     SELECT policy, name, value FROM totals UNION ALL
     SELECT policy, CASE WHEN relevant THEN 'prunes_judged_wrong' ELSE 'prunes_judged_right' END, count(*)
     FROM verdicts JOIN runs ON runs.name = run GROUP BY policy, relevant"""
+_LATE_SECONDS = 300
 
 log = structlog.get_logger()
 
@@ -34,6 +42,11 @@ class Watch:
     notary: Notary
     workers: Workers
     telemetry: Telemetry
+    stamper: Stamper
+    patrolled: float
+    """The seconds between passes of the background verification. 0 if there is none."""
+    _verified: Event = field(default_factory=Event)
+    _since: float = field(default_factory=time.time)
     _failing: frozenset[str] = frozenset()
 
     async def report(self) -> GetHealthResponse:
@@ -43,11 +56,26 @@ class Watch:
 
     def own_troubles(self) -> list[Check]:
         """What only a replica that is running can know."""
-        if not (stuck := self.notary.stuck):
-            return []
-        check = failed(LEDGER, stuck, about="No checkpoint can be made")
-        check.remedy = check.remedy or "Run `leafscar audit verify`."
-        return [check]
+        troubles = {
+            "No checkpoint can be made": self.notary.stuck,
+            "No time stamp can be had": self.stamper.stuck,
+        }
+        checks = [failed(LEDGER, trouble, about) for about, trouble in troubles.items() if trouble]
+        for check in checks:
+            check.remedy = check.remedy or "Run `leafscar audit verify`."
+        if (
+            self.patrolled
+            and min(self._unverified_seconds, time.time() - self._since) > self.patrolled + _LATE_SECONDS
+        ):
+            late = f"No pass has ended for {self._unverified_seconds:,.0f} s."
+            checks.append(
+                Check(name=VERIFICATION, detail=late, remedy="Look for `patrol` in the replicas' logs.")
+            )
+        return checks
+
+    @property
+    def _unverified_seconds(self) -> float:
+        return max(time.time() - (self._verified.time.seconds or self._since), 0)
 
     async def examine(self, listener: Listener) -> None:
         """One corpus's trouble leaves the replica ready, or it would take all the others with it."""
@@ -66,6 +94,9 @@ class Watch:
         try:
             [(queued, running, unsealed, waited, sealed, index_lag)] = await database.rows(_BACKLOGS)
             totals = {(policy, name): value for policy, name, value in await database.rows(_TOTALS)}
+            with suppress(NotYet):
+                async with database.connection() as connection:
+                    self._verified = await verifications.last(self.health.published.keys, connection)
         except Unavailable:
             await listener.set_ready(False)
             raise
@@ -81,5 +112,13 @@ class Watch:
             index_lag=index_lag,
             halted=bool(self.notary.halted),
             failing_checks=len(self._failing),
+            unpublished=isinstance(self.notary.stuck, Unpublished),
+            unstamped=bool(self.stamper.stuck),
+            verifications=self._verified.seq,
+            verification_failed=bool(self._verified.ledger_verified.failed_seq),
+            verification_late_seconds=max(self._unverified_seconds - self.patrolled, 0)
+            if self.patrolled
+            else 0,
+            unverified=max(sealed - self._verified.ledger_verified.checked_to, 0) if self.patrolled else 0,
         )
         self.telemetry.observe(snapshot)

@@ -22,7 +22,7 @@ from leafscar.api.maintenance import MaintenanceService
 from leafscar.api.retention import RetentionService
 from leafscar.api.review import ReviewService
 from leafscar.api.search import SearchService
-from leafscar.app import parts
+from leafscar.app import custody, parts
 from leafscar.app.chores import Chores
 from leafscar.app.doctor import diagnose
 from leafscar.app.health import Health
@@ -30,6 +30,7 @@ from leafscar.app.schema import check_schema
 from leafscar.app.settings import Settings, reveal
 from leafscar.app.watch import Watch
 from leafscar.audit.export import Prover
+from leafscar.audit.patrol import Patrol
 from leafscar.audit.queries import Queries
 from leafscar.audit.verify import Verifier
 from leafscar.corpus.catalog import Catalog
@@ -40,7 +41,6 @@ from leafscar.harness.golden import check_rendering
 from leafscar.ledger.database import Database
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.notary import Notary
-from leafscar.ledger.published import Published
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger
 from leafscar.maintenance.rebuild import Rebuilder
@@ -115,7 +115,8 @@ async def service(
         stack.push_async_callback(opensearch.close)
 
         sealer = Sealer(ledger)
-        notary = Notary(ledger, sealer, Published(settings.checkpoint_dir, keys))
+        notary = Notary(ledger, sealer, await asyncio.to_thread(custody.published, settings, keys))
+        stamper = custody.stamper(settings, notary.published)
         permissions = Permissions(ledger)
         identity = Identity(ledger, permissions, reveal(settings.admin_token), _oidc(stack, settings))
         refusals = Refusals(ledger, settings.refusal_interval_seconds)
@@ -148,10 +149,12 @@ async def service(
         documents, eraser = Documents(ledger), Eraser(erasing_ledger, sealer)
         rebuilder = Rebuilder(ledger, indexer, embedder, embedders)
         catalog = Catalog(ledger, embedder, ANALYZERS, settings.chunk_tokens, source)
-        queries, verifier = Queries(ledger, sealer, permissions), Verifier(ledger, notary.published)
-        watch = Watch(
-            Health(ledger.database, notary.published, lexical, embedder.name), notary, workers, telemetry
-        )
+        queries = Queries(ledger, sealer, permissions)
+        verifier = Verifier(ledger, notary.published, settings.verify_processes)
+        pace = settings.verify_seconds, settings.verify_old_per_second, settings.verify_whole_hours * 3600
+        patrol = Patrol(verifier, notary, *pace)
+        health = Health(ledger.database, notary.published, lexical, embedder.name)
+        watch = Watch(health, notary, workers, telemetry, stamper, patrol.seconds)
         tls = listener.Tls(settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file)
         port = None
         if settings.http_listen:
@@ -168,10 +171,10 @@ async def service(
                 Reindexer(ledger, catalog, embedders, indexer),
             ),
             SearchService(gate, starter, Steering(journals, workers), Delivery(ledger, permissions, workers)),
-            AuditService(ledger, queries, documents, Prover(ledger, notary), verifier),
+            AuditService(ledger, queries, documents, Prover(ledger, notary, stamper), verifier),
             ReviewService(Reviews(ledger, sealer)),
             RetentionService(eraser, Holds(ledger), documents, notary, indexer),
-            AccessService(Grants(ledger, permissions), http_url),
+            AccessService(Grants(ledger, permissions), http_url, notary),
             MaintenanceService(
                 partial(_diagnose, settings, watch),
                 rebuilder,
@@ -180,7 +183,9 @@ async def service(
             ),
         ]
         front = listener.Listener(settings.listen, tls, servicers, gate)
-        chores = Chores(settings, ledger, sealer, notary, indexer, workers, refusals, watch, front)
+        chores = Chores(
+            settings, ledger, sealer, notary, indexer, workers, refusals, watch, front, stamper, patrol
+        )
         # On the way out: hand the runs over, close the port, and last sign what is in the log.
         await stack.enter_async_context(chores.running())
         await stack.enter_async_context(front.open())

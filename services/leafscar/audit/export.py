@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import starmap
+from typing import NamedTuple
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import Erased, InvalidArgument, NotFound
@@ -13,6 +14,7 @@ from leafscar.ledger.database import Connection, Statement, int_array, rows, val
 from leafscar.ledger.notary import Notary
 from leafscar.ledger.passages import passages
 from leafscar.ledger.published import Signed
+from leafscar.ledger.stamper import Stamper, Stamps
 from leafscar.ledger.store import Ledger, Row, stored
 from leafscar.proof.merkle import consistency_ranges, inclusion_ranges
 from leafscar.record import answers, bundle, certificate
@@ -49,10 +51,18 @@ class Evidence:
         )
 
 
+class Anchor(NamedTuple):
+    """What one export's proofs lead to."""
+
+    signed: Signed
+    stamps: Stamps
+
+
 @dataclass(frozen=True)
 class Prover:
     ledger: Ledger
     notary: Notary
+    stamper: Stamper | None = None
 
     async def inclusion(self, stream: str, seq: int) -> ProveInclusionResponse:
         signed = await self.notary.checkpoint()
@@ -82,7 +92,7 @@ class Prover:
     async def export(self, run: str) -> AsyncIterator[bytes]:
         """A bundle, in pieces. All is read in one snapshot, and only then put under a checkpoint."""
         evidence = await self.evidence(run)
-        data = await self.bundle(evidence, await self.notary.checkpoint())
+        data = await self.bundle(evidence, await self.anchor())
         for start in range(0, len(data), PIECE_BYTES):
             if [
                 seq for (seq,) in await self.ledger.database.rows(*_erasures_reaching(evidence.events))
@@ -102,10 +112,22 @@ class Prover:
             erasures = [seq for (seq,) in await rows(connection, *_erasures_reaching(events))]
             return Evidence(run, events, await _rows(connection, events, erasures), found, erasures)
 
-    async def bundle(self, evidence: Evidence, signed: Signed, *, withholds: bool = False) -> bytes:
-        header = bundle.header_line(evidence.run, signed.note, withholds=withholds)
-        texts = starmap(bundle.passage_line, evidence.passages.items())
-        return b"".join((header, *await self._event_lines(evidence.rows, signed), *texts))
+    async def anchor(self) -> Anchor:
+        signed, stamper = await self.notary.checkpoint(), self.stamper or Stamper(self.notary.published)
+        return Anchor(signed, Stamps(stamper, self.ledger.database, signed))
+
+    async def bundle(self, evidence: Evidence, anchor: Anchor, *, withholds: bool = False) -> bytes:
+        """It has the earliest stamp of each run's end, and of each answer."""
+        lines, positions = await self._event_lines(evidence.rows, anchor.signed)
+        ends = {
+            (row.stream, row.seq if row.stream.startswith("answers/") else 0): position
+            for row, position in zip(evidence.rows, positions, strict=True)
+            if bundle.is_dated(row.stream)
+        }
+        stamps = await anchor.stamps.covering(ends.values())
+        stamps = stamps[: bundle.MOST_STAMPS - 1] + stamps[bundle.MOST_STAMPS - 1 :][-1:]
+        header = bundle.header_line(evidence.run, anchor.signed.note, withholds=withholds, stamps=stamps)
+        return b"".join((header, *lines, *starmap(bundle.passage_line, evidence.passages.items())))
 
     async def certificate(self, corpus: Corpus, erasure_id: str) -> bytes:
         """The erasure's event, and those that name its corpus and whoever asked for it."""
@@ -116,9 +138,10 @@ class Prover:
             [erasure] = await stored(connection, corpus.id, after=seq - 1, limit=1)
             streams = corpus.id, erasure.open(self.ledger.keys).actor
             naming = [row for stream in streams for row in await stored(connection, stream, limit=1)]
-        signed = await self.notary.checkpoint()
-        lines = await self._event_lines([erasure, *naming], signed)
-        return b"".join((certificate.header_line(erasure_id, signed.note), *lines))
+        signed, stamps = await self.anchor()
+        lines, positions = await self._event_lines([erasure, *naming], signed)
+        header = certificate.header_line(erasure_id, signed.note, await stamps.covering(positions[:1]))
+        return b"".join((header, *lines))
 
     async def _events(self, connection: Connection, run: str) -> list[Event]:
         events = await self.ledger.history(connection, run)
@@ -126,7 +149,8 @@ class Prover:
             events += await self.ledger.history(connection, rollout)
         return events + await self.ledger.events(connection, answers.stream_of(run))
 
-    async def _event_lines(self, wanted: Sequence[Row], signed: Signed) -> list[bytes]:
+    async def _event_lines(self, wanted: Sequence[Row], signed: Signed) -> tuple[list[bytes], list[int]]:
+        """And the events' positions."""
         async with self.ledger.database.connection() as connection:
             sealed = await _positions(connection, wanted, signed)
             if late := next((row for row in wanted if (row.stream, row.seq) not in sealed), None):
@@ -135,10 +159,11 @@ class Prover:
             proofs = [inclusion_ranges(position, signed.checkpoint.size) for position in positions]
             ranges = list({each for proof in proofs for each in proof})  # Neighbours share most of theirs.
             hashes = dict(zip(ranges, await tree.hashes(connection, ranges), strict=True))
-        return [
+        lines = [
             bundle.event_line(row.record, row.content, position, [hashes[each] for each in proof])
             for row, position, proof in zip(wanted, positions, proofs, strict=True)
         ]
+        return lines, positions
 
 
 async def _positions(

@@ -44,12 +44,12 @@ class Packer:
         names = await self._selected(corpus, request.selector)
         watch = _Watch(prover.ledger.database, names)
         await watch.check()
-        signed, archive = await prover.notary.checkpoint(), _Archive(prover.ledger.keys.verifier_keys)
+        anchor, archive = await prover.anchor(), _Archive(prover.ledger.keys.verifier_keys)
         for done, name in enumerate(names, 1):
-            evidence = await prover.evidence(name, under=signed)
+            evidence = await prover.evidence(name, under=anchor.signed)
             await watch.check()
             data = await prover.bundle(
-                evidence.only_returned() if withholds else evidence, signed, withholds=withholds
+                evidence.only_returned() if withholds else evidence, anchor, withholds=withholds
             )
             await asyncio.to_thread(archive.add_run, data)
             for piece in archive.pieces():
@@ -60,7 +60,7 @@ class Packer:
             "corpus": corpus.name if corpus else None,
             "selector": MessageToDict(request.selector),
             "onlyReturned": withholds,
-            "checkpoint": signed.note,
+            "checkpoint": anchor.signed.note,
         }
         await asyncio.to_thread(archive.finish, about, prover.ledger.keys.signer)
         for piece in archive.pieces():

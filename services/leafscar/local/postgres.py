@@ -61,6 +61,24 @@ class Postgres(Daemon):
                 connection.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
         return self.url_for(name)
 
+    def drop_database(self, name: str) -> None:
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(
+                sql.SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(sql.Identifier(name))
+            )
+
+    def replace_database(self, name: str, by: str) -> None:
+        """`by` takes the other's place, in one step."""
+        former, rename = f"{name}_replaced", sql.SQL("ALTER DATABASE {} RENAME TO {}")
+        self.drop_database(former)
+        with psycopg.connect(self.url) as connection:
+            connection.execute(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [name]
+            )
+            for names in ((name, former), (by, name)):
+                connection.execute(rename.format(*map(sql.Identifier, names)))
+        self.drop_database(former)
+
     def login_url(self, database: str, role: str) -> str:
         """The URL of a user that has the rights of `role` and no others. Creates that user if need be."""
         user = login_of(role)

@@ -4,12 +4,16 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
+from pathlib import Path
 
 from leafscar.errors import FailedPrecondition, Unavailable
 from leafscar.home import Home, Status
 from leafscar.ledger.keys import Keyring
 from leafscar.local import packages
+from leafscar.local.backups import Backup
 from leafscar.local.opensearch import OpenSearch
 from leafscar.local.packages import Progress, quiet
 from leafscar.local.postgres import Postgres, login_of
@@ -37,15 +41,37 @@ class Stack:
         A service that is running is started again if it is of another release, or if the caller's
         variables change a setting of it.
         """
-        try:
-            self.home.path.mkdir(parents=True, exist_ok=True)
-            with packages.locked(self.home.path / "lock", lambda: progress("Waiting for another command")):
-                self._up(progress)
-        except OSError as error:
-            raise FailedPrecondition(
-                f"Could not start the local stack: {error}. LEAFSCAR_HOME and LEAFSCAR_CACHE_DIR "
-                "choose where it keeps its state and its programs."
-            ) from error
+        with self._alone("start the local stack", progress):
+            self._up(progress, self.service.started_with)
+        return self.status()
+
+    def back_up(self, folder: Path, *, with_keys: bool = True) -> None:
+        """The service may go on meanwhile."""
+        if not (self.postgres.running and self.home.key_file.exists()):
+            raise Unavailable(f"No local stack is running in {self.home.path}. Start it with `leafscar up`.")
+        with self._alone("write the backup", quiet):
+            Backup(folder).write(self.home, self.postgres.url_for(DATABASE), with_keys=with_keys)
+
+    def restore(self, folder: Path, progress: Progress = quiet) -> Status:
+        """Puts a backup's database in place of the present one, once it has loaded in full, and starts on it."""
+        backup, draft = Backup(folder), f"{DATABASE}_restoring"
+        with self._alone("restore the backup", progress):
+            backup.check(self.home)
+            backup.furnish(self.home)
+            packages.install(progress=progress)
+            self.postgres.start()
+            self._prepare()  # A new cluster lacks the roles that the dump names.
+            progress("Loading the backup")
+            self.postgres.drop_database(draft)
+            try:
+                backup.load(url := self.postgres.create_database(draft))
+                _migrate(url)
+                remembered = self.service.started_with
+                self.service.stop()  # It publishes its last holds, revocations and erasures as it goes.
+                self.postgres.replace_database(DATABASE, by=draft)
+            finally:
+                self.postgres.drop_database(draft)
+            self._up(progress, remembered)
         return self.status()
 
     def down(self) -> None:
@@ -91,12 +117,23 @@ class Stack:
             | {_RELEASE: version("leafscar")}
         )
 
-    def _up(self, progress: Progress) -> None:
+    @contextmanager
+    def _alone(self, work: str, progress: Progress) -> Iterator[None]:
+        try:
+            self.home.path.mkdir(parents=True, exist_ok=True)
+            with packages.locked(self.home.path / "lock", lambda: progress("Waiting for another command")):
+                yield
+        except OSError as error:
+            raise FailedPrecondition(
+                f"Could not {work}: {error}. LEAFSCAR_HOME and LEAFSCAR_CACHE_DIR "
+                "choose where the stack keeps its state and its programs."
+            ) from error
+
+    def _up(self, progress: Progress, remembered: dict[str, str]) -> None:
         packages.install(progress=progress)
         progress("Starting PostgreSQL")
         self.opensearch.launch()  # The slowest, so it starts while the rest is set up.
         self.postgres.start()
-        remembered = self.service.started_with
         if remembered.get(_RELEASE) != version("leafscar"):
             self.service.stop()  # The schema may have to change.
         if not self.service.running or not self.home.key_file.exists():

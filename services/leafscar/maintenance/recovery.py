@@ -3,13 +3,17 @@
 import asyncio
 from dataclasses import dataclass, replace
 
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from leafscar.corpus import catalog
 from leafscar.errors import FailedPrecondition
-from leafscar.ledger import releases
-from leafscar.ledger.database import Connection, value
+from leafscar.ledger import releases, tree
+from leafscar.ledger.database import Connection, rows, value
 from leafscar.ledger.notary import LOG_STREAM, Notary, agrees, current_epoch
+from leafscar.ledger.published import size_of
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
+from leafscar.maintenance.lost_rules import LostRules
 from leafscar.maintenance.rebuild import Rebuilder
 from leafscar.retention.erasure import Eraser
 from leafscar.retention.holds import Holds, reason_of
@@ -31,15 +35,31 @@ class Recovery:
         async with self.ledger.database.connection() as connection:
             if earlier := await self.ledger.repeated(connection, author):
                 return RecoverResponse(recovery=earlier.log_recovered)
-            recovered = await self._loss(connection)
+            recovered, epoch = await self._loss(connection), await current_epoch(connection)
+            lost_since = await self._time_before(connection, recovered.lost_from)
         recovered.content.CopyFrom(content)
+        ours = replace(author, request=None)
         await self.rebuilder.tables()
-        applied = await self._erase_again(replace(author, request=None))
+        # Erasures come first. They name notes by their seq, which a hold that is placed again may take.
+        applied = await self._erase_again(ours)
+        lost = await LostRules.find(self.ledger, self.notary.published, ours, epoch)
+        changes = [change async for change in lost.apply()]
+        await self.ledger.database.execute("DELETE FROM sessions")  # The backup has some that were ended.
         await self.rebuilder.rebuild()  # The index may be ahead of the backup, under reused chunk ids.
         await self.ledger.record(LOG_STREAM, author, Event(log_recovered=recovered))
         await self.notary.checkpoint()
         await releases.announce(self.ledger)  # A halted replica has not, and the backup may lack it.
-        return RecoverResponse(recovery=recovered, erasures_applied=applied)
+        return RecoverResponse(
+            recovery=recovered, erasures_applied=applied, lost_since=lost_since, changes=changes
+        )
+
+    async def _time_before(self, connection: Connection, position: int) -> Timestamp | None:
+        for stream, seq in await rows(
+            connection, "SELECT stream, seq FROM log WHERE position = %s", (position - 1,)
+        ):
+            for event in await self.ledger.events(connection, stream, after=seq - 1, limit=1):
+                return event.time
+        return None
 
     async def _loss(self, connection: Connection) -> LogRecovered:
         last = await asyncio.to_thread(self.notary.published.latest)
@@ -59,15 +79,19 @@ class Recovery:
         )
 
     async def _agreed_size(self, connection: Connection, epoch: int) -> int:
-        published = self.notary.published
-        for path in published.paths(epoch, reverse=True):
-            if await agrees(connection, signed := published.open(epoch, path)):
+        published, size = self.notary.published, await tree.size(connection)
+        candidates = (
+            published.signed(file) for file in published.notes_backwards(epoch) if size_of(file) <= size
+        )
+        while signed := await asyncio.to_thread(next, candidates, None):
+            if await agrees(connection, signed):
                 return signed.checkpoint.size
         return 0
 
     async def _erase_again(self, author: Author) -> int:
         applied = 0
-        for event in sorted(self.notary.published.erasures(), key=lambda event: event.time.ToMicroseconds()):
+        erasures = await asyncio.to_thread(list[Event], self.notary.published.erasures())
+        for event in sorted(erasures, key=lambda event: event.time.ToMicroseconds()):
             erasure = event.erasure_applied
             async with self.ledger.database.connection() as connection:
                 corpus = await catalog.find(connection, event.stream)

@@ -34,6 +34,12 @@ class Snapshot:
     index_lag: int
     halted: bool
     failing_checks: int = 0
+    unpublished: bool = False
+    unstamped: bool = False
+    verifications: int = 0
+    verification_failed: bool = False
+    verification_late_seconds: float = 0
+    unverified: int = 0
 
 
 FROM_LEDGER = {
@@ -50,11 +56,23 @@ _SHARED: dict[str, tuple[str, Callable[[Snapshot], float]]] = {
     "sealer_lag_seconds": ("The age of the oldest of them.", lambda now: now.unsealed_seconds),
     "checkpoint_lag_events": ("Sealed events that no checkpoint covers.", lambda now: now.uncheckpointed),
     "index_lag_events": ("Corpus events that OpenSearch lacks.", lambda now: now.index_lag),
+    "verification_passes": ("Verifications on record.", lambda now: now.verifications),
+    "verification_failed": (
+        "1 from when a verification finds a problem until a whole one passes.",
+        lambda now: int(now.verification_failed),
+    ),
+    "verification_late_seconds": (
+        "How long the next pass is overdue.",
+        lambda now: now.verification_late_seconds,
+    ),
+    "verification_lag_events": ("Sealed events that no pass has checked.", lambda now: now.unverified),
 }
 _OWN: dict[str, tuple[str, Callable[[Snapshot], float]]] = {
     "active_runs": ("Runs that this replica drives.", lambda now: now.active_here),
     "sealer_halted": ("1 while this replica's sealer refuses to sign.", lambda now: int(now.halted)),
     "failing_checks": ("Health checks that fail on this replica.", lambda now: now.failing_checks),
+    "checkpoint_store_away": ("1 while this replica cannot publish.", lambda now: int(now.unpublished)),
+    "stamps_failing": ("1 while this replica can get no time stamp.", lambda now: int(now.unstamped)),
 }
 
 

@@ -1,12 +1,20 @@
 """How much is searched and pruned, how well, and the state of the ledger."""
 
+from contextlib import suppress
+
 from starlette.responses import Response
 
 from leafscar.console.visit import EVERY, Visit
+from leafscar.errors import Unavailable
 from leafscar.proof.notes import Checkpoint, open_note
 from leafscar.report.chart import stacked
 from leafscar.review.judgments import wilson_interval
-from leafscar.v1.audit_pb2 import GetVerifierKeysRequest, ProveConsistencyRequest, VerifyLedgerRequest
+from leafscar.v1.audit_pb2 import (
+    GetLastVerificationRequest,
+    GetVerifierKeysRequest,
+    ProveConsistencyRequest,
+    VerifyLedgerRequest,
+)
 from leafscar.v1.maintenance_pb2 import GetHealthRequest
 from leafscar.v1.review_pb2 import GetActivityRequest
 
@@ -26,10 +34,12 @@ async def charts(visit: Visit) -> Response:
     drawn["Prune accuracy, %"] = stacked(shares, least=100)
     right, judged = sum(day.right for day in days), sum(day.judged for day in days)
     keys = (await visit.audit.GetVerifierKeys(GetVerifierKeysRequest())).verifier_keys
-    checkpoint = health = None
+    checkpoint = health = verified = None
     if visit.may("audit", on=EVERY):
-        note = (await visit.audit.ProveConsistency(ProveConsistencyRequest())).checkpoint
-        checkpoint = Checkpoint.parse(open_note(note, keys))
+        verified = (await visit.audit.GetLastVerification(GetLastVerificationRequest())).event
+        with suppress(Unavailable):  # The page matters most while the checkpoints' store is away.
+            note = (await visit.audit.ProveConsistency(ProveConsistencyRequest())).checkpoint
+            checkpoint = Checkpoint.parse(open_note(note, keys))
     if visit.may("admin", on=EVERY):
         health = await visit.maintenance.GetHealth(GetHealthRequest())
     return await visit.show(
@@ -44,6 +54,7 @@ async def charts(visit: Visit) -> Response:
         keys=keys,
         checkpoint=checkpoint,
         health=health,
+        verified=verified,
     )
 
 

@@ -1,0 +1,117 @@
+"""`backup`, `restore` and `recover`."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from leafscar.cli.common import JsonFlag, connect, console, counted, errors, one_line, print_json, warn, when
+from leafscar.cli.stack import local_client, local_stack, showing_steps
+from leafscar.errors import FailedPrecondition, InvalidArgument, LeafscarError
+from leafscar.harness.limits import excess
+from leafscar.v1 import maintenance_pb2 as api
+from leafscar.v1.audit_pb2 import ProveConsistencyRequest
+
+if TYPE_CHECKING:
+    from leafscar.client import Client
+
+_Reason = typer.Option(help="Why the database was restored. It goes on record.")
+
+
+def backup(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty folder.")],
+    without_keys: Annotated[
+        bool,
+        typer.Option("--without-keys", help="Leave out the key file, which you then must keep yourself."),
+    ] = False,
+) -> None:
+    """Back up the local stack while it runs: its database, checkpoints and keys."""
+    _warn_of_other_servers()
+    stack = local_stack()
+    with errors.status("Backing up"):
+        if address := stack.status().address:
+            with (
+                suppress(LeafscarError),
+                local_client(address) as client,
+            ):  # So that a checkpoint vouches for it.
+                client.audit.ProveConsistency(ProveConsistencyRequest(), timeout=30)
+        stack.back_up(folder, with_keys=not without_keys)
+    keys = (
+        "It cannot be restored without the key file."
+        if without_keys
+        else "It holds the ledger's keys, so guard it."
+    )
+    console.print(f"Wrote {folder}. {keys}")
+
+
+def restore(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="One that `backup` wrote.")],
+    reason: Annotated[str, _Reason],
+    as_json: JsonFlag = False,
+) -> None:
+    """Put a backup in place of the local stack's database, and `recover`.
+
+    Later searches and ingests are lost. Later erasures, holds, retention periods and revocations stand.
+    """
+    request = api.RecoverRequest(reason=reason)
+    if cause := "Give a reason for the record." * (not reason.strip()) or excess(request):
+        raise InvalidArgument(cause)
+    _warn_of_other_servers()
+    with showing_steps() as show:
+        address = local_stack().restore(folder, show).address
+        with local_client(address) as client:
+            show("Recovering")
+            done = _recover_if_need_be(client, request)
+    _print(done, as_json)
+
+
+def recover(
+    ctx: typer.Context, reason: Annotated[str, _Reason] = "Restored from a backup.", as_json: JsonFlag = False
+) -> None:
+    """After a restore from a backup: list what was lost, and make lost erasures, holds and revocations again."""
+    with connect(ctx) as client, errors.status("Recovering"):
+        done = client.maintenance.Recover(api.RecoverRequest(reason=reason))
+    _print(done, as_json)
+
+
+def _recover_if_need_be(client: "Client", request: api.RecoverRequest) -> api.RecoverResponse:
+    try:
+        return client.maintenance.Recover(request)
+    except FailedPrecondition as refusal:
+        if "nothing to recover" not in str(refusal):
+            raise
+    client.maintenance.Rebuild(api.RebuildRequest())
+    return api.RecoverResponse()
+
+
+def _print(done: api.RecoverResponse, as_json: bool) -> None:
+    if as_json:
+        return print_json(done)
+    if not (lost := done.recovery).epoch:
+        return console.print("Restored. The backup has all that the checkpoints here vouch for.")
+    console.print(
+        f"Recovered. {counted(lost.lost_to - lost.lost_from, 'event')} of {one_line(lost.checkpoint_origin)} "
+        f"are on record as lost: positions {lost.lost_from} up to {lost.lost_to}. "
+        f"Applied {counted(done.erasures_applied, 'erasure')} again."
+    )
+    for heading, restored in (
+        ("These stand again:", True),
+        ("These are lost, and yours to make again:", False),
+    ):
+        if changes := [change for change in done.changes if change.restored == restored]:
+            console.print(heading, style=None if restored else "yellow")
+            for change in changes:
+                console.print(f"  {when(change.time)}  {one_line(change.description)}")
+    since = when(done.lost_since) if done.HasField("lost_since") else "the start"
+    console.print(
+        f"Searches, ingests, deletions and changes of readers since {since} are gone. Ingest those again.",
+        style="yellow",
+    )
+
+
+def _warn_of_other_servers() -> None:
+    for name in ("LEAFSCAR_DATABASE_URL", "LEAFSCAR_ADDRESS"):
+        if os.environ.get(name):
+            warn(f"This command is for the local stack, and makes no use of {name}. See docs/operations.md.")
