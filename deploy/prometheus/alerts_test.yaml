@@ -143,3 +143,51 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: A health check has failed for ten minutes. Run `leafscar doctor`.
+
+  - interval: 1m
+    input_series:
+      - {series: leafscar_verification_failed, values: 0x59 1x60}
+    alert_rule_test:
+      - {eval_time: 55m, alertname: LeafscarVerificationFailed, exp_alerts: []}
+      - eval_time: 2h
+        alertname: LeafscarVerificationFailed
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The ledger does not verify. Run `leafscar audit verify`.
+
+  - interval: 1m
+    input_series:
+      - {series: leafscar_verification_late_seconds, values: 0x52 200x1 0x4 0+60x60}
+    alert_rule_test:
+      - {eval_time: 55m, alertname: LeafscarVerificationLate, exp_alerts: []}
+      - eval_time: 2h
+        alertname: LeafscarVerificationLate
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: No replica is verifying the ledger.
+
+  - interval: 1m
+    input_series:
+      - {series: leafscar_checkpoint_store_away, values: 0x54 1 0x3 1x60}
+    alert_rule_test:
+      - {eval_time: 55m, alertname: LeafscarCheckpointStoreAway, exp_alerts: []}
+      - eval_time: 2h
+        alertname: LeafscarCheckpointStoreAway
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No checkpoint can be published, so new events are unprotected.
+
+  - interval: 1m
+    input_series:
+      - {series: leafscar_stamps_failing, values: 0x52 1x3 0x2 1x60}
+    alert_rule_test:
+      - {eval_time: 55m, alertname: LeafscarStampsFailing, exp_alerts: []}
+      - eval_time: 2h
+        alertname: LeafscarStampsFailing
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The time-stamping authority gives no usable stamp.

@@ -24,6 +24,19 @@ def root_from(leaf, index, size, proof):
     return sha256(b"\1" + sibling + root_from(leaf, index - split, size - split, proof[:-1])).digest()
 
 
+def roots_of(old, new, proof, old_root, whole=True):
+    """RFC 6962: the old root and the new that a consistency proof leads to."""
+    if old == new:
+        assert len(proof) == (not whole)
+        return (old_root, old_root) if whole else (b64decode(proof[0]),) * 2
+    split, sibling = 1 << (new - 1).bit_length() - 1, b64decode(proof[-1])
+    if old <= split:
+        before, after = roots_of(old, split, proof[:-1], old_root, whole)
+        return before, sha256(b"\1" + after + sibling).digest()
+    roots = roots_of(old - split, new - split, proof[:-1], old_root, whole=False)
+    return tuple(sha256(b"\1" + sibling + root).digest() for root in roots)
+
+
 def commitment(line, key):
     return hmac.digest(b64decode(line["salt"]), line[key].encode(), "sha256")
 

@@ -21,6 +21,7 @@ from leafscar.models import NO_TELEMETRY
 HERE = Path(__file__).parent
 VLLM = "vllm==0.33.0"
 TORCH = "torch==2.13.0"
+MINIO = "minio-server==2025.01.20.14.49.07"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -58,10 +59,9 @@ def download(requirement, folder, *options):
 
 
 def tool(name):
-    """A program from conda-forge: prometheus, grpcurl, docker-compose, kustomize, llama-server, ollama, node."""
-    package = {"llama-server": "llama.cpp * cpu*", "ollama": "ollama * cpu*", "node": "nodejs >=24"}.get(
-        name, name
-    )
+    """A program from conda-forge: prometheus, grpcurl, docker-compose, kustomize, llama-server, minio and others."""
+    pinned = {"llama-server": "llama.cpp * cpu*", "ollama": "ollama * cpu*", "node": "nodejs >=24"}
+    package = MINIO if name == "minio" else pinned.get(name, name)
     return packages.install([package]) / "bin" / name
 
 

@@ -149,9 +149,12 @@ def inherited(start: Event, parent_history: Sequence[Event]) -> list[Event]:
 
 
 def chunks_of(event: Event) -> Iterable[Chunk]:
-    if event.HasField("run_completed"):
-        return [result.chunk for result in event.run_completed.results]
-    return event.tool_call_finished.shown
+    match event.WhichOneof("fact"):
+        case "tool_call_finished":
+            return event.tool_call_finished.shown
+        case "run_completed":
+            return [result.chunk for result in event.run_completed.results]
+    return ()
 
 
 def passages_hash(passages: Iterable[Salted]) -> bytes:

@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Callable
 from datetime import datetime
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
 import orjson
@@ -106,14 +106,14 @@ def _reader(field: Field) -> Convert | None:
             return _time
         if _is_well_known(inner):
             return lambda value: json_format.ParseDict(value, message_factory.GetMessageClass(inner)())
-        return lambda fields: _from_json(inner, fields)
+        return partial(_from_json, inner)
     if field.type == Field.TYPE_BYTES:
         return binascii.a2b_base64
     return int if field.cpp_type in _WIDE else float if field.cpp_type in _REAL else None
 
 
 def _each(convert: Convert) -> Convert:
-    return lambda values: [convert(value) for value in values]
+    return lambda values: [*map(convert, values)]
 
 
 def _time_text(time: Timestamp) -> str:
@@ -132,9 +132,13 @@ def _whole_second(seconds: int) -> str:
 def _time(text: str) -> Any:
     """Reads the form that we write. protobuf's parser, which is slow, has the last word on any other."""
     if match := _UTC_TIME.fullmatch(text):
-        seconds = int(datetime.fromisoformat(f"{match[1]}Z").timestamp())
-        return {"seconds": seconds, "nanos": int((match[2] or "").ljust(9, "0"))}
+        return {"seconds": _seconds_of(match[1]), "nanos": int((match[2] or "").ljust(9, "0"))}
     return json_format.ParseDict(text, Timestamp())  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=4)
+def _seconds_of(whole_second: str) -> int:
+    return int(datetime.fromisoformat(f"{whole_second}Z").timestamp())
 
 
 def _real(value: float) -> float | str:

@@ -2,7 +2,7 @@
 
 Each pass checks the events that are new since the last, and then the next stretch of the old ones. Less often,
 and beside the passes, the whole ledger is verified in one snapshot, which alone can check the read tables.
-The work is done in processes of the lowest priority, so it takes what searches leave.
+The work is done in processes of low priority, so that searches come first.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ from leafscar.ledger.writer import Author
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import LedgerVerified
 
-_NICENESS = 19
+_NICENESS = 10  # A tenth of a busy core. With less, the passes would fall behind a busy replica.
 _MOST_NEW = 100_000  # For one pass. If more are waiting, the next begins at once.
 _LEAD = "SELECT pg_try_advisory_lock(hashtextextended('patrol', 0))"
 _IDLE_SECONDS = 300  # Beyond the interval. After that Postgres takes the lead from a replica that has frozen.

@@ -31,6 +31,7 @@ T = TypeVar("T")
 
 _MOST_REPORTED = 1000  # Of problems, and of warnings.
 _MOST_PROCESSES = 16  # One connection applies what they all find, and cannot keep up with more.
+_WORTH_A_PROCESS = 5000  # So many events take as long as it does to start one.
 _COUNTS = "events", "passages", "prompts", "erased_events", "answers"
 _NO_TABLES = (
     "The read tables, and rows that no entry of the log points to, were not checked: that takes all events."
@@ -88,7 +89,7 @@ class Verifier:
             events = await tree.size(connection) if span is None else len(span)
             began_after = await verifications.count(connection)
         newest = await asyncio.to_thread(self.published.newest_sizes)
-        processes = min(self.processes or cores(), _MOST_PROCESSES, events // stretches.BATCH)
+        processes = min(self.processes or cores(), _MOST_PROCESSES, events // _WORTH_A_PROCESS)
         async with (
             Crew(processes) as crew,
             aclosing(self.findings(crew, newest, tally.summary, span)) as found,

@@ -26,6 +26,7 @@ from leafscar.record.replay import check_prompts
 from leafscar.v1.audit_pb2 import Problem, Verification
 from leafscar.v1.common_pb2 import Passage
 from leafscar.v1.events_pb2 import Event
+from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE
 from leafscar.v1.service_facts_pb2 import ErasureApplied
 
 _KEPT_PASSAGES = 5000
@@ -55,27 +56,36 @@ class RunCheck:
     def __init__(self, ledger: Ledger, connection: Connection, summary: Verification) -> None:
         self._ledger, self._connection, self._summary = ledger, connection, summary
         self._passages: dict[str, Salted] = {}
+        self._committed: set[tuple[str, bytes]] = set()
+        """The id and the commitment of each of those."""
         self.met_newer = False
 
     async def findings(self, runs: Sequence[list[Event]]) -> AsyncIterator[Finding]:
         """Each run is all its events, which are sound and understood."""
-        shown = [{chunk.id for event in events for chunk in chunks_of(event)} for events in runs]
+        shown = [
+            {(chunk.id, chunk.commitment) for event in events for chunk in chunks_of(event)}
+            for events in runs
+        ]
         if len(self._passages) > _KEPT_PASSAGES:
-            self._passages.clear()
-        found = await passages(self._connection, set().union(*shown).difference(self._passages))
-        self._passages.update({id_: _Kept(*text) for id_, text in found.items()})
+            self._passages, self._committed = {}, set()
+        wanted = {id_ for id_, _ in set().union(*shown) - self._committed}
+        for id_, text in (await passages(self._connection, wanted)).items():
+            self._passages[id_] = kept = _Kept(*text)
+            self._committed.add((id_, kept.commitment()))
         extents = dict[str, str](
             await rows(self._connection, _ERASED_RUNS, ([events[0].stream for events in runs],))
         )
-        for events, chunk_ids in zip(runs, shown, strict=True):
-            missing = chunk_ids.difference(self._passages)
-            check = partial(self._of_run, events, missing, extents.get(events[0].stream))
-            if finding := await once_keys_arrive(check):
+        for events, chunks in zip(runs, shown, strict=True):
+            amiss = {id_ for id_, _ in chunks - self._committed}
+            if finding := await once_keys_arrive(
+                partial(self._of_run, events, amiss, extents.get(events[0].stream))
+            ):
                 yield finding
 
-    async def _of_run(self, events: list[Event], missing: set[str], extent: str | None) -> Finding | None:
+    async def _of_run(self, events: list[Event], amiss: set[str], extent: str | None) -> Finding | None:
+        """`amiss` has the chunks whose passages are gone, or do not match."""
         try:
-            missed = await self._texts(events, missing, extent)
+            missed = await self._texts(events, amiss, extent)
             parent = events[0].run_started.fork.run
             before = (
                 inherited(events[0], await self._ledger.history(self._connection, parent)) if parent else []
@@ -93,17 +103,20 @@ class RunCheck:
         await asyncio.sleep(0)
         return missed
 
-    async def _texts(self, events: list[Event], missing: set[str], extent: str | None) -> Finding | None:
+    async def _texts(self, events: list[Event], amiss: set[str], extent: str | None) -> Finding | None:
         """Warns of a run that an erasure by release 0.1.0 passed over."""
-        run, asked = events[0].stream, (int_array(map(version_of, missing)),)
+        run, asked = events[0].stream, (int_array(map(version_of, amiss)),)
         versions = (
-            [each for (each,) in await rows(self._connection, _ERASED_VERSIONS, asked)] if missing else []
+            [each for (each,) in await rows(self._connection, _ERASED_VERSIONS, asked)] if amiss else []
         )
         erasure = ErasureApplied(
             versions=versions,
             erased_runs=[run] * (extent == "whole"),
             redacted_runs=[run] * (extent == "redacted"),
         )
+        started = events[0].run_started
+        # The prompt of a policy that reads the state names its passages, and does not quote them.
+        needs_text = amiss or extent or started.fork.run or started.prompt_format != PROMPT_FORMAT_STATE
         for event in events:
             if (
                 extent
@@ -112,7 +125,8 @@ class RunCheck:
                 and (extent == "whole" or not is_opening(event))
             ):
                 raise Broken(run, event.seq, "its content was erased, and is back")
-            attach(event, self._passages)
+            if needs_text or event.erased:
+                attach(event, self._passages)
             if event.erased:
                 self._summary.erased_events += 1
                 if not is_erased_by(event, [erasure]):

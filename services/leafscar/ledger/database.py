@@ -132,7 +132,7 @@ class Database:
             await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             if of:
                 await connection.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(of))
-            await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '10min'")
+            await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '1h'")
             yield connection
 
     async def rows(self, query: QueryNoTemplate, parameters: Parameters = ()) -> list[TupleRow]:

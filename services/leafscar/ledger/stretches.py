@@ -11,7 +11,7 @@ from leafscar.ledger.scan import LAST_SEQ, PAGE, Stored
 from leafscar.ledger.store import Row
 from leafscar.record.format import Broken, NotYet
 
-BATCH = 5000
+BATCH = 10_000
 
 _GROUPED = "SELECT stream, min(seq), max(seq) FROM ({}) AS some_events GROUP BY stream ORDER BY stream"
 _BY_KEY = _GROUPED.format(

@@ -87,11 +87,14 @@ _add_progress = Template(_insert_batch(tables.progress).on_conflict_do_nothing()
 
 
 def changes(events: Sequence[Event]) -> Iterator[Change]:
-    exposures, prunes, suspects, progress = [], [], [], []
+    exposures, prunes, suspects, progress, days = [], [], [], [], []
     totals: Counter[tuple[str, str]] = Counter()
     for event in events:
         run = event.stream
-        match event.WhichOneof("fact"):
+        fact = event.WhichOneof("fact")
+        if fact in ("run_started", "chunks_pruned", "run_completed") and (row := _of_its_day(event)):
+            days.append(row)
+        match fact:
             case "run_started" if event.run_started.HasField("fork"):
                 fork = event.run_started.fork
                 exposures.append(_exposure(run, shown=fork.shown))
@@ -139,7 +142,7 @@ def changes(events: Sequence[Event]) -> Iterator[Change]:
         (_add_prunes, prunes),
         (_add_suspects, suspects),
         (_add_totals, counts),
-        (_add_days, [row for event in events if (row := _of_its_day(event))]),
+        (_add_days, days),
         (_add_progress, progress),
     )
     for add, rows in batches:

@@ -1,12 +1,13 @@
 """What is typed is read as it was meant, or refused."""
 
+import random
 from datetime import UTC, datetime
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leafscar.cli.values import parse_filter, parse_metadata, parse_time, parse_value
+from leafscar.cli.values import parse_duration, parse_filter, parse_metadata, parse_time, parse_value
 from leafscar.client.filters import condition
 from leafscar.errors import InvalidArgument
 
@@ -118,3 +119,19 @@ def test_any_filter_is_read_or_refused(text):
 )
 def test_an_id_and_a_prefix_are_always_text(text, meant):
     assert parse_filter(text) == condition(*meant)
+
+
+def test_a_duration_is_read_as_it_was_written_or_refused():
+    dice, seconds = random.Random(18), {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+    for _ in range(300):
+        parts = {unit: dice.randint(1, 99_999) for unit in dice.sample(sorted(seconds), dice.randint(1, 4))}
+        text = "".join(f"{count}{unit}" for unit, count in parts.items())
+        assert parse_duration(text).total_seconds() == sum(
+            count * seconds[unit] for unit, count in parts.items()
+        )
+        at = dice.randrange(len(text) + 1)
+        with pytest.raises(InvalidArgument):
+            parse_duration(text[:at] + dice.choice("-x ,\n٣") + text[at:])
+    for text in ("", "0s", "15", "h", "1e9d", "999999d"):
+        with pytest.raises(InvalidArgument, match="15m"):
+            parse_duration(text)
