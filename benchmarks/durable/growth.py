@@ -23,6 +23,7 @@ import uvloop
 
 from benchmarks.durable import scripted
 from benchmarks.durable.on_leafscar import scripted_replica
+from benchmarks.durable.verification import resident
 from benchmarks.retrieval import stage
 from leafscar.client import AsyncClient
 from leafscar.local.postgres import Postgres
@@ -162,12 +163,12 @@ async def verify(client):
 
 async def watched(servers, settings, work):
     """The seconds that it takes, and the replica's most memory in MB."""
-    async with stage.replica(servers, no_model, **settings) as api:
+    async with stage.replica(servers, no_model, verify_seconds=0, **settings) as api:
         process, began, peak = psutil.Process(api.service.pid), time.perf_counter(), 0
         async with AsyncClient(api.address, token=api.token) as client:
             working = asyncio.create_task(work(client))
             while not working.done():
-                peak = max(peak, process.memory_info().rss)
+                peak = max(peak, resident(process))
                 await asyncio.sleep(0.2)
         working.result()
         return time.perf_counter() - began, peak / 1e6

@@ -91,10 +91,9 @@ async def verify(client, name):
 async def main(options):
     with stage.servers(options.keep) as servers:
         stage.row("Events", "0.1.0, s", "This, s", "Times as fast", "0.1.0, peak MB", "This, peak MB")
-        for events in options.events:
-            old, new = fill(servers, options.checkout, events)
-            if not options.rounds:
-                continue
+        ledgers = {events: fill(servers, options.checkout, events) for events in options.events}
+        servers.settings["verify_seconds"] = 0  # Release 0.1.0 would else be timed beside this one's passes.
+        for events, (old, new) in ledgers.items():
             async with (
                 serving(servers, str(options.checkout / ".venv/bin/python"), old) as theirs,
                 serving(servers, sys.executable, new) as ours,
@@ -113,5 +112,5 @@ if __name__ == "__main__":
     parser = stage.parser(__doc__)
     parser.add_argument("checkout", type=lambda text: Path(text).resolve())
     parser.add_argument("--events", type=int, nargs="+", default=[100_000, 1_000_000])
-    parser.add_argument("--rounds", type=int, default=3, help="0 only fills the ledgers, for --keep")
+    parser.add_argument("--rounds", type=int, default=3)
     uvloop.run(main(parser.parse_args()))
