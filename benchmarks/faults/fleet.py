@@ -57,6 +57,7 @@ class Fleet:
             "model_url": model_url,
             "lease_seconds": _LEASE_SECONDS,
             "checkpoint_seconds": 2,
+            "verify_seconds": 3,
         }
         oddities = [[] if name in without else options for name, options in ODDITIES.items()]
         self.replicas = [

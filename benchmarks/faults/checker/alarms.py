@@ -19,3 +19,6 @@ def check(told: Told, evidence: Evidence) -> Iterator[Violation]:
             yield Kind.ALARM, f"{name} ended with {failure}"
         if any(end.get("cutShort") == "CUT_SHORT_TIME" for end in facts(rows, "runCompleted")):
             yield Kind.ALARM, f"{name} was cut short for time, of which it has more than any caller waits"
+    for verified in facts(evidence.streams.get("verifications", ()), "ledgerVerified"):
+        if "problems" in verified:
+            yield Kind.ALARM, f"a verification found problems: {verified}"

@@ -9,7 +9,7 @@ import typer
 
 from leafscar.cli.common import JsonFlag, connect, console, counted, errors, one_line, print_json, warn, when
 from leafscar.cli.stack import local_client, local_stack, showing_steps
-from leafscar.errors import FailedPrecondition, InvalidArgument, LeafscarError
+from leafscar.errors import InvalidArgument, LeafscarError
 from leafscar.harness.limits import excess
 from leafscar.v1 import maintenance_pb2 as api
 from leafscar.v1.audit_pb2 import ProveConsistencyRequest
@@ -77,11 +77,9 @@ def recover(
 
 
 def _recover_if_need_be(client: "Client", request: api.RecoverRequest) -> api.RecoverResponse:
-    try:
+    checks = client.maintenance.GetHealth(api.GetHealthRequest()).checks
+    if not all(check.ok for check in checks if check.name == "ledger"):
         return client.maintenance.Recover(request)
-    except FailedPrecondition as refusal:
-        if "nothing to recover" not in str(refusal):
-            raise
     client.maintenance.Rebuild(api.RebuildRequest())
     return api.RecoverResponse()
 

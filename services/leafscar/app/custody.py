@@ -1,6 +1,5 @@
 """From settings to those who keep proof outside the database: the folder, the bucket and the stamps' authority."""
 
-import asyncio
 import os
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -15,7 +14,7 @@ from leafscar.app.settings import Settings, reveal
 from leafscar.errors import InvalidArgument
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.published import Published
-from leafscar.ledger.shelves import Folder, Shelf, lacking
+from leafscar.ledger.shelves import Folder, Shelf, aside, lacking
 from leafscar.ledger.stamper import Stamper
 from leafscar.models.authority import Authority
 from leafscar.proof.stamps import roots_in
@@ -55,9 +54,9 @@ def probes(settings: Settings) -> list[dict[str, Callable[[], Awaitable[str]]]]:
     """For `doctor`."""
     chains: list[dict[str, Callable[[], Awaitable[str]]]] = []
     if folder := settings.checkpoint_dir:
-        chains.append({"checkpoints": partial(asyncio.to_thread, _check_folder, folder.absolute())})
+        chains.append({"checkpoints": partial(aside, _check_folder, folder.absolute())})
     if url := settings.checkpoint_url:
-        chains.append({"bucket": partial(asyncio.to_thread, _check_bucket, settings, url)})
+        chains.append({"bucket": partial(aside, _check_bucket, settings, url)})
     if settings.stamp_url:
         chains.append({"time stamps": partial(_check_authority, settings)})
     return chains

@@ -9,6 +9,7 @@ import os
 import pickle
 import signal
 import sys
+import traceback
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import suppress
@@ -86,8 +87,8 @@ class _Hand:
             await self.dismiss()  # Its answer would else be taken for that of the next job.
             if isinstance(error, EOFError | OSError | RuntimeError):
                 raise Unavailable(
-                    f"A process of the verification ended with status {process.returncode}. The replica's log "
-                    "says why; if memory was short, lower LEAFSCAR_VERIFY_PROCESSES."
+                    f"A process of the verification ended with status {process.returncode}. If memory was "
+                    "short, lower LEAFSCAR_VERIFY_PROCESSES."
                 ) from None
             raise
         result, reason, message = outcome
@@ -119,11 +120,13 @@ def serve() -> None:
     """A process's whole life, which ends when its replica closes the pipe, or dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # A terminal sends it to the whole group.
     gc.set_threshold(200_000)
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # So that what a library prints is not taken for an answer.
     with suppress(EOFError, BrokenPipeError), asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         while True:
             answer = pickle.dumps(runner.run(_outcome(pickle.load(sys.stdin.buffer))))
-            sys.stdout.buffer.write(len(answer).to_bytes(_LENGTH_BYTES) + answer)
-            sys.stdout.buffer.flush()
+            answers.write(len(answer).to_bytes(_LENGTH_BYTES) + answer)
+            answers.flush()
 
 
 async def _outcome(job: Job[T]) -> tuple[T | None, str, str]:
@@ -131,3 +134,10 @@ async def _outcome(job: Job[T]) -> tuple[T | None, str, str]:
         return await job(), "", ""
     except LeafscarError as error:
         return None, error.reason, str(error)
+    except Exception as error:  # noqa: BLE001  Its message may quote text, so only its place is told.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return (
+            None,
+            LeafscarError.reason,
+            f"Verification met a {type(error).__name__} at {place.filename}:{place.lineno}.",
+        )

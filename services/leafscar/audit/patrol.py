@@ -19,7 +19,7 @@ from leafscar.errors import LeafscarError
 from leafscar.ledger import tree, verifications
 from leafscar.ledger.database import Connection, value
 from leafscar.ledger.notary import Notary
-from leafscar.ledger.shelves import Unpublished
+from leafscar.ledger.shelves import Unpublished, aside
 from leafscar.ledger.writer import Author
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import LedgerVerified
@@ -74,7 +74,7 @@ class Patrol:
         old = range(walked := min(standing.walked_to, start), min(walked + stride, start))
         tally = Tally()
         try:
-            newest = await asyncio.to_thread(self.verifier.published.newest_sizes)
+            newest = await aside(self.verifier.published.newest_sizes)
         except Unpublished as trouble:  # The events can be checked without.
             newest = {}
             tally.count(warning(str(trouble)))
@@ -94,7 +94,7 @@ class Patrol:
                 async with self.verifier.ledger.database.connection() as connection:
                     last = await verifications.last(self.verifier.ledger.keys, connection)
                 if time.time() >= last.ledger_verified.whole_time.seconds + self.whole_seconds:
-                    tally, newest = Tally(), await asyncio.to_thread(self.verifier.published.newest_sizes)
+                    tally, newest = Tally(), await aside(self.verifier.published.newest_sizes)
                     async with Crew(1, niceness=_NICENESS) as crew:
                         await self._check(crew, newest, tally, None)
                     await self._record(tally.as_fact(whole=True), last)

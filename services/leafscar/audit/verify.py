@@ -19,6 +19,7 @@ from leafscar.ledger.database import Connection, Statement, value
 from leafscar.ledger.keys import once_keys_arrive
 from leafscar.ledger.notary import Notary
 from leafscar.ledger.published import Published, Unpublished
+from leafscar.ledger.shelves import aside
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.stretches import Stretch
 from leafscar.ledger.writer import Author
@@ -88,7 +89,7 @@ class Verifier:
         async with self.ledger.database.connection() as connection:
             events = await tree.size(connection) if span is None else len(span)
             began_after = await verifications.count(connection)
-        newest = await asyncio.to_thread(self.published.newest_sizes)
+        newest = await aside(self.published.newest_sizes)
         processes = min(self.processes or cores(), _MOST_PROCESSES, events // _WORTH_A_PROCESS)
         async with (
             Crew(processes) as crew,

@@ -1,6 +1,5 @@
 """Verification, step 2: the log, its tree, and the checkpoints that were published of it."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,7 +14,7 @@ from leafscar.ledger.database import Connection, int_array, rows
 from leafscar.ledger.keys import once_keys_arrive
 from leafscar.ledger.notary import LOG_STREAM
 from leafscar.ledger.published import Published, Signed, size_of
-from leafscar.ledger.shelves import File
+from leafscar.ledger.shelves import File, aside
 from leafscar.ledger.store import Ledger, stored
 from leafscar.proof import ProofError
 from leafscar.proof.merkle import Frontier, consistency_ranges, verify_consistency
@@ -88,7 +87,10 @@ class LogCheck:
             for problem in await self._grow(page):
                 yield problem
             start = page[-1][0] + 1
-        if self._next and (last := await self._beyond(self._next, max(binding.values()))):
+        held = await tree.size(self._connection)
+        if self._edge.size < min(span.stop, held) and not self._diverged:
+            yield Problem(message=f"log position {self._edge.size} is missing")
+        if self._next and (last := await self._beyond(self._next, max(binding.values()), held)):
             yield last
         if self._covered_up:
             yield warning(
@@ -140,16 +142,15 @@ class LogCheck:
             )
         ]
 
-    async def _beyond(self, following: Signed, largest: int) -> Problem | None:
+    async def _beyond(self, following: Signed, largest: int, held: int) -> Problem | None:
         """The log must reach the largest checkpoint, and the span's end lead to the one that follows it."""
         edge, (size, root) = self._edge, (following.checkpoint.size, following.checkpoint.root)
-        held = edge.size if self._span is _EVERYTHING else await tree.size(self._connection)
         if largest > held:
             return Problem(
                 message=f"a published checkpoint covers {largest} events, but the log has {held}: "
                 "the rest were removed, or an older backup was restored (then run `leafscar recover`)"
             )
-        if edge.size:
+        if edge.size and not self._diverged:
             proof = await tree.hashes(self._connection, consistency_ranges(edge.size, size))
             try:
                 verify_consistency(edge.size, size, proof, edge.root(), root)
@@ -180,9 +181,9 @@ class LogCheck:
                 return [signed for each in statements for signed in each]
 
         files = merge(*map(of_epoch, binding, binding.values()), key=size_of)
-        while some := await asyncio.to_thread(list[File], islice(files, 4 * _READ_AT_ONCE)):
+        while some := await aside(list[File], islice(files, 4 * _READ_AT_ONCE)):
             self._covered_up += sum(file.hidden for file in some)
-            for signed in await once_keys_arrive(partial(asyncio.to_thread, opened, some)):
+            for signed in await once_keys_arrive(partial(aside, opened, some)):
                 yield signed
 
     async def _recoveries(self) -> list[Event]:

@@ -8,6 +8,7 @@ from leafscar.ledger import rules, tree
 from leafscar.ledger.database import Connection, rows, value
 from leafscar.ledger.published import Published, Signed, Unpublished
 from leafscar.ledger.sealer import Sealer
+from leafscar.ledger.shelves import aside
 from leafscar.ledger.store import Ledger, stored
 from leafscar.proof.merkle import Frontier, leaf_hash
 from leafscar.record.format import Broken
@@ -46,7 +47,7 @@ class Notary:
                 while await self._extend(connection, epoch, edge):
                     pass
                 if last is None or (last.epoch, last.checkpoint.size) != (epoch, edge.size):
-                    last = await asyncio.to_thread(self.published.sign, epoch, edge.size, edge.root())
+                    last = await aside(self.published.sign, epoch, edge.size, edge.root())
             except (Broken, Unpublished) as trouble:
                 self.stuck = trouble
                 raise
@@ -79,16 +80,16 @@ class Notary:
             if erasure_id or may_be_rule:
                 [row] = await stored(connection, stream, after=seq - 1, limit=1)
                 if erasure_id:
-                    await asyncio.to_thread(self.published.add_erasure, erasure_id, row)
+                    await aside(self.published.add_erasure, erasure_id, row)
                 elif leaf_hash(row.record) == leaf:  # One that was edited is for verification to report.
-                    await asyncio.to_thread(rules.publish, self.published, epoch, position, row)
+                    await aside(rules.publish, self.published, epoch, position, row)
             edge.append(leaf)
         return len(leaves) == 2000
 
 
 async def trusted_edge(connection: Connection, published: Published) -> tuple[int, Signed | None, Frontier]:
     """The epoch, the last checkpoint, and the tree as far as that vouches for it. LedgerBroken is a halt."""
-    last = await asyncio.to_thread(published.latest)
+    last = await aside(published.latest)
     epoch = await current_epoch(connection)
     if last is None or last.epoch < epoch:
         return epoch, last, Frontier()

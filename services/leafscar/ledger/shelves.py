@@ -1,24 +1,34 @@
 """Where files are published. Each is written once and never changed, so a shelf can be write-once storage."""
 
+import asyncio
 import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from heapq import merge
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from leafscar.errors import Unavailable
 from leafscar.record.format import short_id
 
+T = TypeVar("T")
+
 MOST_BYTES = 1 << 26
 """No more of a file is read."""
+_THREADS = ThreadPoolExecutor(16, "shelf")
 
 
 class Unpublished(Unavailable):
     """The folder or the bucket cannot be written, or cannot be read."""
+
+
+async def aside(use: Callable[..., T], *arguments: Any) -> T:
+    """Uses a shelf on threads of its own, so that a store which hangs takes none that searches need."""
+    return await asyncio.get_running_loop().run_in_executor(_THREADS, use, *arguments)
 
 
 class File(NamedTuple):
@@ -30,7 +40,7 @@ class File(NamedTuple):
 
 
 class Shelf(Protocol):
-    """Names are paths with slashes, and a `folder` is empty or ends in one. Every method blocks."""
+    """Names are paths with slashes, and a `folder` is empty or ends in one. Every method blocks: see `aside`."""
 
     def folders(self, folder: str) -> list[str]:
         """Those directly in it, in order."""

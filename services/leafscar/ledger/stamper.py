@@ -1,6 +1,5 @@
 """Has checkpoints time-stamped, and finds the earliest stamp that covers an event."""
 
-import asyncio
 import time
 from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -13,7 +12,7 @@ from leafscar.ledger import tree
 from leafscar.ledger.database import Database
 from leafscar.ledger.notary import agrees
 from leafscar.ledger.published import Published, Signed, place
-from leafscar.ledger.shelves import File
+from leafscar.ledger.shelves import File, aside
 from leafscar.proof.merkle import consistency_ranges
 from leafscar.proof.notes import Checkpoint
 from leafscar.record.format import short_id
@@ -33,9 +32,9 @@ class Stamper:
 
     async def stamp_when_due(self) -> None:
         """Replicas go by each other's stamps, so that together they ask once in each interval."""
-        if time.time() < self._due or not (last := await asyncio.to_thread(self.published.latest)):
+        if time.time() < self._due or not (last := await aside(self.published.latest)):
             return
-        newest = await asyncio.to_thread(self._newest, last.epoch)
+        newest = await aside(self._newest, last.epoch)
         if newest and Checkpoint.parse(newest["checkpoint"]).size >= last.checkpoint.size:
             self.stuck = None
         elif newest and 0 <= (age := time.time() - newest["asked"]) < self._seconds:
@@ -56,7 +55,7 @@ class Stamper:
         # Nobody can tell the name beforehand, and so take it.
         name = f"{place('stamps', signed.epoch, signed.checkpoint.size)}-{short_id()}.json"
         body = {"checkpoint": text, "reply": b64encode(reply).decode(), "asked": time.time()}
-        await asyncio.to_thread(self.published.put, name, body)
+        await aside(self.published.put, name, body)
         return Stamp(signed.checkpoint, reply)
 
     def first_over(self, epoch: int, position: int) -> Stamp | None:
@@ -106,7 +105,7 @@ class Stamps:
     async def _published(self, position: int) -> Stamp | None:
         """After a restore, an earlier epoch's stamps hold as far as this log agrees with them."""
         for epoch in range(1, self._under.epoch + 1):
-            stamp = await asyncio.to_thread(self._stamper.first_over, epoch, position)
+            stamp = await aside(self._stamper.first_over, epoch, position)
             if stamp and stamp.checkpoint.size <= self._under.checkpoint.size:
                 async with self._database.connection() as connection:
                     if await agrees(connection, Signed(epoch, stamp.checkpoint, "")):

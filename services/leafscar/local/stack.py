@@ -60,14 +60,14 @@ class Stack:
             backup.furnish(self.home)
             packages.install(progress=progress)
             self.postgres.start()
-            self._prepare()  # A new cluster lacks the roles that the dump names.
             progress("Loading the backup")
-            self.postgres.drop_database(draft)
             try:
-                backup.load(url := self.postgres.create_database(draft))
+                _migrate(self._afresh(draft))  # A new cluster lacks the roles that the dump names.
+                backup.load(url := self._afresh(draft))
                 _migrate(url)
                 remembered = self.service.started_with
                 self.service.stop()  # It publishes its last holds, revocations and erasures as it goes.
+                self.postgres.create_database(DATABASE)
                 self.postgres.replace_database(DATABASE, by=draft)
             finally:
                 self.postgres.drop_database(draft)
@@ -153,6 +153,10 @@ class Stack:
         if not self.home.key_file.exists():
             Keyring.create(self.home.key_file)
         self.home.checkpoints.mkdir(exist_ok=True)
+
+    def _afresh(self, database: str) -> str:
+        self.postgres.drop_database(database)
+        return self.postgres.create_database(database)
 
     def _down(self) -> None:
         for daemon in (self.service, self.opensearch, self.postgres):

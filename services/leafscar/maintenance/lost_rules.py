@@ -4,7 +4,6 @@ Only the last word on each thing counts. Nothing here gives access that the back
 revocation that followed might be the one that was never published.
 """
 
-import asyncio
 from collections.abc import AsyncIterator, Hashable
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from leafscar.harness.names import word
 from leafscar.ledger import rules
 from leafscar.ledger.database import Connection, value
 from leafscar.ledger.published import Published
+from leafscar.ledger.shelves import aside
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
 from leafscar.proof.merkle import leaf_hash
@@ -39,7 +39,7 @@ class LostRules:
     async def find(cls, ledger: Ledger, published: Published, author: Author, epoch: int) -> "LostRules":
         lost: dict[bytes, Event] = {}
         query = "SELECT record FROM events WHERE (stream, seq) = (%s, %s)"
-        found = await asyncio.to_thread(list[Event], rules.since(published, epoch))
+        found = await aside(list[Event], rules.since(published, epoch))
         async with ledger.database.connection() as connection:
             for event in found:
                 if leaf_hash(await value(connection, query, (event.stream, event.seq)) or b"") != event.hash:

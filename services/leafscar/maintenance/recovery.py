@@ -1,6 +1,5 @@
 """Going on after a restore. A backup is older than the last checkpoint, and the log says so for good."""
 
-import asyncio
 from dataclasses import dataclass, replace
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -11,6 +10,7 @@ from leafscar.ledger import releases, tree
 from leafscar.ledger.database import Connection, rows, value
 from leafscar.ledger.notary import LOG_STREAM, Notary, agrees, current_epoch
 from leafscar.ledger.published import size_of
+from leafscar.ledger.shelves import aside
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
 from leafscar.maintenance.lost_rules import LostRules
@@ -62,7 +62,7 @@ class Recovery:
         return None
 
     async def _loss(self, connection: Connection) -> LogRecovered:
-        last = await asyncio.to_thread(self.notary.published.latest)
+        last = await aside(self.notary.published.latest)
         epoch = await current_epoch(connection)
         if last is None or last.epoch < epoch or (last.epoch == epoch and await agrees(connection, last)):
             raise FailedPrecondition(
@@ -83,14 +83,14 @@ class Recovery:
         candidates = (
             published.signed(file) for file in published.notes_backwards(epoch) if size_of(file) <= size
         )
-        while signed := await asyncio.to_thread(next, candidates, None):
+        while signed := await aside(next, candidates, None):
             if await agrees(connection, signed):
                 return signed.checkpoint.size
         return 0
 
     async def _erase_again(self, author: Author) -> int:
         applied = 0
-        erasures = await asyncio.to_thread(list[Event], self.notary.published.erasures())
+        erasures = await aside(list[Event], self.notary.published.erasures())
         for event in sorted(erasures, key=lambda event: event.time.ToMicroseconds()):
             erasure = event.erasure_applied
             async with self.ledger.database.connection() as connection:
