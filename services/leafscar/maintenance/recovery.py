@@ -83,7 +83,7 @@ class Recovery:
         candidates = (
             published.signed(file) for file in published.notes_backwards(epoch) if size_of(file) <= size
         )
-        while signed := await aside(next, candidates, None):
+        while signed := await aside(lambda: next(candidates, None)):
             if await agrees(connection, signed):
                 return signed.checkpoint.size
         return 0
