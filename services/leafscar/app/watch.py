@@ -51,7 +51,8 @@ class Watch:
 
     async def report(self) -> GetHealthResponse:
         report = await self.health.report()
-        report.checks.extend(self.own_troubles())
+        said = {check.remedy for check in report.checks}
+        report.checks.extend(check for check in self.own_troubles() if check.remedy not in said)
         return report
 
     def own_troubles(self) -> list[Check]:

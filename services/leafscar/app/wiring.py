@@ -178,7 +178,7 @@ async def service(
             MaintenanceService(
                 partial(_diagnose, settings, watch),
                 rebuilder,
-                Recovery(ledger, notary, eraser, rebuilder),
+                Recovery(ledger, notary, eraser, rebuilder, lexical),
                 watch.report,
             ),
         ]

@@ -46,6 +46,11 @@ class LostRules:
                     lost.setdefault(event.hash, event)
         return cls(ledger, author, list(lost.values()))
 
+    @property
+    def corpora(self) -> list[str]:
+        """The ids of those that the backup lacks."""
+        return [event.stream for event in self.events if event.HasField("corpus_created")]
+
     async def apply(self) -> AsyncIterator[LostChange]:
         """Run again, it changes nothing more."""
         last = {_subject(event): event for event in self.events if not event.HasField("hold_scoped")}

@@ -1,5 +1,6 @@
 """Going on after a restore. A backup is older than the last checkpoint, and the log says so for good."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -17,6 +18,7 @@ from leafscar.maintenance.lost_rules import LostRules
 from leafscar.maintenance.rebuild import Rebuilder
 from leafscar.retention.erasure import Eraser
 from leafscar.retention.holds import Holds, reason_of
+from leafscar.retrieval.lexical import Lexical
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.maintenance_pb2 import RecoverResponse
 from leafscar.v1.service_facts_pb2 import LogRecovered
@@ -28,6 +30,7 @@ class Recovery:
     notary: Notary
     eraser: Eraser
     rebuilder: Rebuilder
+    lexical: Lexical | None = None
 
     async def recover(self, author: Author, reason: str) -> RecoverResponse:
         """The service stays halted until the last step, so a recovery that is interrupted can be run again."""
@@ -46,12 +49,19 @@ class Recovery:
         changes = [change async for change in lost.apply()]
         await self.ledger.database.execute("DELETE FROM sessions")  # The backup has some that were ended.
         await self.rebuilder.rebuild()  # The index may be ahead of the backup, under reused chunk ids.
+        await self._drop_indexes(lost.corpora)
         await self.ledger.record(LOG_STREAM, author, Event(log_recovered=recovered))
         await self.notary.checkpoint()
         await releases.announce(self.ledger)  # A halted replica has not, and the backup may lack it.
         return RecoverResponse(
             recovery=recovered, erasures_applied=applied, lost_since=lost_since, changes=changes
         )
+
+    async def _drop_indexes(self, lost_corpora: Iterable[str]) -> None:
+        """No erasure could ever reach their text."""
+        for corpus_id in lost_corpora:
+            if self.lexical:
+                await self.lexical.drop(f"leafscar-{corpus_id.removeprefix('corpora/')}-")
 
     async def _time_before(self, connection: Connection, position: int) -> Timestamp | None:
         for stream, seq in await rows(

@@ -4,6 +4,7 @@ from base64 import b64decode
 from contextlib import contextmanager
 
 import pytest
+from opensearchpy import OpenSearch
 
 from leafscar import errors
 from leafscar.maintenance.rebuild import Rebuilder
@@ -63,6 +64,7 @@ async def test_holds_retention_revocations_and_erasures_stand(site, bucket):
             await first.user("cy", "audit")
             await first.ingest(FIRM, corpus="new")
             await first.PlaceHold(corpus="new", reason="New.")
+        lost_index = site.index_of("new")
 
         async with backup.serve(**where) as first, backup.serve(**where) as second:
             restored, lost = await recover(first)
@@ -81,6 +83,8 @@ async def test_holds_retention_revocations_and_erasures_stand(site, bucket):
             await second.ingest({"late": "A dirigible lease."})
             with pytest.raises(errors.ErasureBlocked, match=on_late):
                 await second.EraseDocument(corpus="firm", document_id="late", reason="Asked.")
+    with OpenSearch(site.opensearch_url) as opensearch:
+        assert not opensearch.indices.exists(index=lost_index)
     assert all(each in restored for each in (on_her, released, "30 days", "key:ada", "of bob"))
     assert all(each in lost for each in ("key:cy", "for cy", "corpus new was created", "in new was placed"))
 
