@@ -80,20 +80,23 @@ def split(event: Event) -> tuple[bytes, Salted | None]:
     return record, content
 
 
-def join(stream: str, seq: int, record: bytes, content: Salted | None) -> Event:
-    """The event that an authentic record and its content make. It is understood in full, or not at all."""
+def join(stream: str, seq: int, record: bytes, content: Salted | None, leaf: bytes = b"") -> Event:
+    """The event that an authentic record and its content make. It is understood in full, or not at all.
+
+    `leaf` is the record's hash, for a caller who has it.
+    """
     try:
         event = protojson.loads(record, Event)
-        if event.format != FORMAT or not event.WhichOneof("fact"):
+        if event.format != FORMAT or not (fact := event.WhichOneof("fact")):
             raise ValueError("an unknown format or fact")
-        if event.run_started.render_version > render2.VERSION:
+        if fact == "run_started" and event.run_started.render_version > render2.VERSION:
             raise ValueError("an unknown render version")
     except ValueError as error:
         envelope(stream, seq, record, content)
         raise Newer(f"Event {seq} of {stream}") from error
-    _place(event, stream, seq, record, content)
+    _place(event, stream, seq, leaf or leaf_hash(record), content)
     if content:
-        field = fact_of(event).content
+        field = getattr(event, fact).content
         field.CopyFrom(content.read(type(field)))
         field.SetInParent()
     return event
@@ -105,18 +108,18 @@ def envelope(stream: str, seq: int, record: bytes, content: Salted | None) -> Ev
         event = json_format.Parse(record, Event(), ignore_unknown_fields=True)
     except (json_format.ParseError, ValueError) as error:
         raise Broken(stream, seq, "the record is no event") from error
-    _place(event, stream, seq, record, content)
+    _place(event, stream, seq, leaf_hash(record), content)
     return event
 
 
-def _place(event: Event, stream: str, seq: int, record: bytes, content: Salted | None) -> None:
+def _place(event: Event, stream: str, seq: int, leaf: bytes, content: Salted | None) -> None:
     """Checks that the stored parts belong here and together."""
     if (event.stream, event.seq) != (stream, seq):
         raise Broken(stream, seq, f"the record belongs at {event.stream} seq {event.seq}")
     if content and content.commitment() != event.commitment:
         raise Broken(stream, seq, "the content does not match the record's commitment")
-    event.hash = leaf_hash(record)
-    event.erased = bool(event.commitment) and content is None
+    event.hash = leaf
+    event.erased = content is None and bool(event.commitment)
 
 
 def attach(event: Event, passages: Mapping[str, Salted]) -> None:

@@ -119,7 +119,7 @@ class _Hand:
 def serve() -> None:
     """A process's whole life, which ends when its replica closes the pipe, or dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # A terminal sends it to the whole group.
-    gc.set_threshold(200_000)
+    gc.set_threshold(200_000)  # A job's garbage is freed by its reference counts.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # So that what a library prints is not taken for an answer.
     with suppress(EOFError, BrokenPipeError), asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:

@@ -5,12 +5,13 @@ from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Mapping, S
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from leafscar.audit.crew import Crew, Job, cores
 from leafscar.audit.findings import Finding, located, warning
 from leafscar.audit.verify_log import LogCheck
+from leafscar.audit.verify_runs import Matched
 from leafscar.audit.verify_streams import StreamCheck
 from leafscar.audit.verify_tables import changes_of_firsts, derive, differences, shadow_tables
 from leafscar.errors import InvalidArgument, LedgerBroken
@@ -23,7 +24,7 @@ from leafscar.ledger.shelves import aside
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.stretches import Stretch
 from leafscar.ledger.writer import Author
-from leafscar.record.format import NotYet
+from leafscar.record.format import NotYet, short_id
 from leafscar.v1.audit_pb2 import Problem, Verification, VerifyLedgerRequest, VerifyLedgerResponse
 from leafscar.v1.retention_pb2 import Progress
 from leafscar.v1.service_facts_pb2 import LedgerVerified, ReleaseStarted
@@ -199,6 +200,8 @@ class _Shares:
     moment: str
     ordered_from: int | None
     for_tables: bool
+    token: str = field(default_factory=short_id)
+    """Postgres may give a later snapshot the same name."""
 
     async def jobs(self, connection: Connection, span: range | None) -> AsyncIterator[Job[_Share]]:
         if self.for_tables:
@@ -220,10 +223,18 @@ class _Shares:
         share = _Share()
         changes = share.changes if self.for_tables else None
         async with self.ledger.database.snapshot(of=self.moment) as connection:
-            check = StreamCheck(self.ledger, connection, share.summary, self.ordered_from, changes)
+            check = StreamCheck(
+                self.ledger, connection, share.summary, self.ordered_from, changes, _matched(self.token)
+            )
             share.findings = [finding async for finding in check.findings(batch)]
         share.met_newer = check.met_newer
         return share
+
+
+@lru_cache(maxsize=1)
+def _matched(token: str) -> Matched:
+    """What this process has learned in its earlier jobs of one verification."""
+    return set()
 
 
 @asynccontextmanager

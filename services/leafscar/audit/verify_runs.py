@@ -2,8 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
 
 from leafscar.audit.findings import Finding, as_problem, warning
 from leafscar.errors import NotFound
@@ -15,7 +14,6 @@ from leafscar.ledger.store import Ledger
 from leafscar.record.format import (
     Broken,
     Newer,
-    Salted,
     attach,
     chunks_of,
     inherited,
@@ -24,68 +22,54 @@ from leafscar.record.format import (
 )
 from leafscar.record.replay import check_prompts
 from leafscar.v1.audit_pb2 import Problem, Verification
-from leafscar.v1.common_pb2 import Passage
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE
 from leafscar.v1.service_facts_pb2 import ErasureApplied
 
-_KEPT_PASSAGES = 5000
+_MOST_MATCHED = 50_000
 _ERASED_RUNS = "SELECT name, erased FROM runs WHERE name = ANY (%s) AND erased IS NOT NULL"
 _ERASED_VERSIONS = "SELECT version FROM versions WHERE version = ANY (%s::int[]) AND erased"
 
 
-class _Kept(Salted):
-    """A passage that is hashed and parsed once, however many runs were shown it."""
-
-    def commitment(self) -> bytes:
-        return self._commitment
-
-    def read(self, kind: type[Any]) -> Any:
-        return self._passage
-
-    @cached_property
-    def _commitment(self) -> bytes:
-        return super().commitment()
-
-    @cached_property
-    def _passage(self) -> Passage:
-        return super().read(Passage)
+Matched = set[tuple[str, bytes]]
+"""Chunk ids, each with the commitment that its stored passage gives. It holds for one snapshot."""
 
 
 class RunCheck:
-    def __init__(self, ledger: Ledger, connection: Connection, summary: Verification) -> None:
-        self._ledger, self._connection, self._summary = ledger, connection, summary
-        self._passages: dict[str, Salted] = {}
-        self._committed: set[tuple[str, bytes]] = set()
-        """The id and the commitment of each of those."""
+    def __init__(
+        self, ledger: Ledger, connection: Connection, summary: Verification, matched: Matched
+    ) -> None:
+        self._ledger, self._connection, self._summary, self._matched = ledger, connection, summary, matched
         self.met_newer = False
 
     async def findings(self, runs: Sequence[list[Event]]) -> AsyncIterator[Finding]:
         """Each run is all its events, which are sound and understood."""
-        shown = [
-            {(chunk.id, chunk.commitment) for event in events for chunk in chunks_of(event)}
-            for events in runs
-        ]
-        if len(self._passages) > _KEPT_PASSAGES:
-            self._passages, self._committed = {}, set()
-        wanted = {id_ for id_, _ in set().union(*shown) - self._committed}
-        for id_, text in (await passages(self._connection, wanted)).items():
-            self._passages[id_] = kept = _Kept(*text)
-            self._committed.add((id_, kept.commitment()))
-        extents = dict[str, str](
-            await rows(self._connection, _ERASED_RUNS, ([events[0].stream for events in runs],))
-        )
-        for events, chunks in zip(runs, shown, strict=True):
-            amiss = {id_ for id_, _ in chunks - self._committed}
+        names = [events[0].stream for events in runs]
+        extents = dict[str, str](await rows(self._connection, _ERASED_RUNS, (names,)))
+        plain = await self._plain([events for events in runs if events[0].stream not in extents])
+        for name, events in zip(names, runs, strict=True):
             if finding := await once_keys_arrive(
-                partial(self._of_run, events, amiss, extents.get(events[0].stream))
+                partial(self._of_run, events, extents.get(name), name in plain)
             ):
                 yield finding
 
-    async def _of_run(self, events: list[Event], amiss: set[str], extent: str | None) -> Finding | None:
-        """`amiss` has the chunks whose passages are gone, or do not match."""
+    async def _plain(self, runs: Sequence[list[Event]]) -> set[str]:
+        """Those whose passages all match, and need not be joined in. Each is hashed once for them all."""
+        shown = {
+            events[0].stream: {(chunk.id, chunk.commitment) for event in events for chunk in chunks_of(event)}
+            for events in runs
+            if _quotes_nothing(events[0]) and not any(event.erased for event in events)
+        }
+        if len(self._matched) > _MOST_MATCHED:
+            self._matched.clear()
+        wanted = {id_ for chunks in shown.values() for id_, _ in chunks - self._matched}
+        found = await passages(self._connection, wanted)
+        self._matched.update((id_, text.commitment()) for id_, text in found.items())
+        return {name for name, chunks in shown.items() if chunks <= self._matched}
+
+    async def _of_run(self, events: list[Event], extent: str | None, is_plain: bool) -> Finding | None:
         try:
-            missed = await self._texts(events, amiss, extent)
+            missed = None if is_plain else await self._texts(events, extent)
             parent = events[0].run_started.fork.run
             before = (
                 inherited(events[0], await self._ledger.history(self._connection, parent)) if parent else []
@@ -103,20 +87,18 @@ class RunCheck:
         await asyncio.sleep(0)
         return missed
 
-    async def _texts(self, events: list[Event], amiss: set[str], extent: str | None) -> Finding | None:
-        """Warns of a run that an erasure by release 0.1.0 passed over."""
-        run, asked = events[0].stream, (int_array(map(version_of, amiss)),)
-        versions = (
-            [each for (each,) in await rows(self._connection, _ERASED_VERSIONS, asked)] if amiss else []
-        )
+    async def _texts(self, events: list[Event], extent: str | None) -> Finding | None:
+        """Joins the passages in. Warns of a run that an erasure by release 0.1.0 passed over."""
+        run, chunk_ids = events[0].stream, {chunk.id for event in events for chunk in chunks_of(event)}
+        found, versions = await passages(self._connection, chunk_ids), []
+        if missing := chunk_ids - found.keys():
+            asked = int_array(map(version_of, missing))
+            versions = [each for (each,) in await rows(self._connection, _ERASED_VERSIONS, (asked,))]
         erasure = ErasureApplied(
             versions=versions,
             erased_runs=[run] * (extent == "whole"),
             redacted_runs=[run] * (extent == "redacted"),
         )
-        started = events[0].run_started
-        # The prompt of a policy that reads the state names its passages, and does not quote them.
-        needs_text = amiss or extent or started.fork.run or started.prompt_format != PROMPT_FORMAT_STATE
         for event in events:
             if (
                 extent
@@ -125,8 +107,7 @@ class RunCheck:
                 and (extent == "whole" or not is_opening(event))
             ):
                 raise Broken(run, event.seq, "its content was erased, and is back")
-            if needs_text or event.erased:
-                attach(event, self._passages)
+            attach(event, found)
             if event.erased:
                 self._summary.erased_events += 1
                 if not is_erased_by(event, [erasure]):
@@ -138,3 +119,8 @@ class RunCheck:
                 run,
             )
         return None
+
+
+def _quotes_nothing(start: Event) -> bool:
+    """The prompts of a policy that reads the state only name its passages."""
+    return start.run_started.prompt_format == PROMPT_FORMAT_STATE and not start.run_started.fork.run

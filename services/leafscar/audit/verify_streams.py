@@ -7,7 +7,7 @@ from functools import partial
 
 from leafscar.audit.findings import Finding, as_problem, warning
 from leafscar.audit.verify_documents import added_by, adds_passages
-from leafscar.audit.verify_runs import RunCheck
+from leafscar.audit.verify_runs import Matched, RunCheck
 from leafscar.errors import NotFound
 from leafscar.ledger import scan, stretches
 from leafscar.ledger.database import Connection, Statement, value
@@ -29,6 +29,7 @@ class StreamCheck:
         summary: Verification,
         ordered_from: int | None = None,
         changes: list[Statement] | None = None,
+        matched: Matched | None = None,
     ) -> None:
         """Log positions below `ordered_from`, or with None all of them, were given by release 0.1.0.
 
@@ -36,7 +37,7 @@ class StreamCheck:
         """
         self._ledger, self._connection, self._summary = ledger, connection, summary
         self._ordered_from, self._changes = ordered_from, changes
-        self._run_check = RunCheck(ledger, connection, summary)
+        self._run_check = RunCheck(ledger, connection, summary, set() if matched is None else matched)
         self._met_newer = False
         self._last: Stored | None = None
         self._before: Event | None = None

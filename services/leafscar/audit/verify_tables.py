@@ -6,10 +6,10 @@ from itertools import groupby
 from operator import itemgetter
 
 from psycopg import sql
-from sqlalchemy import column, except_all, select, table
+from sqlalchemy import column, except_all, func, select, table
 
 from leafscar.ledger import scan, stretches
-from leafscar.ledger.database import Connection, Statement, rows
+from leafscar.ledger.database import Connection, Statement, rows, value
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.stretches import Stretch
 from leafscar.projections import audit, current
@@ -60,6 +60,10 @@ async def differences(connection: Connection) -> AsyncIterator[Problem]:
     """Names each row by its first column, which never holds a caller's text."""
     for name in _TABLES:
         extra = await _only_in(connection, name, "public", but_not="pg_temp")
+        if not extra and await _count(connection, name, "public") == await _count(
+            connection, name, "pg_temp"
+        ):
+            continue
         missing = await _only_in(connection, name, "pg_temp", but_not="public")
         for key in dict.fromkeys(extra + missing):
             fault = "is missing" if key not in extra else "was changed" if key in missing else "has no event"
@@ -67,6 +71,12 @@ async def differences(connection: Connection) -> AsyncIterator[Problem]:
                 stream=key if key.startswith(("runs/", "corpora/")) else "",
                 message=f"the table `{name}` disagrees with the ledger: a row for {key} {fault}",
             )
+
+
+async def _count(connection: Connection, name: str, schema: str) -> int:
+    return int(
+        await value(connection, *compiled(select(func.count()).select_from(table(name, schema=schema))))
+    )
 
 
 async def _only_in(connection: Connection, name: str, schema: str, *, but_not: str) -> list[str]:

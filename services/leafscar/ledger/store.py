@@ -32,12 +32,12 @@ class Row(NamedTuple):
         return None if self.salt is None or self.body is None else Salted(self.salt, self.body)
 
     def open(self, keys: Keyring) -> Event:
-        if not keys.authentic(self.key_id, leaf_hash(self.record), self.mac):
+        if not keys.authentic(self.key_id, leaf := leaf_hash(self.record), self.mac):
             cause = "its MAC does not match"
             if keys.lacks(self.key_id):
                 cause = f"it names key {self.key_id}, which this replica's key file still lacks"
             raise Broken(self.stream, self.seq, f"the record was edited or forged: {cause}")
-        return join(self.stream, self.seq, self.record, self.content)
+        return join(self.stream, self.seq, self.record, self.content, leaf)
 
 
 ROW = "stream, seq, key_id, mac, record, salt, body"

@@ -66,7 +66,7 @@ async def read(connection: Connection, batch: Sequence[Stretch]) -> AsyncIterato
     bounds = [s.stream for s in batch], int_array(s.first for s in batch), int_array(s.last for s in batch)
     async with connection.cursor("stretches", binary=True) as cursor:
         await cursor.execute(_WITHIN, bounds)
-        while page := await cursor.fetchmany(PAGE):
+        while page := await cursor.fetchmany(2 * PAGE):
             yield [Stored(row[0], row[1], Row._make(row[2:])) for row in page]
 
 
