@@ -70,42 +70,52 @@ def resident(process):
     return total / 1e6
 
 
-async def verify(client, name):
-    """The seconds that it takes, and the most memory of the replica."""
+def cpu_seconds(*processes):
+    """Theirs, with that of their children that have ended; and that of the whole machine."""
+    machine = psutil.cpu_times()
+    return sum(sum(each.cpu_times()[:4]) for each in processes), machine.user + machine.nice + machine.system
+
+
+async def verify(servers, client, name):
+    """Prints a row, and returns the seconds that it took."""
     [replica] = [
         each
         for each in psutil.Process().children()
         if each.environ().get("LEAFSCAR_CHECKPOINT_DIR", "").endswith(name)
     ]
+    postgres = psutil.Process(Postgres(servers.folder / "postgres").pid)
 
     async def summary():
         return [each async for each in client.audit.VerifyLedger(VerifyLedgerRequest())][-1].summary
 
-    began, peak, working = time.perf_counter(), 0, asyncio.create_task(summary())
+    before, began, peak = cpu_seconds(replica, postgres), time.perf_counter(), 0
+    working = asyncio.create_task(summary())
     while not (await asyncio.wait([working], timeout=0.5))[0]:
         peak = max(peak, resident(replica))
+    seconds = time.perf_counter() - began
     assert working.result().ok
-    return time.perf_counter() - began, peak
+    await asyncio.sleep(0.2)  # For its backends to end, and so be counted.
+    ours, machine = (now - then for now, then in zip(cpu_seconds(replica, postgres), before, strict=True))
+    stage.row(name, seconds, ours, max(machine - ours, 0) / seconds, peak)
+    return seconds
 
 
 async def main(options):
     with stage.servers(options.keep) as servers:
-        stage.row("Events", "0.1.0, s", "This, s", "Times as fast", "0.1.0, peak MB", "This, peak MB")
         ledgers = {events: fill(servers, options.checkout, events) for events in options.events}
         servers.settings["verify_seconds"] = 0  # Release 0.1.0 would else be timed beside this one's passes.
+        stage.row("Ledger", "Seconds", "CPU seconds, with Postgres", "Cores that other work took", "Peak MB")
         for events, (old, new) in ledgers.items():
             async with (
                 serving(servers, str(options.checkout / ".venv/bin/python"), old) as theirs,
                 serving(servers, sys.executable, new) as ours,
             ):
-                rounds = [
-                    (*await verify(theirs, old), *await verify(ours, new)) for _ in range(options.rounds)
+                ratios = [
+                    await verify(servers, theirs, old) / await verify(servers, ours, new)
+                    for _ in range(options.rounds)
                 ]
-            before, their_peak, now, our_peak = zip(*rounds, strict=True)
-            ratios = sorted(a / b for a, b in zip(before, now, strict=True))
-            ratio = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-            medians = map(statistics.median, (before, now))
-            stage.row(f"{events:,}", *medians, ratio, max(their_peak), max(our_peak))
+            spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+            print(f"At {events:,} events, this is {statistics.median(ratios):.2f} times as fast ({spread}).")
 
 
 if __name__ == "__main__":
