@@ -21,6 +21,7 @@ from leafscar.models import NO_TELEMETRY
 HERE = Path(__file__).parent
 VLLM = "vllm==0.33.0"
 TORCH = "torch==2.13.0"
+MINIO = "minio-server==2025.01.20.14.49.07"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -58,12 +59,13 @@ def download(requirement, folder, *options):
 
 
 def tool(name):
-    """A program from conda-forge: prometheus, grpcurl, docker-compose, kustomize, helm, llama-server, ollama, node."""
+    """A program from conda-forge, such as prometheus, grpcurl or kustomize."""
     package = {
-        "llama-server": "llama.cpp * cpu*",
-        "ollama": "ollama * cpu*",
         "helm": "kubernetes-helm",
+        "llama-server": "llama.cpp * cpu*",
+        "minio": MINIO,
         "node": "nodejs >=24",
+        "ollama": "ollama * cpu*",
     }.get(name, name)
     return packages.install([package]) / "bin" / name
 

@@ -1,18 +1,24 @@
 """Going on after a restore. A backup is older than the last checkpoint, and the log says so for good."""
 
-import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from leafscar.corpus import catalog
 from leafscar.errors import FailedPrecondition
-from leafscar.ledger import releases
-from leafscar.ledger.database import Connection, value
+from leafscar.ledger import releases, tree
+from leafscar.ledger.database import Connection, rows, value
 from leafscar.ledger.notary import LOG_STREAM, Notary, agrees, current_epoch
+from leafscar.ledger.published import size_of
+from leafscar.ledger.shelves import aside
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
+from leafscar.maintenance.lost_rules import LostRules
 from leafscar.maintenance.rebuild import Rebuilder
 from leafscar.retention.erasure import Eraser
 from leafscar.retention.holds import Holds, reason_of
+from leafscar.retrieval.lexical import Lexical
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.maintenance_pb2 import RecoverResponse
 from leafscar.v1.service_facts_pb2 import LogRecovered
@@ -24,6 +30,7 @@ class Recovery:
     notary: Notary
     eraser: Eraser
     rebuilder: Rebuilder
+    lexical: Lexical | None = None
 
     async def recover(self, author: Author, reason: str) -> RecoverResponse:
         """The service stays halted until the last step, so a recovery that is interrupted can be run again."""
@@ -31,18 +38,41 @@ class Recovery:
         async with self.ledger.database.connection() as connection:
             if earlier := await self.ledger.repeated(connection, author):
                 return RecoverResponse(recovery=earlier.log_recovered)
-            recovered = await self._loss(connection)
+            recovered, epoch = await self._loss(connection), await current_epoch(connection)
+            lost_since = await self._time_before(connection, recovered.lost_from)
         recovered.content.CopyFrom(content)
+        ours = replace(author, request=None)
         await self.rebuilder.tables()
-        applied = await self._erase_again(replace(author, request=None))
+        # Erasures come first. They name notes by their seq, which a hold that is placed again may take.
+        applied = await self._erase_again(ours)
+        lost = await LostRules.find(self.ledger, self.notary.published, ours, epoch)
+        changes = [change async for change in lost.apply()]
+        await self.ledger.database.execute("DELETE FROM sessions")  # The backup has some that were ended.
         await self.rebuilder.rebuild()  # The index may be ahead of the backup, under reused chunk ids.
+        await self._drop_indexes(lost.corpora)
         await self.ledger.record(LOG_STREAM, author, Event(log_recovered=recovered))
         await self.notary.checkpoint()
         await releases.announce(self.ledger)  # A halted replica has not, and the backup may lack it.
-        return RecoverResponse(recovery=recovered, erasures_applied=applied)
+        return RecoverResponse(
+            recovery=recovered, erasures_applied=applied, lost_since=lost_since, changes=changes
+        )
+
+    async def _drop_indexes(self, lost_corpora: Iterable[str]) -> None:
+        """No erasure could ever reach their text."""
+        for corpus_id in lost_corpora:
+            if self.lexical:
+                await self.lexical.drop(f"leafscar-{corpus_id.removeprefix('corpora/')}-")
+
+    async def _time_before(self, connection: Connection, position: int) -> Timestamp | None:
+        for stream, seq in await rows(
+            connection, "SELECT stream, seq FROM log WHERE position = %s", (position - 1,)
+        ):
+            for event in await self.ledger.events(connection, stream, after=seq - 1, limit=1):
+                return event.time
+        return None
 
     async def _loss(self, connection: Connection) -> LogRecovered:
-        last = await asyncio.to_thread(self.notary.published.latest)
+        last = await aside(self.notary.published.latest)
         epoch = await current_epoch(connection)
         if last is None or last.epoch < epoch or (last.epoch == epoch and await agrees(connection, last)):
             raise FailedPrecondition(
@@ -59,15 +89,19 @@ class Recovery:
         )
 
     async def _agreed_size(self, connection: Connection, epoch: int) -> int:
-        published = self.notary.published
-        for path in published.paths(epoch, reverse=True):
-            if await agrees(connection, signed := published.open(epoch, path)):
+        published, size = self.notary.published, await tree.size(connection)
+        candidates = (
+            published.signed(file) for file in published.notes_backwards(epoch) if size_of(file) <= size
+        )
+        while signed := await aside(lambda: next(candidates, None)):
+            if await agrees(connection, signed):
                 return signed.checkpoint.size
         return 0
 
     async def _erase_again(self, author: Author) -> int:
         applied = 0
-        for event in sorted(self.notary.published.erasures(), key=lambda event: event.time.ToMicroseconds()):
+        erasures = await aside(list[Event], self.notary.published.erasures())
+        for event in sorted(erasures, key=lambda event: event.time.ToMicroseconds()):
             erasure = event.erasure_applied
             async with self.ledger.database.connection() as connection:
                 corpus = await catalog.find(connection, event.stream)
