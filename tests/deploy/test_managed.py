@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import aiohttp
 import pytest
@@ -17,9 +17,12 @@ from leafscar.app.doctor import diagnose
 from leafscar.errors import FailedPrecondition, InvalidArgument
 from leafscar.ledger.database import Database, value
 from tests.support.pooler import PGBOUNCER, pooler
-from tests.support.site import FIRM, documents_of
+from tests.support.site import FIRM, documents_of, eventually
 
 needs_pgbouncer = pytest.mark.skipif(not PGBOUNCER, reason="needs pgbouncer")
+_PATROLS = """SELECT pid FROM pg_locks JOIN pg_database ON pg_database.oid = database
+              WHERE datname = %s AND locktype = 'advisory'
+              AND objid::bigint = hashtextextended('patrol', 0) & 4294967295"""
 
 
 async def failures(site, **settings):
@@ -124,3 +127,24 @@ async def test_requests_to_amazon_opensearch_are_signed(site, monkeypatch):
         }.items():
             monkeypatch.setenv(f"AWS_{name}", given)
         await does_a_days_work(site, **settings)
+
+
+@needs_pgbouncer
+async def test_behind_a_pooler_one_replica_verifies_in_the_background_and_then_the_other(site):
+    def leaders():
+        return site.sql(_PATROLS, site.name)
+
+    def passes():
+        return site.sql("SELECT count(*) FROM audit.events WHERE fact = 'ledgerVerified'")[0][0]
+
+    with pooler(site.postgres.login_url(site.name, "leafscar_serve")) as url:
+        async with AsyncExitStack() as first:
+            await first.enter_async_context(site.serve(database_url=url, verify_seconds=0.5))
+            await eventually(passes, 60)
+            [leader] = leaders()
+            async with site.serve(database_url=url, verify_seconds=0.5):
+                await eventually(lambda: passes() >= 3, 60)
+                assert leaders() == [leader]
+                await first.aclose()
+                before = passes()
+                await eventually(lambda: passes() > before + 1, 60)

@@ -98,7 +98,8 @@ class _Model:
                 for call in calls:
                     run = settle(run, call, _FOUND, renderer).run
                 await self._played(policy, run, renderer)
-                return f"It called {calls[0].name}, and took the result in a second turn."
+                ids = "" if self.chat else "returned token ids and "
+                return f"It {ids}called {calls[0].name}, and took the result in a second turn."
         remedy = (
             "Use a model and a server that can call tools."
             if self.chat

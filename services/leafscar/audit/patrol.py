@@ -26,7 +26,9 @@ from leafscar.v1.service_facts_pb2 import LedgerVerified
 
 _NICENESS = 10  # A tenth of a busy core. With less, the passes would fall behind a busy replica.
 _MOST_NEW = 100_000  # For one pass. If more are waiting, the next begins at once.
-_LEAD = "SELECT pg_try_advisory_lock(hashtextextended('patrol', 0))"
+_LEAD = "SELECT pg_try_advisory_lock(hashtextextended('patrol', 0)), set_config('idle_session_timeout', %s, false)"
+_LEAD_BEHIND_A_POOLER = """SELECT pg_try_advisory_xact_lock(hashtextextended('patrol', 0)),
+                                  set_config('idle_in_transaction_session_timeout', %s, true)"""
 _IDLE_SECONDS = 300  # Beyond the interval. After that Postgres takes the lead from a replica that has frozen.
 
 log = structlog.get_logger()
@@ -45,10 +47,9 @@ class Patrol:
     async def lead(self) -> None:
         """Returns at once if another replica leads, and else only when the service halts."""
         await asyncio.sleep(min(self.seconds, 10))  # A replica that is starting has other work.
-        async with self.verifier.ledger.database.session() as lease:
+        async with self.verifier.ledger.database.session() as lease, lease.with_settings():
             timeout = str(int(min(self.seconds + _IDLE_SECONDS, 86_400) * 1000))
-            await lease.execute("SELECT set_config('idle_session_timeout', %s, false)", (timeout,))
-            if await value(lease, _LEAD):
+            if await value(lease, _LEAD_BEHIND_A_POOLER if lease.shares_sessions else _LEAD, (timeout,)):
                 await self._while_leading(lease)
 
     async def _while_leading(self, lease: Connection) -> None:
@@ -57,15 +58,20 @@ class Patrol:
             async with Crew(1, niceness=_NICENESS) as crew:
                 while not self.notary.halted:
                     due = time.monotonic() + self.seconds
-                    if await self._pass(crew, lease):
+                    await lease.execute("SELECT")  # It reads no table, so it keeps no lock on one.
+                    if await self._pass(crew):
                         await asyncio.sleep(due - time.monotonic())
         finally:
             wholes.cancel()
             await asyncio.gather(wholes, return_exceptions=True)
 
-    async def _pass(self, crew: Crew, lease: Connection) -> bool:
+    async def _pass(self, crew: Crew) -> bool:
         """Returns whether it has caught up."""
-        last, size = await verifications.last(self.verifier.ledger.keys, lease), await tree.size(lease)
+        async with self.verifier.ledger.database.connection() as connection:
+            last, size = (
+                await verifications.last(self.verifier.ledger.keys, connection),
+                await tree.size(connection),
+            )
         standing, stride = last.ledger_verified, max(int(self.old_per_second * self.seconds), 1)
         start = min(
             standing.checked_to or max(size - stride, 0), size
