@@ -105,8 +105,13 @@ def test_telemetry_is_off_by_the_time_its_library_loads():
 
 def test_the_deployment_files_set_each_switch_that_the_docs_list():
     services = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())["services"]
-    deployment = next(yaml.safe_load_all((ROOT / "deploy/kubernetes/vllm.yaml").read_text()))
-    [container] = deployment["spec"]["template"]["spec"]["containers"]
+    [container] = [
+        container
+        for manifest in yaml.safe_load_all((ROOT / "deploy/kubernetes/manifests.yaml").read_text())
+        if manifest["kind"] == "Deployment"
+        for container in manifest["spec"]["template"]["spec"]["containers"]
+        if container["name"] == "vllm"
+    ]
     in_kubernetes = {each["name"]: each.get("value") for each in container["env"]}
     for program, variables in (
         ("vLLM", services["vllm"]["environment"]),
