@@ -64,7 +64,8 @@ def limits():
         figures = [
             f"{getattr(limit, kind):,} {unit}".strip() for kind, unit in units.items() if getattr(limit, kind)
         ]
-        if said := limit.otherwise or (" of " if limit.characters else ", ").join(figures):
+        joint = "entries of" if limit.characters else "entries,"
+        if said := limit.otherwise or ", ".join(figures).replace("entries,", joint):
             by_name[field.name].add((field.full_name.removeprefix("leafscar.v1."), said))
     found = set()
     for name, fields in by_name.items():
