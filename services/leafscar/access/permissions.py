@@ -5,12 +5,14 @@ Who may read a document is decided in one place, the SQL function `readable`, an
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from leafscar.errors import PermissionDenied
 from leafscar.harness.state import Run, version_of
-from leafscar.ledger.database import Connection, Statement, int_array, rows
+from leafscar.ledger.database import Connection, int_array, rows
 from leafscar.ledger.store import Ledger
+from leafscar.projections import Change
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_DELEGATE, ROLE_INGEST, ROLE_SEARCH, ROLE_UNSPECIFIED, Role
 
 ROOT = "admin"
@@ -20,9 +22,12 @@ ALL_ROLES = frozenset(Role.values()) - {ROLE_UNSPECIFIED}
 USERS_ROLES = frozenset((ROLE_SEARCH, ROLE_INGEST))
 """What an app can do for a user. Every other role would show them other people's runs."""
 _MAY_SEARCH, _MAY_DELEGATE = (int_array([role, ROLE_ADMIN]) for role in (ROLE_SEARCH, ROLE_DELEGATE))
+_PRINCIPALS_REMEMBERED = 10_000
 _CHECK = "check_access(%s, %s::text[], %s::int[], %s::text[], %s::int[], %s)"
 
 Roles = frozenset[Role.ValueType]
+Grant = tuple[Role.ValueType, Sequence[str]]
+"""A role, and the groups that it lets a delegate vouch for."""
 
 
 class Delegation(NamedTuple):
@@ -68,10 +73,11 @@ async def unreadable(connection: Connection, groups: Sequence[str], versions: It
 class Permissions:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self._key_of = lru_cache(_PRINCIPALS_REMEMBERED)(partial(ledger.keys.hide, "principal"))
         self._root = self.key_of(ROOT)
 
     def key_of(self, principal: str) -> str:
-        return f"callers/{self._ledger.keys.hide('principal', principal)}"
+        return f"callers/{self._key_of(principal)}"
 
     def caller(self, principal: str, groups: Sequence[str] = ()) -> Caller:
         return Caller(self.key_of(principal), groups, principal)
@@ -84,11 +90,15 @@ class Permissions:
 
     async def roles(self, caller: Caller, corpus: str) -> Roles:
         """Its own, whomever it acts for."""
-        return _roles(await self._grants(caller, corpus))
+        return ALL_ROLES if self.is_root(caller) else _roles(await self._grants(caller, corpus))
 
     async def standing(self, caller: Caller, corpus: str) -> tuple[Caller, Roles]:
         """The caller as far as this corpus believes it, and what it may do there."""
-        grants = await self._grants(caller, corpus)
+        return self.standing_by(caller, await self._grants(caller, corpus))
+
+    def standing_by(self, caller: Caller, grants: Sequence[Grant]) -> tuple[Caller, Roles]:
+        if self.is_root(caller):
+            grants = [(ROLE_ADMIN, ())]
         if (delegation := caller.delegation) is None:
             return caller, _roles(grants)
         if not (lists := [groups for role, groups in grants if role in (ROLE_DELEGATE, ROLE_ADMIN)]):
@@ -114,9 +124,7 @@ class Permissions:
         }
         return {name: roles for name, roles in held.items() if roles}
 
-    async def _grants(self, caller: Caller, corpus: str) -> Sequence[tuple[Role.ValueType, Sequence[str]]]:
-        if self.is_root(caller):
-            return [(ROLE_ADMIN, ())]
+    async def _grants(self, caller: Caller, corpus: str) -> Sequence[Grant]:
         query = "SELECT role, groups FROM grants WHERE principal_key = ANY (%s) AND corpus IN (%s, '*')"
         return await self._ledger.database.rows(query, (self.keys_of(caller), corpus))
 
@@ -125,7 +133,7 @@ class Permissions:
         read all that it showed, and that `run` was not read before an erasure that has since reached it."""
         await self._ledger.database.execute(*self.run_check(caller, run, also))
 
-    def run_check(self, caller: Caller, run: Run, also: Collection[str] = ()) -> Statement:
+    def run_check(self, caller: Caller, run: Run, also: Collection[str] = ()) -> Change:
         """The same check, to go with a commit."""
         principals = None if self.is_root(caller) else self.keys_of(caller)
         shown = int_array(set(map(version_of, (*run.seen, *also))))

@@ -49,10 +49,6 @@ class Users:
 
     ledger: Ledger
 
-    async def pseudonym(self, corpus: str, name: str) -> str:
-        """Empty for someone who is not on record there."""
-        return next((id_ for (id_,) in await self.ledger.database.rows(_PSEUDONYM, (name, corpus))), "")
-
     async def introduce(self, actor: str, corpus: str, name: str) -> str:
         async with self.ledger.database.transaction(f"user {corpus} {name}") as connection:
             if known := await value(connection, _PSEUDONYM, (name, corpus)):

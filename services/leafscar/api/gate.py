@@ -8,26 +8,25 @@ from typing import Any, NamedTuple, TypeVar
 from google.protobuf.message import Message
 
 from leafscar.access.identity import Identity, acting_for
-from leafscar.access.permissions import EVERY_CORPUS, USERS_ROLES, Caller, Permissions, Roles
+from leafscar.access.permissions import EVERY_CORPUS, USERS_ROLES, Caller, Grant, Permissions, Roles
 from leafscar.access.refusals import Refusals
 from leafscar.access.users import Users, named_in
 from leafscar.api.parts import asked, named
+from leafscar.api.target import no_run, target_of
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
-from leafscar.errors import FailedPrecondition, InvalidArgument, NotFound, PermissionDenied, Unauthenticated
+from leafscar.errors import FailedPrecondition, InvalidArgument, PermissionDenied, Unauthenticated
 from leafscar.harness.limits import excess
-from leafscar.ledger.database import rows
 from leafscar.ledger.notary import Notary
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
 from leafscar.telemetry import Telemetry
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_SEARCH, Role
 from leafscar.v1.events_pb2 import Request
-from leafscar.v1.options_pb2 import PART_CORPUS, PART_REQUEST_ID, PART_RUN, PART_STREAM
+from leafscar.v1.options_pb2 import PART_CORPUS, PART_REQUEST_ID
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_CORPUS_STREAM = re.compile(r"corpora/[a-z2-7]{20}")
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-.*")
 
 
@@ -71,11 +70,6 @@ class Credentials(NamedTuple):
             found[name] = text
         user, groups = found.get("leafscar-user"), found.get("leafscar-user-groups")
         return cls(found.get("authorization", ""), certificate, found.get("traceparent", ""), user, groups)
-
-
-class _Owner(NamedTuple):
-    actor: str
-    user: str
 
 
 @dataclass(frozen=True)
@@ -131,24 +125,24 @@ class Gate:
             caller = acting_for(caller, *user)
         _check_limits(request)
         await self.identity.introduce(caller)
-        corpus, run, owner = await self._target(request)
+        target = await target_of(self.ledger.database, self.permissions, request, caller)
+        corpus, run, owner, grants, pseudonym = target
         try:
-            caller, held = await self._standing(caller, corpus, rule, request)
+            caller, held = self._standing(caller, grants, rule, request)
         except PermissionDenied:
             self.refuse(caller.actor, method, corpus)
             raise
-        users, name = Users(self.ledger), caller.delegation.user if caller.delegation else ""
-        pseudonym = await users.pseudonym(corpus.id, name) if corpus and name else ""
+        name = caller.delegation.user if caller.delegation else ""
         is_owner = owner == (caller.actor, pseudonym) and bool(pseudonym) == bool(name)
         if owner and not is_owner and held & rule.roles == {ROLE_SEARCH}:
             self.refuse(caller.actor, method, corpus)
-            raise _no_run(run)
+            raise no_run(run)
         if corpus is None and (wanted := named(request, PART_CORPUS)) and wanted != EVERY_CORPUS:
             raise catalog.not_found(wanted)
         if self.notary.halted and not rule.while_halted:
             raise FailedPrecondition(f"The service has halted. {self.notary.halted}")
         if corpus and name and not pseudonym:
-            pseudonym = await users.introduce(caller.actor, corpus.id, name)
+            pseudonym = await Users(self.ledger).introduce(caller.actor, corpus.id, name)
         author = self._author(caller, pseudonym, request, credentials.traceparent)
         return Pass(method, caller, author, held, corpus, run)
 
@@ -165,8 +159,8 @@ class Gate:
         payload = self.ledger.keys.hide("payload", method, request.SerializeToString(deterministic=True))
         return Request(key=self.ledger.keys.hide(kind, scope, id_), payload_key=payload)
 
-    async def _standing(
-        self, caller: Caller, corpus: Corpus | None, rule: Rule, request: Message
+    def _standing(
+        self, caller: Caller, grants: Sequence[Grant], rule: Rule, request: Message
     ) -> tuple[Caller, Roles]:
         if caller.delegation and not rule.roles:  # Such an RPC is about no one corpus.
             return caller, frozenset()
@@ -174,7 +168,7 @@ class Gate:
             raise PermissionDenied(
                 "A call on behalf of a user may only search and ingest. Name no user for this."
             )
-        caller, held = await self.permissions.standing(caller, corpus.id if corpus else EVERY_CORPUS)
+        caller, held = self.permissions.standing_by(caller, grants)
         if rule.roles and not held & rule.roles:
             wanted = " or ".join(sorted(Role.Name(role).removeprefix("ROLE_").lower() for role in rule.roles))
             where = (
@@ -186,21 +180,6 @@ class Gate:
                 f"{caller.principal} needs the {wanted} role {where}. An admin can grant it."
             )
         return caller, held
-
-    async def _target(self, request: Message) -> tuple[Corpus | None, str, _Owner | None]:
-        """The corpus, the run and the run's owner, as far as the request names them."""
-        run, name, owner = named(request, PART_RUN), named(request, PART_CORPUS) or "", None
-        if of_corpus := _CORPUS_STREAM.match(named(request, PART_STREAM) or ""):
-            name = of_corpus[0]
-        if run is None and name in ("", EVERY_CORPUS):
-            return None, "", None
-        async with self.ledger.database.connection() as connection:
-            if run is not None:
-                query = "SELECT corpus, actor, coalesce(user_id, '') FROM runs WHERE name = %s"
-                if not (found := await rows(connection, query, (run,))):
-                    raise _no_run(run)
-                name, owner = found[0][0], _Owner(*found[0][1:])
-            return await catalog.find(connection, name), run or "", owner
 
     def _author(self, caller: Caller, user: str, request: Message, traceparent: str) -> Author:
         method = request.DESCRIPTOR.name.removesuffix("Request")  # RPCs that share a request share its ids.
@@ -224,7 +203,3 @@ def _check_limits(request: Message) -> None:
         raise InvalidArgument("The request has a field that this release lacks. Upgrade the service.")
     if cause := excess(request):
         raise InvalidArgument(cause)
-
-
-def _no_run(name: str) -> NotFound:
-    return NotFound(f"There is no run {name[:100]!r}. A run's name looks like runs/ID.")

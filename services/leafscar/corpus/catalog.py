@@ -22,6 +22,8 @@ _MOST_DIMENSIONS = 4000  # What pgvector's HNSW takes.
 _FEWEST_CHUNK_TOKENS = 50
 _COLUMNS = """id, name, embedder, dimensions, analyzer, created, version, deleted, retention_days, chunk_tokens,
               vectors, settings_seq"""
+FIND = f"SELECT {_COLUMNS} FROM corpora WHERE {{}} IN (id, name) ORDER BY deleted, created DESC LIMIT 1"
+"""The query of `find`, with a place for the name."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,7 @@ class Corpus:
 
 async def find(connection: Connection, name: str) -> Corpus | None:
     """By name or resource name. A name that no live corpus has finds the last that had it."""
-    query = f"SELECT {_COLUMNS} FROM corpora WHERE %s IN (id, name) ORDER BY deleted, created DESC LIMIT 1"
-    return next((Corpus(*row) for row in await rows(connection, query, (name,))), None)
+    return next((Corpus(*row) for row in await rows(connection, FIND.format("%s"), (name,))), None)
 
 
 async def live(connection: Connection, name: str) -> Corpus:

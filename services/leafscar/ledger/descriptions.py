@@ -6,6 +6,7 @@ from leafscar.harness.state import Run, version_of
 from leafscar.ledger.database import int_array
 from leafscar.ledger.store import Ledger, Row
 from leafscar.ledger.tables import at, contents, events, stored_events
+from leafscar.projections import Change
 from leafscar.projections.statements import ONE, Template
 from leafscar.projections.tables import INTEGERS, callers, corpora, users, versions
 from leafscar.record import answers
@@ -41,13 +42,20 @@ def _names_and_documents() -> Template:
 _look_up = _names_and_documents()
 
 
-async def describe(ledger: Ledger, run: Run) -> search_pb2.Run:
-    """The summary, with the names of its corpus, caller and user, and its results' metadata."""
+async def describe(ledger: Ledger, run: Run, check: Change | None = None) -> search_pb2.Run:
+    """The summary, with the names of its corpus, caller and user, and its results' metadata.
+
+    `check` is a query of one row that may raise. It goes in the same round trip.
+    """
     summary = summarise(run)
     wanted = [version_of(result.chunk_id) for result in summary.results]
-    found = await ledger.database.rows(
-        *_look_up(corpus=summary.corpus, actor=summary.caller, user=summary.user, versions=int_array(wanted))
+    query, parameters = _look_up(
+        corpus=summary.corpus, actor=summary.caller, user=summary.user, versions=int_array(wanted)
     )
+    if check:
+        query = f"WITH checked AS MATERIALIZED ({check[0]}) SELECT found.* FROM checked, ({query}) found"
+        parameters = [*check[1], *parameters]
+    found = await ledger.database.rows(query, parameters)
     corpus, caller, user, *_ = found[0]
     summary.user = user or summary.user
     summary.corpus, summary.caller = corpus or summary.corpus, caller or summary.caller

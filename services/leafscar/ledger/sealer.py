@@ -49,6 +49,7 @@ class Sealer:
         self._ledger = ledger
         self._reported: set[tuple[str, int]] = set()
         self._expected: dict[tuple[str, int], Event] = {}
+        self._expected_before = self._expected.copy()  # Some were too new for the last pass.
 
     def expect(self, events: Sequence[Event]) -> None:
         """Takes note of events that this process has just committed, so that it need not parse them again."""
@@ -79,7 +80,8 @@ class Sealer:
         await self._seal_up_to(connection, await _newest(connection))
 
     async def _seal_up_to(self, connection: Connection, last: int) -> Held:
-        known, self._expected = self._expected, {}
+        known = self._expected_before | self._expected
+        self._expected_before, self._expected = self._expected, {}
         held: Held = {}
         after = 0
         while after < last and (batch := await rows(connection, _WAITING, (after, last, _BATCH))):

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import reduce
 
 from leafscar.access.permissions import Caller, Permissions
 from leafscar.errors import RunCancelled, RunFailed
@@ -28,15 +29,12 @@ class Delivery:
         return await self.summarise(caller, fold(await self.ledger.read_history(name)))
 
     async def summarise(self, caller: Caller, run: Run) -> search_pb2.Run:
-        summary, _ = await asyncio.gather(describe(self.ledger, run), self.check(caller, run))
-        return summary
+        await self._check_rollouts(caller, run)
+        return await describe(self.ledger, run, self.permissions.run_check(caller, run, _returned(run)))
 
     async def check(self, caller: Caller, run: Run) -> None:
-        returned = [chunk.id for chunk in chunks_of(run.end)] if run.end else []
-        await self.permissions.check_run(caller, run, also=returned)
-        # A fused answer has its rollouts' justifications, which may quote anything that those were shown.
-        for rollout in run.started.rollouts if run.end else ():
-            await self.permissions.check_run(caller, fold(await self.ledger.read_history(rollout)))
+        await self.permissions.check_run(caller, run, _returned(run))
+        await self._check_rollouts(caller, run)
 
     async def follow(
         self, caller: Caller, name: str, after_seq: int = 0, *, results_only: bool = False
@@ -62,11 +60,17 @@ class Delivery:
                 break
             if journal is None or (journal.closed and len(journal.events) <= seq):
                 journal = self.workers.journal_of(name)
+            if journal and results_only:
+                await journal.until_over()
             events = (await journal.after(seq) if journal else []) or await self._poll(name, seq)
-            for event in events:
-                run = apply(run, event)
+            run = journal.run if journal and journal.run.end is events[-1] else reduce(apply, events, run)
         yield await (describe(self.ledger, run) if wanted else self.summarise(caller, run))
         raise_unless_completed(run)
+
+    async def _check_rollouts(self, caller: Caller, run: Run) -> None:
+        """A fused answer has its rollouts' justifications, which may quote anything that those were shown."""
+        for rollout in run.started.rollouts if run.end else ():
+            await self.permissions.check_run(caller, fold(await self.ledger.read_history(rollout)))
 
     async def _poll(self, name: str, seq: int) -> list[Event]:
         """For a run that another replica drives. LISTEN would not pass through a connection pooler."""
@@ -75,6 +79,10 @@ class Delivery:
                 if events := await self.ledger.events(connection, name, after=seq):
                     return events
             await asyncio.sleep(_POLL_SECONDS)
+
+
+def _returned(run: Run) -> list[str]:
+    return [chunk.id for chunk in chunks_of(run.end)] if run.end else []
 
 
 def raise_unless_completed(run: Run) -> None:

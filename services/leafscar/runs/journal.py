@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from psycopg.errors import UniqueViolation
 
@@ -20,6 +21,7 @@ from leafscar.ledger.database import (
     int_array,
     value,
 )
+from leafscar.ledger.groups import Groups
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author, Writer
 from leafscar.proof.merkle import leaf_hash
@@ -44,6 +46,10 @@ class Journals:
     telemetry: Telemetry
     on_commit: Callable[[Sequence[Event]], None]
 
+    @cached_property
+    def groups(self) -> Groups:
+        return Groups(self.ledger.database)
+
     def begin(self, name: str, author: Author, start: Event, inherited: Sequence[Event] = ()) -> "Journal":
         writer = Writer(self.ledger.keys, name, author)
         writer.add(start)
@@ -63,7 +69,7 @@ class Journals:
 class Journal:
     def __init__(self, source: Journals, history: Sequence[Event], writer: Writer, skew: float = 0) -> None:
         self._ledger, self._telemetry, self._on_commit = source.ledger, source.telemetry, source.on_commit
-        self._writer, self._skew = writer, skew
+        self._groups, self._writer, self._skew = source.groups, writer, skew
         self.run = fold([*history, *writer.staged])
         """The state with the staged events in it. Only what `events` holds may leave the process."""
         self.events = [event for event in history if event.stream == writer.stream]
@@ -72,7 +78,7 @@ class Journal:
         """Set while a commit waits for an erasure to end."""
         self._opening: Sequence[Statement] = ()
         self._cause: BaseException | None = None
-        self._news = asyncio.Event()
+        self._news, self._over = asyncio.Event(), asyncio.Event()
 
     @property
     def now(self) -> float:
@@ -121,20 +127,12 @@ class Journal:
         """Commits what is staged, with `also`. While Postgres is away it tries the same bytes again."""
         if not (staged := self._writer.staged):
             return
-        statement = as_one([self._erasure_check(staged), *self._writer.statements(), *self._opening, *also])
-        give_up = time.monotonic() + (_CALLERS_PATIENCE_SECONDS if self._opening else patience)
+        statements = [self._erasure_check(staged), *self._writer.statements(), *self._opening, *also]
         with self._telemetry.stage("commit"):
-            while True:
-                try:
-                    async with self._ledger.database.connection() as connection:
-                        await self._append(connection, statement, staged[-1])
-                    break
-                except Busy as busy:
-                    await self._wait_out_erasure(busy)
-                except DatabaseUnavailable:
-                    if time.monotonic() > give_up:
-                        raise
-                    await asyncio.sleep(0.2)
+            # A run's first and last commits also lock rows, on which two replicas' groups could deadlock.
+            may_share = not (self._opening or self.run.end)
+            if not (may_share and await self._groups.commit(self.run.started.corpus, statements)):
+                await self._commit_alone(as_one(statements), staged[-1], patience)
         self.events += self._writer.committed()
         self._opening = ()
         self._on_commit(staged)
@@ -147,9 +145,26 @@ class Journal:
             await self._news.wait()
         return self.events[seq:]
 
+    async def until_over(self) -> None:
+        """Waits until the run's end is committed, or this worker has let it go."""
+        await self._over.wait()
+
     def close(self, cause: BaseException | None = None) -> None:
         self.closed, self._cause = True, cause
         self._announce()
+
+    async def _commit_alone(self, statement: Statement, last: Event, patience: float) -> None:
+        give_up = time.monotonic() + (_CALLERS_PATIENCE_SECONDS if self._opening else patience)
+        while True:
+            try:
+                async with self._ledger.database.connection() as connection:
+                    return await self._append(connection, statement, last)
+            except Busy as busy:
+                await self._wait_out_erasure(busy)
+            except DatabaseUnavailable:
+                if time.monotonic() > give_up:
+                    raise
+                await asyncio.sleep(0.2)
 
     async def _append(self, connection: Connection, statement: Statement, last: Event) -> None:
         try:
@@ -176,5 +191,7 @@ class Journal:
         return "SELECT check_not_erased(%s, %s::int[], %s)", (self.run.started.corpus, shown, parent)
 
     def _announce(self) -> None:
+        if self.closed or self.run.end:
+            self._over.set()
         self._news.set()
         self._news = asyncio.Event()

@@ -5,7 +5,7 @@ replica reports the same value, so queries take their `max`. Each replica counts
 """
 
 import time
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -111,11 +111,13 @@ Increment = tuple[str, str, int]  # A counter, its label's value, and an amount.
 class Metrics:
     def __init__(self, meter: Meter) -> None:
         self._latest: tuple[Snapshot, float] | None = None
-        self._policies: set[str] = set()
+        self._counts: dict[str, Counter[tuple[str, str]]] = {}
+        """By policy, then by counter and label. The SDK reads them when it is asked, which costs a commit nothing."""
+        for name, counted in _COUNTED.items():
+            meter.create_observable_counter(
+                f"leafscar.{name}", [partial(self._counted, name)], "", counted.about
+            )
         counter, histogram = meter.create_counter, meter.create_histogram
-        self._counters = {
-            name: counter(f"leafscar.{name}", "", each.about) for name, each in _COUNTED.items()
-        }
         self.repeated_calls = counter(
             "leafscar.repeated_calls", "", "Repeated ids that got the recorded result."
         )
@@ -136,30 +138,21 @@ class Metrics:
         self._latest = snapshot, time.monotonic()
 
     def count(self, started: facts.RunStarted, events: Iterable[Event]) -> None:
-        policy, sums = started.policy, defaultdict[tuple[str, str], int](int)
-        self._announce(policy)
+        if (counts := self._counts.get(policy := started.policy)) is None:
+            counts = self._counts[policy] = Counter()
         for event in events:
             for name, value, amount in _increments(event):
-                if amount:
-                    sums[name, value] += amount
+                counts[name, value] += amount
             if event.HasField("prompt_issued") and started.budget.window:
                 fill = event.prompt_issued.prompt_tokens / started.budget.window
                 self._context_fill.record(fill, {"policy": policy})
-        for (name, value), amount in sums.items():
-            self._add(name, policy, value, amount)
 
-    def _announce(self, policy: str) -> None:
-        """Starts a policy's counters at 0. A rate cannot see the step from no series to 1."""
-        if policy not in self._policies:
-            self._policies.add(policy)
-            for name, counted in _COUNTED.items():
-                for value in counted.values:
-                    self._add(name, policy, value, 0)
-
-    def _add(self, name: str, policy: str, value: str, amount: int) -> None:
-        self._counters[name].add(
-            amount, {"policy": policy} | ({_COUNTED[name].label: value} if value else {})
-        )
+    def _counted(self, name: str, _: CallbackOptions) -> Iterator[Observation]:
+        """A policy's counters all start at 0, since a rate cannot see the step from no series to 1."""
+        label, values = _COUNTED[name][1:]
+        for policy, counts in self._counts.copy().items():  # This is the exporter's thread.
+            for value in values:
+                yield Observation(counts[name, value], {"policy": policy} | ({label: value} if label else {}))
 
     def _observe_the_database(self, meter: Meter) -> None:
         def gauge(name: str, about: str, read: Callable[[Snapshot], Iterable[Observation]]) -> None:
