@@ -18,7 +18,7 @@ from leafscar.local.postgres import Postgres
 from tests.servers.install import once, run
 
 PEERS = ("dbos==3.9.0", "langgraph==1.3.6", "langgraph-checkpoint-postgres==3.2.0", "psycopg[binary,pool]")
-CONTENDERS = ("leafscar", "dbos", "leafscar_grpc", "langgraph", "psycopg")
+CONTENDERS = ("leafscar", "dbos", "leafscar_grpc", "leafscar_grpc_2", "langgraph", "psycopg")
 
 
 @once
@@ -36,17 +36,17 @@ def play(contender, url, options):
 
 
 def report(rounds):
-    print(f"{'':14} {'runs/s':>8} {'CPU ms':>8} {'KB':>8}   (medians; CPU is Python's, for one run)")
+    print(f"{'':16} {'runs/s':>8} {'CPU ms':>8} {'KB':>8}   (medians; CPU is Python's, for one run)")
     for contender in rounds[0]:
         columns = zip(*(each[contender].values() for each in rounds), strict=True)
-        print(f"{contender:14}", *(f"{statistics.median(column):8.1f}" for column in columns))
-    if {"leafscar", "dbos", "langgraph"} <= rounds[0].keys():
+        print(f"{contender:16}", *(f"{statistics.median(column):8.1f}" for column in columns))
+    peers = rounds[0].keys() & {"dbos", "langgraph"}
+    for ours in (name for name in rounds[0] if name.startswith("leafscar") and peers):
         for measure, best in (("runs/s", max), ("KB", min)):
-            ratios = [
-                each["leafscar"][measure] / best(each["dbos"][measure], each["langgraph"][measure])
-                for each in rounds
-            ]
-            print(f"{measure} against the better peer, by round:", *(f"{ratio:.2f}" for ratio in ratios))
+            ratios = [each[ours][measure] / best(each[peer][measure] for peer in peers) for each in rounds]
+            print(
+                f"{ours}: {measure} against the better peer, by round:", *(f"{ratio:.2f}" for ratio in ratios)
+            )
 
 
 def main():

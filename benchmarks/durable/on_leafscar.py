@@ -1,7 +1,8 @@
 """A whole replica, with its sealer, notary and projections. Runs start by a function call, as the peers' do."""
 
 import tempfile
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -62,24 +63,29 @@ async def scripted_replica(settings):
         yield replica, client, one_run
 
 
-async def main(*, through_grpc=False):
+@contextmanager
+def new_site(**more):
     calm_the_collector()  # As `leafscar serve` does.
     migrate(url := workload.arguments()[0])
     with tempfile.TemporaryDirectory() as folder:
         Keyring.create(key_file := Path(folder, "keys.json"))
         settings = {"database_url": url, "key_file": key_file, "checkpoint_dir": Path(folder, "checkpoints")}
-        settings |= {"listen": "127.0.0.1:0", "admin_token": ADMIN_TOKEN} | stage.with_metrics()
+        yield settings | {"listen": "127.0.0.1:0", "admin_token": ADMIN_TOKEN} | stage.with_metrics() | more
+
+
+async def search(client, number):
+    assert (await client.search(scripted.CORPUS, str(number), policy="scripted")).chunks_seen == SEEN
+
+
+async def main(*, through_grpc=False):
+    with new_site() as settings:
         async with (
             scripted_replica(settings) as (replica, _, one_run),
             stage.as_an_app(replica.address, scripted.CORPUS, settings) as client,
         ):
-
-            async def one_search(number):
-                assert (
-                    await client.search(scripted.CORPUS, str(number), policy="scripted")
-                ).chunks_seen == SEEN
-
-            await workload.measure(one_search if through_grpc else one_run, replica.notary.checkpoint)
+            await workload.measure(
+                partial(search, client) if through_grpc else one_run, replica.notary.checkpoint
+            )
 
 
 if __name__ == "__main__":

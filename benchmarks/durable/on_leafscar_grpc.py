@@ -1,4 +1,4 @@
-"""The same, with each run started through gRPC and every event streamed to a client in this process."""
+"""The same, with each run started through gRPC by a client in this process: an API key, on behalf of a user."""
 
 import uvloop
 

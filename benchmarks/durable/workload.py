@@ -49,7 +49,7 @@ def arguments():
     return sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 
 
-async def measure(one_run, settle=lambda: asyncio.sleep(0)):
+async def measure(one_run, settle=lambda: asyncio.sleep(0), cpu_seconds=time.process_time):
     """Prints the cost of `one_run(number)`. `settle` returns when no background work is left."""
     url, runs, concurrency = arguments()
 
@@ -62,9 +62,9 @@ async def measure(one_run, settle=lambda: asyncio.sleep(0)):
         await settle()
 
     await play(iter(range(WARM_UP)))
-    before, began, cpu = _stored(url), time.perf_counter(), time.process_time()
+    before, began, cpu = _stored(url), time.perf_counter(), cpu_seconds()
     await play(iter(range(WARM_UP, WARM_UP + runs)))
-    seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
+    seconds, cpu = time.perf_counter() - began, cpu_seconds() - cpu
     stored = _stored(url) - before
     print(json.dumps({"runs/s": runs / seconds, "CPU ms": cpu / runs * 1000, "KB": stored / runs / 1024}))
 

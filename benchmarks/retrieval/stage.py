@@ -99,19 +99,33 @@ def with_metrics():
 
 @asynccontextmanager
 async def as_an_app(address, corpus, settings):
-    """A client as real callers have one: an API key, on behalf of a user, while the metrics are read every 5 s."""
+    """A client as real callers have one: an API key, on behalf of a user, while the metrics are read."""
+    async with scraped(settings), for_a_user(address, await key_of_an_app(address, corpus)) as client:
+        yield client
 
+
+async def key_of_an_app(address, corpus):
+    async with grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        admin = Replica(SimpleNamespace(address=address), channel)
+        return (await admin.user(f"app-{secrets.token_hex(4)}", "search", "delegate", corpus=corpus)).token
+
+
+@asynccontextmanager
+async def for_a_user(address, token):
+    async with AsyncClient(address, token=token) as client:
+        yield client.on_behalf_of("someone", groups=["staff"])
+
+
+@asynccontextmanager
+async def scraped(settings):
     async def scrape():
         while True:
             await asyncio.to_thread(fetch, f"http://{settings['metrics_listen']}/metrics")
             await asyncio.sleep(5)
 
-    async with grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
-        admin = Replica(SimpleNamespace(address=address), channel)
-        app = await admin.user(f"app-{secrets.token_hex(4)}", "search", "delegate", corpus=corpus)
-    async with AsyncClient(address, token=app.token) as client, asyncio.TaskGroup() as tasks:
+    async with asyncio.TaskGroup() as tasks:
         scraping = tasks.create_task(scrape())
-        yield client.on_behalf_of("someone", groups=["staff"])
+        yield
         scraping.cancel()
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections import Counter
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from leafscar import errors
 from leafscar.harness.tools import Found
 from leafscar.ledger.database import DatabaseUnavailable
+from leafscar.ledger.groups import Groups
 from leafscar.retrieval.tools import Retriever
 from leafscar.runs.journal import Journal
 from leafscar.v1 import common_pb2 as common
@@ -113,6 +115,57 @@ async def test_a_commit_whose_outcome_is_never_heard_is_not_made_twice(site, mon
         assert documents_of(run) == ["cap", "purchase"]
         assert await replica.events(run.name, "run_resumed") == []
         assert await replica.problems() == []
+
+
+async def together(replica, pause, count):
+    """Starts runs that each wait at `pause`, so that their next commits fall into groups."""
+    names = [await start(replica) for _ in range(count)]
+    assert {await pause.run() for _ in names} == set(names)
+    return names
+
+
+@pytest.fixture
+def groups(monkeypatch):
+    """The size of each group that is sent. With `deaf`, its reply is lost."""
+    send, sent = Groups._send, SimpleNamespace(sizes=[], deaf=False)
+
+    async def watched(self, query, parameters):
+        sent.sizes.append(query.count("append_events"))
+        await send(self, query, parameters)
+        if sent.deaf:
+            raise DatabaseUnavailable("The connection broke.")
+
+    monkeypatch.setattr(Groups, "_send", watched)
+    return sent
+
+
+@pytest.mark.parametrize("deaf", [False, True])
+async def test_runs_that_are_ready_together_share_commits_and_none_is_made_twice(site, groups, deaf):
+    pause, groups.deaf = Pause(TURNS[0]), deaf
+    async with site.serve(script=Script(pause, *TURNS[1:])) as replica:
+        await replica.ingest(FIRM)
+        names = await together(replica, pause, 11)
+        pause.release.set()
+        for name in names:
+            assert documents_of(await replica.finished(name)) == ["cap", "purchase"]
+            assert await replica.events(name, "run_resumed") == []
+        assert groups.sizes[0] == 6
+        assert await replica.problems() == []
+
+
+async def test_a_run_that_is_refused_takes_no_other_of_its_group_with_it(site, groups):
+    pause = Pause(TURNS[0])
+    async with site.serve(script=Script(pause, *TURNS[1:])) as replica:
+        await replica.ingest(FIRM)
+        [revoked] = await together(await replica.user("leaver", "search"), pause, 1)
+        others = await together(replica, pause, 2)
+        await replica.RevokeRole(corpus="firm", grant={"principal": "key:leaver", "role": "ROLE_SEARCH"})
+        pause.release.set()
+        for name in others:
+            assert documents_of(await replica.finished(name)) == ["cap", "purchase"]
+        await eventually(lambda: replica.events(revoked, "run_failed"))
+        assert await replica.events(revoked, "tool_call_finished") == []
+        assert groups.sizes[0] == 3
 
 
 async def test_a_tool_that_outlasts_the_lease_is_dispatched_once(site):

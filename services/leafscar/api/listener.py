@@ -24,7 +24,6 @@ _OPTIONS = (
     # Between these two, gRPC refuses calls at random. A token with 1,000 groups takes 52 KB.
     ("grpc.max_metadata_size", MAX_METADATA_BYTES),
     ("grpc.absolute_max_metadata_size", MAX_METADATA_BYTES),
-    ("grpc.so_reuseport", 0),  # A second service on the port must fail, not take half of the callers.
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),
 )
 
@@ -36,9 +35,15 @@ class Tls(NamedTuple):
 
 
 class Listener:
-    def __init__(self, address: str, tls: Tls, servicers: Sequence[object], gate: Gate) -> None:
+    def __init__(
+        self, address: str, tls: Tls, servicers: Sequence[object], gate: Gate, *, shared: bool = False
+    ) -> None:
+        """Unless the port is `shared`, a second service on it fails, and does not take half of the callers."""
         self.address, self._tls = address, tls
-        self._server, self._health = grpc.aio.server(options=_OPTIONS), health.aio.HealthServicer()
+        self._server, self._health = (
+            grpc.aio.server(options=[*_OPTIONS, ("grpc.so_reuseport", int(shared))]),
+            health.aio.HealthServicer(),
+        )
         self._names = [service_of(servicer).full_name for servicer in servicers]
         self._server.add_generic_rpc_handlers([handlers(service_of(each), each, gate) for each in servicers])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)

@@ -3,21 +3,28 @@
 import asyncio
 import gc
 import signal
+import sys
+from contextlib import AsyncExitStack
 
 import structlog
 import uvloop
 
+from leafscar.app import processes
 from leafscar.app.settings import Settings
 from leafscar.app.wiring import service
 from leafscar.telemetry import logs
 
+_ANOTHER = "from leafscar.app.server import serve_beside; serve_beside()"
+
 
 def serve() -> None:
     """Serves until SIGTERM or SIGINT, and then hands its runs to the other replicas."""
-    settings = Settings.from_environment()
-    logs.configure(settings.log_level, capture_text=settings.capture_text)
-    calm_the_collector()
-    uvloop.run(_serve(settings))
+    _run(processes.with_free_ports(Settings.from_environment()), is_first=True)
+
+
+def serve_beside() -> None:
+    """One of the processes that `serve` starts. It also stops when that one asks it to, or dies."""
+    _run(Settings.from_environment(), is_first=False)
 
 
 def calm_the_collector() -> None:
@@ -26,10 +33,22 @@ def calm_the_collector() -> None:
     gc.set_threshold(20_000)
 
 
-async def _serve(settings: Settings) -> None:
-    async with service(settings) as replica:
-        stop = asyncio.Event()
+def _run(settings: Settings, *, is_first: bool) -> None:
+    logs.configure(settings.log_level, capture_text=settings.capture_text)
+    calm_the_collector()
+    uvloop.run(_serve(settings, is_first))
+
+
+async def _serve(settings: Settings, is_first: bool) -> None:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    async with AsyncExitStack() as outlasting, service(settings) as replica:
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            loop.add_signal_handler(number, stop.set)
+        if is_first:  # Only now, so that a fault is told once, and a model is downloaded once.
+            await outlasting.enter_async_context(processes.others(settings, _ANOTHER, stop))
+        else:
+            loop.add_reader(sys.stdin, stop.set)
         structlog.get_logger().info("serving", address=replica.address, policy=replica.starter.default_policy)
         await stop.wait()
+        if not is_first:
+            loop.remove_reader(sys.stdin)

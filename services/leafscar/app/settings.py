@@ -175,6 +175,8 @@ class Settings(BaseSettings):
 
     max_runs: int = Field(256, gt=0)
     """Runs at work on one replica. More wait in the queue."""
+    processes: int = Field(1, gt=0, le=64)
+    """How many replicas `serve` runs on the same ports, to use more cores. Each takes the next port for its metrics."""
     max_queued: int = Field(1000, ge=0)
     """Runs in the queue, over all replicas. More get RESOURCE_EXHAUSTED."""
     max_runs_per_caller: int = Field(256, gt=0)

@@ -159,10 +159,10 @@ async def service(
         health = Health(ledger.database, notary.published, lexical, embedder.name)
         watch = Watch(health, notary, workers, telemetry, stamper, patrol.seconds)
         tls = listener.Tls(settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file)
-        port = None
+        port, shared = None, settings.processes > 1
         if settings.http_listen:
             port = stack.enter_context(
-                bound(settings.http_listen, settings.http_url, tls=bool(tls.cert_file))
+                bound(settings.http_listen, settings.http_url, tls=bool(tls.cert_file), shared=shared)
             )
         http_url = port.url if port else ""
         servicers = [
@@ -185,7 +185,7 @@ async def service(
                 watch.report,
             ),
         ]
-        front = listener.Listener(settings.listen, tls, servicers, gate)
+        front = listener.Listener(settings.listen, tls, servicers, gate, shared=shared)
         chores = Chores(
             settings, ledger, sealer, notary, indexer, workers, refusals, watch, front, stamper, patrol
         )

@@ -17,13 +17,21 @@ class Port(NamedTuple):
 
 
 @contextmanager
-def bound(address: str, public_url: str | None, *, tls: bool) -> Iterator[Port]:
+def bound(address: str, public_url: str | None, *, tls: bool, shared: bool = False) -> Iterator[Port]:
+    with listening(address, "http_listen", shared=shared) as ours:
+        host = address.rpartition(":")[0]
+        own = f"http{'s' * tls}://{_ANY_HOST.get(host, host)}:{ours.getsockname()[1]}"
+        yield Port(ours, (public_url or own).rstrip("/"))
+
+
+def listening(address: str, setting: str, *, shared: bool = False) -> socket.socket:
     host, _, port = address.rpartition(":")
     family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
     try:
-        listening = socket.create_server((host.strip("[]"), int(port)), family=family, backlog=2048)
-    except (OSError, OverflowError) as error:
-        raise FailedPrecondition(f"Cannot listen on {address}, for LEAFSCAR_HTTP_LISTEN: {error}.") from None
-    with listening:
-        own = f"http{'s' * tls}://{_ANY_HOST.get(host, host)}:{listening.getsockname()[1]}"
-        yield Port(listening, (public_url or own).rstrip("/"))
+        return socket.create_server(
+            (host.strip("[]"), int(port)), family=family, backlog=2048, reuse_port=shared
+        )
+    except (OSError, OverflowError, ValueError) as error:
+        raise FailedPrecondition(
+            f"Cannot listen on {address}, for LEAFSCAR_{setting.upper()}: {error}."
+        ) from None

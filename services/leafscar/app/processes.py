@@ -1,0 +1,80 @@
+"""Several replicas on one host's ports. The kernel deals the connections out among them.
+
+Each is a whole replica in a process of its own, and they share nothing but what replicas always share.
+"""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
+
+import structlog
+
+from leafscar.app.settings import Settings
+from leafscar.web.port import listening
+
+_RESTART_SECONDS = 1
+
+log = structlog.get_logger()
+
+
+def with_free_ports(settings: Settings) -> Settings:
+    """Sharing would let a second service take half of the callers unnoticed, so this first tries each port alone.
+    It also puts a port in place of 0."""
+    found = {}
+    with ExitStack() as probes:
+        for name in ("listen", "http_listen", "metrics_listen") if settings.processes > 1 else ():
+            if address := getattr(settings, name):
+                probe = probes.enter_context(listening(address, name))
+                found[name] = _at_port(address, probe.getsockname()[1])
+    return settings.model_copy(update=found)
+
+
+@asynccontextmanager
+async def others(settings: Settings, program: str, stop: asyncio.Event) -> AsyncIterator[None]:
+    """Keeps the other processes running `program`, which must end when its input does. They are asked to
+    at `stop`, so that all hand their runs over at once."""
+    command = sys.executable, "-P", "-c", program
+    keepers = [
+        _keep(command, _environment(settings, number), stop) for number in range(1, settings.processes)
+    ]
+    keeping = asyncio.gather(*keepers)
+    try:
+        yield
+    finally:
+        stop.set()
+        await keeping
+
+
+async def _keep(command: Sequence[str], environment: dict[str, str], stop: asyncio.Event) -> None:
+    stopped = asyncio.create_task(stop.wait())
+    while not stop.is_set():
+        # With a session of its own, Ctrl-C reaches it only through this process.
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=asyncio.subprocess.PIPE, env=environment, start_new_session=True
+        )
+        assert process.stdin
+        ended = asyncio.create_task(process.wait())
+        await asyncio.wait([ended, stopped], return_when=asyncio.FIRST_COMPLETED)
+        process.stdin.close()
+        status = await ended
+        if not stop.is_set():
+            log.error("a process ended, and is started again", pid=process.pid, status=status)
+            await asyncio.wait([stopped], timeout=_RESTART_SECONDS)
+
+
+def _environment(settings: Settings, number: int) -> dict[str, str]:
+    metrics = settings.metrics_listen
+    return os.environ | {
+        "LEAFSCAR_LISTEN": settings.listen,
+        "LEAFSCAR_HTTP_LISTEN": settings.http_listen or "",
+        "LEAFSCAR_METRICS_LISTEN": _at_port(metrics, int(metrics.rpartition(":")[2]) + number)
+        if metrics
+        else "",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+
+
+def _at_port(address: str, port: int) -> str:
+    return f"{address.rpartition(':')[0]}:{port}"
