@@ -274,7 +274,7 @@ def diff(
     run: RunName,
     other: Annotated[
         str,
-        typer.Argument(metavar="[OTHER]", help="By default, RUN is a fork, and is set against its parent."),
+        typer.Argument(metavar="[OTHER]", help="The run to compare with. By default, RUN's parent."),
     ] = "",
     as_json: JsonFlag = False,
 ) -> None:

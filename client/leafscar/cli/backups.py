@@ -32,10 +32,8 @@ def backup(
     stack = local_stack()
     with errors.status("Backing up"):
         if address := stack.status().address:
-            with (
-                suppress(LeafscarError),
-                local_client(address) as client,
-            ):  # So that a checkpoint vouches for it.
+            # Has a checkpoint signed first, so that one vouches for the backup.
+            with suppress(LeafscarError), local_client(address) as client:
                 client.audit.ProveConsistency(ProveConsistencyRequest(), timeout=30)
         stack.back_up(folder, with_keys=not without_keys)
     keys = (
@@ -47,7 +45,7 @@ def backup(
 
 
 def restore(
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="One that `backup` wrote.")],
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A folder that `backup` wrote.")],
     reason: Annotated[str, _Reason],
     as_json: JsonFlag = False,
 ) -> None:

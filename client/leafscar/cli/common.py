@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON for scripts, a line for each item.")]
 YesFlag = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 RequestId = Annotated[
-    str, typer.Option(help="Sent again, the same id gives the first outcome.", show_default=False)
+    str,
+    typer.Option(
+        help="Makes it safe to repeat: the same id gives the first outcome again.", show_default=False
+    ),
 ]
 CorpusName = Annotated[str, typer.Argument(metavar="CORPUS", help="The corpus's name.")]
 DocumentId = Annotated[str, typer.Argument(metavar="DOCUMENT", help="The id that it was ingested under.")]
@@ -43,7 +46,7 @@ class Destination:
 
 
 def connect(ctx: typer.Context | None = None) -> "Client":
-    """A client of the command's destination. With no context, of what the variables name."""
+    """A client of the command's destination. With no context, the LEAFSCAR_* variables decide."""
     from leafscar.client import Client
 
     destination = ctx.ensure_object(Destination) if ctx else Destination()

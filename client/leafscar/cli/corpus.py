@@ -26,6 +26,7 @@ from leafscar.cli.common import (
     when,
 )
 from leafscar.cli.ingest import ingest as ingest
+from leafscar.cli.listing import named_bars
 from leafscar.harness.names import phrase
 from leafscar.v1.corpus_pb2 import Corpus, ReindexCorpusResponse
 
@@ -174,15 +175,9 @@ def _as_typed(metadata: Struct) -> str:
 @contextmanager
 def _stages() -> Iterator[Callable[[ReindexCorpusResponse], None]]:
     """A bar for each stage of a reindex. Where there is no terminal, a line as each begins."""
-    from rich import progress
+    from rich.progress import TaskID
 
-    columns = (
-        "{task.description}",
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(),
-    )
-    tasks: dict[int, progress.TaskID] = {}
+    tasks: dict[int, TaskID] = {}
 
     def advance(now: ReindexCorpusResponse) -> None:
         if now.stage not in tasks:
@@ -193,5 +188,5 @@ def _stages() -> Iterator[Callable[[ReindexCorpusResponse], None]]:
                 errors.print(f"{name} {counted(now.total, unit)}.")
         bars.update(tasks[now.stage], completed=now.done, total=now.total)
 
-    with progress.Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bars:
+    with named_bars() as bars:
         yield advance

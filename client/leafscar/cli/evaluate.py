@@ -39,7 +39,7 @@ LabelledSet = Annotated[
     Path,
     typer.Argument(
         metavar="FOLDER",
-        help="Holds queries.jsonl and qrels.tsv, or questions.jsonl. That file itself will do.",
+        help="Holds queries.jsonl and qrels.tsv, or questions.jsonl. Or give questions.jsonl itself.",
     ),
 ]
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N queries.")]
@@ -94,7 +94,7 @@ def evaluate(
 
 
 def labelled(folder: Path, limit: int | None) -> tuple[Path, list[Question], list[Query]]:
-    """A file beside which the corpus lies, the questions if they have spans, and the queries."""
+    """A path in the folder that holds corpus.jsonl, the questions if the set has spans, and the queries."""
     file = folder if folder.is_file() else folder / "questions.jsonl"
     questions = load_questions(file)[:limit] if file.is_file() and not has_labels(folder) else []
     return file, questions, [question.query for question in questions] or load_queries(folder)[:limit]
@@ -103,7 +103,7 @@ def labelled(folder: Path, limit: int | None) -> tuple[Path, list[Question], lis
 def play(
     client: "Client", corpus: str, queries: Sequence[Query], at_once: int = 1, **options: Any
 ) -> list[Played]:
-    """If the very first fails, the set-up is at fault, and the rest would only fail too."""
+    """Runs each query. A failure of the first is raised: the set-up is at fault, so the rest would fail too."""
     from rich.progress import track
 
     def one(query: Query) -> Played:

@@ -28,7 +28,7 @@ Output = Annotated[
 def export(
     ctx: typer.Context,
     run: Annotated[
-        list[str] | None, typer.Argument(metavar="[RUN]...", help="Or select runs with the options.")
+        list[str] | None, typer.Argument(metavar="[RUN]...", help="The runs, unless the options select them.")
     ] = None,
     output: Output = None,
     corpus: InCorpus = "",
@@ -110,7 +110,7 @@ def write(path: Path, parts: Iterable[bytes]) -> Path:
 
 
 def _corpus_of(client: "Client", runs: Iterable[str]) -> str:
-    """So that the audit role on it is enough. Empty if they are of several."""
+    """The runs' one corpus, so that the audit role on it is enough. Empty if they have several."""
     corpora = {
         client.audit.ListEvents(api.ListEventsRequest(run=run, page_size=1)).events[0].run_started.corpus
         for run in runs

@@ -20,6 +20,7 @@ from leafscar.cli.common import (
     print_table,
     warn,
 )
+from leafscar.cli.listing import named_bars
 from leafscar.cli.values import parse_metadata
 from leafscar.v1.corpus_pb2 import Document
 
@@ -51,7 +52,8 @@ def ingest(
         bool, typer.Option("--ocr", help="Read scanned pages and images, with Tesseract.")
     ] = False,
     ocr_language: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Of the scans, such as deu or eng+fra. Else English.")
+        str | None,
+        typer.Option(metavar="NAME", help="The scans' language, such as deu or eng+fra. English by default."),
     ] = None,
     analyzer: Annotated[
         str, typer.Option(help="A new corpus's language, such as english, french or cjk.", show_default=False)
@@ -67,7 +69,7 @@ def ingest(
     encoding: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="That of every text file, such as windows-1250. Else it is detected."
+            metavar="NAME", help="Every text file's encoding, such as windows-1250. Else it is detected."
         ),
     ] = None,
     allow_erased: Annotated[
@@ -145,16 +147,8 @@ def _labelled(items: _Items, readers: Sequence[str], metadata: Mapping[str, Any]
 
 @contextmanager
 def progress_bars(paths: Sequence[Path], items: _Items) -> Iterator[tuple[_Items, Callable[[float], None]]]:
-    """A bar that moves as the items are read, and another for the function to move."""
-    from rich import progress
-
-    columns = (
-        "{task.description}",
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(),
-    )
-    with progress.Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bars:
+    """Gives the items, which move one bar as they are read, and a function that moves another."""
+    with named_bars() as bars:
         expected = sum(map(_documents_in, paths)) if errors.is_terminal else 0
         reading, sending = (bars.add_task(name, total=expected) for name in ("Reading", "Ingesting"))
 

@@ -6,13 +6,16 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 from google.protobuf.message import Message
 
 from leafscar.cli.common import errors, one_line, print_json, print_table, safe
 from leafscar.errors import InvalidArgument
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 M = TypeVar("M", bound=Message)
 
@@ -57,9 +60,22 @@ def print_listing(
         print_table([[*columns][at] for at in used], ([row[at] for at in used] for row in cells), empty=empty)
 
 
+def named_bars() -> "Progress":
+    """Progress bars, each under its task's description. They are off where there is no terminal."""
+    from rich import progress
+
+    columns = (
+        "{task.description}",
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    return progress.Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+
+
 @contextmanager
 def progress_of(what: str) -> Iterator[Callable[[int, int], None]]:
-    """Takes how much is done, and of how much. Where there is no terminal for a bar, it prints a line now and then."""
+    """Gives a function to call with (done, total). It moves a bar or, with no terminal, prints a line at times."""
     from rich import progress
 
     columns = what, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
@@ -80,9 +96,8 @@ def progress_of(what: str) -> Iterator[Callable[[int, int], None]]:
 def _print_csv(headings: Iterable[str], rows: Iterable[list[object]]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="")
-    writer = csv.writer(
-        sys.stdout, quoting=csv.QUOTE_NONNUMERIC
-    )  # Some spreadsheets also split at semicolons.
+    # All text is quoted, since some spreadsheets also split at semicolons.
+    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(headings)
     writer.writerows([_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
 

@@ -121,7 +121,7 @@ def create(
 def rotate(
     file: KeyFile,
     after_seconds: Annotated[
-        int, typer.Option(min=0, help="Keep to the old keys this long, for the file to reach every replica.")
+        int, typer.Option(min=0, help="Use the old keys this long, so the file can reach every replica.")
     ] = 0,
 ) -> None:
     """Add new keys, and print their verifier key. The old ones stay, to check what they signed."""
@@ -133,7 +133,9 @@ def rotate(
 @keys_app.command()
 def show(
     file: KeyFile,
-    every: Annotated[bool, typer.Option("--all", help="Every generation's, oldest first.")] = False,
+    every: Annotated[
+        bool, typer.Option("--all", help="Print every verifier key in the file, oldest first.")
+    ] = False,
 ) -> None:
     """Print the verifier key in use. It is public: give it to auditors."""
     keys = host().keys(file)

@@ -213,9 +213,8 @@ def place(
             if as_json:
                 print_json(placed)
             else:
-                subject = f" on {request.document_id or request.held_run or 'the selection'}" * (
-                    len(requests) > 1
-                )
+                held = request.document_id or request.held_run or "the selection"
+                subject = f" on {held}" if len(requests) > 1 else ""
                 console.print(one_line(f"Placed hold {placed.hold_id}{subject}."))
     if missing:
         raise NotFound("\n".join(dict.fromkeys(missing)))
@@ -263,7 +262,7 @@ def list_holds(
 
 
 def check_reason(reason: str, *, preview: bool, certificate: Path | None) -> None:
-    """Before anything is erased."""
+    """Refuses a missing reason, or a certificate that could not be written, before anything is erased."""
     if not (preview or reason.strip()):
         raise InvalidArgument(
             "Say why, with --reason. Keep what is being erased out of it: the reason stays."

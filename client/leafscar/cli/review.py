@@ -87,7 +87,7 @@ def judge(
         bool, typer.Option("--relevant/--irrelevant", help="Whether it bears on the run's query.")
     ],
     chunk: Annotated[str, typer.Option(help="The chunk's id.")] = "",
-    document: Annotated[str, typer.Option(help="Or the document's id.")] = "",
+    document: Annotated[str, typer.Option(help="The document's id, in place of --chunk.")] = "",
     request_id: RequestId = "",
     as_json: JsonFlag = False,
 ) -> None:

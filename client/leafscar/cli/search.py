@@ -75,7 +75,10 @@ def search(
     max_tokens: Annotated[
         int | None,
         typer.Option(
-            min=1, max=_LARGEST, metavar="N", help="Or before the model has read and written more than this."
+            min=1,
+            max=_LARGEST,
+            metavar="N",
+            help="Cut the run short before the model reads and writes more tokens than this.",
         ),
     ] = None,
     on_behalf_of: OnBehalfOf = None,

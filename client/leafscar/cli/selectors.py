@@ -31,7 +31,9 @@ Users = Annotated[
 Labels = Annotated[
     list[str] | None,
     typer.Option(
-        "--label", metavar="KEY=VALUE", help="Only runs with this label. Repeated, with all of them."
+        "--label",
+        metavar="KEY=VALUE",
+        help="Only runs with this label. If repeated, a run must have them all.",
     ),
 ]
 Shown = Annotated[

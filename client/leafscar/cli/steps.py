@@ -38,9 +38,8 @@ class Steps:
                 self._started(event.stream, event.run_started)
             case "prompt_issued":
                 prompt = event.prompt_issued
-                size = f"{prompt.prompt_tokens:,} tokens in view" + ", over budget" * bool(
-                    prompt.notice_tokens
-                )
+                over = ", over budget" if prompt.notice_tokens else ""
+                size = f"{prompt.prompt_tokens:,} tokens in view{over}"
                 console.print(Text.assemble((f"\nTurn {prompt.turn}", "bold"), (f"  {size}", "dim")))
             case "model_attempt_failed":
                 failed = event.model_attempt_failed
@@ -119,9 +118,8 @@ def choice(names: Sequence[str], rest: str, documents: int = 0) -> str:
     """How a search chose its documents. The words are absent once erased, and their number may be unknown."""
     words = " and ".join(f"“{one_line(name, 100)}”" for name in names) or "[erased]"
     named = counted(documents, "document") if documents else "documents"
-    return f"took {words} to name {named}, and searched there first" + f" for “{one_line(rest, 200)}”" * bool(
-        rest
-    )
+    sought = f" for “{one_line(rest, 200)}”" if rest else ""
+    return f"took {words} to name {named}, and searched there first{sought}"
 
 
 def show_run(run: Run, *, full: bool = False, most: int | None = None) -> None:

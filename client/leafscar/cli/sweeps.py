@@ -52,7 +52,7 @@ def erase_found(
 
 def erase_user(
     ctx: typer.Context,
-    user: Annotated[str, typer.Argument(metavar="USER", help="As their app named them.")],
+    user: Annotated[str, typer.Argument(metavar="USER", help="The name that their app gave them.")],
     corpus: InCorpus = "",
     reason: Reason = "",
     override_retention: Override = "",
@@ -99,9 +99,8 @@ def dispose(
     with connect(ctx) as client:
         if preview or not yes:
             request.preview = True
-            request.due_by.FromDatetime(
-                datetime.now(UTC)
-            )  # Nothing goes that falls due while the list is read.
+            # What falls due while the list is being read is not erased.
+            request.due_by.FromDatetime(datetime.now(UTC))
             if not sweep.confirm(client.retention.Dispose(request)):
                 return
         request.preview = False

@@ -45,10 +45,11 @@ def watch(
     ],
     keys: Annotated[list[str], KEY],
     every: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Go on, and look this often. Else it looks once.")
+        str | None,
+        typer.Option(metavar="DURATION", help="Keep checking, this often. By default it checks once."),
     ] = None,
     patience: Annotated[
-        str, typer.Option(metavar="DURATION", help="With --every, how long the service may be away.")
+        str, typer.Option(metavar="DURATION", help="With --every, how long an outage to put up with.")
     ] = "1h",
     as_json: JsonFlag = False,
 ) -> None:
@@ -77,10 +78,8 @@ def _look(client: "Client", state: Path, keys: list[str], as_json: bool) -> None
     if old and (cause := _contradiction(old.checkpoint, new.checkpoint, answer)):
         _accuse(state, cause, old, new, answer, as_json)
     _keep(state, new.text)
-    (origin, size), before = (
-        (new.checkpoint.origin, new.checkpoint.size),
-        old.checkpoint.size if old else None,
-    )
+    origin, size = new.checkpoint.origin, new.checkpoint.size
+    before = old.checkpoint.size if old else None
     if old and old.checkpoint.origin != origin:
         warn(
             f"The log is now {origin}: it was restored from a backup, and has all that was seen here before."

@@ -69,6 +69,6 @@ def _by_folder(documents: Iterable[DocumentVersion]) -> Counter[str]:
 
 
 def _endings(document_id: str) -> Iterator[str]:
-    """The id as each of the folders in it would give it."""
+    """The ids that it would have if a folder in its path were ingested: `a/b/c` gives `b/c` and `c`."""
     while document_id := document_id.partition("/")[2]:
         yield document_id

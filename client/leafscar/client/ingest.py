@@ -53,7 +53,7 @@ class IngestReport:
     notices: list[Refusal] = field(default_factory=list)
     """What is worth knowing and is no failure, such as a hidden sheet, or a replacement from another folder."""
     planned: list[Change] = field(default_factory=list)
-    """Of a dry run."""
+    """What a dry run would change."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Upload:
         self._twins: set[str] = set()
         self.report = IngestReport()
         self.ids: set[str] = set()
-        """Those of all that was offered, whether or not it went in."""
+        """The id of every document that was offered, whether or not it went in."""
         self.ids_known = True
         """False once something was unreadable that might have held any id."""
 
@@ -204,7 +204,9 @@ class Upload:
             )
             return True
         self._twins.add(twin)
-        cause = f"{found} would become public. Name them with --readers, or open it with --allow-public."
+        cause = (
+            f"{found} would become public. Name its readers with --readers, or open it with --allow-public."
+        )
         self.report.refused.append(Refusal(document.id, cause))
         return False
 

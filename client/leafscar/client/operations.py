@@ -184,15 +184,13 @@ class Operations:
 
         Takes `Document`s, dicts shaped like lines of JSONL, or what `leafscar.readers.read_paths` yields.
         What cannot go in is listed in the report's `refused`, and the rest goes in. `prefix` is a folder that
-        each id is put under. With `sync`, the other documents under it are deleted, but for those that came from
+        each id is put under. With `sync`, the other documents under it are deleted, except those that came from
         other folders. `dry_run` changes nothing, and lists in `planned` what would change.
         `on_progress` may be called from another thread.
         `analyzer` and `chunk_tokens` set up a new corpus, and one that exists must agree with them.
         """
-        deadline, terms = (
-            Deadline(timeout),
-            Terms(as_folder(prefix), sync, dry_run, allow_public, allow_takeover),
-        )
+        deadline = Deadline(timeout)
+        terms = Terms(as_folder(prefix), sync, dry_run, allow_public, allow_takeover)
         wanted = corpus_pb2.CreateCorpusRequest(
             name=corpus, analyzer=analyzer, chunk_tokens=_size(chunk_tokens)
         )

@@ -59,7 +59,9 @@ class Target:
             raise TypeError(f"A client takes no argument {min(unknown)!r}.")
         files = given.get("ca_file") or given.get("cert_file") or given.get("key_file")
         if files and given.get("tls") is False:
-            raise InvalidArgument("TLS is switched off, so the certificates would not be used. Drop either.")
+            raise InvalidArgument(
+                "TLS is switched off, so the certificates would not be used. Switch it on, or leave them out."
+            )
         address = address or os.environ.get("LEAFSCAR_ADDRESS")
         token = given.get("token")
         token = (os.environ.get("LEAFSCAR_TOKEN", "") if token is None else token).strip()

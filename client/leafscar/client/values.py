@@ -83,12 +83,8 @@ def as_time(moment: date | None) -> Timestamp | None:
 
 
 def as_quotes(citations: Citations) -> list[Quote]:
-    given = (
-        citations.items()
-        if isinstance(citations, Mapping)
-        else [citations]
-        if isinstance(citations, str)
-        else citations
-    )
+    if isinstance(citations, str):
+        citations = [citations]
+    given = citations.items() if isinstance(citations, Mapping) else citations
     pairs = ((each, "") if isinstance(each, str) else each for each in given)
     return [Quote(chunk_id=chunk_id, quote=quote) for chunk_id, quote in pairs]

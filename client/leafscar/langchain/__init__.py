@@ -23,9 +23,8 @@ class LeafscarRetriever(BaseRetriever):
     options: dict[str, Any] = Field(default_factory=dict)
     """Those of `retrieving.Options`. The keyword arguments of a call go on top."""
 
-    model_config = ConfigDict(
-        extra="forbid"
-    )  # Else `user=` here would be dropped, and the search be the app's own.
+    # Else a `user=` given to the constructor would be dropped, and the search would run as the app itself.
+    model_config = ConfigDict(extra="forbid")
 
     def _get_relevant_documents(self, query: str, *, run_manager: object, **options: Any) -> list[Document]:
         if (usual := self.options.get("user")) is not None and options.get("user", usual) != usual:

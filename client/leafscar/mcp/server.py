@@ -56,9 +56,9 @@ class Passage(BaseModel):
     end: int
     text: str
     justification: str
-    table_header: str | None = Field(default=None, description="That of the table which the text begins in.")
+    table_header: str | None = Field(default=None, description="The header of the table that it begins in.")
     score: float | None = Field(default=None, description="How well it fits the question, from 0 to 1.")
-    metadata: dict[str, Any] = Field(default={}, description="Its document's.")
+    metadata: dict[str, Any] = Field(default={}, description="Its document's metadata.")
 
 
 class Evidence(BaseModel):

@@ -1,6 +1,6 @@
 """Finds the numbered clauses in pages of text that has no other structure.
 
-No chunk crosses a section, so a clause that is not one costs more than one that is missed. Table rows, contents,
+No chunk crosses a section, so a false clause costs more than a missed one. Table rows, contents,
 dates and wrapped lines all start with numbers. So a clause must look like one, lead to prose, and be in step
 with another unless its heading leaves no doubt.
 """
@@ -75,7 +75,7 @@ class _Clause:
 
     @property
     def is_plain(self) -> bool:
-        """As an item of any list is."""
+        """Whether it has only a bare number, as an item of any list has."""
         return not self.word and len(self.number) == 1
 
     def holds(self, other: "_Clause") -> bool:
@@ -84,7 +84,7 @@ class _Clause:
         return self.rank < other.rank and (numbered_apart or other.number[: len(self.number)] == self.number)
 
     def leads_to(self, other: "_Clause") -> bool:
-        """As 4.2 does to 4.2.1, 4.3, 5 and 5.1."""
+        """Whether `other` may come next, as 4.2.1, 4.3, 5 or 5.1 may after 4.2."""
         for depth, (was, now) in enumerate(zip((*self.number, 0), other.number, strict=False)):
             if was != now:
                 return 0 < now - was <= _WIDEST_STEP and all(n <= 1 for n in other.number[depth + 1 :])
@@ -159,7 +159,7 @@ def _is_title(text: str) -> bool:
 
 
 def _is_row(text: str) -> bool:
-    """Of a table, or of a table of contents."""
+    """Whether it is a row of a table, or of a table of contents."""
     figures = [bool(_FIGURE.fullmatch(word)) for word in text.split()]
     if not figures or (text[0].isalpha() and _LABEL.fullmatch(text)):
         return False
@@ -212,7 +212,7 @@ def _in_step(clauses: Sequence[_Clause]) -> Iterator[_Clause]:
 
 
 def _is_resumed(clause: _Clause, ahead: Sequence[_Clause]) -> bool:
-    """As 5.1 is by 5.2, whatever plain numbers come between."""
+    """Whether its numbering goes on, as from 5.1 to 5.2, whatever plain numbers come between."""
     following = next((each for each in ahead if not each.is_plain), None)
     if following is None or len(clause.number) == 1:
         return False

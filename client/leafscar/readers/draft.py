@@ -49,8 +49,8 @@ def pages_are(pages: Sequence[int], of: int) -> str:
     """How a sentence about some of a file's pages begins."""
     if len(pages) == of:
         return "It is"
-    listed = ", ".join(map(str, pages[:10])) + (f" and {len(pages) - 10} more" if len(pages) > 10 else "")
-    return f"Page {listed} is" if len(pages) == 1 else f"Pages {listed} are"
+    numbers = listed([*map(str, pages)])
+    return f"Page {numbers} is" if len(pages) == 1 else f"Pages {numbers} are"
 
 
 class Outline:
@@ -144,7 +144,7 @@ class Draft:
             self._sections.append(
                 Section(start=start, page=section.page, heading=heading, parents=parents, ocr=section.ocr)
             )
-        self.write("".join(other._parts) + "\n\n")
+        self.write(other.text() + "\n\n")
         self.gaps += [f"{name}: {gap}" for gap in other.gaps]
         self.notices += [f"{name}: {notice}" for notice in other.notices]
 
@@ -152,7 +152,7 @@ class Draft:
         return "".join(self._parts)
 
     def finish(self, document_id: str, default_title: str) -> Document:
-        text = well_formed("".join(self._parts).rstrip())
+        text = well_formed(self.text().rstrip())
         if not text:
             raise InvalidArgument([*self.gaps, " ".join(["It holds no text.", *self.notices])][0])
         limits.check_size("Its text", len(text.encode()), limits.MAX_TEXT_BYTES)

@@ -148,9 +148,8 @@ class _Workbook:
                 self._people.get(each.get("personId"), ""),
                 each.findtext("{*}text", ""),
             )
-        threaded = {
-            each.get("ref") for each in threads
-        }  # These have a copy among the notes, for old programs.
+        # Each of these has a copy among the notes, for old programs.
+        threaded = {each.get("ref") for each in threads}
         for notes in self._package.linked(part, "comments"):
             authors = {str(n): each.text or "" for n, each in enumerate(notes.iter("{*}author"))}
             for note in notes.iter("{*}comment"):

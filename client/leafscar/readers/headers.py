@@ -88,7 +88,7 @@ def find_header(sample: Sequence[Row], *, headed: bool) -> Header:
 
 
 def is_marked(row: Row, below: Sequence[Row]) -> bool:
-    """As a header: by the file's own word, or by being bold where the next row is not."""
+    """Whether it is marked as a header: by the file itself, or by being bold where the next row is not."""
     return all(cell.heads for cell in row) or (_is_bold(row) and not _is_bold(below[0]))
 
 

@@ -123,9 +123,7 @@ def _write_enclosures(draft: Draft, parts: list[EmailMessage], reading: Reading)
             if (words := b"".join(_payload(part).split())) not in calendars:  # It is often sent twice.
                 _attach(draft, "Invitation", part, reading)
             calendars.add(words)
-        elif part.get_content_subtype() == "rtf" and not (
-            part.is_attachment() or _name(part)
-        ):  # It is the body.
+        elif part.get_content_subtype() == "rtf" and not (part.is_attachment() or _name(part)):
             draft.extend(formats.read("body.rtf", io.BytesIO(_payload(part)), reading))
         elif part.get_content_subtype() not in _NO_LOSS:
             _attach(draft, f"Attachment {_name(part) or part.get_content_type()}", part, reading)

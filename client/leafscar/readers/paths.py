@@ -36,7 +36,8 @@ def read_paths(
     A file's id is its path within the folder that was given, or its name if it was given itself.
     `encoding` is that of every text in them, in place of what is detected or declared.
     With `ocr`, Tesseract reads scans and images.
-    `processes` read the files: one for each core, unless there is only one file. With 0, this process does.
+    `processes` is how many others read the files. With 0, this process reads them. The default is one for each
+    core, or 0 for a single file.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     reading = Reading(None if encoding is None else codec_named(encoding), ocr, ocr_language)
@@ -53,7 +54,7 @@ def read_paths(
 
 
 def _distinct(read: Generator[tuple[Found, Origin | None]]) -> Generator[Document | Unreadable]:
-    """Were the later of two with one id to win, each new ingest would replace both again."""
+    """Of two documents with one id, the first wins. If both went in, every ingest would replace each again."""
     fingerprints: dict[str, int] = {}
     with closing(read):
         for found, origin in read:

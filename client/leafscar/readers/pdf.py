@@ -41,10 +41,7 @@ class _Leaf:
 def read_pdf(file: BinaryIO, reading: Reading = USUAL) -> Draft:
     draft, data = Draft(), file.read()
     with closing(_open(data)) as pdf:
-        if len(pdf) > limits.MAX_PDF_PAGES:
-            raise InvalidArgument(
-                f"It is over the limit of {limits.MAX_PDF_PAGES:,} pages. Split it into several."
-            )
+        limits.check_count(len(pdf), limits.MAX_PDF_PAGES, "pages")
         pdf.init_forms()
         title = pdf.get_metadata_value("Title").strip()
         draft.title = "" if _NO_TITLE.fullmatch(title) else title

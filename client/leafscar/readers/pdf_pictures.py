@@ -45,9 +45,8 @@ def drawn(page: Any, without: Sequence[Any]) -> tuple[bytes, int]:
     width, height = page.get_size()
     scale = min(_DPI / 72, math.sqrt(_MOST_PIXELS / (width * height)))
     with closing(page.render(scale, grayscale=True, draw_annots=False, may_draw_forms=False)) as bitmap:
-        return b"P5 %d %d 255\n" % (bitmap.width, bitmap.height) + b"".join(_rows(bitmap, 1)), round(
-            scale * 72
-        )
+        header = b"P5 %d %d 255\n" % (bitmap.width, bitmap.height)
+        return header + b"".join(_rows(bitmap, 1)), round(scale * 72)
 
 
 def _cover(pictures: Sequence[tuple[Any, Box]], page: Box) -> float:

@@ -103,7 +103,7 @@ def laid_out(letters: "Letters", items: Sequence[TextItem], turn: int, box: Box,
 
 
 def _is_plain(item: TextItem) -> bool:
-    """And not the hidden text of a scan, which is seldom level, or of a width that is only a guess."""
+    """False for a scan's hidden text, which is seldom level, and for text whose width is only a guess."""
     return item.render_mode != 3 and item.advance_known
 
 
@@ -266,7 +266,7 @@ class Letters:
         return "".join(chr(code if 0 < code <= 0x10FFFF else 0xFFFD) for code in codes).replace("\x02", BREAK)
 
     def lines(self, turn: int) -> list[Run]:
-        """In the order in which they were drawn. None unless the pen leaps up and to the right, as to a new column."""
+        """In the order in which they were drawn. Empty unless the pen leaps up and right, as to a new column."""
         found = [line for line in _LINE.finditer(self._by_index) if not line[0].isspace()]
         starts = [self._origin(line.start(), turn) for line in found]
         if not any(

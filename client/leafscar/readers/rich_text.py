@@ -19,9 +19,8 @@ from leafscar.readers.symbols import in_font, is_symbolic
 _TOKEN = re.compile(rb"\\([a-zA-Z]+)(-?\d{1,10})? ?|\\'[0-9a-fA-F]{2}|\\.?|[{}]|[^\\{}]+", re.DOTALL)
 _FONT = re.compile(rb"\\f(\d+)(?:\\[a-z]+-?\d* ?|\{[^{}]*\}|\s)*+([^\\{};]+)")
 _GROUP = rb"\{(?:[^{}]++|%s)*+\}"
-_INSIDE = rb"(?:[^{}]++|%s)*+" % (
-    _GROUP % (_GROUP % (_GROUP % (_GROUP % rb"\{[^{}]*+\}")))
-)  # Five groups deep.
+# What a group holds, up to five groups deep.
+_INSIDE = rb"(?:[^{}]++|%s)*+" % (_GROUP % (_GROUP % (_GROUP % (_GROUP % rb"\{[^{}]*+\}"))))
 _FONT_TABLE = re.compile(rb"\{\\fonttbl%s\}" % _INSIDE)
 _FIELD = re.compile(rb"\{\\field\b%s\}" % _INSIDE)
 _SYMBOL = re.compile(rb'SYMBOL\s+(\d{1,5})\s+\\\\f\s+"([^"]+)"')

@@ -127,9 +127,7 @@ def serve() -> None:
         try:
             with watchdog.watching(seconds):
                 _send(file.read(), answers)
-        except (
-            LeafscarError
-        ) as error:  # Such as a library that is not installed, which is no fault of the file.
+        except LeafscarError as error:  # No fault of the file's: a library is not installed, say.
             _send(error, answers)
 
 

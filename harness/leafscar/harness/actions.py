@@ -24,7 +24,7 @@ _PROBLEMS = {
     "</Justification></Document>, with an id from your results, or else be <None/>",
 }
 _DOCUMENT = re.compile(r"""<Document\s+id\s*=\s*["']?([^\s"'<>/]{1,80})""", re.IGNORECASE)
-_JUSTIFICATION = re.compile(r"<Justification>(.*?)(?:</Justification>|</Document>|\Z)", re.I | re.DOTALL)
+JUSTIFICATION = re.compile(r"<Justification>(.*?)(?:</Justification>|</Document>|\Z)", re.I | re.DOTALL)
 _ESCAPE = re.compile(r'\\(["\\/nrt]|u[0-9a-fA-F]{4})?')
 
 
@@ -54,7 +54,7 @@ def within_limits(response: facts.ModelResponded) -> facts.ModelResponded:
 def citations_in(text: str) -> list[Citation]:
     parts = _DOCUMENT.split(text)
     return [
-        Citation(id=id_, justification=why[1].strip() if (why := _JUSTIFICATION.search(block)) else "")
+        Citation(id=id_, justification=why[1].strip() if (why := JUSTIFICATION.search(block)) else "")
         for id_, block in zip(parts[1::2], parts[2::2], strict=True)
     ]
 

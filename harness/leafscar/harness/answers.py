@@ -89,7 +89,7 @@ def fuse(started: facts.RunStarted, rollouts: Sequence[Run]) -> facts.RunComplet
     if len(answers) < len(rollouts):
         degradations.add(common.DEGRADATION_ROLLOUT_LOST)
     completed.degradations.extend(sorted(degradations))
-    completed.cut_short = min(answer.cut_short for answer in answers)  # Only if every one was.
+    completed.cut_short = min(answer.cut_short for answer in answers)  # 0 unless all were cut short.
     completed.usage.CopyFrom(usage_of(*rollouts))
     return completed
 

@@ -1,9 +1,9 @@
-"""Reads a model's last message as a ranking. An empty one must be meant: anything doubtful is asked for again."""
+"""Reads a model's last message as a ranking. It is empty only if the model says so. Any doubt is a fault."""
 
 import re
 
 from leafscar.harness import prose
-from leafscar.harness.actions import Unusable
+from leafscar.harness.actions import JUSTIFICATION, Unusable
 from leafscar.harness.ids import ids_in
 from leafscar.harness.state import Run, document_of
 from leafscar.v1 import run_facts_pb2 as facts
@@ -20,7 +20,6 @@ _BLOCK = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-_JUSTIFICATION = re.compile(r"<Justification>(.*?)(?:</Justification>|</Document>|\Z)", re.I | re.DOTALL)
 _LIST = re.compile(
     r"""(?:```\w*\s*)?
         # Not under any key: `chunk_ids` may be a prune that lost its header, and `irrelevant` is no answer.
@@ -40,7 +39,7 @@ _CALL = ("{", "[", "<tool_call>", "<function")
 
 
 def ranking(final: str, analysis: str, run: Run | None, repairs: Repairs) -> list[Citation]:
-    """What the final message says goes. The analysis counts only where that message is empty, or points to it."""
+    """The final message decides. The analysis counts only where that message is empty, or points to it."""
     thinking, _, final = final.rpartition("</think>")  # A server with no reasoning parser leaves it in.
     cited = _cited(final.strip(), analysis + thinking, run, repairs)
     if cited and not any(_may_stand(each.id, run) for each in cited):
@@ -84,7 +83,7 @@ def _blocks(text: str, repairs: Repairs) -> list[Citation]:
     if any(map(_OPENING.search, parts[::2])):  # A block with no id that can be read would be lost in silence.
         raise Unusable(facts.FAULT_BAD_ANSWER)
     for quoted, block in zip(parts[1::2], parts[2::2], strict=True):
-        written, why = quoted.strip(" \"'“‘"), _JUSTIFICATION.search(block)
+        written, why = quoted.strip(" \"'“‘"), JUSTIFICATION.search(block)
         if (ids := ids_in(written)) and ids != [written]:
             repairs.add(facts.REPAIR_ID)
         cited += [

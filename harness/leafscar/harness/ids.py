@@ -1,4 +1,4 @@
-"""The ids in a text that a model wrote in place of one."""
+"""Finds the ids in what a model wrote where one bare id belongs."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""An enum's value in words: for a metric's label, which is then never a caller's text, or for a reader."""
+"""An enum's value in words, for a reader or a metric's label. Such a label can never hold a caller's text."""
 
 from typing import Any
 

@@ -67,7 +67,7 @@ class Renderer:
         return self._harmony.tokens(run)
 
     def recorded(self, run: Run) -> Prompt:
-        """The same, to be sent. Where there is nothing to send, the digest need not be worked out again."""
+        """As `prompt`, but where nothing is sent, it takes the recorded digest and renders nothing."""
         if self._format == facts.PROMPT_FORMAT_STATE:
             return Prompt(run.turns[-1].prompt.content.digest)
         return self.prompt(run)

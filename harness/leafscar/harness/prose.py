@@ -1,4 +1,4 @@
-"""What a final message means that has no list. Only plain English is understood: a doubt costs one more turn."""
+"""Reads a final message that has no list. Only plain English is understood: a doubt costs one more turn."""
 
 import re
 
@@ -31,12 +31,12 @@ _DOUBT = re.compile(rf"{_NOT}\b|\b(?:no|none|nothing|empty|wrong|irrelevant|igno
 
 
 def says_nothing_was_found(text: str) -> bool:
-    """And says no more: "The lease is relevant. I found nothing else." has an answer in it."""
+    """It must say no more than that: "The lease is relevant. I found nothing else." has an answer in it."""
     if not (said := _NOTHING_FOUND.search(text)) or _QUALIFIED.search(text):
         return False
     return bool(_LEAD_IN.fullmatch(text[: said.start()])) and not re.search(r"\bbut\b", text[said.end() :])
 
 
 def points_to_the_draft(text: str) -> bool:
-    """As "They are listed above." does."""
+    """Whether it refers to a list in the analysis, as in "They are listed above"."""
     return bool(_POINTER.search(text)) and not _DOUBT.search(text)

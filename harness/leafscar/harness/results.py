@@ -122,7 +122,7 @@ def _shown(
 
 
 def _echoes(ranking: Sequence[str], unseen: Container[str]) -> list[facts.Echo]:
-    """Retrieval's own, and those of the chunks that an earlier call of this turn has shown since."""
+    """The echoes that retrieval reported, and the chunks that an earlier call of this turn has shown since."""
     top = enumerate(ranking[: tools.SEARCH_HITS], 1)
     return [facts.Echo(chunk=id_, rank=rank) for rank, id_ in top if id_ not in unseen]
 

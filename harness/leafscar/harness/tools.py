@@ -25,7 +25,7 @@ PARALLEL = "multi_tool_use"
 
 SEARCH_HITS = 10
 EXCERPT_HITS = 16
-"""Where the hits are small parts of long documents, and no model, which would expect ten, is reading."""
+"""The most hits where they are small parts of long documents. A model expects ten, so it never gets these."""
 GREP_HITS = 5
 RESULT_TOKENS = 4096
 MAX_CALLS = 16

@@ -136,7 +136,7 @@ class CorpusServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetDocument(self, request, context):
-        """Returns a document's current version, with a page of its passages.
+        """Returns a version of a document, by default the current one, with a page of its passages.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

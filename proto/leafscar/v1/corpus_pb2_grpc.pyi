@@ -52,7 +52,7 @@ class CorpusServiceStub:
     Ingest: _grpc.UnaryStreamMultiCallable[_corpus_pb2.IngestRequest, _corpus_pb2.IngestResponse]
     """Commits one batch of documents, and ends when they are searchable."""
     GetDocument: _grpc.UnaryUnaryMultiCallable[_corpus_pb2.GetDocumentRequest, _corpus_pb2.GetDocumentResponse]
-    """Returns a document's current version, with a page of its passages."""
+    """Returns a version of a document, by default the current one, with a page of its passages."""
     ListDocuments: _grpc.UnaryUnaryMultiCallable[_corpus_pb2.ListDocumentsRequest, _corpus_pb2.ListDocumentsResponse]
     """Lists the current documents that the caller may read."""
     DeleteDocuments: _grpc.UnaryUnaryMultiCallable[_corpus_pb2.DeleteDocumentsRequest, _corpus_pb2.DeleteDocumentsResponse]
@@ -82,7 +82,7 @@ class CorpusServiceAsyncStub(CorpusServiceStub):
     Ingest: _aio.UnaryStreamMultiCallable[_corpus_pb2.IngestRequest, _corpus_pb2.IngestResponse]  # type: ignore[assignment]
     """Commits one batch of documents, and ends when they are searchable."""
     GetDocument: _aio.UnaryUnaryMultiCallable[_corpus_pb2.GetDocumentRequest, _corpus_pb2.GetDocumentResponse]  # type: ignore[assignment]
-    """Returns a document's current version, with a page of its passages."""
+    """Returns a version of a document, by default the current one, with a page of its passages."""
     ListDocuments: _aio.UnaryUnaryMultiCallable[_corpus_pb2.ListDocumentsRequest, _corpus_pb2.ListDocumentsResponse]  # type: ignore[assignment]
     """Lists the current documents that the caller may read."""
     DeleteDocuments: _aio.UnaryUnaryMultiCallable[_corpus_pb2.DeleteDocumentsRequest, _corpus_pb2.DeleteDocumentsResponse]  # type: ignore[assignment]
@@ -151,7 +151,7 @@ class CorpusServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _corpus_pb2.GetDocumentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_corpus_pb2.GetDocumentResponse, _abc.Awaitable[_corpus_pb2.GetDocumentResponse]]:
-        """Returns a document's current version, with a page of its passages."""
+        """Returns a version of a document, by default the current one, with a page of its passages."""
 
     @_abc_1.abstractmethod
     def ListDocuments(

@@ -175,7 +175,7 @@ Global___Item: _TypeAlias = Item  # noqa: Y015
 
 @_typing.final
 class Progress(_message.Message):
-    """How many document versions and runs have been gone through, and of how many."""
+    """How much is done, and of how much. It counts document versions and runs or, in a verification, events."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

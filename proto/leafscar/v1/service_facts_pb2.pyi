@@ -98,7 +98,7 @@ class CorpusCreated(_message.Message):
     chunk_tokens: _builtins.int
     """0 for release 0.1.0's chunks: of 512 tokens, whatever their clauses."""
     embedder_source: _builtins.str
-    """The name or folder that a local embedder was loaded from, so that it can be again beside a later one."""
+    """The name or folder that a local embedder was loaded from, so that it can be loaded beside a later one."""
     @_builtins.property
     def content(self) -> Global___CorpusCreated.Content: ...
     def __init__(
@@ -136,7 +136,7 @@ class CorpusReindexed(_message.Message):
     analyzer: _builtins.str
     chunk_tokens: _builtins.int
     embedder_source: _builtins.str
-    """The name or folder that a local embedder was loaded from, so that it can be again beside a later one."""
+    """The name or folder that a local embedder was loaded from, so that it can be loaded beside a later one."""
     vectors: _builtins.str
     """The name of its table in the schema `vectors`."""
     def __init__(
@@ -950,7 +950,7 @@ class AccessRefused(_message.Message):
 
     @_typing.final
     class Refusal(_message.Message):
-        """Like refusals."""
+        """The refusals that have the same actor, method and corpus."""
 
         DESCRIPTOR: _descriptor.Descriptor
 

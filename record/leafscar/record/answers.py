@@ -24,7 +24,7 @@ def check(run: Run, citations: Sequence[common.Quote]) -> list[AnswerRecorded.Ch
 
 
 def check_again(event: Event, history: Sequence[Event]) -> bool:
-    """Raises unless the recorded verdicts are right. Returns False where text is missing that it takes to tell."""
+    """Raises unless the recorded verdicts are right. Returns False if the text needed to tell is missing."""
     answer = event.answer_recorded
     place = answer.run, answer.run_seq, answer.run_hash
     end = next((at for at, each in enumerate(history, 1) if (each.stream, each.seq, each.hash) == place), 0)

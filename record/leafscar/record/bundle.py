@@ -46,7 +46,7 @@ class Verified:
     history: Sequence[Event]
     """The run's events, after those that it inherits."""
     streams: Mapping[str, Sequence[Event]]
-    """Also its parents, rollouts, answers, corpus, callers and users."""
+    """By name: the run's own, and those of its parents, rollouts, answers, corpus, callers and users."""
     erasures: Sequence[Event]
     passages: int
     prompts: int
@@ -56,7 +56,7 @@ class Verified:
     withheld_passages: int = 0
     withheld_contents: int = 0
     dated: Dated = field(default_factory=Dated)
-    """Of the runs and the answers."""
+    """What the time stamps say of the runs and the answers."""
 
     @property
     def run(self) -> str:
@@ -67,7 +67,7 @@ class Verified:
         return self.streams.get(answers.stream_of(self.run), ())
 
     def name_of(self, stream: str) -> str:
-        """A corpus's, a caller's or a user's. For a user whose name was erased, the pseudonym."""
+        """The name of a corpus, a caller or a user. For a user whose name was erased, the pseudonym."""
         return fact_of(self.streams[stream][0]).content.name or stream
 
 
@@ -172,7 +172,7 @@ def verify_bundle(
 
 @contextmanager
 def readable(what: str) -> Iterator[None]:
-    """Round the reading of a file that anyone may have written."""
+    """Turns whatever a malformed file makes its reader raise into a `ProofError`. Anyone may have written it."""
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, StopIteration, RecursionError) as error:

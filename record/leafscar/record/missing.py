@@ -11,7 +11,7 @@ from leafscar.v1 import run_facts_pb2 as facts
 
 Why = api.ExplainMissingResponse
 Wanted = Callable[[str], bool]
-"""Of a chunk id."""
+"""Says whether a chunk id is one of those asked about."""
 
 _SHOWN_BY = {facts.TOOL_SEARCH_CORPUS: tools.SEARCH_HITS, facts.TOOL_GREP_CORPUS: tools.GREP_HITS}
 

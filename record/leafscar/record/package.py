@@ -122,10 +122,10 @@ class _Tally:
 
     def not_checked(self) -> Iterator[str]:
         lacks = {
-            "Passages not compared with their commitments, for they are withheld": self.passages,
-            "Reasoning and calls not compared with their commitments, for they are withheld": self.contents,
-            "Prompts not replayed, for text in them is withheld or erased": self.prompts,
-            "Answers whose citations were not checked again, for they are erased": self.answers,
-            "Runs whose end is not here, for they were still running": self.unfinished,
+            "Passages not compared with their commitments, as they are withheld": self.passages,
+            "Reasoning and calls not compared with their commitments, as they are withheld": self.contents,
+            "Prompts not replayed, as text in them is withheld or erased": self.prompts,
+            "Answers whose citations were not checked again, as they are erased": self.answers,
+            "Runs whose end is not here, as they were still running": self.unfinished,
         }
         return (f"{what}: {count:,}." for what, count in lacks.items() if count)

@@ -14,7 +14,7 @@ from leafscar.v1.events_pb2 import Event
 
 
 def context_at(history: Sequence[Event], turn: int) -> GetContextResponse:
-    """What the policy had before it at a turn, or with 0 at the last."""
+    """What the policy had in view at a turn. Turn 0 means the last."""
     prompts = list(at_each_prompt(history))
     if rollouts := history[0].run_started.rollouts:
         raise InvalidArgument(f"This run only fuses others. Ask for one of {', '.join(rollouts)}.")

@@ -17,7 +17,7 @@ class Stamp(NamedTuple):
     """Its text is what was stamped."""
     reply: bytes
     proof: Sequence[bytes] = ()
-    """That the file's own checkpoint extends that one."""
+    """Shows that the file's own checkpoint extends the stamped one."""
 
 
 class Dated(NamedTuple):
@@ -44,7 +44,7 @@ class Dating:
     """Each event must have been stamped this soon after the time that it claims."""
 
     def check(self, stamps: Sequence[Stamp], under: Checkpoint, placed: Iterable[tuple[int, Event]]) -> Dated:
-        """`placed` has the events, each after its position in the log."""
+        """`placed` has a pair for each event: its position in the log, and the event."""
         for stamped, _, proof in stamps:
             try:
                 verify_consistency(stamped.size, under.size, proof, stamped.root, under.root)
@@ -73,6 +73,6 @@ class Dating:
             )
         if abs(seen - claimed) > self.within:
             raise ProofError(
-                f"{place} claims to be of {claimed:%Y-%m-%d %H:%M:%SZ}, and was first stamped at "
+                f"{place} claims the time {claimed:%Y-%m-%d %H:%M:%SZ}, and was first stamped at "
                 f"{seen:%Y-%m-%d %H:%M:%SZ}. That is not within {self.within}, so it may have been forged."
             )

@@ -74,7 +74,7 @@ class Tables:
 
 
 def _may_be_a_cell(row: Row, header: Row) -> bool:
-    """And is no heading, sentence or other table, any of which ends a table."""
+    """Whether it may be a lone cell under a name. A heading, a sentence or another table ends the table."""
     return (
         len(row) == 1
         and not row[0].bold
@@ -88,7 +88,7 @@ def _has_amount(row: Row) -> bool:
 
 
 def _is_divided(row: Row) -> bool:
-    """Into cells, and not only into a clause's number and its text."""
+    """Whether it is divided into cells, and not only into a clause's number and its text."""
     return len(row) > 2 or (len(row) == 2 and not (LABEL.fullmatch(row[0].text) and len(row[1].text) > 40))
 
 
@@ -165,7 +165,7 @@ def _parts(rows: Sequence[Row]) -> tuple[list[Row], list[Row], list[Row]]:
 
 
 def _is_tabular(rows: Sequence[Row]) -> bool:
-    """And not a list, a form's labels with their answers, or words that were spaced out to fill their lines."""
+    """False for a list, a form's labels with their answers, or words that were spaced out to fill their lines."""
     divided = [row for row in rows if len(row) > 1]
     listed = sum(
         len(row) == 2 and bool(LABEL.fullmatch(row[0].text)) and not _has_amount(row) for row in divided
@@ -197,7 +197,7 @@ def _columns(rows: Sequence[Row]) -> list[Run]:
 
 
 def _fits(header: Row, columns: Sequence[Run]) -> bool:
-    """Whether each column lines up with its own one of the last table's."""
+    """Whether each column lines up with a different column of the last table."""
     matches = [[at for at, name in enumerate(header) if name.overlaps(column)] for column in columns]
     places = [each[0] for each in matches if len(each) == 1]
     return len(set(places)) == len(places) >= max(2, len(columns) - 1)
@@ -233,7 +233,7 @@ def _is_marked(rows: Sequence[Row], rules: Sequence[Box]) -> bool:
 def _is_header(
     head: list[Row], body: list[Row], names: Sequence[str], columns: Sequence[Run], rules: Sequence[Box]
 ) -> bool:
-    """And not the first row of data, or of a list of terms. A wrong name is worse than none."""
+    """False for the first row of data, or of a list of terms. A wrong name is worse than none."""
     if any(len(name) > LONGEST_NAME or ". . ." in name for name in names):
         return False
     if any(
@@ -256,7 +256,7 @@ def _is_bolder(rows: Sequence[Row]) -> bool:
 
 
 def _is_set_apart(rows: Sequence[Row], rules: Sequence[Box]) -> bool:
-    """Its first row, by its type, by a line, or by a column of nothing but figures under it."""
+    """Whether the first row stands out: by its type, a line, or a column of nothing but figures under it."""
     are_figures = len(rows) > 3 and all(map(_has_amount, rows[1:]))
     return _is_bolder(rows) or _is_underlined(rows, rules) or are_figures
 
@@ -281,7 +281,7 @@ def _widest_drop(rows: Sequence[Row]) -> float:
 
 
 def _is_ruled(above: Row, row: Row, rules: Sequence[Box]) -> bool:
-    """Off from one another. A line under a word, or under a figure, does not count."""
+    """Whether a line divides the two rows. One under a word, or under a figure, does not count."""
     start, end = row[0].left + 1, row[0].right + row[0].size
     between = rules_between(rules, row[0].y + row[0].size / 2, above[0].y - above[0].size / 6)
     return any(

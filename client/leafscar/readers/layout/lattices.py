@@ -131,7 +131,7 @@ def _sorted_into(cells: _Cells, row: Row, lattice: _Lattice) -> Iterator[Run]:
 
 
 def _is_table(cells: _Cells, width: int, *, goes_on: bool) -> bool:
-    """And not a frame around prose, or around rows that have no lines between them."""
+    """False for a frame around prose, or around rows that have no lines between them."""
     height = len({span.rows.start for span in cells})
     if height < 2 - goes_on or all(len(span.columns) == width for span in cells):
         return False
