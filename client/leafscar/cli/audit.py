@@ -53,6 +53,7 @@ class State(StrEnum):
 
 
 _USUAL_LIMIT = 50
+_NAMED_STREAMS = ("access", "log", "releases", "verifications")
 _RUN_COLUMNS: Mapping[str, Callable[[Run], object]] = {
     "run": lambda run: run.name,
     "started": lambda run: when(run.create_time),
@@ -143,7 +144,7 @@ def events(
     as_json: JsonFlag = False,
 ) -> None:
     """List a run's events, each with its hash."""
-    found = _events_of(ctx, run if "/" in run or run in ("access", "log", "releases") else run_name(run))
+    found = _events_of(ctx, run if "/" in run or run in _NAMED_STREAMS else run_name(run))
     if as_json:
         return print_json(*found)
     rows = [

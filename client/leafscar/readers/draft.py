@@ -127,7 +127,7 @@ class Draft:
         text, written = other.text(), 0
         for section in other._sections:
             self.write(text[written : section.start])
-            self.section(section.heading, section.page, section.parents)
+            self.section(section.heading, section.page, section.parents, ocr=section.ocr)
             written = section.start
         self.write(text[written:].rstrip() + "\n\n")
         self.gaps += other.gaps

@@ -32,8 +32,9 @@ async def test_questions_about_a_run_and_a_document(replica, run):
         ("chunk", run, "4_0"),
         ("versions", "firm", "cap"),
         ("events", "access"),
+        ("events", "verifications"),
     ]
-    events, context, exposure, diff, runs, chunk, versions, _ = await asyncio.gather(
+    events, context, exposure, diff, runs, chunk, versions, *_ = await asyncio.gather(
         *(leafscar(replica, "audit", *question) for question in questions)
     )
     assert events.lines[0]["runStarted"]["content"]["query"] == "vessel lease"

@@ -8,6 +8,7 @@ from reportlab.lib.utils import ImageReader
 
 from leafscar.errors import FailedPrecondition
 from leafscar.readers import limits, read_paths
+from leafscar.readers.draft import Draft
 from tests.client.readers.files import read, read_one
 from tests.client.readers.pdfs import A4, drawn, image_of, lines, scanned, together
 from tests.support.cli import leafscar
@@ -166,3 +167,11 @@ class TestWithTesseract:
     def test_a_language_that_is_not_installed(self):
         with pytest.raises(FailedPrecondition, match=r"no language 'elvish'\. It has .*eng"):
             read_paths([], ocr=True, ocr_language="eng+elvish")
+
+
+def test_a_part_that_is_written_in_keeps_its_mark_of_ocr():
+    part, whole = Draft(), Draft()
+    part.section("Picture 1", ocr=True)
+    part.paragraph(INDEMNITY)
+    whole.extend(part)
+    assert [section.ocr for section in whole.finish("a", "a").sections] == [True]
