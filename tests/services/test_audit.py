@@ -3,17 +3,22 @@
 import base64
 import json
 import random
+from datetime import UTC, datetime
+from functools import partial
+from types import SimpleNamespace
 
 import psycopg
 import pytest
 
 from leafscar import errors
 from leafscar.harness.actions import call_tools, give_answer
+from leafscar.ledger.database import rows
 from leafscar.ledger.keys import Keyring
 from leafscar.proof import ProofError
 from leafscar.proof.merkle import verify_consistency, verify_inclusion
 from leafscar.proof.notes import Checkpoint, open_note
 from leafscar.record.bundle import verify_bundle
+from leafscar.review.activity import activity
 from leafscar.v1.audit_pb2 import Moment
 from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE
 from tests.support.completions import answer, calls, grep, prune, search
@@ -286,6 +291,18 @@ async def test_only_randomly_sampled_judgments_enter_the_accuracy(replica):
     assert (measured.low, measured.high) == pytest.approx((0.3006, 0.9544), abs=1e-4)
     assert len((await reviewer.SamplePrunes(corpus="firm")).prunes) == 2
     assert await replica.problems() == []
+
+
+async def test_judgments_are_counted_by_the_day_in_utc_whatever_the_sessions_zone(site, replica):
+    await replica.search(policy="script")
+    drawn = await replica.SamplePrunes(corpus="firm", count=1)
+    [one] = drawn.prunes
+    await replica.RecordJudgment(run=one.run, chunk_id=one.chunk.id, sample=drawn.sample)
+    on_another_day = "Etc/GMT+12" if datetime.now(UTC).hour < 12 else "Etc/GMT-14"
+    async with await psycopg.AsyncConnection.connect(site.url) as connection:
+        await connection.execute("SELECT set_config('timezone', %s, false)", (on_another_day,))
+        days = await activity(SimpleNamespace(rows=partial(rows, connection)), None, 2)
+    assert [day.judged for day in days] == [day.runs for day in days] != [0, 0]
 
 
 async def test_an_impossible_time_or_page_token_is_refused(replica):

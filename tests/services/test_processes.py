@@ -3,6 +3,7 @@
 import asyncio
 import re
 import signal
+import socket
 import sys
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
@@ -10,7 +11,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from leafscar.app.processes import with_free_ports
 from leafscar.client import AsyncClient
+from leafscar.errors import FailedPrecondition
 from tests.servers.processes import fetch, free_port
 from tests.support.cli import environment, leafscar, variables_of
 from tests.support.site import ADMIN_TOKEN, FIRM, documents_of, eventually
@@ -69,6 +72,13 @@ async def test_both_serve_one_port_and_one_that_dies_comes_back(site):
         second.kill()
         await eventually(lambda: second not in host.first.children())
         assert ports(await host.second()) > ports(host.first) - {host.metrics}
+
+
+def test_it_does_not_start_while_the_metrics_port_of_any_process_is_taken(site):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        settings = site.settings(processes=2, metrics_listen=f"127.0.0.1:{taken.getsockname()[1] - 1}")
+        with pytest.raises(FailedPrecondition, match="LEAFSCAR_METRICS_LISTEN"):
+            with_free_ports(settings)
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])

@@ -20,21 +20,29 @@ log = structlog.get_logger()
 
 
 def with_free_ports(settings: Settings) -> Settings:
-    """Sharing would let a second service take half of the callers unnoticed, so this first tries each port alone.
-    It also puts a port in place of 0."""
+    """Checks that every port which the processes need is free, and chooses one for each address with port 0.
+
+    Once a port is shared, a second service could bind it too, and would take half of the callers unnoticed.
+    """
+    if settings.processes == 1:
+        return settings
     found = {}
     with ExitStack() as probes:
-        for name in ("listen", "http_listen", "metrics_listen") if settings.processes > 1 else ():
+        for name in ("listen", "http_listen", "metrics_listen"):
             if address := getattr(settings, name):
                 probe = probes.enter_context(listening(address, name))
                 found[name] = _at_port(address, probe.getsockname()[1])
-    return settings.model_copy(update=found)
+        settings = settings.model_copy(update=found)
+        for number in range(1, settings.processes):
+            if address := _metrics_address(settings, number):
+                probes.enter_context(listening(address, "metrics_listen"))
+    return settings
 
 
 @asynccontextmanager
 async def others(settings: Settings, program: str, stop: asyncio.Event) -> AsyncIterator[None]:
-    """Keeps the other processes running `program`, which must end when its input does. They are asked to
-    at `stop`, so that all hand their runs over at once."""
+    """Keeps the other processes running `program`, which must end when its standard input closes. That is
+    closed as soon as `stop` is set, so that all of them hand their runs over at the same time."""
     command = sys.executable, "-P", "-c", program
     keepers = [
         _keep(command, _environment(settings, number), stop) for number in range(1, settings.processes)
@@ -65,15 +73,17 @@ async def _keep(command: Sequence[str], environment: dict[str, str], stop: async
 
 
 def _environment(settings: Settings, number: int) -> dict[str, str]:
-    metrics = settings.metrics_listen
     return os.environ | {
         "LEAFSCAR_LISTEN": settings.listen,
         "LEAFSCAR_HTTP_LISTEN": settings.http_listen or "",
-        "LEAFSCAR_METRICS_LISTEN": _at_port(metrics, int(metrics.rpartition(":")[2]) + number)
-        if metrics
-        else "",
+        "LEAFSCAR_METRICS_LISTEN": _metrics_address(settings, number),
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
+
+
+def _metrics_address(settings: Settings, number: int) -> str:
+    first = settings.metrics_listen
+    return _at_port(first, int(first.rpartition(":")[2]) + number) if first else ""
 
 
 def _at_port(address: str, port: int) -> str:

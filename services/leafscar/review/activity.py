@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import Date, cast, func, select, true
+from sqlalchemy import Date, cast, func, literal_column, select, true
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.ledger.database import Database
@@ -21,7 +21,8 @@ async def activity(database: Database, corpus: Corpus | None, count: int) -> lis
     )
     for date, *sums in await database.rows(*compiled(counted)):
         found[date].runs, found[date].prunes, found[date].suspects = map(int, sums)
-    day = cast(runs.c.created, Date)
+    # Behind a pooler, a lone statement has the server's time zone.
+    day = cast(func.timezone(literal_column("'UTC'"), runs.c.created), Date)
     judged = (
         select(day, func.count(), func.count().filter(~verdicts.c.relevant))
         .join_from(verdicts, runs, runs.c.name == verdicts.c.run)

@@ -112,7 +112,7 @@ class Metrics:
     def __init__(self, meter: Meter) -> None:
         self._latest: tuple[Snapshot, float] | None = None
         self._counts: dict[str, Counter[tuple[str, str]]] = {}
-        """By policy, then by counter and label. The SDK reads them when it is asked, which costs a commit nothing."""
+        """By policy, then by counter and label value. The SDK reads them at each export, so a commit only adds."""
         for name, counted in _COUNTED.items():
             meter.create_observable_counter(
                 f"leafscar.{name}", [partial(self._counted, name)], "", counted.about
@@ -151,7 +151,9 @@ class Metrics:
         """A policy's counters all start at 0, since a rate cannot see the step from no series to 1."""
         label, values = _COUNTED[name][1:]
         for policy, counts in self._counts.copy().items():  # This is the exporter's thread.
-            for value in values:
+            # A call of an unknown tool has a value that is not declared.
+            met = (value for counter, value in counts.copy() if counter == name)
+            for value in dict.fromkeys((*values, *met)):
                 yield Observation(counts[name, value], {"policy": policy} | ({label: value} if label else {}))
 
     def _observe_the_database(self, meter: Meter) -> None:

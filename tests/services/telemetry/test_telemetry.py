@@ -89,6 +89,7 @@ async def test_a_run_is_one_tree_in_the_callers_trace_and_no_signal_holds_text(s
         finally:
             await asyncio.to_thread(service.stop)
 
+    assert 'leafscar_tool_calls_total{policy="context-1",tool="unspecified"} 1.0' in scraped
     caller = ask.get_span_context()
     spans = collector.spans(f"{caller.trace_id:032x}")
     names = {span.span_id: span.name for span in spans} | {caller.span_id.to_bytes(8): "ask"}
