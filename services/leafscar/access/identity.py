@@ -22,12 +22,8 @@ API_KEY_PREFIX = "lsk"
 
 class Identity:
     def __init__(self, ledger: Ledger, permissions: Permissions, admin_token: str, oidc: Oidc | None) -> None:
-        self._ledger, self._permissions, self._admin_token, self._oidc = (
-            ledger,
-            permissions,
-            admin_token,
-            oidc,
-        )
+        self._ledger, self._permissions = ledger, permissions
+        self._admin_token, self._oidc = admin_token, oidc
         self._introduced: set[str] = set()
 
     async def verify(self, authorization: str, certificate: bytes | None) -> Caller:

@@ -97,6 +97,7 @@ class Permissions:
         return self.standing_by(caller, await self._grants(caller, corpus))
 
     def standing_by(self, caller: Caller, grants: Sequence[Grant]) -> tuple[Caller, Roles]:
+        """`standing`, from grants that have been read already."""
         if self.is_root(caller):
             grants = [(ROLE_ADMIN, ())]
         if (delegation := caller.delegation) is None:

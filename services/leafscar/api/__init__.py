@@ -1,1 +1,1 @@
-"""The gRPC surface. Servicers translate; the work is done in the packages that they call."""
+"""The gate, the gRPC door and the servicers. Servicers translate; the packages that they call do the work."""

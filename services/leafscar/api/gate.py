@@ -63,9 +63,8 @@ class Credentials(NamedTuple):
     def of(cls, headers: Iterable[tuple[str, str]], certificate: bytes | None) -> "Credentials":
         found: dict[str, str] = {}
         for name, text in headers:
-            if name in found and name.startswith(
-                "leafscar-"
-            ):  # A gateway may have added one to its caller's.
+            # A gateway may have added its own beside one that its caller sent.
+            if name in found and name.startswith("leafscar-"):
                 raise InvalidArgument(f"The call has `{name}` twice.")
             found[name] = text
         user, groups = found.get("leafscar-user"), found.get("leafscar-user-groups")

@@ -40,10 +40,8 @@ class Listener:
     ) -> None:
         """Unless the port is `shared`, a second service on it fails, and does not take half of the callers."""
         self.address, self._tls = address, tls
-        self._server, self._health = (
-            grpc.aio.server(options=[*_OPTIONS, ("grpc.so_reuseport", int(shared))]),
-            health.aio.HealthServicer(),
-        )
+        self._server = grpc.aio.server(options=[*_OPTIONS, ("grpc.so_reuseport", int(shared))])
+        self._health = health.aio.HealthServicer()
         self._names = [service_of(servicer).full_name for servicer in servicers]
         self._server.add_generic_rpc_handlers([handlers(service_of(each), each, gate) for each in servicers])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)

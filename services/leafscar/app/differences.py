@@ -66,9 +66,8 @@ def _differences(settings: Settings, corpora: Sequence[Corpus]) -> Iterator[tupl
 
 
 def _has_published_wording(settings: Settings) -> bool:
-    with suppress(
-        OSError, ValueError, AttributeError
-    ):  # The check of the wording says what is wrong with it.
+    # The check of the wording says what is wrong with the file.
+    with suppress(OSError, ValueError, AttributeError):
         return bool(
             settings.wording_file
             and json.loads(settings.wording_file.read_bytes()).get("source") == published.SOURCE

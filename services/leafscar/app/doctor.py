@@ -56,11 +56,11 @@ async def diagnose(settings: Settings) -> list[Check]:
     ]
     async with model_checks(settings) as models:
         checks = [check for chain in await asyncio.gather(*map(_run, chains + models)) for check in chain]
-    if {"schema", "keys"} <= {check.name for check in checks if check.ok}:
+    passed = {check.name for check in checks if check.ok}
+    if {"schema", "keys"} <= passed:
         checks += await _health(settings, embedding.name)
     if settings.model_url:
-        has_schema = any(check.name == "schema" and check.ok for check in checks)
-        checks += differences(settings, await _corpora(settings) if has_schema else [])
+        checks += differences(settings, await _corpora(settings) if "schema" in passed else [])
     return checks
 
 

@@ -22,7 +22,7 @@ from leafscar.v1.maintenance_pb2 import Check, GetHealthResponse
 LEDGER, LOG, CORPORA, VERIFICATION = PARTS = "ledger", "log", "corpora", "verification"
 """Each has one check, or several if it fails in several ways."""
 
-_SEALING_SECONDS = 10  # It takes a quarter of one.
+_SEALING_SECONDS = 10  # Sealing usually takes a quarter of a second.
 _INDEXING_SECONDS = 5
 _UNSEALED = """SELECT stream, seq, count(*) OVER (), extract(epoch FROM now() - queued)::float8
                FROM outbox ORDER BY id LIMIT 1"""

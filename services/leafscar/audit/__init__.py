@@ -1,1 +1,1 @@
-"""Questions to the record, and proof of it. This package appends nothing but the note that someone read."""
+"""Questions to the record, and proof of it. This package appends nothing but the outcomes of verifications."""

@@ -150,7 +150,7 @@ class Prover:
         return events + await self.ledger.events(connection, answers.stream_of(run))
 
     async def _event_lines(self, wanted: Sequence[Row], signed: Signed) -> tuple[list[bytes], list[int]]:
-        """And the events' positions."""
+        """A bundle's line for each event, and each event's position in the log."""
         async with self.ledger.database.connection() as connection:
             sealed = await _positions(connection, wanted, signed)
             if late := next((row for row in wanted if (row.stream, row.seq) not in sealed), None):
@@ -169,7 +169,7 @@ class Prover:
 async def _positions(
     connection: Connection, events: Sequence[Event | Row], signed: Signed
 ) -> dict[tuple[str, int], int]:
-    """Of those that the checkpoint covers."""
+    """The log position of each of these events that the checkpoint covers."""
     asked = [event.stream for event in events], [event.seq for event in events], signed.checkpoint.size
     return {(stream, seq): position for stream, seq, position in await rows(connection, _POSITIONS, asked)}
 

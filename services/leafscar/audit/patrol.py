@@ -68,14 +68,11 @@ class Patrol:
     async def _pass(self, crew: Crew) -> bool:
         """Returns whether it has caught up."""
         async with self.verifier.ledger.database.connection() as connection:
-            last, size = (
-                await verifications.last(self.verifier.ledger.keys, connection),
-                await tree.size(connection),
-            )
+            last = await verifications.last(self.verifier.ledger.keys, connection)
+            size = await tree.size(connection)
         standing, stride = last.ledger_verified, max(int(self.old_per_second * self.seconds), 1)
-        start = min(
-            standing.checked_to or max(size - stride, 0), size
-        )  # What came before the first pass is old.
+        # What came before the first pass is old.
+        start = min(standing.checked_to or max(size - stride, 0), size)
         new = range(start, min(size, start + _MOST_NEW))
         old = range(walked := min(standing.walked_to, start), min(walked + stride, start))
         tally = Tally()

@@ -85,7 +85,7 @@ class Queries:
             if field.name in ("state", "since", "until")
         }
         yield from selection.run_conditions(self.ledger, corpus, asked.selector)
-        for name, value in plain.items():  # These came before selectors did.
+        for name, value in plain.items():  # The request's own fields, which a selector also has.
             yield from selection.run_conditions(self.ledger, None, RunSelector(**{name: value}))
         if asked.caller:
             yield runs.c.actor == self.permissions.key_of(asked.caller)

@@ -54,7 +54,7 @@ class StreamCheck:
         return self._met_newer or self._run_check.met_newer
 
     async def problems(self) -> AsyncIterator[Finding]:
-        """And warnings, of the whole ledger. It needs a transaction."""
+        """The problems and warnings of the whole ledger. It needs a transaction."""
         async for batch in stretches.of_everything(self._connection):
             async for finding in self.findings(batch):
                 yield finding

@@ -41,7 +41,10 @@ class Draft:
     folded: list[str] = field(default_factory=list)
 
     def cut(self, chunk_tokens: int = 0, unknown_gaps: Collection[int] = ()) -> None:
-        """With 0, as release 0.1.0 did. No chunk crosses an offset before which the white space is unknown."""
+        """With `chunk_tokens` 0, it cuts as release 0.1.0 did.
+
+        `unknown_gaps` are the offsets before which the white space is unknown. No chunk crosses one.
+        """
         document, text = self.document, self.document.text
         sections = [Section(), *document.sections]
         starts = [section.start for section in sections]
@@ -75,12 +78,8 @@ class Draft:
     @classmethod
     def again(cls, passages: Sequence[Passage], chunk_tokens: int) -> Self:
         """A stored version, put together from its passages and cut anew."""
-        document, parts, unknown, last = (
-            Document(id=passages[0].document, title=passages[0].title),
-            [],
-            set(),
-            Passage(),
-        )
+        document = Document(id=passages[0].document, title=passages[0].title)
+        parts, unknown, last = [], set(), Passage()
         for passage in passages:
             if not passage.HasField("gap") and passage.start > last.end:
                 unknown.add(passage.start)

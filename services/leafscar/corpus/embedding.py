@@ -84,7 +84,7 @@ async def lacking(connection: Connection, corpus: Corpus) -> int:
 
 
 async def fill(ledger: Ledger, corpus: Corpus, embedder: Embedder) -> AsyncIterator[int]:
-    """Embeds those, and yields how many each step did. Each step is kept, whatever becomes of the next."""
+    """Embeds the chunks that have no vector, and yields how many each step did. Each step commits alone."""
     last: Sequence[int] = (0, 0)
     while page := list(
         map(PassageRow._make, await ledger.database.rows(_on(corpus, _PAGE), (corpus.id, *last)))

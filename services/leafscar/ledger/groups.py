@@ -15,7 +15,8 @@ from leafscar.ledger.database import Database, Parameters, Statement, as_one
 
 _LARGEST = 64
 _SENT_WHOLE = 4
-"""Of more commits than this, half wait. So Postgres works on one half while this process works on the other."""
+"""Up to this many waiting commits go in one group. Of more, about half go, so that this process has work to do
+for one half while Postgres commits the other."""
 
 
 class _Member(NamedTuple):
@@ -51,13 +52,13 @@ class Groups:
                     await self._send(*as_one(calls))
                 del waiting[: len(group)]
                 _tell(group, committed=True)
-        except (LeafscarError, psycopg.Error):  # Whoever it is about meets it again alone.
+        except (LeafscarError, psycopg.Error):  # The member at fault meets it again when it commits alone.
             pass
         finally:
             _tell(self._waiting.pop(corpus), committed=False)
 
     async def _send(self, query: QueryNoTemplate, parameters: Parameters) -> None:
-        """psycopg would look for the placeholders of so long a statement each time."""
+        """With a raw cursor: psycopg does not cache the placeholders of so long a statement."""
         async with self._database.connection() as connection:
             await psycopg.AsyncRawCursor(connection).execute(_numbered(query), parameters)
 

@@ -49,7 +49,8 @@ class Sealer:
         self._ledger = ledger
         self._reported: set[tuple[str, int]] = set()
         self._expected: dict[tuple[str, int], Event] = {}
-        self._expected_before = self._expected.copy()  # Some were too new for the last pass.
+        self._expected_before: dict[tuple[str, int], Event] = {}
+        """Kept for one more pass, since some committed after the last pass had chosen where to stop."""
 
     def expect(self, events: Sequence[Event]) -> None:
         """Takes note of events that this process has just committed, so that it need not parse them again."""

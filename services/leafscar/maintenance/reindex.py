@@ -42,7 +42,7 @@ class Reindexer:
         self, author: Author, corpus: Corpus, analyzer: str, chunk_tokens: int
     ) -> AsyncIterator[Progress]:
         wanted = await self._wanted(corpus, analyzer, chunk_tokens)
-        async for progress in self._go_over(author, corpus, wanted):
+        async for progress in self._go_over(author, wanted):
             yield progress
         to_cut = await self.ledger.database.rows(_TO_CUT, {"corpus": corpus.id, "size": wanted.chunk_tokens})
         for done, (version, first, chunks) in enumerate(to_cut, 1):
@@ -67,10 +67,10 @@ class Reindexer:
         table = f"{corpus.short_id}_{short_id(sha256(f'{embedder} {dimensions}'.encode()).digest())}"
         return replace(wanted, embedder=embedder, dimensions=dimensions, own_vectors=table)
 
-    async def _go_over(self, author: Author, corpus: Corpus, wanted: Corpus) -> AsyncIterator[Progress]:
+    async def _go_over(self, author: Author, wanted: Corpus) -> AsyncIterator[Progress]:
         """Fills a table of vectors beside the one in use, until no ingest has left it any to do, and switches."""
         database, done = self.ledger.database, 0
-        async with database.transaction(corpus.id) as connection:  # So that an erasure knows of the table.
+        async with database.transaction(wanted.id) as connection:  # So that an erasure knows of the table.
             await connection.execute(
                 "SELECT create_vectors(%s, %s)", (wanted.vectors_name, wanted.dimensions)
             )
@@ -81,7 +81,7 @@ class Reindexer:
                 yield Progress(stage=Progress.STAGE_EMBEDDING, done=done, total=max(total, done))
 
     async def _switch(self, author: Author, wanted: Corpus) -> int:
-        """Or else says how many vectors are lacking."""
+        """Returns how many vectors are lacking. If none is, it switches the corpus to the wanted settings."""
         async with self.ledger.database.transaction(wanted.id) as connection:
             if lacking := await embedding.lacking(connection, wanted):
                 return lacking

@@ -134,9 +134,8 @@ class Endpoint:
         if self._session is None:  # A session belongs to the loop that is running when it is made.
             self._session = aiohttp.ClientSession(
                 headers=self._headers,
-                connector=aiohttp.TCPConnector(
-                    limit=0
-                ),  # The caps on runs and ingests bound the connections.
+                # The caps on runs and ingests bound the connections.
+                connector=aiohttp.TCPConnector(limit=0),
                 proxy=proxy_for(self._base),
             )
         return self._session

@@ -128,9 +128,8 @@ class HttpEmbedder:
 def _rows(api: Api, answer: Any, count: int) -> Any:
     if api != "openai":
         return answer if api == "tei" else answer["embeddings"]
-    by_index = {
-        item.get("index", 0): item["embedding"] for item in map(dict, answer["data"])
-    }  # Gemini leaves a 0 out.
+    # Gemini leaves out an index of 0.
+    by_index = {item.get("index", 0): item["embedding"] for item in map(dict, answer["data"])}
     return [by_index[index] for index in range(count)]
 
 

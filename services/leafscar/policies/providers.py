@@ -22,9 +22,8 @@ _HOSTS: Mapping[str, Provider] = {
 _MODELS: Mapping[str, Provider] = {r"gpt-\d|o\d(-|$)": "openai", "claude": "anthropic", "gemini": "gemini"}
 _OLLAMAS_PORT = 11434
 _SAMPLING = ("temperature", "top_p", "seed")
-_TOOLS_OR_THINKING = re.compile(
-    r"gpt-(5\.[6-9]|[6-9])"
-)  # In the chat API, these take no tools while they reason.
+# In the chat API, these take no tools while they reason.
+_TOOLS_OR_THINKING = re.compile(r"gpt-(5\.[6-9]|[6-9])")
 _ROOM_TO_THINK = 16_384  # A reasoning model's hidden thinking counts towards its reply's length.
 
 

@@ -59,7 +59,7 @@ def labels_of(labels: Mapping[str, str]) -> list[str]:
 
 
 def words_of(query: str) -> list[str]:
-    """Likewise. In a script without spaces, each character is a word."""
+    """As the table `runs` holds them. In a script without spaces, each character is a word."""
     return sorted({word[0] for word in islice(_WORD.finditer(query.casefold()), 100)})
 
 

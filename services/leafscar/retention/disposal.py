@@ -40,9 +40,8 @@ class Disposal:
                 continue
             erasure = await self.batches.erase(author, corpus, asked, batch, preview=request.preview)
             for item, _ in batch:
-                if not (
-                    item.blocked_by and item.kind == Item.KIND_USER
-                ):  # Someone who still searches is not due.
+                # Someone who still searches is not due.
+                if not (item.blocked_by and item.kind == Item.KIND_USER):
                     yield DisposeResponse(item=item)
             if erasure.id:
                 yield DisposeResponse(erasure=erasure)

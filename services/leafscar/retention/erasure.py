@@ -176,9 +176,8 @@ async def _subjects_of(connection: Connection, asked: ErasureApplied) -> list[Su
     latest = [
         version for (version,) in await rows(connection, query, ([asked.document_key, *asked.document_keys],))
     ]
-    named = (
-        () if asked.document_key else asked.versions
-    )  # After a restore, a number may be another document's.
+    # After a restore, a number may be another document's.
+    named = () if asked.document_key else asked.versions
     return [
         *(Subject(version, whole=asked.whole_runs) for version in dict.fromkeys((*latest, *named))),
         *(Subject(run=run, whole=True) for run in (asked.run, *asked.erased_runs) if run),

@@ -219,10 +219,9 @@ async def _call(request: Awaitable[Json], *, unless: str = "") -> Json:
         ) from None
     except exceptions.TransportError as error:
         said = f"{error.error} {error.info}"
-        typed = _KIND.search(
-            kind := str(error.error)
-        )  # The client that signs requests leaves a reply unparsed.
-        kind = typed[1] if typed else kind
+        # The client that signs requests leaves a reply unparsed.
+        typed = _KIND.search(str(error.error))
+        kind = typed[1] if typed else str(error.error)
         if unless and kind.startswith(unless):
             return {}
         if zones := _ZONES.search(said):

@@ -277,10 +277,8 @@ class _Scales:
 def _weight(word: _Word, scarcity: float, in_title: bool, in_pair: bool) -> float:
     """A rare word is a name wherever it stands, also in several documents, as a company's is in its filings.
     An ordinary one takes a title or a second word to be one, and few other documents."""
-    few, one = (
-        1 - (1 - scarcity) ** 2,
-        scarcity**2,
-    )  # The first forgives a handful of holders; the second does not.
+    # `few` forgives a handful of holders, and `one` does not.
+    few, one = 1 - (1 - scarcity) ** 2, scarcity**2
     if word.folded.isdigit():
         return 0.5 * few * in_title
     if in_title:
