@@ -83,8 +83,13 @@ def as_time(moment: date | None) -> Timestamp | None:
 
 
 def as_quotes(citations: Citations) -> list[Quote]:
-    if isinstance(citations, str):
-        citations = [citations]
+    match citations:
+        case str():
+            citations = [citations]
+        case tuple((str(chunk_id), str(quote))) if not re.fullmatch(
+            r"\d+_\d+", quote
+        ):  # One pair, not two ids.
+            citations = {chunk_id: quote}
     given = citations.items() if isinstance(citations, Mapping) else citations
     pairs = ((each, "") if isinstance(each, str) else each for each in given)
     return [Quote(chunk_id=chunk_id, quote=quote) for chunk_id, quote in pairs]

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
+from typing import Any
 
 import structlog
 
@@ -58,18 +59,27 @@ async def others(settings: Settings, program: str, stop: asyncio.Event) -> Async
 async def _keep(command: Sequence[str], environment: dict[str, str], stop: asyncio.Event) -> None:
     stopped = asyncio.create_task(stop.wait())
     while not stop.is_set():
-        # With a session of its own, Ctrl-C reaches it only through this process.
-        process = await asyncio.create_subprocess_exec(
-            *command, stdin=asyncio.subprocess.PIPE, env=environment, start_new_session=True
-        )
-        assert process.stdin
-        ended = asyncio.create_task(process.wait())
-        await asyncio.wait([ended, stopped], return_when=asyncio.FIRST_COMPLETED)
-        process.stdin.close()
-        status = await ended
+        try:
+            outcome = f"status {await _until_ended(command, environment, stopped)}"
+        except OSError as error:
+            outcome = str(error)
         if not stop.is_set():
-            log.error("a process ended, and is started again", pid=process.pid, status=status)
+            log.error("a process ended, and is started again", outcome=outcome)
             await asyncio.wait([stopped], timeout=_RESTART_SECONDS)
+
+
+async def _until_ended(
+    command: Sequence[str], environment: dict[str, str], stopped: asyncio.Future[Any]
+) -> int:
+    # With a session of its own, Ctrl-C reaches it only through this process.
+    process = await asyncio.create_subprocess_exec(
+        *command, stdin=asyncio.subprocess.PIPE, env=environment, start_new_session=True
+    )
+    assert process.stdin
+    ended = asyncio.create_task(process.wait())
+    await asyncio.wait([ended, stopped], return_when=asyncio.FIRST_COMPLETED)
+    process.stdin.close()
+    return await ended
 
 
 def _environment(settings: Settings, number: int) -> dict[str, str]:

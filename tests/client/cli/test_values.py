@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from leafscar.cli.values import parse_duration, parse_filter, parse_metadata, parse_time, parse_value
 from leafscar.client.filters import condition
+from leafscar.client.values import as_quotes
 from leafscar.errors import InvalidArgument
 
 
@@ -135,3 +136,8 @@ def test_a_duration_is_read_as_it_was_written_or_refused():
     for text in ("", "0s", "15", "h", "1e9d", "999999d"):
         with pytest.raises(InvalidArgument, match="15m"):
             parse_duration(text)
+
+
+def test_a_lone_pair_is_one_citation_and_two_ids_are_two():
+    assert [(each.chunk_id, each.quote) for each in as_quotes(("4_0", "at noon"))] == [("4_0", "at noon")]
+    assert [(each.chunk_id, each.quote) for each in as_quotes(("4_0", "5_1"))] == [("4_0", ""), ("5_1", "")]
