@@ -8,6 +8,7 @@ Everything is real but the model. Each run searches 2 KB passages until its cont
 import asyncio
 import re
 import time
+from urllib.parse import urlsplit
 
 import psutil
 
@@ -26,12 +27,13 @@ SCRIPT = [
 SCRIPT.append(lambda prompt: answer(*re.findall(r"DOCUMENT ID: (\d+_\d+)", prompt)[:5]))
 
 
-async def measure(replica, count, settings):
+async def measure(replica, count):
     async with AsyncClient(replica.address, token=ADMIN_TOKEN) as client:
         await client.ingest(
             "pool", [{"id": str(n), "text": text} for n, text in enumerate(workload.PASSAGES[:200])]
         )
-    async with stage.as_an_app(replica.address, "pool", settings) as client:
+    metrics = {"metrics_listen": urlsplit(replica.metrics_url).netloc}
+    async with stage.as_an_app(replica.address, "pool", metrics) as client:
         process, began, largest = psutil.Process(replica.pid), time.perf_counter(), 0
 
         def note(event):
@@ -60,13 +62,13 @@ async def main():
     options = parser.parse_args()
     with stage.servers(options.keep) as servers:
         async with ModelServer(SCRIPT, delay=2) as model:
-            settings = servers.settings | stage.with_metrics() | {"model_url": model.url}
+            settings = servers.settings | {"model_url": model.url}
             settings |= dict.fromkeys(("max_runs", "max_runs_per_caller"), options.runs)
             variables = {f"LEAFSCAR_{name.upper()}": str(value) for name, value in settings.items()}
             replica = Service(servers.folder / "replica", variables)
             try:
                 replica.start()
-                await measure(replica, options.runs, settings)
+                await measure(replica, options.runs)
             finally:
                 replica.stop()
 
