@@ -171,7 +171,7 @@ async def watched(servers, settings, work):
                 peak = max(peak, resident(process))
                 await asyncio.sleep(0.2)
         working.result()
-        return time.perf_counter() - began, peak / 1e6
+        return time.perf_counter() - began, peak
 
 
 async def compare_long(servers, what, *trials):
