@@ -1,7 +1,7 @@
 """Writes this folder's fixtures with the present code: `python -m tests.release.make FOLDER`.
 
-A release that changes what is stored adds a folder of its own. The folders of earlier releases, and the
-API baseline, are never made again: they are what later code must still open. The keys are throwaways.
+Each release adds a folder of its own. The folders of earlier releases are never made again: they are what
+later code must still open and serve. The keys are throwaways.
 """
 
 import asyncio
@@ -37,10 +37,36 @@ CHAT = [
     {"content": "<None/>"},
 ]
 TERMS = {"title": "Terms", "text": "Demurrage is due daily.\nIt accrues at noon.", "metadata": {"year": 2020}}
+MATTER = {"matter": "17"}
+LEASE = {"field": "$id", "operator": "OPERATOR_EQUALS", "values": [{"string_value": "lease"}]}
+MATTERS = {
+    "lease": "The rent is 900 a month.",
+    "rules": " ".join(f"Rule {number} is that gate {number} is locked at night." for number in range(20)),
+    "note": "Okonedo is on leave.",
+}
 
 
 def digest(context):
     return sha256(json.dumps([list(context.prompt_token_ids), context.prompt_text]).encode()).hexdigest()
+
+
+async def compliance_requests(replica):
+    """In a second corpus. Returns the run that has an answer, and an erasure's id."""
+    await replica.ingest(MATTERS, corpus="matters")
+    app = await replica.user("portal", "search", "delegate", corpus="matters")
+    ines = app.acting_for("ines", "legal")
+    run = await ines.search("rent", corpus="matters", labels=MATTER, purpose="Advice", filters=[LEASE])
+    citations = [{"chunk_id": run.results[0].chunk_id, "quote": "rent is 900"}, {"chunk_id": "99_0"}]
+    await ines.RecordAnswer(run=run.name, text="It is 900.", citations=citations)
+    await replica.PlaceHold(corpus="matters", runs={"labels": MATTER}, reason="A court order.")
+    await replica.ReindexCorpus(corpus="matters", chunk_tokens=50)
+    await replica.ingest({"lease": "The rent is 950 a month."}, corpus="matters")
+    await app.acting_for("leaver").search("leave", corpus="matters")
+    await replica.EraseFound(corpus="matters", user="leaver", reason="A request.")
+    [erasure] = await replica.parts(
+        "erasure", "EraseFound", corpus="matters", text="Okonedo", reason="A request."
+    )
+    return run.name, erasure.id
 
 
 async def every_kind_of_history(site):
@@ -67,6 +93,8 @@ async def every_kind_of_history(site):
         await searcher.tool("grep_corpus", opened, pattern="fleet")
         await searcher.CancelRun(run=opened)
 
+        answered, erasure = await compliance_requests(replica)
+
         await replica.ingest({"cap": "Policy TL-204 caps a vessel lease at €15 million."})
         await replica.DeleteDocuments(corpus="firm", document_ids=["parking"])
         await replica.SetRetention(corpus="firm", days=1, reason="Policy.")
@@ -85,8 +113,20 @@ async def every_kind_of_history(site):
             for run in (await replica.ListRuns()).runs
         }
         assert await replica.problems() == []
-        expected = {"prompts": prompts, "token": searcher.token, "requested": parent.name}
-        return expected, await replica.bundle(fork.name)
+        expected = {
+            "prompts": prompts,
+            "token": searcher.token,
+            "requested": parent.name,
+            "answered": answered,
+        }
+        certificate = await replica.ExportCertificate(corpus="matters", erasure_id=erasure)
+        package = await replica.package(selector={"labels": MATTER}, only_returned=True)
+        return {
+            "expected.json": json.dumps(expected, indent=1).encode() + b"\n",
+            "bundle.jsonl": b"\n".join(await replica.bundle(fork.name)) + b"\n",
+            "certificate.jsonl": b"".join(part.data for part in certificate),
+            "package.zip": package.getvalue(),
+        }
 
 
 def main(folder):
@@ -98,14 +138,19 @@ def main(folder):
             opensearch.start()
             migrate(postgres.create_database(TEMPLATE))
             site = Site(postgres, opensearch.url, OnnxEmbedder(), folder)
-            expected, bundle = asyncio.run(every_kind_of_history(site))
+            files = asyncio.run(every_kind_of_history(site))
             dump = ["--format=custom", "--no-owner", "--dbname", site.url, "--file", folder / "database.dump"]
             subprocess.run([Postgres.binary("pg_dump"), *dump], check=True)
         finally:
             postgres.destroy()
             opensearch.destroy()
-    (folder / "bundle.jsonl").write_bytes(b"\n".join(bundle) + b"\n")
-    (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    subprocess.run(
+        [Path(sys.executable).with_name("buf"), "build", "proto", "-o", folder / "api.binpb"], check=True
+    )
+    with folder.with_name(f"surface-{folder.name}.json").open("w") as surface:
+        subprocess.run([sys.executable, "-m", "tests.release.surface"], stdout=surface, check=True)
 
 
 if __name__ == "__main__":

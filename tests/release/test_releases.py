@@ -9,19 +9,21 @@ from pathlib import Path
 import pytest
 from google.protobuf.struct_pb2 import Struct
 
+from leafscar.errors import ErasureBlocked
 from leafscar.ledger.keys import Keyring
 from leafscar.local.postgres import Postgres
 from leafscar.migrations import migrate
 from leafscar.projections.facets import document_facets, facets_of
 from leafscar.record import protojson
 from leafscar.record.bundle import verify_bundle
+from leafscar.record.certificate import verify_certificates
 from leafscar.record.package import verify_package
 from leafscar.v1.service_facts_pb2 import INGESTED_ERASED, INGESTED_UNCHANGED, DocumentAdded
-from tests.release.make import digest
+from tests.release.make import MATTER, digest
 from tests.support.cli import leafscar
 from tests.support.site import FIRM, Site, documents_of
 
-RELEASES = pytest.mark.parametrize("release", ["0.1.0"])
+RELEASES = pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 
 
 @RELEASES
@@ -30,6 +32,16 @@ def test_a_released_bundle_verifies(release):
     with (folder / "bundle.jsonl").open("rb") as lines:
         verified = verify_bundle(lines, Keyring(folder / "keys.json").verifier_keys)
     assert (verified.prompts, verified.incomplete) == (6, [])
+
+
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_a_released_package_and_certificate_verify(release):
+    folder = Path(__file__).with_name(release)
+    keys = Keyring(folder / "keys.json").verifier_keys
+    with (folder / "package.zip").open("rb") as package:
+        assert verify_package(package, keys).summary.runs == 1
+    [certified] = verify_certificates((folder / "certificate.jsonl").read_bytes().splitlines(), keys)
+    assert (certified.corpus, len(certified.erasure.erasure_applied.versions)) == ("matters", 1)
 
 
 @pytest.fixture
@@ -67,7 +79,7 @@ async def test_a_released_databases_runs_are_in_every_listing(restored, nowhere)
     migrate(restored.url)
     async with restored.serve(model_url=nowhere) as replica:
         runs = (await replica.ListRuns(with_documents=True)).runs
-        run = next(run for run in runs if run.documents and not run.erased)
+        run = next(run for run in runs if run.documents and not run.erased and run.corpus == "firm")
         document = run.documents[0].document_id
         assert run.name in {
             each.name
@@ -81,6 +93,19 @@ async def test_a_released_databases_runs_are_in_every_listing(restored, nowhere)
             package = await replica.package(only_returned=only_returned)
             verified = verify_package(package, restored.keys.verifier_keys)
             assert verified.summary.runs == len(runs) - sum(len(each.rollouts) for each in runs)
+
+
+@pytest.mark.parametrize("release", ["0.2.0"])
+async def test_a_released_databases_users_answers_and_holds_stand(release, restored, nowhere):
+    answered = json.loads((Path(__file__).with_name(release) / "expected.json").read_text())["answered"]
+    migrate(restored.url)
+    async with restored.serve(model_url=nowhere) as replica:
+        [run] = (await replica.ListRuns(selector={"users": ["ines"], "labels": MATTER})).runs
+        assert (run.name, run.purpose) == (answered, "Advice")
+        assert [each.run for each in (await replica.ListStaleAnswers(corpus="matters")).answers] == [answered]
+        with pytest.raises(ErasureBlocked):
+            await replica.EraseRun(run=answered, reason="A request.")
+        assert not (await replica.ListRuns(selector={"users": ["leaver"]})).runs
 
 
 @pytest.mark.parametrize("release", ["0.1.0"])

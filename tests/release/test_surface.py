@@ -8,7 +8,7 @@ import pytest
 
 from tests.release import surface
 
-RELEASED = json.loads(Path(__file__).with_name("surface-0.1.0.json").read_text())
+RELEASES = pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 # Only `app.wiring.service` puts these together. They stay importable, but how they are joined is no promise.
 WIRED = {
     "api.corpus.CorpusService",
@@ -28,6 +28,10 @@ WITHDRAWN = {
     "corpus.documents.Version.readable_by",  # A second rule for who may read, which ignored a version's own readers.
     "runs.journal.Journal.load",  # See `Journals.load`.
 }
+
+
+def released(release):
+    return json.loads(Path(__file__).with_name(f"surface-{release}.json").read_text())
 
 
 def broken_calls(old, new):
@@ -65,9 +69,10 @@ def test_the_comparison_of_signatures(new, broken):
     assert broken_calls("a b= * c=", new) == broken
 
 
-def test_every_name_and_signature_is_kept():
-    lost = {}
-    for module, names in RELEASED["names"].items():
+@RELEASES
+def test_every_name_and_signature_is_kept(release):
+    lost, wired, withdrawn = {}, *((WIRED, WITHDRAWN) if release == "0.1.0" else ((), ()))
+    for module, names in released(release)["names"].items():
         import_module(module)
         for name, old in names.items():
             path = f"{module}.{name}".removeprefix("leafscar.")
@@ -77,15 +82,16 @@ def test_every_name_and_signature_is_kept():
                 lost[path] = "is gone"
                 continue
             is_command = path.startswith("cli.") and "Context" in str(getattr(found, "__annotations__", ""))
-            if old is not None and path not in WIRED and not is_command:  # A command is held by its flags.
+            if old is not None and path not in wired and not is_command:  # A command is held by its flags.
                 lost[path] = broken_calls(old, surface.parameters(found) or "")
-    assert {path: how for path, how in lost.items() if how} == dict.fromkeys(WITHDRAWN, "is gone")
+    assert {path: how for path, how in lost.items() if how} == dict.fromkeys(withdrawn, "is gone")
 
 
-def test_every_command_and_flag_is_kept():
+@RELEASES
+def test_every_command_and_flag_is_kept(release):
     now = dict(surface.commands())
     lost = {
         path: broken_calls(old, now[path]) if path in now else "is gone"
-        for path, old in RELEASED["commands"].items()
+        for path, old in released(release)["commands"].items()
     }
     assert {path: how for path, how in lost.items() if how} == {}
