@@ -34,7 +34,9 @@ def public_names(body):
             case ast.Assign([ast.Name("__all__")], value):
                 names = ast.literal_eval(value)
             case ast.Assign([target]) | ast.AnnAssign(target, value=ast.expr()):
-                names = [each.id for each in ast.walk(target) if isinstance(each, ast.Name)]
+                names = [
+                    e.id for e in ast.walk(target) if isinstance(e, ast.Name) and isinstance(e.ctx, ast.Store)
+                ]
             case _:
                 names = []
         for name in (name for name in names if not name.startswith("_") and name != "log"):
