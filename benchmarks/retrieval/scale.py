@@ -61,6 +61,8 @@ class SyntheticPassages(OnnxEmbedder):
         self._sources = sources
 
     async def embed_passages(self, texts):
+        if not texts[0][0].isdigit():  # The service's own, by which it scales its scores.
+            return await super().embed_passages(texts)
         return [vector(int(text.partition(" ")[0]), self._sources)[np.newaxis] for text in texts]
 
 
