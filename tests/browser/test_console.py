@@ -77,6 +77,9 @@ async def test_an_officer_meets_requests(site, visitor, tmp_path):
             == "oidc:maren+officers"
         )
 
+        await officer.follow("Past erasures")
+        await officer.check("erasures", "Download the certificate")
+
         await officer.follow("Holds")
         await officer.fill(label="matter=2024-017", document=CONTRACT, reason="Case 26-cv-114")
         await officer.press("Place the hold")
@@ -157,6 +160,7 @@ async def test_someone_with_no_role_is_told_so_on_every_page_and_can_sign_out(re
             "review",
             "requests",
             "requests/holds",
+            "requests/erasures",
             "overview",
             replica.runs.answered,
         ):

@@ -23,9 +23,9 @@ ON_A_CORPUS = {
     "review": "GetCorpus SamplePrunes ListSuspects RecordJudgment GetPruneAccuracy GetActivity",
     "audit": "GetCorpus ListRuns DescribeRun ListEvents GetContext TraceChunk ListExposures ListVersions "
     "ListStaleAnswers ExplainMissing ListSuspects ExportRun ExportPackage ExportCertificate GetPruneAccuracy "
-    "GetActivity GetDocument ListDocuments ListHolds ListGrants",
+    "GetActivity GetDocument ListDocuments ListErasures ListHolds ListGrants",
     "records": "GetCorpus FindText EraseFound Dispose EraseDocument EraseRun PlaceHold ListHolds SetRetention "
-    "ExportCertificate RecordJudgment",
+    "ListErasures ExportCertificate RecordJudgment",
     "admin": "DeleteCorpus ReindexCorpus ReleaseHold GrantRole RevokeRole",
 }
 ON_EVERY_CORPUS = {

@@ -122,6 +122,25 @@ async def test_an_erasure_by_text_is_refused_where_it_would_go_wrong(replica):
     assert named(await replica.parts("item", "FindText", text=PHRASE)) == [("document", "chair", "text")]
 
 
+async def test_past_erasures_are_listed_newest_first_in_their_own_corpus(replica):
+    await replica.ingest({"cap": "Another."}, corpus="other")
+    officer = await replica.user("officer", "records")
+    first = (await officer.EraseDocument(corpus="firm", document_id="cap", **WHY)).erasure
+    await replica.EraseDocument(corpus="other", document_id="cap", **WHY)
+    await officer.SetRetention(corpus="firm", days=30, reason="Policy.")
+    with pytest.raises(errors.ErasureBlocked):
+        await officer.EraseDocument(corpus="firm", document_id="fleet", **WHY)
+    await replica.EraseDocument(corpus="firm", document_id="fleet", override_retention="An order.", **WHY)
+
+    newest = await officer.ListErasures(corpus="firm", page_size=1)
+    oldest = await officer.ListErasures(corpus="firm", page_size=1, page_token=newest.next_page_token)
+    assert [(e.caller, e.reason, e.override_retention) for e in (*newest.erasures, *oldest.erasures)] == [
+        ("admin", WHY["reason"], "An order."),
+        ("key:officer", WHY["reason"], ""),
+    ]
+    assert (oldest.erasures[0].erasure, oldest.next_page_token) == (first, "")
+
+
 async def test_retention_can_be_overridden_and_a_hold_cannot(site, replica):
     await replica.ingest({"held": f"{PHRASE} is a witness."})
     officer = await replica.user("officer", "records")

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from leafscar.cli import evidence, exports, requests, watcher
+from leafscar.cli import evidence, exports, requests, retention, watcher
 from leafscar.cli.common import (
     CorpusName,
     DocumentId,
@@ -314,6 +314,7 @@ app.command()(requests.why)
 app.command()(requests.suspects)
 app.command()(evidence.verify)
 app.command()(exports.export)
+app.command()(retention.erasures)
 app.command()(exports.certificate)
 app.command()(evidence.report)
 app.command()(evidence.checkpoint)

@@ -65,7 +65,7 @@ def export(
 def certificate(
     ctx: typer.Context,
     corpus: CorpusName,
-    erasure: Annotated[str, typer.Argument(metavar="ERASURE", help="The id that it is on record as.")],
+    erasure: Annotated[str, typer.Argument(metavar="ERASURE", help="Its id, which `audit erasures` lists.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="By default, named after it.")
     ] = None,

@@ -1,4 +1,4 @@
-"""`erase`, `erase-run`, `hold` and `retention`."""
+"""`erase`, `erase-run`, `audit erasures`, `hold` and `retention`."""
 
 import json
 from collections.abc import Callable
@@ -216,6 +216,10 @@ def place(
                 held = request.document_id or request.held_run or "the selection"
                 subject = f" on {held}" if len(requests) > 1 else ""
                 console.print(one_line(f"Placed hold {placed.hold_id}{subject}."))
+            if placed.HasField("runs"):
+                _tell_selected(placed.runs, "run")
+            if placed.HasField("documents"):
+                _tell_selected(placed.documents, "document")
     if missing:
         raise NotFound("\n".join(dict.fromkeys(missing)))
 
@@ -261,6 +265,27 @@ def list_holds(
     print_listing(holds, columns, as_json=as_json, as_csv=as_csv, empty="No holds.")
 
 
+def erasures(
+    ctx: typer.Context, corpus: CorpusName, as_json: JsonFlag = False, as_csv: CsvFlag = False
+) -> None:
+    """List the erasures and disposals that were done, newest first."""
+    from leafscar.client import pages
+
+    columns: dict[str, Callable[[api.PastErasure], object]] = {
+        "erasure": lambda past: past.erasure.id,
+        "time": lambda past: when(past.create_time),
+        "by": lambda past: past.caller,
+        "kind": lambda past: "disposal" if past.disposal else "erasure",
+        "took": lambda past: extent_of(past.erasure),
+        "reason": lambda past: past.reason,
+        "retention overridden": lambda past: past.override_retention,
+    }
+    with connect(ctx) as client:
+        listed = pages(client.retention.ListErasures, api.ListErasuresRequest(corpus=corpus))
+        past = (each for page in listed for each in page.erasures)
+        print_listing(past, columns, as_json=as_json, as_csv=as_csv, empty="Nothing has been erased.")
+
+
 def check_reason(reason: str, *, preview: bool, certificate: Path | None) -> None:
     """Refuses a missing reason, or a certificate that could not be written, before anything is erased."""
     if not (preview or reason.strip()):
@@ -287,6 +312,13 @@ def extent_of(erasure: api.Erasure) -> str:
     }
     *first, last = [part for part, there in parts.items() if there] or ["nothing"]
     return f"{', '.join(first)}, and {last}" if first else last
+
+
+def _tell_selected(count: int, noun: str) -> None:
+    if count:
+        errors.print(f"It selects {counted(count, noun)} so far.")
+    else:
+        warn(f"It selects no {noun} so far. If it should, check the spelling and place another.")
 
 
 def _covered_by(hold: api.Hold) -> str:

@@ -60,6 +60,11 @@ class RetentionServiceStub:
                 request_serializer=leafscar_dot_v1_dot_retention__pb2.EraseRunRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_retention__pb2.EraseRunResponse.FromString,
                 _registered_method=True)
+        self.ListErasures = channel.unary_unary(
+                '/leafscar.v1.RetentionService/ListErasures',
+                request_serializer=leafscar_dot_v1_dot_retention__pb2.ListErasuresRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_retention__pb2.ListErasuresResponse.FromString,
+                _registered_method=True)
         self.PlaceHold = channel.unary_unary(
                 '/leafscar.v1.RetentionService/PlaceHold',
                 request_serializer=leafscar_dot_v1_dot_retention__pb2.PlaceHoldRequest.SerializeToString,
@@ -121,6 +126,13 @@ class RetentionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListErasures(self, request, context):
+        """Lists the erasures and disposals that were done, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def PlaceHold(self, request, context):
         """Blocks erasure of a document, a run, all that selectors match now and later, or a whole corpus.
         """
@@ -176,6 +188,11 @@ def add_RetentionServiceServicer_to_server(servicer, server):
                     servicer.EraseRun,
                     request_deserializer=leafscar_dot_v1_dot_retention__pb2.EraseRunRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_retention__pb2.EraseRunResponse.SerializeToString,
+            ),
+            'ListErasures': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListErasures,
+                    request_deserializer=leafscar_dot_v1_dot_retention__pb2.ListErasuresRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_retention__pb2.ListErasuresResponse.SerializeToString,
             ),
             'PlaceHold': grpc.unary_unary_rpc_method_handler(
                     servicer.PlaceHold,
@@ -334,6 +351,33 @@ class RetentionService:
             '/leafscar.v1.RetentionService/EraseRun',
             leafscar_dot_v1_dot_retention__pb2.EraseRunRequest.SerializeToString,
             leafscar_dot_v1_dot_retention__pb2.EraseRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListErasures(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.RetentionService/ListErasures',
+            leafscar_dot_v1_dot_retention__pb2.ListErasuresRequest.SerializeToString,
+            leafscar_dot_v1_dot_retention__pb2.ListErasuresResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,8 @@ class RetentionServiceStub:
     """Erases a document, or old versions of it, and what was written in the runs that saw it."""
     EraseRun: _grpc.UnaryUnaryMultiCallable[_retention_pb2.EraseRunRequest, _retention_pb2.EraseRunResponse]
     """Erases the text of a run, and of the runs that were made from it."""
+    ListErasures: _grpc.UnaryUnaryMultiCallable[_retention_pb2.ListErasuresRequest, _retention_pb2.ListErasuresResponse]
+    """Lists the erasures and disposals that were done, newest first."""
     PlaceHold: _grpc.UnaryUnaryMultiCallable[_retention_pb2.PlaceHoldRequest, _retention_pb2.PlaceHoldResponse]
     """Blocks erasure of a document, a run, all that selectors match now and later, or a whole corpus."""
     ReleaseHold: _grpc.UnaryUnaryMultiCallable[_retention_pb2.ReleaseHoldRequest, _retention_pb2.ReleaseHoldResponse]
@@ -67,6 +69,8 @@ class RetentionServiceAsyncStub(RetentionServiceStub):
     """Erases a document, or old versions of it, and what was written in the runs that saw it."""
     EraseRun: _aio.UnaryUnaryMultiCallable[_retention_pb2.EraseRunRequest, _retention_pb2.EraseRunResponse]  # type: ignore[assignment]
     """Erases the text of a run, and of the runs that were made from it."""
+    ListErasures: _aio.UnaryUnaryMultiCallable[_retention_pb2.ListErasuresRequest, _retention_pb2.ListErasuresResponse]  # type: ignore[assignment]
+    """Lists the erasures and disposals that were done, newest first."""
     PlaceHold: _aio.UnaryUnaryMultiCallable[_retention_pb2.PlaceHoldRequest, _retention_pb2.PlaceHoldResponse]  # type: ignore[assignment]
     """Blocks erasure of a document, a run, all that selectors match now and later, or a whole corpus."""
     ReleaseHold: _aio.UnaryUnaryMultiCallable[_retention_pb2.ReleaseHoldRequest, _retention_pb2.ReleaseHoldResponse]  # type: ignore[assignment]
@@ -118,6 +122,14 @@ class RetentionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_retention_pb2.EraseRunResponse, _abc.Awaitable[_retention_pb2.EraseRunResponse]]:
         """Erases the text of a run, and of the runs that were made from it."""
+
+    @_abc_1.abstractmethod
+    def ListErasures(
+        self,
+        request: _retention_pb2.ListErasuresRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_retention_pb2.ListErasuresResponse, _abc.Awaitable[_retention_pb2.ListErasuresResponse]]:
+        """Lists the erasures and disposals that were done, newest first."""
 
     @_abc_1.abstractmethod
     def PlaceHold(

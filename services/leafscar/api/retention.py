@@ -17,6 +17,7 @@ from leafscar.retention.disposal import Disposal
 from leafscar.retention.erasure import Eraser
 from leafscar.retention.finding import Finder
 from leafscar.retention.forgetting import Forgetting, reason_for
+from leafscar.retention.history import past_erasures
 from leafscar.retention.holds import Holds, reason_of
 from leafscar.retrieval.indexer import Indexer
 from leafscar.v1 import retention_pb2 as api
@@ -78,6 +79,15 @@ class RetentionService:
     async def EraseRun(self, request: api.EraseRunRequest, call: Pass) -> api.EraseRunResponse:
         return api.EraseRunResponse(erasure=await self._erase(call, self.eraser.of_run(call.run), request))
 
+    @needs(ROLE_AUDIT, ROLE_RECORDS)
+    async def ListErasures(self, request: api.ListErasuresRequest, call: Pass) -> api.ListErasuresResponse:
+        page, ledger = Page(request, call.corpus.version + 1), self.documents.ledger
+        await note_read(ledger, call)
+        erasures, token = page.cut(
+            await past_erasures(ledger, call.corpus, page.after, page.limit), lambda each: each.seq
+        )
+        return api.ListErasuresResponse(erasures=erasures, next_page_token=token)
+
     @needs(ROLE_RECORDS)
     async def PlaceHold(self, request: api.PlaceHoldRequest, call: Pass) -> api.PlaceHoldResponse:
         if request.WhichOneof("subject") and not (request.document_id or request.held_run):
@@ -85,17 +95,18 @@ class RetentionService:
                 "The document or run to hold is empty. Leave it out to hold the whole corpus."
             )
         selectors = {name: getattr(request, name) for name in ("runs", "documents") if request.HasField(name)}
+        scope = HoldScoped.Content(**selectors)
         hold = await self.holds.place(
             call.author,
             call.corpus,
             request.document_id,
             request.held_run,
             request.reason,
-            scope=HoldScoped.Content(**selectors) if selectors else None,
+            scope=scope if selectors else None,
             with_runs=request.with_runs,
         )
         await self.notary.publish_now()
-        return api.PlaceHoldResponse(hold_id=hold)
+        return api.PlaceHoldResponse(hold_id=hold, **await self.holds.matches(call.corpus, scope))
 
     @needs(ROLE_ADMIN)
     async def ReleaseHold(self, request: api.ReleaseHoldRequest, call: Pass) -> api.ReleaseHoldResponse:

@@ -44,6 +44,7 @@ VIEWS: Mapping[str, View] = {
     "POST /requests/erase": erasure.erase,
     "GET /requests/dispose": erasure.due,
     "POST /requests/dispose": erasure.dispose,
+    "GET /requests/erasures": erasure.listing,
     "GET /requests/certificate": erasure.certificate,
     "GET /requests/holds": holds.listing,
     "POST /requests/holds": holds.place,

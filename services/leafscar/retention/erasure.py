@@ -102,7 +102,7 @@ class Eraser:
         await self.sealer.catch_up(corpus.id)
         async with self.ledger.database.connection() as connection:
             plan = await self._plan(connection, corpus, asked, subjects)
-            return Outcome(await _describe(connection, corpus, plan.fact, plan.blocked_by), plan.causes)
+            return Outcome(await describe(connection, corpus, plan.fact, plan.blocked_by), plan.causes)
 
     async def erase_each(
         self,
@@ -117,7 +117,7 @@ class Eraser:
         await self.sealer.catch_up(corpus.id)  # If it cannot, the corpus is not held up to find that out.
         async with self.ledger.database.transaction(corpus.id, holds.stream_of(corpus)) as connection:
             if earlier := await self.ledger.repeated(connection, author):
-                return Outcome(await _describe(connection, corpus, earlier.erasure_applied), ())
+                return Outcome(await describe(connection, corpus, earlier.erasure_applied), ())
             writer = await self.ledger.writer(connection, corpus.id, author)
             retention = await self.ledger.writer(connection, holds.stream_of(corpus), author)
             await lock(connection, erasure_lock(corpus.id))  # No run of the corpus commits from here on.
@@ -132,7 +132,7 @@ class Eraser:
                 writer.add(requested(Event(erasure_applied=fact), author))
                 await writer.flush(connection)
                 await _remove_text(connection, corpus, fact)
-            return Outcome(await _describe(connection, corpus, fact, plan.blocked_by), causes)
+            return Outcome(await describe(connection, corpus, fact, plan.blocked_by), causes)
 
     async def _plan(
         self,
@@ -240,7 +240,7 @@ async def _remove_text(connection: Connection, corpus: Corpus, plan: ErasureAppl
         ) from None
 
 
-async def _describe(
+async def describe(
     connection: Connection, corpus: Corpus, plan: ErasureApplied, blocked_by: str = ""
 ) -> Erasure:
     names = sum(note.startswith("users/") for note in plan.notes)

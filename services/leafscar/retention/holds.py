@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sqlalchemy import func, select
+
 from leafscar import selection
 from leafscar.corpus import documents
 from leafscar.corpus.catalog import Corpus
@@ -10,6 +12,7 @@ from leafscar.errors import InvalidArgument, NotFound, PermissionDenied
 from leafscar.ledger.database import Connection, rows, value
 from leafscar.ledger.store import Ledger, requested
 from leafscar.ledger.writer import Author
+from leafscar.projections.statements import compiled
 from leafscar.record.format import Broken, name_of, short_id
 from leafscar.retrieval.filters import check_filters
 from leafscar.v1 import service_facts_pb2 as facts
@@ -106,6 +109,18 @@ class Holds:
             writer.add(requested(Event(hold_placed=placed), author))
             await writer.flush(connection)
         return placed.hold
+
+    async def matches(self, corpus: Corpus, scope: facts.HoldScoped.Content) -> dict[str, int]:
+        """How many each selector has so far. None is no error, for a matter may be held before its first search."""
+        counts = {}
+        async with self.ledger.database.connection() as connection:
+            if scope.HasField("runs"):
+                query = select(func.count()).where(*selection.run_conditions(self.ledger, corpus, scope.runs))
+                counts["runs"] = await value(connection, *compiled(query))
+            if scope.HasField("documents"):
+                keys = await selection.document_keys(self.ledger, connection, corpus, scope.documents)
+                counts["documents"] = len(keys)
+        return counts
 
     async def release(self, author: Author, corpus: Corpus, hold: str, reason: str) -> None:
         async def decide(connection: Connection) -> Event:

@@ -1,6 +1,7 @@
 """No option is dropped, or cut short, in silence."""
 
 import asyncio
+import csv
 from datetime import timedelta
 
 import pytest
@@ -67,6 +68,23 @@ async def test_a_slip_in_one_subject_leaves_the_others_held_and_holds_no_more(re
     assert await held(replica) == ["fleet"]
     await leafscar(replica, *place)
     assert await held(replica) == ["", "fleet"]
+
+
+async def test_a_hold_says_how_much_it_selects_so_that_a_mistyped_label_shows(replica):
+    await replica.ingest({"deed": {"text": "A deed.", "metadata": {"matter": "petrel"}}})
+    await replica.search(labels={"matter": "petrel"})
+    place = "hold", "place", "firm", "--reason", "Order.", "--filter", "matter=petrel", "--label"
+    right = (await leafscar(replica, *place, "matter=petrel")).err
+    assert "selects 1 run so far" in right and "selects 1 document so far" in right
+    assert "selects no run so far" in (await leafscar(replica, *place, "matter=petrol")).err
+
+
+async def test_an_erasures_id_can_be_found_again_for_its_certificate(replica, tmp_path):
+    await replica.EraseDocument(corpus="firm", document_id="cap", reason="=Request 114")
+    [past] = csv.DictReader((await leafscar(replica, "audit", "erasures", "firm", "--csv")).out.splitlines())
+    assert (past["by"], past["reason"]) == ("admin", "'=Request 114")
+    await leafscar(replica, "audit", "certificate", "firm", past["erasure"], "-o", tmp_path / "114.jsonl")
+    assert "Request 114" in (tmp_path / "114.jsonl").read_text()
 
 
 async def test_metadata_is_kept_and_found_as_it_was_typed(replica, tmp_path):

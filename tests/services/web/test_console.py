@@ -165,6 +165,8 @@ async def test_an_erasure_takes_no_more_than_its_preview_showed(replica):
             await reader.get("/requests/erase", text="Zyxwvut"), "/erase", reason="114", understood="on"
         )
         assert b"leafscarCertificate" in (await reader.get(done.link("certificate"))).body
+        later = await reader.get("/requests/erasures")
+        assert "key:officer" in later.text and later.link("certificate") == done.link("certificate")
         assert "Nothing holds" in (await reader.get("/requests", text="quetzal")).text
 
 

@@ -50,7 +50,12 @@ async def test_a_name_selects_as_the_lists_show_it(replica):
     async with browsing(replica) as reader:
         for name, run in {"ines": own, "oidc:ines": own, "key:portal": portal}.items():
             assert runs_on(await reader.get("/", user=name)) == [run.name]
-        await reader.submit(await reader.get("/requests/holds"), "/holds", user="oidc:ines", reason="Case 1")
+        holds = await reader.get("/requests/holds")
+        assert "no run so far" in (await reader.submit(holds, "/holds", user="inez", reason="Case 1")).text
+        holds = await reader.get("/requests/holds")
+        assert (
+            "1 run so far" in (await reader.submit(holds, "/holds", user="oidc:ines", reason="Case 1")).text
+        )
     with pytest.raises(errors.ErasureBlocked):
         await replica.EraseRun(run=own.name, reason="Asked.")
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from starlette.responses import Response
 
 from leafscar.console.downloads import download
+from leafscar.console.pages.runs import PAGE
 from leafscar.console.visit import Visit, closing
 from leafscar.errors import FailedPrecondition, InvalidArgument
 from leafscar.v1 import retention_pb2 as api
@@ -84,6 +85,14 @@ async def dispose(visit: Visit) -> Response:
             "What is due has changed since you looked, so nothing was erased. Look again."
         )
     return await _carry_out(visit, visit.retention.Dispose(request), "Disposal")
+
+
+async def listing(visit: Visit) -> Response:
+    corpus = visit.corpus("records", "audit")
+    found = await visit.retention.ListErasures(
+        api.ListErasuresRequest(corpus=corpus, page_size=PAGE, page_token=visit.text("page"))
+    )
+    return await visit.show("erasures.html", corpus=corpus, listing=found)
 
 
 async def certificate(visit: Visit) -> Response:

@@ -42,8 +42,13 @@ async def place(visit: Visit) -> Response:
         documents=documents if documents.ByteSize() else None,
         with_runs=bool(visit.text("with_runs") and documents.ByteSize()),
     )
+    placed = await visit.retention.PlaceHold(request)
     return go_to(
-        "/requests/holds", corpus=request.corpus, placed=(await visit.retention.PlaceHold(request)).hold_id
+        "/requests/holds",
+        corpus=request.corpus,
+        placed=placed.hold_id,
+        held_runs=str(placed.runs) * placed.HasField("runs"),
+        held_documents=str(placed.documents) * placed.HasField("documents"),
     )
 
 
