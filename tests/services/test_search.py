@@ -202,3 +202,13 @@ async def test_garbled_outputs_all_end_on_record_within_the_window_and_replay(si
             assert [last] == script.prompts[run.name, run.turns]
         assert await replica.problems() == []
     assert max(len(prompt) for [prompt] in script.prompts.values()) < 1600
+
+
+async def test_a_query_is_embedded_once_and_never_for_a_stranger(replica, embedder, monkeypatch):
+    await replica.search(policy="single-pass")
+    embedded, embed = [], embedder.embed_query
+    monkeypatch.setattr(embedder, "embed_query", lambda text: embedded.append(text) or embed(text))
+    with pytest.raises(errors.Unauthenticated):
+        await replica.with_token("lsk_no_such").search("a stranger's words", policy="single-pass")
+    await replica.search("the canteen", policy="single-pass")
+    assert embedded == ["the canteen"]

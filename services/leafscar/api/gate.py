@@ -1,7 +1,7 @@
 """Every RPC passes through here: who is calling, on what, and whether they may."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -113,6 +113,8 @@ class Gate:
     refusals: Refusals
     notary: Notary
     telemetry: Telemetry
+    foresee: Callable[[Message], Awaitable[None]] | None = None
+    """Hears of a verified caller's request before it is known to be permitted. It must read and send nothing."""
 
     async def admit(self, method: str, rule: Rule, request: Message, credentials: Credentials) -> Pass:
         try:
@@ -123,6 +125,8 @@ class Gate:
         if user := named_in(credentials.user, credentials.user_groups):
             caller = acting_for(caller, *user)
         _check_limits(request)
+        if self.foresee:
+            await self.foresee(request)
         await self.identity.introduce(caller)
         target = await target_of(self.ledger.database, self.permissions, request, caller)
         corpus, run, owner, grants, pseudonym = target

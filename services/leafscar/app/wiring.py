@@ -123,7 +123,6 @@ async def service(
         permissions = Permissions(ledger)
         identity = Identity(ledger, permissions, reveal(settings.admin_token), _oidc(stack, settings))
         refusals = Refusals(ledger, settings.refusal_interval_seconds)
-        gate = Gate(ledger, identity, permissions, refusals, notary, telemetry)
 
         lexical = Lexical(opensearch, settings.opensearch_replicas)
         indexer = Indexer(ledger.database, lexical)
@@ -148,6 +147,7 @@ async def service(
             wording,
             default_policy,
         )
+        gate = Gate(ledger, identity, permissions, refusals, notary, telemetry, starter.foresee)
 
         documents, eraser = Documents(ledger), Eraser(erasing_ledger, sealer)
         rebuilder = Rebuilder(ledger, indexer, embedder, embedders)

@@ -18,7 +18,7 @@ class QueryVectors:
         self._early: dict[str, asyncio.Task[Vectors]] = {}
 
     async def expect(self, query: str) -> None:
-        """Begins on a new run's query while that run's first events commit.
+        """Begins on a query while the gate checks its request, and its run's first events commit.
 
         Only in this process, where it is arithmetic on the caller's own words: no index is touched and
         nothing goes out. And only one at a time, so that a flood of refused requests buys little work.

@@ -1,8 +1,10 @@
 """Commands that begin a run: a search, its rollouts, a run that the caller drives, and a fork."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+
+from google.protobuf.message import Message
 
 from leafscar.access.permissions import Caller, Permissions
 from leafscar.corpus.catalog import Corpus, version_at
@@ -42,13 +44,22 @@ class Starter:
     limits: Limits
     reranker: str
     expect: Callable[[Corpus, str], Awaitable[None]]
-    """Lets retrieval get ready for a query while the run's first events commit."""
+    """Lets retrieval get ready for a query."""
     wording: facts.Wording
     default_policy: str
+    _searched: dict[str, Corpus] = field(default_factory=dict)
+    """By what requests called them, as they were at their last search here."""
 
     @property
     def _ledger(self) -> Ledger:
         return self.journals.ledger
+
+    async def foresee(self, request: Message) -> None:
+        """A policy with no model begins by searching for the query itself, so work on that can begin at the gate."""
+        if isinstance(request, SearchRequest) and (corpus := self._searched.get(request.corpus)):
+            policy = self.policies.get(request.policy or self.default_policy)
+            if policy and not policy.model:
+                await self.expect(corpus, request.query)
 
     async def search(self, author: Author, caller: Caller, corpus: Corpus, request: SearchRequest) -> str:
         name = request.policy or self.default_policy
@@ -59,8 +70,7 @@ class Starter:
         if (policy := self.policies.get(name)) is None:
             raise InvalidArgument(f"There is no policy {name[:40]!r}. Use {', '.join(self.policies)}.")
         started = await self._started(caller, corpus, request)
-        if not policy.model:  # Those with none begin by searching for the query itself.
-            await self.expect(corpus, request.query)
+        self._searched[request.corpus] = corpus
         started.policy, started.model, started.prompt_format = name, policy.model, policy.prompt_format
         if policy.model or policy.prompt_format != facts.PROMPT_FORMAT_STATE:
             started.content.wording.CopyFrom(self.wording)
