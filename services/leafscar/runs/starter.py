@@ -47,7 +47,7 @@ class Starter:
     """Lets retrieval get ready for a query."""
     wording: facts.Wording
     default_policy: str
-    _searched: dict[str, Corpus] = field(default_factory=dict)
+    _searched: dict[str, Corpus] = field(default_factory=dict, init=False)
     """By what requests called them, as they were at their last search here."""
 
     @property
