@@ -13,11 +13,11 @@ from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Documents
 from leafscar.errors import NotFound
 from leafscar.harness.fold import fold
-from leafscar.ledger.descriptions import describe, with_answers
+from leafscar.ledger.descriptions import describe, name_actors, with_answers
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger
 from leafscar.projections.statements import compiled
-from leafscar.projections.tables import INTEGERS, TEXTS, callers, exposures, runs, user_named
+from leafscar.projections.tables import INTEGERS, callers, exposures, runs, user_named
 from leafscar.v1.audit_pb2 import Exposure, ListRunsRequest
 from leafscar.v1.common_pb2 import RunSelector
 from leafscar.v1.events_pb2 import Event
@@ -47,11 +47,7 @@ class Queries:
     async def events(self, stream: str, after: int, limit: int) -> Sequence[Event]:
         async with self.ledger.database.connection() as connection:
             events = await self.ledger.events(connection, stream, after=after, limit=limit)
-        actors = literal(list({event.actor for event in events}), TEXTS)
-        query = select(callers.c.actor, callers.c.name).where(callers.c.actor == any_(actors))
-        names: dict[str, str] = dict(await self.ledger.database.rows(*compiled(query)))
-        for event in events:
-            event.actor_name = names.get(event.actor, "")
+            await name_actors(connection, events)
         return events
 
     async def exposures(

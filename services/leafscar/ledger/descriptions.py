@@ -1,17 +1,20 @@
-"""A run as the API shows it, with what its own events do not hold."""
+"""A run or an event as the API shows it, with what the record itself does not hold."""
 
-from sqlalchemy import any_, bindparam, cast, func, select, true
+from collections.abc import Sequence
+
+from sqlalchemy import any_, bindparam, cast, func, literal, select, true
 
 from leafscar.harness.state import Run, version_of
-from leafscar.ledger.database import int_array
+from leafscar.ledger.database import Connection, int_array, rows
 from leafscar.ledger.store import Ledger, Row
 from leafscar.ledger.tables import at, contents, events, stored_events
 from leafscar.projections import Change
-from leafscar.projections.statements import ONE, Template
-from leafscar.projections.tables import INTEGERS, callers, corpora, users, versions
+from leafscar.projections.statements import ONE, Template, compiled
+from leafscar.projections.tables import INTEGERS, TEXTS, callers, corpora, users, versions
 from leafscar.record import answers
 from leafscar.record.summary import summarise
 from leafscar.v1 import search_pb2
+from leafscar.v1.events_pb2 import Event
 
 
 def _names_and_documents() -> Template:
@@ -72,3 +75,12 @@ async def with_answers(ledger: Ledger, summary: search_pb2.Run) -> search_pb2.Ru
         recorded = await ledger.events(connection, answers.stream_of(summary.name))
     summary.answers.extend(map(answers.summarise, recorded))
     return summary
+
+
+async def name_actors(connection: Connection, read: Sequence[Event]) -> None:
+    """Sets each event's `actor_name`, where its caller has one."""
+    actors = literal(list({event.actor for event in read}), TEXTS)
+    query = select(callers.c.actor, callers.c.name).where(callers.c.actor == any_(actors))
+    names: dict[str, str] = dict(await rows(connection, *compiled(query)))
+    for event in read:
+        event.actor_name = names.get(event.actor, "")
