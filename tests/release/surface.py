@@ -60,11 +60,21 @@ def parameters(found):
     if not (inspect.isfunction(found) or inspect.ismethod(found) or inspect.isclass(found)):
         return None
     try:
-        listed = inspect.signature(found).parameters.values()
+        return _spelled(inspect.signature(found))
     except ValueError:
         return None
+
+
+def forms(found):
+    """Its `parameters`, and those of an earlier release where it takes these too."""
+    yield parameters(found) or ""
+    if earlier := getattr(found.__init__ if inspect.isclass(found) else found, "released", None):
+        yield "self " * (parameters(found).split()[0] == "self") + _spelled(earlier)
+
+
+def _spelled(signature):
     words = []
-    for each in listed:
+    for each in signature.parameters.values():
         if each.kind == each.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
             words.append("*")
         words.append(_MARKS.get(each.kind, "") + each.name + "=" * (each.default is not each.empty))

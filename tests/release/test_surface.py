@@ -9,25 +9,6 @@ import pytest
 from tests.release import surface
 
 RELEASES = pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
-# Only `app.wiring.service` puts these together. They stay importable, but how they are joined is no promise.
-WIRED = {
-    "api.corpus.CorpusService",
-    "api.maintenance.MaintenanceService",
-    "app.chores.Chores",
-    "ledger.scan.Placed",
-    "ledger.store.Ledger",
-    "runs.driver.Driver.drive",
-    "runs.journal.Journal",
-    "runs.starter.Starter",
-    "runs.steering.Steering",
-    "runs.workers.Workers",
-    "runs.workers.Workers.start",
-}
-WITHDRAWN = {
-    "cli.common.destination",  # A global. Typer's context carries it.
-    "corpus.documents.Version.readable_by",  # A second rule for who may read, which ignored a version's own readers.
-    "runs.journal.Journal.load",  # See `Journals.load`.
-}
 
 
 def released(release):
@@ -71,20 +52,18 @@ def test_the_comparison_of_signatures(new, broken):
 
 @RELEASES
 def test_every_name_and_signature_is_kept(release):
-    lost, wired, withdrawn = {}, *((WIRED, WITHDRAWN) if release == "0.1.0" else ((), ()))
+    lost = {}
     for module, names in released(release)["names"].items():
         import_module(module)
         for name, old in names.items():
-            path = f"{module}.{name}".removeprefix("leafscar.")
             try:
                 found = surface.find(module, name)
             except AttributeError:
-                lost[path] = "is gone"
+                lost[module, name] = "is gone"
                 continue
-            is_command = path.startswith("cli.") and "Context" in str(getattr(found, "__annotations__", ""))
-            if old is not None and path not in wired and not is_command:  # A command is held by its flags.
-                lost[path] = broken_calls(old, surface.parameters(found) or "")
-    assert {path: how for path, how in lost.items() if how} == dict.fromkeys(withdrawn, "is gone")
+            if old is not None:
+                lost[module, name] = min((broken_calls(old, now) for now in surface.forms(found)), key=len)
+    assert {path: how for path, how in lost.items() if how} == {}
 
 
 @RELEASES

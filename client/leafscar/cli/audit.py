@@ -27,6 +27,7 @@ from leafscar.cli.common import (
 )
 from leafscar.cli.gists import fact_name, gist
 from leafscar.cli.listing import CsvFlag, Prose, print_listing
+from leafscar.cli.released import released
 from leafscar.cli.selectors import AnyCorpus, Caller, Labels, Shown, Users, run_selector
 from leafscar.cli.steps import Steps, choice, show_run
 from leafscar.cli.values import Since, Until
@@ -78,6 +79,7 @@ _MORE_IN_CSV: Mapping[str, Callable[[Run], object]] = {
 
 
 @app.command()
+@released
 def runs(
     ctx: typer.Context,
     corpus: AnyCorpus = "",
@@ -123,6 +125,7 @@ def runs(
 
 
 @app.command()
+@released
 def timeline(ctx: typer.Context, run: RunName, as_json: JsonFlag = False) -> None:
     """Tell a run turn by turn, as it looked while it ran."""
     with connect(ctx) as client:
@@ -136,6 +139,7 @@ def timeline(ctx: typer.Context, run: RunName, as_json: JsonFlag = False) -> Non
 
 
 @app.command()
+@released
 def events(
     ctx: typer.Context,
     run: Annotated[
@@ -155,6 +159,7 @@ def events(
 
 
 @app.command()
+@released
 def context(
     ctx: typer.Context,
     run: RunName,
@@ -181,6 +186,7 @@ def context(
 
 
 @app.command()
+@released
 def chunk(
     ctx: typer.Context,
     run: RunName,
@@ -210,6 +216,7 @@ def chunk(
 
 
 @app.command()
+@released
 def exposure(
     ctx: typer.Context,
     corpus: CorpusName,
@@ -246,6 +253,7 @@ def exposure(
 
 
 @app.command()
+@released
 def versions(
     ctx: typer.Context,
     corpus: CorpusName,
@@ -270,6 +278,7 @@ def versions(
 
 
 @app.command()
+@released
 def diff(
     ctx: typer.Context,
     run: RunName,

@@ -45,12 +45,16 @@ class Destination:
     credentials: dict[str, Any] = field(default_factory=dict)
 
 
+destination = Destination()
+"""For a program that calls `connect` or a command with no context. The command line never sets or reads it."""
+
+
 def connect(ctx: typer.Context | None = None) -> "Client":
-    """A client of the command's destination. With no context, the LEAFSCAR_* variables decide."""
+    """A client of the command's destination. Where that is silent, the LEAFSCAR_* variables decide."""
     from leafscar.client import Client
 
-    destination = ctx.ensure_object(Destination) if ctx else Destination()
-    return Client(destination.address, **destination.credentials)
+    to = ctx.ensure_object(Destination) if ctx else destination
+    return Client(to.address, **to.credentials)
 
 
 def safe(text: str) -> str:

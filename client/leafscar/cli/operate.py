@@ -20,6 +20,7 @@ from leafscar.cli.common import (
     warn,
 )
 from leafscar.cli.host import host
+from leafscar.cli.released import released
 from leafscar.errors import LedgerBroken
 from leafscar.v1 import maintenance_pb2 as api
 
@@ -40,6 +41,7 @@ def migrate() -> None:
     errors.print("The schema is up to date.")
 
 
+@released
 def mcp(
     ctx: typer.Context,
     corpus: Annotated[
@@ -54,6 +56,7 @@ def mcp(
     build_server(lambda: AsyncClient(destination.address, **destination.credentials), corpus).run()
 
 
+@released
 def doctor(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Check Postgres, OpenSearch, each model, the ledger and each corpus, and say how to mend what fails.
 
@@ -70,6 +73,7 @@ def doctor(ctx: typer.Context, as_json: JsonFlag = False) -> None:
         raise typer.Exit(1)
 
 
+@released
 def rebuild(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Make the OpenSearch indexes and every read table again from the ledger."""
     with connect(ctx) as client, errors.status("Rebuilding"):

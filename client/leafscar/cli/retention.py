@@ -27,6 +27,7 @@ from leafscar.cli.common import (
     when,
 )
 from leafscar.cli.listing import CsvFlag, print_listing
+from leafscar.cli.released import released
 from leafscar.cli.selectors import Caller, Filters, Labels, Users, run_selector
 from leafscar.cli.values import Since, Until, parse_filter
 from leafscar.errors import InvalidArgument, NotFound
@@ -55,6 +56,7 @@ Certificate = Annotated[
 LEFTOVERS = "Postgres's WAL, backups and exported bundles may still hold the text."
 
 
+@released
 def erase(
     ctx: typer.Context,
     corpus: CorpusName,
@@ -97,6 +99,7 @@ def erase(
         _erase(client, send, reason, certificate, preview=preview, yes=yes, as_json=as_json)
 
 
+@released
 def erase_run(
     ctx: typer.Context,
     run: RunName,
@@ -124,6 +127,7 @@ def erase_run(
         _erase(client, send, reason, certificate, preview=preview, yes=yes, as_json=as_json)
 
 
+@released
 def retention(
     ctx: typer.Context,
     corpus: CorpusName,
@@ -151,6 +155,7 @@ def retention(
 
 
 @hold_app.command()
+@released
 def place(
     ctx: typer.Context,
     corpus: CorpusName,
@@ -225,6 +230,7 @@ def place(
 
 
 @hold_app.command()
+@released
 def release(
     ctx: typer.Context,
     corpus: CorpusName,
@@ -235,15 +241,16 @@ def release(
 ) -> None:
     """End a hold."""
     with connect(ctx) as client:
-        released = client.retention.ReleaseHold(
+        answer = client.retention.ReleaseHold(
             api.ReleaseHoldRequest(corpus=corpus, hold_id=hold, reason=reason, request_id=request_id)
         )
     if as_json:
-        return print_json(released)
+        return print_json(answer)
     console.print(f"Released hold {hold}.")
 
 
 @hold_app.command("list")
+@released
 def list_holds(
     ctx: typer.Context, corpus: CorpusName, as_json: JsonFlag = False, as_csv: CsvFlag = False
 ) -> None:

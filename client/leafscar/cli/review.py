@@ -21,6 +21,7 @@ from leafscar.cli.common import (
     safe,
     warn,
 )
+from leafscar.cli.released import released
 from leafscar.cli.requests import StrongFlag
 from leafscar.cli.selectors import run_selector
 from leafscar.cli.values import Since, parse_time
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from leafscar.client import Client
 
 
+@released
 def review(
     ctx: typer.Context,
     corpus: CorpusName,
@@ -80,6 +82,7 @@ def review(
         )
 
 
+@released
 def judge(
     ctx: typer.Context,
     run: RunName,

@@ -16,6 +16,7 @@ from leafscar.cli.common import (
     print_json,
     run_name,
 )
+from leafscar.cli.released import released
 from leafscar.cli.selectors import OnBehalfOf, UserGroups, acting, parse_labels
 from leafscar.cli.steps import Steps, show_citations, show_run
 from leafscar.cli.values import parse_filter, parse_time
@@ -36,6 +37,7 @@ FullFlag = Annotated[bool, typer.Option("--full", help="Print whole passages.")]
 _LARGEST = 2**31 - 1
 
 
+@released
 def search(
     ctx: typer.Context,
     corpus: CorpusName,
@@ -155,6 +157,7 @@ def answer(
     show_citations(recorded)
 
 
+@released
 def fork(
     ctx: typer.Context,
     run: RunName,
@@ -188,6 +191,7 @@ def fork(
 
 
 @run_app.command()
+@released
 def get(
     ctx: typer.Context,
     run: RunName,
@@ -206,6 +210,7 @@ def get(
 
 
 @run_app.command()
+@released
 def watch(
     ctx: typer.Context,
     run: RunName,
@@ -224,6 +229,7 @@ def watch(
 
 
 @run_app.command()
+@released
 def cancel(
     ctx: typer.Context,
     run: RunName,

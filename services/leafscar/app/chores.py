@@ -10,9 +10,12 @@ import structlog
 
 from leafscar.access.refusals import Refusals
 from leafscar.api.listener import Listener
+from leafscar.app import custody
+from leafscar.app.health import Health
 from leafscar.app.settings import Settings
 from leafscar.app.watch import Watch
 from leafscar.audit.patrol import Patrol
+from leafscar.audit.verify import Verifier
 from leafscar.errors import LeafscarError, LedgerBroken
 from leafscar.ledger import releases
 from leafscar.ledger.keys import once_keys_arrive
@@ -22,14 +25,36 @@ from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.stamper import Stamper
 from leafscar.ledger.store import Ledger
 from leafscar.record.format import NotYet
+from leafscar.released import Arguments, also_takes
 from leafscar.retrieval.indexer import Indexer
 from leafscar.runs.workers import Workers
+from leafscar.telemetry import Telemetry
 
 _STAMP_LOOK_SECONDS = 15
 
 log = structlog.get_logger()
 
 
+def _as_released(
+    settings: Settings,
+    ledger: Ledger,
+    sealer: Sealer,
+    notary: Notary,
+    indexer: Indexer,
+    workers: Workers,
+    refusals: Refusals,
+    telemetry: Telemetry,
+    listener: Listener,
+) -> Arguments:
+    pace = settings.verify_seconds, settings.verify_old_per_second, settings.verify_whole_hours * 3600
+    patrol = Patrol(Verifier(ledger, notary.published), notary, *pace)
+    stamper = custody.stamper(settings, notary.published)
+    health = Health(ledger.database, notary.published, indexer.lexical, embedder="")
+    watch = Watch(health, notary, workers, telemetry, stamper, patrol.seconds)
+    return settings, ledger, sealer, notary, indexer, workers, refusals, watch, listener, stamper, patrol
+
+
+@also_takes(_as_released)
 @dataclass(frozen=True)
 class Chores:
     settings: Settings
@@ -43,6 +68,11 @@ class Chores:
     listener: Listener
     stamper: Stamper
     patrol: Patrol
+
+    @property
+    def telemetry(self) -> Telemetry:
+        """For callers of release 0.1.0."""
+        return self.watch.telemetry
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -146,6 +146,7 @@ async def service(
             hybrid.expect,
             wording,
             default_policy,
+            hybrid.query_vectors,
         )
         gate = Gate(ledger, identity, permissions, refusals, notary, telemetry, starter.foresee)
 

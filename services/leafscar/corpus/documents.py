@@ -28,6 +28,10 @@ class Version:
     digest: bytes
     described: DocumentVersion
 
+    def readable_by(self, groups: Collection[str]) -> bool:
+        """For callers of release 0.1.0, who have it of a current version. The service asks `Documents.unreadable`."""
+        return not self.described.readers or any(reader in groups for reader in self.described.readers)
+
 
 def document_key(keys: Keyring, corpus: Corpus, document_id: str) -> str:
     return keys.hide("document", corpus.id, document_id)

@@ -1,14 +1,12 @@
 """Reads of the whole ledger, a page at a time, so that memory does not grow with it."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import (
-    Column,
-    ColumnElement,
     FromClause,
     Integer,
     Text,
@@ -35,11 +33,16 @@ def _look_up(table: FromClause, event: FromClause) -> FromClause:
     return select(table).where(at(table, event.c.stream, event.c.seq)).limit(ONE).lateral()
 
 
-def _page_in_order(order: Column[int], leaf: ColumnElement[Any]) -> Template:
-    entry, event = order.table, _look_up(tables.events, order.table)
+@cache
+def _page_in_order(sealed: bool, with_content: bool) -> Template:
+    order, leaf = (log.c.position, log.c.hash) if sealed else (outbox.c.id, null())
+    entry = order.table
+    event, content = _look_up(tables.events, entry), _look_up(contents, entry)
+    salted = (content.c.salt, content.c.body) if with_content else (null(), null())
+    joined = entry.outerjoin(event, true())
     return Template(
-        select(order, leaf, entry.c.stream, entry.c.seq, event.c.record)
-        .outerjoin_from(entry, event, true())
+        select(order, leaf, entry.c.stream, entry.c.seq, event.c.key_id, event.c.mac, event.c.record, *salted)
+        .select_from(joined.outerjoin(content, true()) if with_content else joined)
         .where(order > bindparam("after"))
         .order_by(order)
         .limit(bindparam("size"))
@@ -64,8 +67,6 @@ def _page_by_stream() -> Template:
     )
 
 
-_sealed = _page_in_order(log.c.position, leaf=log.c.hash)
-_unsealed = _page_in_order(outbox.c.id, leaf=null())
 _by_stream = _page_by_stream()
 
 
@@ -76,7 +77,7 @@ class Placed(NamedTuple):
     leaf: bytes
     stream: str
     seq: int
-    record: bytes | None
+    row: Row | None
 
 
 class Stored(NamedTuple):
@@ -87,11 +88,13 @@ class Stored(NamedTuple):
     row: Row
 
 
-async def in_order(connection: Connection, *, sealed: bool) -> AsyncIterator[list[Placed]]:
+async def in_order(
+    connection: Connection, *, sealed: bool, with_content: bool = True
+) -> AsyncIterator[list[Placed]]:
     """The log by position, or the outbox in the order in which it will be sealed."""
-    query, last = _sealed if sealed else _unsealed, -1
+    query, last = _page_in_order(sealed, with_content), -1
     while page := await rows(connection, *query(after=last, size=PAGE)):
-        yield list(map(Placed._make, page))
+        yield [Placed(r[0], r[1], r[2], r[3], None if r[6] is None else Row(*r[2:])) for r in page]
         last = page[-1][0]
 
 

@@ -100,12 +100,12 @@ async def _lock_tables(connection: Connection) -> None:
 async def _grow_tree(connection: Connection) -> None:
     edge = Frontier()
     for sealed in (True, False):
-        async for page in scan.in_order(connection, sealed=sealed):
+        async for page in scan.in_order(connection, sealed=sealed, with_content=False):
             leaves = []
             for placed in page:
-                if placed.record is None:
+                if placed.row is None:
                     raise Broken(placed.stream, placed.seq, "the event was deleted")
-                leaves += [leaf_hash(placed.record)] * sealed
+                leaves += [leaf_hash(placed.row.record)] * sealed
             await connection.execute(*tree.grow(edge, leaves))
 
 

@@ -44,7 +44,7 @@ class _Index(NamedTuple):
 
 class Indexer:
     def __init__(self, database: Database, lexical: Lexical) -> None:
-        self._database, self._lexical = database, lexical
+        self._database, self.lexical = database, lexical
         self._known: dict[str, _Index] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._unasked: dict[str, asyncio.Task[None]] = {}
@@ -85,7 +85,7 @@ class Indexer:
             await self._drop_others(corpus)
             return
         generation = layout.new_generation(corpus.analyzer)
-        await self._lexical.create(index := index_name(corpus, generation), corpus.analyzer)
+        await self.lexical.create(index := index_name(corpus, generation), corpus.analyzer)
         begin = """UPDATE search_indexes SET next_generation = %(generation)s WHERE corpus = %(corpus)s
                    RETURNING (SELECT version FROM corpora WHERE id = corpus),
                              (SELECT coalesce(sum(first_chunk + chunks), 0) FROM versions WHERE corpus = %(corpus)s)"""
@@ -93,10 +93,10 @@ class Indexer:
         [(target, total)], done = await self._database.rows(begin, at), 0
         await self._drop_others(corpus)
         async for changes in self._changes(corpus, index, 0, target):
-            await self._lexical.write(index, changes)
+            await self.lexical.write(index, changes)
             done += len(changes)
             yield done, max(done, total)
-        await self._lexical.refresh(index)
+        await self.lexical.refresh(index)
         switch = """UPDATE search_indexes SET generation = next_generation, next_generation = NULL, version = %(target)s
                     WHERE corpus = %(corpus)s AND next_generation = %(generation)s RETURNING true"""
         if not await self._database.rows(switch, at | {"target": target}):
@@ -111,7 +111,7 @@ class Indexer:
         )
         [generations] = await self._database.rows(query, (corpus.id,))
         now, coming = (index_name(corpus, each) for each in generations)
-        await self._lexical.drop(index_name(corpus, ""), keep=now, also=coming)
+        await self.lexical.drop(index_name(corpus, ""), keep=now, also=coming)
 
     async def start_over(self, corpus: Corpus, *, lost: str = "") -> None:
         """Begins a new index. With `lost`, only if that is still the current one."""
@@ -155,17 +155,17 @@ class Indexer:
         [(generation, coming, reached, target, deleted)] = await self._database.rows(query, (corpus.id,))
         index = index_name(corpus, generation)
         if deleted:
-            await self._lexical.drop(index_name(corpus, ""))
+            await self.lexical.drop(index_name(corpus, ""))
         elif reached < target:
             if not reached:
-                await self._lexical.create(index, layout.analyzer_of(generation) or corpus.analyzer)
-                await self._lexical.drop(index_name(corpus, ""), keep=index)
+                await self.lexical.create(index, layout.analyzer_of(generation) or corpus.analyzer)
+                await self.lexical.drop(index_name(corpus, ""), keep=index)
             try:
                 async for changes in self._changes(corpus, index, reached, target):
-                    await self._lexical.write(index, changes)
+                    await self.lexical.write(index, changes)
                     if coming:
                         await self._delete_from(index_name(corpus, coming), changes)
-                await self._lexical.refresh(index)
+                await self.lexical.refresh(index)
             except IndexMissing:
                 await self.start_over(corpus, lost=index)
                 raise
@@ -178,8 +178,8 @@ class Indexer:
         """An erasure must also reach an index that is being built, whose builder may be gone."""
         if deletions := [change for change in changes if not change[2]]:
             with suppress(IndexMissing):
-                await self._lexical.write(coming, deletions)
-                await self._lexical.refresh(coming)
+                await self.lexical.write(coming, deletions)
+                await self.lexical.refresh(coming)
 
     async def _changes(
         self, corpus: Corpus, index: str, reached: int, target: int

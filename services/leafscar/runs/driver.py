@@ -70,10 +70,12 @@ class Driver:
     limits: Limits
     telemetry: Telemetry
 
-    async def drive(self, journal: Journal) -> None:
-        """Returns when the run has ended, or waits for its caller."""
+    async def drive(
+        self, journal: Journal, renderer: Renderer | None = None, prepared: Prepared | None = None
+    ) -> None:
+        """Returns when the run has ended, or waits for its caller. `prepared` is a first step, already staged."""
         try:
-            await self._take_steps(journal, Renderer(journal.run.started))
+            await self._take_steps(journal, renderer or Renderer(journal.run.started), prepared)
         except (Fenced, Erased, DatabaseUnavailable, NotYet):
             raise
         except Exception as error:  # A fault of ours must still leave the run in a recorded state.
@@ -87,14 +89,14 @@ class Driver:
             )
             await journal.commit()
 
-    async def _take_steps(self, journal: Journal, renderer: Renderer) -> None:
+    async def _take_steps(self, journal: Journal, renderer: Renderer, prepared: Prepared | None) -> None:
         if journal.run.stalls or journal.run.started.rollouts:
             await journal.commit()  # A takeover must be counted before it can crash, and rollouts be queued.
         if journal.run.started.rollouts and not journal.run.end:
             await self._fuse(journal)
         patience = _Patience(journal)
         while journal.run.end is None:
-            match self.prepare(journal, renderer):
+            match prepared or self.prepare(journal, renderer):
                 case steps.Ask() if journal.run.started.policy == EXTERNAL:
                     break
                 case steps.Ask():
@@ -104,6 +106,7 @@ class Driver:
                 case steps.Conclude(cut_short):
                     await _open_before_ending(journal)
                     journal.add(Event(run_completed=answers.conclude(journal.run, cut_short)))
+            prepared = None
         await journal.commit()
 
     def prepare(self, journal: Journal, renderer: Renderer) -> Prepared:
