@@ -50,7 +50,7 @@ async def test_a_replica_that_is_put_together_as_then_serves(site, monkeypatch):
         await replica.CancelRun(run=opened)
         assert (await replica.GetRun(run=opened)).run.state == RUN_STATE_CANCELLED
         assert await replica.ReindexCorpus(corpus="firm", chunk_tokens=100)
-        assert "Postgres" in [check.name for check in (await replica.GetHealth()).checks]
+        assert "postgres" in [check.name for check in (await replica.GetHealth()).checks]
         assert await replica.problems() == []
 
 
@@ -107,7 +107,7 @@ async def test_commands_are_called_as_functions(replica, tmp_path, monkeypatch, 
         assert [each["name"] for each in printed()] == [run["name"]]
         evidence.export(run["name"], tmp_path / "bundle.jsonl")
         retention.place("firm", "An order.", "cap")
-        access.revoke_key(key_id=key.key.id)
+        access.revoke_key(key_id=key.id)
         with common.connect() as client:
             assert client.search("firm", "canteen").results
 
