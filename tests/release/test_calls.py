@@ -4,12 +4,13 @@ import asyncio
 import json
 
 import pytest
+from typer.testing import CliRunner
 
 from leafscar.api.corpus import CorpusService
 from leafscar.api.maintenance import MaintenanceService
 from leafscar.app import wiring
 from leafscar.app.chores import Chores
-from leafscar.cli import access, audit, common, corpus, evidence, retention, search
+from leafscar.cli import access, audit, commands, common, corpus, evidence, retention, search
 from leafscar.corpus.documents import Version
 from leafscar.corpus.ingest import Ingester
 from leafscar.errors import Unauthenticated
@@ -116,3 +117,17 @@ async def test_commands_are_called_as_functions(replica, tmp_path, monkeypatch, 
     assert [hold.document_id for hold in (await replica.ListHolds(corpus="firm")).holds] == ["cap"]
     with pytest.raises(Unauthenticated):
         await replica.with_token(key.token).ListCorpora()
+
+
+async def test_a_command_that_a_program_adds_goes_where_the_options_say(replica, monkeypatch):
+    monkeypatch.setattr(commands.app, "registered_commands", list(commands.app.registered_commands))
+
+    @commands.app.command()
+    def canteen():
+        with common.connect() as client:
+            print(*documents_of(client.search("firm", "canteen", top_k=1)))
+
+    words = ["--address", replica.address, "--token", replica.token, "canteen"]
+    result = await asyncio.to_thread(CliRunner().invoke, commands.app, words)
+    assert (result.exit_code, result.stdout.splitlines()[-1]) == (0, "canteen")
+    assert common.destination == common.Destination()

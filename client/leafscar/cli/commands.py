@@ -22,6 +22,7 @@ from leafscar.cli import (
     sweeps,
 )
 from leafscar.cli.common import Destination, warn
+from leafscar.cli.released import lent
 from leafscar.cli.repeats import refuse_repeats
 from leafscar.distribution import version
 
@@ -130,6 +131,7 @@ def _options(
         "key_file": key_file,
     }
     ctx.obj = Destination(address, credentials)
+    ctx.with_resource(lent(ctx.obj))
     given = [name for name, value in {"address": address, **credentials}.items() if value]
     if given and ctx.invoked_subcommand in _CALL_NO_SERVICE:
         options = ", ".join(f"--{name.replace('_', '-')}" for name in given)

@@ -46,7 +46,7 @@ class Destination:
 
 
 destination = Destination()
-"""For a program that calls `connect` or a command with no context. The command line never sets or reads it."""
+"""For a program that calls `connect` or a command with no context. No command of ours reads it."""
 
 
 def connect(ctx: typer.Context | None = None) -> "Client":

@@ -1,7 +1,8 @@
-"""In release 0.1.0 a program could call a command as a plain function, with no context. It still can."""
+"""In release 0.1.0 a program could call a command as a function, or add its own, with no context. It still can."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -66,3 +67,14 @@ def released(command: Command) -> Command:
 
     vars(either)["released"] = then
     return cast(Command, either)
+
+
+@contextmanager
+def lent(to: common.Destination) -> Iterator[None]:
+    """A command that a program added finds the global options in `common.destination`, while it runs."""
+    before = vars(common.destination).copy()
+    vars(common.destination).update(vars(to))
+    try:
+        yield
+    finally:
+        vars(common.destination).update(before)
