@@ -35,6 +35,11 @@ _STAMP_LOOK_SECONDS = 15
 log = structlog.get_logger()
 
 
+def patrol_of(settings: Settings, verifier: Verifier, notary: Notary) -> Patrol:
+    pace = settings.verify_seconds, settings.verify_old_per_second, settings.verify_whole_hours * 3600
+    return Patrol(verifier, notary, *pace)
+
+
 def _as_released(
     settings: Settings,
     ledger: Ledger,
@@ -46,8 +51,7 @@ def _as_released(
     telemetry: Telemetry,
     listener: Listener,
 ) -> Arguments:
-    pace = settings.verify_seconds, settings.verify_old_per_second, settings.verify_whole_hours * 3600
-    patrol = Patrol(Verifier(ledger, notary.published), notary, *pace)
+    patrol = patrol_of(settings, Verifier(ledger, notary.published), notary)
     stamper = custody.stamper(settings, notary.published)
     health = Health(ledger.database, notary.published, indexer.lexical, embedder="")
     watch = Watch(health, notary, workers, telemetry, stamper, patrol.seconds)

@@ -23,14 +23,13 @@ from leafscar.api.retention import RetentionService
 from leafscar.api.review import ReviewService
 from leafscar.api.search import SearchService
 from leafscar.app import custody, parts
-from leafscar.app.chores import Chores
+from leafscar.app.chores import Chores, patrol_of
 from leafscar.app.doctor import diagnose
 from leafscar.app.health import Health
 from leafscar.app.schema import check_schema
 from leafscar.app.settings import Settings, reveal
 from leafscar.app.watch import Watch
 from leafscar.audit.export import Prover
-from leafscar.audit.patrol import Patrol
 from leafscar.audit.queries import Queries
 from leafscar.audit.verify import Verifier
 from leafscar.corpus.catalog import Catalog
@@ -155,8 +154,7 @@ async def service(
         catalog = Catalog(ledger, embedder, ANALYZERS, settings.chunk_tokens, source)
         queries = Queries(ledger, sealer, permissions)
         verifier = Verifier(ledger, notary.published, settings.verify_processes)
-        pace = settings.verify_seconds, settings.verify_old_per_second, settings.verify_whole_hours * 3600
-        patrol = Patrol(verifier, notary, *pace)
+        patrol = patrol_of(settings, verifier, notary)
         health = Health(ledger.database, notary.published, lexical, embedder.name)
         watch = Watch(health, notary, workers, telemetry, stamper, patrol.seconds)
         tls = listener.Tls(settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file)
