@@ -149,8 +149,6 @@ def main(folder):
     subprocess.run(
         [Path(sys.executable).with_name("buf"), "build", "proto", "-o", folder / "api.binpb"], check=True
     )
-    with folder.with_name(f"surface-{folder.name}.json").open("w") as surface:
-        subprocess.run([sys.executable, "-m", "tests.release.surface"], stdout=surface, check=True)
 
 
 if __name__ == "__main__":

@@ -269,7 +269,7 @@ class Replica:
 
     def lose_embedder(self, monkeypatch):
         """The replica now runs another, and the one that made its corpora cannot be had."""
-        monkeypatch.setattr(self.service.hybrid.embedder, "name", "another-model")
+        monkeypatch.setattr(self.service.hybrid.embedders.present, "name", "another-model")
         monkeypatch.setattr(self.service.hybrid.embedders, "_load", lambda *_: None)
 
     async def problems(self):

@@ -16,7 +16,6 @@ from leafscar.cli.common import (
     print_table,
     when,
 )
-from leafscar.cli.released import released
 from leafscar.errors import InvalidArgument, NotFound
 from leafscar.harness.names import phrase
 from leafscar.v1 import access_pb2 as api
@@ -50,7 +49,6 @@ RoleArgument = Annotated[
 
 
 @access_app.command()
-@released
 def grant(
     ctx: typer.Context,
     corpus: Scope,
@@ -70,7 +68,6 @@ def grant(
 
 
 @access_app.command()
-@released
 def revoke(ctx: typer.Context, corpus: Scope, principal: Principal, role: RoleArgument) -> None:
     """Take a role away. Runs that need it fail at their next step."""
     with connect(ctx) as client:
@@ -79,7 +76,6 @@ def revoke(ctx: typer.Context, corpus: Scope, principal: Principal, role: RoleAr
 
 
 @access_app.command("list")
-@released
 def list_grants(ctx: typer.Context, corpus: Scope, as_json: JsonFlag = False) -> None:
     """List the grants on a corpus."""
     from leafscar.client import pages
@@ -100,7 +96,6 @@ def list_grants(ctx: typer.Context, corpus: Scope, as_json: JsonFlag = False) ->
 
 
 @access_app.command()
-@released
 def whoami(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Show who the service takes you for."""
     with connect(ctx) as client:
@@ -118,7 +113,6 @@ def whoami(ctx: typer.Context, as_json: JsonFlag = False) -> None:
 
 
 @api_key_app.command("create")
-@released
 def create_key(
     ctx: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The key identifies the principal key:NAME.")],
@@ -137,7 +131,6 @@ def create_key(
 
 
 @api_key_app.command("revoke")
-@released
 def revoke_key(
     ctx: typer.Context,
     key: Annotated[str, typer.Argument(metavar="KEY", help="Its name, or its id from `api-key list`.")],
@@ -150,7 +143,6 @@ def revoke_key(
 
 
 @api_key_app.command("list")
-@released
 def list_keys(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List the API keys that work."""
     with connect(ctx) as client:

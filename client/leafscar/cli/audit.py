@@ -27,11 +27,9 @@ from leafscar.cli.common import (
 )
 from leafscar.cli.gists import fact_name, gist
 from leafscar.cli.listing import CsvFlag, Prose, print_listing
-from leafscar.cli.released import released
 from leafscar.cli.selectors import AnyCorpus, Caller, Labels, Shown, Users, run_selector
 from leafscar.cli.steps import Steps, choice, show_run
 from leafscar.cli.values import Since, Until
-from leafscar.cli.values import parse_time as parse_time  # Its path in release 0.1.0.
 from leafscar.errors import InvalidArgument
 from leafscar.harness.names import phrase
 from leafscar.v1 import audit_pb2 as api
@@ -42,8 +40,6 @@ from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE
 from leafscar.v1.search_pb2 import Run
 
 app = typer.Typer(no_args_is_help=True, help="Ask the record, and prove it. Each read is itself recorded.")
-
-Moment = Since  # Its name in release 0.1.0.
 
 
 class State(StrEnum):
@@ -79,7 +75,6 @@ _MORE_IN_CSV: Mapping[str, Callable[[Run], object]] = {
 
 
 @app.command()
-@released
 def runs(
     ctx: typer.Context,
     corpus: AnyCorpus = "",
@@ -125,7 +120,6 @@ def runs(
 
 
 @app.command()
-@released
 def timeline(ctx: typer.Context, run: RunName, as_json: JsonFlag = False) -> None:
     """Tell a run turn by turn, as it looked while it ran."""
     with connect(ctx) as client:
@@ -139,7 +133,6 @@ def timeline(ctx: typer.Context, run: RunName, as_json: JsonFlag = False) -> Non
 
 
 @app.command()
-@released
 def events(
     ctx: typer.Context,
     run: Annotated[
@@ -159,7 +152,6 @@ def events(
 
 
 @app.command()
-@released
 def context(
     ctx: typer.Context,
     run: RunName,
@@ -186,7 +178,6 @@ def context(
 
 
 @app.command()
-@released
 def chunk(
     ctx: typer.Context,
     run: RunName,
@@ -216,7 +207,6 @@ def chunk(
 
 
 @app.command()
-@released
 def exposure(
     ctx: typer.Context,
     corpus: CorpusName,
@@ -253,7 +243,6 @@ def exposure(
 
 
 @app.command()
-@released
 def versions(
     ctx: typer.Context,
     corpus: CorpusName,
@@ -278,7 +267,6 @@ def versions(
 
 
 @app.command()
-@released
 def diff(
     ctx: typer.Context,
     run: RunName,

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from leafscar.cli.common import JsonFlag, connect, console, counted, errors, one_line, print_json, warn, when
-from leafscar.cli.released import released
 from leafscar.cli.stack import local_client, local_stack, showing_steps
 from leafscar.errors import InvalidArgument, LeafscarError
 from leafscar.harness.limits import excess
@@ -66,7 +65,6 @@ def restore(
     _print(done, as_json)
 
 
-@released
 def recover(
     ctx: typer.Context, reason: Annotated[str, _Reason] = "Restored from a backup.", as_json: JsonFlag = False
 ) -> None:

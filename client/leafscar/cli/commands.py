@@ -14,6 +14,7 @@ from leafscar.cli import (
     demo,
     evaluate,
     evidence,
+    ingest,
     operate,
     retention,
     review,
@@ -22,7 +23,6 @@ from leafscar.cli import (
     sweeps,
 )
 from leafscar.cli.common import Destination, warn
-from leafscar.cli.released import lent
 from leafscar.cli.repeats import refuse_repeats
 from leafscar.distribution import version
 
@@ -37,7 +37,7 @@ _COMMANDS: dict[str, dict[str, Any]] = {
         "restore": backups.restore,
     },
     "Search": {
-        "ingest": corpus.ingest,
+        "ingest": ingest.ingest,
         "search": search.search,
         "answer": search.answer,
         "eval": evaluate.evaluate,
@@ -131,7 +131,6 @@ def _options(
         "key_file": key_file,
     }
     ctx.obj = Destination(address, credentials)
-    ctx.with_resource(lent(ctx.obj))
     given = [name for name, value in {"address": address, **credentials}.items() if value]
     if given and ctx.invoked_subcommand in _CALL_NO_SERVICE:
         options = ", ".join(f"--{name.replace('_', '-')}" for name in given)

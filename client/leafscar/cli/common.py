@@ -45,15 +45,11 @@ class Destination:
     credentials: dict[str, Any] = field(default_factory=dict)
 
 
-destination = Destination()
-"""For a program that calls `connect` or a command with no context. No command of ours reads it."""
-
-
-def connect(ctx: typer.Context | None = None) -> "Client":
+def connect(ctx: typer.Context) -> "Client":
     """A client of the command's destination. Where that is silent, the LEAFSCAR_* variables decide."""
     from leafscar.client import Client
 
-    to = ctx.ensure_object(Destination) if ctx else destination
+    to = ctx.ensure_object(Destination)
     return Client(to.address, **to.credentials)
 
 

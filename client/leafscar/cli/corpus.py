@@ -25,9 +25,7 @@ from leafscar.cli.common import (
     safe,
     when,
 )
-from leafscar.cli.ingest import ingest as ingest
 from leafscar.cli.listing import named_bars
-from leafscar.cli.released import released
 from leafscar.harness.names import phrase
 from leafscar.v1.corpus_pb2 import Corpus, ReindexCorpusResponse
 
@@ -36,7 +34,6 @@ document_app = typer.Typer(help="List, read and delete a corpus's documents.", n
 
 
 @corpus_app.command("list")
-@released
 def list_corpora(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """List the corpora on which you have a role."""
     with connect(ctx) as client:
@@ -52,7 +49,6 @@ def list_corpora(ctx: typer.Context, as_json: JsonFlag = False) -> None:
 
 
 @corpus_app.command("get")
-@released
 def get_corpus(ctx: typer.Context, corpus: CorpusName, as_json: JsonFlag = False) -> None:
     """Describe a corpus."""
     with connect(ctx) as client:
@@ -87,7 +83,6 @@ def reindex(
 
 
 @corpus_app.command("delete")
-@released
 def delete_corpus(ctx: typer.Context, corpus: CorpusName, yes: YesFlag = False) -> None:
     """End a corpus and free its name. Its documents and runs stay on record."""
     with connect(ctx) as client:
@@ -99,7 +94,6 @@ def delete_corpus(ctx: typer.Context, corpus: CorpusName, yes: YesFlag = False) 
 
 
 @document_app.command("list")
-@released
 def list_documents(ctx: typer.Context, corpus: CorpusName, as_json: JsonFlag = False) -> None:
     """List a corpus's current documents."""
     with connect(ctx) as client:
@@ -111,7 +105,6 @@ def list_documents(ctx: typer.Context, corpus: CorpusName, as_json: JsonFlag = F
 
 
 @document_app.command("get")
-@released
 def get_document(
     ctx: typer.Context,
     corpus: CorpusName,
@@ -141,7 +134,6 @@ def get_document(
 
 
 @document_app.command("delete")
-@released
 def delete_documents(
     ctx: typer.Context,
     corpus: CorpusName,

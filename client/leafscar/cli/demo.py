@@ -5,13 +5,11 @@ from rich.text import Text
 
 from leafscar.cli import audit, evidence, sample, stack
 from leafscar.cli.common import Destination, connect, console, counted
-from leafscar.cli.released import released
 from leafscar.cli.steps import Steps, show_run
 
 _CORPUS = "demo"
 
 
-@released
 def demo(ctx: typer.Context) -> None:
     """Start the local stack, search a sample corpus, and show the record that the search leaves."""
     from leafscar.readers import read_paths

@@ -23,7 +23,6 @@ from leafscar.cli.common import (
     warn,
 )
 from leafscar.cli.ingest import progress_bars
-from leafscar.cli.released import released
 from leafscar.errors import InvalidArgument, NotFound, RunFailed
 from leafscar.evaluation.beir import Query, has_labels, load_queries
 from leafscar.evaluation.measures import Attempt, Measure, summarize, trec_lines
@@ -53,7 +52,6 @@ class Played(NamedTuple):
     seconds: float = 0
 
 
-@released
 def evaluate(
     ctx: typer.Context,
     corpus: CorpusName,

@@ -20,9 +20,7 @@ from leafscar.cli.common import (
     when,
 )
 from leafscar.cli.exports import Output, bundle_of, named_after, write
-from leafscar.cli.exports import export as export  # Its path in release 0.1.0.
 from leafscar.cli.listing import progress_of
-from leafscar.cli.released import released
 from leafscar.cli.values import Since, Until, parse_duration, parse_time
 from leafscar.distribution import extra
 from leafscar.errors import FailedPrecondition, InvalidArgument, LedgerBroken
@@ -41,7 +39,6 @@ KEY = typer.Option(
 )
 
 
-@released
 def verify(ctx: typer.Context, as_json: JsonFlag = False, since: Since = None, until: Until = None) -> None:
     """Check the ledger: chains, commitments, prompts, erasures, checkpoints and read tables.
 
@@ -97,7 +94,6 @@ def verify(ctx: typer.Context, as_json: JsonFlag = False, since: Since = None, u
             console.print(f"Not yet under a checkpoint: {counted(summary.uncovered_events, 'event')}.")
 
 
-@released
 def checkpoint(
     ctx: typer.Context,
     extends: Annotated[
@@ -118,7 +114,6 @@ def checkpoint(
     print(proved.checkpoint, end="")
 
 
-@released
 def report(
     ctx: typer.Context, run: RunName, output: Output = None, keys: Annotated[list[str] | None, KEY] = None
 ) -> None:

@@ -11,7 +11,6 @@ import typer
 
 from leafscar.cli.common import CorpusName, connect, console, counted, errors, run_name
 from leafscar.cli.listing import progress_of
-from leafscar.cli.released import released
 from leafscar.cli.selectors import Caller, InCorpus, Labels, Shown, Users, run_selector
 from leafscar.cli.values import Since, Until
 from leafscar.errors import InvalidArgument
@@ -26,7 +25,6 @@ Output = Annotated[
 ]
 
 
-@released
 def export(
     ctx: typer.Context,
     run: Annotated[

@@ -21,7 +21,6 @@ from leafscar.cli.common import (
     warn,
 )
 from leafscar.cli.listing import named_bars
-from leafscar.cli.released import released
 from leafscar.cli.values import parse_metadata
 from leafscar.v1.corpus_pb2 import Document
 
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
 _Items = Iterator["Document | Unreadable"]
 
 
-@released
 def ingest(
     ctx: typer.Context,
     corpus: CorpusName,

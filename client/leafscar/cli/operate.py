@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from leafscar.cli.backups import recover as recover  # Its path in release 0.1.0.
 from leafscar.cli.checks import print_checks
 from leafscar.cli.common import (
     Destination,
@@ -20,7 +19,6 @@ from leafscar.cli.common import (
     warn,
 )
 from leafscar.cli.host import host
-from leafscar.cli.released import released
 from leafscar.errors import LedgerBroken
 from leafscar.v1 import maintenance_pb2 as api
 
@@ -41,7 +39,6 @@ def migrate() -> None:
     errors.print("The schema is up to date.")
 
 
-@released
 def mcp(
     ctx: typer.Context,
     corpus: Annotated[
@@ -56,7 +53,6 @@ def mcp(
     build_server(lambda: AsyncClient(destination.address, **destination.credentials), corpus).run()
 
 
-@released
 def doctor(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Check Postgres, OpenSearch, each model, the ledger and each corpus, and say how to mend what fails.
 
@@ -73,7 +69,6 @@ def doctor(ctx: typer.Context, as_json: JsonFlag = False) -> None:
         raise typer.Exit(1)
 
 
-@released
 def rebuild(ctx: typer.Context, as_json: JsonFlag = False) -> None:
     """Make the OpenSearch indexes and every read table again from the ledger."""
     with connect(ctx) as client, errors.status("Rebuilding"):

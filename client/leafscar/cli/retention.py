@@ -27,7 +27,6 @@ from leafscar.cli.common import (
     when,
 )
 from leafscar.cli.listing import CsvFlag, print_listing
-from leafscar.cli.released import released
 from leafscar.cli.selectors import Caller, Filters, Labels, Users, run_selector
 from leafscar.cli.values import Since, Until, parse_filter
 from leafscar.errors import InvalidArgument, NotFound
@@ -56,7 +55,6 @@ Certificate = Annotated[
 LEFTOVERS = "Postgres's WAL, backups and exported bundles may still hold the text."
 
 
-@released
 def erase(
     ctx: typer.Context,
     corpus: CorpusName,
@@ -99,7 +97,6 @@ def erase(
         _erase(client, send, reason, certificate, preview=preview, yes=yes, as_json=as_json)
 
 
-@released
 def erase_run(
     ctx: typer.Context,
     run: RunName,
@@ -127,7 +124,6 @@ def erase_run(
         _erase(client, send, reason, certificate, preview=preview, yes=yes, as_json=as_json)
 
 
-@released
 def retention(
     ctx: typer.Context,
     corpus: CorpusName,
@@ -155,7 +151,6 @@ def retention(
 
 
 @hold_app.command()
-@released
 def place(
     ctx: typer.Context,
     corpus: CorpusName,
@@ -230,7 +225,6 @@ def place(
 
 
 @hold_app.command()
-@released
 def release(
     ctx: typer.Context,
     corpus: CorpusName,
@@ -250,7 +244,6 @@ def release(
 
 
 @hold_app.command("list")
-@released
 def list_holds(
     ctx: typer.Context, corpus: CorpusName, as_json: JsonFlag = False, as_csv: CsvFlag = False
 ) -> None:

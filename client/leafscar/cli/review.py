@@ -21,7 +21,6 @@ from leafscar.cli.common import (
     safe,
     warn,
 )
-from leafscar.cli.released import released
 from leafscar.cli.requests import StrongFlag
 from leafscar.cli.selectors import run_selector
 from leafscar.cli.values import Since, parse_time
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
     from leafscar.client import Client
 
 
-@released
 def review(
     ctx: typer.Context,
     corpus: CorpusName,
@@ -82,7 +80,6 @@ def review(
         )
 
 
-@released
 def judge(
     ctx: typer.Context,
     run: RunName,

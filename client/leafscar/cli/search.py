@@ -16,11 +16,9 @@ from leafscar.cli.common import (
     print_json,
     run_name,
 )
-from leafscar.cli.released import released
 from leafscar.cli.selectors import OnBehalfOf, UserGroups, acting, parse_labels
 from leafscar.cli.steps import Steps, show_citations, show_run
 from leafscar.cli.values import parse_filter, parse_time
-from leafscar.cli.values import parse_value as parse_value  # Its path in release 0.1.0.
 from leafscar.errors import LeafscarError, RunCancelled, RunFailed
 from leafscar.harness.names import phrase
 from leafscar.v1.common_pb2 import Budget, RunState
@@ -37,7 +35,6 @@ FullFlag = Annotated[bool, typer.Option("--full", help="Print whole passages.")]
 _LARGEST = 2**31 - 1
 
 
-@released
 def search(
     ctx: typer.Context,
     corpus: CorpusName,
@@ -157,7 +154,6 @@ def answer(
     show_citations(recorded)
 
 
-@released
 def fork(
     ctx: typer.Context,
     run: RunName,
@@ -191,7 +187,6 @@ def fork(
 
 
 @run_app.command()
-@released
 def get(
     ctx: typer.Context,
     run: RunName,
@@ -210,7 +205,6 @@ def get(
 
 
 @run_app.command()
-@released
 def watch(
     ctx: typer.Context,
     run: RunName,
@@ -229,7 +223,6 @@ def watch(
 
 
 @run_app.command()
-@released
 def cancel(
     ctx: typer.Context,
     run: RunName,

@@ -16,8 +16,8 @@ from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT
 @dataclass(frozen=True)
 class AccessService:
     grants: Grants
-    console_url: str = ""
-    notary: Notary | None = None
+    console_url: str
+    notary: Notary
 
     @needs(while_halted=True)
     async def WhoAmI(self, request: api.WhoAmIRequest, call: Pass) -> api.WhoAmIResponse:
@@ -51,13 +51,13 @@ class AccessService:
     @needs(ROLE_ADMIN)
     async def GrantRole(self, request: api.GrantRoleRequest, call: Pass) -> api.GrantRoleResponse:
         await self.grants.change(call.author, _scope(request.corpus, call), request.grant, granted=True)
-        await self._publish()
+        await self.notary.publish_now()
         return api.GrantRoleResponse()
 
     @needs(ROLE_ADMIN)
     async def RevokeRole(self, request: api.RevokeRoleRequest, call: Pass) -> api.RevokeRoleResponse:
         await self.grants.change(call.author, _scope(request.corpus, call), request.grant, granted=False)
-        await self._publish()
+        await self.notary.publish_now()
         return api.RevokeRoleResponse()
 
     @needs(ROLE_AUDIT)
@@ -75,7 +75,7 @@ class AccessService:
     @needs(ROLE_ADMIN)
     async def RevokeApiKey(self, request: api.RevokeApiKeyRequest, call: Pass) -> api.RevokeApiKeyResponse:
         await self.grants.revoke_key(call.author, request.id)
-        await self._publish()
+        await self.notary.publish_now()
         return api.RevokeApiKeyResponse()
 
     @needs(ROLE_AUDIT)
@@ -83,10 +83,6 @@ class AccessService:
         page = Page(request, "")
         keys, token = page.cut(await self.grants.keys(page.after, page.limit), lambda key: key.id)
         return api.ListApiKeysResponse(api_keys=keys, next_page_token=token)
-
-    async def _publish(self) -> None:
-        if self.notary:
-            await self.notary.publish_now()
 
 
 def _scope(named: str, call: Pass) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from leafscar.access.permissions import Permissions
 from leafscar.api.gate import Pass, needs
@@ -10,25 +10,14 @@ from leafscar.api.paging import Page
 from leafscar.api.reads import note_read
 from leafscar.corpus.catalog import Catalog, Corpus
 from leafscar.corpus.documents import Documents, not_found
-from leafscar.corpus.embedding import Embedders
 from leafscar.corpus.ingest import Ingester
 from leafscar.errors import PermissionDenied
 from leafscar.harness.state import index_of
 from leafscar.maintenance.reindex import Reindexer
-from leafscar.released import Arguments, also_takes
-from leafscar.retrieval.indexer import Indexer
 from leafscar.v1 import corpus_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_INGEST, ROLE_RECORDS, ROLE_REVIEW, ROLE_SEARCH
 
 
-def _as_released(
-    catalog: Catalog, documents: Documents, ingester: Ingester, indexer: Indexer, permissions: Permissions
-) -> Arguments:
-    reindexer = Reindexer(ingester.ledger, catalog, Embedders(ingester.ledger, ingester.embedder), indexer)
-    return catalog, documents, replace(ingester, index=indexer.reach), permissions, reindexer
-
-
-@also_takes(_as_released)
 @dataclass(frozen=True)
 class CorpusService:
     catalog: Catalog
@@ -36,11 +25,6 @@ class CorpusService:
     ingester: Ingester
     permissions: Permissions
     reindexer: Reindexer
-
-    @property
-    def indexer(self) -> Indexer:
-        """For callers of release 0.1.0."""
-        return self.reindexer.indexer
 
     @needs(ROLE_INGEST)
     async def CreateCorpus(self, request: api.CreateCorpusRequest, call: Pass) -> api.CreateCorpusResponse:

@@ -113,7 +113,7 @@ class Gate:
     refusals: Refusals
     notary: Notary
     telemetry: Telemetry
-    foresee: Callable[[Message], Awaitable[None]] | None = None
+    foresee: Callable[[Message], Awaitable[None]]
     """Hears of a verified caller's request before it is known to be permitted. It must read and send nothing."""
 
     async def admit(self, method: str, rule: Rule, request: Message, credentials: Credentials) -> Pass:
@@ -125,8 +125,7 @@ class Gate:
         if user := named_in(credentials.user, credentials.user_groups):
             caller = acting_for(caller, *user)
         _check_limits(request)
-        if self.foresee:
-            await self.foresee(request)
+        await self.foresee(request)
         await self.identity.introduce(caller)
         target = await target_of(self.ledger.database, self.permissions, request, caller)
         corpus, run, owner, grants, pseudonym = target

@@ -15,8 +15,7 @@ class MaintenanceService:
     diagnose: Callable[[], Awaitable[list[api.Check]]]
     rebuilder: Rebuilder
     recovery: Recovery
-    health: Callable[[], Awaitable[api.GetHealthResponse]] | None = None
-    """Without it, the diagnosis stands in."""
+    health: Callable[[], Awaitable[api.GetHealthResponse]]
 
     @needs(ROLE_ADMIN, while_halted=True)
     async def Diagnose(self, request: api.DiagnoseRequest, call: Pass) -> api.DiagnoseResponse:
@@ -24,7 +23,7 @@ class MaintenanceService:
 
     @needs(ROLE_ADMIN, while_halted=True)
     async def GetHealth(self, request: api.GetHealthRequest, call: Pass) -> api.GetHealthResponse:
-        return await self.health() if self.health else api.GetHealthResponse(checks=await self.diagnose())
+        return await self.health()
 
     @needs(ROLE_ADMIN, while_halted=True)
     async def Rebuild(self, request: api.RebuildRequest, call: Pass) -> api.RebuildResponse:

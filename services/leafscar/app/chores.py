@@ -10,8 +10,6 @@ import structlog
 
 from leafscar.access.refusals import Refusals
 from leafscar.api.listener import Listener
-from leafscar.app import custody
-from leafscar.app.health import Health
 from leafscar.app.settings import Settings
 from leafscar.app.watch import Watch
 from leafscar.audit.patrol import Patrol
@@ -20,15 +18,13 @@ from leafscar.errors import LeafscarError, LedgerBroken
 from leafscar.ledger import releases
 from leafscar.ledger.keys import once_keys_arrive
 from leafscar.ledger.notary import Notary
-from leafscar.ledger.published import Unpublished
 from leafscar.ledger.sealer import Sealer
+from leafscar.ledger.shelves import Unpublished
 from leafscar.ledger.stamper import Stamper
 from leafscar.ledger.store import Ledger
 from leafscar.record.format import NotYet
-from leafscar.released import Arguments, also_takes
 from leafscar.retrieval.indexer import Indexer
 from leafscar.runs.workers import Workers
-from leafscar.telemetry import Telemetry
 
 _STAMP_LOOK_SECONDS = 15
 
@@ -40,25 +36,6 @@ def patrol_of(settings: Settings, verifier: Verifier, notary: Notary) -> Patrol:
     return Patrol(verifier, notary, *pace)
 
 
-def _as_released(
-    settings: Settings,
-    ledger: Ledger,
-    sealer: Sealer,
-    notary: Notary,
-    indexer: Indexer,
-    workers: Workers,
-    refusals: Refusals,
-    telemetry: Telemetry,
-    listener: Listener,
-) -> Arguments:
-    patrol = patrol_of(settings, Verifier(ledger, notary.published), notary)
-    stamper = custody.stamper(settings, notary.published)
-    health = Health(ledger.database, notary.published, indexer.lexical, embedder="")
-    watch = Watch(health, notary, workers, telemetry, stamper, patrol.seconds)
-    return settings, ledger, sealer, notary, indexer, workers, refusals, watch, listener, stamper, patrol
-
-
-@also_takes(_as_released)
 @dataclass(frozen=True)
 class Chores:
     settings: Settings
@@ -72,11 +49,6 @@ class Chores:
     listener: Listener
     stamper: Stamper
     patrol: Patrol
-
-    @property
-    def telemetry(self) -> Telemetry:
-        """For callers of release 0.1.0."""
-        return self.watch.telemetry
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

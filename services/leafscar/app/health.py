@@ -12,7 +12,8 @@ from leafscar.ledger import verifications
 from leafscar.ledger.database import Connection, Database, rows
 from leafscar.ledger.keys import KeyAwaited
 from leafscar.ledger.notary import trusted_edge
-from leafscar.ledger.published import Published, Unpublished
+from leafscar.ledger.published import Published
+from leafscar.ledger.shelves import Unpublished
 from leafscar.ledger.store import stored
 from leafscar.record.format import NotYet
 from leafscar.retrieval.indexer import index_name

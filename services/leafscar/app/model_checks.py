@@ -14,7 +14,7 @@ from leafscar.harness.results import settle
 from leafscar.harness.state import Run
 from leafscar.harness.tools import Candidate, Found
 from leafscar.harness.usage import explain_cut, was_cut
-from leafscar.models.endpoint import Refused
+from leafscar.models.refusals import Refused
 from leafscar.policies.base import Policy, Question
 from leafscar.policies.chat import ChatPolicy
 from leafscar.policies.endpoint import PolicyServer

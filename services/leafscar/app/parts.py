@@ -10,7 +10,8 @@ from opensearchpy import AsyncHttpConnection, AsyncOpenSearch, AWSV4SignerAsyncA
 from leafscar.app.settings import Settings, reveal
 from leafscar.errors import InvalidArgument
 from leafscar.harness import wording
-from leafscar.models.embedders import Embedder, HttpEmbedder, OnnxEmbedder
+from leafscar.models.embedders import Embedder, OnnxEmbedder
+from leafscar.models.http_embedder import HttpEmbedder
 from leafscar.models.rerankers import HttpReranker, OnnxReranker, Reranker
 from leafscar.models.vectors import is_local, parts_of
 from leafscar.policies.chat import ChatPolicy

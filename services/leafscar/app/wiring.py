@@ -128,7 +128,7 @@ async def service(
         source = "" if settings.embedder_url else settings.embedder
         embedders = Embedders(ledger, embedder, source, load=partial(parts.earlier_embedder, settings))
         stack.push_async_callback(embedders.close)
-        hybrid = Hybrid(ledger, lexical, indexer, embedder, reranker, telemetry, embedders)
+        hybrid = Hybrid(ledger, lexical, indexer, embedders, reranker, telemetry)
         policies = {**_policies(stack, settings), **(policies or {})}
         tools = tools or Retriever(hybrid, settings.grep_seconds)
         limits, journals = _limits(settings), Journals(ledger, telemetry, on_commit=sealer.expect)
@@ -145,12 +145,11 @@ async def service(
             hybrid.expect,
             wording,
             default_policy,
-            hybrid.query_vectors,
         )
         gate = Gate(ledger, identity, permissions, refusals, notary, telemetry, starter.foresee)
 
         documents, eraser = Documents(ledger), Eraser(erasing_ledger, sealer)
-        rebuilder = Rebuilder(ledger, indexer, embedder, embedders)
+        rebuilder = Rebuilder(ledger, indexer, embedders)
         catalog = Catalog(ledger, embedder, ANALYZERS, settings.chunk_tokens, source)
         queries = Queries(ledger, sealer, permissions)
         verifier = Verifier(ledger, notary.published, settings.verify_processes)
@@ -168,7 +167,7 @@ async def service(
             CorpusService(
                 catalog,
                 documents,
-                Ingester(ledger, embedder, indexer.reach, embedders),
+                Ingester(ledger, embedders, indexer.reach),
                 permissions,
                 Reindexer(ledger, catalog, embedders, indexer),
             ),

@@ -62,7 +62,7 @@ class Anchor(NamedTuple):
 class Prover:
     ledger: Ledger
     notary: Notary
-    stamper: Stamper | None = None
+    stamper: Stamper
 
     async def inclusion(self, stream: str, seq: int) -> ProveInclusionResponse:
         signed = await self.notary.checkpoint()
@@ -113,8 +113,8 @@ class Prover:
             return Evidence(run, events, await _rows(connection, events, erasures), found, erasures)
 
     async def anchor(self) -> Anchor:
-        signed, stamper = await self.notary.checkpoint(), self.stamper or Stamper(self.notary.published)
-        return Anchor(signed, Stamps(stamper, self.ledger.database, signed))
+        signed = await self.notary.checkpoint()
+        return Anchor(signed, Stamps(self.stamper, self.ledger.database, signed))
 
     async def bundle(self, evidence: Evidence, anchor: Anchor, *, withholds: bool = False) -> bytes:
         """It has the earliest stamp of each run's end, and of each answer."""

@@ -19,8 +19,8 @@ from leafscar.ledger import releases, stretches, tree, verifications
 from leafscar.ledger.database import Connection, Statement, value
 from leafscar.ledger.keys import once_keys_arrive
 from leafscar.ledger.notary import Notary
-from leafscar.ledger.published import Published, Unpublished
-from leafscar.ledger.shelves import aside
+from leafscar.ledger.published import Published
+from leafscar.ledger.shelves import Unpublished, aside
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.stretches import Stretch
 from leafscar.ledger.writer import Author
@@ -76,15 +76,12 @@ class Verifier:
     """By default, one for each core."""
 
     async def verify(
-        self,
-        notary: Notary | None = None,
-        request: VerifyLedgerRequest | None = None,
-        author: Author | None = None,
+        self, notary: Notary, request: VerifyLedgerRequest, author: Author
     ) -> AsyncIterator[VerifyLedgerResponse]:
-        """With a `notary`, it first puts what is new under a checkpoint, and records a whole verification."""
-        request, tally = request or VerifyLedgerRequest(), Tally()
+        """It first puts what is new under a checkpoint, and records a whole verification."""
+        tally = Tally()
         span = await self._span(request, notary)
-        if notary and (trouble := await _checkpoint(notary)):
+        if trouble := await _checkpoint(notary):
             tally.count(finding := warning(f"no new checkpoint could be made. {trouble}"))
             yield finding
         async with self.ledger.database.connection() as connection:
@@ -101,10 +98,10 @@ class Verifier:
                     request.with_progress or not response.HasField("progress")
                 ):
                     yield response
-        if notary and span is None and not notary.halted:
+        if span is None and not notary.halted:
             with suppress(NotYet):
                 fact = tally.as_fact(whole=True)
-                await verifications.record(self.ledger, author or Author(), fact, began_after=began_after)
+                await verifications.record(self.ledger, author, fact, began_after=began_after)
         tally.summary.ok = not tally.summary.problems
         tally.summary.not_checked.extend([_NO_TABLES] * (span is not None))
         yield VerifyLedgerResponse(summary=tally.summary)

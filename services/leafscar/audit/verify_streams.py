@@ -27,9 +27,9 @@ class StreamCheck:
         ledger: Ledger,
         connection: Connection,
         summary: Verification,
-        ordered_from: int | None = None,
-        changes: list[Statement] | None = None,
-        matched: Matched | None = None,
+        ordered_from: int | None,
+        changes: list[Statement] | None,
+        matched: Matched,
     ) -> None:
         """Log positions below `ordered_from`, or with None all of them, were given by release 0.1.0.
 
@@ -37,7 +37,7 @@ class StreamCheck:
         """
         self._ledger, self._connection, self._summary = ledger, connection, summary
         self._ordered_from, self._changes = ordered_from, changes
-        self._run_check = RunCheck(ledger, connection, summary, set() if matched is None else matched)
+        self._run_check = RunCheck(ledger, connection, summary, matched)
         self._met_newer = False
         self._last: Stored | None = None
         self._before: Event | None = None
@@ -52,12 +52,6 @@ class StreamCheck:
     @property
     def met_newer(self) -> bool:
         return self._met_newer or self._run_check.met_newer
-
-    async def problems(self) -> AsyncIterator[Finding]:
-        """The problems and warnings of the whole ledger. It needs a transaction."""
-        async for batch in stretches.of_everything(self._connection):
-            async for finding in self.findings(batch):
-                yield finding
 
     async def findings(self, batch: Sequence[Stretch]) -> AsyncIterator[Finding]:
         async for page in stretches.read(self._connection, batch):

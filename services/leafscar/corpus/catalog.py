@@ -12,7 +12,8 @@ from leafscar.errors import FailedPrecondition, InvalidArgument, NotFound
 from leafscar.ledger.database import Connection, lock, rows
 from leafscar.ledger.store import Ledger, requested
 from leafscar.ledger.writer import Author, Writer
-from leafscar.models.embedders import Embedder, Vectors
+from leafscar.models.embedders import Embedder
+from leafscar.models.vectors import Vectors
 from leafscar.record.format import short_id
 from leafscar.v1 import corpus_pb2
 from leafscar.v1.events_pb2 import Event
@@ -37,9 +38,9 @@ class Corpus:
     version: int
     deleted: bool
     retention_days: int
-    chunk_tokens: int = 0
-    own_vectors: str | None = None
-    settings_seq: int = 1
+    chunk_tokens: int
+    own_vectors: str | None
+    settings_seq: int
 
     @property
     def short_id(self) -> str:
@@ -116,9 +117,9 @@ class Catalog:
     embedder: Embedder
     analyzers: Sequence[str]
     """The default comes first."""
-    chunk_tokens: int = 0
+    chunk_tokens: int
     """The default."""
-    embedder_source: str = ""
+    embedder_source: str
 
     async def check(self, analyzer: str, chunk_tokens: int) -> int:
         """Refuses settings that no corpus can have, and returns the embedder's dimensions."""
@@ -134,7 +135,7 @@ class Catalog:
             raise InvalidArgument(f"A chunk size must be at least {_FEWEST_CHUNK_TOKENS} tokens.")
         return dimensions
 
-    async def create(self, author: Author, name: str, analyzer: str, chunk_tokens: int = 0) -> Corpus:
+    async def create(self, author: Author, name: str, analyzer: str, chunk_tokens: int) -> Corpus:
         if not re.fullmatch(r"\w[\w.-]{0,63}", name):
             raise InvalidArgument("A corpus's name is 1 to 64 letters, digits, dots, dashes and underscores.")
         dimensions = await self.check(analyzer, chunk_tokens)

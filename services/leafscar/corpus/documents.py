@@ -8,18 +8,15 @@ from leafscar.access.permissions import unreadable
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import InvalidArgument, NotFound
-from leafscar.harness.limits import declared
 from leafscar.ledger.database import Connection, Parameters, int_array, rows
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.passages import passage_rows
 from leafscar.ledger.store import ROW, Ledger, Row, requested
 from leafscar.ledger.writer import Author
 from leafscar.v1.common_pb2 import Chunk
-from leafscar.v1.corpus_pb2 import DocumentVersion, IngestRequest
+from leafscar.v1.corpus_pb2 import DocumentVersion
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import DocumentAdded, DocumentDeleted
-
-MAX_BATCH_DOCUMENTS = declared(IngestRequest, "documents").items
 
 
 @dataclass(frozen=True)
@@ -27,10 +24,6 @@ class Version:
     key: str
     digest: bytes
     described: DocumentVersion
-
-    def readable_by(self, groups: Collection[str]) -> bool:
-        """For callers of release 0.1.0, who have it of a current version. The service asks `Documents.unreadable`."""
-        return not self.described.readers or any(reader in groups for reader in self.described.readers)
 
 
 def document_key(keys: Keyring, corpus: Corpus, document_id: str) -> str:

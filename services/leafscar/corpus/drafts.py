@@ -22,10 +22,7 @@ from leafscar.v1.common_pb2 import Passage
 from leafscar.v1.corpus_pb2 import Document, Section
 
 CHUNK_TOKENS = 512
-MAX_ID_CHARACTERS = declared(Document, "id").characters
 MAX_TITLE_CHARACTERS = declared(Document, "title").characters
-MAX_METADATA_BYTES = declared(Document, "metadata").bytes
-MAX_READERS = declared(Document, "readers").items
 MAX_WEIGHT_BYTES = 256_000_000
 _BYTES_OF_ANY_CHUNK = 1000
 

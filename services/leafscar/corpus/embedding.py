@@ -14,7 +14,8 @@ from leafscar.errors import FailedPrecondition
 from leafscar.ledger.database import Connection, rows, value
 from leafscar.ledger.passages import PASSAGE_ROW, PassageRow
 from leafscar.ledger.store import Ledger
-from leafscar.models.embedders import Embedder, Vectors
+from leafscar.models.embedders import Embedder
+from leafscar.models.vectors import Vectors
 from leafscar.record.format import fact_of
 
 Load = Callable[[str, str], Embedder | None]

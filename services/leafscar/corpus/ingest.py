@@ -27,7 +27,7 @@ from leafscar.errors import FailedPrecondition, InvalidArgument, LeafscarError, 
 from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.store import Ledger, requested
 from leafscar.ledger.writer import Author
-from leafscar.models.embedders import Embedder, Vectors
+from leafscar.models.vectors import Vectors
 from leafscar.record.format import passages_hash
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.corpus_pb2 import Document, IngestRequest, IngestResponse
@@ -41,11 +41,9 @@ Outcomes = dict[int, facts.Ingested.ValueType]
 @dataclass(frozen=True)
 class Ingester:
     ledger: Ledger
-    embedder: Embedder
-    index: Callable[[Corpus, int], Awaitable[object]] | None = None
+    embedders: Embedders
+    index: Callable[[Corpus, int], Awaitable[object]]
     """Returns once searches find that version of a corpus."""
-    embedders: Embedders | None = None
-    """For a corpus that another embedder made."""
     _turns: defaultdict[str, asyncio.Semaphore] = field(
         default_factory=lambda: defaultdict(lambda: asyncio.Semaphore(_BATCHES_AT_ONCE))
     )
@@ -60,7 +58,7 @@ class Ingester:
                 if not (response.corpus_version or request.dry_run):
                     yield response
         try:
-            if self.index and not request.dry_run:
+            if not request.dry_run:
                 await self.index(corpus, response.corpus_version)
         except LeafscarError as error:
             kind = Unavailable if isinstance(error, Unavailable) else FailedPrecondition
@@ -70,7 +68,7 @@ class Ingester:
     async def _store(
         self, author: Author, corpus: Corpus, request: IngestRequest
     ) -> AsyncGenerator[IngestResponse]:
-        embedder = await (self.embedders or Embedders(self.ledger, self.embedder)).of(corpus)
+        embedder = await self.embedders.of(corpus)
         drafts, causes = await asyncio.to_thread(self._check, corpus, request.documents)
         async with self.ledger.database.connection() as connection:
             earlier = await self.ledger.repeated(connection, author)

@@ -15,7 +15,7 @@ from leafscar.harness.view import passage_text
 from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.passages import PassageRow, passages_of
-from leafscar.models.embedders import Vectors
+from leafscar.models.vectors import Vectors
 from leafscar.record.format import Salted
 from leafscar.v1.common_pb2 import Passage
 

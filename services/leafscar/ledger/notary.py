@@ -6,9 +6,9 @@ from contextlib import suppress
 from leafscar.errors import FailedPrecondition, LeafscarError, LedgerBroken
 from leafscar.ledger import rules, tree
 from leafscar.ledger.database import Connection, rows, value
-from leafscar.ledger.published import Published, Signed, Unpublished
+from leafscar.ledger.published import Published, Signed
 from leafscar.ledger.sealer import Sealer
-from leafscar.ledger.shelves import aside
+from leafscar.ledger.shelves import Unpublished, aside
 from leafscar.ledger.store import Ledger, stored
 from leafscar.proof.merkle import Frontier, leaf_hash
 from leafscar.record.format import Broken

@@ -18,7 +18,6 @@ from typing import Any, TypeVar
 from leafscar.errors import LedgerBroken
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.shelves import File, Folder, Several, Shelf, lacking
-from leafscar.ledger.shelves import Unpublished as Unpublished
 from leafscar.ledger.store import Row
 from leafscar.proof import ProofError
 from leafscar.proof.notes import Checkpoint, UnknownSigner, open_note
@@ -93,18 +92,6 @@ class Published:
     def statements(self, file: File) -> Iterator[Signed]:
         """All that our keys have signed under that name."""
         return _sound(file, partial(self._open_note, file.name))
-
-    def paths(self, epoch: int, *, reverse: bool = False) -> Iterator[Path]:
-        """`notes`, as release 0.1.0 gave them."""
-        files = self.notes_backwards(epoch) if reverse else self.notes(epoch)
-        return (Path(self.folder or "", file.name) for file in files)
-
-    def open(self, epoch: int, path: Path) -> Signed:
-        """`signed`, for one of the `paths`."""
-        file = next(self.notes(epoch, int(path.stem)), None)
-        if file is None or not path.match(file.name):
-            raise LedgerBroken(f"The checkpoint {path} is gone. Run `leafscar audit verify`.")
-        return self.signed(file)
 
     def sign(self, epoch: int, size: int, root: bytes) -> Signed:
         checkpoint = Checkpoint(self.origin(epoch), size, root)

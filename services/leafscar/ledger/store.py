@@ -11,7 +11,6 @@ from leafscar.ledger.passages import passages
 from leafscar.ledger.writer import Author, Writer
 from leafscar.proof.merkle import leaf_hash
 from leafscar.record.format import Broken, Salted, attach, check_link, chunks_of, inherited, join
-from leafscar.released import Arguments, also_takes
 from leafscar.v1.events_pb2 import Event, Request
 
 _EVERYTHING = 2**31 - 1
@@ -45,20 +44,10 @@ ROW = "stream, seq, key_id, mac, record, salt, body"
 """The columns of a `Row`, from `events LEFT JOIN contents USING (stream, seq)`."""
 
 
-def _as_released(database: Database, keys: Keyring, just_committed: object = None) -> Arguments:
-    return database, keys
-
-
-@also_takes(_as_released)
 @dataclass(frozen=True)
 class Ledger:
     database: Database
     keys: Keyring
-
-    @property
-    def just_committed(self) -> dict[tuple[str, int], Event]:
-        """Release 0.1.0's cache for the sealer, which is always empty. See `Sealer.expect`."""
-        return {}
 
     async def writer(self, connection: Connection, stream: str, author: Author) -> Writer:
         """Locks a stream that many write to, until the transaction ends. Where the wait could be long,

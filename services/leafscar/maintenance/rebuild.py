@@ -14,7 +14,6 @@ from leafscar.errors import LeafscarError
 from leafscar.ledger import releases, scan, tree
 from leafscar.ledger.database import Connection, execute_all, lock, rows
 from leafscar.ledger.store import Ledger
-from leafscar.models.embedders import Embedder
 from leafscar.projections import audit, current
 from leafscar.proof.merkle import Frontier, leaf_hash
 from leafscar.record.format import Broken, Newer, Salted
@@ -32,9 +31,7 @@ _PASSAGES = """SELECT version, chunk, salt, body FROM passages JOIN versions USI
 class Rebuilder:
     ledger: Ledger
     indexer: Indexer
-    embedder: Embedder
-    embedders: Embedders | None = None
-    """For a corpus that another embedder made."""
+    embedders: Embedders
 
     async def rebuild(self) -> RebuildResponse:
         done = RebuildResponse(events=await self.tables())
@@ -78,7 +75,7 @@ class Rebuilder:
             )
             if corpus.deleted or not await embedding.lacking(connection, corpus):
                 return 0
-        embedder = await (self.embedders or Embedders(self.ledger, self.embedder)).of(corpus)
+        embedder = await self.embedders.of(corpus)
         return sum([count async for count in embedding.fill(self.ledger, corpus, embedder)])
 
 

@@ -30,7 +30,7 @@ class Recovery:
     notary: Notary
     eraser: Eraser
     rebuilder: Rebuilder
-    lexical: Lexical | None = None
+    lexical: Lexical
 
     async def recover(self, author: Author, reason: str) -> RecoverResponse:
         """The service stays halted until the last step, so a recovery that is interrupted can be run again."""
@@ -60,8 +60,7 @@ class Recovery:
     async def _drop_indexes(self, lost_corpora: Iterable[str]) -> None:
         """No erasure could ever reach their text."""
         for corpus_id in lost_corpora:
-            if self.lexical:
-                await self.lexical.drop(f"leafscar-{corpus_id.removeprefix('corpora/')}-")
+            await self.lexical.drop(f"leafscar-{corpus_id.removeprefix('corpora/')}-")
 
     async def _time_before(self, connection: Connection, position: int) -> Timestamp | None:
         for stream, seq in await rows(

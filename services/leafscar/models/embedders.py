@@ -9,10 +9,8 @@ from typing import Protocol
 
 import numpy as np
 
-from leafscar.models.http_embedder import HttpEmbedder as HttpEmbedder
 from leafscar.models.onnx import OnnxModel, Tokens, usable_cores
-from leafscar.models.vectors import Vectors as Vectors
-from leafscar.models.vectors import identity, unit
+from leafscar.models.vectors import Vectors, identity, unit
 
 DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 # What MiniLM was trained on. Its position table is longer, but quality falls beyond this.

@@ -16,9 +16,7 @@ from yarl import URL
 
 from leafscar.errors import FailedPrecondition, Unavailable
 from leafscar.models.proxy import proxy_for
-from leafscar.models.refusals import Busy, error_for
-from leafscar.models.refusals import InputRefused as InputRefused
-from leafscar.models.refusals import Refused as Refused
+from leafscar.models.refusals import Busy, Refused, error_for
 from leafscar.models.replies import read_reply
 
 _CONNECT_SECONDS = 10

@@ -8,7 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from cachetools import TTLCache
 
-from leafscar.models.endpoint import Endpoint, InputRefused
+from leafscar.models.endpoint import Endpoint
+from leafscar.models.refusals import InputRefused
 from leafscar.models.vectors import Vectors, identity, unit
 
 Api = Literal["auto", "openai", "tei", "ollama"]

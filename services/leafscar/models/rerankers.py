@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafscar.errors import FailedPrecondition
-from leafscar.models.endpoint import Endpoint, InputRefused
+from leafscar.models.endpoint import Endpoint
 from leafscar.models.onnx import OnnxModel, Tokens
+from leafscar.models.refusals import InputRefused
 
 Api = Literal["auto", "cohere", "tei"]
 

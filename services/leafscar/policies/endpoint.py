@@ -11,7 +11,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from leafscar.errors import FailedPrecondition, Unavailable
 from leafscar.models import endpoint
-from leafscar.models.endpoint import Refused as Refused
+from leafscar.models.refusals import Refused
 from leafscar.policies.base import Question
 from leafscar.policies.providers import HOSTED, Provider
 from leafscar.v1.common_pb2 import Usage
@@ -144,10 +144,6 @@ class PolicyServer:
 
     async def _get(self, path: str) -> Json:
         return _object(await self._http.request(path, timeout=_LOOKUP_TIMEOUT))
-
-
-Endpoint = PolicyServer
-"""Its name in release 0.1.0."""
 
 
 def _advise(detail: str) -> str:

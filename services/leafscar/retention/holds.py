@@ -42,25 +42,6 @@ async def scope_of(
     return event.hold_scoped.content
 
 
-async def blockers(
-    connection: Connection, corpus: Corpus, document_key: str, versions: Sequence[int], runs: Sequence[str]
-) -> tuple[list[str], bool]:
-    """The holds that cover any of this, and whether any of it is within the retention period.
-
-    It is kept for callers of release 0.1.0, and takes a hold with selectors to cover everything. See `protection`.
-    """
-    query = """
-        SELECT ARRAY(SELECT id FROM holds WHERE corpus = c.id
-                     AND (num_nonnulls(document_key, run) = 0 OR document_key = %(key)s OR run = ANY (%(runs)s))),
-               retention_days > 0 AND coalesce(now() - make_interval(days => retention_days) < greatest(
-                   (SELECT max(created) FROM versions WHERE version = ANY (%(versions)s)),
-                   (SELECT max(created) FROM runs WHERE name = ANY (%(runs)s))), false)
-        FROM corpora c WHERE id = %(corpus)s"""
-    parameters = {"corpus": corpus.id, "key": document_key, "versions": list(versions), "runs": list(runs)}
-    [(holds, too_young)] = await rows(connection, query, parameters)
-    return holds, too_young
-
-
 @dataclass(frozen=True)
 class Holds:
     ledger: Ledger

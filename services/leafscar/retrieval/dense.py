@@ -6,7 +6,7 @@ from pgvector import HalfVector
 
 from leafscar.ledger.database import Database, int_array
 from leafscar.ledger.passages import chunk_keys
-from leafscar.models.embedders import Vectors
+from leafscar.models.vectors import Vectors
 from leafscar.retrieval.scope import Scope
 
 # The scalar subquery keeps the planner from joining first, which would give up the HNSW index.

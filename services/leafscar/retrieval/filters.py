@@ -9,7 +9,6 @@ from google.protobuf.struct_pb2 import Value
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import InvalidArgument
-from leafscar.harness.limits import declared
 from leafscar.ledger.database import Database
 from leafscar.projections.facets import (
     LONGEST,
@@ -25,10 +24,7 @@ from leafscar.projections.facets import (
     type_facet,
 )
 from leafscar.v1 import common_pb2 as common
-from leafscar.v1.search_pb2 import SearchRequest
 
-MAX_FILTERS = declared(SearchRequest, "filters").items
-MAX_VALUES = declared(common.Filter, "values").items
 ID_FIELD = "$id"
 
 _TYPES = {"S": "strings", "N": "numbers", "D": "dates", "B": "booleans"}

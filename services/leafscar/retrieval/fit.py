@@ -18,7 +18,7 @@ from leafscar.corpus.words import FUNCTION_WORDS, name_words, rarity, stem, word
 from leafscar.harness.state import version_of
 from leafscar.harness.tools import Focus
 from leafscar.ledger.database import Database
-from leafscar.models.embedders import Vectors
+from leafscar.models.vectors import Vectors
 from leafscar.retrieval.names import NAMED
 from leafscar.retrieval.scope import Scope
 from leafscar.v1.common_pb2 import Chunk, Passage

@@ -14,8 +14,8 @@ from leafscar.harness.tools import SEARCH_HITS, Candidate, Focus, Found
 from leafscar.harness.view import passage_text
 from leafscar.ledger.database import DatabaseUnavailable
 from leafscar.ledger.store import Ledger
-from leafscar.models.embedders import Embedder, Vectors
 from leafscar.models.rerankers import Reranker
+from leafscar.models.vectors import Vectors
 from leafscar.retrieval import layout
 from leafscar.retrieval.dense import Dense
 from leafscar.retrieval.focus import Focuser
@@ -69,11 +69,9 @@ class Hybrid:
     ledger: Ledger
     lexical: Lexical
     indexer: Indexer
-    embedder: Embedder
+    embedders: Embedders
     reranker: Reranker | None
     telemetry: Telemetry
-    embedders: Embedders | None = None
-    """For a corpus that another embedder made."""
     _earlier: dict[str, QueryVectors] = field(default_factory=dict)
 
     async def search(
@@ -115,19 +113,19 @@ class Hybrid:
 
     async def expect(self, corpus: Corpus, query: str) -> None:
         """Begins on the vector that a search for this query will probably want."""
-        if corpus.embedder == self.embedder.name:
+        if corpus.embedder == self.embedders.present.name:
             focus = self.focuser.guess(corpus, query)
             await self.query_vectors.expect(focus.rest if focus else query)
 
     async def vectors_for(self, corpus: Corpus) -> QueryVectors:
-        if corpus.embedder == self.embedder.name:
+        if corpus.embedder == self.embedders.present.name:
             return self.query_vectors
-        embedder = await (self.embedders or Embedders(self.ledger, self.embedder)).of(corpus)
+        embedder = await self.embedders.of(corpus)
         return self._earlier.setdefault(corpus.embedder, QueryVectors(embedder))
 
     @cached_property
     def query_vectors(self) -> QueryVectors:
-        return QueryVectors(self.embedder)
+        return QueryVectors(self.embedders.present)
 
     @cached_property
     def focuser(self) -> Focuser:

@@ -64,9 +64,6 @@ class Lexical:
     def __init__(self, client: AsyncOpenSearch, replicas: str | None = None) -> None:
         self._client, self._replicas = client, replicas
 
-    async def search(self, index: str, scope: Scope, query: str, limit: int) -> list[str]:
-        return list(await self.scored(index, scope, query, limit))
-
     async def scored(
         self, index: str, scope: Scope, query: str, limit: int, focus: Focus | None = None
     ) -> dict[str, float]:

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Mapping
 from statistics import fmean
 
-from leafscar.models.embedders import Embedder, OnnxEmbedder, Vectors
+from leafscar.models.embedders import Embedder, OnnxEmbedder
+from leafscar.models.vectors import Vectors
 
 _KEPT_SECONDS = 0.1
 _UNRELATED = ("The lease ends in March.", "Otters eat fish and crabs.", "Whisk the eggs until pale.")

@@ -32,7 +32,6 @@ from leafscar.v1.events_pb2 import Event
 EXTERNAL = "external"
 """The policy of a run that its caller drives."""
 
-Prepared = steps.Ask | steps.Execute | steps.Conclude
 
 log = structlog.get_logger()
 
@@ -70,12 +69,10 @@ class Driver:
     limits: Limits
     telemetry: Telemetry
 
-    async def drive(
-        self, journal: Journal, renderer: Renderer | None = None, prepared: Prepared | None = None
-    ) -> None:
-        """Returns when the run has ended, or waits for its caller. `prepared` is a first step, already staged."""
+    async def drive(self, journal: Journal) -> None:
+        """Returns when the run has ended, or waits for its caller."""
         try:
-            await self._take_steps(journal, renderer or Renderer(journal.run.started), prepared)
+            await self._take_steps(journal, Renderer(journal.run.started))
         except (Fenced, Erased, DatabaseUnavailable, NotYet):
             raise
         except Exception as error:  # A fault of ours must still leave the run in a recorded state.
@@ -89,14 +86,14 @@ class Driver:
             )
             await journal.commit()
 
-    async def _take_steps(self, journal: Journal, renderer: Renderer, prepared: Prepared | None) -> None:
+    async def _take_steps(self, journal: Journal, renderer: Renderer) -> None:
         if journal.run.stalls or journal.run.started.rollouts:
             await journal.commit()  # A takeover must be counted before it can crash, and rollouts be queued.
         if journal.run.started.rollouts and not journal.run.end:
             await self._fuse(journal)
         patience = _Patience(journal)
         while journal.run.end is None:
-            match prepared or self.prepare(journal, renderer):
+            match self._prepare(journal, renderer):
                 case steps.Ask() if journal.run.started.policy == EXTERNAL:
                     break
                 case steps.Ask():
@@ -106,10 +103,9 @@ class Driver:
                 case steps.Conclude(cut_short):
                     await _open_before_ending(journal)
                     journal.add(Event(run_completed=answers.conclude(journal.run, cut_short)))
-            prepared = None
         await journal.commit()
 
-    def prepare(self, journal: Journal, renderer: Renderer) -> Prepared:
+    def _prepare(self, journal: Journal, renderer: Renderer) -> steps.Ask | steps.Execute | steps.Conclude:
         """Stages all that must be on record before the run next acts, and returns that act."""
         while True:
             run = journal.run

@@ -26,7 +26,6 @@ from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author, Writer
 from leafscar.proof.merkle import leaf_hash
 from leafscar.record.format import chunks_of
-from leafscar.released import Arguments, also_takes
 from leafscar.telemetry import RunSpan, Telemetry
 from leafscar.v1.events_pb2 import Event
 
@@ -45,7 +44,7 @@ class Journals:
 
     ledger: Ledger
     telemetry: Telemetry
-    on_commit: Callable[[Sequence[Event]], None] = lambda _: None
+    on_commit: Callable[[Sequence[Event]], None]
 
     @cached_property
     def groups(self) -> Groups:
@@ -67,11 +66,6 @@ class Journals:
         return Journal(self, history, Writer(self.ledger.keys, name, author, last.seq, last.hash), skew)
 
 
-def _as_released(ledger: Ledger, telemetry: Telemetry, history: Sequence[Event], writer: Writer) -> Arguments:
-    return Journals(ledger, telemetry), history, writer
-
-
-@also_takes(_as_released)
 class Journal:
     def __init__(self, source: Journals, history: Sequence[Event], writer: Writer, skew: float = 0) -> None:
         self._ledger, self._telemetry, self._on_commit = source.ledger, source.telemetry, source.on_commit
@@ -85,11 +79,6 @@ class Journal:
         self._opening: Sequence[Statement] = ()
         self._cause: BaseException | None = None
         self._news, self._over = asyncio.Event(), asyncio.Event()
-
-    @staticmethod
-    async def load(ledger: Ledger, telemetry: Telemetry, name: str, actor: str = "") -> "Journal":
-        """Release 0.1.0's way to `Journals.load`."""
-        return await Journals(ledger, telemetry).load(name, actor)
 
     @property
     def now(self) -> float:

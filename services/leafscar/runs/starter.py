@@ -11,7 +11,6 @@ from leafscar.corpus.catalog import Corpus, version_at
 from leafscar.errors import Erased, FailedPrecondition, InvalidArgument
 from leafscar.harness import render2, steps
 from leafscar.harness.fold import fold
-from leafscar.harness.limits import declared
 from leafscar.harness.prompts import Renderer, at_each_prompt
 from leafscar.harness.wording import without_prompt
 from leafscar.ledger.database import Statement
@@ -21,10 +20,8 @@ from leafscar.ledger.writer import Author, Writer
 from leafscar.policies.base import Plan, Policy
 from leafscar.policies.chat import ChatPolicy
 from leafscar.record.format import short_id
-from leafscar.released import Arguments, also_takes
 from leafscar.retrieval.filters import check_filters
-from leafscar.retrieval.query_vectors import QueryVectors
-from leafscar.runs.driver import EXTERNAL, Driver
+from leafscar.runs.driver import EXTERNAL
 from leafscar.runs.journal import Fenced, Journals
 from leafscar.runs.limits import Limits
 from leafscar.runs.workers import Workers
@@ -33,22 +30,9 @@ from leafscar.v1.common_pb2 import CUT_SHORT_COST
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import ForkRunRequest, SearchRequest
 
-MAX_ROLLOUTS = declared(SearchRequest, "rollouts").value
 _SET_UP_BY = {"context-1": "LEAFSCAR_MODEL_URL", "chat": "LEAFSCAR_CHAT_URL and LEAFSCAR_CHAT_MODEL"}
 
 
-def _as_released(
-    driver: Driver, workers: Workers, query_vectors: QueryVectors, wording: facts.Wording, default_policy: str
-) -> Arguments:
-    async def expect(_: Corpus, query: str) -> None:
-        await query_vectors.expect(query)
-
-    journals = Journals(driver.ledger, driver.telemetry)
-    rules = driver.permissions, driver.policies, driver.limits
-    return journals, workers, *rules, driver.tools.reranker, expect, wording, default_policy, query_vectors
-
-
-@also_takes(_as_released)
 @dataclass(frozen=True)
 class Starter:
     journals: Journals
@@ -61,15 +45,8 @@ class Starter:
     """Lets retrieval get ready for a query."""
     wording: facts.Wording
     default_policy: str
-    query_vectors: QueryVectors | None = None
-    """For callers of release 0.1.0."""
     _searched: dict[str, Corpus] = field(default_factory=dict, init=False)
     """By what requests called them, as they were at their last search here."""
-
-    @property
-    def driver(self) -> Driver:
-        """For callers of release 0.1.0."""
-        return self.workers.driver
 
     @property
     def _ledger(self) -> Ledger:

@@ -7,29 +7,18 @@ from dataclasses import dataclass
 from leafscar.errors import FailedPrecondition
 from leafscar.harness.state import Run, Turn
 from leafscar.ledger.store import check_same
-from leafscar.released import Arguments, also_takes
 from leafscar.runs.delivery import raise_unless_completed
-from leafscar.runs.driver import EXTERNAL, Driver
+from leafscar.runs.driver import EXTERNAL
 from leafscar.runs.journal import Fenced, Journals
 from leafscar.runs.workers import Workers
 from leafscar.v1.events_pb2 import Event, Request
 from leafscar.v1.run_facts_pb2 import ModelResponded, RunCancelled
 
 
-def _as_released(driver: Driver, workers: Workers) -> Arguments:
-    return Journals(driver.ledger, driver.telemetry), workers
-
-
-@also_takes(_as_released)
 @dataclass(frozen=True)
 class Steering:
     journals: Journals
     workers: Workers
-
-    @property
-    def driver(self) -> Driver:
-        """For callers of release 0.1.0."""
-        return self.workers.driver
 
     async def cancel(self, actor: str, name: str, user: str = "") -> Run:
         """The append is the cancellation: whoever drives the run finds its next commit refused."""

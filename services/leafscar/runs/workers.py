@@ -10,10 +10,8 @@ from typing import Any
 import structlog
 
 from leafscar.errors import Erased, LedgerBroken, Unavailable
-from leafscar.harness.prompts import Renderer
 from leafscar.ledger.database import DatabaseUnavailable, Statement
 from leafscar.record.format import NotYet, short_id
-from leafscar.released import Arguments, also_takes
 from leafscar.runs.driver import Driver, fail
 from leafscar.runs.journal import Fenced, Journal, Journals
 from leafscar.runs.leases import Claimed, Leases
@@ -43,20 +41,9 @@ class _Held:
         return bool(self.journal and (self.journal.held_up or self.journal.run.started.rollouts))
 
 
-def _as_released(driver: Driver) -> Arguments:
-    return driver, Journals(driver.ledger, driver.telemetry), Leases(driver.ledger.database, driver.limits)
-
-
-def _start_as_released(
-    journal: Journal, renderer: Renderer, span: RunSpan, also: Sequence[Statement]
-) -> Arguments:
-    return journal, span, also
-
-
-@also_takes(_as_released)
 class Workers:
     def __init__(self, driver: Driver, journals: Journals, leases: Leases) -> None:
-        self.driver, self._journals, self._leases, self._limits = driver, journals, leases, leases.limits
+        self._driver, self._journals, self._leases, self._limits = driver, journals, leases, leases.limits
         self._held: dict[str, _Held] = {}  # By lease token.
         self._left_to_others: dict[str, float] = {}  # By run, until when.
         self._on_trial: asyncio.Task[None] | None = None
@@ -81,7 +68,6 @@ class Workers:
     def admit(self, run: str, actor: str, token: str | None) -> Statement:
         return self._leases.admit(run, actor, token)
 
-    @also_takes(_start_as_released)
     async def start(self, journal: Journal, span: RunSpan, also: Sequence[Statement]) -> None:
         """Returns once a new run is on record. It is driven here if there is room, and else is queued."""
         run = journal.run
@@ -193,7 +179,7 @@ class Workers:
     async def _work(self, token: str, journal: Journal, span: RunSpan) -> None:
         with span.active(), structlog.contextvars.bound_contextvars(run=journal.run.name):
             try:
-                await self.driver.drive(journal)
+                await self._driver.drive(journal)
                 if journal.run.end is None:  # It waits for its caller, until its time is up.
                     await self._leases.release([token], for_seconds=journal.seconds_left)
             except NotYet:

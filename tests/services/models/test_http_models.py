@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestServer
 from leafscar.client import AsyncClient
 from leafscar.errors import FailedPrecondition, Unavailable
 from leafscar.models import replies
-from leafscar.models.embedders import HttpEmbedder
+from leafscar.models.http_embedder import HttpEmbedder
 from leafscar.models.rerankers import HttpReranker
 from leafscar.policies.endpoint import PolicyServer
 

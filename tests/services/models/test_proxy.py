@@ -4,7 +4,7 @@ import pytest
 from yarl import URL
 
 from leafscar.errors import Unavailable
-from leafscar.models.embedders import HttpEmbedder
+from leafscar.models.http_embedder import HttpEmbedder
 from leafscar.models.proxy import proxy_for
 
 
