@@ -3,7 +3,7 @@
 name: leafscar
 
 x-leafscar: &leafscar
-  image: leafscar:0.2.0
+  image: leafscar:0.3.0
   pull_policy: never
   read_only: true
   tmpfs: [/tmp]

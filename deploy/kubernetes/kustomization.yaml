@@ -5,7 +5,7 @@ namespace: leafscar
 resources:
   - manifests.yaml
 images:
-  - {name: leafscar, newTag: 0.2.0}
+  - {name: leafscar, newTag: 0.3.0}
 configMapGenerator:
   - name: leafscar
     literals:

@@ -22,7 +22,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: migrate
-          image: leafscar:0.2.0
+          image: leafscar:0.3.0
           args: [migrate]
           env:
             - name: LEAFSCAR_DATABASE_URL
@@ -129,7 +129,7 @@ spec:
             matchLabels: {app.kubernetes.io/name: leafscar}
       containers:
         - name: leafscar
-          image: leafscar:0.2.0
+          image: leafscar:0.3.0
           envFrom:
             - configMapRef: {name: leafscar}
           env:

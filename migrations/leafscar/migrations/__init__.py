@@ -12,7 +12,8 @@ from alembic.script import ScriptDirectory
 
 from leafscar.errors import FailedPrecondition
 
-_OF_FIRST_RELEASE = "0001"
+_CANNOT_ROLL = {"0001": "0.1.0", "0007": "0.2.0"}
+"""The revisions of the releases that must not serve beside this one."""
 
 
 def migrate(database_url: str) -> None:
@@ -24,8 +25,8 @@ def migrate(database_url: str) -> None:
     )
     with engine.begin() as connection:
         connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtextextended('migrate', 0))")
-        if MigrationContext.configure(connection).get_current_revision() == _OF_FIRST_RELEASE:
-            _check_stopped(connection)
+        if release := _CANNOT_ROLL.get(MigrationContext.configure(connection).get_current_revision() or ""):
+            _check_stopped(connection, release)
         config = _config()
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
@@ -46,7 +47,7 @@ def run_scripts(revision_file: str) -> None:
         connection.exec_driver_sql(script.read_text())
 
 
-def _check_stopped(connection: sqlalchemy.Connection) -> None:
+def _check_stopped(connection: sqlalchemy.Connection, release: str) -> None:
     """A replica reads the outbox at least once a second, whatever its role, and so runs into this lock."""
     connection.exec_driver_sql("LOCK outbox")
     time.sleep(1.5)
@@ -54,8 +55,8 @@ def _check_stopped(connection: sqlalchemy.Connection) -> None:
                  WHERE datname = current_database() AND relation = 'outbox'::regclass AND NOT granted"""
     if connection.exec_driver_sql(waiting).first():
         raise FailedPrecondition(
-            "A replica of release 0.1.0 is running, and it would misread what later releases write. Stop every "
-            "replica, run `leafscar migrate` again, then start the new ones. Later upgrades can roll."
+            f"A replica of release {release} is running, and it would misread what this one writes. Stop every "
+            "replica, run `leafscar migrate` again, then start the new ones."
         )
 
 

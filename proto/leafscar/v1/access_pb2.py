@@ -27,7 +27,7 @@ from leafscar.v1 import common_pb2 as leafscar_dot_v1_dot_common__pb2
 from leafscar.v1 import options_pb2 as leafscar_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18leafscar/v1/access.proto\x12\x0bleafscar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18leafscar/v1/common.proto\x1a\x19leafscar/v1/options.proto\"\x0f\n\rWhoAmIRequest\"z\n\x0eWhoAmIResponse\x12\x11\n\tprincipal\x18\x01 \x01(\t\x12\x0e\n\x06groups\x18\x02 \x03(\t\x12\r\n\x05\x61\x63tor\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12(\n\tstandings\x18\x05 \x03(\x0b\x32\x15.leafscar.v1.Standing\"<\n\x08Standing\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12 \n\x05roles\x18\x02 \x03(\x0e\x32\x11.leafscar.v1.Role\"\x19\n\x17\x43reateSignInLinkRequest\"\'\n\x18\x43reateSignInLinkResponse\x12\x0b\n\x03url\x18\x01 \x01(\t\"`\n\x05Grant\x12\x1a\n\tprincipal\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xac\x02\x12\x1f\n\x04role\x18\x02 \x01(\x0e\x32\x11.leafscar.v1.Role\x12\x1a\n\x06groups\x18\x03 \x03(\tB\n\xca\xf3\x18\x06\x08\xff\x01\x10\xd0\x0f\"s\n\x10GrantRoleRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12!\n\x05grant\x18\x02 \x01(\x0b\x32\x12.leafscar.v1.Grant\x12\x1f\n\nrequest_id\x18\x03 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"\x13\n\x11GrantRoleResponse\"t\n\x11RevokeRoleRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12!\n\x05grant\x18\x02 \x01(\x0b\x32\x12.leafscar.v1.Grant\x12\x1f\n\nrequest_id\x18\x03 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"\x14\n\x12RevokeRoleResponse\"\x82\x01\n\x11ListGrantsRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x33\n\tpage_size\x18\x02 \x01(\rB \xca\xf3\x18\x1c*\x1a\x41 page holds at most 1,000\x12\x1b\n\npage_token\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xa0\x1f\"Q\n\x12ListGrantsResponse\x12\"\n\x06grants\x18\x01 \x03(\x0b\x32\x12.leafscar.v1.Grant\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"c\n\x06\x41piKey\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06groups\x18\x03 \x03(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"i\n\x13\x43reateApiKeyRequest\x12\x15\n\x04name\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x1a\n\x06groups\x18\x02 \x03(\tB\n\xca\xf3\x18\x06\x08\xff\x01\x10\xe8\x07\x12\x1f\n\nrequest_id\x18\x03 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"1\n\x14\x43reateApiKeyResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"K\n\x13RevokeApiKeyRequest\x12\x13\n\x02id\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x1f\n\nrequest_id\x18\x02 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"\x16\n\x14RevokeApiKeyResponse\"f\n\x12ListApiKeysRequest\x12\x33\n\tpage_size\x18\x01 \x01(\rB \xca\xf3\x18\x1c*\x1a\x41 page holds at most 1,000\x12\x1b\n\npage_token\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xa0\x1f\"U\n\x13ListApiKeysResponse\x12%\n\x08\x61pi_keys\x18\x01 \x03(\x0b\x32\x13.leafscar.v1.ApiKey\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\x99\x05\n\rAccessService\x12\x41\n\x06WhoAmI\x12\x1a.leafscar.v1.WhoAmIRequest\x1a\x1b.leafscar.v1.WhoAmIResponse\x12_\n\x10\x43reateSignInLink\x12$.leafscar.v1.CreateSignInLinkRequest\x1a%.leafscar.v1.CreateSignInLinkResponse\x12J\n\tGrantRole\x12\x1d.leafscar.v1.GrantRoleRequest\x1a\x1e.leafscar.v1.GrantRoleResponse\x12M\n\nRevokeRole\x12\x1e.leafscar.v1.RevokeRoleRequest\x1a\x1f.leafscar.v1.RevokeRoleResponse\x12M\n\nListGrants\x12\x1e.leafscar.v1.ListGrantsRequest\x1a\x1f.leafscar.v1.ListGrantsResponse\x12S\n\x0c\x43reateApiKey\x12 .leafscar.v1.CreateApiKeyRequest\x1a!.leafscar.v1.CreateApiKeyResponse\x12S\n\x0cRevokeApiKey\x12 .leafscar.v1.RevokeApiKeyRequest\x1a!.leafscar.v1.RevokeApiKeyResponse\x12P\n\x0bListApiKeys\x12\x1f.leafscar.v1.ListApiKeysRequest\x1a .leafscar.v1.ListApiKeysResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18leafscar/v1/access.proto\x12\x0bleafscar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18leafscar/v1/common.proto\x1a\x19leafscar/v1/options.proto\"\x0f\n\rWhoAmIRequest\"z\n\x0eWhoAmIResponse\x12\x11\n\tprincipal\x18\x01 \x01(\t\x12\x0e\n\x06groups\x18\x02 \x03(\t\x12\r\n\x05\x61\x63tor\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12(\n\tstandings\x18\x05 \x03(\x0b\x32\x15.leafscar.v1.Standing\"<\n\x08Standing\x12\x0e\n\x06\x63orpus\x18\x01 \x01(\t\x12 \n\x05roles\x18\x02 \x03(\x0e\x32\x11.leafscar.v1.Role\"\x19\n\x17\x43reateSignInLinkRequest\"\'\n\x18\x43reateSignInLinkResponse\x12\x0b\n\x03url\x18\x01 \x01(\t\"s\n\x05Grant\x12\x1a\n\tprincipal\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xac\x02\x12\x1f\n\x04role\x18\x02 \x01(\x0e\x32\x11.leafscar.v1.Role\x12\x1a\n\x06groups\x18\x03 \x03(\tB\n\xca\xf3\x18\x06\x08\xff\x01\x10\xd0\x0f\x12\x11\n\tany_group\x18\x04 \x01(\x08\"s\n\x10GrantRoleRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12!\n\x05grant\x18\x02 \x01(\x0b\x32\x12.leafscar.v1.Grant\x12\x1f\n\nrequest_id\x18\x03 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"\x13\n\x11GrantRoleResponse\"t\n\x11RevokeRoleRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12!\n\x05grant\x18\x02 \x01(\x0b\x32\x12.leafscar.v1.Grant\x12\x1f\n\nrequest_id\x18\x03 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"\x14\n\x12RevokeRoleResponse\"\x82\x01\n\x11ListGrantsRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x33\n\tpage_size\x18\x02 \x01(\rB \xca\xf3\x18\x1c*\x1a\x41 page holds at most 1,000\x12\x1b\n\npage_token\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xa0\x1f\"Q\n\x12ListGrantsResponse\x12\"\n\x06grants\x18\x01 \x03(\x0b\x32\x12.leafscar.v1.Grant\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x94\x01\n\x06\x41piKey\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06groups\x18\x03 \x03(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x81\x01\n\x13\x43reateApiKeyRequest\x12\x15\n\x04name\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x1a\n\x06groups\x18\x02 \x03(\tB\n\xca\xf3\x18\x06\x08\xff\x01\x10\xe8\x07\x12\x1f\n\nrequest_id\x18\x03 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\x12\x16\n\x04\x64\x61ys\x18\x04 \x01(\rB\x08\xca\xf3\x18\x04 \x94\x9d\x02\"1\n\x14\x43reateApiKeyResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"K\n\x13RevokeApiKeyRequest\x12\x13\n\x02id\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x1f\n\nrequest_id\x18\x02 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"\x16\n\x14RevokeApiKeyResponse\"f\n\x12ListApiKeysRequest\x12\x33\n\tpage_size\x18\x01 \x01(\rB \xca\xf3\x18\x1c*\x1a\x41 page holds at most 1,000\x12\x1b\n\npage_token\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xa0\x1f\"U\n\x13ListApiKeysResponse\x12%\n\x08\x61pi_keys\x18\x01 \x03(\x0b\x32\x13.leafscar.v1.ApiKey\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\x99\x05\n\rAccessService\x12\x41\n\x06WhoAmI\x12\x1a.leafscar.v1.WhoAmIRequest\x1a\x1b.leafscar.v1.WhoAmIResponse\x12_\n\x10\x43reateSignInLink\x12$.leafscar.v1.CreateSignInLinkRequest\x1a%.leafscar.v1.CreateSignInLinkResponse\x12J\n\tGrantRole\x12\x1d.leafscar.v1.GrantRoleRequest\x1a\x1e.leafscar.v1.GrantRoleResponse\x12M\n\nRevokeRole\x12\x1e.leafscar.v1.RevokeRoleRequest\x1a\x1f.leafscar.v1.RevokeRoleResponse\x12M\n\nListGrants\x12\x1e.leafscar.v1.ListGrantsRequest\x1a\x1f.leafscar.v1.ListGrantsResponse\x12S\n\x0c\x43reateApiKey\x12 .leafscar.v1.CreateApiKeyRequest\x1a!.leafscar.v1.CreateApiKeyResponse\x12S\n\x0cRevokeApiKey\x12 .leafscar.v1.RevokeApiKeyRequest\x1a!.leafscar.v1.RevokeApiKeyResponse\x12P\n\x0bListApiKeys\x12\x1f.leafscar.v1.ListApiKeysRequest\x1a .leafscar.v1.ListApiKeysResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -58,6 +58,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CREATEAPIKEYREQUEST'].fields_by_name['groups']._serialized_options = b'\312\363\030\006\010\377\001\020\350\007'
   _globals['_CREATEAPIKEYREQUEST'].fields_by_name['request_id']._loaded_options = None
   _globals['_CREATEAPIKEYREQUEST'].fields_by_name['request_id']._serialized_options = b'\312\363\030\003\010\350\007\320\363\030\004'
+  _globals['_CREATEAPIKEYREQUEST'].fields_by_name['days']._loaded_options = None
+  _globals['_CREATEAPIKEYREQUEST'].fields_by_name['days']._serialized_options = b'\312\363\030\004 \224\235\002'
   _globals['_REVOKEAPIKEYREQUEST'].fields_by_name['id']._loaded_options = None
   _globals['_REVOKEAPIKEYREQUEST'].fields_by_name['id']._serialized_options = b'\312\363\030\003\010\377\001'
   _globals['_REVOKEAPIKEYREQUEST'].fields_by_name['request_id']._loaded_options = None
@@ -77,33 +79,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CREATESIGNINLINKRESPONSE']._serialized_start=357
   _globals['_CREATESIGNINLINKRESPONSE']._serialized_end=396
   _globals['_GRANT']._serialized_start=398
-  _globals['_GRANT']._serialized_end=494
-  _globals['_GRANTROLEREQUEST']._serialized_start=496
-  _globals['_GRANTROLEREQUEST']._serialized_end=611
-  _globals['_GRANTROLERESPONSE']._serialized_start=613
-  _globals['_GRANTROLERESPONSE']._serialized_end=632
-  _globals['_REVOKEROLEREQUEST']._serialized_start=634
-  _globals['_REVOKEROLEREQUEST']._serialized_end=750
-  _globals['_REVOKEROLERESPONSE']._serialized_start=752
-  _globals['_REVOKEROLERESPONSE']._serialized_end=772
-  _globals['_LISTGRANTSREQUEST']._serialized_start=775
-  _globals['_LISTGRANTSREQUEST']._serialized_end=905
-  _globals['_LISTGRANTSRESPONSE']._serialized_start=907
-  _globals['_LISTGRANTSRESPONSE']._serialized_end=988
-  _globals['_APIKEY']._serialized_start=990
-  _globals['_APIKEY']._serialized_end=1089
-  _globals['_CREATEAPIKEYREQUEST']._serialized_start=1091
-  _globals['_CREATEAPIKEYREQUEST']._serialized_end=1196
-  _globals['_CREATEAPIKEYRESPONSE']._serialized_start=1198
-  _globals['_CREATEAPIKEYRESPONSE']._serialized_end=1247
-  _globals['_REVOKEAPIKEYREQUEST']._serialized_start=1249
-  _globals['_REVOKEAPIKEYREQUEST']._serialized_end=1324
-  _globals['_REVOKEAPIKEYRESPONSE']._serialized_start=1326
-  _globals['_REVOKEAPIKEYRESPONSE']._serialized_end=1348
-  _globals['_LISTAPIKEYSREQUEST']._serialized_start=1350
-  _globals['_LISTAPIKEYSREQUEST']._serialized_end=1452
-  _globals['_LISTAPIKEYSRESPONSE']._serialized_start=1454
-  _globals['_LISTAPIKEYSRESPONSE']._serialized_end=1539
-  _globals['_ACCESSSERVICE']._serialized_start=1542
-  _globals['_ACCESSSERVICE']._serialized_end=2207
+  _globals['_GRANT']._serialized_end=513
+  _globals['_GRANTROLEREQUEST']._serialized_start=515
+  _globals['_GRANTROLEREQUEST']._serialized_end=630
+  _globals['_GRANTROLERESPONSE']._serialized_start=632
+  _globals['_GRANTROLERESPONSE']._serialized_end=651
+  _globals['_REVOKEROLEREQUEST']._serialized_start=653
+  _globals['_REVOKEROLEREQUEST']._serialized_end=769
+  _globals['_REVOKEROLERESPONSE']._serialized_start=771
+  _globals['_REVOKEROLERESPONSE']._serialized_end=791
+  _globals['_LISTGRANTSREQUEST']._serialized_start=794
+  _globals['_LISTGRANTSREQUEST']._serialized_end=924
+  _globals['_LISTGRANTSRESPONSE']._serialized_start=926
+  _globals['_LISTGRANTSRESPONSE']._serialized_end=1007
+  _globals['_APIKEY']._serialized_start=1010
+  _globals['_APIKEY']._serialized_end=1158
+  _globals['_CREATEAPIKEYREQUEST']._serialized_start=1161
+  _globals['_CREATEAPIKEYREQUEST']._serialized_end=1290
+  _globals['_CREATEAPIKEYRESPONSE']._serialized_start=1292
+  _globals['_CREATEAPIKEYRESPONSE']._serialized_end=1341
+  _globals['_REVOKEAPIKEYREQUEST']._serialized_start=1343
+  _globals['_REVOKEAPIKEYREQUEST']._serialized_end=1418
+  _globals['_REVOKEAPIKEYRESPONSE']._serialized_start=1420
+  _globals['_REVOKEAPIKEYRESPONSE']._serialized_end=1442
+  _globals['_LISTAPIKEYSREQUEST']._serialized_start=1444
+  _globals['_LISTAPIKEYSREQUEST']._serialized_end=1546
+  _globals['_LISTAPIKEYSRESPONSE']._serialized_start=1548
+  _globals['_LISTAPIKEYSRESPONSE']._serialized_end=1633
+  _globals['_ACCESSSERVICE']._serialized_start=1636
+  _globals['_ACCESSSERVICE']._serialized_end=2301
 # @@protoc_insertion_point(module_scope)

@@ -136,14 +136,15 @@ class AccessServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RevokeApiKey(self, request, context):
-        """Stops an API key from working.
+        """Stops an API key from working, also in streams that are under way. With the last key of a name go that name's
+        roles, and a later key of that name cannot reach its runs.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListApiKeys(self, request, context):
-        """Lists the API keys that work, without their secrets.
+        """Lists the API keys that have not been revoked, without their secrets.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

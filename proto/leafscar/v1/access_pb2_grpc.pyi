@@ -53,9 +53,11 @@ class AccessServiceStub:
     CreateApiKey: _grpc.UnaryUnaryMultiCallable[_access_pb2.CreateApiKeyRequest, _access_pb2.CreateApiKeyResponse]
     """Makes an API key for the principal `key:NAME`."""
     RevokeApiKey: _grpc.UnaryUnaryMultiCallable[_access_pb2.RevokeApiKeyRequest, _access_pb2.RevokeApiKeyResponse]
-    """Stops an API key from working."""
+    """Stops an API key from working, also in streams that are under way. With the last key of a name go that name's
+    roles, and a later key of that name cannot reach its runs.
+    """
     ListApiKeys: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListApiKeysRequest, _access_pb2.ListApiKeysResponse]
-    """Lists the API keys that work, without their secrets."""
+    """Lists the API keys that have not been revoked, without their secrets."""
 
 @_typing.type_check_only
 class AccessServiceAsyncStub(AccessServiceStub):
@@ -82,9 +84,11 @@ class AccessServiceAsyncStub(AccessServiceStub):
     CreateApiKey: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateApiKeyRequest, _access_pb2.CreateApiKeyResponse]  # type: ignore[assignment]
     """Makes an API key for the principal `key:NAME`."""
     RevokeApiKey: _aio.UnaryUnaryMultiCallable[_access_pb2.RevokeApiKeyRequest, _access_pb2.RevokeApiKeyResponse]  # type: ignore[assignment]
-    """Stops an API key from working."""
+    """Stops an API key from working, also in streams that are under way. With the last key of a name go that name's
+    roles, and a later key of that name cannot reach its runs.
+    """
     ListApiKeys: _aio.UnaryUnaryMultiCallable[_access_pb2.ListApiKeysRequest, _access_pb2.ListApiKeysResponse]  # type: ignore[assignment]
-    """Lists the API keys that work, without their secrets."""
+    """Lists the API keys that have not been revoked, without their secrets."""
 
 class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
     """Who callers are, and what they may do.
@@ -150,7 +154,9 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.RevokeApiKeyRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.RevokeApiKeyResponse, _abc.Awaitable[_access_pb2.RevokeApiKeyResponse]]:
-        """Stops an API key from working."""
+        """Stops an API key from working, also in streams that are under way. With the last key of a name go that name's
+        roles, and a later key of that name cannot reach its runs.
+        """
 
     @_abc_1.abstractmethod
     def ListApiKeys(
@@ -158,6 +164,6 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.ListApiKeysRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.ListApiKeysResponse, _abc.Awaitable[_access_pb2.ListApiKeysResponse]]:
-        """Lists the API keys that work, without their secrets."""
+        """Lists the API keys that have not been revoked, without their secrets."""
 
 def add_AccessServiceServicer_to_server(servicer: AccessServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -340,6 +340,7 @@ class GetContextResponse(_message.Message):
     PRUNED_FIELD_NUMBER: _builtins.int
     REDACTED_FIELD_NUMBER: _builtins.int
     PROMPT_CUT_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
     turn: _builtins.int
     prompt_format: _run_facts_pb2.PromptFormat.ValueType
     prompt_text: _builtins.str
@@ -348,6 +349,8 @@ class GetContextResponse(_message.Message):
     """Part of the prompt has been erased. It is exact up to the first `[erased]`."""
     prompt_cut: _builtins.bool
     """All of this was sent, but the server dropped part of it, so the model saw less."""
+    withheld: _builtins.bool
+    """Text that the caller may not read stands as `[withheld]`, and there are no token ids."""
     @_builtins.property
     def prompt_token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The very tokens sent to `context-1`. For a policy that is no model, its state laid out the same way."""
@@ -367,10 +370,11 @@ class GetContextResponse(_message.Message):
         pruned: _abc.Iterable[_common_pb2.Chunk] | None = ...,
         redacted: _builtins.bool = ...,
         prompt_cut: _builtins.bool = ...,
+        withheld: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["live", b"live", "prompt_cut", b"prompt_cut", "prompt_format", b"prompt_format", "prompt_text", b"prompt_text", "prompt_token_ids", b"prompt_token_ids", "pruned", b"pruned", "redacted", b"redacted", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["live", b"live", "prompt_cut", b"prompt_cut", "prompt_format", b"prompt_format", "prompt_text", b"prompt_text", "prompt_token_ids", b"prompt_token_ids", "pruned", b"pruned", "redacted", b"redacted", "turn", b"turn", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -408,6 +412,9 @@ class TraceChunkResponse(_message.Message):
 
     CHUNK_FIELD_NUMBER: _builtins.int
     MOMENTS_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
+    withheld: _builtins.bool
+    """Calls and reasoning are left out, from where the run was shown a document that the caller may not read."""
     @_builtins.property
     def chunk(self) -> _common_pb2.Chunk:
         """Its passage is there if the run was shown it."""
@@ -419,10 +426,11 @@ class TraceChunkResponse(_message.Message):
         *,
         chunk: _common_pb2.Chunk | None = ...,
         moments: _abc.Iterable[Global___Moment] | None = ...,
+        withheld: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "moments", b"moments"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "moments", b"moments", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1095,15 +1103,19 @@ class ExportRunRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RUN_FIELD_NUMBER: _builtins.int
+    EVERYTHING_READ_FIELD_NUMBER: _builtins.int
     run: _builtins.str
+    everything_read: _builtins.bool
+    """As for a package."""
     def __init__(
         self,
         *,
         run: _builtins.str = ...,
+        everything_read: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["everything_read", b"everything_read", "run", b"run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1139,10 +1151,13 @@ class ExportPackageRequest(_message.Message):
     CORPUS_FIELD_NUMBER: _builtins.int
     SELECTOR_FIELD_NUMBER: _builtins.int
     ONLY_RETURNED_FIELD_NUMBER: _builtins.int
+    EVERYTHING_READ_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     """Leaving it out needs the audit role on every corpus."""
     only_returned: _builtins.bool
-    """Keeps each query, the returned passages and the answers. Withholds other passages, and all that may quote them."""
+    """The default: each query, the returned passages and the answers."""
+    everything_read: _builtins.bool
+    """Also the passages that were read and not returned, and the reasoning and calls, which may quote them."""
     @_builtins.property
     def selector(self) -> _common_pb2.RunSelector: ...
     def __init__(
@@ -1151,10 +1166,11 @@ class ExportPackageRequest(_message.Message):
         corpus: _builtins.str = ...,
         selector: _common_pb2.RunSelector | None = ...,
         only_returned: _builtins.bool = ...,
+        everything_read: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["selector", b"selector"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "only_returned", b"only_returned", "selector", b"selector"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "everything_read", b"everything_read", "only_returned", b"only_returned", "selector", b"selector"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,6 +27,9 @@ if _version_not_supported:
 
 class AuditServiceStub:
     """The record, for auditors. Every call is itself recorded before it is answered.
+
+    Without the oversight role, a passage needs its document's readers, and so does all that a run or an app wrote after
+    it was shown. What is left out for that is marked `withheld`.
     """
 
     def __init__(self, channel):
@@ -129,6 +132,9 @@ class AuditServiceStub:
 
 class AuditServiceServicer:
     """The record, for auditors. Every call is itself recorded before it is answered.
+
+    Without the oversight role, a passage needs its document's readers, and so does all that a run or an app wrote after
+    it was shown. What is left out for that is marked `withheld`.
     """
 
     def ListRuns(self, request, context):
@@ -363,6 +369,9 @@ def add_AuditServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class AuditService:
     """The record, for auditors. Every call is itself recorded before it is answered.
+
+    Without the oversight role, a passage needs its document's readers, and so does all that a run or an app wrote after
+    it was shown. What is left out for that is marked `withheld`.
     """
 
     @staticmethod

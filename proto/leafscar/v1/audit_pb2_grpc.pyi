@@ -27,7 +27,11 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AuditServiceStub:
-    """The record, for auditors. Every call is itself recorded before it is answered."""
+    """The record, for auditors. Every call is itself recorded before it is answered.
+
+    Without the oversight role, a passage needs its document's readers, and so does all that a run or an app wrote after
+    it was shown. What is left out for that is marked `withheld`.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -77,7 +81,11 @@ class AuditServiceStub:
 
 @_typing.type_check_only
 class AuditServiceAsyncStub(AuditServiceStub):
-    """The record, for auditors. Every call is itself recorded before it is answered."""
+    """The record, for auditors. Every call is itself recorded before it is answered.
+
+    Without the oversight role, a passage needs its document's readers, and so does all that a run or an app wrote after
+    it was shown. What is left out for that is marked `withheld`.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListRuns: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListRunsRequest, _audit_pb2.ListRunsResponse]  # type: ignore[assignment]
@@ -123,7 +131,11 @@ class AuditServiceAsyncStub(AuditServiceStub):
     """Lists the public keys that the service says it signs with. Any caller may ask, and it is not recorded."""
 
 class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The record, for auditors. Every call is itself recorded before it is answered."""
+    """The record, for auditors. Every call is itself recorded before it is answered.
+
+    Without the oversight role, a passage needs its document's readers, and so does all that a run or an app wrote after
+    it was shown. What is left out for that is marked `withheld`.
+    """
 
     @_abc_1.abstractmethod
     def ListRuns(

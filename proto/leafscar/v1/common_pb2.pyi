@@ -227,13 +227,15 @@ class _RoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Role.ValueType],
     ROLE_REVIEW: _Role.ValueType  # 3
     """Judge prunes."""
     ROLE_AUDIT: _Role.ValueType  # 4
-    """Read every run's record, text included."""
+    """Read every run's record, and the text of documents that are open to the principal."""
     ROLE_ADMIN: _Role.ValueType  # 5
-    """Every other role, and grants, releasing holds and shortening retention."""
+    """Every other role, and grants, releasing holds, and shortening or overriding retention."""
     ROLE_DELEGATE: _Role.ValueType  # 6
     """Say which user a call is for, and which groups they are in."""
     ROLE_RECORDS: _Role.ValueType  # 7
     """Find what is held on a person, place holds, erase and dispose."""
+    ROLE_OVERSIGHT: _Role.ValueType  # 8
+    """The audit role, with any text on record, whatever its readers."""
 
 class Role(_Role, metaclass=_RoleEnumTypeWrapper):
     """What a principal may do on a corpus."""
@@ -246,13 +248,15 @@ ROLE_INGEST: Role.ValueType  # 2
 ROLE_REVIEW: Role.ValueType  # 3
 """Judge prunes."""
 ROLE_AUDIT: Role.ValueType  # 4
-"""Read every run's record, text included."""
+"""Read every run's record, and the text of documents that are open to the principal."""
 ROLE_ADMIN: Role.ValueType  # 5
-"""Every other role, and grants, releasing holds and shortening retention."""
+"""Every other role, and grants, releasing holds, and shortening or overriding retention."""
 ROLE_DELEGATE: Role.ValueType  # 6
 """Say which user a call is for, and which groups they are in."""
 ROLE_RECORDS: Role.ValueType  # 7
 """Find what is held on a person, place holds, erase and dispose."""
+ROLE_OVERSIGHT: Role.ValueType  # 8
+"""The audit role, with any text on record, whatever its readers."""
 Global___Role: _TypeAlias = Role  # noqa: Y015
 
 class _ErrorReason:
@@ -392,6 +396,7 @@ class Chunk(_message.Message):
     COMMITMENT_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
     PASSAGE_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """`{document version}_{index}`: the id that the model sees."""
     tokens: _builtins.int
@@ -399,6 +404,8 @@ class Chunk(_message.Message):
     """HMAC-SHA256(salt, stored passage)."""
     score: _builtins.float
     """How well it fits the run's question, from 0 to 1. Release 0.1.0 recorded none."""
+    withheld: _builtins.bool
+    """The caller may not read it, so its passage has only the document's id."""
     @_builtins.property
     def passage(self) -> Global___Passage:
         """Joined in on reading, never stored in the event. Absent once erased."""
@@ -411,10 +418,11 @@ class Chunk(_message.Message):
         commitment: _builtins.bytes = ...,
         score: _builtins.float | None = ...,
         passage: Global___Passage | None = ...,
+        withheld: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "passage", b"passage", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "commitment", b"commitment", "id", b"id", "passage", b"passage", "score", b"score", "tokens", b"tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "commitment", b"commitment", "id", b"id", "passage", b"passage", "score", b"score", "tokens", b"tokens", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
@@ -538,7 +546,9 @@ Global___Filter: _TypeAlias = Filter  # noqa: Y015
 
 @_typing.final
 class RunSelector(_message.Message):
-    """Which runs are meant, of those in the request's corpus. Each field that is set must hold."""
+    """Which runs are meant, of those in the request's corpus. Each field that is set must hold.
+    Names and labels match in any case and Unicode form.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -572,7 +582,7 @@ class RunSelector(_message.Message):
     WORDS_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     caller: _builtins.str
-    """A principal, such as `key:NAME`."""
+    """A principal, such as `key:NAME`. It covers every key that has had that name."""
     document_id: _builtins.str
     """They were shown a version of this document. It needs the corpus."""
     words: _builtins.str
@@ -580,7 +590,7 @@ class RunSelector(_message.Message):
     state: Global___RunState.ValueType
     @_builtins.property
     def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Any of these people: under any app, or calling with an OIDC token of their own."""
+        """Any of these people: under any app, or calling with an OIDC token of their own. A principal selects its calls."""
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
@@ -628,7 +638,9 @@ class DocumentSelector(_message.Message):
         """Any of these."""
 
     @_builtins.property
-    def filters(self) -> _containers.RepeatedCompositeFieldContainer[Global___Filter]: ...
+    def filters(self) -> _containers.RepeatedCompositeFieldContainer[Global___Filter]:
+        """Unlike a search's, these match strings in any case and Unicode form."""
+
     def __init__(
         self,
         *,

@@ -247,7 +247,7 @@ Global___RecoverResponse: _TypeAlias = RecoverResponse  # noqa: Y015
 
 @_typing.final
 class LostChange(_message.Message):
-    """A change to holds, retention, access or the list of corpora, which came after the backup."""
+    """A change to holds, retention, access, readers, or what is deleted or erased, which came after the backup."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

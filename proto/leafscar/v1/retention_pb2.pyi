@@ -38,6 +38,7 @@ class Erasure(_message.Message):
     CORPUS_FIELD_NUMBER: _builtins.int
     NAMES_FIELD_NUMBER: _builtins.int
     TERMS_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Empty in a preview."""
     versions: _builtins.int
@@ -51,6 +52,8 @@ class Erasure(_message.Message):
     names: _builtins.int
     """Users' names, and the terms of earlier requests and released holds."""
     terms: _builtins.int
+    fingerprint: _builtins.str
+    """From a preview of EraseDocument or EraseRun: what stands for its plan."""
     @_builtins.property
     def runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first 1,000 of them."""
@@ -73,10 +76,11 @@ class Erasure(_message.Message):
         corpus: _builtins.str = ...,
         names: _builtins.int = ...,
         terms: _builtins.int = ...,
+        fingerprint: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["also_in", b"also_in", "blocked_by", b"blocked_by", "corpus", b"corpus", "id", b"id", "names", b"names", "passages", b"passages", "queries", b"queries", "run_count", b"run_count", "runs", b"runs", "terms", b"terms", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["also_in", b"also_in", "blocked_by", b"blocked_by", "corpus", b"corpus", "fingerprint", b"fingerprint", "id", b"id", "names", b"names", "passages", b"passages", "queries", b"queries", "run_count", b"run_count", "runs", b"runs", "terms", b"terms", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -205,19 +209,25 @@ class FindTextRequest(_message.Message):
 
     CORPUS_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    PARTIAL_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     """Leaving it out needs the records role on every corpus."""
     text: _builtins.str
-    """Case and accents do not count, and punctuation is a space. It is recorded, and erased with what it finds."""
+    """Whole words. Case and accents do not count, and punctuation is a space. It is recorded, and erased with what
+    it finds.
+    """
+    partial: _builtins.bool
+    """Also match parts of words."""
     def __init__(
         self,
         *,
         corpus: _builtins.str = ...,
         text: _builtins.str = ...,
+        partial: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "partial", b"partial", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -231,6 +241,9 @@ class FindTextResponse(_message.Message):
 
     PROGRESS_FIELD_NUMBER: _builtins.int
     ITEM_FIELD_NUMBER: _builtins.int
+    PARTIAL_MATCHES_FIELD_NUMBER: _builtins.int
+    partial_matches: _builtins.int
+    """Last, if there are any: how many more things `partial` would match."""
     @_builtins.property
     def progress(self) -> Global___Progress: ...
     @_builtins.property
@@ -240,12 +253,13 @@ class FindTextResponse(_message.Message):
         *,
         progress: Global___Progress | None = ...,
         item: Global___Item | None = ...,
+        partial_matches: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["item", b"item", "progress", b"progress", "update", b"update"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["item", b"item", "partial_matches", b"partial_matches", "progress", b"progress", "update", b"update"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["item", b"item", "progress", b"progress", "update", b"update"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["item", b"item", "partial_matches", b"partial_matches", "progress", b"progress", "update", b"update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["progress", "item"]  # noqa: Y015
+    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["progress", "item", "partial_matches"]  # noqa: Y015
     _WhichOneofArgType_update: _TypeAlias = _typing.Literal["update", b"update"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_update) -> _WhichOneofReturnType_update | None: ...
 
@@ -265,6 +279,7 @@ class EraseFoundRequest(_message.Message):
     OVERRIDE_RETENTION_FIELD_NUMBER: _builtins.int
     KEEP_FIELD_NUMBER: _builtins.int
     PREVIEWED_FIELD_NUMBER: _builtins.int
+    PARTIAL_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     """Leaving it out needs the records role on every corpus."""
     text: _builtins.str
@@ -274,9 +289,11 @@ class EraseFoundRequest(_message.Message):
     """It stays on record, so it must not hold the text."""
     preview: _builtins.bool
     override_retention: _builtins.str
-    """Why the retention period does not block this one. A hold still does."""
+    """Why the retention period does not block this one. It needs the admin role, and a hold still blocks."""
     previewed: _builtins.str
-    """A preview's `fingerprint`. If other things are found now, nothing is erased."""
+    """A preview's `fingerprint`."""
+    partial: _builtins.bool
+    """As for FindText."""
     @_builtins.property
     def keep(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Ids of documents to leave as they are."""
@@ -292,10 +309,11 @@ class EraseFoundRequest(_message.Message):
         override_retention: _builtins.str = ...,
         keep: _abc.Iterable[_builtins.str] | None = ...,
         previewed: _builtins.str = ...,
+        partial: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["subject", b"subject", "text", b"text", "user", b"user"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "keep", b"keep", "override_retention", b"override_retention", "preview", b"preview", "previewed", b"previewed", "reason", b"reason", "subject", b"subject", "text", b"text", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "keep", b"keep", "override_retention", b"override_retention", "partial", b"partial", "preview", b"preview", "previewed", b"previewed", "reason", b"reason", "subject", b"subject", "text", b"text", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_subject: _TypeAlias = _typing.Literal["text", "user"]  # noqa: Y015
     _WhichOneofArgType_subject: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015
@@ -313,8 +331,11 @@ class EraseFoundResponse(_message.Message):
     ITEM_FIELD_NUMBER: _builtins.int
     ERASURE_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
+    PARTIAL_MATCHES_FIELD_NUMBER: _builtins.int
     fingerprint: _builtins.str
-    """Stands for all that was found."""
+    """Last in a preview: what stands for its plan."""
+    partial_matches: _builtins.int
+    """As for FindText."""
     @_builtins.property
     def progress(self) -> Global___Progress: ...
     @_builtins.property
@@ -330,12 +351,13 @@ class EraseFoundResponse(_message.Message):
         item: Global___Item | None = ...,
         erasure: Global___Erasure | None = ...,
         fingerprint: _builtins.str = ...,
+        partial_matches: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["erasure", b"erasure", "fingerprint", b"fingerprint", "item", b"item", "progress", b"progress", "update", b"update"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["erasure", b"erasure", "fingerprint", b"fingerprint", "item", b"item", "partial_matches", b"partial_matches", "progress", b"progress", "update", b"update"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["erasure", b"erasure", "fingerprint", b"fingerprint", "item", b"item", "progress", b"progress", "update", b"update"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["erasure", b"erasure", "fingerprint", b"fingerprint", "item", b"item", "partial_matches", b"partial_matches", "progress", b"progress", "update", b"update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["progress", "item", "erasure", "fingerprint"]  # noqa: Y015
+    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["progress", "item", "erasure", "fingerprint", "partial_matches"]  # noqa: Y015
     _WhichOneofArgType_update: _TypeAlias = _typing.Literal["update", b"update"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_update) -> _WhichOneofReturnType_update | None: ...
 
@@ -354,18 +376,24 @@ class DisposeRequest(_message.Message):
     DOCUMENTS_FIELD_NUMBER: _builtins.int
     KEEP_CURRENT_FIELD_NUMBER: _builtins.int
     DUE_BY_FIELD_NUMBER: _builtins.int
+    INCLUDE_CURRENT_FIELD_NUMBER: _builtins.int
+    PREVIEWED_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     reason: _builtins.str
     preview: _builtins.bool
     keep_current: _builtins.bool
-    """Leaves each document's current version, however old."""
+    """The default: each document's current version stays, however old."""
+    include_current: _builtins.bool
+    """Current versions are due like any other."""
+    previewed: _builtins.str
+    """A preview's `fingerprint`."""
     @_builtins.property
     def runs(self) -> _common_pb2.RunSelector: ...
     @_builtins.property
     def documents(self) -> _common_pb2.DocumentSelector: ...
     @_builtins.property
     def due_by(self) -> _timestamp_pb2.Timestamp:
-        """Takes only what was due by this time, such as that of a preview."""
+        """Takes only what was due by this time. With `previewed`, that is at the latest the time of the preview."""
 
     def __init__(
         self,
@@ -377,10 +405,12 @@ class DisposeRequest(_message.Message):
         documents: _common_pb2.DocumentSelector | None = ...,
         keep_current: _builtins.bool = ...,
         due_by: _timestamp_pb2.Timestamp | None = ...,
+        include_current: _builtins.bool = ...,
+        previewed: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["documents", b"documents", "due_by", b"due_by", "runs", b"runs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "documents", b"documents", "due_by", b"due_by", "keep_current", b"keep_current", "preview", b"preview", "reason", b"reason", "runs", b"runs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "documents", b"documents", "due_by", b"due_by", "include_current", b"include_current", "keep_current", b"keep_current", "preview", b"preview", "previewed", b"previewed", "reason", b"reason", "runs", b"runs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -394,6 +424,9 @@ class DisposeResponse(_message.Message):
 
     ITEM_FIELD_NUMBER: _builtins.int
     ERASURE_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
+    fingerprint: _builtins.str
+    """Last in a preview: what stands for its plan."""
     @_builtins.property
     def item(self) -> Global___Item: ...
     @_builtins.property
@@ -405,12 +438,13 @@ class DisposeResponse(_message.Message):
         *,
         item: Global___Item | None = ...,
         erasure: Global___Erasure | None = ...,
+        fingerprint: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["erasure", b"erasure", "item", b"item", "update", b"update"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["erasure", b"erasure", "fingerprint", b"fingerprint", "item", b"item", "update", b"update"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["erasure", b"erasure", "item", b"item", "update", b"update"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["erasure", b"erasure", "fingerprint", b"fingerprint", "item", b"item", "update", b"update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["item", "erasure"]  # noqa: Y015
+    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["item", "erasure", "fingerprint"]  # noqa: Y015
     _WhichOneofArgType_update: _TypeAlias = _typing.Literal["update", b"update"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_update) -> _WhichOneofReturnType_update | None: ...
 
@@ -431,6 +465,7 @@ class EraseDocumentRequest(_message.Message):
     VERSIONS_FIELD_NUMBER: _builtins.int
     OLD_VERSIONS_FIELD_NUMBER: _builtins.int
     OVERRIDE_RETENTION_FIELD_NUMBER: _builtins.int
+    PREVIEWED_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     document_id: _builtins.str
     reason: _builtins.str
@@ -442,7 +477,9 @@ class EraseDocumentRequest(_message.Message):
     request_id: _builtins.str
     old_versions: _builtins.bool
     override_retention: _builtins.str
-    """Why the retention period does not block this one. A hold still does."""
+    """Why the retention period does not block this one. It needs the admin role, and a hold still blocks."""
+    previewed: _builtins.str
+    """A preview's `fingerprint`."""
     @_builtins.property
     def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Only these versions, of which none may be the latest; or else all but the latest."""
@@ -459,10 +496,11 @@ class EraseDocumentRequest(_message.Message):
         versions: _abc.Iterable[_builtins.int] | None = ...,
         old_versions: _builtins.bool = ...,
         override_retention: _builtins.str = ...,
+        previewed: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "document_id", b"document_id", "old_versions", b"old_versions", "override_retention", b"override_retention", "preview", b"preview", "reason", b"reason", "request_id", b"request_id", "versions", b"versions", "whole_runs", b"whole_runs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "document_id", b"document_id", "old_versions", b"old_versions", "override_retention", b"override_retention", "preview", b"preview", "previewed", b"previewed", "reason", b"reason", "request_id", b"request_id", "versions", b"versions", "whole_runs", b"whole_runs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -501,11 +539,14 @@ class EraseRunRequest(_message.Message):
     PREVIEW_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     OVERRIDE_RETENTION_FIELD_NUMBER: _builtins.int
+    PREVIEWED_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     reason: _builtins.str
     preview: _builtins.bool
     request_id: _builtins.str
     override_retention: _builtins.str
+    previewed: _builtins.str
+    """A preview's `fingerprint`."""
     def __init__(
         self,
         *,
@@ -514,10 +555,11 @@ class EraseRunRequest(_message.Message):
         preview: _builtins.bool = ...,
         request_id: _builtins.str = ...,
         override_retention: _builtins.str = ...,
+        previewed: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["override_retention", b"override_retention", "preview", b"preview", "reason", b"reason", "request_id", b"request_id", "run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["override_retention", b"override_retention", "preview", b"preview", "previewed", b"previewed", "reason", b"reason", "request_id", b"request_id", "run", b"run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -705,7 +747,7 @@ class PlaceHoldRequest(_message.Message):
     reason: _builtins.str
     request_id: _builtins.str
     with_runs: _builtins.bool
-    """Also holds the runs that were shown a held document, though not what else they were shown."""
+    """Also holds the runs that were shown a held document, and so what else they were shown."""
     @_builtins.property
     def runs(self) -> _common_pb2.RunSelector:
         """In place of a subject: the runs that match, and also the documents that match, now and later."""

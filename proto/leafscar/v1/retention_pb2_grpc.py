@@ -27,6 +27,9 @@ if _version_not_supported:
 
 class RetentionServiceStub:
     """Erasure, and what blocks it.
+
+    Each erasure carries out a plan: what goes, what stays, and why. A preview returns the plan with its fingerprint.
+    A request that gives that as `previewed` carries out just that plan, or nothing.
     """
 
     def __init__(self, channel):
@@ -89,6 +92,9 @@ class RetentionServiceStub:
 
 class RetentionServiceServicer:
     """Erasure, and what blocks it.
+
+    Each erasure carries out a plan: what goes, what stays, and why. A preview returns the plan with its fingerprint.
+    A request that gives that as `previewed` carries out just that plan, or nothing.
     """
 
     def FindText(self, request, context):
@@ -224,6 +230,9 @@ def add_RetentionServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class RetentionService:
     """Erasure, and what blocks it.
+
+    Each erasure carries out a plan: what goes, what stays, and why. A preview returns the plan with its fingerprint.
+    A request that gives that as `previewed` carries out just that plan, or nothing.
     """
 
     @staticmethod

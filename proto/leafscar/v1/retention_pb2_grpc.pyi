@@ -27,7 +27,11 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class RetentionServiceStub:
-    """Erasure, and what blocks it."""
+    """Erasure, and what blocks it.
+
+    Each erasure carries out a plan: what goes, what stays, and why. A preview returns the plan with its fingerprint.
+    A request that gives that as `previewed` carries out just that plan, or nothing.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -56,7 +60,11 @@ class RetentionServiceStub:
 
 @_typing.type_check_only
 class RetentionServiceAsyncStub(RetentionServiceStub):
-    """Erasure, and what blocks it."""
+    """Erasure, and what blocks it.
+
+    Each erasure carries out a plan: what goes, what stays, and why. A preview returns the plan with its fingerprint.
+    A request that gives that as `previewed` carries out just that plan, or nothing.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     FindText: _aio.UnaryStreamMultiCallable[_retention_pb2.FindTextRequest, _retention_pb2.FindTextResponse]  # type: ignore[assignment]
@@ -81,7 +89,11 @@ class RetentionServiceAsyncStub(RetentionServiceStub):
     """Sets how old a document version or a run must be before it can be erased. Only an admin may shorten it."""
 
 class RetentionServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Erasure, and what blocks it."""
+    """Erasure, and what blocks it.
+
+    Each erasure carries out a plan: what goes, what stays, and why. A preview returns the plan with its fingerprint.
+    A request that gives that as `previewed` carries out just that plan, or nothing.
+    """
 
     @_abc_1.abstractmethod
     def FindText(

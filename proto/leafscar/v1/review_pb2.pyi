@@ -95,6 +95,7 @@ class Prune(_message.Message):
     REASONING_FIELD_NUMBER: _builtins.int
     STRENGTH_FIELD_NUMBER: _builtins.int
     STRONG_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     query: _builtins.str
     turn: _builtins.int
@@ -102,6 +103,8 @@ class Prune(_message.Message):
     strength: _builtins.float
     """For a suspect: higher is more suspect, and the strong ones are worth a look first."""
     strong: _builtins.bool
+    withheld: _builtins.bool
+    """The reasoning is left out, as it may quote a document that the caller may not read."""
     @_builtins.property
     def chunk(self) -> _common_pb2.Chunk:
         """It has no passage if its run does not verify."""
@@ -116,10 +119,11 @@ class Prune(_message.Message):
         reasoning: _builtins.str = ...,
         strength: _builtins.float = ...,
         strong: _builtins.bool = ...,
+        withheld: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "query", b"query", "reasoning", b"reasoning", "run", b"run", "strength", b"strength", "strong", b"strong", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "query", b"query", "reasoning", b"reasoning", "run", b"run", "strength", b"strength", "strong", b"strong", "turn", b"turn", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

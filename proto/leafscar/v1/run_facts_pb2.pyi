@@ -268,6 +268,8 @@ class RunStarted(_message.Message):
     ROLLOUT_OF_FIELD_NUMBER: _builtins.int
     SPAN_ID_FIELD_NUMBER: _builtins.int
     AS_OF_FIELD_NUMBER: _builtins.int
+    WITH_DELETED_FIELD_NUMBER: _builtins.int
+    DELETED_LEFT_OUT_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     """The corpus's resource name, `corpora/{id}`."""
@@ -290,6 +292,10 @@ class RunStarted(_message.Message):
     """Set on each rollout: the run that fuses it."""
     span_id: _builtins.str
     """The span that a takeover links to."""
+    with_deleted: _builtins.bool
+    """With `as_of`: the caller has the audit role, and so also finds the documents that have since been deleted."""
+    deleted_left_out: _builtins.int
+    """For any other caller, how many of those they could have found."""
     @_builtins.property
     def budget(self) -> _common_pb2.Budget: ...
     @_builtins.property
@@ -330,11 +336,13 @@ class RunStarted(_message.Message):
         rollout_of: _builtins.str = ...,
         span_id: _builtins.str = ...,
         as_of: _timestamp_pb2.Timestamp | None = ...,
+        with_deleted: _builtins.bool = ...,
+        deleted_left_out: _builtins.int = ...,
         content: Global___RunStarted.Content | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "budget", b"budget", "content", b"content", "fork", b"fork", "sampling", b"sampling"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "as_of", b"as_of", "budget", b"budget", "code_version", b"code_version", "content", b"content", "corpus", b"corpus", "corpus_version", b"corpus_version", "date", b"date", "fork", b"fork", "model", b"model", "policy", b"policy", "prompt_format", b"prompt_format", "render_version", b"render_version", "reranker", b"reranker", "rescue", b"rescue", "rollout_of", b"rollout_of", "rollouts", b"rollouts", "sampling", b"sampling", "span_id", b"span_id", "top_k", b"top_k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "as_of", b"as_of", "budget", b"budget", "code_version", b"code_version", "content", b"content", "corpus", b"corpus", "corpus_version", b"corpus_version", "date", b"date", "deleted_left_out", b"deleted_left_out", "fork", b"fork", "model", b"model", "policy", b"policy", "prompt_format", b"prompt_format", "render_version", b"render_version", "reranker", b"reranker", "rescue", b"rescue", "rollout_of", b"rollout_of", "rollouts", b"rollouts", "sampling", b"sampling", "span_id", b"span_id", "top_k", b"top_k", "with_deleted", b"with_deleted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

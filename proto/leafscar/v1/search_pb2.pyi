@@ -78,6 +78,8 @@ class Run(_message.Message):
     AS_OF_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
     DOCUMENTS_FIELD_NUMBER: _builtins.int
+    DELETED_LEFT_OUT_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`runs/{id}`."""
     state: _common_pb2.RunState.ValueType
@@ -102,6 +104,14 @@ class Run(_message.Message):
     user: _builtins.str
     """The person for whom the caller acted. Once that name is erased, their pseudonym: `users/{id}`."""
     purpose: _builtins.str
+    deleted_left_out: _builtins.int
+    """With `as_of`: how many documents of that time it left out, since they have been deleted. Only the audit role
+    finds those.
+    """
+    withheld: _builtins.bool
+    """In audit reads: it was shown a document that the caller may not read. That text is left out, and so is all that
+    was written afterwards.
+    """
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Result]:
         """Best first."""
@@ -164,10 +174,12 @@ class Run(_message.Message):
         as_of: _timestamp_pb2.Timestamp | None = ...,
         answers: _abc.Iterable[Global___Answer] | None = ...,
         documents: _abc.Iterable[Global___ShownDocument] | None = ...,
+        deleted_left_out: _builtins.int = ...,
+        withheld: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "create_time", b"create_time", "end_time", b"end_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "as_of", b"as_of", "caller", b"caller", "chunks_pruned", b"chunks_pruned", "chunks_seen", b"chunks_seen", "corpus", b"corpus", "create_time", b"create_time", "cut_short", b"cut_short", "degradations", b"degradations", "documents", b"documents", "end_time", b"end_time", "erased", b"erased", "failure", b"failure", "failure_message", b"failure_message", "labels", b"labels", "model", b"model", "name", b"name", "parent", b"parent", "policy", b"policy", "purpose", b"purpose", "query", b"query", "results", b"results", "rollouts", b"rollouts", "state", b"state", "suspects", b"suspects", "turns", b"turns", "usage", b"usage", "user", b"user", "weak", b"weak"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "as_of", b"as_of", "caller", b"caller", "chunks_pruned", b"chunks_pruned", "chunks_seen", b"chunks_seen", "corpus", b"corpus", "create_time", b"create_time", "cut_short", b"cut_short", "degradations", b"degradations", "deleted_left_out", b"deleted_left_out", "documents", b"documents", "end_time", b"end_time", "erased", b"erased", "failure", b"failure", "failure_message", b"failure_message", "labels", b"labels", "model", b"model", "name", b"name", "parent", b"parent", "policy", b"policy", "purpose", b"purpose", "query", b"query", "results", b"results", "rollouts", b"rollouts", "state", b"state", "suspects", b"suspects", "turns", b"turns", "usage", b"usage", "user", b"user", "weak", b"weak", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -214,12 +226,15 @@ class Answer(_message.Message):
     CITATIONS_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     ERASED_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     number: _builtins.int
     """Among the run's answers, from 1."""
     text: _builtins.str
     erased: _builtins.bool
     """Its text and quotes are gone. The verdicts stay."""
+    withheld: _builtins.bool
+    """Its text and quotes are left out, as they may quote a document that the caller may not read."""
     @_builtins.property
     def citations(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckedCitation]: ...
     @_builtins.property
@@ -233,10 +248,11 @@ class Answer(_message.Message):
         citations: _abc.Iterable[Global___CheckedCitation] | None = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         erased: _builtins.bool = ...,
+        withheld: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["citations", b"citations", "create_time", b"create_time", "erased", b"erased", "number", b"number", "run", b"run", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["citations", b"citations", "create_time", b"create_time", "erased", b"erased", "number", b"number", "run", b"run", "text", b"text", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -292,6 +308,7 @@ class Result(_message.Message):
     PARENTS_FIELD_NUMBER: _builtins.int
     TABLE_HEADER_FIELD_NUMBER: _builtins.int
     OCR_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
     chunk_id: _builtins.str
     document_id: _builtins.str
     """The id under which the document was ingested."""
@@ -316,6 +333,8 @@ class Result(_message.Message):
     """The header of the table that it begins in, if it lacks that."""
     ocr: _builtins.bool
     """Its text was recognised in a scan or an image, so it may have mistakes."""
+    withheld: _builtins.bool
+    """In audit reads: the caller may not read it, so it has only its ids."""
     @_builtins.property
     def metadata(self) -> _struct_pb2.Struct: ...
     @_builtins.property
@@ -342,10 +361,11 @@ class Result(_message.Message):
         parents: _abc.Iterable[_builtins.str] | None = ...,
         table_header: _builtins.str = ...,
         ocr: _builtins.bool = ...,
+        withheld: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "metadata", b"metadata", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "chunk_id", b"chunk_id", "document_id", b"document_id", "end", b"end", "erased", b"erased", "justification", b"justification", "metadata", b"metadata", "ocr", b"ocr", "page", b"page", "parents", b"parents", "pruned", b"pruned", "rescued", b"rescued", "score", b"score", "section", b"section", "start", b"start", "table_header", b"table_header", "text", b"text", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "chunk_id", b"chunk_id", "document_id", b"document_id", "end", b"end", "erased", b"erased", "justification", b"justification", "metadata", b"metadata", "ocr", b"ocr", "page", b"page", "parents", b"parents", "pruned", b"pruned", "rescued", b"rescued", "score", b"score", "section", b"section", "start", b"start", "table_header", b"table_header", "text", b"text", "title", b"title", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
@@ -424,7 +444,9 @@ class SearchRequest(_message.Message):
 
     @_builtins.property
     def as_of(self) -> _timestamp_pb2.Timestamp:
-        """Searches the corpus as it stood then, under today's permissions and erasures."""
+        """Searches the corpus as it stood then, under today's permissions and erasures. A document that has since been
+        deleted is found only with the audit role.
+        """
 
     def __init__(
         self,

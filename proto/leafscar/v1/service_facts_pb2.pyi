@@ -306,6 +306,51 @@ class DocumentDeleted(_message.Message):
 Global___DocumentDeleted: _TypeAlias = DocumentDeleted  # noqa: Y015
 
 @_typing.final
+class DocumentRestricted(_message.Message):
+    """A recovery gives a document the readers that it had before the restore, with no new version."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Content(_message.Message):
+        """As in `documentAdded`."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        READERS_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def readers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        def __init__(
+            self,
+            *,
+            readers: _abc.Iterable[_builtins.str] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["readers", b"readers"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    DOCUMENT_KEY_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    document_key: _builtins.str
+    @_builtins.property
+    def content(self) -> Global___DocumentRestricted.Content: ...
+    def __init__(
+        self,
+        *,
+        document_key: _builtins.str = ...,
+        content: Global___DocumentRestricted.Content | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "document_key", b"document_key"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DocumentRestricted: _TypeAlias = DocumentRestricted  # noqa: Y015
+
+@_typing.final
 class BatchIngested(_message.Message):
     """The outcome of a batch that had a request id, on its caller's stream."""
 
@@ -341,6 +386,29 @@ class ErasureApplied(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class BarredText(_message.Message):
+        """The text of an erased version."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        DOCUMENT_KEY_FIELD_NUMBER: _builtins.int
+        TEXT_KEY_FIELD_NUMBER: _builtins.int
+        document_key: _builtins.str
+        text_key: _builtins.str
+        """A keyed hash of the text and the corpus's name."""
+        def __init__(
+            self,
+            *,
+            document_key: _builtins.str = ...,
+            text_key: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["document_key", b"document_key", "text_key", b"text_key"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     DOCUMENT_KEY_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
@@ -352,6 +420,8 @@ class ErasureApplied(_message.Message):
     NOTES_FIELD_NUMBER: _builtins.int
     RETENTION_OVERRIDDEN_FIELD_NUMBER: _builtins.int
     DISPOSAL_FIELD_NUMBER: _builtins.int
+    TAKEN_FIELD_NUMBER: _builtins.int
+    BARRED_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Stays the same when a recovery applies the erasure again."""
@@ -377,11 +447,23 @@ class ErasureApplied(_message.Message):
 
     @_builtins.property
     def document_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Other documents that lost all their versions. Like `document_key`, they are refused if they come again."""
+        """Other documents that lost all their versions. Like `document_key`, they are refused if they come again,
+        unless this is a disposal.
+        """
 
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Other events that lost their content, each as `STREAM#SEQ`: users' names, and the terms of requests."""
+
+    @_builtins.property
+    def taken(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The hash of the first event of each version, run and note that it took. A restore can give a number or a
+        name to something else, so a recovery goes by these. Releases before 0.3.0 recorded none.
+        """
+
+    @_builtins.property
+    def barred(self) -> _containers.RepeatedCompositeFieldContainer[Global___ErasureApplied.BarredText]:
+        """Texts that are refused if they come again. A disposal lists none."""
 
     @_builtins.property
     def content(self) -> Global___Reason: ...
@@ -399,11 +481,13 @@ class ErasureApplied(_message.Message):
         notes: _abc.Iterable[_builtins.str] | None = ...,
         retention_overridden: _builtins.bool = ...,
         disposal: _builtins.bool = ...,
+        taken: _abc.Iterable[_builtins.bytes] | None = ...,
+        barred: _abc.Iterable[Global___ErasureApplied.BarredText] | None = ...,
         content: Global___Reason | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "disposal", b"disposal", "document_key", b"document_key", "document_keys", b"document_keys", "erased_runs", b"erased_runs", "id", b"id", "notes", b"notes", "redacted_runs", b"redacted_runs", "retention_overridden", b"retention_overridden", "run", b"run", "versions", b"versions", "whole_runs", b"whole_runs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["barred", b"barred", "content", b"content", "disposal", b"disposal", "document_key", b"document_key", "document_keys", b"document_keys", "erased_runs", b"erased_runs", "id", b"id", "notes", b"notes", "redacted_runs", b"redacted_runs", "retention_overridden", b"retention_overridden", "run", b"run", "taken", b"taken", "versions", b"versions", "whole_runs", b"whole_runs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -825,7 +909,7 @@ class GrantChanged(_message.Message):
         principal: _builtins.str
         @_builtins.property
         def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-            """The only groups that a delegate may say its users are in. Empty for any."""
+            """The only groups that a delegate may say its users are in."""
 
         def __init__(
             self,
@@ -843,6 +927,7 @@ class GrantChanged(_message.Message):
     PRINCIPAL_KEY_FIELD_NUMBER: _builtins.int
     ROLE_FIELD_NUMBER: _builtins.int
     GRANTED_FIELD_NUMBER: _builtins.int
+    ONLY_LISTED_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     """`corpora/{id}`, or `*` for all."""
@@ -850,6 +935,8 @@ class GrantChanged(_message.Message):
     role: _common_pb2.Role.ValueType
     granted: _builtins.bool
     """False for a revocation."""
+    only_listed: _builtins.bool
+    """A delegate may vouch for the content's groups alone, even if there are none. Without this, none means any."""
     @_builtins.property
     def content(self) -> Global___GrantChanged.Content: ...
     def __init__(
@@ -859,11 +946,12 @@ class GrantChanged(_message.Message):
         principal_key: _builtins.str = ...,
         role: _common_pb2.Role.ValueType = ...,
         granted: _builtins.bool = ...,
+        only_listed: _builtins.bool = ...,
         content: Global___GrantChanged.Content | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "corpus", b"corpus", "granted", b"granted", "principal_key", b"principal_key", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "corpus", b"corpus", "granted", b"granted", "only_listed", b"only_listed", "principal_key", b"principal_key", "role", b"role"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -900,10 +988,16 @@ class ApiKeyCreated(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     SECRET_KEY_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
+    EXPIRE_TIME_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     secret_key: _builtins.str
     """A keyed hash of the secret."""
+    generation: _builtins.int
+    """Keys of one name share roles and runs while any of them works. The first after that begins a new generation."""
+    @_builtins.property
+    def expire_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def content(self) -> Global___ApiKeyCreated.Content: ...
     def __init__(
@@ -911,11 +1005,13 @@ class ApiKeyCreated(_message.Message):
         *,
         id: _builtins.str = ...,
         secret_key: _builtins.str = ...,
+        generation: _builtins.int = ...,
+        expire_time: _timestamp_pb2.Timestamp | None = ...,
         content: Global___ApiKeyCreated.Content | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "id", b"id", "secret_key", b"secret_key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "expire_time", b"expire_time", "generation", b"generation", "id", b"id", "secret_key", b"secret_key"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1006,6 +1102,7 @@ class LogRecovered(_message.Message):
     CHECKPOINT_ORIGIN_FIELD_NUMBER: _builtins.int
     CHECKPOINT_ROOT_FIELD_NUMBER: _builtins.int
     AGREED_SIZES_FIELD_NUMBER: _builtins.int
+    BARRED_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
     lost_from: _builtins.int
@@ -1021,6 +1118,10 @@ class LogRecovered(_message.Message):
         """For each earlier epoch from 1, the size of its last checkpoint that this log still agrees with."""
 
     @_builtins.property
+    def barred(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The `text_key` of each text that was erased from a corpus which the backup lacks. They stay refused."""
+
+    @_builtins.property
     def content(self) -> Global___Reason: ...
     def __init__(
         self,
@@ -1031,11 +1132,12 @@ class LogRecovered(_message.Message):
         checkpoint_origin: _builtins.str = ...,
         checkpoint_root: _builtins.bytes = ...,
         agreed_sizes: _abc.Iterable[_builtins.int] | None = ...,
+        barred: _abc.Iterable[_builtins.str] | None = ...,
         content: Global___Reason | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agreed_sizes", b"agreed_sizes", "checkpoint_origin", b"checkpoint_origin", "checkpoint_root", b"checkpoint_root", "content", b"content", "epoch", b"epoch", "lost_from", b"lost_from", "lost_to", b"lost_to"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agreed_sizes", b"agreed_sizes", "barred", b"barred", "checkpoint_origin", b"checkpoint_origin", "checkpoint_root", b"checkpoint_root", "content", b"content", "epoch", b"epoch", "lost_from", b"lost_from", "lost_to", b"lost_to"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

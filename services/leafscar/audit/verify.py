@@ -160,7 +160,7 @@ class Verifier:
                 found.append(Problem(message=str(broken)))
         return found
 
-    async def _span(self, request: VerifyLedgerRequest, notary: Notary | None) -> range | None:
+    async def _span(self, request: VerifyLedgerRequest, notary: Notary) -> range | None:
         since = request.since.ToDatetime(UTC) if request.HasField("since") else None
         until = request.until.ToDatetime(UTC) if request.HasField("until") else None
         if not (since or until):
@@ -168,7 +168,7 @@ class Verifier:
         if since and until and since > until:
             raise InvalidArgument("`since` is later than `until`, so there is nothing to verify.")
         async with self.ledger.database.connection() as connection:
-            if notary and not notary.halted:
+            if not notary.halted:
                 await notary.sealer.catch_up_on(connection)
             return await stretches.positions_of(connection, self.ledger.keys, since, until)
 

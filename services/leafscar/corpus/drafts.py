@@ -32,6 +32,7 @@ class Draft:
     document: Document
     key: str
     digest: bytes
+    text_key: str = ""
     passages: list[Salted] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     """What is embedded of each."""

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 
 from psycopg.errors import UndefinedTable
 
-from leafscar.corpus import catalog, storage
+from leafscar.corpus import catalog, erased_texts, storage
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Version, current_versions, document_key
 from leafscar.corpus.drafts import CHUNK_TOKENS, MAX_WEIGHT_BYTES, Draft, digest_of, objection, weight
@@ -72,7 +72,7 @@ class Ingester:
         drafts, causes = await asyncio.to_thread(self._check, corpus, request.documents)
         async with self.ledger.database.connection() as connection:
             earlier = await self.ledger.repeated(connection, author)
-            outcomes, current = await self._compare(connection, drafts, request)
+            outcomes, current = await self._compare(connection, corpus, drafts, request)
         outcomes |= dict.fromkeys(causes, facts.INGESTED_INVALID)
         held = {at: current[draft.key].described for at, draft in drafts.items() if draft.key in current}
 
@@ -112,7 +112,8 @@ class Ingester:
                 causes[at] = cause
             else:
                 key = document_key(self.ledger.keys, corpus, document.id)
-                drafts[at] = Draft(document, key, digest_of(document))
+                text_key = erased_texts.text_key(self.ledger.keys, corpus, document.text)
+                drafts[at] = Draft(document, key, digest_of(document), text_key)
                 ids.add(document.id)
         if sum(weight(draft.document, size) for draft in drafts.values()) > 2 * MAX_WEIGHT_BYTES:
             raise InvalidArgument(
@@ -121,18 +122,24 @@ class Ingester:
         return drafts, causes
 
     async def _compare(
-        self, connection: Connection, drafts: Mapping[int, Draft], request: IngestRequest
+        self, connection: Connection, corpus: Corpus, drafts: Mapping[int, Draft], request: IngestRequest
     ) -> tuple[Outcomes, dict[str, Version]]:
         keys = [draft.key for draft in drafts.values()]
         current = await current_versions(connection, self.ledger.keys, keys)
         restricted = set() if request.allow_public else await _restricted(connection, keys)
-        barred = set() if request.allow_erased else await _erased(connection, keys)
+        barred = (
+            set()
+            if request.allow_erased
+            else await self._barred(connection, corpus, drafts.values(), current)
+        )
 
         def outcome(draft: Draft) -> facts.Ingested.ValueType:
             if draft.key in restricted and not draft.document.readers:
                 return facts.INGESTED_RESTRICTED
+            if draft.key in barred:
+                return facts.INGESTED_ERASED
             if draft.key not in current:
-                return facts.INGESTED_ERASED if draft.key in barred else facts.INGESTED_ADDED
+                return facts.INGESTED_ADDED
             if not request.allow_takeover and takes_over(draft.document, current[draft.key].described):
                 return facts.INGESTED_RESTRICTED
             return (
@@ -142,6 +149,24 @@ class Ingester:
             )
 
         return {at: outcome(draft) for at, draft in drafts.items()}, current
+
+    async def _barred(
+        self,
+        connection: Connection,
+        corpus: Corpus,
+        drafts: Collection[Draft],
+        current: Mapping[str, Version],
+    ) -> set[str]:
+        """The documents that would bring back an erased id or an erased text. One may keep the text that it has."""
+        barred = await _erased(connection, [draft.key for draft in drafts])
+        texts = await erased_texts.barred(connection, [draft.text_key for draft in drafts])
+        for draft in (draft for draft in drafts if draft.text_key in texts):
+            held = current.get(draft.key)
+            if held is None or draft.text_key != await erased_texts.text_key_of(
+                connection, self.ledger.keys, corpus, held.described.version
+            ):
+                barred.add(draft.key)
+        return barred
 
     async def _reusable(self, corpus: Corpus, replaced: Sequence[Version]) -> dict[str, Vectors]:
         vectors: dict[str, Vectors] = {}
@@ -167,7 +192,7 @@ class Ingester:
             if not corpus.is_set_up_like(await catalog.live(connection, corpus.id)):
                 raise Unavailable("The corpus was reindexed while this batch was embedded. Send it again.")
             # Another ingest, or an erasure, may have come while this one was embedding.
-            outcomes |= (await self._compare(connection, changed, request))[0]
+            outcomes |= (await self._compare(connection, corpus, changed, request))[0]
             drafts = [changed[at] for at in _changed(outcomes)]
             query = "SELECT nextval('version_numbers') FROM generate_series(1, %s)"
             numbered = list(

@@ -3,7 +3,7 @@
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.corpus_pb2 import Document, DocumentVersion, IngestOutcome
 
-_ERASED = "It was erased. An admin can let it back in with --allow-erased."
+_ERASED = "It was erased, under this id or another. An admin can let it back in with --allow-erased."
 _RESTRICTED = (
     "It has readers, or had when it was deleted. "
     "Name them again with --readers, or open it with --allow-public."

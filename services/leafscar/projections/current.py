@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC
 from itertools import islice
@@ -15,11 +16,14 @@ from leafscar.projections.facets import document_facets
 from leafscar.projections.statements import Template, given
 from leafscar.projections.tables import INTEGERS, TEXTS, corpora, draws, runs, verdicts, versions
 from leafscar.record.format import is_note, place_of
+from leafscar.v1.common_pb2 import ROLE_DELEGATE
 from leafscar.v1.events_pb2 import Event
+from leafscar.v1.service_facts_pb2 import GrantChanged
 
 TABLES = (
     *("corpora", "versions", "runs", "requests", "callers", "grants", "api_keys"),
     *("users", "citations", "notes", "holds", "erasures", "draws", "verdicts", "judged", "recoveries"),
+    *("key_names", "barred_texts"),
 )
 _WORD = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]|[^\W_\u0e00-\u0eff\u2e80-\u9fff]{1,60}")
 
@@ -53,9 +57,18 @@ def changes_of_all(events: Iterable[Event]) -> list[Change]:
     return [*others, *versions_set.values()]
 
 
+def caseless(text: str) -> str:
+    """A name or a label as selectors compare it: in no case, and in one Unicode form."""
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()).strip()
+
+
 def labels_of(labels: Mapping[str, str]) -> list[str]:
     """As the table `runs` holds them."""
-    return [json.dumps(pair) for pair in sorted(labels.items())]
+    return sorted({json.dumps([*map(caseless, pair)]) for pair in labels.items()})
+
+
+def vouches_for_any(grant: GrantChanged) -> bool:
+    return grant.role == ROLE_DELEGATE and not (grant.only_listed or grant.content.groups)
 
 
 def words_of(query: str) -> list[str]:
@@ -137,6 +150,7 @@ _set_version = _update(corpora, "version", by="id")
 _add_version = _insert(versions)
 _of_document = update(versions).filter_by(**given("document_key"))
 _set_readers = Template(_of_document.where(~versions.c.erased).values(given("readers")))
+_mark_deleted = Template(_of_document.values(deleted=true()))
 _end_validity = Template(
     _of_document.where(versions.c.valid_to.is_(None)).values(
         valid_to=bindparam("seq"), changed=bindparam("seq")
@@ -200,9 +214,14 @@ def _corpus(event: Event) -> Iterator[Change]:
                 erased=False,
                 first_chunk=0,
                 chunk_tokens=added.chunk_tokens,
+                deleted=False,
             )
         case "document_deleted":
             yield _end_validity(document_key=event.document_deleted.document_key, seq=seq)
+            yield _mark_deleted(document_key=event.document_deleted.document_key)
+        case "document_restricted":
+            closed = event.document_restricted
+            yield _set_readers(document_key=closed.document_key, readers=list(closed.content.readers))
         case "erasure_applied":
             yield from _erasure(event)
     yield _set_version(id=corpus, version=seq)
@@ -219,7 +238,14 @@ _of_runs = update(runs).where(runs.c.name == any_(bindparam("runs", type_=TEXTS)
 _erase_runs = Template(_of_runs.values(erased="whole", labels=null(), words=null()))
 _redact_runs = Template(_of_runs.values(erased=func.coalesce(runs.c.erased, "redacted")))
 _erase_names = Template(
-    update(tables.users).where(tables.users.c.id == any_(bindparam("users", type_=TEXTS))).values(name=null())
+    update(tables.users)
+    .where(tables.users.c.id == any_(bindparam("users", type_=TEXTS)))
+    .values(name=null(), caseless=null())
+)
+_bar_texts = Template(
+    insert(tables.barred_texts)
+    .from_select(["text_key"], select(func.unnest(bindparam("keys", type_=TEXTS))))
+    .on_conflict_do_nothing()
 )
 
 
@@ -233,13 +259,14 @@ def _erasure(event: Event) -> Iterator[Change]:
         document_key=erasure.document_key or None,
         versions=erased,
         runs=whole + redacted,
-        document_keys=list(erasure.document_keys),
+        document_keys=[] if erasure.disposal else list(erasure.document_keys),
         notes=list(erasure.notes),
     )
     yield _erase_versions(versions=erased, seq=event.seq)
     yield _erase_runs(runs=whole)
     yield _redact_runs(runs=redacted)
     yield _erase_names(users=[place_of(note)[0] for note in erasure.notes])
+    yield _bar_texts(keys=[text.text_key for text in erasure.barred])
 
 
 _place_hold = _insert(tables.holds)
@@ -299,6 +326,11 @@ _add_citation = _insert(tables.citations)
 _grant = _insert(tables.grants)
 _revoke = _delete(tables.grants, "principal_key", "corpus", "role")
 _add_api_key = _insert(tables.api_keys)
+_name_key = Template(
+    insert(tables.key_names)
+    .values(given("name", "generation"))
+    .on_conflict_do_update(index_elements=["name"], set_=given("generation"))
+)
 _revoke_api_key = _delete(tables.api_keys, "id")
 _add_recovery = _insert(tables.recoveries)
 
@@ -306,10 +338,12 @@ _add_recovery = _insert(tables.recoveries)
 def _service(event: Event) -> Iterator[Change]:
     match event.WhichOneof("fact"):
         case "caller_seen":
-            yield _add_caller(actor=event.stream, name=event.caller_seen.content.name)
+            name = event.caller_seen.content.name
+            yield _add_caller(actor=event.stream, name=name, caseless=caseless(name))
         case "user_seen":
+            name, corpus = event.user_seen.content.name, event.user_seen.corpus
             yield _add_user(
-                id=event.stream, corpus=event.user_seen.corpus, name=event.user_seen.content.name or None
+                id=event.stream, corpus=corpus, name=name or None, caseless=caseless(name) or None
             )
         case "answer_recorded":
             answer, time = event.answer_recorded, event.time.ToDatetime(UTC)
@@ -320,7 +354,12 @@ def _service(event: Event) -> Iterator[Change]:
             key = {"principal_key": grant.principal_key, "corpus": grant.corpus, "role": grant.role}
             yield _revoke(**key)
             if grant.granted:
-                yield _grant(**key, principal=grant.content.principal, groups=list(grant.content.groups))
+                yield _grant(
+                    **key,
+                    principal=grant.content.principal,
+                    groups=list(grant.content.groups),
+                    any_group=vouches_for_any(grant),
+                )
         case "api_key_created":
             new = event.api_key_created
             yield _add_api_key(
@@ -329,8 +368,11 @@ def _service(event: Event) -> Iterator[Change]:
                 name=new.content.name,
                 groups=list(new.content.groups),
                 created=event.time.ToDatetime(UTC),
+                expires=new.expire_time.ToDatetime(UTC) if new.HasField("expire_time") else None,
             )
+            yield _name_key(name=new.content.name, generation=new.generation)
         case "api_key_revoked":
             yield _revoke_api_key(id=event.api_key_revoked.id)
         case "log_recovered":
             yield _add_recovery(epoch=event.log_recovered.epoch)
+            yield _bar_texts(keys=list(event.log_recovered.barred))

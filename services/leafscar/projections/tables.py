@@ -64,6 +64,7 @@ versions = declare(
     erased=Boolean,
     first_chunk=Integer,
     chunk_tokens=Integer,
+    deleted=Boolean,
 )
 runs = declare(
     "runs",
@@ -83,10 +84,13 @@ runs = declare(
     words=TEXTS,
 )
 requests = declare("requests", key=Text, stream=Text, seq=Integer)
-callers = declare("callers", actor=Text, name=Text)
-users = declare("users", id=Text, corpus=Text, name=Text)
-grants = declare("grants", principal_key=Text, corpus=Text, role=Integer, principal=Text, groups=TEXTS)
-api_keys = declare("api_keys", id=Text, secret_key=Text, name=Text, groups=TEXTS, created=TIME)
+callers = declare("callers", actor=Text, name=Text, caseless=Text)
+users = declare("users", id=Text, corpus=Text, name=Text, caseless=Text)
+grants = declare(
+    "grants", principal_key=Text, corpus=Text, role=Integer, principal=Text, groups=TEXTS, any_group=Boolean
+)
+api_keys = declare("api_keys", id=Text, secret_key=Text, name=Text, groups=TEXTS, created=TIME, expires=TIME)
+key_names = declare("key_names", name=Text, generation=Integer)
 holds = declare(
     "holds", id=Text, corpus=Text, document_key=Text, run=Text, seq=Integer, scoped=Boolean, with_runs=Boolean
 )
@@ -101,6 +105,7 @@ erasures = declare(
     document_keys=TEXTS,
     notes=TEXTS,
 )
+barred_texts = declare("barred_texts", text_key=Text)
 notes = declare("notes", stream=Text, seq=Integer, corpus=Text)
 citations = declare("citations", version=Integer, run=Text, seq=Integer, created=TIME)
 draws = declare("draws", run=Text, chunk=Text, sample=Text)

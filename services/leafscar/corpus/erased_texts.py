@@ -1,0 +1,34 @@
+"""Knows an erased text when it comes again, under any id, in any corpus of the same name."""
+
+import unicodedata
+from collections.abc import Collection
+from hashlib import sha256
+
+from leafscar.corpus.catalog import Corpus
+from leafscar.ledger.database import Connection, rows, value
+from leafscar.ledger.keys import Keyring
+from leafscar.ledger.passages import passages_of
+from leafscar.v1.common_pb2 import Passage
+
+
+def text_key(keys: Keyring, corpus: Corpus, text: str) -> str:
+    return keys.hide("erased text", corpus.name, sha256(_letters(text)).digest())
+
+
+async def text_key_of(connection: Connection, keys: Keyring, corpus: Corpus, version: int) -> str:
+    """The `text_key` of a stored version, from its passages."""
+    first = await value(connection, "SELECT first_chunk FROM versions WHERE version = %s", (version,))
+    digest = sha256()
+    async for row in passages_of(connection, version, range(first, 2**31 - 1)):
+        digest.update(_letters(row.text.read(Passage).text))
+    return keys.hide("erased text", corpus.name, digest.digest())
+
+
+async def barred(connection: Connection, text_keys: Collection[str]) -> set[str]:
+    query = "SELECT text_key FROM barred_texts WHERE text_key = ANY (%s)"
+    return {key for (key,) in await rows(connection, query, (list(text_keys),))}
+
+
+def _letters(text: str) -> bytes:
+    """Without white space, which lies between passages and changes with line endings."""
+    return "".join(unicodedata.normalize("NFD", text).split()).encode()
