@@ -291,8 +291,9 @@ class Replica:
         """Those messages of a stream that are of one kind, as in `parts("item", "FindText", text=...)`."""
         return [getattr(each, part) async for each in self.stream(method, **fields) if each.HasField(part)]
 
-    async def bundle(self, run):
-        return b"".join(part.data for part in await self.ExportRun(run=run)).splitlines()
+    async def bundle(self, run, everything_read=True):
+        parts = await self.ExportRun(run=run, everything_read=everything_read)
+        return b"".join(part.data for part in parts).splitlines()
 
 
 def documents_of(found):

@@ -19,7 +19,7 @@ from leafscar.cli.common import (
 from leafscar.errors import InvalidArgument, NotFound
 from leafscar.harness.names import phrase
 from leafscar.v1 import access_pb2 as api
-from leafscar.v1.common_pb2 import Role
+from leafscar.v1.common_pb2 import ROLE_DELEGATE, Role
 
 if TYPE_CHECKING:
     from leafscar.client import Client
@@ -33,9 +33,14 @@ class RoleName(StrEnum):
     INGEST = "ingest"
     REVIEW = "review"
     AUDIT = "audit"
+    OVERSIGHT = "oversight"
     RECORDS = "records"
     DELEGATE = "delegate"
     ADMIN = "admin"
+
+    @property
+    def value_in_api(self) -> Role.ValueType:
+        return Role.Value(f"ROLE_{self.name}")
 
 
 Scope = Annotated[str, typer.Argument(metavar="CORPUS", help="A corpus's name, or '*' for every corpus.")]
@@ -44,7 +49,9 @@ Principal = Annotated[
 ]
 RoleArgument = Annotated[
     RoleName,
-    typer.Argument(metavar="ROLE", help="search, ingest, review, audit, records, delegate or admin."),
+    typer.Argument(
+        metavar="ROLE", help="search, ingest, review, audit, oversight, records, delegate or admin."
+    ),
 ]
 
 
@@ -56,22 +63,25 @@ def grant(
     role: RoleArgument,
     groups: Annotated[
         list[str] | None,
-        typer.Option(
-            "--group", help="For a delegate: a group that it may vouch for. May be repeated. By default, any."
-        ),
+        typer.Option("--group", help="For a delegate: a group that it may vouch for. May be repeated."),
     ] = None,
+    any_group: Annotated[
+        bool, typer.Option("--any-group", help="For a delegate: it may vouch for every group.")
+    ] = False,
 ) -> None:
     """Give a principal a role on a corpus."""
+    granted = api.Grant(principal=principal, role=role.value_in_api, groups=groups, any_group=any_group)
     with connect(ctx) as client:
-        client.access.GrantRole(api.GrantRoleRequest(corpus=corpus, grant=_grant(principal, role, groups)))
-    console.print(one_line(f"{principal} has the {role} role on {corpus}."))
+        client.access.GrantRole(api.GrantRoleRequest(corpus=corpus, grant=granted))
+    console.print(one_line(f"{principal} has the {role} role on {corpus}{_reach(granted)}."))
 
 
 @access_app.command()
 def revoke(ctx: typer.Context, corpus: Scope, principal: Principal, role: RoleArgument) -> None:
     """Take a role away. Runs that need it fail at their next step."""
+    revoked = api.Grant(principal=principal, role=role.value_in_api)
     with connect(ctx) as client:
-        client.access.RevokeRole(api.RevokeRoleRequest(corpus=corpus, grant=_grant(principal, role)))
+        client.access.RevokeRole(api.RevokeRoleRequest(corpus=corpus, grant=revoked))
     console.print(one_line(f"{principal} no longer has the {role} role on {corpus}."))
 
 
@@ -87,10 +97,7 @@ def list_grants(ctx: typer.Context, corpus: Scope, as_json: JsonFlag = False) ->
         return print_json(*grants)
     print_table(
         ("Principal", "Role"),
-        (
-            (each.principal, phrase(Role, each.role) + f" for {', '.join(each.groups)}" * bool(each.groups))
-            for each in grants
-        ),
+        ((each.principal, phrase(Role, each.role) + _reach(each)) for each in grants),
         empty="No grants.",
     )
 
@@ -117,11 +124,14 @@ def create_key(
     ctx: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The key identifies the principal key:NAME.")],
     group: Annotated[list[str] | None, typer.Option(help="A group that it is in. May be repeated.")] = None,
+    days: Annotated[
+        int | None, typer.Option(min=1, max=36500, help="It stops working after this many days.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Make an API key, and print its token. The token is not kept, so it cannot be shown again."""
     with connect(ctx) as client:
-        created = client.access.CreateApiKey(api.CreateApiKeyRequest(name=name, groups=group))
+        created = client.access.CreateApiKey(api.CreateApiKeyRequest(name=name, groups=group, days=days or 0))
     if as_json:
         return print_json(created)
     print(created.token)
@@ -135,7 +145,7 @@ def revoke_key(
     ctx: typer.Context,
     key: Annotated[str, typer.Argument(metavar="KEY", help="Its name, or its id from `api-key list`.")],
 ) -> None:
-    """Stop an API key from working."""
+    """Stop an API key from working. With the last key of a name go that name's roles."""
     with connect(ctx) as client:
         key_id = _id_of(key, _working_keys(client))
         client.access.RevokeApiKey(api.RevokeApiKeyRequest(id=key_id))
@@ -144,13 +154,19 @@ def revoke_key(
 
 @api_key_app.command("list")
 def list_keys(ctx: typer.Context, as_json: JsonFlag = False) -> None:
-    """List the API keys that work."""
+    """List the API keys that have not been revoked."""
     with connect(ctx) as client:
         keys = _working_keys(client)
     if as_json:
         return print_json(*keys)
-    rows = ((each.id, each.name, ", ".join(each.groups), when(each.create_time)) for each in keys)
-    print_table(("Id", "Name", "Groups", "Created"), rows, empty="No API keys.")
+    rows = (
+        (each.id, each.name, ", ".join(each.groups), when(each.create_time), _expiry(each)) for each in keys
+    )
+    print_table(("Id", "Name", "Groups", "Created", "Expires"), rows, empty="No API keys.")
+
+
+def _expiry(key: api.ApiKey) -> str:
+    return when(key.expire_time) if key.HasField("expire_time") else "never"
 
 
 def _working_keys(client: "Client") -> list[api.ApiKey]:
@@ -174,5 +190,7 @@ def _id_of(wanted: str, keys: list[api.ApiKey]) -> str:
             raise InvalidArgument(f"{len(named)} keys have the name {wanted!r}. Give one id: {choices}.")
 
 
-def _grant(principal: str, role: RoleName, groups: list[str] | None = None) -> api.Grant:
-    return api.Grant(principal=principal, role=Role.Value(f"ROLE_{role.name}"), groups=groups)
+def _reach(grant: api.Grant) -> str:
+    if grant.role != ROLE_DELEGATE:
+        return ""
+    return f" for {'any group' if grant.any_group else ', '.join(grant.groups) or 'no group'}"

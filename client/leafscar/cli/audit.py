@@ -28,7 +28,7 @@ from leafscar.cli.common import (
 from leafscar.cli.gists import fact_name, gist
 from leafscar.cli.listing import CsvFlag, Prose, print_listing
 from leafscar.cli.selectors import AnyCorpus, Caller, Labels, Shown, Users, run_selector
-from leafscar.cli.steps import Steps, choice, show_run
+from leafscar.cli.steps import WITHHELD, Steps, choice, show_run
 from leafscar.cli.values import Since, Until
 from leafscar.errors import InvalidArgument
 from leafscar.harness.names import phrase
@@ -175,6 +175,8 @@ def context(
         errors.print("This was sent, but the server dropped part of it: the model saw less.", style="yellow")
     if replayed.redacted:
         errors.print("Redacted: this is exact up to the first [erased].", style="yellow")
+    if replayed.withheld:
+        errors.print(WITHHELD, style="yellow")
 
 
 @app.command()
@@ -189,8 +191,12 @@ def chunk(
         life = client.audit.TraceChunk(api.TraceChunkRequest(run=run_name(run), chunk_id=chunk_id))
     if as_json:
         return print_json(life)
-    console.print(one_line(f"{life.chunk.id} {life.chunk.passage.document}"), style="bold")
-    console.print(one_line(life.chunk.passage.text, 400))
+    console.print(
+        one_line(f"{life.chunk.id} {life.chunk.passage.document or life.chunk.document_id}"), style="bold"
+    )
+    console.print("[withheld]" if life.chunk.withheld else one_line(life.chunk.passage.text, 400))
+    if life.withheld:
+        errors.print(WITHHELD, style="yellow")
     for moment in life.moments:
         ranks = {"rank": moment.rank, "BM25": moment.lexical_rank, "dense": moment.dense_rank}
         ranked = ", ".join(f"{name} {rank}" for name, rank in ranks.items() if rank)

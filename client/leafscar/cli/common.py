@@ -16,6 +16,8 @@ from rich.text import Text
 
 if TYPE_CHECKING:
     from leafscar.client import Client
+    from leafscar.v1.events_pb2 import Event
+    from leafscar.v1.search_pb2 import Answer, Result
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON for scripts, a line for each item.")]
 YesFlag = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
@@ -74,6 +76,11 @@ def run_name(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def missing_text(described: "Event | Answer | Result") -> str:
+    """Why it lacks text, in a word. Empty if it lacks none."""
+    return "withheld" if described.withheld else "erased" if described.erased else ""
 
 
 def when(time: Timestamp) -> str:

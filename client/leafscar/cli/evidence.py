@@ -13,6 +13,7 @@ from leafscar.cli.common import (
     connect,
     console,
     counted,
+    missing_text,
     one_line,
     print_fields,
     print_json,
@@ -21,10 +22,11 @@ from leafscar.cli.common import (
 )
 from leafscar.cli.exports import Output, bundle_of, named_after, write
 from leafscar.cli.listing import progress_of
-from leafscar.cli.values import Since, Until, parse_duration, parse_time
+from leafscar.cli.values import Since, Until, parse_duration
 from leafscar.distribution import extra
 from leafscar.errors import FailedPrecondition, InvalidArgument, LedgerBroken
 from leafscar.harness.names import phrase
+from leafscar.selectors import parse_time
 from leafscar.v1 import audit_pb2 as api
 from leafscar.v1.common_pb2 import Verdict
 from leafscar.v1.events_pb2 import Event
@@ -115,11 +117,20 @@ def checkpoint(
 
 
 def report(
-    ctx: typer.Context, run: RunName, output: Output = None, keys: Annotated[list[str] | None, KEY] = None
+    ctx: typer.Context,
+    run: RunName,
+    output: Output = None,
+    keys: Annotated[list[str] | None, KEY] = None,
+    only_returned: Annotated[
+        bool,
+        typer.Option(
+            "--only-returned", help="Withhold the passages that were not returned, and the reasoning."
+        ),
+    ] = False,
 ) -> None:
     """Write a run as one web page, for a reader who is no engineer."""
     with connect(ctx) as client:
-        lines = b"".join(bundle_of(client, run)).splitlines()
+        lines = b"".join(bundle_of(client, run, everything_read=not only_returned)).splitlines()
         claimed = client.audit.GetVerifierKeys(api.GetVerifierKeysRequest()).verifier_keys
     verified = _verified(lines, keys or list(claimed))
     path = write(output or named_after(run, ".html"), [_page(verified, own_key=bool(keys))])
@@ -167,25 +178,26 @@ def verify_bundle(
             verified = _verified(opened, keys, dating)
     except OSError as error:
         raise InvalidArgument(f"Cannot read {file}: {error.strerror}.") from None
-    run, events = verified.run, sum(map(len, verified.streams.values()))
+    summary = _summary_of(verified)
     if page:
         write(page, [_page(verified, own_key=True)])
     if as_json:
-        summary = api.Verification(
-            ok=not verified.incomplete, checkpoints=1, events=events, passages=verified.passages
-        )
-        summary.prompts, summary.answers = verified.prompts, verified.answers_checked
-        summary.erased_events = sum(event.erased for event in verified.history)
         print_json(_with_stamps(summary, verified.dated, dating))
     else:
-        counts = (events, "event"), (verified.passages, "passage"), (verified.prompts, "replayed prompt")
-        console.print(f"{run}: {', '.join(counted(*count) for count in counts)}.")
+        counts = (
+            (summary.events, "event"),
+            (summary.passages, "passage"),
+            (summary.prompts, "replayed prompt"),
+        )
+        console.print(f"{verified.run}: {', '.join(counted(*count) for count in counts)}.")
         _say_as_written(verified.checkpoint, verified.dated, dating)
+        for lack in summary.not_checked:
+            console.print(lack, style="yellow")
         for event in verified.answers:
             verdicts = Counter(phrase(Verdict, each.verdict) for each in event.answer_recorded.citations)
             found = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()) or "none"
             console.print(
-                f"Answer {event.seq}, {'erased' if event.erased else 'checked again'}. Citations: {found}."
+                f"Answer {event.seq}, {missing_text(event) or 'checked again'}. Citations: {found}."
             )
         for erasure in verified.erasures:
             reason = one_line(erasure.erasure_applied.content.reason)
@@ -204,6 +216,15 @@ def recovery_notice(event: Event) -> str:
         f"Restored from a backup on {when(event.time)}: log positions {recovered.lost_from} to "
         f"{recovered.lost_to - 1} of {recovered.checkpoint_origin} were lost. {one_line(recovered.content.reason)}"
     )
+
+
+def _summary_of(verified: "Verified") -> api.Verification:
+    from leafscar.record.package import Tally
+
+    tally = Tally(api.Verification(ok=not verified.incomplete, checkpoints=1))
+    tally.add(verified)
+    tally.summary.not_checked.extend(tally.not_checked())
+    return tally.summary
 
 
 def _located(problem: api.Problem) -> str:

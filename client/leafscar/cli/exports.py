@@ -38,22 +38,24 @@ def export(
     since: Since = None,
     until: Until = None,
     shown: Shown = "",
-    only_returned: Annotated[
+    everything_read: Annotated[
         bool,
         typer.Option(
-            "--only-returned", help="Withhold the passages that were not returned, and the reasoning."
+            "--everything-read/--only-returned",
+            help="Also give the passages that were read and not returned, and the reasoning, or withhold them.",
         ),
     ] = False,
 ) -> None:
     """Write one run's evidence bundle, or a package of many. `leafscar verify` checks either with no server."""
     selector = run_selector(caller=caller, users=users, labels=labels, since=since, until=until, shown=shown)
-    request = api.ExportPackageRequest(corpus=corpus, selector=selector, only_returned=only_returned)
+    request = api.ExportPackageRequest(corpus=corpus, selector=selector, everything_read=everything_read)
     if not (run or corpus or selector.ByteSize()):
         raise InvalidArgument("Name a run, or select some, as with --label, --user or --corpus.")
-    is_bundle = len(run or ()) == 1 and not (corpus or only_returned or selector.ByteSize())
+    is_bundle = len(run or ()) == 1 and not (corpus or selector.ByteSize())
     with connect(ctx) as client:
         if run and is_bundle and not (output and output.suffix == ".zip"):
-            path = write(output or named_after(run[0], ".leafscar.jsonl"), bundle_of(client, run[0]))
+            bundle = bundle_of(client, run[0], everything_read=everything_read)
+            path = write(output or named_after(run[0], ".leafscar.jsonl"), bundle)
         else:
             request.selector.MergeFrom(run_selector(runs=run))
             if run and not corpus:
@@ -83,8 +85,9 @@ def write_certificates(client: "Client", erasures: Sequence[Erasure], path: Path
     errors.print(f"Wrote {path}. Check it with: leafscar verify {path} --key VERIFIER_KEY")
 
 
-def bundle_of(client: "Client", run: str) -> Iterator[bytes]:
-    return (part.data for part in client.audit.ExportRun(api.ExportRunRequest(run=run_name(run))))
+def bundle_of(client: "Client", run: str, *, everything_read: bool) -> Iterator[bytes]:
+    request = api.ExportRunRequest(run=run_name(run), everything_read=everything_read)
+    return (part.data for part in client.audit.ExportRun(request))
 
 
 def named_after(run: str, suffix: str) -> Path:

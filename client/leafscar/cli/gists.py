@@ -4,7 +4,7 @@ import json
 
 from google.protobuf.json_format import MessageToDict
 
-from leafscar.cli.common import counted, one_line
+from leafscar.cli.common import counted, missing_text, one_line
 from leafscar.harness.names import phrase
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import run_facts_pb2 as facts
@@ -17,7 +17,8 @@ def fact_name(event: Event) -> str:
 
 
 def gist(event: Event) -> str:
-    return one_line(_gist(event), 200) + " [erased]" * event.erased
+    text, missing = one_line(_gist(event), 200), missing_text(event)
+    return f"{text} [{missing}]" if missing else text
 
 
 def _gist(event: Event) -> str:

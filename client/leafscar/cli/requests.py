@@ -27,8 +27,12 @@ from leafscar.v1.retention_pb2 import FindTextRequest, Item
 from leafscar.v1.review_pb2 import ListSuspectsRequest, Prune
 
 Text = Annotated[
-    str, typer.Argument(metavar="TEXT", help="Case and accents do not count, and punctuation is a space.")
+    str,
+    typer.Argument(
+        metavar="TEXT", help="Whole words. Case and accents do not count, and punctuation is a space."
+    ),
 ]
+PartialFlag = Annotated[bool, typer.Option("--partial", help="Also match parts of words.")]
 StrongFlag = Annotated[bool, typer.Option("--strong", help="Only the strong suspects.")]
 
 ITEM_COLUMNS: Mapping[str, Callable[[Item], object]] = {
@@ -45,19 +49,39 @@ ITEM_COLUMNS: Mapping[str, Callable[[Item], object]] = {
 
 
 def find(
-    ctx: typer.Context, text: Text, corpus: InCorpus = "", as_json: JsonFlag = False, as_csv: CsvFlag = False
+    ctx: typer.Context,
+    text: Text,
+    corpus: InCorpus = "",
+    partial: PartialFlag = False,
+    as_json: JsonFlag = False,
+    as_csv: CsvFlag = False,
 ) -> None:
     """List all that holds a text: every version of every document, and all queries, reasoning and answers."""
 
+    partial_matches = 0
+
     def items() -> Iterator[Item]:
+        nonlocal partial_matches
         with connect(ctx) as client, progress_of("Looking") as advance:
-            for update in client.retention.FindText(FindTextRequest(corpus=corpus, text=text)):
+            for update in client.retention.FindText(
+                FindTextRequest(corpus=corpus, text=text, partial=partial)
+            ):
                 if update.HasField("item"):
                     yield update.item
+                elif update.partial_matches:
+                    partial_matches = update.partial_matches
                 else:
                     advance(update.progress.done, update.progress.total)
 
     print_listing(items(), ITEM_COLUMNS, as_json=as_json, as_csv=as_csv, empty="Nothing holds that text.")
+    tell_partial_matches(partial_matches)
+
+
+def tell_partial_matches(count: int) -> None:
+    if count:
+        errors.print(
+            f"--partial would match {count:,} more, where it is part of a longer word.", style="yellow"
+        )
 
 
 def stale(

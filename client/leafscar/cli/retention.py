@@ -28,8 +28,9 @@ from leafscar.cli.common import (
 )
 from leafscar.cli.listing import CsvFlag, print_listing
 from leafscar.cli.selectors import Caller, Filters, Labels, Users, run_selector
-from leafscar.cli.values import Since, Until, parse_filter
+from leafscar.cli.values import Since, Until
 from leafscar.errors import InvalidArgument, NotFound
+from leafscar.selectors import parse_filters
 from leafscar.v1 import retention_pb2 as api
 from leafscar.v1.common_pb2 import DocumentSelector
 
@@ -40,11 +41,19 @@ hold_app = typer.Typer(no_args_is_help=True, help="Place, release and list legal
 
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It stays on record for good.")]
 Preview = Annotated[bool, typer.Option("--preview", help="Only say what would be erased.")]
+Previewed = Annotated[
+    str,
+    typer.Option(
+        metavar="FINGERPRINT",
+        help="Carry out just the plan that a --preview showed, or nothing.",
+        show_default=False,
+    ),
+]
 Override = Annotated[
     str,
     typer.Option(
         metavar="WHY",
-        help="Erase within the retention period, for this reason. A hold still blocks.",
+        help="Erase within the retention period, for this reason. It needs an admin, and a hold still blocks.",
         show_default=False,
     ),
 ]
@@ -73,28 +82,26 @@ def erase(
     override_retention: Override = "",
     certificate: Certificate = None,
     preview: Preview = False,
+    previewed: Previewed = "",
     yes: YesFlag = False,
     request_id: RequestId = "",
     as_json: JsonFlag = False,
 ) -> None:
     """Erase a document for good, or old versions of it, and what was written in the runs that saw it."""
+    request = api.EraseDocumentRequest(
+        corpus=corpus,
+        document_id=document,
+        reason=reason,
+        whole_runs=whole_runs,
+        versions=versions,
+        old_versions=old_versions,
+        override_retention=override_retention,
+        preview=preview,
+        previewed=previewed,
+        request_id=request_id,
+    )
     with connect(ctx) as client:
-
-        def send(preview: bool) -> api.Erasure:
-            request = api.EraseDocumentRequest(
-                corpus=corpus,
-                document_id=document,
-                reason=reason,
-                whole_runs=whole_runs,
-                versions=versions,
-                old_versions=old_versions,
-                override_retention=override_retention,
-                preview=preview,
-                request_id=request_id,
-            )
-            return client.retention.EraseDocument(request).erasure
-
-        _erase(client, send, reason, certificate, preview=preview, yes=yes, as_json=as_json)
+        _erase(client, request, certificate, yes=yes, as_json=as_json)
 
 
 def erase_run(
@@ -104,24 +111,22 @@ def erase_run(
     override_retention: Override = "",
     certificate: Certificate = None,
     preview: Preview = False,
+    previewed: Previewed = "",
     yes: YesFlag = False,
     request_id: RequestId = "",
     as_json: JsonFlag = False,
 ) -> None:
     """Erase the text of a run for good, with that of its forks and rollouts."""
+    request = api.EraseRunRequest(
+        run=run_name(run),
+        reason=reason,
+        override_retention=override_retention,
+        preview=preview,
+        previewed=previewed,
+        request_id=request_id,
+    )
     with connect(ctx) as client:
-
-        def send(preview: bool) -> api.Erasure:
-            request = api.EraseRunRequest(
-                run=run_name(run),
-                reason=reason,
-                preview=preview,
-                request_id=request_id,
-                override_retention=override_retention,
-            )
-            return client.retention.EraseRun(request).erasure
-
-        _erase(client, send, reason, certificate, preview=preview, yes=yes, as_json=as_json)
+        _erase(client, request, certificate, yes=yes, as_json=as_json)
 
 
 def retention(
@@ -170,7 +175,11 @@ def place(
     until: Until = None,
     filters: Filters = None,
     with_runs: Annotated[
-        bool, typer.Option("--with-runs", help="Also hold the runs that are shown a held document.")
+        bool,
+        typer.Option(
+            "--with-runs",
+            help="Also hold the runs that are shown a held document, and so what else they saw.",
+        ),
     ] = False,
     request_id: RequestId = "",
     as_json: JsonFlag = False,
@@ -189,7 +198,7 @@ def place(
     selector = run_selector(caller=caller, users=users, labels=labels, since=since, until=until)
     selecting = api.PlaceHoldRequest(
         runs=selector if selector.ByteSize() else None,
-        documents=DocumentSelector(filters=map(parse_filter, filters)) if filters else None,
+        documents=DocumentSelector(filters=parse_filters(filters)) if filters else None,
         with_runs=with_runs and bool(filters),
     )
     requests = [
@@ -296,6 +305,10 @@ def check_reason(reason: str, *, preview: bool, certificate: Path | None) -> Non
         exports.check_writable(certificate)
 
 
+def tell_fingerprint(fingerprint: str) -> None:
+    errors.print(f"To carry out just this plan, give: --previewed {fingerprint}", style="dim")
+
+
 def extent_of(erasure: api.Erasure) -> str:
     queries = (
         "queries included"
@@ -333,18 +346,24 @@ def _covered_by(hold: api.Hold) -> str:
 
 def _erase(
     client: "Client",
-    send: Callable[[bool], api.Erasure],
-    reason: str,
+    request: api.EraseDocumentRequest | api.EraseRunRequest,
     certificate: Path | None,
     *,
-    preview: bool,
     yes: bool,
     as_json: bool,
 ) -> None:
     """A blocked erasure is sent all the same, so that the refusal goes on record."""
-    check_reason(reason, preview=preview, certificate=certificate)
-    if preview or not yes:
-        plan = send(True)
+
+    def send(*, preview: bool) -> api.Erasure:
+        request.preview = preview
+        if isinstance(request, api.EraseRunRequest):
+            return client.retention.EraseRun(request).erasure
+        return client.retention.EraseDocument(request).erasure
+
+    preview = request.preview
+    check_reason(request.reason, preview=preview, certificate=certificate)
+    if preview or not (yes or request.previewed):
+        plan = send(preview=True)
         if preview and as_json:
             return print_json(plan)
         out = console if preview else errors
@@ -356,9 +375,10 @@ def _erase(
         if plan.blocked_by:
             out.print(f"It is blocked: {plan.blocked_by}.", style="yellow")
         if preview:
-            return None
+            return None if plan.blocked_by else tell_fingerprint(plan.fingerprint)
         typer.confirm("It cannot be undone. Erase?", abort=True, err=True)
-    done = send(False)
+        request.previewed = plan.fingerprint
+    done = send(preview=False)
     for other in done.also_in:
         errors.print(f"{other} has had this name and holds the document too. Erase it there.", style="yellow")
     if as_json:

@@ -23,8 +23,9 @@ from leafscar.cli.common import (
 )
 from leafscar.cli.requests import StrongFlag
 from leafscar.cli.selectors import run_selector
-from leafscar.cli.values import Since, parse_time
+from leafscar.cli.values import Since
 from leafscar.errors import InvalidArgument
+from leafscar.selectors import parse_time
 from leafscar.v1 import review_pb2 as api
 
 if TYPE_CHECKING:

@@ -16,11 +16,11 @@ from leafscar.cli.common import (
     print_json,
     run_name,
 )
-from leafscar.cli.selectors import OnBehalfOf, UserGroups, acting, parse_labels
+from leafscar.cli.selectors import OnBehalfOf, UserGroups, acting
 from leafscar.cli.steps import Steps, show_citations, show_run
-from leafscar.cli.values import parse_filter, parse_time
 from leafscar.errors import LeafscarError, RunCancelled, RunFailed
 from leafscar.harness.names import phrase
+from leafscar.selectors import parse_filters, parse_labels, parse_time
 from leafscar.v1.common_pb2 import Budget, RunState
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import CancelRunResponse, Run
@@ -102,7 +102,7 @@ def search(
     as_json: JsonFlag = False,
 ) -> None:
     """Search a corpus. Shows each step as it is recorded, then the results."""
-    conditions = [parse_filter(text) for text in filters or ()]
+    conditions = parse_filters(filters)
     labelled, then = parse_labels(labels), None if as_of is None else parse_time(as_of, end=True)
     _follow(
         acting(ctx, on_behalf_of, user_groups),

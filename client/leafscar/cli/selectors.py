@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from leafscar.cli.common import connect, run_name
-from leafscar.cli.values import parse_time
 from leafscar.errors import InvalidArgument
+from leafscar.selectors import parse_labels, parse_time
 from leafscar.v1.common_pb2 import RunSelector
 
 if TYPE_CHECKING:
@@ -56,17 +56,6 @@ UserGroups = Annotated[
 ]
 
 
-def parse_labels(pairs: Iterable[str] | None) -> dict[str, str]:
-    labels: dict[str, str] = {}
-    for pair in pairs or ():
-        key, _, value = map(str.strip, pair.partition("="))
-        if not (key and value):
-            raise InvalidArgument(f"--label takes KEY=VALUE, not {pair!r}.")
-        if labels.setdefault(key, value) != value:
-            raise InvalidArgument(f"A run has one value for each label, and --label gives {key!r} two.")
-    return labels
-
-
 def run_selector(
     *,
     caller: str = "",
@@ -83,8 +72,6 @@ def run_selector(
         selector.since.FromDatetime(parse_time(since))
     if until is not None:
         selector.until.FromDatetime(parse_time(until, end=True))
-    if since and until and selector.since.ToDatetime() > selector.until.ToDatetime():
-        raise InvalidArgument("--since is later than --until, so no run could be listed.")
     return selector
 
 

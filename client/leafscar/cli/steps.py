@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from leafscar.cli.common import console, counted, one_line, print_fields, safe, when
+from leafscar.cli.common import console, counted, missing_text, one_line, print_fields, safe, when
 from leafscar.harness.names import phrase
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import run_facts_pb2 as facts
@@ -21,6 +21,11 @@ _VERBS = {
 }
 _GUTTER = 10
 _EXCERPT = 360
+
+WITHHELD = (
+    "Withheld: the run was shown a document that you may not read. Its text is left out, and so is all that was "
+    "written afterwards."
+)
 
 
 class Steps:
@@ -45,7 +50,7 @@ class Steps:
                 failed = event.model_attempt_failed
                 _step("attempt", f"{failed.attempt} failed. {failed.content.message}", "yellow")
             case "model_responded":
-                self._responded(event.model_responded, event.erased)
+                self._responded(event.model_responded, missing_text(event))
             case "tool_call_started" if event.tool_call_started.attempt > 1:
                 call = event.tool_call_started
                 _step("retry", f"{_VERBS.get(call.tool, 'call')}, attempt {call.attempt}", "yellow")
@@ -73,9 +78,9 @@ class Steps:
         ]
         console.print(Text.assemble((name, "bold"), "  ", (", ".join(map(str, filter(None, about))), "dim")))
 
-    def _responded(self, response: facts.ModelResponded, erased: bool) -> None:
+    def _responded(self, response: facts.ModelResponded, missing: str) -> None:
         self._calls = list(response.content.calls)
-        if thought := "[erased]" if erased else one_line(response.content.reasoning, 400):
+        if thought := f"[{missing}]" if missing else one_line(response.content.reasoning, 400):
             _step("think", thought, "dim", "dim italic")
         if response.repairs:
             _step("repair", ", ".join(phrase(facts.Repair, each) for each in response.repairs), "yellow")
@@ -83,7 +88,9 @@ class Steps:
             _step("fault", f"The output could not be used: {phrase(facts.Fault, response.fault)}.", "yellow")
 
     def _finished(self, result: facts.ToolCallFinished) -> None:
-        self._documents |= {chunk.id: chunk.passage.document or "[erased]" for chunk in result.shown}
+        self._documents |= {
+            chunk.id: chunk.passage.document or chunk.document_id or "[erased]" for chunk in result.shown
+        }
         if result.tool == facts.TOOL_PRUNE_CHUNKS and result.outcome == facts.OUTCOME_OK:
             return  # `chunksPruned` says it all.
         known = result.index < len(self._calls)
@@ -115,8 +122,8 @@ class Steps:
 
 
 def choice(names: Sequence[str], rest: str, documents: int = 0) -> str:
-    """How a search chose its documents. The words are absent once erased, and their number may be unknown."""
-    words = " and ".join(f"“{one_line(name, 100)}”" for name in names) or "[erased]"
+    """How a search chose its documents. The words may be erased or withheld, and their number unknown."""
+    words = " and ".join(f"“{one_line(name, 100)}”" for name in names) or "some words"
     named = counted(documents, "document") if documents else "documents"
     sought = f" for “{one_line(rest, 200)}”" if rest else ""
     return f"took {words} to name {named}, and searched there first{sought}"
@@ -145,11 +152,8 @@ def show_run(run: Run, *, full: bool = False, most: int | None = None) -> None:
     as_of = when(run.as_of) if run.HasField("as_of") else ""
     print_fields({"For": run.user, "Purpose": run.purpose, "Labels": labels, "As of": as_of})
     for answer in run.answers:
-        console.print(
-            Text.assemble(
-                (f"\nAnswer {answer.number}: ", "bold"), "[erased]" if answer.erased else safe(answer.text)
-            )
-        )
+        text = f"[{missing}]" if (missing := missing_text(answer)) else safe(answer.text)
+        console.print(Text.assemble((f"\nAnswer {answer.number}: ", "bold"), text))
         show_citations(answer)
 
 
@@ -165,6 +169,13 @@ def show_citations(answer: Answer) -> None:
 
 def _warnings(run: Run) -> list[str]:
     warnings = [f"Degraded: {phrase(common.Degradation, each)}." for each in run.degradations]
+    if run.withheld:
+        warnings.append(WITHHELD)
+    if run.deleted_left_out:
+        left_out = counted(run.deleted_left_out, "document")
+        warnings.append(
+            f"Left out: {left_out} of that time, since deleted. Finding those needs the audit role."
+        )
     if run.weak:
         warnings.append("Weak evidence: nothing fits the question well. The corpus may not hold the answer.")
     if run.cut_short:
@@ -179,7 +190,7 @@ def _warnings(run: Run) -> list[str]:
 
 
 def _result(rank: int, result: Result, full: bool) -> None:
-    marks = [name for name in ("pruned", "rescued", "erased") if getattr(result, name)]
+    marks = [name for name in ("pruned", "rescued", "erased", "withheld") if getattr(result, name)]
     title = one_line(result.title or result.document_id or result.chunk_id, 100)
     score = f"  score {result.score:.2f}" if result.HasField("score") else ""
     console.print(
@@ -187,7 +198,7 @@ def _result(rank: int, result: Result, full: bool) -> None:
             (f"\n{rank:>2}. {title}", "bold"), (score, "dim"), *((f"  {mark}", "yellow") for mark in marks)
         )
     )
-    if result.erased:
+    if missing_text(result):
         return
     place = [
         result.document_id,

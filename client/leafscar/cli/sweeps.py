@@ -1,23 +1,32 @@
 """`erase-found`, `erase-user` and `dispose`: erasures of many things, after a list of them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from leafscar.cli import exports
 from leafscar.cli.common import CorpusName, JsonFlag, YesFlag, connect, counted, errors
 from leafscar.cli.listing import CsvFlag, check_format, print_listing, progress_of
-from leafscar.cli.requests import ITEM_COLUMNS, Text
-from leafscar.cli.retention import LEFTOVERS, Certificate, Override, Preview, Reason, check_reason, extent_of
+from leafscar.cli.requests import ITEM_COLUMNS, PartialFlag, Text, tell_partial_matches
+from leafscar.cli.retention import (
+    LEFTOVERS,
+    Certificate,
+    Override,
+    Preview,
+    Previewed,
+    Reason,
+    check_reason,
+    extent_of,
+    tell_fingerprint,
+)
 from leafscar.cli.selectors import Filters, InCorpus, Labels, Users, run_selector
-from leafscar.cli.values import parse_filter
 from leafscar.errors import ErasureBlocked
 from leafscar.harness.names import phrase
+from leafscar.selectors import parse_filters
 from leafscar.v1 import retention_pb2 as api
 from leafscar.v1.common_pb2 import DocumentSelector
 
@@ -25,12 +34,14 @@ if TYPE_CHECKING:
     from leafscar.client import Client
 
 Update = api.EraseFoundResponse | api.DisposeResponse
+R = TypeVar("R", api.EraseFoundRequest, api.DisposeRequest)
 
 
 def erase_found(
     ctx: typer.Context,
     text: Text,
     corpus: InCorpus = "",
+    partial: PartialFlag = False,
     reason: Reason = "",
     keep: Annotated[
         list[str] | None, typer.Option(metavar="DOCUMENT", help="Leave this document. May be repeated.")
@@ -38,13 +49,20 @@ def erase_found(
     override_retention: Override = "",
     certificate: Certificate = None,
     preview: Preview = False,
+    previewed: Previewed = "",
     yes: YesFlag = False,
     as_json: JsonFlag = False,
     as_csv: CsvFlag = False,
 ) -> None:
     """Erase all that `audit find` lists for a text. What is held, or too young, stays, and the exit status is 1."""
     request = api.EraseFoundRequest(
-        corpus=corpus, text=text, reason=reason, keep=keep, override_retention=override_retention
+        corpus=corpus,
+        text=text,
+        reason=reason,
+        keep=keep,
+        override_retention=override_retention,
+        partial=partial,
+        previewed=previewed,
     )
     no_one = "No document, run, answer or user holds that text: only requests to the record do."
     _forget(ctx, request, _Sweep(preview, yes, as_json, as_csv, certificate, no_one=no_one))
@@ -58,15 +76,16 @@ def erase_user(
     override_retention: Override = "",
     certificate: Certificate = None,
     preview: Preview = False,
+    previewed: Previewed = "",
     yes: YesFlag = False,
     as_json: JsonFlag = False,
     as_csv: CsvFlag = False,
 ) -> None:
     """Erase a user's name. Their runs stay, under a pseudonym that no longer leads to them."""
     request = api.EraseFoundRequest(
-        corpus=corpus, user=user, reason=reason, override_retention=override_retention
+        corpus=corpus, user=user, reason=reason, override_retention=override_retention, previewed=previewed
     )
-    no_one = "No user of that name is on record. Names are compared exactly; `leafscar audit find` is looser."
+    no_one = "No user of that name is on record. `leafscar audit find` also looks within names."
     _forget(ctx, request, _Sweep(preview, yes, as_json, as_csv, certificate, no_one=no_one))
 
 
@@ -77,11 +96,15 @@ def dispose(
     users: Users = None,
     labels: Labels = None,
     filters: Filters = None,
-    keep_current: Annotated[
-        bool, typer.Option("--keep-current", help="Leave each document's current version.")
+    include_current: Annotated[
+        bool,
+        typer.Option(
+            "--include-current/--keep-current", help="Also erase documents' current versions, or leave them."
+        ),
     ] = False,
     certificate: Certificate = None,
     preview: Preview = False,
+    previewed: Previewed = "",
     yes: YesFlag = False,
     as_json: JsonFlag = False,
     as_csv: CsvFlag = False,
@@ -91,32 +114,21 @@ def dispose(
         corpus=corpus,
         reason=reason,
         runs=run_selector(users=users, labels=labels) if users or labels else None,
-        documents=DocumentSelector(filters=map(parse_filter, filters)) if filters else None,
-        keep_current=keep_current,
+        documents=DocumentSelector(filters=parse_filters(filters)) if filters else None,
+        include_current=include_current,
+        previewed=previewed,
     )
     sweep = _Sweep(preview, yes, as_json, as_csv, certificate, empty="Nothing is due.")
     sweep.check(reason)
     with connect(ctx) as client:
-        if preview or not yes:
-            request.preview = True
-            # What falls due while the list is being read is not erased.
-            request.due_by.FromDatetime(datetime.now(UTC))
-            if not sweep.confirm(client.retention.Dispose(request)):
-                return
-        request.preview = False
-        sweep.carry_out(client, client.retention.Dispose(request))
+        sweep.run(client, client.retention.Dispose, request)
 
 
 def _forget(ctx: typer.Context, request: api.EraseFoundRequest, sweep: "_Sweep") -> None:
     sweep.check(request.reason)
     with connect(ctx) as client:
-        if sweep.preview or not sweep.yes:
-            request.preview = True
-            if not sweep.confirm(client.retention.EraseFound(request)):
-                return
-        request.preview, request.previewed = False, sweep.fingerprint
-        sweep.carry_out(client, client.retention.EraseFound(request))
-    if sweep.staying:
+        is_done = sweep.run(client, client.retention.EraseFound, request)
+    if is_done and sweep.staying:
         raise ErasureBlocked(
             f"Not all was erased: {_kinds(sweep.staying)} had to stay. The refusal is on record."
         )
@@ -135,6 +147,7 @@ class _Sweep:
     no_one: str = ""
     """The warning if only requests are found, as after a slip in a name."""
     fingerprint: str = ""
+    partial_matches: int = 0
     going: Counter[str] = field(default_factory=Counter)
     staying: Counter[str] = field(default_factory=Counter)
     erasures: list[api.Erasure] = field(default_factory=list)
@@ -143,7 +156,18 @@ class _Sweep:
         check_format(as_json=self.as_json, as_csv=self.as_csv)
         check_reason(reason, preview=self.preview, certificate=self.certificate)
 
-    def confirm(self, updates: Iterable[Update]) -> bool:
+    def run(self, client: "Client", send: Callable[[R], Iterable[Update]], request: R) -> bool:
+        """Returns whether it went past the preview."""
+        is_confirmed = self.yes or bool(request.previewed)
+        if self.preview or not is_confirmed:
+            request.preview = True
+            if not self._confirm(send(request)):
+                return False
+            request.preview, request.previewed = False, self.fingerprint
+        self._carry_out(client, send(request), listed=not is_confirmed)
+        return True
+
+    def _confirm(self, updates: Iterable[Update]) -> bool:
         self._list(updates)
         if self.going:
             errors.print(f"This would erase {_kinds(self.going)}.", style="bold")
@@ -151,17 +175,19 @@ class _Sweep:
             errors.print(f"In {erasure.corpus}, with all that goes with those: {extent_of(erasure)}.")
         if self.staying:
             errors.print(f"It would leave {_kinds(self.staying)}.", style="yellow")
+        if self.preview and self.going:
+            tell_fingerprint(self.fingerprint)
         if self.preview or not (self.going or self.staying):
             return False
         return typer.confirm("It cannot be undone. Erase?", abort=True, err=True)
 
-    def carry_out(self, client: "Client", updates: Iterable[Update]) -> None:
+    def _carry_out(self, client: "Client", updates: Iterable[Update], *, listed: bool) -> None:
         try:
-            if self.yes:
-                self._list(updates)
-            else:  # The preview has listed them.
+            if listed:
                 for _ in self._items(updates):
                     pass
+            else:
+                self._list(updates)
         finally:  # What went before a failure is gone, and its certificate takes this id.
             done = [erasure for erasure in self.erasures if erasure.id]
             for erasure in done:
@@ -177,6 +203,7 @@ class _Sweep:
         print_listing(
             self._items(updates), ITEM_COLUMNS, as_json=self.as_json, as_csv=self.as_csv, empty=self.empty
         )
+        tell_partial_matches(self.partial_matches)
         if self.no_one and set(self.going | self.staying) <= {"request"}:  # This request itself is one.
             errors.print(self.no_one, style="yellow")
 
@@ -195,6 +222,8 @@ class _Sweep:
                         yield item
                     case str(fingerprint):
                         self.fingerprint = fingerprint
+                    case int(count):
+                        self.partial_matches = count
 
 
 def _kinds(counts: Counter[str]) -> str:

@@ -35,6 +35,8 @@ def apply(run: Run, event: Event) -> Run:
         raise FoldError(f"{fact} follows the end of {run.name}")
     if event.erased:
         run = run.but(erased=True)
+    if event.withheld:
+        run = run.but(withheld=True)
     match fact:
         case "run_started" if event.run_started.fork.run == run.name:
             return run.but(start=event, stalls=0)

@@ -97,6 +97,8 @@ class Run(_Value):
     stalls: int = 0
     """Takeovers since the run last got anywhere."""
     erased: bool = False
+    withheld: bool = False
+    """Its reader was not given all of its text."""
     end: Event | None = None
 
     @property
@@ -110,6 +112,10 @@ class Run(_Value):
     @property
     def query(self) -> str:
         return self.started.content.query
+
+    @property
+    def lacks_text(self) -> bool:
+        return self.erased or self.withheld
 
     @property
     def has_first_rules(self) -> bool:

@@ -397,6 +397,7 @@ class Chunk(_message.Message):
     SCORE_FIELD_NUMBER: _builtins.int
     PASSAGE_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
+    DOCUMENT_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """`{document version}_{index}`: the id that the model sees."""
     tokens: _builtins.int
@@ -405,7 +406,8 @@ class Chunk(_message.Message):
     score: _builtins.float
     """How well it fits the run's question, from 0 to 1. Release 0.1.0 recorded none."""
     withheld: _builtins.bool
-    """The caller may not read it, so its passage has only the document's id."""
+    """In audit reads: the caller may not read it, so it has its document's id in place of a passage."""
+    document_id: _builtins.str
     @_builtins.property
     def passage(self) -> Global___Passage:
         """Joined in on reading, never stored in the event. Absent once erased."""
@@ -419,10 +421,11 @@ class Chunk(_message.Message):
         score: _builtins.float | None = ...,
         passage: Global___Passage | None = ...,
         withheld: _builtins.bool = ...,
+        document_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "passage", b"passage", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "commitment", b"commitment", "id", b"id", "passage", b"passage", "score", b"score", "tokens", b"tokens", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "commitment", b"commitment", "document_id", b"document_id", "id", b"id", "passage", b"passage", "score", b"score", "tokens", b"tokens", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015

@@ -33,7 +33,7 @@ def check_again(event: Event, history: Sequence[Event]) -> bool:
     run = fold(history[:end])
     given = _given(run)
     cited = [given[each.chunk_id] for each in answer.content.citations if each.chunk_id in given]
-    if event.erased or not all(chunk.HasField("passage") for chunk in cited):
+    if event.erased or event.withheld or not all(chunk.HasField("passage") for chunk in cited):
         return False
     if check(run, answer.content.citations) != list(answer.citations):
         raise Broken(event.stream, event.seq, "a citation's verdict is not what its passage gives")
@@ -54,6 +54,7 @@ def summarise(event: Event) -> Answer:
         citations=citations,
         create_time=event.time,
         erased=event.erased,
+        withheld=event.withheld,
     )
 
 

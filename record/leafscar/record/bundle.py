@@ -3,16 +3,17 @@
 import base64
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from hashlib import sha256
+from typing import Any, NamedTuple, Self
 
 from leafscar.harness.fold import ENDINGS
 from leafscar.harness.state import version_of
 from leafscar.proof import ProofError
 from leafscar.proof.merkle import leaf_hash, verify_inclusion
-from leafscar.proof.notes import Checkpoint, open_note
+from leafscar.proof.notes import Checkpoint, Signer, open_note
 from leafscar.record import answers
 from leafscar.record.format import (
     SALT_BYTES,
@@ -24,8 +25,8 @@ from leafscar.record.format import (
     chunks_of,
     fact_of,
     inherited,
-    is_erased_by,
     join,
+    name_of,
     takes,
 )
 from leafscar.record.replay import check_prompts
@@ -71,9 +72,46 @@ class Verified:
         return fact_of(self.streams[stream][0]).content.name or stream
 
 
-def header_line(run: str, note: str, *, withholds: bool = False, stamps: Sequence[Stamp] = ()) -> bytes:
-    header = {"leafscarBundle": FORMAT, "run": run, "checkpoint": note}
-    return line(header | ({"withholds": True} if withholds else {}) | stamps_field(stamps))
+class Withheld(NamedTuple):
+    """What a bundle leaves out on purpose. The service signs it, so that nobody else can take text out."""
+
+    passages: Mapping[str, str]
+    """By chunk id, the document's id if the reader may know that."""
+    contents: Set[str]
+    """Each as `STREAM#SEQ`."""
+
+    @classmethod
+    def of(cls, events: Sequence[Event]) -> Self:
+        passages = {c.id: c.document_id for event in events for c in chunks_of(event) if c.withheld}
+        lacking = (e for e in events if e.withheld and e.commitment and not fact_of(e).HasField("content"))
+        return cls(passages, {name_of(event.stream, event.seq) for event in lacking})
+
+    def signed(self, run: str, signer: Signer) -> Json:
+        """Its fields in the header."""
+        if not (self.passages or self.contents):
+            return {}
+        listed = json.dumps(
+            {"passages": self.passages, "contents": sorted(self.contents)}, ensure_ascii=False
+        )
+        return {"withholds": True, "withheld": listed, "withheldNote": signer.sign(_statement(run, listed))}
+
+    @classmethod
+    def read(cls, header: Json, verifier_keys: Sequence[str]) -> Self:
+        if "withheld" not in header:
+            return cls({}, set())
+        if open_note(header["withheldNote"], verifier_keys) != _statement(header["run"], header["withheld"]):
+            raise ProofError("The list of what this bundle withholds is not the one that was signed.")
+        listed = json.loads(header["withheld"])
+        return cls(listed["passages"], set(listed["contents"]))
+
+
+def _statement(run: str, listed: str) -> str:
+    """It has two lines, so it cannot pass for a checkpoint."""
+    return f"Leafscar withholds from {run}\n{sha256(listed.encode()).hexdigest()}\n"
+
+
+def header_line(run: str, note: str, withheld: Json, stamps: Sequence[Stamp]) -> bytes:
+    return line({"leafscarBundle": FORMAT, "run": run, "checkpoint": note} | withheld | stamps_field(stamps))
 
 
 def stamps_field(stamps: Sequence[Stamp]) -> Json:
@@ -118,14 +156,15 @@ def verify_bundle(
 ) -> Verified:
     """Raises `LeafscarError` unless the bundle is a true part of a log that one of the keys signed.
 
-    Only one that is `vouched_for`, by a package's signed manifest, may withhold text.
+    One that withholds text lists what, under a signature. In a package of release 0.2.0 it has no such list, and
+    is `vouched_for` by the signed manifest.
     """
     with readable("an evidence bundle"):
         entries: Iterator[Json] = (json.loads(each) for each in lines if each.strip())
         header = next(entries)
         if header["leafscarBundle"] != FORMAT:
             raise ProofError(f"This release cannot read a bundle of format {header['leafscarBundle']!r}.")
-        if (withholds := "withholds" in header) and not vouched_for:
+        if (unlisted := "withholds" in header and "withheld" not in header) and not vouched_for:
             raise ProofError(
                 "This bundle withholds text, which only its package can vouch for. Verify the package."
             )
@@ -135,11 +174,12 @@ def verify_bundle(
         for entry in entries:
             contents.add(entry)
         run, stamps = str(header["run"]), stamps_in(header)
+        withheld = contents.lacking() if unlisted else Withheld.read(header, verifier_keys)
 
     # 3. Each stream is a chain from its first event, and the corpus and each caller and user are named.
     contents.check_streams()
-    # 4. Each passage matches its commitment, and whatever text is missing has an erasure on record.
-    withheld_passages, withheld_contents = contents.check_texts(withholds=withholds)
+    # 4. Each passage matches its commitment, and whatever text is missing is erased on record, or withheld.
+    withheld_passages, withheld_contents = contents.check_texts(withheld)
     # 5. Each prompt, rendered again from the events, has the digest that was recorded when it was sent.
     history = contents.history(run)
     prompts = sum(
@@ -218,22 +258,40 @@ class _Contents:
                 if missing and event.stream.startswith(("runs/", "answers/")):
                     raise ProofError(f"The bundle lacks the event that names {min(missing)}.")
 
-    def check_texts(self, *, withholds: bool) -> tuple[int, int]:
+    def lacking(self) -> Withheld:
+        """Any passage that is not here, and the content of any event of a run but its first."""
+        events = [
+            event for name, events in self.streams.items() if name.startswith("runs/") for event in events
+        ]
+        passages = {chunk.id: "" for event in events for chunk in chunks_of(event)}
+        return Withheld(passages, {name_of(event.stream, event.seq) for event in events if event.seq > 1})
+
+    def check_texts(self, withheld: Withheld) -> tuple[int, int]:
         """Returns how many passages, and how many contents, are withheld."""
         events = [event for events in (*self.streams.values(), self.erasures) for event in events]
         erasures = [erasure.erasure_applied for erasure in self.erasures]
-        contents = sum(event.erased and not any(takes(each, event) for each in erasures) for event in events)
-        for event in events:
-            attach(event, self.passages)
-            if event.erased and not is_erased_by(event, erasures):
-                if not (withholds and event.stream.startswith("runs/") and event.seq > 1):
-                    raise Broken(event.stream, event.seq, "text is missing, and no erasure accounts for it")
-                event.withheld = True
-        shown = {chunk.id for event in events for chunk in chunks_of(event)}
-        if stray := self.passages.keys() - shown:
-            raise ProofError(f"No event in the bundle vouches for passage {min(stray)!r}.")
         erased = {version for erasure in erasures for version in erasure.versions}
-        return sum(version_of(id_) not in erased for id_ in shown - self.passages.keys()), contents
+        passages, contents = set(), 0
+        for event in events:
+            lacks_content = event.erased
+            attach(event, self.passages)
+            lacking = [chunk for chunk in chunks_of(event) if not chunk.HasField("passage")]
+            kept_back = [chunk for chunk in lacking if version_of(chunk.id) not in erased]
+            content_erased = lacks_content and any(takes(each, event) for each in erasures)
+            content_kept_back = lacks_content and not content_erased
+            if any(chunk.id not in withheld.passages for chunk in kept_back) or (
+                content_kept_back and name_of(event.stream, event.seq) not in withheld.contents
+            ):
+                raise Broken(event.stream, event.seq, "text is missing, and no erasure accounts for it")
+            for chunk in kept_back:
+                chunk.withheld, chunk.document_id = True, withheld.passages[chunk.id]
+                passages.add(chunk.id)
+            contents += content_kept_back
+            event.erased = content_erased or len(lacking) > len(kept_back)
+            event.withheld = content_kept_back or bool(kept_back)
+        if stray := self.passages.keys() - {chunk.id for event in events for chunk in chunks_of(event)}:
+            raise ProofError(f"No event in the bundle vouches for passage {min(stray)!r}.")
+        return len(passages), contents
 
     def history(self, run: str) -> list[Event]:
         if not (events := self.streams.get(run)) or not events[0].HasField("run_started"):

@@ -75,7 +75,7 @@ def _verify(archive: ZipFile, verifier_keys: Sequence[str], dating: Dating | Non
         if sha256(_read(archive, name)).hexdigest() != digest:
             raise ProofError(f"{name} is not the file that the manifest lists.")
     # 3. Each run's bundle verifies, under the manifest's checkpoint, and withholds what the manifest says.
-    tally, dated = _Tally(Verification(ok=True, checkpoints=1)), []
+    tally, dated = Tally(Verification(ok=True, checkpoints=1)), []
     for entry in manifest["runs"]:
         lines = _read(archive, bundle_path(entry["run"])).split(b"\n")
         verified = verify_bundle(lines, verifier_keys, vouched_for=True, dating=dating)
@@ -98,7 +98,9 @@ def _read(archive: ZipFile, name: str) -> bytes:
 
 
 @dataclass
-class _Tally:
+class Tally:
+    """What was checked of some bundles, and what could not be."""
+
     summary: Verification
     passages: int = 0
     contents: int = 0
@@ -113,7 +115,7 @@ class _Tally:
         summary.passages += verified.passages
         summary.prompts += verified.prompts
         summary.answers += verified.answers_checked
-        summary.erased_events += sum(event.erased and not event.withheld for event in events)
+        summary.erased_events += sum(event.erased for event in events)
         self.passages += verified.withheld_passages
         self.contents += verified.withheld_contents
         self.prompts += sum(event.HasField("prompt_issued") for event in events) - verified.prompts
@@ -125,7 +127,7 @@ class _Tally:
             "Passages not compared with their commitments, as they are withheld": self.passages,
             "Reasoning and calls not compared with their commitments, as they are withheld": self.contents,
             "Prompts not replayed, as text in them is withheld or erased": self.prompts,
-            "Answers whose citations were not checked again, as they are erased": self.answers,
-            "Runs whose end is not here, as they were still running": self.unfinished,
+            "Answers whose citations were not checked again, as they are withheld or erased": self.answers,
+            "Runs whose end is not here": self.unfinished,
         }
         return (f"{what}: {count:,}." for what, count in lacks.items() if count)

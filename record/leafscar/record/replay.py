@@ -7,6 +7,7 @@ from leafscar.harness import tokens
 from leafscar.harness.fold import FoldError, apply, fold
 from leafscar.harness.prompts import Prompt, Renderer, at_each_prompt
 from leafscar.harness.state import Run, version_of
+from leafscar.harness.view import ERASED
 from leafscar.record.format import Broken
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.audit_pb2 import GetContextResponse, Moment, TraceChunkResponse
@@ -24,14 +25,18 @@ def context_at(history: Sequence[Event], turn: int) -> GetContextResponse:
     prompt = _checked(event, run, renderer := Renderer(run.started))
     response = fold(history).turns[len(run.turns) - 1].response
     ids = [] if prompt.body else list(prompt.tokens or renderer.tokens(run))
+    text = prompt.body.decode() or tokens.decode(ids)
+    if run.withheld:  # The renderers know one kind of missing text.
+        ids, text = [], text.replace(ERASED, "[withheld or erased]" if run.erased else "[withheld]")
     return GetContextResponse(
         turn=len(run.turns),
         prompt_format=run.started.prompt_format,
         prompt_token_ids=ids,
-        prompt_text=prompt.body.decode() or tokens.decode(ids),
+        prompt_text=text,
         live=run.live,
         pruned=[run.seen[chunk_id] for chunk_id in run.pruned],
         redacted=run.erased,
+        withheld=run.withheld,
         prompt_cut=bool(response and response.prompt_cut),
     )
 
@@ -42,7 +47,7 @@ def check_prompts(history: Sequence[Event]) -> int:
     try:
         renderer = Renderer(history[0].run_started)
         for event, run in at_each_prompt(history):
-            if event.stream == name and not run.erased:
+            if event.stream == name and not run.lacks_text:
                 _checked(event, run, renderer)
                 checked += 1
     except FoldError as error:
@@ -57,7 +62,7 @@ def trace_chunk(history: Sequence[Event], chunk_id: str) -> TraceChunkResponse:
         life.moments.extend(_moments(run, event, chunk_id))
     if not life.moments:
         raise NotFound(f"The run never met a chunk {chunk_id[:40]!r}.")
-    life.chunk.id = chunk_id
+    life.chunk.id, life.withheld = chunk_id, run.withheld
     for known in (*run.seen.values(), *(result.chunk for result in history[-1].run_completed.results)):
         if known.id == chunk_id:
             life.chunk.CopyFrom(known)
@@ -66,7 +71,7 @@ def trace_chunk(history: Sequence[Event], chunk_id: str) -> TraceChunkResponse:
 
 def _checked(event: Event, run: Run, renderer: Renderer) -> Prompt:
     prompt = renderer.prompt(run)
-    if not run.erased and prompt.digest != event.prompt_issued.content.digest:
+    if not run.lacks_text and prompt.digest != event.prompt_issued.content.digest:
         raise Broken(event.stream, event.seq, "the replayed prompt is not the one that was sent")
     return prompt
 

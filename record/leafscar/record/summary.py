@@ -32,6 +32,8 @@ def summarise(run: Run) -> search_pb2.Run:
         parent=run.started.fork.run or run.started.rollout_of,
         rollouts=run.started.rollouts,
         erased=run.erased,
+        withheld=run.withheld,
+        deleted_left_out=run.started.deleted_left_out,
         user=run.start.user,
         labels=run.started.content.labels,
         purpose=run.started.content.purpose,
@@ -54,7 +56,7 @@ def _result(ranked: Ranked, justification: str) -> search_pb2.Result:
     passage = ranked.chunk.passage
     return search_pb2.Result(
         chunk_id=ranked.chunk.id,
-        document_id=passage.document,
+        document_id=passage.document or ranked.chunk.document_id,
         title=passage.title,
         text=passage.text,
         start=passage.start,
@@ -68,5 +70,6 @@ def _result(ranked: Ranked, justification: str) -> search_pb2.Result:
         justification=justification,
         pruned=ranked.pruned,
         rescued=ranked.rescued,
-        erased=not ranked.chunk.HasField("passage"),
+        erased=not (ranked.chunk.withheld or ranked.chunk.HasField("passage")),
+        withheld=ranked.chunk.withheld,
     )

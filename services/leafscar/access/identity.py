@@ -18,6 +18,8 @@ from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import CallerSeen
 
 API_KEY_PREFIX = "lsk"
+_KEY = """SELECT secret_key, name, groups, generation FROM api_keys JOIN key_names USING (name)
+          WHERE id = %s AND coalesce(expires > now(), true)"""
 
 
 class Identity:
@@ -50,11 +52,12 @@ class Identity:
     def _admins_credential(self) -> str:
         return self._ledger.keys.hide("admin token", self._admin_token)
 
-    async def _still_good(self, credential: str) -> bool:
-        query = "SELECT FROM api_keys WHERE id = %s"
-        return credential in ("", self._admins_credential) or bool(
-            await self._ledger.database.rows(query, (credential,))
-        )
+    async def _of_key(self, key_id: str) -> tuple[Caller, str] | None:
+        """Whom a key that works identifies, and the keyed hash of its secret."""
+        for secret_key, name, groups, generation in await self._ledger.database.rows(_KEY, (key_id,)):
+            actor = self._permissions.key_of(principal := f"key:{name}", generation)
+            return Caller(actor, groups, principal, key_id=key_id), secret_key
+        return None
 
     async def _bearer(self, token: str) -> Caller:
         caller = self._permissions.caller
@@ -62,20 +65,21 @@ class Identity:
             return replace(caller(ROOT), credential=self._admins_credential)
         match token.split("_", 2):
             case [prefix, key_id, secret] if prefix == API_KEY_PREFIX:
-                query = "SELECT secret_key, name, groups FROM api_keys WHERE id = %s"
-                for secret_key, name, groups in await self._ledger.database.rows(query, (key_id,)):
-                    if hmac.compare_digest(secret_key, self._ledger.keys.hide("api key", secret)):
-                        return replace(caller(f"key:{name}", groups), credential=key_id)
+                key = await self._of_key(key_id)
+                if key and hmac.compare_digest(key[1], self._ledger.keys.hide("api key", secret)):
+                    return replace(key[0], credential=key_id)
             case [sessions.PREFIX, _, _]:
                 person = await sessions.Sessions(self._ledger).holder(token)
-                if await self._still_good(person.credential):
+                if person.credential in ("", self._admins_credential):
                     return caller(person.principal, person.groups)
+                if key := await self._of_key(person.credential):
+                    return key[0]
             case _ if self._oidc:
                 subject, claimed, actor = await self._oidc.read(token)
                 if actor:
                     return acting_for(caller(f"oidc:{actor}"), users.checked(subject), claimed, attested=True)
                 return caller(f"oidc:{subject}", claimed)
-        raise Unauthenticated("The token is unknown, or has been revoked.")
+        raise Unauthenticated("The token is unknown, has been revoked, or has expired.")
 
 
 def acting_for(app: Caller, user: str, groups: Sequence[str], *, attested: bool = False) -> Caller:

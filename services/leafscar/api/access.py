@@ -69,7 +69,7 @@ class AccessService:
 
     @needs(ROLE_ADMIN)
     async def CreateApiKey(self, request: api.CreateApiKeyRequest, call: Pass) -> api.CreateApiKeyResponse:
-        key_id, token = await self.grants.create_key(call.author, request.name, request.groups)
+        key_id, token = await self.grants.create_key(call.author, request.name, request.groups, request.days)
         return api.CreateApiKeyResponse(id=key_id, token=token)
 
     @needs(ROLE_ADMIN)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
+from leafscar.access.reading import Reader
 from leafscar.api.gate import Pass, needs
 from leafscar.api.paging import Page
 from leafscar.api.reads import note_read
@@ -34,40 +35,38 @@ class AuditService:
     async def ListRuns(self, request: api.ListRunsRequest, call: Pass) -> api.ListRunsResponse:
         await note_read(self.ledger, call, selector=request.selector)
         page = Page(request, "")
-        found = await self.queries.runs(call.found, request, page.after, page.limit)
+        found = await self.queries.runs(call.found, request, call.reader, page.after, page.limit)
         runs, token = page.cut(found, lambda run: run.name)
         return api.ListRunsResponse(runs=runs, next_page_token=token)
 
     @needs(ROLE_AUDIT)
     async def DescribeRun(self, request: api.DescribeRunRequest, call: Pass) -> api.DescribeRunResponse:
         await note_read(self.ledger, call)
-        return api.DescribeRunResponse(run=await self.queries.run(call.run))
+        return api.DescribeRunResponse(run=await self.queries.run(call.run, call.reader))
 
     @needs(ROLE_AUDIT)
     async def ListEvents(self, request: api.ListEventsRequest, call: Pass) -> api.ListEventsResponse:
         await note_read(self.ledger, call)
-        events, token = await self._events(call.run, Page(request, 0))
+        events, token = await self._events(call.run, call.reader, Page(request, 0))
         return api.ListEventsResponse(events=events, next_page_token=token)
 
     @needs(ROLE_AUDIT)
     async def ListStream(self, request: api.ListStreamRequest, call: Pass) -> api.ListStreamResponse:
         await note_read(self.ledger, call, stream=request.stream)
-        events, token = await self._events(request.stream, Page(request, 0))
-        if not call.is_admin:
-            await self.documents.withhold_from(call.caller.groups, events)
+        events, token = await self._events(request.stream, call.reader, Page(request, 0))
         return api.ListStreamResponse(events=events, next_page_token=token)
 
     @needs(ROLE_AUDIT)
     async def GetContext(self, request: api.GetContextRequest, call: Pass) -> api.GetContextResponse:
         await note_read(self.ledger, call)
-        return await asyncio.to_thread(
-            replay.context_at, await self.ledger.read_history(call.run), request.turn
-        )
+        record = await call.reader.read_run(self.ledger, call.run)
+        return await asyncio.to_thread(replay.context_at, record.history, request.turn)
 
     @needs(ROLE_AUDIT)
     async def TraceChunk(self, request: api.TraceChunkRequest, call: Pass) -> api.TraceChunkResponse:
         await note_read(self.ledger, call)
-        return replay.trace_chunk(await self.ledger.read_history(call.run), request.chunk_id)
+        record = await call.reader.read_run(self.ledger, call.run)
+        return replay.trace_chunk(record.history, request.chunk_id)
 
     @needs(ROLE_AUDIT)
     async def ListExposures(self, request: api.ListExposuresRequest, call: Pass) -> api.ListExposuresResponse:
@@ -101,7 +100,7 @@ class AuditService:
     ) -> api.ExplainMissingResponse:
         await note_read(self.ledger, call, document_id=request.document_id, text=request.text)
         return await Explainer(self.ledger).explain(
-            call.corpus, call.run, request.document_id, request.text, call.groups
+            call.corpus, call.run, request.document_id, request.text, call.reader
         )
 
     @needs(ROLE_AUDIT)
@@ -110,8 +109,7 @@ class AuditService:
         page = Page(request, 0)
         found = await self.documents.history(call.corpus, request.document_id, page.after, page.limit)
         versions, token = page.cut([version.described for version in found], lambda version: version.version)
-        if not call.is_admin:
-            await self.documents.withhold(call.caller.groups, versions)
+        await self.documents.withhold(call.reader, versions)
         return api.ListVersionsResponse(versions=versions, next_page_token=token)
 
     @needs(ROLE_AUDIT, while_halted=True, throughout=True)
@@ -135,7 +133,7 @@ class AuditService:
         self, request: api.ExportRunRequest, call: Pass
     ) -> AsyncIterator[api.ExportRunResponse]:
         await note_read(self.ledger, call)
-        async for data in self.prover.export(call.run):
+        async for data in self.prover.export(call.run, call.reader, everything_read=request.everything_read):
             yield api.ExportRunResponse(data=data)
 
     @needs(ROLE_AUDIT, throughout=True)
@@ -143,7 +141,7 @@ class AuditService:
         self, request: api.ExportPackageRequest, call: Pass
     ) -> AsyncIterator[api.ExportPackageResponse]:
         await note_read(self.ledger, call, selector=request.selector)
-        async for response in Packer(self.prover).export(call.found, request):
+        async for response in Packer(self.prover).export(call.found, request, call.reader):
             yield response
 
     @needs(ROLE_AUDIT, ROLE_RECORDS)
@@ -175,5 +173,7 @@ class AuditService:
     ) -> api.GetVerifierKeysResponse:
         return api.GetVerifierKeysResponse(verifier_keys=self.ledger.keys.verifier_keys)
 
-    async def _events(self, stream: str, page: Page[int]) -> tuple[list[Event], str]:
-        return page.cut(await self.queries.events(stream, page.after, page.limit), lambda event: event.seq)
+    async def _events(self, stream: str, reader: Reader, page: Page[int]) -> tuple[list[Event], str]:
+        return page.cut(
+            await self.queries.events(stream, reader, page.after, page.limit), lambda event: event.seq
+        )

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from leafscar.access.permissions import Permissions
+from leafscar.access.reading import EVERYTHING, Reader
 from leafscar.api.gate import Pass, needs
 from leafscar.api.paging import Page
 from leafscar.api.reads import note_read
@@ -13,6 +14,7 @@ from leafscar.corpus.documents import Documents, not_found
 from leafscar.corpus.ingest import Ingester
 from leafscar.errors import PermissionDenied
 from leafscar.harness.state import index_of
+from leafscar.ledger.notary import Notary
 from leafscar.maintenance.reindex import Reindexer
 from leafscar.v1 import corpus_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_INGEST, ROLE_RECORDS, ROLE_REVIEW, ROLE_SEARCH
@@ -25,17 +27,16 @@ class CorpusService:
     ingester: Ingester
     permissions: Permissions
     reindexer: Reindexer
+    notary: Notary
 
     @needs(ROLE_INGEST)
     async def CreateCorpus(self, request: api.CreateCorpusRequest, call: Pass) -> api.CreateCorpusResponse:
         corpus = await self.catalog.create(call.author, request.name, request.analyzer, request.chunk_tokens)
-        return api.CreateCorpusResponse(corpus=await self.catalog.describe(corpus, _listing_groups(call)))
+        return api.CreateCorpusResponse(corpus=await self.catalog.describe(corpus, _lister(call)))
 
     @needs(ROLE_SEARCH, ROLE_INGEST, ROLE_REVIEW, ROLE_AUDIT, ROLE_RECORDS)
     async def GetCorpus(self, request: api.GetCorpusRequest, call: Pass) -> api.GetCorpusResponse:
-        return api.GetCorpusResponse(
-            corpus=await self.catalog.describe(call.live_corpus, _listing_groups(call))
-        )
+        return api.GetCorpusResponse(corpus=await self.catalog.describe(call.live_corpus, _lister(call)))
 
     @needs()
     async def ListCorpora(self, request: api.ListCorporaRequest, call: Pass) -> api.ListCorporaResponse:
@@ -57,6 +58,7 @@ class CorpusService:
     @needs(ROLE_ADMIN)
     async def DeleteCorpus(self, request: api.DeleteCorpusRequest, call: Pass) -> api.DeleteCorpusResponse:
         await self.catalog.delete(call.author, call.corpus)
+        await self.notary.publish_now()
         return api.DeleteCorpusResponse()
 
     @needs(ROLE_ADMIN, throughout=True)
@@ -80,8 +82,8 @@ class CorpusService:
     @needs(ROLE_SEARCH, ROLE_INGEST, ROLE_AUDIT)
     async def GetDocument(self, request: api.GetDocumentRequest, call: Pass) -> api.GetDocumentResponse:
         version = await self.documents.get(call.live_corpus, request.document_id, request.version)
-        if version and not call.is_admin:
-            await self.documents.withhold(call.caller.groups, [version.described])
+        if version:
+            await self.documents.withhold(call.reader, [version.described])
         if version is None or version.described.withheld:
             raise not_found(call.corpus, request.document_id)
         page = Page(request, 0)
@@ -94,11 +96,10 @@ class CorpusService:
     async def ListDocuments(self, request: api.ListDocumentsRequest, call: Pass) -> api.ListDocumentsResponse:
         page = Page(request, 0)
         found = await self.documents.page(
-            call.live_corpus, _listing_groups(call), page.after, page.limit, restricted=request.restricted
+            call.live_corpus, _lister(call), page.after, page.limit, restricted=request.restricted
         )
         described = [version.described for version in found]
-        if not call.is_admin:
-            await self.documents.withhold(call.caller.groups, described)
+        await self.documents.withhold(call.reader, described)
         documents, token = page.cut(described, lambda document: document.version)
         return api.ListDocumentsResponse(documents=documents, next_page_token=token)
 
@@ -116,12 +117,12 @@ class CorpusService:
             return []
         return await self.documents.hidden(call.corpus, call.caller.groups, document_ids)
 
-    async def _counted_for(self, call: Pass, corpus: Corpus) -> Sequence[str] | None:
+    async def _counted_for(self, call: Pass, corpus: Corpus) -> Reader:
         if call.caller.delegation:
-            return (await self.permissions.standing(call.caller, corpus.id))[0].groups
-        return _listing_groups(call)
+            return Reader.of(*await self.permissions.standing(call.caller, corpus.id))
+        return _lister(call)
 
 
-def _listing_groups(call: Pass) -> Sequence[str] | None:
+def _lister(call: Pass) -> Reader:
     """Whoever may replace or delete any document may also know that it is there, which a sync needs."""
-    return None if ROLE_INGEST in call.roles and not call.caller.delegation else call.caller.groups
+    return EVERYTHING if ROLE_INGEST in call.roles and not call.caller.delegation else call.reader

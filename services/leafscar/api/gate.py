@@ -9,19 +9,26 @@ from google.protobuf.message import Message
 
 from leafscar.access.identity import Identity, acting_for
 from leafscar.access.permissions import EVERY_CORPUS, USERS_ROLES, Caller, Grant, Permissions, Roles
+from leafscar.access.reading import Reader
 from leafscar.access.refusals import Refusals
 from leafscar.access.users import Users, named_in
 from leafscar.api.parts import asked, named
 from leafscar.api.target import no_run, target_of
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
-from leafscar.errors import FailedPrecondition, InvalidArgument, PermissionDenied, Unauthenticated
+from leafscar.errors import (
+    FailedPrecondition,
+    InvalidArgument,
+    PermissionDenied,
+    Unauthenticated,
+    Unavailable,
+)
 from leafscar.harness.limits import excess
 from leafscar.ledger.notary import Notary
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
 from leafscar.telemetry import Telemetry
-from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_SEARCH, Role
+from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_OVERSIGHT, ROLE_SEARCH, Role
 from leafscar.v1.events_pb2 import Request
 from leafscar.v1.options_pb2 import PART_CORPUS, PART_REQUEST_ID
 
@@ -35,7 +42,7 @@ class Rule(NamedTuple):
     """Any one of them will do. With none, any verified caller may."""
     while_halted: bool
     throughout: bool = False
-    """For a stream: the caller must still have the role as each message is sent."""
+    """For a stream: the caller must still have its key and its roles as each message is sent."""
 
 
 def needs(*roles: Role.ValueType, while_halted: bool = False, throughout: bool = False) -> Callable[[F], F]:
@@ -87,9 +94,8 @@ class Pass:
         return ROLE_ADMIN in self.roles
 
     @property
-    def groups(self) -> Sequence[str] | None:
-        """Those whose documents it may read outside a search. None for an admin, who may read all."""
-        return None if self.is_admin else self.caller.groups
+    def reader(self) -> Reader:
+        return Reader.of(self.caller, self.roles)
 
     @property
     def corpus(self) -> Corpus:
@@ -143,15 +149,23 @@ class Gate:
             raise catalog.not_found(wanted)
         if self.notary.halted and not rule.while_halted:
             raise FailedPrecondition(f"The service has halted. {self.notary.halted}")
+        if not (self.notary.has_checked or rule.while_halted):
+            raise Unavailable(
+                f"This replica cannot tell yet whether its database was restored from a backup. {self.notary.stuck}"
+            )
         if corpus and name and not pseudonym:
             pseudonym = await Users(self.ledger).introduce(caller.actor, corpus.id, name)
         author = self._author(caller, pseudonym, request, credentials.traceparent)
         return Pass(method, caller, author, held, corpus, run)
 
     async def admit_again(self, rule: Rule, call: Pass) -> None:
-        scope = call.found.id if call.found else EVERY_CORPUS
-        if not rule.roles & await self.permissions.roles(call.caller, scope):
-            raise PermissionDenied(f"{call.caller.principal} no longer has the role for this.")
+        await self.permissions.check_key(call.caller)
+        caller, held = await self.permissions.standing(
+            call.caller, call.found.id if call.found else EVERY_CORPUS
+        )
+        reads_less = (call.roles - held) & {ROLE_AUDIT, ROLE_OVERSIGHT}
+        if reads_less or not rule.roles & held:
+            raise PermissionDenied(f"{caller.principal} no longer has the role for this.")
 
     def refuse(self, actor: str, method: str, corpus: Corpus | None) -> None:
         self.refusals.note(actor, method, corpus.id if corpus else "")

@@ -1,6 +1,6 @@
 """RetentionService, which retention.proto documents."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 
 from leafscar.api.gate import Pass, needs
@@ -8,18 +8,17 @@ from leafscar.api.paging import Page
 from leafscar.api.reads import note_read
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
-from leafscar.corpus.documents import Documents
+from leafscar.corpus.documents import Documents, document_key
 from leafscar.corpus.needle import Needle
-from leafscar.errors import InvalidArgument
+from leafscar.errors import ErasureBlocked, InvalidArgument, PermissionDenied
 from leafscar.ledger.notary import Notary
-from leafscar.retention.batches import Batches
 from leafscar.retention.disposal import Disposal
 from leafscar.retention.erasure import Eraser
 from leafscar.retention.finding import Finder
 from leafscar.retention.forgetting import Forgetting, reason_for
 from leafscar.retention.history import past_erasures
 from leafscar.retention.holds import Holds, reason_of
-from leafscar.retrieval.indexer import Indexer
+from leafscar.retention.plan import Order, Subject, fingerprint, time_of
 from leafscar.v1 import retention_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_RECORDS, RunSelector
 from leafscar.v1.service_facts_pb2 import ErasureApplied, HoldScoped
@@ -31,17 +30,18 @@ class RetentionService:
     holds: Holds
     documents: Documents
     notary: Notary
-    indexer: Indexer
 
     @needs(ROLE_RECORDS, throughout=True)
     async def FindText(self, request: api.FindTextRequest, call: Pass) -> AsyncIterator[api.FindTextResponse]:
-        needle, finder = Needle(request.text), Finder(self.documents.ledger)
+        needle, finder = Needle(request.text, partial=request.partial), Finder(self.documents.ledger)
         noted = await note_read(finder.ledger, call, text=request.text)
         async for update in finder.text(
-            await self._corpora(call), needle, call.groups, everywhere=not call.found
+            await self._corpora(call), needle, call.reader, everywhere=not call.found
         ):
             if isinstance(update, api.Progress):
                 yield api.FindTextResponse(progress=update)
+            elif isinstance(update, int):
+                yield api.FindTextResponse(partial_matches=update)
             elif update[1].item.event != noted:
                 yield api.FindTextResponse(item=update[1].item)
 
@@ -49,17 +49,18 @@ class RetentionService:
     async def EraseFound(
         self, request: api.EraseFoundRequest, call: Pass
     ) -> AsyncIterator[api.EraseFoundResponse]:
+        _check_override(call, request.override_retention)
         reason_for(request)
         ledger, user = self.documents.ledger, RunSelector(users=[request.user]) if request.user else None
         await note_read(ledger, call, text=request.text, selector=user)
-        forgetting = Forgetting(Finder(ledger), self._batches)
-        async for response in forgetting.erase(call.author, await self._corpora(call), request, call.groups):
+        forgetting = Forgetting(Finder(ledger), self.eraser)
+        async for response in forgetting.erase(call.author, await self._corpora(call), request, call.reader):
             yield response
 
     @needs(ROLE_RECORDS, throughout=True)
     async def Dispose(self, request: api.DisposeRequest, call: Pass) -> AsyncIterator[api.DisposeResponse]:
         await note_read(self.documents.ledger, call, selector=request.runs)
-        async for response in Disposal(self.documents.ledger, self._batches).dispose(
+        async for response in Disposal(self.documents.ledger, self.eraser).dispose(
             call.author, call.corpus, request
         ):
             yield response
@@ -67,17 +68,20 @@ class RetentionService:
     @needs(ROLE_RECORDS)
     async def EraseDocument(self, request: api.EraseDocumentRequest, call: Pass) -> api.EraseDocumentResponse:
         numbers = await self.documents.numbers(call.corpus, request.document_id)
+        asked = ErasureApplied(whole_runs=request.whole_runs)
         if request.versions or request.old_versions:
-            asked = self.eraser.of_versions(_old(request, numbers), whole_runs=request.whole_runs)
+            subjects = [Subject(version=each, whole=request.whole_runs) for each in _old(request, numbers)]
         else:
-            asked = self.eraser.of_document(call.corpus, request.document_id, whole_runs=request.whole_runs)
-        erasure = await self._erase(call, asked, request)
+            asked.document_key = document_key(self.documents.ledger.keys, call.corpus, request.document_id)
+            subjects = [Subject(document=asked.document_key, whole=request.whole_runs)]
+        erasure = await self._erase(call, asked, subjects, request)
         erasure.also_in.extend(await self.eraser.namesakes_holding(call.corpus, request.document_id))
         return api.EraseDocumentResponse(erasure=erasure)
 
     @needs(ROLE_RECORDS)
     async def EraseRun(self, request: api.EraseRunRequest, call: Pass) -> api.EraseRunResponse:
-        return api.EraseRunResponse(erasure=await self._erase(call, self.eraser.of_run(call.run), request))
+        asked, subject = ErasureApplied(run=call.run, whole_runs=True), Subject(run=call.run, whole=True)
+        return api.EraseRunResponse(erasure=await self._erase(call, asked, [subject], request))
 
     @needs(ROLE_AUDIT, ROLE_RECORDS)
     async def ListErasures(self, request: api.ListErasuresRequest, call: Pass) -> api.ListErasuresResponse:
@@ -132,10 +136,6 @@ class RetentionService:
         await self.notary.publish_now()
         return api.SetRetentionResponse()
 
-    @property
-    def _batches(self) -> Batches:
-        return Batches(self.eraser, self.notary, self.indexer)
-
     async def _corpora(self, call: Pass) -> list[Corpus]:
         """With none named, all, and the deleted among them: they keep their text.
 
@@ -149,15 +149,30 @@ class RetentionService:
         return [each if last[each.name] is each else replace(each, name=each.id) for each in every]
 
     async def _erase(
-        self, call: Pass, asked: ErasureApplied, request: api.EraseDocumentRequest | api.EraseRunRequest
+        self,
+        call: Pass,
+        asked: ErasureApplied,
+        subjects: Sequence[Subject],
+        request: api.EraseDocumentRequest | api.EraseRunRequest,
     ) -> api.Erasure:
+        _check_override(call, request.override_retention)
+        order = Order(asked, time_of(request.previewed), all_or_nothing=True)
         if request.preview:
             asked.content.override_retention = request.override_retention
-            return await self.eraser.preview(call.corpus, asked)
+            erasure, plan = await self.eraser.preview(call.corpus, order, subjects)
+            erasure.fingerprint = fingerprint(order, [plan.digest])
+            return erasure
         asked.content.CopyFrom(reason_of(request.reason, request.override_retention))
-        erasure = await self.eraser.erase(call.author, call.corpus, asked)
-        await self._batches.settle(call.corpus)
+        erasure, _ = await self.eraser.erase(call.author, call.corpus, order, subjects, request.previewed)
+        if erasure.blocked_by:
+            raise ErasureBlocked(f"Nothing was erased: {erasure.blocked_by}. The refusal is on record.")
+        await self.eraser.settle(call.corpus)
         return erasure
+
+
+def _check_override(call: Pass, why: str) -> None:
+    if why and not call.is_admin:
+        raise PermissionDenied("Only an admin may override the retention period, or shorten it.")
 
 
 def _old(request: api.EraseDocumentRequest, numbers: list[int]) -> list[int]:

@@ -19,7 +19,7 @@ class ReviewService:
 
     @needs(ROLE_REVIEW)
     async def SamplePrunes(self, request: api.SamplePrunesRequest, call: Pass) -> api.SamplePrunesResponse:
-        return await self.reviews.sample(call.author, call.caller, call.corpus, request)
+        return await self.reviews.sample(call.author, call.reader, call.corpus, request)
 
     @needs(ROLE_REVIEW, ROLE_AUDIT)
     async def ListSuspects(self, request: api.ListSuspectsRequest, call: Pass) -> api.ListSuspectsResponse:
@@ -31,9 +31,9 @@ class ReviewService:
         await note_read(self.reviews.ledger, call, selector=request.selector)
         page, queue = Page(request, ""), Queue(self.reviews)
         prunes, token = page.cut(
-            await queue.page(call.caller, call.corpus, request, page.after, page.limit), place_of
+            await queue.page(call.reader, call.corpus, request, page.after, page.limit), place_of
         )
-        waiting, strong = await queue.sizes(call.caller, call.corpus, request)
+        waiting, strong = await queue.sizes(call.reader, call.corpus, request)
         return api.ListSuspectsResponse(prunes=prunes, next_page_token=token, waiting=waiting, strong=strong)
 
     @needs(ROLE_REVIEW, ROLE_RECORDS, ROLE_SEARCH)
@@ -42,7 +42,7 @@ class ReviewService:
     ) -> api.RecordJudgmentResponse:
         if request.sample and ROLE_REVIEW not in call.roles:
             raise PermissionDenied("Only a reviewer may judge a sample.")
-        await self.reviews.judge(call.author, call.corpus, call.run, request, call.caller.groups)
+        await self.reviews.judge(call.author, call.corpus, call.run, request, call.reader)
         return api.RecordJudgmentResponse()
 
     @needs(ROLE_REVIEW, ROLE_AUDIT)

@@ -31,7 +31,12 @@ class SearchService:
 
     @needs(ROLE_SEARCH)
     async def Search(self, request: api.SearchRequest, call: Pass) -> AsyncIterator[api.SearchResponse]:
-        run = await self._once(call, self.starter.search(call.author, call.caller, call.live_corpus, request))
+        run = await self._once(
+            call,
+            self.starter.search(
+                call.author, call.caller, call.live_corpus, request, with_deleted=call.reader.with_deleted
+            ),
+        )
         async for update in self.delivery.follow(call.caller, run, results_only=request.results_only):
             yield api.SearchResponse(**_as_field(update))
 
@@ -62,7 +67,15 @@ class SearchService:
         if ROLE_SEARCH not in call.roles:
             raise PermissionDenied("A fork searches, so it needs the search role too.")
         run = await self._once(
-            call, self.starter.fork(call.author, call.caller, call.corpus, call.run, request)
+            call,
+            self.starter.fork(
+                call.author,
+                call.caller,
+                call.corpus,
+                call.run,
+                request,
+                with_deleted=call.reader.with_deleted,
+            ),
         )
         async for update in self.delivery.follow(call.caller, run):
             yield api.ForkRunResponse(**_as_field(update))
@@ -70,7 +83,12 @@ class SearchService:
     @needs(ROLE_SEARCH)
     async def OpenRun(self, request: api.OpenRunRequest, call: Pass) -> api.OpenRunResponse:
         search = api.SearchRequest(**{field.name: value for field, value in request.ListFields()})
-        run = await self._once(call, self.starter.open(call.author, call.caller, call.live_corpus, search))
+        run = await self._once(
+            call,
+            self.starter.open(
+                call.author, call.caller, call.live_corpus, search, with_deleted=call.reader.with_deleted
+            ),
+        )
         return api.OpenRunResponse(run=await self.delivery.get(call.caller, run))
 
     @needs(ROLE_SEARCH)

@@ -17,7 +17,7 @@ from leafscar.v1.options_pb2 import PART_CORPUS, PART_RUN, PART_STREAM
 _CORPUS_STREAM = re.compile(r"corpora/[a-z2-7]{20}")
 _LOOK_UP = f"""
     SELECT run.actor, coalesce(run.user_id, ''),
-           (SELECT json_agg(json_build_array(role, groups)) FROM grants
+           (SELECT json_agg(json_build_array(role, groups, any_group)) FROM grants
             WHERE principal_key = ANY (%(keys)s) AND corpus IN (found.id, '*')),
            (SELECT id FROM users WHERE name = %(user)s AND corpus = found.id), found.*
     FROM (SELECT) AS asked LEFT JOIN runs run ON run.name = %(run)s

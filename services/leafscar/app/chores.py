@@ -54,7 +54,7 @@ class Chores:
     async def running(self) -> AsyncIterator[None]:
         with suppress(LedgerBroken, Unpublished):  # It starts all the same, to be verified and recovered.
             await once_keys_arrive(self.notary.checkpoint)
-        if not self.notary.halted:
+        if self.notary.may_serve:
             with suppress(LedgerBroken):
                 await once_keys_arrive(partial(releases.announce, self.ledger))
         await self.watch.observe(self.listener)
@@ -95,7 +95,7 @@ class Chores:
 
     def _unless_halted(self, chore: Callable[[], Awaitable[None]]) -> Callable[[], Awaitable[None]]:
         async def guarded() -> None:
-            if not self.notary.halted:
+            if self.notary.may_serve:
                 await chore()
 
         return guarded

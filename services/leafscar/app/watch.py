@@ -101,7 +101,7 @@ class Watch:
         except Unavailable:
             await listener.set_ready(False)
             raise
-        await listener.set_ready(not self.notary.halted)
+        await listener.set_ready(self.notary.may_serve)
         snapshot = Snapshot(
             totals=totals,
             queued=queued,

@@ -148,10 +148,10 @@ async def service(
         )
         gate = Gate(ledger, identity, permissions, refusals, notary, telemetry, starter.foresee)
 
-        documents, eraser = Documents(ledger), Eraser(erasing_ledger, sealer)
+        documents, eraser = Documents(ledger), Eraser(erasing_ledger, sealer, notary, indexer)
         rebuilder = Rebuilder(ledger, indexer, embedders)
         catalog = Catalog(ledger, embedder, ANALYZERS, settings.chunk_tokens, source)
-        queries = Queries(ledger, sealer, permissions)
+        queries = Queries(ledger, sealer)
         verifier = Verifier(ledger, notary.published, settings.verify_processes)
         patrol = patrol_of(settings, verifier, notary)
         health = Health(ledger.database, notary.published, lexical, embedder.name)
@@ -170,11 +170,12 @@ async def service(
                 Ingester(ledger, embedders, indexer.reach),
                 permissions,
                 Reindexer(ledger, catalog, embedders, indexer),
+                notary,
             ),
             SearchService(gate, starter, Steering(journals, workers), Delivery(ledger, permissions, workers)),
             AuditService(ledger, queries, documents, Prover(ledger, notary, stamper), verifier),
             ReviewService(Reviews(ledger, sealer)),
-            RetentionService(eraser, Holds(ledger), documents, notary, indexer),
+            RetentionService(eraser, Holds(ledger), documents, notary),
             AccessService(Grants(ledger, permissions), http_url, notary),
             MaintenanceService(
                 partial(_diagnose, settings, watch),

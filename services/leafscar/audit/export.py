@@ -1,13 +1,14 @@
 """Proofs from the stored tree, and the bundles that carry them."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import starmap
 from typing import NamedTuple
 
+from leafscar.access.reading import Reader
 from leafscar.corpus.catalog import Corpus
-from leafscar.errors import Erased, InvalidArgument, NotFound
+from leafscar.errors import Erased, InvalidArgument, NotFound, PermissionDenied
 from leafscar.harness.state import version_of
 from leafscar.ledger import tree
 from leafscar.ledger.database import Connection, Statement, int_array, rows, value
@@ -17,7 +18,8 @@ from leafscar.ledger.published import Signed
 from leafscar.ledger.stamper import Stamper, Stamps
 from leafscar.ledger.store import Ledger, Row, stored
 from leafscar.proof.merkle import consistency_ranges, inclusion_ranges
-from leafscar.record import answers, bundle, certificate
+from leafscar.record import bundle, certificate
+from leafscar.record.bundle import Withheld
 from leafscar.record.format import SERVICE, Broken, NotYet, Salted, chunks_of, name_of
 from leafscar.v1.audit_pb2 import ProveConsistencyResponse, ProveInclusionResponse
 from leafscar.v1.events_pb2 import Event
@@ -36,19 +38,9 @@ class Evidence:
     rows: Sequence[Row]
     passages: Mapping[str, Salted]
     erasures: Sequence[int]
-
-    def only_returned(self) -> "Evidence":
-        """Keeps the request, the answers, and the passages that were returned or cited."""
-        ours = [event for event in self.events if self.run in (event.stream, event.answer_recorded.run)]
-        kept = {result.chunk.id for event in ours for result in event.run_completed.results}
-        kept |= {citation.chunk for event in ours for citation in event.answer_recorded.citations}
-        rows = [
-            row._replace(salt=None, body=None) if row.stream.startswith("runs/") and row.seq > 1 else row
-            for row in self.rows
-        ]
-        return replace(
-            self, rows=rows, passages={id_: text for id_, text in self.passages.items() if id_ in kept}
-        )
+    withheld: Withheld
+    readable: Collection[int]
+    """The versions that its reader could read."""
 
 
 class Anchor(NamedTuple):
@@ -89,34 +81,54 @@ class Prover:
             proof = await tree.hashes(connection, consistency_ranges(old_size, size) if old_size else [])
         return ProveConsistencyResponse(checkpoint=signed.note, proof=proof)
 
-    async def export(self, run: str) -> AsyncIterator[bytes]:
+    async def export(self, run: str, reader: Reader, *, everything_read: bool) -> AsyncIterator[bytes]:
         """A bundle, in pieces. All is read in one snapshot, and only then put under a checkpoint."""
-        evidence = await self.evidence(run)
+        evidence = await self.evidence(run, reader, everything_read=everything_read)
         data = await self.bundle(evidence, await self.anchor())
         for start in range(0, len(data), PIECE_BYTES):
-            if [
-                seq for (seq,) in await self.ledger.database.rows(*_erasures_reaching(evidence.events))
-            ] != evidence.erasures:
+            async with self.ledger.database.connection() as connection:
+                erasures = [seq for (seq,) in await rows(connection, *_erasures_reaching(evidence.events))]
+                lost = await reader.hidden(connection, evidence.readable)
+            if erasures != evidence.erasures:
                 raise Erased("Text of this run was erased during the export. Export it again.", run=run)
+            if lost:
+                raise PermissionDenied(
+                    "A document's readers changed during the export. Export it again.", run=run
+                )
             yield data[start : start + PIECE_BYTES]
 
-    async def evidence(self, run: str, under: Signed | None = None) -> Evidence:
+    async def evidence(
+        self, run: str, reader: Reader, *, everything_read: bool, under: Signed | None = None
+    ) -> Evidence:
         """With a checkpoint, it leaves out what was appended to the runs and their answers since."""
         async with self.ledger.database.transaction() as connection:
             await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-            events = await self._events(connection, run)
+            record = await reader.run(self.ledger, connection, run)
+            chunks = [chunk for event in record.events for chunk in chunks_of(event)]
+            readable = {version_of(chunk.id) for chunk in chunks if not chunk.withheld}
+            if not everything_read:
+                record.withhold_unreturned()
+            events = list(record.events)
             if under:
                 sealed = await _positions(connection, events, under)
                 events = [event for event in events if (event.stream, event.seq) in sealed]
-            found = await passages(connection, {chunk.id for event in events for chunk in chunks_of(event)})
+            withheld = Withheld.of(events)
+            shown = {chunk.id for event in events for chunk in chunks_of(event)}
+            found = await passages(connection, shown - withheld.passages.keys())
             erasures = [seq for (seq,) in await rows(connection, *_erasures_reaching(events))]
-            return Evidence(run, events, await _rows(connection, events, erasures), found, erasures)
+            given = [
+                row._replace(salt=None, body=None)
+                if name_of(row.stream, row.seq) in withheld.contents
+                else row
+                for row in await _rows(connection, events, erasures)
+            ]
+            return Evidence(run, events, given, found, erasures, withheld, readable)
 
     async def anchor(self) -> Anchor:
         signed = await self.notary.checkpoint()
         return Anchor(signed, Stamps(self.stamper, self.ledger.database, signed))
 
-    async def bundle(self, evidence: Evidence, anchor: Anchor, *, withholds: bool = False) -> bytes:
+    async def bundle(self, evidence: Evidence, anchor: Anchor) -> bytes:
         """It has the earliest stamp of each run's end, and of each answer."""
         lines, positions = await self._event_lines(evidence.rows, anchor.signed)
         ends = {
@@ -126,7 +138,8 @@ class Prover:
         }
         stamps = await anchor.stamps.covering(ends.values())
         stamps = stamps[: bundle.MOST_STAMPS - 1] + stamps[bundle.MOST_STAMPS - 1 :][-1:]
-        header = bundle.header_line(evidence.run, anchor.signed.note, withholds=withholds, stamps=stamps)
+        withheld = evidence.withheld.signed(evidence.run, self.ledger.keys.signer)
+        header = bundle.header_line(evidence.run, anchor.signed.note, withheld, stamps)
         return b"".join((header, *lines, *starmap(bundle.passage_line, evidence.passages.items())))
 
     async def certificate(self, corpus: Corpus, erasure_id: str) -> bytes:
@@ -142,12 +155,6 @@ class Prover:
         lines, positions = await self._event_lines([erasure, *naming], signed)
         header = certificate.header_line(erasure_id, signed.note, await stamps.covering(positions[:1]))
         return b"".join((header, *lines))
-
-    async def _events(self, connection: Connection, run: str) -> list[Event]:
-        events = await self.ledger.history(connection, run)
-        for rollout in next(event for event in events if event.stream == run).run_started.rollouts:
-            events += await self.ledger.history(connection, rollout)
-        return events + await self.ledger.events(connection, answers.stream_of(run))
 
     async def _event_lines(self, wanted: Sequence[Row], signed: Signed) -> tuple[list[bytes], list[int]]:
         """A bundle's line for each event, and each event's position in the log."""

@@ -13,6 +13,7 @@ from google.protobuf.json_format import MessageToDict
 from sqlalchemy import exists, func, select
 
 from leafscar import report, selection
+from leafscar.access.reading import Reader
 from leafscar.audit.export import PIECE_BYTES, Prover
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import Erased, InvalidArgument, NotFound
@@ -38,19 +39,23 @@ class Packer:
     prover: Prover
 
     async def export(
-        self, corpus: Corpus | None, request: ExportPackageRequest
+        self, corpus: Corpus | None, request: ExportPackageRequest, reader: Reader
     ) -> AsyncIterator[ExportPackageResponse]:
-        prover, withholds = self.prover, request.only_returned
+        if request.only_returned and request.everything_read:
+            raise InvalidArgument(
+                "Ask for only what was returned, or for everything that was read. Not both."
+            )
+        prover = self.prover
         names = await self._selected(corpus, request.selector)
         watch = _Watch(prover.ledger.database, names)
         await watch.check()
         anchor, archive = await prover.anchor(), _Archive(prover.ledger.keys.verifier_keys)
         for done, name in enumerate(names, 1):
-            evidence = await prover.evidence(name, under=anchor.signed)
-            await watch.check()
-            data = await prover.bundle(
-                evidence.only_returned() if withholds else evidence, anchor, withholds=withholds
+            evidence = await prover.evidence(
+                name, reader, everything_read=request.everything_read, under=anchor.signed
             )
+            await watch.check()
+            data = await prover.bundle(evidence, anchor)
             await asyncio.to_thread(archive.add_run, data)
             for piece in archive.pieces():
                 yield ExportPackageResponse(data=piece, done=done, total=len(names))
@@ -59,7 +64,7 @@ class Packer:
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
             "corpus": corpus.name if corpus else None,
             "selector": MessageToDict(request.selector),
-            "onlyReturned": withholds,
+            "onlyReturned": not request.everything_read,
             "checkpoint": anchor.signed.note,
         }
         await asyncio.to_thread(archive.finish, about, prover.ledger.keys.signer)
@@ -125,7 +130,7 @@ class _Archive:
 
     def add_run(self, bundle: bytes) -> None:
         """Its page and its entry come from the bundle as a reader will verify it."""
-        verified = verify_bundle(bundle.split(b"\n"), self._keys, vouched_for=True)
+        verified = verify_bundle(bundle.split(b"\n"), self._keys)
         self._add(package.bundle_path(verified.run), bundle)
         self._add(package.page_path(verified.run), report.render(verified, own_key=False).encode())
         self._entries.append(package.entry_of(verified))

@@ -1,52 +1,65 @@
 """Questions that the read tables answer."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, Select, any_, func, literal, select
 
 from leafscar import selection
-from leafscar.access.permissions import Permissions
+from leafscar.access.reading import Reader
 from leafscar.audit import listing
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Documents
-from leafscar.errors import NotFound
+from leafscar.errors import LedgerBroken, NotFound
 from leafscar.harness.fold import fold
-from leafscar.ledger.descriptions import describe, name_actors, with_answers
+from leafscar.ledger.database import Connection
+from leafscar.ledger.descriptions import describe, name_actors
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger
 from leafscar.projections.statements import compiled
 from leafscar.projections.tables import INTEGERS, callers, exposures, runs, user_named
+from leafscar.record import answers
+from leafscar.record.format import NotYet
 from leafscar.v1.audit_pb2 import Exposure, ListRunsRequest
-from leafscar.v1.common_pb2 import RunSelector
+from leafscar.v1.common_pb2 import RUN_STATE_FAILED, RunSelector
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import Run
+from leafscar.v1.service_facts_pb2 import DocumentAdded
 
 
 @dataclass(frozen=True)
 class Queries:
     ledger: Ledger
     sealer: Sealer
-    permissions: Permissions
 
-    async def runs(self, corpus: Corpus | None, asked: ListRunsRequest, before: str, limit: int) -> list[Run]:
+    async def runs(
+        self, corpus: Corpus | None, asked: ListRunsRequest, reader: Reader, before: str, limit: int
+    ) -> list[Run]:
         """Newest first, from the run named `before` on."""
         if corpus and asked.selector.document_id:
             await self.sealer.catch_up(corpus.id)
         filters = list(self._filters(corpus, asked))
-        return await listing.page(
+        listed = await listing.page(
             self.ledger, self.sealer, filters, before, limit, with_documents=asked.with_documents
         )
+        for run in listed:
+            if run.state == RUN_STATE_FAILED and reader.groups is not None:
+                await self._withhold_failure(run, reader)
+        return listed
 
-    async def run(self, name: str) -> Run:
-        return await with_answers(
-            self.ledger, await describe(self.ledger, fold(await self.ledger.read_history(name)))
-        )
+    async def run(self, name: str, reader: Reader) -> Run:
+        record = await reader.read_run(self.ledger, name)
+        described = await describe(self.ledger, fold(record.history))
+        described.answers.extend(map(answers.summarise, record.answers))
+        return described
 
-    async def events(self, stream: str, after: int, limit: int) -> Sequence[Event]:
+    async def events(self, stream: str, reader: Reader, after: int, limit: int) -> Sequence[Event]:
         async with self.ledger.database.connection() as connection:
             events = await self.ledger.events(connection, stream, after=after, limit=limit)
+            if events and reader.groups is not None:
+                events = await self._withheld(connection, events, reader)
             await name_actors(connection, events)
         return events
 
@@ -74,17 +87,44 @@ class Queries:
             )
         ]
 
+    async def _withheld(self, connection: Connection, page: list[Event], reader: Reader) -> list[Event]:
+        """A page of one stream, as this reader may have it."""
+        stream, seqs = page[0].stream, range(page[0].seq, page[-1].seq + 1)
+        kind, _, id_ = stream.partition("/")
+        if kind in ("runs", "answers"):
+            record = await reader.run(self.ledger, connection, f"runs/{id_}")
+            return [event for event in record.events if event.stream == stream and event.seq in seqs]
+        versions = await reader.hidden(connection, [event.document_added.version for event in page])
+        documents = await reader.hidden_documents(
+            connection, {event.record_read.document_key for event in page}
+        )
+        for event in page:
+            if event.document_added.version in versions:
+                content = event.document_added.content
+                content.CopyFrom(DocumentAdded.Content(id=content.id, readers=content.readers))
+                event.withheld = True
+            elif event.record_read.document_key in documents and event.record_read.content.text:
+                event.record_read.ClearField("content")  # The words of a clause, which a reader asked about.
+                event.withheld = True
+        return page
+
+    async def _withhold_failure(self, run: Run, reader: Reader) -> None:
+        """A model's server may quote the prompt in its refusal."""
+        withheld = True
+        with suppress(LedgerBroken, NotYet):
+            withheld = (await reader.read_run(self.ledger, run.name)).history[-1].withheld
+        if withheld:
+            run.failure_message, run.withheld = "", True
+
     def _filters(self, corpus: Corpus | None, asked: ListRunsRequest) -> Iterator[ColumnElement[bool]]:
         plain = {
             field.name: value
             for field, value in asked.ListFields()
-            if field.name in ("state", "since", "until")
+            if field.name in ("caller", "state", "since", "until")
         }
         yield from selection.run_conditions(self.ledger, corpus, asked.selector)
         for name, value in plain.items():  # The request's own fields, which a selector also has.
             yield from selection.run_conditions(self.ledger, None, RunSelector(**{name: value}))
-        if asked.caller:
-            yield runs.c.actor == self.permissions.key_of(asked.caller)
         if asked.policy:
             yield runs.c.policy == asked.policy
         if asked.suspect:

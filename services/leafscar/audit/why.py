@@ -1,10 +1,9 @@
 """Why a document, or a clause of it, is not among a run's results. It reaches past the document's readers."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC
 
-from leafscar.access.permissions import unreadable
+from leafscar.access.reading import Reader
 from leafscar.corpus import documents
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.needle import Needle
@@ -37,10 +36,7 @@ _WAS_READABLE = """
 class Explainer:
     ledger: Ledger
 
-    async def explain(
-        self, corpus: Corpus, name: str, document_id: str, text: str, groups: Sequence[str] | None
-    ) -> Why:
-        """`groups` are the asker's, or None for one who may read all."""
+    async def explain(self, corpus: Corpus, name: str, document_id: str, text: str, reader: Reader) -> Why:
         key = documents.document_key(self.ledger.keys, corpus, document_id)
         async with self.ledger.database.connection() as connection:
             run = fold(await self.ledger.history(connection, name))
@@ -56,7 +52,7 @@ class Explainer:
             met |= dict(await rows(connection, _SEEN, (key, int_array(set(map(version_of, run.seen))))))
             fates = []
             for version, erased in met.items():
-                fates.append(await self._of_version(connection, run, version, text, groups, erased=erased))
+                fates.append(await self._of_version(connection, run, version, text, reader, erased=erased))
                 fates[-1].version = version
         gone = "It had been deleted or erased by the time that the run searched."
         return max(
@@ -69,14 +65,14 @@ class Explainer:
         run: Run,
         version: int,
         text: str,
-        groups: Sequence[str] | None,
+        reader: Reader,
         *,
         erased: bool,
     ) -> Why:
         gone = Why(reason=api.MISSING_ERASED, explanation="What it would take to tell has been erased since.")
         if text and erased:
             return gone
-        if not (holding := await self._holding(connection, version, text, groups)) and text:
+        if not (holding := await self._holding(connection, version, text, reader)) and text:
             return Why(
                 reason=api.MISSING_NOT_THERE,
                 explanation=f"The run searched version {version}, in which no passage has those words.",
@@ -90,17 +86,15 @@ class Explainer:
             return gone
         return await _out_of_scope(connection, run, version) or missing.unmet([run, *rollouts])
 
-    async def _holding(
-        self, connection: Connection, version: int, text: str, groups: Sequence[str] | None
-    ) -> set[str]:
+    async def _holding(self, connection: Connection, version: int, text: str, reader: Reader) -> set[str]:
         """The passages that have the words. Where they lie across two, both."""
         if not text:
             return set()
-        if groups is not None and await unreadable(connection, groups, [version]):
+        if await reader.hidden(connection, [version]):
             raise PermissionDenied(
                 "Only someone who may read the document can ask about its words. Leave them out."
             )
-        needle, holding, before = Needle(text), set(), Chunk()
+        needle, holding, before = Needle(text, partial=True), set(), Chunk()
         async for row in passages_of(connection, version):
             chunk = row.open(self.ledger.keys)
             if needle.is_in(chunk.passage.text):
@@ -118,6 +112,13 @@ async def _out_of_scope(connection: Connection, run: Run, version: int) -> Why |
         return Why(
             reason=api.MISSING_NOT_PERMITTED,
             explanation="Whoever searched was in none of the groups that could read it.",
+        )
+    if run.started.deleted_left_out and await value(
+        connection, "SELECT deleted FROM versions WHERE version = %s", (version,)
+    ):
+        return Why(
+            reason=api.MISSING_NOT_PERMITTED,
+            explanation="It has been deleted, and a search of an earlier time finds that only with the audit role.",
         )
     for each in content.filters:
         met, parameters = predicate_for([condition_for(each)])

@@ -10,8 +10,9 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from leafscar.access.sessions import LIFETIME, Sessions
 from leafscar.api.door import Rpc
-from leafscar.console import labels, texts
+from leafscar.console import texts
 from leafscar.report.templates import environment
+from leafscar.selectors import written_label
 from leafscar.v1 import audit_pb2, retention_pb2
 
 
@@ -27,7 +28,7 @@ def counted(number: int, noun: str) -> str:
 
 TEMPLATES = environment(jinja2.PackageLoader("leafscar.console"), enable_async=True)
 TEMPLATES.globals |= {"url": url, "counted": counted, "audit": audit_pb2, "retention": retention_pb2}
-TEMPLATES.filters |= {"label": labels.written, "plain": texts.plain}
+TEMPLATES.filters |= {"label": written_label, "plain": texts.plain}
 TEMPLATES.filters["brief"] = lambda time: time.ToDatetime().strftime("%-d %b %Y, %H:%M")
 
 

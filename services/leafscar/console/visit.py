@@ -3,7 +3,6 @@
 import hmac
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
-from datetime import UTC, date, datetime, time, timedelta
 from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
@@ -16,10 +15,10 @@ from starlette.responses import Response, StreamingResponse
 
 from leafscar.api.gate import Credentials
 from leafscar.api.inside import Inside
-from leafscar.console import labels
 from leafscar.console.site import TEMPLATES, Site, go_to, html, url
 from leafscar.errors import InvalidArgument, LeafscarError, NotFound, PermissionDenied, Unauthenticated
 from leafscar.harness.names import word
+from leafscar.selectors import parse_labels, parse_time
 from leafscar.v1 import (
     access_pb2_grpc,
     audit_pb2_grpc,
@@ -82,14 +81,12 @@ class Visit:
         """Its start in UTC, or its end."""
         if not (given := self.text(name)):
             return None
-        try:
-            midnight = datetime.combine(date.fromisoformat(given), time.min, UTC) + timedelta(end)
-            return Timestamp(seconds=int(midnight.timestamp()))
-        except (ValueError, OverflowError):
-            raise InvalidArgument(f"`{name}` must be a date, such as 2026-03-01.") from None
+        stamp = Timestamp()
+        stamp.FromDatetime(parse_time(given, end=end))
+        return stamp
 
     def labels(self) -> dict[str, str]:
-        return labels.parse(self.text("label"))
+        return parse_labels(filter(None, [self.text("label")]))
 
     @property
     def run(self) -> str:

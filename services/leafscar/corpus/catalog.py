@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from google.protobuf.timestamp_pb2 import Timestamp
 from psycopg import sql
 
+from leafscar.access.reading import MAY_READ, Reader
 from leafscar.errors import FailedPrecondition, InvalidArgument, NotFound
 from leafscar.ledger.database import Connection, lock, rows
 from leafscar.ledger.store import Ledger, requested
@@ -173,11 +174,11 @@ class Catalog:
 
         await self.ledger.record(corpus.id, author, decide)
 
-    async def describe(self, corpus: Corpus, groups: Sequence[str] | None) -> corpus_pb2.Corpus:
-        """With `groups`, counts only the documents that they may read."""
-        query = """SELECT count(*), coalesce(sum(chunks), 0) FROM versions WHERE corpus = %s AND valid_to IS NULL
-                   AND (%s OR readable(readers, own_readers, %s::text[]))"""
-        parameters = corpus.id, groups is None, list(groups or ())
+    async def describe(self, corpus: Corpus, reader: Reader) -> corpus_pb2.Corpus:
+        """Counts only the documents that it may read."""
+        query = f"""SELECT count(*), coalesce(sum(chunks), 0) FROM versions
+                    WHERE corpus = %(corpus)s AND valid_to IS NULL AND {MAY_READ}"""
+        parameters = reader.parameters | {"corpus": corpus.id}
         [(documents, chunks)] = await self.ledger.database.rows(query, parameters)
         described = corpus_pb2.Corpus(
             name=corpus.name,

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import LiteralString
 
-from leafscar.access.permissions import unreadable
+from leafscar.access.reading import MAY_READ, Reader
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import InvalidArgument, NotFound
@@ -16,7 +16,7 @@ from leafscar.ledger.writer import Author
 from leafscar.v1.common_pb2 import Chunk
 from leafscar.v1.corpus_pb2 import DocumentVersion
 from leafscar.v1.events_pb2 import Event
-from leafscar.v1.service_facts_pb2 import DocumentAdded, DocumentDeleted
+from leafscar.v1.service_facts_pb2 import DocumentDeleted
 
 
 @dataclass(frozen=True)
@@ -89,26 +89,14 @@ class Documents:
                 iter(await select_versions(connection, self.ledger.keys, condition, parameters)), None
             )
 
-    async def withhold(self, groups: Sequence[str], versions: Sequence[DocumentVersion]) -> None:
-        """Of each that these groups may not read, leaves only what it takes to manage it: its id and readers."""
-        hidden = await self.unreadable(groups, [each.version for each in versions])
+    async def withhold(self, reader: Reader, versions: Sequence[DocumentVersion]) -> None:
+        """Of each that it may not read, leaves only what it takes to manage it: its id and readers."""
+        async with self.ledger.database.connection() as connection:
+            hidden = await reader.hidden(connection, [each.version for each in versions])
         for each in versions:
             if each.version in hidden:
                 each.title, each.withheld = "", True
                 each.ClearField("metadata")
-
-    async def withhold_from(self, groups: Sequence[str], events: Sequence[Event]) -> None:
-        """The same, for the events that added them."""
-        hidden = await self.unreadable(groups, [event.document_added.version for event in events])
-        for event in events:
-            if event.document_added.version in hidden:
-                content = event.document_added.content
-                content.CopyFrom(DocumentAdded.Content(id=content.id, readers=content.readers))
-                event.withheld = True
-
-    async def unreadable(self, groups: Sequence[str], versions: Sequence[int]) -> set[int]:
-        async with self.ledger.database.connection() as connection:
-            return await unreadable(connection, groups, versions)
 
     async def hidden(self, corpus: Corpus, groups: Sequence[str], document_ids: Sequence[str]) -> list[str]:
         """Those of the documents, current or deleted, whose readers leave these groups out."""
@@ -127,17 +115,18 @@ class Documents:
     async def page(
         self,
         corpus: Corpus,
-        groups: Sequence[str] | None,
+        reader: Reader,
         after: int,
         limit: int,
         *,
         restricted: bool = False,
     ) -> list[Version]:
-        """Current versions. With `groups`, only those that they may read."""
-        condition = """corpus = %s AND version > %s AND valid_to IS NULL AND (NOT %s OR readers <> '{}')
-                       AND (%s OR readable(readers, own_readers, %s::text[])) ORDER BY version LIMIT %s"""
+        """The current versions that it may read."""
+        condition = f"""corpus = %(corpus)s AND version > %(after)s AND valid_to IS NULL AND {MAY_READ}
+                        AND (NOT %(restricted)s OR readers <> '{{}}') ORDER BY version LIMIT %(limit)s"""
+        parameters = {"corpus": corpus.id, "after": after, "restricted": restricted, "limit": limit}
         async with self.ledger.database.connection() as connection:
-            parameters = corpus.id, after, restricted, groups is None, list(groups or ()), limit
+            parameters |= reader.parameters
             return await select_versions(connection, self.ledger.keys, condition, parameters)
 
     async def history(self, corpus: Corpus, document_id: str, after: int, limit: int) -> list[Version]:

@@ -51,7 +51,8 @@ async def describe(ledger: Ledger, run: Run, check: Change | None = None) -> sea
     `check` is a query of one row that may raise. It goes in the same round trip.
     """
     summary = summarise(run)
-    wanted = [version_of(result.chunk_id) for result in summary.results]
+    results = [result for result in summary.results if not result.withheld]
+    wanted = [version_of(result.chunk_id) for result in results]
     query, parameters = _look_up(
         corpus=summary.corpus, actor=summary.caller, user=summary.user, versions=int_array(wanted)
     )
@@ -64,7 +65,7 @@ async def describe(ledger: Ledger, run: Run, check: Change | None = None) -> sea
     summary.corpus, summary.caller = corpus or summary.corpus, caller or summary.caller
     documents = (Row(*row).open(ledger.keys).document_added for _, _, _, *row in found if row[0])
     metadata = {added.version: added.content.metadata for added in documents if added.content.metadata}
-    for result, version in zip(summary.results, wanted, strict=True):
+    for result, version in zip(results, wanted, strict=True):
         if version in metadata:
             result.metadata.CopyFrom(metadata[version])
     return summary

@@ -1,10 +1,11 @@
 """Signs checkpoints, and refuses to sign a history that contradicts the last."""
 
 import asyncio
+from collections import defaultdict
 from contextlib import suppress
 
 from leafscar.errors import FailedPrecondition, LeafscarError, LedgerBroken
-from leafscar.ledger import rules, tree
+from leafscar.ledger import restrictions, rules, tree
 from leafscar.ledger.database import Connection, rows, value
 from leafscar.ledger.published import Published, Signed
 from leafscar.ledger.sealer import Sealer
@@ -25,8 +26,15 @@ class Notary:
         self.halted: LedgerBroken | None = None
         """Set while the database contradicts the last checkpoint. A restored backup may hold erased text,
         so nothing is served until an admin has run `leafscar recover`."""
+        self.has_checked = False
+        """Whether the database has been held against the last checkpoint yet. Until then, it may be such a backup."""
+        self._published_earlier = False
         self.stuck: LeafscarError | None = None
         """Set while it cannot sign or publish for another reason. The service goes on."""
+
+    @property
+    def may_serve(self) -> bool:
+        return self.has_checked and not self.halted
 
     async def checkpoint(self) -> Signed:
         """A published checkpoint of all that had committed when this was called, and could be sealed."""
@@ -36,16 +44,19 @@ class Notary:
             try:
                 epoch, last, edge = await trusted_edge(connection, self.published)
             except LedgerBroken as broken:
-                self.halted = broken
+                self.halted, self.has_checked = broken, True
                 raise
             except Unpublished as trouble:
                 self.stuck = trouble
                 raise
-            self.halted = None
+            self.halted, self.has_checked = None, True
             await self.sealer.catch_up_on(connection)
             try:
                 while await self._extend(connection, epoch, edge):
                     pass
+                if not self._published_earlier:
+                    await restrictions.publish_earlier(self.published, connection, epoch)
+                    self._published_earlier = True
                 if last is None or (last.epoch, last.checkpoint.size) != (epoch, edge.size):
                     last = await aside(self.published.sign, epoch, edge.size, edge.root())
             except (Broken, Unpublished) as trouble:
@@ -74,6 +85,7 @@ class Notary:
                    LEFT JOIN erasures ON (erasures.corpus, erasures.seq) = (l.stream, l.seq)
                    ORDER BY position"""
         leaves = await rows(connection, query, (edge.size,))
+        of_corpora = defaultdict[str, list[int]](list)
         for position, stream, seq, leaf, key_id, mac, erasure_id, may_be_rule in leaves:
             if position != edge.size or mac is None or not self._ledger.keys.authentic(key_id, leaf, mac):
                 raise Broken(stream, seq, f"log position {edge.size} is not ours, so it is not signed")
@@ -83,7 +95,13 @@ class Notary:
                     await aside(self.published.add_erasure, erasure_id, row)
                 elif leaf_hash(row.record) == leaf:  # One that was edited is for verification to report.
                     await aside(rules.publish, self.published, epoch, position, row)
+            if stream.startswith("corpora/") and stream.count("/") == 1:
+                of_corpora[stream].append(seq)
             edge.append(leaf)
+        for corpus, seqs in of_corpora.items():
+            await restrictions.publish(
+                self.published, connection, epoch, corpus, range(min(seqs), max(seqs) + 1)
+            )
         return len(leaves) == 2000
 
 

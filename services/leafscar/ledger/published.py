@@ -3,6 +3,7 @@
 log-1/000000/000000001234.note            epoch 1's checkpoint of size 1,234
 stamps-1/000000/000000001234-ID.json      a time stamp of that checkpoint
 rules/0001/000000000987-HASH.json         a hold, a revocation or the like, at that position of that epoch
+documents/0001/ID-0000000042-HASH.json    the readers and deletions of a corpus's documents, from that seq on
 erasures/ID.json                          an erasure's record, which holds no text
 """
 

@@ -1,4 +1,4 @@
-"""Makes again the holds, retention periods and revocations that came after a backup, and lists the rest.
+"""Makes again the holds, retention periods, revocations and ends of corpora since a backup, and lists the rest.
 
 Only the last word on each thing counts. Nothing here gives access that the backup lacks: the record of the
 revocation that followed might be the one that was never published.
@@ -11,11 +11,12 @@ from leafscar.access import grants
 from leafscar.corpus import catalog
 from leafscar.harness.names import word
 from leafscar.ledger import rules
-from leafscar.ledger.database import Connection, value
+from leafscar.ledger.database import Connection, rows, value
 from leafscar.ledger.published import Published
 from leafscar.ledger.shelves import aside
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
+from leafscar.projections.current import vouches_for_any
 from leafscar.proof.merkle import leaf_hash
 from leafscar.record.format import fact_of
 from leafscar.v1.common_pb2 import Role
@@ -69,7 +70,10 @@ class LostRules:
             case "corpus_created":
                 return f"The corpus {name} was created.", False
             case "corpus_deleted" if is_there:
-                return f"The corpus {name} was deleted.", False
+                query = "SELECT deleted FROM corpora WHERE id = %s"
+                if not await value(connection, query, (event.stream,)):
+                    await self._again(connection, event)
+                return f"The corpus {name} was deleted.", True
             case "retention_set":
                 days, query = event.retention_set.days, "SELECT retention_days FROM corpora WHERE id = %s"
                 if await value(connection, query, (event.stream.removesuffix("/retention"),)) not in (
@@ -104,24 +108,26 @@ class LostRules:
 
     async def _grant(self, connection: Connection, event: Event) -> _Outcome:
         grant = event.grant_changed
-        query = "SELECT groups FROM grants WHERE (principal_key, corpus, role) = (%s, %s, %s)"
-        groups = await value(connection, query, (grant.principal_key, grant.corpus, grant.role))
+        query = "SELECT groups, any_group FROM grants WHERE (principal_key, corpus, role) = (%s, %s, %s)"
+        held = await rows(connection, query, (grant.principal_key, grant.corpus, grant.role))
         where = "*" if grant.corpus == "*" else (await self._corpus(connection, grant.corpus))[0]
         what = f"The {word(Role, grant.role)} role of {grant.content.principal} on {where}"
-        if groups is None:
+        if not held:
             return (f"{what} was granted.", False) if grant.granted else None
         if not grant.granted:
             await self._again(connection, event)
             return f"{what} was revoked.", True
-        wanted = set(grant.content.groups)
-        if wanted == set(groups):
+        [(groups, any_group)], wanted, wants_any = held, set(grant.content.groups), vouches_for_any(grant)
+        if (wanted, wants_any) == (set(groups), any_group):
             return None
-        # A delegate's list, in which empty means any. It keeps the groups that both lists allow.
-        both = sorted(wanted & set(groups) if wanted and groups else wanted | set(groups))
-        grant.granted, grant.content.groups[:] = bool(both), both
-        if both != sorted(groups):
+        if wants_any:
+            return f"{what} was given any group.", False
+        # A delegate keeps the groups that both grants allow.
+        both = wanted if any_group else wanted & set(groups)
+        if any_group or both != set(groups):
+            grant.only_listed, grant.content.groups[:] = True, sorted(both)
             await self._again(connection, event)
-        return f"{what} was given other groups.", set(both) == wanted and bool(both)
+        return f"{what} was given other groups.", both == wanted
 
     async def _key(self, connection: Connection, event: Event) -> _Outcome:
         key = fact_of(event)

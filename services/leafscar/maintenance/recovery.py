@@ -8,20 +8,27 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from leafscar.corpus import catalog
 from leafscar.errors import FailedPrecondition
 from leafscar.ledger import releases, tree
-from leafscar.ledger.database import Connection, rows, value
+from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.notary import LOG_STREAM, Notary, agrees, current_epoch
 from leafscar.ledger.published import size_of
 from leafscar.ledger.shelves import aside
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
+from leafscar.maintenance.lost_documents import LostDocuments
+from leafscar.maintenance.lost_erasures import LostErasure
 from leafscar.maintenance.lost_rules import LostRules
 from leafscar.maintenance.rebuild import Rebuilder
 from leafscar.retention.erasure import Eraser
-from leafscar.retention.holds import Holds, reason_of
+from leafscar.retention.holds import reason_of
 from leafscar.retrieval.lexical import Lexical
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.maintenance_pb2 import RecoverResponse
 from leafscar.v1.service_facts_pb2 import LogRecovered
+
+_KNOWN = "SELECT FROM erasures WHERE id = %s"
+# So that no version's number is given twice.
+_SKIP_TO = """SELECT setval('version_numbers', highest) FROM version_numbers, (SELECT %s::int AS highest) published
+              WHERE highest >= last_value"""
 
 
 @dataclass(frozen=True)
@@ -43,19 +50,34 @@ class Recovery:
         recovered.content.CopyFrom(content)
         ours = replace(author, request=None)
         await self.rebuilder.tables()
-        # Erasures come first. They name notes by their seq, which a hold that is placed again may take.
-        applied = await self._erase_again(ours)
-        lost = await LostRules.find(self.ledger, self.notary.published, ours, epoch)
-        changes = [change async for change in lost.apply()]
+        published, done = self.notary.published, RecoverResponse(lost_since=lost_since)
+        lost = await LostRules.find(self.ledger, published, ours, epoch)
+        done.changes.extend(
+            [change async for change in lost.apply()]
+        )  # First, so that erasures meet today's holds.
+        async with self.ledger.database.connection() as connection:
+            corpora = {corpus.id: corpus for corpus in await catalog.every(connection)}
+        documents = await aside(LostDocuments.find, published, epoch)
+        for corpus in corpora.values():
+            done.changes.extend([change async for change in documents.apply(self.ledger, ours, corpus)])
+        erasures = await aside(list[Event], published.erasures())
+        for event in sorted(erasures, key=lambda event: event.time.ToMicroseconds()):
+            if event.stream not in corpora:
+                recovered.barred.extend(each.text_key for each in event.erasure_applied.barred)
+            elif not await self.ledger.database.rows(_KNOWN, (event.erasure_applied.id,)):
+                left = await LostErasure(self.ledger, ours, corpora[event.stream], event).repeat(self.eraser)
+                done.changes.extend([left] if left else [])
+                done.erasures_applied += 1
+        erased = (version for event in erasures for version in event.erasure_applied.versions)
+        await self.ledger.database.execute(_SKIP_TO, (max((documents.highest_version, *erased)),))
         await self.ledger.database.execute("DELETE FROM sessions")  # The backup has some that were ended.
-        await self.rebuilder.rebuild()  # The index may be ahead of the backup, under reused chunk ids.
+        await self.rebuilder.rebuild()  # The index may be ahead of the backup.
         await self._drop_indexes(lost.corpora)
         await self.ledger.record(LOG_STREAM, author, Event(log_recovered=recovered))
         await self.notary.checkpoint()
         await releases.announce(self.ledger)  # A halted replica has not, and the backup may lack it.
-        return RecoverResponse(
-            recovery=recovered, erasures_applied=applied, lost_since=lost_since, changes=changes
-        )
+        done.recovery.CopyFrom(recovered)
+        return done
 
     async def _drop_indexes(self, lost_corpora: Iterable[str]) -> None:
         """No erasure could ever reach their text."""
@@ -96,18 +118,3 @@ class Recovery:
             if await agrees(connection, signed):
                 return signed.checkpoint.size
         return 0
-
-    async def _erase_again(self, author: Author) -> int:
-        applied = 0
-        erasures = await aside(list[Event], self.notary.published.erasures())
-        for event in sorted(erasures, key=lambda event: event.time.ToMicroseconds()):
-            erasure = event.erasure_applied
-            async with self.ledger.database.connection() as connection:
-                corpus = await catalog.find(connection, event.stream)
-                known = await value(connection, "SELECT true FROM erasures WHERE id = %s", (erasure.id,))
-            if corpus and not known:
-                await Holds(self.ledger).release_again(author, corpus, erasure.notes)
-                erasure.content.reason = "Applied again after a restore from a backup."
-                await self.eraser.erase(author, corpus, erasure, again=True)
-                applied += 1
-        return applied

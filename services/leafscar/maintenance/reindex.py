@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from hashlib import sha256
 
+from leafscar.access.reading import EVERYTHING
 from leafscar.corpus import catalog, embedding, storage
 from leafscar.corpus.catalog import Catalog, Corpus
 from leafscar.corpus.clauses import TABLE_TOKENS
@@ -53,7 +54,7 @@ class Reindexer:
         async with self.ledger.database.connection() as connection:
             corpus = await catalog.live(connection, corpus.id)
         await self.indexer.catch_up(corpus)
-        yield Progress(corpus=await self.catalog.describe(corpus, None))
+        yield Progress(corpus=await self.catalog.describe(corpus, EVERYTHING))
 
     async def _wanted(self, corpus: Corpus, analyzer: str, chunk_tokens: int) -> Corpus:
         dimensions, embedder = await self.catalog.check(analyzer, chunk_tokens), self.embedders.present.name

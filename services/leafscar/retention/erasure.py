@@ -10,23 +10,27 @@ from typing import NamedTuple
 
 from psycopg.errors import InsufficientPrivilege
 
-from leafscar.corpus import catalog, documents, storage
+from leafscar.corpus import catalog, documents, erased_texts, storage
 from leafscar.corpus.catalog import Corpus
-from leafscar.errors import ErasureBlocked, FailedPrecondition
+from leafscar.errors import FailedPrecondition, Unavailable
 from leafscar.ledger.database import Connection, erasure_lock, execute_all, lock, rows, value
+from leafscar.ledger.notary import Notary
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger, requested
 from leafscar.ledger.writer import Author
+from leafscar.proof.merkle import leaf_hash
 from leafscar.record import answers
 from leafscar.record.format import place_of, short_id
 from leafscar.retention import holds
-from leafscar.retention.protection import Obstacle, obstacles_to
-from leafscar.retention.reach import Extent, Subject, extents_of
+from leafscar.retention.plan import Order, Plan, Subject, check_unchanged, make_plan
+from leafscar.retention.protection import protection_of
+from leafscar.retention.reach import extents_of, first_records
+from leafscar.retrieval.indexer import Indexer
 from leafscar.v1.common_pb2 import FAILURE_ERASED
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.retention_pb2 import Erasure
 from leafscar.v1.run_facts_pb2 import RunFailed
-from leafscar.v1.service_facts_pb2 import ErasureApplied, ErasureRefused
+from leafscar.v1.service_facts_pb2 import ErasureApplied
 
 _LISTED_RUNS = 1000
 
@@ -43,19 +47,7 @@ _RUN_CONTENTS = """
 class Outcome(NamedTuple):
     erasure: Erasure
     """It has no id in a preview, and where nothing could go."""
-    causes: Sequence[str]
-    """For each subject, why it stays. Empty if it goes."""
-
-
-class _Plan(NamedTuple):
-    fact: ErasureApplied
-    """Of all the subjects, or of those that may go."""
-    refusal: ErasureRefused | None
-    causes: Sequence[str]
-
-    @property
-    def blocked_by(self) -> str:
-        return Obstacle(self.refusal.holds, self.refusal.within_retention).cause if self.refusal else ""
+    plan: Plan
 
 
 @dataclass(frozen=True)
@@ -63,16 +55,54 @@ class Eraser:
     ledger: Ledger
     """On a database role that may delete text."""
     sealer: Sealer
+    notary: Notary
+    indexer: Indexer
 
-    def of_document(self, corpus: Corpus, document_id: str, *, whole_runs: bool) -> ErasureApplied:
-        key = documents.document_key(self.ledger.keys, corpus, document_id)
-        return ErasureApplied(document_key=key, whole_runs=whole_runs)
+    async def preview(self, corpus: Corpus, order: Order, subjects: Sequence[Subject]) -> Outcome:
+        await self.sealer.catch_up(corpus.id)
+        async with self.ledger.database.connection() as connection:
+            plan = await self._plan(connection, corpus, order, subjects)
+            return Outcome(await describe(connection, corpus, plan.fact, plan.obstacle.cause), plan)
 
-    def of_versions(self, versions: Sequence[int], *, whole_runs: bool) -> ErasureApplied:
-        return ErasureApplied(versions=versions, whole_runs=whole_runs)
+    async def erase(
+        self, author: Author, corpus: Corpus, order: Order, subjects: Sequence[Subject], previewed: str = ""
+    ) -> Outcome:
+        """Makes the plan while nothing can change it, and carries it out. With `previewed`, only if it is that one."""
+        await self.sealer.catch_up(corpus.id)  # If it cannot, the corpus is not held up to find that out.
+        async with self.ledger.database.transaction(corpus.id, holds.stream_of(corpus)) as connection:
+            if earlier := await self.ledger.repeated(connection, author):
+                return Outcome(
+                    await describe(connection, corpus, earlier.erasure_applied), Plan(order, [], {})
+                )
+            writer = await self.ledger.writer(connection, corpus.id, author)
+            retention = await self.ledger.writer(connection, holds.stream_of(corpus), author)
+            await lock(connection, erasure_lock(corpus.id))  # No run of the corpus commits from here on.
+            await self.sealer.catch_up(corpus.id)  # So the exposures are now complete.
+            plan = await self._plan(connection, corpus, order, subjects)
+            if previewed:
+                check_unchanged(order, [plan.digest], previewed)
+            fact, blocked_by = plan.fact, plan.obstacle.cause
+            if blocked_by and not fact.disposal:  # A disposal is meant to pass over what is held.
+                retention.add(Event(erasure_refused=plan.refusal))
+                await retention.flush(connection)
+            if not plan.is_refused:
+                fact.id = fact.id or short_id()
+                fact.barred.extend(await self._barred(connection, corpus, plan))
+                await self._stop_live_runs(connection, author, [*fact.erased_runs, *fact.redacted_runs])
+                writer.add(requested(Event(erasure_applied=fact), author))
+                await writer.flush(connection)
+                await _remove_text(connection, corpus, fact)
+            return Outcome(await describe(connection, corpus, fact, blocked_by), plan)
 
-    def of_run(self, run: str) -> ErasureApplied:
-        return ErasureApplied(run=run, whole_runs=True)
+    async def settle(self, corpus: Corpus) -> None:
+        """Returns once the corpus's erasures would outlast a restore, and have reached its index."""
+        try:
+            await self.notary.checkpoint()
+            await self.indexer.catch_up(corpus)
+        except Unavailable as error:
+            raise Unavailable(
+                f"The text is gone from Postgres, and the rest will follow unaided. {error}"
+            ) from None
 
     async def namesakes_holding(self, corpus: Corpus, document_id: str) -> list[str]:
         """A deleted corpus keeps its text, and its name may since have gone to another."""
@@ -84,80 +114,34 @@ class Eraser:
             query = "SELECT DISTINCT corpus FROM versions WHERE document_key = ANY (%s) AND NOT erased"
             return [other for (other,) in await rows(connection, query, (keys,))]
 
-    async def preview(self, corpus: Corpus, asked: ErasureApplied) -> Erasure:
-        return (await self.preview_each(corpus, asked, None)).erasure
-
-    async def erase(
-        self, author: Author, corpus: Corpus, asked: ErasureApplied, *, again: bool = False
-    ) -> Erasure:
-        """All or nothing. With `again`, `asked` was allowed and done before a restore, so nothing blocks it now."""
-        erasure, _ = await self.erase_each(author, corpus, asked, None, again=again)
-        if erasure.blocked_by:
-            raise ErasureBlocked(f"Nothing was erased: {erasure.blocked_by}. The refusal is on record.")
-        return erasure
-
-    async def preview_each(
-        self, corpus: Corpus, asked: ErasureApplied, subjects: Sequence[Subject] | None
-    ) -> Outcome:
-        await self.sealer.catch_up(corpus.id)
-        async with self.ledger.database.connection() as connection:
-            plan = await self._plan(connection, corpus, asked, subjects)
-            return Outcome(await describe(connection, corpus, plan.fact, plan.blocked_by), plan.causes)
-
-    async def erase_each(
-        self,
-        author: Author,
-        corpus: Corpus,
-        asked: ErasureApplied,
-        subjects: Sequence[Subject] | None,
-        *,
-        again: bool = False,
-    ) -> Outcome:
-        """Erases those of the subjects that may go. With None, all that `asked` names, or nothing."""
-        await self.sealer.catch_up(corpus.id)  # If it cannot, the corpus is not held up to find that out.
-        async with self.ledger.database.transaction(corpus.id, holds.stream_of(corpus)) as connection:
-            if earlier := await self.ledger.repeated(connection, author):
-                return Outcome(await describe(connection, corpus, earlier.erasure_applied), ())
-            writer = await self.ledger.writer(connection, corpus.id, author)
-            retention = await self.ledger.writer(connection, holds.stream_of(corpus), author)
-            await lock(connection, erasure_lock(corpus.id))  # No run of the corpus commits from here on.
-            await self.sealer.catch_up(corpus.id)  # So the exposures are now complete.
-            fact, refusal, causes = plan = await self._plan(connection, corpus, asked, subjects, again=again)
-            if refusal and not asked.disposal:  # A disposal is meant to pass over what is held.
-                retention.add(Event(erasure_refused=refusal))
-                await retention.flush(connection)
-            if not refusal or (subjects and not all(causes)):
-                fact.id = asked.id or short_id()
-                await self._stop_live_runs(connection, author, [*fact.erased_runs, *fact.redacted_runs])
-                writer.add(requested(Event(erasure_applied=fact), author))
-                await writer.flush(connection)
-                await _remove_text(connection, corpus, fact)
-            return Outcome(await describe(connection, corpus, fact, plan.blocked_by), causes)
-
     async def _plan(
-        self,
-        connection: Connection,
-        corpus: Corpus,
-        asked: ErasureApplied,
-        subjects: Sequence[Subject] | None,
-        *,
-        again: bool = False,
-    ) -> _Plan:
-        extents = await extents_of(connection, corpus, subjects or await _subjects_of(connection, asked))
-        found = (
-            [Obstacle()] * len(extents)
-            if again
-            else await obstacles_to(self.ledger, connection, corpus, extents)
+        self, connection: Connection, corpus: Corpus, order: Order, subjects: Sequence[Subject]
+    ) -> Plan:
+        extents = await extents_of(connection, corpus, subjects)
+        protection = await protection_of(self.ledger, connection, corpus, extents, order.time)
+        things = {thing for extent in extents for thing in extent.things}
+        records = await first_records(connection, corpus, things)
+        # A first event that was tampered away must not keep the rest from being erased.
+        return make_plan(
+            order, extents, protection, {each: leaf_hash(records.get(each, b"")) for each in things}
         )
-        standing = [Obstacle(each.holds) for each in found] if asked.content.override_retention else found
-        going = [at for at, obstacle in enumerate(standing) if not (subjects and obstacle.cause)]
-        fact = _fact(asked, [extents[at] for at in going])
-        fact.retention_overridden |= any(found[at] != standing[at] for at in going)
-        blocked = [
-            extent.subject for extent, obstacle in zip(extents, standing, strict=True) if obstacle.cause
+
+    async def _barred(
+        self, connection: Connection, corpus: Corpus, plan: Plan
+    ) -> list[ErasureApplied.BarredText]:
+        """The texts of the versions that go, but for those that the same document keeps in another version."""
+        if plan.order.fact.disposal:
+            return []
+        extents = [step.extent for step in plan.going if not step.extent.subject.alone]
+        going = {version for each in extents for version in each.versions}
+        gone, kept = set[tuple[str, str]](), set[tuple[str, str]]()
+        query = "SELECT document_key, version FROM versions WHERE document_key = ANY (%s) AND NOT erased"
+        for key, version in await rows(connection, query, ([each.document_key for each in extents],)):
+            text = await erased_texts.text_key_of(connection, self.ledger.keys, corpus, version)
+            (gone if version in going else kept).add((key, text))
+        return [
+            ErasureApplied.BarredText(document_key=key, text_key=text) for key, text in sorted(gone - kept)
         ]
-        refusal = _refusal(asked, blocked, Obstacle.of_all(standing)) if blocked else None
-        return _Plan(fact, refusal, [each.cause for each in standing])
 
     async def _stop_live_runs(self, connection: Connection, author: Author, runs: Sequence[str]) -> None:
         """The failure fences the run's worker, which can then never write the text back."""
@@ -170,57 +154,9 @@ class Eraser:
             await writer.flush(connection)
 
 
-async def _subjects_of(connection: Connection, asked: ErasureApplied) -> list[Subject]:
-    """After a restore, the runs that it reached the first time may no longer show why, so they are named."""
-    query = "SELECT max(version) FROM versions WHERE document_key = ANY (%s) GROUP BY document_key"
-    latest = [
-        version for (version,) in await rows(connection, query, ([asked.document_key, *asked.document_keys],))
-    ]
-    # After a restore, a number may be another document's.
-    named = () if asked.document_key else asked.versions
-    return [
-        *(Subject(version, whole=asked.whole_runs) for version in dict.fromkeys((*latest, *named))),
-        *(Subject(run=run, whole=True) for run in (asked.run, *asked.erased_runs) if run),
-        *(Subject(run=run) for run in asked.redacted_runs),
-        *(Subject(note=note) for note in asked.notes),
-    ]
-
-
-def _fact(asked: ErasureApplied, extents: Sequence[Extent]) -> ErasureApplied:
-    erased = {run for each in extents if each.subject.whole for run in each.runs}
-    keys = {*asked.document_keys, *(each.document_key for each in extents if each.is_whole_document)}
-    return ErasureApplied(
-        document_key=asked.document_key,
-        run=asked.run,
-        whole_runs=asked.whole_runs,
-        versions=sorted({version for each in extents for version in each.versions}),
-        erased_runs=sorted(erased),
-        redacted_runs=sorted({run for each in extents for run in each.runs} - erased),
-        document_keys=sorted(keys - {asked.document_key}),
-        notes=sorted({note for each in extents for note in each.notes}),
-        retention_overridden=asked.retention_overridden,
-        disposal=asked.disposal,
-        content=asked.content,
-    )
-
-
-def _refusal(asked: ErasureApplied, blocked: Sequence[Subject], obstacle: Obstacle) -> ErasureRefused:
-    others = () if asked.document_key or asked.run else blocked
-    return ErasureRefused(
-        document_key=asked.document_key,
-        run=asked.run,
-        holds=obstacle.holds,
-        within_retention=obstacle.within_retention,
-        versions=[each.version for each in others if each.version],
-        runs=[each.run for each in others if each.run],
-        notes=[each.note for each in others if each.note],
-        content=asked.content,
-    )
-
-
-async def _remove_text(connection: Connection, corpus: Corpus, plan: ErasureApplied) -> None:
-    versions, places = (list(plan.versions),), [place_of(note) for note in plan.notes]
-    streams = [*plan.erased_runs, *map(answers.stream_of, (*plan.erased_runs, *plan.redacted_runs))]
+async def _remove_text(connection: Connection, corpus: Corpus, fact: ErasureApplied) -> None:
+    versions, places = (list(fact.versions),), [place_of(note) for note in fact.notes]
+    streams = [*fact.erased_runs, *map(answers.stream_of, (*fact.erased_runs, *fact.redacted_runs))]
     described = """DELETE FROM contents
                    WHERE (stream, seq) IN (SELECT corpus, valid_from FROM versions WHERE version = ANY (%s))"""
     try:
@@ -228,12 +164,12 @@ async def _remove_text(connection: Connection, corpus: Corpus, plan: ErasureAppl
             connection,
             [
                 (described, versions),
-                (_RUN_CONTENTS, {"erased": streams, "redacted": list(plan.redacted_runs)}),
+                (_RUN_CONTENTS, {"erased": streams, "redacted": list(fact.redacted_runs)}),
                 (_NOTES, ([stream for stream, _ in places], [seq for _, seq in places])),
                 ("DELETE FROM passages WHERE version = ANY (%s)", versions),
             ],
         )
-        await storage.unindex(connection, await storage.vector_tables(connection, corpus), plan.versions)
+        await storage.unindex(connection, await storage.vector_tables(connection, corpus), fact.versions)
     except InsufficientPrivilege:
         raise FailedPrecondition(
             "This replica's database role may not erase. Set LEAFSCAR_ERASURE_DATABASE_URL to one in leafscar_erase."
@@ -241,21 +177,21 @@ async def _remove_text(connection: Connection, corpus: Corpus, plan: ErasureAppl
 
 
 async def describe(
-    connection: Connection, corpus: Corpus, plan: ErasureApplied, blocked_by: str = ""
+    connection: Connection, corpus: Corpus, fact: ErasureApplied, blocked_by: str = ""
 ) -> Erasure:
-    names = sum(note.startswith("users/") for note in plan.notes)
-    runs = [*plan.erased_runs, *plan.redacted_runs]
+    names = sum(note.startswith("users/") for note in fact.notes)
+    runs = [*fact.erased_runs, *fact.redacted_runs]
     query = "SELECT coalesce(sum(first_chunk + chunks), 0) FROM versions WHERE version = ANY (%s)"
-    passages = await value(connection, query, (list(plan.versions),))
+    passages = await value(connection, query, (list(fact.versions),))
     return Erasure(
-        id=plan.id,
-        versions=len(plan.versions),
+        id=fact.id,
+        versions=len(fact.versions),
         passages=passages,
         run_count=len(runs),
         runs=runs[:_LISTED_RUNS],
-        queries=len(plan.erased_runs),
+        queries=len(fact.erased_runs),
         blocked_by=blocked_by,
         corpus=corpus.id if corpus.deleted else corpus.name,
         names=names,
-        terms=len(plan.notes) - names,
+        terms=len(fact.notes) - names,
     )

@@ -11,17 +11,18 @@ import orjson
 from google.protobuf.json_format import MessageToDict
 from psycopg.rows import TupleRow
 
-from leafscar.access.permissions import unreadable
+from leafscar.access.reading import Reader
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Version
 from leafscar.corpus.needle import Needle, plain
 from leafscar.harness import tokens
 from leafscar.ledger.database import int_array
 from leafscar.ledger.store import Ledger
+from leafscar.projections.current import caseless
 from leafscar.record import answers
 from leafscar.record.format import fact_of
 from leafscar.retention.items import Found, Shelf, notes
-from leafscar.retention.reach import Subject
+from leafscar.retention.plan import Subject
 from leafscar.v1.retention_pb2 import Item, Progress
 
 # Each gives an owner, a number within it, and a JSON object.
@@ -29,6 +30,7 @@ _PASSAGES = """SELECT version, chunk, body FROM passages WHERE version = ANY (%s
                ORDER BY version, chunk LIMIT 500"""
 _CONTENTS = """SELECT stream, seq, body FROM unnest(%s::text[] COLLATE "C") AS wanted (stream)
                JOIN contents USING (stream) WHERE (stream, seq) > (%s, %s) ORDER BY stream, seq LIMIT 200"""
+_LONGEST_WORD = 200
 _NOT_ANYONES_WORDS = ("wording", "digest", "start", "end", "page", "tokens")
 _PLACES = {
     "id": "name",
@@ -44,14 +46,17 @@ class Finder:
     ledger: Ledger
 
     async def text(
-        self, corpora: Sequence[Corpus], needle: Needle, groups: Sequence[str] | None, *, everywhere: bool
-    ) -> AsyncIterator[tuple[Corpus | None, Found] | Progress]:
-        """Only documents that `groups` may read get an excerpt. With None, all do."""
-        shelves = [Shelf(self.ledger, corpus) for corpus in corpora]
+        self, corpora: Sequence[Corpus], needle: Needle, reader: Reader, *, everywhere: bool
+    ) -> AsyncIterator[tuple[Corpus | None, Found] | Progress | int]:
+        """Only what the reader may read gets an excerpt. Last comes how many more hold it as part of a word, if any."""
+        shelves, search = (
+            [Shelf(self.ledger, corpus) for corpus in corpora],
+            _Search(self.ledger, needle, reader),
+        )
         done, total = 0, sum([await shelf.size() for shelf in shelves])
         yield Progress(total=total)
         for shelf in shelves:
-            async for size, page in self._pages(shelf, needle, groups):
+            async for size, page in search.pages(shelf):
                 for found in page:
                     yield shelf.corpus, found
                 done += size
@@ -59,9 +64,12 @@ class Finder:
         for corpus in (*corpora, *[None] * everywhere):
             async for noted in notes(self.ledger, corpus):
                 for found, event in noted:
-                    if places := _Places(needle).of(MessageToDict(fact_of(event).content)):
-                        found.item.places.extend(places)
+                    (places := _Places(needle)).of(MessageToDict(fact_of(event).content))
+                    if search.is_found(places):
+                        places.mark(found.item)
                         yield corpus, found
+        if search.partial_matches:
+            yield search.partial_matches
 
     async def user(
         self, corpora: Sequence[Corpus], name: str, *, everywhere: bool
@@ -75,21 +83,33 @@ class Finder:
                         *event.hold_scoped.content.runs.users,
                     )
                     sought = plain(event.record_read.content.text).split()
-                    if name in (found.item.user, *selected) or (sought and sought == plain(name).split()):
+                    is_named = caseless(name) in map(caseless, (found.item.user, *selected))
+                    if is_named or (sought and sought == plain(name).split()):
                         yield corpus, found
 
-    async def _pages(
-        self, shelf: Shelf, needle: Needle, groups: Sequence[str] | None
-    ) -> AsyncIterator[tuple[int, list[Found]]]:
-        async for versions in shelf.versions():
-            yield len(versions), await self._in_versions(versions, needle, groups)
-        async for runs in shelf.runs():
-            yield len(runs), [found async for found in self._in_runs(runs, needle)]
 
-    async def _in_versions(
-        self, page: Sequence[tuple[Item, Version]], needle: Needle, groups: Sequence[str] | None
-    ) -> list[Found]:
-        places = defaultdict[int, _Places](lambda: _Places(needle))
+@dataclass
+class _Search:
+    ledger: Ledger
+    needle: Needle
+    reader: Reader
+    partial_matches: int = 0
+
+    def is_found(self, *parts: "_Places") -> bool:
+        """Whether the thing with these parts holds the needle. If it only nearly does, that is counted."""
+        if any(places.excerpts for places in parts):
+            return True
+        self.partial_matches += any(places.within_a_word for places in parts)
+        return False
+
+    async def pages(self, shelf: Shelf) -> AsyncIterator[tuple[int, list[Found]]]:
+        async for versions in shelf.versions():
+            yield len(versions), await self._in_versions(versions)
+        async for runs in shelf.runs():
+            yield len(runs), [found async for found in self._in_runs(runs)]
+
+    async def _in_versions(self, page: Sequence[tuple[Item, Version]]) -> list[Found]:
+        places = defaultdict[int, _Places](lambda: _Places(self.needle))
         for item, version in page:
             described = MessageToDict(version.described)
             places[item.version].of(
@@ -102,18 +122,16 @@ class Finder:
 
         async for passages in self._rows(_PASSAGES, int_array(places), 0):
             await asyncio.to_thread(read, passages)
-        items = [item for item, _ in page if places[item.version].excerpts]
+        items = [item for item, _ in page if self.is_found(places[item.version])]
         async with self.ledger.database.connection() as connection:
-            hidden = (
-                set() if groups is None else await unreadable(connection, groups, (i.version for i in items))
-            )
+            hidden = await self.reader.hidden(connection, (item.version for item in items))
         for item in items:
             places[item.version].mark(item, quoted=item.version not in hidden)
-        return [Found(item, Subject(item.version)) for item in items]
+        return [Found(item, Subject(version=item.version)) for item in items]
 
-    async def _in_runs(self, page: Sequence[Item], needle: Needle) -> AsyncIterator[Found]:
+    async def _in_runs(self, page: Sequence[Item]) -> AsyncIterator[Found]:
         """Reasoning and answers can quote any document, so they get no excerpt."""
-        places = defaultdict[tuple[str, bool], _Places](lambda: _Places(needle))
+        places = defaultdict[tuple[str, bool], _Places](lambda: _Places(self.needle))
 
         def read(contents: Sequence[TupleRow]) -> None:
             for stream, seq, body in contents:
@@ -128,7 +146,7 @@ class Finder:
                 places[item.run, False],
                 places[answers.stream_of(item.run), False],
             )
-            if answer.excerpts:
+            if self.is_found(answer):
                 answered = Item(
                     kind=Item.KIND_ANSWER,
                     corpus=item.corpus,
@@ -137,7 +155,7 @@ class Finder:
                     create_time=item.create_time,
                 )
                 yield Found(answer.mark(answered), Subject(run=item.run))
-            if request.excerpts or turns.excerpts:
+            if self.is_found(request, turns):
                 yield Found(
                     turns.mark(request.mark(item, quoted=True)),
                     Subject(run=item.run, whole=bool(request.excerpts)),
@@ -156,20 +174,25 @@ class _Places:
     def __init__(self, needle: Needle) -> None:
         self._needle, self._tail = needle, ""
         self.excerpts: dict[str, str] = {}
+        self.within_a_word = False
 
-    def of(self, fields: dict[str, Any]) -> list[str]:
+    def of(self, fields: dict[str, Any]) -> None:
         for key, value in fields.items():
             if key not in _NOT_ANYONES_WORDS and (place := _PLACES.get(key, key)) not in self.excerpts:
-                excerpts = map(self._needle.excerpt, _texts(key, value))
-                if excerpt := next(filter(None, excerpts), ""):
-                    self.excerpts[place] = excerpt
-        return list(self.excerpts)
+                for excerpt in map(self._needle.excerpt, _texts(key, value)):
+                    self.within_a_word |= excerpt == ""
+                    if excerpt:
+                        self.excerpts[place] = excerpt
+                        break
 
     def of_passage(self, passage: dict[str, Any]) -> None:
-        """The needle may lie across two passages."""
+        """The needle may lie across two passages. The end of one is cut at a space, or it would make a new word."""
         text = f"{self._tail} {passage.get('text', '')}"
         self.of(passage | {"text": text})
-        self._tail = text[-4 * len(self._needle.text) :]
+        start = max(len(text) - 4 * len(self._needle.text), 0)
+        self._tail = text[
+            max(text.rfind(" ", max(start - _LONGEST_WORD, 0), start), start - _LONGEST_WORD, 0) :
+        ]
 
     def mark(self, item: Item, *, quoted: bool = False) -> Item:
         item.places.extend(self.excerpts)

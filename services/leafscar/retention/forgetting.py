@@ -1,19 +1,21 @@
 """Erases what was found on a person. What a hold or the retention period protects stays, and is listed."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
-from hashlib import sha256
 
+from leafscar.access.reading import Reader
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.needle import Needle, plain
-from leafscar.errors import FailedPrecondition, InvalidArgument, NotFound
+from leafscar.errors import InvalidArgument, NotFound
 from leafscar.ledger.writer import Author
-from leafscar.retention.batches import Batches
+from leafscar.retention.erasure import Eraser
 from leafscar.retention.finding import Finder
 from leafscar.retention.holds import reason_of
 from leafscar.retention.items import Found
-from leafscar.v1.retention_pb2 import EraseFoundRequest, EraseFoundResponse, Item, Progress
+from leafscar.retention.plan import Order, time_of
+from leafscar.retention.sweeps import Batch, Sweep
+from leafscar.v1.retention_pb2 import EraseFoundRequest, EraseFoundResponse, Erasure, Item, Progress
 from leafscar.v1.service_facts_pb2 import ErasureApplied, Reason
 
 MOST_ITEMS = 20_000
@@ -38,18 +40,21 @@ def reason_for(request: EraseFoundRequest) -> Reason:
 @dataclass(frozen=True)
 class Forgetting:
     finder: Finder
-    batches: Batches
+    eraser: Eraser
 
     async def erase(
         self,
         author: Author,
         corpora: Sequence[Corpus],
         request: EraseFoundRequest,
-        groups: Sequence[str] | None,
+        reader: Reader,
     ) -> AsyncIterator[EraseFoundResponse]:
-        asked, everywhere = ErasureApplied(content=reason_for(request)), not request.corpus
+        order = Order(ErasureApplied(content=reason_for(request)), time_of(request.previewed))
+        everywhere = not request.corpus
         updates = (
-            self.finder.text(corpora, Needle(request.text), groups, everywhere=everywhere)
+            self.finder.text(
+                corpora, Needle(request.text, partial=request.partial), reader, everywhere=everywhere
+            )
             if request.text
             else self.finder.user(corpora, request.user, everywhere=everywhere)
         )
@@ -58,6 +63,8 @@ class Forgetting:
         async for update in updates:
             if isinstance(update, Progress):
                 yield EraseFoundResponse(progress=update)
+            elif isinstance(update, int):
+                yield EraseFoundResponse(partial_matches=update)
             elif (document := update[1].item.document_id) and document in kept:
                 kept[document] = True
             elif (count := count + 1) > MOST_ITEMS:
@@ -70,17 +77,15 @@ class Forgetting:
             raise NotFound(
                 f"{unknown[0][:200]!r} is to be kept, but was not found. Check its id against the preview."
             )
-        fingerprint = _fingerprint([each for some in found.values() for each in some])
-        if request.previewed not in ("", fingerprint):
-            raise FailedPrecondition(
-                "Nothing was erased: other things are found now than in the preview. Look again."
-            )
-        for corpus, some in found.items():
-            erasure = await self.batches.erase(author, corpus, asked, some, preview=request.preview)
-            for item, _ in some:
-                yield EraseFoundResponse(item=item)
-            yield EraseFoundResponse(erasure=erasure)
-        yield EraseFoundResponse(fingerprint=fingerprint)
+        sweep = Sweep(self.eraser, order, _by_corpus(found))
+        async for step in sweep.preview() if request.preview else sweep.carry_out(author, request.previewed):
+            match step:
+                case Item():
+                    yield EraseFoundResponse(item=step)
+                case Erasure():
+                    yield EraseFoundResponse(erasure=step)
+                case str():
+                    yield EraseFoundResponse(fingerprint=step)
 
     async def _home(self, corpora: Sequence[Corpus]) -> Corpus | None:
         """A request about every corpus belongs to none, so the erasure of any that is not held whole can take it."""
@@ -88,7 +93,6 @@ class Forgetting:
         return min(corpora, key=lambda corpus: corpus.id in held, default=None)
 
 
-def _fingerprint(found: Sequence[Found]) -> str:
-    """Requests do not count, for the preview is one."""
-    subjects = sorted({each.subject for each in found if each.item.kind != Item.KIND_REQUEST})
-    return sha256(repr(subjects).encode()).hexdigest()[:20]
+async def _by_corpus(found: Mapping[Corpus, list[Found]]) -> AsyncIterator[Batch]:
+    for corpus, some in found.items():
+        yield Batch(corpus, some)

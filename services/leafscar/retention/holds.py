@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 
 from leafscar import selection
+from leafscar.access.reading import EVERYTHING
 from leafscar.corpus import documents
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import InvalidArgument, NotFound, PermissionDenied
@@ -13,7 +14,7 @@ from leafscar.ledger.database import Connection, rows, value
 from leafscar.ledger.store import Ledger, requested
 from leafscar.ledger.writer import Author
 from leafscar.projections.statements import compiled
-from leafscar.record.format import Broken, name_of, short_id
+from leafscar.record.format import Broken, short_id
 from leafscar.retrieval.filters import check_filters
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.events_pb2 import Event
@@ -74,7 +75,7 @@ class Holds:
             )
         if scope:
             selection.run_conditions(self.ledger, corpus, scope.runs)
-            await check_filters(self.ledger.database, corpus, None, scope.documents.filters)
+            await check_filters(self.ledger.database, corpus, EVERYTHING, scope.documents.filters)
         ids, runs = (
             (scope.documents.ids, scope.runs.runs)
             if scope
@@ -113,15 +114,8 @@ class Holds:
 
         await self.ledger.record(stream_of(corpus), author, decide)
 
-    async def release_again(self, author: Author, corpus: Corpus, erased_notes: Sequence[str]) -> None:
-        """After a restore. A hold whose selectors were erased had been released, and cannot stand without them."""
-        query = "SELECT id, seq FROM holds WHERE corpus = %s AND scoped"
-        for hold, seq in await self.ledger.database.rows(query, (corpus.id,)):
-            if name_of(stream_of(corpus), seq - 1) in erased_notes:
-                await self.release(author, corpus, hold, "Released again after a restore from a backup.")
-
     async def set_retention(
-        self, author: Author, corpus: Corpus, days: int, reason: str, *, may_shorten: bool = True
+        self, author: Author, corpus: Corpus, days: int, reason: str, *, may_shorten: bool
     ) -> None:
         async def decide(connection: Connection) -> Event:
             now = await value(connection, "SELECT retention_days FROM corpora WHERE id = %s", (corpus.id,))

@@ -13,7 +13,7 @@ from leafscar.ledger.store import ROW, Ledger, Row
 from leafscar.projections.statements import compiled
 from leafscar.projections.tables import runs, user_named
 from leafscar.record.format import name_of
-from leafscar.retention.reach import Subject
+from leafscar.retention.plan import Subject
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.retention_pb2 import Item
 

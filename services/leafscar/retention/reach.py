@@ -1,18 +1,20 @@
 """What goes with each thing that is asked to go."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
 import orjson
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.ledger.database import Connection, int_array, rows
 from leafscar.record.format import place_of
+from leafscar.retention.plan import Extent, Subject, Thing
 
-_SIBLINGS = """
-    SELECT version, document_key, ARRAY(SELECT version FROM versions WHERE document_key = d.document_key ORDER BY 1)
-    FROM versions d WHERE version = ANY (%s::int[]) AND corpus = %s"""
+_DOCUMENTS = """
+    SELECT document_key, array_agg(version ORDER BY version) FROM versions WHERE corpus = %s AND document_key IN (
+        SELECT unnest(%s::text[]) COLLATE "C" UNION SELECT document_key FROM versions WHERE version = ANY (%s::int[]))
+    GROUP BY document_key"""
+_RECORDS = """SELECT stream, seq, record FROM unnest(%s::text[] COLLATE "C", %s::int[]) AS asked (stream, seq)
+              JOIN events USING (stream, seq)"""
 # A fork goes on from its parent's text, and a run that fuses rollouts quotes them. Where whole runs
 # go, so do all of that run's rollouts, for they hold the same query.
 _REACHED = """
@@ -31,44 +33,22 @@ _NOTES = """
     FROM unnest(%s::text[] COLLATE "C", %s::int[]) AS asked (stream, seq) JOIN notes USING (stream, seq)"""
 
 
-class Subject(NamedTuple):
-    """One version, run or note."""
-
-    version: int = 0
-    run: str = ""
-    note: str = ""
-    whole: bool = False
-    """The runs that it reaches lose their queries too."""
-
-
-@dataclass
-class Extent:
-    subject: Subject
-    document_key: str = ""
-    versions: Sequence[int] = ()
-    is_whole_document: bool = False
-    runs: Sequence[str] = ()
-    notes: Sequence[str] = ()
-    nameless: Sequence[str] = ()
-    """The runs that would no longer say whom they were for."""
-
-
 async def extents_of(connection: Connection, corpus: Corpus, subjects: Sequence[Subject]) -> list[Extent]:
     """In the same order. That of a subject which is not there, as after a restore, is empty."""
     extents = [Extent(subject) for subject in subjects]
-    found = await rows(connection, _SIBLINGS, (int_array(each.version for each in subjects), corpus.id))
-    documents = {version: (key, siblings) for version, key, siblings in found}
+    keys, numbers = [each.document for each in subjects], int_array(each.version for each in subjects)
+    documents: dict[str, list[int]] = dict(await rows(connection, _DOCUMENTS, (corpus.id, keys, numbers)))
+    key_of = {version: key for key, versions in documents.items() for version in versions}
     places = [place_of(each.note) for each in subjects if each.note]
     notes: dict[str, list[str]] = dict(
         await rows(connection, _NOTES, ([stream for stream, _ in places], [seq for _, seq in places]))
     )
     for extent in extents:
-        version, note = extent.subject.version, extent.subject.note
-        if version in documents:
-            extent.document_key, siblings = documents[version]
-            # The latest version says who may read the others, so they cannot outlive it.
-            extent.is_whole_document = version == siblings[-1]
-            extent.versions = siblings if extent.is_whole_document else [version]
+        subject, note = extent.subject, extent.subject.note
+        if siblings := documents.get(key := subject.document or key_of.get(subject.version, "")):
+            is_latest = subject.version == siblings[-1] and not subject.alone
+            extent.document_key, extent.is_whole_document = key, bool(subject.document) or is_latest
+            extent.versions = siblings if extent.is_whole_document else [subject.version]
         if note in notes:
             extent.notes, extent.nameless = [note], notes[note]
     asked = [
@@ -78,3 +58,18 @@ async def extents_of(connection: Connection, corpus: Corpus, subjects: Sequence[
     for at, runs in await rows(connection, _REACHED, (orjson.dumps(asked).decode(),)):
         extents[at].runs = runs
     return extents
+
+
+async def first_records(
+    connection: Connection, corpus: Corpus, things: Iterable[Thing]
+) -> dict[Thing, bytes]:
+    """The record of the event that began each of these, if it is there."""
+    wanted = set(things)
+    query = "SELECT version, valid_from FROM versions WHERE corpus = %s AND version = ANY (%s::int[])"
+    versions = await rows(
+        connection, query, (corpus.id, int_array(each for each in wanted if isinstance(each, int)))
+    )
+    at: dict[tuple[str, int], Thing] = {(corpus.id, seq): version for version, seq in versions}
+    at |= {place_of(each) if "#" in each else (each, 1): each for each in wanted if isinstance(each, str)}
+    found = await rows(connection, _RECORDS, ([stream for stream, _ in at], [seq for _, seq in at]))
+    return {at[stream, seq]: record for stream, seq, record in found}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from google.protobuf.struct_pb2 import Value
 
+from leafscar.access.reading import MAY_READ, Reader
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import InvalidArgument
 from leafscar.ledger.database import Database
@@ -30,8 +31,8 @@ ID_FIELD = "$id"
 _TYPES = {"S": "strings", "N": "numbers", "D": "dates", "B": "booleans"}
 _ID_NAMES = ("id", "_id", "document_id", "documentid")
 _NEXT = "\x01"  # No facet holds NUL, so `facet + _NEXT` is the first string after `facet`.
-_EQUALITIES = (common.OPERATOR_EQUALS, common.OPERATOR_IN)
-_READABLE = "corpus = %(corpus)s AND (%(all)s OR readable(readers, own_readers, %(groups)s::text[]))"
+EQUALITIES = (common.OPERATOR_EQUALS, common.OPERATOR_IN)
+_READABLE = f"corpus = %(corpus)s AND {MAY_READ}"
 _TYPES_HELD = f"""
     SELECT right(f, 1) FROM unnest(%(types)s::text[]) AS f
     WHERE EXISTS (SELECT FROM versions WHERE facets @> ARRAY[f] AND {_READABLE})"""
@@ -70,10 +71,10 @@ def condition_for(filter_: common.Filter) -> Condition:
     if filter_.operator == common.OPERATOR_STARTS_WITH:
         return _starting(field, values[0])
     if field == ID_FIELD:
-        if filter_.operator not in _EQUALITIES:
+        if filter_.operator not in EQUALITIES:
             raise InvalidArgument(f"The filter on {ID_FIELD} takes an id, several ids, or a prefix.")
         return Condition(terms=tuple(id_facet(_as_text(value)) for value in values), recent=True)
-    if filter_.operator in _EQUALITIES:
+    if filter_.operator in EQUALITIES:
         texts = (value.string_value for value in values)
         addresses = [address_facet(field, text) for text in texts if addresses_in(text) == [text]]
         terms = (facet(field, each) for value in values if not _is_day(value) for each in _spellings(value))
@@ -83,24 +84,19 @@ def condition_for(filter_: common.Filter) -> Condition:
 
 
 async def check_filters(
-    database: Database, corpus: Corpus, groups: Sequence[str] | None, filters: Sequence[common.Filter]
+    database: Database, corpus: Corpus, reader: Reader, filters: Sequence[common.Filter]
 ) -> None:
     """Refuses a filter that would miss documents because of a slip: a mistyped field, or the wrong type.
 
     Where a field holds no strings, a numeral such as "10.50" can only mean its number, and is made one.
-    It goes by the documents that `groups` may read, or with None by all.
+    It goes by the documents that the reader may read.
     """
     for filter_ in filters:
         condition_for(filter_)
         if filter_.field == ID_FIELD:
             continue
         name, field = filter_.field[:200], field_facet(filter_.field)
-        parameters = {
-            "corpus": corpus.id,
-            "all": groups is None,
-            "groups": list(groups or ()),
-            "field": field,
-        }
+        parameters = reader.parameters | {"corpus": corpus.id, "field": field}
         types = {"types": [field + letter for letter in (*_TYPES, "M")]}
         held = {letter for (letter,) in await database.rows(_TYPES_HELD, parameters | types)}
         if not held:
@@ -119,7 +115,7 @@ async def check_filters(
             raise InvalidArgument(
                 f"The field {name!r} holds {_named(held)}, but the filter gives {_TYPES[_type(misfit)]}."
             )
-        compares_dates = filter_.operator not in _EQUALITIES and _type(filter_.values[0]) == "D"
+        compares_dates = filter_.operator not in EQUALITIES and _type(filter_.values[0]) == "D"
         if (
             compares_dates
             and "S" in held
@@ -201,7 +197,7 @@ def _compared(filter_: common.Filter, span: Range) -> Range:
 
 def _types_met(filter_: common.Filter, value: Value) -> set[str]:
     """The letters of the types that a value can match."""
-    if filter_.operator in _EQUALITIES and not value.HasField("number_value"):
+    if filter_.operator in EQUALITIES and not value.HasField("number_value"):
         return set(map(_type, _spellings(value)))
     return {low[len(field_facet(""))].upper() for low, _ in _spans("", value)}
 

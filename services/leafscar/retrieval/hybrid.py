@@ -151,6 +151,8 @@ class Hybrid:
     async def _lexical(self, scope: Scope, query: str, limit: int, focus: Focus | None) -> Scores:
         with self.telemetry.stage("retrieval", "lexical"):
             index = await self.indexer.reach(scope.corpus, scope.at)
+            if deleted := await scope.deleted(self.ledger.database):
+                scope = replace(scope, left_out=tuple(deleted))
             if layout.is_early(index):
                 scope = await scope.for_early_index(self.ledger.database)
             try:

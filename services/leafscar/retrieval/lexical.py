@@ -75,7 +75,7 @@ class Lexical:
             filters.append(
                 {"bool": {"should": [named, *mentions], "must_not": namesakes, "minimum_should_match": 1}}
             )
-        spent = sum(len(each["bool"]["should"]) if "bool" in each else 1 for each in filters)
+        spent = sum(len(each.get("bool", {}).get("should", [each])) for each in filters)
         matching = layout.matching(index, query, spent, by_name=not focus)
         body = {
             "query": {"bool": {"should": matching, "minimum_should_match": 1, "filter": filters}},

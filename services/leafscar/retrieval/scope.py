@@ -9,9 +9,9 @@ from typing import Any, Self
 from psycopg.rows import TupleRow
 
 from leafscar.corpus.catalog import Corpus
-from leafscar.harness.state import Run
 from leafscar.ledger.database import Database, int_array, rows
 from leafscar.retrieval.filters import Condition, condition_for
+from leafscar.v1.run_facts_pb2 import RunStarted
 
 EVERYONE = ""
 """In the index, the one reader of a document that names none."""
@@ -19,7 +19,7 @@ STILL_VALID = 2**31 - 1
 
 _VISIBLE = """
     d.corpus = %(corpus)s AND d.valid_from <= %(at)s AND coalesce(d.valid_to > %(at)s, true) AND NOT d.erased
-    AND readable(d.readers, d.own_readers, %(groups)s::text[])"""
+    AND may_read(d, %(groups)s::text[], %(with_deleted)s)"""
 _TERMS = "d.facets && %(terms{n})s::text[]"
 _RANGES = """EXISTS (
     SELECT FROM unnest(d.facets) f, unnest(%(lows{n})s::text[], %(highs{n})s::text[]) AS r (low, high)
@@ -38,18 +38,23 @@ class Scope:
     """The corpus version."""
     groups: tuple[str, ...]
     conditions: tuple[Condition, ...]
+    with_deleted: bool = True
+    """A run's snapshot keeps what is deleted while it runs. A run `as_of` an earlier time may not."""
     version: int | None = None
     """Narrows it to one document."""
     versions: tuple[int, ...] = ()
     """Or to a few, for Postgres alone."""
     listed: tuple[int, ...] | None = None
     """The versions that an index is told of, in place of conditions that it cannot test."""
+    left_out: tuple[int, ...] = ()
+    """The deleted versions, which an index does not know from those that were replaced."""
 
     @classmethod
-    def of(cls, run: Run, corpus: Corpus) -> Self:
-        content = run.started.content
+    def of(cls, started: RunStarted, corpus: Corpus) -> Self:
+        content = started.content
         conditions = tuple(map(condition_for, content.filters))
-        return cls(corpus, run.started.corpus_version, tuple(content.groups), conditions)
+        with_deleted = started.with_deleted or not started.HasField("as_of")
+        return cls(corpus, started.corpus_version, tuple(content.groups), conditions, with_deleted)
 
     def statement(self, template: str, **parameters: Any) -> tuple[bytes, dict[str, Any]]:
         """Fills in `{visible}`, a predicate on `versions AS d`, and `{vectors}`, the corpus's table."""
@@ -65,6 +70,13 @@ class Scope:
             connection.with_settings(),
         ):
             return await rows(connection, *self.statement(template, **parameters))
+
+    async def deleted(self, database: Database) -> list[int]:
+        """The versions that it leaves out only because their documents have been deleted."""
+        if self.with_deleted:
+            return []
+        query = "SELECT d.version FROM versions d WHERE d.deleted AND {visible}"
+        return [version for (version,) in await replace(self, with_deleted=True).rows(database, query)]
 
     async def for_early_index(self, database: Database) -> Self:
         """What to ask of an index that release 0.1.0 built. It is wider only if the versions are too many to list."""
@@ -83,6 +95,7 @@ class Scope:
             "corpus": self.corpus.id,
             "at": self.at,
             "groups": [*self.groups],
+            "with_deleted": self.with_deleted,
             "version": self.version,
             "among": int_array(self.versions),
         }
@@ -103,6 +116,10 @@ class Scope:
             filters.append({"term": {"version": self.version}})
         if self.listed is not None:
             filters.append({"terms": {"version": list(self.listed)}})
+        for start in range(0, len(self.left_out), _MOST_TERMS):
+            filters.append(
+                {"bool": {"must_not": {"terms": {"version": self.left_out[start : start + _MOST_TERMS]}}}}
+            )
         for condition in self.conditions:
             ranges = [{"range": {"facets": {"gte": low, "lt": high}}} for low, high in condition.ranges]
             days = [{"regexp": {"facets": pattern}} for pattern in _day_patterns(condition.days)]

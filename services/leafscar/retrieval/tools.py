@@ -52,7 +52,7 @@ class Retriever:
             return await self._fetch_all(run, calls)
 
     async def _fetch_all(self, run: Run, calls: Sequence[Call]) -> list[Found | Invalid]:
-        scope = Scope.of(run, await self._corpus(run))
+        scope = Scope.of(run.started, await self._corpus(run))
         findings = await all_or_none(*(self._fetch(run, scope, call) for call in calls))
         found = {call: each for call, each in zip(calls, findings, strict=True) if isinstance(each, Found)}
         if chunks := [

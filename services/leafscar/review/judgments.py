@@ -1,15 +1,15 @@
 """Only the service draws samples, so only judgments of what it drew can enter the estimate."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC
 from typing import Any
 
 import structlog
-from sqlalchemy import ColumnElement, FromClause, Integer, Select, and_, cast, exists, func, literal, select
+from sqlalchemy import ColumnElement, FromClause, Integer, Select, and_, cast, exists, func, select
 
-from leafscar.access.permissions import Caller, unreadable
+from leafscar.access.reading import Reader
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import InvalidArgument, LedgerBroken, NotFound
 from leafscar.harness.fold import fold
@@ -20,7 +20,7 @@ from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
 from leafscar.projections import tables
 from leafscar.projections.statements import compiled
-from leafscar.projections.tables import TEXTS, draws, verdicts, versions
+from leafscar.projections.tables import draws, verdicts, versions
 from leafscar.record.format import short_id
 from leafscar.v1 import review_pb2 as api
 from leafscar.v1.common_pb2 import Chunk
@@ -39,13 +39,13 @@ class Reviews:
     sealer: Sealer
 
     async def sample(
-        self, author: Author, caller: Caller, corpus: Corpus, asked: api.SamplePrunesRequest
+        self, author: Author, reader: Reader, corpus: Corpus, asked: api.SamplePrunesRequest
     ) -> api.SamplePrunesResponse:
         await self.sealer.catch_up(corpus.id)
 
         async def draw(connection: Connection) -> Event:
             unjudged = ~exists().where(_is_verdict_on(tables.prunes))
-            query = open_to(caller.groups, tables.prunes).where(unjudged, *_population(corpus, asked))
+            query = open_to(reader, tables.prunes).where(unjudged, *_population(corpus, asked))
             drawn = await rows(
                 connection, *compiled(query.order_by(func.random()).limit(asked.count or _USUAL_SAMPLE))
             )
@@ -53,7 +53,7 @@ class Reviews:
             return Event(prunes_sampled=PrunesSampled(sample=short_id(), runs=runs, chunks=chunks))
 
         sampled = (await self.ledger.record(_stream(corpus), author, draw)).prunes_sampled
-        prunes = [await self.prune(caller, *pair) for pair in zip(sampled.runs, sampled.chunks, strict=True)]
+        prunes = [await self.prune(reader, *pair) for pair in zip(sampled.runs, sampled.chunks, strict=True)]
         return api.SamplePrunesResponse(sample=sampled.sample, prunes=filter(None, prunes))
 
     async def judge(
@@ -62,14 +62,14 @@ class Reviews:
         corpus: Corpus,
         name: str,
         asked: api.RecordJudgmentRequest,
-        groups: Sequence[str] = (),
+        reader: Reader,
     ) -> None:
         if not asked.WhichOneof("subject"):
             raise InvalidArgument("Name the chunk or the document that is judged.")
         seen = _judged(fold(await self.ledger.read_history(name)), asked)
 
         async def decide(connection: Connection) -> Event:
-            hidden = await unreadable(connection, groups, map(version_of, seen))
+            hidden = await reader.hidden(connection, map(version_of, seen))
             if not (chunks := [chunk_id for chunk_id in seen if version_of(chunk_id) not in hidden]):
                 raise NotFound("The run did not see that chunk or document.")
             if asked.sample and not await _all_drawn(connection, asked.sample, name, chunks):
@@ -93,28 +93,30 @@ class Reviews:
             unjudged=unjudged,
         )
 
-    async def prune(self, caller: Caller, name: str, chunk_id: str) -> api.Prune | None:
+    async def prune(self, reader: Reader, name: str, chunk_id: str) -> api.Prune | None:
         """Where the run's record is broken, only the run's name and the chunk's id, so that it hides no other."""
         try:
-            return await self._from_its_run(caller, name, chunk_id)
+            return await self._from_its_run(reader, name, chunk_id)
         except (LedgerBroken, NotFound) as error:
             log.error("a prune cannot be read from its run", run=name, cause=str(error))
             return api.Prune(run=name, chunk=Chunk(id=chunk_id))
 
-    async def _from_its_run(self, caller: Caller, name: str, chunk_id: str) -> api.Prune | None:
-        """The turn's reasoning can quote anything that the run saw, so it needs all of that to be readable."""
-        run = fold(history := await self.ledger.read_history(name))
-        async with self.ledger.database.connection() as connection:
-            hidden = await unreadable(connection, caller.groups, map(version_of, run.seen))
-        if version_of(chunk_id) in hidden:
+    async def _from_its_run(self, reader: Reader, name: str, chunk_id: str) -> api.Prune | None:
+        run = fold(history := (await reader.read_run(self.ledger, name)).history)
+        if chunk_id in run.seen and run.seen[chunk_id].withheld:
             return None
         prunes = [event.chunks_pruned for event in history if chunk_id in event.chunks_pruned.chunks]
         if not prunes:
             raise LedgerBroken(f"The record of {name} has lost its prune of {chunk_id}.")
         turn = run.turns[prunes[-1].turn - 1]
-        reasoning = turn.response.content.reasoning if turn.response and not hidden else ""
+        [responded] = (event for event in history if event.model_responded.turn == turn.number)
         return api.Prune(
-            run=name, query=run.query, chunk=run.seen[chunk_id], turn=turn.number, reasoning=reasoning
+            run=name,
+            query=run.query,
+            chunk=run.seen[chunk_id],
+            turn=turn.number,
+            reasoning=responded.model_responded.content.reasoning,
+            withheld=responded.withheld,
         )
 
 
@@ -143,8 +145,8 @@ def _population(
         yield tables.runs.c.policy == asked.policy
 
 
-def open_to(groups: Iterable[str], prunes: FromClause) -> Select[*tuple[Any, ...]]:
-    """The run and chunk of those prunes whose text is still there, and that these groups may read."""
+def open_to(reader: Reader, prunes: FromClause) -> Select[*tuple[Any, ...]]:
+    """The run and chunk of those prunes whose text is still there, and that this reader may read."""
     runs = tables.runs
     return (
         select(prunes.c.run, prunes.c.chunk)
@@ -152,7 +154,7 @@ def open_to(groups: Iterable[str], prunes: FromClause) -> Select[*tuple[Any, ...
         .join(versions, versions.c.version == cast(func.split_part(prunes.c.chunk, "_", 1), Integer))
         .where(
             runs.c.erased.is_(None),
-            func.readable(versions.c.readers, versions.c.own_readers, literal(list(groups), TEXTS)),
+            reader.may_read(versions),
         )
     )
 

@@ -1,13 +1,12 @@
 """The suspect prunes that nobody has judged yet, strongest first."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Select, and_, exists, func, select, tuple_
 
 from leafscar import selection
-from leafscar.access.permissions import Caller
+from leafscar.access.reading import Reader
 from leafscar.corpus.catalog import Corpus
 from leafscar.harness.suspects import STRONG
 from leafscar.projections.statements import compiled
@@ -28,13 +27,11 @@ class Queue:
     reviews: Reviews
 
     async def page(
-        self, caller: Caller, corpus: Corpus, asked: ListSuspectsRequest, after: str, limit: int
+        self, reader: Reader, corpus: Corpus, asked: ListSuspectsRequest, after: str, limit: int
     ) -> list[Prune]:
         await self.reviews.sealer.catch_up(corpus.id)
         query = (
-            self._waiting(caller.groups, corpus, asked)
-            .order_by(*(column.desc() for column in _ORDER))
-            .limit(limit)
+            self._waiting(reader, corpus, asked).order_by(*(column.desc() for column in _ORDER)).limit(limit)
         )
         if asked.only_strong:
             query = query.where(_IS_STRONG)
@@ -47,23 +44,23 @@ class Queue:
         for run, chunk, strength in await self.reviews.ledger.database.rows(
             *compiled(query.add_columns(suspects.c.strength))
         ):
-            if prune := await self.reviews.prune(caller, run, chunk):
+            if prune := await self.reviews.prune(reader, run, chunk):
                 prune.strength, prune.strong = strength, strength >= STRONG
                 prunes.append(prune)
         return prunes
 
-    async def sizes(self, caller: Caller, corpus: Corpus, asked: ListSuspectsRequest) -> tuple[int, int]:
+    async def sizes(self, reader: Reader, corpus: Corpus, asked: ListSuspectsRequest) -> tuple[int, int]:
         """Of the whole queue, and of its strong part."""
-        query = self._waiting(caller.groups, corpus, asked).with_only_columns(
+        query = self._waiting(reader, corpus, asked).with_only_columns(
             func.count(), func.count().filter(_IS_STRONG)
         )
         [(waiting, strong)] = await self.reviews.ledger.database.rows(*compiled(query))
         return waiting, strong
 
     def _waiting(
-        self, groups: Sequence[str], corpus: Corpus, asked: ListSuspectsRequest
+        self, reader: Reader, corpus: Corpus, asked: ListSuspectsRequest
     ) -> Select[*tuple[Any, ...]]:
-        return open_to(groups, suspects).where(
+        return open_to(reader, suspects).where(
             *selection.run_conditions(self.reviews.ledger, corpus, asked.selector),
             ~exists().where(and_(judged.c.run == suspects.c.run, judged.c.chunk == suspects.c.chunk)),
         )

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from google.protobuf.message import Message
 
 from leafscar.access.permissions import Caller, Permissions
+from leafscar.access.reading import Reader
 from leafscar.corpus.catalog import Corpus, version_at
 from leafscar.errors import Erased, FailedPrecondition, InvalidArgument
 from leafscar.harness import render2, steps
@@ -21,6 +22,7 @@ from leafscar.policies.base import Plan, Policy
 from leafscar.policies.chat import ChatPolicy
 from leafscar.record.format import short_id
 from leafscar.retrieval.filters import check_filters
+from leafscar.retrieval.scope import Scope
 from leafscar.runs.driver import EXTERNAL
 from leafscar.runs.journal import Fenced, Journals
 from leafscar.runs.limits import Limits
@@ -59,7 +61,9 @@ class Starter:
             if policy and not policy.model:
                 await self.expect(corpus, request.query)
 
-    async def search(self, author: Author, caller: Caller, corpus: Corpus, request: SearchRequest) -> str:
+    async def search(
+        self, author: Author, caller: Caller, corpus: Corpus, request: SearchRequest, *, with_deleted: bool
+    ) -> str:
         name = request.policy or self.default_policy
         if name in _SET_UP_BY and name not in self.policies:
             raise FailedPrecondition(
@@ -67,7 +71,7 @@ class Starter:
             )
         if (policy := self.policies.get(name)) is None:
             raise InvalidArgument(f"There is no policy {name[:40]!r}. Use {', '.join(self.policies)}.")
-        started = await self._started(caller, corpus, request)
+        started = await self._started(caller, corpus, request, with_deleted=with_deleted)
         self._searched[request.corpus] = corpus
         started.policy, started.model, started.prompt_format = name, policy.model, policy.prompt_format
         if policy.model or policy.prompt_format != facts.PROMPT_FORMAT_STATE:
@@ -89,13 +93,22 @@ class Starter:
                     return first.stream
         return ""
 
-    async def open(self, author: Author, caller: Caller, corpus: Corpus, request: SearchRequest) -> str:
-        started = await self._started(caller, corpus, request)
+    async def open(
+        self, author: Author, caller: Caller, corpus: Corpus, request: SearchRequest, *, with_deleted: bool
+    ) -> str:
+        started = await self._started(caller, corpus, request, with_deleted=with_deleted)
         started.policy, started.prompt_format = EXTERNAL, facts.PROMPT_FORMAT_STATE
         return await self._start(author, started)
 
     async def fork(
-        self, author: Author, caller: Caller, corpus: Corpus, parent: str, request: ForkRunRequest
+        self,
+        author: Author,
+        caller: Caller,
+        corpus: Corpus,
+        parent: str,
+        request: ForkRunRequest,
+        *,
+        with_deleted: bool,
     ) -> str:
         history = await self._ledger.read_history(parent)
         whole = fold(history)
@@ -124,20 +137,25 @@ class Starter:
             started.corpus_version = corpus.version  # Else a fork would find what has since been deleted.
         started.content.groups[:] = caller.groups
         started.content.caller_groups[:] = caller.own_groups if caller.delegation else ()
+        await self._settle_deleted(started, corpus, with_deleted=with_deleted)
         started.fork.CopyFrom(
             facts.ForkPoint(run=last.stream, seq=last.seq, hash=last.hash, shown=before.seen)
         )
         restored = Event(chunks_restored=facts.ChunksRestored(chunks=dict.fromkeys(request.restore)))
         return await self._start(author, started, inherited, restored)
 
-    async def _started(self, caller: Caller, corpus: Corpus, request: SearchRequest) -> facts.RunStarted:
+    async def _started(
+        self, caller: Caller, corpus: Corpus, request: SearchRequest, *, with_deleted: bool
+    ) -> facts.RunStarted:
         if not request.query.strip():
             raise InvalidArgument("The query is empty. Say what to search for.")
         if not all(key.strip() and value.strip() for key, value in request.labels.items()):
             raise InvalidArgument("A label needs a key and a value, as in matter=2024-017.")
-        await check_filters(self._ledger.database, corpus, caller.groups, request.filters)
+        await check_filters(
+            self._ledger.database, corpus, Reader(caller.groups, with_deleted), request.filters
+        )
         as_of = request.as_of if request.HasField("as_of") else None
-        return facts.RunStarted(
+        started = facts.RunStarted(
             corpus=corpus.id,
             corpus_version=await version_at(self._ledger, corpus, as_of) if as_of else corpus.version,
             as_of=as_of,
@@ -160,6 +178,14 @@ class Starter:
                 caller_groups=caller.own_groups if caller.delegation else (),
             ),
         )
+        await self._settle_deleted(started, corpus, with_deleted=with_deleted)
+        return started
+
+    async def _settle_deleted(self, started: facts.RunStarted, corpus: Corpus, *, with_deleted: bool) -> None:
+        """A search of an earlier time finds what has since been deleted, or else says how much it leaves out."""
+        if started.HasField("as_of"):
+            started.with_deleted = with_deleted
+            started.deleted_left_out = len(await Scope.of(started, corpus).deleted(self._ledger.database))
 
     async def _start(
         self,

@@ -1,23 +1,29 @@
-"""Which runs and documents a selector means. Listings, packages, holds and disposal all ask here."""
+"""Which runs and documents a selector means. Listings, packages, holds and disposal all ask here.
+
+A hold on a name must not miss another spelling of it, so case and Unicode form do not count.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import UTC
 
 from sqlalchemy import ColumnElement, Select, any_, func, literal, select
 
-from leafscar.access.permissions import ROOT, Permissions
+from leafscar.access.permissions import ROOT
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import document_key
 from leafscar.errors import InvalidArgument
 from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.store import Ledger
-from leafscar.projections.current import labels_of, words_of
-from leafscar.projections.tables import INTEGERS, TEXTS, exposures, runs, users, versions
-from leafscar.retrieval.filters import condition_for
+from leafscar.projections.current import caseless, labels_of, words_of
+from leafscar.projections.facets import field_facet, id_facet
+from leafscar.projections.tables import INTEGERS, TEXTS, callers, exposures, runs, users, versions
+from leafscar.retrieval.filters import EQUALITIES, ID_FIELD, Condition, condition_for
 from leafscar.retrieval.scope import predicate_for
-from leafscar.v1.common_pb2 import DocumentSelector, RunSelector, RunState
+from leafscar.v1.common_pb2 import OPERATOR_STARTS_WITH, DocumentSelector, Filter, RunSelector, RunState
 
+_FACETS = "SELECT DISTINCT f FROM versions, unnest(facets) AS f WHERE corpus = %s AND starts_with(f, %s)"
 _CALLER = re.compile(f"(key|oidc|cert):.+|{ROOT}")
 
 
@@ -31,7 +37,7 @@ def run_conditions(ledger: Ledger, corpus: Corpus | None, selector: RunSelector)
         and selector.since.ToDatetime() > selector.until.ToDatetime()
     ):
         raise InvalidArgument("`since` is later than `until`, so no run could match.")
-    if selector.caller and not _CALLER.fullmatch(selector.caller):
+    if selector.caller and not _CALLER.fullmatch(caseless(selector.caller)):
         raise InvalidArgument(
             "A caller is key:NAME, oidc:SUBJECT, cert:COMMON NAME or admin, so no run could match."
         )
@@ -49,7 +55,9 @@ async def document_keys(
     ledger: Ledger, connection: Connection, corpus: Corpus, selector: DocumentSelector
 ) -> set[str]:
     """The documents of which any version matches, whatever its readers."""
-    met, parameters = predicate_for([condition_for(each) for each in selector.filters])
+    met, parameters = predicate_for(
+        [await _in_any_case(connection, corpus, each) for each in selector.filters]
+    )
     keys = [document_key(ledger.keys, corpus, id_) for id_ in selector.ids]
     query = f"""SELECT DISTINCT document_key FROM versions d
                 WHERE corpus = %(corpus)s AND {"document_key = ANY (%(keys)s)" if keys else "true"} AND {met}"""
@@ -60,19 +68,18 @@ async def document_keys(
 def _run_conditions(
     ledger: Ledger, corpus: Corpus | None, selector: RunSelector
 ) -> Iterator[ColumnElement[bool]]:
-    key_of = Permissions(ledger).key_of
     if corpus:
         yield runs.c.corpus == corpus.id
     if selector.caller:
-        yield runs.c.actor == key_of(selector.caller)
+        yield _called_by([caseless(selector.caller)])
     if selector.users:
-        names = literal(list(selector.users), TEXTS)
+        given = set(map(caseless, selector.users))
+        people = given | {name.removeprefix("oidc:") for name in given}
+        names = literal(sorted(people), TEXTS)
         # A pseudonym selects too, for it is all that a listing shows once the name is erased.
-        pseudonyms = select(users.c.id).where((users.c.name == any_(names)) | (users.c.id == any_(names)))
-        themselves = literal([key_of(f"oidc:{name}") for name in selector.users], TEXTS)
-        yield (runs.c.user_id == any_(func.array(pseudonyms.scalar_subquery()))) | (
-            runs.c.actor == any_(themselves)
-        )
+        pseudonyms = select(users.c.id).where((users.c.caseless == any_(names)) | (users.c.id == any_(names)))
+        through_an_app = runs.c.user_id == any_(func.array(pseudonyms.scalar_subquery()))
+        yield through_an_app | _called_by(given | {f"oidc:{name}" for name in people})
     if selector.labels:
         yield runs.c.labels.contains(literal(labels_of(selector.labels), TEXTS))
     if selector.HasField("since"):
@@ -92,3 +99,23 @@ def _run_conditions(
             raise InvalidArgument("To select runs by a document, name its corpus.")
         key = document_key(ledger.keys, corpus, selector.document_id)
         yield were_shown(select(versions.c.version).filter_by(document_key=key))
+
+
+def _called_by(principals: Iterable[str]) -> ColumnElement[bool]:
+    actors = select(callers.c.actor).where(callers.c.caseless == any_(literal(sorted(principals), TEXTS)))
+    return runs.c.actor == any_(func.array(actors.scalar_subquery()))
+
+
+async def _in_any_case(connection: Connection, corpus: Corpus, filter_: Filter) -> Condition:
+    """The filter's condition, with each other spelling that the corpus has of its strings."""
+    condition, is_prefix = condition_for(filter_), filter_.operator == OPERATOR_STARTS_WITH
+    wanted = tuple(caseless(value.string_value) for value in filter_.values if value.string_value)
+    if not wanted or not (is_prefix or filter_.operator in EQUALITIES):
+        return condition
+    start = id_facet("") if filter_.field == ID_FIELD else field_facet(filter_.field) + "s"
+    spellings = []
+    for (facet,) in await rows(connection, _FACETS, (corpus.id, start)):
+        text = caseless(facet.removeprefix(start))
+        if text.startswith(wanted) if is_prefix else text in wanted:
+            spellings.append(facet)
+    return replace(condition, terms=(*condition.terms, *spellings))

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leafscar.cli.values import parse_duration, parse_filter, parse_metadata, parse_time, parse_value
+from leafscar.cli.values import parse_duration, parse_metadata
 from leafscar.client.filters import condition
 from leafscar.client.values import as_quotes
 from leafscar.errors import InvalidArgument
+from leafscar.selectors import parse_filters, parse_time, parse_value
 
 
 @pytest.mark.parametrize(
@@ -89,7 +90,7 @@ def test_a_time_that_could_be_misread_is_refused(text):
     ],
 )
 def test_filters_are_read_as_typed(text, expected):
-    assert parse_filter(text) == condition(*expected)
+    assert parse_filters([text]) == [condition(*expected)]
 
 
 @pytest.mark.parametrize(
@@ -97,14 +98,14 @@ def test_filters_are_read_as_typed(text, expected):
 )
 def test_a_filter_that_cannot_be_read_is_refused(text):
     with pytest.raises(InvalidArgument):
-        parse_filter(text)
+        parse_filters([text])
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.text('ab <>=!,"[]in19e.\\ud8', max_size=16))
 def test_any_filter_is_read_or_refused(text):
     try:
-        assert parse_filter(text).field
+        assert parse_filters([text])[0].field
     except InvalidArgument as error:
         assert "filter" in str(error)
 
@@ -119,7 +120,7 @@ def test_any_filter_is_read_or_refused(text):
     ],
 )
 def test_an_id_and_a_prefix_are_always_text(text, meant):
-    assert parse_filter(text) == condition(*meant)
+    assert parse_filters([text]) == [condition(*meant)]
 
 
 def test_a_duration_is_read_as_it_was_written_or_refused():

@@ -1,47 +1,23 @@
-"""Finding a person, erasing them, and disposal. Each erasure follows a preview, and takes no more than that showed."""
+"""Finding a person, erasing them, and disposal. Each erasure confirms the plan that a preview showed."""
 
-import hashlib
-from collections.abc import AsyncIterable, AsyncIterator
-from datetime import UTC, datetime
+from collections.abc import AsyncIterable
 
 from starlette.responses import Response
 
 from leafscar.console.downloads import download
 from leafscar.console.pages.runs import PAGE
-from leafscar.console.visit import Visit, closing
-from leafscar.errors import FailedPrecondition, InvalidArgument
+from leafscar.console.visit import Visit
+from leafscar.errors import InvalidArgument
 from leafscar.v1 import retention_pb2 as api
 from leafscar.v1.audit_pb2 import ExportCertificateRequest
-
-
-class _Due:
-    """A disposal's preview. Its time does not settle what goes: a hold can end, and retention be shortened."""
-
-    def __init__(self, visit: Visit, request: api.DisposeRequest) -> None:
-        self._visit, self._request, self._going = visit, api.DisposeRequest(preview=True), 0
-        self._request.MergeFrom(request)
-
-    async def updates(self) -> AsyncIterator[api.DisposeResponse]:
-        async with closing(self._visit.retention.Dispose(self._request)) as updates:
-            async for update in updates:
-                if update.HasField("item") and not (item := update.item).blocked_by:
-                    name = f"{item.run} {item.version} {item.event}"
-                    self._going ^= int.from_bytes(hashlib.sha256(name.encode()).digest())
-                yield update
-
-    @property
-    def fingerprint(self) -> str:
-        """Of what would go, in whatever order, once `updates` has ended."""
-        return f"{self._going:x}"
 
 
 async def find(visit: Visit) -> Response:
     corpus = visit.corpus("records", or_every=True)
     if not (text := visit.text("text")):
         return await visit.show("find.html", corpus=corpus, updates=None)
-    return visit.stream(
-        "find.html", visit.retention.FindText(api.FindTextRequest(corpus=corpus, text=text)), corpus=corpus
-    )
+    request = api.FindTextRequest(corpus=corpus, text=text, partial=bool(visit.text("partial")))
+    return visit.stream("find.html", visit.retention.FindText(request), corpus=corpus)
 
 
 async def preview(visit: Visit) -> Response:
@@ -59,31 +35,18 @@ async def erase(visit: Visit) -> Response:
 
 
 async def due(visit: Visit) -> Response:
-    request, now = _disposal(visit), datetime.now(UTC)
-    days = (
-        await visit.retention.ListHolds(api.ListHoldsRequest(corpus=request.corpus, page_size=1))
-    ).retention_days
-    about = {"corpus": request.corpus, "days": days, "now": now.isoformat()}
-    if not days:
+    request = _disposal(visit)
+    holds = await visit.retention.ListHolds(api.ListHoldsRequest(corpus=request.corpus, page_size=1))
+    about = {"corpus": request.corpus, "days": holds.retention_days}
+    if not holds.retention_days:
         return await visit.show("dispose.html", **about, updates=None)
-    request.due_by.FromDatetime(now)
-    listed = _Due(visit, request)
-    return visit.stream("dispose.html", listed.updates(), **about, listed=listed)
+    request.preview = True
+    return visit.stream("dispose.html", visit.retention.Dispose(request), **about)
 
 
 async def dispose(visit: Visit) -> Response:
     request = _disposal(visit)
-    request.reason = visit.text("reason")
-    try:
-        request.due_by.FromJsonString(_confirmed(visit))
-    except ValueError:
-        raise InvalidArgument("Look at what is due first.") from None
-    async for _ in (listed := _Due(visit, request)).updates():
-        pass
-    if listed.fingerprint != visit.text("fingerprint"):
-        raise FailedPrecondition(
-            "What is due has changed since you looked, so nothing was erased. Look again."
-        )
+    request.reason, request.previewed = visit.text("reason"), _confirmed(visit)
     return await _carry_out(visit, visit.retention.Dispose(request), "Disposal")
 
 
@@ -102,14 +65,18 @@ async def certificate(visit: Visit) -> Response:
 
 def _erasure(visit: Visit) -> api.EraseFoundRequest:
     request = api.EraseFoundRequest(
-        corpus=visit.corpus("records", or_every=True), override_retention=visit.text("override")
+        corpus=visit.corpus("records", or_every=True),
+        override_retention=visit.text("override"),
+        partial=bool(visit.text("partial")),
     )
     setattr(request, "user" if visit.text("what") == "user" else "text", visit.text("text"))
     return request
 
 
 def _disposal(visit: Visit) -> api.DisposeRequest:
-    return api.DisposeRequest(corpus=visit.corpus("records"), keep_current=visit.text("current") != "dispose")
+    return api.DisposeRequest(
+        corpus=visit.corpus("records"), include_current=visit.text("current") == "dispose"
+    )
 
 
 def _confirmed(visit: Visit) -> str:

@@ -1,7 +1,6 @@
 """Legal holds."""
 
 from google.protobuf.json_format import MessageToDict
-from google.protobuf.struct_pb2 import Value
 from starlette.responses import Response
 
 from leafscar.console.pages.runs import PAGE, selector_of
@@ -9,8 +8,9 @@ from leafscar.console.site import go_to
 from leafscar.console.visit import Visit
 from leafscar.errors import InvalidArgument
 from leafscar.record.format import short_id
+from leafscar.selectors import parse_filters
 from leafscar.v1 import retention_pb2 as api
-from leafscar.v1.common_pb2 import OPERATOR_EQUALS, DocumentSelector, Filter
+from leafscar.v1.common_pb2 import DocumentSelector
 
 
 async def listing(visit: Visit) -> Response:
@@ -25,13 +25,7 @@ async def listing(visit: Visit) -> Response:
 
 async def place(visit: Visit) -> Response:
     runs, documents = selector_of(visit), DocumentSelector(ids=filter(None, [visit.text("document")]))
-    if metadata := visit.text("metadata"):
-        field, _, value = map(str.strip, metadata.partition("="))
-        if not (field and value):
-            raise InvalidArgument("Write the documents' metadata as KEY=VALUE: matter=2024-017.")
-        documents.filters.append(
-            Filter(field=field, operator=OPERATOR_EQUALS, values=[Value(string_value=value)])
-        )
+    documents.filters.extend(parse_filters(filter(None, [visit.text("metadata")])))
     if bool(runs.ByteSize() or documents.ByteSize()) == bool(visit.text("everything")):
         raise InvalidArgument("Say which searches or documents to hold, or else hold the whole collection.")
     request = api.PlaceHoldRequest(

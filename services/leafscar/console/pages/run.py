@@ -63,16 +63,16 @@ async def compare(visit: Visit) -> Response:
 
 
 async def bundle(visit: Visit) -> Response:
-    parts = visit.audit.ExportRun(audit.ExportRunRequest(run=visit.run))
+    request = audit.ExportRunRequest(run=visit.run, everything_read=visit.text("contents") == "all")
+    parts = visit.audit.ExportRun(request)
     return await download(parts, f"{visit.request.path_params['run']}.leafscar.jsonl")
 
 
 async def _as_auditor(visit: Visit) -> dict[str, Any] | None:
     if visit.may("audit"):
         with _or_as_its_owner(visit):
-            data = b"".join(
-                [part.data async for part in visit.audit.ExportRun(audit.ExportRunRequest(run=visit.run))]
-            )
+            request = audit.ExportRunRequest(run=visit.run, everything_read=True)
+            data = b"".join([part.data async for part in visit.audit.ExportRun(request)])
             keys = (await visit.audit.GetVerifierKeys(audit.GetVerifierKeysRequest())).verifier_keys
             return await asyncio.to_thread(
                 lambda: page.verified_story(verify_bundle(data.split(b"\n"), keys))

@@ -19,11 +19,8 @@ _ELSEWHERE = {"review": "/review", "records": "/requests", "search": "/search", 
 def selector_of(visit: Visit) -> RunSelector:
     if (state := visit.text("state")) and state not in _STATES:
         raise InvalidArgument(f"A run's state is one of {', '.join(_STATES)}.")
-    user = visit.text("user")  # As the lists show it, so it may be a principal.
-    caller = user if user.startswith(("key:", "cert:")) else ""
     return RunSelector(
-        caller=caller,
-        users=() if caller else filter(None, dict.fromkeys([user, user.removeprefix("oidc:")])),
+        users=filter(None, [visit.text("user")]),
         labels=visit.labels(),
         words=visit.text("words"),
         state=_STATES.get(state, RUN_STATE_UNSPECIFIED),
@@ -65,6 +62,8 @@ async def stale(visit: Visit) -> Response:
 
 
 def _package_of(visit: Visit) -> ExportPackageRequest:
-    request = ExportPackageRequest(corpus=visit.corpus("audit", or_every=True), selector=selector_of(visit))
-    request.only_returned = visit.text("contents") != "all"
-    return request
+    return ExportPackageRequest(
+        corpus=visit.corpus("audit", or_every=True),
+        selector=selector_of(visit),
+        everything_read=visit.text("contents") == "all",
+    )

@@ -37,6 +37,8 @@ BEGIN
 END $$;
 
 GRANT SELECT, INSERT, UPDATE, DELETE ON barred_texts, key_names TO leafscar_serve;
+-- A recovery moves it past every number that was given before the restore.
+GRANT SELECT, UPDATE ON SEQUENCE version_numbers TO leafscar_serve;
 
 -- A replica of an earlier revision would show auditors what is now withheld, and erase what is now held.
 DELETE FROM compatible_revisions;

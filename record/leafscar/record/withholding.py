@@ -1,0 +1,67 @@
+"""Takes out of a run's events what their reader is not to have. The records stay, and so does every proof."""
+
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
+
+from leafscar.harness.state import version_of
+from leafscar.record.format import chunks_of, fact_of
+from leafscar.v1.events_pb2 import Event
+
+
+class RunRecord(NamedTuple):
+    """All that is on record of one run. Withholding changes its events in place."""
+
+    history: list[Event]
+    """Its own events, after those that it inherits."""
+    rollouts: Sequence[list[Event]]
+    answers: list[Event]
+
+    @property
+    def events(self) -> Iterator[Event]:
+        for events in (self.history, *self.rollouts, self.answers):
+            yield from events
+
+    @property
+    def versions(self) -> set[int]:
+        return {version_of(chunk.id) for event in self.events for chunk in chunks_of(event)}
+
+    def withhold(self, hidden: Container[int]) -> None:
+        """The passages of these versions, and all that was written once one was shown, since it may quote them."""
+        rollouts_saw = [_withhold_from_first(rollout, hidden) for rollout in self.rollouts]
+        if _withhold_from_first(self.history, hidden, seen=any(rollouts_saw)):
+            for answer in self.answers:
+                _withhold_content(answer)
+
+    def withhold_unreturned(self) -> None:
+        """Leaves the request, the answers, and the passages that were returned or cited."""
+        kept = {
+            chunk.id for chunk in chunks_of(self.history[-1]) if self.history[-1].HasField("run_completed")
+        }
+        kept |= {citation.chunk for event in self.answers for citation in event.answer_recorded.citations}
+        for event in self.events:
+            if event.stream.startswith("runs/") and event.seq > 1:
+                _withhold_content(event)
+            for chunk in chunks_of(event):
+                if chunk.id not in kept and (chunk.withheld or chunk.HasField("passage")):
+                    chunk.withheld = event.withheld = True
+                    chunk.ClearField("passage")
+                    chunk.ClearField("document_id")  # Even its name may be another matter's.
+
+
+def _withhold_from_first(history: Sequence[Event], hidden: Container[int], *, seen: bool = False) -> bool:
+    """Returns whether any of the hidden versions has been seen by the end."""
+    for event in history:
+        for chunk in chunks_of(event):
+            if version_of(chunk.id) in hidden:
+                seen = chunk.withheld = event.withheld = True
+                chunk.document_id = chunk.passage.document
+                chunk.ClearField("passage")
+        if seen and not event.HasField("run_started"):
+            _withhold_content(event)
+    return seen
+
+
+def _withhold_content(event: Event) -> None:
+    if event.commitment and (fact := fact_of(event)).HasField("content"):
+        fact.ClearField("content")
+        event.withheld = True
