@@ -113,5 +113,5 @@ def _unquoted(text: str) -> str:
     if not text.startswith('"'):
         return text
     with suppress(ValueError):
-        return str(json.loads(text))
+        return str(json.loads(text)).encode().decode()  # Half of a surrogate pair is no text.
     raise InvalidArgument(f"Cannot read {text!r}. What starts with a double quote must be one JSON string.")

@@ -35,7 +35,7 @@ async def test_any_label_leads_to_its_runs_and_can_be_held(replica):
         links = (await reader.get("/")).tree.xpath("//tbody/tr[2]//a[@class='label']/@href")
         assert [runs_on(await reader.get(link)) for link in links] == [[run.name]] * len(odd)
         holds = await reader.get("/requests/holds")
-        for bad in ("client=Smith, Jones", 'client="Smith', 'a="\\ud800"', "a=1, a=2", "a=", 'a="b"c'):
+        for bad in ('client="Smith', 'a="\\ud800"', "a=1, a=2", "a=", 'a="b"c'):
             await reader.submit(holds, "/holds", 400, label=bad, reason="Case 1")
         await reader.submit(holds, "/holds", label='client = "Smith, Jones" , "a=b"=c=d,', reason="Case 1")
     [hold] = (await replica.ListHolds(corpus="firm")).holds

@@ -1,0 +1,511 @@
+"""Drives the real service and the model together, and holds each against the other."""
+
+import asyncio
+import tempfile
+from collections import Counter
+from contextlib import AsyncExitStack, ExitStack
+from datetime import UTC, datetime, timedelta
+from functools import wraps
+from pathlib import Path
+
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+
+from leafscar import errors
+from leafscar.v1 import service_facts_pb2 as facts
+from tests.rules.model import Hold, Model, Person, Run, Version
+from tests.rules.reads import IN_EVERY_TEXT, MARK, READS, marks_in, marks_of, read
+from tests.support.completions import answer, calls, grep, prune, search
+from tests.support.site import Script, Site
+
+# Each with their groups, and the roles that they begin with. The app always acts for a user.
+PEOPLE = {
+    "outsider": ((), ["search"]),
+    "lawyer": (("legal",), ["search", "review"]),
+    "app": (("board",), ["search", "delegate"]),
+    "auditor": ((), ["audit", "search"]),
+    "insider": (("legal",), ["audit", "search"]),
+    "overseer": ((), ["oversight"]),
+    "officer": (("board",), ["records"]),
+    "reviewer": ((), ["review"]),
+    "loader": ((), ["ingest"]),
+}
+FIRM, REASON = {"corpus": "firm"}, {"reason": "A request."}
+
+people, picks = st.sampled_from(list(PEOPLE)), st.integers(0, 99)
+searchers = st.sampled_from(list(PEOPLE)[:5])
+roles = st.sampled_from(["search", "audit", "oversight", "review", "records", "ingest", "delegate"])
+documents = st.sampled_from(["deed", "lease", "memo", "will"])
+readers = st.sampled_from([(), ("legal",), ("board",), ("board", "legal")]).map(frozenset)
+topics, matters = st.sampled_from(["ships", "land"]), st.sampled_from(["A", "B"])
+names = st.sampled_from(["none", "Ann", "annual"])
+holds = st.tuples(
+    st.sampled_from(["document", "metadata", "label", "run", "document", "corpus"]), picks, st.booleans()
+)
+erasures = st.tuples(
+    st.sampled_from(["document", "found", "old", "run", "due"]), picks, st.booleans(), st.booleans()
+)
+
+
+def quoting(run):
+    """It looks for the query's topic, prunes the first thing that it finds, and quotes all that it has seen."""
+    _, mark, topic, *_ = run.query.split()
+    written = " ".join([mark.replace("mark", "mark0"), *(chunk.passage.text for chunk in run.seen.values())])
+    match len(run.turns):
+        case 1:
+            return calls(search(IN_EVERY_TEXT) if topic == "all" else grep(topic))
+        case 2 if run.seen:
+            return calls(prune(min(run.seen, key=lambda id_: int(id_.partition("_")[0]))), thought=written)
+    return answer(*(chunk.id for chunk in run.live), thought=written)
+
+
+def pick(things, number):
+    things = list(things)
+    return things[-1 - number % len(things)]
+
+
+def waited(method):
+    """Hypothesis calls from a thread of its own, and the service runs in the tests' loop."""
+
+    @wraps(method)
+    def call(self, *args, **kwargs):
+        return asyncio.run_coroutine_threadsafe(method(self, *args, **kwargs), self.loop).result()
+
+    return call
+
+
+def step(**arguments):
+    """A rule of the machine. After each, someone reads through some RPC."""
+
+    def declare(method):
+        async def then_read(self, reading, **given):
+            self.steps[method.__name__] += 1
+            self.has_failed = True
+            await method(self, **given)
+            name, rpc, which = reading
+            await self._read(name, rpc, slice(which % 3, None, 3) if which else slice(None))
+            self.has_failed = False
+
+        then_read.__name__ = method.__name__
+        return rule(reading=st.tuples(people, st.sampled_from(list(READS)), picks), **arguments)(
+            waited(then_read)
+        )
+
+    return declare
+
+
+class Firm(RuleBasedStateMachine):
+    def __init__(self, loop, servers, long_ago, steps: Counter):
+        super().__init__()
+        self.loop, self.servers, self.steps = loop, servers, steps
+        self.model, self.backups, self.previews, self.numbers = Model(), [], [], set()
+        self.sites, self.running, self.past = ExitStack(), AsyncExitStack(), ExitStack()
+        self.folder = Path(self.sites.enter_context(tempfile.TemporaryDirectory()))
+        self.past.enter_context(long_ago())
+        self.is_past, self.has_failed = True, True
+
+    @initialize(first=st.lists(st.tuples(documents, topics, names, matters, readers), min_size=3, max_size=4))
+    @waited
+    async def begin(self, first):
+        await self._serve(self.sites.enter_context(Site(*self.servers, self.folder)))
+        self.corpus = (await self.admin.CreateCorpus(name="firm")).corpus.resource_name
+        for name, (_, held) in PEOPLE.items():
+            await self._make_key(name, 0)
+            for role in held:
+                await self._grant(name, role)
+        for document, topic, name, matter, groups in first:
+            await self._ingest(document, self._text(topic, name), matter, groups)
+        await self._back_up()
+        await self._search("lawyer", "all", "none", "A")
+        self.has_failed = False
+
+    @waited
+    async def teardown(self):
+        """At the end of each sequence, every role reads through every RPC."""
+        try:
+            if not self.has_failed:
+                for name in PEOPLE:
+                    for method in READS:
+                        await self._read(name, method, slice(None))
+                await self._check_kept()
+                assert await self.admin.problems() == []
+                stored = self.site.sql("SELECT body FROM contents UNION ALL SELECT body FROM passages")
+                assert marks_in(*(body.decode() for (body,) in stored)) == self.model.kept()
+        finally:
+            await self.running.aclose()
+            self.past.close()
+            self.sites.close()
+
+    # Documents.
+
+    @step(document=documents, topic=topics, name=names, matter=matters, groups=readers, opens=st.booleans())
+    async def ingest(self, document, topic, name, matter, groups, opens):
+        await self._ingest(document, self._text(topic, name), matter, groups, allow_public=opens)
+
+    @step(document=documents, which=picks, groups=readers)
+    async def ingest_a_text_again(self, document, which, groups):
+        """Under any id, and also one that has been erased."""
+        earlier = pick(self.model.db.versions.values(), which)
+        await self._ingest(document, earlier.text, earlier.matter, groups)
+
+    @precondition(lambda self: self._current())
+    @step(which=picks, groups=readers.filter(bool))
+    async def narrow(self, which, groups):
+        current = pick(self._current(), which)
+        await self._ingest(current.document, current.text, current.matter, groups)
+
+    @precondition(lambda self: self._current())
+    @step(which=picks)
+    async def delete(self, which):
+        document = pick(self._current(), which).document
+        await self.admin.DeleteDocuments(**FIRM, document_ids=[document])
+        self.model.delete(document)
+
+    # Runs.
+
+    @step(
+        who=searchers,
+        topic=topics | st.just("all"),
+        name=names,
+        matter=matters,
+        rollouts=st.sampled_from([0, 0, 2]),
+    )
+    async def search(self, who, topic, name, matter, rollouts):
+        await self._search(who, topic, name, matter, rollouts=rollouts)
+
+    @step(who=searchers, matter=matters, when=picks)
+    async def search_as_of(self, who, matter, when):
+        await self._search(who, "all", "none", matter, as_of=pick(self.model.db.moments, when))
+
+    @precondition(lambda self: self.model.db.runs)
+    @step(which=picks)
+    async def answer(self, which):
+        run = pick(self.model.db.runs.values(), which)
+        person, caller = self._person(run.owner[0])
+        mark = run.marks.get("answers") or f"mark{self.model.serial()}x"
+        quotes = " ".join(self.model.db.versions[serial].text for serial in run.returned)
+        is_taken = await self._succeeds(caller.RecordAnswer(run=run.name, text=f"{mark} {quotes}"))
+        assert is_taken == (self.model.is_delivered(person, run) and not run.erased)
+        if is_taken:
+            run.marks["answers"] = mark
+
+    @precondition(lambda self: any(run.forkable for run in self.model.db.runs.values()))
+    @step(which=picks, who=st.none() | searchers)
+    async def fork(self, which, who):
+        parent = pick([run for run in self.model.db.runs.values() if run.forkable], which)
+        person, caller = self._person(who or parent.owner[0])
+        shown = [self.model.db.versions[serial] for serial in parent.seen]
+        updates = await self._succeeds(caller.ForkRun(run=parent.name, restore=[f"{shown[0].number}_0"]))
+        assert bool(updates) == (
+            "search" in person.roles
+            and (parent.owner == person.key or "audit" in person.roles)
+            and all(self.model.is_reader(person.groups, each) for each in shown)
+            and not parent.erased
+        )
+        if updates:
+            marks = {kind: parent.marks[kind] for kind in ("query", "reasoning")}
+            name, serial = updates[-1].run.name, self.model.serial()
+            self.model.db.runs[serial] = Run(
+                *(serial, name, person.key, parent.query, parent.matter, self.is_past),
+                *(parent.seen, parent.seen, marks, parent.serial),
+            )
+
+    # Holds, retention and erasure.
+
+    @step(hold=holds)
+    async def hold(self, hold):
+        kind, which, with_runs = hold
+        live = [each for each in self.model.db.versions.values() if not each.erased]
+        if kind == "document" and live:
+            held = Hold(kind, pick(live, which).document, with_runs)
+            request = {"document_id": held.value, "with_runs": with_runs}
+        elif kind == "metadata" and live:
+            held = Hold(kind, pick("aB", which), with_runs)
+            equals = {
+                "field": "matter",
+                "operator": "OPERATOR_EQUALS",
+                "values": [{"string_value": held.value}],
+            }
+            request = {"documents": {"filters": [equals]}, "with_runs": with_runs}
+        elif kind == "run" and self.model.db.runs:
+            held = Hold(kind, pick(self.model.db.runs.values(), which).name)
+            request = {"held_run": held.value}
+        elif kind == "corpus":
+            held, request = Hold(kind), {}
+        else:
+            held = Hold("label", pick("Ab", which))
+            request = {"runs": {"labels": {"Matter": held.value}}}
+        self.model.holds[(await self.admin.PlaceHold(**FIRM, **REASON, **request)).hold_id] = held
+
+    @precondition(lambda self: self.model.holds)
+    @step(which=picks)
+    async def release(self, which):
+        del self.model.holds[hold := pick(self.model.holds, which)]
+        await self.admin.ReleaseHold(**FIRM, **REASON, hold_id=hold)
+
+    @step(days=st.sampled_from([30, 0]))
+    async def set_retention(self, days):
+        await self._set_retention(days)
+
+    @precondition(lambda self: self.is_past)
+    @step()
+    async def let_100_days_pass(self):
+        self.past.close()
+        self.is_past = False
+
+    @step(erasure=erasures)
+    async def erase(self, erasure):
+        await self._erase(*await self._order(*erasure))
+
+    @step(include_current=st.booleans())
+    async def dispose(self, include_current):
+        method, request, plan = await self._order("due", 0, include_current, False)
+        await self._erase(method, request, plan, await self._preview(method, request, plan), must_stand=True)
+
+    @step(erasure=erasures)
+    async def preview(self, erasure):
+        order = await self._order(*erasure)
+        self.previews.append((*order, await self._preview(*order)))
+
+    @precondition(lambda self: self.previews)
+    @step()
+    async def confirm(self):
+        await self._erase(*self.previews.pop())
+
+    # Access and backups.
+
+    @step(name=people, role=roles)
+    async def grant(self, name, role):
+        if self.model.db.keys[name][1] not in self.model.revoked_keys:
+            await self._grant(name, role)
+
+    @precondition(lambda self: self.model.db.grants)
+    @step(which=picks)
+    async def revoke(self, which):
+        name, generation, role = grant = pick(sorted(self.model.db.grants), which)
+        if (generation, False) == (
+            self.model.db.keys[name][0],
+            self.model.db.keys[name][1] in self.model.revoked_keys,
+        ):
+            await self.admin.RevokeRole(
+                corpus="*", grant={"principal": f"key:{name}", "role": f"ROLE_{role.upper()}"}
+            )
+            self.model.db.grants.remove(grant)
+            self.model.revoked_grants.add(grant)
+
+    @step(name=people)
+    async def replace_key(self, name):
+        generation, token = self.model.db.keys[name]
+        if token not in self.model.revoked_keys:
+            await self.admin.RevokeApiKey(id=token.split("_")[1])
+        self.model.revoked_keys.add(token)
+        self.model.revoked_grants |= {grant for grant in self.model.db.grants if grant[0] == name}
+        self.model.db.grants -= self.model.revoked_grants
+        await self._make_key(name, generation + 1)
+
+    @step()
+    async def back_up(self):
+        await self._back_up()
+
+    @step(which=picks)
+    async def restore(self, which):
+        """As on the local stack, the present database is backed up first."""
+        site, backup = pick(self.backups, which)
+        await self.running.aclose()
+        self.backups.append((self.site, self.model.back_up()))
+        await self._serve(self._copy_of(site))
+        if self.admin.service.notary.halted:
+            await self.admin.Recover(**REASON)
+        else:
+            await self.admin.Rebuild()
+        self.model.restore(backup)
+        await self._check_kept()
+
+    async def _serve(self, site):
+        self.site = site
+        self.admin = await self.running.enter_async_context(site.serve(script=Script(*[quoting] * 3)))
+
+    def _copy_of(self, site):
+        return self.sites.enter_context(Site(*self.servers, self.folder, template=site.name))
+
+    async def _back_up(self):
+        await self.running.aclose()
+        self.backups.append((self._copy_of(self.site), self.model.back_up()))
+        await self._serve(self.site)
+
+    def _current(self):
+        return [each for each in self.model.db.versions.values() if not each.ended]
+
+    def _text(self, topic, name):
+        return f"{IN_EVERY_TEXT} mark{self.model.serial()}x {topic} {name} ."
+
+    def _person(self, name):
+        groups, caller = PEOPLE[name][0], self.admin.with_token(self.model.db.keys[name][1])
+        person = self.model.person(name, groups, for_a_user=name == "app")
+        return person, caller.acting_for("Ines", *groups) if name == "app" else caller
+
+    async def _make_key(self, name, generation):
+        made = await self.admin.CreateApiKey(name=name, groups=() if name == "app" else PEOPLE[name][0])
+        self.model.db.keys[name] = generation, made.token
+
+    async def _grant(self, name, role):
+        groups = PEOPLE["app"][0] if role == "delegate" else ()
+        grant = {"principal": f"key:{name}", "role": f"ROLE_{role.upper()}", "groups": groups}
+        await self.admin.GrantRole(corpus="*", grant=grant)
+        self.model.db.grants.add(granted := (name, self.model.db.keys[name][0], role))
+        self.model.revoked_grants.discard(granted)
+
+    async def _set_retention(self, days):
+        await self.admin.SetRetention(**FIRM, **REASON, days=days)
+        self.model.retention = bool(days)
+
+    async def _succeeds(self, call):
+        try:
+            return (isinstance(done := await call, list) and done) or True
+        except (errors.PermissionDenied, errors.Unauthenticated, errors.NotFound, errors.Erased):
+            return False
+
+    async def _ingest(self, document, text, matter, groups, *, allow_public=False):
+        model, [mark] = self.model, MARK.findall(text)
+        fields = {
+            "text": text,
+            "title": mark,
+            "metadata": {"matter": matter, "about": mark},
+            "readers": groups,
+        }
+        [outcome] = (await self.admin.ingest({document: fields}, allow_public=allow_public)).outcomes
+        current, has_text = (
+            model.current(document),
+            any(not each.erased for each in model.versions_of(document)),
+        )
+        opens = has_text and model.db.readers[document] and not groups and not allow_public
+        if opens or model.is_barred(document, text):
+            assert outcome.ingested in (facts.INGESTED_RESTRICTED, facts.INGESTED_ERASED)
+        elif current and (current.text, current.matter, current.readers, model.db.readers[document]) == (
+            *(text, matter, groups, groups),
+        ):
+            assert outcome.ingested == facts.INGESTED_UNCHANGED
+        else:
+            assert outcome.ingested == (facts.INGESTED_UPDATED if current else facts.INGESTED_ADDED), outcome
+            number = (await self.admin.GetDocument(**FIRM, document_id=document)).document.version
+            assert number not in self.numbers, "a version's number was given twice"
+            self.numbers.add(number)
+            model.add(Version(model.serial(), document, text, mark, matter, groups, self.is_past, number))
+            model.db.moments[model.serial()] = datetime.now(UTC) - timedelta(100 if self.is_past else 0)
+
+    async def _search(self, who, topic, name, matter, *, as_of=None, rollouts=0):
+        (person, caller), model = self._person(who), self.model
+        query = self._text(topic, name)
+        when = model.db.moments[as_of] if as_of else None
+        request = {"query": query, "policy": "script", "labels": {"matter": matter}, "rollouts": rollouts}
+        updates = await self._succeeds(caller.Search(**FIRM, **request, as_of=when))
+        assert bool(updates) == ("search" in person.roles)
+        if not updates:
+            return
+        found, left_out = model.in_scope(person, as_of)
+        seen = sorted(
+            (each for each in found if topic in ("all", *each.text.split())), key=lambda each: each.number
+        )
+        run, [mark], serial = updates[-1].run, MARK.findall(query), model.serial()
+        assert ({each.chunk_id for each in run.results}, run.deleted_left_out) == (
+            {f"{each.number}_0" for each in seen[1:]},
+            left_out,
+        )
+        serials, marks = (
+            [each.serial for each in seen],
+            {"query": mark, "reasoning": mark.replace("mark", "mark0")},
+        )
+        model.db.runs[serial] = Run(
+            *(serial, run.name, person.key, query, matter, self.is_past, serials, serials[1:], marks),
+            forkable=bool(seen) and not rollouts,
+        )
+        assert marks_of(*updates) <= model.visible(person)
+
+    async def _order(self, kind, which, more, override):
+        """An erasure's RPC and request, and a function that gives the steps which the model would let go."""
+        model, request = self.model, {"override_retention": "It is lawful." if override else ""}
+        document = pick(model.db.versions.values(), which).document
+
+        def plan(steps, **how):
+            return lambda: model.plan(steps(), override=override, **how)
+
+        if kind == "document":
+            request |= FIRM | {"document_id": document, "whole_runs": more}
+            steps = lambda: [model.step(versions=model.versions_of(document)[-1:], whole_runs=more)]  # noqa: E731
+            return "EraseDocument", request, plan(steps, all_or_nothing=True)
+        if kind == "old" and len(model.versions_of(document)) > 1:
+            request |= FIRM | {"document_id": document, "old_versions": True}
+            steps = lambda: [model.step(versions=[each]) for each in model.versions_of(document)[:-1]]  # noqa: E731
+            return "EraseDocument", request, plan(steps, all_or_nothing=True)
+        if kind == "run" and model.db.runs:
+            run = pick(model.db.runs.values(), which)
+            steps = lambda: [
+                model.step(runs=[each], whole_runs=True) for each in [model.db.runs.get(run.serial)] if each
+            ]  # noqa: E731
+            return "EraseRun", request | {"run": run.name}, plan(steps, all_or_nothing=True)
+        if kind == "due":
+            await self._set_retention(30)
+            return (
+                "Dispose",
+                FIRM | {"include_current": more},
+                lambda: model.plan(model.due(include_current=more)),
+            )
+        return "EraseFound", request | FIRM | {"text": "ann"}, plan(lambda: model.holding("Ann"))
+
+    async def _preview(self, method, request, plan):
+        *_, last = [each async for each in self.admin.stream(method, **request, preview=True)]
+        return last.fingerprint if method in ("Dispose", "EraseFound") else last.erasure.fingerprint, plan()
+
+    async def _erase(self, method, request, plan, preview=None, *, must_stand=False):
+        """A confirmation carries out just the plan that was previewed, or nothing."""
+        going, (fingerprint, previewed) = plan(), preview or ("", None)
+        try:
+            await getattr(self.admin, method)(**request, **REASON, previewed=fingerprint)
+        except errors.ErasureBlocked:
+            assert not going
+        except (errors.FailedPrecondition, errors.NotFound, errors.InvalidArgument):
+            assert preview and not must_stand
+        else:
+            assert preview is None or set(going) == set(previewed), "the plan had changed since its preview"
+            self.model.carry_out(going, disposal=method == "Dispose")
+        await self._check_kept()
+
+    async def _read(self, name, method, part):
+        """What the model says is hidden appears nowhere."""
+        (person, caller), model = self._person(name), self.model
+        visible, requests = model.visible(person), READS[method](model.db)
+        if method == "ListStream":
+            requests.append({"stream": self.corpus, "page_size": 1000})
+        for request in requests[part]:
+            marks = await read(caller, method, request, self.site.keys.verifier_keys)
+            assert marks <= visible, f"{method} gave {name} what is hidden"
+            if method.startswith("Export") and not request["everything_read"]:
+                runs = [run for run in model.db.runs.values() if request.get("run", run.name) == run.name]
+                assert marks <= model.exported(runs), f"{method} gave more than was returned"
+            elif method == "ListEvents" and "audit" in person.roles:
+                [run] = (each for each in model.db.runs.values() if each.name == request["run"])
+                is_whole = run.forkable and not run.erased and model.may_read_run(person, run)
+                assert run.marks["reasoning"] in marks or not is_whole, (
+                    f"{name} was denied what they may read"
+                )
+
+    async def _check_kept(self):
+        """What the model says is kept is still there, and nothing else is."""
+        db, keys = self.model.db, self.site.keys.verifier_keys
+        for version, request in zip(db.versions.values(), READS["GetDocument"](db), strict=True):
+            kept = set() if version.erased else {version.mark}
+            assert await read(self.admin, "GetDocument", request, keys) == kept, (
+                f"not as it should be: {version}"
+            )
+        for run in db.runs.values():
+            marks = await read(self.admin, "ExportRun", {"run": run.name, "everything_read": True}, keys)
+            own = (
+                {run.marks["query"]}
+                if run.erased == "redacted"
+                else set()
+                if run.erased
+                else {*run.marks.values()}
+            )
+            assert own <= marks and (run.parent or own == marks & {*run.marks.values()}), (
+                f"not as it should be: {run}"
+            )

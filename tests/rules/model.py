@@ -1,0 +1,350 @@
+"""The rule for reading and the plan for destroying, in plain Python. It shares no code with the service.
+
+Each piece of text has a mark of its own, so that it is known wherever it turns up.
+"""
+
+from copy import deepcopy
+from dataclasses import dataclass, field
+from itertools import count
+from typing import NamedTuple
+
+NOBODY = frozenset({"nobody"})
+
+
+@dataclass
+class Version:
+    serial: int
+    document: str
+    text: str
+    mark: str
+    matter: str
+    readers: frozenset
+    old: bool
+    """It is past the retention period."""
+    number: int = 0
+    """The service's."""
+    ended: int | None = None
+    deleted: bool = False
+    erased: bool = False
+
+
+@dataclass
+class Run:
+    serial: int
+    name: str
+    owner: tuple
+    query: str
+    matter: str
+    old: bool
+    seen: list
+    returned: list
+    """Both hold the serials of versions."""
+    marks: dict
+    """Of its `query`, and of what it wrote: its `reasoning`, and its `answers` if there are any."""
+    parent: int | None = None
+    forkable: bool = False
+    erased: str = ""
+    """`redacted`, which leaves the query, or `whole`."""
+
+
+class Hold(NamedTuple):
+    kind: str
+    """corpus, document, metadata, run or label."""
+    value: object = None
+    with_runs: bool = False
+
+
+class Person(NamedTuple):
+    key: tuple
+    roles: frozenset
+    groups: frozenset
+
+
+class Step(NamedTuple):
+    """One subject of an erasure, with all that goes with it."""
+
+    versions: frozenset = frozenset()
+    runs: frozenset = frozenset()
+    whole_runs: bool = False
+    whole_document: str = ""
+
+
+class Erasure(NamedTuple):
+    steps: tuple
+    texts: frozenset
+    """The pairs of document and text that it bars."""
+    disposal: bool
+
+
+@dataclass
+class Database:
+    """What a backup holds."""
+
+    versions: dict = field(default_factory=dict)
+    runs: dict = field(default_factory=dict)
+    readers: dict = field(default_factory=dict)
+    """By document, as they are now."""
+    sources: dict = field(default_factory=dict)
+    grants: set = field(default_factory=set)
+    keys: dict = field(default_factory=dict)
+    """By name: the generation and the token."""
+    moments: dict = field(default_factory=dict)
+    """Times that can be searched as of, by serial."""
+    erasures: int = 0
+    """How many of all the erasures ever made it knows of."""
+
+
+class Model:
+    def __init__(self):
+        self.db, self._serials = Database(), count(1)
+        # No restore takes these back.
+        self.holds, self.erasures, self.retention = {}, [], False
+        self.revoked_grants, self.revoked_keys = set(), set()
+        self.latest, self.deleted = {}, {}
+
+    def serial(self):
+        return next(self._serials)
+
+    def versions_of(self, document):
+        return [each for each in self.db.versions.values() if each.document == document]
+
+    def current(self, document):
+        return next((each for each in self.versions_of(document) if not each.ended), None)
+
+    def person(self, name, groups, *, for_a_user=False):
+        generation, token = self.db.keys[name]
+        roles = {role for *key, role in self.db.grants if tuple(key) == (name, generation)}
+        if "oversight" in roles:
+            roles.add("audit")
+        if for_a_user:
+            roles = roles & {"search", "ingest"} if "delegate" in roles else set()
+        return Person(
+            (name, generation), frozenset(() if token in self.revoked_keys else roles), frozenset(groups)
+        )
+
+    # The rule for reading.
+
+    def is_reader(self, groups, version):
+        """Narrowing a document's readers reaches its old versions, and widening does not."""
+        both = version.readers, self.db.readers[version.document]
+        return version.erased or all(not readers or readers & groups for readers in both)
+
+    def may_read(self, person, version):
+        if version.deleted and "audit" not in person.roles:
+            return False
+        return "oversight" in person.roles or self.is_reader(person.groups, version)
+
+    def may_read_run(self, person, run):
+        """What it wrote may quote anything that it was shown."""
+        return all(self.may_read(person, self.db.versions[serial]) for serial in run.seen)
+
+    def is_delivered(self, person, run):
+        """To whoever made it, while they may search, and read all that it showed."""
+        shown = (self.db.versions[serial] for serial in run.seen)
+        is_theirs = run.owner == person.key and "search" in person.roles
+        return is_theirs and all(self.is_reader(person.groups, each) for each in shown)
+
+    def visible(self, person):
+        """The marks of all the text that a person may be given, by any RPC."""
+        marks, live = set(), [each for each in self.db.versions.values() if not each.erased]
+        if person.roles - {"delegate"}:
+            marks |= {each.mark for each in live if self.may_read(person, each)}
+        for run in self.db.runs.values():
+            is_own = self.is_delivered(person, run)
+            if is_own:
+                marks |= {each.mark for each in live if each.serial in run.seen}
+            if run.erased != "whole" and (is_own or person.roles & {"audit", "records", "review"}):
+                marks.add(run.marks["query"])
+            if not run.erased and (
+                is_own or (person.roles & {"audit", "review"} and self.may_read_run(person, run))
+            ):
+                marks |= set(run.marks.values())
+        return marks
+
+    def exported(self, runs):
+        """The most that an export of these holds, unless it is asked for everything that was read."""
+        marks = {self.db.versions[serial].mark for run in runs for serial in run.returned}
+        return marks | {mark for run in runs for kind, mark in run.marks.items() if kind != "reasoning"}
+
+    def kept(self):
+        """The marks of all the text that is on record."""
+        marks, runs = (
+            {each.mark for each in self.db.versions.values() if not each.erased},
+            self.db.runs.values(),
+        )
+        marks |= {run.marks["query"] for run in runs if run.erased != "whole"}
+        return marks | {mark for run in runs if not run.erased for mark in run.marks.values()}
+
+    def in_scope(self, person, as_of=None):
+        """What a search can find, and how many it leaves out as deleted. No role lets it past readers."""
+        at = as_of or self.serial()
+        valid = [
+            each
+            for each in self.db.versions.values()
+            if each.serial < at < (each.ended or at + 1)
+            and not each.erased
+            and self.is_reader(person.groups, each)
+        ]
+        found = [each for each in valid if not each.deleted or "audit" in person.roles]
+        return found, len(valid) - len(found)
+
+    # Documents in and out.
+
+    def is_barred(self, document, text):
+        erasures = [each for each in self.erasures if not each.disposal]
+        is_gone = all(each.erased for each in self.versions_of(document))
+        if is_gone and any(step.whole_document == document for each in erasures for step in each.steps):
+            return True
+        current = self.current(document)
+        is_erased = any(text == erased for each in erasures for _, erased in each.texts)
+        return is_erased and not (current and current.text == text)
+
+    def add(self, version):
+        if current := self.current(version.document):
+            current.ended = version.serial
+        self.db.versions[version.serial], self.db.readers[version.document] = version, version.readers
+        self.latest[version.document] = version.serial, version.readers
+
+    def delete(self, document):
+        self.deleted[document] = self.current(document).serial
+        self._delete(document)
+
+    def _delete(self, document):
+        for each in self.versions_of(document):
+            each.deleted, each.ended = True, each.ended or self.serial()
+
+    # The plan for destroying.
+
+    def step(self, *, versions=(), runs=(), whole_runs=False, alone=False):
+        """A document's latest version takes the others along, a version the runs that saw it, and a run its forks."""
+        serials, whole_document = {each.serial for each in versions}, ""
+        for each in versions:
+            if not alone and each is self.versions_of(each.document)[-1]:
+                serials, whole_document = (
+                    {other.serial for other in self.versions_of(each.document)},
+                    each.document,
+                )
+        reached = {run.serial for run in runs}
+        for run in self.db.runs.values():  # A fork comes after its parent.
+            if run.parent in reached or serials.intersection(run.seen):
+                reached.add(run.serial)
+        return Step(frozenset(serials), frozenset(reached), whole_runs, whole_document)
+
+    def holding(self, name):
+        """The steps that erase whatever has this name as a whole word."""
+        versions = [
+            each for each in self.db.versions.values() if not each.erased and name in each.text.split()
+        ]
+        steps = [self.step(versions=[each]) for each in versions]
+        for run in self.db.runs.values():
+            if run.erased != "whole" and name in run.query.split():
+                steps.append(self.step(runs=[run], whole_runs=True))
+            elif not run.erased and any(each.serial in run.seen for each in versions):
+                steps.append(self.step(runs=[run]))
+        return steps
+
+    def due(self, *, include_current):
+        runs = [run for run in self.db.runs.values() if run.old and run.erased != "whole"]
+        versions = [
+            each
+            for each in self.db.versions.values()
+            if each.old and not each.erased and (include_current or each.ended)
+        ]
+        return [self.step(runs=[run], whole_runs=True) for run in runs] + [
+            self.step(versions=[v]) for v in versions
+        ]
+
+    def is_held(self, step, but=frozenset()):
+        """A hold wins over everything."""
+        versions = [self.db.versions[serial] for serial in step.versions - but]
+        runs = [self.db.runs[serial] for serial in step.runs - but]
+        for hold in self.holds.values():
+            documents = self._documents_under(hold)
+            if any(hold.kind == "corpus" or each.document in documents for each in versions):
+                return True
+            if any(self._covers(hold, run, documents) for run in runs):
+                return True
+        return False
+
+    def _documents_under(self, hold):
+        if hold.kind == "metadata":
+            live = (each for each in self.db.versions.values() if not each.erased)
+            return {each.document for each in live if each.matter.lower() == hold.value.lower()}
+        return {hold.value} if hold.kind == "document" else set()
+
+    def _covers(self, hold, run, documents):
+        match hold.kind:
+            case "corpus":
+                return True
+            case "run":
+                return run.name == hold.value
+            case "label":
+                return run.erased != "whole" and run.matter.lower() == hold.value.lower()
+        return hold.with_runs and any(self.db.versions[serial].document in documents for serial in run.seen)
+
+    def plan(self, steps, *, override=False, all_or_nothing=False):
+        """The steps that go."""
+
+        def may_go(step):
+            things = [*map(self.db.versions.get, step.versions), *map(self.db.runs.get, step.runs)]
+            is_young = self.retention and not all(each.old for each in things)
+            return not self.is_held(step) and (override or not is_young)
+
+        going = tuple(filter(may_go, steps))
+        return () if all_or_nothing and len(going) < len(steps) else going
+
+    def carry_out(self, steps, *, disposal=False):
+        going = [self.db.versions[serial] for step in steps for serial in step.versions]
+        texts = {(each.document, each.text) for each in going if not each.erased}
+        self._remove(steps)
+        texts -= {(each.document, each.text) for each in self.db.versions.values() if not each.erased}
+        self.erasures.append(Erasure(steps, frozenset(() if disposal else texts), disposal))
+        self.db.erasures = len(self.erasures)
+
+    def _remove(self, steps):
+        for step in steps:
+            for version in map(self.db.versions.get, step.versions):
+                version.erased, version.ended = True, version.ended or self.serial()
+            for run in map(self.db.runs.get, step.runs):
+                run.erased = "whole" if step.whole_runs else run.erased or "redacted"
+
+    # A restore reopens nothing.
+
+    def back_up(self):
+        return deepcopy(self.db)
+
+    def restore(self, backup):
+        self.db = deepcopy(backup)
+        self.db.grants -= self.revoked_grants
+        for document in self.db.readers:
+            newest, (serial, readers) = self.versions_of(document)[-1].serial, self.latest[document]
+            if serial > newest and readers and self.db.readers[document] != NOBODY:
+                self.db.readers[document] = readers
+            if self.deleted.get(document, 0) >= newest and not all(
+                e.erased for e in self.versions_of(document)
+            ):
+                self._delete(document)
+        for erasure in self.erasures[self.db.erasures :]:
+            self._repeat(erasure)
+        self.db.erasures = len(self.erasures)
+
+    def _repeat(self, erasure):
+        """What it took goes again, held or not. A hold keeps only what the backup has beyond that."""
+        taken = frozenset(serial for step in erasure.steps for serial in step.versions | step.runs)
+        whole_runs = any(step.whole_runs and step.versions for step in erasure.steps)
+        steps = [
+            self.step(versions=[each], whole_runs=whole_runs, alone=True)
+            for each in self.db.versions.values()
+            if each.serial in taken or (not each.erased and (each.document, each.text) in erasure.texts)
+        ]
+        for step in erasure.steps:
+            if not erasure.disposal and (versions := self.versions_of(step.whole_document)):
+                steps.append(self.step(versions=versions[-1:], whole_runs=whole_runs))
+            runs = [self.db.runs[serial] for serial in step.runs if serial in self.db.runs]
+            steps += [self.step(runs=[run], whole_runs=step.whole_runs) for run in runs]
+        staying = [step for step in steps if self.is_held(step, but=taken)]
+        for version in (self.db.versions[serial] for step in staying for serial in step.versions):
+            self.db.readers[version.document] = NOBODY
+            if not version.ended:
+                self._delete(version.document)
+        self._remove([step for step in steps if step not in staying])
