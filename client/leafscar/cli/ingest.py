@@ -36,7 +36,7 @@ def ingest(
     corpus: CorpusName,
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files or folders.")],
     sync: Annotated[
-        bool, typer.Option("--sync", help="Also delete the documents that the paths no longer hold.")
+        bool, typer.Option("--sync", help="Also delete what these paths put there and no longer hold.")
     ] = False,
     prefix: Annotated[
         str | None,
@@ -66,6 +66,9 @@ def ingest(
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="Set on each document. Repeat a key to give it a list."),
     ] = None,
+    clear_metadata: Annotated[
+        bool, typer.Option("--clear-metadata", help="Drop the metadata that earlier ingests gave them.")
+    ] = False,
     encoding: Annotated[
         str | None,
         typer.Option(
@@ -76,13 +79,13 @@ def ingest(
         bool, typer.Option("--allow-erased", help="Let erased documents back in.")
     ] = False,
     allow_public: Annotated[
-        bool, typer.Option("--allow-public", help="Let documents that have readers lose them.")
+        bool, typer.Option("--allow-public", help="Let restricted documents or folders lose their readers.")
     ] = False,
     allow_takeover: Annotated[
         bool,
         typer.Option(
             "--allow-takeover",
-            help="Let it delete or replace other folders' documents.",
+            help="Let it replace other sources' documents and, with --sync, delete other files'.",
         ),
     ] = False,
     request_id: RequestId = "",
@@ -97,15 +100,17 @@ def ingest(
     Creates the corpus if it is new, and returns when the documents are searchable. What cannot be read is named,
     the rest goes in, and the exit status is 1.
     """
+    from leafscar.client.ingest import group_name
     from leafscar.readers import read_paths
     from leafscar.readers.workers import cores
 
     if ocr_language is not None and not ocr:
         raise typer.BadParameter("It needs --ocr.", param_hint="--ocr-language")
+    groups = [group_name(each) for each in readers or ()]
     found = read_paths(
         paths, encoding=encoding, ocr=ocr, ocr_language=ocr_language or "eng", processes=cores()
     )
-    labelled = _labelled(found, readers or (), parse_metadata(metadata or ()))
+    labelled = _labelled(found, groups, parse_metadata(metadata or ()))
     with (
         closing(found),
         connect(ctx) as client,
@@ -122,6 +127,7 @@ def ingest(
             allow_erased=allow_erased,
             allow_public=allow_public,
             allow_takeover=allow_takeover,
+            clear_metadata=clear_metadata,
             request_id=request_id,
             on_progress=advance,
         )
@@ -137,6 +143,7 @@ def _labelled(items: _Items, readers: Sequence[str], metadata: Mapping[str, Any]
         if isinstance(item, Document):
             if metadata:
                 item.metadata.update(metadata)
+                item.file_fields[:] = [key for key in item.file_fields if key not in metadata]
             if not item.readers:
                 item.readers.extend(readers)
             kept += set(item.readers) != set(readers)

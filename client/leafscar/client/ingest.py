@@ -1,19 +1,20 @@
 """Sends any number of documents as batches, holding only a few batches in memory."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from copy import copy
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from unicodedata import normalize
 
 from leafscar.client.deadline import NO_DEADLINE, Deadline
-from leafscar.client.folders import Claim, Restricted
 from leafscar.client.runtime import Job, Runtime
-from leafscar.client.values import as_json, several
+from leafscar.client.values import as_json
 from leafscar.errors import InvalidArgument, Unavailable
 from leafscar.v1 import corpus_pb2 as api
 from leafscar.v1 import service_facts_pb2 as facts
+from leafscar.v1.common_pb2 import Origin
 
 if TYPE_CHECKING:
     from leafscar.readers import Unreadable
@@ -24,6 +25,9 @@ Item: TypeAlias = "api.Document | Mapping[str, Any] | Unreadable"
 # Small enough that an interrupted ingest loses little work. A larger document is a batch of its own.
 _BATCH_DOCUMENTS, _BATCH_BYTES = 250, 1 << 20
 _LARGEST_DOCUMENT = 120 << 20
+_LONGEST_PREFIX = 1000
+# A lone file that is one document has nothing to delete. So this source, which owns nothing, stands for them all.
+_LONE_FILES = Origin(alone=True, container="lone files")
 _IN_FLIGHT = 2  # One is embedded while the other is stored and indexed.
 
 
@@ -51,7 +55,7 @@ class IngestReport:
     deleted: int = 0
     refused: list[Refusal] = field(default_factory=list)
     notices: list[Refusal] = field(default_factory=list)
-    """What is worth knowing and is no failure, such as a hidden sheet, or a replacement from another folder."""
+    """What is worth knowing and is no failure, such as a hidden sheet, or a replacement from another source."""
     planned: list[Change] = field(default_factory=list)
     """What a dry run would change."""
 
@@ -63,18 +67,36 @@ class Terms:
     prefix: str = ""
     sync: bool = False
     dry_run: bool = False
-    allow_public: bool = False
-    allow_takeover: bool = False
 
 
 _PLAIN = Terms()
 
 
-class Upload:
-    """One ingest. `on_progress` gets the number of documents done, with fractions for those under way.
+def as_folder(prefix: str | None) -> str:
+    """With its slash, so that `matter-1` does not reach `matter-10`."""
+    if prefix is None:
+        return ""
+    if not prefix.strip("/ "):  # As an unset variable gives. It would let a sync reach the whole corpus.
+        raise InvalidArgument("The prefix is empty. Name one, or leave the option out.")
+    if len(prefix) > _LONGEST_PREFIX:
+        raise InvalidArgument(f"The prefix is over the limit of {_LONGEST_PREFIX:,} characters.")
+    return f"{prefix.rstrip('/')}/"
 
-    `restricted` lists the corpus's documents that have readers.
-    """
+
+def group_name(text: str) -> str:
+    """One reader, where a list may have been meant. A directory's name, such as `cn=legal,dc=firm`, is one."""
+    if not text.strip():
+        raise InvalidArgument("The name of a reader is empty. Name a group, or leave the readers out.")
+    if ("," in text or ";" in text) and "=" not in text:
+        raise InvalidArgument(
+            f"The reader {text[:100]!r} would be one group of that name. "
+            "For several, repeat --readers, or in Python give a list."
+        )
+    return text
+
+
+class Upload:
+    """One ingest. `on_progress` gets the number of documents done, with fractions for those under way."""
 
     def __init__(
         self,
@@ -84,28 +106,24 @@ class Upload:
         on_progress: Callable[[float], None] | None,
         deadline: Deadline = NO_DEADLINE,
         terms: Terms = _PLAIN,
-        restricted: Callable[[], Awaitable[Sequence[api.DocumentVersion]]] | None = None,
     ) -> None:
         self._runtime, self._service, self._on_progress = runtime, service, on_progress
-        self._deadline, self._terms, self._list_restricted = deadline, terms, restricted
+        self._deadline, self._terms = deadline, terms
         self._batches = _batched(self._documents(_each(items)))
         self._done: dict[int, float] = {}
-        self._restricted: Restricted | None = None
-        self._claim = Claim()
-        self._twins: set[str] = set()
+        self._unread: set[str] = set()
+        self._overlaps = False
+        """Whether another source has one of the ids that were offered."""
         self.report = IngestReport()
         self.ids: set[str] = set()
         """The id of every document that was offered, whether or not it went in."""
-        self.ids_known = True
-        """False once something was unreadable that might have held any id."""
+        self.sources: dict[tuple[str, str], Origin] = {}
+        """An origin of each source that offered any."""
+        self.doubt = ""
+        """Why a sync must delete nothing."""
 
     async def next_batch(self) -> list[api.Document]:
-        while batch := await self._runtime.offload(lambda: next(self._batches, [])):
-            if self._list_restricted and not self._restricted and any(map(_is_public_file, batch)):
-                self._restricted = Restricted(await self._list_restricted())
-            if batch := list(filter(self._may_go, batch)):
-                break
-        return batch
+        return await self._runtime.offload(lambda: next(self._batches, []))
 
     async def count_as_new(self, batch: list[api.Document]) -> None:
         """In place of `send`, for a dry run on a corpus that does not exist."""
@@ -114,22 +132,26 @@ class Upload:
                 self._tally(document, api.IngestOutcome(ingested=facts.INGESTED_ADDED))
             batch = await self.next_batch()
 
-    def gone(self, held: Sequence[api.DocumentVersion]) -> list[str]:
-        """What a sync deletes, out of all that the corpus holds."""
-        within = [each for each in held if each.id.startswith(self._terms.prefix)]
-        missing = [each for each in within if each.id not in self.ids and each.id not in self._twins]
-        others = set() if self._terms.allow_takeover else self._claim.beyond(within)
-        if spared := [each.id for each in missing if each.id in others]:
-            cause = (
-                f"It kept {len(spared):,} that came from other folders, such as {spared[0][:200]!r}. "
-                "Give each folder a --prefix, or delete them with --allow-takeover."
-            )
-            self.report.refused.append(Refusal("Sync", cause))
-        gone = [each for each in missing if each.id not in others]
-        for each in gone:
-            self._plan("delete", each)
-        self.report.deleted = len(gone)
-        return [each.id for each in gone]
+    def missing(self, held: Sequence[api.DocumentVersion]) -> list[api.DocumentVersion]:
+        """What a sync asks to delete, out of all that the corpus holds. The service keeps other sources'."""
+        seen = self.ids | self._unread
+        return [each for each in held if each.id.startswith(self._terms.prefix) and each.id not in seen]
+
+    def count_deleted(self, missing: Sequence[api.DocumentVersion], kept: Sequence[str]) -> None:
+        spared = set(kept)
+        for each in missing:
+            if each.id not in spared:
+                self.report.deleted += 1
+                self._plan("delete", each)
+        if not kept:
+            return
+        said = f"It kept {len(kept):,} that this source is not known to have put there, such as {kept[0][:200]!r}."
+        if self._overlaps:
+            remedy = "If this is a copy of their folder, use --allow-takeover once. Otherwise give each a --prefix."
+            self.report.refused.append(Refusal("Sync", f"{said} {remedy}"))
+        else:
+            remedy = "`leafscar document delete` deletes any document."
+            self.report.notices.append(Refusal("Sync", f"{said} {remedy}"))
 
     async def send(self, batch: list[api.Document], template: api.IngestRequest) -> None:
         """Sends `batch` and all that follow it, each under its own request id, made from the template's."""
@@ -169,6 +191,10 @@ class Upload:
 
     def _tally(self, document: api.Document, outcome: api.IngestOutcome) -> None:
         report, name = self.report, document.id[:200] or "A document"
+        self.ids.add(outcome.id)
+        self._overlaps |= outcome.other_source
+        if outcome.ingested == facts.INGESTED_RESTRICTED:  # It may be a missing one, under a new id.
+            self.doubt = self.doubt or "a document was refused for its lack of readers."
         match outcome.ingested:
             case facts.INGESTED_ADDED:
                 report.added += 1
@@ -182,7 +208,6 @@ class Upload:
                 return report.notices.append(Refusal(name, outcome.cause))
             case _:
                 return report.refused.append(Refusal(name, outcome.cause))
-        self._claim.accepted(document, unchanged=outcome.ingested == facts.INGESTED_UNCHANGED)
         if outcome.notice:
             report.notices.append(Refusal(name, outcome.notice))
 
@@ -191,24 +216,6 @@ class Upload:
     ) -> None:
         if self._terms.dry_run:
             self.report.planned.append(Change(action, document.id, tuple(document.readers)))
-
-    def _may_go(self, document: api.Document) -> bool:
-        if not (
-            twin := self._restricted and _is_public_file(document) and self._restricted.twin_of(document)
-        ):
-            return True
-        found = f"It has readers as {twin[:200]!r}, and under this id"
-        if self._terms.allow_public:
-            self.report.notices.append(
-                Refusal(document.id, f"{found} is open to all who may search the corpus.")
-            )
-            return True
-        self._twins.add(twin)
-        cause = (
-            f"{found} would become public. Name its readers with --readers, or open it with --allow-public."
-        )
-        self.report.refused.append(Refusal(document.id, cause))
-        return False
 
     def _documents(self, items: Iterable[Item]) -> Iterator[api.Document]:
         prefix = self._terms.prefix
@@ -219,8 +226,10 @@ class Upload:
                 (self.report.notices if item.notice else self.report.refused).append(
                     Refusal(item.source, item.cause)
                 )
-                self.ids.add(prefix + item.document_id)
-                self.ids_known &= bool(item.document_id)
+                id_ = prefix + item.document_id
+                self._unread |= {id_, normalize("NFC", id_), normalize("NFD", id_)}
+                if not item.document_id:
+                    self.doubt = "what could not be read may hold any document."
                 continue
             if prefix and item.id:
                 item = copy(item)  # It is the caller's.
@@ -232,11 +241,14 @@ class Upload:
             else:
                 yield item
             self.ids.add(item.id)
-            self._claim.offered(item)
+            self._note_source(item.origin)
 
-
-def _is_public_file(document: api.Document) -> bool:
-    return document.HasField("origin") and not document.readers
+    def _note_source(self, origin: Origin) -> None:
+        if origin.alone and origin.file == origin.container:
+            origin = _LONE_FILES
+        source = (origin.folder, origin.container if origin.alone else "")
+        if source not in self.sources:
+            self.sources[source] = copy(origin)
 
 
 def _each(items: Any) -> Iterator[Item]:
@@ -253,14 +265,14 @@ def _from_record(record: Mapping[str, Any], number: int) -> "api.Document | Unre
     """A dict is read as a line of JSONL is."""
     from leafscar.readers import Unreadable, jsonl
 
-    # Readers of None stay, to be refused: a look-up that failed must not make a document public.
-    fields, document_id = {"readers": record.get("readers", [])} | jsonl.known_fields(record), ""
+    fields, document_id = jsonl.known_fields(record), ""
     try:
         document_id = jsonl.id_of(fields)
+        jsonl.check_other_fields(record)
         if "metadata" in fields:
             fields["metadata"] = as_json(fields["metadata"])
-        if (readers := fields["readers"]) and isinstance(readers, str | tuple | Set):
-            fields["readers"] = several(readers)
+        if (readers := fields.get("readers")) and isinstance(readers, str | tuple | Set):
+            fields["readers"] = [group_name(readers)] if isinstance(readers, str) else list(readers)
         return jsonl.to_document(fields)
     except (InvalidArgument, RecursionError) as error:
         return Unreadable(document_id or f"Document {number}", str(error), document_id)

@@ -6,15 +6,13 @@ A `timeout` is in seconds, and covers all of a call's attempts, pages and batche
 import uuid
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from datetime import date
-from functools import partial
 from typing import Any, cast
 
 import grpc
 
 from leafscar.client.deadline import Deadline, timed_out
 from leafscar.client.filters import Filters, as_messages
-from leafscar.client.folders import as_folder
-from leafscar.client.ingest import IngestReport, Item, Refusal, Terms, Upload
+from leafscar.client.ingest import IngestReport, Item, Refusal, Terms, Upload, as_folder
 from leafscar.client.open_run import AsyncOpenRun
 from leafscar.client.runtime import Runtime
 from leafscar.client.values import Citations, as_labels, as_quotes, as_time, several
@@ -174,6 +172,7 @@ class Operations:
         allow_erased: bool = False,
         allow_public: bool = False,
         allow_takeover: bool = False,
+        clear_metadata: bool = False,
         request_id: str = "",
         on_progress: Callable[[float], None] | None = None,
         timeout: float | None = None,
@@ -184,20 +183,18 @@ class Operations:
 
         Takes `Document`s, dicts shaped like lines of JSONL, or what `leafscar.readers.read_paths` yields.
         What cannot go in is listed in the report's `refused`, and the rest goes in. `prefix` is a folder that
-        each id is put under. With `sync`, the other documents under it are deleted, except those that came from
-        other folders. `dry_run` changes nothing, and lists in `planned` what would change.
+        each id is put under. With `sync`, the other documents that the same source put under it are deleted.
+        A document keeps the metadata that it was given before, unless `clear_metadata`.
+        `dry_run` changes nothing, and lists in `planned` what would change.
         `on_progress` may be called from another thread.
         `analyzer` and `chunk_tokens` set up a new corpus, and one that exists must agree with them.
         """
         deadline = Deadline(timeout)
-        terms = Terms(as_folder(prefix), sync, dry_run, allow_public, allow_takeover)
+        terms = Terms(as_folder(prefix), sync, dry_run)
         wanted = corpus_pb2.CreateCorpusRequest(
             name=corpus, analyzer=analyzer, chunk_tokens=_size(chunk_tokens)
         )
-        restricted = partial(self._restricted, corpus, deadline)
-        upload = Upload(
-            self._runtime, self.corpus_service, documents, on_progress, deadline, terms, restricted
-        )
+        upload = Upload(self._runtime, self.corpus_service, documents, on_progress, deadline, terms)
         first = await upload.next_batch()
         if sync and not first:  # A share that is not mounted looks like an empty folder.
             why = "none could go in." if upload.report.refused else _NONE_GIVEN
@@ -214,14 +211,18 @@ class Operations:
             allow_public=allow_public,
             allow_takeover=allow_takeover,
             dry_run=dry_run,
+            clear_metadata=clear_metadata,
+            sync=sync,
         )
         await upload.send(first, template)
-        if sync and upload.ids_known:
-            gone = upload.gone(await self.documents(corpus, timeout=deadline.left()))
-            await self.delete_documents(corpus, [] if dry_run else gone, timeout=deadline.left())
+        if sync and upload.doubt:
+            upload.report.refused.append(Refusal("Sync", f"Nothing was deleted, because {upload.doubt}"))
         elif sync:
-            cause = "Nothing was deleted, because what could not be read may hold any document."
-            upload.report.refused.append(Refusal("Sync", cause))
+            missing = upload.missing(await self.documents(corpus, timeout=deadline.left()))
+            scope = corpus_pb2.DeleteDocumentsRequest(
+                corpus=corpus, sources=upload.sources.values(), allow_takeover=allow_takeover, dry_run=dry_run
+            )
+            upload.count_deleted(missing, await self._delete(scope, [each.id for each in missing], deadline))
         return upload.report
 
     async def reindex(
@@ -292,20 +293,21 @@ class Operations:
         self, corpus: str, document_ids: Iterable[str], *, timeout: float | None = None
     ) -> None:
         """Gives each a tombstone. Runs that saw them still replay; to remove text, erase."""
-        ids, deadline = list(dict.fromkeys(several(document_ids))), Deadline(timeout)
+        ids = list(dict.fromkeys(several(document_ids)))
+        await self._delete(corpus_pb2.DeleteDocumentsRequest(corpus=corpus), ids, Deadline(timeout))
+
+    async def _delete(
+        self, template: corpus_pb2.DeleteDocumentsRequest, ids: list[str], deadline: Deadline
+    ) -> list[str]:
+        """Gives the ids that the service kept."""
+        kept: list[str] = []
         for start in range(0, len(ids), _PAGE):
             request = corpus_pb2.DeleteDocumentsRequest(
-                corpus=corpus, document_ids=ids[start : start + _PAGE], request_id=_new_id()
+                document_ids=ids[start : start + _PAGE], request_id=_new_id()
             )
-            await self._runtime.call(self.corpus_service.DeleteDocuments, request, deadline)
-
-    async def _restricted(self, corpus: str, deadline: Deadline) -> list[corpus_pb2.DocumentVersion]:
-        request = corpus_pb2.ListDocumentsRequest(corpus=corpus, page_size=_PAGE, restricted=True)
-        try:
-            pages = await self._pages(self.corpus_service.ListDocuments, request, deadline.left())
-        except NotFound:
-            return []
-        return [document for page in pages for document in page.documents]
+            request.MergeFrom(template)
+            kept += (await self._runtime.call(self.corpus_service.DeleteDocuments, request, deadline)).kept
+        return kept
 
     async def _ensure_corpus(
         self, wanted: corpus_pb2.CreateCorpusRequest, deadline: Deadline, *, create: bool

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
+from hashlib import file_digest
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
@@ -46,11 +47,17 @@ class Single:
     reading: Reading
 
     def read(self) -> list[Found]:
-        source, name, content = self.source, self.name, self.content
+        source, name = self.source, self.name
         try:
-            with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+            with self._open() as file:
                 draft = formats.read(name, file, self.reading)
             document = draft.finish(name, default_title=PurePosixPath(name).stem)
+            document.file_fields.extend(sorted(document.metadata.fields))
+            left_out = [*draft.gaps, *draft.notices]
+            document.ocr_skipped = not self.reading.ocr and any("--ocr" in each for each in left_out)
+            if document.ocr_skipped or any(section.ocr for section in document.sections):
+                with self._open() as file:
+                    document.scan_digest = file_digest(file, "sha256").hexdigest()
         except (InvalidArgument, MemoryError) as error:
             is_too_large = isinstance(error.__cause__ or error, MemoryError)
             return [Unreadable(source, _out_of_memory() if is_too_large else str(error), name)]
@@ -61,6 +68,9 @@ class Single:
             *(Unreadable(source, gap, name, partial=True) for gap in draft.gaps),
             *(Unreadable(source, each, name, partial=True, notice=True) for each in draft.notices),
         ]
+
+    def _open(self) -> io.BufferedReader | io.BytesIO:
+        return self.content.open("rb") if isinstance(self.content, Path) else io.BytesIO(self.content)
 
 
 def _out_of_memory() -> str:
@@ -103,7 +113,12 @@ def _records(source: str, file: BinaryIO, reading: Reading) -> Iterator[Found]:
         document_id = ""
         try:
             record = jsonl.parse(line)
-            document_id = jsonl.id_of(record)
-            yield f"{source}:{number}", jsonl.to_document(record)
+            fields = jsonl.known_fields(record)
+            document_id = jsonl.id_of(fields)
+            jsonl.check_other_fields(record)
+            document = jsonl.to_document(fields)
+            document.file_fields.extend(sorted(document.metadata.fields))
+            document.origin.line, document.origin.names_readers = True, bool(document.readers)
+            yield f"{source}:{number}", document
         except InvalidArgument as error:
             yield Unreadable(f"{source}:{number}", str(error), document_id)

@@ -3,7 +3,10 @@
 import io
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
+from difflib import SequenceMatcher
+from functools import lru_cache
 from typing import Any, BinaryIO
 
 from leafscar.errors import InvalidArgument
@@ -14,6 +17,15 @@ from leafscar.v1.corpus_pb2 import Document
 
 _LARGEST_EXACT_INTEGER = 2**53
 _FIELDS = ("id", "_id", "title", "text", "metadata", "readers")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_ACCESS_WORD = re.compile(
+    r"(acl|group|role|team|member|owner|principal|viewer|audience|grant(ee)?|perm|right|wall|tenant|scope)s?"
+    r"|users|read(able|ers?)?|access(ible)?|auth([nz]|ori[sz].*)?|secur(e|ity)|secret|shar(ed?|ing)|hidden|internal"
+    r"|public|priva(te|cy)|rbac|clearance|classifi(ed|cation)|can|who|only|block(ed)?|exclude[ds]?"
+    r"|(reader|(dis)?allow|den[yi]|permi[st]|restrict|visib|confidential|sensitiv|privileg|entitle|forbid).*"
+    r"|.*(readers|groups|(white|black|block)list)"
+)
+_NOT_TYPOS = ("header", "headers", "leaders", "renders", "traders")
 
 
 def lines(file: BinaryIO, encoding: str | None = None) -> Iterator[tuple[int, str]]:
@@ -41,10 +53,10 @@ def _lines(file: BinaryIO, encoding: str, errors: str) -> Iterator[tuple[int, st
 
 
 def parse(line: str) -> dict[str, Any]:
-    """The known fields of a line's object."""
+    """A line's object."""
     limits.check_size("The line", len(line), _longest_line())
     try:
-        record = json.loads(decode_escaped(line), strict=False)
+        record = json.loads(decode_escaped(line), strict=False, object_pairs_hook=_object)
     except json.JSONDecodeError as error:
         raise InvalidArgument(
             f"It is not JSON ({error.msg.removesuffix(' at')} at column {error.pos + 1}). "
@@ -54,13 +66,55 @@ def parse(line: str) -> dict[str, Any]:
         raise InvalidArgument("It is nested too deeply, or has a number of thousands of digits.") from None
     if not isinstance(record, dict):
         raise InvalidArgument('It is not a JSON object. Write {"id": ..., "text": ...}.')
-    return known_fields(record)
+    return record
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON lets the last of two fields of one name win. Here `readers` is then a null, which is refused."""
+    found = dict(pairs)
+    if len(found) < len(pairs) and any(name == "readers" and value != found[name] for name, value in pairs):
+        found["readers"] = None
+    return found
 
 
 def known_fields(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Their names may be in any case."""
+    """Their names may be in any case. A null counts as absent, except as `readers`."""
     fields = {str(key).strip().lower(): value for key, value in record.items()} | dict(record)
-    return {name: fields[name] for name in _FIELDS if fields.get(name) is not None}
+    return {
+        name: fields[name]
+        for name in _FIELDS
+        if name in fields and (fields[name] is not None or name == "readers")
+    }
+
+
+def check_other_fields(record: Mapping[str, Any]) -> None:
+    """Other fields are ignored, but one that may be meant to restrict the document must not be."""
+    names = [str(key).strip().lower() for key in record]
+    if names.count("readers") > 1:
+        raise InvalidArgument('It has "readers" twice, in different spellings. Keep one.')
+    others = {key: record[key] for key, name in zip(record, names, strict=True) if name not in _FIELDS}
+    if found := next(filter(_may_mean_access, _names_in(others)), None):
+        raise InvalidArgument(
+            f'It has the field {found[:100]!r}, which may be meant to restrict it, but only "readers" does. '
+            'List the groups that may read it as "readers", and remove that field or rename it.'
+        )
+
+
+def _names_in(fields: Mapping[str, Any], depth: int = 0) -> Iterator[str]:
+    for name, value in fields.items():
+        yield str(name)
+        if isinstance(value, Mapping) and depth < limits.MAX_METADATA_DEPTH:
+            yield from _names_in(value, depth + 1)
+
+
+@lru_cache(maxsize=1000)
+def _may_mean_access(name: str) -> bool:
+    words = [word.lower() for word in _WORD.findall(name[:200])]
+    return any(_ACCESS_WORD.fullmatch(word) or _is_typo(word) for word in words)
+
+
+def _is_typo(word: str) -> bool:
+    return word not in _NOT_TYPOS and SequenceMatcher(None, word, "readers").ratio() >= 0.8
 
 
 def id_of(record: dict[str, Any]) -> str:
@@ -78,7 +132,9 @@ def to_document(record: dict[str, Any]) -> Document:
     if not isinstance(metadata, dict):
         raise InvalidArgument('Its "metadata" must be an object.')
     if not isinstance(readers, list) or not all(isinstance(group, str) and group for group in readers):
-        raise InvalidArgument('Its "readers" must be a list of the names of groups.')
+        raise InvalidArgument(
+            'Its "readers" must be one list of the names of groups. For a public document, leave the field out.'
+        )
     title = well_formed(str(title))
     text = well_formed(text) if text.strip() else title  # Public sets have records that are only a title.
     if not text.strip():

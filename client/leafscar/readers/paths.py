@@ -1,11 +1,11 @@
 """Walks files and folders, and accounts for each file as a document or as a cause."""
 
-import hashlib
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from unicodedata import normalize
 
 from leafscar.errors import InvalidArgument
 from leafscar.readers import formats, limits
@@ -13,6 +13,7 @@ from leafscar.readers.decoding import codec_named, decode_escaped
 from leafscar.readers.documents import Found, Single, Unreadable, contents, refusal
 from leafscar.readers.draft import well_formed
 from leafscar.readers.ocr import check_installed
+from leafscar.readers.origins import Origins
 from leafscar.readers.reading import Reading
 from leafscar.readers.workers import Workers, cores
 from leafscar.v1.common_pb2 import Origin
@@ -63,12 +64,13 @@ def _distinct(read: Generator[tuple[Found, Origin | None]]) -> Generator[Documen
                 continue
             source, document = found
             fingerprint = hash(document.SerializeToString(deterministic=True))
-            if document.id not in fingerprints:
-                fingerprints[document.id] = fingerprint
+            id_ = document.id if document.origin.line else normalize("NFC", document.id)
+            if id_ not in fingerprints:
+                fingerprints[id_] = fingerprint
                 if origin:
-                    document.origin.CopyFrom(origin)
+                    document.origin.MergeFrom(origin)
                 yield document
-            elif fingerprints[document.id] != fingerprint:
+            elif fingerprints[id_] != fingerprint:
                 cause = f"An earlier document has the same id, {document.id!r}. Give each its own."
                 yield Unreadable(source, cause, document.id)
 
@@ -76,49 +78,46 @@ def _distinct(read: Generator[tuple[Found, Origin | None]]) -> Generator[Documen
 def _read(
     paths: Sequence[_AnyPath], reading: Reading, processes: int
 ) -> Generator[tuple[Found, Origin | None]]:
-    under_way: deque[tuple[Callable[[], list[Found]], Origin | None]] = deque()
+    under_way: deque[tuple[Callable[[], list[Found]], Origin | None, bool]] = deque()
 
     def finished(but: int) -> Iterator[tuple[Found, Origin | None]]:
         while len(under_way) > but:
-            wait, origin = under_way.popleft()
+            wait, origin, _ = under_way.popleft()
             yield from ((found, origin) for found in wait())
 
     with closing(Workers(processes)) as workers:
         for given in paths:
-            origin_of = _origins(Path(given))
-            for part in _parts(given, reading):
+            origins = Origins(Path(given), is_folder=_is_folder(Path(given)))
+            for container, part in _parts(given, reading):
                 if isinstance(part, Single):
-                    under_way.append((workers.start(part), origin_of(part.name)))
-                else:  # A cause, or a line of JSONL, whose id is its own and not a place's. It waits its turn.
-                    under_way.append(([part].copy, None))
-                yield from finished(but=_AHEAD * processes if any(origin for _, origin in under_way) else 0)
+                    under_way.append((workers.start(part), origins.of_file(container, part.name), True))
+                else:  # A cause, or a line of JSONL. It waits its turn.
+                    origin = None if isinstance(part, Unreadable) else origins.of_line(container, part[1].id)
+                    under_way.append(([part].copy, origin, False))
+                is_waiting = any(is_being_read for _, _, is_being_read in under_way)
+                yield from finished(but=_AHEAD * processes if is_waiting else 0)
         yield from finished(but=0)
-
-
-def _origins(given: Path) -> Callable[[str], Origin]:
-    """By id. A file that is given itself comes from the folder that it is in, and an archive is a folder."""
-    root = Path(os.path.realpath(given if _is_folder(given) else given.parent))
-    is_archive = formats.holds_many(given.name) and not _is_folder(given)
-    folder = _digest(root / given.name if is_archive else root)
-    return lambda name: Origin(folder=folder, file=_digest(root / name))
-
-
-def _digest(path: Path) -> str:
-    return hashlib.sha256(path.as_posix().encode(errors="backslashreplace")).hexdigest()[:32]
 
 
 def _is_folder(path: Path) -> bool:
     return os.path.isdir(path)  # noqa: PTH112  # `Path.is_dir` raises for a name that is too long.
 
 
-def _parts(given: _AnyPath, reading: Reading) -> Iterable[_Part]:
+def _parts(given: _AnyPath, reading: Reading) -> Iterator[tuple[str, _Part]]:
+    """Each with the name of the file on disk that it comes from."""
     if given == "":  # `Path` would take it for the current folder.
-        return [Unreadable("''", "The path is empty.")]
-    path = Path(given)
-    return _folder(path, path, (), reading) if _is_folder(path) else _file(path, path.name, reading)
+        yield "", Unreadable("''", "The path is empty.")
+        return
+    root = Path(given)
+    for path in _files(root, ()) if _is_folder(root) else [root]:
+        if isinstance(path, Unreadable):
+            yield "", path
+            continue
+        name = root.name if path is root else path.relative_to(root).as_posix()
+        yield from ((_printable(name), part) for part in _file(path, name, reading))
 
 
-def _folder(folder: Path, root: Path, above: tuple[Path, ...], reading: Reading) -> Iterator[_Part]:
+def _files(folder: Path, above: tuple[Path, ...]) -> Iterator[Path | Unreadable]:
     try:
         if (real := folder.resolve()) in above:  # A link back up the tree.
             return
@@ -126,13 +125,18 @@ def _folder(folder: Path, root: Path, above: tuple[Path, ...], reading: Reading)
     except OSError as error:
         yield Unreadable(_printable(folder), f"The folder cannot be listed: {error.strerror}.")
         return
+    if above and not children and folder.is_symlink():
+        cause = (
+            "It links to an empty folder, as to a share that is not mounted. Mount it, or remove the link."
+        )
+        yield Unreadable(_printable(folder), cause)
     for path, is_folder in children:
         if formats.is_litter(path.name):
             continue
         if is_folder:
-            yield from _folder(path, root, (*above, real), reading)
+            yield from _files(path, (*above, real))
         else:
-            yield from _file(path, path.relative_to(root).as_posix(), reading)
+            yield path
 
 
 def _file(path: Path, name: str, reading: Reading) -> Iterator[_Part]:
@@ -153,8 +157,9 @@ def _file(path: Path, name: str, reading: Reading) -> Iterator[_Part]:
     except InvalidArgument as error:
         yield refusal(source, name, str(error))
     except OSError as error:
-        # A path that does not exist may have been meant as a folder, so its ids are not known either.
-        yield refusal(source, name if os.path.lexists(path) else "", f"It cannot be read: {error.strerror}.")
+        # A path that is missing, or a link whose target is, may be a folder, so its ids are not known either.
+        is_there = os.path.exists(path)  # noqa: PTH110  # `Path.exists` raises for a name that is too long.
+        yield refusal(source, name if is_there else "", f"It cannot be read: {error.strerror}.")
 
 
 def _printable(path: Path | str) -> str:

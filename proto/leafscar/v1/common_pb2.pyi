@@ -735,26 +735,47 @@ Global___Citation: _TypeAlias = Citation  # noqa: Y015
 
 @_typing.final
 class Origin(_message.Message):
-    """Where a document was read from, so that an ingest can tell its own documents from another folder's.
-    Each is a digest of a path, and is only ever compared.
+    """Where a document was read from. Its source is `folder` or, with `alone`, `container`. Documents with no origin
+    have one source between them, the API. Each string is only ever compared, and the clients send digests of paths.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     FOLDER_FIELD_NUMBER: _builtins.int
     FILE_FIELD_NUMBER: _builtins.int
+    CONTAINER_FIELD_NUMBER: _builtins.int
+    ALONE_FIELD_NUMBER: _builtins.int
+    INODE_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    NAMES_READERS_FIELD_NUMBER: _builtins.int
     folder: _builtins.str
-    """The folder that was ingested."""
+    """The folder that was ingested, or that holds a file that was given alone. An app may name a feed of its own here."""
     file: _builtins.str
+    """The document's own place: a file, a member of an archive, or an id in a JSONL file."""
+    container: _builtins.str
+    """The file on disk: the document itself, its archive or its JSONL file."""
+    alone: _builtins.bool
+    """That file was given by itself, and not as part of its folder."""
+    inode: _builtins.str
+    """The source's inode and time of birth, which stay the same when it is renamed or moved."""
+    line: _builtins.bool
+    """It is a line of JSONL, so its id is its own and not a file's name."""
+    names_readers: _builtins.bool
+    """That line names its own readers."""
     def __init__(
         self,
         *,
         folder: _builtins.str = ...,
         file: _builtins.str = ...,
+        container: _builtins.str = ...,
+        alone: _builtins.bool = ...,
+        inode: _builtins.str = ...,
+        line: _builtins.bool = ...,
+        names_readers: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["file", b"file", "folder", b"folder"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "container", b"container", "file", b"file", "folder", b"folder", "inode", b"inode", "line", b"line", "names_readers", b"names_readers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -85,10 +85,17 @@ class Document(_message.Message):
     READERS_FIELD_NUMBER: _builtins.int
     SECTIONS_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
+    FILE_FIELDS_FIELD_NUMBER: _builtins.int
+    OCR_SKIPPED_FIELD_NUMBER: _builtins.int
+    SCAN_DIGEST_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The caller's own id. It comes back unchanged."""
     title: _builtins.str
     text: _builtins.str
+    ocr_skipped: _builtins.bool
+    """The file has scans or pictures that were left out, because it was read without OCR."""
+    scan_digest: _builtins.str
+    """The SHA-256 of a file that has scans or pictures, in hex. Without OCR, it tells whether the file has changed."""
     @_builtins.property
     def metadata(self) -> _struct_pb2.Struct: ...
     @_builtins.property
@@ -103,6 +110,10 @@ class Document(_message.Message):
     def origin(self) -> _common_pb2.Origin:
         """A change in this alone makes no new version."""
 
+    @_builtins.property
+    def file_fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With an origin: the keys of `metadata` that come from the file itself. Its other keys stay until they are cleared."""
+
     def __init__(
         self,
         *,
@@ -113,10 +124,13 @@ class Document(_message.Message):
         readers: _abc.Iterable[_builtins.str] | None = ...,
         sections: _abc.Iterable[Global___Section] | None = ...,
         origin: _common_pb2.Origin | None = ...,
+        file_fields: _abc.Iterable[_builtins.str] | None = ...,
+        ocr_skipped: _builtins.bool = ...,
+        scan_digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["metadata", b"metadata", "origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "metadata", b"metadata", "origin", b"origin", "readers", b"readers", "sections", b"sections", "text", b"text", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["file_fields", b"file_fields", "id", b"id", "metadata", b"metadata", "ocr_skipped", b"ocr_skipped", "origin", b"origin", "readers", b"readers", "scan_digest", b"scan_digest", "sections", b"sections", "text", b"text", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -200,7 +214,9 @@ class DocumentVersion(_message.Message):
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
-    def origin(self) -> _common_pb2.Origin: ...
+    def origin(self) -> _common_pb2.Origin:
+        """Where this version was read from. The document may since have passed to another source."""
+
     def __init__(
         self,
         *,
@@ -515,6 +531,8 @@ class IngestRequest(_message.Message):
     ALLOW_PUBLIC_FIELD_NUMBER: _builtins.int
     ALLOW_TAKEOVER_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
+    CLEAR_METADATA_FIELD_NUMBER: _builtins.int
+    SYNC_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     request_id: _builtins.str
     allow_erased: _builtins.bool
@@ -522,11 +540,15 @@ class IngestRequest(_message.Message):
     more: _builtins.bool
     """More batches of the same ingest follow. It counts as payload, so a longer ingest cannot reuse an id."""
     allow_public: _builtins.bool
-    """Lets a document that has readers be replaced by a version with none."""
+    """Lets in a document that leaves out the readers that it, its file or its source has."""
     allow_takeover: _builtins.bool
-    """Lets a document that has readers be replaced from another origin, by a version with other readers."""
+    """Lets the batch replace other sources' documents. Its own source then owns them, also the unchanged ones."""
     dry_run: _builtins.bool
     """Answers with the outcomes that the batch would have, and changes nothing."""
+    clear_metadata: _builtins.bool
+    """Each document gets only the metadata that it has here, and keeps none that it was given before."""
+    sync: _builtins.bool
+    """The ingest sends all that its source holds. So if the API's documents all have readers, a new one needs them too."""
     @_builtins.property
     def documents(self) -> _containers.RepeatedCompositeFieldContainer[Global___Document]: ...
     def __init__(
@@ -540,10 +562,12 @@ class IngestRequest(_message.Message):
         allow_public: _builtins.bool = ...,
         allow_takeover: _builtins.bool = ...,
         dry_run: _builtins.bool = ...,
+        clear_metadata: _builtins.bool = ...,
+        sync: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_erased", b"allow_erased", "allow_public", b"allow_public", "allow_takeover", b"allow_takeover", "corpus", b"corpus", "documents", b"documents", "dry_run", b"dry_run", "more", b"more", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_erased", b"allow_erased", "allow_public", b"allow_public", "allow_takeover", b"allow_takeover", "clear_metadata", b"clear_metadata", "corpus", b"corpus", "documents", b"documents", "dry_run", b"dry_run", "more", b"more", "request_id", b"request_id", "sync", b"sync"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -591,21 +615,29 @@ class IngestOutcome(_message.Message):
     INGESTED_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
     NOTICE_FIELD_NUMBER: _builtins.int
+    OTHER_SOURCE_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
     ingested: _service_facts_pb2.Ingested.ValueType
     cause: _builtins.str
     """Why it was refused."""
     notice: _builtins.str
     """What the caller may not have meant, though it was not refused."""
+    other_source: _builtins.bool
+    """Another source has a document with this id, and keeps it."""
+    id: _builtins.str
+    """For a file whose id is not ASCII: the id in the Unicode form that the corpus has it in."""
     def __init__(
         self,
         *,
         ingested: _service_facts_pb2.Ingested.ValueType = ...,
         cause: _builtins.str = ...,
         notice: _builtins.str = ...,
+        other_source: _builtins.bool = ...,
+        id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "ingested", b"ingested", "notice", b"notice"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "id", b"id", "ingested", b"ingested", "notice", b"notice", "other_source", b"other_source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -739,20 +771,34 @@ class DeleteDocumentsRequest(_message.Message):
     CORPUS_FIELD_NUMBER: _builtins.int
     DOCUMENT_IDS_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    SOURCES_FIELD_NUMBER: _builtins.int
+    ALLOW_TAKEOVER_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     request_id: _builtins.str
+    allow_takeover: _builtins.bool
+    """With `sources`: other sources' documents are deleted too, except the API's."""
+    dry_run: _builtins.bool
+    """Answers with what would be kept, and changes nothing."""
     @_builtins.property
     def document_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def sources(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Origin]:
+        """For a sync: only the documents of these origins' sources are deleted. An empty origin stands for the API."""
+
     def __init__(
         self,
         *,
         corpus: _builtins.str = ...,
         document_ids: _abc.Iterable[_builtins.str] | None = ...,
         request_id: _builtins.str = ...,
+        sources: _abc.Iterable[_common_pb2.Origin] | None = ...,
+        allow_takeover: _builtins.bool = ...,
+        dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "document_ids", b"document_ids", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_takeover", b"allow_takeover", "corpus", b"corpus", "document_ids", b"document_ids", "dry_run", b"dry_run", "request_id", b"request_id", "sources", b"sources"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -764,12 +810,19 @@ class DeleteDocumentsResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    KEPT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def kept(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The ids that were not deleted, because they belong to other sources."""
+
     def __init__(
         self,
+        *,
+        kept: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kept", b"kept"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

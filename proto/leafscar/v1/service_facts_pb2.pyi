@@ -39,9 +39,11 @@ class _IngestedEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Ingested.Val
     INGESTED_ERASED: _Ingested.ValueType  # 5
     """Refused: it was erased, and no admin allowed it back."""
     INGESTED_RESTRICTED: _Ingested.ValueType  # 6
-    """Refused: it has readers, or had when deleted, and this version, which names none, would open it to every searcher.
-    Or this version has another origin, and names other readers.
-    """
+    """Refused: it leaves out the readers that the document, its file or its source has."""
+    INGESTED_OTHER_SOURCE: _Ingested.ValueType  # 7
+    """Refused: it would replace another source's document, or give that source's file other readers."""
+    INGESTED_NEEDS_OCR: _Ingested.ValueType  # 8
+    """Refused: it was read without OCR, and would replace a version that has text from OCR."""
 
 class Ingested(_Ingested, metaclass=_IngestedEnumTypeWrapper):
     """What became of one document of a batch."""
@@ -55,9 +57,11 @@ INGESTED_INVALID: Ingested.ValueType  # 4
 INGESTED_ERASED: Ingested.ValueType  # 5
 """Refused: it was erased, and no admin allowed it back."""
 INGESTED_RESTRICTED: Ingested.ValueType  # 6
-"""Refused: it has readers, or had when deleted, and this version, which names none, would open it to every searcher.
-Or this version has another origin, and names other readers.
-"""
+"""Refused: it leaves out the readers that the document, its file or its source has."""
+INGESTED_OTHER_SOURCE: Ingested.ValueType  # 7
+"""Refused: it would replace another source's document, or give that source's file other readers."""
+INGESTED_NEEDS_OCR: Ingested.ValueType  # 8
+"""Refused: it was read without OCR, and would replace a version that has text from OCR."""
 Global___Ingested: _TypeAlias = Ingested  # noqa: Y015
 
 @_typing.final
@@ -226,16 +230,23 @@ class DocumentAdded(_message.Message):
         READERS_FIELD_NUMBER: _builtins.int
         DIGEST_FIELD_NUMBER: _builtins.int
         ORIGIN_FIELD_NUMBER: _builtins.int
+        FILE_FIELDS_FIELD_NUMBER: _builtins.int
+        SCAN_DIGEST_FIELD_NUMBER: _builtins.int
         id: _builtins.str
         title: _builtins.str
         digest: _builtins.bytes
         """Tells whether the same document comes again."""
+        scan_digest: _builtins.str
         @_builtins.property
         def metadata(self) -> _struct_pb2.Struct: ...
         @_builtins.property
         def readers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
         @_builtins.property
         def origin(self) -> _common_pb2.Origin: ...
+        @_builtins.property
+        def file_fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """As in `Document`."""
+
         def __init__(
             self,
             *,
@@ -245,10 +256,12 @@ class DocumentAdded(_message.Message):
             readers: _abc.Iterable[_builtins.str] | None = ...,
             digest: _builtins.bytes = ...,
             origin: _common_pb2.Origin | None = ...,
+            file_fields: _abc.Iterable[_builtins.str] | None = ...,
+            scan_digest: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["metadata", b"metadata", "origin", b"origin"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "id", b"id", "metadata", b"metadata", "origin", b"origin", "readers", b"readers", "title", b"title"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "file_fields", b"file_fields", "id", b"id", "metadata", b"metadata", "origin", b"origin", "readers", b"readers", "scan_digest", b"scan_digest", "title", b"title"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -257,6 +270,7 @@ class DocumentAdded(_message.Message):
     CHUNKS_FIELD_NUMBER: _builtins.int
     PASSAGES_HASH_FIELD_NUMBER: _builtins.int
     CHUNK_TOKENS_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     document_key: _builtins.str
     version: _builtins.int
@@ -264,6 +278,10 @@ class DocumentAdded(_message.Message):
     passages_hash: _builtins.bytes
     """SHA-256 of its passages' commitments, in order."""
     chunk_tokens: _builtins.int
+    @_builtins.property
+    def owner(self) -> Global___Owner:
+        """Releases 0.1.0 and 0.2.0 recorded none."""
+
     @_builtins.property
     def content(self) -> Global___DocumentAdded.Content: ...
     def __init__(
@@ -274,15 +292,74 @@ class DocumentAdded(_message.Message):
         chunks: _builtins.int = ...,
         passages_hash: _builtins.bytes = ...,
         chunk_tokens: _builtins.int = ...,
+        owner: Global___Owner | None = ...,
         content: Global___DocumentAdded.Content | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "owner", b"owner"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_tokens", b"chunk_tokens", "chunks", b"chunks", "content", b"content", "document_key", b"document_key", "passages_hash", b"passages_hash", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_tokens", b"chunk_tokens", "chunks", b"chunks", "content", b"content", "document_key", b"document_key", "owner", b"owner", "passages_hash", b"passages_hash", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DocumentAdded: _TypeAlias = DocumentAdded  # noqa: Y015
+
+@_typing.final
+class Owner(_message.Message):
+    """The source that may replace a document, and whose sync may delete it. Each string is a keyed hash of a part
+    of an `Origin`, so it outlasts an erasure.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    FILE_FIELD_NUMBER: _builtins.int
+    INODE_FIELD_NUMBER: _builtins.int
+    RESTRICTED_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    file: _builtins.str
+    inode: _builtins.str
+    restricted: _builtins.bool
+    """The source gave the document readers."""
+    def __init__(
+        self,
+        *,
+        source: _builtins.str = ...,
+        file: _builtins.str = ...,
+        inode: _builtins.str = ...,
+        restricted: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["file", b"file", "inode", b"inode", "restricted", b"restricted", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Owner: _TypeAlias = Owner  # noqa: Y015
+
+@_typing.final
+class Claim(_message.Message):
+    """A version passes to another owner, and stays the same version."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    @_builtins.property
+    def owner(self) -> Global___Owner: ...
+    def __init__(
+        self,
+        *,
+        version: _builtins.int = ...,
+        owner: Global___Owner | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["owner", b"owner"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["owner", b"owner", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Claim: _TypeAlias = Claim  # noqa: Y015
 
 @_typing.final
 class DocumentDeleted(_message.Message):
@@ -352,18 +429,23 @@ Global___DocumentRestricted: _TypeAlias = DocumentRestricted  # noqa: Y015
 
 @_typing.final
 class BatchIngested(_message.Message):
-    """The outcome of a batch that had a request id, on its caller's stream."""
+    """The outcome of a batch that had a request id, on its caller's stream. On a corpus's stream it has only `claims`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     CORPUS_FIELD_NUMBER: _builtins.int
     CORPUS_VERSION_FIELD_NUMBER: _builtins.int
     OUTCOMES_FIELD_NUMBER: _builtins.int
+    CLAIMS_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     corpus_version: _builtins.int
     @_builtins.property
     def outcomes(self) -> _containers.RepeatedScalarFieldContainer[Global___Ingested.ValueType]:
         """Parallel to the batch's documents."""
+
+    @_builtins.property
+    def claims(self) -> _containers.RepeatedCompositeFieldContainer[Global___Claim]:
+        """The unchanged documents that the batch gave to its own source."""
 
     def __init__(
         self,
@@ -371,10 +453,11 @@ class BatchIngested(_message.Message):
         corpus: _builtins.str = ...,
         corpus_version: _builtins.int = ...,
         outcomes: _abc.Iterable[Global___Ingested.ValueType] | None = ...,
+        claims: _abc.Iterable[Global___Claim] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "corpus_version", b"corpus_version", "outcomes", b"outcomes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "corpus", b"corpus", "corpus_version", b"corpus_version", "outcomes", b"outcomes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

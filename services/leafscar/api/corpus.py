@@ -72,6 +72,7 @@ class CorpusService:
     async def Ingest(self, request: api.IngestRequest, call: Pass) -> AsyncIterator[api.IngestResponse]:
         if request.allow_erased and not call.is_admin:
             raise PermissionDenied("Only an admin may let an erased document back in.")
+        await self.documents.respell(call.live_corpus, request.documents)
         if await self._hidden_from_user(call, [document.id for document in request.documents]):
             raise PermissionDenied("The batch would replace a document that this user may not read.")
         async for response in self.ingester.ingest(call.author, call.live_corpus, request):
@@ -108,8 +109,9 @@ class CorpusService:
     ) -> api.DeleteDocumentsResponse:
         if hidden := await self._hidden_from_user(call, request.document_ids):
             raise not_found(call.corpus, hidden[0])
-        await self.documents.delete(call.author, call.live_corpus, request.document_ids)
-        return api.DeleteDocumentsResponse()
+        return api.DeleteDocumentsResponse(
+            kept=await self.documents.delete(call.author, call.live_corpus, request)
+        )
 
     async def _hidden_from_user(self, call: Pass, document_ids: Sequence[str]) -> list[str]:
         if not call.caller.delegation:

@@ -3,10 +3,12 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import LiteralString
+from unicodedata import normalize
 
 from leafscar.access.permissions import unreadable
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.sources import Sources, is_file
 from leafscar.errors import InvalidArgument, NotFound
 from leafscar.ledger.database import Connection, Parameters, int_array, rows
 from leafscar.ledger.keys import Keyring
@@ -14,9 +16,9 @@ from leafscar.ledger.passages import passage_rows
 from leafscar.ledger.store import ROW, Ledger, Row, requested
 from leafscar.ledger.writer import Author
 from leafscar.v1.common_pb2 import Chunk
-from leafscar.v1.corpus_pb2 import DocumentVersion
+from leafscar.v1.corpus_pb2 import DeleteDocumentsRequest, Document, DocumentVersion
 from leafscar.v1.events_pb2 import Event
-from leafscar.v1.service_facts_pb2 import DocumentAdded, DocumentDeleted
+from leafscar.v1.service_facts_pb2 import DocumentAdded, DocumentDeleted, Owner
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,9 @@ class Version:
     key: str
     digest: bytes
     described: DocumentVersion
+    content: DocumentAdded.Content
+    owner: Owner | None
+    """None for a version of release 0.1.0 or 0.2.0 that no ingest has claimed."""
 
 
 def document_key(keys: Keyring, corpus: Corpus, document_id: str) -> str:
@@ -38,13 +43,14 @@ async def select_versions(
     connection: Connection, keys: Keyring, condition: LiteralString, parameters: Parameters
 ) -> list[Version]:
     """`condition` follows WHERE in a query on `versions`."""
-    query = f"""SELECT v.valid_to, v.readers, v.first_chunk, v.chunks, e.*
+    query = f"""SELECT v.valid_to, v.readers, v.first_chunk, v.chunks, v.source, v.file, v.inode, v.restricted, e.*
                 FROM (SELECT * FROM versions WHERE {condition}) v,
                 LATERAL (SELECT {ROW} FROM events LEFT JOIN contents USING (stream, seq)
                          WHERE (stream, seq) = (v.corpus, v.valid_from) LIMIT 1) e
                 ORDER BY v.version"""
     versions = []
-    for valid_to, readers, first_chunk, chunks, *row in await rows(connection, query, parameters):
+    found = await rows(connection, query, parameters)
+    for valid_to, readers, first_chunk, chunks, source, file, inode, restricted, *row in found:
         event = Row(*row).open(keys)
         added = event.document_added
         described = DocumentVersion(
@@ -61,7 +67,8 @@ async def select_versions(
             erased=event.erased,
             origin=added.content.origin if added.content.HasField("origin") else None,
         )
-        versions.append(Version(added.document_key, added.content.digest, described))
+        owner = None if restricted is None else Owner(source=source, file=file, inode=inode)
+        versions.append(Version(added.document_key, added.content.digest, described, added.content, owner))
     return versions
 
 
@@ -167,19 +174,44 @@ class Documents:
             )
         return {each.described.version: each.described for each in found}
 
-    async def delete(self, author: Author, corpus: Corpus, document_ids: Sequence[str]) -> None:
-        if not document_ids:
+    async def respell(self, corpus: Corpus, documents: Sequence[Document]) -> None:
+        """Gives each file the id that the corpus knows it by, if its name has come in another Unicode form."""
+        files = [each for each in documents if is_file(each) and not each.id.isascii()]
+        forms = [[each.id, normalize("NFC", each.id), normalize("NFD", each.id)] for each in files]
+        keys = {id_: document_key(self.ledger.keys, corpus, id_) for ids in forms for id_ in ids}
+        if not keys:
+            return
+        query = """SELECT document_key, bool_or(valid_to IS NULL) FROM versions
+                   WHERE document_key = ANY (%s) GROUP BY 1"""
+        is_current: dict[str, bool] = dict(await self.ledger.database.rows(query, (list(keys.values()),)))
+        for file, ids in zip(files, forms, strict=True):
+            known = [id_ for id_ in ids if keys[id_] in is_current]
+            file.id = max(known, key=lambda id_: is_current[keys[id_]], default=file.id)
+
+    async def delete(self, author: Author, corpus: Corpus, request: DeleteDocumentsRequest) -> list[str]:
+        """Gives the ids that a sync keeps, because they belong to other sources."""
+        if not request.document_ids:
             raise InvalidArgument("Name the documents to delete.")
-        wanted = {document_key(self.ledger.keys, corpus, id_): id_ for id_ in document_ids}
+        wanted = {document_key(self.ledger.keys, corpus, id_): id_ for id_ in request.document_ids}
+        sources = Sources(self.ledger.keys, corpus)
+        may_delete = sources.reach_of_sync(request.sources, allow_takeover=request.allow_takeover)
         async with self.ledger.database.transaction(corpus.id) as connection:
-            if await self.ledger.repeated(connection, author):
-                return
+            is_repeat = await self.ledger.repeated(connection, author) is not None
             writer = await self.ledger.writer(connection, corpus.id, author)
-            await catalog.live(connection, corpus.id)
             current = await current_versions(connection, self.ledger.keys, wanted)
-            for at, (key, document_id) in enumerate(wanted.items()):
+            kept = {
+                key: wanted[key]
+                for key, held in current.items()
+                if request.sources and not may_delete(held.owner or sources.owner_before(held.content))
+            }
+            if is_repeat:
+                return list(kept.values())
+            await catalog.live(connection, corpus.id)
+            for at, key in enumerate(key for key in wanted if key not in kept):
                 if key not in current:
-                    raise not_found(corpus, document_id)
+                    raise not_found(corpus, wanted[key])
                 event = Event(document_deleted=DocumentDeleted(document_key=key))
                 writer.add(event if at else requested(event, author))
-            await writer.flush(connection)
+            if not request.dry_run:
+                await writer.flush(connection)
+            return list(kept.values())

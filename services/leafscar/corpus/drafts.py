@@ -1,6 +1,7 @@
 """A document on its way in: checked, then cut into passages. All of this is CPU work, with no I/O."""
 
 import json
+import re
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +26,11 @@ CHUNK_TOKENS = 512
 MAX_TITLE_CHARACTERS = declared(Document, "title").characters
 MAX_WEIGHT_BYTES = 256_000_000
 _BYTES_OF_ANY_CHUNK = 1000
+_ACCESS_FIELD = re.compile(
+    r"(?P<readers>readers)|(?P<denied>den(y|ied)(.?(groups|users))?)|reader|acls?|permissions"
+    r"|(allow(ed)?|access|read(er)?|security).?(groups|users|roles)|(visible|restricted).?to",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -33,6 +39,7 @@ class Draft:
     key: str
     digest: bytes
     text_key: str = ""
+    """Worked out only for a document that differs from its stored version."""
     passages: list[Salted] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     """What is embedded of each."""
@@ -109,19 +116,42 @@ def objection(document: Document, chunk_tokens: int = CHUNK_TOKENS) -> str:
         return "It has no id."
     if not document.text.strip():
         return "It has no text."
-    if not all(reader and "\0" not in reader for reader in document.readers):
-        return "The name of one of its readers is empty, or holds a NUL."
+    if "\0" in document.origin.folder + document.origin.file + document.origin.container:
+        return "Its origin holds a NUL."
     if (starts := [section.start for section in document.sections]) != sorted(starts):
         return "Its sections are not in order."
     try:
         json_format.MessageToDict(document.metadata)
     except (ValueError, json_format.Error):
         return "Its metadata holds a number that is not finite."
+    if cause := _doubt_about_readers(document):
+        return cause
     if (size := weight(document, chunk_tokens)) > MAX_WEIGHT_BYTES:
         return (
             f"Its id, title, metadata and readers go with each of its chunks, which would take {size // 10**6:,} MB, "
             f"and may take {MAX_WEIGHT_BYTES // 10**6} MB. Shorten them, or split the document."
         )
+    return ""
+
+
+def _doubt_about_readers(document: Document) -> str:
+    readers = list(document.readers)
+    if not all(reader.strip() and "\0" not in reader for reader in readers):
+        return "The name of one of its readers is empty, or holds a NUL."
+    if len(readers) > 1 and all(len(reader) == 1 for reader in readers):
+        name = "".join(readers)[:100]
+        return (
+            f"Its readers are single letters, as a string gives in place of a list. Write readers=[{name!r}]."
+        )
+    for key, value in json_format.MessageToDict(document.metadata).items():
+        if not (match := _ACCESS_FIELD.fullmatch(key.strip())):
+            continue
+        is_copy = value in (readers, *readers)
+        if not readers or match["denied"] or (match["readers"] and not is_copy):
+            return (
+                f"Its metadata has {key!r}, but metadata restricts nobody. "
+                "Name the groups that may read it in `readers` or with --readers, or rename that key."
+            )
     return ""
 
 

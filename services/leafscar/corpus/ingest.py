@@ -18,11 +18,12 @@ from dataclasses import dataclass, field
 from psycopg.errors import UndefinedTable
 
 from leafscar.corpus import catalog, erased_texts, storage
+from leafscar.corpus.admission import Admission
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Version, current_versions, document_key
 from leafscar.corpus.drafts import CHUNK_TOKENS, MAX_WEIGHT_BYTES, Draft, digest_of, objection, weight
 from leafscar.corpus.embedding import Embedders, embed
-from leafscar.corpus.outcomes import explained, takes_over
+from leafscar.corpus.outcomes import ERASED, Decision, explained
 from leafscar.errors import FailedPrecondition, InvalidArgument, LeafscarError, Unavailable
 from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.store import Ledger, requested
@@ -35,7 +36,7 @@ from leafscar.v1.events_pb2 import Event
 
 _BATCHES_AT_ONCE = 2
 
-Outcomes = dict[int, facts.Ingested.ValueType]
+Decisions = dict[int, Decision]
 
 
 @dataclass(frozen=True)
@@ -72,23 +73,22 @@ class Ingester:
         drafts, causes = await asyncio.to_thread(self._check, corpus, request.documents)
         async with self.ledger.database.connection() as connection:
             earlier = await self.ledger.repeated(connection, author)
-            outcomes, current = await self._compare(connection, corpus, drafts, request)
-        outcomes |= dict.fromkeys(causes, facts.INGESTED_INVALID)
-        held = {at: current[draft.key].described for at, draft in drafts.items() if draft.key in current}
+            decisions, current = await self._compare(connection, corpus, drafts, request)
+        decisions |= {at: Decision(facts.INGESTED_INVALID, cause) for at, cause in causes.items()}
 
         def respond(batch: facts.BatchIngested) -> IngestResponse:
             told = (
-                explained(outcome, request.documents[at], held.get(at), causes.get(at, ""))
+                explained(outcome, request.documents[at], decisions[at])
                 for at, outcome in enumerate(batch.outcomes)
             )
             return IngestResponse(outcomes=told, corpus_version=batch.corpus_version)
 
         if earlier or request.dry_run:
             yield respond(
-                earlier.batch_ingested if earlier else facts.BatchIngested(outcomes=_in_order(outcomes))
+                earlier.batch_ingested if earlier else facts.BatchIngested(outcomes=_in_order(decisions))
             )
             return
-        changed = {at: drafts[at] for at in _changed(outcomes)}
+        changed = {at: draft for at, draft in drafts.items() if decisions[at].is_new_version}
         await asyncio.to_thread(_cut, changed.values(), corpus.chunk_tokens)
 
         vectors = await self._reusable(corpus, [current[d.key] for d in changed.values() if d.key in current])
@@ -98,7 +98,7 @@ class Ingester:
         async for done in embed(corpus, embedder, texts, into=vectors):
             yield IngestResponse(chunks_embedded=done, chunks_to_embed=len(texts))
 
-        response = respond(await self._commit(author, corpus, request, changed, vectors, outcomes))
+        response = respond(await self._commit(author, corpus, request, drafts, vectors, decisions))
         response.chunks_embedded = response.chunks_to_embed = len(texts)
         yield response
 
@@ -112,8 +112,7 @@ class Ingester:
                 causes[at] = cause
             else:
                 key = document_key(self.ledger.keys, corpus, document.id)
-                text_key = erased_texts.text_key(self.ledger.keys, corpus, document.text)
-                drafts[at] = Draft(document, key, digest_of(document), text_key)
+                drafts[at] = Draft(document, key, digest_of(document))
                 ids.add(document.id)
         if sum(weight(draft.document, size) for draft in drafts.values()) > 2 * MAX_WEIGHT_BYTES:
             raise InvalidArgument(
@@ -123,32 +122,25 @@ class Ingester:
 
     async def _compare(
         self, connection: Connection, corpus: Corpus, drafts: Mapping[int, Draft], request: IngestRequest
-    ) -> tuple[Outcomes, dict[str, Version]]:
-        keys = [draft.key for draft in drafts.values()]
-        current = await current_versions(connection, self.ledger.keys, keys)
-        restricted = set() if request.allow_public else await _restricted(connection, keys)
-        barred = (
-            set()
-            if request.allow_erased
-            else await self._barred(connection, corpus, drafts.values(), current)
-        )
+    ) -> tuple[Decisions, dict[str, Version]]:
+        current = await current_versions(connection, self.ledger.keys, [each.key for each in drafts.values()])
+        decisions = await Admission(self.ledger.keys, corpus, request).decide(connection, drafts, current)
+        if not request.allow_erased:
+            differing = {
+                at: draft
+                for at, draft in drafts.items()
+                if decisions[at].ingested != facts.INGESTED_UNCHANGED
+            }
+            await asyncio.to_thread(self._key_texts, corpus, differing.values())
+            barred = await self._barred(connection, corpus, differing.values(), current)
+            decisions |= {at: ERASED for at, draft in differing.items() if draft.key in barred}
+        return decisions, current
 
-        def outcome(draft: Draft) -> facts.Ingested.ValueType:
-            if draft.key in restricted and not draft.document.readers:
-                return facts.INGESTED_RESTRICTED
-            if draft.key in barred:
-                return facts.INGESTED_ERASED
-            if draft.key not in current:
-                return facts.INGESTED_ADDED
-            if not request.allow_takeover and takes_over(draft.document, current[draft.key].described):
-                return facts.INGESTED_RESTRICTED
-            return (
-                facts.INGESTED_UNCHANGED
-                if current[draft.key].digest == draft.digest
-                else facts.INGESTED_UPDATED
+    def _key_texts(self, corpus: Corpus, drafts: Iterable[Draft]) -> None:
+        for draft in drafts:
+            draft.text_key = draft.text_key or erased_texts.text_key(
+                self.ledger.keys, corpus, draft.document.text
             )
-
-        return {at: outcome(draft) for at, draft in drafts.items()}, current
 
     async def _barred(
         self,
@@ -181,9 +173,9 @@ class Ingester:
         author: Author,
         corpus: Corpus,
         request: IngestRequest,
-        changed: Mapping[int, Draft],
+        drafts: Mapping[int, Draft],
         vectors: Mapping[str, Vectors],
-        outcomes: Outcomes,
+        decisions: Decisions,
     ) -> facts.BatchIngested:
         async with self.ledger.database.transaction(corpus.id) as connection:
             if earlier := await self.ledger.repeated(connection, author):
@@ -192,20 +184,33 @@ class Ingester:
             if not corpus.is_set_up_like(await catalog.live(connection, corpus.id)):
                 raise Unavailable("The corpus was reindexed while this batch was embedded. Send it again.")
             # Another ingest, or an erasure, may have come while this one was embedding.
-            outcomes |= (await self._compare(connection, corpus, changed, request))[0]
-            drafts = [changed[at] for at in _changed(outcomes)]
+            pending = {at: draft for at, draft in drafts.items() if decisions[at].owner}
+            again, current = await self._compare(connection, corpus, pending, request)
+            if any(again[at].is_new_version and not draft.passages for at, draft in pending.items()):
+                raise Unavailable(
+                    "Another call changed one of the batch's documents meanwhile. Send it again."
+                )
+            decisions |= again
+            changed = [at for at in pending if decisions[at].is_new_version]
             query = "SELECT nextval('version_numbers') FROM generate_series(1, %s)"
-            numbered = list(
-                zip([n for (n,) in await rows(connection, query, (len(drafts),))], drafts, strict=True)
-            )
-            new = [(version, 0, draft) for version, draft in numbered]
+            numbers = [n for (n,) in await rows(connection, query, (len(changed),))]
+            numbered = list(zip(numbers, changed, strict=True))
+            new = [(version, 0, drafts[at]) for version, at in numbered]
             await storage.write_chunks(connection, self.ledger.keys, corpus, new, vectors)
-            for version, draft in numbered:
-                writer.add(Event(document_added=_added(version, draft, corpus.chunk_tokens)))
+            for version, at in numbered:
+                writer.add(
+                    Event(document_added=_added(version, drafts[at], decisions[at], corpus.chunk_tokens))
+                )
+            if claims := [
+                facts.Claim(version=current[draft.key].described.version, owner=decisions[at].owner)
+                for at, draft in pending.items()
+                if decisions[at].owner and not decisions[at].is_new_version
+            ]:
+                writer.add(Event(batch_ingested=facts.BatchIngested(claims=claims)))
             await writer.flush(connection)
 
             batch = facts.BatchIngested(corpus=corpus.id, corpus_version=writer.seq)
-            batch.outcomes.extend(_in_order(outcomes))
+            batch.outcomes.extend(_in_order(decisions))
             if author.request:
                 receipts = await self.ledger.writer(connection, author.actor, author)
                 receipts.add(requested(Event(batch_ingested=batch), author))
@@ -218,20 +223,8 @@ def _cut(drafts: Iterable[Draft], chunk_tokens: int) -> None:
         draft.cut(chunk_tokens)
 
 
-def _changed(outcomes: Outcomes) -> list[int]:
-    return [
-        at for at, outcome in outcomes.items() if outcome in (facts.INGESTED_ADDED, facts.INGESTED_UPDATED)
-    ]
-
-
-def _in_order(outcomes: Outcomes) -> list[facts.Ingested.ValueType]:
-    return [outcomes[at] for at in sorted(outcomes)]
-
-
-async def _restricted(connection: Connection, keys: Collection[str]) -> set[str]:
-    """The documents that have readers, or had them when they were deleted."""
-    query = "SELECT document_key FROM versions WHERE document_key = ANY (%s) AND readers <> '{}'"
-    return {key for (key,) in await rows(connection, query, (list(keys),))}
+def _in_order(decisions: Decisions) -> list[facts.Ingested.ValueType]:
+    return [decisions[at].ingested for at in sorted(decisions)]
 
 
 async def _erased(connection: Connection, keys: Collection[str]) -> set[str]:
@@ -242,15 +235,18 @@ async def _erased(connection: Connection, keys: Collection[str]) -> set[str]:
     return {key for (key,) in await rows(connection, query, (list(keys),))}
 
 
-def _added(version: int, draft: Draft, chunk_tokens: int) -> facts.DocumentAdded:
-    document = draft.document
+def _added(version: int, draft: Draft, decision: Decision, chunk_tokens: int) -> facts.DocumentAdded:
+    stored = decision.merged or draft
+    document = stored.document
     content = facts.DocumentAdded.Content(
         id=document.id,
         title=document.title,
         metadata=document.metadata,
         readers=document.readers,
-        digest=draft.digest,
+        digest=stored.digest,
         origin=document.origin if document.HasField("origin") else None,
+        file_fields=document.file_fields,
+        scan_digest=document.scan_digest,
     )
     return facts.DocumentAdded(
         document_key=draft.key,
@@ -258,5 +254,6 @@ def _added(version: int, draft: Draft, chunk_tokens: int) -> facts.DocumentAdded
         chunks=len(draft.passages),
         passages_hash=passages_hash(draft.passages),
         chunk_tokens=chunk_tokens,
+        owner=decision.owner,
         content=content,
     )

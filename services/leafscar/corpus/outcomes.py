@@ -1,46 +1,86 @@
-"""What the caller of an ingest is told of each document, and when one folder's is kept from another's place."""
+"""What can become of a document in an ingest, and what its caller is told."""
 
+from dataclasses import dataclass
+
+from leafscar.corpus.drafts import Draft
+from leafscar.corpus.sources import is_file
 from leafscar.v1 import service_facts_pb2 as facts
-from leafscar.v1.corpus_pb2 import Document, DocumentVersion, IngestOutcome
+from leafscar.v1.corpus_pb2 import Document, IngestOutcome
 
-_ERASED = "It was erased, under this id or another. An admin can let it back in with --allow-erased."
-_RESTRICTED = (
-    "It has readers, or had when it was deleted. "
-    "Name them again with --readers, or open it with --allow-public."
+
+@dataclass(frozen=True)
+class Decision:
+    ingested: facts.Ingested.ValueType
+    cause: str = ""
+    notice: str = ""
+    other_source: bool = False
+    owner: facts.Owner | None = None
+    """The owner to record: of a new version, or of an unchanged one that is claimed."""
+    merged: Draft | None = None
+    """The document with the metadata that it keeps, if it keeps any."""
+
+    @property
+    def is_new_version(self) -> bool:
+        return self.ingested in (facts.INGESTED_ADDED, facts.INGESTED_UPDATED)
+
+
+def _restricted(why: str) -> Decision:
+    remedy = "Name its readers, as with --readers, or open it with --allow-public."
+    return Decision(facts.INGESTED_RESTRICTED, f"{why} {remedy}")
+
+
+ERASED = Decision(
+    facts.INGESTED_ERASED,
+    "It was erased, under this id or another. An admin can let it back in with --allow-erased.",
 )
-_TAKEN = (
-    "A document with this id came from another folder, and has other readers. "
-    "Keep both with --prefix, or replace it with {}."
+HAS_READERS = _restricted("It has readers, or had when it was deleted.")
+FILE_HAS_READERS = _restricted("Its file has readers under another id, and under this one would be public.")
+SOURCE_HAS_READERS = _restricted("Its source's other documents have readers, and it would be public.")
+LINE_HAD_READERS = Decision(
+    facts.INGESTED_RESTRICTED,
+    "Its line named its own readers before, and --readers would open it to others. "
+    "Name them in the line again, or open it with --allow-public.",
 )
-_REPLACES = "It replaces a document that came from another folder. To keep both, give each folder a --prefix."
-_OPENS = "It loses its readers, and is open to all who may search the corpus."
+OTHER_SOURCE = Decision(
+    facts.INGESTED_OTHER_SOURCE,
+    "A document with this id came from another source: another folder or file, or the API. "
+    "Keep both with --prefix, or replace it with --allow-takeover.",
+    other_source=True,
+)
+UNKNOWN_SOURCE = Decision(
+    facts.INGESTED_OTHER_SOURCE,
+    "An earlier release stored a document with this id, and did not record its source. "
+    "If it is this one, ingest once with --allow-takeover and without --sync. Otherwise keep both with --prefix.",
+    other_source=True,
+)
+FILE_HAS_OTHER_READERS = Decision(
+    facts.INGESTED_OTHER_SOURCE,
+    "Its file was given other readers, alone or from another folder. To give it these, use --allow-takeover.",
+    other_source=True,
+)
+COPY = Decision(
+    facts.INGESTED_UNCHANGED,
+    notice="Another source has the same document, and keeps it. To make it this one's, use --allow-takeover.",
+    other_source=True,
+)
+NEEDS_OCR = Decision(
+    facts.INGESTED_NEEDS_OCR,
+    "Its stored version has text from OCR, which a new one would lose, so that version stays. Use --ocr.",
+)
+
+TAKEN_OVER = "It replaces a document that came from another source."
+OPENED = "It loses its readers, and is open to all who may search the corpus."
+KEEPS_OCR = "It is unchanged, and keeps the text that OCR read before."
 
 
-def takes_over(document: Document, held: DocumentVersion) -> bool:
-    """Whether it puts other readers in the place of another folder's, as one matter's engagement letter might."""
-    ours, theirs = set(document.readers), set(held.readers)
-    has_origins = document.HasField("origin") and held.HasField("origin")
-    return bool(ours and theirs) and ours != theirs and has_origins and document.origin != held.origin
-
-
-def explained(
-    ingested: facts.Ingested.ValueType, document: Document, held: DocumentVersion | None, objection: str
-) -> IngestOutcome:
-    outcome = IngestOutcome(ingested=ingested, cause=objection)
-    is_from_elsewhere = held is not None and _is_from_elsewhere(document, held)
-    match ingested:
-        case facts.INGESTED_ERASED:
-            outcome.cause = _ERASED
-        case facts.INGESTED_RESTRICTED if is_from_elsewhere or document.readers:
-            outcome.cause = _TAKEN.format("--allow-takeover" if document.readers else "--allow-public")
-        case facts.INGESTED_RESTRICTED:
-            outcome.cause = _RESTRICTED
-        case facts.INGESTED_UPDATED if held:
-            opens = bool(held.readers) and not document.readers
-            outcome.notice = " ".join([_REPLACES] * is_from_elsewhere + [_OPENS] * opens)
+def explained(ingested: facts.Ingested.ValueType, document: Document, decision: Decision) -> IngestOutcome:
+    """`ingested` is the outcome on record. For a request that is sent again, today's decision may differ."""
+    outcome = IngestOutcome(ingested=ingested)
+    if is_file(document) and not document.id.isascii():
+        outcome.id = document.id
+    if ingested == decision.ingested:
+        outcome.cause, outcome.notice = decision.cause, decision.notice
+        outcome.other_source = decision.other_source
+    elif ingested not in (facts.INGESTED_ADDED, facts.INGESTED_UPDATED, facts.INGESTED_UNCHANGED):
+        outcome.cause = "It was refused when this request was first sent. Send it with a new request id."
     return outcome
-
-
-def _is_from_elsewhere(document: Document, held: DocumentVersion) -> bool:
-    ours, theirs = document.origin.file, held.origin.file
-    return bool(ours and theirs) and ours != theirs

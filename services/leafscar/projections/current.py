@@ -5,9 +5,10 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC
+from hashlib import sha256
 from itertools import islice
 
-from sqlalchemy import Table, Text, any_, bindparam, delete, func, null, select, true, update
+from sqlalchemy import Table, Text, any_, bindparam, case, delete, func, null, select, true, update
 from sqlalchemy.dialects.postgresql import insert
 
 from leafscar.harness.state import version_of
@@ -18,7 +19,7 @@ from leafscar.projections.tables import INTEGERS, TEXTS, corpora, draws, runs, v
 from leafscar.record.format import is_note, place_of
 from leafscar.v1.common_pb2 import ROLE_DELEGATE
 from leafscar.v1.events_pb2 import Event
-from leafscar.v1.service_facts_pb2 import GrantChanged
+from leafscar.v1.service_facts_pb2 import DocumentAdded, GrantChanged, Owner
 
 TABLES = (
     *("corpora", "versions", "runs", "requests", "callers", "grants", "api_keys"),
@@ -69,6 +70,11 @@ def labels_of(labels: Mapping[str, str]) -> list[str]:
 
 def vouches_for_any(grant: GrantChanged) -> bool:
     return grant.role == ROLE_DELEGATE and not (grant.only_listed or grant.content.groups)
+
+
+def name_digest(document_id: str) -> str:
+    """Stands for the file of a version that has no origin."""
+    return sha256(document_id.rpartition("/")[2].encode()).hexdigest()
 
 
 def words_of(query: str) -> list[str]:
@@ -148,6 +154,7 @@ _set_chunks = _update(versions, "first_chunk", "chunks", "chunk_tokens", "change
 _set_deleted = _update(corpora, "deleted", by="id")
 _set_version = _update(corpora, "version", by="id")
 _add_version = _insert(versions)
+_set_owner = _update(versions, "source", "file", "inode", "restricted", by="version")
 _of_document = update(versions).filter_by(**given("document_key"))
 _set_readers = Template(_of_document.where(~versions.c.erased).values(given("readers")))
 _mark_deleted = Template(_of_document.values(deleted=true()))
@@ -215,7 +222,11 @@ def _corpus(event: Event) -> Iterator[Change]:
                 first_chunk=0,
                 chunk_tokens=added.chunk_tokens,
                 deleted=False,
+                **(_owned(added.owner) if added.HasField("owner") else _unowned(added.content)),
             )
+        case "batch_ingested":
+            for claim in event.batch_ingested.claims:
+                yield _set_owner(version=claim.version, **_owned(claim.owner))
         case "document_deleted":
             yield _end_validity(document_key=event.document_deleted.document_key, seq=seq)
             yield _mark_deleted(document_key=event.document_deleted.document_key)
@@ -227,11 +238,30 @@ def _corpus(event: Event) -> Iterator[Change]:
     yield _set_version(id=corpus, version=seq)
 
 
+def _owned(owner: Owner) -> dict[str, str | bool | None]:
+    return {
+        "source": owner.source,
+        "file": owner.file or None,
+        "inode": owner.inode or None,
+        "restricted": owner.restricted,
+    }
+
+
+def _unowned(content: DocumentAdded.Content) -> dict[str, str | bool | None]:
+    """What releases 0.1.0 and 0.2.0 recorded in place of an owner. It is content, so an erasure takes it."""
+    source, file = (name.replace("\0", "") for name in (content.origin.folder, content.origin.file))
+    if content.id and not file:
+        file = name_digest(content.id)
+    return {"source": source or None, "file": file or None, "inode": None, "restricted": None}
+
+
+_has_owner = versions.c.restricted.is_not(None)
 _add_erasure = _insert(tables.erasures)
 _erase_versions = Template(
     update(versions)
     .where(versions.c.version == any_(bindparam("versions", type_=INTEGERS)))
     .values(erased=true(), readers=[], own_readers=[], facets=[])
+    .values(source=case((_has_owner, versions.c.source)), file=case((_has_owner, versions.c.file)))
     .values(valid_to=func.coalesce(versions.c.valid_to, bindparam("seq")), changed=bindparam("seq"))
 )
 _of_runs = update(runs).where(runs.c.name == any_(bindparam("runs", type_=TEXTS)))

@@ -65,6 +65,10 @@ versions = declare(
     first_chunk=Integer,
     chunk_tokens=Integer,
     deleted=Boolean,
+    source=Text,
+    file=Text,
+    inode=Text,
+    restricted=Boolean,
 )
 runs = declare(
     "runs",

@@ -1,0 +1,119 @@
+"""Whose a document is. A source is a folder, a file that was given alone, or the API."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from leafscar.corpus.catalog import Corpus
+from leafscar.ledger.database import Connection, rows
+from leafscar.ledger.keys import Keyring
+from leafscar.v1.common_pb2 import Origin
+from leafscar.v1.corpus_pb2 import Document
+from leafscar.v1.service_facts_pb2 import DocumentAdded, Owner
+
+_MOVED = """SELECT wanted, source FROM unnest(%s::text[] COLLATE "C") AS wanted,
+            LATERAL (SELECT source FROM versions WHERE inode = wanted ORDER BY version DESC LIMIT 1) last"""
+_LAST_WORDS = """
+    SELECT name, version, restricted, EXISTS (
+        SELECT FROM versions WHERE (corpus, source) = (%(corpus)s, name) AND valid_to IS NULL AND readers = '{}')
+    FROM unnest(%(names)s::text[] COLLATE "C") AS name,
+    LATERAL (SELECT version, readers <> '{}' OR (erased AND restricted) AS restricted FROM versions
+             WHERE (corpus, source) = (%(corpus)s, name) ORDER BY version DESC LIMIT 1) last"""
+
+
+class Relation(Enum):
+    """How a document that is offered stands to one that is stored."""
+
+    OWN = auto()
+    """It comes from the same source, which may have moved. Or a folder has a file that was given alone before."""
+    PART = auto()
+    """A file of the owner's folder is given alone."""
+    SAME_FILE = auto()
+    """It is the same file, reached from a folder above or below the owner's."""
+    UNKNOWN = auto()
+    """No source is on record."""
+    OTHER = auto()
+
+
+def is_api(origin: Origin) -> bool:
+    return not _name(origin)
+
+
+def is_file(document: Document) -> bool:
+    return bool(document.origin.file) and not document.origin.line
+
+
+def _name(origin: Origin) -> str:
+    return origin.container if origin.alone else origin.folder
+
+
+@dataclass(frozen=True)
+class Sources:
+    keys: Keyring
+    corpus: Corpus
+
+    def key(self, name: str) -> str:
+        return self.keys.hide("source", self.corpus.id, name)
+
+    def owner_of(self, origin: Origin) -> Owner:
+        file, inode = (self.key(name) if name else "" for name in (origin.file, origin.inode))
+        return Owner(source=self.key(_name(origin)), file=file, inode=inode)
+
+    def owner_before(self, content: DocumentAdded.Content) -> Owner | None:
+        """Of a version that has none on record. Release 0.2.0 kept the origins of files, and no others."""
+        return None if is_api(content.origin) else self.owner_of(content.origin)
+
+    def relation(self, origin: Origin, owner: Owner | None) -> Relation:
+        if owner is None:
+            return Relation.UNKNOWN
+        offered = self.owner_of(origin)
+        if owner.source == offered.source or (owner.inode and owner.inode == offered.inode):
+            return Relation.OWN
+        if not owner.file or owner.file != offered.file:
+            return Relation.OTHER
+        if owner.source == self.key(origin.container):
+            return Relation.OWN
+        return Relation.PART if owner.source == self.key(origin.folder) else Relation.SAME_FILE
+
+    def reach_of_sync(
+        self, origins: Sequence[Origin], *, allow_takeover: bool
+    ) -> Callable[[Owner | None], bool]:
+        """Whether a sync of these origins' sources may delete an owner's document."""
+        ours = [self.owner_of(origin) for origin in origins]
+        names, api = (
+            {each.source for each in ours} | {each.inode for each in ours if each.inode},
+            self.key(""),
+        )
+
+        def may_delete(owner: Owner | None) -> bool:
+            if owner is None:
+                return allow_takeover
+            return owner.source in names or owner.inode in names or (allow_takeover and owner.source != api)
+
+        return may_delete
+
+    async def restricted(self, connection: Connection, origins: Sequence[Origin]) -> list[bool]:
+        """For each: whether its source, or the folder that it lies in, is restricted.
+
+        A source is restricted if it has no public document, and its last one had readers. That one may be gone.
+        """
+        owners = [self.owner_of(origin) for origin in origins]
+        moved: dict[str, str] = dict(await rows(connection, _MOVED, (list({each.inode for each in owners}),)))
+        # A version of release 0.2.0 has its source's name, where a later one has the key.
+        aliases = [
+            [
+                {owner.source, _name(origin), moved.get(owner.inode, "")},
+                {self.key(origin.folder), origin.folder} if origin.alone else set(),
+            ]
+            for origin, owner in zip(origins, owners, strict=True)
+        ]
+        names = list({name for each in aliases for source in each for name in source})
+        found = await rows(connection, _LAST_WORDS, {"corpus": self.corpus.id, "names": names})
+        last = {name: (version, bool(restricted)) for name, version, restricted, _ in found}
+        has_public = {name for name, _, _, public in found if public}
+
+        def is_restricted(source: set[str]) -> bool:
+            _, restricted = max((last[name] for name in source if name in last), default=(0, False))
+            return restricted and not source & has_public
+
+        return [any(map(is_restricted, each)) for each in aliases]
