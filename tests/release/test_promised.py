@@ -19,7 +19,14 @@ NAMES = {
     **{
         f"errors:{name}": ""
         for name in (
-            *("LeafscarError", "InvalidArgument", "NotFound", "Unauthenticated", "PermissionDenied", "Unavailable"),
+            *(
+                "LeafscarError",
+                "InvalidArgument",
+                "NotFound",
+                "Unauthenticated",
+                "PermissionDenied",
+                "Unavailable",
+            ),
             *("DeadlineExceeded", "ResourceExhausted", "IdReused", "RunFailed", "RunCancelled"),
             *("FailedPrecondition", "Erased", "ErasureBlocked", "LedgerBroken"),
         )
@@ -37,7 +44,10 @@ NAMES = {
             **dict.fromkeys(("documents", "get_document", "delete_documents"), "timeout"),
         }.items()
     },
-    **{f"client:AsyncOpenRun.{tool}": "call_id timeout" for tool in ("search", "grep", "read", "prune", "call")},
+    **{
+        f"client:AsyncOpenRun.{tool}": "call_id timeout"
+        for tool in ("search", "grep", "read", "prune", "call")
+    },
 }
 
 
@@ -60,5 +70,7 @@ def test_every_documented_python_name_keeps_its_keywords():
         if keywords:
             parameters = inspect.signature(found).parameters
             takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
-            lost[name] = set() if takes_any and inspect.isclass(found) else set(keywords.split()) - set(parameters)
+            lost[name] = (
+                set() if takes_any and inspect.isclass(found) else set(keywords.split()) - set(parameters)
+            )
     assert {name: keywords for name, keywords in lost.items() if keywords} == {}

@@ -89,8 +89,8 @@ async def test_a_released_databases_runs_are_in_every_listing(restored, nowhere)
         assert (await replica.ExplainMissing(run=run.name, document_id=document)).chunk_id
         suspects = {(each.name, suspect.chunk) for each in runs for suspect in each.suspects}
         assert set(restored.sql("SELECT run, chunk FROM suspects")) == suspects
-        for only_returned in (False, True):
-            package = await replica.package(only_returned=only_returned)
+        for everything_read in (False, True):
+            package = await replica.package(everything_read=everything_read)
             verified = verify_package(package, restored.keys.verifier_keys)
             assert verified.summary.runs == len(runs) - sum(len(each.rollouts) for each in runs)
 

@@ -13,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from leafscar import errors
 from leafscar.v1 import service_facts_pb2 as facts
-from tests.rules.model import Hold, Model, Person, Run, Version
+from tests.rules.model import Hold, Model, Run, Version
 from tests.rules.reads import IN_EVERY_TEXT, MARK, READS, marks_in, marks_of, read
 from tests.support.completions import answer, calls, grep, prune, search
 from tests.support.site import Script, Site
@@ -441,7 +441,7 @@ class Firm(RuleBasedStateMachine):
             run = pick(model.db.runs.values(), which)
             steps = lambda: [
                 model.step(runs=[each], whole_runs=True) for each in [model.db.runs.get(run.serial)] if each
-            ]  # noqa: E731
+            ]
             return "EraseRun", request | {"run": run.name}, plan(steps, all_or_nothing=True)
         if kind == "due":
             await self._set_retention(30)

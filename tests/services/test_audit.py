@@ -216,7 +216,7 @@ async def test_an_18_mb_export_reaches_a_client_with_default_limits(site, replic
 
     async with site.serve(policies={"wordy": Wordy()}, **budget) as roomy:
         run = await roomy.search(policy="wordy")
-    parts = await replica.ExportRun(run=run.name)
+    parts = await replica.ExportRun(run=run.name, everything_read=True)
     assert sum(len(part.data) for part in parts) > 18_000_000
     assert (
         verify_bundle(b"".join(part.data for part in parts).splitlines(), site.keys.verifier_keys).prompts

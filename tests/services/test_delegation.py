@@ -55,7 +55,10 @@ async def test_only_the_users_groups_decide_which_documents_exist(app):
 
 async def test_a_users_groups_give_no_role(replica):
     await replica.GrantRole(corpus="firm", grant={"principal": "group:legal", "role": "ROLE_SEARCH"})
-    app = await replica.user("app", "delegate")
+    await replica.GrantRole(
+        corpus="firm", grant={"principal": "key:app", "role": "ROLE_DELEGATE", "any_group": True}
+    )
+    app = await replica.user("app")
     with pytest.raises(errors.PermissionDenied, match="search role"):
         await app.acting_for("ada", "legal").search()
     by_its_group = await replica.user("other", "delegate", groups=["legal"])
@@ -99,6 +102,8 @@ async def test_a_token_with_act_says_the_same(site):
                 await acting.search()
             grant = {"principal": "oidc:portal", "role": "ROLE_DELEGATE"}
             await replica.GrantRole(corpus="firm", grant=grant)
+            assert "secret" not in documents_of(await acting.search("Petrel"))
+            await replica.GrantRole(corpus="firm", grant=grant | {"any_group": True})
             run = await acting.search("Petrel")
             assert (run.caller, run.user, documents_of(run)[0]) == ("oidc:portal", "ada", "secret")
 

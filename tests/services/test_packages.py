@@ -7,6 +7,7 @@ from zipfile import ZipFile
 import pytest
 
 from leafscar import errors
+from leafscar.access.reading import EVERYTHING
 from leafscar.audit.export import Prover
 from leafscar.audit.packages import Packer
 from leafscar.record.bundle import verify_bundle
@@ -50,7 +51,7 @@ def zipped(files):
 
 
 async def test_a_whole_package_makes_every_check_and_its_bundles_stand_alone(site, replica):
-    package = await replica.package(selector=MATTER)
+    package = await replica.package(selector=MATTER, everything_read=True)
     summary = verify_package(package, site.keys.verifier_keys).summary
     assert (summary.runs, summary.answers, list(summary.not_checked)) == (3, 1, [])
     files = files_of(package)
@@ -62,8 +63,8 @@ async def test_a_whole_package_makes_every_check_and_its_bundles_stand_alone(sit
         ).prompts
 
 
-async def test_only_returned_gives_away_nothing_else_and_says_what_it_could_not_check(site, replica):
-    package = await replica.package(selector=MATTER, only_returned=True)
+async def test_by_default_a_package_gives_away_nothing_else_and_says_what_it_could_not_check(site, replica):
+    package = await replica.package(selector=MATTER)
     verified, files = verify_package(package, site.keys.verifier_keys), files_of(package)
     everything = b"".join(files.values()).decode()
     assert FIRM["cap"] in everything and "€12m." in everything
@@ -75,16 +76,11 @@ async def test_only_returned_gives_away_nothing_else_and_says_what_it_could_not_
     run = verified.manifest["runs"][0]
     assert run["withheld"]["passages"] == 1 and b">withheld<" in files[f"{run['run']}.html"]
     header, *lines = files[f"{run['run']}.leafscar.jsonl"].splitlines()
-    for first, cause in (
-        (header, "Verify the package"),
-        (header.replace(b', "withholds": true', b""), "no erasure"),
-    ):
-        with pytest.raises(errors.LeafscarError, match=cause):
-            verify_bundle([first, *lines], site.keys.verifier_keys)
+    assert verify_bundle([header, *lines], site.keys.verifier_keys).run == run["run"]
 
 
 async def test_any_change_to_a_package_is_found(site, replica):
-    package = await replica.package(selector=MATTER, only_returned=True)
+    package = await replica.package(selector=MATTER)
     files = files_of(package)
     for name, data in files.items():
         for changed in (
@@ -105,15 +101,15 @@ async def test_a_package_of_erased_and_unfinished_runs_verifies_and_says_so(site
     await replica.OpenRun(corpus="firm", query="Open", **MATTER)
     await replica.EraseDocument(corpus="firm", document_id="chair", reason="Asked.")
     await replica.EraseFound(user="ada", reason="Asked.")
-    for only_returned in (False, True):
-        package = await replica.package(selector=MATTER, only_returned=only_returned)
+    for everything_read in (False, True):
+        package = await replica.package(selector=MATTER, everything_read=everything_read)
         lacks = verify_package(package, site.keys.verifier_keys).summary.not_checked
         assert {line.split()[0] for line in lacks} >= {"Prompts", "Answers", "Runs"}
 
 
 async def test_an_export_ends_when_an_erasure_reaches_its_runs(replica):
-    parts = Packer(Prover(replica.service.ledger, replica.service.notary)).export(
-        None, ExportPackageRequest(selector=MATTER)
+    parts = Packer(Prover(replica.service.ledger, replica.service.notary, None)).export(
+        None, ExportPackageRequest(selector=MATTER), EVERYTHING
     )
     await anext(parts)
     await replica.EraseDocument(corpus="firm", document_id="chair", reason="Asked.")

@@ -94,8 +94,8 @@ async def test_an_export_ends_when_its_reader_loses_the_role_or_the_text_is_eras
     run = await replica.search("quetzal")
     auditor, export, slow = await replica.user("aud", "audit"), Prover.export, asyncio.Event()
 
-    async def slowly(*arguments):  # As when the reader's window is full.
-        async for piece in export(*arguments):
+    async def slowly(*arguments, **how):  # As when the reader's window is full.
+        async for piece in export(*arguments, **how):
             yield piece
             await slow.wait()
 

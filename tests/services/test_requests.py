@@ -110,7 +110,7 @@ async def test_an_erasure_by_text_is_refused_where_it_would_go_wrong(replica):
     [seen] = await replica.parts("fingerprint", "EraseFound", text=PHRASE, preview=True)
     await replica.ingest({"late": f"{PHRASE} again."})
     for fields, cause in (
-        ({"previewed": seen, **WHY}, "other things are found now"),
+        ({"previewed": seen, **WHY}, "plan has changed"),
         ({"reason": f"{PHRASE} asked."}, "must not hold"),
         ({}, "Give a reason"),
         ({"keep": ["chiar"], **WHY}, "is to be kept"),
@@ -152,17 +152,18 @@ async def test_retention_can_be_overridden_and_a_hold_cannot(site, replica):
 
     causes = {i.document_id: i.blocked_by for i in await officer.parts("item", "EraseFound", **asked)}
     assert "retention period" in causes["chair"] and hold in causes["held"]
-    [erasure] = await officer.parts("erasure", "EraseFound", override_retention="A court order.", **asked)
-    assert (erasure.versions, erasure.blocked_by) == (1, f"legal hold {hold} covers it")
+    admin = await replica.user("head", "admin")
+    [erasure] = await admin.parts("erasure", "EraseFound", override_retention="A court order.", **asked)
+    assert erasure.versions == 1 and hold in erasure.blocked_by
     with pytest.raises(errors.ErasureBlocked, match=hold):
-        await officer.EraseDocument(corpus="firm", document_id="held", override_retention="An order.", **WHY)
+        await admin.EraseDocument(corpus="firm", document_id="held", override_retention="An order.", **WHY)
 
     lines = b"".join(
         p.data for p in await officer.ExportCertificate(corpus="firm", erasure_id=erasure.id)
     ).splitlines()
     [certified] = verify_certificates(lines, site.keys.verifier_keys)
     applied = certified.erasure.erasure_applied
-    assert (certified.by, certified.corpus, list(applied.versions)) == ("key:officer", "firm", [6])
+    assert (certified.by, certified.corpus, list(applied.versions)) == ("key:head", "firm", [6])
     assert (applied.retention_overridden, applied.content.override_retention) == (True, "A court order.")
     for old, new in ((b"court", b"whim "), (b"[6]", b"[7]"), (b'"erasure": "', b'"erasure": "x')):
         with pytest.raises(errors.LeafscarError):
@@ -209,7 +210,7 @@ async def test_a_users_name_is_erased_from_one_corpus_at_a_time_unless_their_run
     assert "no erasure accounts" in (await replica.problems())[0].message
 
 
-async def test_a_hold_covers_what_its_selectors_match_later_and_goes_one_step_only(site):
+async def test_a_hold_covers_what_its_selectors_match_later_and_what_its_runs_saw(site):
     policies = {
         name: Script(calls(grep(pattern)), answer())
         for name, pattern in (("cap", "TL-204"), ("both", "deal|canteen"))
@@ -233,10 +234,10 @@ async def test_a_hold_covers_what_its_selectors_match_later_and_goes_one_step_on
             {"run": labelled},
             {"document": "cap"},
             {"run": saw_it},
+            {"document": "canteen"},
         ):
             assert hold in await blocked_by(replica, **held), held
-        assert hold in await blocked_by(replica, "canteen", whole_runs=True)
-        assert [await blocked_by(replica, "canteen"), await blocked_by(replica, run=free)] == ["", ""]
+        assert await blocked_by(replica, run=free) == ""
         [listed] = (await replica.ListHolds(corpus="firm")).holds
         assert (listed.runs.labels["matter"], listed.documents.filters[0].field, listed.with_runs) == (
             "petrel",
@@ -291,13 +292,14 @@ async def test_disposal_takes_what_is_due_and_leaves_what_is_young_held_or_seen_
             found = await replica.parts("item", "Dispose", corpus="firm", **fields)
             return {item.document_id or item.run or item.user: not item.blocked_by for item in found}
 
-        assert await listing(preview=True, keep_current=True, documents={}) == {"fleet": True}
+        assert await listing(preview=True, documents={}) == {"fleet": True}
         assert await listing(preview=True, runs={"users": ["gone"]}) == {due: True}
         assert await listing(preview=True, due_by=datetime(2000, 1, 1, tzinfo=UTC)) == {}
         going, staying = (due, "gone", "purchase", "fleet", "parking", "chair"), (held, "cap", "canteen")
         expected = dict.fromkeys(going, True) | dict.fromkeys(staying, False)
-        assert await listing(preview=True) == await listing(reason="The schedule.") == expected
-        assert await listing(reason="The schedule.") == dict.fromkeys(staying, False)
+        everything = {"include_current": True, "reason": "The schedule."}
+        assert await listing(preview=True, **everything) == await listing(**everything) == expected
+        assert await listing(**everything) == dict.fromkeys(staying, False)
         assert {each.id for each in (await replica.ListDocuments(corpus="firm")).documents} == {
             "cap",
             "canteen",

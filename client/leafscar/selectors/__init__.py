@@ -39,7 +39,7 @@ def parse_labels(texts: Iterable[str] | None) -> dict[str, str]:
     labels: dict[str, str] = {}
     for term in _terms(texts):
         pair = _LABEL.fullmatch(term)
-        key, value = (_unquoted(part.strip()) for part in pair.groups()) if pair else ("", "")
+        key, value = (_label_part(part.strip()) for part in pair.groups()) if pair else ("", "")
         if not (key and value):
             raise InvalidArgument(f"A label is KEY=VALUE, as in matter=2024-017, and not {term!r}.")
         if labels.setdefault(key, value) != value:
@@ -110,8 +110,16 @@ def _is_plain(part: str) -> bool:
 
 
 def _unquoted(text: str) -> str:
-    if not text.startswith('"'):
-        return text
-    with suppress(ValueError):
-        return str(json.loads(text)).encode().decode()  # Half of a surrogate pair is no text.
-    raise InvalidArgument(f"Cannot read {text!r}. What starts with a double quote must be one JSON string.")
+    if text.startswith('"'):
+        with suppress(ValueError):
+            return str(json.loads(text)).encode().decode()  # Half of a surrogate pair is no text.
+    return text
+
+
+def _label_part(text: str) -> str:
+    """A quote that is left open would make a label that no run has, and so a hold on nothing."""
+    if text.startswith('"') and _unquoted(text) == text:
+        raise InvalidArgument(
+            f"Cannot read {text!r}. What starts with a double quote must be one JSON string."
+        )
+    return _unquoted(text)

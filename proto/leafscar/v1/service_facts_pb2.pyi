@@ -429,23 +429,18 @@ Global___DocumentRestricted: _TypeAlias = DocumentRestricted  # noqa: Y015
 
 @_typing.final
 class BatchIngested(_message.Message):
-    """The outcome of a batch that had a request id, on its caller's stream. On a corpus's stream it has only `claims`."""
+    """The outcome of a batch that had a request id, on its caller's stream."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     CORPUS_FIELD_NUMBER: _builtins.int
     CORPUS_VERSION_FIELD_NUMBER: _builtins.int
     OUTCOMES_FIELD_NUMBER: _builtins.int
-    CLAIMS_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     corpus_version: _builtins.int
     @_builtins.property
     def outcomes(self) -> _containers.RepeatedScalarFieldContainer[Global___Ingested.ValueType]:
         """Parallel to the batch's documents."""
-
-    @_builtins.property
-    def claims(self) -> _containers.RepeatedCompositeFieldContainer[Global___Claim]:
-        """The unchanged documents that the batch gave to its own source."""
 
     def __init__(
         self,
@@ -453,15 +448,36 @@ class BatchIngested(_message.Message):
         corpus: _builtins.str = ...,
         corpus_version: _builtins.int = ...,
         outcomes: _abc.Iterable[Global___Ingested.ValueType] | None = ...,
-        claims: _abc.Iterable[Global___Claim] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "corpus", b"corpus", "corpus_version", b"corpus_version", "outcomes", b"outcomes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "corpus_version", b"corpus_version", "outcomes", b"outcomes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___BatchIngested: _TypeAlias = BatchIngested  # noqa: Y015
+
+@_typing.final
+class DocumentsClaimed(_message.Message):
+    """An ingest gave documents that it found unchanged to its own source."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLAIMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def claims(self) -> _containers.RepeatedCompositeFieldContainer[Global___Claim]: ...
+    def __init__(
+        self,
+        *,
+        claims: _abc.Iterable[Global___Claim] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DocumentsClaimed: _TypeAlias = DocumentsClaimed  # noqa: Y015
 
 @_typing.final
 class ErasureApplied(_message.Message):

@@ -78,6 +78,8 @@ class CorpusService:
         if await self._hidden_from_user(call, [document.id for document in request.documents]):
             raise PermissionDenied("The batch would replace a document that this user may not read.")
         async for response in self.ingester.ingest(call.author, call.live_corpus, request):
+            if response.corpus_version and any(document.readers for document in request.documents):
+                await self.notary.publish_now()
             yield response
 
     @needs(ROLE_SEARCH, ROLE_INGEST, ROLE_AUDIT)
@@ -110,9 +112,9 @@ class CorpusService:
     ) -> api.DeleteDocumentsResponse:
         if hidden := await self._hidden_from_user(call, request.document_ids):
             raise not_found(call.corpus, hidden[0])
-        return api.DeleteDocumentsResponse(
-            kept=await self.documents.delete(call.author, call.live_corpus, request)
-        )
+        kept = await self.documents.delete(call.author, call.live_corpus, request)
+        await self.notary.publish_now()
+        return api.DeleteDocumentsResponse(kept=kept)
 
     async def _hidden_from_user(self, call: Pass, document_ids: Sequence[str]) -> list[str]:
         if not call.caller.delegation:

@@ -206,7 +206,7 @@ class Ingester:
                 for at, draft in pending.items()
                 if decisions[at].owner and not decisions[at].is_new_version
             ]:
-                writer.add(Event(batch_ingested=facts.BatchIngested(claims=claims)))
+                writer.add(Event(documents_claimed=facts.DocumentsClaimed(claims=claims)))
             await writer.flush(connection)
 
             batch = facts.BatchIngested(corpus=corpus.id, corpus_version=writer.seq)

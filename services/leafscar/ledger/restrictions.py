@@ -50,7 +50,7 @@ async def publish_earlier(published: Published, connection: Connection, epoch: i
     if not await aside(lambda: next(published.shelf.files(_BEGUN.rpartition("/")[0] + "/"), None)):
         for corpus, version in await rows(connection, "SELECT id, version FROM corpora"):
             await publish(published, connection, epoch, corpus, range(1, version + 1))
-        await aside(published.put, _BEGUN, {})
+        await aside(published.put, _BEGUN, {"epoch": epoch})
 
 
 def since(published: Published, epoch: int) -> Iterator[Restriction]:

@@ -16,6 +16,9 @@ from leafscar.v1.events_pb2 import Event
 from leafscar.v1.maintenance_pb2 import LostChange
 from leafscar.v1.service_facts_pb2 import DocumentDeleted, DocumentRestricted
 
+NOBODY = "erased-"
+"""With an erasure's id, the only reader of what a hold kept that erasure from taking again."""
+
 _PAGE = 1000
 _DOCUMENTS = """
     SELECT document_key, max(version), bool_and(deleted) FILTER (WHERE NOT erased), max(readers) FROM versions
@@ -65,8 +68,10 @@ class LostDocuments:
     def _events(self, key: str, version: int, is_deleted: bool, readers: Sequence[str]) -> list[Event]:
         """For a document as the backup has it. One that was opened to all keeps the backup's readers."""
         events, later = [], self.latest.get(key)
-        if later and later.version > version and later.readers and set(later.readers) != set(readers):
-            events.append(restriction(key, later.readers))
+        is_closed = any(reader.startswith(NOBODY) for reader in readers)
+        since = later.readers if later and later.version > version else None
+        if since and set(since) != set(readers) and not is_closed:
+            events.append(restriction(key, since))
         if not is_deleted and self.deleted.get(key, 0) >= version:
             events.append(deletion(key))
         return events

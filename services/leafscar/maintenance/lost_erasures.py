@@ -12,7 +12,7 @@ from leafscar.corpus.catalog import Corpus
 from leafscar.ledger.database import Connection, int_array, rows
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
-from leafscar.maintenance.lost_documents import deletion, restriction
+from leafscar.maintenance.lost_documents import NOBODY, deletion, restriction
 from leafscar.proof.merkle import leaf_hash
 from leafscar.retention.erasure import Eraser
 from leafscar.retention.plan import Extent, Order, Subject, Thing
@@ -113,7 +113,7 @@ class LostErasure:
 
     async def _close(self, staying: Collection[Extent]) -> None:
         """What a hold keeps from being erased again is at least served to nobody."""
-        nobody = [f"erased-{self.event.erasure_applied.id}"]
+        nobody = [NOBODY + self.event.erasure_applied.id]
         keys = sorted({each.document_key for each in staying} - {""})
         current = await self.ledger.database.rows(
             _CURRENT, (int_array(version for each in staying for version in each.versions),)

@@ -224,8 +224,8 @@ def _corpus(event: Event) -> Iterator[Change]:
                 deleted=False,
                 **(_owned(added.owner) if added.HasField("owner") else _unowned(added.content)),
             )
-        case "batch_ingested":
-            for claim in event.batch_ingested.claims:
+        case "documents_claimed":
+            for claim in event.documents_claimed.claims:
                 yield _set_owner(version=claim.version, **_owned(claim.owner))
         case "document_deleted":
             yield _end_validity(document_key=event.document_deleted.document_key, seq=seq)

@@ -58,7 +58,7 @@ async def test_verify_fails_and_names_stream_and_seq(site, replica, run):
 
 async def test_a_bundle_is_checked_with_no_service(site, replica, run, tmp_path):
     bundle, key = tmp_path / "bundle", site.keys.verifier_keys[0]
-    await leafscar(replica, "audit", "export", run, "-o", bundle)
+    await leafscar(replica, "audit", "export", run, "--everything-read", "-o", bundle)
     whole, offline = bundle.read_bytes(), {"LEAFSCAR_HOME": tmp_path / "no-stack"}
     assert "4 replayed prompts" in (await leafscar(None, "verify", bundle, "--key", key, **offline)).out
     for damaged, cause in [

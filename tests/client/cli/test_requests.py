@@ -133,7 +133,8 @@ async def test_the_nine_requests(site, tmp_path, long_ago):
         ]
         later = (await ask("tomas", "claim", "--filter", "matter=17", "--policy", "single-pass"))["name"]
         overriding = "--reason", "Request 114", "--override-retention", "Counsel's advice", "--yes"
-        assert hold in (await officer("erase-run", later, *overriding, status=1)).err
+        assert "Only an admin" in (await officer("erase-run", later, *overriding, status=1)).err
+        assert hold in (await admin("erase-run", later, *overriding, status=1)).err
         await officer("hold", "release", "bank", hold, "--reason", "Impatience", status=1)
 
         # 3. What do we hold on this person?
@@ -149,20 +150,20 @@ async def test_the_nine_requests(site, tmp_path, long_ago):
         # 4. Erase them. The held runs saw the old contract, so it stays until the hold ends.
         preview = await officer("erase-found", "Maren Okonedo", "--preview")
         assert hold in preview.out and "retention period" in preview.out
-        assert "had to stay" in (await officer("erase-found", "Maren Okonedo", *overriding, status=1)).err
+        assert "had to stay" in (await admin("erase-found", "Maren Okonedo", *overriding, status=1)).err
         await admin("hold", "release", "bank", hold, "--reason", "Settled")
         certificate = tmp_path / "114.jsonl"
-        await officer(
+        await admin(
             "erase-found", "Maren Okonedo", *overriding[:-1], "--certificate", certificate, typed="y\n"
         )
         assert places_holding(site, "Okonedo", stale["version"]) == set()
         assert re.search(
-            "key:officer.*Request 114.*Counsel's advice",
+            "admin.*Request 114.*Counsel's advice",
             (await leafscar(None, "verify", certificate, "--key", key)).out,
             re.DOTALL,
         )
         assert "£900,000" in (await ask("ines", CEILING, *matter))["results"][0]["text"]
-        await officer("erase-user", "ines", *overriding)
+        await admin("erase-user", "ines", *overriding)
         assert (await officer("audit", "runs", "--user", "ines", "--json")).lines == []
 
         # 9. Dispose of what is past retention.

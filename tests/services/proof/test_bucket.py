@@ -55,7 +55,7 @@ def test_the_newest_checkpoint_is_found_over_shards_and_epochs(site, bucket, tmp
             writer.sign(epoch, size, b"1" * 32)  # The first stays.
             assert reader.latest() == Published(folder, site.keys, other).latest() == signed
         assert reader.newest_sizes() == {1: 250_000, 2: 7, 10: 3}
-        sizes = [reader.open(1, path).checkpoint.size for path in reader.paths(1, reverse=True)]
+        sizes = [reader.signed(file).checkpoint.size for file in reader.notes_backwards(1)]
         assert sizes == [250_000, 10_000, 9_999, 0]
 
 
@@ -76,15 +76,18 @@ async def test_while_the_store_is_away_searches_go_on_and_an_alert_fires(site, b
             way.cut(True)
             await eventually(gauge_is(1))
             async with site.serve(**settings) as second:
-                run = await second.search()
+                run = await first.search()
                 hold = await first.PlaceHold(corpus="firm", reason="Inquiry.")
-                assert (await first.search()).results == run.results
+                with pytest.raises(errors.Unavailable):  # It cannot tell that its database is no old backup.
+                    await second.search()
                 assert any("does not answer" in check.detail for check in (await second.GetHealth()).checks)
                 with pytest.raises(errors.Unavailable, match="does not answer"):
                     await first.VerifyLedger()
                 way.cut(False)
                 site.keys.rotate()
                 await eventually(gauge_is(0))
+                await eventually(lambda: second.service.notary.has_checked)
+                assert (await second.search()).results == run.results
                 assert verify_bundle(await second.bundle(run.name), site.keys.verifier_keys).run == run.name
                 assert await first.warnings() == []
     assert any(hold.hold_id.encode() in bucket.read(key) for key in bucket.listed("ledger/rules/"))

@@ -158,7 +158,7 @@ async def test_an_erasure_takes_no_more_than_its_preview_showed(replica):
         await reader.submit(preview, "/erase", 400, reason="Request 114")
         await replica.ingest({"late": "Zyxwvut again."})
         assert (
-            "other things are found"
+            "plan has changed"
             in (await reader.submit(preview, "/erase", 409, reason="114", understood="on")).text
         )
         done = await reader.submit(
