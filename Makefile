@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STUBS ?= proto
 
-.PHONY: install demo test test-browser test-installs test-servers lint stubs
+.PHONY: install demo test test-browser test-installs test-rules test-servers lint stubs
 
 install: .venv/installed
 
@@ -22,6 +22,9 @@ test-browser: install
 
 test-installs: install
 	$(BIN)/pytest -m installs
+
+test-rules: install
+	$(BIN)/pytest -m rules -s
 
 test-servers: install
 	$(BIN)/pytest -m servers -v

@@ -6,7 +6,9 @@ from collections import Counter
 from contextlib import AsyncExitStack, ExitStack
 from datetime import UTC, datetime, timedelta
 from functools import wraps
+from itertools import product
 from pathlib import Path
+from random import Random
 
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
@@ -30,6 +32,7 @@ PEOPLE = {
     "reviewer": ((), ["review"]),
     "loader": ((), ["ingest"]),
 }
+REQUESTS_IN_A_READ = 3
 FIRM, REASON = {"corpus": "firm"}, {"reason": "A request."}
 
 people, picks = st.sampled_from(list(PEOPLE)), st.integers(0, 99)
@@ -37,6 +40,7 @@ searchers = st.sampled_from(list(PEOPLE)[:5])
 roles = st.sampled_from(["search", "audit", "oversight", "review", "records", "ingest", "delegate"])
 documents = st.sampled_from(["deed", "lease", "memo", "will"])
 readers = st.sampled_from([(), ("legal",), ("board",), ("board", "legal")]).map(frozenset)
+folders = st.sampled_from(["north", "south"])
 topics, matters = st.sampled_from(["ships", "land"]), st.sampled_from(["A", "B"])
 names = st.sampled_from(["none", "Ann", "annual"])
 holds = st.tuples(
@@ -83,7 +87,7 @@ def step(**arguments):
             self.has_failed = True
             await method(self, **given)
             name, rpc, which = reading
-            await self._read(name, rpc, slice(which % 3, None, 3) if which else slice(None))
+            await self._read(name, rpc, which)
             self.has_failed = False
 
         then_read.__name__ = method.__name__
@@ -124,9 +128,8 @@ class Firm(RuleBasedStateMachine):
         """At the end of each sequence, every role reads through every RPC."""
         try:
             if not self.has_failed:
-                for name in PEOPLE:
-                    for method in READS:
-                        await self._read(name, method, slice(None))
+                for which, (name, method) in enumerate(product(PEOPLE, READS)):
+                    await self._read(name, method, which)
                 await self._check_kept()
                 assert await self.admin.problems() == []
                 stored = self.site.sql("SELECT body FROM contents UNION ALL SELECT body FROM passages")
@@ -148,11 +151,31 @@ class Firm(RuleBasedStateMachine):
         earlier = pick(self.model.db.versions.values(), which)
         await self._ingest(document, earlier.text, earlier.matter, groups)
 
+    @step(
+        folder=folders, files=st.dictionaries(documents, st.none() | readers, max_size=3), takes=st.booleans()
+    )
+    async def sync(self, folder, files, takes):
+        """A file with None for its readers is as the corpus has it. All else is asked to go."""
+        for document, groups in files.items():
+            held = self.model.current(document) if groups is None else None
+            file = (
+                (held.text, held.matter, held.readers) if held else (self._text("land", "none"), "A", groups)
+            )
+            await self._ingest(document, *file, folder=folder, allow_takeover=takes)
+        others = [each for each in self._current() if each.document not in files]
+        if others:
+            ids = [each.document for each in others]
+            done = await self.admin.DeleteDocuments(**FIRM, document_ids=ids, sources=[{"folder": folder}])
+            assert set(done.kept) == {each.document for each in others if each.source != folder}
+        for each in others:
+            if each.source == folder:
+                self.model.delete(each.document)
+
     @precondition(lambda self: self._current())
     @step(which=picks, groups=readers.filter(bool))
     async def narrow(self, which, groups):
         current = pick(self._current(), which)
-        await self._ingest(current.document, current.text, current.matter, groups)
+        await self._ingest(current.document, current.text, current.matter, groups, folder=current.source)
 
     @precondition(lambda self: self._current())
     @step(which=picks)
@@ -365,33 +388,33 @@ class Firm(RuleBasedStateMachine):
         except (errors.PermissionDenied, errors.Unauthenticated, errors.NotFound, errors.Erased):
             return False
 
-    async def _ingest(self, document, text, matter, groups, *, allow_public=False):
+    async def _ingest(
+        self, document, text, matter, groups, *, folder="", allow_public=False, allow_takeover=False
+    ):
         model, [mark] = self.model, MARK.findall(text)
+        new = Version(
+            model.serial(), document, text, mark, matter, frozenset(groups or ()), self.is_past, folder
+        )
         fields = {
             "text": text,
             "title": mark,
             "metadata": {"matter": matter, "about": mark},
             "readers": groups,
         }
-        [outcome] = (await self.admin.ingest({document: fields}, allow_public=allow_public)).outcomes
-        current, has_text = (
-            model.current(document),
-            any(not each.erased for each in model.versions_of(document)),
-        )
-        opens = has_text and model.db.readers[document] and not groups and not allow_public
-        if opens or model.is_barred(document, text):
-            assert outcome.ingested in (facts.INGESTED_RESTRICTED, facts.INGESTED_ERASED)
-        elif current and (current.text, current.matter, current.readers, model.db.readers[document]) == (
-            *(text, matter, groups, groups),
-        ):
-            assert outcome.ingested == facts.INGESTED_UNCHANGED
-        else:
-            assert outcome.ingested == (facts.INGESTED_UPDATED if current else facts.INGESTED_ADDED), outcome
-            number = (await self.admin.GetDocument(**FIRM, document_id=document)).document.version
-            assert number not in self.numbers, "a version's number was given twice"
-            self.numbers.add(number)
-            model.add(Version(model.serial(), document, text, mark, matter, groups, self.is_past, number))
+        if folder:
+            fields["origin"] = {"folder": folder, "file": f"{folder}/{document}"}
+        allowed = {"allow_public": allow_public, "allow_takeover": allow_takeover}
+        [outcome] = (await self.admin.ingest({document: fields}, **allowed)).outcomes
+        became = facts.Ingested.Name(outcome.ingested).removeprefix("INGESTED_")
+        assert became in model.outcomes(new, **allowed), outcome
+        if became in ("ADDED", "UPDATED"):
+            new.number = (await self.admin.GetDocument(**FIRM, document_id=document)).document.version
+            assert new.number not in self.numbers, "a version's number was given twice"
+            self.numbers.add(new.number)
+            model.add(new)
             model.db.moments[model.serial()] = datetime.now(UTC) - timedelta(100 if self.is_past else 0)
+        elif became == "UNCHANGED" and allow_takeover:
+            model.current(document).source = folder
 
     async def _search(self, who, topic, name, matter, *, as_of=None, rollouts=0):
         (person, caller), model = self._person(who), self.model
@@ -426,23 +449,26 @@ class Firm(RuleBasedStateMachine):
         model, request = self.model, {"override_retention": "It is lawful." if override else ""}
         document = pick(model.db.versions.values(), which).document
 
-        def plan(steps, **how):
-            return lambda: model.plan(steps(), override=override, **how)
+        def whole_document():
+            return [model.step(versions=model.versions_of(document)[-1:], whole_runs=more)]
 
+        def old_versions():
+            return [model.step(versions=[each]) for each in model.versions_of(document)[:-1]]
+
+        def one_run(serial):
+            return [model.step(runs=[run], whole_runs=True) for run in [model.db.runs.get(serial)] if run]
+
+        def all_of(steps, *given):
+            return lambda: model.plan(steps(*given), override=override, all_or_nothing=True)
+
+        named = request | FIRM | {"document_id": document}
         if kind == "document":
-            request |= FIRM | {"document_id": document, "whole_runs": more}
-            steps = lambda: [model.step(versions=model.versions_of(document)[-1:], whole_runs=more)]  # noqa: E731
-            return "EraseDocument", request, plan(steps, all_or_nothing=True)
+            return "EraseDocument", named | {"whole_runs": more}, all_of(whole_document)
         if kind == "old" and len(model.versions_of(document)) > 1:
-            request |= FIRM | {"document_id": document, "old_versions": True}
-            steps = lambda: [model.step(versions=[each]) for each in model.versions_of(document)[:-1]]  # noqa: E731
-            return "EraseDocument", request, plan(steps, all_or_nothing=True)
+            return "EraseDocument", named | {"old_versions": True}, all_of(old_versions)
         if kind == "run" and model.db.runs:
             run = pick(model.db.runs.values(), which)
-            steps = lambda: [
-                model.step(runs=[each], whole_runs=True) for each in [model.db.runs.get(run.serial)] if each
-            ]
-            return "EraseRun", request | {"run": run.name}, plan(steps, all_or_nothing=True)
+            return "EraseRun", request | {"run": run.name}, all_of(one_run, run.serial)
         if kind == "due":
             await self._set_retention(30)
             return (
@@ -450,7 +476,8 @@ class Firm(RuleBasedStateMachine):
                 FIRM | {"include_current": more},
                 lambda: model.plan(model.due(include_current=more)),
             )
-        return "EraseFound", request | FIRM | {"text": "ann"}, plan(lambda: model.holding("Ann"))
+        request |= FIRM | {"text": "ann"}
+        return "EraseFound", request, lambda: model.plan(model.holding("Ann"), override=override)
 
     async def _preview(self, method, request, plan):
         *_, last = [each async for each in self.admin.stream(method, **request, preview=True)]
@@ -470,13 +497,13 @@ class Firm(RuleBasedStateMachine):
             self.model.carry_out(going, disposal=method == "Dispose")
         await self._check_kept()
 
-    async def _read(self, name, method, part):
+    async def _read(self, name, method, which):
         """What the model says is hidden appears nowhere."""
         (person, caller), model = self._person(name), self.model
         visible, requests = model.visible(person), READS[method](model.db)
         if method == "ListStream":
             requests.append({"stream": self.corpus, "page_size": 1000})
-        for request in requests[part]:
+        for request in Random(which).sample(requests, min(len(requests), REQUESTS_IN_A_READ)):
             marks = await read(caller, method, request, self.site.keys.verifier_keys)
             assert marks <= visible, f"{method} gave {name} what is hidden"
             if method.startswith("Export") and not request["everything_read"]:

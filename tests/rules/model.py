@@ -21,6 +21,8 @@ class Version:
     readers: frozenset
     old: bool
     """It is past the retention period."""
+    source: str
+    """A folder, or empty for the API."""
     number: int = 0
     """The service's."""
     ended: int | None = None
@@ -84,7 +86,6 @@ class Database:
     runs: dict = field(default_factory=dict)
     readers: dict = field(default_factory=dict)
     """By document, as they are now."""
-    sources: dict = field(default_factory=dict)
     grants: set = field(default_factory=set)
     keys: dict = field(default_factory=dict)
     """By name: the generation and the token."""
@@ -198,6 +199,34 @@ class Model:
         current = self.current(document)
         is_erased = any(text == erased for each in erasures for _, erased in each.texts)
         return is_erased and not (current and current.text == text)
+
+    def outcomes(self, new, *, allow_public, allow_takeover):
+        """What an ingest may make of a version. Nothing is replaced or opened unless the caller asks for that."""
+        held, readers = self.current(new.document), self.db.readers.get(new.document)
+        if held and (held.text, held.matter, held.readers, readers) == (
+            new.text,
+            new.matter,
+            *[new.readers] * 2,
+        ):
+            return {"UNCHANGED"}
+        if self.is_barred(new.document, new.text):
+            return {"ERASED"}
+        if held and held.source != new.source and not allow_takeover:
+            return {"OTHER_SOURCE", "RESTRICTED"}
+        if new.readers or allow_public:
+            return {"UPDATED" if held else "ADDED"}
+        if readers and not all(each.erased for each in self.versions_of(new.document)):
+            return {"RESTRICTED"}
+        return {"UPDATED"} if held else self._public_newcomer(new.source)
+
+    def _public_newcomer(self, folder):
+        """It is refused in a folder that has no public document, and whose last one had readers."""
+        ours = [each for each in self.db.versions.values() if folder and each.source == folder]
+        if not ours or any(not each.ended and not self.db.readers[each.document] for each in ours):
+            return {"ADDED"}
+        if ours[-1].erased:  # The model does not keep its readers.
+            return {"ADDED", "RESTRICTED"}
+        return {"RESTRICTED" if self.db.readers[ours[-1].document] else "ADDED"}
 
     def add(self, version):
         if current := self.current(version.document):

@@ -1,0 +1,62 @@
+"""Faults that release 0.2.0 had. Each function puts one back, for the model to find."""
+
+from dataclasses import replace
+
+from leafscar.maintenance import recovery
+from leafscar.maintenance.lost_documents import LostDocuments
+from leafscar.maintenance.lost_erasures import LostErasure
+from leafscar.record.withholding import RunRecord
+from leafscar.retention import erasure, protection
+from leafscar.retention.plan import Obstacle, Plan
+
+
+def a_restore_erases_by_numbers_that_are_used_again(patch):
+    async def taken(self, _):
+        first = self.event.erasure_applied
+        return {*first.versions, *first.erased_runs, *first.redacted_runs, *first.notes}
+
+    patch.setattr(LostErasure, "_taken", taken)
+    patch.setattr(recovery, "_SKIP_TO", "SELECT %s::int")
+
+
+def a_hold_with_runs_lets_them_be_redacted(patch):
+    cover = protection._Cover.of
+
+    async def protection_of(ledger, connection, corpus, extents, time):
+        with patch.context() as meanwhile:
+            if not any(extent.subject.whole for extent in extents):
+                meanwhile.setattr(protection._Cover, "of", lambda *terms: cover(*terms[:-1], with_runs=False))
+            return await protection.protection_of(ledger, connection, corpus, extents, time)
+
+    patch.setattr(erasure, "protection_of", protection_of)
+
+
+def a_preview_does_not_bind_what_stays(patch):
+    digest = Plan.digest.fget
+
+    def as_if_all_went(plan):
+        return digest(replace(plan, steps=[step._replace(obstacle=Obstacle()) for step in plan.steps]))
+
+    patch.setattr(Plan, "digest", property(as_if_all_went))
+
+
+def a_restore_reopens_documents(patch):
+    patch.setattr(LostDocuments, "_events", lambda *_: [])
+
+
+def an_auditor_reads_past_readers(patch):
+    patch.setattr(RunRecord, "withhold", lambda *_: None)
+
+
+def an_export_holds_all_that_was_read(patch):
+    patch.setattr(RunRecord, "withhold_unreturned", lambda _: None)
+
+
+FAULTS = (
+    a_restore_erases_by_numbers_that_are_used_again,
+    a_hold_with_runs_lets_them_be_redacted,
+    a_preview_does_not_bind_what_stays,
+    a_restore_reopens_documents,
+    an_auditor_reads_past_readers,
+    an_export_holds_all_that_was_read,
+)
