@@ -6,7 +6,7 @@
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: leafscar-migrate-693cbb54
+  name: leafscar-migrate-78d809b7
 spec:
   ttlSecondsAfterFinished: 600
   template:
