@@ -23,11 +23,13 @@ from leafscar.cli.common import (
     warn,
 )
 from leafscar.cli.ingest import progress_bars
-from leafscar.errors import InvalidArgument, NotFound, RunFailed
+from leafscar.errors import InvalidArgument, NotFound, PermissionDenied, RunFailed
 from leafscar.evaluation.beir import Query, has_labels, load_queries
 from leafscar.evaluation.measures import Attempt, Measure, summarize, trec_lines
 from leafscar.evaluation.questions import Question, load_questions, locate
 from leafscar.evaluation.spans import summarize_spans, text_of
+from leafscar.v1.access_pb2 import WhoAmIRequest
+from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_INGEST
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import Run
 
@@ -106,6 +108,8 @@ def play(
     """Runs each query. A failure of the first is raised: the set-up is at fault, so the rest would fail too."""
     from rich.progress import track
 
+    _check_readable(client, corpus, queries)
+
     def one(query: Query) -> Played:
         start, events = time.perf_counter(), list[Event]()
         try:
@@ -159,8 +163,35 @@ def _stored_text(client: "Client", corpus: str, document: str) -> str:
         return text_of(client.get_document(corpus, document).chunks)
     except NotFound:
         raise InvalidArgument(
-            f"{corpus} has no document {document!r}. See `leafscar document list`."
+            f"{corpus} has no document {document!r}, or you may not read it. See `leafscar document list`."
         ) from None
+
+
+def _check_readable(client: "Client", corpus: str, queries: Sequence[Query]) -> None:
+    """No search returns a document that the caller may not read, so its label would only lower the score."""
+    caller = client.access.WhoAmI(WhoAmIRequest())
+    roles = {role for each in caller.standings if each.corpus in ("*", corpus) for role in each.roles}
+    listed = {document.id: document for document in client.documents(corpus)}
+    wanted = {id_ for query in queries for id_ in query.gains}
+    missing = sorted(wanted - listed.keys())
+    # Nothing is withheld from an admin, whose searches are still held to its groups.
+    closed = sorted(
+        id_
+        for id_, each in listed.items()
+        if id_ in wanted and (each.withheld or (each.readers and set(each.readers).isdisjoint(caller.groups)))
+    )
+    remedy = "Use a key that is in their readers: `leafscar api-key create NAME --group GROUP`."
+    if closed:
+        raise PermissionDenied(
+            f"Your searches may not read {counted(len(closed), 'labelled document')}, such as {closed[0]!r}. {remedy}"
+        )
+    if missing:
+        lacking = f"{corpus} lacks {counted(len(missing), 'labelled document')}, such as {missing[0]!r}"
+        if roles.isdisjoint((ROLE_INGEST, ROLE_ADMIN)):  # Only these are shown that a closed one is there.
+            raise PermissionDenied(f"{lacking}, or you may not read them. {remedy}")
+        if len(missing) == len(wanted):
+            raise InvalidArgument(f"{lacking}, and has none of them. See `leafscar document list`.")
+        warn(f"{lacking}. They count as missed.")  # Published sets have a few such labels.
 
 
 def write(path: Path, lines: Iterable[str]) -> None:

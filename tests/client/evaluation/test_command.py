@@ -65,6 +65,22 @@ async def test_eval_makes_a_corpus_and_scores_spans_and_quotes(replica, folder):
     assert scores["standardErrors"].keys() == {"wrong", "weak", *(f"recall@{n}000" for n in (2, 4, 8, 16))}
 
 
+async def test_labels_on_documents_that_the_caller_may_not_read_are_an_error(site, replica, folder):
+    await replica.ingest({"canteen": {"text": FIRM["canteen"], "readers": ["hr"]}})
+    spans = write_questions(folder / "mine.jsonl", ("When?", {"document": "canteen", "start": 4, "end": 30}))
+    tokens = {}
+    for name, groups in (("outsider", []), ("insider", ["hr"])):
+        tokens[name] = (await replica.CreateApiKey(name=name, groups=groups)).token
+        await replica.GrantRole(corpus="firm", grant={"principal": f"key:{name}", "role": "ROLE_SEARCH"})
+    for labels in (folder, spans):
+        for token in (replica.token, tokens["outsider"]):
+            said = (await leafscar(replica, "eval", "firm", labels, status=1, LEAFSCAR_TOKEN=token)).err
+            assert ("may not read" in said, "'canteen'" in said) == (True, True)
+    assert site.sql("SELECT count(*) FROM runs") == [(0,)]
+    done = await leafscar(replica, "eval", "firm", folder, "--json", LEAFSCAR_TOKEN=tokens["insider"])
+    assert done.lines[0]["recall@5"] == 1
+
+
 async def test_evidence_that_the_corpus_lacks_is_named_before_any_search(replica, tmp_path):
     path = write_questions(tmp_path / "mine.jsonl", ("Who?", {"document": "chair.pdf", "quote": "Okafor"}))
     done = await leafscar(replica, "eval", "firm", path, status=1)
