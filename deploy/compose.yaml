@@ -72,6 +72,10 @@ services:
     environment:
       discovery.type: single-node
       action.auto_create_index: "false"
+      # Query Insights would keep the text of queries for a week, where no erasure reaches.
+      search.insights.top_queries.latency.enabled: "false"
+      search.insights.top_queries.cpu.enabled: "false"
+      search.insights.top_queries.memory.enabled: "false"
       DISABLE_INSTALL_DEMO_CONFIG: "true"
       DISABLE_SECURITY_PLUGIN: "true"
       OPENSEARCH_JAVA_OPTS: -Xms1g -Xmx1g

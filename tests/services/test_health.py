@@ -1,13 +1,16 @@
 """`doctor`, GetHealth and the health service tell what is wrong, and how to mend it."""
 
 import shutil
+from functools import partial
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from opensearchpy import OpenSearch
 
 from leafscar import errors
-from leafscar.app import health
+from leafscar.app import doctor, health
 from leafscar.app.doctor import diagnose
 from leafscar.ledger import published
 from leafscar.ledger.writer import Author
@@ -54,7 +57,7 @@ async def test_all_is_well(replica):
     await eventually(lambda: is_well(replica))
     checks = (await replica.Diagnose()).checks
     assert failures(checks) == []
-    assert {"ledger", "log", "corpora", "clock"} <= {check.name for check in checks}
+    assert {"ledger", "log", "corpora", "clock", "query insights"} <= {check.name for check in checks}
     assert all([await serving(replica, name) for name in ("", "liveness", *health.PARTS)])
 
 
@@ -91,6 +94,52 @@ async def test_a_closed_index(site, replica):
     assert "is closed" in (await trouble(site, replica)).detail
     await replica.Rebuild()
     assert await is_well(replica)
+
+
+async def test_an_index_that_lacks_chunks(site, replica):
+    await replica.ingest({"cap": "The cap is lifted."})
+    await replica.DeleteDocuments(corpus="firm", document_ids=["canteen"])
+    await replica.EraseDocument(corpus="firm", document_id="parking", reason="Asked for.")
+    await eventually(lambda: is_well(replica))
+    assert failures((await replica.Diagnose()).checks) == []
+    with OpenSearch(site.opensearch_url) as opensearch:
+        index = site.index_of("firm")
+        opensearch.delete_by_query(index=index, body={"query": {"term": {"version": 1}}}, refresh=True)
+        [check] = failures((await replica.Diagnose()).checks)
+        assert check.detail == f"firm: Its index lacks 1 of {len(FIRM)} chunks."
+        opensearch.indices.delete(index=index)
+    [check] = failures(await diagnose(site.settings()))
+    assert (f"lacks {len(FIRM)} of" in check.detail, "leafscar rebuild" in check.remedy) == (True, True)
+    await replica.Rebuild()
+    assert failures((await replica.Diagnose()).checks) == []
+
+
+async def test_query_insights_must_be_off_or_exclude_our_indexes(site):
+    """The OpenSearch of the tests lacks the plugin, so a stand-in gives the settings of one that has it."""
+    name = "search.insights.top_queries.{}".format
+    defaults = {name(f"{metric}.enabled"): "true" for metric in ("latency", "cpu", "memory")}
+    off = dict.fromkeys(defaults, "false")
+
+    async def answer(request):
+        if request.path != "/_cluster/settings":
+            return web.json_response({"version": {"number": "3.5.0"}, "status": "green"})
+        return web.json_response({"defaults": defaults, **changed}, status=403 if "error" in changed else 200)
+
+    async with RawTestServer(answer) as server:
+        settings = site.settings(opensearch_url=str(server.make_url("")))
+        for changed, remedy in [  # noqa: B007
+            ({}, name("latency.enabled")),
+            ({"persistent": off}, ""),
+            (
+                {"persistent": off, "transient": {name("cpu.enabled"): "true"}},
+                f"set {name('cpu.enabled')} to",
+            ),
+            ({"persistent": {name("excluded_indices"): "logs, leafscar-*"}}, ""),
+            ({"persistent": {name("excluded_indices"): ["leafscar-a*", "leafscar-"]}}, "add leafscar-*"),
+            ({"error": "security_exception"}, "cluster:monitor/state"),
+        ]:
+            [check] = await doctor._run({"query insights": partial(doctor._query_insights, settings)})
+            assert (check.ok, remedy in check.remedy) == (not remedy, True)
 
 
 async def test_an_index_that_is_behind_with_no_replica_to_see_to_it(site):

@@ -20,7 +20,7 @@ from leafscar.corpus import catalog
 from leafscar.errors import InvalidArgument, LeafscarError, Unavailable
 from leafscar.ledger.database import Database, rows, value
 from leafscar.ledger.keys import Keyring
-from leafscar.retrieval.lexical import CHECK_CREDENTIALS, Lexical
+from leafscar.retrieval.lexical import CHECK_CREDENTIALS, INSIGHTS, Lexical, Refused
 from leafscar.v1.maintenance_pb2 import Check
 
 Probe = Callable[[], Awaitable[str]]
@@ -47,7 +47,7 @@ async def diagnose(settings: Settings) -> list[Check]:
             "clock": partial(_clock, settings),
             **({"erasure": partial(_erasure, settings)} if settings.erasure_database_url else {}),
         },
-        {"opensearch": partial(_opensearch, settings)},
+        {"opensearch": partial(_opensearch, settings), "query insights": partial(_query_insights, settings)},
         {"keys": partial(_keys, settings)},
         *custody.probes(settings),
         {"embedder": embedding.probe},
@@ -76,7 +76,8 @@ async def _health(settings: Settings, embedder: str) -> list[Check]:
     except InvalidArgument:  # The check of the bucket, or of OpenSearch, has said so.
         return []
     try:
-        return list((await Health(_database(settings), published, Lexical(client), embedder).report()).checks)
+        health = Health(_database(settings), published, Lexical(client), embedder, counts_chunks=True)
+        return list((await health.report()).checks)
     finally:
         await client.close()
 
@@ -193,6 +194,26 @@ async def _opensearch(settings: Settings) -> str:
             "Its health is red: a shard is missing.", "Bring its nodes back, or run `leafscar rebuild`."
         )
     return f"OpenSearch {version}, {health}"
+
+
+async def _query_insights(settings: Settings) -> str:
+    client = parts.opensearch(settings)
+    try:
+        switched_on = await Lexical(client).query_insights()
+    except Refused:
+        raise Ailing(
+            "OpenSearch does not show whether it keeps queries.",
+            "Give the service's user cluster:monitor/state, as deploy/opensearch/role.json does.",
+        ) from None
+    finally:
+        await client.close()
+    if switched_on:
+        raise Ailing(
+            "OpenSearch keeps the text of queries in top_queries-*, where no erasure reaches.",
+            f"In _cluster/settings, set {', '.join(switched_on)} to false, or add leafscar-* to "
+            f"{INSIGHTS}.excluded_indices. Then delete top_queries-*.",
+        )
+    return "It keeps none of the service's queries."
 
 
 async def _keys(settings: Settings) -> str:

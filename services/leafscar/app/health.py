@@ -31,6 +31,10 @@ _INDEXES = """SELECT c.id, generation, coalesce(i.version, 0), trouble,
                      to_regclass(format('vectors.%%I', coalesce(c.vectors, substr(c.id, length('corpora/') + 1))))
                      IS NOT NULL
               FROM corpora c LEFT JOIN search_indexes i ON i.corpus = c.id"""
+# Of each corpus whose index is up to date. Earlier versions are indexed too, until they are erased.
+_CHUNKS = """SELECT c.id, c.version, generation, sum(v.chunks) FROM corpora c
+             JOIN search_indexes i ON (i.corpus, i.version) = (c.id, c.version) JOIN versions v ON v.corpus = c.id
+             WHERE NOT c.deleted AND NOT v.erased GROUP BY c.id, generation"""
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,8 @@ class Health:
     lexical: Lexical
     embedder: str
     """The name of the one in use. Empty if that is not known."""
+    counts_chunks: bool = False
+    """That reads a row for each version of each document, which is too much for a replica's frequent checks."""
 
     async def report(self) -> GetHealthResponse:
         report = GetHealthResponse()
@@ -116,12 +122,27 @@ class Health:
         )
         try:
             obstacles = await self.lexical.obstacles()
+            if self.counts_chunks:
+                obstacles = await self._short_indexes(connection, corpora) | obstacles
         except LeafscarError as error:
             return [failed(CORPORA, error)]
         found = ((corpus, self._trouble(corpus, indexes[corpus.id], obstacles)) for corpus in corpora)
         checks = [failed(CORPORA, trouble, about=corpus.name) for corpus, trouble in found if trouble]
         live = sum(not corpus.deleted for corpus in corpora)
         return checks or [Check(name=CORPORA, ok=True, detail=f"Up to date and searchable: {live:,}.")]
+
+    async def _short_indexes(self, connection: Connection, corpora: list[Corpus]) -> dict[str, str]:
+        """By name, each index that has fewer chunks than were written to it."""
+        by_id = {corpus.id: corpus for corpus in corpora}
+        before = [row for row in await rows(connection, _CHUNKS) if row[0] in by_id]
+        counts, short = await self.lexical.counts(), {}
+        for row in before:
+            corpus, _, generation, chunks = row
+            index = index_name(by_id[corpus], generation)
+            if (lacks := chunks - counts.get(index, 0)) > 0:
+                short[row] = index, f"Its index lacks {lacks:,} of {chunks:,} chunks. Run `leafscar rebuild`."
+        # An erasure or a rebuild may have come between the two counts.
+        return dict(short[row] for row in await rows(connection, _CHUNKS) if row in short) if short else {}
 
     def _trouble(self, corpus: Corpus, indexes: _Indexes, obstacles: Mapping[str, str]) -> str:
         """The cause, and then the remedy. A deleted corpus matters only until its index has gone."""

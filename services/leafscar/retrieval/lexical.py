@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 
 import orjson
 from opensearchpy import AsyncOpenSearch, exceptions
@@ -24,6 +25,7 @@ ANALYZERS = (
     *("greek", "hindi", "hungarian", "indonesian", "italian", "norwegian", "persian", "portuguese"),
     *("romanian", "russian", "spanish", "swedish", "thai", "turkish"),
 )
+INSIGHTS = "search.insights.top_queries"
 _BULK_BYTES = 4 << 20  # The smallest hosted nodes take 10 MB.
 _PAUSES_WHEN_BUSY = (0.1, 0.5, 2)
 _RED = "Its index has lost a shard. Bring the node back, or run `leafscar rebuild`."
@@ -166,6 +168,26 @@ class Lexical:
                 if value == "true":
                     found[index] = _blocked(index, setting)
         return {index.removesuffix("-data"): obstacle for index, obstacle in found.items()}
+
+    async def counts(self) -> dict[str, int]:
+        """By name, how many chunks each open index has."""
+        only = "indices.*.primaries.docs.count"
+        reply = await _call(self._client.indices.stats(index="leafscar-*", metric="docs", filter_path=only))
+        found = reply.get("indices", {})
+        return {
+            index.removesuffix("-data"): each["primaries"]["docs"]["count"] for index, each in found.items()
+        }
+
+    async def query_insights(self) -> list[str]:
+        """The settings by which the Query Insights plugin keeps our queries. Without the plugin there are none."""
+        reply = await _call(self._client.cluster.get_settings(include_defaults=True, flat_settings=True))
+        settings = reply.get("defaults", {}) | reply.get("persistent", {}) | reply.get("transient", {})
+        excluded = settings.get(f"{INSIGHTS}.excluded_indices") or []
+        for pattern in map(str.strip, excluded.split(",") if isinstance(excluded, str) else excluded):
+            if pattern.endswith("*") and fnmatchcase("leafscar-", pattern):
+                return []
+        switches = (f"{INSIGHTS}.{metric}.enabled" for metric in ("latency", "cpu", "memory"))
+        return [name for name in switches if settings.get(name) == "true"]
 
     async def _bulk(self, index: str, body: bytes) -> None:
         reply = await _call(

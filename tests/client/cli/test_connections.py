@@ -114,6 +114,7 @@ def test_the_deployment_files_set_each_switch_that_the_docs_list():
     ]
     in_kubernetes = {each["name"]: each.get("value") for each in container["env"]}
     for program, variables in (
+        ("OpenSearch", services["opensearch"]["environment"]),
         ("vLLM", services["vllm"]["environment"]),
         ("vLLM", in_kubernetes),
         ("Grafana", services["grafana"]["environment"]),
@@ -121,6 +122,6 @@ def test_the_deployment_files_set_each_switch_that_the_docs_list():
         ("huggingface-hub, hf-xet", NO_TELEMETRY),
     ):
         page = (ROOT / "docs/connections.md").read_text()
-        listed = dict(re.findall(rf"^\| {program} \|.*\| `(\w+)=(\S+)` \|$", page, re.MULTILINE))
+        listed = dict(re.findall(rf"^\| {program} \|.*\| `([\w.]+)=(\S+)` \|$", page, re.MULTILINE))
         assert listed
         assert listed.items() <= variables.items()
