@@ -11,6 +11,7 @@ from subprocess import Popen
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from leafscar.local.account import server_identity
 from tests.servers.processes import free_port
 
 PGBOUNCER = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
@@ -27,7 +28,7 @@ def pooler(url, mode="transaction"):
             f"listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = {mode}\n"
             f"server_reset_query_always = {int(mode == 'transaction')}\n"
         )
-        user = {"user": "nobody"} if os.geteuid() == 0 else {}  # It refuses to run as root.
+        user = server_identity()  # It refuses to run as root, and must reach the server's socket.
         with Popen([PGBOUNCER, "--quiet", "pgbouncer.ini"], cwd=folder, **user) as process:
             try:
                 yield _once_it_answers(f"postgresql://any@127.0.0.1:{port}/{server['dbname']}")

@@ -1,8 +1,10 @@
 """What is stored, read with plain SQL and HTTP."""
 
+import base64
 import hashlib
 import json
 import time
+import urllib.parse
 import urllib.request
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -35,7 +37,10 @@ class Stores(NamedTuple):
 
     def opensearch(self, method: str, path: str, body: Json | None = None) -> Json:
         data, headers = body and json.dumps(body).encode(), {"Content-Type": "application/json"}
-        request = urllib.request.Request(f"{self.opensearch_url}/{path}", data, headers, method=method)
+        url = urllib.parse.urlsplit(self.opensearch_url)
+        credentials, _, host = url.netloc.rpartition("@")  # urllib would take them for a part of the host.
+        headers["Authorization"] = f"Basic {base64.b64encode(credentials.encode()).decode()}"
+        request = urllib.request.Request(f"{url.scheme}://{host}/{path}", data, headers, method=method)
         with _DIRECT.open(request, timeout=60) as response:
             return json.load(response)
 

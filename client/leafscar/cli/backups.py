@@ -1,12 +1,15 @@
 """`backup`, `restore` and `recover`."""
 
+import json
 import os
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from google.protobuf.json_format import MessageToDict
 
+from leafscar.cli import mcp_key
 from leafscar.cli.common import JsonFlag, connect, console, counted, errors, one_line, print_json, warn, when
 from leafscar.cli.stack import local_client, local_stack, showing_steps
 from leafscar.errors import InvalidArgument, LeafscarError
@@ -31,10 +34,9 @@ def backup(
     _warn_of_other_servers()
     stack = local_stack()
     with errors.status("Backing up"):
-        if address := stack.status().address:
-            # Has a checkpoint signed first, so that one vouches for the backup.
-            with suppress(LeafscarError), local_client(address) as client:
-                client.audit.ProveConsistency(ProveConsistencyRequest(), timeout=30)
+        # Has a checkpoint signed first, so that one vouches for the backup.
+        with suppress(LeafscarError), local_client() as client:
+            client.audit.ProveConsistency(ProveConsistencyRequest(), timeout=30)
         stack.back_up(folder, with_keys=not without_keys)
     keys = (
         "It cannot be restored without the key file."
@@ -51,18 +53,30 @@ def restore(
 ) -> None:
     """Put a backup in place of the local stack's database, and `recover`.
 
-    Later searches and ingests are lost. Later erasures, holds, retention periods and revocations stand.
+    The present database is backed up first. Searches and ingests since the backup are lost. Later erasures,
+    deletions, changes of readers, holds, retention periods and revocations stand.
     """
     request = api.RecoverRequest(reason=reason)
-    if cause := "Give a reason for the record." * (not reason.strip()) or excess(request):
+    if not reason.strip():
+        raise InvalidArgument("Give a reason for the record.")
+    if cause := excess(request):
         raise InvalidArgument(cause)
     _warn_of_other_servers()
     with showing_steps() as show:
-        address = local_stack().restore(folder, show).address
-        with local_client(address) as client:
+        stack = local_stack()
+        replaced = stack.restore(folder, show)
+        with local_client() as client:
             show("Recovering")
             done = _recover_if_need_be(client, request)
-    _print(done, as_json)
+    mcp_key.forget_if_lost(stack.home, done.changes)
+    if replaced.cause:
+        warn(replaced.cause)
+    if as_json:
+        kept = {"replacedBackup": replaced.backup, "replacedDatabase": replaced.damaged}
+        return print(json.dumps(MessageToDict(done) | {key: str(at) for key, at in kept.items() if at}))
+    _print(done)
+    if replaced.backup or replaced.damaged:
+        console.print(f"{replaced}\nNo erasure reaches it there, so delete it when you no longer need it.")
 
 
 def recover(
@@ -71,7 +85,9 @@ def recover(
     """After a restore from a backup: list what was lost, and make lost erasures, holds and revocations again."""
     with connect(ctx) as client, errors.status("Recovering"):
         done = client.maintenance.Recover(api.RecoverRequest(reason=reason))
-    _print(done, as_json)
+    if as_json:
+        return print_json(done)
+    _print(done)
 
 
 def _recover_if_need_be(client: "Client", request: api.RecoverRequest) -> api.RecoverResponse:
@@ -82,9 +98,7 @@ def _recover_if_need_be(client: "Client", request: api.RecoverRequest) -> api.Re
     return api.RecoverResponse()
 
 
-def _print(done: api.RecoverResponse, as_json: bool) -> None:
-    if as_json:
-        return print_json(done)
+def _print(done: api.RecoverResponse) -> None:
     if not (lost := done.recovery).epoch:
         return console.print("Restored. The backup has all that the checkpoints here vouch for.")
     console.print(
@@ -102,7 +116,7 @@ def _print(done: api.RecoverResponse, as_json: bool) -> None:
                 console.print(f"  {when(change.time)}  {one_line(change.description)}")
     since = when(done.lost_since) if done.HasField("lost_since") else "the start"
     console.print(
-        f"Searches, ingests, deletions and changes of readers since {since} are gone. Ingest those again.",
+        f"Searches and ingests since {since} are gone. Ingest those documents again.",
         style="yellow",
     )
 

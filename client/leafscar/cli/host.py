@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from leafscar.distribution import NotInstalled
-from leafscar.home import Home, Status
+from leafscar.home import Home, Replaced, Status
 from leafscar.v1.maintenance_pb2 import Check
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Stack(Protocol):
 
     def back_up(self, folder: Path, *, with_keys: bool) -> None: ...
 
-    def restore(self, folder: Path, progress: Callable[[str], None], /) -> Status: ...
+    def restore(self, folder: Path, progress: Callable[[str], None], /) -> Replaced: ...
 
     def down(self) -> None: ...
 

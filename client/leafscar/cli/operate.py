@@ -1,12 +1,15 @@
 """Commands for whoever runs the service. Those that are no RPC go through the `host`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
+from leafscar.cli import mcp_key
 from leafscar.cli.checks import print_checks
 from leafscar.cli.common import (
     Destination,
@@ -19,8 +22,11 @@ from leafscar.cli.common import (
     warn,
 )
 from leafscar.cli.host import host
-from leafscar.errors import LedgerBroken
+from leafscar.errors import LedgerBroken, Unauthenticated
 from leafscar.v1 import maintenance_pb2 as api
+
+if TYPE_CHECKING:
+    from leafscar.client import AsyncClient
 
 keys_app = typer.Typer(help="Make, rotate and show the ledger's keys.", no_args_is_help=True)
 checkpoints_app = typer.Typer(help="Copy what is published outside the database.", no_args_is_help=True)
@@ -46,11 +52,30 @@ def mcp(
     ] = None,
 ) -> None:
     """Offer deep search and quick search to an MCP client, over standard input and output."""
-    from leafscar.client import AsyncClient
     from leafscar.mcp import build_server
 
-    destination = ctx.ensure_object(Destination)
-    build_server(lambda: AsyncClient(destination.address, **destination.credentials), corpus).run()
+    build_server(partial(_mcp_client, ctx.ensure_object(Destination)), corpus).run()
+
+
+@asynccontextmanager
+async def _mcp_client(to: Destination) -> AsyncIterator["AsyncClient"]:
+    """Where a client would fall back on the local admin's token, this has a key of its own."""
+    from leafscar.client import AsyncClient
+    from leafscar.client.target import Credentials, Target
+
+    target = Target.find(to.address, cast(Credentials, to.credentials))
+    if not (home := target.local) or target.token != home.token():
+        async with AsyncClient(to.address, **to.credentials) as client:
+            yield client
+        return
+    try:
+        async with AsyncClient(token=mcp_key.token(home)) as client:
+            yield client
+    except Unauthenticated:
+        raise Unauthenticated(
+            "The key of `leafscar mcp` was revoked, or lost in a restore. "
+            f"For a new one, the stack's owner can delete {home.mcp_key_file}."
+        ) from None
 
 
 def doctor(ctx: typer.Context, as_json: JsonFlag = False) -> None:

@@ -64,10 +64,11 @@ def showing_steps() -> Iterator[Callable[[str], None]]:
     show("Ready")
 
 
-def local_client(address: str | None) -> "Client":
+def local_client() -> "Client":
     from leafscar.client import Client
 
-    return Client(address, token=Home.from_environment().token(), tls=False)
+    address, token = Home.from_environment().connection()  # Whatever the variables name.
+    return Client(address, token=token, tls=False)
 
 
 def local_stack() -> Stack:
@@ -85,7 +86,7 @@ def _show(found: Status, as_json: bool) -> None:
         ("metricsUrl", "Metrics", found.metrics_url),
         ("verifierKey", "Verifier key", found.verifier_key),
     ]
-    health = _health(found) if found.address else GetHealthResponse()
+    health = _health() if found.address else GetHealthResponse()
     problems = [check for check in health.checks if not check.ok]
     verified = next(
         (check.detail for check in health.checks if check.name == "verification" and check.ok), None
@@ -109,13 +110,16 @@ def _show(found: Status, as_json: bool) -> None:
             f"The local stack is running{', with ' + counted(len(problems), 'problem') if problems else ''}."
         )
     lag = f"the log by {counted(health.unsealed_events, 'event')}, an index by {counted(health.index_lag, 'change')}"
-    print_fields({label: value for _, label, value in rows} | {"Behind": lag if found.running else None})
+    fields = {label: value for _, label, value in rows} | {"Behind": lag if found.running else None}
+    if found.opensearch_url:
+        fields["OpenSearch"] = f"{found.opensearch_url.rpartition('@')[2]} (`status --json` has its password)"
+    print_fields(fields)
     print_checks(problems)
 
 
-def _health(found: Status) -> GetHealthResponse:
+def _health() -> GetHealthResponse:
     try:
-        with local_client(found.address) as client:
+        with local_client() as client:
             return client.maintenance.GetHealth(GetHealthRequest(), timeout=30)
     except LeafscarError as error:
         return GetHealthResponse(

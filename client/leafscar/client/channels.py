@@ -9,11 +9,7 @@ import grpc
 
 from leafscar import errors
 from leafscar.client.deadline import timed_out
-from leafscar.client.target import Target
-
-
-class Unreachable(errors.Unavailable):
-    """No service answered. Its parent class also covers a service that answered that it cannot help."""
+from leafscar.client.target import Target, Unreachable
 
 
 class _Shareable:

@@ -11,8 +11,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, Protocol, TypeVar
 
-from leafscar.client.channels import Unreachable
 from leafscar.client.deadline import NO_DEADLINE, Deadline, timed_out
+from leafscar.client.target import Unreachable
 from leafscar.errors import DeadlineExceeded, Unavailable
 
 T = TypeVar("T")

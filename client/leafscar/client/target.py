@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import grpc
 
-from leafscar.errors import InvalidArgument
+from leafscar.errors import InvalidArgument, Unavailable
 from leafscar.home import Home
 
 _CHANNEL_OPTIONS = {
@@ -26,6 +26,10 @@ _CHANNEL_OPTIONS = {
     "grpc.http2.ping_timeout_ms": 10_000,
     "grpc.http2.max_pings_without_data": 0,
 }
+
+
+class Unreachable(Unavailable):
+    """No service answered. Its parent class also covers a service that answered that it cannot help."""
 
 
 class Credentials(TypedDict, total=False):
@@ -48,7 +52,8 @@ class Target:
     address: str
     token: str = field(repr=False)
     tls: grpc.ChannelCredentials | None = None
-    local: bool = False
+    local: Home | None = None
+    """The local stack's home, if the address is from there."""
     delegation: tuple[tuple[str, str], ...] = ()
     """The metadata that names a user."""
 
@@ -72,8 +77,9 @@ class Target:
                 raise InvalidArgument(
                     "The local stack has no TLS. Give the address of the service that does."
                 )
-            local = Home.from_environment().connection()
-            return cls(local.address, token or local.token, local=True)
+            home = Home.from_environment()
+            local = home.connection()
+            return cls(local.address, token or local.token, local=home)
         if address.startswith(("http://", "https://")):
             raise InvalidArgument("The service speaks gRPC. Give its address as HOST:PORT, with no scheme.")
         return cls(address, token, _tls(address, given))
@@ -90,6 +96,9 @@ class Target:
         return [*_CHANNEL_OPTIONS.items(), ("grpc.enable_http_proxy", int(not _is_loopback(self.address)))]
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
+        """Asked for on each call, so a client that outlives the local service sends its port nothing more."""
+        if self.local and self.local.address() != self.address:
+            raise Unreachable(f"The local stack does not answer at {self.address}. Run `leafscar up`.")
         entries = {"authorization": f"Bearer {self.token}"} if self.token else {}
         if "opentelemetry.trace" in sys.modules:  # Else the caller has no trace for a run to continue.
             from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator

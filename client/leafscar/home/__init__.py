@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from leafscar.errors import Unavailable
+from leafscar.errors import PermissionDenied, Unavailable
 
 
 class Connection(NamedTuple):
@@ -32,6 +32,21 @@ class Status:
 
 
 @dataclass(frozen=True)
+class Replaced:
+    """What became of the database that a restore replaced. It is empty if there was none."""
+
+    backup: Path | None = None
+    damaged: str = ""
+    """The URL or the folder where it is kept as it was, because it could not be backed up."""
+    cause: str = ""
+
+    def __str__(self) -> str:
+        if self.damaged:
+            return f"The replaced database could not be backed up, so it is kept at {self.damaged}"
+        return f"The replaced database is backed up in {self.backup}" if self.backup else ""
+
+
+@dataclass(frozen=True)
 class Home:
     path: Path
 
@@ -53,6 +68,10 @@ class Home:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
+    @property
+    def mcp_key_file(self) -> Path:
+        return self.path / "mcp-key.json"
+
     def token(self) -> str:
         """The admin's token, made on first use."""
         path = self.path / "token"
@@ -61,11 +80,31 @@ class Home:
             path.write_text(secrets.token_urlsafe(32))
         return path.read_text().strip()
 
-    def connection(self) -> Connection:
+    def address(self) -> str | None:
+        """The service's, for as long as it lives. After that, any user of the machine can take its port."""
         try:
-            return Connection(self.address_file.read_text(), self.token())
+            address = self.address_file.read_text()
+            return address if _is_locked(self.path / "service" / "lock") else None
         except (FileNotFoundError, NotADirectoryError):
+            return None
+        except PermissionError:
+            raise PermissionDenied(f"{self.path} is another user's. Set LEAFSCAR_HOME to your own.") from None
+
+    def connection(self) -> Connection:
+        if not (address := self.address()):
             raise Unavailable(
                 f"No local stack is running in {self.path}. Start one with `leafscar up`, "
                 "or give the address of a service."
-            ) from None
+            )
+        return Connection(address, self.token())
+
+
+def _is_locked(path: Path) -> bool:
+    import fcntl  # Windows lacks it, and has no local stack.
+
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False

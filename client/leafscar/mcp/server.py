@@ -10,7 +10,6 @@ import anyio
 from google.protobuf.json_format import MessageToDict
 from pydantic import BaseModel, Field
 
-from leafscar.client import AsyncClient
 from leafscar.client.operations import Operations
 from leafscar.distribution import version
 from leafscar.errors import InvalidArgument, LeafscarError
@@ -83,7 +82,9 @@ class _Server(MCPServer[None]):
         return await super().call_tool(name, arguments, *rest, **options)
 
 
-def build_server(connect: Callable[[], AsyncClient], only_corpus: str | None = None) -> MCPServer[None]:
+def build_server(
+    connect: Callable[[], AbstractAsyncContextManager[Operations]], only_corpus: str | None = None
+) -> MCPServer[None]:
     """One identity for all calls, as over standard input and output."""
     return server_over(lambda _: connect(), only_corpus)
 

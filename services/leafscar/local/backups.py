@@ -13,6 +13,7 @@ from leafscar.errors import FailedPrecondition, InvalidArgument
 from leafscar.home import Home
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.shelves import Folder, lacking
+from leafscar.local import account
 from leafscar.local.postgres import Postgres
 
 FORMAT = 1
@@ -29,9 +30,10 @@ class Backup:
             raise InvalidArgument(f"{self.folder} is there already, and no empty folder. Name a new one.")
         if self.folder.resolve().is_relative_to(home.checkpoints):
             raise InvalidArgument("A backup cannot go in the checkpoint folder.")
-        self.folder.mkdir(parents=True, exist_ok=True)
+        account.own_folder(self.folder)
         self.folder.chmod(0o700)
         dump = self.folder / _DUMP
+        dump.touch(mode=0o600)
         _run("pg_dump", "--format=custom", "--exclude-table-data=sessions", f"--file={dump}", database_url)
         _add_missing(home.checkpoints, self._as_home.checkpoints)
         if with_keys:

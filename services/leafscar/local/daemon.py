@@ -4,6 +4,7 @@ There is no pid file, because a pid file goes stale, gets lost, or comes to name
 Each daemon carries a tag on its command line, and is found by that in the process table.
 """
 
+import fcntl
 import hashlib
 import random
 import shutil
@@ -18,7 +19,7 @@ from pathlib import Path
 import psutil
 
 from leafscar.errors import Unavailable
-from leafscar.local.account import Identity
+from leafscar.local.account import Identity, is_ours
 
 LOOPBACK = "127.0.0.1"
 _PORTS = range(20000, 32000)  # Below the ports that the kernel gives to outgoing connections.
@@ -36,6 +37,8 @@ class Daemon(ABC):
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
         self.log = self.folder / "log"
+        self.lock = self.folder / "lock"
+        """The server holds it for as long as it lives, which a client can tell without the process table."""
         self.tag = f"leafscar-{hashlib.sha256(bytes(self.folder) + self.title.encode()).hexdigest()[:16]}"
         self._child: subprocess.Popen[bytes] | None = None
         self._log_start = 0
@@ -62,6 +65,11 @@ class Daemon(ABC):
     def running(self) -> bool:
         return self.pid is not None
 
+    @property
+    def usable(self) -> bool:
+        """Without its lock file, it is of an earlier release, or its folder was deleted under it."""
+        return self.running and self.lock.exists()
+
     def start(self) -> None:
         """Starts the server unless it runs, and returns when it answers."""
         self.launch()
@@ -69,9 +77,9 @@ class Daemon(ABC):
 
     def launch(self) -> None:
         """The first half of `start`, so that several servers can start at once."""
-        if self.running and self.log.exists():
+        if self.usable:
             return
-        self.stop()  # Children that outlived a kill, or a server whose folder was deleted under it.
+        self.stop()  # Also children that outlived a kill.
         self.folder.mkdir(parents=True, exist_ok=True)
         self._launch()
 
@@ -107,12 +115,27 @@ class Daemon(ABC):
         return self._marker in arguments
 
     def _processes(self) -> list[psutil.Process]:
-        everything = psutil.process_iter(["cmdline", "create_time"])
-        return [each for each in everything if each.info["cmdline"] and self._owns(each.info["cmdline"])]
+        """Anyone can put the tag on a command line, so the process's owner counts too."""
+        everything = psutil.process_iter(["cmdline", "create_time", "uids"])
+        tagged = (each for each in everything if each.info["cmdline"] and self._owns(each.info["cmdline"]))
+        return [each for each in tagged if is_ours(each.info["uids"].real)]
+
+    def _listens(self) -> bool:
+        """Whether the port is this server's. Another user may have taken it since it was found free."""
+        with suppress(*_GONE):
+            return any(
+                each.status == psutil.CONN_LISTEN and each.laddr[1] == self._port()
+                for process in self._processes()
+                for each in process.net_connections("tcp")
+            )
+        return False
 
     def _spawn(self, command: list[str], environment: dict[str, str], cwd: Path, identity: Identity) -> None:
         self.log.touch(mode=0o600)
-        with self.log.open("ab") as log:
+        self.lock.unlink(missing_ok=True)
+        self.lock.touch(mode=0o600)
+        with self.log.open("ab") as log, self.lock.open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
             self._log_start = log.tell()
             self._child = subprocess.Popen(
                 command,
@@ -122,6 +145,7 @@ class Daemon(ABC):
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
+                pass_fds=[lock.fileno()],
                 **identity,
             )
 

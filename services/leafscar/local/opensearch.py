@@ -1,16 +1,21 @@
-"""A single OpenSearch node on loopback. It has no security plugin: any local user can reach it."""
+"""A single OpenSearch node on loopback. A plugin of ours makes it ask for a password."""
 
+import base64
 import http.client
 import json
 import os
+import secrets
 import shutil
 import socket
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
-from leafscar.local import account, packages
+from leafscar.local import account, guard, packages, port_holder
 from leafscar.local.daemon import LOOPBACK, Daemon
 
+_USER = "leafscar"
 _MODULES = ("analysis-common", "lang-painless", "reindex", "transport-netty4")
 _JVM = (
     "-Xms512m",
@@ -41,7 +46,31 @@ class OpenSearch(Daemon):
 
     @property
     def url(self) -> str:
-        return f"http://{LOOPBACK}:{self._port()}"
+        """It holds the password."""
+        return f"http://{self._credentials}@{LOOPBACK}:{self._port()}"
+
+    def forget_password(self) -> None:
+        """The next launch makes a new one."""
+        self._password_file.unlink(missing_ok=True)
+
+    @property
+    def _password_file(self) -> Path:
+        return self.folder / "password"
+
+    @property
+    def _credentials(self) -> str:
+        return f"{_USER}:{self._password_file.read_text() if self._password_file.exists() else ''}"
+
+    @property
+    def _authorization(self) -> str:
+        return f"Basic {base64.b64encode(self._credentials.encode()).decode()}"
+
+    @property
+    def _holder_marker(self) -> str:
+        return f"-X{self.tag}"
+
+    def _owns(self, arguments: list[str]) -> bool:
+        return super()._owns(arguments) or self._holder_marker in arguments
 
     @property
     def _marker(self) -> str:
@@ -52,18 +81,36 @@ class OpenSearch(Daemon):
         distribution = prefix / "libexec" / "opensearch"
         state = account.state_folder(self.folder / "state")
         self._lay_out(state, distribution)
+        guard.install(state / "home" / "plugins" / "guard", prefix / "lib" / "jvm", distribution)
+        account.hand_over_tree(state / "home" / "plugins")
+        if sys.platform == "linux":
+            self._hold_port()
         command = [
             str(prefix / "lib" / "jvm" / "bin" / "java"),
             self._marker,
             *_JVM,
             f"-javaagent:{distribution / 'agent' / 'opensearch-agent.jar'}",
             f"-Djava.io.tmpdir={state / 'tmp'}",
+            f"-Duser.home={state / 'tmp'}",
             f"-Djdk.net.hosts.file={state / 'config' / 'hosts'}",  # Else it may ask DNS for its own name.
             f"-Dopensearch.path.home={state / 'home'}",
             f"-Dopensearch.path.conf={state / 'config'}",
             *("-cp", f"{distribution / 'lib'}/*", "org.opensearch.bootstrap.OpenSearch"),
         ]
         self._spawn(command, {"PATH": os.defpath, "LC_ALL": "C.UTF-8"}, state, account.server_identity())
+
+    def _hold_port(self) -> None:
+        with socket.socket() as held:
+            held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            held.bind((LOOPBACK, self._port()))
+            subprocess.Popen(
+                [sys.executable, self._holder_marker, "-I", "-S", port_holder.__file__],
+                cwd="/",
+                stdin=held.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
 
     def _lay_out(self, state: Path, distribution: Path) -> None:
         """Makes everything but the data afresh, so that it matches the installed version."""
@@ -89,14 +136,21 @@ class OpenSearch(Daemon):
         (state / "config" / "opensearch.yml").write_text(json.dumps(settings, indent=2))  # JSON is YAML.
         (state / "config" / "log4j2.properties").write_text(_LOGGING)
         (state / "config" / "hosts").write_text(f"{LOOPBACK} localhost {socket.gethostname()}\n")
-        account.hand_over(*disposable, *(path for folder in disposable for path in folder.rglob("*")))
+        if not self._password_file.exists() or not self._password_file.stat().st_size:
+            self._password_file.touch(mode=0o600)
+            self._password_file.write_text(secrets.token_hex(32))
+        (state / "config" / "authorization").write_text(self._authorization)
+        for folder in disposable:
+            account.hand_over_tree(folder)
 
     def _ready(self) -> bool:
+        if not self._listens():
+            return False
         # http.client, unlike urllib, takes no proxy from the environment.
         with closing(http.client.HTTPConnection(LOOPBACK, self._port(), timeout=5)) as connection:
             try:
-                connection.request("GET", "/_cluster/health?wait_for_status=yellow&timeout=1s")
-                response = connection.getresponse()
-                return response.status == 200 and self.tag.encode() in response.read()
+                path = "/_cluster/health?wait_for_status=yellow&timeout=1s"
+                connection.request("GET", path, headers={"Authorization": self._authorization})
+                return connection.getresponse().status == 200
             except (OSError, http.client.HTTPException):
                 return False

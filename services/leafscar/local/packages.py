@@ -12,7 +12,8 @@ from pathlib import Path
 
 from leafscar.errors import Unavailable
 
-SERVERS = ("opensearch==3.5.0", "postgresql==18.6", "pgvector==0.8.1")
+OPENSEARCH_VERSION = "3.5.0"
+SERVERS = (f"opensearch=={OPENSEARCH_VERSION}", "postgresql==18.6", "pgvector==0.8.1")
 
 Progress = Callable[[str], None]
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 from urllib.parse import quote
 
@@ -43,7 +44,6 @@ class Postgres(Daemon):
     def __init__(self, folder: Path, settings: dict[str, str] | None = None) -> None:
         super().__init__(folder)
         self._settings = _DEFAULTS | (settings or {})
-        self._sockets = Path("/tmp") / self.tag  # A socket's path may be only about 100 bytes long.
 
     @property
     def url(self) -> str:
@@ -56,10 +56,14 @@ class Postgres(Daemon):
 
     def create_database(self, name: str) -> str:
         """Creates the database unless it exists, and returns the superuser's URL for it."""
-        with psycopg.connect(self.url, autocommit=True) as connection:
-            if not connection.execute("SELECT 1 FROM pg_database WHERE datname = %s", [name]).fetchone():
+        if not self.has_database(name):
+            with psycopg.connect(self.url, autocommit=True) as connection:
                 connection.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
         return self.url_for(name)
+
+    def has_database(self, name: str) -> bool:
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            return bool(connection.execute("SELECT 1 FROM pg_database WHERE datname = %s", [name]).fetchone())
 
     def drop_database(self, name: str) -> None:
         with psycopg.connect(self.url, autocommit=True) as connection:
@@ -67,17 +71,29 @@ class Postgres(Daemon):
                 sql.SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(sql.Identifier(name))
             )
 
-    def replace_database(self, name: str, by: str) -> None:
-        """`by` takes the other's place, in one step."""
-        former, rename = f"{name}_replaced", sql.SQL("ALTER DATABASE {} RENAME TO {}")
-        self.drop_database(former)
+    def replace_database(self, name: str, by: str, former: str) -> None:
+        """`by` takes the other's place in one step, and that one is renamed to `former`."""
+        rename = sql.SQL("ALTER DATABASE {} RENAME TO {}")
         with psycopg.connect(self.url) as connection:
             connection.execute(
                 "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [name]
             )
             for names in ((name, former), (by, name)):
                 connection.execute(rename.format(*map(sql.Identifier, names)))
-        self.drop_database(former)
+
+    def start_afresh(self, keep_as: str) -> Path:
+        """Starts a new cluster in place of one that does not start, and returns where that one is kept."""
+        self.stop()
+        data = (self.folder / "state").resolve() / "data"
+        kept = data.rename(data.with_name(keep_as))
+        try:
+            self.start()
+        except Unavailable:  # So the fault was not the cluster's.
+            self.stop()
+            shutil.rmtree(data, ignore_errors=True)
+            kept.rename(data)
+            raise
+        return kept
 
     def login_url(self, database: str, role: str) -> str:
         """The URL of a user that has the rights of `role` and no others. Creates that user if need be."""
@@ -98,6 +114,20 @@ class Postgres(Daemon):
         shutil.rmtree(self._sockets, ignore_errors=True)
 
     @property
+    def _sockets(self) -> Path:
+        """It is in /tmp because a socket's path may be only about 100 bytes long."""
+        chosen = self.folder / "sockets"
+        return Path(chosen.read_text()) if chosen.exists() else Path("/tmp") / self.tag
+
+    def _claim_sockets(self) -> Path:
+        """As with a port, it keeps its folder unless another user has taken that."""
+        try:
+            self._sockets.mkdir(mode=0o700)
+        except FileExistsError:  # `stop` has removed any of ours.
+            (self.folder / "sockets").write_text(tempfile.mkdtemp(prefix=f"{self.tag}-", dir="/tmp"))
+        return account.private_folder(self._sockets)
+
+    @property
     def _marker(self) -> str:
         return f"--cluster-name={self.tag}"
 
@@ -111,7 +141,7 @@ class Postgres(Daemon):
         if not data.exists():
             self._initialise(data)
         _clear_stale_lock(data)
-        settings = self._settings | {"unix_socket_directories": str(account.private_folder(self._sockets))}
+        settings = self._settings | {"unix_socket_directories": str(self._claim_sockets())}
         command = [str(self.binary("postgres")), "-D", str(data), self._marker]
         command += [f"--{name}={value}" for name, value in settings.items()]
         self._spawn(command, _ENVIRONMENT, state, account.server_identity())
@@ -119,6 +149,10 @@ class Postgres(Daemon):
     def _initialise(self, data: Path) -> None:
         draft = data.with_name("draft")  # So that an interrupted initdb is not taken for a cluster.
         shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(mode=0o700)
+        if identity := account.named_identity():
+            os.chown(draft, identity["user"], identity["group"])
+            account.close(data.parent)
         command = [str(self.binary("initdb")), *_INITDB, str(draft)]
         done = subprocess.run(
             command,
@@ -126,10 +160,11 @@ class Postgres(Daemon):
             cwd=data.parent,
             capture_output=True,
             text=True,
-            **account.server_identity(),
+            **identity,
         )
         if done.returncode:
             raise Unavailable(f"Could not create a PostgreSQL cluster in {data}:\n{done.stderr.strip()}")
+        account.hand_over_tree(draft)
         draft.rename(data)
 
     def _ready(self) -> bool:

@@ -47,8 +47,13 @@ class Service(Daemon):
         except (FileNotFoundError, ValueError):
             return {}
 
+    @property
+    def is_as_asked(self) -> bool:
+        """It is running, with these settings."""
+        return self.usable and self._settings.items() <= self.started_with.items()
+
     def launch(self) -> None:
-        if not self._settings.items() <= self.started_with.items():
+        if not self.is_as_asked:
             self.stop()  # For one, OpenSearch may have come back on another port.
         super().launch()
 
@@ -83,4 +88,4 @@ class Service(Daemon):
                 )
             except grpc.RpcError:
                 return False
-        return bool(reply.status == health_pb2.HealthCheckResponse.SERVING)
+        return bool(reply.status == health_pb2.HealthCheckResponse.SERVING) and self._listens()

@@ -2,17 +2,19 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from leafscar.errors import FailedPrecondition, Unavailable
-from leafscar.home import Home, Status
+from leafscar.errors import FailedPrecondition, LeafscarError, Unavailable
+from leafscar.home import Home, Replaced, Status
 from leafscar.ledger.keys import Keyring
-from leafscar.local import packages
+from leafscar.local import account, packages
 from leafscar.local.backups import Backup
 from leafscar.local.opensearch import OpenSearch
 from leafscar.local.packages import Progress, quiet
@@ -42,7 +44,9 @@ class Stack:
         variables change a setting of it.
         """
         with self._alone("start the local stack", progress):
-            self._up(progress, self.service.started_with)
+            remembered = self.service.started_with
+            self._close_home()
+            self._up(progress, remembered)
         return self.status()
 
     def back_up(self, folder: Path, *, with_keys: bool = True) -> None:
@@ -52,27 +56,37 @@ class Stack:
         with self._alone("write the backup", quiet):
             Backup(folder).write(self.home, self.postgres.url_for(DATABASE), with_keys=with_keys)
 
-    def restore(self, folder: Path, progress: Progress = quiet) -> Status:
+    def restore(self, folder: Path, progress: Progress = quiet) -> Replaced:
         """Puts a backup's database in place of the present one, once it has loaded in full, and starts on it."""
         backup, draft = Backup(folder), f"{DATABASE}_restoring"
+        stamp = f"{datetime.now(UTC):%Y%m%d_%H%M%S}"
         with self._alone("restore the backup", progress):
             backup.check(self.home)
+            remembered = self.service.started_with
+            self._close_home()
             backup.furnish(self.home)
             packages.install(progress=progress)
-            self.postgres.start()
+            replaced = self._start_postgres(stamp)
+            if replaced.damaged:
+                progress(str(replaced))
             progress("Loading the backup")
             try:
                 _migrate(self._afresh(draft))  # A new cluster lacks the roles that the dump names.
                 backup.load(url := self._afresh(draft))
                 _migrate(url)
-                remembered = self.service.started_with
-                self.service.stop()  # It publishes its last holds, revocations and erasures as it goes.
+                self._stop_service()  # It publishes its last holds, revocations and erasures as it goes.
+                former = f"{DATABASE}_before_{stamp}"
+                if had_one := self.postgres.has_database(DATABASE):
+                    replaced = self._back_up_present(stamp, former)
+                    progress(str(replaced))
                 self.postgres.create_database(DATABASE)
-                self.postgres.replace_database(DATABASE, by=draft)
+                self.postgres.replace_database(DATABASE, by=draft, former=former)
+                if replaced.backup or not had_one:
+                    self.postgres.drop_database(former)
             finally:
                 self.postgres.drop_database(draft)
             self._up(progress, remembered)
-        return self.status()
+        return replaced
 
     def down(self) -> None:
         """Stops every process. The data stays."""
@@ -81,7 +95,6 @@ class Stack:
             return
         with packages.locked(self.home.path / "lock"):
             self._down()
-            self.home.address_file.unlink(missing_ok=True)
 
     def status(self) -> Status:
         pid = self.service.pid
@@ -120,7 +133,7 @@ class Stack:
     @contextmanager
     def _alone(self, work: str, progress: Progress) -> Iterator[None]:
         try:
-            self.home.path.mkdir(parents=True, exist_ok=True)
+            account.own_folder(self.home.path)
             with packages.locked(self.home.path / "lock", lambda: progress("Waiting for another command")):
                 yield
         except OSError as error:
@@ -129,13 +142,22 @@ class Stack:
                 "choose where the stack keeps its state and its programs."
             ) from error
 
+    def _close_home(self) -> None:
+        """Servers of an earlier release go first: they are open to other users, and may run as another."""
+        if any(daemon.running and not daemon.usable for daemon in (self.postgres, self.opensearch)):
+            self._down()
+        account.close(self.home.path)
+
     def _up(self, progress: Progress, remembered: dict[str, str]) -> None:
         packages.install(progress=progress)
         progress("Starting PostgreSQL")
+        if not self.opensearch.running:
+            self._stop_service()  # It would go on sending to a port that is about to be free.
+            self.opensearch.forget_password()
         self.opensearch.launch()  # The slowest, so it starts while the rest is set up.
         self.postgres.start()
         if remembered.get(_RELEASE) != version("leafscar"):
-            self.service.stop()  # The schema may have to change.
+            self._stop_service()  # The schema may have to change.
         if not self.service.running or not self.home.key_file.exists():
             progress("Preparing the database")
             self._prepare()
@@ -143,6 +165,8 @@ class Stack:
         self.opensearch.wait()
         progress("Starting the service")
         self.service = Service(self.service.folder, remembered | self._settings())
+        if not self.service.is_as_asked:
+            self._stop_service()
         self.service.start()
         self.home.address_file.write_text(self.service.address)
 
@@ -154,12 +178,37 @@ class Stack:
             Keyring.create(self.home.key_file)
         self.home.checkpoints.mkdir(exist_ok=True)
 
+    def _start_postgres(self, stamp: str) -> Replaced:
+        self.postgres.launch()
+        try:
+            self.postgres.wait()
+        except Unavailable as error:
+            kept = self.postgres.start_afresh(keep_as=f"data_before_{stamp}")
+            return Replaced(damaged=str(kept), cause=str(error))
+        return Replaced()
+
+    def _back_up_present(self, stamp: str, former: str) -> Replaced:
+        """A database that cannot be dumped stays in the cluster, as `former`."""
+        folder = self.home.path / "backups" / f"before_{stamp}"
+        try:
+            Backup(folder).write(self.home, self.postgres.url_for(DATABASE), with_keys=True)
+        except (LeafscarError, OSError) as error:
+            shutil.rmtree(folder, ignore_errors=True)
+            return Replaced(damaged=self.postgres.url_for(former), cause=str(error))
+        return Replaced(backup=folder)
+
     def _afresh(self, database: str) -> str:
         self.postgres.drop_database(database)
         return self.postgres.create_database(database)
 
+    def _stop_service(self) -> None:
+        if self.home.address_file.exists():
+            self.home.address_file.unlink()  # Clients stop sending before the port is free.
+        self.service.stop()
+
     def _down(self) -> None:
-        for daemon in (self.service, self.opensearch, self.postgres):
+        self._stop_service()
+        for daemon in (self.opensearch, self.postgres):
             daemon.stop()
 
 

@@ -3,14 +3,63 @@
 import os
 import signal
 import socket
+import subprocess
+from urllib.parse import urlsplit
 
 import psutil
 import psycopg
+import pytest
+from opensearchpy import OpenSearch, exceptions
 
+from leafscar.client import Client
+from leafscar.errors import Unavailable
 from tests.support.cli import leafscar
+from tests.support.site import eventually
 
 
-async def test_demo_then_a_crash_and_a_taken_port_then_down(stack):
+def check_closed_to_others(stack, url, printed):
+    password, port = urlsplit(url).password, urlsplit(url).port
+    with OpenSearch(url) as owner:
+        assert owner.count(index="leafscar-*")["count"]
+    for credentials in ("", "leafscar:@", f"leafscar:{password[:-1]}@"):
+        with OpenSearch(f"http://{credentials}127.0.0.1:{port}") as other:
+            for request in (
+                "GET /",
+                "GET /_search",
+                "GET /_cat/indices",
+                "GET /_nodes",
+                "DELETE /leafscar-*",
+            ):
+                with pytest.raises(exceptions.AuthenticationException):
+                    other.transport.perform_request(*request.split())
+    sockets = psutil.Process(stack.opensearch.pid).net_connections()
+    assert [each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN] == [port]
+
+    commands = [" ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])]
+    logs = [daemon.log.read_text() for daemon in (stack.service, stack.opensearch, stack.postgres)]
+    for secret in (password, stack.home.token()):
+        assert secret not in " ".join([printed, *commands, *logs])
+    assert stack.home.path.stat().st_mode & 0o067 == 0
+    if os.geteuid() == 0:
+        places = [
+            stack.postgres._sockets,
+            *((each.folder / "state").resolve() for each in (stack.postgres, stack.opensearch)),
+        ]
+        for place in (stack.home.path, *places):
+            assert subprocess.run(["test", "-x", place], user=65534, group=65534, extra_groups=[]).returncode
+
+
+async def crash(daemon):
+    async def gone():
+        return not psutil.pid_exists(pid) or (psutil.Process(pid).num_threads() == 1 and not daemon.running)
+
+    os.kill(pid := daemon.pid, signal.SIGKILL)
+    await eventually(gone)
+
+
+async def test_demo_then_a_crash_and_a_taken_port_then_down(stack, monkeypatch):
+    stack.home.path.mkdir(mode=0o755)  # As earlier releases made it.
+    monkeypatch.setenv("LEAFSCAR_HOME", str(stack.home.path))
     home = {"LEAFSCAR_HOME": stack.home.path}
     demo = (await leafscar(None, "demo", **home, LEAFSCAR_MAX_TURNS="20")).out
     for shown in ("Turn 2", "prune", "£2,400,000", "audit verify"):
@@ -18,10 +67,24 @@ async def test_demo_then_a_crash_and_a_taken_port_then_down(stack):
 
     [before] = (await leafscar(None, "status", "--json", **home)).lines
     assert before.keys() >= {"address", "pid", "databaseUrl", "metricsUrl", "verifierKey"}
-    os.kill(before["pid"], signal.SIGKILL)
-    assert "leafscar up" in (await leafscar(None, "corpus", "list", status=1, **home)).err
-    with socket.create_server(("127.0.0.1", int(before["address"].partition(":")[2]))):
-        [after] = (await leafscar(None, "up", "--json", **home)).lines
+    check_closed_to_others(
+        stack, before["opensearchUrl"], demo + (await leafscar(None, "status", **home)).out
+    )
+
+    await crash(stack.opensearch)
+    with pytest.raises(OSError, match="in use"):  # The service still sends queries and passages there.
+        socket.create_server(("127.0.0.1", urlsplit(before["opensearchUrl"]).port))
+    with Client(patience=0) as earlier:
+        await crash(stack.service)
+        with socket.create_server(("127.0.0.1", int(before["address"].partition(":")[2]))) as taken:
+            assert "leafscar up" in (await leafscar(None, "corpus", "list", status=1, **home)).err
+            [after] = (await leafscar(None, "up", "--json", **home)).lines
+            with pytest.raises(Unavailable, match="leafscar up"):
+                earlier.corpora()
+            taken.setblocking(False)
+            with pytest.raises(BlockingIOError):  # Nothing has connected, so no token has gone there.
+                taken.accept()
+    assert urlsplit(after["opensearchUrl"]).password != urlsplit(before["opensearchUrl"]).password
     assert stack.service.started_with["LEAFSCAR_MAX_TURNS"] == "20"
     assert after["address"] != before["address"]
     assert (await leafscar(None, "search", "demo", "Kestrel", "--json", **home)).lines[0]["results"]

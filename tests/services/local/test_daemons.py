@@ -17,6 +17,9 @@ from leafscar.home import Home
 from leafscar.local import account, packages
 from leafscar.local.daemon import LOOPBACK, Daemon
 from leafscar.local.postgres import Postgres
+from leafscar.local.stack import Stack
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs a second user")
 
 
 class Listener(Daemon):
@@ -133,6 +136,58 @@ def test_stopping_postgres_leaves_no_process_though_a_client_is_connected(cluste
     assert len(family) > 3
     assert not [process for process in family if process.is_running()]
     cluster.start()
+
+
+def test_postgres_leaves_a_socket_folder_that_someone_else_has_made(cluster, tmp_path):
+    cluster.stop()
+    (taken := cluster._sockets).symlink_to(tmp_path)
+    try:
+        cluster.start()
+    finally:
+        taken.unlink()
+    assert value(cluster.url, "SHOW unix_socket_directories") != str(taken)
+    assert not list(tmp_path.iterdir())
+
+
+@as_root
+def test_a_cluster_that_belonged_to_nobody_is_taken_from_that_user(cluster):
+    cluster.stop()
+    state = (cluster.folder / "state").resolve()
+    for path in (state, *state.rglob("*")):
+        os.chown(path, 65534, 65534)
+    cluster.start()
+    assert {path.stat().st_uid for path in (state, state / "data")} == {account.server_identity()["user"]}
+
+
+def test_a_cluster_that_does_not_start_is_kept_beside_a_new_one(cluster):
+    cluster.create_database("former")
+    cluster.stop()
+    (cluster.folder / "state" / "data" / "global" / "pg_control").unlink()
+    with pytest.raises(Unavailable, match="stopped while starting"):
+        cluster.start()
+    kept = cluster.start_afresh(keep_as="damaged")
+    assert ((kept / "base").is_dir(), cluster.has_database("former")) == (True, False)
+
+
+@as_root
+def test_another_users_process_with_the_tag_is_not_taken_for_the_daemon(listener):
+    with subprocess.Popen(["sh", "-c", "read _", listener._marker], stdin=subprocess.PIPE, user=54321):
+        assert not listener.running
+
+
+def test_a_daemon_of_an_earlier_release_is_started_again(listener):
+    listener.start()
+    earlier = listener.pid
+    listener.lock.unlink()
+    listener.start()
+    assert listener.pid != earlier
+
+
+def test_a_shared_folder_is_refused_as_a_home_and_left_as_it_is(tmp_path):
+    tmp_path.chmod(0o1777)
+    with pytest.raises(FailedPrecondition, match="shared"):
+        Stack(Home(tmp_path)).up()
+    assert (tmp_path.stat().st_mode & 0o7777, list(tmp_path.iterdir())) == (0o1777, [])
 
 
 def test_a_link_is_not_taken_for_a_private_folder(tmp_path):
