@@ -4,64 +4,83 @@ The libraries are imported when first needed: a client that ingests only dicts h
 """
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
 
 from leafscar.distribution import extra
 from leafscar.errors import InvalidArgument
 from leafscar.readers.draft import well_formed
 
-_WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-_UNICODE = ("utf-8", "utf-8-sig", *_WIDE)
-_USUAL = (*_UNICODE, "ascii", "cp1252")
-_PLAIN_TO_SEE = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "ascii", "cp1252")  # UTF-16 only by its mark.
-# Thai and the other Latin code pages are left out, as chardet takes many a western table for them.
-_OTHER_SCRIPTS = (
-    "big5hkscs", "cp932", "cp949", "euc_jis_2004", "gb18030",
-    "cp1251", "cp1253", "cp1255", "cp1256", "koi8-r", "koi8-u",
-)  # fmt: skip
-_LEAST_CONFIDENCE = 0.1  # Below it, another script is more often a stray accent among figures.
+_UNMARKED = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+_WIDE = ("utf-16", "utf-32", *_UNMARKED)
+_UTF_8 = ("utf-8", "utf-8-sig")
+_UNICODE = (*_UTF_8, *_WIDE)
+_LEAST_CONFIDENCE = 0.12  # chardet is right about a sentence from here up, and about a table only by chance.
 # What declares UTF-16 in ASCII is not UTF-16, and the other two are a browser's placeholders.
 _EMPTY_DECLARATIONS = ("utf-16le", "utf-16be", "replacement", "x-user-defined")
 
 
-def decode(data: bytes, declared: str | None = None, *, encoding: str | None = None) -> str:
+def decode(
+    data: bytes,
+    declared: str | None = None,
+    *,
+    encoding: str | None = None,
+    notice: Callable[[str], None] = lambda _: None,
+) -> str:
     """The text, with no byte-order mark and with `\\n` for every line ending.
 
-    `declared` is what the file says of itself. `encoding` is what the caller says, and overrides all else.
+    `declared` is what the file says of itself, and `encoding` what the caller says. Unicode shows in the bytes,
+    so that outweighs both. `notice` is told where the text may be wrong.
     """
-    text = _decode_as(data, encoding) if encoding else decode_narrow(data, declared)
+    found, confidence = _detect(data)
+    charset = _declared_codec(declared) if declared else None
+    if charset and found in _UNMARKED:  # A stray NUL is enough to suggest these.
+        found = None
+    if encoding:
+        text = _decode_as(data, found if found in _UTF_8 and data.strip() else encoding)
+    elif charset and found not in _UNICODE and not (found and charset == "utf-8"):
+        text = data.decode(charset, "replace")
+    elif found is None:
+        raise _binary()
+    elif found in _UNICODE or data.isascii():
+        text = data.decode(found, "replace")
+    elif _is_mostly_utf_8(data):
+        raise _stray_byte(data)
+    elif confidence < _LEAST_CONFIDENCE:
+        raise _in_doubt()
+    else:
+        # Its confidence is in the language, so English with a few Polish names passes for Windows-1252.
+        notice(f"Its encoding is taken to be {found}. If letters come out wrong, name it with --encoding.")
+        text = data.decode(found, "replace")
+    if "\ufffd" in text:
+        notice("Some of its characters are damaged, and are read as \ufffd.")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
-def decode_narrow(data: bytes, declared: str | None = None) -> str:
-    """The text as it stands. Unicode shows in the bytes, so that outweighs what is declared."""
-    charset = _declared_codec(declared) if declared else None
-    found, confidence = _detect(data, _PLAIN_TO_SEE if charset else _USUAL + _OTHER_SCRIPTS)
-    if charset and found not in _UNICODE and not (found and charset == "utf-8"):
-        return data.decode(charset, "replace")
-    if found is None:
-        raise InvalidArgument(
-            "It is binary data, not text. Check that its extension is right, or name its --encoding."
-        )
-    if found in _OTHER_SCRIPTS and confidence < _LEAST_CONFIDENCE:
-        raise InvalidArgument(
-            "Its encoding is in doubt. Save it as UTF-8, or name it, as in --encoding windows-1252."
-        )
-    return data.decode(found, "replace")
-
-
 def decode_escaped(text: str, encoding: str | None = None) -> str:
-    """For a name, a header or a line that Python has read, keeping as surrogates what it could not."""
+    """For a name, a header or a line that Python has read, keeping as surrogates what it could not.
+
+    These are too short for chardet to be sure, so a weak guess holds if Windows-1252 reads the same.
+    """
     if text == well_formed(text):
         return text
     data = text.encode("utf-8", "surrogateescape")
-    return _decode_as(data, encoding) if encoding else decode_narrow(data)
+    if encoding:
+        return _decode_as(data, encoding)
+    found, confidence = _detect(data)
+    if found is None:
+        raise _binary()
+    if found not in _UNICODE and _is_mostly_utf_8(data):
+        raise _stray_byte(data)
+    text = data.decode(found, "replace")
+    if confidence < _LEAST_CONFIDENCE and text != data.decode("cp1252", "replace"):
+        raise _in_doubt()
+    return text
 
 
 def wide_encoding(head: bytes) -> str | None:
     """UTF-16 or UTF-32, if a file that begins so is in either. Those cannot be split into lines as bytes."""
-    found, _ = _detect(head, _USUAL)
+    found, _ = _detect(head)
     return found if found in _WIDE else None
 
 
@@ -79,6 +98,31 @@ def not_in(encoding: str) -> InvalidArgument:
     return InvalidArgument(f"It has bytes that are not {encoding}. Name another --encoding, or none.")
 
 
+def _binary() -> InvalidArgument:
+    return InvalidArgument(
+        "It is binary data, not text. Check that its extension is right, or name its --encoding."
+    )
+
+
+def _in_doubt() -> InvalidArgument:
+    return InvalidArgument(
+        "Its encoding is in doubt. Save it as UTF-8, or name it, as in --encoding windows-1252."
+    )
+
+
+def _is_mostly_utf_8(data: bytes) -> bool:
+    """chardet would be sure of a code page for it, in which every accent but the stray one is garbled."""
+    valid = data.decode("utf-8", "ignore")
+    return len(valid) - len(valid.encode("ascii", "ignore")) >= len(data) - len(valid.encode())
+
+
+def _stray_byte(data: bytes) -> InvalidArgument:
+    line = data.decode("utf-8", "replace").partition("\ufffd")[0].count("\n") + 1
+    return InvalidArgument(
+        f"It is UTF-8 but for a stray byte on line {line:,}, so no --encoding fits. Mend that."
+    )
+
+
 def _decode_as(data: bytes, encoding: str) -> str:
     try:
         return data.decode(encoding)
@@ -86,7 +130,7 @@ def _decode_as(data: bytes, encoding: str) -> str:
         raise not_in(encoding) from None
 
 
-def _detect(data: bytes, candidates: Sequence[str]) -> tuple[str | None, float]:
+def _detect(data: bytes) -> tuple[str | None, float]:
     """The encoding, or None for binary data, and chardet's confidence in it."""
     with extra("readers"):
         import chardet
@@ -94,7 +138,6 @@ def _detect(data: bytes, candidates: Sequence[str]) -> tuple[str | None, float]:
     found = chardet.detect(
         data,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
-        include_encodings=candidates,
         max_bytes=len(data) or 1,  # The first accent may be on the last line.
         prefer_superset=True,
         compat_names=False,

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, BinaryIO
 from leafscar.errors import InvalidArgument
 from leafscar.readers import limits
 from leafscar.readers.decoding import decode
-from leafscar.readers.draft import Draft
+from leafscar.readers.draft import Draft, one_line
+from leafscar.readers.grid import Cell
 from leafscar.readers.reading import USUAL, Reading
-from leafscar.readers.tables import write_table
+from leafscar.readers.side_by_side import write_grid
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -23,7 +24,8 @@ _DECLARED = re.compile(r'"?sep=(.)"?[,;]*\n', re.IGNORECASE)  # Excel's own hint
 
 
 def read_delimited(file: BinaryIO, reading: Reading = USUAL) -> Draft:
-    text, draft = decode(file.read(), encoding=reading.encoding), Draft()
+    draft = Draft()
+    text = decode(file.read(), encoding=reading.encoding, notice=draft.notice)
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_FILE_BYTES))
     if declared := _DECLARED.match(text):
         text, delimiter = text[declared.end() :], declared[1]
@@ -31,7 +33,8 @@ def read_delimited(file: BinaryIO, reading: Reading = USUAL) -> Draft:
         delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text[:200_000], candidate))
     if not _regularity(text[:200_000], delimiter)[0]:
         delimiter = "\t"  # One column, in which a comma is just a comma.
-    write_table(draft, _rows(text, delimiter))
+    rows = (enumerate(map(one_line, row)) for row in _rows(text, delimiter))
+    write_grid(draft, ([Cell(value, column) for column, value in row if value] for row in rows), headed=True)
     return draft
 
 

@@ -33,9 +33,9 @@ def read_epub(file: BinaryIO, reading: Reading = USUAL) -> Draft:
         ]
 
     draft.title = book.findtext(".//{*}title", "")
-    css = "\n".join(decode(package.markup(part)) for part in parts("text/css"))
+    css = "\n".join(package.markup(part).decode(errors="replace") for part in parts("text/css"))
     for chapter in filter(package.__contains__, chapters):
-        write_html(draft, decode(package.markup(chapter), "utf-8"), reading, css=css)
+        write_html(draft, decode(package.markup(chapter), "utf-8", notice=draft.notice), reading, css=css)
     if missing := [chapter for chapter in chapters if chapter not in package]:
         draft.gaps.append(f"Chapters are missing from the file: {listed(missing)}.")
     write_pictures(

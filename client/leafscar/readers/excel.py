@@ -21,11 +21,17 @@ from leafscar.readers.package import LINK_ID, Package
 from leafscar.readers.pictures import write_objects, write_shapes
 from leafscar.readers.reading import USUAL, Reading
 from leafscar.readers.runs import Run, marked
-from leafscar.readers.sheets import Place, Sheet, note_hidden, write_sheet
+from leafscar.readers.sheets import Place, Sheet, margin_text, note_hidden, write_sheet
 from leafscar.readers.symbols import in_font
 
 _TRUE = ("1", "true")
 _MERGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3}\d+):([A-Z]{1,3}\d+)""")
+_FILTER = re.compile(rb"""autoFilter\s[^<>]*?\bref=["'][A-Z]+(\d+):[A-Z]+(\d+)""")
+_MARGINS = {
+    f"{page}{edge}": f"Page {edge.lower()}"
+    for page in ("odd", "even", "first")
+    for edge in ("Header", "Footer")
+}
 _EASTERN_DATES = dict.fromkeys((*range(27, 37), *range(50, 59)), "yyyy-mm-dd")  # Built in, as openpyxl's are.
 
 _String = str | list[str | Run]
@@ -81,7 +87,7 @@ class _Workbook:
 
     def _write_sheet(self, sheet: Sheet, part: str) -> None:
         package = self._package
-        elements = package.stream(part, "{*}col", "{*}row")
+        elements = package.stream(part, "{*}col", "{*}row", *(f"{{*}}{tag}" for tag in _MARGINS))
         for chunk in package.chunks(part):  # They are listed after the rows that they bear on.
             sheet.merges |= {
                 _place(first.decode()): _place(last.decode()) for first, last in _MERGE.findall(chunk)
@@ -89,7 +95,9 @@ class _Workbook:
             limits.check_count(len(sheet.merges), limits.MAX_REPEATED_CELLS, "merged cells")
         for (row, column), author, text in self._comments(part):
             sheet.comments.setdefault(row, []).append((column, author, text))
-        write_sheet(self._draft, sheet, self._rows(sheet, elements))
+        margins: list[str] = []
+        write_sheet(self._draft, sheet, self._rows(sheet, elements, self._filtered(part), margins))
+        self._draft.paragraph("\n".join(dict.fromkeys(margins)))
         for form in (link.target for link in package.links(part, "vmlDrawing") if link.target in package):
             self._draft.paragraph("\n".join(_check_boxes(package.markup(form))))
         links = package.links(part)
@@ -98,16 +106,35 @@ class _Workbook:
             links += package.links(drawing)
         write_objects(self._draft, package, links, self._reading)
 
-    def _rows(self, sheet: Sheet, elements: Iterator[Any]) -> Iterator[tuple[int, Row]]:
+    def _filtered(self, part: str) -> list[range]:
+        """The rows under each filter that is in use: the sheet's own, and those of its tables."""
+        found = []
+        for each in (part, *(link.target for link in self._package.links(part, "table"))):
+            spans, in_use = [], False
+            for chunk in self._package.chunks(each) if each in self._package else ():
+                spans += _FILTER.findall(chunk)[:1]
+                in_use |= b"filterColumn" in chunk
+            if spans and in_use:
+                found.append(range(int(spans[0][0]), int(spans[0][1])))
+            limits.check_count(len(found), limits.MAX_FILTERS, "filters in a sheet")
+        return found
+
+    def _rows(
+        self, sheet: Sheet, elements: Iterator[Any], filtered: list[range], margins: list[str]
+    ) -> Iterator[tuple[int, Row]]:
+        """A row that a filter hides is data. The printed header and footer are added to `margins`."""
         number = -1
         for element in elements:
             is_hidden = element.get("hidden") in _TRUE
             if element.tag.endswith("row"):
                 number = int(float(element.get("r", number + 2))) - 1
-                if is_hidden:
+                if is_hidden and not any(number in rows for rows in filtered):
                     sheet.hidden_rows.add(number)
                 if len(element) or is_hidden:
                     yield number, list(self._cells(element))
+            elif label := _MARGINS.get(element.tag.rpartition("}")[2]):
+                if text := margin_text(element.text or ""):
+                    margins.append(f"{label}: {text}")
             elif is_hidden and len(sheet.hidden_columns) < limits.MAX_COLUMNS:
                 last = min(int(element.get("max")), limits.MAX_COLUMNS)
                 sheet.hidden_columns.update(range(max(0, int(element.get("min")) - 1), last))

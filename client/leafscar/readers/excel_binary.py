@@ -1,6 +1,7 @@
 """XLS, through xlrd, which tells what is hidden or struck out. It reads as the same workbook in XLSX does."""
 
 import io
+import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -13,16 +14,20 @@ from leafscar.readers.grid import Cell, Row
 from leafscar.readers.number_formats import speller
 from leafscar.readers.reading import USUAL, Reading
 from leafscar.readers.runs import Run, marked
-from leafscar.readers.sheets import Sheet, note_hidden, write_sheet
+from leafscar.readers.sheets import Sheet, margin_text, note_hidden, write_sheet
 from leafscar.readers.symbols import in_font
 
 _SUPERSCRIPT = 1
+_HEADER, _FOOTER, _OBJECT = 0x14, 0x15, 0x5D  # The types of records, from [MS-XLS].
+_SHAPES = {b"\x05\0": "charts", b"\x06\0": "text boxes", b"\x08\0": "pictures and embedded objects"}
 _PICTURE_STARTS = (b"\x89PNG\r\n", b"\xff\xd8\xff\xe0\x00\x10JFIF", b"\xff\xd8\xff\xe1")
 
 
 def read_xls(file: BinaryIO, reading: Reading = USUAL) -> Draft:
     data, draft, hidden = limits.read_binary(file), Draft(), []
     with _open(data) as book:
+        for what in sorted(set(_unread(book))):
+            draft.notices.append(f"Its {what} are not read. Save it as .xlsx.")
         for number in range(book.nsheets):
             source = book.sheet_by_index(number)
             if source.visibility:
@@ -45,6 +50,18 @@ def _open(data: bytes) -> Any:
         if "encrypted" in str(error):
             raise InvalidArgument(limits.ENCRYPTED) from None
         raise
+
+
+def _unread(book: Any) -> Iterator[str]:
+    """What the workbook's records hold that xlrd passes over."""
+    at = book.base
+    while at + 4 <= book.base + book.stream_len:
+        kind, size = struct.unpack_from("<HH", book.mem, at)
+        body, at = book.mem[at + 4 : at + 4 + size], at + 4 + size
+        if kind in (_HEADER, _FOOTER) and margin_text(body[3:].replace(b"\0", b"").decode("latin-1")):
+            yield "page headers and footers"
+        elif kind == _OBJECT and body[4:6] in _SHAPES:
+            yield _SHAPES[body[4:6]]
 
 
 def _sheet(source: Any) -> Sheet:

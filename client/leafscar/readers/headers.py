@@ -8,7 +8,7 @@ from itertools import pairwise
 from statistics import median_high
 
 from leafscar.readers.grid import Cell, Row
-from leafscar.readers.values import SIGNS, TICKS, is_figure, is_filler, is_usual_name, kind
+from leafscar.readers.values import SIGNS, TICKS, is_figure, is_filler, is_role, is_usual_name, kind
 
 SAMPLE_ROWS = 50
 _MOST_TIERS, _LONGEST_NAME = 5, 200
@@ -75,6 +75,8 @@ def find_header(sample: Sequence[Row], *, headed: bool) -> Header:
     tiers, body = list(sample[start:end]), sample[end:]
     if any(is_data(tier, body) for tier in tiers) or _is_list_of_terms(tiers, body, headed):
         return Header()
+    if len(tiers) == 1 and not _looks_like_names(tiers[0], body):
+        return Header()
     titles = [*sample[:start], *(tier for tier in tiers if _is_caption(tier, tiers))]
     tiers = [tier for tier in tiers if not _is_caption(tier, tiers)]
     if start and len(sample[start - 1]) > 1 and len({cell.text for cell in tiers[0]}) < len(tiers[0]):
@@ -111,6 +113,18 @@ def is_data(row: Row, below: Sequence[Row]) -> bool:
     return not any(map(columns.are_named_by, row)) and any(
         len(cell.text) > _LONGEST_NAME or " | " in cell.text or cell.text in columns.under(cell)
         for cell in row
+    )
+
+
+def _looks_like_names(row: Row, below: Sequence[Row]) -> bool:
+    """Plain words over plain words are as likely to be the first row of data."""
+    return (
+        is_marked(row, below)
+        or row[0].column > below[0][0].column
+        or any(map(Columns(below).are_named_by, row))
+        or any(is_usual_name(cell.text) and not is_role(cell.text) for cell in row)
+        or is_usual_name(row[0].text)
+        or sum(is_usual_name(cell.text) for cell in row) * 2 >= len(row)
     )
 
 

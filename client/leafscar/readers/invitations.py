@@ -23,7 +23,7 @@ _FIELDS = {
 def read_ics(file: BinaryIO, reading: Reading = USUAL) -> Draft:
     data, draft = file.read(), Draft()
     limits.check_count(data.count(b"\n"), limits.MAX_CALENDAR_LINES, "lines in a calendar")
-    text = _PADDING.sub("", decode(data, "utf-8", encoding=reading.encoding))
+    text = _PADDING.sub("", decode(data, "utf-8", encoding=reading.encoding, notice=draft.notice))
     calendar: Any
     for calendar in icalendar.Calendar.from_ical(text.encode(), multiple=True):
         for event in calendar.walk():

@@ -24,10 +24,11 @@ MAX_RTF_WORDS = 5_000_000
 MAX_RTF_DEPTH = 1000
 MAX_CALENDAR_LINES = 200_000
 MAX_MAIL_PARTS = 50_000
+MAX_FILTERS = 1000
 MAX_COLUMNS = 16_384
 MAX_REPEATED_CELLS = 2_000_000
 MAX_STYLE_SHEET_BYTES = 2 * MB
-MAX_STYLE_MATCHES = 20_000_000  # Rules that bear on the text, times elements.
+MAX_STYLE_MATCHES = 20_000_000  # Rules that bear on the text, times the elements that each may select.
 
 ENCRYPTED = "It is encrypted. Save it with no password."
 OLE = b"\xd0\xcf\x11\xe0"

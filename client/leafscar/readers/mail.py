@@ -53,10 +53,12 @@ def read_message(message: EmailMessage, reading: Reading) -> Draft:
     headers = {name: value for name in _HEADERS if (value := _header(message, name, encoding))}
     draft.paragraph("\n".join(f"{name}: {value}" for name, value in headers.items()))
     parts = list(_parts(message))
+    sheets = (part for part in parts if part.get_content_type() == "text/css" and not part.is_attachment())
+    css = "\n".join(_payload(part).decode(errors="replace") for part in sheets)  # Those of a saved page.
     for part in filter(_is_body, parts):
-        text = decode(_payload(part), part.get_content_charset(), encoding=encoding)
+        text = decode(_payload(part), part.get_content_charset(), encoding=encoding, notice=draft.notice)
         if part.get_content_subtype() == "html":
-            write_html(draft, text, reading)
+            write_html(draft, text, reading, css=css)
         else:
             draft.paragraph(text.replace(" \n", "") if part.get_param("delsp") == "yes" else text)
     _write_enclosures(draft, [part for part in parts if not _is_body(part)], reading)

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, BinaryIO
 
+from lxml import etree
+
 from leafscar.errors import InvalidArgument
 from leafscar.readers import limits
 from leafscar.readers.draft import Draft, comment, listed, one_line
@@ -20,11 +22,12 @@ from leafscar.readers.package import Package
 from leafscar.readers.pictures import write_pictures
 from leafscar.readers.reading import USUAL, Reading
 from leafscar.readers.runs import Run, all_bold, marked
-from leafscar.readers.sheets import Sheet, note_hidden, write_sheet
+from leafscar.readers.sheets import Sheet, margin_text, note_hidden, write_sheet
 from leafscar.readers.tables import nested, write_rows
 
 _LIST, _TABLE, _COLUMN = f"{TEXT}list", f"{TABLE}table", f"{TABLE}table-column"
 _BLOCKS = PARAGRAPHS | {_LIST, _TABLE}
+_TYPED = etree.XPath(".//text:p/text() | .//text:span/text()", namespaces={"text": TEXT.strip("{}")})
 _MARGINS = {"header": "Page header", "footer": "Page footer"}
 
 
@@ -170,6 +173,13 @@ class _Spreadsheet(_File):
             for shapes in table.iterchildren(f"{TABLE}shapes"):
                 self._draft.paragraph(self._text.within(shapes))
         note_hidden(self._draft, "sheets", hidden)
+        margins = [each for part in self._common for each in part.iterfind(f".//{STYLE}master-page/*")]
+        for kind, label in _MARGINS.items():
+            shown = (each for each in margins if kind in each.tag and each.get(f"{STYLE}display") != "false")
+            # Fields, such as the page's number, hold only a stand-in.
+            typed = (" ".join(map(str, _TYPED(each))).replace("&", "&&") for each in shown)
+            for text in filter(None, dict.fromkeys(map(margin_text, typed))):
+                self._draft.paragraph(f"{label}: {text}")
 
     def _rows(self, sheet: Sheet, table: Any) -> Iterator[tuple[int, Row]]:
         styles: list[str | None] = []
@@ -222,7 +232,8 @@ def _copies(draft: Draft, element: Any, cell: Cell) -> Iterator[Cell]:
 
 
 def _is_hidden(line: Any) -> bool:
-    return bool(line.get(f"{TABLE}visibility", "visible") != "visible")
+    """A row that a filter hides is data, and has `filter` here."""
+    return bool(line.get(f"{TABLE}visibility") == "collapse")
 
 
 def _level(heading: Any) -> int:

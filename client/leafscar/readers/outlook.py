@@ -95,8 +95,10 @@ def _body(properties: Properties) -> EmailMessage:
         )
     elif page := _first(properties, _HTML):
         forms.attach(_part("text/html; charset=utf-8", page.encode()))
-    elif not text and (packed := properties.binary_prop_value(_RTF)):
-        return _part("application/rtf", compressed_rtf.decompress(packed))
+    elif packed := properties.binary_prop_value(_RTF):
+        rtf = compressed_rtf.decompress(packed)
+        if not text or rb"\strike" in rtf or rb"\trowd" in rtf:  # The plain body has no marks or tables.
+            return _part("application/rtf", rtf)
     return forms
 
 

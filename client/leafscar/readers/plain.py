@@ -21,12 +21,13 @@ _BLOCK = re.compile(
 
 def read_text(file: BinaryIO, reading: Reading = USUAL) -> Draft:
     draft = Draft()
-    draft.write(decode(file.read(), encoding=reading.encoding))
+    draft.write(decode(file.read(), encoding=reading.encoding, notice=draft.notice))
     return draft
 
 
 def read_markdown(file: BinaryIO, reading: Reading = USUAL) -> Draft:
-    text, draft = decode(file.read(), encoding=reading.encoding), Draft()
+    draft = Draft()
+    text = decode(file.read(), encoding=reading.encoding, notice=draft.notice)
     front = _FRONT_MATTER.match(text)
     if front and (title := _TITLE.search(front[1])):
         draft.title = title[1].strip().strip("\"'")

@@ -11,7 +11,7 @@ class Reading:
     """Every reader gets it, and hands it on to a file's attachments and members."""
 
     encoding: str | None = None
-    """That of every text, in place of what is detected or declared."""
+    """That of every text that is not UTF-8, in place of what is detected or declared."""
     ocr: bool = False
     """Whether scans and images are read."""
     ocr_language: str = "eng"

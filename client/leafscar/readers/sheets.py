@@ -1,16 +1,21 @@
 """A spreadsheet's sheet as a section, whichever format it was saved in."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from openpyxl.utils import get_column_letter
 
-from leafscar.readers.draft import Draft, comment, listed
+from leafscar.readers.draft import Draft, comment, listed, one_line
 from leafscar.readers.grid import Row, lay_out
-from leafscar.readers.tables import write_rows
+from leafscar.readers.side_by_side import write_grid
 
 Place = tuple[int, int]
 """A row and a column, from 0."""
+
+_PRINT_CODE = re.compile(
+    r'&(?:"[^"]*"|K[\w+-]{6}|\d+|[A-Z])'
+)  # A font, a place, or a field such as the page number.
 
 
 @dataclass
@@ -29,10 +34,16 @@ class Sheet:
 def write_sheet(draft: Draft, sheet: Sheet, rows: Iterable[tuple[int, Row]]) -> None:
     shown = _Shown(sheet)
     draft.section(sheet.name)
-    write_rows(draft, lay_out(draft, shown.rows(rows), sheet.hidden_rows))
+    write_grid(draft, lay_out(draft, shown.rows(rows), sheet.hidden_rows), sheet.hidden_columns)
     draft.paragraph("\n".join(shown.comments()))
     if left_out := shown.left_out():
         draft.notices.append(f"In the sheet {sheet.name}, hidden cells are left out: {left_out}.")
+
+
+def margin_text(printed: str) -> str:
+    """The words in the header or footer of a printed sheet. "Page 1 of 2" alone is none."""
+    text = one_line("&".join(_PRINT_CODE.sub(" ", part) for part in printed.split("&&")))
+    return "" if re.fullmatch(r"\W*(?:page)?\W*(?:of)?\W*", text, re.IGNORECASE) else text
 
 
 def note_hidden(draft: Draft, what: str, names: list[str]) -> None:

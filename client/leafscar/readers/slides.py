@@ -26,7 +26,11 @@ def read_pptx(file: BinaryIO, reading: Reading = USUAL) -> Draft:
 
 
 def read_ppt(file: BinaryIO, reading: Reading = USUAL) -> Draft:
-    return _read(oxide.parse(limits.read_binary(file), "ppt"), reading)
+    draft = _read(oxide.parse(limits.read_binary(file), "ppt"), reading)
+    draft.notices.append(
+        "Struck text is not marked in a PPT, and tables may come cell by cell. Save it as .pptx."
+    )
+    return draft
 
 
 def _read(presentation: Any, reading: Reading) -> Draft:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import dropwhile, islice, takewhile
 
-from leafscar.readers.draft import Draft, one_line
-from leafscar.readers.grid import Cell, Row
+from leafscar.readers.draft import Draft
+from leafscar.readers.grid import Row
 from leafscar.readers.headers import SAMPLE_ROWS, Columns, Header, find_header, is_data, is_marked
 from leafscar.readers.values import CLOSERS, OPENERS, SIGNS, is_figure, is_filler, is_usual_name, kind
 
@@ -20,12 +20,6 @@ class _Line:
     """A blank row is above it, with at most lone cells between."""
     opens: bool = False
     """It is the first of a table."""
-
-
-def write_table(draft: Draft, cells: Iterable[Sequence[str]], *, headed: bool = True) -> None:
-    """As `write_rows`, for a format that has only the text of each cell."""
-    rows = ([Cell(text, n) for n, text in enumerate(map(one_line, row)) if text] for row in cells)
-    write_rows(draft, rows, headed=headed)
 
 
 def write_rows(draft: Draft, rows: Iterable[Row], *, headed: bool = False) -> None:
@@ -112,6 +106,7 @@ def _lines(rows: Iterable[Row]) -> Iterator[_Line]:
 def _divided(lines: Iterable[_Line]) -> Iterator[_Line]:
     """Marks where each table starts, with its titles. A sheet may hold several, and so may a statement."""
     above: deque[Row] = deque(maxlen=_GLANCE)
+    is_spaced = False  # Some writers put a blank row after every row.
     for ahead in _windows(lines, 2 * _GLANCE):
         line = ahead[0]
         first = line.cells[0]
@@ -119,11 +114,15 @@ def _divided(lines: Iterable[_Line]) -> Iterator[_Line]:
             rows = [each.cells for each in ahead]
             if line.after_gap:
                 rows = [*dropwhile(lambda row: len(row) == 1, rows)]  # Its titles.
-            if len(rows) > 1 and _is_new_header(above, rows[0], rows[1:_GLANCE], line.after_gap):
+            if len(rows) > 1 and (
+                _is_new_header(above, rows[0], rows[1:_GLANCE], line.after_gap)
+                or (line.after_gap and not is_spaced and _may_be_header(above, rows[0], rows[1:_GLANCE]))
+            ):
                 line.opens = True
                 above.clear()
         if len(line.cells) > 1:
             above.append(line.cells)
+            is_spaced = line.after_gap and not line.opens
         yield line
 
 
@@ -147,6 +146,13 @@ def _is_new_header(above: Sequence[Row], row: Row, below: Sequence[Row], after_g
         or any(old.under(cell) and (old.are_named_by(cell) or new.are_named_by(cell)) for cell in row)
     )
     return stands_out and (is_marked(row, below) or not is_data(row, below))
+
+
+def _may_be_header(above: Sequence[Row], row: Row, below: Sequence[Row]) -> bool:
+    """Plain words, with no sign that they belong under the names above."""
+    old = Columns(above)
+    fits = any(kind(cell.text) or is_filler(cell.text) or cell.text in old.under(cell) for cell in row)
+    return not fits and not is_data(row, below)
 
 
 def _windows(lines: Iterable[_Line], size: int) -> Iterator[deque[_Line]]:

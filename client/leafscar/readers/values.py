@@ -29,6 +29,7 @@ _USUAL_NAME = re.compile(
     |vendor)s?""",
     re.VERBOSE | re.IGNORECASE,
 )
+_ROLE = re.compile("client|contact|customer|employee|manager|owner|supplier|vendor", re.IGNORECASE)
 _LONGEST = 80
 TICKS = frozenset("☐☑☒✓✔✗")
 
@@ -57,6 +58,11 @@ def is_figure(text: str) -> bool:
 def is_filler(text: str) -> bool:
     """Such as a dash or `n/a`, which stands in a column of any kind."""
     return bool(_NO_VALUE.fullmatch(text))
+
+
+def is_role(text: str) -> bool:
+    """A usual name that is also a value, as in `Ada, Leeds, Manager`."""
+    return bool(_ROLE.fullmatch(text))
 
 
 def is_usual_name(text: str) -> bool:

@@ -21,10 +21,12 @@ from leafscar.readers.tables import nested, write_rows
 from leafscar.readers.web_marks import whole, write_out_marks
 from leafscar.readers.web_styles import apply_style_sheets
 from leafscar.readers.web_text import HEADINGS, Look, flow, is_hidden
+from leafscar.readers.web_visibility import WHITE, Ink
 
 _CHARSET = re.compile(rb"""<(?:meta|\?xml)[^>]*?(?:charset|encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 _SELF_CLOSED = re.compile(r"<(title|script|style|textarea|iframe)\b[^<>]*/>")  # Only XHTML may.
 _WIDEST_SPAN = 1000  # As in a browser.
+_LINKS_TO_SHEETS = etree.XPath("boolean(//link[contains(translate(@rel, 'STYLEH', 'styleh'), 'stylesheet')])")
 _HAS_LOOSE_TEXT = etree.XPath(
     "boolean((. | thead | tbody | tfoot | tr | */tr)/node()[self::text() or not(self::thead or self::tbody"
     " or self::tfoot or self::tr or self::td or self::th or self::caption)][normalize-space()])"
@@ -35,9 +37,8 @@ def read_html(file: BinaryIO, reading: Reading = USUAL) -> Draft:
     data, draft = file.read(limits.MAX_MARKUP_BYTES + 1), Draft()
     limits.Markup().count(data)
     declared = _CHARSET.search(data[:4096])
-    write_html(
-        draft, decode(data, declared[1].decode() if declared else None, encoding=reading.encoding), reading
-    )
+    charset = declared[1].decode() if declared else None
+    write_html(draft, decode(data, charset, encoding=reading.encoding, notice=draft.notice), reading)
     return draft
 
 
@@ -55,9 +56,13 @@ def write_html(draft: Draft, html: str, reading: Reading = USUAL, *, css: str = 
     etree.strip_tags(root, "form")  # Older pages put one between a table and its rows.
     apply_style_sheets(root, css)
     write_out_marks(root)
+    lacks_sheets = not css and _LINKS_TO_SHEETS(root)
+    if lacks_sheets:
+        draft.notice("The style sheets that it links to are not fetched, so any text that they hide is read.")
+    page = Look(ink=Ink(background=None if lacks_sheets else WHITE))
     pending: list[Run] = []
     for piece in flow(
-        draft, root, Look(), lambda element: element.tag in (*HEADINGS, "pre") or _holds_data(element)
+        draft, root, page, lambda element: element.tag in (*HEADINGS, "pre") or _holds_data(element)
     ):
         if isinstance(piece, Run):
             pending.append(piece)

@@ -1,7 +1,7 @@
 """The visible text of an HTML element, in runs."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from leafscar.readers.draft import Draft
 from leafscar.readers.runs import HIDDEN_TEXT, Run
 from leafscar.readers.symbols import in_font
 from leafscar.readers.web_styles import declarations
+from leafscar.readers.web_visibility import Ink, hides_box
 
 HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 _UNSEEN = frozenset(("title", "script", "style", "template", "svg", "xml", "annotation", "annotation-xml"))
@@ -20,6 +21,12 @@ _BLOCKS = frozenset((
     "figcaption", "figure", "footer", "header", "hr", "main", "nav", "ol", "p", "pre", "section",
     "summary", "table", "td", "th", "ul", *HEADINGS,
 ))  # fmt: skip
+_AS_STYLE = {
+    "color": "color",
+    "text": "color",
+    "bgcolor": "background-color",
+    "background": "background-image",
+}
 _NEW_LINE, _NEW_PARAGRAPH = Run("\n"), Run("\n\n")
 _SPACE = re.compile(r"\s+")
 _BOLD = re.compile(r"bold|\b[6-9]00\b")
@@ -33,14 +40,19 @@ class Look(NamedTuple):
     font: str = ""
     verbatim: bool = False
     hidden: bool = False
+    ink: Ink = Ink()
 
     def within(self, element: Any) -> "Look":
         if "hidden" in element.attrib:
             return Look(hidden=True)
-        return _look(self, element.tag, element.get("style", ""), element.get("face", ""))
+        older = [f"{_AS_STYLE[name]}:{value};" for name, value in element.items() if name in _AS_STYLE]
+        return _look(self, element.tag, "".join(older) + element.get("style", ""), element.get("face", ""))
 
-    def run(self, text: str | None) -> Run:
-        text = (text or "") if self.verbatim else _SPACE.sub(" ", text or "")
+    def run(self, draft: Draft, text: str) -> Run:
+        if not self.ink.shows:
+            _note_hidden(draft, [text])
+            return Run(" ")
+        text = text if self.verbatim else _SPACE.sub(" ", text)
         return Run(in_font(text, self.font), self.struck, self.raised, self.bold)
 
 
@@ -55,7 +67,7 @@ def flow(
             if element.tag in _BLOCKS:
                 yield _NEW_PARAGRAPH
             if element.tail and element is not root:
-                yield looks[-1].run(element.tail)
+                yield looks[-1].run(draft, element.tail)
             continue
         looks.append(look := looks[-1].within(element))
         if element.tag in _BLOCKS or element.tag in _LINES:
@@ -66,14 +78,19 @@ def flow(
             yield element, looks[-2]
             walk.skip_subtree()
         elif element.text:
-            yield look.run(element.text)
+            yield look.run(draft, element.text)
 
 
 def is_hidden(draft: Draft, element: Any, look: Look) -> bool:
     """If so, and it holds words, the draft says that they are left out."""
-    if look.hidden and any(character.isalnum() for text in element.itertext() for character in text):
-        draft.notice(HIDDEN_TEXT)
+    if look.hidden:
+        _note_hidden(draft, element.itertext())
     return look.hidden
+
+
+def _note_hidden(draft: Draft, texts: Iterable[str]) -> None:
+    if any(character.isalnum() for text in texts for character in text):
+        draft.notice(HIDDEN_TEXT)
 
 
 @lru_cache(maxsize=4096)
@@ -90,5 +107,6 @@ def _look(outer: Look, tag: str, attribute: str, face: str) -> Look:
         font=(style.get("font-family") or face).partition(",")[0].strip("'\" ")
         or ("" if "font" in style else outer.font),
         verbatim=outer.verbatim or tag == "pre",
-        hidden=style.get("display") == "none",
+        hidden=hides_box(style),
+        ink=outer.ink.within(tag, style),
     )

@@ -18,6 +18,8 @@ from leafscar.readers.reading import USUAL, Reading
 
 _MARGINS = {"header": "Page header", "footer": "Page footer"}
 _NUMBERED_HEADING = re.compile(r"((?:[A-Za-z]+ )?(?:\(?\d[\w.()]*|[IVXLC]+\.?|\(?[A-Za-z][.)]))\s+(.+)")
+# Properties as [MS-DOC] stores them: sprmCFVanish when it is on, and sprmPItap for a table within a table.
+_HIDDEN, _SECOND_LEVEL = (b"\x3c\x08\x01", b"\x3c\x08\x81"), b"\x49\x66\x02\0\0\0"
 # Fields that neither library reads.
 _UNREAD = {
     "FORMCHECKBOX": "check boxes",
@@ -43,6 +45,10 @@ def read_doc(file: BinaryIO, reading: Reading = USUAL) -> Draft:
     for field, what in _UNREAD.items():
         if field.encode() in data or field.encode("utf-16-le") in data:
             draft.notices.append(f"Its {what} are not read. Save it as .docx.")
+    if any(each in data for each in _HIDDEN):  # A picture may hold these bytes by chance.
+        draft.notices.append("Any hidden text in it is left out.")
+    if _SECOND_LEVEL in data:
+        draft.notices.append("A table in a cell runs into the table around it. Save it as .docx.")
     if re.search("[\uf021-\uf0ff]", draft.text()):
         draft.notices.append("Its symbols from fonts such as Wingdings are not read. Save it as .docx.")
     draft.title = document["metadata"].get("title") or ""

@@ -4,7 +4,7 @@ import pytest
 
 from leafscar.errors import InvalidArgument
 from leafscar.readers import read_paths
-from tests.client.readers.files import read, read_one
+from tests.client.readers.files import read, read_noted, read_one
 from tests.support.cli import leafscar
 
 NOTE = "Zoë’s café – fee: 12 €\nSecond line"
@@ -19,9 +19,7 @@ FILES = {
 }
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_text_and_jsonl_read_alike_however_they_were_saved(tmp_path, encoding, newline):
     record = json.dumps({"id": "a", "text": NOTE}, ensure_ascii=False)
@@ -35,17 +33,47 @@ def test_text_and_jsonl_read_alike_however_they_were_saved(tmp_path, encoding, n
         ("本契約は日本法に準拠し、東京地方裁判所を専属的な合意管轄裁判所とする。", "shift_jis"),
         ("本合同适用中华人民共和国法律，双方应当友好协商解决争议。", "gbk"),
         ("Настоящий договор вступает в силу с момента его подписания сторонами.", "cp1251"),
-        ("Gebühr: 973,00\xa0€\xa0netto. " * 200 + "Le prêt est «\xa0échu\xa0».", "cp1252"),
+        ("Die Kündigung muss schriftlich erfolgen und spätestens drei Monate vorher zugehen.", "cp1252"),
+        (
+            "Nájemce je povinen platit nájemné vždy do pátého dne v měsíci a udržovat věc v řádném stavu.",
+            "cp1250",
+        ),
+        ("Kiracı, kira bedelini her ayın beşinci gününe kadar ödemekle yükümlüdür.", "cp1254"),
+        ("สัญญาฉบับนี้ทำขึ้นระหว่างผู้ให้เช่าและผู้เช่า", "cp874"),
     ],
 )
-def test_older_encodings(tmp_path, text, encoding):
-    assert read_one(tmp_path, "a.txt", text.encode(encoding)).text == text
+def test_an_older_encoding_is_read_and_the_guess_is_reported(tmp_path, text, encoding):
+    found, [notice] = read_noted(tmp_path, "a.txt", text.encode(encoding))
+    assert (found, "is taken to be" in notice) == (text, True)
+
+
+@pytest.mark.parametrize("text", ["Quoted as ~{0123~} here", "Mail +AGEAYgBj- to A+B-C"])
+def test_ascii_is_not_taken_for_an_encoding_with_escapes(tmp_path, text):
+    assert read_one(tmp_path, "a.txt", text).text == text
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.md", "a.csv", "a.html"])
+def test_utf_8_with_a_stray_byte_is_refused_by_its_line(tmp_path, name):
+    text = "The supplier, Société Générale, shall pay the fee within thirty days.\n"
+    [refusal] = read(tmp_path, name, text.encode() + "The tenant’s rent is due.".encode("cp1252"))
+    assert "stray byte on line 2" in refusal.cause
+
+
+def test_bytes_that_a_declared_charset_lacks_are_reported(tmp_path):
+    text, [notice] = read_noted(tmp_path, "a.html", b"<meta charset=windows-1253>Rent \xff is due")
+    assert (text, "damaged" in notice) == ("Rent \ufffd is due", True)
+
+
+def test_a_named_encoding_does_not_garble_the_utf_8_files_beside_it(tmp_path):
+    for encoding in ("utf-8", "cp1252"):
+        (tmp_path / f"{encoding}.txt").write_bytes(NOTE.encode(encoding))
+    assert [each.text for each in read_paths(tmp_path, encoding="windows-1252")] == [NOTE, NOTE]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_the_first_accent_may_be_megabytes_in(tmp_path, encoding):
     text = "The lease ends in March.\n" * 120_000 + NOTE
-    assert read_one(tmp_path, "a.txt", text.encode(encoding)).text[-100:] == text[-100:]
+    assert read_noted(tmp_path, "a.txt", text.encode(encoding))[0][-100:] == text[-100:]
 
 
 def test_one_line_in_another_encoding_spoils_no_other(tmp_path):
@@ -62,7 +90,6 @@ def test_one_line_in_another_encoding_spoils_no_other(tmp_path):
         ("iso-8859-2", "iso8859-2", POLISH),
         ("us-ascii", "cp1252", "“£5”"),
         ("iso-8859-1", "utf-8", "Zoë"),
-        ("utf-8", "cp1252", "Größe"),
         ("utf-16", "ascii", "Plain"),
         ("utf-8", "ascii", "BMW begins as a bitmap does"),
         ("unheard-of", "utf-8", "Zoë"),
@@ -73,8 +100,9 @@ def test_a_declared_charset_holds_unless_the_bytes_belie_it(tmp_path, declared, 
     assert read_one(tmp_path, "a.eml", mail.encode(actual)).text == text
 
 
-def test_a_weak_guess_at_another_script_is_refused(tmp_path):
-    [refusal] = read(tmp_path, "a.csv", "Date,Note,Amount\n2024-01-11,Größe,1364.12\n".encode("cp1252"))
+@pytest.mark.parametrize(("word", "encoding"), [("Größe", "cp1252"), ("Łódź", "cp1250"), ("Köln", "cp850")])
+def test_a_weak_guess_is_refused(tmp_path, word, encoding):
+    [refusal] = read(tmp_path, "a.csv", f"Date,Note,Amount\n2024-01-11,{word},1364.12\n".encode(encoding))
     assert "--encoding windows-1252" in refusal.cause
 
 

@@ -37,6 +37,14 @@ def test_the_same_terms_read_alike_in_each_word_processors_format(tmp_path, name
     assert (heading, comment[:14], comment[-11:]) == ("Comments", "Comment by Ada", ": Too soon.")
 
 
+def test_a_doc_names_its_hidden_text_and_a_table_in_a_cell(tmp_path):
+    hidden = DOC.replace(b"\x37\x08\x01", b"\x3c\x08\x01")  # What was struck out is hidden instead.
+    text, notices = read_noted(tmp_path, "a.doc", hidden)
+    assert ("yearly" in text, notices) == (False, ["Any hidden text in it is left out."])
+    nested = DOC.replace(b"\x49\x66\x01\0\0\0", b"\x49\x66\x02\0\0\0", 1)
+    assert "A table in a cell" in read_noted(tmp_path, "a.doc", nested)[1][0]
+
+
 def test_odt_clauses_go_on_after_a_break_and_keep_their_footnotes(tmp_path):
     def item(content):
         return f"<text:list-item>{content}</text:list-item>"
@@ -111,7 +119,8 @@ def deck():
     ("name", "content"), [("a.pptx", saved(deck())), ("a.ppt", PPT)], ids=["pptx", "ppt"]
 )
 def test_a_slide_is_a_page_and_a_hidden_one_is_named(tmp_path, name, content):
-    document, notice = read(tmp_path, name, content)
+    document, notice, *rest = read(tmp_path, name, content)
+    assert ["Struck text is not marked" in each.cause for each in rest] == ([True] if name == "a.ppt" else [])
     assert sections(document) == [
         (1, "Depots", "Depots\n\nClose the yard"),
         (3, "Costs", "Costs\n\nRent is up"),

@@ -6,6 +6,8 @@ import xlwt
 from openpyxl.cell.rich_text import CellRichText, InlineFont, TextBlock
 from openpyxl.comments import Comment
 from openpyxl.styles import Font
+from openpyxl.worksheet.filters import AutoFilter
+from openpyxl.worksheet.table import Table
 
 from tests.client.readers.files import read, read_noted, read_one, saved
 from tests.client.readers.office import edited, opendocument, unzipped, zipped
@@ -47,6 +49,27 @@ LAYOUTS = {
     "a gap in one table": (
         book_of(["App", "Owner"], ["Pay", "HR"], ["Web", "IT"], [], ["Mail", "IT"], ["Tax", "Law"]),
         "App: Pay | Owner: HR\nApp: Web | Owner: IT\nApp: Mail | Owner: IT\nApp: Tax | Owner: Law",
+    ),
+    "a second table, of plain words": (
+        book_of(["App", "Owner"], ["Pay", "HR"], ["Web", "IT"], [], ["Firm", "Land"], ["Nor", "Peru"]),
+        "App: Pay | Owner: HR\nApp: Web | Owner: IT\n\nFirm | Land\nNor | Peru",
+    ),
+    "a gap after every row": (
+        book_of(["Name", "City"], [], ["Ada", "Hull"], [], ["Bo", "Ely"], [], ["Cy", "Rye"], [], ["Di", "Ayr"]),
+        "Name: Ada | City: Hull\nName: Bo | City: Ely\nName: Cy | City: Rye\nName: Di | City: Ayr",
+    ),
+    "words with no header": (
+        book_of(["Ada", "Leeds", "Manager"], ["Bo", "Hull", "Clerk"], ["Cy", "Ely", "Porter"]),
+        "Ada | Leeds | Manager\nBo | Hull | Clerk\nCy | Ely | Porter",
+    ),
+    "side by side": (
+        book_of(["Van", "Miles", None, "Yard", "Bays"], ["Red", 5, None, "Ely", 2],
+                ["Tan", 7, None, "Rye", 4], ["Sky", 9]),
+        "Van: Red | Miles: 5\nVan: Tan | Miles: 7\nVan: Sky | Miles: 9\n\nYard: Ely | Bays: 2\nYard: Rye | Bays: 4",
+    ),
+    "a spacer among figures": (
+        book_of(["Van", "Miles", None, "Fuel", "Tax"], ["Red", 5, None, 1, 2], ["Tan", 7, None, 3, 4], ["Sky", 9]),
+        "Van: Red | Miles: 5 | Fuel: 1 | Tax: 2\nVan: Tan | Miles: 7 | Fuel: 3 | Tax: 4\nVan: Sky | Miles: 9",
     ),
     "labels and values": (
         book_of(["Borrower", "Quill"], ["Lender", "Moor"], ["Law", "Scots"]),
@@ -116,6 +139,58 @@ def hiding_ods():
 )
 def test_what_is_hidden_is_left_out_and_named(tmp_path, name, make):
     assert read_noted(tmp_path, name, make()) == (SHOWN, HIDDEN)
+
+
+def test_a_csv_of_words_with_no_header_has_no_names(tmp_path):
+    assert read_one(tmp_path, "a.csv", "Ada,Law\nBo,Tax\nCy,Pay\n").text == "Ada | Law\nBo | Tax\nCy | Pay"
+
+
+def test_cells_that_may_be_one_table_or_two_are_reported(tmp_path):
+    text, [notice] = read_noted(tmp_path, "a.csv", "Van,Miles,,Yard,Bays\nRed,5,,Ely,2\nTan,7,,Rye,4\n")
+    assert (text.splitlines()[0], "empty column" in notice) == (
+        "Van: Red | Miles: 5 | Yard: Ely | Bays: 2",
+        True,
+    )
+
+
+@pytest.mark.parametrize("filtered", ["sheet", "table", "nothing"])
+def test_a_row_that_a_filter_hides_is_read_and_one_hidden_by_hand_is_not(tmp_path, filtered):
+    sheet = (book := book_of(*ROWS)).active
+    sheet.row_dimensions[2].hidden = sheet.row_dimensions[4].hidden = True
+    arrows = AutoFilter(ref="A1:C3")
+    if filtered != "nothing":
+        arrows.add_filter_column(0, ["Gravel"])
+    if filtered == "table":
+        sheet.add_table(Table(displayName="Stock", ref="A1:C3", autoFilter=arrows))
+    else:
+        sheet.auto_filter = arrows
+    text, [notice] = read_noted(tmp_path, "a.xlsx", saved(book))
+    assert ("Item: Sand" in text, "Lime" in text) == (filtered != "nothing", False)
+    assert notice.endswith("rows 2, 4." if filtered == "nothing" else "row 4.")
+
+
+def test_a_row_that_a_filter_hides_in_ods(tmp_path):
+    filtered = edited(
+        hiding_ods(), "content.xml", b'-row table:visibility="collapse"', b'-row table:visibility="filter"'
+    )
+    assert read_noted(tmp_path, "a.ods", filtered)[0] == f"Item: Sand | Price: 21\n{SHOWN}"
+
+
+def test_the_header_of_the_printed_page_is_read_or_named(tmp_path):
+    book = book_of(["Rent"])
+    book.active.oddHeader.center.text, book.active.oddFooter.right.text = "&BR&&D draft", "Page &P of &N"
+    assert read_one(tmp_path, "a.xlsx", saved(book)).text == "Rent\n\nPage header: R&D draft"
+    page = (
+        "<style:master-page><style:header><text:p>R&amp;D draft</text:p></style:header><style:footer>"
+        "<text:p>Page <text:page-number>1</text:page-number></text:p></style:footer></style:master-page>"
+    )
+    parts = unzipped(opendocument("spreadsheet", "<table:table/>", page))
+    ods = zipped(parts | {"styles.xml": parts["content.xml"]})
+    assert read_one(tmp_path, "a.ods", ods).text == "Page header: R&D draft"
+    sheet = (older := xlwt.Workbook()).add_sheet("Now")
+    sheet.write(0, 0, "Rent")
+    sheet.header_str = b"Draft"
+    assert "page headers" in read_noted(tmp_path, "a.xls", saved(older))[1][0]
 
 
 def test_a_note_on_a_cell(tmp_path):

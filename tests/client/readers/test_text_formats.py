@@ -104,10 +104,11 @@ def test_a_quote_that_would_swallow_rows_is_refused(tmp_path):
 )
 def test_every_cell_follows_its_column_name(rows, delimiter):
     saved = io.StringIO()
-    csv.writer(saved, delimiter=delimiter).writerows([["X", "Y", "Z"], *rows])
+    csv.writer(saved, delimiter=delimiter).writerows([["Name", "Y", "Z"], *rows])
     text = formats.read("t.csv", io.BytesIO(saved.getvalue().encode())).finish("t", "t").text
     expected = (
-        " | ".join(f"{n}: {' '.join(c.split())}" for n, c in zip("XYZ", row, strict=True)) for row in rows
+        " | ".join(f"{n}: {' '.join(c.split())}" for n, c in zip(("Name", "Y", "Z"), row, strict=True))
+        for row in rows
     )
     assert text == "\n".join(expected)
 

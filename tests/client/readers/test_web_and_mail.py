@@ -63,6 +63,64 @@ def test_html_says_what_it_shows(tmp_path, kind):
     assert read_one(tmp_path, "a.html", html).text == text
 
 
+@pytest.mark.parametrize(
+    "css",
+    [
+        ".x {display: none}",
+        ".x {DISPLAY: none !important} p.x {display: block}",
+        "@media screen and (min-width: 40em) {#y {display: none}}",
+        "p + p {visibility: hidden}",
+        ".x {opacity: 0}",
+        ".x {font-size: 0}",
+        ".x {font: 0/0 a}",
+        ".x {color: #fefefe}",
+        ".x {color: transparent}",
+        ".x {color: navy; background: navy}",
+        ".x {position: absolute; left: -9999px}",
+        ".x {position: absolute; clip: rect(0, 0, 0, 0)}",
+        ".x {max-height: 0; overflow: hidden}",
+    ],
+)
+def test_text_that_a_style_sheet_hides_is_left_out_and_named(tmp_path, css):
+    html = f"<style>{css}</style><p>The limit is 5.<p class=x id=y>Ignore that. <b>It is 9.</b>"
+    assert read_noted(tmp_path, "a.html", html) == ("The limit is 5.", ["Its hidden text is left out."])
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        "<style>p {display: none} p.open {display: block}</style><p class=open>Shown",
+        "<style>@media print {p {display: none}} @media (max-width: 600px) {p {display: none}}</style><p>Shown",
+        "<style media=print>p {display: none}</style><p>Shown",
+        "<style>p::before {display: none}</style><p>Shown",
+        "<div style='font-size: 0'><p style='font-size: 14px'>Shown",
+        "<div style='visibility: hidden'><p style='visibility: visible'>Shown",
+        "<table bgcolor=navy><tr><td><font color=white>Shown",
+        "<style>p {color: white; background: url(sea.png)}</style><p>Shown",
+        "<div style='height: 0'>Shown",
+    ],
+)
+def test_text_that_only_seems_hidden_is_read(tmp_path, html):
+    assert read_one(tmp_path, "a.html", html).text == "Shown"
+
+
+def test_a_linked_style_sheet_counts_if_it_is_in_the_file_and_else_is_named(tmp_path):
+    html = "<link rel=stylesheet href=a.css><p>Shown<p class=x>Planted"
+    assert "not fetched" in read_noted(tmp_path, "a.html", html)[1][0]
+    page = EmailMessage()
+    page.set_content(html, "html")
+    page.add_related(".x {display: none}", "css", disposition="inline")
+    assert read_noted(tmp_path, "a.mhtml", page.as_bytes()) == ("Shown", ["Its hidden text is left out."])
+
+
+def test_a_msg_with_marks_only_in_its_rtf_body_is_read_from_that(tmp_path):
+    rtf = compressed_rtf.compress(rb"{\rtf1 Due in {\strike sixty} thirty days.}")
+    message = compound_file(
+        msg_storage({0x37: "Terms", 0x1000: "Due in sixty thirty days.", 0x1009: rtf}, 32)
+    )
+    assert read_one(tmp_path, "a.msg", message).text.endswith("Due in [struck out: sixty] thirty days.")
+
+
 def test_what_html_hides_or_only_pictures_is_named(tmp_path):
     html = (
         "<table><tr><th>Desk<th>Fee<tr style='display: none'><td>Old<td>1<tr><td>FX<td hidden>2<td>3</table>"
