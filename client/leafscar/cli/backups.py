@@ -113,7 +113,8 @@ def _print(done: api.RecoverResponse) -> None:
         if changes := [change for change in done.changes if change.restored == restored]:
             console.print(heading, style=None if restored else "yellow")
             for change in changes:
-                console.print(f"  {when(change.time)}  {one_line(change.description)}")
+                time = f"{when(change.time)}  " if change.HasField("time") else ""
+                console.print(f"  {time}{one_line(change.description)}")
     since = when(done.lost_since) if done.HasField("lost_since") else "the start"
     console.print(
         f"Searches and ingests since {since} are gone. Ingest those documents again.",

@@ -44,24 +44,16 @@ def decode(
         raise _binary()
     elif found in _UNICODE or data.isascii():
         text = data.decode(found, "replace")
-    elif _is_mostly_utf_8(data):
-        raise _stray_byte(data)
-    elif confidence < _LEAST_CONFIDENCE:
-        raise _in_doubt()
     else:
-        # Its confidence is in the language, so English with a few Polish names passes for Windows-1252.
+        text = _guessed(data, found, confidence)
         notice(f"Its encoding is taken to be {found}. If letters come out wrong, name it with --encoding.")
-        text = data.decode(found, "replace")
     if "\ufffd" in text:
         notice("Some of its characters are damaged, and are read as \ufffd.")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
 def decode_escaped(text: str, encoding: str | None = None) -> str:
-    """For a name, a header or a line that Python has read, keeping as surrogates what it could not.
-
-    These are too short for chardet to be sure, so a weak guess holds if Windows-1252 reads the same.
-    """
+    """For a name, a header or a line that Python has read, keeping as surrogates what it could not."""
     if text == well_formed(text):
         return text
     data = text.encode("utf-8", "surrogateescape")
@@ -70,12 +62,7 @@ def decode_escaped(text: str, encoding: str | None = None) -> str:
     found, confidence = _detect(data)
     if found is None:
         raise _binary()
-    if found not in _UNICODE and _is_mostly_utf_8(data):
-        raise _stray_byte(data)
-    text = data.decode(found, "replace")
-    if confidence < _LEAST_CONFIDENCE and text != data.decode("cp1252", "replace"):
-        raise _in_doubt()
-    return text
+    return _guessed(data, found, confidence)
 
 
 def wide_encoding(head: bytes) -> str | None:
@@ -104,10 +91,16 @@ def _binary() -> InvalidArgument:
     )
 
 
-def _in_doubt() -> InvalidArgument:
-    return InvalidArgument(
-        "Its encoding is in doubt. Save it as UTF-8, or name it, as in --encoding windows-1252."
-    )
+def _guessed(data: bytes, found: str, confidence: float) -> str:
+    """A table or a name is too short for a sure guess. A weak one holds if it is what Excel saves in the West."""
+    if found not in _UNICODE and _is_mostly_utf_8(data):
+        raise _stray_byte(data)
+    text = data.decode(found, "replace")
+    if confidence < _LEAST_CONFIDENCE and text != data.decode("cp1252", "replace"):
+        raise InvalidArgument(
+            "Its encoding is in doubt. Save it as UTF-8, or name it, as in --encoding windows-1252."
+        )
+    return text
 
 
 def _is_mostly_utf_8(data: bytes) -> bool:

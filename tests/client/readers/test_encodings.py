@@ -47,6 +47,12 @@ def test_an_older_encoding_is_read_and_the_guess_is_reported(tmp_path, text, enc
     assert (found, "is taken to be" in notice) == (text, True)
 
 
+def test_a_table_that_excel_saved_in_windows_1252_is_read_and_the_guess_is_reported(tmp_path):
+    table = "Client,City,Fee\r\nZoë Müller,Zürich,£1200\r\nJosé García,Málaga,€40\r\n"
+    found, [notice] = read_noted(tmp_path, "a.csv", table.encode("cp1252"))
+    assert (found, "is taken to be" in notice) == (read_one(tmp_path, "a.csv", table).text, True)
+
+
 @pytest.mark.parametrize("text", ["Quoted as ~{0123~} here", "Mail +AGEAYgBj- to A+B-C"])
 def test_ascii_is_not_taken_for_an_encoding_with_escapes(tmp_path, text):
     assert read_one(tmp_path, "a.txt", text).text == text
@@ -100,8 +106,8 @@ def test_a_declared_charset_holds_unless_the_bytes_belie_it(tmp_path, declared, 
     assert read_one(tmp_path, "a.eml", mail.encode(actual)).text == text
 
 
-@pytest.mark.parametrize(("word", "encoding"), [("Größe", "cp1252"), ("Łódź", "cp1250"), ("Köln", "cp850")])
-def test_a_weak_guess_is_refused(tmp_path, word, encoding):
+@pytest.mark.parametrize(("word", "encoding"), [("Größe", "cp1252"), ("Łódź", "cp1250")])
+def test_a_weak_guess_at_another_code_page_is_refused(tmp_path, word, encoding):
     [refusal] = read(tmp_path, "a.csv", f"Date,Note,Amount\n2024-01-11,{word},1364.12\n".encode(encoding))
     assert "--encoding windows-1252" in refusal.cause
 
