@@ -1,17 +1,13 @@
 """Drives the real service and the model together, and holds each against the other."""
 
-import asyncio
 import tempfile
-from collections import Counter
+from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack
 from datetime import UTC, datetime, timedelta
-from functools import wraps
 from itertools import product
 from pathlib import Path
 from random import Random
-
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+from typing import NamedTuple
 
 from leafscar import errors
 from leafscar.v1 import service_facts_pb2 as facts
@@ -32,23 +28,18 @@ PEOPLE = {
     "reviewer": ((), ["review"]),
     "loader": ((), ["ingest"]),
 }
-REQUESTS_IN_A_READ = 3
+REQUESTS_IN_A_READ = 2
 FIRM, REASON = {"corpus": "firm"}, {"reason": "A request."}
 
-people, picks = st.sampled_from(list(PEOPLE)), st.integers(0, 99)
-searchers = st.sampled_from(list(PEOPLE)[:5])
-roles = st.sampled_from(["search", "audit", "oversight", "review", "records", "ingest", "delegate"])
-documents = st.sampled_from(["deed", "lease", "memo", "will"])
-readers = st.sampled_from([(), ("legal",), ("board",), ("board", "legal")]).map(frozenset)
-folders = st.sampled_from(["north", "south"])
-topics, matters = st.sampled_from(["ships", "land"]), st.sampled_from(["A", "B"])
-names = st.sampled_from(["none", "Ann", "annual"])
-holds = st.tuples(
-    st.sampled_from(["document", "metadata", "label", "run", "document", "corpus"]), picks, st.booleans()
-)
-erasures = st.tuples(
-    st.sampled_from(["document", "found", "old", "run", "due"]), picks, st.booleans(), st.booleans()
-)
+# What a step's arguments are drawn from. A pick counts back from the newest thing.
+picks, either = (0, 0, 0, 1, 1, *range(2, 12)), (False, True)
+searchers = list(PEOPLE)[:5]
+roles = "search", "audit", "oversight", "review", "records", "ingest", "delegate"
+documents, folders = ("deed", "lease", "memo", "will", "bond"), ("north", "south")
+readers = [frozenset(each) for each in ((), ("legal",), ("board",), ("board", "legal"))]
+topics, matters, names = ("ships", "land"), ("A", "B"), ("none", "Ann", "annual")
+holds = list(product(("document", "metadata", "label", "run", "document") * 2 + ("corpus",), picks, either))
+erasures = list(product(("document", "found", "old", "run", "due"), picks, either, either))
 
 
 def quoting(run):
@@ -68,94 +59,89 @@ def pick(things, number):
     return things[-1 - number % len(things)]
 
 
-def waited(method):
-    """Hypothesis calls from a thread of its own, and the service runs in the tests' loop."""
-
-    @wraps(method)
-    def call(self, *args, **kwargs):
-        return asyncio.run_coroutine_threadsafe(method(self, *args, **kwargs), self.loop).result()
-
-    return call
+class Rule(NamedTuple):
+    method: Callable
+    weight: int
+    when: Callable
+    arguments: dict
 
 
-def step(**arguments):
-    """A rule of the machine. After each, someone reads through some RPC."""
+RULES = []
 
+
+def step(weight, when=lambda _: True, **arguments):
     def declare(method):
-        async def then_read(self, reading, **given):
-            self.steps[method.__name__] += 1
-            self.has_failed = True
-            await method(self, **given)
-            name, rpc, which = reading
-            await self._read(name, rpc, which)
-            self.has_failed = False
-
-        then_read.__name__ = method.__name__
-        return rule(reading=st.tuples(people, st.sampled_from(list(READS)), picks), **arguments)(
-            waited(then_read)
-        )
+        RULES.append(Rule(method, weight, when, arguments))
+        return method
 
     return declare
 
 
-class Firm(RuleBasedStateMachine):
-    def __init__(self, loop, servers, long_ago, steps: Counter):
-        super().__init__()
-        self.loop, self.servers, self.steps = loop, servers, steps
+class Firm:
+    def __init__(self, servers, long_ago, seed):
+        self.servers, self.random = servers, Random(seed)
         self.model, self.backups, self.previews, self.numbers = Model(), [], [], set()
         self.sites, self.running, self.past = ExitStack(), AsyncExitStack(), ExitStack()
         self.folder = Path(self.sites.enter_context(tempfile.TemporaryDirectory()))
         self.past.enter_context(long_ago())
-        self.is_past, self.has_failed = True, True
+        self.is_past = True
 
-    @initialize(first=st.lists(st.tuples(documents, topics, names, matters, readers), min_size=3, max_size=4))
-    @waited
-    async def begin(self, first):
+    async def live(self, length, taken):
+        """After each step someone reads through some RPC, and after the last, everyone through all."""
+        choice = self.random.choice
+        emphases = {rule.method: choice((0.2, 1, 1, 3)) for rule in RULES}
+        try:
+            await self._begin()
+            for _ in range(length):
+                rules = [rule for rule in RULES if rule.when(self)]
+                [rule] = self.random.choices(rules, [rule.weight * emphases[rule.method] for rule in rules])
+                arguments = {name: choice(options) for name, options in rule.arguments.items()}
+                taken.append((rule.method.__name__, arguments))
+                await rule.method(self, **arguments)
+                await self._read(choice(list(PEOPLE)), choice(list(READS)))
+            await self._end()
+        finally:
+            await self.running.aclose()
+            self.past.close()
+            self.sites.close()
+
+    async def _begin(self):
         await self._serve(self.sites.enter_context(Site(*self.servers, self.folder)))
         self.corpus = (await self.admin.CreateCorpus(name="firm")).corpus.resource_name
         for name, (_, held) in PEOPLE.items():
             await self._make_key(name, 0)
             for role in held:
                 await self._grant(name, role)
-        for document, topic, name, matter, groups in first:
+        for document in documents[:4]:
+            topic, name, matter, groups = map(self.random.choice, (topics, names, matters, readers))
             await self._ingest(document, self._text(topic, name), matter, groups)
-        await self._back_up()
         await self._search("lawyer", "all", "none", "A")
-        self.has_failed = False
 
-    @waited
-    async def teardown(self):
-        """At the end of each sequence, every role reads through every RPC."""
-        try:
-            if not self.has_failed:
-                for which, (name, method) in enumerate(product(PEOPLE, READS)):
-                    await self._read(name, method, which)
-                await self._check_kept()
-                assert await self.admin.problems() == []
-                stored = self.site.sql("SELECT body FROM contents UNION ALL SELECT body FROM passages")
-                assert marks_in(*(body.decode() for (body,) in stored)) == self.model.kept()
-        finally:
-            await self.running.aclose()
-            self.past.close()
-            self.sites.close()
+    async def _end(self):
+        for name, method in product(PEOPLE, READS):
+            await self._read(name, method)
+        await self._check_kept()
+        await self._check_served()
+        assert await self.admin.problems() == []
 
     # Documents.
 
-    @step(document=documents, topic=topics, name=names, matter=matters, groups=readers, opens=st.booleans())
+    @step(12, document=documents, topic=topics, name=names, matter=matters, groups=readers, opens=either)
     async def ingest(self, document, topic, name, matter, groups, opens):
         await self._ingest(document, self._text(topic, name), matter, groups, allow_public=opens)
 
-    @step(document=documents, which=picks, groups=readers)
+    @step(5, document=documents, which=picks, groups=readers)
     async def ingest_a_text_again(self, document, which, groups):
         """Under any id, and also one that has been erased."""
         earlier = pick(self.model.db.versions.values(), which)
         await self._ingest(document, earlier.text, earlier.matter, groups)
 
-    @step(
-        folder=folders, files=st.dictionaries(documents, st.none() | readers, max_size=3), takes=st.booleans()
-    )
-    async def sync(self, folder, files, takes):
+    @step(4, folder=folders, takes=either)
+    async def sync(self, folder, takes):
         """A file with None for its readers is as the corpus has it. All else is asked to go."""
+        files = {
+            each: self.random.choice((None, None, *readers)) for each in self.random.sample(documents, 2)
+        }
         for document, groups in files.items():
             held = self.model.current(document) if groups is None else None
             file = (
@@ -171,14 +157,12 @@ class Firm(RuleBasedStateMachine):
             if each.source == folder:
                 self.model.delete(each.document)
 
-    @precondition(lambda self: self._current())
-    @step(which=picks, groups=readers.filter(bool))
+    @step(6, lambda self: self._current(), which=picks, groups=readers[1:])
     async def narrow(self, which, groups):
         current = pick(self._current(), which)
         await self._ingest(current.document, current.text, current.matter, groups, folder=current.source)
 
-    @precondition(lambda self: self._current())
-    @step(which=picks)
+    @step(4, lambda self: self._current(), which=picks)
     async def delete(self, which):
         document = pick(self._current(), which).document
         await self.admin.DeleteDocuments(**FIRM, document_ids=[document])
@@ -186,22 +170,15 @@ class Firm(RuleBasedStateMachine):
 
     # Runs.
 
-    @step(
-        who=searchers,
-        topic=topics | st.just("all"),
-        name=names,
-        matter=matters,
-        rollouts=st.sampled_from([0, 0, 2]),
-    )
+    @step(16, who=searchers, topic=(*topics, "all", "all"), name=names, matter=matters, rollouts=(0, 0, 2))
     async def search(self, who, topic, name, matter, rollouts):
         await self._search(who, topic, name, matter, rollouts=rollouts)
 
-    @step(who=searchers, matter=matters, when=picks)
-    async def search_as_of(self, who, matter, when):
-        await self._search(who, "all", "none", matter, as_of=pick(self.model.db.moments, when))
+    @step(5, who=searchers, matter=matters, which=picks)
+    async def search_as_of(self, who, matter, which):
+        await self._search(who, "all", "none", matter, as_of=pick(self.model.db.moments, which))
 
-    @precondition(lambda self: self.model.db.runs)
-    @step(which=picks)
+    @step(6, lambda self: self.model.db.runs, which=picks)
     async def answer(self, which):
         run = pick(self.model.db.runs.values(), which)
         person, caller = self._person(run.owner[0])
@@ -212,8 +189,12 @@ class Firm(RuleBasedStateMachine):
         if is_taken:
             run.marks["answers"] = mark
 
-    @precondition(lambda self: any(run.forkable for run in self.model.db.runs.values()))
-    @step(which=picks, who=st.none() | searchers)
+    @step(
+        6,
+        lambda self: any(run.forkable for run in self.model.db.runs.values()),
+        which=picks,
+        who=(None, None, None, *searchers),
+    )
     async def fork(self, which, who):
         parent = pick([run for run in self.model.db.runs.values() if run.forkable], which)
         person, caller = self._person(who or parent.owner[0])
@@ -235,7 +216,7 @@ class Firm(RuleBasedStateMachine):
 
     # Holds, retention and erasure.
 
-    @step(hold=holds)
+    @step(7, hold=holds)
     async def hold(self, hold):
         kind, which, with_runs = hold
         live = [each for each in self.model.db.versions.values() if not each.erased]
@@ -260,50 +241,46 @@ class Firm(RuleBasedStateMachine):
             request = {"runs": {"labels": {"Matter": held.value}}}
         self.model.holds[(await self.admin.PlaceHold(**FIRM, **REASON, **request)).hold_id] = held
 
-    @precondition(lambda self: self.model.holds)
-    @step(which=picks)
+    @step(8, lambda self: self.model.holds, which=picks)
     async def release(self, which):
         del self.model.holds[hold := pick(self.model.holds, which)]
         await self.admin.ReleaseHold(**FIRM, **REASON, hold_id=hold)
 
-    @step(days=st.sampled_from([30, 0]))
+    @step(2, days=(30, 0))
     async def set_retention(self, days):
         await self._set_retention(days)
 
-    @precondition(lambda self: self.is_past)
-    @step()
+    @step(3, lambda self: self.is_past)
     async def let_100_days_pass(self):
         self.past.close()
         self.is_past = False
 
-    @step(erasure=erasures)
+    @step(6, erasure=erasures)
     async def erase(self, erasure):
         await self._erase(*await self._order(*erasure))
 
-    @step(include_current=st.booleans())
+    @step(1, include_current=either)
     async def dispose(self, include_current):
         method, request, plan = await self._order("due", 0, include_current, False)
         await self._erase(method, request, plan, await self._preview(method, request, plan), must_stand=True)
 
-    @step(erasure=erasures)
+    @step(5, erasure=erasures)
     async def preview(self, erasure):
         order = await self._order(*erasure)
         self.previews.append((*order, await self._preview(*order)))
 
-    @precondition(lambda self: self.previews)
-    @step()
+    @step(5, lambda self: self.previews)
     async def confirm(self):
         await self._erase(*self.previews.pop())
 
     # Access and backups.
 
-    @step(name=people, role=roles)
+    @step(4, name=list(PEOPLE), role=roles)
     async def grant(self, name, role):
         if self.model.db.keys[name][1] not in self.model.revoked_keys:
             await self._grant(name, role)
 
-    @precondition(lambda self: self.model.db.grants)
-    @step(which=picks)
+    @step(1, lambda self: self.model.db.grants, which=picks)
     async def revoke(self, which):
         name, generation, role = grant = pick(sorted(self.model.db.grants), which)
         if (generation, False) == (
@@ -316,7 +293,7 @@ class Firm(RuleBasedStateMachine):
             self.model.db.grants.remove(grant)
             self.model.revoked_grants.add(grant)
 
-    @step(name=people)
+    @step(1, name=list(PEOPLE))
     async def replace_key(self, name):
         generation, token = self.model.db.keys[name]
         if token not in self.model.revoked_keys:
@@ -326,11 +303,11 @@ class Firm(RuleBasedStateMachine):
         self.model.db.grants -= self.model.revoked_grants
         await self._make_key(name, generation + 1)
 
-    @step()
+    @step(3)
     async def back_up(self):
         await self._back_up()
 
-    @step(which=picks)
+    @step(4, lambda self: self.backups, which=picks)
     async def restore(self, which):
         """As on the local stack, the present database is backed up first."""
         site, backup = pick(self.backups, which)
@@ -497,17 +474,18 @@ class Firm(RuleBasedStateMachine):
             self.model.carry_out(going, disposal=method == "Dispose")
         await self._check_kept()
 
-    async def _read(self, name, method, which):
+    async def _read(self, name, method):
         """What the model says is hidden appears nowhere."""
         (person, caller), model = self._person(name), self.model
         visible, requests = model.visible(person), READS[method](model.db)
         if method == "ListStream":
             requests.append({"stream": self.corpus, "page_size": 1000})
-        for request in Random(which).sample(requests, min(len(requests), REQUESTS_IN_A_READ)):
+        for request in self.random.sample(requests, min(len(requests), REQUESTS_IN_A_READ)):
             marks = await read(caller, method, request, self.site.keys.verifier_keys)
             assert marks <= visible, f"{method} gave {name} what is hidden"
             if method.startswith("Export") and not request["everything_read"]:
-                runs = [run for run in model.db.runs.values() if request.get("run", run.name) == run.name]
+                asked = [request["run"]] if method == "ExportRun" else request["selector"]["runs"]
+                runs = [run for run in model.db.runs.values() if run.name in asked]
                 assert marks <= model.exported(runs), f"{method} gave more than was returned"
             elif method == "ListEvents" and "audit" in person.roles:
                 [run] = (each for each in model.db.runs.values() if each.name == request["run"])
@@ -518,21 +496,19 @@ class Firm(RuleBasedStateMachine):
 
     async def _check_kept(self):
         """What the model says is kept is still there, and nothing else is."""
+        stored = self.site.sql("SELECT body FROM contents UNION ALL SELECT body FROM passages")
+        assert marks_in(*(body.decode() for (body,) in stored)) == self.model.kept()
+        erased = {number for (number,) in self.site.sql("SELECT version FROM versions WHERE erased")}
+        assert erased == {each.number for each in self.model.db.versions.values() if each.erased}
+
+    async def _check_served(self):
+        """An admin is given all that is kept, in files that verify."""
         db, keys = self.model.db, self.site.keys.verifier_keys
         for version, request in zip(db.versions.values(), READS["GetDocument"](db), strict=True):
             kept = set() if version.erased else {version.mark}
-            assert await read(self.admin, "GetDocument", request, keys) == kept, (
-                f"not as it should be: {version}"
-            )
+            assert await read(self.admin, "GetDocument", request, keys) == kept, version
         for run in db.runs.values():
             marks = await read(self.admin, "ExportRun", {"run": run.name, "everything_read": True}, keys)
-            own = (
-                {run.marks["query"]}
-                if run.erased == "redacted"
-                else set()
-                if run.erased
-                else {*run.marks.values()}
-            )
-            assert own <= marks and (run.parent or own == marks & {*run.marks.values()}), (
-                f"not as it should be: {run}"
-            )
+            written = {*run.marks.values()}
+            kept = {"": written, "redacted": {run.marks["query"]}, "whole": set()}[run.erased]
+            assert kept <= marks and (run.parent or kept == marks & written), run

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from itertools import pairwise
 from zipfile import ZipFile
 
 from google.protobuf.json_format import MessageToDict
@@ -53,7 +54,9 @@ READS = {
         for everything in (False, True)
     ],
     "ExportPackage": lambda db: [
-        {"corpus": "firm", "everything_read": everything} for everything in (False, True)
+        {"corpus": "firm", "selector": {"runs": [one.name, other.name]}, "everything_read": everything}
+        for one, other in pairwise(db.runs.values())
+        for everything in (False, True)
     ],
     "SamplePrunes": lambda db: [{"corpus": "firm", "count": 100}],
     "ListSuspects": lambda db: [{"corpus": "firm"}],

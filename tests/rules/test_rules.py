@@ -1,18 +1,15 @@
 """The service keeps to the rule model. `make test-rules` runs the long tests, and TEST_SEED varies them."""
 
-import asyncio
 import os
 from collections import Counter
-from itertools import count
 
 import pytest
-from hypothesis import HealthCheck, Phase, seed, settings
-from hypothesis.stateful import run_state_machine_as_test
 
 from tests.rules.faults import FAULTS
-from tests.rules.machine import Firm
+from tests.rules.machine import RULES, Firm
 
 SEED = int(os.environ.get("TEST_SEED", "1"))
+LENGTH = 100
 
 
 @pytest.fixture
@@ -25,37 +22,29 @@ def steps():
 
 @pytest.fixture
 def drive(postgres, opensearch_url, embedder, long_ago, steps):
-    """Runs seeded sequences until they have taken so many steps in all."""
-
-    async def run(wanted, length=50):
-        loop, rounds = asyncio.get_running_loop(), count(SEED * 100_000)
-        how = settings(
-            max_examples=6,
-            stateful_step_count=length,
-            phases=[Phase.generate],
-            deadline=None,
-            database=None,
-            suppress_health_check=list(HealthCheck),
-            report_multiple_bugs=False,
-        )
-        while steps.total() < wanted:
-            machine = seed(next(rounds))(
-                lambda: Firm(loop, (postgres, opensearch_url, embedder), long_ago, steps)
-            )
-            await asyncio.to_thread(run_state_machine_as_test, machine, settings=how)
+    async def run(sequences, length=LENGTH):
+        for seed in range(SEED * 1000, SEED * 1000 + sequences):
+            taken = []
+            try:
+                await Firm((postgres, opensearch_url, embedder), long_ago, seed).live(length, taken)
+            except Exception as error:
+                error.add_note("\n  ".join([f"Sequence {seed} took these steps:", *map(str, taken)]))
+                raise
+            finally:
+                steps.update(name for name, _ in taken)
 
     return run
 
 
 async def test_a_short_run_keeps_to_the_rules(drive, steps):
-    await drive(80, length=20)
-    assert len(steps) > 8
+    await drive(2, length=50)
+    assert len(steps) > len(RULES) / 2
 
 
 @pytest.mark.rules
 async def test_10_000_steps_keep_to_the_rules(drive, steps):
-    await drive(10_000)
-    assert set(steps) == {rule.function.__name__ for rule in Firm.setup_state().rules}
+    await drive(10_000 // LENGTH)
+    assert set(steps) == {rule.method.__name__ for rule in RULES}
 
 
 @pytest.mark.rules
@@ -63,5 +52,5 @@ async def test_10_000_steps_keep_to_the_rules(drive, steps):
 async def test_the_model_finds_a_fault_that_is_put_back(drive, monkeypatch, put_back):
     put_back(monkeypatch)
     with pytest.raises(AssertionError) as found:
-        await drive(10_000)
+        await drive(10_000 // LENGTH)
     print(str(found.value).partition("\n")[0])
