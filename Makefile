@@ -24,7 +24,7 @@ test-installs: install
 	$(BIN)/pytest -m installs
 
 test-rules: install
-	$(BIN)/pytest -m rules -s
+	$(BIN)/pytest -m rules
 
 test-servers: install
 	$(BIN)/pytest -m servers -v

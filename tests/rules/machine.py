@@ -84,7 +84,7 @@ class Firm:
         self.sites, self.running, self.past = ExitStack(), AsyncExitStack(), ExitStack()
         self.folder = Path(self.sites.enter_context(tempfile.TemporaryDirectory()))
         self.past.enter_context(long_ago())
-        self.is_past = True
+        self.is_past, self.refusal = True, None
 
     async def live(self, length, taken):
         """After each step someone reads through some RPC, and after the last, everyone through all."""
@@ -185,7 +185,7 @@ class Firm:
         mark = run.marks.get("answers") or f"mark{self.model.serial()}x"
         quotes = " ".join(self.model.db.versions[serial].text for serial in run.returned)
         is_taken = await self._succeeds(caller.RecordAnswer(run=run.name, text=f"{mark} {quotes}"))
-        assert is_taken == (self.model.is_delivered(person, run) and not run.erased)
+        assert is_taken == (self.model.is_delivered(person, run) and not run.erased), (run, self.refusal)
         if is_taken:
             run.marks["answers"] = mark
 
@@ -362,7 +362,8 @@ class Firm:
     async def _succeeds(self, call):
         try:
             return (isinstance(done := await call, list) and done) or True
-        except (errors.PermissionDenied, errors.Unauthenticated, errors.NotFound, errors.Erased):
+        except (errors.PermissionDenied, errors.Unauthenticated, errors.NotFound, errors.Erased) as refusal:
+            self.refusal = refusal
             return False
 
     async def _ingest(
