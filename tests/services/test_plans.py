@@ -6,6 +6,7 @@ from leafscar import errors
 from leafscar.corpus.needle import Needle
 from leafscar.v1 import service_facts_pb2 as facts
 from tests.support.cli import leafscar
+from tests.support.completions import prune
 from tests.support.site import FIRM
 from tests.support.web import HTTP, browsing
 
@@ -195,3 +196,14 @@ async def test_an_erased_text_is_refused_under_any_id_and_in_a_corpus_made_again
     assert await outcome(replica, {"grievance.txt": text}) == facts.INGESTED_ERASED
     assert await outcome(replica, {"grievance.txt": text}, allow_erased=True) == facts.INGESTED_ADDED
     assert await outcome(replica, {"grievance.txt": text}) == facts.INGESTED_UNCHANGED
+
+
+async def test_disposal_keeps_the_name_on_a_run_that_a_young_fork_keeps(site, long_ago):
+    async with site.serve(script=Script(calls(grep("Tern")), calls(prune("1_0")), answer("2_0"))) as replica:
+        with long_ago():
+            await replica.ingest(FIRM)
+            run = await replica.acting_for("ada").search(policy="script")
+        await replica.ForkRun(run=run.name, restore=["1_0"])
+        await replica.SetRetention(corpus="firm", days=30, reason="Policy.")
+        await replica.Dispose(corpus="firm", reason="The schedule.")
+        assert (await replica.DescribeRun(run=run.name)).run.user == "ada"

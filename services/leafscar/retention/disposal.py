@@ -79,7 +79,8 @@ class Disposal:
                 yield [Found(item, Subject(version=item.version)) for item in items if is_due(item)]
         if not (of_runs or of_documents):
             async for noted in notes(self.ledger, corpus):
-                yield [found for found, _ in noted if is_due(found.item)]
+                due = (found for found, _ in noted if is_due(found.item))
+                yield [Found(each.item, each.subject._replace(after_runs=True)) for each in due]
 
     async def _keys(self, corpus: Corpus, request: DisposeRequest) -> set[str]:
         async with self.ledger.database.connection() as connection:

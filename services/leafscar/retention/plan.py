@@ -41,6 +41,8 @@ class Subject(NamedTuple):
     """The runs that it reaches lose their queries too."""
     alone: bool = False
     """The version takes no other along: it was not the latest when it was first erased."""
+    after_runs: bool = False
+    """The note stays while a run that it names must, as when a fork of that run is held."""
 
 
 @dataclass

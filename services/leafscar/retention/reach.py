@@ -55,9 +55,21 @@ async def extents_of(connection: Connection, corpus: Corpus, subjects: Sequence[
         {"at": at, "whole": each.subject.whole, "versions": each.versions, "run": each.subject.run}
         for at, each in enumerate(extents)
     ]
-    for at, runs in await rows(connection, _REACHED, (orjson.dumps(asked).decode(),)):
+    for at, runs in await _reached(connection, asked):
         extents[at].runs = runs
+    named = [
+        {"at": at, "whole": True, "run": run}
+        for at, each in enumerate(extents)
+        if each.subject.after_runs
+        for run in each.nameless
+    ]
+    for at, runs in await _reached(connection, named):
+        extents[at].nameless = runs
     return extents
+
+
+async def _reached(connection: Connection, asked: Sequence[object]) -> list[tuple[int, list[str]]]:
+    return await rows(connection, _REACHED, (orjson.dumps(asked).decode(),)) if asked else []
 
 
 async def first_records(
