@@ -322,7 +322,7 @@ async def test_a_restricted_folder_s_new_file_needs_readers(client, matters, old
     (smith / "advice.txt").write_text("Settle.")
     report = await client.ingest("firm", files(smith), sync=True)
     assert report.refused[0].source == "advice.txt"
-    assert "other documents have readers" in report.refused[0].cause
+    assert "its folder have readers" in report.refused[0].cause
     assert await held(client) == before
     assert (await client.ingest("firm", files(smith), allow_public=True)).added == 1
 
@@ -506,3 +506,25 @@ async def test_what_a_reader_leaves_out_by_design_is_a_notice(client):
     hidden = Unreadable("a.xlsx", "A sheet is hidden.", "a.xlsx", partial=True, notice=True)
     report = await client.ingest("firm", [Document(id="a.xlsx", text="Fees"), hidden])
     assert report == IngestReport(added=1, notices=[("a.xlsx", "A sheet is hidden.")])
+
+
+async def test_a_subfolder_or_a_copy_of_a_restricted_folder_is_not_made_public(client, matters):
+    await client.ingest("firm", files(matters / "smith", "smith"), prefix="smith")
+    shutil.copytree(matters / "smith", matters / "copy")
+    (deep := matters / "smith" / "letters" / "2026").mkdir(parents=True)
+    (deep / "offer.txt").write_text("An offer.")
+    for folder, cause in ((deep, "its folder have readers"), (matters / "copy", "same name and text")):
+        report = await client.ingest("firm", files(folder), prefix=folder.name)
+        assert (report.added, {cause in each.cause for each in report.refused}) == (0, {True})
+    assert (await client.ingest("firm", files(deep), prefix="2026", allow_public=True)).added == 1
+    (deep / "notice.txt").write_text("A notice.")
+    assert (await client.ingest("firm", files(deep), prefix="2026")).added == 1
+
+
+async def test_a_parent_folder_does_not_give_a_matter_s_new_file_to_other_readers(client, matters):
+    for matter in ("smith", "jones"):
+        await client.ingest("firm", files(matters / matter, matter), prefix=matter)
+        (matters / matter / "new.txt").write_text(f"News of {matter}.")
+    await client.ingest("firm", files(matters, "jones"))
+    now = await held(client)
+    assert (now["jones/new.txt"], "smith/new.txt" in now) == (["jones"], False)

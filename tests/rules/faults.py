@@ -41,7 +41,7 @@ def a_preview_does_not_bind_what_stays(patch):
 
 
 def a_restore_reopens_documents(patch):
-    patch.setattr(LostDocuments, "_events", lambda *_: [])
+    patch.setattr(LostDocuments, "_events", lambda *_, **__: [])
 
 
 def an_auditor_reads_past_readers(patch):

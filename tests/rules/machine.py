@@ -1,6 +1,7 @@
 """Drives the real service and the model together, and holds each against the other."""
 
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack
 from datetime import UTC, datetime, timedelta
@@ -84,7 +85,7 @@ class Firm:
         self.sites, self.running, self.past = ExitStack(), AsyncExitStack(), ExitStack()
         self.folder = Path(self.sites.enter_context(tempfile.TemporaryDirectory()))
         self.past.enter_context(long_ago())
-        self.is_past, self.refusal = True, None
+        self.is_past, self.refusal, self.tokens = True, None, defaultdict(set)
 
     async def live(self, length, taken):
         """After each step someone reads through some RPC, and after the last, everyone through all."""
@@ -298,7 +299,7 @@ class Firm:
         generation, token = self.model.db.keys[name]
         if token not in self.model.revoked_keys:
             await self.admin.RevokeApiKey(id=token.split("_")[1])
-        self.model.revoked_keys.add(token)
+            self.model.revoked_keys |= self.tokens[name]
         self.model.revoked_grants |= {grant for grant in self.model.db.grants if grant[0] == name}
         self.model.db.grants -= self.model.revoked_grants
         await self._make_key(name, generation + 1)
@@ -347,6 +348,7 @@ class Firm:
     async def _make_key(self, name, generation):
         made = await self.admin.CreateApiKey(name=name, groups=() if name == "app" else PEOPLE[name][0])
         self.model.db.keys[name] = generation, made.token
+        self.tokens[name].add(made.token)
 
     async def _grant(self, name, role):
         groups = PEOPLE["app"][0] if role == "delegate" else ()

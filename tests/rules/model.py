@@ -86,6 +86,8 @@ class Database:
     runs: dict = field(default_factory=dict)
     readers: dict = field(default_factory=dict)
     """By document, as they are now."""
+    outdated: set = field(default_factory=set)
+    """The documents whose later metadata a restore has lost."""
     grants: set = field(default_factory=set)
     keys: dict = field(default_factory=dict)
     """By name: the generation and the token."""
@@ -232,6 +234,7 @@ class Model:
         if current := self.current(version.document):
             current.ended = version.serial
         self.db.versions[version.serial], self.db.readers[version.document] = version, version.readers
+        self.db.outdated.discard(version.document)
         self.latest[version.document] = version.serial, version.readers
 
     def delete(self, document):
@@ -298,7 +301,11 @@ class Model:
     def _documents_under(self, hold):
         if hold.kind == "metadata":
             live = (each for each in self.db.versions.values() if not each.erased)
-            return {each.document for each in live if each.matter.lower() == hold.value.lower()}
+            return {
+                each.document
+                for each in live
+                if each.matter.lower() == hold.value.lower() or each.document in self.db.outdated
+            }
         return {hold.value} if hold.kind == "document" else set()
 
     def _covers(self, hold, run, documents):
@@ -349,6 +356,8 @@ class Model:
             newest, (serial, readers) = self.versions_of(document)[-1].serial, self.latest[document]
             if serial > newest and readers and self.db.readers[document] != NOBODY:
                 self.db.readers[document] = readers
+            if serial > newest and any(hold.kind == "metadata" for hold in self.holds.values()):
+                self.db.outdated.add(document)
             if self.deleted.get(document, 0) >= newest and not all(
                 e.erased for e in self.versions_of(document)
             ):

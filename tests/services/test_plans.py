@@ -6,8 +6,8 @@ from leafscar import errors
 from leafscar.corpus.needle import Needle
 from leafscar.v1 import service_facts_pb2 as facts
 from tests.support.cli import leafscar
-from tests.support.completions import prune
-from tests.support.site import FIRM
+from tests.support.completions import answer, calls, grep, prune
+from tests.support.site import FIRM, Script
 from tests.support.web import HTTP, browsing
 
 WHY = {"corpus": "firm", "reason": "A request."}

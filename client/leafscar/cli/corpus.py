@@ -109,11 +109,20 @@ def get_document(
     ctx: typer.Context,
     corpus: CorpusName,
     document: DocumentId,
+    version: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            max=2**31 - 1,
+            help="An earlier version's number, from `audit versions`.",
+            show_default=False,
+        ),
+    ] = 0,
     as_json: JsonFlag = False,
 ) -> None:
-    """Print a document's current version, chunk by chunk."""
+    """Print a document, chunk by chunk."""
     with connect(ctx) as client:
-        found = client.get_document(corpus, document)
+        found = client.get_document(corpus, document, version=version)
     if as_json:
         return print_json(found)
     about = found.document

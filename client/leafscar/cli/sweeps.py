@@ -64,7 +64,9 @@ def erase_found(
         partial=partial,
         previewed=previewed,
     )
-    no_one = "No document, run, answer or user holds that text: only requests to the record do."
+    no_one = (
+        "" if keep else "No document, run, answer or user holds that text: only requests to the record do."
+    )
     _forget(ctx, request, _Sweep(preview, yes, as_json, as_csv, certificate, no_one=no_one))
 
 

@@ -279,10 +279,10 @@ class Operations:
         return [document for page in pages for document in page.documents]
 
     async def get_document(
-        self, corpus: str, document_id: str, *, timeout: float | None = None
+        self, corpus: str, document_id: str, *, version: int = 0, timeout: float | None = None
     ) -> corpus_pb2.GetDocumentResponse:
-        """The current version, with all its chunks."""
-        request = corpus_pb2.GetDocumentRequest(corpus=corpus, document_id=document_id)
+        """That version, or else the current one, with all its chunks."""
+        request = corpus_pb2.GetDocumentRequest(corpus=corpus, document_id=document_id, version=version)
         pages = await self._pages(self.corpus_service.GetDocument, request, timeout)
         if len({page.document.version for page in pages}) > 1:
             raise Unavailable("The document changed while it was being read. Try again.")

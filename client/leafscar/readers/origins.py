@@ -33,6 +33,7 @@ class Origins:
             container=_digest(self._root / container),
             alone=self._alone,
             inode=self._inode,
+            folders=map(_digest, (self._root / container).parents),
         )
 
 

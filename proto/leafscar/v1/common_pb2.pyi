@@ -751,6 +751,7 @@ class Origin(_message.Message):
     INODE_FIELD_NUMBER: _builtins.int
     LINE_FIELD_NUMBER: _builtins.int
     NAMES_READERS_FIELD_NUMBER: _builtins.int
+    FOLDERS_FIELD_NUMBER: _builtins.int
     folder: _builtins.str
     """The folder that was ingested, or that holds a file that was given alone. An app may name a feed of its own here."""
     file: _builtins.str
@@ -765,6 +766,10 @@ class Origin(_message.Message):
     """It is a line of JSONL, so its id is its own and not a file's name."""
     names_readers: _builtins.bool
     """That line names its own readers."""
+    @_builtins.property
+    def folders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each folder that the file lies in, named as `folder` is, from the nearest up. These are not stored."""
+
     def __init__(
         self,
         *,
@@ -775,10 +780,11 @@ class Origin(_message.Message):
         inode: _builtins.str = ...,
         line: _builtins.bool = ...,
         names_readers: _builtins.bool = ...,
+        folders: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "container", b"container", "file", b"file", "folder", b"folder", "inode", b"inode", "line", b"line", "names_readers", b"names_readers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "container", b"container", "file", b"file", "folder", b"folder", "folders", b"folders", "inode", b"inode", "line", b"line", "names_readers", b"names_readers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

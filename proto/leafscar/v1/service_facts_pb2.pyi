@@ -315,11 +315,14 @@ class Owner(_message.Message):
     FILE_FIELD_NUMBER: _builtins.int
     INODE_FIELD_NUMBER: _builtins.int
     RESTRICTED_FIELD_NUMBER: _builtins.int
+    LIKENESS_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     file: _builtins.str
     inode: _builtins.str
     restricted: _builtins.bool
     """The source gave the document readers."""
+    likeness: _builtins.str
+    """Of a file's last name and its text, which a copy shares."""
     def __init__(
         self,
         *,
@@ -327,10 +330,11 @@ class Owner(_message.Message):
         file: _builtins.str = ...,
         inode: _builtins.str = ...,
         restricted: _builtins.bool = ...,
+        likeness: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["file", b"file", "inode", b"inode", "restricted", b"restricted", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["file", b"file", "inode", b"inode", "likeness", b"likeness", "restricted", b"restricted", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -426,6 +430,29 @@ class DocumentRestricted(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DocumentRestricted: _TypeAlias = DocumentRestricted  # noqa: Y015
+
+@_typing.final
+class DocumentOutdated(_message.Message):
+    """A recovery found that a document had a later version, whose metadata is lost. Until the document is ingested
+    again, every hold that selects documents by a filter covers it.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DOCUMENT_KEY_FIELD_NUMBER: _builtins.int
+    document_key: _builtins.str
+    def __init__(
+        self,
+        *,
+        document_key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["document_key", b"document_key"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DocumentOutdated: _TypeAlias = DocumentOutdated  # noqa: Y015
 
 @_typing.final
 class BatchIngested(_message.Message):
@@ -1122,16 +1149,39 @@ class ApiKeyRevoked(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class Content(_message.Message):
+        """Only for the last key of a name."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    @_builtins.property
+    def content(self) -> Global___ApiKeyRevoked.Content: ...
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
+        content: Global___ApiKeyRevoked.Content | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "id", b"id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1206,7 +1256,7 @@ class LogRecovered(_message.Message):
     epoch: _builtins.int
     lost_from: _builtins.int
     """Positions from `lost_from` up to, but not including, `lost_to` of the origin before are gone:
-    `lost_from` is the size of the last checkpoint that the restored database agrees with.
+    `lost_from` is the size up to which that log and the restored one are known to agree.
     """
     lost_to: _builtins.int
     checkpoint_origin: _builtins.str

@@ -92,9 +92,10 @@ class Grants:
                 return
             if not (name := await value(connection, "SELECT name FROM api_keys WHERE id = %s", (key_id,))):
                 raise NotFound("No API key that still works has this id.")
-            await self._append(
-                connection, author, Event(api_key_revoked=facts.ApiKeyRevoked(id=key_id)), name
-            )
+            fact = facts.ApiKeyRevoked(id=key_id)
+            if await value(connection, "SELECT count(*) FROM api_keys WHERE name = %s", (name,)) == 1:
+                fact.content.name = name
+            await self._append(connection, author, Event(api_key_revoked=fact), name)
 
     async def keys(self, after: str, limit: int) -> list[ApiKey]:
         query = "SELECT id, name, groups, created, expires FROM api_keys WHERE id > %s ORDER BY id LIMIT %s"

@@ -48,16 +48,16 @@ class Admission:
         )
         new = {at: draft for at, draft in drafts.items() if at not in stored}
         decisions |= await self._refused_for_own_past(connection, new)
-        if not self.request.allow_public:
-            refused = [
-                drafts[at] for at, each in decisions.items() if each.ingested == facts.INGESTED_RESTRICTED
-            ]
-            others = {at: draft for at, draft in new.items() if at not in decisions}
-            decisions |= await self._refused_for_source(connection, others, refused)
+        refused = [drafts[at] for at, each in decisions.items() if each.ingested == facts.INGESTED_RESTRICTED]
+        others = {at: draft for at, draft in new.items() if at not in decisions}
+        decisions |= await self._refused_for_source(connection, others, refused)
         for at, draft in new.items():
             if at not in decisions:
                 owner = self.sources.owner_of(draft.document.origin)
-                owner.restricted = bool(draft.document.readers)
+                owner.restricted, owner.likeness = (
+                    bool(draft.document.readers),
+                    self.sources.likeness(draft.document),
+                )
                 decisions[at] = Decision(facts.INGESTED_ADDED, owner=owner)
         return decisions
 
@@ -79,7 +79,7 @@ class Admission:
 
         stays = relation == Relation.PART or (relation == Relation.SAME_FILE and not request.allow_takeover)
         owner = copy(earlier) if stays and earlier else self.sources.owner_of(offered.origin)
-        owner.restricted = bool(offered.readers)
+        owner.restricted, owner.likeness = bool(offered.readers), self.sources.likeness(offered)
         if is_same:
             # An export that is written anew each night has a new inode, which is not worth an event.
             is_recorded = held.owner and (held.owner.source, held.owner.file) == (owner.source, owner.file)
@@ -124,11 +124,16 @@ class Admission:
     async def _refused_for_own_past(
         self, connection: Connection, new: Mapping[int, Draft]
     ) -> dict[int, Decision]:
-        """New documents that had readers when they were deleted, or whose files have readers under other ids."""
+        """New documents that had readers when they were deleted, or that have readers under other ids."""
         refused = {}
         query = "SELECT document_key FROM versions WHERE document_key = ANY (%s) AND readers <> '{}'"
         deleted = {key for (key,) in await rows(connection, query, ([each.key for each in new.values()],))}
         twins = await self._twins(connection, [each.document for each in new.values()])
+        likenesses = {
+            at: self.sources.likeness(each.document) for at, each in new.items() if not each.document.readers
+        }
+        query = "SELECT likeness FROM versions WHERE likeness = ANY (%s) AND readers <> '{}'"
+        originals = {each for (each,) in await rows(connection, query, (list(likenesses.values()),))}
         for at, draft in new.items():
             document = draft.document
             if not document.readers and not self.request.allow_public:
@@ -136,6 +141,8 @@ class Admission:
                     refused[at] = outcomes.HAS_READERS
                 elif twins[document.id]:
                     refused[at] = outcomes.FILE_HAS_READERS
+                elif likenesses[at] in originals:
+                    refused[at] = outcomes.ORIGINAL_HAS_READERS
             elif document.readers and not self.request.allow_takeover:
                 for twin in twins[document.id]:
                     owner = twin.owner or self.sources.owner_before(twin.content)
@@ -173,24 +180,37 @@ class Admission:
     async def _refused_for_source(
         self, connection: Connection, new: Mapping[int, Draft], refused: Collection[Draft]
     ) -> dict[int, Decision]:
-        """New public documents of a source that is restricted, or that has left out others' readers in this batch.
+        """New documents that would have more readers than their source, or the folder that they lie in.
 
-        Many apps share the API, so there this holds only in a sync.
+        A source that has left out others' readers in this batch counts as restricted. Many apps share the API, so
+        there all this holds only in a sync.
         """
-        origins = {
-            at: draft.document.origin
-            for at, draft in new.items()
-            if not draft.document.readers and (self.request.sync or not is_api(draft.document.origin))
+        request, decisions = self.request, {}
+        offered = {
+            at: each.document for at, each in new.items() if request.sync or not is_api(each.document.origin)
         }
-        if not origins:
+        if not offered:
             return {}
         in_doubt = {self.sources.owner_of(draft.document.origin).source for draft in refused}
-        restricted = await self.sources.restricted(connection, list(origins.values()))
-        return {
-            at: outcomes.SOURCE_HAS_READERS
-            for (at, origin), is_restricted in zip(origins.items(), restricted, strict=True)
-            if is_restricted or self.sources.owner_of(origin).source in in_doubt
-        }
+        keepers = await self.sources.keepers(connection, [each.origin for each in offered.values()])
+        for (at, document), (own, nearest, is_within) in zip(offered.items(), keepers, strict=True):
+            is_wider = _widens(document.readers, nearest.readers)
+            if not document.readers and not request.allow_public:
+                if (
+                    own.restricted
+                    or nearest.restricted
+                    or self.sources.owner_of(document.origin).source in in_doubt
+                ):
+                    decisions[at] = outcomes.SOURCE_HAS_READERS
+            elif (
+                document.readers
+                and is_within
+                and nearest.restricted
+                and is_wider
+                and not request.allow_takeover
+            ):
+                decisions[at] = outcomes.FOLDER_HAS_OTHER_READERS
+        return decisions
 
 
 def _widens(new: Collection[str], old: Collection[str]) -> bool:

@@ -248,6 +248,8 @@ def _added(version: int, draft: Draft, decision: Decision, chunk_tokens: int) ->
         file_fields=document.file_fields,
         scan_digest=document.scan_digest,
     )
+    if content.origin.folders:
+        del content.origin.folders[:]
     return facts.DocumentAdded(
         document_key=draft.key,
         version=version,

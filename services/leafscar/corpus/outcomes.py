@@ -35,7 +35,12 @@ ERASED = Decision(
 )
 HAS_READERS = _restricted("It has readers, or had when it was deleted.")
 FILE_HAS_READERS = _restricted("Its file has readers under another id, and under this one would be public.")
-SOURCE_HAS_READERS = _restricted("Its source's other documents have readers, and it would be public.")
+ORIGINAL_HAS_READERS = _restricted(
+    "A file with the same name and text has readers, and this copy would be public."
+)
+SOURCE_HAS_READERS = _restricted(
+    "The other documents of its source or its folder have readers, and it would be public."
+)
 LINE_HAD_READERS = Decision(
     facts.INGESTED_RESTRICTED,
     "Its line named its own readers before, and --readers would open it to others. "
@@ -57,6 +62,10 @@ FILE_HAS_OTHER_READERS = Decision(
     facts.INGESTED_OTHER_SOURCE,
     "Its file was given other readers, alone or from another folder. To give it these, use --allow-takeover.",
     other_source=True,
+)
+FOLDER_HAS_OTHER_READERS = Decision(
+    facts.INGESTED_OTHER_SOURCE,
+    "It lies in a folder that was ingested with other readers. To give it these, use --allow-takeover.",
 )
 COPY = Decision(
     facts.INGESTED_UNCHANGED,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.ledger.database import Connection, rows
@@ -14,10 +15,10 @@ from leafscar.v1.service_facts_pb2 import DocumentAdded, Owner
 _MOVED = """SELECT wanted, source FROM unnest(%s::text[] COLLATE "C") AS wanted,
             LATERAL (SELECT source FROM versions WHERE inode = wanted ORDER BY version DESC LIMIT 1) last"""
 _LAST_WORDS = """
-    SELECT name, version, restricted, EXISTS (
+    SELECT name, version, restricted, readers, EXISTS (
         SELECT FROM versions WHERE (corpus, source) = (%(corpus)s, name) AND valid_to IS NULL AND readers = '{}')
     FROM unnest(%(names)s::text[] COLLATE "C") AS name,
-    LATERAL (SELECT version, readers <> '{}' OR (erased AND restricted) AS restricted FROM versions
+    LATERAL (SELECT version, readers <> '{}' OR (erased AND restricted) AS restricted, readers FROM versions
              WHERE (corpus, source) = (%(corpus)s, name) ORDER BY version DESC LIMIT 1) last"""
 
 
@@ -33,6 +34,24 @@ class Relation(Enum):
     UNKNOWN = auto()
     """No source is on record."""
     OTHER = auto()
+
+
+class Standing(NamedTuple):
+    """A source is restricted if it has no public document, and its last one had readers. That one may be gone."""
+
+    restricted: bool = False
+    readers: Sequence[str] = ()
+    """Those of its last document."""
+
+
+class Keepers(NamedTuple):
+    """The sources whose readers a new document may have been meant to get."""
+
+    own: Standing
+    nearest: Standing
+    """That of the nearest folder round it which is a source. It may be its own."""
+    is_within: bool
+    """That folder lies within its own source."""
 
 
 def is_api(origin: Origin) -> bool:
@@ -58,6 +77,11 @@ class Sources:
     def owner_of(self, origin: Origin) -> Owner:
         file, inode = (self.key(name) if name else "" for name in (origin.file, origin.inode))
         return Owner(source=self.key(_name(origin)), file=file, inode=inode)
+
+    def likeness(self, document: Document) -> str:
+        if not is_file(document):
+            return ""
+        return self.keys.hide("likeness", self.corpus.id, document.id.rpartition("/")[2], document.text)
 
     def owner_before(self, content: DocumentAdded.Content) -> Owner | None:
         """Of a version that has none on record. Release 0.2.0 kept the origins of files, and no others."""
@@ -92,28 +116,30 @@ class Sources:
 
         return may_delete
 
-    async def restricted(self, connection: Connection, origins: Sequence[Origin]) -> list[bool]:
-        """For each: whether its source, or the folder that it lies in, is restricted.
-
-        A source is restricted if it has no public document, and its last one had readers. That one may be gone.
-        """
-        owners = [self.owner_of(origin) for origin in origins]
-        moved: dict[str, str] = dict(await rows(connection, _MOVED, (list({each.inode for each in owners}),)))
+    async def keepers(self, connection: Connection, origins: Sequence[Origin]) -> list[Keepers]:
+        inodes = {self.key(origin.inode) for origin in origins if origin.inode}
+        moved: dict[str, str] = dict(await rows(connection, _MOVED, (list(inodes),)))
         # A version of release 0.2.0 has its source's name, where a later one has the key.
-        aliases = [
-            [
-                {owner.source, _name(origin), moved.get(owner.inode, "")},
-                {self.key(origin.folder), origin.folder} if origin.alone else set(),
-            ]
-            for origin, owner in zip(origins, owners, strict=True)
-        ]
-        names = list({name for each in aliases for source in each for name in source})
+        places = {name for origin in origins for name in (_name(origin), origin.folder, *origin.folders)}
+        aliases = {name: {name, self.key(name)} for name in places}
+        for origin in origins:
+            if former := moved.get(self.key(origin.inode)):
+                aliases[_name(origin)].add(former)
+        names = list(set().union(*aliases.values()))
         found = await rows(connection, _LAST_WORDS, {"corpus": self.corpus.id, "names": names})
-        last = {name: (version, bool(restricted)) for name, version, restricted, _ in found}
-        has_public = {name for name, _, _, public in found if public}
+        last, standings = {name: row for name, *row in found}, {}
+        for place, known_as in aliases.items():
+            if words := [last[name] for name in known_as if name in last]:
+                _, restricted, readers, _ = max(words)
+                standings[place] = Standing(
+                    bool(restricted) and not any(public for *_, public in words), readers
+                )
 
-        def is_restricted(source: set[str]) -> bool:
-            _, restricted = max((last[name] for name in source if name in last), default=(0, False))
-            return restricted and not source & has_public
+        def of(origin: Origin) -> Keepers:
+            folders = [*origin.folders] if origin.folder in origin.folders else [origin.folder]
+            nearest = next((each for each in folders if each in standings), origin.folder)
+            is_within = folders.index(nearest) < folders.index(origin.folder)
+            own = standings.get(_name(origin), Standing())
+            return Keepers(own, standings.get(nearest, Standing()), is_within)
 
-        return [any(map(is_restricted, each)) for each in aliases]
+        return [of(origin) for origin in origins]

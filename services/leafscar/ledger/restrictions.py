@@ -47,10 +47,14 @@ async def publish(published: Published, connection: Connection, epoch: int, corp
 
 async def publish_earlier(published: Published, connection: Connection, epoch: int) -> None:
     """Once for each ledger: all that releases before 0.3.0 left unpublished."""
-    if not await aside(lambda: next(published.shelf.files(_BEGUN.rpartition("/")[0] + "/"), None)):
+    if not await aside(has_begun, published):
         for corpus, version in await rows(connection, "SELECT id, version FROM corpora"):
             await publish(published, connection, epoch, corpus, range(1, version + 1))
         await aside(published.put, _BEGUN, {"epoch": epoch})
+
+
+def has_begun(published: Published) -> bool:
+    return any(published.shelf.files(_BEGUN.rpartition("/")[0] + "/"))
 
 
 def since(published: Published, epoch: int) -> Iterator[Restriction]:

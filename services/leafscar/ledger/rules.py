@@ -1,4 +1,4 @@
-"""Holds, retention periods, grants, API keys and corpora, published so that a restore forgets none.
+"""Holds, retention periods, grants, API keys, corpora and recoveries, published so that a restore forgets none.
 
 What is published may be locked for years. So a record, which holds no text, goes as it is, and its content
 goes encrypted.
@@ -13,12 +13,13 @@ from leafscar.proof.merkle import leaf_hash
 from leafscar.record.format import SALT_BYTES, Salted, envelope, join
 from leafscar.v1.events_pb2 import Event
 
-MAY_BE_ONE = """CASE WHEN stream = 'access' OR stream LIKE 'corpora/%%/retention' THEN true
+MAY_BE_ONE = """CASE WHEN stream IN ('access', 'log') OR stream LIKE 'corpora/%%/retention' THEN true
                      WHEN stream LIKE 'corpora/%%' THEN seq = 1 OR position('"corpusDeleted"' IN record) > 0 END"""
 """Of a row of `events`."""
 _FACTS = (
     *("hold_scoped", "hold_placed", "hold_released", "retention_set"),
     *("grant_changed", "api_key_created", "api_key_revoked", "corpus_created", "corpus_deleted"),
+    "log_recovered",
 )
 
 

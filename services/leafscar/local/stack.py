@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -69,6 +69,11 @@ class Stack:
             replaced = self._start_postgres(stamp)
             if replaced.damaged:
                 progress(str(replaced))
+            elif self.postgres.has_database(DATABASE) and not (self.home.checkpoints / "documents").exists():
+                with suppress(LeafscarError):  # The recovery then says what it cannot know.
+                    self._up(
+                        progress, remembered
+                    )  # It publishes the deletions and readers that 0.2.0 did not.
             progress("Loading the backup")
             try:
                 _migrate(self._afresh(draft))  # A new cluster lacks the roles that the dump names.

@@ -1,9 +1,9 @@
 """Makes again the deletions and the changes of readers that came after a backup."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.ledger import restrictions
@@ -12,17 +12,29 @@ from leafscar.ledger.published import Published
 from leafscar.ledger.restrictions import Restriction
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
+from leafscar.retention import holds
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.maintenance_pb2 import LostChange
-from leafscar.v1.service_facts_pb2 import DocumentDeleted, DocumentRestricted
+from leafscar.v1.service_facts_pb2 import DocumentDeleted, DocumentOutdated, DocumentRestricted
 
 NOBODY = "erased-"
 """With an erasure's id, the only reader of what a hold kept that erasure from taking again."""
 
 _PAGE = 1000
 _DOCUMENTS = """
-    SELECT document_key, max(version), bool_and(deleted) FILTER (WHERE NOT erased), max(readers) FROM versions
-    WHERE corpus = %s AND document_key = ANY (%s) GROUP BY document_key HAVING NOT bool_and(erased)"""
+    SELECT document_key, max(version), bool_and(deleted) FILTER (WHERE NOT erased), max(readers),
+           bool_and(outdated) FILTER (WHERE NOT erased)
+    FROM versions WHERE corpus = %s AND document_key = ANY (%s) GROUP BY document_key HAVING NOT bool_and(erased)"""
+
+
+class _Kept(NamedTuple):
+    """A document as the backup has it."""
+
+    key: str
+    version: int
+    deleted: bool
+    readers: Sequence[str]
+    outdated: bool
 
 
 @dataclass
@@ -55,26 +67,29 @@ class LostDocuments:
         for start in range(0, len(keys), _PAGE):
             async with ledger.database.transaction(corpus.id) as connection:
                 writer = await ledger.writer(connection, corpus.id, author)
-                for document in await rows(connection, _DOCUMENTS, (corpus.id, keys[start : start + _PAGE])):
-                    made.update(writer.add(event).WhichOneof("fact") for event in self._events(*document))
+                may_be_held = await holds.any_has_filters(ledger, connection, corpus)
+                for row in await rows(connection, _DOCUMENTS, (corpus.id, keys[start : start + _PAGE])):
+                    events = self._events(_Kept(*row), may_be_held=may_be_held)
+                    made.update(writer.add(event).WhichOneof("fact") for event in events)
                 await writer.flush(connection)
         for fact, what in (
             ("document_deleted", "Deleted documents"),
             ("document_restricted", "Changes of readers"),
+            ("document_outdated", "Documents that holds by filter cover until they are ingested again"),
         ):
             if made[fact]:
                 yield LostChange(description=f"{what} in {corpus.name}: {made[fact]:,}.", restored=True)
 
-    def _events(self, key: str, version: int, is_deleted: bool, readers: Sequence[str]) -> list[Event]:
-        """For a document as the backup has it. One that was opened to all keeps the backup's readers."""
-        events, later = [], self.latest.get(key)
-        is_closed = any(reader.startswith(NOBODY) for reader in readers)
-        since = later.readers if later and later.version > version else None
-        if since and set(since) != set(readers) and not is_closed:
-            events.append(restriction(key, since))
-        if not is_deleted and self.deleted.get(key, 0) >= version:
-            events.append(deletion(key))
-        return events
+    def _events(self, kept: _Kept, *, may_be_held: bool) -> Iterator[Event]:
+        """A document that was opened to all keeps the backup's readers."""
+        if (later := self.latest.get(kept.key)) and later.version > kept.version:
+            is_closed = any(reader.startswith(NOBODY) for reader in kept.readers)
+            if later.readers and set(later.readers) != set(kept.readers) and not is_closed:
+                yield restriction(kept.key, later.readers)
+            if may_be_held and not kept.outdated:
+                yield Event(document_outdated=DocumentOutdated(document_key=kept.key))
+        if not kept.deleted and self.deleted.get(kept.key, 0) >= kept.version:
+            yield deletion(kept.key)
 
 
 def restriction(key: str, readers: Sequence[str]) -> Event:

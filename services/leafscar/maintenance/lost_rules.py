@@ -1,4 +1,4 @@
-"""Makes again the holds, retention periods, revocations and ends of corpora since a backup, and lists the rest.
+"""Makes again the holds, retention periods, revocations and corpora since a backup, and lists the rest.
 
 Only the last word on each thing counts. Nothing here gives access that the backup lacks: the record of the
 revocation that followed might be the one that was never published.
@@ -6,6 +6,7 @@ revocation that followed might be the one that was never published.
 
 from collections.abc import AsyncIterator, Hashable
 from dataclasses import dataclass
+from datetime import UTC
 
 from leafscar.access import grants
 from leafscar.corpus import catalog
@@ -22,6 +23,7 @@ from leafscar.record.format import fact_of
 from leafscar.v1.common_pb2 import Role
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.maintenance_pb2 import LostChange
+from leafscar.v1.service_facts_pb2 import ApiKeyRevoked
 
 _Outcome = tuple[str, bool] | None
 """What was lost, and whether it stands again. None where the backup is as the change would leave it."""
@@ -52,6 +54,11 @@ class LostRules:
         """The ids of those that the backup lacks."""
         return [event.stream for event in self.events if event.HasField("corpus_created")]
 
+    @property
+    def recoveries(self) -> list[Event]:
+        """Those that came after the backup was made."""
+        return [event for event in self.events if event.HasField("log_recovered")]
+
     async def apply(self) -> AsyncIterator[LostChange]:
         """Run again, it changes nothing more."""
         last = {_subject(event): event for event in self.events if not event.HasField("hold_scoped")}
@@ -68,7 +75,7 @@ class LostRules:
         name, is_there = await self._corpus(connection, event.stream.removesuffix("/retention"))
         match event.WhichOneof("fact"):
             case "corpus_created":
-                return f"The corpus {name} was created.", False
+                return await self._created(connection, event, name, is_there=is_there)
             case "corpus_deleted" if is_there:
                 query = "SELECT deleted FROM corpora WHERE id = %s"
                 if not await value(connection, query, (event.stream,)):
@@ -90,6 +97,15 @@ class LostRules:
                 await self._again(connection, event)
                 return f"Hold {event.hold_released.hold} in {name} was released.", True
         return None
+
+    async def _created(self, connection: Connection, event: Event, name: str, *, is_there: bool) -> _Outcome:
+        """It comes back empty and under its own id, so that what is erased or held in it binds every backup."""
+        if not is_there:
+            namesake = await catalog.find(connection, name)
+            if not event.corpus_created.content.name or (namesake and not namesake.deleted):
+                return f"The corpus {name} was created.", False
+            await self._again(connection, event)
+        return f"The corpus {name} was created. It is empty until you ingest again.", True
 
     async def _hold(self, connection: Connection, event: Event, corpus: str) -> _Outcome:
         placed, remark = event.hold_placed, ""
@@ -134,9 +150,16 @@ class LostRules:
         name = await value(connection, "SELECT name FROM api_keys WHERE id = %s", (key.id,))
         if event.HasField("api_key_created"):
             return None if name else (f"The API key {key.id} was created for {key.content.name}.", False)
-        if name:
-            await self._again(connection, event)
-        return (f"The API key {key.id} of {name} was revoked.", True) if name else None
+        # The last key of a name takes along those that an earlier restore had lost.
+        query = "SELECT id, name FROM api_keys WHERE id = %s OR (name = %s AND created <= %s) ORDER BY id"
+        revoked = await rows(connection, query, (key.id, key.content.name, event.time.ToDatetime(UTC)))
+        if not revoked:
+            return None
+        await self._again(
+            connection,
+            *(Event(stream=event.stream, api_key_revoked=ApiKeyRevoked(id=id_)) for id_, _ in revoked),
+        )
+        return " ".join(f"The API key {id_} of {name} was revoked." for id_, name in revoked), True
 
     async def _corpus(self, connection: Connection, corpus_id: str) -> tuple[str, bool]:
         """Its name, and whether the backup has it."""

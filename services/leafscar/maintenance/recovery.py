@@ -1,13 +1,13 @@
 """Going on after a restore. A backup is older than the last checkpoint, and the log says so for good."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from leafscar.corpus import catalog
 from leafscar.errors import FailedPrecondition
-from leafscar.ledger import releases, tree
+from leafscar.ledger import releases, restrictions, tree
 from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.notary import LOG_STREAM, Notary, agrees, current_epoch
 from leafscar.ledger.published import size_of
@@ -22,13 +22,20 @@ from leafscar.retention.erasure import Eraser
 from leafscar.retention.holds import reason_of
 from leafscar.retrieval.lexical import Lexical
 from leafscar.v1.events_pb2 import Event
-from leafscar.v1.maintenance_pb2 import RecoverResponse
-from leafscar.v1.service_facts_pb2 import LogRecovered
+from leafscar.v1.maintenance_pb2 import LostChange, RecoverResponse
+from leafscar.v1.service_facts_pb2 import ErasureApplied, LogRecovered
 
 _KNOWN = "SELECT FROM erasures WHERE id = %s"
 # So that no version's number is given twice.
 _SKIP_TO = """SELECT setval('version_numbers', highest) FROM version_numbers, (SELECT %s::int AS highest) published
               WHERE highest >= last_value"""
+_UNPUBLISHED = (
+    "Any deletions and changes of readers since the backup: the release that made them did not publish them."
+)
+_NEVER_MET = (
+    "Erasure {} was made while an earlier restore had lost part of this backup, so it never met that part. "
+    "If it was for a person or a text, run that request again."
+)
 
 
 @dataclass(frozen=True)
@@ -46,12 +53,12 @@ class Recovery:
             if earlier := await self.ledger.repeated(connection, author):
                 return RecoverResponse(recovery=earlier.log_recovered)
             recovered, epoch = await self._loss(connection), await current_epoch(connection)
-            lost_since = await self._time_before(connection, recovered.lost_from)
-        recovered.content.CopyFrom(content)
-        ours = replace(author, request=None)
-        await self.rebuilder.tables()
-        published, done = self.notary.published, RecoverResponse(lost_since=lost_since)
+        published, ours = self.notary.published, replace(author, request=None)
         lost = await LostRules.find(self.ledger, published, ours, epoch)
+        recovered.lost_from = _shared_size(recovered, lost.recoveries)
+        recovered.content.CopyFrom(content)
+        done = RecoverResponse(lost_since=await self._time_before(recovered.lost_from))
+        await self.rebuilder.tables()
         done.changes.extend(
             [change async for change in lost.apply()]
         )  # First, so that erasures meet today's holds.
@@ -71,8 +78,11 @@ class Recovery:
         erased = (version for event in erasures for version in event.erasure_applied.versions)
         await self.ledger.database.execute(_SKIP_TO, (max((documents.highest_version, *erased)),))
         await self.ledger.database.execute("DELETE FROM sessions")  # The backup has some that were ended.
-        await self.rebuilder.rebuild()  # The index may be ahead of the backup.
         await self._drop_indexes(lost.corpora)
+        await self.rebuilder.rebuild()  # The index may be ahead of the backup.
+        done.changes.extend(_never_met(recovered, lost.recoveries, erasures))
+        if not await aside(restrictions.has_begun, published):
+            done.changes.append(LostChange(description=_UNPUBLISHED))
         await self.ledger.record(LOG_STREAM, author, Event(log_recovered=recovered))
         await self.notary.checkpoint()
         await releases.announce(self.ledger)  # A halted replica has not, and the backup may lack it.
@@ -84,12 +94,12 @@ class Recovery:
         for corpus_id in lost_corpora:
             await self.lexical.drop(f"leafscar-{corpus_id.removeprefix('corpora/')}-")
 
-    async def _time_before(self, connection: Connection, position: int) -> Timestamp | None:
-        for stream, seq in await rows(
-            connection, "SELECT stream, seq FROM log WHERE position = %s", (position - 1,)
-        ):
-            for event in await self.ledger.events(connection, stream, after=seq - 1, limit=1):
-                return event.time
+    async def _time_before(self, position: int) -> Timestamp | None:
+        async with self.ledger.database.connection() as connection:
+            query = "SELECT stream, seq FROM log WHERE position = %s"
+            for stream, seq in await rows(connection, query, (position - 1,)):
+                for event in await self.ledger.events(connection, stream, after=seq - 1, limit=1):
+                    return event.time
         return None
 
     async def _loss(self, connection: Connection) -> LogRecovered:
@@ -102,7 +112,6 @@ class Recovery:
         agreed = [await self._agreed_size(connection, earlier) for earlier in range(1, last.epoch + 1)]
         return LogRecovered(
             epoch=last.epoch + 1,
-            lost_from=max(agreed),  # What follows may have survived, but nothing vouches for it.
             lost_to=last.checkpoint.size,
             checkpoint_origin=last.checkpoint.origin,
             checkpoint_root=last.checkpoint.root,
@@ -118,3 +127,30 @@ class Recovery:
             if await agrees(connection, signed):
                 return signed.checkpoint.size
         return 0
+
+
+def _shared_size(recovered: LogRecovered, earlier: Sequence[Event]) -> int:
+    """Up to where the restored log is the last one's too. What follows may be, but nothing vouches for it."""
+    ours, last = recovered.agreed_sizes, recovered.epoch - 1
+    theirs = next(
+        (each.log_recovered.agreed_sizes for each in earlier if each.log_recovered.epoch == last), ()
+    )
+    return max((ours[-1], *map(min, ours, theirs)))
+
+
+def _never_met(
+    recovered: LogRecovered, earlier: Sequence[Event], erasures: Iterable[Event]
+) -> list[LostChange]:
+    """No name and no text that was searched for is kept, so these erasures cannot look for more."""
+    if not earlier or max(recovered.agreed_sizes) <= recovered.lost_from:
+        return []
+    since = earlier[0].time.ToMicroseconds()
+    return [
+        LostChange(time=each.time, description=_NEVER_MET.format(each.erasure_applied.id))
+        for each in erasures
+        if each.time.ToMicroseconds() > since and not _is_exact(each.erasure_applied)
+    ]
+
+
+def _is_exact(erasure: ErasureApplied) -> bool:
+    return bool(erasure.document_key or erasure.run or erasure.disposal)

@@ -8,7 +8,7 @@ from datetime import UTC
 from hashlib import sha256
 from itertools import islice
 
-from sqlalchemy import Table, Text, any_, bindparam, case, delete, func, null, select, true, update
+from sqlalchemy import Table, Text, any_, bindparam, case, delete, false, func, null, select, true, update
 from sqlalchemy.dialects.postgresql import insert
 
 from leafscar.harness.state import version_of
@@ -154,9 +154,13 @@ _set_chunks = _update(versions, "first_chunk", "chunks", "chunk_tokens", "change
 _set_deleted = _update(corpora, "deleted", by="id")
 _set_version = _update(corpora, "version", by="id")
 _add_version = _insert(versions)
-_set_owner = _update(versions, "source", "file", "inode", "restricted", by="version")
+_set_owner = _update(versions, "source", "file", "inode", "restricted", "likeness", by="version")
 _of_document = update(versions).filter_by(**given("document_key"))
 _set_readers = Template(_of_document.where(~versions.c.erased).values(given("readers")))
+_supersede = Template(
+    _of_document.where(~versions.c.erased).values(given("readers")).values(outdated=false())
+)
+_mark_outdated = Template(_of_document.values(outdated=true()))
 _mark_deleted = Template(_of_document.values(deleted=true()))
 _end_validity = Template(
     _of_document.where(versions.c.valid_to.is_(None)).values(
@@ -205,7 +209,7 @@ def _corpus(event: Event) -> Iterator[Change]:
             added = event.document_added
             key, readers = added.document_key, list(added.content.readers)
             yield _end_validity(document_key=key, seq=seq)
-            yield _set_readers(document_key=key, readers=readers)
+            yield _supersede(document_key=key, readers=readers)
             yield _add_version(
                 version=added.version,
                 corpus=corpus,
@@ -222,6 +226,7 @@ def _corpus(event: Event) -> Iterator[Change]:
                 first_chunk=0,
                 chunk_tokens=added.chunk_tokens,
                 deleted=False,
+                outdated=False,
                 **(_owned(added.owner) if added.HasField("owner") else _unowned(added.content)),
             )
         case "documents_claimed":
@@ -230,6 +235,8 @@ def _corpus(event: Event) -> Iterator[Change]:
         case "document_deleted":
             yield _end_validity(document_key=event.document_deleted.document_key, seq=seq)
             yield _mark_deleted(document_key=event.document_deleted.document_key)
+        case "document_outdated":
+            yield _mark_outdated(document_key=event.document_outdated.document_key)
         case "document_restricted":
             closed = event.document_restricted
             yield _set_readers(document_key=closed.document_key, readers=list(closed.content.readers))
@@ -244,6 +251,7 @@ def _owned(owner: Owner) -> dict[str, str | bool | None]:
         "file": owner.file or None,
         "inode": owner.inode or None,
         "restricted": owner.restricted,
+        "likeness": owner.likeness or None,
     }
 
 
@@ -252,7 +260,13 @@ def _unowned(content: DocumentAdded.Content) -> dict[str, str | bool | None]:
     source, file = (name.replace("\0", "") for name in (content.origin.folder, content.origin.file))
     if content.id and not file:
         file = name_digest(content.id)
-    return {"source": source or None, "file": file or None, "inode": None, "restricted": None}
+    return {
+        "source": source or None,
+        "file": file or None,
+        "inode": None,
+        "restricted": None,
+        "likeness": None,
+    }
 
 
 _has_owner = versions.c.restricted.is_not(None)

@@ -43,6 +43,12 @@ async def scope_of(
     return event.hold_scoped.content
 
 
+async def any_has_filters(ledger: Ledger, connection: Connection, corpus: Corpus) -> bool:
+    """Whether a hold in force selects documents by their metadata."""
+    scoped = await rows(connection, "SELECT seq FROM holds WHERE corpus = %s AND scoped", (corpus.id,))
+    return any([(await scope_of(ledger, connection, corpus, seq)).documents.filters for (seq,) in scoped])
+
+
 @dataclass(frozen=True)
 class Holds:
     ledger: Ledger

@@ -18,6 +18,7 @@ from leafscar.retention.holds import scope_of, stream_of
 from leafscar.retention.plan import WHOLE_CORPUS, Extent, Protection
 
 _HOLDS = "SELECT id, document_key, run, seq, scoped, with_runs FROM holds WHERE corpus = %s"
+_OUTDATED = "SELECT document_key FROM versions WHERE corpus = %s AND outdated AND NOT erased"
 _YOUNG = """
     SELECT ARRAY(SELECT version FROM versions WHERE version = ANY (%s::int[]) AND created > cutoff),
            ARRAY(SELECT name FROM runs WHERE name = ANY (%s::text[]) AND created > cutoff)
@@ -59,6 +60,8 @@ class _Cover:
                 keys = await selection.document_keys(
                     self.ledger, self.connection, self.corpus, scope.documents
                 )
+            if scope.documents.filters:
+                keys |= {key for (key,) in await rows(self.connection, _OUTDATED, (self.corpus.id,))}
             if scope.HasField("runs"):
                 others += await self._those(*selection.run_conditions(self.ledger, self.corpus, scope.runs))
         elif not (key or run):

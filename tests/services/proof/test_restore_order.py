@@ -186,3 +186,53 @@ async def test_a_replica_serves_nothing_until_it_has_seen_the_checkpoints(site, 
     async with site.serve(**where | {"s3_endpoint_url": nowhere}) as replica:
         with pytest.raises(errors.Unavailable, match="restored from a backup"):
             await replica.search()
+
+
+async def test_a_corpus_that_a_restore_lost_binds_a_later_backup_of_it(site, first):
+    late = {"corpus": "late", "reason": "A request."}
+    async with site.serve() as replica:
+        await replica.ingest(THREE, corpus="late")
+    async with restored(first) as replica:
+        assert (await replica.GetCorpus(corpus="late")).corpus.documents == 0
+        await replica.ingest(
+            {id_: {"text": THREE[id_], "readers": ["board"]} for id_ in THREE}, corpus="late"
+        )
+        await replica.EraseDocument(**late, document_id="one")
+        await replica.DeleteDocuments(corpus="late", document_ids=["two"])
+        await replica.PlaceHold(**late, document_id="three")
+    async with restored(site) as replica:
+        [only] = (await replica.ListDocuments(corpus="late")).documents
+        assert (only.id, only.readers) == ("three", ["board"])
+        assert await replica.parts("item", "FindText", corpus="late", text="first deed") == []
+        with pytest.raises(errors.ErasureBlocked):
+            await replica.EraseDocument(**late, document_id="three")
+
+
+async def test_a_hold_by_filter_covers_a_document_whose_metadata_a_restore_lost(site, first):
+    matter = {"field": "matter", "operator": "OPERATOR_EQUALS", "values": [{"string_value": "A"}]}
+    async with site.serve() as replica:
+        await replica.ingest({"cap": {"text": FIRM["cap"], "metadata": {"matter": "A"}}, "fleet": "It grew."})
+        await replica.PlaceHold(**WHY, documents={"filters": [matter]})
+    async with restored(first) as replica:
+        with pytest.raises(errors.ErasureBlocked):
+            await replica.EraseDocument(**WHY, document_id="cap")
+        await replica.ingest({"fleet": "It grew."})
+        for free in ("fleet", "canteen"):
+            assert (await replica.EraseDocument(**WHY, document_id=free)).erasure.versions
+
+
+async def test_a_backup_that_an_earlier_restore_had_lost_says_what_no_erasure_met(site, first):
+    async with site.serve() as replica:
+        app = await replica.user("app", "search")
+        for _ in range(3):
+            await replica.acting_for("zed").search()
+    async with restored(first) as replica:
+        await replica.acting_for("zed").GetCorpus(corpus="firm")
+        [erasure] = await replica.parts("erasure", "EraseFound", **WHY, user="zed")
+        await replica.RevokeApiKey(id=(await replica.CreateApiKey(name="app")).id)
+    async with site.serve() as replica:
+        done = await replica.Recover(reason="A test.")
+        assert 0 < done.recovery.lost_from < done.recovery.lost_to
+        assert [erasure.id in each.description for each in done.changes if not each.restored] == [True]
+        with pytest.raises(errors.Unauthenticated):
+            await replica.with_token(app.token).search()

@@ -7,6 +7,9 @@ AND NOT EXISTS (SELECT FROM versions WHERE (document_key, valid_from) = (ended.d
 AND NOT EXISTS (SELECT FROM erasures WHERE (corpus, seq) = (ended.corpus, ended.valid_to));
 CREATE INDEX ON versions (corpus) WHERE deleted;
 
+-- Set on each version of a document whose later version a restore has lost, until it gets another.
+ALTER TABLE versions ADD outdated boolean NOT NULL DEFAULT false;
+
 -- The one rule for reading. Null `groups` pass any readers, and `with_deleted` is for the audit role.
 CREATE FUNCTION may_read(version versions, groups text[], with_deleted boolean) RETURNS boolean IMMUTABLE
 RETURN (groups IS NULL OR readable(version.readers, version.own_readers, groups))
