@@ -86,7 +86,8 @@ async def test_holds_retention_revocations_and_erasures_stand(site, bucket):
     with OpenSearch(site.opensearch_url) as opensearch:
         assert not opensearch.indices.exists(index=lost_index)
     assert all(each in restored for each in (on_her, released, "30 days", "key:ada", "of bob"))
-    assert all(each in lost for each in ("key:cy", "for cy", "corpus new was created", "in new was placed"))
+    assert all(each in lost for each in ("key:cy", "for cy"))
+    assert all(each in restored for each in ("corpus new was created", "in new was placed"))
 
     published = b"".join(map(bucket.read, bucket.listed()))
     pieces = [b64decode(piece.partition(b"\\")[0]) for piece in published.split(b'content\\": \\"')[1:]]
