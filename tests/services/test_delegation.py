@@ -114,9 +114,9 @@ async def test_a_token_with_act_says_the_same(site):
             with pytest.raises(errors.Unauthenticated, match="act"):
                 await replica.with_token(issuer.token("ada", act="portal")).search()
             await replica.with_token(issuer.token("ada")).search()
-            assert len((await replica.ListRuns(selector={"users": ["ada"]})).runs) == 3
+            assert len((await replica.ListRuns(selector={"users": ["ada"]})).runs) == 4
             assert (
-                len((await replica.ListRuns(selector={"users": ["ada"], "caller": "oidc:portal"})).runs) == 2
+                len((await replica.ListRuns(selector={"users": ["ada"], "caller": "oidc:portal"})).runs) == 3
             )
 
 

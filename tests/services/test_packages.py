@@ -8,6 +8,7 @@ import pytest
 
 from leafscar import errors
 from leafscar.access.reading import EVERYTHING
+from leafscar.app.custody import stamper
 from leafscar.audit.export import Prover
 from leafscar.audit.packages import Packer
 from leafscar.record.bundle import verify_bundle
@@ -107,8 +108,9 @@ async def test_a_package_of_erased_and_unfinished_runs_verifies_and_says_so(site
         assert {line.split()[0] for line in lacks} >= {"Prompts", "Answers", "Runs"}
 
 
-async def test_an_export_ends_when_an_erasure_reaches_its_runs(replica):
-    parts = Packer(Prover(replica.service.ledger, replica.service.notary, None)).export(
+async def test_an_export_ends_when_an_erasure_reaches_its_runs(site, replica):
+    ledger, notary = replica.service.ledger, replica.service.notary
+    parts = Packer(Prover(ledger, notary, stamper(site.settings(), notary.published))).export(
         None, ExportPackageRequest(selector=MATTER), EVERYTHING
     )
     await anext(parts)

@@ -47,7 +47,7 @@ async def test_the_choice_of_a_document_is_explained_and_results_have_a_score_an
     assert "to name 1 document, and searched there first" in page
 
     await replica.EraseRun(run=run, reason="The user asked.")
-    assert "took [erased] to name 1 document" in await words(replica, "audit", "timeline", run)
+    assert "took some words to name 1 document" in await words(replica, "audit", "timeline", run)
 
 
 async def test_weak_evidence_is_called_so(replica, tmp_path):

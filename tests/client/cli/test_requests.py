@@ -96,6 +96,7 @@ async def test_the_nine_requests(site, tmp_path, long_ago):
                 CONTRACT: "Ondrey Systems answers for direct losses up to a ceiling of £900,000, but for fraud."
             },
             corpus="bank",
+            allow_takeover=True,
         )
         [stale] = (await officer("audit", "stale", "bank", "--json")).lines
         assert (stale["run"], stale["documentId"], stale["user"]) == (name, CONTRACT, "ines")
