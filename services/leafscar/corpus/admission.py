@@ -15,7 +15,7 @@ from leafscar.corpus.sources import Relation, Sources, is_api, is_file
 from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.passages import passages_of
-from leafscar.projections.current import name_digest
+from leafscar.projections.documents import name_digest
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.common_pb2 import Passage
 from leafscar.v1.corpus_pb2 import Document, IngestRequest

@@ -5,21 +5,19 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC
-from hashlib import sha256
 from itertools import islice
 
-from sqlalchemy import Table, Text, any_, bindparam, case, delete, false, func, null, select, true, update
+from sqlalchemy import Text, bindparam, func, select
 from sqlalchemy.dialects.postgresql import insert
 
 from leafscar.harness.state import version_of
-from leafscar.projections import Change, tables
-from leafscar.projections.facets import document_facets
-from leafscar.projections.statements import Template, given
-from leafscar.projections.tables import INTEGERS, TEXTS, corpora, draws, runs, verdicts, versions
-from leafscar.record.format import is_note, place_of
+from leafscar.projections import Change, documents, tables
+from leafscar.projections.statements import Template, deleting, given, inserting, updating
+from leafscar.projections.tables import TEXTS, corpora, draws, runs, verdicts
+from leafscar.record.format import is_note
 from leafscar.v1.common_pb2 import ROLE_DELEGATE
 from leafscar.v1.events_pb2 import Event
-from leafscar.v1.service_facts_pb2 import DocumentAdded, GrantChanged, Owner
+from leafscar.v1.service_facts_pb2 import GrantChanged
 
 TABLES = (
     *("corpora", "versions", "runs", "requests", "callers", "grants", "api_keys"),
@@ -27,19 +25,6 @@ TABLES = (
     *("key_names", "barred_texts"),
 )
 _WORD = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]|[^\W_\u0e00-\u0eff\u2e80-\u9fff]{1,60}")
-
-
-def _insert(table: Table, *columns: str) -> Template:
-    """Of these columns, or else of all."""
-    return Template(insert(table).values(given(*columns or table.c.keys())))
-
-
-def _update(table: Table, *columns: str, by: str) -> Template:
-    return Template(update(table).values(given(*columns)).filter_by(**given(by)))
-
-
-def _delete(table: Table, *key: str) -> Template:
-    return Template(delete(table).filter_by(**given(*key)))
 
 
 def changes(event: Event) -> Iterator[Change]:
@@ -51,7 +36,7 @@ def changes_of_all(events: Iterable[Event]) -> list[Change]:
     others, versions_set = [], {}
     for event in events:
         for change in changes(event):
-            if change[0] is _set_version.text:
+            if change[0] is documents.set_version.text:
                 versions_set[event.stream] = change
             else:
                 others.append(change)
@@ -72,24 +57,19 @@ def vouches_for_any(grant: GrantChanged) -> bool:
     return grant.role == ROLE_DELEGATE and not (grant.only_listed or grant.content.groups)
 
 
-def name_digest(document_id: str) -> str:
-    """Stands for the file of a version that has no origin."""
-    return sha256(document_id.rpartition("/")[2].encode()).hexdigest()
-
-
 def words_of(query: str) -> list[str]:
     """As the table `runs` holds them. In a script without spaces, each character is a word."""
     return sorted({word[0] for word in islice(_WORD.finditer(query.casefold()), 100)})
 
 
-_add_request = _insert(tables.requests)
-_add_note = _insert(tables.notes)
+_add_request = inserting(tables.requests)
+_add_note = inserting(tables.notes)
 
 
 def _command(event: Event) -> Iterator[Change]:
     match event.stream.split("/"):
         case ["corpora", _]:
-            yield from _corpus(event)
+            yield from documents.changes(event)
         case ["corpora", corpus_id, _]:
             yield from _about_corpus(event, f"corpora/{corpus_id}")
         case _:
@@ -103,7 +83,7 @@ def _command(event: Event) -> Iterator[Change]:
         yield _add_request(key=event.request.key, stream=event.stream, seq=event.seq)
 
 
-_start_run = _insert(
+_start_run = inserting(
     runs,
     "name",
     "corpus",
@@ -116,8 +96,8 @@ _start_run = _insert(
     "labels",
     "words",
 )
-_end_run = _update(runs, "state", "ended", "suspects", by="name")
-_end_lease = _delete(tables.leases, "run")
+_end_run = updating(runs, "state", "ended", "suspects", by="name")
+_end_lease = deleting(tables.leases, "run")
 
 
 def _run(event: Event) -> Iterator[Change]:
@@ -146,176 +126,9 @@ def _run(event: Event) -> Iterator[Change]:
             yield _end_lease(run=event.stream)
 
 
-_add_corpus = _insert(corpora, "id", "name", "embedder", "dimensions", "analyzer", "chunk_tokens", "created")
-_set_up = _update(
-    corpora, "embedder", "dimensions", "analyzer", "chunk_tokens", "vectors", "settings_seq", by="id"
-)
-_set_chunks = _update(versions, "first_chunk", "chunks", "chunk_tokens", "changed", by="version")
-_set_deleted = _update(corpora, "deleted", by="id")
-_set_version = _update(corpora, "version", by="id")
-_add_version = _insert(versions)
-_set_owner = _update(versions, "source", "file", "inode", "restricted", "likeness", by="version")
-_of_document = update(versions).filter_by(**given("document_key"))
-_set_readers = Template(_of_document.where(~versions.c.erased).values(given("readers")))
-_supersede = Template(
-    _of_document.where(~versions.c.erased).values(given("readers")).values(outdated=false())
-)
-_mark_outdated = Template(_of_document.values(outdated=true()))
-_mark_deleted = Template(_of_document.values(deleted=true()))
-_end_validity = Template(
-    _of_document.where(versions.c.valid_to.is_(None)).values(
-        valid_to=bindparam("seq"), changed=bindparam("seq")
-    )
-)
-
-
-def _corpus(event: Event) -> Iterator[Change]:
-    corpus, seq, time = event.stream, event.seq, event.time.ToDatetime(UTC)
-    match event.WhichOneof("fact"):
-        case "corpus_created":
-            new = event.corpus_created
-            yield _add_corpus(
-                id=corpus,
-                name=new.content.name,
-                embedder=new.embedder,
-                dimensions=new.dimensions,
-                analyzer=new.analyzer,
-                chunk_tokens=new.chunk_tokens,
-                created=time,
-            )
-        case "corpus_reindexed":
-            now = event.corpus_reindexed
-            yield _set_up(
-                id=corpus,
-                embedder=now.embedder,
-                dimensions=now.dimensions,
-                analyzer=now.analyzer,
-                chunk_tokens=now.chunk_tokens,
-                vectors=now.vectors,
-                settings_seq=seq,
-            )
-        case "document_rechunked":
-            cut = event.document_rechunked
-            yield _set_chunks(
-                version=cut.version,
-                first_chunk=cut.first_chunk,
-                chunks=cut.chunks,
-                chunk_tokens=cut.chunk_tokens,
-                changed=seq,
-            )
-        case "corpus_deleted":
-            yield _set_deleted(id=corpus, deleted=True)
-        case "document_added":
-            added = event.document_added
-            key, readers = added.document_key, list(added.content.readers)
-            yield _end_validity(document_key=key, seq=seq)
-            yield _supersede(document_key=key, readers=readers)
-            yield _add_version(
-                version=added.version,
-                corpus=corpus,
-                document_key=key,
-                chunks=added.chunks,
-                created=time,
-                valid_from=seq,
-                valid_to=None,
-                changed=seq,
-                readers=readers,
-                own_readers=readers,
-                facets=document_facets(added.content.id, added.content.metadata),
-                erased=False,
-                first_chunk=0,
-                chunk_tokens=added.chunk_tokens,
-                deleted=False,
-                outdated=False,
-                **(_owned(added.owner) if added.HasField("owner") else _unowned(added.content)),
-            )
-        case "documents_claimed":
-            for claim in event.documents_claimed.claims:
-                yield _set_owner(version=claim.version, **_owned(claim.owner))
-        case "document_deleted":
-            yield _end_validity(document_key=event.document_deleted.document_key, seq=seq)
-            yield _mark_deleted(document_key=event.document_deleted.document_key)
-        case "document_outdated":
-            yield _mark_outdated(document_key=event.document_outdated.document_key)
-        case "document_restricted":
-            closed = event.document_restricted
-            yield _set_readers(document_key=closed.document_key, readers=list(closed.content.readers))
-        case "erasure_applied":
-            yield from _erasure(event)
-    yield _set_version(id=corpus, version=seq)
-
-
-def _owned(owner: Owner) -> dict[str, str | bool | None]:
-    return {
-        "source": owner.source,
-        "file": owner.file or None,
-        "inode": owner.inode or None,
-        "restricted": owner.restricted,
-        "likeness": owner.likeness or None,
-    }
-
-
-def _unowned(content: DocumentAdded.Content) -> dict[str, str | bool | None]:
-    """What releases 0.1.0 and 0.2.0 recorded in place of an owner. It is content, so an erasure takes it."""
-    source, file = (name.replace("\0", "") for name in (content.origin.folder, content.origin.file))
-    if content.id and not file:
-        file = name_digest(content.id)
-    return {
-        "source": source or None,
-        "file": file or None,
-        "inode": None,
-        "restricted": None,
-        "likeness": None,
-    }
-
-
-_has_owner = versions.c.restricted.is_not(None)
-_add_erasure = _insert(tables.erasures)
-_erase_versions = Template(
-    update(versions)
-    .where(versions.c.version == any_(bindparam("versions", type_=INTEGERS)))
-    .values(erased=true(), readers=[], own_readers=[], facets=[])
-    .values(source=case((_has_owner, versions.c.source)), file=case((_has_owner, versions.c.file)))
-    .values(valid_to=func.coalesce(versions.c.valid_to, bindparam("seq")), changed=bindparam("seq"))
-)
-_of_runs = update(runs).where(runs.c.name == any_(bindparam("runs", type_=TEXTS)))
-_erase_runs = Template(_of_runs.values(erased="whole", labels=null(), words=null()))
-_redact_runs = Template(_of_runs.values(erased=func.coalesce(runs.c.erased, "redacted")))
-_erase_names = Template(
-    update(tables.users)
-    .where(tables.users.c.id == any_(bindparam("users", type_=TEXTS)))
-    .values(name=null(), caseless=null())
-)
-_bar_texts = Template(
-    insert(tables.barred_texts)
-    .from_select(["text_key"], select(func.unnest(bindparam("keys", type_=TEXTS))))
-    .on_conflict_do_nothing()
-)
-
-
-def _erasure(event: Event) -> Iterator[Change]:
-    erasure = event.erasure_applied
-    erased, whole, redacted = list(erasure.versions), list(erasure.erased_runs), list(erasure.redacted_runs)
-    yield _add_erasure(
-        id=erasure.id,
-        corpus=event.stream,
-        seq=event.seq,
-        document_key=erasure.document_key or None,
-        versions=erased,
-        runs=whole + redacted,
-        document_keys=[] if erasure.disposal else list(erasure.document_keys),
-        notes=list(erasure.notes),
-    )
-    yield _erase_versions(versions=erased, seq=event.seq)
-    yield _erase_runs(runs=whole)
-    yield _redact_runs(runs=redacted)
-    yield _erase_names(users=[place_of(note)[0] for note in erasure.notes])
-    yield _bar_texts(keys=[text.text_key for text in erasure.barred])
-
-
-_place_hold = _insert(tables.holds)
-_release_hold = _delete(tables.holds, "id")
-_set_retention = _update(corpora, "retention_days", by="id")
+_place_hold = inserting(tables.holds)
+_release_hold = deleting(tables.holds, "id")
+_set_retention = updating(corpora, "retention_days", by="id")
 _each_run, _each_chunk = (func.unnest(bindparam(name, type_=TEXTS)) for name in ("runs", "chunks"))
 _add_draws = Template(
     insert(draws).from_select(
@@ -364,19 +177,19 @@ def _about_corpus(event: Event, corpus: str) -> Iterator[Change]:
                 yield _set_verdicts(run=judged.run, chunks=list(judged.chunks), relevant=judged.relevant)
 
 
-_add_caller = _insert(tables.callers)
-_add_user = _insert(tables.users)
-_add_citation = _insert(tables.citations)
-_grant = _insert(tables.grants)
-_revoke = _delete(tables.grants, "principal_key", "corpus", "role")
-_add_api_key = _insert(tables.api_keys)
+_add_caller = inserting(tables.callers)
+_add_user = inserting(tables.users)
+_add_citation = inserting(tables.citations)
+_grant = inserting(tables.grants)
+_revoke = deleting(tables.grants, "principal_key", "corpus", "role")
+_add_api_key = inserting(tables.api_keys)
 _name_key = Template(
     insert(tables.key_names)
     .values(given("name", "generation"))
     .on_conflict_do_update(index_elements=["name"], set_=given("generation"))
 )
-_revoke_api_key = _delete(tables.api_keys, "id")
-_add_recovery = _insert(tables.recoveries)
+_revoke_api_key = deleting(tables.api_keys, "id")
+_add_recovery = inserting(tables.recoveries)
 
 
 def _service(event: Event) -> Iterator[Change]:
@@ -419,4 +232,4 @@ def _service(event: Event) -> Iterator[Change]:
             yield _revoke_api_key(id=event.api_key_revoked.id)
         case "log_recovered":
             yield _add_recovery(epoch=event.log_recovered.epoch)
-            yield _bar_texts(keys=list(event.log_recovered.barred))
+            yield documents.bar_texts(keys=list(event.log_recovered.barred))

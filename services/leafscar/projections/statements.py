@@ -2,7 +2,8 @@
 
 from typing import Any, cast
 
-from sqlalchemy import BindParameter, ClauseElement, Integer, bindparam, literal_column
+from sqlalchemy import BindParameter, ClauseElement, Integer, Table, bindparam, delete, literal_column, update
+from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 from sqlalchemy.sql.compiler import SQLCompiler
 
@@ -39,3 +40,16 @@ def compiled(statement: ClauseElement) -> Change:
 def given(*columns: str) -> dict[str, BindParameter[Any]]:
     """For `values`: each of these columns takes the parameter of its name."""
     return {column: bindparam(column) for column in columns}
+
+
+def inserting(table: Table, *columns: str) -> Template:
+    """Of these columns, or else of all."""
+    return Template(insert(table).values(given(*columns or table.c.keys())))
+
+
+def updating(table: Table, *columns: str, by: str) -> Template:
+    return Template(update(table).values(given(*columns)).filter_by(**given(by)))
+
+
+def deleting(table: Table, *key: str) -> Template:
+    return Template(delete(table).filter_by(**given(*key)))

@@ -66,11 +66,11 @@ versions = declare(
     chunk_tokens=Integer,
     deleted=Boolean,
     outdated=Boolean,
-    likeness=Text,
     source=Text,
     file=Text,
     inode=Text,
     restricted=Boolean,
+    likeness=Text,
 )
 runs = declare(
     "runs",

@@ -202,3 +202,13 @@ async def test_an_erasure_that_breaks_off_names_what_it_has_done(site, replica):
     done = await leafscar(replica, "erase-found", "Zyxwvut", "--reason", "Request 114", "--yes", status=1)
     [(erasure,)] = site.sql("SELECT id FROM erasures WHERE 6 = ANY (versions)")
     assert erasure in done.err
+
+
+async def test_a_text_that_only_a_kept_document_holds_is_not_said_to_be_nowhere(replica):
+    done = await leafscar(replica, "erase-found", "Zyxwvut", "--keep", "chair", "--preview")
+    assert "No document" not in done.err
+
+
+async def test_an_earlier_version_is_printed_by_its_number(replica):
+    await replica.ingest({"cap": "A corrected cap."})
+    assert "TL-204" in (await leafscar(replica, "document", "get", "firm", "cap", "--version", 4)).out
