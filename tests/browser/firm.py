@@ -17,7 +17,12 @@ CARELESS = Script(
     ),
     lambda run: answer(*[chunk.id for chunk in run.live[:2]]),
 )
-ROLES = {"officers": ("audit", "records", "search"), "reviewers": ("review",), "staff": ("search",)}
+ROLES = {
+    "officers": ("audit", "records", "search"),
+    "reviewers": ("review",),
+    "staff": ("search",),
+    "admins": ("admin",),
+}
 
 
 async def furnish(replica, long_ago):
@@ -54,5 +59,7 @@ async def furnish(replica, long_ago):
         run=run.name, text=text, citations=[{"chunk_id": cited.chunk_id, "quote": each} for each in quotes]
     )
     amended = (sample.FOLDER / CONTRACT).read_text().replace("£2,400,000", "£900,000")
-    await replica.ingest({CONTRACT: {"text": amended, "title": cited.title}}, corpus="bank")
+    await replica.ingest(
+        {CONTRACT: {"text": amended, "title": cited.title}}, corpus="bank", allow_takeover=True
+    )
     return SimpleNamespace(answered=run.name, careless=careless[0])

@@ -64,19 +64,24 @@ async def test_an_officer_meets_requests(site, visitor, tmp_path):
         await officer.check("find", "people/sunniva-adeyrin.md")
         await officer.follow("Preview an erasure")
         await officer.sees("within the retention period")
-        await officer.fill(override="Counsel's advice")
-        await officer.press("Preview")
-        await officer.check("erase", "will be erased")
-        await officer.fill(reason="Request 2026-114")
-        await officer.page.get_by_label("I understand").check()
-        await officer.press("Erase for good")
-        await officer.check("erased", "The erasure is done")
-        saved = await officer.save("Download the certificate", tmp_path)
+        await expect(officer.page.locator("[name=override]:visible")).to_have_count(0)
+        preview = officer.page.url
+
+    async with visitor("ola+admins", preview) as admin:
+        await admin.fill(override="Counsel's advice")
+        await admin.press("Preview")
+        await admin.check("erase", "will be erased")
+        await admin.fill(reason="Request 2026-114")
+        await admin.page.get_by_label("I understand").check()
+        await admin.press("Erase for good")
+        await admin.check("erased", "The erasure is done")
+        saved = await admin.save("Download the certificate", tmp_path)
         assert (
             verify_certificates(saved.read_bytes().splitlines(), site.keys.verifier_keys)[0].by
-            == "oidc:maren+officers"
+            == "oidc:ola+admins"
         )
 
+    async with visitor("maren+officers", "/requests") as officer:
         await officer.follow("Past erasures")
         await officer.check("erasures", "Download the certificate")
 
