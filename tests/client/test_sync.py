@@ -528,3 +528,10 @@ async def test_a_parent_folder_does_not_give_a_matter_s_new_file_to_other_reader
     await client.ingest("firm", files(matters, "jones"))
     now = await held(client)
     assert (now["jones/new.txt"], "smith/new.txt" in now) == (["jones"], False)
+
+
+async def test_a_corpus_that_is_made_again_does_not_open_its_restricted_files(client, matters):
+    await client.ingest("firm", files(matters / "smith", "smith"))
+    await client.delete_corpus("firm")
+    report = await client.ingest("firm", files(matters / "smith"))
+    assert (report.added, len(report.refused)) == (0, 2)

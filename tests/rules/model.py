@@ -88,6 +88,8 @@ class Database:
     """By document, as they are now."""
     outdated: set = field(default_factory=set)
     """The documents whose later metadata a restore has lost."""
+    lost_restricted: set = field(default_factory=set)
+    """The documents that had readers when a restore lost them."""
     grants: set = field(default_factory=set)
     keys: dict = field(default_factory=dict)
     """By name: the generation and the token."""
@@ -218,6 +220,8 @@ class Model:
         if new.readers or allow_public:
             return {"UPDATED" if held else "ADDED"}
         if readers and not all(each.erased for each in self.versions_of(new.document)):
+            return {"RESTRICTED"}
+        if new.document in self.db.lost_restricted and not self.versions_of(new.document):
             return {"RESTRICTED"}
         return {"UPDATED"} if held else self._public_newcomer(new.source)
 
@@ -352,6 +356,7 @@ class Model:
     def restore(self, backup):
         self.db = deepcopy(backup)
         self.db.grants -= self.revoked_grants
+        self.db.lost_restricted |= {document for document, (_, readers) in self.latest.items() if readers}
         for document in self.db.readers:
             newest, (serial, readers) = self.versions_of(document)[-1].serial, self.latest[document]
             if serial > newest and readers and self.db.readers[document] != NOBODY:

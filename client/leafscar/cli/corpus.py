@@ -84,13 +84,15 @@ def reindex(
 
 @corpus_app.command("delete")
 def delete_corpus(ctx: typer.Context, corpus: CorpusName, yes: YesFlag = False) -> None:
-    """End a corpus and free its name. Its documents and runs stay on record."""
+    """End a corpus and free its name. Its documents and runs stay on record, and its holds stay with them."""
     with connect(ctx) as client:
         found = client.get_corpus(corpus)
         if not yes:
             typer.confirm(f"Delete {found.name}, with {counted(found.documents, 'document')}?", abort=True)
         client.delete_corpus(found.resource_name)
-    console.print(f"Deleted {found.name}. Its record stays under {found.resource_name}.")
+    console.print(
+        f"Deleted {found.name}. Its record, its holds and its retention period stay under {found.resource_name}."
+    )
 
 
 @document_app.command("list")

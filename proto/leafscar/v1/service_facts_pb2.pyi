@@ -388,7 +388,9 @@ Global___DocumentDeleted: _TypeAlias = DocumentDeleted  # noqa: Y015
 
 @_typing.final
 class DocumentRestricted(_message.Message):
-    """A recovery gives a document the readers that it had before the restore, with no new version."""
+    """A recovery gives a document the readers that it had before the restore, with no new version. Where the
+    restore lost the whole document there is no content, and it only says that there were readers.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -20,6 +20,11 @@ from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.common_pb2 import Passage
 from leafscar.v1.corpus_pb2 import Document, IngestRequest
 
+_HAD_READERS = """
+    SELECT document_key FROM versions WHERE document_key = ANY (%(keys)s) AND readers <> '{}'
+    UNION SELECT document_key FROM restricted_documents lost WHERE document_key = ANY (%(keys)s)
+    AND NOT EXISTS (SELECT FROM versions WHERE document_key = lost.document_key)"""
+
 
 @dataclass(frozen=True)
 class Admission:
@@ -124,10 +129,10 @@ class Admission:
     async def _refused_for_own_past(
         self, connection: Connection, new: Mapping[int, Draft]
     ) -> dict[int, Decision]:
-        """New documents that had readers when they were deleted, or that have readers under other ids."""
+        """New documents that had readers when they were deleted or lost, or that have readers under other ids."""
         refused = {}
-        query = "SELECT document_key FROM versions WHERE document_key = ANY (%s) AND readers <> '{}'"
-        deleted = {key for (key,) in await rows(connection, query, ([each.key for each in new.values()],))}
+        keys = {"keys": [each.key for each in new.values()]}
+        deleted = {key for (key,) in await rows(connection, _HAD_READERS, keys)}
         twins = await self._twins(connection, [each.document for each in new.values()])
         likenesses = {
             at: self.sources.likeness(each.document) for at, each in new.items() if not each.document.readers

@@ -33,7 +33,7 @@ ERASED = Decision(
     facts.INGESTED_ERASED,
     "It was erased, under this id or another. An admin can let it back in with --allow-erased.",
 )
-HAS_READERS = _restricted("It has readers, or had when it was deleted.")
+HAS_READERS = _restricted("It has readers, or had when it was deleted or a restore lost it.")
 FILE_HAS_READERS = _restricted("Its file has readers under another id, and under this one would be public.")
 ORIGINAL_HAS_READERS = _restricted(
     "A file with the same name and text has readers, and this copy would be public."

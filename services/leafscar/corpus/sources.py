@@ -81,7 +81,7 @@ class Sources:
     def likeness(self, document: Document) -> str:
         if not is_file(document):
             return ""
-        return self.keys.hide("likeness", self.corpus.id, document.id.rpartition("/")[2], document.text)
+        return self.keys.hide("likeness", self.corpus.name, document.id.rpartition("/")[2], document.text)
 
     def owner_before(self, content: DocumentAdded.Content) -> Owner | None:
         """Of a version that has none on record. Release 0.2.0 kept the origins of files, and no others."""

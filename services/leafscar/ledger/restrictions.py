@@ -57,12 +57,12 @@ def has_begun(published: Published) -> bool:
     return any(published.shelf.files(_BEGUN.rpartition("/")[0] + "/"))
 
 
-def since(published: Published, epoch: int) -> Iterator[Restriction]:
-    """Those of this epoch and of later ones. One may come twice."""
+def since(published: Published, epoch: int) -> Iterator[tuple[str, Restriction]]:
+    """Those of this epoch and of later ones, each with its corpus's id. One may come twice."""
     for file in published.shelf.files("documents/", after=f"documents/{epoch:04}"):
-        body = published.get(file)
+        body, corpus = published.get(file), file.name.rpartition("/")[2].partition("-")[0]
         for fields in orjson.loads(published.keys.decrypt(body["keyId"], b64decode(body["content"]))):
-            yield Restriction(*fields)
+            yield f"corpora/{corpus}", Restriction(*fields)
 
 
 async def _restrictions(

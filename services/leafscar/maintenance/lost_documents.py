@@ -1,6 +1,6 @@
 """Makes again the deletions and the changes of readers that came after a backup."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
@@ -25,6 +25,9 @@ _DOCUMENTS = """
     SELECT document_key, max(version), bool_and(deleted) FILTER (WHERE NOT erased), max(readers),
            bool_and(outdated) FILTER (WHERE NOT erased)
     FROM versions WHERE corpus = %s AND document_key = ANY (%s) GROUP BY document_key HAVING NOT bool_and(erased)"""
+_UNKNOWN = """SELECT key FROM unnest(%s::text[] COLLATE "C") AS key
+              WHERE NOT EXISTS (SELECT FROM versions WHERE document_key = key)
+              AND NOT EXISTS (SELECT FROM restricted_documents WHERE document_key = key)"""
 
 
 class _Kept(NamedTuple):
@@ -43,13 +46,16 @@ class LostDocuments:
     """By document key: its latest version whose readers are known."""
     deleted: dict[str, int] = field(default_factory=dict)
     """By document key: the latest version that a deletion ended."""
+    keys: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """By corpus."""
     highest_version: int = 0
 
     @classmethod
     def find(cls, published: Published, epoch: int) -> Self:
         """It blocks."""
         lost = cls()
-        for each in restrictions.since(published, epoch):
+        for corpus, each in restrictions.since(published, epoch):
+            lost.keys[corpus].add(each.document_key)
             key, lost.highest_version = each.document_key, max(lost.highest_version, each.version)
             if each.deleted:
                 lost.deleted[key] = max(lost.deleted.get(key, 0), each.version)
@@ -61,14 +67,16 @@ class LostDocuments:
 
     async def apply(self, ledger: Ledger, author: Author, corpus: Corpus) -> AsyncIterator[LostChange]:
         """Run again, it changes nothing more."""
-        query = "SELECT DISTINCT document_key FROM versions WHERE corpus = %s"
-        held = (key for (key,) in await ledger.database.rows(query, (corpus.id,)))
-        keys, made = [key for key in held if key in self.latest or key in self.deleted], Counter[str | None]()
+        keys, made = sorted(self.keys[corpus.id]), Counter[str | None]()
         for start in range(0, len(keys), _PAGE):
             async with ledger.database.transaction(corpus.id) as connection:
                 writer = await ledger.writer(connection, corpus.id, author)
                 may_be_held = await holds.any_has_filters(ledger, connection, corpus)
-                for row in await rows(connection, _DOCUMENTS, (corpus.id, keys[start : start + _PAGE])):
+                page = keys[start : start + _PAGE]
+                restricted = [key for key in page if key in self.latest and self.latest[key].readers]
+                for (key,) in await rows(connection, _UNKNOWN, (restricted,)):
+                    writer.add(Event(document_restricted=DocumentRestricted(document_key=key)))
+                for row in await rows(connection, _DOCUMENTS, (corpus.id, page)):
                     events = self._events(_Kept(*row), may_be_held=may_be_held)
                     made.update(writer.add(event).WhichOneof("fact") for event in events)
                 await writer.flush(connection)

@@ -74,8 +74,8 @@ class LostRules:
             return await (self._grant(connection, event) if is_grant else self._key(connection, event))
         name, is_there = await self._corpus(connection, event.stream.removesuffix("/retention"))
         match event.WhichOneof("fact"):
-            case "corpus_created":
-                return await self._created(connection, event, name, is_there=is_there)
+            case "corpus_created" if not is_there:
+                return await self._created(connection, event, name)
             case "corpus_deleted" if is_there:
                 query = "SELECT deleted FROM corpora WHERE id = %s"
                 if not await value(connection, query, (event.stream,)):
@@ -98,13 +98,12 @@ class LostRules:
                 return f"Hold {event.hold_released.hold} in {name} was released.", True
         return None
 
-    async def _created(self, connection: Connection, event: Event, name: str, *, is_there: bool) -> _Outcome:
+    async def _created(self, connection: Connection, event: Event, name: str) -> _Outcome:
         """It comes back empty and under its own id, so that what is erased or held in it binds every backup."""
-        if not is_there:
-            namesake = await catalog.find(connection, name)
-            if not event.corpus_created.content.name or (namesake and not namesake.deleted):
-                return f"The corpus {name} was created.", False
-            await self._again(connection, event)
+        namesake = await catalog.find(connection, name)
+        if not event.corpus_created.content.name or (namesake and not namesake.deleted):
+            return f"The corpus {name} was created.", False
+        await self._again(connection, event)
         return f"The corpus {name} was created. It is empty until you ingest again.", True
 
     async def _hold(self, connection: Connection, event: Event, corpus: str) -> _Outcome:

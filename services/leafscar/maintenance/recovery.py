@@ -57,7 +57,7 @@ class Recovery:
         lost = await LostRules.find(self.ledger, published, ours, epoch)
         recovered.lost_from = _shared_size(recovered, lost.recoveries)
         recovered.content.CopyFrom(content)
-        done = RecoverResponse(lost_since=await self._time_before(recovered.lost_from))
+        done = RecoverResponse(lost_since=await self._time_before(max(recovered.agreed_sizes)))
         await self.rebuilder.tables()
         done.changes.extend(
             [change async for change in lost.apply()]

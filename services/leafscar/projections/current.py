@@ -22,7 +22,7 @@ from leafscar.v1.service_facts_pb2 import GrantChanged
 TABLES = (
     *("corpora", "versions", "runs", "requests", "callers", "grants", "api_keys"),
     *("users", "citations", "notes", "holds", "erasures", "draws", "verdicts", "judged", "recoveries"),
-    *("key_names", "barred_texts"),
+    *("key_names", "barred_texts", "restricted_documents"),
 )
 _WORD = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]|[^\W_\u0e00-\u0eff\u2e80-\u9fff]{1,60}")
 

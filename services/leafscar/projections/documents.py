@@ -37,6 +37,9 @@ _set_readers = Template(_of_document.where(~versions.c.erased).values(given("rea
 _supersede = Template(
     _of_document.where(~versions.c.erased).values(given("readers")).values(outdated=false())
 )
+_note_restricted = Template(
+    insert(tables.restricted_documents).values(given("document_key")).on_conflict_do_nothing()
+)
 _mark_outdated = Template(_of_document.values(outdated=true()))
 _mark_deleted = Template(_of_document.values(deleted=true()))
 _end_validity = Template(
@@ -116,6 +119,7 @@ def changes(event: Event) -> Iterator[Change]:
             yield _mark_outdated(document_key=event.document_outdated.document_key)
         case "document_restricted":
             closed = event.document_restricted
+            yield _note_restricted(document_key=closed.document_key)
             yield _set_readers(document_key=closed.document_key, readers=list(closed.content.readers))
         case "erasure_applied":
             yield from _erasure(event)

@@ -112,6 +112,7 @@ erasures = declare(
     notes=TEXTS,
 )
 barred_texts = declare("barred_texts", text_key=Text)
+restricted_documents = declare("restricted_documents", document_key=Text)
 notes = declare("notes", stream=Text, seq=Integer, corpus=Text)
 citations = declare("citations", version=Integer, run=Text, seq=Integer, created=TIME)
 draws = declare("draws", run=Text, chunk=Text, sample=Text)

@@ -236,3 +236,18 @@ async def test_a_backup_that_an_earlier_restore_had_lost_says_what_no_erasure_me
         assert [erasure.id in each.description for each in done.changes if not each.restored] == [True]
         with pytest.raises(errors.Unauthenticated):
             await replica.with_token(app.token).search()
+
+
+async def test_a_restricted_document_that_a_restore_lost_does_not_come_back_public(site, first):
+    async with site.serve() as replica:
+        for corpus in ("firm", "late"):
+            await replica.ingest(
+                {"will": {"text": "A will.", "readers": ["board"]}, "menu": "Soup."}, corpus=corpus
+            )
+    async with restored(first) as replica:
+        for corpus in ("firm", "late"):
+            again = await replica.ingest({"will": "A will.", "menu": "Soup."}, corpus=corpus)
+            assert [each.ingested for each in again.outcomes] == [
+                facts.INGESTED_RESTRICTED,
+                facts.INGESTED_ADDED,
+            ]

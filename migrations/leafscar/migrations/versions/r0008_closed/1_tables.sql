@@ -18,6 +18,9 @@ RETURN (groups IS NULL OR readable(version.readers, version.own_readers, groups)
 -- Keyed hashes of erased texts, which no ingest may bring back.
 CREATE TABLE barred_texts (text_key text COLLATE "C" PRIMARY KEY);
 
+-- The documents that a recovery gave readers. A restore may have lost every version of one.
+CREATE TABLE restricted_documents (document_key text COLLATE "C" PRIMARY KEY);
+
 -- Names as selectors compare them. So from now on are `runs.labels`.
 ALTER TABLE users ADD caseless text COLLATE "C";
 CREATE INDEX ON users (caseless);
@@ -39,7 +42,7 @@ BEGIN
     END IF;
 END $$;
 
-GRANT SELECT, INSERT, UPDATE, DELETE ON barred_texts, key_names TO leafscar_serve;
+GRANT SELECT, INSERT, UPDATE, DELETE ON barred_texts, restricted_documents, key_names TO leafscar_serve;
 -- A recovery moves it past every number that was given before the restore.
 GRANT SELECT, UPDATE ON SEQUENCE version_numbers TO leafscar_serve;
 
