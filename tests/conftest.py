@@ -9,11 +9,11 @@ from types import SimpleNamespace
 import pytest
 
 from leafscar.ledger import writer
-from leafscar.local.opensearch import OpenSearch
-from leafscar.local.postgres import Postgres
 from leafscar.migrations import migrate
-from leafscar.models.embedders import OnnxEmbedder
-from leafscar.runs import journal
+from leafscar.operations.local.opensearch import OpenSearch
+from leafscar.operations.local.postgres import Postgres
+from leafscar.search.models.embedders import OnnxEmbedder
+from leafscar.search.runs import journal
 from tests.support.site import FIRM, TEMPLATE, Site
 
 

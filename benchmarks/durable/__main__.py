@@ -14,7 +14,7 @@ import subprocess
 import sys
 
 from benchmarks.retrieval import stage
-from leafscar.local.postgres import Postgres
+from leafscar.operations.local.postgres import Postgres
 from tests.servers.install import once, run
 
 PEERS = ("dbos==3.9.0", "langgraph==1.3.6", "langgraph-checkpoint-postgres==3.2.0", "psycopg[binary,pool]")

@@ -15,7 +15,7 @@ import psutil
 from benchmarks.durable import workload
 from benchmarks.retrieval import stage
 from leafscar.client import AsyncClient
-from leafscar.local.service import Service
+from leafscar.operations.local.service import Service
 from tests.support.completions import answer, calls, search
 from tests.support.model_server import ModelServer
 from tests.support.site import ADMIN_TOKEN

@@ -26,8 +26,8 @@ from benchmarks.durable.on_leafscar import scripted_replica
 from benchmarks.durable.verification import resident
 from benchmarks.retrieval import stage
 from leafscar.client import AsyncClient
-from leafscar.local.postgres import Postgres
 from leafscar.migrations import migrate
+from leafscar.operations.local.postgres import Postgres
 from leafscar.v1 import audit_pb2 as audit
 from leafscar.v1.retention_pb2 import FindTextRequest
 from tests.support.site import Replica
@@ -58,7 +58,7 @@ async def fill(url, replica, client, one_run, events):
             some = itertools.islice(numbers, 16)
             await asyncio.gather(*(ask(n, f"user{n % USERS}", answered=n % 7 == 0) for n in some))
         await ask(-step, scripted.RARE, answered=True)
-    await replica.notary.checkpoint()
+    await replica.checkpointer.checkpoint()
 
 
 async def tasks(replica, client, one_run):
@@ -73,7 +73,7 @@ async def tasks(replica, client, one_run):
 
     async def run_and_seal():
         await one_run(1)
-        await replica.notary.checkpoint()
+        await replica.checkpointer.checkpoint()
 
     def runs_of(user):
         selector = {"users": [user], "since": datetime(2000, 1, 1, tzinfo=UTC)}

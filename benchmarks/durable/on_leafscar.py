@@ -1,4 +1,4 @@
-"""A whole replica, with its sealer, notary and projections. Runs start by a function call, as the peers' do."""
+"""A whole replica, with its sealer, checkpointer and projections. Runs start by a function call, as the peers' do."""
 
 import tempfile
 from contextlib import asynccontextmanager, contextmanager
@@ -9,17 +9,17 @@ import uvloop
 
 from benchmarks.durable import scripted, workload
 from benchmarks.retrieval import stage
-from leafscar.access.permissions import ROOT
-from leafscar.access.users import Users
-from leafscar.app.server import calm_the_collector
-from leafscar.app.settings import Settings
-from leafscar.app.wiring import service
 from leafscar.client import AsyncClient
 from leafscar.corpus import catalog
+from leafscar.governance.access.permissions import ROOT
+from leafscar.governance.access.users import Users
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.writer import Author
 from leafscar.migrations import migrate
-from leafscar.telemetry import logs
+from leafscar.operations.server import calm_the_collector
+from leafscar.operations.settings import Settings
+from leafscar.operations.telemetry import logs
+from leafscar.operations.wiring import service
 from leafscar.v1.search_pb2 import SearchRequest
 from tests.support.site import ADMIN_TOKEN
 
@@ -84,7 +84,7 @@ async def main(*, through_grpc=False):
             stage.as_an_app(replica.address, scripted.CORPUS, settings) as client,
         ):
             await workload.measure(
-                partial(search, client) if through_grpc else one_run, replica.notary.checkpoint
+                partial(search, client) if through_grpc else one_run, replica.checkpointer.checkpoint
             )
 
 

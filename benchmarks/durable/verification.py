@@ -21,7 +21,7 @@ import uvloop
 
 from benchmarks.retrieval import stage
 from benchmarks.retrieval.releases import serving
-from leafscar.local.postgres import Postgres
+from leafscar.operations.local.postgres import Postgres
 from leafscar.v1.audit_pb2 import VerifyLedgerRequest
 
 _FILL = """

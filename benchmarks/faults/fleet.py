@@ -13,10 +13,10 @@ from typing import Any, Self
 
 from benchmarks.retrieval.stage import DATABASE
 from leafscar.ledger.keys import Keyring
-from leafscar.local.daemon import Daemon
-from leafscar.local.opensearch import OpenSearch
-from leafscar.local.postgres import Postgres
-from leafscar.local.service import Service
+from leafscar.operations.local.daemon import Daemon
+from leafscar.operations.local.opensearch import OpenSearch
+from leafscar.operations.local.postgres import Postgres
+from leafscar.operations.local.service import Service
 
 FAULTS = (
     *("kill -9", "SIGSTOP", "SIGTERM", "Postgres restart", "Postgres kill -9", "OpenSearch restart"),

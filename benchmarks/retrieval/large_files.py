@@ -20,8 +20,8 @@ import psutil
 
 from benchmarks.retrieval import stage
 from leafscar.client import AsyncClient
-from leafscar.models.embedders import OnnxEmbedder
 from leafscar.readers import read_paths
+from leafscar.search.models.embedders import OnnxEmbedder
 from tests.client.readers.files import pdf
 from tests.support.site import ADMIN_TOKEN
 

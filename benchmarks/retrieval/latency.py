@@ -24,8 +24,8 @@ from pgvector.psycopg import register_vector
 from benchmarks.retrieval import stage
 from leafscar.client import AsyncClient
 from leafscar.evaluation.beir import load_queries
-from leafscar.models.embedders import OnnxEmbedder
 from leafscar.readers import read_paths
+from leafscar.search.models.embedders import OnnxEmbedder
 from tests.support.site import ADMIN_TOKEN
 
 os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "False"  # Read when Haystack is imported.

@@ -15,8 +15,8 @@ import numpy as np
 import uvloop
 
 from benchmarks.retrieval import stage
-from leafscar.models.embedders import OnnxEmbedder
-from leafscar.retrieval.names import Register
+from leafscar.search.models.embedders import OnnxEmbedder
+from leafscar.search.retrieval.names import Register
 from leafscar.v1.corpus_pb2 import Document
 
 KINDS = ("Supply", "License", "Consulting", "Distribution", "Hosting", "Sponsorship", "Reseller", "Services")

@@ -20,7 +20,7 @@ from leafscar.evaluation.measures import recall
 from leafscar.harness.actions import call_tools
 from leafscar.harness.answers import with_rescued
 from leafscar.harness.suspects import STRONG
-from leafscar.policies.builtin import Builtin
+from leafscar.search.policies.builtin import Builtin
 
 ACCURACY = 0.94
 

@@ -17,7 +17,7 @@ import uvloop
 
 from benchmarks.retrieval import stage
 from leafscar.client import AsyncClient
-from leafscar.local.postgres import Postgres
+from leafscar.operations.local.postgres import Postgres
 from leafscar.readers import read_paths
 from tests.servers.processes import free_port
 from tests.support.cli import environment

@@ -19,14 +19,14 @@ import psutil
 
 from benchmarks.retrieval import stage
 from leafscar.corpus import catalog
+from leafscar.corpus.filters import condition_for
+from leafscar.corpus.scope import Scope
 from leafscar.evaluation.beir import load_queries
-from leafscar.ledger.database import Database
-from leafscar.models.embedders import OnnxEmbedder
+from leafscar.ledger.postgres.database import Database
 from leafscar.readers import read_paths
-from leafscar.retrieval.dense import Dense
-from leafscar.retrieval.filters import condition_for
-from leafscar.retrieval.hybrid import DEPTH
-from leafscar.retrieval.scope import Scope
+from leafscar.search.models.embedders import OnnxEmbedder
+from leafscar.search.retrieval.dense import Dense
+from leafscar.search.retrieval.hybrid import DEPTH
 from leafscar.v1.common_pb2 import Filter
 from leafscar.v1.corpus_pb2 import Document
 

@@ -18,8 +18,8 @@ import uvloop
 from benchmarks.durable import workload
 from benchmarks.retrieval import stage
 from leafscar.evaluation.beir import load_queries
-from leafscar.local.opensearch import OpenSearch
-from leafscar.local.postgres import Postgres
+from leafscar.operations.local.opensearch import OpenSearch
+from leafscar.operations.local.postgres import Postgres
 from tests.support.completions import answer, calls, search
 from tests.support.model_server import ModelServer
 

@@ -15,16 +15,16 @@ from types import SimpleNamespace
 import grpc
 import uvloop
 
-from leafscar.app.settings import Settings
-from leafscar.app.wiring import service
 from leafscar.client import AsyncClient
 from leafscar.evaluation.measures import Attempt
 from leafscar.ledger.keys import Keyring
-from leafscar.local.opensearch import OpenSearch
-from leafscar.local.postgres import Postgres
 from leafscar.migrations import migrate
+from leafscar.operations.local.opensearch import OpenSearch
+from leafscar.operations.local.postgres import Postgres
+from leafscar.operations.settings import Settings
+from leafscar.operations.telemetry import logs
+from leafscar.operations.wiring import service
 from leafscar.readers import read_paths
-from leafscar.telemetry import logs
 from tests.servers.processes import fetch, free_port
 from tests.support.site import ADMIN_TOKEN, Replica
 

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from leafscar.client import AsyncClient, Client
+from leafscar.corpus.reindex import Reindexer
 from leafscar.errors import DeadlineExceeded, InvalidArgument, Unavailable
-from leafscar.maintenance.reindex import Reindexer
 from leafscar.v1.corpus_pb2 import ReindexCorpusResponse as Progress
 from tests.support.cli import leafscar
 from tests.support.site import ADMIN_TOKEN

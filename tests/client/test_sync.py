@@ -8,7 +8,7 @@ import unicodedata
 import pytest
 
 from leafscar.client import AsyncClient, Change, IngestReport
-from leafscar.corpus import ingest
+from leafscar.corpus.ingest import ingester
 from leafscar.errors import InvalidArgument
 from leafscar.readers import Unreadable, read_paths
 from leafscar.v1.corpus_pb2 import Document
@@ -95,7 +95,7 @@ PAIRS = [
 @pytest.fixture
 def as_released(monkeypatch):
     """Stores documents as release 0.1.0 or 0.2.0 did: with no owner, and an origin only for 0.2.0's files."""
-    added = ingest._added
+    added = ingester._added
 
     async def store(client, release, documents):
         def without_owner(*arguments):
@@ -110,7 +110,7 @@ def as_released(monkeypatch):
             return fact
 
         with monkeypatch.context() as patch:
-            patch.setattr(ingest, "_added", without_owner)
+            patch.setattr(ingester, "_added", without_owner)
             assert not (await client.ingest("firm", documents)).refused
 
     return store

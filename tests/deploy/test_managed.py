@@ -13,16 +13,16 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from yarl import URL
 
-from leafscar.app.doctor import diagnose
 from leafscar.errors import FailedPrecondition, InvalidArgument
-from leafscar.ledger.database import Database, value
+from leafscar.ledger.postgres.database import Database, value
+from leafscar.operations.health.doctor import diagnose
 from tests.support.pooler import PGBOUNCER, pooler
 from tests.support.site import FIRM, documents_of, eventually
 
 needs_pgbouncer = pytest.mark.skipif(not PGBOUNCER, reason="needs pgbouncer")
 _PATROLS = """SELECT pid FROM pg_locks JOIN pg_database ON pg_database.oid = database
               WHERE datname = %s AND locktype = 'advisory'
-              AND objid::bigint = hashtextextended('patrol', 0) & 4294967295"""
+              AND objid::bigint = hashtextextended('background verification', 0) & 4294967295"""
 
 
 async def failures(site, **settings):

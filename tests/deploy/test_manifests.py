@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from leafscar.app.settings import Settings
+from leafscar.operations.settings import Settings
 from tests.deploy.manifests import OUTSIDE_SERVICES, PLAIN, plain, rendered
 from tests.servers import install
 

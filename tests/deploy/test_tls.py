@@ -13,12 +13,12 @@ import psycopg
 import pytest
 from aiohttp import web
 
-from leafscar.app.doctor import diagnose
 from leafscar.client import AsyncClient
 from leafscar.errors import InvalidArgument, Unauthenticated, Unavailable
-from leafscar.local import account
-from leafscar.local.postgres import Postgres
 from leafscar.migrations import migrate
+from leafscar.operations.health.doctor import diagnose
+from leafscar.operations.local import account
+from leafscar.operations.local.postgres import Postgres
 from leafscar.v1.access_pb2 import WhoAmIRequest
 from tests.servers.processes import free_port
 from tests.support.cli import leafscar, variables_of

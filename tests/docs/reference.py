@@ -7,9 +7,9 @@ from pathlib import Path
 
 import typer
 
-from leafscar.app.settings import Settings
 from leafscar.cli.commands import app
-from leafscar.harness.limits import limit_of
+from leafscar.limits import limit_of
+from leafscar.operations.settings import Settings
 from leafscar.v1.common_pb2 import Role
 from tests.services.test_limits import INPUTS
 from tests.support.site import METHODS
@@ -44,7 +44,9 @@ def rpcs():
     yield from table("Service", "RPC", "Needs one of")
     for name, method in METHODS.items():
         service = method.containing_service.name
-        servicer = getattr(import_module(f"leafscar.api.{service.removesuffix('Service').lower()}"), service)
+        servicer = getattr(
+            import_module(f"leafscar.doors.servicers.{service.removesuffix('Service').lower()}"), service
+        )
         roles = [
             Role.Name(role).removeprefix("ROLE_").lower()
             for role in sorted(getattr(servicer, name).rule.roles)

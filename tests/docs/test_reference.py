@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from leafscar import errors
-from leafscar.telemetry import Snapshot, Telemetry
+from leafscar.operations.telemetry import Snapshot, Telemetry
 from leafscar.v1.common_pb2 import ErrorReason
 from leafscar.v1.events_pb2 import Event
 from tests.docs import reference

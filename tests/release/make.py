@@ -14,10 +14,10 @@ from hashlib import sha256
 from pathlib import Path
 
 from leafscar import errors
-from leafscar.local.opensearch import OpenSearch
-from leafscar.local.postgres import Postgres
 from leafscar.migrations import migrate
-from leafscar.models.embedders import OnnxEmbedder
+from leafscar.operations.local.opensearch import OpenSearch
+from leafscar.operations.local.postgres import Postgres
+from leafscar.search.models.embedders import OnnxEmbedder
 from tests.support.completions import answer, calls, grep, prune, read, search
 from tests.support.model_server import ModelServer, tool_calls
 from tests.support.site import FIRM, TEMPLATE, Site

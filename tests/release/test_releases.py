@@ -11,9 +11,9 @@ from google.protobuf.struct_pb2 import Struct
 
 from leafscar.errors import ErasureBlocked
 from leafscar.ledger.keys import Keyring
-from leafscar.local.postgres import Postgres
+from leafscar.ledger.projections.facets import document_facets, facets_of
 from leafscar.migrations import migrate
-from leafscar.projections.facets import document_facets, facets_of
+from leafscar.operations.local.postgres import Postgres
 from leafscar.record import protojson
 from leafscar.record.bundle import verify_bundle
 from leafscar.record.certificate import verify_certificates

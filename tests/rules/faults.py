@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from leafscar.maintenance import recovery
-from leafscar.maintenance.lost_documents import LostDocuments
-from leafscar.maintenance.lost_erasures import LostErasure
+from leafscar.governance.retention import erasure, protection
+from leafscar.governance.retention.plan import Obstacle, Plan
+from leafscar.operations.repairs import recovery
+from leafscar.operations.repairs.lost_documents import LostDocuments
+from leafscar.operations.repairs.lost_erasures import LostErasure
 from leafscar.record.withholding import RunRecord
-from leafscar.retention import erasure, protection
-from leafscar.retention.plan import Obstacle, Plan
 
 
 def a_restore_erases_by_numbers_that_are_used_again(patch):

@@ -315,7 +315,7 @@ class Firm:
         await self.running.aclose()
         self.backups.append((self.site, self.model.back_up()))
         await self._serve(self._copy_of(site))
-        if self.admin.service.notary.halted:
+        if self.admin.service.checkpointer.halted:
             await self.admin.Recover(**REASON)
         else:
             await self.admin.Rebuild()

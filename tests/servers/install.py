@@ -15,8 +15,8 @@ from email import message_from_bytes
 from itertools import takewhile
 from pathlib import Path
 
-from leafscar.local import packages
-from leafscar.models import NO_TELEMETRY
+from leafscar.operations.local import packages
+from leafscar.search.models import NO_TELEMETRY
 
 HERE = Path(__file__).parent
 VLLM = "vllm==0.33.0"
@@ -125,7 +125,9 @@ def cross_encoder(folder):
 @once
 def gguf_models(folder):
     """`chat.gguf`, `embedder.gguf` and `reranker.gguf`, and `template.jinja`, a chat template that knows tools."""
-    from huggingface_hub import snapshot_download  # After `leafscar.models` has switched its telemetry off.
+    from huggingface_hub import (
+        snapshot_download,  # After `leafscar.search.models` has switched its telemetry off.
+    )
 
     sources = download("llama-cpp-python", folder / "download", "--no-binary", "llama-cpp-python")
     with tarfile.open(sources) as archive:

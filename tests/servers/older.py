@@ -2,9 +2,9 @@
 
 import os
 
-from leafscar.local import account, packages
-from leafscar.local.opensearch import OpenSearch
-from leafscar.local.postgres import Postgres
+from leafscar.operations.local import account, packages
+from leafscar.operations.local.opensearch import OpenSearch
+from leafscar.operations.local.postgres import Postgres
 
 
 class Postgres17(Postgres):

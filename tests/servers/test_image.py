@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from leafscar.client import AsyncClient
-from leafscar.models import NO_TELEMETRY
+from leafscar.search.models import NO_TELEMETRY
 from tests.deploy.manifests import DEPLOY
 from tests.servers import install
 from tests.servers.processes import free_port, serving

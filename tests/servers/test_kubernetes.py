@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from leafscar.local import packages
+from leafscar.operations.local import packages
 from tests.deploy.manifests import CHART, DEPLOY, OUTSIDE_SERVICES
 from tests.servers import install
 from tests.servers.processes import free_port, serving

@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from leafscar.client import AsyncClient
-from leafscar.local.service import Service
+from leafscar.operations.local.service import Service
 from leafscar.v1.review_pb2 import RecordJudgmentRequest, SamplePrunesRequest
 from tests.servers import install, processes
 from tests.support.cli import variables_of

@@ -6,7 +6,7 @@ import pytest
 
 from leafscar.client import AsyncClient
 from leafscar.errors import RunFailed
-from leafscar.models.http_embedder import HttpEmbedder
+from leafscar.search.models.http_embedder import HttpEmbedder
 from leafscar.v1.common_pb2 import Budget, Sampling
 from tests.servers import install, processes
 from tests.support.site import FIRM, documents_of

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import pytest
 
-from leafscar.app.doctor import diagnose
 from leafscar.errors import RunFailed
+from leafscar.operations.health.doctor import diagnose
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import run_facts_pb2 as facts
 from tests.servers import processes

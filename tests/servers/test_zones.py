@@ -6,7 +6,7 @@ import pytest
 from opensearchpy import OpenSearch as Client
 
 from leafscar.errors import FailedPrecondition
-from leafscar.local.opensearch import OpenSearch
+from leafscar.operations.local.opensearch import OpenSearch
 from tests.servers.older import OpenSearch2
 from tests.support.site import FIRM, documents_of
 

@@ -11,14 +11,14 @@ import psycopg
 import pytest
 
 from leafscar import errors
+from leafscar.governance.review.activity import activity
 from leafscar.harness.actions import call_tools, give_answer
-from leafscar.ledger.database import rows
 from leafscar.ledger.keys import Keyring
+from leafscar.ledger.postgres.database import rows
 from leafscar.proof import ProofError
 from leafscar.proof.merkle import verify_consistency, verify_inclusion
 from leafscar.proof.notes import Checkpoint, open_note
 from leafscar.record.bundle import verify_bundle
-from leafscar.review.activity import activity
 from leafscar.v1.audit_pb2 import Moment
 from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE
 from tests.support.completions import answer, calls, grep, prune, search

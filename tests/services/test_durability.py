@@ -10,10 +10,10 @@ import pytest
 
 from leafscar import errors
 from leafscar.harness.tools import Found
-from leafscar.ledger.database import DatabaseUnavailable
 from leafscar.ledger.groups import Groups
-from leafscar.retrieval.tools import Retriever
-from leafscar.runs.journal import Journal
+from leafscar.ledger.postgres.database import DatabaseUnavailable
+from leafscar.search.retrieval.tools import Retriever
+from leafscar.search.runs.journal import Journal
 from leafscar.v1 import common_pb2 as common
 from tests.support.completions import answer, calls, grep, prune, read, search
 from tests.support.model_server import HANG, ModelServer

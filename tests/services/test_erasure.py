@@ -7,9 +7,9 @@ import pytest
 from opensearchpy import OpenSearch
 
 from leafscar import errors
+from leafscar.governance.retention import erasure
 from leafscar.harness import tokens
 from leafscar.record.bundle import verify_bundle
-from leafscar.retention import erasure
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import service_facts_pb2 as facts
 from tests.services.test_durability import CountedTools

@@ -8,7 +8,7 @@ import pytest
 
 from leafscar import errors
 from leafscar.ledger import releases, sealer
-from leafscar.ledger.database import Database
+from leafscar.ledger.postgres.database import Database
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
 from leafscar.record import protojson
@@ -72,12 +72,12 @@ async def test_a_rotation_with_no_delay_brings_no_revoked_grant_back(site, own_c
         for n in range(30):
             await new.GrantRole(**grant(n))
             await old.RevokeRole(**grant(n))
-            await old.service.notary.sealer.seal()
+            await old.service.checkpointer.sealer.seal()
         await new.Rebuild()
         assert (await new.ListGrants(corpus="firm")).grants == []
         assert await new.warnings() == []
         assert site.sql(DISORDER) == []
-        assert not old.service.notary.halted
+        assert not old.service.checkpointer.halted
 
 
 async def test_a_replica_that_lacks_a_key_says_not_yet_until_it_comes(site, own_copy):

@@ -10,11 +10,11 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from opensearchpy import OpenSearch
 
 from leafscar import errors
-from leafscar.app import doctor, health
-from leafscar.app.doctor import diagnose
-from leafscar.ledger import published
+from leafscar.ledger.checkpoints import published
 from leafscar.ledger.writer import Author
-from leafscar.models.embedders import OnnxEmbedder
+from leafscar.operations.health import doctor, state
+from leafscar.operations.health.doctor import diagnose
+from leafscar.search.models.embedders import OnnxEmbedder
 from leafscar.v1.events_pb2 import Event
 from tests.services.test_fleet import bare_ledger
 from tests.support.site import FIRM, eventually
@@ -22,7 +22,7 @@ from tests.support.site import FIRM, eventually
 
 @pytest.fixture(autouse=True)
 def little_patience(monkeypatch):
-    monkeypatch.setattr(health, "_INDEXING_SECONDS", 1)
+    monkeypatch.setattr(state, "_INDEXING_SECONDS", 1)
 
 
 async def serving(replica, name=""):
@@ -58,7 +58,7 @@ async def test_all_is_well(replica):
     checks = (await replica.Diagnose()).checks
     assert failures(checks) == []
     assert {"ledger", "log", "corpora", "clock", "query insights"} <= {check.name for check in checks}
-    assert all([await serving(replica, name) for name in ("", "liveness", *health.PARTS)])
+    assert all([await serving(replica, name) for name in ("", "liveness", *state.PARTS)])
 
 
 async def is_well(replica):

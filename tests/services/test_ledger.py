@@ -6,10 +6,10 @@ import subprocess
 import pytest
 
 from leafscar import errors
+from leafscar.ledger.projections import audit, current
 from leafscar.ledger.writer import Author
-from leafscar.local.postgres import Postgres
 from leafscar.migrations import migrate
-from leafscar.projections import audit, current
+from leafscar.operations.local.postgres import Postgres
 from leafscar.v1.events_pb2 import Event
 from tests.services.test_erasure import ERASE, QUOTING, UNAWARE, places_holding
 from tests.support.completions import answer, calls, grep, read

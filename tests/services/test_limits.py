@@ -6,7 +6,7 @@ from aiohttp import web
 from google.protobuf.descriptor import FieldDescriptor as Field
 
 from leafscar import errors
-from leafscar.harness.limits import is_ours, limit_of
+from leafscar.limits import is_ours, limit_of
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.corpus_pb2 import Document

@@ -107,5 +107,5 @@ async def test_a_page_takes_two_queries_whatever_its_size(replica, monkeypatch, 
 
     for method in ("execute", "stream"):
         monkeypatch.setattr(psycopg.AsyncCursor, method, counting(getattr(psycopg.AsyncCursor, method)))
-    ledger, sealer = replica.service.ledger, replica.service.notary.sealer
+    ledger, sealer = replica.service.ledger, replica.service.checkpointer.sealer
     assert (len(await listing.page(ledger, sealer, [], "", size)), len(sent)) == (size, 2)

@@ -3,7 +3,7 @@
 import pytest
 
 from leafscar import errors
-from leafscar.corpus.needle import Needle
+from leafscar.corpus.text.needle import Needle
 from leafscar.v1 import service_facts_pb2 as facts
 from tests.support.cli import leafscar
 from tests.support.completions import answer, calls, grep, prune

@@ -11,9 +11,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from leafscar.app.processes import with_free_ports
 from leafscar.client import AsyncClient
 from leafscar.errors import FailedPrecondition
+from leafscar.operations.processes import with_free_ports
 from tests.servers.processes import fetch, free_port
 from tests.support.cli import environment, leafscar, variables_of
 from tests.support.site import ADMIN_TOKEN, FIRM, documents_of, eventually

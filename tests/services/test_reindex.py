@@ -7,10 +7,10 @@ import pytest
 from opensearchpy import OpenSearch
 
 from leafscar import errors
+from leafscar.corpus.index.opensearch import ANALYZERS
 from leafscar.migrations import migrate
-from leafscar.models.embedders import OnnxEmbedder
 from leafscar.record.bundle import verify_bundle
-from leafscar.retrieval.lexical import ANALYZERS
+from leafscar.search.models.embedders import OnnxEmbedder
 from leafscar.v1.corpus_pb2 import ReindexCorpusResponse as Progress
 from tests.release.test_releases import restored  # noqa: F401
 from tests.services.retrieval.test_evidence import CONTRACTS
@@ -131,7 +131,7 @@ async def test_a_corpus_of_the_first_release_serves_as_it_is_and_beside_a_new_em
 ):
     migrate(restored.url)
     with monkeypatch.context() as patched:  # Its index, which no dump holds, has the layout of that release.
-        patched.setattr("leafscar.retrieval.layout.new_generation", lambda _: "firstrelease")
+        patched.setattr("leafscar.corpus.index.layout.new_generation", lambda _: "firstrelease")
         async with restored.serve() as replica:
             await replica.Rebuild()
             await replica.ingest(CONTRACTS)

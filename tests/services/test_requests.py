@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 import pytest
 
 from leafscar import errors
+from leafscar.governance.retention import items
 from leafscar.record.bundle import verify_bundle
 from leafscar.record.certificate import verify_certificates
 from leafscar.record.package import verify_package
-from leafscar.retention import items
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.retention_pb2 import Item
 from tests.services.test_erasure import PHRASE, QUOTING, places_holding

@@ -4,11 +4,11 @@ import pytest
 from sqlalchemy import bindparam, select
 from sqlalchemy.dialects import postgresql
 
+from leafscar.ledger.postgres.statements import Template
+from leafscar.ledger.projections import audit, current
+from leafscar.ledger.projections.tables import metadata, runs
 from leafscar.ledger.store import Row
 from leafscar.ledger.tables import stored_events
-from leafscar.projections import audit, current
-from leafscar.projections.statements import Template
-from leafscar.projections.tables import metadata, runs
 
 COLUMNS = """SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
              WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""

@@ -252,7 +252,7 @@ async def test_an_export_ends_with_its_key_or_with_a_role_that_it_read_by(replic
     await replica.GrantRole(corpus="firm", grant={"principal": "group:staff", "role": "ROLE_AUDIT"})
     auditor, sign = (
         await replica.user("auditor", "oversight", groups=["staff"]),
-        replica.service.notary.checkpoint,
+        replica.service.checkpointer.checkpoint,
     )
 
     async def revoke_meanwhile():
@@ -265,6 +265,6 @@ async def test_an_export_ends_with_its_key_or_with_a_role_that_it_read_by(replic
             )
         return await sign()
 
-    monkeypatch.setattr(replica.service.notary, "checkpoint", revoke_meanwhile)
+    monkeypatch.setattr(replica.service.checkpointer, "checkpoint", revoke_meanwhile)
     with pytest.raises(errors.PermissionDenied):
         await anext(auditor.stream("ExportPackage", corpus="firm"))

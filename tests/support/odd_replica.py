@@ -55,7 +55,7 @@ def shift_the_clock(seconds: float) -> None:
 
     # `datetime` is written in C and cannot be patched, so its name is bound anew. Extension modules must
     # have loaded by then, for they keep the type that they find. protobuf looks the name up at each call.
-    import_module("leafscar.app.server")
+    import_module("leafscar.operations.server")
     for name, module in list(sys.modules.items()):
         if name.split(".")[0] in ("datetime", "leafscar") and vars(module).get("datetime") is true_datetime:
             module.datetime = Shifted

@@ -11,7 +11,7 @@ from subprocess import Popen
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from leafscar.local.account import server_identity
+from leafscar.operations.local.account import server_identity
 from tests.servers.processes import free_port
 
 PGBOUNCER = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")

@@ -19,10 +19,10 @@ from google.rpc.status_pb2 import Status
 from opensearchpy import OpenSearch
 
 from leafscar import errors
-from leafscar.app.settings import Settings
-from leafscar.app.wiring import service
 from leafscar.harness.completions import parse_completion
 from leafscar.ledger.keys import Keyring
+from leafscar.operations.settings import Settings
+from leafscar.operations.wiring import service
 from leafscar.v1.corpus_pb2 import Document
 from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_HARMONY
 from tests.support.cli import environment, variables_of

@@ -13,7 +13,7 @@ from leafscar.cli import mcp_key
 from leafscar.cli.common import JsonFlag, connect, console, counted, errors, one_line, print_json, warn, when
 from leafscar.cli.stack import local_client, local_stack, showing_steps
 from leafscar.errors import InvalidArgument, LeafscarError
-from leafscar.harness.limits import excess
+from leafscar.limits import excess
 from leafscar.v1 import maintenance_pb2 as api
 from leafscar.v1.audit_pb2 import ProveConsistencyRequest
 

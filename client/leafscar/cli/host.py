@@ -1,4 +1,4 @@
-"""What the commands need of the full install. `leafscar.app.host` provides it, and the light client lacks it."""
+"""What the commands need of the full install. `leafscar.operations.host` provides it, and the light client lacks it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
@@ -57,9 +57,9 @@ class Stack(Protocol):
 
 def host() -> Host:
     try:
-        found: Host = import_module("leafscar.app.host").HOST
+        found: Host = import_module("leafscar.operations.host").HOST
     except ModuleNotFoundError as error:
-        if error.name != "leafscar.app":
+        if error.name != "leafscar.operations":
             raise
         raise NotInstalled(
             "This command needs the full `leafscar` package, and only leafscar-client is installed. "

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from leafscar.harness.limits import excess
 from leafscar.harness.tokens import well_formed
 from leafscar.harness.tools import MAX_CALLS, PARALLEL, TOOLS
+from leafscar.limits import excess
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.common_pb2 import Citation
 

@@ -13,9 +13,9 @@ from typing import Any
 from leafscar.harness import tokens as t
 from leafscar.harness.actions import CallReader, Unusable, call_tools, citations_in, give_answer
 from leafscar.harness.finals import ranking
-from leafscar.harness.limits import declared
 from leafscar.harness.mending import MendingReader
 from leafscar.harness.state import Run
+from leafscar.limits import declared
 from leafscar.v1 import run_facts_pb2 as facts
 
 _MOST_TOKENS = declared(facts.ModelResponded.Content, "raw_token_ids").items

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import CTE, BigInteger, ColumnElement, bindparam, cast, func, select, true
 
-from leafscar.ledger.database import Database
-from leafscar.projections.statements import ONE, Template
-from leafscar.projections.tables import INTEGERS, TEXTS, progress, runs
+from leafscar.ledger.postgres.database import Database
+from leafscar.ledger.postgres.statements import ONE, Template
+from leafscar.ledger.projections.tables import INTEGERS, TEXTS, progress, runs
 from leafscar.v1.common_pb2 import Usage
 
 _UINT32_MAX = 2**32 - 1

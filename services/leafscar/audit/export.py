@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from itertools import starmap
 from typing import NamedTuple
 
-from leafscar.access.reading import Reader
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import Erased, InvalidArgument, NotFound, PermissionDenied
+from leafscar.governance.access.reading import Reader
 from leafscar.harness.state import version_of
 from leafscar.ledger import tree
-from leafscar.ledger.database import Connection, Statement, int_array, rows, value
-from leafscar.ledger.notary import Notary
+from leafscar.ledger.checkpoints.checkpointer import Checkpointer
+from leafscar.ledger.checkpoints.published import Signed
+from leafscar.ledger.checkpoints.stamper import Stamper, Stamps
 from leafscar.ledger.passages import passages
-from leafscar.ledger.published import Signed
-from leafscar.ledger.stamper import Stamper, Stamps
+from leafscar.ledger.postgres.database import Connection, Statement, int_array, rows, value
 from leafscar.ledger.store import Ledger, Row, stored
 from leafscar.proof.merkle import consistency_ranges, inclusion_ranges
 from leafscar.record import bundle, certificate
@@ -53,11 +53,11 @@ class Anchor(NamedTuple):
 @dataclass(frozen=True)
 class Prover:
     ledger: Ledger
-    notary: Notary
+    checkpointer: Checkpointer
     stamper: Stamper
 
     async def inclusion(self, stream: str, seq: int) -> ProveInclusionResponse:
-        signed = await self.notary.checkpoint()
+        signed = await self.checkpointer.checkpoint()
         size = signed.checkpoint.size
         async with self.ledger.database.connection() as connection:
             query = "SELECT position, hash FROM log WHERE (stream, seq) = (%s, %s) AND position < %s"
@@ -72,8 +72,8 @@ class Prover:
 
     async def consistency(self, old_size: int) -> ProveConsistencyResponse:
         with suppress(Broken):  # A forged event is never sealed, and must not keep checkpoints from auditors.
-            await self.notary.sealer.catch_up()
-        signed = await self.notary.checkpoint()
+            await self.checkpointer.sealer.catch_up()
+        signed = await self.checkpointer.checkpoint()
         size = signed.checkpoint.size
         if old_size > size:
             raise InvalidArgument(f"The log has {size} events, so it cannot extend a log of {old_size}.")
@@ -125,7 +125,7 @@ class Prover:
             return Evidence(run, events, given, found, erasures, withheld, readable)
 
     async def anchor(self) -> Anchor:
-        signed = await self.notary.checkpoint()
+        signed = await self.checkpointer.checkpoint()
         return Anchor(signed, Stamps(self.stamper, self.ledger.database, signed))
 
     async def bundle(self, evidence: Evidence, anchor: Anchor) -> bytes:

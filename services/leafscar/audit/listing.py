@@ -13,11 +13,11 @@ from leafscar.errors import LedgerBroken
 from leafscar.harness import state
 from leafscar.harness.fold import ENDINGS
 from leafscar.ledger.keys import Keyring
+from leafscar.ledger.postgres.statements import ONE, compiled
+from leafscar.ledger.projections.tables import callers, corpora, runs, user_named
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger, Row
 from leafscar.ledger.tables import at, events, log, stored_events
-from leafscar.projections.statements import ONE, compiled
-from leafscar.projections.tables import callers, corpora, runs, user_named
 from leafscar.record.format import Broken, NotYet
 from leafscar.record.summary import summarise
 from leafscar.v1.common_pb2 import RunState

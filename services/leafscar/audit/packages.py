@@ -12,15 +12,16 @@ from zipfile import ZIP_DEFLATED, ZipFile
 from google.protobuf.json_format import MessageToDict
 from sqlalchemy import exists, func, select
 
-from leafscar import report, selection
-from leafscar.access.reading import Reader
+from leafscar import report
 from leafscar.audit.export import PIECE_BYTES, Prover
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import Erased, InvalidArgument, NotFound
-from leafscar.ledger.database import Database
+from leafscar.governance import selection
+from leafscar.governance.access.reading import Reader
+from leafscar.ledger.postgres.database import Database
+from leafscar.ledger.postgres.statements import compiled
+from leafscar.ledger.projections.tables import runs
 from leafscar.ledger.tables import events
-from leafscar.projections.statements import compiled
-from leafscar.projections.tables import runs
 from leafscar.proof.notes import Signer
 from leafscar.record import package
 from leafscar.record.bundle import verify_bundle
@@ -74,7 +75,7 @@ class Packer:
     async def _selected(self, corpus: Corpus | None, selector: RunSelector) -> list[str]:
         """Oldest first. A rollout comes in the bundle of the run that fuses it, unless it has answers of its own."""
         if selector.document_id and corpus:
-            await self.prover.notary.sealer.catch_up(corpus.id)
+            await self.prover.checkpointer.sealer.catch_up(corpus.id)
         query = select(runs.c.name).where(*selection.run_conditions(self.prover.ledger, corpus, selector))
         answered = exists().where(events.c.stream == func.replace(runs.c.name, "runs/", "answers/"))
         query = query if selector.runs else query.where(runs.c.rollout_of.is_(None) | answered)

@@ -7,19 +7,19 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, any_, func, literal, select
 
-from leafscar import selection
-from leafscar.access.reading import Reader
 from leafscar.audit import listing
+from leafscar.audit.descriptions import describe, name_actors
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Documents
 from leafscar.errors import LedgerBroken, NotFound
+from leafscar.governance import selection
+from leafscar.governance.access.reading import Reader
 from leafscar.harness.fold import fold
-from leafscar.ledger.database import Connection
-from leafscar.ledger.descriptions import describe, name_actors
+from leafscar.ledger.postgres.database import Connection
+from leafscar.ledger.postgres.statements import compiled
+from leafscar.ledger.projections.tables import INTEGERS, callers, exposures, runs, user_named
 from leafscar.ledger.sealer import Sealer
 from leafscar.ledger.store import Ledger
-from leafscar.projections.statements import compiled
-from leafscar.projections.tables import INTEGERS, callers, exposures, runs, user_named
 from leafscar.record import answers
 from leafscar.record.format import NotYet
 from leafscar.v1.audit_pb2 import Exposure, ListRunsRequest

@@ -7,8 +7,8 @@ from sqlalchemy import Select, any_, false, literal, select, true, tuple_
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Documents
 from leafscar.errors import InvalidArgument
-from leafscar.projections.statements import ONE, compiled
-from leafscar.projections.tables import TEXTS, callers, citations, corpora, runs, user_named, versions
+from leafscar.ledger.postgres.statements import ONE, compiled
+from leafscar.ledger.projections.tables import TEXTS, callers, citations, corpora, runs, user_named, versions
 from leafscar.v1.audit_pb2 import StaleAnswer
 
 

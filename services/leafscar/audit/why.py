@@ -3,20 +3,20 @@
 from dataclasses import dataclass
 from datetime import UTC
 
-from leafscar.access.reading import Reader
 from leafscar.corpus import documents
 from leafscar.corpus.catalog import Corpus
-from leafscar.corpus.needle import Needle
+from leafscar.corpus.filters import condition_for
+from leafscar.corpus.scope import predicate_for
+from leafscar.corpus.text.needle import Needle
 from leafscar.errors import PermissionDenied
+from leafscar.governance.access.reading import Reader
 from leafscar.harness.fold import fold
 from leafscar.harness.state import Run, version_of
-from leafscar.ledger.database import Connection, int_array, rows, value
 from leafscar.ledger.passages import passages_of
+from leafscar.ledger.postgres.database import Connection, int_array, rows, value
 from leafscar.ledger.store import Ledger
 from leafscar.record import missing
 from leafscar.record.missing import Why
-from leafscar.retrieval.filters import condition_for
-from leafscar.retrieval.scope import predicate_for
 from leafscar.v1 import audit_pb2 as api
 from leafscar.v1.common_pb2 import Chunk
 

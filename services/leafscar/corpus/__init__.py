@@ -1,1 +1,1 @@
-"""Corpora and their documents: versions, chunks and tombstones."""
+"""Documents in: corpora, versions, chunks and their indexes. This room knows nothing of callers."""

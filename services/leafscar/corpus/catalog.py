@@ -8,13 +8,12 @@ from datetime import UTC, datetime, timedelta
 from google.protobuf.timestamp_pb2 import Timestamp
 from psycopg import sql
 
-from leafscar.access.reading import MAY_READ, Reader
+from leafscar.corpus.vectors import Embedder, Vectors
 from leafscar.errors import FailedPrecondition, InvalidArgument, NotFound
-from leafscar.ledger.database import Connection, lock, rows
+from leafscar.governance.access.reading import MAY_READ, Reader
+from leafscar.ledger.postgres.database import Connection, lock, rows
 from leafscar.ledger.store import Ledger, requested
 from leafscar.ledger.writer import Author, Writer
-from leafscar.models.embedders import Embedder
-from leafscar.models.vectors import Vectors
 from leafscar.record.format import short_id
 from leafscar.v1 import corpus_pb2
 from leafscar.v1.events_pb2 import Event

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import LiteralString
 from unicodedata import normalize
 
-from leafscar.access.reading import MAY_READ, Reader
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.sources import Sources, is_file
 from leafscar.errors import InvalidArgument, NotFound
-from leafscar.ledger.database import Connection, Parameters, int_array, rows
+from leafscar.governance.access.reading import MAY_READ, Reader
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.passages import passage_rows
+from leafscar.ledger.postgres.database import Connection, Parameters, int_array, rows
 from leafscar.ledger.store import ROW, Ledger, Row, requested
 from leafscar.ledger.writer import Author
 from leafscar.v1.common_pb2 import Chunk

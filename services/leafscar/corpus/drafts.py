@@ -10,14 +10,14 @@ from typing import Self
 
 from google.protobuf import json_format
 
-from leafscar.corpus.chunking import split
-from leafscar.corpus.clauses import LONG_CHUNKS, TableHeaders, split_clauses
-from leafscar.corpus.folding import fold
-from leafscar.corpus.texts import embedded
+from leafscar.corpus.text.chunking import split
+from leafscar.corpus.text.clauses import LONG_CHUNKS, TableHeaders, split_clauses
+from leafscar.corpus.text.context import embedded
+from leafscar.corpus.text.folding import fold
 from leafscar.harness import tokens
-from leafscar.harness.limits import declared, excess
 from leafscar.harness.view import passage_text
-from leafscar.projections.facets import facets_of
+from leafscar.ledger.projections.facets import facets_of
+from leafscar.limits import declared, excess
 from leafscar.record.format import Salted
 from leafscar.v1.common_pb2 import Passage
 from leafscar.v1.corpus_pb2 import Document, Section

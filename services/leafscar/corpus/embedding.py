@@ -9,13 +9,12 @@ from psycopg import sql
 
 from leafscar.corpus import storage
 from leafscar.corpus.catalog import Corpus
-from leafscar.corpus.texts import embedded
+from leafscar.corpus.text.context import embedded
+from leafscar.corpus.vectors import Embedder, Vectors
 from leafscar.errors import FailedPrecondition
-from leafscar.ledger.database import Connection, rows, value
 from leafscar.ledger.passages import PASSAGE_ROW, PassageRow
+from leafscar.ledger.postgres.database import Connection, rows, value
 from leafscar.ledger.store import Ledger
-from leafscar.models.embedders import Embedder
-from leafscar.models.vectors import Vectors
 from leafscar.record.format import fact_of
 
 Load = Callable[[str, str], Embedder | None]

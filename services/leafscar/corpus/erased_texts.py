@@ -5,9 +5,9 @@ from collections.abc import Collection
 from hashlib import sha256
 
 from leafscar.corpus.catalog import Corpus
-from leafscar.ledger.database import Connection, rows, value
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.passages import passages_of
+from leafscar.ledger.postgres.database import Connection, rows, value
 from leafscar.v1.common_pb2 import Passage
 
 

@@ -8,14 +8,14 @@ import numpy as np
 from pgvector import HalfVector
 from psycopg import sql
 
-from leafscar.corpus import texts
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.drafts import Draft
+from leafscar.corpus.text import context
+from leafscar.corpus.vectors import Vectors
 from leafscar.harness.view import passage_text
-from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.passages import PassageRow, passages_of
-from leafscar.models.vectors import Vectors
+from leafscar.ledger.postgres.database import Connection, rows
 from leafscar.record.format import Salted
 from leafscar.v1.common_pb2 import Passage
 
@@ -81,7 +81,7 @@ async def vectors_by_text(connection: Connection, corpus: Corpus, version: int) 
     for chunk, embedding in await rows(connection, query.format(corpus.vectors), (version,)):
         parts[chunk].append(embedding.to_numpy())
     return {
-        texts.embedded(row.text.read(Passage)): np.array(parts[row.chunk], dtype=np.float32)
+        context.embedded(row.text.read(Passage)): np.array(parts[row.chunk], dtype=np.float32)
         async for row in passages_of(connection, version)
         if row.chunk in parts
     }

@@ -11,7 +11,7 @@ import psycopg
 from psycopg.abc import QueryNoTemplate
 
 from leafscar.errors import LeafscarError
-from leafscar.ledger.database import Database, Parameters, Statement, as_one
+from leafscar.ledger.postgres.database import Database, Parameters, Statement, as_one
 
 _LARGEST = 64
 _SENT_WHOLE = 4

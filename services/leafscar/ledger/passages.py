@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 from leafscar.errors import LedgerBroken
 from leafscar.harness.state import index_of, version_of
-from leafscar.ledger.database import Connection, rows
 from leafscar.ledger.keys import Keyring
+from leafscar.ledger.postgres.database import Connection, rows
 from leafscar.record.format import Salted
 from leafscar.v1.common_pb2 import Chunk, Passage
 

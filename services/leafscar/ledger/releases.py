@@ -4,7 +4,7 @@ import re
 from importlib.metadata import version
 
 from leafscar.ledger import tree
-from leafscar.ledger.database import Connection
+from leafscar.ledger.postgres.database import Connection
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
 from leafscar.v1.events_pb2 import Event

@@ -18,11 +18,11 @@ from sqlalchemy import (
 )
 
 from leafscar.ledger import tables
-from leafscar.ledger.database import Connection, Statement, execute_all, rows
+from leafscar.ledger.postgres.database import Connection, Statement, execute_all, rows
+from leafscar.ledger.postgres.statements import ONE, Template
+from leafscar.ledger.projections import audit, current
 from leafscar.ledger.store import Row
 from leafscar.ledger.tables import at, contents, log, outbox
-from leafscar.projections import audit, current
-from leafscar.projections.statements import ONE, Template
 from leafscar.v1.events_pb2 import Event
 
 PAGE = 500

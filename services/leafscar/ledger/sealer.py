@@ -15,9 +15,9 @@ import structlog
 from psycopg.rows import TupleRow
 
 from leafscar.ledger import tree
-from leafscar.ledger.database import Connection, as_one, int_array, lock, rows, value
+from leafscar.ledger.postgres.database import Connection, as_one, int_array, lock, rows, value
+from leafscar.ledger.projections import audit
 from leafscar.ledger.store import Ledger, Row
-from leafscar.projections import audit
 from leafscar.proof.merkle import leaf_hash
 from leafscar.record.format import Broken, NotYet
 from leafscar.v1.events_pb2 import Event

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from leafscar.errors import IdReused, NotFound
-from leafscar.ledger.database import Connection, Database, lock, rows
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.passages import passages
+from leafscar.ledger.postgres.database import Connection, Database, lock, rows
 from leafscar.ledger.writer import Author, Writer
 from leafscar.proof.merkle import leaf_hash
 from leafscar.record.format import Broken, Salted, attach, check_link, chunks_of, inherited, join

@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, ColumnElement, FromClause, Integer, LargeBinary, Text, and_, select
 
-from leafscar.projections.tables import TIME, declare
+from leafscar.ledger.projections.tables import TIME, declare
 
 events = declare("events", stream=Text, seq=Integer, key_id=Integer, mac=LargeBinary, record=LargeBinary)
 contents = declare("contents", stream=Text, seq=Integer, salt=LargeBinary, body=LargeBinary)

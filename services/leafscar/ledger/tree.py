@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from leafscar.errors import LedgerBroken
-from leafscar.ledger.database import Connection, Statement, rows, value
+from leafscar.ledger.postgres.database import Connection, Statement, rows, value
 from leafscar.proof.merkle import Frontier, Node, Range, combine, peaks
 
 LOWEST_STORED_LEVEL = 4

@@ -2,8 +2,8 @@
 
 import time
 
-from leafscar.ledger.database import Connection, rows, value
 from leafscar.ledger.keys import Keyring
+from leafscar.ledger.postgres.database import Connection, rows, value
 from leafscar.ledger.store import ROW, Ledger, Row
 from leafscar.ledger.writer import Author
 from leafscar.record.format import Broken

@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from leafscar.ledger.database import ByteaArray, Connection, Statement, execute_all
 from leafscar.ledger.keys import Keyring
-from leafscar.projections import current
+from leafscar.ledger.postgres.database import ByteaArray, Connection, Statement, execute_all
+from leafscar.ledger.projections import current
 from leafscar.record.format import FORMAT, SERVICE, Salted, split
 from leafscar.v1.events_pb2 import Event, Request
 

@@ -1,7 +1,7 @@
 import pytest
 
 from leafscar.home import Home
-from leafscar.local.stack import Stack
+from leafscar.operations.local.stack import Stack
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from leafscar.local import packages
-from leafscar.models import NO_TELEMETRY
+from leafscar.operations.local import packages
+from leafscar.search.models import NO_TELEMETRY
 from tests.support.cli import environment
 from tests.support.connections import Peer, peers_in, traced
 
@@ -97,7 +97,7 @@ def test_telemetry_is_off_by_the_time_its_library_loads():
                 os._exit(0)
 
         sys.addaudithook(stop_at_the_library)
-        import leafscar.app.server"""
+        import leafscar.operations.server"""
     switches = "ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY"
     command = sys.executable, "-c", program, *switches
     assert subprocess.check_output(command, env=newcomers(), text=True) == "1 1\n"

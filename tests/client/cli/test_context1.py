@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from leafscar.app.doctor import diagnose
+from leafscar.operations.health.doctor import diagnose
 from tests.support.cli import leafscar
 from tests.support.completions import answer, calls, grep, prune, search
 from tests.support.model_server import ModelServer

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from leafscar.access.oidc import Oidc
 from leafscar.errors import InvalidArgument, Unauthenticated, Unavailable
+from leafscar.governance.access.oidc import Oidc
 from tests.support.identity import Issuer
 
 

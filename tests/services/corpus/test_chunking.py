@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leafscar.corpus.chunking import split
+from leafscar.corpus.text.chunking import split
 
 
 def count(text):

@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import pytest
 
-from leafscar.corpus.clauses import TABLE_TOKENS, TableHeaders, split_clauses
 from leafscar.corpus.drafts import Draft
+from leafscar.corpus.text.clauses import TABLE_TOKENS, TableHeaders, split_clauses
 from leafscar.harness.tokens import count
 from leafscar.v1.common_pb2 import Passage
 from leafscar.v1.corpus_pb2 import Document

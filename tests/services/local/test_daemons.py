@@ -14,10 +14,10 @@ import pytest
 
 from leafscar.errors import FailedPrecondition, Unavailable
 from leafscar.home import Home
-from leafscar.local import account, packages
-from leafscar.local.daemon import LOOPBACK, Daemon
-from leafscar.local.postgres import Postgres
-from leafscar.local.stack import Stack
+from leafscar.operations.local import account, packages
+from leafscar.operations.local.daemon import LOOPBACK, Daemon
+from leafscar.operations.local.postgres import Postgres
+from leafscar.operations.local.stack import Stack
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs a second user")
 

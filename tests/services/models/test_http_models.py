@@ -9,10 +9,10 @@ from aiohttp.test_utils import TestServer
 
 from leafscar.client import AsyncClient
 from leafscar.errors import FailedPrecondition, Unavailable
-from leafscar.models import replies
-from leafscar.models.http_embedder import HttpEmbedder
-from leafscar.models.rerankers import HttpReranker
-from leafscar.policies.endpoint import PolicyServer
+from leafscar.operations import outbound
+from leafscar.search.models.http_embedder import HttpEmbedder
+from leafscar.search.models.rerankers import HttpReranker
+from leafscar.search.policies.endpoint import PolicyServer
 
 NOT_A_NUMBER = (
     '{"data": [{"index": 0, "embedding": [NaN]}], "results": [{"index": 0, "relevance_score": NaN}]}'
@@ -172,7 +172,7 @@ async def test_an_overlong_reply_is_refused_but_hides_no_passing_fault(monkeypat
     async def flood(request):
         return web.Response(status=status, text="0" * 101)
 
-    monkeypatch.setattr(replies, "MAX_REPLY_BYTES", 100)
+    monkeypatch.setattr(outbound, "MAX_REPLY_BYTES", 100)
     async with serving("/v1/embeddings", flood) as url, closing(HttpEmbedder(url, "m")) as embedder:
         with pytest.raises(error, match=words):
             await embedder.embed_query("text")

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from leafscar.errors import FailedPrecondition
-from leafscar.models.embedders import DEFAULT_EMBEDDER, OnnxEmbedder
-from leafscar.models.files import locate
-from leafscar.models.rerankers import OnnxReranker
+from leafscar.search.models.embedders import DEFAULT_EMBEDDER, OnnxEmbedder
+from leafscar.search.models.files import locate
+from leafscar.search.models.rerankers import OnnxReranker
 
 FILLER = "The committee reviewed the quarterly figures and adjourned. "
 

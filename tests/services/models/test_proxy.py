@@ -4,8 +4,8 @@ import pytest
 from yarl import URL
 
 from leafscar.errors import Unavailable
-from leafscar.models.http_embedder import HttpEmbedder
-from leafscar.models.proxy import proxy_for
+from leafscar.operations.outbound import proxy_for
+from leafscar.search.models.http_embedder import HttpEmbedder
 
 
 async def test_only_https_beyond_this_machine_goes_through_the_proxy(monkeypatch):

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from leafscar.cli.sample import EVIDENCE, FOLDER, QUESTION
 from leafscar.harness.tools import Search, intent
-from leafscar.policies.builtin.policy import decide
-from leafscar.policies.builtin.words import names_in, rarity
 from leafscar.readers import read_paths
+from leafscar.search.policies.builtin.policy import decide
+from leafscar.search.policies.builtin.words import names_in, rarity
 from leafscar.v1.run_facts_pb2 import OUTCOME_OK
 from tests.support.in_memory import InMemory
 

@@ -6,10 +6,10 @@ from aiohttp import web
 from leafscar.errors import FailedPrecondition, Unavailable
 from leafscar.harness import chat
 from leafscar.harness.prompts import Prompt
-from leafscar.policies.base import Question
-from leafscar.policies.chat import ChatPolicy
-from leafscar.policies.context1 import CONTEXT_1, Context1
-from leafscar.policies.endpoint import PolicyServer
+from leafscar.search.policies.base import Question
+from leafscar.search.policies.chat import ChatPolicy
+from leafscar.search.policies.context1 import CONTEXT_1, Context1
+from leafscar.search.policies.endpoint import PolicyServer
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.common_pb2 import Sampling
 from tests.support.completions import calls, grep, search

@@ -10,9 +10,9 @@ import pytest
 from aiohttp import web
 from pydantic import ValidationError
 
-from leafscar.app.doctor import diagnose
 from leafscar.errors import InvalidArgument, RunFailed
-from leafscar.policies.providers import provider_of
+from leafscar.operations.health.doctor import diagnose
+from leafscar.search.policies.providers import provider_of
 from leafscar.v1 import common_pb2 as common
 from tests.support.completions import answer, calls, grep, prune, read, search
 from tests.support.model_server import HANG, ModelServer, tool_calls
@@ -240,7 +240,7 @@ async def test_a_run_ends_under_the_rules_that_it_began_with(site, monkeypatch):
         async with site.serve(**settings) as first:
             await first.ingest(FIRM)
             with monkeypatch.context() as patch:
-                patch.setattr("leafscar.runs.starter.render2", SimpleNamespace(VERSION=1))
+                patch.setattr("leafscar.search.runs.starter.render2", SimpleNamespace(VERSION=1))
                 stream = first.stream("Search", corpus="firm", query="cap", policy="chat")
                 name = (await anext(stream)).event.stream
             await asyncio.wait_for(server.hanging.wait(), 30)

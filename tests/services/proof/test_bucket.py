@@ -5,11 +5,11 @@ import shutil
 import pytest
 
 from leafscar import errors
-from leafscar.app.custody import probes
-from leafscar.app.model_checks import Ailing
-from leafscar.ledger.bucket import Bucket as Shelf
-from leafscar.ledger.published import Published
+from leafscar.ledger.checkpoints.bucket import Bucket as BucketStore
+from leafscar.ledger.checkpoints.published import Published
 from leafscar.migrations import migrate
+from leafscar.operations.checkpoints import probes
+from leafscar.operations.health.model_checks import Ailing
 from leafscar.record.bundle import verify_bundle
 from tests.release.test_releases import RELEASES, restored  # noqa: F401
 from tests.servers.processes import fetch, free_port
@@ -46,8 +46,8 @@ async def test_doctor_says_whether_the_bucket_really_is_locked(site, s3_url, buc
 
 
 def test_the_newest_checkpoint_is_found_over_shards_and_epochs(site, bucket, tmp_path):
-    shelf = Shelf(f"s3://{bucket.name}", bucket.endpoint)
-    for folder, other in ((tmp_path, None), (None, shelf)):
+    store = BucketStore(f"s3://{bucket.name}", bucket.endpoint)
+    for folder, other in ((tmp_path, None), (None, store)):
         writer, reader = (Published(folder, site.keys, other) for _ in range(2))
         assert reader.latest() is None
         for epoch, size in [(1, 0), (1, 9_999), (1, 10_000), (1, 250_000), (2, 7), (10, 3)]:
@@ -86,7 +86,7 @@ async def test_while_the_store_is_away_searches_go_on_and_an_alert_fires(site, b
                 way.cut(False)
                 site.keys.rotate()
                 await eventually(gauge_is(0))
-                await eventually(lambda: second.service.notary.has_checked)
+                await eventually(lambda: second.service.checkpointer.has_checked)
                 assert (await second.search()).results == run.results
                 assert verify_bundle(await second.bundle(run.name), site.keys.verifier_keys).run == run.name
                 assert await first.warnings() == []

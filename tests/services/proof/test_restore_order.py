@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from leafscar import errors
-from leafscar.maintenance import recovery
-from leafscar.retention.plan import Plan
+from leafscar.governance.retention.plan import Plan
+from leafscar.operations.repairs import recovery
 from leafscar.v1 import service_facts_pb2 as facts
 from tests.services.proof.test_restore import backup_of, recover
 from tests.services.test_plans import WHY, left, outcome

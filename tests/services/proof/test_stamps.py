@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from leafscar import errors
-from leafscar.app.custody import probes
+from leafscar.operations.checkpoints import probes
 from leafscar.proof.stamps import roots_in
 from leafscar.record.bundle import verify_bundle
 from leafscar.record.certificate import verify_certificates

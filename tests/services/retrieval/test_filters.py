@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from leafscar import errors
-from leafscar.projections.facets import addresses_in, document_facets
-from leafscar.retrieval.filters import condition_for
+from leafscar.corpus.filters import condition_for
+from leafscar.ledger.projections.facets import addresses_in, document_facets
 from leafscar.v1.common_pb2 import Filter
 from tests.support.site import Site, documents_of
 

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from leafscar.retrieval.codes import codes_in
-from leafscar.retrieval.names import Card, Register, choose
+from leafscar.corpus.index.codes import codes_in
+from leafscar.search.retrieval.names import Card, Register, choose
 
 OPENING = "{kind} This Agreement is made between {a} and {b}. Contents: 1. Term 2. Governing Law. The parties agree."
 CONTRACTS = {

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from leafscar.errors import InvalidArgument
-from leafscar.retrieval.patterns import compile_pattern, fold
+from leafscar.search.retrieval.patterns import compile_pattern, fold
 
 
 def passes_prefilter(pattern, text):

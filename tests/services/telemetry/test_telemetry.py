@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from leafscar.client import AsyncClient
 from leafscar.errors import RunFailed
-from leafscar.local.service import Service
+from leafscar.operations.local.service import Service
 from tests.servers.processes import fetch
 from tests.support.cli import variables_of
 from tests.support.completions import answer, calls, grep, prune, read, search

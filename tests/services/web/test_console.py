@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 import pytest
 
 from leafscar import errors
-from leafscar.console import texts
-from leafscar.console.app import VIEWS
 from leafscar.corpus.drafts import Draft
+from leafscar.doors.console import texts
+from leafscar.doors.console.app import VIEWS
 from leafscar.record.package import verify_package
 from leafscar.v1.common_pb2 import Chunk, Passage
 from leafscar.v1.corpus_pb2 import Document

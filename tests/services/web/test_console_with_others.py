@@ -7,7 +7,7 @@ import pytest
 from lxml import html
 
 from leafscar import errors
-from leafscar.access.sessions import Person, Sessions
+from leafscar.governance.access.sessions import Person, Sessions
 from tests.support.completions import answer, calls, grep, prune, search
 from tests.support.site import FIRM, Pause, Script
 from tests.support.web import HTTP, browsing
@@ -144,7 +144,7 @@ async def test_an_export_that_fails_half_way_says_why(site, replica, monkeypatch
         assert "with 3 runs" in (await reader.get("/export/check")).text
         site.tamper("DELETE FROM events WHERE (stream, seq) = (%s, 3)", runs[1].name)
         assert f"broken at {runs[1].name}" in (await reader.get("/export", 500)).text
-        monkeypatch.setattr("leafscar.console.downloads._HELD_BYTES", 1)
+        monkeypatch.setattr("leafscar.doors.console.downloads._HELD_BYTES", 1)
         with pytest.raises(aiohttp.ClientPayloadError):
             await reader.get("/export")
         assert f"broken at {runs[1].name}" in (await reader.get("/export/check")).text

@@ -10,7 +10,7 @@ from typing import Any
 
 from alembic import op
 
-from leafscar.projections.facets import document_facets
+from leafscar.ledger.projections.facets import document_facets
 from leafscar.record import protojson
 from leafscar.v1.service_facts_pb2 import DocumentAdded
 

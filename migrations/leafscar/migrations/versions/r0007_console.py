@@ -8,8 +8,8 @@ from contextlib import suppress
 import orjson
 from alembic import op
 
+from leafscar.ledger.projections.current import words_of
 from leafscar.migrations import run_scripts
-from leafscar.projections.current import words_of
 
 revision = "0007"
 down_revision = "0006"

@@ -1,1 +1,0 @@
-"""Settings, and the one place where the service is put together."""

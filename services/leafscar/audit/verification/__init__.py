@@ -1,0 +1,1 @@
+"""Checking the whole ledger. `verifier` lists the steps, and each step has a module."""

@@ -1,0 +1,194 @@
+"""Verification, step 2: the log, its tree, and the checkpoints that were published of it."""
+
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from heapq import merge
+from itertools import islice, takewhile
+
+from leafscar.audit.verification.findings import Finding, warning
+from leafscar.errors import LedgerBroken
+from leafscar.ledger import tree
+from leafscar.ledger.checkpoints.checkpointer import LOG_STREAM
+from leafscar.ledger.checkpoints.published import Published, Signed, size_of
+from leafscar.ledger.checkpoints.stores import File, in_store_thread
+from leafscar.ledger.keys import once_keys_arrive
+from leafscar.ledger.postgres.database import Connection, int_array, rows
+from leafscar.ledger.store import Ledger, stored
+from leafscar.proof import ProofError
+from leafscar.proof.merkle import Frontier, consistency_ranges, verify_consistency
+from leafscar.record.format import Broken
+from leafscar.v1.audit_pb2 import Problem, Verification, VerifyLedgerResponse
+from leafscar.v1.events_pb2 import Event
+
+_EVERYTHING = range(2**63 - 1)
+_PAGE = 2000
+_READ_AT_ONCE = 16
+_LEAVES = "SELECT position, hash FROM log WHERE position >= %s AND position < %s ORDER BY position LIMIT %s"
+_NODES = "SELECT * FROM unnest(%s::int[], %s::bigint[]) AS n (level, index) JOIN tree USING (level, index)"
+_DELETED = """
+    (SELECT stream, seq, 'the event was deleted' FROM {} AS entries
+     WHERE NOT EXISTS (SELECT FROM events e WHERE (e.stream, e.seq) = (entries.stream, entries.seq)) LIMIT 1000)"""
+_ENTRIES = "(SELECT stream, seq FROM log UNION ALL SELECT stream, seq FROM outbox)"
+_DELETED_WITHIN = _DELETED.format("(SELECT stream, seq FROM log WHERE position >= %s AND position < %s)")
+_STRAYS = f"""
+    {_DELETED.format(_ENTRIES)}
+    UNION ALL
+    (SELECT stream, seq, 'there is content, but its event is missing' FROM contents c
+     WHERE NOT EXISTS (SELECT FROM events e WHERE (e.stream, e.seq) = (c.stream, c.seq)) LIMIT 1000)
+    UNION ALL
+    (SELECT stream, seq, 'the event is neither in the log nor waiting for it' FROM events e
+     WHERE NOT EXISTS (SELECT FROM log l WHERE (l.stream, l.seq) = (e.stream, e.seq))
+     AND NOT EXISTS (SELECT FROM outbox o WHERE (o.stream, o.seq) = (e.stream, e.seq)) LIMIT 1000)
+    UNION ALL
+    (SELECT stream, seq, 'the event is in the log, or waits for it, a second time' FROM {_ENTRIES} AS entries
+     GROUP BY stream, seq HAVING count(*) > 1 LIMIT 1000)"""
+
+
+class LogCheck:
+    """Step 1 compares each event with its leaf, so this one goes by the leaves."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        published: Published,
+        connection: Connection,
+        summary: Verification,
+        newest: Mapping[int, int],
+        span: range | None = None,
+    ) -> None:
+        """`newest` is the size of each epoch's last checkpoint. With a `span`, only those positions are read."""
+        self._ledger, self._published, self._connection = ledger, published, connection
+        self._summary, self._newest = summary, newest
+        self._span = _EVERYTHING if span is None else span
+        self._edge = Frontier()
+        self._agreed = self._span.start
+        self._diverged = False
+        self._covered_up = 0
+
+    async def findings(self) -> AsyncIterator[Finding]:
+        span = self._span
+        recoveries = await once_keys_arrive(self._recoveries)
+        for recovery in recoveries:
+            yield VerifyLedgerResponse(recovery=recovery)
+        binding = self._binding(recoveries[-1].log_recovered.agreed_sizes if recoveries else [])
+        self._checkpoints = self._read(binding)
+        self._next = await anext(self._checkpoints, None)
+        if self._next and not span.start:
+            self._summary.oldest_checkpoint_size = self._next.checkpoint.size
+        strays = (_STRAYS, ()) if span is _EVERYTHING else (_DELETED_WITHIN, (span.start, span.stop))
+        for stream, seq, message in await rows(self._connection, *strays):
+            yield Problem(stream=stream, seq=seq, message=message)
+        self._edge, start = await tree.frontier(self._connection, span.start), span.start
+        for problem in await self._compare_checkpoints():
+            yield problem
+        while page := await rows(self._connection, _LEAVES, (start, span.stop, _PAGE)):
+            for problem in await self._grow(page):
+                yield problem
+            start = page[-1][0] + 1
+        held = await tree.size(self._connection)
+        if self._edge.size < min(span.stop, held) and not self._diverged:
+            yield Problem(message=f"log position {self._edge.size} is missing")
+        if self._next and (last := await self._beyond(self._next, max(binding.values()), held)):
+            yield last
+        if self._covered_up:
+            yield warning(
+                f"someone has put a delete marker or another version over {self._covered_up:,} of the checkpoints "
+                f"in {self._published.store}. They were read all the same. Find out who has its write key"
+            )
+        self._summary.uncovered_events = max(self._edge.size - self._agreed, 0)
+        if span is _EVERYTHING:
+            [(unsealed,)] = await rows(self._connection, "SELECT count(*) FROM outbox")
+            self._summary.uncovered_events += unsealed
+
+    async def _grow(self, page: Sequence[tuple[int, bytes]]) -> list[Problem]:
+        problems, nodes, edge = [], set[tuple[int, int, bytes]](), self._edge
+        for position, leaf in page:
+            if position != edge.size and not self._diverged:
+                problems.append(Problem(message=f"log position {edge.size} is missing"))
+                self._diverged = True
+            nodes.update(edge.append(leaf)[tree.LOWEST_STORED_LEVEL :])
+            if self._next and self._next.checkpoint.size == edge.size:
+                problems += await self._compare_checkpoints()
+        wanted = int_array(node[0] for node in nodes), int_array(node[1] for node in nodes)
+        if (wrong := nodes - set(await rows(self._connection, _NODES, wanted))) and not self._diverged:
+            level, index, _ = min(wrong)
+            span = f"{index << level} to {((index + 1) << level) - 1}"
+            problems.append(
+                Problem(message=f"the stored tree does not match the events at log positions {span}")
+            )
+        return problems
+
+    async def _compare_checkpoints(self) -> list[Problem]:
+        problems = []
+        while self._next and self._next.checkpoint.size == self._edge.size:
+            self._summary.checkpoints += 1
+            if self._next.checkpoint.root != self._edge.root():
+                problems += self._rewritten(self._edge.size)
+            elif not self._diverged:
+                self._agreed = self._edge.size
+            self._next = await anext(self._checkpoints, None)
+        return problems
+
+    def _rewritten(self, size: int) -> list[Problem]:
+        if self._diverged:  # Every later checkpoint differs too.
+            return []
+        self._diverged = True
+        where = f"at log positions {min(self._agreed, size - 1)} to {size - 1}"
+        return [
+            Problem(
+                message=f"history was rewritten {where}: the published checkpoint of size {size} has another root"
+            )
+        ]
+
+    async def _beyond(self, following: Signed, largest: int, held: int) -> Problem | None:
+        """The log must reach the largest checkpoint, and the span's end lead to the one that follows it."""
+        edge, (size, root) = self._edge, (following.checkpoint.size, following.checkpoint.root)
+        if largest > held:
+            return Problem(
+                message=f"a published checkpoint covers {largest} events, but the log has {held}: "
+                "the rest were removed, or an older backup was restored (then run `leafscar recover`)"
+            )
+        if edge.size and not self._diverged:
+            proof = await tree.hashes(self._connection, consistency_ranges(edge.size, size))
+            try:
+                verify_consistency(edge.size, size, proof, edge.root(), root)
+            except ProofError:
+                return next(iter(self._rewritten(size)), None)
+        self._summary.checkpoints += 1
+        self._agreed = edge.size
+        return None
+
+    def _binding(self, agreed_sizes: Sequence[int]) -> dict[int, int]:
+        """For each epoch, up to what size this log must agree with its checkpoints. A recovery gave up the rest."""
+        if max(self._newest, default=1) > len(agreed_sizes) + 1:
+            raise LedgerBroken("a recovery was published that this database lacks: run `leafscar recover`")
+        agreed = dict(enumerate(agreed_sizes, 1))
+        return {epoch: min(agreed.get(epoch, size), size) for epoch, size in self._newest.items()}
+
+    async def _read(self, binding: Mapping[int, int]) -> AsyncIterator[Signed]:
+        """By size. A bucket is slow to answer, so several are fetched at once."""
+
+        def of_epoch(epoch: int, largest: int) -> Iterator[File]:
+            return takewhile(
+                lambda file: size_of(file) <= largest, self._published.notes(epoch, self._span.start)
+            )
+
+        def opened(some: Sequence[File]) -> list[Signed]:
+            with ThreadPoolExecutor(_READ_AT_ONCE if self._published.bucket else 1) as threads:
+                statements = threads.map(lambda file: list(self._published.statements(file)), some)
+                return [signed for each in statements for signed in each]
+
+        files = merge(*map(of_epoch, binding, binding.values()), key=size_of)
+        while some := await in_store_thread(list[File], islice(files, 4 * _READ_AT_ONCE)):
+            self._covered_up += sum(file.hidden for file in some)
+            for signed in await once_keys_arrive(partial(in_store_thread, opened, some)):
+                yield signed
+
+    async def _recoveries(self) -> list[Event]:
+        events: list[Event] = []
+        for row in await stored(self._connection, LOG_STREAM):
+            with suppress(Broken):  # Step 1 reports it.
+                events.append(row.open(self._ledger.keys))
+        return events

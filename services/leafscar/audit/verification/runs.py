@@ -1,0 +1,126 @@
+"""Verification, within step 1: each run's passages, erasures and prompts."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
+
+from leafscar.audit.verification.findings import Finding, as_problem, warning
+from leafscar.errors import NotFound
+from leafscar.harness.state import version_of
+from leafscar.ledger.keys import once_keys_arrive
+from leafscar.ledger.passages import passages
+from leafscar.ledger.postgres.database import Connection, int_array, rows
+from leafscar.ledger.store import Ledger
+from leafscar.record.format import (
+    Broken,
+    Newer,
+    attach,
+    chunks_of,
+    inherited,
+    is_erased_by,
+    is_opening,
+)
+from leafscar.record.replay import check_prompts
+from leafscar.v1.audit_pb2 import Problem, Verification
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE
+from leafscar.v1.service_facts_pb2 import ErasureApplied
+
+_MOST_MATCHED = 50_000
+_ERASED_RUNS = "SELECT name, erased FROM runs WHERE name = ANY (%s) AND erased IS NOT NULL"
+_ERASED_VERSIONS = "SELECT version FROM versions WHERE version = ANY (%s::int[]) AND erased"
+
+
+Matched = set[tuple[str, bytes]]
+"""Chunk ids, each with the commitment that its stored passage gives. It holds for one snapshot."""
+
+
+class RunCheck:
+    def __init__(
+        self, ledger: Ledger, connection: Connection, summary: Verification, matched: Matched
+    ) -> None:
+        self._ledger, self._connection, self._summary, self._matched = ledger, connection, summary, matched
+        self.met_newer = False
+
+    async def findings(self, runs: Sequence[list[Event]]) -> AsyncIterator[Finding]:
+        """Each run is all its events, which are sound and understood."""
+        names = [events[0].stream for events in runs]
+        extents = dict[str, str](await rows(self._connection, _ERASED_RUNS, (names,)))
+        plain = await self._plain([events for events in runs if events[0].stream not in extents])
+        for name, events in zip(names, runs, strict=True):
+            if finding := await once_keys_arrive(
+                partial(self._of_run, events, extents.get(name), name in plain)
+            ):
+                yield finding
+
+    async def _plain(self, runs: Sequence[list[Event]]) -> set[str]:
+        """Those whose passages all match, and need not be joined in. Each is hashed once for them all."""
+        shown = {
+            events[0].stream: {(chunk.id, chunk.commitment) for event in events for chunk in chunks_of(event)}
+            for events in runs
+            if _quotes_nothing(events[0]) and not any(event.erased for event in events)
+        }
+        if len(self._matched) > _MOST_MATCHED:
+            self._matched.clear()
+        wanted = {id_ for chunks in shown.values() for id_, _ in chunks - self._matched}
+        found = await passages(self._connection, wanted)
+        self._matched.update((id_, text.commitment()) for id_, text in found.items())
+        return {name for name, chunks in shown.items() if chunks <= self._matched}
+
+    async def _of_run(self, events: list[Event], extent: str | None, is_plain: bool) -> Finding | None:
+        try:
+            missed = None if is_plain else await self._texts(events, extent)
+            parent = events[0].run_started.fork.run
+            before = (
+                inherited(events[0], await self._ledger.history(self._connection, parent)) if parent else []
+            )
+            self._summary.prompts += check_prompts(before + events)
+        except Newer:
+            self.met_newer = True
+            return None
+        except Broken as broken:
+            return as_problem(broken)
+        except NotFound:
+            return Problem(
+                stream=events[0].stream, seq=1, message="the run that it was forked from is missing"
+            )
+        await asyncio.sleep(0)
+        return missed
+
+    async def _texts(self, events: list[Event], extent: str | None) -> Finding | None:
+        """Joins the passages in. Warns of a run that an erasure by release 0.1.0 passed over."""
+        run, chunk_ids = events[0].stream, {chunk.id for event in events for chunk in chunks_of(event)}
+        found, versions = await passages(self._connection, chunk_ids), []
+        if missing := chunk_ids - found.keys():
+            asked = int_array(map(version_of, missing))
+            versions = [each for (each,) in await rows(self._connection, _ERASED_VERSIONS, (asked,))]
+        erasure = ErasureApplied(
+            versions=versions,
+            erased_runs=[run] * (extent == "whole"),
+            redacted_runs=[run] * (extent == "redacted"),
+        )
+        for event in events:
+            if (
+                extent
+                and event.commitment
+                and not event.erased
+                and (extent == "whole" or not is_opening(event))
+            ):
+                raise Broken(run, event.seq, "its content was erased, and is back")
+            attach(event, found)
+            if event.erased:
+                self._summary.erased_events += 1
+                if not is_erased_by(event, [erasure]):
+                    raise Broken(run, event.seq, "text is missing, and no erasure accounts for it")
+        if versions and not extent:
+            return warning(
+                f"it was shown document version {min(versions)}, whose erasure did not reach it. "
+                "Erase that document again, or this run",
+                run,
+            )
+        return None
+
+
+def _quotes_nothing(start: Event) -> bool:
+    """The prompts of a policy that reads the state only name its passages."""
+    return start.run_started.prompt_format == PROMPT_FORMAT_STATE and not start.run_started.fork.run

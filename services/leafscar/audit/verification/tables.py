@@ -1,0 +1,85 @@
+"""Verification, step 3: the read tables agree with the ledger."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
+
+from psycopg import sql
+from sqlalchemy import column, except_all, func, select, table
+
+from leafscar.ledger import ranges, scan
+from leafscar.ledger.postgres.database import Connection, Statement, rows, value
+from leafscar.ledger.postgres.statements import compiled
+from leafscar.ledger.projections import audit, current
+from leafscar.ledger.projections.tables import metadata
+from leafscar.ledger.ranges import EventRange
+from leafscar.ledger.store import Ledger
+from leafscar.record.format import Broken, Newer
+from leafscar.v1.audit_pb2 import Problem
+
+_TABLES = (*current.TABLES, *audit.TABLES)
+_NEVER_LOOKED_UP = "exposures", "progress"
+_SHOWN = 20
+_GIN_INDEXES = """SELECT c.oid::regclass::text FROM pg_class c JOIN pg_am ON pg_am.oid = relam
+                  WHERE relnamespace = pg_my_temp_schema() AND amname = 'gin'"""
+
+
+async def shadow_tables(connection: Connection) -> None:
+    """Empty temporary tables, which hide the real ones from the SQL of the projections."""
+    for name in (*_TABLES, "leases"):
+        indexes = sql.SQL("" if name in _NEVER_LOOKED_UP else "INCLUDING INDEXES")
+        query = sql.SQL("CREATE TEMPORARY TABLE {0} (LIKE public.{0} INCLUDING DEFAULTS {1})")
+        await connection.execute(query.format(sql.Identifier(name), indexes))
+    for (index,) in await rows(connection, _GIN_INDEXES):
+        await connection.execute(sql.SQL("DROP INDEX {}").format(sql.Identifier("pg_temp", index)))
+
+
+async def changes_of_firsts(
+    ledger: Ledger, connection: Connection, batch: Sequence[EventRange]
+) -> list[Statement]:
+    """A stream's events need no more of another than its first, so those are applied before all others."""
+    changes = []
+    async for page in ranges.read(connection, batch):
+        events = []
+        for position, _, row in page:
+            with suppress(Broken, Newer):  # Step 1 reports it.
+                events.append((row.open(ledger.keys), position is not None))
+        changes += scan.projected_each(events)
+    return changes
+
+
+async def derive(connection: Connection, changes: Sequence[Statement]) -> None:
+    """Applies changes to the shadows. They hold no lock that a replica needs, so a pipeline does no harm."""
+    async with connection.pipeline(), connection.cursor() as cursor:
+        for query, alike in groupby(changes, itemgetter(0)):
+            await cursor.executemany(query, map(itemgetter(1), alike))
+
+
+async def differences(connection: Connection) -> AsyncIterator[Problem]:
+    """Names each row by its first column, which never holds a caller's text."""
+    for name in _TABLES:
+        extra = await _only_in(connection, name, "public", but_not="pg_temp")
+        if not extra and await _count(connection, name, "public") == await _count(
+            connection, name, "pg_temp"
+        ):
+            continue
+        missing = await _only_in(connection, name, "pg_temp", but_not="public")
+        for key in dict.fromkeys(extra + missing):
+            fault = "is missing" if key not in extra else "was changed" if key in missing else "has no event"
+            yield Problem(
+                stream=key if key.startswith(("runs/", "corpora/")) else "",
+                message=f"the table `{name}` disagrees with the ledger: a row for {key} {fault}",
+            )
+
+
+async def _count(connection: Connection, name: str, schema: str) -> int:
+    return int(
+        await value(connection, *compiled(select(func.count()).select_from(table(name, schema=schema))))
+    )
+
+
+async def _only_in(connection: Connection, name: str, schema: str, *, but_not: str) -> list[str]:
+    columns = metadata.tables[name].c.keys()
+    one, other = (select(table(name, *map(column, columns), schema=each)) for each in (schema, but_not))
+    return [str(row[0]) for row in await rows(connection, *compiled(except_all(one, other).limit(_SHOWN)))]

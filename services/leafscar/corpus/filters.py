@@ -1,0 +1,211 @@
+"""A request's filters, as conditions on facets."""
+
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from google.protobuf.struct_pb2 import Value
+
+from leafscar.corpus.catalog import Corpus
+from leafscar.errors import InvalidArgument
+from leafscar.governance.access.reading import MAY_READ, Reader
+from leafscar.ledger.postgres.database import Database
+from leafscar.ledger.projections.facets import (
+    LONGEST,
+    address_facet,
+    addresses_in,
+    as_date,
+    as_number,
+    facet,
+    field_facet,
+    id_facet,
+    numeral_facet,
+    prefix_facets,
+    type_facet,
+)
+from leafscar.v1 import common_pb2 as common
+
+ID_FIELD = "$id"
+
+_TYPES = {"S": "strings", "N": "numbers", "D": "dates", "B": "booleans"}
+_ID_NAMES = ("id", "_id", "document_id", "documentid")
+_NEXT = "\x01"  # No facet holds NUL, so `facet + _NEXT` is the first string after `facet`.
+EQUALITIES = (common.OPERATOR_EQUALS, common.OPERATOR_IN)
+_READABLE = f"corpus = %(corpus)s AND {MAY_READ}"
+_TYPES_HELD = f"""
+    SELECT right(f, 1) FROM unnest(%(types)s::text[]) AS f
+    WHERE EXISTS (SELECT FROM versions WHERE facets @> ARRAY[f] AND {_READABLE})"""
+_OTHER_DATES = f"""
+    SELECT FROM versions, unnest(facets) AS f
+    WHERE facets @> ARRAY[%(field)s || 'S'] AND valid_to IS NULL AND {_READABLE}
+    AND starts_with(f, %(field)s || 's') AND substr(f, length(%(field)s) + 2) ~ %(date)s LIMIT 1"""
+_ANY_DATE = r"^(\d{1,4}|[A-Za-z]{3,9})[-./ ]+(\d{1,2}|[A-Za-z]{3,9})[-./, ]+\d{2,4}"  # 1/3/24, March 1, 2024
+
+Range = tuple[str, str]
+"""From the first facet up to, but without, the second."""
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A document must have one of the terms, a facet in one of the ranges, or a moment in one of the days."""
+
+    terms: tuple[str, ...] = ()
+    ranges: tuple[Range, ...] = ()
+    days: tuple[str, ...] = ()
+    """Each is a date's facet, less its time."""
+    recent: bool = False
+    """It needs the facet of an id or an address, which an index that release 0.1.0 built lacks."""
+
+
+def condition_for(filter_: common.Filter) -> Condition:
+    field, values = filter_.field, filter_.values
+    for value in values:
+        kind = value.WhichOneof("kind")
+        if kind not in ("string_value", "number_value", "bool_value") or not math.isfinite(
+            value.number_value
+        ):
+            raise InvalidArgument(f"The filter on {field!r} takes strings, dates, numbers and booleans.")
+    if not values or (len(values) > 1 and filter_.operator != common.OPERATOR_IN):
+        raise InvalidArgument(f"The filter on {field!r} needs one value, or several with IN.")
+    if filter_.operator == common.OPERATOR_STARTS_WITH:
+        return _starting(field, values[0])
+    if field == ID_FIELD:
+        if filter_.operator not in EQUALITIES:
+            raise InvalidArgument(f"The filter on {ID_FIELD} takes an id, several ids, or a prefix.")
+        return Condition(terms=tuple(id_facet(_as_text(value)) for value in values), recent=True)
+    if filter_.operator in EQUALITIES:
+        texts = (value.string_value for value in values)
+        addresses = [address_facet(field, text) for text in texts if addresses_in(text) == [text]]
+        terms = (facet(field, each) for value in values if not _is_day(value) for each in _spellings(value))
+        days = (facet(field, value).rpartition("T")[0] for value in values if _is_day(value))
+        return Condition(terms=(*terms, *addresses), days=tuple(days), recent=bool(addresses))
+    return Condition(ranges=tuple(_compared(filter_, span) for span in _spans(field, values[0])))
+
+
+async def check_filters(
+    database: Database, corpus: Corpus, reader: Reader, filters: Sequence[common.Filter]
+) -> None:
+    """Refuses a filter that would miss documents because of a slip: a mistyped field, or the wrong type.
+
+    Where a field holds no strings, a numeral such as "10.50" can only mean its number, and is made one.
+    It goes by the documents that the reader may read.
+    """
+    for filter_ in filters:
+        condition_for(filter_)
+        if filter_.field == ID_FIELD:
+            continue
+        name, field = filter_.field[:200], field_facet(filter_.field)
+        parameters = reader.parameters | {"corpus": corpus.id, "field": field}
+        types = {"types": [field + letter for letter in (*_TYPES, "M")]}
+        held = {letter for (letter,) in await database.rows(_TYPES_HELD, parameters | types)}
+        if not held:
+            hint = f" To filter on a document's own id, name the field {ID_FIELD}." * (
+                name.lower() in _ID_NAMES
+            )
+            raise InvalidArgument(f"No document in {corpus.name} has the metadata field {name!r}.{hint}")
+        if filter_.operator == common.OPERATOR_STARTS_WITH:
+            if not held & {"S", "D"}:
+                raise InvalidArgument(f"The field {name!r} holds {_named(held)}, which have no prefixes.")
+            continue
+        for value in filter_.values if "N" in held and "S" not in held else ():
+            if (number := as_number(value.string_value)) is not None and abs(number) <= 2**53:
+                value.number_value = number
+        if misfit := next((value for value in filter_.values if not held & _types_met(filter_, value)), None):
+            raise InvalidArgument(
+                f"The field {name!r} holds {_named(held)}, but the filter gives {_TYPES[_type(misfit)]}."
+            )
+        compares_dates = filter_.operator not in EQUALITIES and _type(filter_.values[0]) == "D"
+        if (
+            compares_dates
+            and "S" in held
+            and await database.rows(_OTHER_DATES, parameters | {"date": _ANY_DATE})
+        ):
+            raise InvalidArgument(
+                f"Some documents have a date in {name!r} that is not written as YYYY-MM-DD, so a comparison "
+                "would leave them out. Ingest them again with the date in that form."
+            )
+
+
+def _starting(field: str, value: Value) -> Condition:
+    if not (prefix := value.string_value):
+        raise InvalidArgument(f"The prefix for {field!r} must be a string, and not an empty one.")
+    if field == ID_FIELD:
+        return Condition(ranges=(_all_from(id_facet(prefix)),), recent=True)
+    if len(prefix) > LONGEST:
+        raise InvalidArgument(f"The prefix for {field!r} may have at most {LONGEST} characters.")
+    return Condition(ranges=tuple(map(_all_from, prefix_facets(field, prefix))), recent="@" in prefix)
+
+
+def _all_from(start: str) -> Range:
+    """The facets that start with this."""
+    stem = start.rstrip(chr(sys.maxunicode))
+    following = "\ue000" if stem[-1] == "\ud7ff" else chr(ord(stem[-1]) + 1)  # Surrogates lie between.
+    return start, stem[:-1] + following
+
+
+def _named(letters: set[str]) -> str:
+    return " and ".join(_TYPES[letter] for letter in sorted(letters - {"M"}))
+
+
+def _as_text(value: Value) -> str:
+    return next(each.string_value for each in _spellings(value) if each.HasField("string_value"))
+
+
+def _spellings(value: Value) -> list[Value]:
+    """A value, and one of another type that is written just as it is: 1234 and "1234", but not "01234"."""
+    match value.WhichOneof("kind"):
+        case "number_value":
+            return [value, Value(string_value=_written(value.number_value))]
+        case "bool_value":
+            return [value, Value(string_value=str(value.bool_value).lower())]
+    if (number := as_number(text := value.string_value)) is not None and _written(number) == text:
+        return [value, Value(number_value=number)]
+    return [value, Value(bool_value=text == "true")] if text in ("true", "false") else [value]
+
+
+def _written(number: float) -> str:
+    return str(int(number)) if number.is_integer() else repr(number)
+
+
+def _spans(field: str, value: Value) -> list[Range]:
+    """For each type that a value is compared with, the facets that equal it."""
+    lows = [facet(field, value)]
+    if _is_day(value):
+        return [(lows[0], lows[0].rpartition("T")[0] + "U")]
+    if value.HasField("number_value"):
+        lows.append(numeral_facet(field, value.number_value))
+    elif (number := as_number(value.string_value)) is not None:
+        lows.append(facet(field, Value(number_value=number)))
+    return [(low, low + _NEXT) for low in lows]
+
+
+def _compared(filter_: common.Filter, span: Range) -> Range:
+    (low, high), letter = span, len(field_facet(filter_.field))
+    first, last = low[: letter + 1], low[:letter] + chr(ord(low[letter]) + 1)  # All values of its type.
+    match filter_.operator:
+        case common.OPERATOR_LESS:
+            return first, low
+        case common.OPERATOR_AT_MOST:
+            return first, high
+        case common.OPERATOR_GREATER:
+            return high, last
+        case common.OPERATOR_AT_LEAST:
+            return low, last
+    raise InvalidArgument(f"The filter on {filter_.field!r} has no operator that the service knows.")
+
+
+def _types_met(filter_: common.Filter, value: Value) -> set[str]:
+    """The letters of the types that a value can match."""
+    if filter_.operator in EQUALITIES and not value.HasField("number_value"):
+        return set(map(_type, _spellings(value)))
+    return {low[len(field_facet(""))].upper() for low, _ in _spans("", value)}
+
+
+def _type(value: Value) -> str:
+    return type_facet("", value)[-1]
+
+
+def _is_day(value: Value) -> bool:
+    """A date with no time stands for its whole day."""
+    return len(value.string_value) == len("YYYY-MM-DD") and as_date(value.string_value) is not None

@@ -1,0 +1,209 @@
+"""Keeps each corpus's OpenSearch index in step with Postgres. Any replica may do it, and several at once."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import structlog
+
+from leafscar.corpus import catalog
+from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.index import layout
+from leafscar.corpus.index.opensearch import Change, IndexMissing, Lexical
+from leafscar.corpus.scope import EVERYONE, STILL_VALID
+from leafscar.errors import LeafscarError, Unavailable
+from leafscar.ledger.postgres.database import Database, DatabaseUnavailable
+from leafscar.record.format import NotYet, Salted
+from leafscar.v1.common_pb2 import Passage
+
+_PAGE = 500
+_CORPORA_AT_ONCE = 4
+# Each chunk of each version that has changed. What a version's chunks share comes with the first on the page.
+_CHANGES = """
+    SELECT version, n, changed, valid_from, valid_to, salt, body,
+           CASE WHEN opens THEN readers END, CASE WHEN opens THEN facets END
+    FROM (SELECT d.*, n, n = CASE d.version WHEN %(version)s THEN %(chunk)s + 1 ELSE 0 END AS opens
+          FROM (SELECT * FROM versions WHERE corpus = %(corpus)s AND changed > %(reached)s
+                AND valid_from <= %(target)s AND version >= %(version)s ORDER BY version LIMIT %(versions)s) d,
+          generate_series(CASE d.version WHEN %(version)s THEN %(chunk)s + 1 ELSE 0 END,
+                          d.first_chunk + d.chunks - 1) AS n
+          ORDER BY d.version, n LIMIT %(page)s) c
+    LEFT JOIN LATERAL (SELECT salt, body FROM passages p
+                       WHERE (p.version, p.chunk) = (c.version, n) AND n >= first_chunk LIMIT 1) p ON true
+    ORDER BY version, n"""
+
+log = structlog.get_logger()
+
+
+class _Index(NamedTuple):
+    generation: str
+    version: int
+
+
+class Indexer:
+    def __init__(self, database: Database, lexical: Lexical) -> None:
+        self._database, self.lexical = database, lexical
+        self._known: dict[str, _Index] = {}
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._unasked: dict[str, asyncio.Task[None]] = {}
+        self._unasked_places = asyncio.Semaphore(_CORPORA_AT_ONCE)
+
+    async def reach(self, corpus: Corpus, version: int) -> str:
+        """The name of the corpus's index, once it reflects that version."""
+        if self._behind(corpus, version):
+            async with self._locks[corpus.id]:
+                if self._behind(corpus, version):
+                    await self._catch_up(corpus)
+        return index_name(corpus, self._known[corpus.id].generation)
+
+    async def catch_up(self, corpus: Corpus) -> None:
+        async with self._locks[corpus.id]:
+            await self._catch_up(corpus)
+
+    async def catch_up_all(self) -> None:
+        """Sets about what a crash, or an OpenSearch that was away, left undone. Each corpus goes on alone,
+        in the background, so that one that is slow or stuck holds up no other."""
+        query = """SELECT id FROM corpora c LEFT JOIN search_indexes i ON i.corpus = c.id
+                   WHERE c.version > coalesce(i.version, 0)"""
+        self._unasked = {corpus: task for corpus, task in self._unasked.items() if not task.done()}
+        for (corpus_id,) in await self._database.rows(query):
+            if corpus_id not in self._unasked:
+                self._unasked[corpus_id] = asyncio.create_task(self._catch_up_unasked(corpus_id))
+
+    async def close(self) -> None:
+        for task in self._unasked.values():
+            task.cancel()
+        await asyncio.gather(*self._unasked.values(), return_exceptions=True)
+
+    async def build_beside(self, corpus: Corpus) -> AsyncIterator[tuple[int, int]]:
+        """Replaces an index of another analyzer or layout, which serves until the new one is whole. Yields
+        how many chunks are done, and of how many."""
+        await self.catch_up(corpus)
+        if layout.analyzer_of(self._known[corpus.id].generation) == corpus.analyzer:
+            await self._drop_others(corpus)
+            return
+        generation = layout.new_generation(corpus.analyzer)
+        await self.lexical.create(index := index_name(corpus, generation), corpus.analyzer)
+        begin = """UPDATE search_indexes SET next_generation = %(generation)s WHERE corpus = %(corpus)s
+                   RETURNING (SELECT version FROM corpora WHERE id = corpus),
+                             (SELECT coalesce(sum(first_chunk + chunks), 0) FROM versions WHERE corpus = %(corpus)s)"""
+        at = {"corpus": corpus.id, "generation": generation}
+        [(target, total)], done = await self._database.rows(begin, at), 0
+        await self._drop_others(corpus)
+        async for changes in self._changes(corpus, index, 0, target):
+            await self.lexical.write(index, changes)
+            done += len(changes)
+            yield done, max(done, total)
+        await self.lexical.refresh(index)
+        switch = """UPDATE search_indexes SET generation = next_generation, next_generation = NULL, version = %(target)s
+                    WHERE corpus = %(corpus)s AND next_generation = %(generation)s RETURNING true"""
+        if not await self._database.rows(switch, at | {"target": target}):
+            raise Unavailable("Another reindex of this corpus has taken over.")
+        await self.catch_up(corpus)
+        await self._drop_others(corpus)
+
+    async def _drop_others(self, corpus: Corpus) -> None:
+        """A replica that still uses one finds it missing, and looks up the present one."""
+        query = (
+            "SELECT generation, coalesce(next_generation, generation) FROM search_indexes WHERE corpus = %s"
+        )
+        [generations] = await self._database.rows(query, (corpus.id,))
+        now, coming = (index_name(corpus, each) for each in generations)
+        await self.lexical.drop(index_name(corpus, ""), keep=now, also=coming)
+
+    async def start_over(self, corpus: Corpus, *, lost: str = "") -> None:
+        """Begins a new index. With `lost`, only if that is still the current one."""
+        query = """UPDATE search_indexes SET generation = %s, version = 0
+                   WHERE corpus = %s AND %s IN ('', %s || generation)"""
+        await self._database.execute(
+            query, (layout.new_generation(corpus.analyzer), corpus.id, lost, index_name(corpus, ""))
+        )
+        self._known.pop(corpus.id, None)
+
+    def _behind(self, corpus: Corpus, version: int) -> bool:
+        return corpus.id not in self._known or self._known[corpus.id].version < version
+
+    async def _catch_up_unasked(self, corpus_id: str) -> None:
+        with suppress(LeafscarError):  # It is noted as the index's trouble.
+            async with self._unasked_places:
+                async with self._database.connection() as connection:
+                    corpus = await catalog.find(connection, corpus_id)
+                if corpus:
+                    await self.catch_up(corpus)
+
+    async def _catch_up(self, corpus: Corpus) -> None:
+        try:
+            with suppress(IndexMissing):
+                return await self._index(corpus)
+            await self._index(corpus)
+        except (DatabaseUnavailable, NotYet):
+            raise  # Neither says anything of the index.
+        except LeafscarError as error:
+            note = """UPDATE search_indexes SET trouble = %(cause)s
+                      WHERE corpus = %(corpus)s AND trouble IS DISTINCT FROM %(cause)s RETURNING true"""
+            if await self._database.rows(note, {"corpus": corpus.id, "cause": str(error)}):
+                log.error("an index is stuck", corpus=corpus.id, cause=str(error))
+            raise
+
+    async def _index(self, corpus: Corpus) -> None:
+        begin = "INSERT INTO search_indexes VALUES (%s, %s, 0) ON CONFLICT DO NOTHING"
+        await self._database.execute(begin, (corpus.id, layout.new_generation(corpus.analyzer)))
+        query = """SELECT generation, next_generation, i.version, c.version, c.deleted
+                   FROM search_indexes i JOIN corpora c ON c.id = i.corpus WHERE c.id = %s"""
+        [(generation, coming, reached, target, deleted)] = await self._database.rows(query, (corpus.id,))
+        index = index_name(corpus, generation)
+        if deleted:
+            await self.lexical.drop(index_name(corpus, ""))
+        elif reached < target:
+            if not reached:
+                await self.lexical.create(index, layout.analyzer_of(generation) or corpus.analyzer)
+                await self.lexical.drop(index_name(corpus, ""), keep=index)
+            try:
+                async for changes in self._changes(corpus, index, reached, target):
+                    await self.lexical.write(index, changes)
+                    if coming:
+                        await self._delete_from(index_name(corpus, coming), changes)
+                await self.lexical.refresh(index)
+            except IndexMissing:
+                await self.start_over(corpus, lost=index)
+                raise
+        done = """UPDATE search_indexes SET version = greatest(version, %s), trouble = NULL
+                  WHERE (corpus, generation) = (%s, %s)"""
+        await self._database.execute(done, (target, corpus.id, generation))
+        self._known[corpus.id] = _Index(generation, target)
+
+    async def _delete_from(self, coming: str, changes: Sequence[Change]) -> None:
+        """An erasure must also reach an index that is being built, whose builder may be gone."""
+        if deletions := [change for change in changes if not change[2]]:
+            with suppress(IndexMissing):
+                await self.lexical.write(coming, deletions)
+                await self.lexical.refresh(coming)
+
+    async def _changes(
+        self, corpus: Corpus, index: str, reached: int, target: int
+    ) -> AsyncIterator[list[Change]]:
+        """Each chunk of each version that has changed, as it stands now, which may be past the target."""
+        at = {"corpus": corpus.id, "reached": reached, "target": target, "version": 0, "chunk": 0}
+        at |= {"page": _PAGE, "versions": _PAGE + 1}
+        while page := await self._database.rows(_CHANGES, at):
+            changes = []
+            for version, chunk, changed, valid_from, valid_to, salt, body, readers, facets in page:
+                if facets is not None:
+                    shared = {
+                        "version": version,
+                        "valid_from": valid_from,
+                        "valid_to": valid_to or STILL_VALID,
+                        "readers": readers or [EVERYONE],
+                        "facets": facets,
+                    }
+                texts = body and layout.fields_of(index, Salted(salt, body).read(Passage))
+                fields = texts and {**texts, "chunk": chunk, **shared}
+                changes.append((f"{version}_{chunk}", changed, fields))
+            yield changes
+            at |= {"version": version, "chunk": chunk}
+
+
+def index_name(corpus: Corpus, generation: str) -> str:
+    return f"leafscar-{corpus.short_id}-{generation}"

@@ -1,0 +1,263 @@
+"""BM25 in OpenSearch. It reports partial failures without raising, so every reply is inspected."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+
+import orjson
+from opensearchpy import AsyncOpenSearch, exceptions
+
+from leafscar.corpus.index import layout
+from leafscar.corpus.index.layout import Json, normalized
+from leafscar.corpus.scope import Scope
+from leafscar.errors import FailedPrecondition, Unavailable
+from leafscar.harness.tools import Focus
+
+__all__ = ["ANALYZERS", "Change", "IndexMissing", "Json", "Lexical", "Overloaded", "Refused", "normalized"]
+
+Change = tuple[str, int, Json | None]
+"""A chunk id, the corpus version that it reflects, and its fields or None to delete it."""
+
+ANALYZERS = (
+    *("english", "standard", "cjk", "arabic", "czech", "danish", "dutch", "finnish", "french", "german"),
+    *("greek", "hindi", "hungarian", "indonesian", "italian", "norwegian", "persian", "portuguese"),
+    *("romanian", "russian", "spanish", "swedish", "thai", "turkish"),
+)
+INSIGHTS = "search.insights.top_queries"
+_BULK_BYTES = 4 << 20  # The smallest hosted nodes take 10 MB.
+_PAUSES_WHEN_BUSY = (0.1, 0.5, 2)
+_RED = "Its index has lost a shard. Bring the node back, or run `leafscar rebuild`."
+CHECK_CREDENTIALS = (
+    "Check the user and password in LEAFSCAR_OPENSEARCH_URL, or LEAFSCAR_OPENSEARCH_AWS_REGION, "
+    "and that the user has the role in deploy/opensearch/role.json."
+)
+_KIND = re.compile(r'"type":"(\w+)"')
+_ZONES = re.compile(
+    r"Validation Failed: 1: expected .{0,60} multiple of total awareness attributes \[(\d+)\]"
+)
+_TOO_MANY = re.compile(r"too_many_(nested_)?clauses")
+
+
+class IndexMissing(Unavailable):
+    pass
+
+
+class Overloaded(Unavailable):
+    pass
+
+
+class Refused(FailedPrecondition):
+    """OpenSearch would give the same answer again."""
+
+
+class Unbalanced(Refused):
+    """The cluster wants as many copies of an index in each of its zones."""
+
+    def __init__(self, zones: int) -> None:
+        super().__init__(
+            f"OpenSearch wants a copy of each index in each of {zones} zones. Unset LEAFSCAR_OPENSEARCH_REPLICAS."
+        )
+        self.zones = zones
+
+
+class Lexical:
+    def __init__(self, client: AsyncOpenSearch, replicas: str | None = None) -> None:
+        self._client, self._replicas = client, replicas
+
+    async def scored(
+        self, index: str, scope: Scope, query: str, limit: int, focus: Focus | None = None
+    ) -> dict[str, float]:
+        """With a focus, among its documents and the chunks of others that mention them."""
+        filters = scope.index_filters()
+        if focus:
+            mentions = [{"match_phrase": {"text.plain": normalized(name[:100])}} for name in focus.names]
+            named, namesakes = ({"terms": {"version": each}} for each in (focus.versions, focus.namesakes))
+            filters.append(
+                {"bool": {"should": [named, *mentions], "must_not": namesakes, "minimum_should_match": 1}}
+            )
+        spent = sum(len(each.get("bool", {}).get("should", [each])) for each in filters)
+        matching = layout.matching(index, query, spent, by_name=not focus)
+        body = {
+            "query": {"bool": {"should": matching, "minimum_should_match": 1, "filter": filters}},
+            "sort": ["_score", "version", "chunk"],  # Else ties move when segments merge.
+            "size": limit,
+            "stored_fields": "_none_",
+            "track_total_hits": False,
+        }
+        reply = await _call(
+            self._client.search(index=index, body=body, filter_path="_shards,timed_out,hits.hits.sort")
+        )
+        shards = reply["_shards"]
+        if reply["timed_out"] or shards["successful"] < shards["total"]:
+            raise Unavailable(
+                f"OpenSearch searched only {shards['successful']} of {shards['total']} shards in full."
+            )
+        return {
+            "{1}_{2}".format(*hit["sort"]): hit["sort"][0] for hit in reply.get("hits", {}).get("hits", ())
+        }
+
+    async def create(self, index: str, analyzer: str) -> None:
+        try:
+            await self._create(index, analyzer, self._replicas or "0-1")
+        except Unbalanced as refusal:
+            if self._replicas:
+                raise
+            await self._create(index, analyzer, f"0-{refusal.zones - 1}")
+
+    async def _create(self, index: str, analyzer: str, replicas: str) -> None:
+        """`index` is an alias, so that a late write cannot make OpenSearch create a dropped index afresh."""
+        properties = (
+            layout.text_fields(analyzer)
+            | {field: {"type": "integer"} for field in ("version", "chunk", "valid_from", "valid_to")}
+            | {field: {"type": "keyword", "doc_values": False} for field in ("readers", "facets")}
+        )
+        body = {
+            "aliases": {index: {}},
+            # A deletion is remembered for a day, against a writer that was frozen with older news.
+            "settings": {
+                "analysis": layout.analysis(analyzer),
+                "gc_deletes": "24h",
+                "auto_expand_replicas" if "-" in replicas else "number_of_replicas": replicas,
+                # A query looks each of its terms up in each segment, and the embedder bounds ingest anyway.
+                "merge.policy.segments_per_tier": 2,
+            },
+            "mappings": {"_source": {"enabled": False}, "dynamic": "strict", "properties": properties},
+        }
+        await _call(
+            self._client.indices.create(index=f"{index}-data", body=body), unless="resource_already_exists"
+        )
+
+    async def drop(self, prefix: str, *, keep: str = "", also: str = "") -> None:
+        for name in await _call(self._client.indices.get_alias(index=f"{prefix}*")):
+            if name not in (f"{keep}-data", f"{also}-data"):
+                await _call(self._client.indices.delete(index=name), unless="index_not_found")
+
+    async def write(self, index: str, changes: Sequence[Change]) -> None:
+        """The version makes the newest change win, in whatever order the replicas send theirs."""
+        for body in _bulks(changes):
+            for pause in (*_PAUSES_WHEN_BUSY, None):
+                try:
+                    await self._bulk(index, body)
+                    break
+                except Overloaded:
+                    if pause is None:
+                        raise
+                    await asyncio.sleep(pause)
+
+    async def refresh(self, index: str) -> None:
+        shards = (await _call(self._client.indices.refresh(index=index, request_timeout=120)))["_shards"]
+        if shards["failed"] or not shards["successful"]:
+            raise Unavailable("OpenSearch could not refresh the corpus's index.")
+
+    async def health(self) -> Json:
+        return await _call(self._client.cluster.health())
+
+    async def obstacles(self) -> dict[str, str]:
+        """By name, each index that cannot be written or searched, with the cause and the remedy."""
+        ours = {"index": "leafscar-*", "expand_wildcards": "all"}
+        found = {}
+        with suppress(Refused):  # Serving needs no right to monitor the cluster.
+            health = await _call(self._client.cluster.health(level="indices", **ours))
+            found = {index: _RED for index, each in health["indices"].items() if each["status"] == "red"}
+        blocks = "index.blocks.*,index.verified_before_close"
+        settings = await _call(self._client.indices.get_settings(name=blocks, flat_settings=True, **ours))
+        for index, entry in settings.items():
+            for setting, value in entry["settings"].items():
+                if value == "true":
+                    found[index] = _blocked(index, setting)
+        return {index.removesuffix("-data"): obstacle for index, obstacle in found.items()}
+
+    async def counts(self) -> dict[str, int]:
+        """By name, how many chunks each open index has."""
+        only = "indices.*.primaries.docs.count"
+        reply = await _call(self._client.indices.stats(index="leafscar-*", metric="docs", filter_path=only))
+        found = reply.get("indices", {})
+        return {
+            index.removesuffix("-data"): each["primaries"]["docs"]["count"] for index, each in found.items()
+        }
+
+    async def query_insights(self) -> list[str]:
+        """The settings by which the Query Insights plugin keeps our queries. Without the plugin there are none."""
+        reply = await _call(self._client.cluster.get_settings(include_defaults=True, flat_settings=True))
+        settings = reply.get("defaults", {}) | reply.get("persistent", {}) | reply.get("transient", {})
+        excluded = settings.get(f"{INSIGHTS}.excluded_indices") or []
+        for pattern in map(str.strip, excluded.split(",") if isinstance(excluded, str) else excluded):
+            if pattern.endswith("*") and fnmatchcase("leafscar-", pattern):
+                return []
+        switches = (f"{INSIGHTS}.{metric}.enabled" for metric in ("latency", "cpu", "memory"))
+        return [name for name in switches if settings.get(name) == "true"]
+
+    async def _bulk(self, index: str, body: bytes) -> None:
+        reply = await _call(
+            self._client.bulk(index=index, body=body, require_alias=True, request_timeout=120)
+        )
+        for item in reply["items"] if reply["errors"] else ():
+            [outcome] = item.values()
+            if (kind := outcome.get("error", {}).get("type")) not in (
+                None,
+                "version_conflict_engine_exception",
+            ):
+                raise _failure(outcome["status"], kind)
+
+
+def _bulks(changes: Sequence[Change]) -> Iterator[bytes]:
+    body = bytearray()
+    for chunk_id, version, fields in changes:
+        target = {"_id": chunk_id, "version": version, "version_type": "external_gte"}
+        lines = [{"index": target}, fields] if fields else [{"delete": target}]
+        body += b"".join(orjson.dumps(line) + b"\n" for line in lines)
+        if len(body) >= _BULK_BYTES:
+            yield bytes(body)
+            body.clear()
+    if body:
+        yield bytes(body)
+
+
+def _blocked(index: str, setting: str) -> str:
+    if setting == "index.verified_before_close":
+        return f"Its index, {index}, is closed. Open it, or run `leafscar rebuild`."
+    return (
+        f"Its index, {index}, is blocked by {setting}. Free disk space if that is short, and lift the block."
+    )
+
+
+async def _call(request: Awaitable[Json], *, unless: str = "") -> Json:
+    """The errors name only a kind of fault: OpenSearch's own words can quote the query."""
+    try:
+        return await request
+    except exceptions.ConnectionError as error:
+        cause = (
+            "did not answer in time"
+            if isinstance(error, exceptions.ConnectionTimeout)
+            else "cannot be reached"
+        )
+        raise Unavailable(
+            f"OpenSearch {cause}. Check LEAFSCAR_OPENSEARCH_URL, or run `leafscar doctor`."
+        ) from None
+    except exceptions.TransportError as error:
+        said = f"{error.error} {error.info}"
+        # The client that signs requests leaves a reply unparsed.
+        typed = _KIND.search(str(error.error))
+        kind = typed[1] if typed else str(error.error)
+        if unless and kind.startswith(unless):
+            return {}
+        if zones := _ZONES.search(said):
+            raise Unbalanced(int(zones[1])) from None
+        raise _failure(error.status_code, "too_many_clauses" if _TOO_MANY.search(said) else kind) from None
+
+
+def _failure(status: int | str, kind: str) -> Unavailable | Refused:
+    if kind.startswith("index_not_found"):
+        return IndexMissing("OpenSearch has lost the corpus's index. It is being made again.")
+    if kind.startswith(("cluster_block", "index_closed", "index_create_block")):
+        return Unavailable(
+            "OpenSearch has blocked or closed the corpus's index. `leafscar doctor` says more."
+        )
+    if status in (401, 403):
+        return Refused(f"OpenSearch refused the service's credentials. {CHECK_CREDENTIALS}")
+    answered = f"OpenSearch answered {status}: {kind[:60]}."
+    if status in (400, 413) or kind == "too_many_clauses":
+        return Refused(f"{answered} See its log, and its limits on a request.")
+    return (Overloaded if status == 429 else Unavailable)(f"{answered} See its log.")

@@ -1,0 +1,1 @@
+"""Taking a batch of documents in: which are admitted, and what becomes of each."""

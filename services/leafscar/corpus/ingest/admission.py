@@ -1,0 +1,267 @@
+"""The rule of an ingest: nothing is replaced, opened or stripped unless the caller has asked for that."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+
+from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.documents import Version, select_versions
+from leafscar.corpus.drafts import CHUNK_TOKENS, Draft, digest_of, objection
+from leafscar.corpus.ingest import outcomes
+from leafscar.corpus.ingest.outcomes import Decision
+from leafscar.corpus.sources import Relation, Sources, is_api, is_file
+from leafscar.ledger.keys import Keyring
+from leafscar.ledger.passages import passages_of
+from leafscar.ledger.postgres.database import Connection, rows
+from leafscar.ledger.projections.documents import name_digest
+from leafscar.v1 import service_facts_pb2 as facts
+from leafscar.v1.common_pb2 import Passage
+from leafscar.v1.corpus_pb2 import Document, IngestRequest
+
+_HAD_READERS = """
+    SELECT document_key FROM versions WHERE document_key = ANY (%(keys)s) AND readers <> '{}'
+    UNION SELECT document_key FROM restricted_documents lost WHERE document_key = ANY (%(keys)s)
+    AND NOT EXISTS (SELECT FROM versions WHERE document_key = lost.document_key)"""
+
+
+@dataclass(frozen=True)
+class Admission:
+    keys: Keyring
+    corpus: Corpus
+    request: IngestRequest
+
+    @property
+    def sources(self) -> Sources:
+        return Sources(self.keys, self.corpus)
+
+    async def decide(
+        self, connection: Connection, drafts: Mapping[int, Draft], current: Mapping[str, Version]
+    ) -> dict[int, Decision]:
+        """By place in the batch."""
+        stored = {at: (draft, current[draft.key]) for at, draft in drafts.items() if draft.key in current}
+        recognised = {
+            at
+            for at, (draft, held) in stored.items()
+            if draft.document.ocr_skipped and await _has_ocr(connection, held)
+        }
+        decisions = await asyncio.to_thread(
+            lambda: {
+                at: self._replacing(*pair, would_lose_ocr=at in recognised) for at, pair in stored.items()
+            }
+        )
+        new = {at: draft for at, draft in drafts.items() if at not in stored}
+        decisions |= await self._refused_for_own_past(connection, new)
+        refused = [drafts[at] for at, each in decisions.items() if each.ingested == facts.INGESTED_RESTRICTED]
+        others = {at: draft for at, draft in new.items() if at not in decisions}
+        decisions |= await self._refused_for_source(connection, others, refused)
+        for at, draft in new.items():
+            if at not in decisions:
+                owner = self.sources.owner_of(draft.document.origin)
+                owner.restricted, owner.likeness = (
+                    bool(draft.document.readers),
+                    self.sources.likeness(draft.document),
+                )
+                decisions[at] = Decision(facts.INGESTED_ADDED, owner=owner)
+        return decisions
+
+    def _replacing(self, draft: Draft, held: Version, *, would_lose_ocr: bool) -> Decision:
+        request, offered = self.request, draft.document
+        merged = None if request.clear_metadata else _with_kept_metadata(draft, held)
+        is_same = _is_same(merged or draft, held, would_lose_ocr=would_lose_ocr)
+        earlier = held.owner or self.sources.owner_before(held.content)
+        relation = self._relation(offered, held, earlier, is_same=is_same)
+        if relation == Relation.OTHER and not request.allow_takeover:
+            if is_same:
+                return outcomes.COPY
+            is_opened = not request.allow_public and _differs_only_by_having_no_readers(merged or draft, held)
+            return outcomes.HAS_READERS if is_opened else outcomes.OTHER_SOURCE
+        if refusal := self._refused_widening(offered, held, relation):
+            return refusal
+        if relation == Relation.UNKNOWN and not request.allow_takeover:
+            return outcomes.UNKNOWN_SOURCE
+
+        stays = relation == Relation.PART or (relation == Relation.SAME_FILE and not request.allow_takeover)
+        owner = copy(earlier) if stays and earlier else self.sources.owner_of(offered.origin)
+        owner.restricted, owner.likeness = bool(offered.readers), self.sources.likeness(offered)
+        if is_same:
+            # An export that is written anew each night has a new inode, which is not worth an event.
+            is_recorded = held.owner and (held.owner.source, held.owner.file) == (owner.source, owner.file)
+            notice = outcomes.KEEPS_OCR if would_lose_ocr else ""
+            return Decision(facts.INGESTED_UNCHANGED, notice=notice, owner=None if is_recorded else owner)
+        if would_lose_ocr:
+            return outcomes.NEEDS_OCR
+        if merged and (cause := objection(merged.document, self.corpus.chunk_tokens or CHUNK_TOKENS)):
+            remedy = "That includes the metadata that it was given before, which --clear-metadata drops."
+            return Decision(facts.INGESTED_INVALID, f"{cause} {remedy}")
+        notices = [outcomes.TAKEN_OVER] if relation == Relation.OTHER else []
+        if held.described.readers and not offered.readers:
+            notices.append(outcomes.OPENED)
+        return Decision(facts.INGESTED_UPDATED, notice=" ".join(notices), owner=owner, merged=merged)
+
+    def _refused_widening(self, offered: Document, held: Version, relation: Relation) -> Decision | None:
+        """A source may name other readers for its own document. Readers that were meant for others do not count."""
+        if not _widens(offered.readers, held.described.readers):
+            return None
+        if not offered.readers:
+            return None if self.request.allow_public else outcomes.HAS_READERS
+        before, now = held.content.origin, offered.origin
+        if before.names_readers and now.line and not now.names_readers and not self.request.allow_public:
+            return outcomes.LINE_HAD_READERS
+        was_singled_out = before.alone and not now.alone and not now.names_readers
+        if (relation == Relation.SAME_FILE or was_singled_out) and not self.request.allow_takeover:
+            return outcomes.FILE_HAS_OTHER_READERS
+        return None
+
+    def _relation(
+        self, offered: Document, held: Version, owner: facts.Owner | None, *, is_same: bool
+    ) -> Relation:
+        """A version with no source on record is the API's, unless it was a file. A file claims it by being the same."""
+        if (relation := self.sources.relation(offered.origin, owner)) != Relation.UNKNOWN:
+            return relation
+        if is_api(offered.origin):
+            is_own = "format" not in held.content.metadata or "format" in offered.metadata
+        else:
+            is_own = is_same
+        return Relation.OWN if is_own else Relation.UNKNOWN
+
+    async def _refused_for_own_past(
+        self, connection: Connection, new: Mapping[int, Draft]
+    ) -> dict[int, Decision]:
+        """New documents that had readers when they were deleted or lost, or that have readers under other ids."""
+        refused = {}
+        keys = {"keys": [each.key for each in new.values()]}
+        deleted = {key for (key,) in await rows(connection, _HAD_READERS, keys)}
+        twins = await self._twins(connection, [each.document for each in new.values()])
+        likenesses = {
+            at: self.sources.likeness(each.document) for at, each in new.items() if not each.document.readers
+        }
+        query = "SELECT likeness FROM versions WHERE likeness = ANY (%s) AND readers <> '{}'"
+        originals = {each for (each,) in await rows(connection, query, (list(likenesses.values()),))}
+        for at, draft in new.items():
+            document = draft.document
+            if not document.readers and not self.request.allow_public:
+                if draft.key in deleted:
+                    refused[at] = outcomes.HAS_READERS
+                elif twins[document.id]:
+                    refused[at] = outcomes.FILE_HAS_READERS
+                elif likenesses[at] in originals:
+                    refused[at] = outcomes.ORIGINAL_HAS_READERS
+            elif document.readers and not self.request.allow_takeover:
+                for twin in twins[document.id]:
+                    owner = twin.owner or self.sources.owner_before(twin.content)
+                    is_theirs = self.sources.relation(document.origin, owner) == Relation.SAME_FILE
+                    is_current = not twin.described.valid_to
+                    if is_theirs and is_current and _widens(document.readers, twin.described.readers):
+                        refused[at] = outcomes.FILE_HAS_OTHER_READERS
+        return refused
+
+    async def _twins(
+        self, connection: Connection, new: Sequence[Document]
+    ) -> defaultdict[str, list[Version]]:
+        """By id, the restricted versions of the same file, current or deleted."""
+        twins = defaultdict[str, list[Version]](list)
+        by_file = defaultdict[str, list[str]](list)
+        for document in new:
+            if file := document.origin.file:
+                by_file[self.sources.key(file)].append(document.id)
+                by_file[file].append(document.id)  # As release 0.2.0 recorded it.
+            if is_file(document) and not document.readers:
+                by_file[name_digest(document.id)].append(document.id)
+        if not by_file:
+            return twins
+        condition = "corpus = %s AND file = ANY (%s) AND readers <> '{}' AND (valid_to IS NULL OR deleted)"
+        for twin in await select_versions(connection, self.keys, condition, (self.corpus.id, list(by_file))):
+            if file := twin.owner.file if twin.owner else twin.content.origin.file:
+                ids = by_file[file]
+            else:  # Release 0.1.0 kept no origins, so its files are known by how their ids end.
+                old = twin.content.id
+                ids = [i for i in by_file[name_digest(old)] if i.endswith(f"/{old}") or old.endswith(f"/{i}")]
+            for id_ in ids:
+                twins[id_].append(twin)
+        return twins
+
+    async def _refused_for_source(
+        self, connection: Connection, new: Mapping[int, Draft], refused: Collection[Draft]
+    ) -> dict[int, Decision]:
+        """New documents that would have more readers than their source, or the folder that they lie in.
+
+        A source that has left out others' readers in this batch counts as restricted. Many apps share the API, so
+        there all this holds only in a sync.
+        """
+        request, decisions = self.request, {}
+        offered = {
+            at: each.document for at, each in new.items() if request.sync or not is_api(each.document.origin)
+        }
+        if not offered:
+            return {}
+        in_doubt = {self.sources.owner_of(draft.document.origin).source for draft in refused}
+        keepers = await self.sources.keepers(connection, [each.origin for each in offered.values()])
+        for (at, document), (own, nearest, is_within) in zip(offered.items(), keepers, strict=True):
+            is_wider = _widens(document.readers, nearest.readers)
+            if not document.readers and not request.allow_public:
+                if (
+                    own.restricted
+                    or nearest.restricted
+                    or self.sources.owner_of(document.origin).source in in_doubt
+                ):
+                    decisions[at] = outcomes.SOURCE_HAS_READERS
+            elif (
+                document.readers
+                and is_within
+                and nearest.restricted
+                and is_wider
+                and not request.allow_takeover
+            ):
+                decisions[at] = outcomes.FOLDER_HAS_OTHER_READERS
+        return decisions
+
+
+def _widens(new: Collection[str], old: Collection[str]) -> bool:
+    return bool(old) and not (new and set(new) <= set(old))
+
+
+def _is_same(draft: Draft, held: Version, *, would_lose_ocr: bool) -> bool:
+    offered = draft.document
+    # After a restore, a document's readers may be narrower than those in its digest.
+    if set(offered.readers) != set(held.described.readers):
+        return False
+    if not would_lose_ocr:
+        return draft.digest == held.digest
+    is_same_file = bool(offered.scan_digest) and offered.scan_digest == held.content.scan_digest
+    return is_same_file and offered.metadata == held.content.metadata
+
+
+def _differs_only_by_having_no_readers(draft: Draft, held: Version) -> bool:
+    """As when a restricted folder has been copied, and its readers are forgotten."""
+    if draft.document.readers or not held.described.readers:
+        return False
+    document = copy(draft.document)
+    document.readers.extend(held.content.readers)
+    return digest_of(document) == held.digest
+
+
+def _with_kept_metadata(draft: Draft, held: Version) -> Draft | None:
+    """The draft with what the stored version was given and this one is not. None if that is nothing."""
+    offered, before = draft.document, held.content
+    if is_api(offered.origin) and offered.metadata:  # An app states all of a document's metadata at once.
+        return None
+    from_file = set(offered.file_fields)
+    # Earlier releases did not record which fields came from the file.
+    was_from_file = set(before.file_fields) or from_file
+    given = set(offered.metadata.fields) - from_file
+    if not (kept := set(before.metadata.fields) - was_from_file - given):
+        return None
+    document = copy(offered)
+    for key in kept:
+        document.metadata.fields[key].CopyFrom(before.metadata.fields[key])
+    document.file_fields[:] = sorted(from_file - kept)
+    return Draft(document, draft.key, digest_of(document))
+
+
+async def _has_ocr(connection: Connection, held: Version) -> bool:
+    async for row in passages_of(connection, held.described.version):
+        if row.text.read(Passage).ocr:
+            return True
+    return False

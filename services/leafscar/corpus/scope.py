@@ -1,0 +1,152 @@
+"""The documents that one run may find. Postgres decides; OpenSearch is told as much so as to rank the right ones."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from psycopg.rows import TupleRow
+
+from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.filters import Condition, condition_for
+from leafscar.ledger.postgres.database import Database, int_array, rows
+from leafscar.v1.run_facts_pb2 import RunStarted
+
+EVERYONE = ""
+"""In the index, the one reader of a document that names none."""
+STILL_VALID = 2**31 - 1
+
+_VISIBLE = """
+    d.corpus = %(corpus)s AND d.valid_from <= %(at)s AND coalesce(d.valid_to > %(at)s, true) AND NOT d.erased
+    AND may_read(d, %(groups)s::text[], %(with_deleted)s)"""
+_TERMS = "d.facets && %(terms{n})s::text[]"
+_RANGES = """EXISTS (
+    SELECT FROM unnest(d.facets) f, unnest(%(lows{n})s::text[], %(highs{n})s::text[]) AS r (low, high)
+    WHERE f >= low COLLATE "C" AND f < high COLLATE "C")"""
+_DAYS = """EXISTS (
+    SELECT FROM unnest(d.facets) f
+    WHERE left(f, -length('T00:00:00.000000')) IN (SELECT unnest(%(days{n})s::text[])))"""
+_LONGEST_PATTERN = 1000  # That OpenSearch takes.
+_MOST_TERMS = 65_536  # Likewise.
+
+
+@dataclass(frozen=True)
+class Scope:
+    corpus: Corpus
+    at: int
+    """The corpus version."""
+    groups: tuple[str, ...]
+    conditions: tuple[Condition, ...]
+    with_deleted: bool = True
+    """A run's snapshot keeps what is deleted while it runs. A run `as_of` an earlier time may not."""
+    version: int | None = None
+    """Narrows it to one document."""
+    versions: tuple[int, ...] = ()
+    """Or to a few, for Postgres alone."""
+    listed: tuple[int, ...] | None = None
+    """The versions that an index is told of, in place of conditions that it cannot test."""
+    left_out: tuple[int, ...] = ()
+    """The deleted versions, which an index does not know from those that were replaced."""
+
+    @classmethod
+    def of(cls, started: RunStarted, corpus: Corpus) -> Self:
+        content = started.content
+        conditions = tuple(map(condition_for, content.filters))
+        with_deleted = started.with_deleted or not started.HasField("as_of")
+        return cls(corpus, started.corpus_version, tuple(content.groups), conditions, with_deleted)
+
+    def statement(self, template: str, **parameters: Any) -> tuple[bytes, dict[str, Any]]:
+        """Fills in `{visible}`, a predicate on `versions AS d`, and `{vectors}`, the corpus's table."""
+        visible, ours = self._predicate
+        query = template.format(visible=visible, vectors=self.corpus.vectors.as_string())
+        return query.encode(), ours | parameters
+
+    async def rows(self, database: Database, template: str, **parameters: Any) -> list[TupleRow]:
+        """Runs such a statement, within the corpus's share of the pool."""
+        async with (
+            database.share(self.corpus.id),
+            database.connection() as connection,
+            connection.with_settings(),
+        ):
+            return await rows(connection, *self.statement(template, **parameters))
+
+    async def deleted(self, database: Database) -> list[int]:
+        """The versions that it leaves out only because their documents have been deleted."""
+        if self.with_deleted:
+            return []
+        query = "SELECT d.version FROM versions d WHERE d.deleted AND {visible}"
+        return [version for (version,) in await replace(self, with_deleted=True).rows(database, query)]
+
+    async def for_early_index(self, database: Database) -> Self:
+        """What to ask of an index that release 0.1.0 built. It is wider only if the versions are too many to list."""
+        known = tuple(condition for condition in self.conditions if not condition.recent)
+        if known == self.conditions:
+            return self
+        query = "SELECT d.version FROM versions d WHERE {visible} LIMIT %(most)s"
+        found = await self.rows(database, query, most=_MOST_TERMS + 1)
+        listed = tuple(version for (version,) in found) if len(found) <= _MOST_TERMS else None
+        return replace(self, conditions=known, listed=listed)
+
+    @cached_property
+    def _predicate(self) -> tuple[str, dict[str, Any]]:
+        clauses = [_VISIBLE]
+        parameters = {
+            "corpus": self.corpus.id,
+            "at": self.at,
+            "groups": [*self.groups],
+            "with_deleted": self.with_deleted,
+            "version": self.version,
+            "among": int_array(self.versions),
+        }
+        if self.versions:
+            clauses.append("d.version = ANY (%(among)s::int[])")
+        if self.version is not None:
+            clauses.append("d.version = %(version)s")
+        met, values = predicate_for(self.conditions)
+        return " AND ".join([*clauses, met]), parameters | values
+
+    def index_filters(self) -> list[dict[str, Any]]:
+        filters: list[dict[str, Any]] = [
+            {"range": {"valid_from": {"lte": self.at}}},
+            {"range": {"valid_to": {"gt": self.at}}},
+            {"terms": {"readers": [EVERYONE, *self.groups]}},
+        ]
+        if self.version is not None:
+            filters.append({"term": {"version": self.version}})
+        if self.listed is not None:
+            filters.append({"terms": {"version": list(self.listed)}})
+        for start in range(0, len(self.left_out), _MOST_TERMS):
+            filters.append(
+                {"bool": {"must_not": {"terms": {"version": self.left_out[start : start + _MOST_TERMS]}}}}
+            )
+        for condition in self.conditions:
+            ranges = [{"range": {"facets": {"gte": low, "lt": high}}} for low, high in condition.ranges]
+            days = [{"regexp": {"facets": pattern}} for pattern in _day_patterns(condition.days)]
+            filters.append(
+                {"bool": {"should": [{"terms": {"facets": list(condition.terms)}}, *ranges, *days]}}
+            )
+        return filters
+
+
+def predicate_for(conditions: Sequence[Condition]) -> tuple[str, dict[str, Any]]:
+    """On `versions AS d`, with its parameters."""
+    clauses, parameters = [], {}
+    for n, condition in enumerate(conditions):
+        ways = [_TERMS, *[_RANGES] * bool(condition.ranges), *[_DAYS] * bool(condition.days)]
+        clauses.append(f"({' OR '.join(ways)})".format(n=n))
+        parameters[f"days{n}"] = list(condition.days)
+        parameters[f"terms{n}"] = list(condition.terms)
+        parameters[f"lows{n}"] = [low for low, _ in condition.ranges]
+        parameters[f"highs{n}"] = [high for _, high in condition.ranges]
+    return " AND ".join(clauses) or "true", parameters
+
+
+def _day_patterns(days: Sequence[str]) -> Iterator[str]:
+    """A range for each of a thousand days would be more clauses than OpenSearch allows."""
+    if days:
+        width = len("YYYY-MM-DD")
+        field = re.sub(r"[^0-9A-Za-z]", r"\\\g<0>", days[0][:-width])
+        room = (_LONGEST_PATTERN - len(field.encode("utf-16")) // 2 - len("()T.*")) // (width + 1)
+        for start in range(0, len(days), room):
+            yield f"{field}({'|'.join(day[-width:] for day in days[start : start + room])})T.*"

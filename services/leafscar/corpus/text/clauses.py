@@ -1,0 +1,85 @@
+"""Cuts a long text into chunks that follow its clauses, and keep its tables together.
+
+A question is most often answered by one clause, and whatever else a chunk holds dilutes it. But a row of
+figures means nothing without its heading and the rows round it.
+"""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+
+from leafscar.corpus.text.chunking import Span, split
+
+TABLE_TOKENS = 512
+"""A table's chunks may be this large whatever the limit is, and so may a document that is one chunk."""
+LONG_CHUNKS = 3
+"""A document with this many is long: it can be searched within, and its chunks are excerpts."""
+
+_NUMBER = r"(?:\d{1,3}(?:\.\d{1,3})+\.?(?:\(\w{1,4}\))*|\d{1,3}[a-z]?[.)]|(?i:article|section) [\dIVXL.]+)"
+_CLAUSE = re.compile(
+    rf"""
+      (?: \n | (?<=[.;:])[ ] ) [^\S\n]{{0,80}} (?= (?-x:{_NUMBER}) \s+ ["“(\[]? [^\W\d_a-z] )  # A numbered clause.
+    | (?<=[.!?。！？]) ["”)]? [^\S\n]{{0,80}} \n (?= \s{{0,200}} ["“\#]? [^\W\d_a-z] )  # A paragraph after a full stop.
+    """,
+    re.VERBOSE,
+)
+_SHORTEST_CHARACTERS = 250  # A heading, or a clause of a line or two, goes with what follows it.
+_FIGURE = re.compile(r"(?<!\S)(?:[-+($€£¥]*\d[\d,.]*[%)]*|[$€£|])(?!\S)")
+_PIPE_HEADER = re.compile(r"^(.*\|.*)\n[ |:]*-[-| :]*\|[-| :]*\n(?:.*\|.*(?:\n|\Z))*", re.MULTILINE)
+_LONGEST_HEADER = 1000
+
+
+def split_clauses(
+    text: str, count: Callable[[str], int], *, limit: int, breaks: Sequence[int] = ()
+) -> Iterator[Span]:
+    """Like `chunking.split`, but a chunk also ends where a clause does."""
+    largest = max(limit, TABLE_TOKENS)
+    if len(text) < 8 * largest and len(whole := list(split(text, count, limit=largest, breaks=breaks))) == 1:
+        yield from whole
+        return
+    edges, held = sorted(breaks), None
+    cuts = breaks if limit >= TABLE_TOKENS else [*breaks, *_clause_starts(text, edges)]
+    for span in split(text, count, limit=limit, breaks=cuts):
+        if (
+            held
+            and _is_table(text, span)
+            and bisect_right(edges, held.start) == bisect_right(edges, span.start)
+        ):
+            tokens = held.tokens + span.tokens <= largest and count(text[held.start : span.end])
+            if 0 < tokens <= largest:
+                held = Span(held.start, span.end, tokens)
+                continue
+        if held:
+            yield held
+        held = span
+    if held:
+        yield held
+
+
+class TableHeaders:
+    """The header of the Markdown table that a place in a text lies in, once that header is behind it."""
+
+    def __init__(self, text: str) -> None:
+        self._tables = (
+            list(_PIPE_HEADER.finditer(text)) if "-|" in text or "- |" in text or ":|" in text else []
+        )
+        self._starts = [table.end(1) for table in self._tables]
+
+    def at(self, offset: int) -> str:
+        before = bisect_right(self._starts, offset)
+        if before and offset < (table := self._tables[before - 1]).end():
+            return table[1].strip()[:_LONGEST_HEADER]
+        return ""
+
+
+def _clause_starts(text: str, edges: Sequence[int]) -> Iterator[int]:
+    last = 0
+    for clause in _CLAUSE.finditer(text):
+        section = edges[at - 1] if (at := bisect_right(edges, clause.end())) else 0
+        if clause.end() - max(last, section) >= _SHORTEST_CHARACTERS:
+            yield (last := clause.end())
+
+
+def _is_table(text: str, span: Span) -> bool:
+    piece = text[span.start : span.end]
+    return 6 * len(_FIGURE.findall(piece)) >= max(len(piece.split()), 24)

@@ -1,0 +1,69 @@
+"""What all of the console's pages have in common: the way to the gate, the cookie and the templates."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+import jinja2
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from leafscar.doors.console import texts
+from leafscar.doors.rpc import Rpc
+from leafscar.governance.access.sessions import LIFETIME, Sessions
+from leafscar.report.templates import environment
+from leafscar.selectors import written_label
+from leafscar.v1 import audit_pb2, retention_pb2
+
+
+def url(path: str, /, **query: object) -> str:
+    """Empty parameters are left out."""
+    given = urlencode({name: value for name, value in query.items() if value})
+    return f"{path}?{given}" if given else path
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+TEMPLATES = environment(jinja2.PackageLoader("leafscar.doors.console"), enable_async=True)
+TEMPLATES.globals |= {"url": url, "counted": counted, "audit": audit_pb2, "retention": retention_pb2}
+TEMPLATES.filters |= {"label": written_label, "plain": texts.plain}
+TEMPLATES.filters["brief"] = lambda time: time.ToDatetime().strftime("%-d %b %Y, %H:%M")
+
+
+async def html(template: str, status: int = 200, /, **context: Any) -> Response:
+    return HTMLResponse(await TEMPLATES.get_template(template).render_async(context), status)
+
+
+def go_to(path: str, /, **query: object) -> Response:
+    return RedirectResponse(url(path, **query), 303)
+
+
+@dataclass(frozen=True)
+class Site:
+    rpcs: Mapping[str, Rpc]
+    sessions: Sessions
+    url: str
+
+    @property
+    def is_secure(self) -> bool:
+        return self.url.startswith("https://")
+
+    def cookie(self, purpose: str = "session") -> str:
+        """Browsers share cookies among a host's ports, and let only the host itself set one with that prefix."""
+        return f"{'__Host-' * self.is_secure}leafscar-{purpose}-{urlsplit(self.url).port or ''}".removesuffix(
+            "-"
+        )
+
+    def secret(self, purpose: str, *parts: str) -> str:
+        """The same on every replica."""
+        return "".join(self.sessions.ledger.keys.hide(purpose, half, *parts) for half in "ab")
+
+    def signed_in(self, response: Response, token: str) -> Response:
+        """With no token, signed out."""
+        seconds = int(LIFETIME.total_seconds()) if token else 0
+        response.set_cookie(
+            self.cookie(), token, seconds, secure=self.is_secure, httponly=True, samesite="lax"
+        )
+        return response

@@ -1,0 +1,228 @@
+"""Every RPC passes through here: who is calling, on what, and whether they may."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from google.protobuf.message import Message
+
+from leafscar.corpus import catalog
+from leafscar.corpus.catalog import Corpus
+from leafscar.doors.fields import asked, named
+from leafscar.doors.target import no_run, target_of
+from leafscar.errors import (
+    FailedPrecondition,
+    InvalidArgument,
+    PermissionDenied,
+    Unauthenticated,
+    Unavailable,
+)
+from leafscar.governance.access.identity import Identity, acting_for
+from leafscar.governance.access.permissions import (
+    EVERY_CORPUS,
+    USERS_ROLES,
+    Caller,
+    Grant,
+    Permissions,
+    Roles,
+)
+from leafscar.governance.access.reading import Reader
+from leafscar.governance.access.refusals import Refusals
+from leafscar.governance.access.users import Users, named_in
+from leafscar.ledger.checkpoints.checkpointer import Checkpointer
+from leafscar.ledger.store import Ledger
+from leafscar.ledger.writer import Author
+from leafscar.limits import excess
+from leafscar.operations.telemetry import Telemetry
+from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_OVERSIGHT, ROLE_SEARCH, Role
+from leafscar.v1.events_pb2 import Request
+from leafscar.v1.options_pb2 import PART_CORPUS, PART_REQUEST_ID
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-.*")
+
+
+class Rule(NamedTuple):
+    roles: frozenset[Role.ValueType]
+    """Any one of them will do. With none, any verified caller may."""
+    while_halted: bool
+    throughout: bool = False
+    """For a stream: the caller must still have its key and its roles as each message is sent."""
+
+
+def needs(*roles: Role.ValueType, while_halted: bool = False, throughout: bool = False) -> Callable[[F], F]:
+    """Declares who may call an RPC. The service does not start with an RPC that lacks this.
+
+    Where the role is needed is declared in the protos, as the `part` of a field. The search role reaches
+    only the caller's own runs.
+    """
+
+    def declare(method: F) -> F:
+        method.__dict__["rule"] = Rule(frozenset(roles), while_halted, throughout)
+        return method
+
+    return declare
+
+
+class Credentials(NamedTuple):
+    authorization: str
+    certificate: bytes | None
+    traceparent: str
+    user: str | None = None
+    user_groups: str | None = None
+
+    @classmethod
+    def of(cls, headers: Iterable[tuple[str, str]], certificate: bytes | None) -> "Credentials":
+        found: dict[str, str] = {}
+        for name, text in headers:
+            # A gateway may have added its own beside one that its caller sent.
+            if name in found and name.startswith("leafscar-"):
+                raise InvalidArgument(f"The call has `{name}` twice.")
+            found[name] = text
+        user, groups = found.get("leafscar-user"), found.get("leafscar-user-groups")
+        return cls(found.get("authorization", ""), certificate, found.get("traceparent", ""), user, groups)
+
+
+@dataclass(frozen=True)
+class CallContext:
+    """What the gate hands to a servicer."""
+
+    method: str
+    caller: Caller
+    author: Author
+    roles: Roles
+    found: Corpus | None
+    run: str
+
+    @property
+    def is_admin(self) -> bool:
+        return ROLE_ADMIN in self.roles
+
+    @property
+    def reader(self) -> Reader:
+        return Reader.of(self.caller, self.roles)
+
+    @property
+    def corpus(self) -> Corpus:
+        """It may have been deleted, which audits and erasure look past."""
+        if self.found is None:
+            raise InvalidArgument("Name a corpus.")
+        return self.found
+
+    @property
+    def live_corpus(self) -> Corpus:
+        if self.corpus.deleted:
+            raise catalog.not_found(self.corpus.name)
+        return self.corpus
+
+
+@dataclass(frozen=True)
+class Gate:
+    ledger: Ledger
+    identity: Identity
+    permissions: Permissions
+    refusals: Refusals
+    checkpointer: Checkpointer
+    telemetry: Telemetry
+    foresee: Callable[[Message], Awaitable[None]]
+    """Hears of a verified caller's request before it is known to be permitted. It must read and send nothing."""
+
+    async def admit(self, method: str, rule: Rule, request: Message, credentials: Credentials) -> CallContext:
+        try:
+            caller = await self.identity.verify(credentials.authorization, credentials.certificate)
+        except Unauthenticated:
+            self.refuse("", method, None)
+            raise
+        if user := named_in(credentials.user, credentials.user_groups):
+            caller = acting_for(caller, *user)
+        _check_limits(request)
+        await self.foresee(request)
+        await self.identity.introduce(caller)
+        target = await target_of(self.ledger.database, self.permissions, request, caller)
+        corpus, run, owner, grants, pseudonym = target
+        try:
+            caller, held = self._standing(caller, grants, rule, request)
+        except PermissionDenied:
+            self.refuse(caller.actor, method, corpus)
+            raise
+        name = caller.delegation.user if caller.delegation else ""
+        is_owner = owner == (caller.actor, pseudonym) and bool(pseudonym) == bool(name)
+        if owner and not is_owner and held & rule.roles == {ROLE_SEARCH}:
+            self.refuse(caller.actor, method, corpus)
+            raise no_run(run)
+        if corpus is None and (wanted := named(request, PART_CORPUS)) and wanted != EVERY_CORPUS:
+            raise catalog.not_found(wanted)
+        if self.checkpointer.halted and not rule.while_halted:
+            raise FailedPrecondition(f"The service has halted. {self.checkpointer.halted}")
+        if not (self.checkpointer.has_checked or rule.while_halted):
+            raise Unavailable(
+                f"This replica cannot tell yet whether its database was restored from a backup. {self.checkpointer.stuck}"
+            )
+        if corpus and name and not pseudonym:
+            pseudonym = await Users(self.ledger).introduce(caller.actor, corpus.id, name)
+        author = self._author(caller, pseudonym, request, credentials.traceparent)
+        return CallContext(method, caller, author, held, corpus, run)
+
+    async def admit_again(self, rule: Rule, call: CallContext) -> None:
+        await self.permissions.check_key(call.caller)
+        caller, held = await self.permissions.standing(
+            call.caller, call.found.id if call.found else EVERY_CORPUS
+        )
+        reads_less = (call.roles - held) & {ROLE_AUDIT, ROLE_OVERSIGHT}
+        if reads_less or not rule.roles & held:
+            raise PermissionDenied(f"{caller.principal} no longer has the role for this.")
+
+    def refuse(self, actor: str, method: str, corpus: Corpus | None) -> None:
+        self.refusals.note(actor, method, corpus.id if corpus else "")
+        self.telemetry.refused(method)
+
+    def request_of(self, kind: str, scope: str, id_: str, method: str, request: Message) -> Request:
+        payload = self.ledger.keys.hide("payload", method, request.SerializeToString(deterministic=True))
+        return Request(key=self.ledger.keys.hide(kind, scope, id_), payload_key=payload)
+
+    def _standing(
+        self, caller: Caller, grants: Sequence[Grant], rule: Rule, request: Message
+    ) -> tuple[Caller, Roles]:
+        if caller.delegation and not rule.roles:  # Such an RPC is about no one corpus.
+            return caller, frozenset()
+        if caller.delegation and not rule.roles & USERS_ROLES:
+            raise PermissionDenied(
+                "A call on behalf of a user may only search and ingest. Name no user for this."
+            )
+        caller, held = self.permissions.standing_by(caller, grants)
+        if rule.roles and not held & rule.roles:
+            wanted = " or ".join(sorted(Role.Name(role).removeprefix("ROLE_").lower() for role in rule.roles))
+            where = (
+                "here"
+                if named(request, PART_CORPUS) != ""
+                else "on every corpus (`*`), for a call that names none"
+            )
+            raise PermissionDenied(
+                f"{caller.principal} needs the {wanted} role {where}. An admin can grant it."
+            )
+        return caller, held
+
+    def _author(self, caller: Caller, user: str, request: Message, traceparent: str) -> Author:
+        method = request.DESCRIPTOR.name.removesuffix("Request")  # RPCs that share a request share its ids.
+        id_ = named(request, PART_REQUEST_ID)
+        match = _TRACEPARENT.fullmatch(traceparent)
+        return Author(
+            caller.actor,
+            trace_id=match[1] if match else "",
+            traceparent=traceparent,
+            request=self.request_of("request", caller.actor + user, id_, method, asked(request))
+            if id_
+            else None,
+            user=user,
+        )
+
+
+def _check_limits(request: Message) -> None:
+    size = request.ByteSize()
+    request.DiscardUnknownFields()
+    if request.ByteSize() != size:  # It might be a condition, and must not be passed over.
+        raise InvalidArgument("The request has a field that this release lacks. Upgrade the service.")
+    if cause := excess(request):
+        raise InvalidArgument(cause)

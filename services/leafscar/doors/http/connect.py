@@ -1,0 +1,121 @@
+"""The API over the Connect protocol, whose unary calls are plain JSON over POST."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from connectrpc.code import Code
+from connectrpc.compat import google_protobuf_binary_codec
+from connectrpc.errors import ConnectError
+from connectrpc.method import IdempotencyLevel, MethodInfo, StreamType
+from connectrpc.server import ConnectASGIApplication, Endpoint
+from google.protobuf import json_format, message_factory
+from google.protobuf.message import Message
+from protobuf import wkt
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from leafscar.doors.grpc.listener import MAX_REQUEST_BYTES
+from leafscar.doors.http.server import ascii_headers, credentials_of
+from leafscar.doors.rpc import Rpc, status_of
+from leafscar.errors import LeafscarError
+
+
+@dataclass(frozen=True)
+class Door:
+    """One RPC, as an ASGI app."""
+
+    rpc: Rpc
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if mistake := self._mistake(scope):
+            return await mistake(scope, receive, send)
+
+        async def unary(request: Message, _: object) -> Message:
+            with _as_connect_errors():
+                return await self.rpc.unary(request, credentials_of(scope))
+
+        async def stream(request: Message, _: object) -> AsyncIterator[Message]:
+            with _as_connect_errors():
+                async with aclosing(self.rpc.stream(request, credentials_of(scope))) as responses:
+                    async for response in responses:
+                        yield response
+
+        method = self.rpc.method
+        info = MethodInfo(
+            name=method.name,
+            service_name=method.containing_service.full_name,
+            input=message_factory.GetMessageClass(method.input_type),
+            output=message_factory.GetMessageClass(method.output_type),
+            idempotency_level=IdempotencyLevel.UNKNOWN,
+            stream_type=StreamType.SERVER_STREAM if method.server_streaming else StreamType.UNARY,
+        )
+        endpoint = (
+            Endpoint.server_stream(info, stream) if method.server_streaming else Endpoint.unary(info, unary)
+        )
+        call: Any = _Call(
+            service=None,
+            endpoints=lambda _: {scope["path"]: endpoint},
+            read_max_bytes=MAX_REQUEST_BYTES,
+            compressions=(),
+            codecs=(_Json(), google_protobuf_binary_codec()),
+        )
+        await call({**scope, "headers": ascii_headers(scope)}, receive, send)
+
+    def _mistake(self, scope: Scope) -> Response | None:
+        """The usual ones with curl, which the library would refuse with no word of why."""
+        kind = Headers(scope=scope).get("content-type", "").partition(";")[0].strip().lower()
+        if scope["method"] != "POST":
+            return refusal(405, "An RPC is called with POST.", {"Allow": "POST"})
+        if self.rpc.method.server_streaming and kind == "application/json":
+            return refusal(
+                415,
+                "This RPC streams, so it needs a Connect client. To search with plain JSON, call RunSearch.",
+            )
+        if kind in ("", "application/x-www-form-urlencoded", "text/plain"):
+            return refusal(415, "Send the header `content-type: application/json`.")
+        return None
+
+
+def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
+    """For a request that is no call of any RPC."""
+    return JSONResponse({"code": "unimplemented", "message": message}, status, headers)
+
+
+class _Call(ConnectASGIApplication[None]):
+    """It lasts for one request, because the library does not show a handler the connection's certificate."""
+
+    @property
+    def path(self) -> str:
+        return ""
+
+
+class _Json:
+    """It refuses a field that it does not know, which might be a mistyped filter."""
+
+    def name(self) -> str:
+        return "json"
+
+    def encode(self, message: Message) -> bytes:
+        return orjson.dumps(json_format.MessageToDict(message))
+
+    def decode(self, data: bytes | bytearray, message_class: type[Any]) -> Any:
+        try:
+            return json_format.Parse(bytes(data), message_class())
+        except json_format.ParseError as error:
+            raise ConnectError(Code.INVALID_ARGUMENT, " ".join(str(error).split())[:1500]) from None
+
+
+@contextmanager
+def _as_connect_errors() -> Iterator[None]:
+    try:
+        yield
+    except LeafscarError as error:
+        status = status_of(error)
+        details = [wkt.Any(type_url=each.type_url, value=each.value) for each in status.details]
+        raise ConnectError(
+            Code[error.status.replace("CANCELLED", "CANCELED")], status.message, details
+        ) from None

@@ -1,0 +1,73 @@
+"""MCP over Streamable HTTP. Each request brings its user's own token, and nothing is kept between two."""
+
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import cast
+
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from leafscar.client.operations import Operations
+from leafscar.client.runtime import Runtime
+from leafscar.doors.http.server import credentials_of
+from leafscar.doors.in_process import InProcessChannel
+from leafscar.doors.rpc import Rpc
+from leafscar.errors import InvalidArgument, LeafscarError, Unauthenticated
+from leafscar.mcp.server import Call, server_over
+from leafscar.v1.access_pb2 import WhoAmIRequest
+
+PATH = "/mcp"
+_METADATA = "/.well-known/oauth-protected-resource"
+_PATIENCE_SECONDS = 3
+
+
+class Mcp:
+    def __init__(self, rpcs: Mapping[str, Rpc], url: str, issuer: str | None) -> None:
+        self._rpcs, self._url, self._issuer = rpcs, url, issuer
+        self._server = server_over(self._client_for)
+        security = TransportSecuritySettings(validate_host=False, allowed_origins=[url])
+        self._app = self._server.streamable_http_app(
+            streamable_http_path=PATH, stateless_http=True, transport_security=security
+        )
+
+    def routes(self) -> list[Route]:
+        described = [Route(path, self._metadata) for path in (_METADATA, _METADATA + PATH)]
+        return [Route(PATH, self), *(described if self._issuer else ())]
+
+    def running(self) -> AbstractAsyncContextManager[None]:
+        return self._server.session_manager.run()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A client learns that it must sign in from the status, before it calls any tool."""
+        try:
+            await self._rpcs["/leafscar.v1.AccessService/WhoAmI"].unary(
+                WhoAmIRequest(), credentials_of(scope)
+            )
+        except LeafscarError as error:
+            return await self._refusal(error)(scope, receive, send)
+        await self._app(scope, receive, send)
+
+    def _client_for(self, call: Call) -> AbstractAsyncContextManager[Operations]:
+        request = cast(Request, call.request_context.request)
+        return nullcontext(
+            Operations(
+                InProcessChannel(self._rpcs, credentials_of(request.scope)), Runtime(_PATIENCE_SECONDS)
+            )
+        )
+
+    async def _metadata(self, _: Request) -> Response:
+        """RFC 9728."""
+        about = {"resource": self._url + PATH, "authorization_servers": [self._issuer]}
+        return JSONResponse(about | {"bearer_methods_supported": ["header"]})
+
+    def _refusal(self, error: LeafscarError) -> Response:
+        if not isinstance(error, Unauthenticated):
+            return JSONResponse(
+                {"error_description": str(error)}, 400 if isinstance(error, InvalidArgument) else 503
+            )
+        challenge = f'Bearer resource_metadata="{self._url}{_METADATA}{PATH}"' if self._issuer else "Bearer"
+        body = {"error": "invalid_token", "error_description": str(error)}
+        return JSONResponse(body, 401, {"WWW-Authenticate": challenge})

@@ -1,0 +1,79 @@
+"""uvicorn, on the replica's own event loop, with the same TLS as gRPC has."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+from urllib.parse import quote
+
+import uvicorn
+from starlette.types import ASGIApp, Scope
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from leafscar.doors.gate import Credentials
+from leafscar.doors.grpc.listener import MAX_METADATA_BYTES, Tls
+from leafscar.doors.http.port import Port
+
+_CERTIFICATE = "client_certificate"
+_PRINTABLE = bytes(range(0x20, 0x7F))
+
+
+def credentials_of(scope: Scope) -> Credentials:
+    """From the headers and the handshake. A cookie counts only in the console."""
+    headers = ((name.decode(), value.decode()) for name, value in ascii_headers(scope))
+    return Credentials.of(headers, scope["state"].get(_CERTIFICATE))
+
+
+def ascii_headers(scope: Scope) -> list[tuple[bytes, bytes]]:
+    """Other bytes are percent-encoded, so a name in plain UTF-8 is that name, and one in Latin-1 is refused."""
+    return [
+        (name, value if value.isascii() else quote(value, _PRINTABLE).encode())
+        for name, value in scope["headers"]
+    ]
+
+
+@asynccontextmanager
+async def serving(app: ASGIApp, port: Port, tls: Tls) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        app,
+        http=_Protocol,
+        ws="none",
+        lifespan="on",
+        log_config=None,
+        access_log=False,  # A URL can hold a name that was looked for.
+        server_header=False,
+        proxy_headers=False,
+        h11_max_incomplete_event_size=MAX_METADATA_BYTES,
+        timeout_graceful_shutdown=2,
+        ssl_certfile=tls.cert_file,
+        ssl_keyfile=tls.key_file,
+        ssl_ca_certs=str(tls.client_ca_file) if tls.client_ca_file else None,
+        ssl_cert_reqs=ssl.CERT_REQUIRED if tls.client_ca_file else ssl.CERT_NONE,
+    )
+    config.load()
+    server = _Server(config)
+    task = asyncio.create_task(server.serve([port.socket]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await task
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are the replica's, which has runs to hand over first."""
+        yield
+
+
+class _Protocol(H11Protocol):
+    """uvicorn verifies a client's certificate, but does not pass it on."""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        if (session := transport.get_extra_info("ssl_object")) and (
+            der := session.getpeercert(binary_form=True)
+        ):
+            self.app_state = self.app_state | {_CERTIFICATE: ssl.DER_cert_to_PEM_cert(der).encode()}

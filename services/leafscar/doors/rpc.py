@@ -1,0 +1,91 @@
+"""An RPC as any transport serves it: through the gate, to its servicer, with only our own errors coming out."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+import structlog
+from google.protobuf import descriptor_pool
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.message import Message
+from google.rpc import error_details_pb2, status_pb2
+
+from leafscar.doors.gate import CallContext, Credentials, Gate, Rule
+from leafscar.errors import LeafscarError, PermissionDenied
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Rpc:
+    method: MethodDescriptor
+    rule: Rule
+    serve: Any
+    """The servicer's method, which takes the request and a `CallContext`."""
+    gate: Gate
+
+    async def unary(self, request: Message, credentials: Credentials) -> Message:
+        async with self._admitted(request, credentials) as call:
+            response: Message = await self.serve(request, call)
+            return response
+
+    async def stream(self, request: Message, credentials: Credentials) -> AsyncGenerator[Message]:
+        async with (
+            self._admitted(request, credentials) as call,
+            aclosing(self.serve(request, call)) as responses,
+        ):
+            async for response in responses:
+                if self.rule.throughout:
+                    await self.gate.admit_again(self.rule, call)
+                yield response
+
+    @asynccontextmanager
+    async def _admitted(self, request: Message, credentials: Credentials) -> AsyncIterator[CallContext]:
+        name = self.method.name
+        try:
+            with self.gate.telemetry.request(f"{self.method.containing_service.full_name}/{name}"):
+                call = await self.gate.admit(name, self.rule, request, credentials)
+                try:
+                    yield call
+                except PermissionDenied:
+                    self.gate.refuse(call.caller.actor, name, call.found)
+                    raise
+        except LeafscarError:
+            raise
+        except Exception as error:  # Its message could hold a caller's text, so only its kind goes out.
+            log.exception("an RPC failed on an internal error", method=name)
+            raise LeafscarError(
+                f"An internal error ({type(error).__name__}). The service's log has more."
+            ) from None
+
+
+def service_of(servicer: object) -> ServiceDescriptor:
+    """A servicer's class has the name of the service that it implements."""
+    service: ServiceDescriptor = descriptor_pool.Default().FindServiceByName(
+        f"leafscar.v1.{type(servicer).__name__}"
+    )
+    return service
+
+
+def rpcs(service: ServiceDescriptor, servicer: object, gate: Gate) -> Iterator[Rpc]:
+    """Made from the descriptor, so that none can bypass the gate, or lack a rule."""
+    for method in service.methods:
+        serve = getattr(servicer, method.name)
+        yield Rpc(method, serve.rule, serve, gate)
+
+
+def by_path(servicers: Iterable[object], gate: Gate) -> dict[str, Rpc]:
+    every = (rpc for servicer in servicers for rpc in rpcs(service_of(servicer), servicer, gate))
+    return {f"/{rpc.method.containing_service.full_name}/{rpc.method.name}": rpc for rpc in every}
+
+
+def status_of(error: LeafscarError) -> status_pb2.Status:
+    message = str(error).encode(errors="replace")[:1500].decode(errors="ignore")  # Trailers are limited.
+    status = status_pb2.Status(code=grpc.StatusCode[error.status].value[0], message=message)
+    metadata = {"run": error.run} if error.run else {}
+    status.details.add().Pack(
+        error_details_pb2.ErrorInfo(domain="leafscar", reason=error.reason, metadata=metadata)
+    )
+    return status

@@ -1,0 +1,144 @@
+"""CorpusService, which corpus.proto documents."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from leafscar.corpus.catalog import Catalog, Corpus
+from leafscar.corpus.documents import Documents, not_found
+from leafscar.corpus.ingest.ingester import Ingester
+from leafscar.corpus.reindex import Reindexer
+from leafscar.doors.gate import CallContext, needs
+from leafscar.doors.servicers.paging import Page
+from leafscar.doors.servicers.reads import note_read
+from leafscar.errors import PermissionDenied
+from leafscar.governance.access.permissions import Permissions
+from leafscar.governance.access.reading import EVERYTHING, Reader
+from leafscar.harness.state import index_of
+from leafscar.ledger.checkpoints.checkpointer import Checkpointer
+from leafscar.v1 import corpus_pb2 as api
+from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_INGEST, ROLE_RECORDS, ROLE_REVIEW, ROLE_SEARCH
+
+
+@dataclass(frozen=True)
+class CorpusService:
+    catalog: Catalog
+    documents: Documents
+    ingester: Ingester
+    permissions: Permissions
+    reindexer: Reindexer
+    checkpointer: Checkpointer
+
+    @needs(ROLE_INGEST)
+    async def CreateCorpus(
+        self, request: api.CreateCorpusRequest, call: CallContext
+    ) -> api.CreateCorpusResponse:
+        corpus = await self.catalog.create(call.author, request.name, request.analyzer, request.chunk_tokens)
+        return api.CreateCorpusResponse(corpus=await self.catalog.describe(corpus, _lister(call)))
+
+    @needs(ROLE_SEARCH, ROLE_INGEST, ROLE_REVIEW, ROLE_AUDIT, ROLE_RECORDS)
+    async def GetCorpus(self, request: api.GetCorpusRequest, call: CallContext) -> api.GetCorpusResponse:
+        return api.GetCorpusResponse(corpus=await self.catalog.describe(call.live_corpus, _lister(call)))
+
+    @needs()
+    async def ListCorpora(
+        self, request: api.ListCorporaRequest, call: CallContext
+    ) -> api.ListCorporaResponse:
+        page = Page(request, "")
+        keys = None if self.permissions.is_root(call.caller) else self.permissions.keys_of(call.caller)
+        described, after = list[api.Corpus](), page.after
+        while len(described) < page.limit and (
+            found := await self.catalog.granted_to(keys, after, page.limit)
+        ):
+            after = found[-1].name
+            for corpus in found:
+                with suppress(PermissionDenied):  # The app may not act for its user there.
+                    described.append(
+                        await self.catalog.describe(corpus, await self._counted_for(call, corpus))
+                    )
+        corpora, token = page.cut(described, lambda corpus: corpus.name)
+        return api.ListCorporaResponse(corpora=corpora, next_page_token=token)
+
+    @needs(ROLE_ADMIN)
+    async def DeleteCorpus(
+        self, request: api.DeleteCorpusRequest, call: CallContext
+    ) -> api.DeleteCorpusResponse:
+        await self.catalog.delete(call.author, call.corpus)
+        await self.checkpointer.publish_now()
+        return api.DeleteCorpusResponse()
+
+    @needs(ROLE_ADMIN, throughout=True)
+    async def ReindexCorpus(
+        self, request: api.ReindexCorpusRequest, call: CallContext
+    ) -> AsyncIterator[api.ReindexCorpusResponse]:
+        async for progress in self.reindexer.reindex(
+            call.author, call.live_corpus, request.analyzer, request.chunk_tokens
+        ):
+            yield progress
+
+    @needs(ROLE_INGEST)
+    async def Ingest(
+        self, request: api.IngestRequest, call: CallContext
+    ) -> AsyncIterator[api.IngestResponse]:
+        if request.allow_erased and not call.is_admin:
+            raise PermissionDenied("Only an admin may let an erased document back in.")
+        await self.documents.respell(call.live_corpus, request.documents)
+        if await self._hidden_from_user(call, [document.id for document in request.documents]):
+            raise PermissionDenied("The batch would replace a document that this user may not read.")
+        async for response in self.ingester.ingest(call.author, call.live_corpus, request):
+            if response.corpus_version and any(document.readers for document in request.documents):
+                await self.checkpointer.publish_now()
+            yield response
+
+    @needs(ROLE_SEARCH, ROLE_INGEST, ROLE_AUDIT)
+    async def GetDocument(
+        self, request: api.GetDocumentRequest, call: CallContext
+    ) -> api.GetDocumentResponse:
+        version = await self.documents.get(call.live_corpus, request.document_id, request.version)
+        if version:
+            await self.documents.withhold(call.reader, [version.described])
+        if version is None or version.described.withheld:
+            raise not_found(call.corpus, request.document_id)
+        page = Page(request, 0)
+        await note_read(self.documents.ledger, call, document_id=request.document_id)
+        found = await self.documents.chunks(version.described, page.after, page.limit)
+        chunks, token = page.cut(found, lambda chunk: index_of(chunk.id) + 1)
+        return api.GetDocumentResponse(document=version.described, chunks=chunks, next_page_token=token)
+
+    @needs(ROLE_SEARCH, ROLE_INGEST, ROLE_AUDIT)
+    async def ListDocuments(
+        self, request: api.ListDocumentsRequest, call: CallContext
+    ) -> api.ListDocumentsResponse:
+        page = Page(request, 0)
+        found = await self.documents.page(
+            call.live_corpus, _lister(call), page.after, page.limit, restricted=request.restricted
+        )
+        described = [version.described for version in found]
+        await self.documents.withhold(call.reader, described)
+        documents, token = page.cut(described, lambda document: document.version)
+        return api.ListDocumentsResponse(documents=documents, next_page_token=token)
+
+    @needs(ROLE_INGEST)
+    async def DeleteDocuments(
+        self, request: api.DeleteDocumentsRequest, call: CallContext
+    ) -> api.DeleteDocumentsResponse:
+        if hidden := await self._hidden_from_user(call, request.document_ids):
+            raise not_found(call.corpus, hidden[0])
+        kept = await self.documents.delete(call.author, call.live_corpus, request)
+        await self.checkpointer.publish_now()
+        return api.DeleteDocumentsResponse(kept=kept)
+
+    async def _hidden_from_user(self, call: CallContext, document_ids: Sequence[str]) -> list[str]:
+        if not call.caller.delegation:
+            return []
+        return await self.documents.hidden(call.corpus, call.caller.groups, document_ids)
+
+    async def _counted_for(self, call: CallContext, corpus: Corpus) -> Reader:
+        if call.caller.delegation:
+            return Reader.of(*await self.permissions.standing(call.caller, corpus.id))
+        return _lister(call)
+
+
+def _lister(call: CallContext) -> Reader:
+    """Whoever may replace or delete any document may also know that it is there, which a sync needs."""
+    return EVERYTHING if ROLE_INGEST in call.roles and not call.caller.delegation else call.reader

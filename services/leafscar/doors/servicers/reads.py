@@ -1,0 +1,44 @@
+"""Reading the record is itself on record."""
+
+import re
+
+from leafscar.corpus.documents import document_key
+from leafscar.doors.gate import CallContext
+from leafscar.errors import NotFound
+from leafscar.ledger.store import Ledger
+from leafscar.record.format import name_of
+from leafscar.v1.common_pb2 import RunSelector
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.service_facts_pb2 import RecordRead
+
+_STREAM = re.compile(
+    r"access|log|releases|verifications|(runs|answers|callers|users|corpora)/[a-z2-7]{20}(/retention|/reviews)?"
+)
+
+
+async def note_read(
+    ledger: Ledger,
+    call: CallContext,
+    *,
+    document_id: str = "",
+    stream: str | None = None,
+    text: str = "",
+    selector: RunSelector | None = None,
+) -> str:
+    """Call it before the read. Returns the event's name. What was looked for is content, so it can be erased."""
+    if stream is not None and not _STREAM.fullmatch(stream):  # A record must hold no free text.
+        raise NotFound(
+            "A stream is access, log, releases, verifications, runs/ID, answers/ID, callers/ID, users/ID, or "
+            "corpora/ID and its /retention or /reviews."
+        )
+    read = RecordRead(
+        method=call.method, corpus=call.found.id if call.found else "", run=call.run, stream=stream or ""
+    )
+    document_id = document_id or (selector.document_id if selector and call.found else "")
+    read.document_key = document_id and document_key(ledger.keys, call.corpus, document_id)
+    if text or (selector and (selector.users or selector.labels or selector.runs or selector.words)):
+        read.content.CopyFrom(RecordRead.Content(text=text, selector=selector))
+        if selector:  # The key says it, and the id must not outlast its document.
+            read.content.selector.ClearField("document_id")
+    event = await ledger.record(call.caller.actor, call.author, Event(record_read=read))
+    return name_of(event.stream, event.seq)

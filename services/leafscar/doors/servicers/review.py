@@ -1,0 +1,65 @@
+"""ReviewService, which review.proto documents."""
+
+from dataclasses import dataclass
+
+from leafscar.doors.gate import CallContext, needs
+from leafscar.doors.servicers.paging import Page
+from leafscar.doors.servicers.reads import note_read
+from leafscar.errors import PermissionDenied
+from leafscar.governance.review.activity import activity
+from leafscar.governance.review.judgments import Reviews
+from leafscar.governance.review.queue import Queue, place_of
+from leafscar.v1 import review_pb2 as api
+from leafscar.v1.common_pb2 import ROLE_AUDIT, ROLE_RECORDS, ROLE_REVIEW, ROLE_SEARCH
+
+
+@dataclass(frozen=True)
+class ReviewService:
+    reviews: Reviews
+
+    @needs(ROLE_REVIEW)
+    async def SamplePrunes(
+        self, request: api.SamplePrunesRequest, call: CallContext
+    ) -> api.SamplePrunesResponse:
+        return await self.reviews.sample(call.author, call.reader, call.corpus, request)
+
+    @needs(ROLE_REVIEW, ROLE_AUDIT)
+    async def ListSuspects(
+        self, request: api.ListSuspectsRequest, call: CallContext
+    ) -> api.ListSuspectsResponse:
+        asked = request.selector
+        if (
+            asked.users or asked.caller or asked.labels or asked.document_id
+        ) and ROLE_AUDIT not in call.roles:
+            raise PermissionDenied("To select runs by user, caller, label or document needs the audit role.")
+        await note_read(self.reviews.ledger, call, selector=request.selector)
+        page, queue = Page(request, ""), Queue(self.reviews)
+        prunes, token = page.cut(
+            await queue.page(call.reader, call.corpus, request, page.after, page.limit), place_of
+        )
+        waiting, strong = await queue.sizes(call.reader, call.corpus, request)
+        return api.ListSuspectsResponse(prunes=prunes, next_page_token=token, waiting=waiting, strong=strong)
+
+    @needs(ROLE_REVIEW, ROLE_RECORDS, ROLE_SEARCH)
+    async def RecordJudgment(
+        self, request: api.RecordJudgmentRequest, call: CallContext
+    ) -> api.RecordJudgmentResponse:
+        if request.sample and ROLE_REVIEW not in call.roles:
+            raise PermissionDenied("Only a reviewer may judge a sample.")
+        await self.reviews.judge(call.author, call.corpus, call.run, request, call.reader)
+        return api.RecordJudgmentResponse()
+
+    @needs(ROLE_REVIEW, ROLE_AUDIT)
+    async def GetPruneAccuracy(
+        self, request: api.GetPruneAccuracyRequest, call: CallContext
+    ) -> api.GetPruneAccuracyResponse:
+        return await self.reviews.accuracy(call.corpus, request)
+
+    @needs(ROLE_REVIEW, ROLE_AUDIT)
+    async def GetActivity(
+        self, request: api.GetActivityRequest, call: CallContext
+    ) -> api.GetActivityResponse:
+        await self.reviews.sealer.seal()
+        return api.GetActivityResponse(
+            days=await activity(self.reviews.ledger.database, call.found, request.days or 30)
+        )

@@ -1,0 +1,156 @@
+"""SearchService, which search.proto documents."""
+
+from collections.abc import AsyncIterator, Awaitable
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf import json_format
+
+from leafscar.audit.descriptions import with_answers
+from leafscar.doors.gate import CallContext, Gate, needs
+from leafscar.errors import Erased, FailedPrecondition, InvalidArgument, PermissionDenied, ResourceExhausted
+from leafscar.harness.actions import call_tools, give_answer
+from leafscar.harness.render2.view import result_text
+from leafscar.harness.tools import TOOLS
+from leafscar.record.summary import summarise
+from leafscar.search.runs.answering import Answering
+from leafscar.search.runs.delivery import Delivery
+from leafscar.search.runs.starter import Starter
+from leafscar.search.runs.steering import Steering
+from leafscar.v1 import search_pb2 as api
+from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_SEARCH
+from leafscar.v1.events_pb2 import Event
+
+
+@dataclass(frozen=True)
+class SearchService:
+    gate: Gate
+    starter: Starter
+    steering: Steering
+    delivery: Delivery
+
+    @needs(ROLE_SEARCH)
+    async def Search(
+        self, request: api.SearchRequest, call: CallContext
+    ) -> AsyncIterator[api.SearchResponse]:
+        run = await self._once(
+            call,
+            self.starter.search(
+                call.author, call.caller, call.live_corpus, request, with_deleted=call.reader.with_deleted
+            ),
+        )
+        async for update in self.delivery.follow(call.caller, run, results_only=request.results_only):
+            yield api.SearchResponse(**_as_field(update))
+
+    @needs(ROLE_SEARCH)
+    async def RunSearch(self, request: api.SearchRequest, call: CallContext) -> api.RunSearchResponse:
+        request.results_only = True
+        *_, last = [response async for response in self.Search(request, call)]
+        return api.RunSearchResponse(run=last.run)
+
+    @needs(ROLE_SEARCH)
+    async def WatchRun(
+        self, request: api.WatchRunRequest, call: CallContext
+    ) -> AsyncIterator[api.WatchRunResponse]:
+        async for update in self.delivery.follow(call.caller, call.run, request.after_seq):
+            yield api.WatchRunResponse(**_as_field(update))
+
+    @needs(ROLE_SEARCH)
+    async def GetRun(self, request: api.GetRunRequest, call: CallContext) -> api.GetRunResponse:
+        run = await self.delivery.get(call.caller, call.run)
+        return api.GetRunResponse(run=await with_answers(self.gate.ledger, run))
+
+    @needs(ROLE_SEARCH, ROLE_ADMIN)
+    async def CancelRun(self, request: api.CancelRunRequest, call: CallContext) -> api.CancelRunResponse:
+        return api.CancelRunResponse(
+            state=summarise(await self.steering.cancel(call.caller.actor, call.run, call.author.user)).state
+        )
+
+    @needs(ROLE_SEARCH, ROLE_AUDIT)
+    async def ForkRun(
+        self, request: api.ForkRunRequest, call: CallContext
+    ) -> AsyncIterator[api.ForkRunResponse]:
+        if ROLE_SEARCH not in call.roles:
+            raise PermissionDenied("A fork searches, so it needs the search role too.")
+        run = await self._once(
+            call,
+            self.starter.fork(
+                call.author,
+                call.caller,
+                call.corpus,
+                call.run,
+                request,
+                with_deleted=call.reader.with_deleted,
+            ),
+        )
+        async for update in self.delivery.follow(call.caller, run):
+            yield api.ForkRunResponse(**_as_field(update))
+
+    @needs(ROLE_SEARCH)
+    async def OpenRun(self, request: api.OpenRunRequest, call: CallContext) -> api.OpenRunResponse:
+        search = api.SearchRequest(**{field.name: value for field, value in request.ListFields()})
+        run = await self._once(
+            call,
+            self.starter.open(
+                call.author, call.caller, call.live_corpus, search, with_deleted=call.reader.with_deleted
+            ),
+        )
+        return api.OpenRunResponse(run=await self.delivery.get(call.caller, run))
+
+    @needs(ROLE_SEARCH)
+    async def ExecuteTool(
+        self, request: api.ExecuteToolRequest, call: CallContext
+    ) -> api.ExecuteToolResponse:
+        if not request.call_id:
+            raise InvalidArgument("Give the call an id, so that sending it again is safe.")
+        if request.tool not in TOOLS:
+            raise InvalidArgument(
+                f"There is no tool {request.tool[:40]!r}. The tools are {', '.join(TOOLS)}."
+            )
+        try:
+            arguments = json_format.MessageToDict(request.arguments)
+        except (ValueError, json_format.Error):
+            raise InvalidArgument("The arguments hold a number that is not finite.") from None
+        payload = api.ExecuteToolRequest(tool=request.tool, arguments=request.arguments)
+        key = self.gate.request_of("call", call.run, request.call_id, call.method, payload)
+        response = call_tools(request.reasoning, [(request.tool, arguments)])
+        run, turn, repeated = await self.steering.play(call.run, key, response)
+        await self.delivery.check(call.caller, run)
+        if run.erased:
+            raise Erased(
+                "The call is on record and is not run again, but its result was erased.", run=run.name
+            )
+        if repeated:
+            self.gate.telemetry.repeated_call()
+        [made] = turn.calls
+        text = result_text(made.but(gone=frozenset()))  # As at first, whatever has been pruned since.
+        return api.ExecuteToolResponse(result=made.result, text=text, repeated=repeated)
+
+    @needs(ROLE_SEARCH)
+    async def CloseRun(self, request: api.CloseRunRequest, call: CallContext) -> api.CloseRunResponse:
+        payload = api.CloseRunRequest(answer=request.answer)
+        key = self.gate.request_of("close", call.run, "", call.method, payload)  # A run closes once.
+        run, _, _ = await self.steering.play(call.run, key, give_answer(request.reasoning, request.answer))
+        return api.CloseRunResponse(run=await self.delivery.summarise(call.caller, run))
+
+    @needs(ROLE_SEARCH)
+    async def RecordAnswer(
+        self, request: api.RecordAnswerRequest, call: CallContext
+    ) -> api.RecordAnswerResponse:
+        answer = await Answering(self.gate.ledger, self.delivery).record(
+            call.author, call.caller, call.run, request.text, request.citations
+        )
+        return api.RecordAnswerResponse(answer=answer)
+
+    async def _once(self, call: CallContext, start: Awaitable[str]) -> str:
+        """A request that comes again gets its first run, even if it could not start one now."""
+        try:
+            return await start
+        except (InvalidArgument, FailedPrecondition, ResourceExhausted):
+            if run := await self.starter.earlier(call.author):
+                return run
+            raise
+
+
+def _as_field(update: Event | api.Run) -> dict[str, Any]:
+    return {"event" if isinstance(update, Event) else "run": update}

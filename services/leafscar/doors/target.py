@@ -1,0 +1,64 @@
+"""What a request is about, and how its caller stands to that, in one round trip to Postgres."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from google.protobuf.message import Message
+
+from leafscar.corpus import catalog
+from leafscar.corpus.catalog import Corpus
+from leafscar.doors.fields import named
+from leafscar.errors import NotFound
+from leafscar.governance.access.permissions import EVERY_CORPUS, Caller, Grant, Permissions
+from leafscar.ledger.postgres.database import Database
+from leafscar.v1.options_pb2 import PART_CORPUS, PART_RUN, PART_STREAM
+
+_CORPUS_STREAM = re.compile(r"corpora/[a-z2-7]{20}")
+_LOOK_UP = f"""
+    SELECT run.actor, coalesce(run.user_id, ''),
+           (SELECT json_agg(json_build_array(role, groups, any_group)) FROM grants
+            WHERE principal_key = ANY (%(keys)s) AND corpus IN (found.id, '*')),
+           (SELECT id FROM users WHERE name = %(user)s AND corpus = found.id), found.*
+    FROM (SELECT) AS asked LEFT JOIN runs run ON run.name = %(run)s
+    LEFT JOIN LATERAL ({catalog.FIND.format("coalesce(run.corpus, %(corpus)s)")}) found ON true"""
+
+
+class Owner(NamedTuple):
+    actor: str
+    user: str
+
+
+class Target(NamedTuple):
+    corpus: Corpus | None = None
+    run: str = ""
+    owner: Owner | None = None
+    """The run's."""
+    grants: Sequence[Grant] = ()
+    """The caller's, on that corpus and on every corpus."""
+    pseudonym: str = ""
+    """Of the user for whom the caller acts, if they are on record there."""
+
+
+async def target_of(database: Database, permissions: Permissions, request: Message, caller: Caller) -> Target:
+    run, name = named(request, PART_RUN), named(request, PART_CORPUS) or ""
+    if of_corpus := _CORPUS_STREAM.match(named(request, PART_STREAM) or ""):
+        name = of_corpus[0]
+    if run is None and name in ("", EVERY_CORPUS) and permissions.is_root(caller):
+        return Target()  # So the admin can ask what is wrong while Postgres is away.
+    user = caller.delegation.user if caller.delegation else ""
+    asked = {"run": run or "", "corpus": name, "keys": permissions.keys_of(caller), "user": user}
+    [(actor, owners_user, grants, pseudonym, *corpus)] = await database.rows(_LOOK_UP, asked)
+    if run is not None and actor is None:
+        raise no_run(run)
+    return Target(
+        Corpus(*corpus) if corpus[0] else None,
+        run or "",
+        Owner(actor, owners_user) if actor else None,
+        grants or (),
+        pseudonym or "",
+    )
+
+
+def no_run(name: str) -> NotFound:
+    return NotFound(f"There is no run {name[:100]!r}. A run's name looks like runs/ID.")

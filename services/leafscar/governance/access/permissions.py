@@ -1,0 +1,164 @@
+"""Roles on corpora. Who may have which text is in `reading`."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+from leafscar.errors import PermissionDenied
+from leafscar.harness.state import Run, version_of
+from leafscar.ledger.postgres.database import int_array
+from leafscar.ledger.projections import Change
+from leafscar.ledger.store import Ledger
+from leafscar.v1.common_pb2 import (
+    ROLE_ADMIN,
+    ROLE_AUDIT,
+    ROLE_DELEGATE,
+    ROLE_INGEST,
+    ROLE_OVERSIGHT,
+    ROLE_SEARCH,
+    ROLE_UNSPECIFIED,
+    Role,
+)
+
+ROOT = "admin"
+"""The principal of the admin token, which has every role."""
+EVERY_CORPUS = "*"
+ALL_ROLES = frozenset(Role.values()) - {ROLE_UNSPECIFIED}
+USERS_ROLES = frozenset((ROLE_SEARCH, ROLE_INGEST))
+"""What an app can do for a user. Every other role would show them other people's runs."""
+_MAY_SEARCH, _MAY_DELEGATE = (int_array([role, ROLE_ADMIN]) for role in (ROLE_SEARCH, ROLE_DELEGATE))
+_PRINCIPALS_REMEMBERED = 10_000
+_CHECK = "check_access(%s, %s::text[], %s::int[], %s::text[], %s::int[], %s)"
+
+Roles = frozenset[Role.ValueType]
+Grant = tuple[Role.ValueType, Sequence[str], bool]
+"""A role, the groups that it lets a delegate vouch for, and whether it may vouch for any."""
+
+
+class Delegation(NamedTuple):
+    user: str
+    own_groups: Sequence[str]
+    """The app's, which alone give roles."""
+    attested: bool = False
+    """The user's groups come from their issuer, and not on the app's word."""
+
+
+@dataclass(frozen=True)
+class Caller:
+    actor: str
+    groups: Sequence[str] = ()
+    """They decide which documents exist. With a delegation they are the user's."""
+    principal: str = ""
+    delegation: Delegation | None = None
+    credential: str = ""
+    """Stands for the API key or the admin token that this call came with, if it did."""
+    key_id: str = ""
+    """The API key behind it, also through a sign-in. What is under way ends with that key."""
+
+    @classmethod
+    def of(cls, run: Run) -> "Caller":
+        """As they were verified at its start."""
+        content, user = run.started.content, run.start.user
+        return cls(
+            run.start.actor,
+            content.groups,
+            delegation=Delegation(user, content.caller_groups) if user else None,
+        )
+
+    @property
+    def own_groups(self) -> Sequence[str]:
+        return self.delegation.own_groups if self.delegation else self.groups
+
+
+class Permissions:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._key_of = lru_cache(_PRINCIPALS_REMEMBERED)(partial(ledger.keys.hide, "principal"))
+        self._root = self.key_of(ROOT)
+
+    def key_of(self, principal: str, generation: int = 0) -> str:
+        """Each generation of an API key's name is a caller of its own, with its own roles and runs."""
+        if generation:
+            return f"callers/{self._key_of(principal, str(generation))}"
+        return f"callers/{self._key_of(principal)}"
+
+    def caller(self, principal: str, groups: Sequence[str] = ()) -> Caller:
+        return Caller(self.key_of(principal), groups, principal)
+
+    def is_root(self, caller: Caller) -> bool:
+        return caller.actor == self._root
+
+    def keys_of(self, caller: Caller) -> list[str]:
+        return [caller.actor, *(self.key_of(f"group:{group}") for group in caller.own_groups)]
+
+    async def standing(self, caller: Caller, corpus: str) -> tuple[Caller, Roles]:
+        """The caller as far as this corpus believes it, and what it may do there."""
+        return self.standing_by(caller, await self._grants(caller, corpus))
+
+    def standing_by(self, caller: Caller, grants: Sequence[Grant]) -> tuple[Caller, Roles]:
+        """`standing`, from grants that have been read already."""
+        if self.is_root(caller):
+            grants = [(ROLE_ADMIN, (), True)]
+        if (delegation := caller.delegation) is None:
+            return caller, _roles(grants)
+        delegations = [grant for grant in grants if grant[0] in (ROLE_DELEGATE, ROLE_ADMIN)]
+        if not delegations:
+            raise PermissionDenied(
+                f"{caller.principal} needs the delegate role here, to act for a user. An admin can grant it."
+            )
+        for_any = any(any_group or role == ROLE_ADMIN for role, _, any_group in delegations)
+        others = set(caller.groups).difference(*(groups for _, groups, _ in delegations))
+        if others and not for_any:
+            if not delegation.attested:
+                raise PermissionDenied(
+                    f"{caller.principal} may not vouch for the group {min(others)!r} here. An admin can grant "
+                    "the delegate role with --group or --any-group."
+                )
+            caller = replace(caller, groups=[group for group in caller.groups if group not in others])
+        return caller, _roles(grants) & USERS_ROLES
+
+    async def everywhere(self, caller: Caller) -> dict[str, Roles]:
+        """Its own roles on `*` and on each live corpus, by name, where it has any."""
+        query = """SELECT name, ARRAY(SELECT role FROM grants WHERE principal_key = ANY (%s) AND corpus IN (id, '*'))
+                   FROM (SELECT id, name FROM corpora WHERE NOT deleted UNION SELECT '*', '*') s ORDER BY name"""
+        found = await self._ledger.database.rows(query, (self.keys_of(caller),))
+        held = {
+            name: ALL_ROLES if self.is_root(caller) else _roles((role, (), False) for role in roles)
+            for name, roles in found
+        }
+        return {name: roles for name, roles in held.items() if roles}
+
+    async def _grants(self, caller: Caller, corpus: str) -> Sequence[Grant]:
+        query = "SELECT role, groups, any_group FROM grants WHERE principal_key = ANY (%s) AND corpus IN (%s, '*')"
+        return await self._ledger.database.rows(query, (self.keys_of(caller), corpus))
+
+    async def check_run(self, caller: Caller, run: Run, also: Collection[str] = ()) -> None:
+        """Checks afresh that a caller may have a run's text: that they may still search its corpus and
+        read all that it showed, and that `run` was not read before an erasure that has since reached it."""
+        await self._ledger.database.execute(*self.run_check(caller, run, also))
+
+    def run_check(self, caller: Caller, run: Run, also: Collection[str] = ()) -> Change:
+        """The same check, to go with a commit."""
+        principals = None if self.is_root(caller) else self.keys_of(caller)
+        shown = int_array(set(map(version_of, (*run.seen, *also))))
+        row = run.name, principals, _MAY_SEARCH, list(caller.groups), shown, run.erased
+        checks: list[Change] = [("check_key(%s)", [caller.key_id])] if caller.key_id else []
+        checks.append((_CHECK, row))
+        if caller.delegation:
+            checks.append((_CHECK, (run.name, principals, _MAY_DELEGATE, "{}", "{}", True)))
+        return f"SELECT {', '.join(call for call, _ in checks)}", [
+            each for _, values in checks for each in values
+        ]
+
+    async def check_key(self, caller: Caller) -> None:
+        """That the API key which a call began with still works."""
+        if caller.key_id:
+            await self._ledger.database.execute("SELECT check_key(%s)", (caller.key_id,))
+
+
+def _roles(grants: Iterable[Grant]) -> Roles:
+    held = frozenset(role for role, *_ in grants)
+    if ROLE_ADMIN in held:
+        return ALL_ROLES
+    return held | {ROLE_AUDIT} if ROLE_OVERSIGHT in held else held

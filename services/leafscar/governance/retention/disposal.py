@@ -1,0 +1,87 @@
+"""Erases what is past the retention period and not held, a batch at a time."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.filters import check_filters
+from leafscar.errors import FailedPrecondition, InvalidArgument
+from leafscar.governance import selection
+from leafscar.governance.access.reading import EVERYTHING
+from leafscar.governance.retention.erasure import Eraser
+from leafscar.governance.retention.holds import reason_of
+from leafscar.governance.retention.items import Found, Inventory, notes
+from leafscar.governance.retention.plan import Order, Subject, time_of
+from leafscar.governance.retention.sweeps import Batch, Sweep
+from leafscar.ledger.projections import tables
+from leafscar.ledger.store import Ledger
+from leafscar.ledger.writer import Author
+from leafscar.v1.retention_pb2 import DisposeRequest, DisposeResponse, Erasure, Item
+from leafscar.v1.service_facts_pb2 import ErasureApplied
+
+
+@dataclass(frozen=True)
+class Disposal:
+    ledger: Ledger
+    eraser: Eraser
+
+    async def dispose(
+        self, author: Author, corpus: Corpus, request: DisposeRequest
+    ) -> AsyncIterator[DisposeResponse]:
+        if not corpus.retention_days:
+            raise FailedPrecondition(
+                f"{corpus.name} has no retention period, so nothing is due. Set one with `leafscar retention`."
+            )
+        if request.keep_current and request.include_current:
+            raise InvalidArgument("Keep the current versions, or include them. Not both.")
+        time = time_of(request.previewed)
+        order = Order(
+            ErasureApplied(disposal=True, content=None if request.preview else reason_of(request.reason)),
+            min(time, request.due_by.ToDatetime(UTC)) if request.HasField("due_by") else time,
+        )
+        await check_filters(self.ledger.database, corpus, EVERYTHING, request.documents.filters)
+        await self.eraser.sealer.catch_up(corpus.id)
+        batches = (Batch(corpus, due) async for due in self._due(corpus, request, order.time) if due)
+        sweep = Sweep(self.eraser, order, batches)
+        async for update in (
+            sweep.preview() if request.preview else sweep.carry_out(author, request.previewed)
+        ):
+            match update:
+                # Someone who still searches is not due.
+                case Item() if not (update.blocked_by and update.kind == Item.KIND_USER):
+                    yield DisposeResponse(item=update)
+                case Erasure() if update.id:
+                    yield DisposeResponse(erasure=update)
+                case str():
+                    yield DisposeResponse(fingerprint=update)
+
+    async def _due(self, corpus: Corpus, request: DisposeRequest, by: datetime) -> AsyncIterator[list[Found]]:
+        period = timedelta(days=corpus.retention_days)
+        if by - datetime.min.replace(tzinfo=UTC) < period:
+            return
+        cutoff, inventory = by - period, Inventory(self.ledger, corpus)
+        of_runs, of_documents = request.HasField("runs"), request.HasField("documents")
+
+        def is_due(item: Item) -> bool:
+            return item.create_time.ToDatetime(UTC) <= cutoff and (
+                request.include_current or not item.current
+            )
+
+        if of_runs or not of_documents:
+            selected = selection.run_conditions(self.ledger, corpus, request.runs)
+            async for runs in inventory.runs([tables.runs.c.created <= cutoff, *selected]):
+                yield [Found(item, Subject(run=item.run, whole=True)) for item in runs]
+        if of_documents or not of_runs:
+            keys = await self._keys(corpus, request) if of_documents else None
+            async for versions in inventory.versions():
+                items = (item for item, version in versions if keys is None or version.key in keys)
+                yield [Found(item, Subject(version=item.version)) for item in items if is_due(item)]
+        if not (of_runs or of_documents):
+            async for noted in notes(self.ledger, corpus):
+                due = (found for found, _ in noted if is_due(found.item))
+                yield [Found(each.item, each.subject._replace(after_runs=True)) for each in due]
+
+    async def _keys(self, corpus: Corpus, request: DisposeRequest) -> set[str]:
+        async with self.ledger.database.connection() as connection:
+            return await selection.document_keys(self.ledger, connection, corpus, request.documents)

@@ -1,0 +1,225 @@
+"""Finds a text wherever the ledger holds it. It reads the ledger itself, for an index leaves things out."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from google.protobuf.json_format import MessageToDict
+from psycopg.rows import TupleRow
+
+from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.documents import Version
+from leafscar.corpus.text.needle import Needle, plain
+from leafscar.governance.access.reading import Reader
+from leafscar.governance.retention.items import Found, Inventory, notes
+from leafscar.governance.retention.plan import Subject
+from leafscar.harness import tokens
+from leafscar.ledger.postgres.database import int_array
+from leafscar.ledger.projections.current import caseless
+from leafscar.ledger.store import Ledger
+from leafscar.record import answers
+from leafscar.record.format import fact_of
+from leafscar.v1.retention_pb2 import Item, Progress
+
+# Each gives an owner, a number within it, and a JSON object.
+_PASSAGES = """SELECT version, chunk, body FROM passages WHERE version = ANY (%s::int[]) AND (version, chunk) > (%s, %s)
+               ORDER BY version, chunk LIMIT 500"""
+_CONTENTS = """SELECT stream, seq, body FROM unnest(%s::text[] COLLATE "C") AS wanted (stream)
+               JOIN contents USING (stream) WHERE (stream, seq) > (%s, %s) ORDER BY stream, seq LIMIT 200"""
+_LONGEST_WORD = 200
+_NOT_ANYONES_WORDS = ("wording", "digest", "start", "end", "page", "tokens")
+_PLACES = {
+    "id": "name",
+    "document": "name",
+    "rawTokenIds": "output",
+    "rawMessage": "output",
+    "tableHeader": "text",
+}
+
+
+@dataclass(frozen=True)
+class Finder:
+    ledger: Ledger
+
+    async def text(
+        self, corpora: Sequence[Corpus], needle: Needle, reader: Reader, *, everywhere: bool
+    ) -> AsyncIterator[tuple[Corpus | None, Found] | Progress | int]:
+        """Only what the reader may read gets an excerpt. Last comes how many more hold it as part of a word, if any."""
+        inventories, search = (
+            [Inventory(self.ledger, corpus) for corpus in corpora],
+            _Search(self.ledger, needle, reader),
+        )
+        done, total = 0, sum([await inventory.size() for inventory in inventories])
+        yield Progress(total=total)
+        for inventory in inventories:
+            async for size, page in search.pages(inventory):
+                for found in page:
+                    yield inventory.corpus, found
+                done += size
+                yield Progress(done=done, total=max(total, done))
+        for corpus in (*corpora, *[None] * everywhere):
+            async for noted in notes(self.ledger, corpus):
+                for found, event in noted:
+                    (places := _Places(needle)).of(MessageToDict(fact_of(event).content))
+                    if search.is_found(places):
+                        places.mark(found.item)
+                        yield corpus, found
+        if search.partial_matches:
+            yield search.partial_matches
+
+    async def user(
+        self, corpora: Sequence[Corpus], name: str, *, everywhere: bool
+    ) -> AsyncIterator[tuple[Corpus | None, Found]]:
+        """The name itself, and the requests and holds that selected by it or looked for it."""
+        for corpus in (*corpora, *[None] * everywhere):
+            async for noted in notes(self.ledger, corpus):
+                for found, event in noted:
+                    selected = (
+                        *event.record_read.content.selector.users,
+                        *event.hold_scoped.content.runs.users,
+                    )
+                    sought = plain(event.record_read.content.text).split()
+                    is_named = caseless(name) in map(caseless, (found.item.user, *selected))
+                    if is_named or (sought and sought == plain(name).split()):
+                        yield corpus, found
+
+
+@dataclass
+class _Search:
+    ledger: Ledger
+    needle: Needle
+    reader: Reader
+    partial_matches: int = 0
+
+    def is_found(self, *parts: "_Places") -> bool:
+        """Whether the thing with these parts holds the needle. If it only nearly does, that is counted."""
+        if any(places.excerpts for places in parts):
+            return True
+        self.partial_matches += any(places.within_a_word for places in parts)
+        return False
+
+    async def pages(self, inventory: Inventory) -> AsyncIterator[tuple[int, list[Found]]]:
+        async for versions in inventory.versions():
+            yield len(versions), await self._in_versions(versions)
+        async for runs in inventory.runs():
+            yield len(runs), [found async for found in self._in_runs(runs)]
+
+    async def _in_versions(self, page: Sequence[tuple[Item, Version]]) -> list[Found]:
+        places = defaultdict[int, _Places](lambda: _Places(self.needle))
+        for item, version in page:
+            described = MessageToDict(version.described)
+            places[item.version].of(
+                {key: described.get(key) for key in ("id", "title", "metadata", "readers")}
+            )
+
+        def read(passages: Sequence[TupleRow]) -> None:
+            for version, _, body in passages:
+                places[version].of_passage(orjson.loads(body))
+
+        async for passages in self._rows(_PASSAGES, int_array(places), 0):
+            await asyncio.to_thread(read, passages)
+        items = [item for item, _ in page if self.is_found(places[item.version])]
+        async with self.ledger.database.connection() as connection:
+            hidden = await self.reader.hidden(connection, (item.version for item in items))
+        for item in items:
+            places[item.version].mark(item, quoted=item.version not in hidden)
+        return [Found(item, Subject(version=item.version)) for item in items]
+
+    async def _in_runs(self, page: Sequence[Item]) -> AsyncIterator[Found]:
+        """Reasoning and answers can quote any document, so they get no excerpt."""
+        places = defaultdict[tuple[str, bool], _Places](lambda: _Places(self.needle))
+
+        def read(contents: Sequence[TupleRow]) -> None:
+            for stream, seq, body in contents:
+                places[stream, seq == 1 and stream.startswith("runs/")].of(orjson.loads(body))
+
+        streams = [stream for item in page for stream in (item.run, answers.stream_of(item.run))]
+        async for contents in self._rows(_CONTENTS, streams, ""):
+            await asyncio.to_thread(read, contents)
+        for item in page:
+            request, turns, answer = (
+                places[item.run, True],
+                places[item.run, False],
+                places[answers.stream_of(item.run), False],
+            )
+            if self.is_found(answer):
+                answered = Item(
+                    kind=Item.KIND_ANSWER,
+                    corpus=item.corpus,
+                    run=item.run,
+                    user=item.user,
+                    create_time=item.create_time,
+                )
+                yield Found(answer.mark(answered), Subject(run=item.run))
+            if self.is_found(request, turns):
+                yield Found(
+                    turns.mark(request.mark(item, quoted=True)),
+                    Subject(run=item.run, whole=bool(request.excerpts)),
+                )
+
+    async def _rows(self, query: str, owners: object, least: object) -> AsyncIterator[list[TupleRow]]:
+        after = least, -1
+        while page := await self.ledger.database.rows(query.encode(), (owners, *after)):
+            yield page
+            after = page[-1][:2]
+
+
+class _Places:
+    """Where in one thing the needle stands."""
+
+    def __init__(self, needle: Needle) -> None:
+        self._needle, self._tail = needle, ""
+        self.excerpts: dict[str, str] = {}
+        self.within_a_word = False
+
+    def of(self, fields: dict[str, Any]) -> None:
+        for key, value in fields.items():
+            if key not in _NOT_ANYONES_WORDS and (place := _PLACES.get(key, key)) not in self.excerpts:
+                for excerpt in map(self._needle.excerpt, _texts(key, value)):
+                    self.within_a_word |= excerpt == ""
+                    if excerpt:
+                        self.excerpts[place] = excerpt
+                        break
+
+    def of_passage(self, passage: dict[str, Any]) -> None:
+        """The needle may lie across two passages. The end of one is cut at a space, or it would make a new word."""
+        text = f"{self._tail} {passage.get('text', '')}"
+        self.of(passage | {"text": text})
+        start = max(len(text) - 4 * len(self._needle.text), 0)
+        self._tail = text[
+            max(text.rfind(" ", max(start - _LONGEST_WORD, 0), start), start - _LONGEST_WORD, 0) :
+        ]
+
+    def mark(self, item: Item, *, quoted: bool = False) -> Item:
+        item.places.extend(self.excerpts)
+        if quoted:
+            item.excerpt = self.excerpts.get("text") or next(iter(self.excerpts.values()), "")
+        return item
+
+
+def _texts(key: str, value: Any) -> Iterator[str]:
+    """All that someone wrote in a field. Only under metadata and labels are the keys theirs."""
+    match key, value:
+        case "rawTokenIds", list(ids):
+            yield tokens.decode(ids)
+        case "arguments" | "rawMessage", str(written):
+            with suppress(ValueError):  # It is JSON, and may spell a name with escapes.
+                yield from _texts("", orjson.loads(written))
+                return
+            yield written
+        case "metadata" | "labels", dict(fields):
+            yield from _texts(key, [*fields, *fields.values()])
+        case _, dict(fields):
+            for pair in fields.items():
+                yield from _texts(*pair)
+        case _, list(values):
+            for each in values:
+                yield from _texts(key, each)
+        case _, str(text):
+            yield text
+        case _, int() | float() if not isinstance(value, bool):
+            yield str(value).removesuffix(".0")

@@ -1,0 +1,169 @@
+"""Legal holds and the minimum retention period."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import func, select
+
+from leafscar.corpus import documents
+from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.filters import check_filters
+from leafscar.errors import InvalidArgument, NotFound, PermissionDenied
+from leafscar.governance import selection
+from leafscar.governance.access.reading import EVERYTHING
+from leafscar.ledger.postgres.database import Connection, rows, value
+from leafscar.ledger.postgres.statements import compiled
+from leafscar.ledger.store import Ledger, requested
+from leafscar.ledger.writer import Author
+from leafscar.record.format import Broken, short_id
+from leafscar.v1 import service_facts_pb2 as facts
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.retention_pb2 import Hold
+
+
+def stream_of(corpus: Corpus) -> str:
+    return f"{corpus.id}/retention"
+
+
+def reason_of(text: str, override_retention: str = "") -> facts.Reason:
+    if not text.strip():
+        raise InvalidArgument("Give a reason for the record.")
+    if override_retention and not override_retention.strip():
+        raise InvalidArgument("Say why the retention period may be overridden.")
+    return facts.Reason(reason=text, override_retention=override_retention)
+
+
+async def scope_of(
+    ledger: Ledger, connection: Connection, corpus: Corpus, seq: int
+) -> facts.HoldScoped.Content:
+    """The selectors of the hold in force that was placed at `seq`."""
+    [event] = await ledger.events(connection, stream_of(corpus), after=seq - 2, limit=1)
+    if not event.hold_scoped.HasField("content"):  # To go on would be to erase what may be held.
+        raise Broken(event.stream, event.seq, "what a hold in force covers is missing")
+    return event.hold_scoped.content
+
+
+async def any_has_filters(ledger: Ledger, connection: Connection, corpus: Corpus) -> bool:
+    """Whether a hold in force selects documents by their metadata."""
+    scoped = await rows(connection, "SELECT seq FROM holds WHERE corpus = %s AND scoped", (corpus.id,))
+    return any([(await scope_of(ledger, connection, corpus, seq)).documents.filters for (seq,) in scoped])
+
+
+@dataclass(frozen=True)
+class Holds:
+    ledger: Ledger
+
+    async def place(
+        self,
+        author: Author,
+        corpus: Corpus,
+        document_id: str,
+        run: str,
+        reason: str,
+        *,
+        scope: facts.HoldScoped.Content | None = None,
+        with_runs: bool = False,
+    ) -> str:
+        key = document_id and documents.document_key(self.ledger.keys, corpus, document_id)
+        placed = facts.HoldPlaced(
+            hold=short_id(),
+            document_key=key,
+            run=run,
+            scoped=bool(scope),
+            with_runs=with_runs,
+            content=reason_of(reason),
+        )
+        if scope and (document_id or run):
+            raise InvalidArgument("A hold names one document or run, or else has selectors.")
+        if with_runs and not (key or (scope and scope.HasField("documents"))):
+            raise InvalidArgument(
+                "`with_runs` holds the runs that saw a held document, and no document is named."
+            )
+        if scope:
+            selection.run_conditions(self.ledger, corpus, scope.runs)
+            await check_filters(self.ledger.database, corpus, EVERYTHING, scope.documents.filters)
+        ids, runs = (
+            (scope.documents.ids, scope.runs.runs)
+            if scope
+            else ([document_id] * bool(key), [run] * bool(run))
+        )
+        async with self.ledger.database.transaction(stream_of(corpus)) as connection:
+            if earlier := await self.ledger.repeated(connection, author):
+                return earlier.hold_placed.hold
+            await self._check_there(connection, corpus, ids, runs)
+            writer = await self.ledger.writer(connection, stream_of(corpus), author)
+            if scope:
+                writer.add(Event(hold_scoped=facts.HoldScoped(content=scope)))
+            writer.add(requested(Event(hold_placed=placed), author))
+            await writer.flush(connection)
+        return placed.hold
+
+    async def matches(self, corpus: Corpus, scope: facts.HoldScoped.Content) -> dict[str, int]:
+        """How many each selector has so far. None is no error, for a matter may be held before its first search."""
+        counts = {}
+        async with self.ledger.database.connection() as connection:
+            if scope.HasField("runs"):
+                query = select(func.count()).where(*selection.run_conditions(self.ledger, corpus, scope.runs))
+                counts["runs"] = await value(connection, *compiled(query))
+            if scope.HasField("documents"):
+                keys = await selection.document_keys(self.ledger, connection, corpus, scope.documents)
+                counts["documents"] = len(keys)
+        return counts
+
+    async def release(self, author: Author, corpus: Corpus, hold: str, reason: str) -> None:
+        async def decide(connection: Connection) -> Event:
+            if not await value(
+                connection, "SELECT true FROM holds WHERE (id, corpus) = (%s, %s)", (hold, corpus.id)
+            ):
+                raise NotFound(f"No hold {hold[:40]!r} is in force in {corpus.name}.")
+            return Event(hold_released=facts.HoldReleased(hold=hold, content=reason_of(reason)))
+
+        await self.ledger.record(stream_of(corpus), author, decide)
+
+    async def set_retention(
+        self, author: Author, corpus: Corpus, days: int, reason: str, *, may_shorten: bool
+    ) -> None:
+        async def decide(connection: Connection) -> Event:
+            now = await value(connection, "SELECT retention_days FROM corpora WHERE id = %s", (corpus.id,))
+            if days < now and not may_shorten:
+                raise PermissionDenied(f"The retention period is {now:,} days. Only an admin may shorten it.")
+            return Event(retention_set=facts.RetentionSet(days=days, content=reason_of(reason)))
+
+        await self.ledger.record(stream_of(corpus), author, decide)
+
+    async def in_force(self, corpus: Corpus, after: str, limit: int) -> list[Hold]:
+        holds = []
+        async with self.ledger.database.connection() as connection:
+            query = "SELECT seq FROM holds WHERE corpus = %s AND id > %s ORDER BY id LIMIT %s"
+            for (seq,) in await rows(connection, query, (corpus.id, after, limit)):
+                [event] = await self.ledger.events(connection, stream_of(corpus), after=seq - 1, limit=1)
+                placed = event.hold_placed
+                hold = Hold(
+                    id=placed.hold,
+                    run=placed.run,
+                    reason=placed.content.reason,
+                    create_time=event.time,
+                    with_runs=placed.with_runs,
+                )
+                if placed.scoped:
+                    scope = await scope_of(self.ledger, connection, corpus, seq)
+                    hold.MergeFrom(Hold(**{field.name: selector for field, selector in scope.ListFields()}))
+                latest = "document_key = %s ORDER BY version DESC LIMIT 1"
+                for version in await documents.select_versions(
+                    connection, self.ledger.keys, latest, (placed.document_key,)
+                ):
+                    hold.document_id = version.described.id
+                holds.append(hold)
+        return holds
+
+    async def _check_there(
+        self, connection: Connection, corpus: Corpus, document_ids: Sequence[str], runs: Sequence[str]
+    ) -> None:
+        """A mistyped name would hold nothing, and nobody would know."""
+        ids = {documents.document_key(self.ledger.keys, corpus, id_): id_ for id_ in document_ids}
+        query = "SELECT document_key FROM versions WHERE document_key = ANY (%s) AND NOT erased"
+        for key in ids.keys() - {key for (key,) in await rows(connection, query, (list(ids),))}:
+            raise documents.not_found(corpus, ids[key])
+        query = "SELECT name FROM runs WHERE name = ANY (%s) AND corpus = %s"
+        for run in set(runs) - {name for (name,) in await rows(connection, query, (list(runs), corpus.id))}:
+            raise NotFound(f"There is no run {run[:100]!r} in {corpus.name}.")

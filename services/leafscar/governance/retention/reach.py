@@ -1,0 +1,87 @@
+"""What goes with each thing that is asked to go."""
+
+from collections.abc import Iterable, Sequence
+
+import orjson
+
+from leafscar.corpus.catalog import Corpus
+from leafscar.governance.retention.plan import Extent, Subject, Thing
+from leafscar.ledger.postgres.database import Connection, int_array, rows
+from leafscar.record.format import place_of
+
+_DOCUMENTS = """
+    SELECT document_key, array_agg(version ORDER BY version) FROM versions WHERE corpus = %s AND document_key IN (
+        SELECT unnest(%s::text[]) COLLATE "C" UNION SELECT document_key FROM versions WHERE version = ANY (%s::int[]))
+    GROUP BY document_key"""
+_RECORDS = """SELECT stream, seq, record FROM unnest(%s::text[] COLLATE "C", %s::int[]) AS asked (stream, seq)
+              JOIN events USING (stream, seq)"""
+# A fork goes on from its parent's text, and a run that fuses rollouts quotes them. Where whole runs
+# go, so do all of that run's rollouts, for they hold the same query.
+_REACHED = """
+    WITH RECURSIVE asked AS (SELECT * FROM json_to_recordset(%s) AS (at int, whole bool, versions int[], run text)),
+    reached (at, whole, name) AS (
+        SELECT at, whole, saw.run FROM asked,
+            LATERAL (SELECT run FROM exposures WHERE shown && versions OFFSET 0) saw WHERE versions <> '{}'
+        UNION SELECT at, whole, name FROM asked JOIN runs ON name = run COLLATE "C"
+        UNION SELECT at, whole, next.name FROM reached, LATERAL (
+            SELECT name FROM runs WHERE fork_of = reached.name
+            UNION ALL SELECT rollout_of FROM runs WHERE name = reached.name AND rollout_of IS NOT NULL
+            UNION ALL SELECT name FROM runs WHERE rollout_of = reached.name AND whole) next)
+    SELECT at, array_agg(name) FROM reached GROUP BY at"""
+_NOTES = """
+    SELECT stream || '#' || seq, ARRAY(SELECT name FROM runs WHERE user_id = stream AND erased IS DISTINCT FROM 'whole')
+    FROM unnest(%s::text[] COLLATE "C", %s::int[]) AS asked (stream, seq) JOIN notes USING (stream, seq)"""
+
+
+async def extents_of(connection: Connection, corpus: Corpus, subjects: Sequence[Subject]) -> list[Extent]:
+    """In the same order. That of a subject which is not there, as after a restore, is empty."""
+    extents = [Extent(subject) for subject in subjects]
+    keys, numbers = [each.document for each in subjects], int_array(each.version for each in subjects)
+    documents: dict[str, list[int]] = dict(await rows(connection, _DOCUMENTS, (corpus.id, keys, numbers)))
+    key_of = {version: key for key, versions in documents.items() for version in versions}
+    places = [place_of(each.note) for each in subjects if each.note]
+    notes: dict[str, list[str]] = dict(
+        await rows(connection, _NOTES, ([stream for stream, _ in places], [seq for _, seq in places]))
+    )
+    for extent in extents:
+        subject, note = extent.subject, extent.subject.note
+        if siblings := documents.get(key := subject.document or key_of.get(subject.version, "")):
+            is_latest = subject.version == siblings[-1] and not subject.alone
+            extent.document_key, extent.is_whole_document = key, bool(subject.document) or is_latest
+            extent.versions = siblings if extent.is_whole_document else [subject.version]
+        if note in notes:
+            extent.notes, extent.nameless = [note], notes[note]
+    asked = [
+        {"at": at, "whole": each.subject.whole, "versions": each.versions, "run": each.subject.run}
+        for at, each in enumerate(extents)
+    ]
+    for at, runs in await _reached(connection, asked):
+        extents[at].runs = runs
+    named = [
+        {"at": at, "whole": True, "run": run}
+        for at, each in enumerate(extents)
+        if each.subject.after_runs
+        for run in each.nameless
+    ]
+    for at, runs in await _reached(connection, named):
+        extents[at].nameless = runs
+    return extents
+
+
+async def _reached(connection: Connection, asked: Sequence[object]) -> list[tuple[int, list[str]]]:
+    return await rows(connection, _REACHED, (orjson.dumps(asked).decode(),)) if asked else []
+
+
+async def first_records(
+    connection: Connection, corpus: Corpus, things: Iterable[Thing]
+) -> dict[Thing, bytes]:
+    """The record of the event that began each of these, if it is there."""
+    wanted = set(things)
+    query = "SELECT version, valid_from FROM versions WHERE corpus = %s AND version = ANY (%s::int[])"
+    versions = await rows(
+        connection, query, (corpus.id, int_array(each for each in wanted if isinstance(each, int)))
+    )
+    at: dict[tuple[str, int], Thing] = {(corpus.id, seq): version for version, seq in versions}
+    at |= {place_of(each) if "#" in each else (each, 1): each for each in wanted if isinstance(each, str)}
+    found = await rows(connection, _RECORDS, ([stream for stream, _ in at], [seq for _, seq in at]))
+    return {at[stream, seq]: record for stream, seq, record in found}

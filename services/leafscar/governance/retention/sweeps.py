@@ -1,0 +1,78 @@
+"""Previews or carries out the plan for many things, of which some may have to stay, a batch at a time."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from leafscar.corpus.catalog import Corpus
+from leafscar.errors import FailedPrecondition
+from leafscar.governance.retention.erasure import Eraser, Outcome
+from leafscar.governance.retention.items import Found
+from leafscar.governance.retention.plan import Order, PlanChanged, Subject, check_unchanged, fingerprint
+from leafscar.ledger.writer import Author
+from leafscar.v1.retention_pb2 import Erasure, Item
+
+Update = Item | Erasure | str
+"""Each batch gives its items and then its erasure. A preview ends with its fingerprint."""
+
+
+class Batch(NamedTuple):
+    corpus: Corpus
+    found: Sequence[Found]
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [each.subject for each in self.found]
+
+    def told(self, outcome: Outcome) -> Iterator[Update]:
+        for (item, _), step in zip(self.found, outcome.plan.steps, strict=True):
+            item.blocked_by = step.obstacle.cause
+            yield item
+        yield outcome.erasure
+
+
+@dataclass(frozen=True)
+class Sweep:
+    eraser: Eraser
+    order: Order
+    batches: AsyncIterable[Batch]
+
+    async def preview(self) -> AsyncIterator[Update]:
+        digests = []
+        async for batch in self.batches:
+            outcome = await self.eraser.preview(batch.corpus, self.order, batch.subjects)
+            digests.append(outcome.plan.digest)
+            for update in batch.told(outcome):
+                yield update
+        yield fingerprint(self.order, digests)
+
+    async def carry_out(self, author: Author, previewed: str) -> AsyncIterator[Update]:
+        """One that is interrupted has left each batch whole, and can be run again."""
+        has_begun = False
+        async for batch, part in self._as_previewed(previewed):
+            try:
+                outcome = await self.eraser.erase(author, batch.corpus, self.order, batch.subjects, part)
+            except PlanChanged:
+                if has_begun:
+                    raise FailedPrecondition(
+                        "The plan changed while it was carried out, so the rest of it was left. Look again."
+                    ) from None
+                raise
+            has_begun |= bool(outcome.erasure.id)
+            await self.eraser.settle(batch.corpus)
+            for update in batch.told(outcome):
+                yield update
+
+    async def _as_previewed(self, previewed: str) -> AsyncIterator[tuple[Batch, str]]:
+        """Each batch with the fingerprint of its part, once the whole plan is known to be the one previewed."""
+        planned = []
+        async for batch in self.batches:
+            if previewed:
+                outcome = await self.eraser.preview(batch.corpus, self.order, batch.subjects)
+                planned.append((batch, outcome.plan.digest))
+            else:
+                yield batch, ""
+        if previewed:
+            check_unchanged(self.order, [digest for _, digest in planned], previewed)
+        for batch, digest in planned:
+            yield batch, fingerprint(self.order, [digest])

@@ -1,0 +1,182 @@
+"""Only the service draws samples, so only judgments of what it drew can enter the estimate."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC
+from typing import Any
+
+import structlog
+from sqlalchemy import ColumnElement, FromClause, Integer, Select, and_, cast, exists, func, select
+
+from leafscar.corpus.catalog import Corpus
+from leafscar.errors import InvalidArgument, LedgerBroken, NotFound
+from leafscar.governance.access.reading import Reader
+from leafscar.harness.fold import fold
+from leafscar.harness.state import Run, version_of
+from leafscar.ledger.postgres.database import Connection, rows
+from leafscar.ledger.postgres.statements import compiled
+from leafscar.ledger.projections import tables
+from leafscar.ledger.projections.tables import draws, verdicts, versions
+from leafscar.ledger.sealer import Sealer
+from leafscar.ledger.store import Ledger
+from leafscar.ledger.writer import Author
+from leafscar.record.format import short_id
+from leafscar.v1 import review_pb2 as api
+from leafscar.v1.common_pb2 import Chunk
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.service_facts_pb2 import JudgmentRecorded, PrunesSampled
+
+_USUAL_SAMPLE = 20
+_Z = 1.959964  # 95%.
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Reviews:
+    ledger: Ledger
+    sealer: Sealer
+
+    async def sample(
+        self, author: Author, reader: Reader, corpus: Corpus, asked: api.SamplePrunesRequest
+    ) -> api.SamplePrunesResponse:
+        await self.sealer.catch_up(corpus.id)
+
+        async def draw(connection: Connection) -> Event:
+            unjudged = ~exists().where(_is_verdict_on(tables.prunes))
+            query = open_to(reader, tables.prunes).where(unjudged, *_population(corpus, asked))
+            drawn = await rows(
+                connection, *compiled(query.order_by(func.random()).limit(asked.count or _USUAL_SAMPLE))
+            )
+            runs, chunks = [run for run, _ in drawn], [chunk for _, chunk in drawn]
+            return Event(prunes_sampled=PrunesSampled(sample=short_id(), runs=runs, chunks=chunks))
+
+        sampled = (await self.ledger.record(_stream(corpus), author, draw)).prunes_sampled
+        prunes = [await self.prune(reader, *pair) for pair in zip(sampled.runs, sampled.chunks, strict=True)]
+        return api.SamplePrunesResponse(sample=sampled.sample, prunes=filter(None, prunes))
+
+    async def judge(
+        self,
+        author: Author,
+        corpus: Corpus,
+        name: str,
+        asked: api.RecordJudgmentRequest,
+        reader: Reader,
+    ) -> None:
+        if not asked.WhichOneof("subject"):
+            raise InvalidArgument("Name the chunk or the document that is judged.")
+        seen = _judged(fold(await self.ledger.read_history(name)), asked)
+
+        async def decide(connection: Connection) -> Event:
+            hidden = await reader.hidden(connection, map(version_of, seen))
+            if not (chunks := [chunk_id for chunk_id in seen if version_of(chunk_id) not in hidden]):
+                raise NotFound("The run did not see that chunk or document.")
+            if asked.sample and not await _all_drawn(connection, asked.sample, name, chunks):
+                raise InvalidArgument("That sample did not draw this prune. Leave the sample out.")
+            fact = JudgmentRecorded(run=name, chunks=chunks, relevant=asked.relevant, sample=asked.sample)
+            return Event(judgment_recorded=fact)
+
+        await self.ledger.record(_stream(corpus), author, decide)
+
+    async def accuracy(
+        self, corpus: Corpus, asked: api.GetPruneAccuracyRequest
+    ) -> api.GetPruneAccuracyResponse:
+        query = _tally().where(*_population(corpus, asked))
+        [(right, judged, unjudged)] = await self.ledger.database.rows(*compiled(query))
+        low, high = wilson_interval(right, judged)
+        return api.GetPruneAccuracyResponse(
+            accuracy=right / judged if judged else None,
+            low=low,
+            high=high,
+            sample_size=judged,
+            unjudged=unjudged,
+        )
+
+    async def prune(self, reader: Reader, name: str, chunk_id: str) -> api.Prune | None:
+        """Where the run's record is broken, only the run's name and the chunk's id, so that it hides no other."""
+        try:
+            return await self._from_its_run(reader, name, chunk_id)
+        except (LedgerBroken, NotFound) as error:
+            log.error("a prune cannot be read from its run", run=name, cause=str(error))
+            return api.Prune(run=name, chunk=Chunk(id=chunk_id))
+
+    async def _from_its_run(self, reader: Reader, name: str, chunk_id: str) -> api.Prune | None:
+        run = fold(history := (await reader.read_run(self.ledger, name)).history)
+        if chunk_id in run.seen and run.seen[chunk_id].withheld:
+            return None
+        prunes = [event.chunks_pruned for event in history if chunk_id in event.chunks_pruned.chunks]
+        if not prunes:
+            raise LedgerBroken(f"The record of {name} has lost its prune of {chunk_id}.")
+        turn = run.turns[prunes[-1].turn - 1]
+        [responded] = (event for event in history if event.model_responded.turn == turn.number)
+        return api.Prune(
+            run=name,
+            query=run.query,
+            chunk=run.seen[chunk_id],
+            turn=turn.number,
+            reasoning=responded.model_responded.content.reasoning,
+            withheld=responded.withheld,
+        )
+
+
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    if not trials:
+        return 0, 1
+    centre = (successes + _Z**2 / 2) / (trials + _Z**2)
+    margin = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
+    return max(centre - margin, 0), min(centre + margin, 1)
+
+
+def _judged(run: Run, asked: api.RecordJudgmentRequest) -> list[str]:
+    returned = [result.chunk for result in run.end.run_completed.results] if run.end else []
+    chunks = {chunk.id: chunk for chunk in (*run.seen.values(), *returned)}
+    if asked.document_id:
+        return [id_ for id_, chunk in chunks.items() if chunk.passage.document == asked.document_id]
+    return [asked.chunk_id] if asked.chunk_id in chunks else []
+
+
+def _population(
+    corpus: Corpus, asked: api.SamplePrunesRequest | api.GetPruneAccuracyRequest
+) -> Iterator[ColumnElement[bool]]:
+    yield tables.runs.c.corpus == corpus.id
+    yield tables.runs.c.created >= asked.since.ToDatetime(UTC)
+    if asked.policy:
+        yield tables.runs.c.policy == asked.policy
+
+
+def open_to(reader: Reader, prunes: FromClause) -> Select[*tuple[Any, ...]]:
+    """The run and chunk of those prunes whose text is still there, and that this reader may read."""
+    runs = tables.runs
+    return (
+        select(prunes.c.run, prunes.c.chunk)
+        .join_from(prunes, runs, runs.c.name == prunes.c.run)
+        .join(versions, versions.c.version == cast(func.split_part(prunes.c.chunk, "_", 1), Integer))
+        .where(
+            runs.c.erased.is_(None),
+            reader.may_read(versions),
+        )
+    )
+
+
+def _tally() -> Select[int, int, int]:
+    """How many of the drawn prunes were right, were judged, and were not."""
+    drawn, judged = select(draws.c.run, draws.c.chunk).distinct().subquery(), func.count(verdicts.c.relevant)
+    return (
+        select(func.count().filter(~verdicts.c.relevant), judged, func.count() - judged)
+        .outerjoin_from(drawn, verdicts, _is_verdict_on(drawn))
+        .join(tables.runs, tables.runs.c.name == drawn.c.run)
+    )
+
+
+def _is_verdict_on(prune: FromClause) -> ColumnElement[bool]:
+    return and_(verdicts.c.run == prune.c.run, verdicts.c.chunk == prune.c.chunk)
+
+
+async def _all_drawn(connection: Connection, sample: str, run: str, chunks: list[str]) -> bool:
+    query = select(draws.c.chunk).filter_by(sample=sample, run=run)
+    return {chunk for (chunk,) in await rows(connection, *compiled(query))}.issuperset(chunks)
+
+
+def _stream(corpus: Corpus) -> str:
+    return f"{corpus.id}/reviews"

@@ -1,0 +1,66 @@
+"""The suspect prunes that nobody has judged yet, strongest first."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Select, and_, exists, func, select, tuple_
+
+from leafscar.corpus.catalog import Corpus
+from leafscar.governance import selection
+from leafscar.governance.access.reading import Reader
+from leafscar.governance.review.judgments import Reviews, open_to
+from leafscar.harness.suspects import STRONG
+from leafscar.ledger.postgres.statements import compiled
+from leafscar.ledger.projections.tables import judged, suspects
+from leafscar.v1.review_pb2 import ListSuspectsRequest, Prune
+
+_ORDER = suspects.c.strength, suspects.c.run, suspects.c.chunk
+_IS_STRONG = suspects.c.strength >= STRONG
+
+
+def place_of(prune: Prune) -> str:
+    return f"{prune.run} {prune.chunk.id}"
+
+
+@dataclass(frozen=True)
+class Queue:
+    reviews: Reviews
+
+    async def page(
+        self, reader: Reader, corpus: Corpus, asked: ListSuspectsRequest, after: str, limit: int
+    ) -> list[Prune]:
+        await self.reviews.sealer.catch_up(corpus.id)
+        query = (
+            self._waiting(reader, corpus, asked).order_by(*(column.desc() for column in _ORDER)).limit(limit)
+        )
+        if asked.only_strong:
+            query = query.where(_IS_STRONG)
+        if after:
+            run, _, chunk = after.partition(" ")
+            last = suspects.alias()
+            strength = select(last.c.strength).filter_by(run=run, chunk=chunk).scalar_subquery()
+            query = query.where(tuple_(*_ORDER) < tuple_(strength, run, chunk))
+        prunes = []
+        for run, chunk, strength in await self.reviews.ledger.database.rows(
+            *compiled(query.add_columns(suspects.c.strength))
+        ):
+            if prune := await self.reviews.prune(reader, run, chunk):
+                prune.strength, prune.strong = strength, strength >= STRONG
+                prunes.append(prune)
+        return prunes
+
+    async def sizes(self, reader: Reader, corpus: Corpus, asked: ListSuspectsRequest) -> tuple[int, int]:
+        """Of the whole queue, and of its strong part."""
+        query = self._waiting(reader, corpus, asked).with_only_columns(
+            func.count(), func.count().filter(_IS_STRONG)
+        )
+        [(waiting, strong)] = await self.reviews.ledger.database.rows(*compiled(query))
+        return waiting, strong
+
+    def _waiting(
+        self, reader: Reader, corpus: Corpus, asked: ListSuspectsRequest
+    ) -> Select[*tuple[Any, ...]]:
+        return open_to(reader, suspects).where(
+            *selection.run_conditions(self.reviews.ledger, corpus, asked.selector),
+            ~exists().where(and_(judged.c.run == suspects.c.run, judged.c.chunk == suspects.c.chunk)),
+        )

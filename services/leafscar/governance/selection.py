@@ -1,0 +1,121 @@
+"""Which runs and documents a selector means. Listings, packages, holds and disposal all ask here.
+
+A hold on a name must not miss another spelling of it, so case and Unicode form do not count.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import UTC
+
+from sqlalchemy import ColumnElement, Select, any_, func, literal, select
+
+from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.documents import document_key
+from leafscar.corpus.filters import EQUALITIES, ID_FIELD, Condition, condition_for
+from leafscar.corpus.scope import predicate_for
+from leafscar.errors import InvalidArgument
+from leafscar.governance.access.permissions import ROOT
+from leafscar.ledger.postgres.database import Connection, rows
+from leafscar.ledger.projections.current import caseless, labels_of, words_of
+from leafscar.ledger.projections.facets import field_facet, id_facet
+from leafscar.ledger.projections.tables import INTEGERS, TEXTS, callers, exposures, runs, users, versions
+from leafscar.ledger.store import Ledger
+from leafscar.v1.common_pb2 import OPERATOR_STARTS_WITH, DocumentSelector, Filter, RunSelector, RunState
+
+_FACETS = "SELECT DISTINCT f FROM versions, unnest(facets) AS f WHERE corpus = %s AND starts_with(f, %s)"
+_CALLER = re.compile(f"(key|oidc|cert):.+|{ROOT}")
+
+
+def run_conditions(ledger: Ledger, corpus: Corpus | None, selector: RunSelector) -> list[ColumnElement[bool]]:
+    """On the table `runs`. One on a document reads the exposures, so let the sealer catch up first."""
+    if not all(text.strip() for text in (*selector.users, *selector.labels, *selector.labels.values())):
+        raise InvalidArgument("A user's name, or a label's key or value, is empty, so no run could match.")
+    if (
+        selector.HasField("since")
+        and selector.HasField("until")
+        and selector.since.ToDatetime() > selector.until.ToDatetime()
+    ):
+        raise InvalidArgument("`since` is later than `until`, so no run could match.")
+    if selector.caller and not _CALLER.fullmatch(caseless(selector.caller)):
+        raise InvalidArgument(
+            "A caller is key:NAME, oidc:SUBJECT, cert:COMMON NAME or admin, so no run could match."
+        )
+    return list(_run_conditions(ledger, corpus, selector))
+
+
+def were_shown(wanted: Select[int]) -> ColumnElement[bool]:
+    """On `runs`: those that were shown any of these versions. One that fuses rollouts saw what they did."""
+    shown = exposures.c.shown.overlap(func.array(wanted.scalar_subquery(), type_=INTEGERS))
+    saw, rollouts = select(exposures.c.run).where(shown), runs.alias()
+    return runs.c.name.in_(saw.union(select(rollouts.c.rollout_of).where(rollouts.c.name.in_(saw))))
+
+
+async def document_keys(
+    ledger: Ledger, connection: Connection, corpus: Corpus, selector: DocumentSelector
+) -> set[str]:
+    """The documents of which any version matches, whatever its readers."""
+    met, parameters = predicate_for(
+        [await _in_any_case(connection, corpus, each) for each in selector.filters]
+    )
+    keys = [document_key(ledger.keys, corpus, id_) for id_ in selector.ids]
+    query = f"""SELECT DISTINCT document_key FROM versions d
+                WHERE corpus = %(corpus)s AND {"document_key = ANY (%(keys)s)" if keys else "true"} AND {met}"""
+    found = await rows(connection, query.encode(), parameters | {"corpus": corpus.id, "keys": keys})
+    return {key for (key,) in found}
+
+
+def _run_conditions(
+    ledger: Ledger, corpus: Corpus | None, selector: RunSelector
+) -> Iterator[ColumnElement[bool]]:
+    if corpus:
+        yield runs.c.corpus == corpus.id
+    if selector.caller:
+        yield _called_by([caseless(selector.caller)])
+    if selector.users:
+        given = set(map(caseless, selector.users))
+        people = given | {name.removeprefix("oidc:") for name in given}
+        names = literal(sorted(people), TEXTS)
+        # A pseudonym selects too, for it is all that a listing shows once the name is erased.
+        pseudonyms = select(users.c.id).where((users.c.caseless == any_(names)) | (users.c.id == any_(names)))
+        through_an_app = runs.c.user_id == any_(func.array(pseudonyms.scalar_subquery()))
+        yield through_an_app | _called_by(given | {f"oidc:{name}" for name in people})
+    if selector.labels:
+        yield runs.c.labels.contains(literal(labels_of(selector.labels), TEXTS))
+    if selector.HasField("since"):
+        yield runs.c.created >= selector.since.ToDatetime(UTC)
+    if selector.HasField("until"):
+        yield runs.c.created < selector.until.ToDatetime(UTC)
+    if selector.words:
+        if not (words := words_of(selector.words)):
+            raise InvalidArgument("Give at least one word for the query to have.")
+        yield runs.c.words.contains(literal(words, TEXTS))
+    if selector.state:
+        yield runs.c.state == RunState.Name(selector.state).removeprefix("RUN_STATE_").lower()
+    if selector.runs:
+        yield runs.c.name == any_(literal(list(selector.runs), TEXTS))
+    if selector.document_id:
+        if corpus is None:
+            raise InvalidArgument("To select runs by a document, name its corpus.")
+        key = document_key(ledger.keys, corpus, selector.document_id)
+        yield were_shown(select(versions.c.version).filter_by(document_key=key))
+
+
+def _called_by(principals: Iterable[str]) -> ColumnElement[bool]:
+    actors = select(callers.c.actor).where(callers.c.caseless == any_(literal(sorted(principals), TEXTS)))
+    return runs.c.actor == any_(func.array(actors.scalar_subquery()))
+
+
+async def _in_any_case(connection: Connection, corpus: Corpus, filter_: Filter) -> Condition:
+    """The filter's condition, with each other spelling that the corpus has of its strings."""
+    condition, is_prefix = condition_for(filter_), filter_.operator == OPERATOR_STARTS_WITH
+    wanted = tuple(caseless(value.string_value) for value in filter_.values if value.string_value)
+    if not wanted or not (is_prefix or filter_.operator in EQUALITIES):
+        return condition
+    start = id_facet("") if filter_.field == ID_FIELD else field_facet(filter_.field) + "s"
+    spellings = []
+    for (facet,) in await rows(connection, _FACETS, (corpus.id, start)):
+        text = caseless(facet.removeprefix(start))
+        if text.startswith(wanted) if is_prefix else text in wanted:
+            spellings.append(facet)
+    return replace(condition, terms=(*condition.terms, *spellings))

@@ -1,0 +1,135 @@
+"""Signs checkpoints, and refuses to sign a history that contradicts the last."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+
+from leafscar.errors import FailedPrecondition, LeafscarError, LedgerBroken
+from leafscar.ledger import tree
+from leafscar.ledger.checkpoints import restrictions, rules
+from leafscar.ledger.checkpoints.published import Published, Signed
+from leafscar.ledger.checkpoints.stores import Unpublished, in_store_thread
+from leafscar.ledger.postgres.database import Connection, rows, value
+from leafscar.ledger.sealer import Sealer
+from leafscar.ledger.store import Ledger, stored
+from leafscar.proof.merkle import Frontier, leaf_hash
+from leafscar.record.format import Broken
+
+LOG_STREAM = "log"
+_PATIENCE_SECONDS = 3
+
+
+class Checkpointer:
+    def __init__(self, ledger: Ledger, sealer: Sealer, published: Published) -> None:
+        self._ledger, self.sealer, self.published = ledger, sealer, published
+        self._one_at_a_time = asyncio.Lock()
+        self.signed_size = 0
+        self.halted: LedgerBroken | None = None
+        """Set while the database contradicts the last checkpoint. A restored backup may hold erased text,
+        so nothing is served until an admin has run `leafscar recover`."""
+        self.has_checked = False
+        """Whether the database has been held against the last checkpoint yet. Until then, it may be such a backup."""
+        self._published_earlier = False
+        self.stuck: LeafscarError | None = None
+        """Set while it cannot sign or publish for another reason. The service goes on."""
+
+    @property
+    def may_serve(self) -> bool:
+        return self.has_checked and not self.halted
+
+    async def checkpoint(self) -> Signed:
+        """A published checkpoint of all that had committed when this was called, and could be sealed."""
+        with suppress(FailedPrecondition):  # The keys in hand still sign, and a chore logs the trouble.
+            self._ledger.keys.refresh()
+        async with self._one_at_a_time, self._ledger.database.connection() as connection:
+            try:
+                epoch, last, edge = await trusted_edge(connection, self.published)
+            except LedgerBroken as broken:
+                self.halted, self.has_checked = broken, True
+                raise
+            except Unpublished as trouble:
+                self.stuck = trouble
+                raise
+            self.halted, self.has_checked = None, True
+            await self.sealer.catch_up_on(connection)
+            try:
+                while await self._extend(connection, epoch, edge):
+                    pass
+                if not self._published_earlier:
+                    await restrictions.publish_earlier(self.published, connection, epoch)
+                    self._published_earlier = True
+                if last is None or (last.epoch, last.checkpoint.size) != (epoch, edge.size):
+                    last = await in_store_thread(self.published.sign, epoch, edge.size, edge.root())
+            except (Broken, Unpublished) as trouble:
+                self.stuck = trouble
+                raise
+            self.signed_size, self.stuck = edge.size, None
+            return last
+
+    async def publish_now(self) -> None:
+        """After a change of the rules, so that it outlasts a restore. While the store is away, it follows later."""
+        if not self.stuck:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    await asyncio.shield(self._quietly())
+
+    async def _quietly(self) -> None:
+        with suppress(LeafscarError):  # A chore meets the same trouble, and reports it.
+            await self.checkpoint()
+
+    async def _extend(self, connection: Connection, epoch: int, edge: Frontier) -> bool:
+        """Takes in the next leaves. Stored nodes are not believed: each leaf must carry our MAC."""
+        query = f"""SELECT position, stream, l.seq, hash, key_id, mac, erasures.id, may_be_rule
+                   FROM (SELECT * FROM log WHERE position >= %s ORDER BY position LIMIT 2000) l
+                   LEFT JOIN LATERAL (SELECT key_id, mac, {rules.MAY_BE_ONE} AS may_be_rule FROM events e
+                                      WHERE (e.stream, e.seq) = (l.stream, l.seq) LIMIT 1) e ON true
+                   LEFT JOIN erasures ON (erasures.corpus, erasures.seq) = (l.stream, l.seq)
+                   ORDER BY position"""
+        leaves = await rows(connection, query, (edge.size,))
+        of_corpora = defaultdict[str, list[int]](list)
+        for position, stream, seq, leaf, key_id, mac, erasure_id, may_be_rule in leaves:
+            if position != edge.size or mac is None or not self._ledger.keys.authentic(key_id, leaf, mac):
+                raise Broken(stream, seq, f"log position {edge.size} is not ours, so it is not signed")
+            if erasure_id or may_be_rule:
+                [row] = await stored(connection, stream, after=seq - 1, limit=1)
+                if erasure_id:
+                    await in_store_thread(self.published.add_erasure, erasure_id, row)
+                elif leaf_hash(row.record) == leaf:  # One that was edited is for verification to report.
+                    await in_store_thread(rules.publish, self.published, epoch, position, row)
+            if stream.startswith("corpora/") and stream.count("/") == 1:
+                of_corpora[stream].append(seq)
+            edge.append(leaf)
+        for corpus, seqs in of_corpora.items():
+            await restrictions.publish(
+                self.published, connection, epoch, corpus, range(min(seqs), max(seqs) + 1)
+            )
+        return len(leaves) == 2000
+
+
+async def trusted_edge(connection: Connection, published: Published) -> tuple[int, Signed | None, Frontier]:
+    """The epoch, the last checkpoint, and the tree as far as that vouches for it. LedgerBroken is a halt."""
+    last = await in_store_thread(published.latest)
+    epoch = await current_epoch(connection)
+    if last is None or last.epoch < epoch:
+        return epoch, last, Frontier()
+    if last.epoch > epoch or not await agrees(connection, last):
+        raise LedgerBroken(
+            f"The database contradicts the published checkpoint of {last.checkpoint.size} events. "
+            "If it was restored from a backup, run `leafscar recover`; if not, `leafscar audit verify`."
+        )
+    edge = await tree.frontier(connection, last.checkpoint.size)
+    if edge.root() != last.checkpoint.root:
+        raise LedgerBroken("The log's tree changed while it was read. Run `leafscar audit verify`.")
+    return epoch, last, edge
+
+
+async def current_epoch(connection: Connection) -> int:
+    return int(await value(connection, "SELECT coalesce(max(epoch), 1) FROM recoveries"))
+
+
+async def agrees(connection: Connection, signed: Signed) -> bool:
+    """Whether the stored tree begins with the one that was signed."""
+    size = signed.checkpoint.size
+    return size <= await tree.size(connection) and [signed.checkpoint.root] == await tree.hashes(
+        connection, [(0, size)]
+    )

@@ -1,0 +1,90 @@
+"""Each version's readers and each deletion, published so that a restore reopens no document.
+
+An ingest makes many such events, so a file holds a stretch of a corpus's stream. It is encrypted, and has no text
+but the names of readers.
+"""
+
+from base64 import b64decode, b64encode
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import orjson
+
+from leafscar.ledger.checkpoints.published import Published
+from leafscar.ledger.checkpoints.stores import in_store_thread
+from leafscar.ledger.postgres.database import Connection, rows
+from leafscar.ledger.store import Row, stored
+from leafscar.proof.merkle import leaf_hash
+from leafscar.record.format import Broken, envelope
+
+_EVENTS_IN_A_FILE = 100
+_BEGUN = "documents/0000/begun.json"
+_DELETED = "SELECT document_key, valid_to, version FROM versions WHERE document_key = ANY (%s) AND deleted"
+
+
+class Restriction(NamedTuple):
+    """Version numbers only grow, so they put these in order."""
+
+    document_key: str
+    version: int
+    readers: Sequence[str] | None = None
+    """Those that the version came with. None where they have been erased, and for a deletion."""
+    deleted: bool = False
+
+
+async def publish(published: Published, connection: Connection, epoch: int, corpus: str, seqs: range) -> None:
+    for first in seqs[::_EVENTS_IN_A_FILE]:
+        page = await stored(
+            connection, corpus, after=first - 1, limit=min(_EVENTS_IN_A_FILE, seqs.stop - first)
+        )
+        if restrictions := await _restrictions(published, connection, page):
+            key_id, last = published.keys.key_id, leaf_hash(page[-1].record).hex()[:16]
+            content = published.keys.encrypt(key_id, orjson.dumps([[*each] for each in restrictions]))
+            name = f"documents/{epoch:04}/{corpus.removeprefix('corpora/')}-{first:010}-{last}.json"
+            await in_store_thread(
+                published.put, name, {"keyId": key_id, "content": b64encode(content).decode()}
+            )
+
+
+async def publish_earlier(published: Published, connection: Connection, epoch: int) -> None:
+    """Once for each ledger: all that releases before 0.3.0 left unpublished."""
+    if not await in_store_thread(has_begun, published):
+        for corpus, version in await rows(connection, "SELECT id, version FROM corpora"):
+            await publish(published, connection, epoch, corpus, range(1, version + 1))
+        await in_store_thread(published.put, _BEGUN, {"epoch": epoch})
+
+
+def has_begun(published: Published) -> bool:
+    return any(published.store.files(_BEGUN.rpartition("/")[0] + "/"))
+
+
+def since(published: Published, epoch: int) -> Iterator[tuple[str, Restriction]]:
+    """Those of this epoch and of later ones, each with its corpus's id. One may come twice."""
+    for file in published.store.files("documents/", after=f"documents/{epoch:04}"):
+        body, corpus = published.get(file), file.name.rpartition("/")[2].partition("-")[0]
+        for fields in orjson.loads(published.keys.decrypt(body["keyId"], b64decode(body["content"]))):
+            yield f"corpora/{corpus}", Restriction(*fields)
+
+
+async def _restrictions(
+    published: Published, connection: Connection, page: Sequence[Row]
+) -> list[Restriction]:
+    """An event that was edited is passed over, for verification to report."""
+    restrictions, deletions = [], set()
+    for row in page:
+        if not published.keys.authentic(row.key_id, leaf_hash(row.record), row.mac):
+            continue
+        with suppress(Broken):
+            event = envelope(row.stream, row.seq, row.record, row.content)
+            if added := event.document_added.document_key:
+                readers = orjson.loads(row.body).get("readers", []) if row.body else None
+                restrictions.append(Restriction(added, event.document_added.version, readers))
+            elif deleted := event.document_deleted.document_key:
+                deletions.add((deleted, row.seq))
+    if deletions:
+        ended = await rows(connection, _DELETED, ([key for key, _ in deletions],))
+        restrictions += [
+            Restriction(key, n, deleted=True) for key, seq, n in ended if (key, seq) in deletions
+        ]
+    return restrictions

@@ -1,0 +1,47 @@
+"""Holds, retention periods, grants, API keys, corpora and recoveries, published so that a restore forgets none.
+
+What is published may be locked for years. So a record, which holds no text, goes as it is, and its content
+goes encrypted.
+"""
+
+from base64 import b64decode, b64encode
+from collections.abc import Iterator
+
+from leafscar.ledger.checkpoints.published import Published
+from leafscar.ledger.store import Row
+from leafscar.proof.merkle import leaf_hash
+from leafscar.record.format import SALT_BYTES, Salted, envelope, join
+from leafscar.v1.events_pb2 import Event
+
+MAY_BE_ONE = """CASE WHEN stream IN ('access', 'log') OR stream LIKE 'corpora/%%/retention' THEN true
+                     WHEN stream LIKE 'corpora/%%' THEN seq = 1 OR position('"corpusDeleted"' IN record) > 0 END"""
+"""Of a row of `events`."""
+_FACTS = (
+    *("hold_scoped", "hold_placed", "hold_released", "retention_set"),
+    *("grant_changed", "api_key_created", "api_key_revoked", "corpus_created", "corpus_deleted"),
+    "log_recovered",
+)
+
+
+def publish(published: Published, epoch: int, position: int, row: Row) -> None:
+    """Does nothing for another kind of event. The caller has checked the MAC."""
+    fact = envelope(row.stream, row.seq, row.record, None).WhichOneof("fact")
+    if fact is None or fact in _FACTS:  # With none it is a later release's, which may well be a rule.
+        body = {"stream": row.stream, "seq": row.seq, "record": row.record.decode()}
+        if content := row.content:
+            encrypted = published.keys.encrypt(row.key_id, content.salt + content.body)
+            body |= {"keyId": row.key_id, "content": b64encode(encrypted).decode()}
+        published.put(f"rules/{epoch:04}/{position:012}-{leaf_hash(row.record).hex()[:16]}.json", body)
+
+
+def since(published: Published, epoch: int) -> Iterator[Event]:
+    """Those of this epoch and of later ones, in the order of the log. One that survived a restore comes twice."""
+    for file in published.store.files("rules/", after=f"rules/{epoch:04}"):
+        body, content = published.get(file), None
+        if "content" in body:
+            plain = published.keys.decrypt(body["keyId"], b64decode(body["content"]))
+            content = Salted(plain[:SALT_BYTES], plain[SALT_BYTES:])
+        record = body["record"].encode()
+        if content and content.commitment() != envelope(body["stream"], body["seq"], record, None).commitment:
+            content = None  # It had been edited in the database.
+        yield join(body["stream"], body["seq"], record, content)

@@ -1,0 +1,255 @@
+"""Connections to Postgres, and its errors as ours."""
+
+import asyncio
+import struct
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+from typing import Any, cast
+from weakref import WeakValueDictionary
+
+import psycopg
+from pgvector.psycopg import register_vector_async
+from psycopg import sql
+from psycopg.abc import QueryNoTemplate
+from psycopg.adapt import Dumper
+from psycopg.pq import Format
+from psycopg.rows import TupleRow
+from psycopg_pool import AsyncConnectionPool
+
+from leafscar.errors import (
+    Erased,
+    FailedPrecondition,
+    InvalidArgument,
+    PermissionDenied,
+    ResourceExhausted,
+    Unavailable,
+)
+from leafscar.ledger.postgres.connections import Connection as Connection
+
+Parameters = Sequence[Any] | Mapping[str, Any]
+Statement = tuple[QueryNoTemplate, Parameters]
+
+_OPTIONS: dict[str, Any] = {"autocommit": True, "connect_timeout": 5, "tcp_user_timeout": 15_000}
+_BYTEA = psycopg.postgres.types["bytea"]
+_LOST = (psycopg.OperationalError, psycopg.errors.IdleInTransactionSessionTimeout)
+
+
+class DatabaseUnavailable(Unavailable):
+    """If it struck during a commit, that commit may or may not have happened."""
+
+
+class Busy(DatabaseUnavailable):
+    """An erasure holds up this corpus. Nothing was written."""
+
+
+_RAISED_IN_SQL = {"LS001": Erased, "LS002": ResourceExhausted, "LS003": PermissionDenied, "LS004": Busy}
+_TRY_LOCKS = (
+    "SELECT bool_and(pg_try_advisory_xact_lock(hashtextextended(name, 0))) FROM unnest(%s::text[]) AS name"
+)
+_IS_FREE = "SELECT pg_try_advisory_xact_lock_shared(hashtextextended(%s, 0))"
+_POLL_SECONDS = 0.02
+
+
+class Database:
+    """All corpora share the pool. So whoever waits for one corpus's lock does so without a connection, and
+    one corpus's queries get a `share` of it."""
+
+    def __init__(
+        self, url: str, connections: int, *, kept_open: int = 4, keeps_sessions: bool = False
+    ) -> None:
+        self._keeps_sessions = keeps_sessions
+        self._url, self._connections = url, connections
+        self._queues = WeakValueDictionary[str, asyncio.Semaphore]()
+        self._pool: AsyncConnectionPool[Connection] = AsyncConnectionPool(
+            url,
+            min_size=min(kept_open, connections - 1),
+            max_size=connections,
+            kwargs=_OPTIONS,
+            connection_class=Connection,
+            configure=self._configure,
+            timeout=10,
+            reconnect_timeout=3,  # Its back-off would else outlast a restart by far.
+            open=False,
+        )
+
+    def __reduce__(self) -> tuple[type["Database"], tuple[str, int]]:
+        """Another process gets the same database, and none of the connections."""
+        return Database, (self._url, self._connections)
+
+    async def open(self) -> None:
+        await self._pool.open()
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        """One in autocommit. Never wait for a second while holding one: a full pool would deadlock."""
+        with _our_errors():
+            connection = await self._pool.getconn()
+            try:
+                yield connection
+            finally:
+                broken = connection.broken
+                await self._pool.putconn(connection)
+                if broken:  # The server has probably restarted, and the idle ones are dead too.
+                    await self._pool.drain()
+
+    @asynccontextmanager
+    async def transaction(self, *locks: str) -> AsyncIterator[Connection]:
+        """One that holds these advisory locks from its start."""
+        async with AsyncExitStack() as turns:
+            for name in sorted(locks):
+                await turns.enter_async_context(self._queue(f"lock {name}", 1))
+            while True:
+                async with self.connection() as connection, connection.transaction():
+                    if not locks or await value(connection, _TRY_LOCKS, (list(locks),)):
+                        yield connection
+                        return
+                await asyncio.sleep(_POLL_SECONDS)
+
+    async def until_free(self, lock_name: str) -> None:
+        """Returns once nobody holds, or waits for, an exclusive lock of that name."""
+        async with self._queue(f"free {lock_name}", 1):
+            while await self.rows(_IS_FREE, (lock_name,)) != [(True,)]:
+                await asyncio.sleep(_POLL_SECONDS)
+
+    def share(self, corpus: str) -> asyncio.Semaphore:
+        """Held round a query that may be slow, it leaves half of the pool to everyone else."""
+        return self._queue(f"share {corpus}", max(self._connections // 2, 1))
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[Connection]:
+        """A connection outside the pool, for long work or for work that changes the session."""
+        with _our_errors():
+            async with await Connection.connect(self._url, **_OPTIONS) as connection:
+                await connection.configure(keeps_session=self._keeps_sessions)
+                yield connection
+
+    @asynccontextmanager
+    async def snapshot(self, of: str = "") -> AsyncIterator[Connection]:
+        """A `session` that sees one moment, and keeps nothing. With `of`, the moment that another exported."""
+        async with self.session() as connection, connection.transaction(force_rollback=True):
+            await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            if of:
+                await connection.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(of))
+            await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '1h'")
+            yield connection
+
+    async def rows(self, query: QueryNoTemplate, parameters: Parameters = ()) -> list[TupleRow]:
+        async with self.connection() as connection:
+            return await rows(connection, query, parameters)
+
+    async def each_row(
+        self, query: QueryNoTemplate, parameters: Parameters = ()
+    ) -> AsyncGenerator[TupleRow, None]:
+        """For rows that may be too large to hold all at once. Use it in `aclosing`: it keeps a connection."""
+        async with (
+            self.connection() as connection,
+            connection.cursor(binary=True) as cursor,
+            aclosing(cast(AsyncGenerator[TupleRow, None], cursor.stream(query, parameters))) as stream,
+        ):
+            async for row in stream:
+                yield row
+
+    async def execute(self, query: QueryNoTemplate, parameters: Parameters = ()) -> None:
+        async with self.connection() as connection:
+            await connection.execute(query, parameters)
+
+    async def check_durable(self) -> None:
+        """Most commits are lone statements, which a pooler may send to a session that lacks our settings."""
+        async with self.session() as connection:
+            query = "SELECT reset_val = 'off' FROM pg_settings WHERE name = 'synchronous_commit'"
+            if connection.shares_sessions and await value(connection, query):
+                raise FailedPrecondition(
+                    "Behind this pooler, a commit would be acknowledged before it is on disk. "
+                    "Run ALTER ROLE … SET synchronous_commit = on for the service's roles, and restart the pooler."
+                )
+
+    async def _configure(self, connection: Connection) -> None:
+        await connection.configure(keeps_session=self._keeps_sessions)
+        await register_vector_async(connection)
+
+    def _queue(self, name: str, places: int) -> asyncio.Semaphore:
+        return self._queues.get(name) or self._queues.setdefault(name, asyncio.Semaphore(places))
+
+
+async def rows(connection: Connection, query: QueryNoTemplate, parameters: Parameters = ()) -> list[TupleRow]:
+    return await (await connection.execute(query, parameters, binary=True)).fetchall()
+
+
+async def value(connection: Connection, query: QueryNoTemplate, parameters: Parameters = ()) -> Any:
+    """The first column of the first row, or None."""
+    found = await rows(connection, query, parameters)
+    return found[0][0] if found else None
+
+
+async def execute_all(connection: Connection, statements: Iterable[Statement]) -> None:
+    """One by one. A pipeline would be quicker, but a process that froze in the middle of one would not
+    count as idle, and so would keep its locks; and a task that was cancelled there would commit half."""
+    for query, parameters in statements:
+        await connection.execute(query, parameters)
+
+
+def as_one(statements: Sequence[Statement]) -> Statement:
+    """Joins statements with positional parameters into one, which is atomic with no transaction round it.
+
+    Those of the form `SELECT f(...)` run first, from left to right. The others are writes that must not
+    touch the same row, for they share a snapshot.
+    """
+    texts = [(cast(str, query), parameters) for query, parameters in statements]
+    calls = [statement for statement in texts if statement[0].startswith("SELECT ")]
+    writes = [statement for statement in texts if not statement[0].startswith("SELECT ")]
+    steps = ", ".join(f"write{at} AS ({query})" for at, (query, _) in enumerate(writes))
+    targets = ", ".join(query.removeprefix("SELECT ") for query, _ in calls)
+    values = [value for _, parameters in writes + calls for value in parameters]
+    return f"{'WITH ' * bool(steps)}{steps} SELECT {targets}", values
+
+
+def int_array(numbers: Iterable[int]) -> str:
+    """For `%s::int[]`. psycopg would look at each item of a list, in Python, to choose a type."""
+    return f"{{{','.join(map(str, numbers))}}}"
+
+
+class ByteaArray:
+    """A `bytea[]` parameter, packed at once for the same reason."""
+
+    def __init__(self, items: Sequence[bytes | None]) -> None:
+        parts = [struct.pack("!5i", 1, 1, _BYTEA.oid, len(items), 1)]  # One dimension, which may hold nulls.
+        parts += [b"\xff" * 4 if item is None else len(item).to_bytes(4) + item for item in items]
+        self.packed = b"".join(parts)
+
+
+class _ByteaArrayDumper(Dumper):
+    format, oid = Format.BINARY, _BYTEA.array_oid
+
+    def dump(self, obj: ByteaArray) -> bytes:
+        return obj.packed
+
+
+psycopg.adapters.register_dumper(ByteaArray, _ByteaArrayDumper)
+
+
+async def lock(connection: Connection, name: str) -> None:
+    """Waits for an advisory lock, which lasts until the transaction ends."""
+    await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", (name,))
+
+
+def erasure_lock(corpus: str) -> str:
+    """The lock that each commit of a corpus's runs shares, in the SQL function `check_not_erased`."""
+    return f"erasure {corpus}"
+
+
+@contextmanager
+def _our_errors() -> Iterator[None]:
+    try:
+        yield
+    except _LOST as error:
+        cause = str(error).partition("\n")[0]
+        raise DatabaseUnavailable(f"Postgres is not available: {cause}") from error
+    except psycopg.Error as error:
+        if kind := _RAISED_IN_SQL.get(error.sqlstate or ""):
+            raise kind(error.diag.message_primary or "", run=error.diag.message_detail or "") from None
+        if isinstance(error, psycopg.DataError) and "NUL" in str(error):
+            raise InvalidArgument("A name or an id holds a NUL character.") from None
+        raise

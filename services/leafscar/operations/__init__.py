@@ -1,0 +1,1 @@
+"""Running the service: settings, wiring, background jobs, health, telemetry, repairs and the local stack."""

@@ -1,0 +1,254 @@
+"""Checks each thing that the service depends on, on connections of its own, and says how to mend it."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+
+import psycopg
+from opensearchpy import exceptions as opensearch_errors
+
+from leafscar.corpus import catalog
+from leafscar.corpus.index.opensearch import CHECK_CREDENTIALS, INSIGHTS, Lexical, Refused
+from leafscar.errors import InvalidArgument, LeafscarError, Unavailable
+from leafscar.ledger.keys import Keyring
+from leafscar.ledger.postgres.database import Database, rows, value
+from leafscar.operations import checkpoints, parts
+from leafscar.operations.health.differences import differences
+from leafscar.operations.health.model_checks import Ailing, model_checks
+from leafscar.operations.health.state import Health, failed
+from leafscar.operations.schema import check_schema
+from leafscar.operations.settings import Settings, reveal
+from leafscar.v1.maintenance_pb2 import Check
+
+Probe = Callable[[], Awaitable[str]]
+"""Returns what it found, or raises."""
+
+_OLDEST_PGVECTOR = (0, 8)  # The first with iterative index scans.
+_MOST_SKEW_SECONDS = 30
+_QUESTION = "When does the lease end?"
+_PASSAGES = ("The lease ends in March.", "Otters eat fish and crabs.")
+
+
+class _Unsafe(Ailing):
+    """It works, so the checks that follow can still be made."""
+
+
+async def diagnose(settings: Settings) -> list[Check]:
+    """Each chain's checks run in order, and stop at the first failure: the rest would only repeat it."""
+    embedding = _Embedding(settings)
+    chains: list[dict[str, Probe]] = [
+        {
+            "postgres": partial(_postgres, settings),
+            "pgvector": partial(_pgvector, settings),
+            "schema": partial(_schema, settings),
+            "clock": partial(_clock, settings),
+            **({"erasure": partial(_erasure, settings)} if settings.erasure_database_url else {}),
+        },
+        {"opensearch": partial(_opensearch, settings), "query insights": partial(_query_insights, settings)},
+        {"keys": partial(_keys, settings)},
+        *checkpoints.probes(settings),
+        {"embedder": embedding.probe},
+        {"reranker": partial(_reranker, settings)},
+        {"wording": partial(_wording, settings)} if settings.wording_file else {},
+    ]
+    async with model_checks(settings) as models:
+        checks = [check for chain in await asyncio.gather(*map(_run, chains + models)) for check in chain]
+    passed = {check.name for check in checks if check.ok}
+    if {"schema", "keys"} <= passed:
+        checks += await _health(settings, embedding.name)
+    if settings.model_url:
+        checks += differences(settings, await _corpora(settings) if "schema" in passed else [])
+    return checks
+
+
+async def _corpora(settings: Settings) -> list[catalog.Corpus]:
+    async with _database(settings).session() as connection:
+        return [corpus for corpus in await catalog.every(connection) if not corpus.deleted]
+
+
+async def _health(settings: Settings, embedder: str) -> list[Check]:
+    try:
+        published = await asyncio.to_thread(checkpoints.published, settings, Keyring(settings.key_file, 0))
+        client = parts.opensearch(settings)
+    except InvalidArgument:  # The check of the bucket, or of OpenSearch, has said so.
+        return []
+    try:
+        health = Health(_database(settings), published, Lexical(client), embedder, counts_chunks=True)
+        return list((await health.report()).checks)
+    finally:
+        await client.close()
+
+
+async def _run(chain: dict[str, Probe]) -> list[Check]:
+    checks = []
+    for name, probe in chain.items():
+        try:
+            checks.append(Check(name=name, ok=True, detail=await probe()))
+        except Ailing as ailing:
+            checks.append(Check(name=name, detail=ailing.detail, remedy=ailing.remedy))
+            if not isinstance(ailing, _Unsafe):
+                break
+        except LeafscarError as error:
+            return [*checks, failed(name, error)]
+    return checks
+
+
+def _database(settings: Settings) -> Database:
+    return Database(reveal(settings.database_url), 2, keeps_sessions=settings.database_keeps_sessions)
+
+
+async def _postgres(settings: Settings) -> str:
+    remedy = "Check LEAFSCAR_DATABASE_URL, and that the server is running (locally: `leafscar up`)."
+    try:
+        async with _database(settings).session() as connection, _database(settings).session() as other:
+            ours, again, theirs = [
+                await value(c, "SELECT pg_backend_pid()") for c in (connection, connection, other)
+            ]
+            [(version, fsync)] = await rows(
+                connection, "SELECT current_setting('server_version'), current_setting('fsync')"
+            )
+            standby = await value(connection, "SELECT pg_is_in_recovery()")
+    except Unavailable as error:
+        raise Ailing(str(error), remedy) from None
+    except psycopg.ProgrammingError:  # Its message quotes the URL, password and all.
+        raise Ailing("The URL cannot be read.", remedy) from None
+    if settings.database_keeps_sessions and not ours == again != theirs:
+        raise Ailing(
+            "A pooler shares its sessions between clients.", "Unset LEAFSCAR_DATABASE_KEEPS_SESSIONS."
+        )
+    await _database(settings).check_durable()
+    if standby:
+        raise Ailing("It is a standby, which takes no writes.", "Point LEAFSCAR_DATABASE_URL at the primary.")
+    if fsync != "on":
+        raise _Unsafe("fsync is off, so a power cut can lose acknowledged events.", "Set fsync = on.")
+    return f"PostgreSQL {version}" + ", behind a pooler" * connection.shares_sessions
+
+
+async def _pgvector(settings: Settings) -> str:
+    query = "SELECT coalesce(installed_version, default_version) FROM pg_available_extensions WHERE name = 'vector'"
+    async with _database(settings).session() as connection:
+        version = await value(connection, query)
+    if not version or tuple(map(int, version.split(".")[:2])) < _OLDEST_PGVECTOR:
+        found = f"It is version {version}." if version else "The server does not have it."
+        raise Ailing(
+            found, "Install pgvector 0.8 or later, then run ALTER EXTENSION vector UPDATE if it was in use."
+        )
+    return f"pgvector {version}"
+
+
+async def _schema(settings: Settings) -> str:
+    await check_schema(_database(settings))
+    return "It is up to date."
+
+
+async def _clock(settings: Settings) -> str:
+    async with _database(settings).session() as connection:
+        skew = abs((await value(connection, "SELECT clock_timestamp()")).timestamp() - time.time())
+    if skew > _MOST_SKEW_SECONDS:
+        found = f"It is {skew:,.0f} s from that of Postgres, and events are stamped by it."
+        raise Ailing(found, "Keep both machines' clocks with NTP.")
+    return "It agrees with that of Postgres."
+
+
+async def _erasure(settings: Settings) -> str:
+    remedy = "Set LEAFSCAR_ERASURE_DATABASE_URL to the same database, with a role in leafscar_erase."
+    query = "SELECT has_table_privilege(to_regclass('passages'), 'DELETE')"
+    try:
+        async with Database(reveal(settings.erasure_database_url), 2).session() as connection:
+            may_erase = await value(connection, query)
+    except Unavailable as error:
+        raise Ailing(str(error), remedy) from None
+    except psycopg.ProgrammingError:  # Its message quotes the URL, password and all.
+        raise Ailing("The URL cannot be read.", remedy) from None
+    if not may_erase:
+        raise Ailing("Its role cannot delete passages.", remedy)
+    return "Its role may erase."
+
+
+async def _wording(settings: Settings) -> str:
+    parts.wording_of(settings)
+    return str(settings.wording_file)
+
+
+async def _opensearch(settings: Settings) -> str:
+    client = parts.opensearch(settings)
+    try:
+        version, health = (
+            (await client.info())["version"]["number"],
+            (await client.cluster.health())["status"],
+        )
+    except (opensearch_errors.AuthenticationException, opensearch_errors.AuthorizationException):
+        raise Ailing("It refused the credentials.", CHECK_CREDENTIALS) from None
+    except (opensearch_errors.OpenSearchException, KeyError, TypeError) as error:
+        if any(isinstance(cause, ssl.SSLError) for cause in error.args):
+            raise Ailing("Its certificate is not trusted.", "Set LEAFSCAR_OPENSEARCH_CA_FILE.") from None
+        remedy = "Check LEAFSCAR_OPENSEARCH_URL, and that the server is running (locally: `leafscar up`)."
+        raise Ailing(f"No OpenSearch answers ({type(error).__name__}).", remedy) from None
+    finally:
+        await client.close()
+    if health == "red":
+        raise Ailing(
+            "Its health is red: a shard is missing.", "Bring its nodes back, or run `leafscar rebuild`."
+        )
+    return f"OpenSearch {version}, {health}"
+
+
+async def _query_insights(settings: Settings) -> str:
+    client = parts.opensearch(settings)
+    try:
+        switched_on = await Lexical(client).query_insights()
+    except Refused:
+        raise Ailing(
+            "OpenSearch does not show whether it keeps queries.",
+            "Give the service's user cluster:monitor/state, as deploy/opensearch/role.json does.",
+        ) from None
+    finally:
+        await client.close()
+    if switched_on:
+        raise Ailing(
+            "OpenSearch keeps the text of queries in top_queries-*, where no erasure reaches.",
+            f"In _cluster/settings, set {', '.join(switched_on)} to false, or add leafscar-* to "
+            f"{INSIGHTS}.excluded_indices. Then delete top_queries-*.",
+        )
+    return "It keeps none of the service's queries."
+
+
+async def _keys(settings: Settings) -> str:
+    return Keyring(settings.key_file).signer.verifier_key
+
+
+@dataclass
+class _Embedding:
+    settings: Settings
+    name: str = ""
+    """The embedder's, once it has loaded."""
+
+    async def probe(self) -> str:
+        embedder = await asyncio.to_thread(parts.embedder, self.settings)
+        self.name = embedder.name
+        try:
+            query, passages = await embedder.embed_query(_QUESTION), await embedder.embed_passages(_PASSAGES)
+        finally:
+            await embedder.close()
+        _check_order(
+            [float((windows @ query).max()) for windows in passages], "LEAFSCAR_EMBEDDER and its prefixes"
+        )
+        return f"{embedder.name}, {len(query)} dimensions"
+
+
+async def _reranker(settings: Settings) -> str:
+    if (reranker := await asyncio.to_thread(parts.reranker, settings)) is None:
+        return "None is set. LEAFSCAR_RERANKER adds one."
+    try:
+        _check_order(await reranker.score(_QUESTION, _PASSAGES), "LEAFSCAR_RERANKER, and how it is served")
+    finally:
+        await reranker.close()
+    return reranker.name
+
+
+def _check_order(scores: list[float], what: str) -> None:
+    if not scores[0] > scores[1]:
+        raise Ailing("It ranks an unrelated sentence above a plain answer.", f"Check {what}.")

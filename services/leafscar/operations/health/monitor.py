@@ -1,0 +1,125 @@
+"""What a replica says of its own state: to an admin, to the health service, and as metrics."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import structlog
+
+from leafscar.doors.grpc.listener import Listener
+from leafscar.errors import Unavailable
+from leafscar.ledger import verifications
+from leafscar.ledger.checkpoints.checkpointer import Checkpointer
+from leafscar.ledger.checkpoints.stamper import Stamper
+from leafscar.ledger.checkpoints.stores import Unpublished
+from leafscar.operations.health.state import LEDGER, PARTS, VERIFICATION, Health, failed
+from leafscar.operations.telemetry import Snapshot, Telemetry
+from leafscar.record.format import NotYet
+from leafscar.search.runs.workers import Workers
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.maintenance_pb2 import Check, GetHealthResponse
+
+_BACKLOGS = """
+    SELECT (SELECT count(*) FROM leases WHERE token IS NULL AND expires <= now()),
+           (SELECT count(*) FROM leases WHERE token IS NOT NULL),
+           (SELECT count(*) FROM outbox),
+           (SELECT coalesce(extract(epoch FROM now() - min(queued)), 0)::float8 FROM outbox),
+           (SELECT coalesce(max(position) + 1, 0) FROM log),
+           (SELECT coalesce(max(c.version - coalesce(i.version, 0)), 0)
+            FROM corpora c LEFT JOIN search_indexes i ON i.corpus = c.id)"""
+_TOTALS = """
+    SELECT policy, name, value FROM totals UNION ALL
+    SELECT policy, CASE WHEN relevant THEN 'prunes_judged_wrong' ELSE 'prunes_judged_right' END, count(*)
+    FROM verdicts JOIN runs ON runs.name = run GROUP BY policy, relevant"""
+_LATE_SECONDS = 300
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Watch:
+    health: Health
+    checkpointer: Checkpointer
+    workers: Workers
+    telemetry: Telemetry
+    stamper: Stamper
+    patrolled: float
+    """The seconds between passes of the background verification. 0 if there is none."""
+    _verified: Event = field(default_factory=Event)
+    _since: float = field(default_factory=time.time)
+    _failing: frozenset[str] = frozenset()
+
+    async def report(self) -> GetHealthResponse:
+        report = await self.health.report()
+        said = {check.remedy for check in report.checks}
+        report.checks.extend(check for check in self.own_troubles() if check.remedy not in said)
+        return report
+
+    def own_troubles(self) -> list[Check]:
+        """What only a replica that is running can know."""
+        troubles = {
+            "No checkpoint can be made": self.checkpointer.stuck,
+            "No time stamp can be had": self.stamper.stuck,
+        }
+        checks = [failed(LEDGER, trouble, about) for about, trouble in troubles.items() if trouble]
+        for check in checks:
+            check.remedy = check.remedy or "Run `leafscar audit verify`."
+        if (
+            self.patrolled
+            and min(self._unverified_seconds, time.time() - self._since) > self.patrolled + _LATE_SECONDS
+        ):
+            late = f"No pass has ended for {self._unverified_seconds:,.0f} s."
+            checks.append(
+                Check(name=VERIFICATION, detail=late, remedy="Look for `patrol` in the replicas' logs.")
+            )
+        return checks
+
+    @property
+    def _unverified_seconds(self) -> float:
+        return max(time.time() - (self._verified.time.seconds or self._since), 0)
+
+    async def examine(self, listener: Listener) -> None:
+        """One corpus's trouble leaves the replica ready, or it would take all the others with it."""
+        try:
+            failing = {check.name for check in (await self.report()).checks if not check.ok}
+        except Unavailable:
+            failing = set(PARTS)
+        for part in PARTS:
+            await listener.set_health(part, part not in failing)
+        for part in failing - self._failing:
+            log.warning("a health check fails; `leafscar doctor` has the remedy", check=part)
+        self._failing = frozenset(failing)
+
+    async def observe(self, listener: Listener) -> None:
+        database = self.health.database
+        try:
+            [(queued, running, unsealed, waited, sealed, index_lag)] = await database.rows(_BACKLOGS)
+            totals = {(policy, name): value for policy, name, value in await database.rows(_TOTALS)}
+            with suppress(NotYet):
+                async with database.connection() as connection:
+                    self._verified = await verifications.last(self.health.published.keys, connection)
+        except Unavailable:
+            await listener.set_ready(False)
+            raise
+        await listener.set_ready(self.checkpointer.may_serve)
+        snapshot = Snapshot(
+            totals=totals,
+            queued=queued,
+            running=running,
+            active_here=self.workers.busy,
+            unsealed=unsealed,
+            unsealed_seconds=waited,
+            uncheckpointed=max(sealed - self.checkpointer.signed_size, 0),
+            index_lag=index_lag,
+            halted=bool(self.checkpointer.halted),
+            failing_checks=len(self._failing),
+            unpublished=isinstance(self.checkpointer.stuck, Unpublished),
+            unstamped=bool(self.stamper.stuck),
+            verifications=self._verified.seq,
+            verification_failed=bool(self._verified.ledger_verified.failed_seq),
+            verification_late_seconds=max(self._unverified_seconds - self.patrolled, 0)
+            if self.patrolled
+            else 0,
+            unverified=max(sealed - self._verified.ledger_verified.checked_to, 0) if self.patrolled else 0,
+        )
+        self.telemetry.observe(snapshot)

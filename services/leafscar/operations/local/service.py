@@ -1,0 +1,91 @@
+"""`leafscar serve` in the background."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from leafscar.operations.local.daemon import LOOPBACK, Daemon
+
+_HTTP_LISTEN = "LEAFSCAR_HTTP_LISTEN"
+
+
+class Service(Daemon):
+    """`settings` are `LEAFSCAR_*` variables, which are laid over the caller's environment."""
+
+    title = "The service"
+    start_timeout = 600.0  # Its first start downloads the embedding model.
+
+    def __init__(self, folder: Path, settings: dict[str, str] | None = None) -> None:
+        super().__init__(folder)
+        self._settings = settings or {}
+        self._settings_file = self.folder / "settings.json"
+
+    @property
+    def address(self) -> str:
+        return f"{LOOPBACK}:{self._port()}"
+
+    @property
+    def metrics_url(self) -> str:
+        return f"http://{LOOPBACK}:{self._port('metrics-port')}/metrics"
+
+    @property
+    def http_url(self) -> str | None:
+        settings = self.started_with
+        address = settings.get(
+            _HTTP_LISTEN, f"{LOOPBACK}:{self._port('http-port')}" * bool(self._port("http-port"))
+        )
+        return (settings.get("LEAFSCAR_HTTP_URL", "").rstrip("/") or f"http://{address}") if address else None
+
+    @property
+    def started_with(self) -> dict[str, str]:
+        try:
+            return dict(json.loads(self._settings_file.read_text()))
+        except (FileNotFoundError, ValueError):
+            return {}
+
+    @property
+    def is_as_asked(self) -> bool:
+        """It is running, with these settings."""
+        return self.usable and self._settings.items() <= self.started_with.items()
+
+    def launch(self) -> None:
+        if not self.is_as_asked:
+            self.stop()  # For one, OpenSearch may have come back on another port.
+        super().launch()
+
+    def stop(self) -> None:
+        super().stop()
+        if self._settings_file.exists():
+            self._settings_file.unlink()  # It may hold API keys.
+
+    @property
+    def _marker(self) -> str:
+        return f"-X{self.tag}"  # Python ignores an -X option that it does not know.
+
+    def _launch(self) -> None:
+        listen = {
+            "LEAFSCAR_LISTEN": f"{LOOPBACK}:{self._claim_port()}",
+            "LEAFSCAR_METRICS_LISTEN": f"{LOOPBACK}:{self._claim_port('metrics-port')}",
+        }
+        self._settings_file.touch(mode=0o600)
+        self._settings_file.write_text(json.dumps(self._settings))
+        # It keeps the caller's folder, for relative paths in settings; -P keeps that out of `sys.path`.
+        command = [sys.executable, self._marker, "-P", "-m", "leafscar.cli", "serve"]
+        usual = {_HTTP_LISTEN: f"{LOOPBACK}:{self._claim_port('http-port')}"}
+        self._spawn(command, {**usual, **os.environ, **self._settings, **listen}, Path.cwd(), {})
+
+    def _ready(self) -> bool:
+        """Also if it has halted, for it must be up to be recovered."""
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+        with grpc.insecure_channel(self.address, options) as channel:
+            try:
+                reply = health_pb2_grpc.HealthStub(channel).Check(
+                    health_pb2.HealthCheckRequest(service="liveness"), timeout=5
+                )
+            except grpc.RpcError:
+                return False
+        return bool(reply.status == health_pb2.HealthCheckResponse.SERVING) and self._listens()

@@ -1,0 +1,109 @@
+"""Makes again the deletions and the changes of readers that came after a backup."""
+
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from leafscar.corpus.catalog import Corpus
+from leafscar.governance.retention import holds
+from leafscar.ledger.checkpoints import restrictions
+from leafscar.ledger.checkpoints.published import Published
+from leafscar.ledger.checkpoints.restrictions import Restriction
+from leafscar.ledger.postgres.database import rows
+from leafscar.ledger.store import Ledger
+from leafscar.ledger.writer import Author
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.maintenance_pb2 import LostChange
+from leafscar.v1.service_facts_pb2 import DocumentDeleted, DocumentOutdated, DocumentRestricted
+
+NOBODY = "erased-"
+"""With an erasure's id, the only reader of what a hold kept that erasure from taking again."""
+
+_PAGE = 1000
+_DOCUMENTS = """
+    SELECT document_key, max(version), bool_and(deleted) FILTER (WHERE NOT erased), max(readers),
+           bool_and(outdated) FILTER (WHERE NOT erased)
+    FROM versions WHERE corpus = %s AND document_key = ANY (%s) GROUP BY document_key HAVING NOT bool_and(erased)"""
+_UNKNOWN = """SELECT key FROM unnest(%s::text[] COLLATE "C") AS key
+              WHERE NOT EXISTS (SELECT FROM versions WHERE document_key = key)
+              AND NOT EXISTS (SELECT FROM restricted_documents WHERE document_key = key)"""
+
+
+class _Kept(NamedTuple):
+    """A document as the backup has it."""
+
+    key: str
+    version: int
+    deleted: bool
+    readers: Sequence[str]
+    outdated: bool
+
+
+@dataclass
+class LostDocuments:
+    latest: dict[str, Restriction] = field(default_factory=dict)
+    """By document key: its latest version whose readers are known."""
+    deleted: dict[str, int] = field(default_factory=dict)
+    """By document key: the latest version that a deletion ended."""
+    keys: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """By corpus."""
+    highest_version: int = 0
+
+    @classmethod
+    def find(cls, published: Published, epoch: int) -> Self:
+        """It blocks."""
+        lost = cls()
+        for corpus, each in restrictions.since(published, epoch):
+            lost.keys[corpus].add(each.document_key)
+            key, lost.highest_version = each.document_key, max(lost.highest_version, each.version)
+            if each.deleted:
+                lost.deleted[key] = max(lost.deleted.get(key, 0), each.version)
+            elif (
+                each.readers is not None and each.version > lost.latest.get(key, Restriction(key, 0)).version
+            ):
+                lost.latest[key] = each
+        return lost
+
+    async def apply(self, ledger: Ledger, author: Author, corpus: Corpus) -> AsyncIterator[LostChange]:
+        """Run again, it changes nothing more."""
+        keys, made = sorted(self.keys[corpus.id]), Counter[str | None]()
+        for start in range(0, len(keys), _PAGE):
+            async with ledger.database.transaction(corpus.id) as connection:
+                writer = await ledger.writer(connection, corpus.id, author)
+                may_be_held = await holds.any_has_filters(ledger, connection, corpus)
+                page = keys[start : start + _PAGE]
+                restricted = [key for key in page if key in self.latest and self.latest[key].readers]
+                for (key,) in await rows(connection, _UNKNOWN, (restricted,)):
+                    writer.add(Event(document_restricted=DocumentRestricted(document_key=key)))
+                for row in await rows(connection, _DOCUMENTS, (corpus.id, page)):
+                    events = self._events(_Kept(*row), may_be_held=may_be_held)
+                    made.update(writer.add(event).WhichOneof("fact") for event in events)
+                await writer.flush(connection)
+        for fact, what in (
+            ("document_deleted", "Deleted documents"),
+            ("document_restricted", "Changes of readers"),
+            ("document_outdated", "Documents that holds by filter cover until they are ingested again"),
+        ):
+            if made[fact]:
+                yield LostChange(description=f"{what} in {corpus.name}: {made[fact]:,}.", restored=True)
+
+    def _events(self, kept: _Kept, *, may_be_held: bool) -> Iterator[Event]:
+        """A document that was opened to all keeps the backup's readers."""
+        if (later := self.latest.get(kept.key)) and later.version > kept.version:
+            is_closed = any(reader.startswith(NOBODY) for reader in kept.readers)
+            if later.readers and set(later.readers) != set(kept.readers) and not is_closed:
+                yield restriction(kept.key, later.readers)
+            if may_be_held and not kept.outdated:
+                yield Event(document_outdated=DocumentOutdated(document_key=kept.key))
+        if not kept.deleted and self.deleted.get(kept.key, 0) >= kept.version:
+            yield deletion(kept.key)
+
+
+def restriction(key: str, readers: Sequence[str]) -> Event:
+    content = DocumentRestricted.Content(readers=readers)
+    return Event(document_restricted=DocumentRestricted(document_key=key, content=content))
+
+
+def deletion(key: str) -> Event:
+    return Event(document_deleted=DocumentDeleted(document_key=key))

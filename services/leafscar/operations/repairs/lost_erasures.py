@@ -1,0 +1,130 @@
+"""Repeats an erasure that came after a backup, on what it really erased."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import orjson
+
+from leafscar.corpus import erased_texts
+from leafscar.corpus.catalog import Corpus
+from leafscar.governance.retention.erasure import Eraser
+from leafscar.governance.retention.plan import Extent, Order, Subject, Thing
+from leafscar.governance.retention.reach import first_records
+from leafscar.ledger.postgres.database import Connection, int_array, rows
+from leafscar.ledger.store import Ledger
+from leafscar.ledger.writer import Author
+from leafscar.operations.repairs.lost_documents import NOBODY, deletion, restriction
+from leafscar.proof.merkle import leaf_hash
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.maintenance_pb2 import LostChange
+from leafscar.v1.service_facts_pb2 import ErasureApplied
+
+_REASON = "Applied again after a restore from a backup."
+_VERSIONS = "SELECT version, document_key, valid_from FROM versions WHERE version = ANY (%s::int[])"
+_LATEST_READERS = """
+    SELECT document_key, readers FROM versions d WHERE version = ANY (%(going)s::int[]) AND readers <> '{}'
+    AND EXISTS (SELECT FROM versions WHERE document_key = d.document_key AND version <> ALL (%(going)s::int[]))
+    AND NOT EXISTS (SELECT FROM versions WHERE document_key = d.document_key AND version > d.version)"""
+_CURRENT = "SELECT document_key FROM versions WHERE version = ANY (%s::int[]) AND valid_to IS NULL"
+
+
+@dataclass(frozen=True)
+class LostErasure:
+    ledger: Ledger
+    author: Author
+    corpus: Corpus
+    event: Event
+
+    async def repeat(self, eraser: Eraser) -> LostChange | None:
+        """Returns what is left for an admin to do, if anything is.
+
+        The backup may hold what the erasure never met, such as a run that an earlier restore had lost. A hold on
+        that still wins.
+        """
+        first = self.event.erasure_applied
+        async with self.ledger.database.connection() as connection:
+            taken = await self._taken(connection)
+            versions = {each for each in taken if isinstance(each, int)} | await self._same_texts(connection)
+            latest = await rows(connection, _LATEST_READERS, {"going": int_array(versions)})
+        # The latest version says who may read the others. Where it goes, an event must say so in its place.
+        await self._append(restriction(key, readers) for key, readers in latest)
+        keys = [] if first.disposal else filter(None, (first.document_key, *first.document_keys))
+        subjects = [
+            *(Subject(document=key, whole=first.whole_runs) for key in keys),
+            *(Subject(version=each, whole=first.whole_runs, alone=True) for each in sorted(versions)),
+            *(Subject(run=run, whole=True) for run in first.erased_runs if run in taken),
+            *(Subject(run=run) for run in first.redacted_runs if run in taken),
+            *(Subject(note=note) for note in first.notes if note in taken),
+        ]
+        fact = ErasureApplied()
+        fact.CopyFrom(first)
+        fact.content.reason = _REASON
+        # A hold that stands keeps its selectors, whatever else is so.
+        exempt = {each for each in taken if "/retention#" not in str(each)}
+        order = Order(fact, datetime.now(UTC), taken_before=exempt)
+        _, plan = await eraser.preview(self.corpus, order, subjects)
+        await self._close([step.extent for step in plan.steps if step.obstacle.cause])
+        await eraser.erase(self.author, self.corpus, order, subjects)
+        if not plan.obstacle.cause:
+            return None
+        return LostChange(
+            time=self.event.time,
+            description=f"Part of erasure {first.id} in {self.corpus.name} stays: {plan.obstacle.cause}. "
+            "Its documents are closed to all readers. Erase them once the hold ends.",
+        )
+
+    async def _taken(self, connection: Connection) -> set[Thing]:
+        """Those of the things that it names which are the very ones that it took."""
+        first = self.event.erasure_applied
+        named: list[Thing] = [*first.versions, *first.erased_runs, *first.redacted_runs, *first.notes]
+        records = await first_records(connection, self.corpus, named)
+        if hashes := set(first.taken):
+            return {thing for thing, record in records.items() if leaf_hash(record) in hashes}
+        time = self.event.time.ToDatetime(UTC)
+        older = {
+            each for each in records if datetime.fromisoformat(orjson.loads(records[each])["time"]) <= time
+        }
+        return older - await self._strangers(connection, [each for each in older if isinstance(each, int)])
+
+    async def _strangers(self, connection: Connection, versions: Collection[int]) -> set[int]:
+        """For an erasure by a release before 0.3.0, which has numbers alone: those that cannot be its versions.
+
+        Each whole document that it took had a version at least. Only what that leaves over can be of other documents.
+        """
+        first = self.event.erasure_applied
+        keys = {first.document_key, *first.document_keys} - {""}
+        found = await rows(connection, _VERSIONS, (int_array(versions),))
+        known = Counter(key for _, key, _ in found)
+        has_others = not first.document_key and len(first.versions) > sum(known[key] or 1 for key in keys)
+        return {n for n, key, seq in found if key not in keys and not (has_others and seq < self.event.seq)}
+
+    async def _same_texts(self, connection: Connection) -> set[int]:
+        """After an earlier restore, the erased text may have been ingested twice, under two numbers."""
+        barred = {(each.document_key, each.text_key) for each in self.event.erasure_applied.barred}
+        query = "SELECT document_key, version FROM versions WHERE document_key = ANY (%s) AND NOT erased"
+        return {
+            version
+            for key, version in await rows(connection, query, ([key for key, _ in barred],))
+            if (key, await erased_texts.text_key_of(connection, self.ledger.keys, self.corpus, version))
+            in barred
+        }
+
+    async def _close(self, staying: Collection[Extent]) -> None:
+        """What a hold keeps from being erased again is at least served to nobody."""
+        nobody = [NOBODY + self.event.erasure_applied.id]
+        keys = sorted({each.document_key for each in staying} - {""})
+        current = await self.ledger.database.rows(
+            _CURRENT, (int_array(version for each in staying for version in each.versions),)
+        )
+        await self._append(
+            [*(restriction(key, nobody) for key in keys), *(deletion(key) for (key,) in current)]
+        )
+
+    async def _append(self, events: Iterable[Event]) -> None:
+        async with self.ledger.database.transaction(self.corpus.id) as connection:
+            writer = await self.ledger.writer(connection, self.corpus.id, self.author)
+            for event in events:
+                writer.add(event)
+            await writer.flush(connection)

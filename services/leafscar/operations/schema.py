@@ -1,0 +1,46 @@
+"""Migrating the schema, and refusing to serve one that this release cannot."""
+
+import os
+
+import alembic.util
+import psycopg
+import sqlalchemy.exc
+
+from leafscar import migrations
+from leafscar.errors import FailedPrecondition, InvalidArgument
+from leafscar.ledger.postgres.database import Database, value
+
+
+def migrate_from_environment() -> None:
+    if not (url := os.environ.get("LEAFSCAR_DATABASE_URL")):
+        raise InvalidArgument(
+            "Set LEAFSCAR_DATABASE_URL to the database, with the role that is to own its schema."
+        )
+    try:
+        migrations.migrate(url)
+    except sqlalchemy.exc.DBAPIError as error:
+        cause = "its URL is not valid" if type(error.orig) is psycopg.ProgrammingError else str(error.orig)
+        raise FailedPrecondition(f"The database was not migrated: {cause.strip().splitlines()[0]}") from None
+    except alembic.util.CommandError:
+        raise FailedPrecondition(
+            "The database's schema is newer than this release. Upgrade Leafscar."
+        ) from None
+
+
+async def check_schema(database: Database) -> None:
+    """A newer schema will do if it says so, which is what lets an upgrade roll."""
+    ours, *older = migrations.revisions()
+    async with database.session() as connection:
+        try:
+            found = await value(connection, "SELECT version_num FROM alembic_version")
+        except psycopg.errors.UndefinedTable:
+            found = None
+        except psycopg.errors.InsufficientPrivilege:
+            raise FailedPrecondition("The database role is not a member of leafscar_serve.") from None
+        if found in (None, *older):
+            raise FailedPrecondition("The database's schema is not up to date. Run `leafscar migrate`.")
+        query = "SELECT true FROM compatible_revisions WHERE revision = %s"
+        if found != ours and not await value(connection, query, (ours,)):
+            raise FailedPrecondition(
+                f"The database's schema, {found}, is newer than this release. Upgrade Leafscar."
+            )

@@ -1,0 +1,54 @@
+"""`leafscar serve`."""
+
+import asyncio
+import gc
+import signal
+import sys
+from contextlib import AsyncExitStack
+
+import structlog
+import uvloop
+
+from leafscar.operations import processes
+from leafscar.operations.settings import Settings
+from leafscar.operations.telemetry import logs
+from leafscar.operations.wiring import service
+
+_ANOTHER = "from leafscar.operations.server import serve_beside; serve_beside()"
+
+
+def serve() -> None:
+    """Serves until SIGTERM or SIGINT, and then hands its runs to the other replicas."""
+    _run(processes.with_free_ports(Settings.from_environment()), is_first=True)
+
+
+def serve_beside() -> None:
+    """One of the processes that `serve` starts. It also stops when that one asks it to, or dies."""
+    _run(Settings.from_environment(), is_first=False)
+
+
+def calm_the_collector() -> None:
+    """What was imported stays for good, and a run's garbage is freed by its reference counts."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+def _run(settings: Settings, *, is_first: bool) -> None:
+    logs.configure(settings.log_level, capture_text=settings.capture_text)
+    calm_the_collector()
+    uvloop.run(_serve(settings, is_first))
+
+
+async def _serve(settings: Settings, is_first: bool) -> None:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    async with AsyncExitStack() as outlasting, service(settings) as replica:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, stop.set)
+        if is_first:  # Only now, so that a fault is told once, and a model is downloaded once.
+            await outlasting.enter_async_context(processes.others(settings, _ANOTHER, stop))
+        else:
+            loop.add_reader(sys.stdin, stop.set)
+        structlog.get_logger().info("serving", address=replica.address, policy=replica.starter.default_policy)
+        await stop.wait()
+        if not is_first:
+            loop.remove_reader(sys.stdin)

@@ -1,0 +1,129 @@
+"""What the service tells its telemetry."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import structlog
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from leafscar.errors import LeafscarError
+from leafscar.harness.state import Run
+from leafscar.operations.telemetry import spans
+from leafscar.operations.telemetry.export import Exporters
+from leafscar.operations.telemetry.metrics import Metrics, Snapshot
+from leafscar.operations.telemetry.spans import RunSpan, Stage, StageName
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.run_facts_pb2 import RunStarted
+
+log = structlog.get_logger()
+
+
+class Telemetry:
+    """One service's traces and metrics. It sets no global, so a process can hold several.
+
+    With `capture_text`, spans also hold the query and each tool call's arguments.
+    """
+
+    def __init__(self, *, metrics_listen: str | None = None, capture_text: bool = False) -> None:
+        self._capture_text = capture_text
+        self._exporters = Exporters(metrics_listen)
+        self._tracer = self._exporters.traces.get_tracer("leafscar")
+        self._metrics = Metrics(self._exporters.metrics.get_meter("leafscar"))
+
+    def start_run(
+        self, name: str, started: RunStarted, *, traceparent: str = "", resumes: Event | None = None
+    ) -> RunSpan:
+        """Continues the caller's `traceparent` or, given the run's first event in `resumes`, its trace."""
+        attributes = {
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.agent.name": started.policy,
+            "gen_ai.conversation.id": name,
+            "gen_ai.data_source.id": started.corpus,
+        }
+        if self._capture_text:
+            attributes["leafscar.query"] = started.content.query
+        if resumes:  # The record does not keep the decision to sample. A run that changes hands is worth it.
+            traceparent = f"00-{resumes.trace_id}-{resumes.run_started.span_id}-01"
+        parent = TraceContextTextMapPropagator().extract({"traceparent": traceparent}, Context())
+        earlier = trace.get_current_span(parent).get_span_context()
+        links = [trace.Link(earlier)] if resumes and earlier.is_valid else []
+        title = f"invoke_agent {started.policy}"
+        return RunSpan(self._tracer.start_span(title, parent, attributes=attributes, links=links))
+
+    @contextmanager
+    def stage(
+        self, stage: StageName, name: str = "", *, chat: bool = False, call_id: str = "", text: str = ""
+    ) -> Iterator[Stage]:
+        """Times a stage and, in a run whose trace is collected, gives it a span. A commit gets none."""
+        began = time.perf_counter()
+        try:
+            if stage == "commit" or not trace.get_current_span().is_recording():
+                yield Stage(trace.INVALID_SPAN)
+                return
+            title, kind, attributes = spans.describe(stage, name, chat=chat, call_id=call_id)
+            if text and self._capture_text:
+                attributes["gen_ai.tool.call.arguments"] = text
+            with self._span(title, kind, attributes) as span:
+                yield Stage(span)
+        finally:
+            if self._exporters.metrics_are_read:
+                label = name if stage == "retrieval" else stage
+                self._metrics.stage_duration.record(time.perf_counter() - began, {"stage": label})
+
+    @contextmanager
+    def request(self, method: str) -> Iterator[None]:
+        """Times an RPC's handler. `method` must be one of the service's own, for it becomes a label."""
+        began, status = time.perf_counter(), "INTERNAL"
+        try:
+            yield
+            status = "OK"
+        except LeafscarError as error:
+            status = error.status
+            raise
+        except (asyncio.CancelledError, GeneratorExit):
+            status = "CANCELLED"
+            raise
+        finally:
+            labels = {"rpc.method": method.lstrip("/"), "rpc.response.status_code": status}
+            self._metrics.rpc_duration.record(time.perf_counter() - began, labels)
+
+    def committed(self, run: Run, events: Sequence[Event]) -> None:
+        """`run` is the state after `events`."""
+        if self._exporters.metrics_are_read:
+            self._metrics.count(run.started, events)
+        if (span := trace.get_current_span()).is_recording():
+            spans.note_prunes(span, events)
+        if run.end and events:
+            seconds = (run.end.time.ToMicroseconds() - run.start.time.ToMicroseconds()) / 1e6
+            self._metrics.run_duration.record(max(seconds, 0), {"policy": run.started.policy})
+            state = str(run.end.WhichOneof("fact")).removeprefix("run_")
+            log.info("a run ended", run=run.name, state=state, policy=run.started.policy, seconds=seconds)
+            if suspects := [suspect.chunk for suspect in run.end.run_completed.suspects]:
+                log.info("suspect prunes", run=run.name, policy=run.started.policy, chunks=suspects)
+
+    def repeated_call(self) -> None:
+        self._metrics.repeated_calls.add(1)
+
+    def refused(self, method: str) -> None:
+        self._metrics.refusals.add(1, {"method": method})
+
+    def observe(self, snapshot: Snapshot) -> None:
+        self._metrics.observe(snapshot)
+
+    def close(self) -> None:
+        self._exporters.close()
+
+    @contextmanager
+    def _span(self, title: str, kind: trace.SpanKind, attributes: dict[str, str]) -> Iterator[trace.Span]:
+        with self._tracer.start_as_current_span(
+            title, kind=kind, attributes=attributes, record_exception=False, set_status_on_exception=False
+        ) as span:
+            try:
+                yield span
+            except Exception as error:
+                spans.fail(span, type(error).__name__)
+                raise

@@ -1,0 +1,1 @@
+"""Searching: the runs, the policies that decide their turns, the tools' retrieval, and the models behind both."""

@@ -1,0 +1,56 @@
+"""Regular expressions: a trigram index narrows by the literals that a match needs, and RE2 decides."""
+
+import asyncio
+import re
+from collections.abc import Container, Sequence
+
+from leafscar.corpus.scope import Scope
+from leafscar.harness.tools import GREP_HITS, Candidate, Found
+from leafscar.harness.view import passage_text
+from leafscar.ledger.postgres.database import Database
+from leafscar.ledger.store import Ledger
+from leafscar.search.retrieval.passages import permitted
+from leafscar.search.retrieval.patterns import Pattern
+from leafscar.v1.common_pb2 import DEGRADATION_GREP_CUT_SHORT, Chunk
+
+_PAGE = 200
+_WANTED = 2 * GREP_HITS  # Headroom for what an earlier call of the turn prunes.
+_POSSIBLE = """
+    SELECT array_agg(version || '_' || chunk ORDER BY version, chunk)
+    FROM versions d JOIN chunks USING (version) WHERE {visible}"""
+
+
+async def grep(
+    ledger: Ledger, scope: Scope, pattern: Pattern, excluded: Container[str], seconds: float
+) -> Found:
+    matches: list[Candidate] = []
+    try:
+        async with asyncio.timeout(seconds):
+            possible = [
+                id_ for id_ in await _possible(ledger.database, scope, pattern) if id_ not in excluded
+            ]
+            for start in range(0, len(possible), _PAGE):
+                chunks = await permitted(ledger, scope, possible[start : start + _PAGE])
+                matches += await asyncio.to_thread(_matching, pattern, chunks)
+                if len(matches) >= _WANTED:
+                    break
+    except TimeoutError:
+        return Found(matches, degradations=[DEGRADATION_GREP_CUT_SHORT] if len(matches) < GREP_HITS else [])
+    return Found(matches[:_WANTED])
+
+
+async def _possible(database: Database, scope: Scope, pattern: Pattern) -> list[str]:
+    likes = {
+        f"like{n}": ["%" + re.sub(r"[%_\\]", r"\\\g<0>", text) + "%" for text in alternatives]
+        for n, alternatives in enumerate(pattern.required)
+    }
+    clauses = "".join(f" AND folded LIKE ANY (%({name})s::text[])" for name in likes)
+    query, parameters = scope.statement(_POSSIBLE + clauses, **likes)
+    async with database.share(scope.corpus.id), database.connection() as connection:
+        # Planned afresh, because the right plan depends on the literals.
+        [(chunk_ids,)] = await (await connection.execute(query, parameters, prepare=False)).fetchall()
+    return chunk_ids or []
+
+
+def _matching(pattern: Pattern, chunks: Sequence[Chunk]) -> list[Candidate]:
+    return [Candidate(chunk) for chunk in chunks if pattern.search(passage_text(chunk.passage))]

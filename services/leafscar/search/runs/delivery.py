@@ -1,0 +1,93 @@
+"""Gives a caller a run's events and results, after checking afresh that they may have them."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from functools import reduce
+
+from leafscar.audit.descriptions import describe
+from leafscar.errors import RunCancelled, RunFailed
+from leafscar.governance.access.permissions import Caller, Permissions
+from leafscar.harness.fold import apply, fold
+from leafscar.harness.state import Run
+from leafscar.ledger.store import Ledger
+from leafscar.record.format import chunks_of
+from leafscar.search.runs.workers import Workers
+from leafscar.v1 import search_pb2
+from leafscar.v1.events_pb2 import Event
+
+_POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Delivery:
+    ledger: Ledger
+    permissions: Permissions
+    workers: Workers
+
+    async def get(self, caller: Caller, name: str) -> search_pb2.Run:
+        return await self.summarise(caller, fold(await self.ledger.read_history(name)))
+
+    async def summarise(self, caller: Caller, run: Run) -> search_pb2.Run:
+        await self._check_rollouts(caller, run)
+        return await describe(self.ledger, run, self.permissions.run_check(caller, run, _returned(run)))
+
+    async def check(self, caller: Caller, run: Run) -> None:
+        await self.permissions.check_run(caller, run, _returned(run))
+        await self._check_rollouts(caller, run)
+
+    async def follow(
+        self, caller: Caller, name: str, after_seq: int = 0, *, results_only: bool = False
+    ) -> AsyncIterator[Event | search_pb2.Run]:
+        """The events after a cursor, as they commit, and then the finished run."""
+        journal = self.workers.journal_of(name)
+        if journal and journal.events and not journal.run.started.fork.run:
+            events = list(journal.events)
+        else:
+            events = await self.ledger.read_history(name)
+        run, events = fold(events), [event for event in events if event.stream == name]
+        while True:
+            seq = events[-1].seq
+            wanted = [
+                event for event in events if (event.seq == 1 if results_only else event.seq > after_seq)
+            ]
+            # Until it is shown something, a run holds nothing that did not come from the caller's query.
+            if wanted and (run.seen or run.end):
+                await self.check(caller, run)
+            for event in wanted:
+                yield event
+            if run.end:
+                break
+            if journal is None or (journal.closed and len(journal.events) <= seq):
+                journal = self.workers.journal_of(name)
+            if journal and results_only:
+                await journal.until_over()
+            events = (await journal.after(seq) if journal else []) or await self._poll(name, seq)
+            run = journal.run if journal and journal.run.end is events[-1] else reduce(apply, events, run)
+        yield await (describe(self.ledger, run) if wanted else self.summarise(caller, run))
+        raise_unless_completed(run)
+
+    async def _check_rollouts(self, caller: Caller, run: Run) -> None:
+        """A fused answer has its rollouts' justifications, which may quote anything that those were shown."""
+        for rollout in run.started.rollouts if run.end else ():
+            await self.permissions.check_run(caller, fold(await self.ledger.read_history(rollout)))
+
+    async def _poll(self, name: str, seq: int) -> list[Event]:
+        """For a run that another replica drives. LISTEN would not pass through a connection pooler."""
+        while True:
+            async with self.ledger.database.connection() as connection:
+                if events := await self.ledger.events(connection, name, after=seq):
+                    return events
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+def _returned(run: Run) -> list[str]:
+    return [chunk.id for chunk in chunks_of(run.end)] if run.end else []
+
+
+def raise_unless_completed(run: Run) -> None:
+    if run.end and run.end.HasField("run_failed"):
+        cause = run.end.run_failed.content.message or "Text that it showed has been erased."
+        raise RunFailed(f"{run.name} failed. {cause}", run=run.name)
+    if run.end and run.end.HasField("run_cancelled"):
+        raise RunCancelled(f"{run.name} was cancelled.", run=run.name)

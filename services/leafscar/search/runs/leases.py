@@ -1,0 +1,70 @@
+"""The queue that all replicas share. A lease only decides who tries: the primary key of `events` is the fence."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from leafscar.ledger.postgres.database import Database, DatabaseUnavailable, Statement
+from leafscar.record.format import short_id
+from leafscar.search.runs.limits import Limits
+
+_CLAIM = """
+    UPDATE leases SET token = %(token)s || run, expires = now() + make_interval(secs => %(seconds)s)
+    FROM (SELECT run AS taken, token AS before FROM leases WHERE expires <= now() AND run <> ALL (%(but)s)
+          ORDER BY expires LIMIT %(most)s FOR UPDATE SKIP LOCKED) due
+    WHERE run = taken RETURNING run, token, before IS NOT NULL"""
+_RENEW = """
+    WITH renewed AS (
+        UPDATE leases SET expires = now() + make_interval(secs => %(seconds)s)
+        WHERE run IN (SELECT run FROM leases WHERE token = ANY (%(tokens)s) FOR UPDATE SKIP LOCKED))
+    SELECT token FROM leases WHERE token = ANY (%(tokens)s)"""
+_TAKE = "UPDATE leases SET token = %s, expires = now() + make_interval(secs => %s) WHERE run = %s"
+_RELEASE = (
+    "UPDATE leases SET token = NULL, expires = now() + make_interval(secs => %s) WHERE token = ANY (%s)"
+)
+
+
+class Claimed(NamedTuple):
+    run: str
+    token: str
+    takeover: bool
+    """Another worker's lease on it had run out."""
+
+
+@dataclass
+class Leases:
+    database: Database
+    limits: Limits
+
+    def admit(self, run: str, actor: str, token: str | None) -> Statement:
+        """Leases a new run or, with no token, queues it."""
+        limits = self.limits
+        seconds = limits.lease_seconds if token else 0
+        row = run, actor, token, seconds, limits.max_runs_per_caller, limits.max_queued
+        return "SELECT admit_run(%s, %s, %s, %s, %s, %s)", row
+
+    def take(self, run: str, token: str) -> Statement:
+        return _TAKE, (token, self.limits.lease_seconds, run)
+
+    async def claim(self, most: int, but: Collection[str]) -> list[Claimed]:
+        parameters = {
+            "token": short_id(),
+            "seconds": self.limits.lease_seconds,
+            "but": list(but),
+            "most": most,
+        }
+        return list(map(Claimed._make, await self.database.rows(_CLAIM, parameters)))
+
+    async def renew(self, tokens: Collection[str]) -> set[str]:
+        """Returns those that are still ours."""
+        parameters = {"tokens": list(tokens), "seconds": self.limits.lease_seconds}
+        return {token for (token,) in await self.database.rows(_RENEW, parameters)}
+
+    async def release(self, tokens: Collection[str], for_seconds: float = 0) -> None:
+        """Any worker may claim those runs, after that long."""
+        with suppress(DatabaseUnavailable):  # Then the leases run out by themselves.
+            await self.database.execute(_RELEASE, (for_seconds, list(tokens)))
+
+    async def end(self, run: str) -> None:
+        await self.database.execute("DELETE FROM leases WHERE run = %s", (run,))

@@ -1,0 +1,241 @@
+"""Commands that begin a run: a search, its rollouts, a run that the caller drives, and a fork."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+from google.protobuf.message import Message
+
+from leafscar.corpus.catalog import Corpus, version_at
+from leafscar.corpus.filters import check_filters
+from leafscar.corpus.scope import Scope
+from leafscar.errors import Erased, FailedPrecondition, InvalidArgument
+from leafscar.governance.access.permissions import Caller, Permissions
+from leafscar.governance.access.reading import Reader
+from leafscar.harness import render2, steps
+from leafscar.harness.fold import fold
+from leafscar.harness.prompts import Renderer, at_each_prompt
+from leafscar.harness.wording import without_prompt
+from leafscar.ledger.postgres.database import Statement
+from leafscar.ledger.releases import CODE_VERSION
+from leafscar.ledger.store import Ledger, check_same, requested
+from leafscar.ledger.writer import Author, Writer
+from leafscar.record.format import short_id
+from leafscar.search.policies.base import Plan, Policy
+from leafscar.search.policies.chat import ChatPolicy
+from leafscar.search.runs.driver import EXTERNAL
+from leafscar.search.runs.journal import Fenced, Journals
+from leafscar.search.runs.limits import Limits
+from leafscar.search.runs.workers import Workers
+from leafscar.v1 import run_facts_pb2 as facts
+from leafscar.v1.common_pb2 import CUT_SHORT_COST
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.search_pb2 import ForkRunRequest, SearchRequest
+
+_SET_UP_BY = {"context-1": "LEAFSCAR_MODEL_URL", "chat": "LEAFSCAR_CHAT_URL and LEAFSCAR_CHAT_MODEL"}
+
+
+@dataclass(frozen=True)
+class Starter:
+    journals: Journals
+    workers: Workers
+    permissions: Permissions
+    policies: Mapping[str, Policy | Plan]
+    limits: Limits
+    reranker: str
+    expect: Callable[[Corpus, str], Awaitable[None]]
+    """Lets retrieval get ready for a query."""
+    wording: facts.Wording
+    default_policy: str
+    _searched: dict[str, Corpus] = field(default_factory=dict, init=False)
+    """By what requests called them, as they were at their last search here."""
+
+    @property
+    def _ledger(self) -> Ledger:
+        return self.journals.ledger
+
+    async def foresee(self, request: Message) -> None:
+        """A policy with no model begins by searching for the query itself, so work on that can begin at the gate."""
+        if isinstance(request, SearchRequest) and (corpus := self._searched.get(request.corpus)):
+            policy = self.policies.get(request.policy or self.default_policy)
+            if policy and not policy.model:
+                await self.expect(corpus, request.query)
+
+    async def search(
+        self, author: Author, caller: Caller, corpus: Corpus, request: SearchRequest, *, with_deleted: bool
+    ) -> str:
+        name = request.policy or self.default_policy
+        if name in _SET_UP_BY and name not in self.policies:
+            raise FailedPrecondition(
+                f"The policy {name} is not set up. Start the service with {_SET_UP_BY[name]}."
+            )
+        if (policy := self.policies.get(name)) is None:
+            raise InvalidArgument(f"There is no policy {name[:40]!r}. Use {', '.join(self.policies)}.")
+        started = await self._started(caller, corpus, request, with_deleted=with_deleted)
+        self._searched[request.corpus] = corpus
+        started.policy, started.model, started.prompt_format = name, policy.model, policy.prompt_format
+        if policy.model or policy.prompt_format != facts.PROMPT_FORMAT_STATE:
+            started.content.wording.CopyFrom(self.wording)
+        if isinstance(policy, ChatPolicy):
+            policy.describe(started)
+        if request.rollouts > 1:
+            started.rollouts.extend(f"runs/{short_id()}" for _ in range(request.rollouts))
+        if started.budget.max_tokens and policy.model:
+            _check_affordable(started)
+        return await self._start(author, started)
+
+    async def earlier(self, author: Author) -> str:
+        """The run that this request has started already, if it has."""
+        if author.request:
+            async with self._ledger.database.connection() as connection:
+                for first in await self._ledger.events(connection, f"runs/{author.request.key}", limit=1):
+                    check_same(first.request, author.request)
+                    return first.stream
+        return ""
+
+    async def open(
+        self, author: Author, caller: Caller, corpus: Corpus, request: SearchRequest, *, with_deleted: bool
+    ) -> str:
+        started = await self._started(caller, corpus, request, with_deleted=with_deleted)
+        started.policy, started.prompt_format = EXTERNAL, facts.PROMPT_FORMAT_STATE
+        return await self._start(author, started)
+
+    async def fork(
+        self,
+        author: Author,
+        caller: Caller,
+        corpus: Corpus,
+        parent: str,
+        request: ForkRunRequest,
+        *,
+        with_deleted: bool,
+    ) -> str:
+        history = await self._ledger.read_history(parent)
+        whole = fold(history)
+        if whole.erased:
+            raise Erased("Text of this run has been erased, so it cannot be forked.", run=parent)
+        if whole.started.rollouts or whole.started.policy == EXTERNAL:
+            remedy = "Fork one of its rollouts." if whole.started.rollouts else "This one's caller drove it."
+            raise FailedPrecondition(f"Only a run with a policy of its own can be forked. {remedy}")
+        turn = request.turn or _last_prune(history, request.restore) + 1
+        prompts = [event for event, _ in at_each_prompt(history)]
+        if turn > len(prompts):
+            raise InvalidArgument(f"The run has {len(prompts)} turns, so it cannot be forked at turn {turn}.")
+        inherited = history[: history.index(prompts[turn - 1])]
+        before, last = fold(inherited), inherited[-1]
+        if unpruned := [id_ for id_ in request.restore if id_ not in before.pruned]:
+            raise InvalidArgument(f"{unpruned[0][:40]} had not been pruned before turn {turn}.")
+        await self.permissions.check_run(caller, before)
+
+        started = facts.RunStarted()
+        started.CopyFrom(whole.started)
+        started.rollout_of, started.code_version = "", CODE_VERSION
+        if cap := self.limits.budget.max_tokens:  # It may be newer than the run.
+            started.budget.max_tokens = min(started.budget.max_tokens or cap, cap)
+        if not started.HasField("as_of"):
+            started.corpus_version = corpus.version  # Else a fork would find what has since been deleted.
+        started.content.groups[:] = caller.groups
+        started.content.caller_groups[:] = caller.own_groups if caller.delegation else ()
+        await self._settle_deleted(started, corpus, with_deleted=with_deleted)
+        started.fork.CopyFrom(
+            facts.ForkPoint(run=last.stream, seq=last.seq, hash=last.hash, shown=before.seen)
+        )
+        restored = Event(chunks_restored=facts.ChunksRestored(chunks=dict.fromkeys(request.restore)))
+        return await self._start(author, started, inherited, restored)
+
+    async def _started(
+        self, caller: Caller, corpus: Corpus, request: SearchRequest, *, with_deleted: bool
+    ) -> facts.RunStarted:
+        if not request.query.strip():
+            raise InvalidArgument("The query is empty. Say what to search for.")
+        if not all(key.strip() and value.strip() for key, value in request.labels.items()):
+            raise InvalidArgument("A label needs a key and a value, as in matter=2024-017.")
+        await check_filters(
+            self._ledger.database, corpus, Reader(caller.groups, with_deleted), request.filters
+        )
+        as_of = request.as_of if request.HasField("as_of") else None
+        started = facts.RunStarted(
+            corpus=corpus.id,
+            corpus_version=await version_at(self._ledger, corpus, as_of) if as_of else corpus.version,
+            as_of=as_of,
+            reranker=self.reranker,
+            render_version=render2.VERSION,
+            code_version=CODE_VERSION,
+            date=datetime.now(UTC).date().isoformat(),
+            budget=self.limits.budget_for(request.budget),
+            sampling=self.limits.sampling_for(request.sampling),
+            top_k=request.top_k,
+            allow_degraded=request.allow_degraded,
+            rescue=request.rescue,
+            content=facts.RunStarted.Content(
+                query=request.query,
+                filters=request.filters,
+                groups=caller.groups,
+                wording=without_prompt(self.wording),
+                labels=request.labels,
+                purpose=request.purpose,
+                caller_groups=caller.own_groups if caller.delegation else (),
+            ),
+        )
+        await self._settle_deleted(started, corpus, with_deleted=with_deleted)
+        return started
+
+    async def _settle_deleted(self, started: facts.RunStarted, corpus: Corpus, *, with_deleted: bool) -> None:
+        """A search of an earlier time finds what has since been deleted, or else says how much it leaves out."""
+        if started.HasField("as_of"):
+            started.with_deleted = with_deleted
+            started.deleted_left_out = len(await Scope.of(started, corpus).deleted(self._ledger.database))
+
+    async def _start(
+        self,
+        author: Author,
+        started: facts.RunStarted,
+        inherited: Sequence[Event] = (),
+        then: Event | None = None,
+    ) -> str:
+        """A request id names its run, so of two twins only one can write the first event."""
+        name = f"runs/{author.request.key if author.request else short_id()}"
+        span = self.journals.telemetry.start_run(name, started, traceparent=author.traceparent)
+        author, started.span_id = replace(author, trace_id=span.trace_id), span.span_id
+        journal = self.journals.begin(name, author, requested(Event(run_started=started), author), inherited)
+        if then:
+            journal.add(then)
+        try:
+            await self.workers.start(journal, span, self._rollouts(author, name, started))
+        except Fenced:
+            return await self.earlier(author)
+        return name
+
+    def _rollouts(self, author: Author, parent: str, started: facts.RunStarted) -> list[Statement]:
+        """They go into the queue with their parent's commit, for any replica to take."""
+        statements = []
+        for offset, name in enumerate(started.rollouts):
+            event = Event(run_started=started)
+            event.run_started.ClearField("rollouts")
+            event.run_started.rollout_of, event.run_started.top_k = parent, 0
+            if started.sampling.HasField("seed"):
+                event.run_started.sampling.seed += offset
+            if started.budget.max_tokens:
+                event.run_started.budget.max_tokens = _share(started)
+            writer = Writer(self._ledger.keys, name, author)
+            writer.add(event)
+            statements += [*writer.statements(), self.workers.admit(name, author.actor, None)]
+        return statements
+
+
+def _last_prune(history: Sequence[Event], chunk_ids: Sequence[str]) -> int:
+    """The last turn that pruned any of them, even if a read has since brought it back. 0 if none did."""
+    prunes = (event.chunks_pruned for event in history)
+    return max((prune.turn for prune in prunes if set(prune.chunks).intersection(chunk_ids)), default=0)
+
+
+def _check_affordable(started: facts.RunStarted) -> None:
+    first = Event(run_started=started)
+    first.run_started.budget.max_tokens = _share(started)
+    if steps.next_step(fold([first]), Renderer(started), now=0) == steps.Conclude(CUT_SHORT_COST):
+        each = " for each rollout" * bool(started.rollouts)
+        raise InvalidArgument(f"`max_tokens` leaves {_share(started):,} tokens{each}, too few for one turn.")
+
+
+def _share(started: facts.RunStarted) -> int:
+    return max(started.budget.max_tokens // (len(started.rollouts) or 1), 1)
