@@ -20,8 +20,8 @@ from reportlab.lib.styles import ParagraphStyle
 from reportlab.platypus import BaseDocTemplate, Flowable, Frame, PageBreak, PageTemplate, Paragraph, Table
 
 from leafscar.cli import sample
+from leafscar.processes import cores
 from leafscar.readers import read_paths
-from leafscar.readers.workers import cores
 
 TIMED = """
 import pathlib, sys, time

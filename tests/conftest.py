@@ -13,7 +13,7 @@ from leafscar.migrations import migrate
 from leafscar.operations.local.opensearch import OpenSearch
 from leafscar.operations.local.postgres import Postgres
 from leafscar.search.models.embedders import OnnxEmbedder
-from leafscar.search.runs import journal
+from leafscar.search.runs import leases
 from tests.support.site import FIRM, TEMPLATE, Site
 
 
@@ -76,7 +76,7 @@ def long_ago(monkeypatch):
     @contextmanager
     def block():
         with monkeypatch.context() as patched:
-            for module in (writer, journal):
+            for module in (writer, leases):
                 patched.setattr(module, "time", clock)
             yield
 

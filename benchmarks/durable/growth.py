@@ -26,6 +26,7 @@ from benchmarks.durable.on_leafscar import scripted_replica
 from benchmarks.durable.verification import resident
 from benchmarks.retrieval import stage
 from leafscar.client import AsyncClient
+from leafscar.ledger.checkpoints import Checkpointer
 from leafscar.migrations import migrate
 from leafscar.operations.local.postgres import Postgres
 from leafscar.v1 import audit_pb2 as audit
@@ -58,7 +59,7 @@ async def fill(url, replica, client, one_run, events):
             some = itertools.islice(numbers, 16)
             await asyncio.gather(*(ask(n, f"user{n % USERS}", answered=n % 7 == 0) for n in some))
         await ask(-step, scripted.RARE, answered=True)
-    await replica.checkpointer.checkpoint()
+    await replica.parts[Checkpointer].checkpoint()
 
 
 async def tasks(replica, client, one_run):
@@ -73,7 +74,7 @@ async def tasks(replica, client, one_run):
 
     async def run_and_seal():
         await one_run(1)
-        await replica.checkpointer.checkpoint()
+        await replica.parts[Checkpointer].checkpoint()
 
     def runs_of(user):
         selector = {"users": [user], "since": datetime(2000, 1, 1, tzinfo=UTC)}

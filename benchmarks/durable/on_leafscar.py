@@ -11,15 +11,17 @@ from benchmarks.durable import scripted, workload
 from benchmarks.retrieval import stage
 from leafscar.client import AsyncClient
 from leafscar.corpus import catalog
-from leafscar.governance.access.permissions import ROOT
+from leafscar.governance.access.permissions import ALL_ROLES, ROOT, Permissions
 from leafscar.governance.access.users import Users
-from leafscar.ledger.keys import Keyring
-from leafscar.ledger.writer import Author
+from leafscar.ledger import Author, Keyring, Ledger
+from leafscar.ledger.checkpoints import Checkpointer
 from leafscar.migrations import migrate
 from leafscar.operations.server import calm_the_collector
 from leafscar.operations.settings import Settings
 from leafscar.operations.telemetry import logs
 from leafscar.operations.wiring import service
+from leafscar.search.runs.starter import Starter
+from leafscar.search.runs.workers import Workers
 from leafscar.v1.search_pb2 import SearchRequest
 from tests.support.site import ADMIN_TOKEN
 
@@ -40,24 +42,24 @@ async def scripted_replica(settings):
         ) as replica,
         AsyncClient(replica.address, token=ADMIN_TOKEN) as client,
     ):
-        await tools.load(client, replica.ledger)
+        await tools.load(client, replica.parts[Ledger])
         corpus_id, caller = (
             (await client.get_corpus(scripted.CORPUS)).resource_name,
-            replica.permissions.caller(ROOT),
+            replica.parts[Permissions].caller(ROOT),
         )
 
-        users = Users(replica.ledger)
+        users = Users(replica.parts[Ledger])
 
         async def one_run(number, user="", **about):
-            async with replica.ledger.database.connection() as connection:
+            async with replica.parts[Ledger].database.connection() as connection:
                 corpus = await catalog.live(connection, corpus_id)
             request = SearchRequest(query=str(number), policy="scripted", **about)
             author = Author(caller.actor, user=user and await users.introduce(caller.actor, corpus_id, user))
-            name = await replica.starter.search(author, caller, corpus, request)
-            journal = replica.workers.journal_of(name)
-            while await journal.after(len(journal.events)):
+            name = await replica.parts[Starter].search(author, caller, ALL_ROLES, corpus, request)
+            feed = replica.parts[Workers].feed_of(name)
+            while await feed.after(len(feed.events)):
                 pass
-            assert journal.events[-1].HasField("run_completed") and len(journal.run.seen) == SEEN
+            assert feed.events[-1].HasField("run_completed") and len(feed.run.seen) == SEEN
             return name
 
         yield replica, client, one_run
@@ -84,7 +86,7 @@ async def main(*, through_grpc=False):
             stage.as_an_app(replica.address, scripted.CORPUS, settings) as client,
         ):
             await workload.measure(
-                partial(search, client) if through_grpc else one_run, replica.checkpointer.checkpoint
+                partial(search, client) if through_grpc else one_run, replica.parts[Checkpointer].checkpoint
             )
 
 

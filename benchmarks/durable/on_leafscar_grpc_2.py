@@ -11,6 +11,7 @@ import uvloop
 from benchmarks.durable import scripted, workload
 from benchmarks.durable.on_leafscar import new_site, scripted_replica, search
 from benchmarks.retrieval import stage
+from leafscar.ledger.checkpoints import Checkpointer
 from leafscar.operations.server import calm_the_collector
 from tests.servers.processes import free_port
 
@@ -48,7 +49,7 @@ async def main():
             def cpu_seconds():
                 return time.process_time() + sum(psutil.Process(second.pid).cpu_times()[:2])
 
-            await workload.measure(one_search, replica.checkpointer.checkpoint, cpu_seconds)
+            await workload.measure(one_search, replica.parts[Checkpointer].checkpoint, cpu_seconds)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.durable import workload
 from leafscar.harness.actions import call_tools, give_answer
 from leafscar.harness.tools import RESULT_TOKENS, Candidate, Found
-from leafscar.ledger.passages import passage_rows
+from leafscar.ledger import passages
 from leafscar.v1.common_pb2 import Chunk, Citation
 from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE
 
@@ -42,7 +42,7 @@ class Tools:
         assert all(document.chunks == 1 for document in versions.values())
         ids = [f"{versions[str(id_)].version}_0" for id_ in texts]
         async with ledger.database.connection() as connection:
-            stored = await passage_rows(connection, ids)
+            stored = await passages.named(connection, ids)
         chunks = [stored[id_].open(ledger.keys) for id_ in ids]
         self._fitting = [Candidate(chunk, random.randint(0, 25), random.randint(0, 25)) for chunk in chunks]
         # The harness shows what fits its allowance. These do not, which leaves the workload's six.

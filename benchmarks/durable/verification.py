@@ -33,7 +33,7 @@ async def fill(settings, events):
     migrate(settings["database_url"])
     async with scripted_replica(settings) as (replica, _, one_run):
         numbers = itertools.count()
-        while (await replica.ledger.database.rows("SELECT coalesce(max(position), 0) FROM log"))[0][0] < events:
+        while (await replica.parts[Ledger].database.rows("SELECT coalesce(max(position), 0) FROM log"))[0][0] < events:
             await asyncio.gather(*map(one_run, itertools.islice(numbers, 16)))
 
 asyncio.run(fill(json.loads(sys.argv[1]), int(sys.argv[2])))

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any, Self
 
 from benchmarks.retrieval.stage import DATABASE
-from leafscar.ledger.keys import Keyring
+from leafscar.ledger import Keyring
 from leafscar.operations.local.daemon import Daemon
 from leafscar.operations.local.opensearch import OpenSearch
 from leafscar.operations.local.postgres import Postgres

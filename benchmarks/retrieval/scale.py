@@ -22,7 +22,7 @@ from leafscar.corpus import catalog
 from leafscar.corpus.filters import condition_for
 from leafscar.corpus.scope import Scope
 from leafscar.evaluation.beir import load_queries
-from leafscar.ledger.postgres.database import Database
+from leafscar.ledger.postgres import Database
 from leafscar.readers import read_paths
 from leafscar.search.models.embedders import OnnxEmbedder
 from leafscar.search.retrieval.dense import Dense
@@ -100,7 +100,7 @@ async def dense_recall(database, name, queries, sources):
             order = np.argsort(-(matrix @ wanted))
             exact = ids[order[numbers[order] % 100 == 7] if filters else order][: skipped + DEPTH].tolist()
             start = time.perf_counter()
-            found = await dense.nearest(scope, wanted, skipped + DEPTH)
+            found = list(await dense.scored(scope, wanted, skipped + DEPTH))
             seconds.append(time.perf_counter() - start)
             shown = [id_ for id_ in found if id_ not in exact[:skipped]][:DEPTH]
             recalls.append(len(set(shown) & set(exact[skipped:])) / DEPTH)

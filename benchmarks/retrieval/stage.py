@@ -17,7 +17,7 @@ import uvloop
 
 from leafscar.client import AsyncClient
 from leafscar.evaluation.measures import Attempt
-from leafscar.ledger.keys import Keyring
+from leafscar.ledger import Keyring
 from leafscar.migrations import migrate
 from leafscar.operations.local.opensearch import OpenSearch
 from leafscar.operations.local.postgres import Postgres

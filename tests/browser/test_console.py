@@ -6,6 +6,7 @@ from playwright.async_api import expect
 from leafscar.cli import sample
 from leafscar.record.certificate import verify_certificates
 from leafscar.record.package import verify_package
+from leafscar.search.policies.base import Policies
 from tests.browser.firm import CONTRACT
 from tests.support.completions import answer, calls, search
 from tests.support.site import Pause, Script
@@ -145,7 +146,7 @@ async def test_a_searcher_watches_the_steps_arrive(replica, visitor, monkeypatch
         await searcher.check("run-own", "Turn by turn")
 
         monkeypatch.setitem(
-            replica.service.starter.policies, "builtin", Script(calls(search("gifts")), pause)
+            replica.service.parts[Policies].by_name, "builtin", Script(calls(search("gifts")), pause)
         )
         await page.goto("/search")
         await searcher.fill(query="Gifts?")

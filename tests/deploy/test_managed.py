@@ -14,7 +14,7 @@ from botocore.credentials import Credentials
 from yarl import URL
 
 from leafscar.errors import FailedPrecondition, InvalidArgument
-from leafscar.ledger.postgres.database import Database, value
+from leafscar.ledger.postgres import Database, value
 from leafscar.operations.health.doctor import diagnose
 from tests.support.pooler import PGBOUNCER, pooler
 from tests.support.site import FIRM, documents_of, eventually

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from leafscar.ledger.keys import Keyring
+from leafscar.ledger import Keyring
 
 RELEASE = Path(__file__).with_name("0.1.0")
 

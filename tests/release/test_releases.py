@@ -10,7 +10,7 @@ import pytest
 from google.protobuf.struct_pb2 import Struct
 
 from leafscar.errors import ErasureBlocked
-from leafscar.ledger.keys import Keyring
+from leafscar.ledger import Keyring
 from leafscar.ledger.projections.facets import document_facets, facets_of
 from leafscar.migrations import migrate
 from leafscar.operations.local.postgres import Postgres

@@ -11,6 +11,7 @@ from random import Random
 from typing import NamedTuple
 
 from leafscar import errors
+from leafscar.ledger.checkpoints import Checkpointer
 from leafscar.v1 import service_facts_pb2 as facts
 from tests.rules.model import Hold, Model, Run, Version
 from tests.rules.reads import IN_EVERY_TEXT, MARK, READS, marks_in, marks_of, read
@@ -315,7 +316,7 @@ class Firm:
         await self.running.aclose()
         self.backups.append((self.site, self.model.back_up()))
         await self._serve(self._copy_of(site))
-        if self.admin.service.checkpointer.halted:
+        if self.admin.service.parts[Checkpointer].halted:
             await self.admin.Recover(**REASON)
         else:
             await self.admin.Rebuild()

@@ -7,6 +7,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from leafscar import errors
+from leafscar.search.runs.workers import Workers
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import options_pb2
 from leafscar.v1.options_pb2 import Part
@@ -197,7 +198,7 @@ async def test_a_caller_who_loses_a_document_gets_no_text_of_a_run_that_showed_i
         ):
             with pytest.raises(errors.PermissionDenied, match="may not read"):
                 await attempt
-        await eventually(lambda: not replica.service.workers.busy)
+        await eventually(lambda: not replica.service.parts[Workers].busy)
         assert (await replica.DescribeRun(run=live)).run.failure == common.FAILURE_ACCESS_LOST
 
 
@@ -247,7 +248,7 @@ async def test_a_revocation_stops_a_run_in_flight(site):
         pause.release.set()
         with pytest.raises(errors.PermissionDenied):
             await searching
-        await eventually(lambda: not replica.service.workers.busy)
+        await eventually(lambda: not replica.service.parts[Workers].busy)
         assert await replica.events(run, "tool_call_finished") == []
         access = (await replica.ListStream(stream="access")).events
         assert [event.grant_changed.granted for event in access if event.HasField("grant_changed")] == [

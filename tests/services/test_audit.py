@@ -13,8 +13,8 @@ import pytest
 from leafscar import errors
 from leafscar.governance.review.activity import activity
 from leafscar.harness.actions import call_tools, give_answer
-from leafscar.ledger.keys import Keyring
-from leafscar.ledger.postgres.database import rows
+from leafscar.ledger import Keyring
+from leafscar.ledger.postgres import rows
 from leafscar.proof import ProofError
 from leafscar.proof.merkle import verify_consistency, verify_inclusion
 from leafscar.proof.notes import Checkpoint, open_note

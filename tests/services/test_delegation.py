@@ -7,6 +7,7 @@ import pytest
 
 from leafscar import errors
 from leafscar.client import AsyncClient, Client
+from leafscar.search.runs.workers import Workers
 from leafscar.v1 import common_pb2 as common
 from tests.support.completions import answer, calls, grep, prune, search
 from tests.support.identity import Issuer
@@ -149,7 +150,7 @@ async def test_losing_the_delegate_role_stops_a_run_in_flight(site):
         pause.release.set()
         with pytest.raises(errors.PermissionDenied):
             await searching
-        await eventually(lambda: not replica.service.workers.busy)
+        await eventually(lambda: not replica.service.parts[Workers].busy)
         assert (await replica.DescribeRun(run=run)).run.failure == common.FAILURE_ACCESS_LOST
 
 

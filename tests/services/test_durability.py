@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 from collections import Counter
 from types import SimpleNamespace
 
@@ -10,10 +11,11 @@ import pytest
 
 from leafscar import errors
 from leafscar.harness.tools import Found
-from leafscar.ledger.groups import Groups
-from leafscar.ledger.postgres.database import DatabaseUnavailable
+from leafscar.ledger.postgres import Database, DatabaseUnavailable
 from leafscar.search.retrieval.tools import Retriever
-from leafscar.search.runs.journal import Journal
+from leafscar.search.runs.journal import Journals
+from leafscar.search.runs.leases import Leases
+from leafscar.search.runs.workers import Workers
 from leafscar.v1 import common_pb2 as common
 from tests.support.completions import answer, calls, grep, prune, read, search
 from tests.support.model_server import HANG, ModelServer
@@ -34,7 +36,7 @@ class CountedTools:
         self.executions, self.real, self._before = Counter(), None, before
 
     def using(self, replica):
-        self.real = Retriever(replica.service.hybrid, grep_seconds=5)
+        self.real = replica.service.parts[Retriever]
 
     async def fetch(self, run, calls):
         self.executions.update(call.id for call in calls)
@@ -50,22 +52,25 @@ async def start(replica, **fields):
 
 
 async def test_a_crash_before_or_after_any_commit_changes_nothing(site, monkeypatch):
-    script, tools, commit = Script(*TURNS), CountedTools(), Journal.commit
+    script, tools, commit = Script(*TURNS), CountedTools(), Journals.commit
     crash_at, moments, recorded_by_then = None, itertools.count(), {}
 
-    async def crashing_commit(journal, *also, **options):
+    async def crashing_commit(journals, journal, access=None, admission=None):
         def maybe_crash():
             if next(moments) == crash_at:
-                done = [
-                    e.tool_call_finished.call_id for e in journal.events if e.HasField("tool_call_finished")
-                ]
+                done = [call.id for call in journal.run.calls() if call.id in finished_on_record()]
                 recorded_by_then.update({call_id: tools.executions[call_id] for call_id in done})
-                raise errors.Unavailable("The replica died.") if journal.opening else Crash
+                raise errors.Unavailable("The replica died.") if admission else Crash
 
-        if journal.has_staged:
+        if journal.writer.staged:
             maybe_crash()
-            await commit(journal, *also, **options)
+            events = await commit(journals, journal, access, admission)
             maybe_crash()
+            return events
+
+    def finished_on_record():
+        query = "SELECT convert_from(record, 'UTF8')::json -> 'toolCallFinished' ->> 'callId' FROM events"
+        return {call_id for (call_id,) in site.sql(query)}
 
     async def outcome(request_id):
         for _ in range(2):  # The caller's connection dies with the replica, so it sends its request again.
@@ -76,7 +81,7 @@ async def test_a_crash_before_or_after_any_commit_changes_nothing(site, monkeypa
         prompts = [{tuple(prompt) for prompt in script.prompts[run.name, turn]} for turn in (1, 2, 3)]
         return run.name, (documents_of(run), prompts)
 
-    monkeypatch.setattr(Journal, "commit", crashing_commit)
+    monkeypatch.setattr(Journals, "commit", crashing_commit)
     async with site.serve(script=script, tools=tools, **QUICK_LEASES) as replica:
         tools.using(replica)
         await replica.ingest(FIRM)
@@ -100,17 +105,10 @@ async def test_a_crash_before_or_after_any_commit_changes_nothing(site, monkeypa
         assert await replica.problems() == []
 
 
-async def test_a_commit_whose_outcome_is_never_heard_is_not_made_twice(site, monkeypatch):
-    append, heard = Journal._append, itertools.cycle([False, True])
-
-    async def deaf(*arguments):
-        await append(*arguments)
-        if not next(heard):
-            raise DatabaseUnavailable("The connection broke.")
-
+async def test_a_commit_whose_outcome_is_never_heard_is_not_made_twice(site, commits):
+    commits.heard = itertools.cycle([False, True])
     async with site.serve(script=Script(*TURNS)) as replica:
         await replica.ingest(FIRM)
-        monkeypatch.setattr(Journal, "_append", deaf)
         run = await replica.search(policy="script")
         assert documents_of(run) == ["cap", "purchase"]
         assert await replica.events(run.name, "run_resumed") == []
@@ -125,47 +123,50 @@ async def together(replica, pause, count):
 
 
 @pytest.fixture
-def groups(monkeypatch):
-    """The size of each group that is sent. With `deaf`, its reply is lost."""
-    send, sent = Groups._send, SimpleNamespace(sizes=[], deaf=False)
+def commits(monkeypatch):
+    """How many runs' commits each statement had. `heard` says of each that succeeds whether its reply arrives."""
+    execute, sent = Database.execute, SimpleNamespace(sizes=[], heard=itertools.repeat(True))
 
-    async def watched(self, query, parameters):
-        sent.sizes.append(query.count("append_events"))
-        await send(self, query, parameters)
-        if sent.deaf:
+    async def watched(database, query, parameters=()):
+        if is_commit := "commit_runs" in query:
+            sent.sizes.append(len(json.loads(parameters[0])))
+        await execute(database, query, parameters)
+        if is_commit and not next(sent.heard):
             raise DatabaseUnavailable("The connection broke.")
 
-    monkeypatch.setattr(Groups, "_send", watched)
+    monkeypatch.setattr(Database, "execute", watched)
     return sent
 
 
 @pytest.mark.parametrize("deaf", [False, True])
-async def test_runs_that_are_ready_together_share_commits_and_none_is_made_twice(site, groups, deaf):
-    pause, groups.deaf = Pause(TURNS[0]), deaf
+async def test_runs_that_are_ready_together_share_commits_and_none_is_made_twice(site, commits, deaf):
+    pause = Pause(TURNS[0])
     async with site.serve(script=Script(pause, *TURNS[1:])) as replica:
         await replica.ingest(FIRM)
         names = await together(replica, pause, 11)
+        commits.sizes, commits.heard = [], itertools.repeat(not deaf)
         pause.release.set()
         for name in names:
             assert documents_of(await replica.finished(name)) == ["cap", "purchase"]
             assert await replica.events(name, "run_resumed") == []
-        assert groups.sizes[0] == 6
+        assert commits.sizes[0] == 6
         assert await replica.problems() == []
 
 
-async def test_a_run_that_is_refused_takes_no_other_of_its_group_with_it(site, groups):
+async def test_a_run_that_is_refused_takes_no_other_of_its_group_with_it(site, commits):
     pause = Pause(TURNS[0])
     async with site.serve(script=Script(pause, *TURNS[1:])) as replica:
         await replica.ingest(FIRM)
         [revoked] = await together(await replica.user("leaver", "search"), pause, 1)
         others = await together(replica, pause, 2)
         await replica.RevokeRole(corpus="firm", grant={"principal": "key:leaver", "role": "ROLE_SEARCH"})
+        commits.sizes = []
         pause.release.set()
         for name in others:
             assert documents_of(await replica.finished(name)) == ["cap", "purchase"]
         await eventually(lambda: replica.events(revoked, "run_failed"))
         assert await replica.events(revoked, "tool_call_finished") == []
-        assert groups.sizes[0] == 3
+        assert commits.sizes[0] == 3
 
 
 async def test_a_tool_that_outlasts_the_lease_is_dispatched_once(site):
@@ -183,14 +184,14 @@ async def test_a_frozen_worker_that_wakes_after_a_takeover_is_refused(site):
         await first.ingest(FIRM)
         await start(first)
         name = await frozen.run()
-        first.service.workers._leases.database = Unheard()
+        first.service.parts[Leases].database = Unheard()
         site.sql("UPDATE leases SET expires = now()")
         async with site.serve(script=Script(TURNS[0], answer("2_0"))) as second:
             assert documents_of(await second.finished(name)) == ["fleet"]
         ledger = site.sql("SELECT * FROM events WHERE stream = %s ORDER BY seq", name)
-        assert first.service.workers.busy == 1
+        assert first.service.parts[Workers].busy == 1
         frozen.release.set()
-        await eventually(lambda: not first.service.workers.busy)
+        await eventually(lambda: not first.service.parts[Workers].busy)
     assert site.sql("SELECT * FROM events WHERE stream = %s ORDER BY seq", name) == ledger
 
 

@@ -10,6 +10,7 @@ from leafscar import errors
 from leafscar.governance.retention import erasure
 from leafscar.harness import tokens
 from leafscar.record.bundle import verify_bundle
+from leafscar.search.runs.workers import Workers
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import service_facts_pb2 as facts
 from tests.services.test_durability import CountedTools
@@ -78,7 +79,7 @@ async def test_an_erased_phrase_is_nowhere_and_stays_nowhere(site):
         in_flight.release.set()
         with pytest.raises(errors.RunFailed, match="has been erased"):
             await flying
-        await eventually(lambda: not replica.service.workers.busy)
+        await eventually(lambda: not replica.service.parts[Workers].busy)
         assert places_holding(site) == set()
         assert (await replica.GetRun(run=flying_name)).run.failure == common.FAILURE_ERASED
 

@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from leafscar import errors
-from leafscar.ledger.postgres.database import erasure_lock
+from leafscar.ledger.postgres import erasure_lock
 from leafscar.v1.common_pb2 import CUT_SHORT_TOKENS, FAILURE_ACCESS_LOST
 from tests.support.site import FIRM, Pause, Script, eventually
 

@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager
 import pytest
 
 from leafscar import errors
-from leafscar.ledger import releases, sealer
-from leafscar.ledger.postgres.database import Database
-from leafscar.ledger.store import Ledger
-from leafscar.ledger.writer import Author
+from leafscar.ledger import Author, Ledger, Sealer, releases, sealer
+from leafscar.ledger.checkpoints import Checkpointer
+from leafscar.ledger.postgres import Database
 from leafscar.record import protojson
 from leafscar.record.bundle import verify_bundle
+from leafscar.search.runs.workers import Workers
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import GrantChanged
@@ -31,7 +31,7 @@ def rotate(site, *replicas):
     """With no delay, and these replicas have seen it."""
     site.keys.rotate()
     for replica in replicas:
-        replica.service.ledger.keys.refresh()
+        replica.service.parts[Ledger].keys.refresh()
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ async def seal_a_revocation_before_its_grant(site):
         for granted in (True, False):
             fact = GrantChanged(corpus="*", principal_key="callers/x", role="ROLE_ADMIN", granted=granted)
             fact.content.principal = "key:x"
-            events.append(await ledger.record("access", Author(), Event(grant_changed=fact)))
+            events.append(await ledger.append("access", Author(), Event(grant_changed=fact)))
         for event in reversed(events):
             [(outbox_id,)] = site.sql("SELECT id FROM outbox WHERE (stream, seq) = ('access', %s)", event.seq)
             async with ledger.database.transaction() as connection:
@@ -72,12 +72,12 @@ async def test_a_rotation_with_no_delay_brings_no_revoked_grant_back(site, own_c
         for n in range(30):
             await new.GrantRole(**grant(n))
             await old.RevokeRole(**grant(n))
-            await old.service.checkpointer.sealer.seal()
+            await old.service.parts[Sealer].seal()
         await new.Rebuild()
         assert (await new.ListGrants(corpus="firm")).grants == []
         assert await new.warnings() == []
         assert site.sql(DISORDER) == []
-        assert not old.service.checkpointer.halted
+        assert not old.service.parts[Checkpointer].halted
 
 
 async def test_a_replica_that_lacks_a_key_says_not_yet_until_it_comes(site, own_copy):
@@ -151,7 +151,7 @@ async def test_no_erasure_goes_ahead_past_an_event_that_nobody_can_read_yet(site
         run = (await old.OpenRun(corpus="firm", query="q")).run.name
         site.keys.rotate()
         async with bare_ledger(site) as ledger:
-            await ledger.record(run, Author(), Event(run_resumed={}))
+            await ledger.append(run, Author(), Event(run_resumed={}))
         for attempt in (old.EraseDocument(**ERASE), old.ListExposures(corpus="firm", document_id="chair")):
             with pytest.raises(errors.Unavailable, match="newest key file"):
                 await attempt
@@ -204,7 +204,7 @@ async def test_a_run_that_finds_a_newer_passage_is_left_to_others_and_does_not_f
             await replica.ingest({"scan": "A dirigible."})
     run = (await replica.OpenRun(corpus="firm", query="q")).run.name
     calling = asyncio.create_task(replica.tool("grep_corpus", run, pattern="dirigible"))
-    await eventually(lambda: run in replica.service.workers._left_to_others)
+    await eventually(lambda: run in replica.service.parts[Workers]._left_to_others)
     assert site.sql("SELECT state, token FROM runs JOIN leases ON run = name") == [("running", None)]
     calling.cancel()
 
@@ -214,7 +214,7 @@ async def test_only_the_newest_release_that_has_served_rebuilds_and_checks_the_t
 ):
     with monkeypatch.context() as patched:
         patched.setattr(releases, "CODE_VERSION", "99.0.0")
-        await releases.announce(replica.service.ledger)
+        await releases.announce(replica.service.parts[Ledger])
     with pytest.raises(errors.Unavailable, match="newer release"):
         await replica.Rebuild()
     assert ["read tables" in warning.message for warning in await replica.warnings()] == [True]

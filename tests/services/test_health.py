@@ -10,8 +10,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from opensearchpy import OpenSearch
 
 from leafscar import errors
+from leafscar.ledger import Author
 from leafscar.ledger.checkpoints import published
-from leafscar.ledger.writer import Author
 from leafscar.operations.health import doctor, state
 from leafscar.operations.health.doctor import diagnose
 from leafscar.search.models.embedders import OnnxEmbedder
@@ -169,7 +169,7 @@ async def test_events_that_no_replica_can_seal(site, tmp_path):
     async with site.serve(key_file=own_copy, key_grace_seconds=0) as replica:
         site.keys.rotate()
         async with bare_ledger(site) as ledger:
-            await ledger.record("access", Author(), Event(access_refused={}))
+            await ledger.append("access", Author(), Event(access_refused={}))
         site.sql("UPDATE outbox SET queued = queued - interval '1 minute' WHERE stream = 'access'")
         check = await trouble(site, replica, key_file=own_copy)
         assert (check.name, "key file still lacks" in check.remedy) == ("log", True)

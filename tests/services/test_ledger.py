@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from leafscar import errors
+from leafscar.ledger import Author, Ledger
 from leafscar.ledger.projections import audit, current
-from leafscar.ledger.writer import Author
 from leafscar.migrations import migrate
 from leafscar.operations.local.postgres import Postgres
 from leafscar.v1.events_pb2 import Event
@@ -49,7 +49,7 @@ def restore(site, backup, cluster):
 
 
 async def test_an_event_that_commits_late_is_still_sealed_and_projected(site, replica):
-    ledger = replica.service.ledger
+    ledger = replica.service.parts[Ledger]
     run = (await replica.OpenRun(corpus="firm", query="q")).run.name
     async with ledger.database.transaction() as slow:
         writer = await ledger.writer(slow, run, Author())

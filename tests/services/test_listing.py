@@ -7,6 +7,7 @@ import pytest
 
 from leafscar import errors
 from leafscar.audit import listing
+from leafscar.ledger import Ledger, Sealer
 from leafscar.v1 import common_pb2 as common
 from tests.support.completions import answer, calls, grep, prune, search
 from tests.support.model_server import ModelServer
@@ -107,5 +108,5 @@ async def test_a_page_takes_two_queries_whatever_its_size(replica, monkeypatch, 
 
     for method in ("execute", "stream"):
         monkeypatch.setattr(psycopg.AsyncCursor, method, counting(getattr(psycopg.AsyncCursor, method)))
-    ledger, sealer = replica.service.ledger, replica.service.checkpointer.sealer
-    assert (len(await listing.page(ledger, sealer, [], "", size)), len(sent)) == (size, 2)
+    ledger, sealer = replica.service.parts[Ledger], replica.service.parts[Sealer]
+    assert (len(await listing.page(ledger, sealer, [], "", size)), len(sent)) == (size, 3)

@@ -7,10 +7,8 @@ from zipfile import ZipFile
 import pytest
 
 from leafscar import errors
-from leafscar.audit.export import Prover
 from leafscar.audit.packages import Packer
 from leafscar.governance.access.reading import EVERYTHING
-from leafscar.operations.checkpoints import stamper
 from leafscar.record.bundle import verify_bundle
 from leafscar.record.package import verify_package
 from leafscar.v1.audit_pb2 import ExportPackageRequest
@@ -109,10 +107,7 @@ async def test_a_package_of_erased_and_unfinished_runs_verifies_and_says_so(site
 
 
 async def test_an_export_ends_when_an_erasure_reaches_its_runs(site, replica):
-    ledger, checkpointer = replica.service.ledger, replica.service.checkpointer
-    parts = Packer(Prover(ledger, checkpointer, stamper(site.settings(), checkpointer.published))).export(
-        None, ExportPackageRequest(selector=MATTER), EVERYTHING
-    )
+    parts = replica.service.parts[Packer].export(None, ExportPackageRequest(selector=MATTER), EVERYTHING)
     await anext(parts)
     await replica.EraseDocument(corpus="firm", document_id="chair", reason="Asked.")
     with pytest.raises(errors.Erased):

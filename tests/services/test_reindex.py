@@ -127,18 +127,14 @@ async def test_an_edit_of_a_passage_from_before_or_after_is_found(site):
 async def test_a_corpus_of_the_first_release_serves_as_it_is_and_beside_a_new_embedder(
     restored,  # noqa: F811
     other_embedder,
-    monkeypatch,
 ):
     migrate(restored.url)
-    with monkeypatch.context() as patched:  # Its index, which no dump holds, has the layout of that release.
-        patched.setattr("leafscar.corpus.index.layout.new_generation", lambda _: "firstrelease")
-        async with restored.serve() as replica:
-            await replica.Rebuild()
-            await replica.ingest(CONTRACTS)
+    async with restored.serve() as replica:
+        await replica.ingest(CONTRACTS)
     async with restored.serve(embedder=other_embedder, **OTHER) as replica:
-        assert (await replica.GetCorpus(corpus="firm")).corpus.chunk_tokens == 0
+        assert (await replica.GetCorpus(corpus="firm")).corpus.chunk_tokens == 512
         assert set(documents_of(await replica.search(QUESTION))) == {"scan2.pdf"}
-        assert (await replica.ReindexCorpus(corpus="firm"))[-1].corpus.chunk_tokens == 200
+        assert (await replica.ReindexCorpus(corpus="firm", chunk_tokens=200))[-1].corpus.chunk_tokens == 200
         assert "laws of Japan" in (await replica.search(QUESTION)).results[0].text
         assert documents_of(await replica.search("demurrage"))[0] == "terms"
         assert await replica.warnings() == []

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from leafscar import errors
+from leafscar.corpus.embedding import Embedders
 from leafscar.v1 import common_pb2 as common
 from tests.support.completions import answer, calls, grep, prune, read, search
 from tests.support.model_server import ModelServer
@@ -55,7 +56,7 @@ async def test_a_caller_who_wants_only_results_gets_the_first_event_and_can_ask_
 
 async def test_a_quick_search_takes_two_commits_and_embeds_its_query_once(site, replica, monkeypatch):
     await replica.search("canteen")  # A replica's first search also finds the scale of its embedder.
-    embedder, embedded = replica.service.hybrid.embedders.present, []
+    embedder, embedded = replica.service.parts[Embedders].present, []
     embed = embedder.embed_query
     monkeypatch.setattr(embedder, "embed_query", lambda text: embedded.append(text) or embed(text))
     run = await replica.search("vessel lease")

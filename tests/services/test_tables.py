@@ -4,11 +4,9 @@ import pytest
 from sqlalchemy import bindparam, select
 from sqlalchemy.dialects import postgresql
 
-from leafscar.ledger.postgres.statements import Template
+from leafscar.ledger.postgres import Template
 from leafscar.ledger.projections import audit, current
 from leafscar.ledger.projections.tables import metadata, runs
-from leafscar.ledger.store import Row
-from leafscar.ledger.tables import stored_events
 
 COLUMNS = """SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
              WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
@@ -21,10 +19,6 @@ def test_the_declared_tables_are_those_of_the_migrated_schema(site):
     }
     assert declared == {name: site.sql(COLUMNS, name) for name in declared}
     assert declared.keys() >= {*current.TABLES, *audit.TABLES}
-
-
-def test_a_stored_event_is_selected_as_a_row():
-    assert tuple(stored_events.selected_columns.keys()) == Row._fields
 
 
 def test_a_template_orders_its_parameters_and_needs_them_all():

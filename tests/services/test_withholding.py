@@ -8,6 +8,7 @@ from zipfile import ZipFile
 import pytest
 
 from leafscar import errors
+from leafscar.ledger.checkpoints import Checkpointer
 from leafscar.record.bundle import verify_bundle
 from leafscar.record.package import verify_package
 from leafscar.v1 import common_pb2 as common
@@ -252,7 +253,7 @@ async def test_an_export_ends_with_its_key_or_with_a_role_that_it_read_by(replic
     await replica.GrantRole(corpus="firm", grant={"principal": "group:staff", "role": "ROLE_AUDIT"})
     auditor, sign = (
         await replica.user("auditor", "oversight", groups=["staff"]),
-        replica.service.checkpointer.checkpoint,
+        replica.service.parts[Checkpointer].checkpoint,
     )
 
     async def revoke_meanwhile():
@@ -265,6 +266,6 @@ async def test_an_export_ends_with_its_key_or_with_a_role_that_it_read_by(replic
             )
         return await sign()
 
-    monkeypatch.setattr(replica.service.checkpointer, "checkpoint", revoke_meanwhile)
+    monkeypatch.setattr(replica.service.parts[Checkpointer], "checkpoint", revoke_meanwhile)
     with pytest.raises(errors.PermissionDenied):
         await anext(auditor.stream("ExportPackage", corpus="firm"))

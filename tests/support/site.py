@@ -19,8 +19,9 @@ from google.rpc.status_pb2 import Status
 from opensearchpy import OpenSearch
 
 from leafscar import errors
+from leafscar.corpus.embedding import Embedders
 from leafscar.harness.completions import parse_completion
-from leafscar.ledger.keys import Keyring
+from leafscar.ledger import Keyring
 from leafscar.operations.settings import Settings
 from leafscar.operations.wiring import service
 from leafscar.v1.corpus_pb2 import Document
@@ -269,8 +270,8 @@ class Replica:
 
     def lose_embedder(self, monkeypatch):
         """The replica now runs another, and the one that made its corpora cannot be had."""
-        monkeypatch.setattr(self.service.hybrid.embedders.present, "name", "another-model")
-        monkeypatch.setattr(self.service.hybrid.embedders, "_load", lambda *_: None)
+        monkeypatch.setattr(self.service.parts[Embedders].present, "name", "another-model")
+        monkeypatch.setattr(self.service.parts[Embedders], "_load", lambda *_: None)
 
     async def problems(self):
         findings = await self.VerifyLedger()

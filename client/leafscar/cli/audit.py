@@ -277,8 +277,7 @@ def diff(
     ctx: typer.Context,
     run: RunName,
     other: Annotated[
-        str,
-        typer.Argument(metavar="[OTHER]", help="The run to compare with. By default, RUN's parent."),
+        str, typer.Argument(metavar="[OTHER]", help="The run to compare with. By default, RUN's parent.")
     ] = "",
     as_json: JsonFlag = False,
 ) -> None:
@@ -305,7 +304,7 @@ def diff(
         for id_, result in results.items()
     ]
     if as_json:
-        return print(*map(json.dumps, rows), sep="\n", end="\n" * bool(rows))
+        return print(*map(json.dumps, rows), sep="\n", end="\n" if rows else "")
     console.print(f"before: {before.name}\nafter:  {after.name}\n")
     cells = [[value or "-" for value in row.values()] for row in rows]
     print_table(("change", "before", "after", "chunk", "document"), cells, empty="Neither has results.")

@@ -117,8 +117,7 @@ def _print(done: api.RecoverResponse) -> None:
                 console.print(f"  {time}{one_line(change.description)}")
     since = when(done.lost_since) if done.HasField("lost_since") else "the start"
     console.print(
-        f"Searches and ingests since {since} are gone. Ingest those documents again.",
-        style="yellow",
+        f"Searches and ingests since {since} are gone. Ingest those documents again.", style="yellow"
     )
 
 

@@ -159,13 +159,12 @@ def delete_documents(
 def _describe(corpus: Corpus, as_json: bool) -> None:
     if as_json:
         return print_json(corpus)
-    early = "as in release 0.1.0, until `leafscar corpus reindex`"
     print_fields(
         {
             "Corpus": f"{corpus.name} ({corpus.resource_name})",
             "Documents": f"{corpus.documents:,}",
             "Chunks": f"{corpus.chunks:,}",
-            "Chunk size": counted(corpus.chunk_tokens, "token") if corpus.chunk_tokens else early,
+            "Chunk size": counted(corpus.chunk_tokens, "token"),
             "Embedder": corpus.embedder,
             "Analyzer": corpus.analyzer,
             "Version": corpus.version,

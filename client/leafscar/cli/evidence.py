@@ -80,7 +80,7 @@ def verify(ctx: typer.Context, as_json: JsonFlag = False, since: Since = None, u
         checked = ", ".join(
             counted(*count) for count in (*counts, (summary.checkpoints, "signed checkpoint"))
         )
-        but = f", with {counted(summary.warnings, 'warning')}" * bool(summary.warnings)
+        but = f", with {counted(summary.warnings, 'warning')}" if summary.warnings else ""
         what = "That period" if since or until else "The ledger"
         console.print(f"{what} verifies{but}: {checked}.", style="green")
         for lack in summary.not_checked:
@@ -228,7 +228,7 @@ def _summary_of(verified: "Verified") -> api.Verification:
 
 
 def _located(problem: api.Problem) -> str:
-    place = problem.stream + f" seq {problem.seq}" * bool(problem.seq)
+    place = problem.stream + (f" seq {problem.seq}" if problem.seq else "")
     return one_line(f"{place}: {problem.message}" if place else problem.message)
 
 
@@ -265,7 +265,7 @@ def _check_certificates(file: IO[bytes], keys: list[str], dating: "Dating", as_j
         names = sum(note.startswith("users/") for note in erasure.notes)
         print_fields(
             {
-                "Erasure": erasure.id + " (a disposal)" * erasure.disposal,
+                "Erasure": erasure.id + (" (a disposal)" if erasure.disposal else ""),
                 "Made": f"{when(event.time)}, in {corpus}, by {by}",
                 "Reason": erasure.content.reason,
                 "Retention overridden": erasure.content.override_retention * erasure.retention_overridden,
@@ -300,7 +300,7 @@ def _with_stamps(summary: api.Verification, dated: "Dated", dating: "Dating") ->
 def _undated(dated: "Dated", dating: "Dating") -> str:
     if dating.roots:
         return "No time stamp covers all of it, so its times are the service's own word."
-    return "Its time stamps were not checked. Give --stamp-root." * bool(dated.carried)
+    return "Its time stamps were not checked. Give --stamp-root." if dated.carried else ""
 
 
 def _dating(root_files: list[Path], within: str | None) -> "Dating":

@@ -40,10 +40,7 @@ def ingest(
     ] = False,
     prefix: Annotated[
         str | None,
-        typer.Option(
-            metavar="FOLDER",
-            help="Put each id under it. --sync then reaches only ids under it.",
-        ),
+        typer.Option(metavar="FOLDER", help="Put each id under it. --sync then reaches only ids under it."),
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List what would change, and change nothing.")
@@ -101,8 +98,8 @@ def ingest(
     the rest goes in, and the exit status is 1.
     """
     from leafscar.client.ingest import group_name
+    from leafscar.processes import cores
     from leafscar.readers import read_paths
-    from leafscar.readers.workers import cores
 
     if ocr_language is not None and not ocr:
         raise typer.BadParameter("It needs --ocr.", param_hint="--ocr-language")

@@ -103,4 +103,4 @@ def _print_csv(headings: Iterable[str], rows: Iterable[list[object]]) -> None:
 
 
 def _as_text(cell: str) -> str:
-    return "'" * cell.lstrip().startswith(_FORMULA_STARTS) + safe(cell)
+    return ("'" if cell.lstrip().startswith(_FORMULA_STARTS) else "") + safe(cell)

@@ -11,16 +11,7 @@ import typer
 
 from leafscar.cli import mcp_key
 from leafscar.cli.checks import print_checks
-from leafscar.cli.common import (
-    Destination,
-    JsonFlag,
-    connect,
-    console,
-    counted,
-    errors,
-    print_json,
-    warn,
-)
+from leafscar.cli.common import Destination, JsonFlag, connect, console, counted, errors, print_json, warn
 from leafscar.cli.host import host
 from leafscar.errors import LedgerBroken, Unauthenticated
 from leafscar.v1 import maintenance_pb2 as api

@@ -39,7 +39,7 @@ ITEM_COLUMNS: Mapping[str, Callable[[Item], object]] = {
     "kind": lambda item: phrase(Item.Kind, item.kind),
     "corpus": lambda item: item.corpus,
     "name": lambda item: item.document_id or item.run or item.event,
-    "version": lambda item: f"{item.version}{' (current)' * item.current}" if item.version else "",
+    "version": lambda item: f"{item.version}{' (current)' if item.current else ''}" if item.version else "",
     "user": lambda item: item.user,
     "time": lambda item: when(item.create_time),
     "found in": lambda item: ", ".join(item.places),
@@ -149,7 +149,7 @@ def suspects(
 
     columns: dict[str, Callable[[Prune], object]] = {
         "strength": lambda each: round(each.strength, 2),
-        "strong": lambda each: "strong" * each.strong,
+        "strong": lambda each: "strong" if each.strong else "",
         "run": lambda each: each.run,
         "chunk": lambda each: each.chunk.id,
         "document": lambda each: each.chunk.passage.document,

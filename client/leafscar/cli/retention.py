@@ -208,7 +208,7 @@ def place(
         ),
         *(api.PlaceHoldRequest(held_run=each) for each in dict.fromkeys(map(run_name, runs or ()))),
     ]
-    requests += [selecting] * bool(selecting.ByteSize() or not requests)
+    requests += [selecting] if selecting.ByteSize() or not requests else []
     missing = []
     with connect(ctx) as client:
         for number, request in enumerate(requests):
@@ -316,7 +316,7 @@ def extent_of(erasure: api.Erasure) -> str:
         else f"{erasure.queries:,} with their queries"
     )
     runs = f"the text of {counted(erasure.run_count, 'run')}"
-    runs += f", {queries if erasure.queries else 'but not the queries'}" * bool(erasure.run_count)
+    runs += f", {queries if erasure.queries else 'but not the queries'}" if erasure.run_count else ""
     parts = {
         f"{counted(erasure.versions, 'version')} in {counted(erasure.passages, 'passage')}": erasure.versions,
         counted(erasure.names, "name"): erasure.names,
@@ -341,7 +341,7 @@ def _covered_by(hold: api.Hold) -> str:
         if field.name in ("runs", "documents")
     ]
     covered = hold.document_id or hold.run or ", and ".join(selected) or "the whole corpus"
-    return covered + ", and the runs that saw them" * hold.with_runs
+    return covered + (", and the runs that saw them" if hold.with_runs else "")
 
 
 def _erase(

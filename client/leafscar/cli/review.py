@@ -70,10 +70,7 @@ def review(
         return console.print("No sampled prune has been judged yet.")
     interval = f"95% interval {measured.low:.1%} to {measured.high:.1%}"
     size = counted(measured.sample_size, "sampled prune")
-    console.print(
-        f"\nPrune accuracy {measured.accuracy:.1%} ({interval}), from {size}.",
-        style="bold",
-    )
+    console.print(f"\nPrune accuracy {measured.accuracy:.1%} ({interval}), from {size}.", style="bold")
     if measured.unjudged:
         console.print(
             f"{measured.unjudged} more were drawn and not judged. Skipping hard cases biases this.",

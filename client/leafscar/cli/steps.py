@@ -59,7 +59,7 @@ class Steps:
             case "chunks_pruned":
                 self._pruned(event.chunks_pruned)
             case "chunks_restored" if event.chunks_restored.chunks:
-                why = ", which the read shows again" * bool(event.chunks_restored.call_id)
+                why = ", which the read shows again" if event.chunks_restored.call_id else ""
                 _step("restore", ", ".join(event.chunks_restored.chunks) + why, "green")
             case "run_resumed" if event.run_resumed.takeover:
                 _step("resume", "Another replica took the run over.", "yellow")
@@ -110,7 +110,7 @@ class Steps:
         chunks = counted(len(pruned.chunks) + len(pruned.still_read), "chunk")
         freed = f"{chunks}, freeing {pruned.tokens_freed:,} tokens"
         idle = pruned.unknown_ids + len(pruned.already_pruned)
-        _step("prune", freed + f"; {idle} more were unknown or pruned already" * bool(idle), "magenta")
+        _step("prune", freed + (f"; {idle} more were unknown or pruned already" if idle else ""), "magenta")
         if pruned.still_read:
             _step("", f"{', '.join(pruned.still_read)} stays in the document that was read", body="dim")
         if pruned.chunks:
@@ -118,7 +118,7 @@ class Steps:
 
     def _names(self, chunk_ids: list[str], most: int = 3) -> str:
         names = list(dict.fromkeys(one_line(self._documents.get(id_, id_), 50) for id_ in chunk_ids))
-        return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+        return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def choice(names: Sequence[str], rest: str, documents: int = 0) -> str:
@@ -160,7 +160,7 @@ def show_run(run: Run, *, full: bool = False, most: int | None = None) -> None:
 def show_citations(answer: Answer) -> None:
     for each in answer.citations:
         is_sound = each.verdict in (common.VERDICT_QUOTE_FOUND, common.VERDICT_NO_QUOTE)
-        quote = f"  “{one_line(each.quote, 80)}”" * bool(each.quote)
+        quote = f"  “{one_line(each.quote, 80)}”" if each.quote else ""
         console.print(
             f"  {one_line(each.chunk_id)}: {phrase(common.Verdict, each.verdict)}{quote}",
             style="dim" if is_sound else "yellow",

@@ -104,7 +104,7 @@ def _ask(client: "Client", old_size: int) -> ProveConsistencyResponse:
 def _contradiction(old: "Checkpoint", new: "Checkpoint", answer: ProveConsistencyResponse) -> str:
     if _log_of(old) != _log_of(new):
         raise InvalidArgument(f"That file watches {_log_of(old)}, and this service keeps {_log_of(new)}.")
-    restored = " The service says that it was restored from a backup." * (old.origin != new.origin)
+    restored = " The service says that it was restored from a backup." if old.origin != new.origin else ""
     if new.size < old.size:
         return f"The log had {old.size:,} events, and now has {new.size:,}.{restored}"
     try:

@@ -325,11 +325,9 @@ class Operations:
                 f"{corpus.name} has the analyzer {corpus.analyzer}. {remedy} --analyzer {wanted.analyzer}`."
             )
         if wanted.chunk_tokens not in (0, corpus.chunk_tokens):
-            size = (
-                f"chunks of {corpus.chunk_tokens} tokens" if corpus.chunk_tokens else "release 0.1.0's chunks"
-            )
             raise InvalidArgument(
-                f"{corpus.name} has {size}. {remedy} --chunk-tokens {wanted.chunk_tokens}`."
+                f"{corpus.name} has chunks of {corpus.chunk_tokens} tokens. "
+                f"{remedy} --chunk-tokens {wanted.chunk_tokens}`."
             )
         return True
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 from leafscar.errors import InvalidArgument
+from leafscar.processes import cores
 from leafscar.readers import formats, limits
 from leafscar.readers.decoding import codec_named, decode_escaped
 from leafscar.readers.documents import Found, Single, Unreadable, contents, refusal
@@ -15,7 +16,7 @@ from leafscar.readers.draft import well_formed
 from leafscar.readers.ocr import check_installed
 from leafscar.readers.origins import Origins
 from leafscar.readers.reading import Reading
-from leafscar.readers.workers import Workers, cores
+from leafscar.readers.workers import Workers
 from leafscar.v1.common_pb2 import Origin
 from leafscar.v1.corpus_pb2 import Document
 

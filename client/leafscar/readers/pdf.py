@@ -128,7 +128,7 @@ def _write_page(draft: Draft, number: int, leaf: _Leaf, text: str, starts: Seque
     for (offset, path), end in zip(starts, ends, strict=True):
         if text:
             draft.section(path[-1] if path else "", number, path[:-1], ocr=leaf.by_ocr)
-            draft.write(text[offset:end] + "\n\n" * (end == len(text)))
+            draft.write(text[offset:end] + ("\n\n" if end == len(text) else ""))
     if leaf.pictured:
         draft.section(path[-1] if path else "", number, path[:-1], ocr=True)
         draft.paragraph(leaf.pictured)

@@ -386,5 +386,5 @@ def _accented(letters: list[Run]) -> list[Run]:
     kept = [(at, letter) for at, letter in enumerate(letters) if letter.text]
     for (before, last), (at, letter) in pairwise(kept if accents else []):
         if at - before > 1 and abs(letter.y - last.y) < last.size / 4:  # PDFium's spaces follow the pen.
-            letter.text = " " * (letter.left - last.right > 0.15 * last.size) + letter.text.lstrip()
+            letter.text = (" " if letter.left - last.right > 0.15 * last.size else "") + letter.text.lstrip()
     return [letter for _, letter in kept]

@@ -93,4 +93,6 @@ class _Shown:
     def left_out(self) -> str:
         columns = [get_column_letter(column + 1) for column in sorted(self._lost_columns)]
         kinds = (("row", self._lost_rows), ("column", columns))
-        return "; ".join(f"{kind}{'s' * (len(names) > 1)} {listed(names)}" for kind, names in kinds if names)
+        return "; ".join(
+            f"{kind}{'s' if len(names) > 1 else ''} {listed(names)}" for kind, names in kinds if names
+        )

@@ -123,7 +123,7 @@ def _fields(text: str, tool: str) -> Iterator[tuple[str, list[str]]]:
     if len(text) > _MOST_CHARACTERS:
         raise Unusable(facts.FAULT_BAD_ARGUMENTS)
     first = _KEY.search(text)
-    key, at = ("", first.start()) if first else ("chunk_ids" * (tool == "prune_chunks"), 0)
+    key, at = ("", first.start()) if first else ("chunk_ids" if tool == "prune_chunks" else "", 0)
     if _MORE_ARGUMENTS.search(text[:at]):
         raise Unusable(facts.FAULT_BAD_ARGUMENTS)
     values: list[str] = []

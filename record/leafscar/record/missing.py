@@ -101,7 +101,7 @@ def _once_shown(
         return api.MISSING_PRUNED, f"It was shown, and the policy pruned it in turn {turn}."
     if not completed:
         return api.MISSING_NOT_CITED, "It was shown, and the run has given no results."
-    unknown = " Whether `top_k` cut it was erased with the policy's words." * bool(top_k and run.erased)
+    unknown = " Whether `top_k` cut it was erased with the policy's words." if top_k and run.erased else ""
     return api.MISSING_NOT_CITED, f"It was shown, and the policy left it out of the results.{unknown}"
 
 

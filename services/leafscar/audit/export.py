@@ -1,32 +1,28 @@
 """Proofs from the stored tree, and the bundles that carry them."""
 
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import starmap
 from typing import NamedTuple
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import Erased, InvalidArgument, NotFound, PermissionDenied
 from leafscar.governance.access.reading import Reader
 from leafscar.harness.state import version_of
-from leafscar.ledger import tree
-from leafscar.ledger.checkpoints.checkpointer import Checkpointer
-from leafscar.ledger.checkpoints.published import Signed
-from leafscar.ledger.checkpoints.stamper import Stamper, Stamps
-from leafscar.ledger.passages import passages
-from leafscar.ledger.postgres.database import Connection, Statement, int_array, rows, value
-from leafscar.ledger.store import Ledger, Row, stored
+from leafscar.ledger import Ledger, Sealer, log, passages, stored, tree
+from leafscar.ledger.checkpoints import Checkpointer, Signed, Stamper
+from leafscar.ledger.checkpoints.stamper import Stamps
+from leafscar.ledger.passages import StoredPassage
+from leafscar.ledger.postgres import Connection, Statement, int_array, rows, value
+from leafscar.ledger.stored import StoredEvent
 from leafscar.proof.merkle import consistency_ranges, inclusion_ranges
 from leafscar.record import bundle, certificate
 from leafscar.record.bundle import Withheld
-from leafscar.record.format import SERVICE, Broken, NotYet, Salted, chunks_of, name_of
+from leafscar.record.format import SERVICE, Broken, NotYet, chunks_of, name_of
 from leafscar.v1.audit_pb2 import ProveConsistencyResponse, ProveInclusionResponse
 from leafscar.v1.events_pb2 import Event
 
 PIECE_BYTES = 1 << 20
-_POSITIONS = """SELECT stream, seq, position FROM unnest(%s::text[] COLLATE "C", %s::int[]) AS wanted (stream, seq)
-                JOIN log USING (stream, seq) WHERE position < %s"""
 
 
 @dataclass(frozen=True)
@@ -35,8 +31,8 @@ class Evidence:
 
     run: str
     events: Sequence[Event]
-    rows: Sequence[Row]
-    passages: Mapping[str, Salted]
+    rows: Sequence[StoredEvent]
+    passages: Collection[StoredPassage]
     erasures: Sequence[int]
     withheld: Withheld
     readable: Collection[int]
@@ -53,6 +49,7 @@ class Anchor(NamedTuple):
 @dataclass(frozen=True)
 class Prover:
     ledger: Ledger
+    sealer: Sealer
     checkpointer: Checkpointer
     stamper: Stamper
 
@@ -60,19 +57,18 @@ class Prover:
         signed = await self.checkpointer.checkpoint()
         size = signed.checkpoint.size
         async with self.ledger.database.connection() as connection:
-            query = "SELECT position, hash FROM log WHERE (stream, seq) = (%s, %s) AND position < %s"
-            for position, leaf in await rows(connection, query, (stream, seq, size)):
+            for position, leaf in (await log.entries(connection, [(stream, seq)], size)).values():
                 proof = await tree.hashes(connection, inclusion_ranges(position, size))
                 return ProveInclusionResponse(
                     checkpoint=signed.note, position=position, leaf_hash=leaf, proof=proof
                 )
-            if seq and await stored(connection, stream, after=seq - 1, limit=1):
+            if seq and await stored.of_stream(connection, stream, after=seq - 1, limit=1):
                 raise _unsealed(stream, seq)
         raise NotFound(f"The log has no event {seq} of {stream[:100]!r}.")
 
     async def consistency(self, old_size: int) -> ProveConsistencyResponse:
         with suppress(Broken):  # A forged event is never sealed, and must not keep checkpoints from auditors.
-            await self.checkpointer.sealer.catch_up()
+            await self.sealer.catch_up()
         signed = await self.checkpointer.checkpoint()
         size = signed.checkpoint.size
         if old_size > size:
@@ -114,15 +110,13 @@ class Prover:
                 events = [event for event in events if (event.stream, event.seq) in sealed]
             withheld = Withheld.of(events)
             shown = {chunk.id for event in events for chunk in chunks_of(event)}
-            found = await passages(connection, shown - withheld.passages.keys())
+            found = await passages.named(connection, shown - withheld.passages.keys())
             erasures = [seq for (seq,) in await rows(connection, *_erasures_reaching(events))]
             given = [
-                row._replace(salt=None, body=None)
-                if name_of(row.stream, row.seq) in withheld.contents
-                else row
+                row.without_content() if name_of(row.stream, row.seq) in withheld.contents else row
                 for row in await _rows(connection, events, erasures)
             ]
-            return Evidence(run, events, given, found, erasures, withheld, readable)
+            return Evidence(run, events, given, found.values(), erasures, withheld, readable)
 
     async def anchor(self) -> Anchor:
         signed = await self.checkpointer.checkpoint()
@@ -140,7 +134,7 @@ class Prover:
         stamps = stamps[: bundle.MOST_STAMPS - 1] + stamps[bundle.MOST_STAMPS - 1 :][-1:]
         withheld = evidence.withheld.signed(evidence.run, self.ledger.keys.signer)
         header = bundle.header_line(evidence.run, anchor.signed.note, withheld, stamps)
-        return b"".join((header, *lines, *starmap(bundle.passage_line, evidence.passages.items())))
+        return b"".join((header, *lines, *map(StoredPassage.bundle_line, evidence.passages)))
 
     async def certificate(self, corpus: Corpus, erasure_id: str) -> bytes:
         """The erasure's event, and those that name its corpus and whoever asked for it."""
@@ -148,40 +142,45 @@ class Prover:
             query = "SELECT seq FROM erasures WHERE (id, corpus) = (%s, %s)"
             if not (seq := await value(connection, query, (erasure_id, corpus.id))):
                 raise NotFound(f"There is no erasure {erasure_id[:40]!r} in {corpus.name}.")
-            [erasure] = await stored(connection, corpus.id, after=seq - 1, limit=1)
+            [erasure] = await stored.of_stream(connection, corpus.id, after=seq - 1, limit=1)
             streams = corpus.id, erasure.open(self.ledger.keys).actor
-            naming = [row for stream in streams for row in await stored(connection, stream, limit=1)]
+            naming = [
+                row for stream in streams for row in await stored.of_stream(connection, stream, limit=1)
+            ]
         signed, stamps = await self.anchor()
         lines, positions = await self._event_lines([erasure, *naming], signed)
         header = certificate.header_line(erasure_id, signed.note, await stamps.covering(positions[:1]))
         return b"".join((header, *lines))
 
-    async def _event_lines(self, wanted: Sequence[Row], signed: Signed) -> tuple[list[bytes], list[int]]:
+    async def _event_lines(
+        self, wanted: Sequence[StoredEvent], signed: Signed
+    ) -> tuple[list[bytes], list[int]]:
         """A bundle's line for each event, and each event's position in the log."""
         async with self.ledger.database.connection() as connection:
             sealed = await _positions(connection, wanted, signed)
             if late := next((row for row in wanted if (row.stream, row.seq) not in sealed), None):
                 raise _unsealed(late.stream, late.seq)
-            positions = [sealed[row.stream, row.seq] for row in wanted]
+            positions = [sealed[row.stream, row.seq].position for row in wanted]
             proofs = [inclusion_ranges(position, signed.checkpoint.size) for position in positions]
             ranges = list({each for proof in proofs for each in proof})  # Neighbours share most of theirs.
             hashes = dict(zip(ranges, await tree.hashes(connection, ranges), strict=True))
         lines = [
-            bundle.event_line(row.record, row.content, position, [hashes[each] for each in proof])
+            row.bundle_line(position, [hashes[each] for each in proof])
             for row, position, proof in zip(wanted, positions, proofs, strict=True)
         ]
         return lines, positions
 
 
 async def _positions(
-    connection: Connection, events: Sequence[Event | Row], signed: Signed
-) -> dict[tuple[str, int], int]:
-    """The log position of each of these events that the checkpoint covers."""
-    asked = [event.stream for event in events], [event.seq for event in events], signed.checkpoint.size
-    return {(stream, seq): position for stream, seq, position in await rows(connection, _POSITIONS, asked)}
+    connection: Connection, events: Sequence[Event | StoredEvent], signed: Signed
+) -> dict[tuple[str, int], log.Entry]:
+    """Of each of these events that the checkpoint covers."""
+    return await log.entries(connection, ((each.stream, each.seq) for each in events), signed.checkpoint.size)
 
 
-async def _rows(connection: Connection, events: Sequence[Event], erasure_seqs: Sequence[int]) -> list[Row]:
+async def _rows(
+    connection: Connection, events: Sequence[Event], erasure_seqs: Sequence[int]
+) -> list[StoredEvent]:
     """Those of the events, of the events that name their corpus, callers and users, and of these erasures."""
     lengths, corpus = {event.stream: event.seq for event in events}, events[0].run_started.corpus
     named = [
@@ -191,10 +190,10 @@ async def _rows(connection: Connection, events: Sequence[Event], erasure_seqs: S
     wanted = [
         row
         for stream, n in (lengths | dict.fromkeys(named, 1)).items()
-        for row in await stored(connection, stream, limit=n)
+        for row in await stored.of_stream(connection, stream, limit=n)
     ]
     for seq in erasure_seqs:
-        wanted += await stored(connection, corpus, after=seq - 1, limit=1)
+        wanted += await stored.of_stream(connection, corpus, after=seq - 1, limit=1)
     return wanted
 
 

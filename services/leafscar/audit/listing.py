@@ -1,23 +1,20 @@
-"""A page of runs in two queries: one for each run's first and last event, and one for the counts between."""
+"""A page of runs in three queries: the table `runs`, each run's first and last event, and the counts between."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import aclosing
 from datetime import datetime
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, func, select, true, tuple_
+from sqlalchemy import ColumnElement, Select, func, select, tuple_
 
 from leafscar.audit.counts import Counts, counts_of
 from leafscar.corpus.documents import Documents
 from leafscar.errors import LedgerBroken
 from leafscar.harness import state
 from leafscar.harness.fold import ENDINGS
-from leafscar.ledger.keys import Keyring
-from leafscar.ledger.postgres.statements import ONE, compiled
+from leafscar.ledger import Keyring, Ledger, Sealer, stored
+from leafscar.ledger.postgres import compiled
 from leafscar.ledger.projections.tables import callers, corpora, runs, user_named
-from leafscar.ledger.sealer import Sealer
-from leafscar.ledger.store import Ledger, Row
-from leafscar.ledger.tables import at, events, log, stored_events
 from leafscar.record.format import Broken, NotYet
 from leafscar.record.summary import summarise
 from leafscar.v1.common_pb2 import RunState
@@ -37,13 +34,6 @@ class _Tabled(NamedTuple):
     ended: datetime | None
     parent: str | None
     erased: str | None
-    last_seq: int
-    sealed: bool
-
-    @classmethod
-    def split(cls, row: Sequence[Any]) -> tuple[Self, Row, Row]:
-        first, last = len(cls._fields), len(cls._fields) + len(Row._fields)
-        return cls(*row[:first]), Row(*row[first:last]), Row(*row[last:])
 
 
 async def page(
@@ -59,13 +49,15 @@ async def page(
 
     One that was tampered with, or cannot be read here, is listed as such, and hides no other.
     """
-    listed, sound = [], []
-    query = compiled(_with_events(_newest(filters, before).limit(limit)))
-    async with aclosing(ledger.database.each_row(*query)) as rows:  # A request's filters can take megabytes.
-        async for row in rows:
-            tabled, first, last = _Tabled.split(row)
+    query = compiled(_with_names(_newest(filters, before).limit(limit)))
+    chosen = list(map(_Tabled._make, await ledger.database.rows(*query)))
+    listed: list[Run] = []
+    sound, last_seqs, is_sealed = [], {}, True
+    async with aclosing(stored.ends_of(ledger.database, [each.name for each in chosen])) as all_ends:
+        async for ends in all_ends:
+            tabled = chosen[len(listed)]
             try:
-                run = _from_events(ledger.keys, tabled, first, last)
+                run = _from_events(ledger.keys, tabled, ends)
             except NotYet as unreadable:
                 run = _from_tables(tabled, unreadable)
             except LedgerBroken as broken:
@@ -73,10 +65,12 @@ async def page(
                 continue
             listed.append(run)
             sound.append((run, tabled))
-    if not all(tabled.sealed for _, tabled in sound):
+            last_seqs[tabled.name] = ends.last.seq if ends.last else 0
+            is_sealed &= ends.is_sealed
+    if not is_sealed:
         await sealer.seal()
     # Counting stops at the last event that was read, so a run that has moved on is still shown at one moment.
-    counts = await counts_of(ledger.database, {tabled.name: tabled.last_seq for _, tabled in sound})
+    counts = await counts_of(ledger.database, last_seqs)
     for run, tabled in sound:
         _add_counts(run, counts[tabled.name], redacted=bool(tabled.erased))
         if with_documents:
@@ -98,10 +92,10 @@ def _shown(seen: Iterable[str], results: Iterable[str]) -> list[ShownDocument]:
     return [ShownDocument(version=version, returned=version in returned) for version in (*returned, *others)]
 
 
-def _from_events(keys: Keyring, tabled: _Tabled, first: Row, last: Row) -> Run:
-    if not first.record:
+def _from_events(keys: Keyring, tabled: _Tabled, ends: stored.Ends) -> Run:
+    if not (ends.first and ends.last):
         raise Broken(tabled.name, 1, "the event is missing")
-    start, latest = first.open(keys), last.open(keys)
+    start, latest = ends.first.open(keys), ends.last.open(keys)
     end = latest if latest.WhichOneof("fact") in ENDINGS else None
     run = summarise(state.Run(start, end=end, erased=start.erased or latest.erased))
     run.corpus, run.caller, run.user = tabled.corpus, tabled.caller, tabled.user or ""
@@ -141,33 +135,20 @@ def _newest(filters: Iterable[ColumnElement[bool]], before: str) -> Select[*tupl
     return query
 
 
-def _with_events(chosen: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
-    """The columns of `_Tabled`, then those of the run's first event and of its last."""
+def _with_names(chosen: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+    """The columns of `_Tabled`."""
     run = chosen.subquery()
-    first = stored_events.where(at(events, run.c.name, 1)).limit(ONE).lateral()
-    last = (
-        stored_events.where(events.c.stream == run.c.name).order_by(events.c.seq.desc()).limit(ONE).lateral()
-    )
     corpus = select(corpora.c.name).filter_by(id=run.c.corpus).scalar_subquery()
     caller = select(callers.c.name).filter_by(actor=run.c.actor).scalar_subquery()
-    position = select(log.c.position).where(at(log, run.c.name, last.c.seq)).scalar_subquery()
-    return (
-        select(
-            run.c.name,
-            run.c.state,
-            run.c.policy,
-            func.coalesce(corpus, run.c.corpus),
-            func.coalesce(caller, run.c.actor),
-            user_named(run.c.user_id),
-            run.c.created,
-            run.c.ended,
-            func.coalesce(run.c.fork_of, run.c.rollout_of),
-            run.c.erased,
-            last.c.seq,
-            position.is_not(None),
-            first,
-            last,
-        )
-        .select_from(run.outerjoin(first, true()).outerjoin(last, true()))
-        .order_by(run.c.created.desc(), run.c.name.desc())
-    )
+    return select(
+        run.c.name,
+        run.c.state,
+        run.c.policy,
+        func.coalesce(corpus, run.c.corpus),
+        func.coalesce(caller, run.c.actor),
+        user_named(run.c.user_id),
+        run.c.created,
+        run.c.ended,
+        func.coalesce(run.c.fork_of, run.c.rollout_of),
+        run.c.erased,
+    ).order_by(run.c.created.desc(), run.c.name.desc())

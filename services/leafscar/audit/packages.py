@@ -10,7 +10,7 @@ from typing import IO, Any, cast
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from google.protobuf.json_format import MessageToDict
-from sqlalchemy import exists, func, select
+from sqlalchemy import func, select
 
 from leafscar import report
 from leafscar.audit.export import PIECE_BYTES, Prover
@@ -18,10 +18,9 @@ from leafscar.corpus.catalog import Corpus
 from leafscar.errors import Erased, InvalidArgument, NotFound
 from leafscar.governance import selection
 from leafscar.governance.access.reading import Reader
-from leafscar.ledger.postgres.database import Database
-from leafscar.ledger.postgres.statements import compiled
+from leafscar.ledger import Ledger, Sealer, stored
+from leafscar.ledger.postgres import Database, compiled
 from leafscar.ledger.projections.tables import runs
-from leafscar.ledger.tables import events
 from leafscar.proof.notes import Signer
 from leafscar.record import package
 from leafscar.record.bundle import verify_bundle
@@ -37,6 +36,8 @@ _ALL_ERASURES = "SELECT count(*) FROM erasures"
 
 @dataclass(frozen=True)
 class Packer:
+    ledger: Ledger
+    sealer: Sealer
     prover: Prover
 
     async def export(
@@ -46,17 +47,16 @@ class Packer:
             raise InvalidArgument(
                 "Ask for only what was returned, or for everything that was read. Not both."
             )
-        prover = self.prover
         names = await self._selected(corpus, request.selector)
-        watch = _Watch(prover.ledger.database, names)
-        await watch.check()
-        anchor, archive = await prover.anchor(), _Archive(prover.ledger.keys.verifier_keys)
+        guard = _ErasureGuard(self.ledger.database, names)
+        await guard.check()
+        anchor, archive = await self.prover.anchor(), _Archive(self.ledger.keys.verifier_keys)
         for done, name in enumerate(names, 1):
-            evidence = await prover.evidence(
+            evidence = await self.prover.evidence(
                 name, reader, everything_read=request.everything_read, under=anchor.signed
             )
-            await watch.check()
-            data = await prover.bundle(evidence, anchor)
+            await guard.check()
+            data = await self.prover.bundle(evidence, anchor)
             await asyncio.to_thread(archive.add_run, data)
             for piece in archive.pieces():
                 yield ExportPackageResponse(data=piece, done=done, total=len(names))
@@ -68,19 +68,19 @@ class Packer:
             "onlyReturned": not request.everything_read,
             "checkpoint": anchor.signed.note,
         }
-        await asyncio.to_thread(archive.finish, about, prover.ledger.keys.signer)
+        await asyncio.to_thread(archive.finish, about, self.ledger.keys.signer)
         for piece in archive.pieces():
             yield ExportPackageResponse(data=piece, done=len(names), total=len(names))
 
     async def _selected(self, corpus: Corpus | None, selector: RunSelector) -> list[str]:
         """Oldest first. A rollout comes in the bundle of the run that fuses it, unless it has answers of its own."""
         if selector.document_id and corpus:
-            await self.prover.checkpointer.sealer.catch_up(corpus.id)
-        query = select(runs.c.name).where(*selection.run_conditions(self.prover.ledger, corpus, selector))
-        answered = exists().where(events.c.stream == func.replace(runs.c.name, "runs/", "answers/"))
+            await self.sealer.catch_up(corpus.id)
+        query = select(runs.c.name).where(*selection.run_conditions(self.ledger, corpus, selector))
+        answered = stored.has_events(func.replace(runs.c.name, "runs/", "answers/"))
         query = query if selector.runs else query.where(runs.c.rollout_of.is_(None) | answered)
         query = query.order_by(runs.c.created, runs.c.name).limit(MOST_RUNS + 1)
-        names = [name for (name,) in await self.prover.ledger.database.rows(*compiled(query))]
+        names = [name for (name,) in await self.ledger.database.rows(*compiled(query))]
         if missing := set(selector.runs).difference(names):
             raise NotFound(
                 f"{min(missing)[:100]!r} is no run here, or does not match the rest of the selector."
@@ -95,7 +95,7 @@ class Packer:
 
 
 @dataclass
-class _Watch:
+class _ErasureGuard:
     """Ends an export once an erasure reaches any of its runs, for their text would else go out after it."""
 
     database: Database

@@ -3,23 +3,21 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import ColumnElement, Select, any_, func, literal, select
+from sqlalchemy import ColumnElement
 
 from leafscar.audit import listing
-from leafscar.audit.descriptions import describe, name_actors
+from leafscar.audit.descriptions import describe
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Documents
 from leafscar.errors import LedgerBroken, NotFound
 from leafscar.governance import selection
 from leafscar.governance.access.reading import Reader
+from leafscar.governance.access.users import name_actors
 from leafscar.harness.fold import fold
-from leafscar.ledger.postgres.database import Connection
-from leafscar.ledger.postgres.statements import compiled
-from leafscar.ledger.projections.tables import INTEGERS, callers, exposures, runs, user_named
-from leafscar.ledger.sealer import Sealer
-from leafscar.ledger.store import Ledger
+from leafscar.ledger import Ledger, Sealer
+from leafscar.ledger.postgres import Connection
+from leafscar.ledger.projections.tables import runs
 from leafscar.record import answers
 from leafscar.record.format import NotYet
 from leafscar.v1.audit_pb2 import Exposure, ListRunsRequest
@@ -27,6 +25,17 @@ from leafscar.v1.common_pb2 import RUN_STATE_FAILED, RunSelector
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import Run
 from leafscar.v1.service_facts_pb2 import DocumentAdded
+
+# The runs that met any of these versions, and how.
+_EXPOSURES = """
+    SELECT page.*, callers.name, coalesce(users.name, user_id), created FROM (
+        SELECT run, bool_or(shown && %(wanted)s::int[]), bool_or(pruned && %(wanted)s::int[]),
+               bool_or(returned && %(wanted)s::int[]), array_agg(DISTINCT met)
+        FROM exposures, unnest(CASE WHEN %(candidates)s THEN shown || passed_over ELSE shown END) AS met
+        WHERE (shown && %(wanted)s::int[] {}) AND run > %(after)s AND met = ANY (%(wanted)s::int[])
+        GROUP BY run ORDER BY run LIMIT %(limit)s) page
+    JOIN runs ON runs.name = page.run LEFT JOIN callers USING (actor) LEFT JOIN users ON users.id = user_id
+    ORDER BY run"""
 
 
 @dataclass(frozen=True)
@@ -70,7 +79,13 @@ class Queries:
         found = await Documents(self.ledger).numbers(corpus, document_id)
         if version and version not in found:
             raise NotFound(f"The document has no version {version}. `leafscar audit versions` lists them.")
-        query = _exposed_to([version] if version else found, candidates=candidates, after=after, limit=limit)
+        query = _EXPOSURES.format("OR passed_over && %(wanted)s::int[]" if candidates else "")
+        asked = {
+            "wanted": [version] if version else found,
+            "candidates": candidates,
+            "after": after,
+            "limit": limit,
+        }
         return [
             Exposure(
                 run=run,
@@ -83,7 +98,7 @@ class Queries:
                 versions=sorted(met),
             )
             for run, shown, pruned, returned, met, caller, user, created in await self.ledger.database.rows(
-                *compiled(query)
+                query, asked
             )
         ]
 
@@ -129,32 +144,3 @@ class Queries:
             yield runs.c.policy == asked.policy
         if asked.suspect:
             yield runs.c.suspects > 0
-
-
-def _exposed_to(wanted: list[int], *, candidates: bool, after: str, limit: int) -> Select[*tuple[Any, ...]]:
-    """The runs that met any of these versions, and how."""
-    shown, pruned, returned, passed_over = (
-        exposures.c[how].overlap(literal(wanted, INTEGERS))
-        for how in ("shown", "pruned", "returned", "passed_over")
-    )
-    met = func.unnest(
-        exposures.c.shown + exposures.c.passed_over if candidates else exposures.c.shown
-    ).column_valued("met")
-    page = (
-        select(exposures.c.run, *map(func.bool_or, (shown, pruned, returned)), func.array_agg(met.distinct()))
-        .where(
-            shown | passed_over if candidates else shown,
-            exposures.c.run > after,
-            met == any_(literal(wanted, INTEGERS)),
-        )
-        .group_by(exposures.c.run)
-        .order_by(exposures.c.run)
-        .limit(limit)
-        .subquery()
-    )
-    return (
-        select(page, callers.c.name, user_named(runs.c.user_id), runs.c.created)
-        .join_from(page, runs, runs.c.name == page.c.run)
-        .outerjoin(callers, callers.c.actor == runs.c.actor)
-        .order_by(page.c.run)
-    )

@@ -12,9 +12,8 @@ from leafscar.errors import PermissionDenied
 from leafscar.governance.access.reading import Reader
 from leafscar.harness.fold import fold
 from leafscar.harness.state import Run, version_of
-from leafscar.ledger.passages import passages_of
-from leafscar.ledger.postgres.database import Connection, int_array, rows, value
-from leafscar.ledger.store import Ledger
+from leafscar.ledger import Ledger, passages
+from leafscar.ledger.postgres import Connection, int_array, rows, value
 from leafscar.record import missing
 from leafscar.record.missing import Why
 from leafscar.v1 import audit_pb2 as api
@@ -60,14 +59,7 @@ class Explainer:
         )
 
     async def _of_version(
-        self,
-        connection: Connection,
-        run: Run,
-        version: int,
-        text: str,
-        reader: Reader,
-        *,
-        erased: bool,
+        self, connection: Connection, run: Run, version: int, text: str, reader: Reader, *, erased: bool
     ) -> Why:
         gone = Why(reason=api.MISSING_ERASED, explanation="What it would take to tell has been erased since.")
         if text and erased:
@@ -95,7 +87,7 @@ class Explainer:
                 "Only someone who may read the document can ask about its words. Leave them out."
             )
         needle, holding, before = Needle(text, partial=True), set(), Chunk()
-        async for row in passages_of(connection, version):
+        async for row in passages.of_version(connection, version):
             chunk = row.open(self.ledger.keys)
             if needle.is_in(chunk.passage.text):
                 holding.add(chunk.id)

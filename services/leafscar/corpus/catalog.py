@@ -1,7 +1,7 @@
 """Corpora: making, finding and ending them."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -10,20 +10,17 @@ from psycopg import sql
 
 from leafscar.corpus.vectors import Embedder, Vectors
 from leafscar.errors import FailedPrecondition, InvalidArgument, NotFound
-from leafscar.governance.access.reading import MAY_READ, Reader
-from leafscar.ledger.postgres.database import Connection, lock, rows
-from leafscar.ledger.store import Ledger, requested
-from leafscar.ledger.writer import Author, Writer
+from leafscar.ledger import Author, Ledger, Writer, requested
+from leafscar.ledger.postgres import Connection, lock, rows
 from leafscar.record.format import short_id
-from leafscar.v1 import corpus_pb2
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import CorpusCreated, CorpusDeleted
 
 _MOST_DIMENSIONS = 4000  # What pgvector's HNSW takes.
 _FEWEST_CHUNK_TOKENS = 50
-_COLUMNS = """id, name, embedder, dimensions, analyzer, created, version, deleted, retention_days, chunk_tokens,
+COLUMNS = """id, name, embedder, dimensions, analyzer, created, version, deleted, retention_days, chunk_tokens,
               vectors, settings_seq"""
-FIND = f"SELECT {_COLUMNS} FROM corpora WHERE {{}} IN (id, name) ORDER BY deleted, created DESC LIMIT 1"
+FIND = f"SELECT {COLUMNS} FROM corpora WHERE {{}} IN (id, name) ORDER BY deleted, created DESC LIMIT 1"
 """The query of `find`, with a place for the name."""
 
 
@@ -86,7 +83,7 @@ async def live(connection: Connection, name: str) -> Corpus:
 
 
 async def every(connection: Connection) -> list[Corpus]:
-    return [Corpus(*row) for row in await rows(connection, f"SELECT {_COLUMNS} FROM corpora")]
+    return [Corpus(*row) for row in await rows(connection, f"SELECT {COLUMNS} FROM corpora")]
 
 
 async def version_at(ledger: Ledger, corpus: Corpus, time: Timestamp) -> int:
@@ -102,7 +99,7 @@ async def version_at(ledger: Ledger, corpus: Corpus, time: Timestamp) -> int:
     async with ledger.database.connection() as connection:
         while low < high:
             middle = (low + high + 1) // 2
-            [event] = await ledger.events(connection, corpus.id, after=middle - 1, limit=1)
+            event = await ledger.event(connection, corpus.id, middle)
             low, high = (middle, high) if event.time.ToDatetime(UTC) <= moment else (low, middle - 1)
     return low
 
@@ -147,7 +144,7 @@ class Catalog:
                 if analyzer not in ("", corpus.analyzer) or chunk_tokens not in (0, corpus.chunk_tokens):
                     raise FailedPrecondition(
                         f"The corpus {name} exists, with the analyzer {corpus.analyzer} and chunks of "
-                        f"{corpus.chunk_tokens or 512} tokens. `leafscar corpus reindex` changes those."
+                        f"{corpus.chunk_tokens} tokens. `leafscar corpus reindex` changes those."
                     )
                 return corpus
             fact = CorpusCreated(
@@ -165,37 +162,14 @@ class Catalog:
             await connection.execute("SELECT create_vectors(%s, %s)", (corpus.short_id, dimensions))
             return corpus
 
+    async def refreshed(self, corpus: Corpus) -> Corpus:
+        async with self.ledger.database.connection() as connection:
+            return await live(connection, corpus.id)
+
     async def delete(self, author: Author, corpus: Corpus) -> None:
         async def decide(connection: Connection) -> Event:
             if (now := await find(connection, corpus.id)) is None or now.deleted:
                 raise not_found(corpus.name)
             return Event(corpus_deleted=CorpusDeleted())
 
-        await self.ledger.record(corpus.id, author, decide)
-
-    async def describe(self, corpus: Corpus, reader: Reader) -> corpus_pb2.Corpus:
-        """Counts only the documents that it may read."""
-        query = f"""SELECT count(*), coalesce(sum(chunks), 0) FROM versions
-                    WHERE corpus = %(corpus)s AND valid_to IS NULL AND {MAY_READ}"""
-        parameters = reader.parameters | {"corpus": corpus.id}
-        [(documents, chunks)] = await self.ledger.database.rows(query, parameters)
-        described = corpus_pb2.Corpus(
-            name=corpus.name,
-            resource_name=corpus.id,
-            embedder=corpus.embedder,
-            analyzer=corpus.analyzer,
-            version=corpus.version,
-            documents=documents,
-            chunks=chunks,
-            chunk_tokens=corpus.chunk_tokens,
-        )
-        described.create_time.FromDatetime(corpus.created)
-        return described
-
-    async def granted_to(self, keys: Collection[str] | None, after: str, limit: int) -> list[Corpus]:
-        """The live corpora on which these principals have a role; all, for None."""
-        query = f"""SELECT {_COLUMNS} FROM corpora WHERE NOT deleted AND name > %s AND (%s OR EXISTS (
-                        SELECT FROM grants WHERE principal_key = ANY (%s) AND corpus IN (corpora.id, '*')))
-                    ORDER BY name LIMIT %s"""
-        found = await self.ledger.database.rows(query, (after, keys is None, list(keys or ()), limit))
-        return [Corpus(*row) for row in found]
+        await self.ledger.append(corpus.id, author, decide)

@@ -9,12 +9,8 @@ from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.sources import Sources, is_file
 from leafscar.errors import InvalidArgument, NotFound
-from leafscar.governance.access.reading import MAY_READ, Reader
-from leafscar.ledger.keys import Keyring
-from leafscar.ledger.passages import passage_rows
-from leafscar.ledger.postgres.database import Connection, Parameters, int_array, rows
-from leafscar.ledger.store import ROW, Ledger, Row, requested
-from leafscar.ledger.writer import Author
+from leafscar.ledger import Author, Keyring, Ledger, passages, requested, stored
+from leafscar.ledger.postgres import Connection, Parameters, int_array, rows
 from leafscar.v1.common_pb2 import Chunk
 from leafscar.v1.corpus_pb2 import DeleteDocumentsRequest, Document, DocumentVersion
 from leafscar.v1.events_pb2 import Event
@@ -43,15 +39,14 @@ async def select_versions(
     connection: Connection, keys: Keyring, condition: LiteralString, parameters: Parameters
 ) -> list[Version]:
     """`condition` follows WHERE in a query on `versions`."""
-    query = f"""SELECT v.valid_to, v.readers, v.first_chunk, v.chunks, v.source, v.file, v.inode, v.restricted, e.*
-                FROM (SELECT * FROM versions WHERE {condition}) v,
-                LATERAL (SELECT {ROW} FROM events LEFT JOIN contents USING (stream, seq)
-                         WHERE (stream, seq) = (v.corpus, v.valid_from) LIMIT 1) e
-                ORDER BY v.version"""
-    versions = []
+    query = f"""SELECT corpus, valid_from, valid_to, readers, first_chunk, chunks, source, file, inode, restricted
+                FROM (SELECT * FROM versions WHERE {condition}) v ORDER BY version"""
     found = await rows(connection, query, parameters)
-    for valid_to, readers, first_chunk, chunks, source, file, inode, restricted, *row in found:
-        event = Row(*row).open(keys)
+    events, versions = await stored.at(connection, [row[:2] for row in found]), []
+    for corpus, seq, valid_to, readers, first_chunk, chunks, source, file, inode, restricted in found:
+        if (corpus, seq) not in events:
+            continue  # Verification reports it.
+        event = events[corpus, seq].open(keys)
         added = event.document_added
         described = DocumentVersion(
             id=added.content.id,
@@ -96,45 +91,12 @@ class Documents:
                 iter(await select_versions(connection, self.ledger.keys, condition, parameters)), None
             )
 
-    async def withhold(self, reader: Reader, versions: Sequence[DocumentVersion]) -> None:
-        """Of each that it may not read, leaves only what it takes to manage it: its id and readers."""
-        async with self.ledger.database.connection() as connection:
-            hidden = await reader.hidden(connection, [each.version for each in versions])
-        for each in versions:
-            if each.version in hidden:
-                each.title, each.withheld = "", True
-                each.ClearField("metadata")
-
-    async def hidden(self, corpus: Corpus, groups: Sequence[str], document_ids: Sequence[str]) -> list[str]:
-        """Those of the documents, current or deleted, whose readers leave these groups out."""
-        ids = {document_key(self.ledger.keys, corpus, id_): id_ for id_ in document_ids}
-        query = """SELECT DISTINCT document_key FROM versions
-                   WHERE document_key = ANY (%s) AND NOT readable(readers, '{}', %s::text[])"""
-        return [ids[key] for (key,) in await self.ledger.database.rows(query, (list(ids), list(groups)))]
-
     async def chunks(self, version: DocumentVersion, start: int, limit: int) -> list[Chunk]:
         indexes = range(max(start, version.first_chunk), version.first_chunk + version.chunks)
         ids = [f"{version.version}_{index}" for index in indexes[:limit]]
         async with self.ledger.database.connection() as connection:
-            found = await passage_rows(connection, ids)
+            found = await passages.named(connection, ids)
         return [found[chunk_id].open(self.ledger.keys) for chunk_id in ids if chunk_id in found]
-
-    async def page(
-        self,
-        corpus: Corpus,
-        reader: Reader,
-        after: int,
-        limit: int,
-        *,
-        restricted: bool = False,
-    ) -> list[Version]:
-        """The current versions that it may read."""
-        condition = f"""corpus = %(corpus)s AND version > %(after)s AND valid_to IS NULL AND {MAY_READ}
-                        AND (NOT %(restricted)s OR readers <> '{{}}') ORDER BY version LIMIT %(limit)s"""
-        parameters = {"corpus": corpus.id, "after": after, "restricted": restricted, "limit": limit}
-        async with self.ledger.database.connection() as connection:
-            parameters |= reader.parameters
-            return await select_versions(connection, self.ledger.keys, condition, parameters)
 
     async def history(self, corpus: Corpus, document_id: str, after: int, limit: int) -> list[Version]:
         condition = "document_key = %s AND version > %s ORDER BY version LIMIT %s"

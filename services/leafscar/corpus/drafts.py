@@ -10,7 +10,6 @@ from typing import Self
 
 from google.protobuf import json_format
 
-from leafscar.corpus.text.chunking import split
 from leafscar.corpus.text.clauses import LONG_CHUNKS, TableHeaders, split_clauses
 from leafscar.corpus.text.context import embedded
 from leafscar.corpus.text.folding import fold
@@ -22,7 +21,6 @@ from leafscar.record.format import Salted
 from leafscar.v1.common_pb2 import Passage
 from leafscar.v1.corpus_pb2 import Document, Section
 
-CHUNK_TOKENS = 512
 MAX_TITLE_CHARACTERS = declared(Document, "title").characters
 MAX_WEIGHT_BYTES = 256_000_000
 _BYTES_OF_ANY_CHUNK = 1000
@@ -45,18 +43,12 @@ class Draft:
     """What is embedded of each."""
     folded: list[str] = field(default_factory=list)
 
-    def cut(self, chunk_tokens: int = 0, unknown_gaps: Collection[int] = ()) -> None:
-        """With `chunk_tokens` 0, it cuts as release 0.1.0 did.
-
-        `unknown_gaps` are the offsets before which the white space is unknown. No chunk crosses one.
-        """
+    def cut(self, chunk_tokens: int, unknown_gaps: Collection[int] = ()) -> None:
+        """`unknown_gaps` are the offsets before which the white space is unknown. No chunk crosses one."""
         document, text = self.document, self.document.text
         sections = [Section(), *document.sections]
         starts = [section.start for section in sections]
-        cutter = split_clauses if chunk_tokens else split
-        spans = list(
-            cutter(text, tokens.count, limit=chunk_tokens or CHUNK_TOKENS, breaks=[*starts, *unknown_gaps])
-        )
+        spans = list(split_clauses(text, tokens.count, limit=chunk_tokens, breaks=[*starts, *unknown_gaps]))
         headers, last_end = TableHeaders(text), 0
         for span in spans:
             section = sections[bisect_right(starts, span.start) - 1]
@@ -71,8 +63,8 @@ class Draft:
                 parents=section.parents,
                 ocr=section.ocr,
                 table_header=headers.at(span.start),
-                gap=text[last_end : span.start] if chunk_tokens and span.start not in unknown_gaps else None,
-                excerpt=bool(chunk_tokens) and len(spans) >= LONG_CHUNKS,
+                gap=text[last_end : span.start] if span.start not in unknown_gaps else None,
+                excerpt=len(spans) >= LONG_CHUNKS,
             )
             read, last_end = passage_text(passage), span.end
             passage.tokens = span.tokens + tokens.count(read.removesuffix(passage.text))
@@ -108,7 +100,7 @@ def _place(passage: Passage) -> tuple[object, ...]:
     return passage.page, passage.section, passage.parents, passage.ocr
 
 
-def objection(document: Document, chunk_tokens: int = CHUNK_TOKENS) -> str:
+def objection(document: Document, chunk_tokens: int) -> str:
     """Why a document cannot go in, if it cannot."""
     if cause := excess(document):
         return f"Its {cause}"
@@ -155,7 +147,7 @@ def _doubt_about_readers(document: Document) -> str:
     return ""
 
 
-def weight(document: Document, chunk_tokens: int = CHUNK_TOKENS) -> int:
+def weight(document: Document, chunk_tokens: int) -> int:
     """About how many bytes its chunks hold beside their text, in memory and in the indexes."""
     chunks = 1 + len(document.sections) + len(document.text) // (4 * chunk_tokens)
     repeated = (document.id, document.title, *document.readers, *facets_of(document.metadata))
@@ -166,7 +158,7 @@ def weight(document: Document, chunk_tokens: int = CHUNK_TOKENS) -> int:
 def digest_of(document: Document) -> bytes:
     """Spelled out, because protobuf does not promise the same bytes from one release to the next."""
     sections = [
-        (section.start, section.page, section.heading, *section.parents, *[True] * section.ocr)
+        (section.start, section.page, section.heading, *section.parents, *([True] if section.ocr else []))
         for section in document.sections
     ]
     around = [

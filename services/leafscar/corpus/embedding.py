@@ -12,9 +12,8 @@ from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.text.context import embedded
 from leafscar.corpus.vectors import Embedder, Vectors
 from leafscar.errors import FailedPrecondition
-from leafscar.ledger.passages import PASSAGE_ROW, PassageRow
-from leafscar.ledger.postgres.database import Connection, rows, value
-from leafscar.ledger.store import Ledger
+from leafscar.ledger import Ledger, passages
+from leafscar.ledger.postgres import Connection, rows, value
 from leafscar.record.format import fact_of
 
 Load = Callable[[str, str], Embedder | None]
@@ -23,10 +22,9 @@ Load = Callable[[str, str], Embedder | None]
 _RETRY_SECONDS = 30
 _TEXTS_AT_ONCE = 128
 _LACKING = """
-    FROM versions JOIN passages p USING (version)
-    WHERE corpus = %s AND chunk >= first_chunk
-    AND NOT EXISTS (SELECT FROM {vectors} v WHERE (v.version, v.chunk) = (p.version, p.chunk))"""
-_PAGE = f"SELECT {PASSAGE_ROW} {_LACKING} AND (version, chunk) > (%s, %s) ORDER BY version, chunk LIMIT 64"
+    FROM versions JOIN chunks c USING (version) WHERE corpus = %s
+    AND NOT EXISTS (SELECT FROM {vectors} v WHERE (v.version, v.chunk) = (c.version, c.chunk))"""
+_PAGE = f"SELECT version, chunk {_LACKING} AND (version, chunk) > (%s, %s) ORDER BY version, chunk LIMIT 64"
 _STILL = f"SELECT version, chunk {_LACKING} AND (version, chunk) BETWEEN (%s, %s) AND (%s, %s)"
 
 
@@ -56,7 +54,7 @@ class Embedders:
         if not self._load or name in self._earlier or now < self._tried.get(name, now):
             return
         async with self._ledger.database.connection() as connection:  # From the event, which has a MAC.
-            [event] = await self._ledger.events(connection, corpus.id, after=corpus.settings_seq - 1, limit=1)
+            event = await self._ledger.event(connection, corpus.id, corpus.settings_seq)
         self._tried[name] = now + _RETRY_SECONDS
         with suppress(FailedPrecondition):
             recorded = fact_of(event)
@@ -86,17 +84,21 @@ async def lacking(connection: Connection, corpus: Corpus) -> int:
 async def fill(ledger: Ledger, corpus: Corpus, embedder: Embedder) -> AsyncIterator[int]:
     """Embeds the chunks that have no vector, and yields how many each step did. Each step commits alone."""
     last: Sequence[int] = (0, 0)
-    while page := list(
-        map(PassageRow._make, await ledger.database.rows(_on(corpus, _PAGE), (corpus.id, *last)))
-    ):
-        vectors = await embedder.embed_passages([embedded(row.open(ledger.keys).passage) for row in page])
+    while keys := await ledger.database.rows(_on(corpus, _PAGE), (corpus.id, *last)):
+        async with ledger.database.connection() as connection:
+            page = (
+                await passages.named(connection, [f"{version}_{chunk}" for version, chunk in keys])
+            ).values()
+        texts, last = [embedded(each.open(ledger.keys).passage) for each in page], keys[-1]
+        if not texts:
+            continue  # They have just been erased.
+        vectors = await embedder.embed_passages(texts)
         corpus.check_vector(vectors[0][0])
-        last = page[-1][:2]
         async with ledger.database.transaction(corpus.id) as connection:
             # An erasure, or another that does the same, may have come meanwhile.
-            still = set(await rows(connection, _on(corpus, _STILL), (corpus.id, *page[0][:2], *last)))
-            wanted = [(*row[:2], each) for row, each in zip(page, vectors, strict=True) if row[:2] in still]
-            await storage.write_vectors(connection, corpus, wanted)
+            still = set(await rows(connection, _on(corpus, _STILL), (corpus.id, *keys[0], *last)))
+            found = ((each.version, each.chunk, vector) for each, vector in zip(page, vectors, strict=True))
+            await storage.write_vectors(connection, corpus, (each for each in found if each[:2] in still))
         yield len(page)
 
 

@@ -5,10 +5,8 @@ from collections.abc import Collection
 from hashlib import sha256
 
 from leafscar.corpus.catalog import Corpus
-from leafscar.ledger.keys import Keyring
-from leafscar.ledger.passages import passages_of
-from leafscar.ledger.postgres.database import Connection, rows, value
-from leafscar.v1.common_pb2 import Passage
+from leafscar.ledger import Keyring, passages
+from leafscar.ledger.postgres import Connection, rows, value
 
 
 def text_key(keys: Keyring, corpus: Corpus, text: str) -> str:
@@ -19,8 +17,8 @@ async def text_key_of(connection: Connection, keys: Keyring, corpus: Corpus, ver
     """The `text_key` of a stored version, from its passages."""
     first = await value(connection, "SELECT first_chunk FROM versions WHERE version = %s", (version,))
     digest = sha256()
-    async for row in passages_of(connection, version, range(first, 2**31 - 1)):
-        digest.update(_letters(row.text.read(Passage).text))
+    async for row in passages.of_version(connection, version, passages.ALL_CHUNKS[first:]):
+        digest.update(_letters(row.peek().text))
     return keys.hide("erased text", corpus.name, digest.digest())
 
 

@@ -2,15 +2,11 @@
 
 import math
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from google.protobuf.struct_pb2 import Value
 
-from leafscar.corpus.catalog import Corpus
 from leafscar.errors import InvalidArgument
-from leafscar.governance.access.reading import MAY_READ, Reader
-from leafscar.ledger.postgres.database import Database
 from leafscar.ledger.projections.facets import (
     LONGEST,
     address_facet,
@@ -28,19 +24,8 @@ from leafscar.v1 import common_pb2 as common
 
 ID_FIELD = "$id"
 
-_TYPES = {"S": "strings", "N": "numbers", "D": "dates", "B": "booleans"}
-_ID_NAMES = ("id", "_id", "document_id", "documentid")
 _NEXT = "\x01"  # No facet holds NUL, so `facet + _NEXT` is the first string after `facet`.
 EQUALITIES = (common.OPERATOR_EQUALS, common.OPERATOR_IN)
-_READABLE = f"corpus = %(corpus)s AND {MAY_READ}"
-_TYPES_HELD = f"""
-    SELECT right(f, 1) FROM unnest(%(types)s::text[]) AS f
-    WHERE EXISTS (SELECT FROM versions WHERE facets @> ARRAY[f] AND {_READABLE})"""
-_OTHER_DATES = f"""
-    SELECT FROM versions, unnest(facets) AS f
-    WHERE facets @> ARRAY[%(field)s || 'S'] AND valid_to IS NULL AND {_READABLE}
-    AND starts_with(f, %(field)s || 's') AND substr(f, length(%(field)s) + 2) ~ %(date)s LIMIT 1"""
-_ANY_DATE = r"^(\d{1,4}|[A-Za-z]{3,9})[-./ ]+(\d{1,2}|[A-Za-z]{3,9})[-./, ]+\d{2,4}"  # 1/3/24, March 1, 2024
 
 Range = tuple[str, str]
 """From the first facet up to, but without, the second."""
@@ -54,8 +39,6 @@ class Condition:
     ranges: tuple[Range, ...] = ()
     days: tuple[str, ...] = ()
     """Each is a date's facet, less its time."""
-    recent: bool = False
-    """It needs the facet of an id or an address, which an index that release 0.1.0 built lacks."""
 
 
 def condition_for(filter_: common.Filter) -> Condition:
@@ -73,68 +56,24 @@ def condition_for(filter_: common.Filter) -> Condition:
     if field == ID_FIELD:
         if filter_.operator not in EQUALITIES:
             raise InvalidArgument(f"The filter on {ID_FIELD} takes an id, several ids, or a prefix.")
-        return Condition(terms=tuple(id_facet(_as_text(value)) for value in values), recent=True)
+        return Condition(terms=tuple(id_facet(_as_text(value)) for value in values))
     if filter_.operator in EQUALITIES:
         texts = (value.string_value for value in values)
         addresses = [address_facet(field, text) for text in texts if addresses_in(text) == [text]]
         terms = (facet(field, each) for value in values if not _is_day(value) for each in _spellings(value))
         days = (facet(field, value).rpartition("T")[0] for value in values if _is_day(value))
-        return Condition(terms=(*terms, *addresses), days=tuple(days), recent=bool(addresses))
+        return Condition(terms=(*terms, *addresses), days=tuple(days))
     return Condition(ranges=tuple(_compared(filter_, span) for span in _spans(field, values[0])))
-
-
-async def check_filters(
-    database: Database, corpus: Corpus, reader: Reader, filters: Sequence[common.Filter]
-) -> None:
-    """Refuses a filter that would miss documents because of a slip: a mistyped field, or the wrong type.
-
-    Where a field holds no strings, a numeral such as "10.50" can only mean its number, and is made one.
-    It goes by the documents that the reader may read.
-    """
-    for filter_ in filters:
-        condition_for(filter_)
-        if filter_.field == ID_FIELD:
-            continue
-        name, field = filter_.field[:200], field_facet(filter_.field)
-        parameters = reader.parameters | {"corpus": corpus.id, "field": field}
-        types = {"types": [field + letter for letter in (*_TYPES, "M")]}
-        held = {letter for (letter,) in await database.rows(_TYPES_HELD, parameters | types)}
-        if not held:
-            hint = f" To filter on a document's own id, name the field {ID_FIELD}." * (
-                name.lower() in _ID_NAMES
-            )
-            raise InvalidArgument(f"No document in {corpus.name} has the metadata field {name!r}.{hint}")
-        if filter_.operator == common.OPERATOR_STARTS_WITH:
-            if not held & {"S", "D"}:
-                raise InvalidArgument(f"The field {name!r} holds {_named(held)}, which have no prefixes.")
-            continue
-        for value in filter_.values if "N" in held and "S" not in held else ():
-            if (number := as_number(value.string_value)) is not None and abs(number) <= 2**53:
-                value.number_value = number
-        if misfit := next((value for value in filter_.values if not held & _types_met(filter_, value)), None):
-            raise InvalidArgument(
-                f"The field {name!r} holds {_named(held)}, but the filter gives {_TYPES[_type(misfit)]}."
-            )
-        compares_dates = filter_.operator not in EQUALITIES and _type(filter_.values[0]) == "D"
-        if (
-            compares_dates
-            and "S" in held
-            and await database.rows(_OTHER_DATES, parameters | {"date": _ANY_DATE})
-        ):
-            raise InvalidArgument(
-                f"Some documents have a date in {name!r} that is not written as YYYY-MM-DD, so a comparison "
-                "would leave them out. Ingest them again with the date in that form."
-            )
 
 
 def _starting(field: str, value: Value) -> Condition:
     if not (prefix := value.string_value):
         raise InvalidArgument(f"The prefix for {field!r} must be a string, and not an empty one.")
     if field == ID_FIELD:
-        return Condition(ranges=(_all_from(id_facet(prefix)),), recent=True)
+        return Condition(ranges=(_all_from(id_facet(prefix)),))
     if len(prefix) > LONGEST:
         raise InvalidArgument(f"The prefix for {field!r} may have at most {LONGEST} characters.")
-    return Condition(ranges=tuple(map(_all_from, prefix_facets(field, prefix))), recent="@" in prefix)
+    return Condition(ranges=tuple(map(_all_from, prefix_facets(field, prefix))))
 
 
 def _all_from(start: str) -> Range:
@@ -142,10 +81,6 @@ def _all_from(start: str) -> Range:
     stem = start.rstrip(chr(sys.maxunicode))
     following = "\ue000" if stem[-1] == "\ud7ff" else chr(ord(stem[-1]) + 1)  # Surrogates lie between.
     return start, stem[:-1] + following
-
-
-def _named(letters: set[str]) -> str:
-    return " and ".join(_TYPES[letter] for letter in sorted(letters - {"M"}))
 
 
 def _as_text(value: Value) -> str:
@@ -195,14 +130,14 @@ def _compared(filter_: common.Filter, span: Range) -> Range:
     raise InvalidArgument(f"The filter on {filter_.field!r} has no operator that the service knows.")
 
 
-def _types_met(filter_: common.Filter, value: Value) -> set[str]:
+def types_met(filter_: common.Filter, value: Value) -> set[str]:
     """The letters of the types that a value can match."""
     if filter_.operator in EQUALITIES and not value.HasField("number_value"):
-        return set(map(_type, _spellings(value)))
+        return set(map(type_of, _spellings(value)))
     return {low[len(field_facet(""))].upper() for low, _ in _spans("", value)}
 
 
-def _type(value: Value) -> str:
+def type_of(value: Value) -> str:
     return type_facet("", value)[-1]
 
 

@@ -15,11 +15,8 @@ from leafscar.corpus.embedding import Embedders
 from leafscar.corpus.index.indexer import Indexer
 from leafscar.corpus.text.clauses import TABLE_TOKENS
 from leafscar.errors import Unavailable
-from leafscar.governance.access.reading import EVERYTHING
-from leafscar.ledger.passages import passages_of
-from leafscar.ledger.postgres.database import rows
-from leafscar.ledger.store import Ledger
-from leafscar.ledger.writer import Author
+from leafscar.ledger import Author, Ledger, passages
+from leafscar.ledger.postgres import rows
 from leafscar.record.format import passages_hash, short_id
 from leafscar.v1.corpus_pb2 import ReindexCorpusResponse as Progress
 from leafscar.v1.events_pb2 import Event
@@ -51,17 +48,12 @@ class Reindexer:
             yield Progress(stage=Progress.STAGE_CHUNKING, done=done, total=len(to_cut))
         async for done, total in self.indexer.build_beside(wanted):
             yield Progress(stage=Progress.STAGE_INDEXING, done=done, total=total)
-        async with self.ledger.database.connection() as connection:
-            corpus = await catalog.live(connection, corpus.id)
-        await self.indexer.catch_up(corpus)
-        yield Progress(corpus=await self.catalog.describe(corpus, EVERYTHING))
+        await self.indexer.catch_up(await self.catalog.refreshed(corpus))
 
     async def _wanted(self, corpus: Corpus, analyzer: str, chunk_tokens: int) -> Corpus:
         dimensions, embedder = await self.catalog.check(analyzer, chunk_tokens), self.embedders.present.name
         wanted = replace(
-            corpus,
-            analyzer=analyzer or corpus.analyzer,
-            chunk_tokens=chunk_tokens or corpus.chunk_tokens or self.catalog.chunk_tokens,
+            corpus, analyzer=analyzer or corpus.analyzer, chunk_tokens=chunk_tokens or corpus.chunk_tokens
         )
         if (embedder, dimensions) == (corpus.embedder, corpus.dimensions):
             return wanted
@@ -95,9 +87,7 @@ class Reindexer:
                     chunk_tokens=wanted.chunk_tokens,
                     vectors=wanted.vectors_name,
                 )
-                writer = await self.ledger.writer(connection, wanted.id, author)
-                writer.add(Event(corpus_reindexed=fact))
-                await writer.flush(connection)
+                await self.ledger.write(connection, wanted.id, author, Event(corpus_reindexed=fact))
             for table in set(await storage.vector_tables(connection, wanted)) - {wanted.vectors_name}:
                 await connection.execute("SELECT drop_vectors(%s)", (table,))
             return 0
@@ -105,11 +95,11 @@ class Reindexer:
     async def _cut_again(self, author: Author, corpus: Corpus, version: int, old: range) -> None:
         keys = self.ledger.keys
         async with self.ledger.database.connection() as connection:
-            passages = [row.open(keys).passage async for row in passages_of(connection, version, old)]
+            before = [row.open(keys).passage async for row in passages.of_version(connection, version, old)]
             vectors = await storage.vectors_by_text(connection, corpus, version)
-        if not passages:
+        if not before:
             return  # It has been erased.
-        draft = await asyncio.to_thread(Draft.again, passages, corpus.chunk_tokens)
+        draft = await asyncio.to_thread(Draft.again, before, corpus.chunk_tokens)
         new = [text for text in dict.fromkeys(draft.texts) if text not in vectors]
         async for _ in embedding.embed(corpus, self.embedders.present, new, into=vectors):
             pass
@@ -128,6 +118,4 @@ class Reindexer:
                 passages_hash=passages_hash(draft.passages),
                 chunk_tokens=corpus.chunk_tokens,
             )
-            writer = await self.ledger.writer(connection, corpus.id, author)
-            writer.add(Event(document_rechunked=fact))
-            await writer.flush(connection)
+            await self.ledger.write(connection, corpus.id, author, Event(document_rechunked=fact))

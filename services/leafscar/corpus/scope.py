@@ -10,7 +10,7 @@ from psycopg.rows import TupleRow
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.filters import Condition, condition_for
-from leafscar.ledger.postgres.database import Database, int_array, rows
+from leafscar.ledger.postgres import Database, int_array, rows
 from leafscar.v1.run_facts_pb2 import RunStarted
 
 EVERYONE = ""
@@ -44,8 +44,6 @@ class Scope:
     """Narrows it to one document."""
     versions: tuple[int, ...] = ()
     """Or to a few, for Postgres alone."""
-    listed: tuple[int, ...] | None = None
-    """The versions that an index is told of, in place of conditions that it cannot test."""
     left_out: tuple[int, ...] = ()
     """The deleted versions, which an index does not know from those that were replaced."""
 
@@ -78,16 +76,6 @@ class Scope:
         query = "SELECT d.version FROM versions d WHERE d.deleted AND {visible}"
         return [version for (version,) in await replace(self, with_deleted=True).rows(database, query)]
 
-    async def for_early_index(self, database: Database) -> Self:
-        """What to ask of an index that release 0.1.0 built. It is wider only if the versions are too many to list."""
-        known = tuple(condition for condition in self.conditions if not condition.recent)
-        if known == self.conditions:
-            return self
-        query = "SELECT d.version FROM versions d WHERE {visible} LIMIT %(most)s"
-        found = await self.rows(database, query, most=_MOST_TERMS + 1)
-        listed = tuple(version for (version,) in found) if len(found) <= _MOST_TERMS else None
-        return replace(self, conditions=known, listed=listed)
-
     @cached_property
     def _predicate(self) -> tuple[str, dict[str, Any]]:
         clauses = [_VISIBLE]
@@ -114,8 +102,6 @@ class Scope:
         ]
         if self.version is not None:
             filters.append({"term": {"version": self.version}})
-        if self.listed is not None:
-            filters.append({"terms": {"version": list(self.listed)}})
         for start in range(0, len(self.left_out), _MOST_TERMS):
             filters.append(
                 {"bool": {"must_not": {"terms": {"version": self.left_out[start : start + _MOST_TERMS]}}}}
@@ -133,7 +119,7 @@ def predicate_for(conditions: Sequence[Condition]) -> tuple[str, dict[str, Any]]
     """On `versions AS d`, with its parameters."""
     clauses, parameters = [], {}
     for n, condition in enumerate(conditions):
-        ways = [_TERMS, *[_RANGES] * bool(condition.ranges), *[_DAYS] * bool(condition.days)]
+        ways = [_TERMS, *([_RANGES] if condition.ranges else []), *([_DAYS] if condition.days else [])]
         clauses.append(f"({' OR '.join(ways)})".format(n=n))
         parameters[f"days{n}"] = list(condition.days)
         parameters[f"terms{n}"] = list(condition.terms)

@@ -6,8 +6,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from leafscar.corpus.catalog import Corpus
-from leafscar.ledger.keys import Keyring
-from leafscar.ledger.postgres.database import Connection, rows
+from leafscar.ledger import Keyring
+from leafscar.ledger.postgres import Connection, rows
 from leafscar.v1.common_pb2 import Origin
 from leafscar.v1.corpus_pb2 import Document
 from leafscar.v1.service_facts_pb2 import DocumentAdded, Owner

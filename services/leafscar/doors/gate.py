@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -30,9 +31,8 @@ from leafscar.governance.access.permissions import (
 from leafscar.governance.access.reading import Reader
 from leafscar.governance.access.refusals import Refusals
 from leafscar.governance.access.users import Users, named_in
-from leafscar.ledger.checkpoints.checkpointer import Checkpointer
-from leafscar.ledger.store import Ledger
-from leafscar.ledger.writer import Author
+from leafscar.ledger import Author, Keyring, Ledger
+from leafscar.ledger.checkpoints import Checkpointer
 from leafscar.limits import excess
 from leafscar.operations.telemetry import Telemetry
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_OVERSIGHT, ROLE_SEARCH, Role
@@ -123,11 +123,11 @@ class Gate:
     ledger: Ledger
     identity: Identity
     permissions: Permissions
+    users: Users
     refusals: Refusals
     checkpointer: Checkpointer
     telemetry: Telemetry
-    foresee: Callable[[Message], Awaitable[None]]
-    """Hears of a verified caller's request before it is known to be permitted. It must read and send nothing."""
+    prefetch: Callable[[Message], Awaitable[None]]
 
     async def admit(self, method: str, rule: Rule, request: Message, credentials: Credentials) -> CallContext:
         try:
@@ -138,7 +138,7 @@ class Gate:
         if user := named_in(credentials.user, credentials.user_groups):
             caller = acting_for(caller, *user)
         _check_limits(request)
-        await self.foresee(request)
+        await self.prefetch(request)
         await self.identity.introduce(caller)
         target = await target_of(self.ledger.database, self.permissions, request, caller)
         corpus, run, owner, grants, pseudonym = target
@@ -158,10 +158,11 @@ class Gate:
             raise FailedPrecondition(f"The service has halted. {self.checkpointer.halted}")
         if not (self.checkpointer.has_checked or rule.while_halted):
             raise Unavailable(
-                f"This replica cannot tell yet whether its database was restored from a backup. {self.checkpointer.stuck}"
+                "This replica cannot tell yet whether its database was restored from a backup. "
+                f"{self.checkpointer.stuck}"
             )
         if corpus and name and not pseudonym:
-            pseudonym = await Users(self.ledger).introduce(caller.actor, corpus.id, name)
+            pseudonym = await self.users.introduce(caller.actor, corpus.id, name)
         author = self._author(caller, pseudonym, request, credentials.traceparent)
         return CallContext(method, caller, author, held, corpus, run)
 
@@ -174,13 +175,13 @@ class Gate:
         if reads_less or not rule.roles & held:
             raise PermissionDenied(f"{caller.principal} no longer has the role for this.")
 
+    def observed(self, method: str) -> AbstractContextManager[object]:
+        """Goes round a whole RPC, for its span and its metrics."""
+        return self.telemetry.request(method)
+
     def refuse(self, actor: str, method: str, corpus: Corpus | None) -> None:
         self.refusals.note(actor, method, corpus.id if corpus else "")
         self.telemetry.refused(method)
-
-    def request_of(self, kind: str, scope: str, id_: str, method: str, request: Message) -> Request:
-        payload = self.ledger.keys.hide("payload", method, request.SerializeToString(deterministic=True))
-        return Request(key=self.ledger.keys.hide(kind, scope, id_), payload_key=payload)
 
     def _standing(
         self, caller: Caller, grants: Sequence[Grant], rule: Rule, request: Message
@@ -212,11 +213,17 @@ class Gate:
             caller.actor,
             trace_id=match[1] if match else "",
             traceparent=traceparent,
-            request=self.request_of("request", caller.actor + user, id_, method, asked(request))
+            request=request_of(self.ledger.keys, "request", caller.actor + user, id_, method, asked(request))
             if id_
             else None,
             user=user,
         )
+
+
+def request_of(keys: Keyring, kind: str, scope: str, id_: str, method: str, request: Message) -> Request:
+    """What stands on record for a request's id and its payload."""
+    payload = keys.hide("payload", method, request.SerializeToString(deterministic=True))
+    return Request(key=keys.hide(kind, scope, id_), payload_key=payload)
 
 
 def _check_limits(request: Message) -> None:

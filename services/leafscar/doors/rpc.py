@@ -15,7 +15,7 @@ from google.rpc import error_details_pb2, status_pb2
 from leafscar.doors.gate import CallContext, Credentials, Gate, Rule
 from leafscar.errors import LeafscarError, PermissionDenied
 
-log = structlog.get_logger()
+logger = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Rpc:
     async def _admitted(self, request: Message, credentials: Credentials) -> AsyncIterator[CallContext]:
         name = self.method.name
         try:
-            with self.gate.telemetry.request(f"{self.method.containing_service.full_name}/{name}"):
+            with self.gate.observed(f"{self.method.containing_service.full_name}/{name}"):
                 call = await self.gate.admit(name, self.rule, request, credentials)
                 try:
                     yield call
@@ -55,7 +55,7 @@ class Rpc:
         except LeafscarError:
             raise
         except Exception as error:  # Its message could hold a caller's text, so only its kind goes out.
-            log.exception("an RPC failed on an internal error", method=name)
+            logger.exception("an RPC failed on an internal error", method=name)
             raise LeafscarError(
                 f"An internal error ({type(error).__name__}). The service's log has more."
             ) from None

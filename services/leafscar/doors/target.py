@@ -11,7 +11,7 @@ from leafscar.corpus.catalog import Corpus
 from leafscar.doors.fields import named
 from leafscar.errors import NotFound
 from leafscar.governance.access.permissions import EVERY_CORPUS, Caller, Grant, Permissions
-from leafscar.ledger.postgres.database import Database
+from leafscar.ledger.postgres import Database
 from leafscar.v1.options_pb2 import PART_CORPUS, PART_RUN, PART_STREAM
 
 _CORPUS_STREAM = re.compile(r"corpora/[a-z2-7]{20}")

@@ -16,11 +16,11 @@ from leafscar.corpus.filters import EQUALITIES, ID_FIELD, Condition, condition_f
 from leafscar.corpus.scope import predicate_for
 from leafscar.errors import InvalidArgument
 from leafscar.governance.access.permissions import ROOT
-from leafscar.ledger.postgres.database import Connection, rows
+from leafscar.ledger import Ledger
+from leafscar.ledger.postgres import Connection, rows
 from leafscar.ledger.projections.current import caseless, labels_of, words_of
 from leafscar.ledger.projections.facets import field_facet, id_facet
 from leafscar.ledger.projections.tables import INTEGERS, TEXTS, callers, exposures, runs, users, versions
-from leafscar.ledger.store import Ledger
 from leafscar.v1.common_pb2 import OPERATOR_STARTS_WITH, DocumentSelector, Filter, RunSelector, RunState
 
 _FACETS = "SELECT DISTINCT f FROM versions, unnest(facets) AS f WHERE corpus = %s AND starts_with(f, %s)"

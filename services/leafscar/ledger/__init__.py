@@ -1,1 +1,17 @@
-"""The append-only store: stamping, appending, reading, sealing and signing."""
+"""The only code that knows how events and passages are stored. Other rooms go through it:
+
+    append   `Ledger.append` and `write`; `commits` for a run's events
+    read     `Ledger.events` and `history`; `stored` and `passages` by key; `log` and `tree` for proofs
+    scan     `scan`, which reads everything in flat memory
+    erase    `erasing`
+
+Below those, `sealer` gives each event its position in the log, `projections` derives the read tables, `checkpoints`
+publishes proof outside the database, and `postgres` is the pool.
+"""
+
+from leafscar.ledger.keys import Keyring
+from leafscar.ledger.sealer import Sealer
+from leafscar.ledger.store import Ledger, check_same, requested
+from leafscar.ledger.writer import Author, Writer
+
+__all__ = ["Author", "Keyring", "Ledger", "Sealer", "Writer", "check_same", "requested"]

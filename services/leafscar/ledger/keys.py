@@ -1,6 +1,5 @@
 """The secrets that are kept outside the database, so that its owner cannot forge what is in it."""
 
-import asyncio
 import hmac
 import json
 import os
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from tenacity import retry, retry_if_exception_type, wait_fixed
 
 from leafscar.errors import FailedPrecondition
 from leafscar.proof.notes import Signer
@@ -163,12 +163,10 @@ class Keyring:
         return short_id(digest.digest())
 
 
+@retry(retry=retry_if_exception_type(KeyAwaited), wait=wait_fixed(0.2))
 async def once_keys_arrive(step: Callable[[], Awaitable[T]]) -> T:
     """Tries a step until the keys that it needs are here, or overdue."""
-    while True:
-        with suppress(KeyAwaited):
-            return await step()
-        await asyncio.sleep(0.2)
+    return await step()
 
 
 def _new_generation(not_before: float) -> dict[str, Any]:

@@ -3,8 +3,8 @@
 import re
 from importlib.metadata import version
 
-from leafscar.ledger import tree
-from leafscar.ledger.postgres.database import Connection
+from leafscar.ledger import log
+from leafscar.ledger.postgres import Connection
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
 from leafscar.v1.events_pb2 import Event
@@ -17,11 +17,9 @@ CODE_VERSION = version("leafscar")
 async def announce(ledger: Ledger) -> None:
     """Puts this release on record, unless it is there."""
     async with ledger.database.transaction(STREAM) as connection:
-        writer = await ledger.writer(connection, STREAM, Author())
         if all(release.code_version != CODE_VERSION for release in await started(ledger, connection)):
-            release = ReleaseStarted(code_version=CODE_VERSION, log_size=await tree.size(connection))
-            writer.add(Event(release_started=release))
-            await writer.flush(connection)
+            release = ReleaseStarted(code_version=CODE_VERSION, log_size=await log.size(connection))
+            await ledger.write(connection, STREAM, Author(), Event(release_started=release))
 
 
 async def started(ledger: Ledger, connection: Connection) -> list[ReleaseStarted]:

@@ -1,134 +1,177 @@
-"""Reads of the whole ledger, a page at a time, so that memory does not grow with it."""
+"""Reading the whole ledger: in batches that can be checked apart, and a page at a time, so that memory stays flat."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
-from functools import cache, partial
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Sequence
+from datetime import UTC, datetime
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    FromClause,
-    Integer,
-    Text,
-    bindparam,
-    null,
-    select,
-    true,
-    tuple_,
-)
+import orjson
 
-from leafscar.ledger import tables
-from leafscar.ledger.postgres.database import Connection, Statement, execute_all, rows
-from leafscar.ledger.postgres.statements import ONE, Template
+from leafscar.ledger import log
+from leafscar.ledger.keys import Keyring
+from leafscar.ledger.postgres import Connection, Database, Statement, execute_all, int_array, rows
 from leafscar.ledger.projections import audit, current
-from leafscar.ledger.store import Row
-from leafscar.ledger.tables import at, contents, log, outbox
+from leafscar.ledger.stored import LAST_SEQ, StoredEvent
+from leafscar.record.format import Broken, NotYet
 from leafscar.v1.events_pb2 import Event
 
-PAGE = 500
-LAST_SEQ = 2**31 - 1
+BATCH, PAGE = 10_000, 500
+
+_GROUPED = "SELECT stream, min(seq), max(seq) FROM ({}) AS some_events GROUP BY stream ORDER BY stream"
+_BY_KEY = _GROUPED.format(
+    "SELECT stream, seq FROM events WHERE (stream, seq) > (%s, %s) AND seq <= %s ORDER BY stream, seq LIMIT %s"
+)
+_BY_POSITION = _GROUPED.format("SELECT stream, seq FROM log WHERE position >= %s AND position < %s")
+_JOINED = """
+    SELECT position, hash, e.*, salt, body FROM ({}) e
+    LEFT JOIN LATERAL (SELECT salt, body FROM contents c WHERE (c.stream, c.seq) = (e.stream, e.seq) LIMIT 1) c ON true
+    LEFT JOIN LATERAL (SELECT position, hash FROM log l WHERE (l.stream, l.seq) = (e.stream, e.seq) LIMIT 1) l ON true
+"""
+_EVENTS = "SELECT stream, seq, key_id, mac, record FROM events"
+_WITHIN = _JOINED.format(
+    f"""SELECT e.* FROM unnest(%s::text[] COLLATE "C", %s::int[], %s::int[]) AS s (name, first, last),
+        LATERAL ({_EVENTS} WHERE stream = name AND seq BETWEEN first AND last ORDER BY seq OFFSET 0) e"""
+)
+_BEFORE = _JOINED.format(f"{_EVENTS} WHERE stream = %s AND seq < %s ORDER BY seq DESC LIMIT 1")
+_LOGGED = """
+    SELECT position, e.* FROM (SELECT * FROM log WHERE position >= %s AND position < %s) l,
+    LATERAL (SELECT stream, seq, key_id, mac, record FROM events e WHERE (e.stream, e.seq) = (l.stream, l.seq)) e"""
+
+_TEXTS_OF_VERSIONS = """SELECT version, chunk, body FROM passages WHERE version = ANY (%s::int[])
+                        AND (version, chunk) > (%s, %s) ORDER BY version, chunk LIMIT 500"""
+_TEXTS_OF_STREAMS = """SELECT stream, seq, body FROM unnest(%s::text[] COLLATE "C") AS wanted (stream)
+                       JOIN contents USING (stream) WHERE (stream, seq) > (%s, %s) ORDER BY stream, seq LIMIT 200"""
+
+Texts = list[tuple[Any, int, dict[str, Any]]]
+"""Each is a version and a chunk, or a stream and a seq, and then the fields that are stored there."""
 
 
-def _look_up(table: FromClause, event: FromClause) -> FromClause:
-    return select(table).where(at(table, event.c.stream, event.c.seq)).limit(ONE).lateral()
-
-
-@cache
-def _page_in_order(sealed: bool, with_content: bool) -> Template:
-    order, leaf = (log.c.position, log.c.hash) if sealed else (outbox.c.id, null())
-    entry = order.table
-    event, content = _look_up(tables.events, entry), _look_up(contents, entry)
-    salted = (content.c.salt, content.c.body) if with_content else (null(), null())
-    joined = entry.outerjoin(event, true())
-    return Template(
-        select(order, leaf, entry.c.stream, entry.c.seq, event.c.key_id, event.c.mac, event.c.record, *salted)
-        .select_from(joined.outerjoin(content, true()) if with_content else joined)
-        .where(order > bindparam("after"))
-        .order_by(order)
-        .limit(bindparam("size"))
-    )
-
-
-def _page_by_stream() -> Template:
-    key = tables.events.c.stream, tables.events.c.seq
-    page = (
-        select(tables.events)
-        .where(tuple_(*key) > tuple_(bindparam("stream", type_=Text), bindparam("seq", type_=Integer)))
-        .where(tables.events.c.seq.between(bindparam("first_seq"), bindparam("last_seq")))
-        .order_by(*key)
-        .limit(bindparam("size"))
-        .subquery()
-    )
-    content, entry = _look_up(contents, page), _look_up(log, page)
-    return Template(
-        select(entry.c.position, entry.c.hash, page, content.c.salt, content.c.body)
-        .select_from(page.outerjoin(content, true()).outerjoin(entry, true()))
-        .order_by(page.c.stream, page.c.seq)
-    )
-
-
-_by_stream = _page_by_stream()
-
-
-class Placed(NamedTuple):
-    """An entry of the log, or of the outbox, which has no leaf."""
-
-    position: int
-    leaf: bytes
-    stream: str
-    seq: int
-    row: Row | None
-
-
-class Stored(NamedTuple):
+class Scanned(NamedTuple):
     """An event, and its entry in the log if it has one."""
 
     position: int | None
     leaf: bytes | None
-    row: Row
+    row: StoredEvent
 
 
-async def in_order(
-    connection: Connection, *, sealed: bool, with_content: bool = True
-) -> AsyncIterator[list[Placed]]:
-    """The log by position, or the outbox in the order in which it will be sealed."""
-    query, last = _page_in_order(sealed, with_content), -1
-    while page := await rows(connection, *query(after=last, size=PAGE)):
-        yield [Placed(r[0], r[1], r[2], r[3], None if r[6] is None else Row(*r[2:])) for r in page]
-        last = page[-1][0]
+class EventRange(NamedTuple):
+    """Events of one stream."""
+
+    stream: str
+    first: int
+    last: int
+
+    def widened(self) -> "EventRange":
+        """A run is checked whole, for each of its prompts follows from all that came before."""
+        return EventRange(self.stream, 1, LAST_SEQ) if self.stream.startswith("runs/") else self
 
 
-async def by_stream(
-    connection: Connection, first_seq: int = 1, last_seq: int = LAST_SEQ
-) -> AsyncIterator[list[Stored]]:
-    query, stream, seq = partial(_by_stream, first_seq=first_seq, last_seq=last_seq, size=PAGE), "", 0
-    while page := await rows(connection, *query(stream=stream, seq=seq)):
-        yield [Stored(position, leaf, Row(*row)) for position, leaf, *row in page]
-        stream, seq = page[-1][2:4]
+async def of_everything(connection: Connection, *, firsts: bool = False) -> AsyncIterator[list[EventRange]]:
+    """Every event once, each stream in its order. With `firsts`, only the first of each stream."""
+    stream, seq = "", 0
+    while found := await rows(connection, _BY_KEY, (stream, seq, 1 if firsts else LAST_SEQ, BATCH)):
+        batch = [EventRange(*row) if firsts else EventRange(*row).widened() for row in found]
+        yield batch
+        stream, _, seq = batch[-1]
 
 
-async def replay(connection: Connection, read: Callable[[Row], Event | None]) -> int:
-    """Applies each event that `read` gives to the read tables, and returns how many.
+async def of_positions(connection: Connection, span: range) -> AsyncIterator[list[EventRange]]:
+    for start in span[::BATCH]:
+        found = await rows(connection, _BY_POSITION, (start, min(start + BATCH, span.stop)))
+        yield [EventRange(*row).widened() for row in found]
+
+
+async def read(connection: Connection, batch: Sequence[EventRange]) -> AsyncIterator[list[Scanned]]:
+    """A page at a time. It needs a transaction."""
+    bounds = [s.stream for s in batch], int_array(s.first for s in batch), int_array(s.last for s in batch)
+    async with connection.cursor("scan", binary=True) as cursor:
+        await cursor.execute(_WITHIN, bounds)
+        while page := await cursor.fetchmany(2 * PAGE):
+            yield [Scanned(row[0], row[1], StoredEvent._make(row[2:])) for row in page]
+
+
+async def before(connection: Connection, row: StoredEvent) -> Scanned | None:
+    """The nearest earlier event of its stream."""
+    found = await rows(connection, _BEFORE, (row.stream, row.seq)) if row.seq > 1 else []
+    return next((Scanned(position, leaf, StoredEvent(*rest)) for position, leaf, *rest in found), None)
+
+
+def passage_texts(database: Database, versions: Iterable[int]) -> AsyncIterator[Texts]:
+    """For a search of all that is stored. Nothing is verified, so that tampering can hide nothing from it."""
+    return _texts(database, _TEXTS_OF_VERSIONS, int_array(versions), least=0)
+
+
+def content_texts(database: Database, streams: Sequence[str]) -> AsyncIterator[Texts]:
+    return _texts(database, _TEXTS_OF_STREAMS, list(streams), least="")
+
+
+async def replay(connection: Connection, keys: Keyring) -> int:
+    """Applies every event to the read tables, and returns how many there are.
 
     It goes by each stream's order and not by the log's, which release 0.1.0 could get wrong. A stream's
     events need no more of another than its first, which makes the corpus or the run, so those come first.
     """
     replayed = 0
-    for first_seq, last_seq in ((1, 1), (2, LAST_SEQ)):
-        async for page in by_stream(connection, first_seq, last_seq):
-            events = [(event, each.position is not None) for each in page if (event := read(each.row))]
-            await execute_all(connection, projected_each(events))
-            replayed += len(events)
+    for firsts in (True, False):
+        async for batch in of_everything(connection, firsts=firsts):
+            async for page in read(connection, batch):
+                events = [(row.open(keys), at is not None) for at, _, row in page if firsts or row.seq > 1]
+                await execute_all(connection, projected(events))
+                replayed += len(events)
     return replayed
 
 
-def projected_each(events: Sequence[tuple[Event, bool]]) -> list[Statement]:
-    """`projected`, for events that each come with whether they were sealed."""
-    alike = groupby(events, key=itemgetter(1))
-    return [each for sealed, some in alike for each in projected([event for event, _ in some], sealed=sealed)]
+def projected(events: Sequence[tuple[Event, bool]]) -> list[Statement]:
+    """What these events did to the read tables. Each comes with whether it was sealed."""
+    statements: list[Statement] = []
+    for is_sealed, group in groupby(events, key=itemgetter(1)):
+        some = [event for event, _ in group]
+        statements += [*current.changes_of_all(some), *(audit.changes(some) if is_sealed else ())]
+    return statements
 
 
-def projected(events: Sequence[Event], *, sealed: bool) -> list[Statement]:
-    """What these events did to the read tables when they were appended and, if they were, sealed."""
-    statements: list[Statement] = [*current.changes_of_all(events)]
-    return [*statements, *(audit.changes(events) if sealed else ())]
+async def positions_of(
+    connection: Connection, keys: Keyring, since: datetime | None, until: datetime | None
+) -> range:
+    """The positions of the log that hold a period. An event whose time cannot be trusted counts as within it."""
+    size = await log.size(connection)
+
+    async def times(start: int, stop: int) -> dict[int, datetime | None]:
+        found = await rows(connection, _LOGGED, (start, stop))
+        return {position: _time_of(keys, StoredEvent(*row)) for position, *row in found}
+
+    async def first_from(moment: datetime, *, if_unknown: bool) -> int:
+        low, high = 0, size
+        while low < high:
+            time = (await times(middle := (low + high) // 2, middle + 1)).get(middle)
+            low, high = (low, middle) if (time >= moment if time else if_unknown) else (middle + 1, high)
+        return low
+
+    start = await first_from(since, if_unknown=True) if since else 0
+    stop = await first_from(until, if_unknown=False) if until else size
+    # The log's order is nearly that of the times, and not quite.
+    while since and (
+        early := [at for at, t in (await times(start - PAGE, start)).items() if not t or t >= since]
+    ):
+        start = min(early)
+    while until and (
+        late := [at for at, t in (await times(stop, stop + PAGE)).items() if not t or t < until]
+    ):
+        stop = max(late) + 1
+    return range(start, max(start, stop))
+
+
+def _time_of(keys: Keyring, row: StoredEvent) -> datetime | None:
+    try:
+        return row.open(keys).time.ToDatetime(UTC)
+    except (Broken, NotYet):
+        return None
+
+
+async def _texts(database: Database, query: str, owners: object, least: object) -> AsyncIterator[Texts]:
+    after = least, -1
+    while page := await database.rows(query.encode(), (owners, *after)):
+        yield await asyncio.to_thread(list, ((owner, at, orjson.loads(body)) for owner, at, body in page))
+        after = page[-1][:2]

@@ -7,18 +7,17 @@ An event is sealed only after the one before it in its stream. So one that this 
 back the rest of its stream, for a replica that can.
 """
 
-import asyncio
-import time
 from collections.abc import Mapping, Sequence
 
 import structlog
 from psycopg.rows import TupleRow
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from leafscar.ledger import tree
-from leafscar.ledger.postgres.database import Connection, as_one, int_array, lock, rows, value
+from leafscar.ledger import log, tree
+from leafscar.ledger.postgres import Connection, execute_all, int_array, lock, rows, value
 from leafscar.ledger.projections import audit
-from leafscar.ledger.store import Ledger, Row
-from leafscar.proof.merkle import leaf_hash
+from leafscar.ledger.store import Ledger
+from leafscar.ledger.stored import StoredEvent
 from leafscar.record.format import Broken, NotYet
 from leafscar.v1.events_pb2 import Event
 
@@ -41,7 +40,7 @@ _POSITIONS = """
     INSERT INTO log SELECT %s + n - 1, stream, seq, hash
     FROM unnest(%b::text[], %b::int[], %b) WITH ORDINALITY AS l (stream, seq, hash, n)"""
 
-log = structlog.get_logger()
+logger = structlog.get_logger()
 
 
 class Sealer:
@@ -64,17 +63,21 @@ class Sealer:
     async def catch_up(self, corpus: str = "") -> None:
         """Returns once the log and the audit tables hold all that had committed when it was called: all
         of one corpus and its runs, or else everything. Raises why not, if no replica gets them there."""
-        give_up, last = time.monotonic() + _PATIENCE_SECONDS, None
-        while True:
-            async with self._ledger.database.connection() as connection:
-                last = last or await _newest(connection)
-                held = await self._seal_up_to(connection, last)
-                ours = held and await rows(connection, _OF_CORPUS, {"streams": list(held), "corpus": corpus})
-            if not ours:
-                return
-            if time.monotonic() > give_up:
-                raise held[ours[0][0]]
-            await asyncio.sleep(0.05)
+        last = None
+        async for attempt in AsyncRetrying(
+            retry=retry_if_exception_type((Broken, NotYet)),
+            stop=stop_after_delay(_PATIENCE_SECONDS),
+            wait=wait_fixed(0.05),
+            reraise=True,
+        ):
+            with attempt:
+                async with self._ledger.database.connection() as connection:
+                    last = last or await _newest(connection)
+                    if held := await self._seal_up_to(connection, last):
+                        for (stream,) in await rows(
+                            connection, _OF_CORPUS, {"streams": list(held), "corpus": corpus}
+                        ):
+                            raise held[stream]
 
     async def catch_up_on(self, connection: Connection) -> None:
         """`seal`, for one who holds a connection."""
@@ -104,7 +107,7 @@ class Sealer:
                 held.setdefault(stream, Broken(stream, seq - 1, "the event is not in the log"))
             else:
                 try:
-                    row = Row(stream, seq, key_id, mac, record, None, None)
+                    row = StoredEvent(stream, seq, key_id, mac, record)
                     events[outbox_id] = self._open(row, known.get((stream, seq)))
                     taken.add((stream, seq))
                 except NotYet as unreadable:
@@ -114,15 +117,15 @@ class Sealer:
                     self._report(broken)
         return events
 
-    def _open(self, row: Row, ours: Event | None) -> Event:
+    def _open(self, row: StoredEvent, ours: Event | None) -> Event:
         if not row.record:
             raise Broken(row.stream, row.seq, "the event is missing")
-        return ours if ours and ours.hash == leaf_hash(row.record) else row.open(self._ledger.keys)
+        return ours if ours and ours.hash == row.hash else row.open(self._ledger.keys)
 
     def _report(self, broken: Broken) -> None:
         if (broken.stream, broken.seq) not in self._reported:
             self._reported.add((broken.stream, broken.seq))
-            log.error(
+            logger.error(
                 "refused to seal an event", stream=broken.stream, seq=broken.seq, problem=broken.problem
             )
 
@@ -137,7 +140,7 @@ async def _seal(connection: Connection, waiting: Mapping[int, Event]) -> None:
     drain = "DELETE FROM outbox WHERE id = ANY (%s::bigint[]) RETURNING id"
     ours = sorted(outbox_id for (outbox_id,) in await rows(connection, drain, (int_array(waiting),)))
     if events := [waiting[outbox_id] for outbox_id in ours]:
-        edge = await tree.frontier(connection, await tree.size(connection))
+        edge = await tree.frontier(connection, await log.size(connection))
         hashes = [event.hash for event in events]
         positions = _POSITIONS, (edge.size, [e.stream for e in events], [e.seq for e in events], hashes)
-        await connection.execute(*as_one([positions, tree.grow(edge, hashes), *audit.changes(events)]))
+        await execute_all(connection, [positions, tree.grow(edge, hashes), *audit.changes(events)])

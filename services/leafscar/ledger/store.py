@@ -2,46 +2,15 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from leafscar.errors import IdReused, NotFound
+from leafscar.ledger import passages, stored
 from leafscar.ledger.keys import Keyring
-from leafscar.ledger.passages import passages
-from leafscar.ledger.postgres.database import Connection, Database, lock, rows
+from leafscar.ledger.postgres import Connection, Database, lock, rows
 from leafscar.ledger.writer import Author, Writer
 from leafscar.proof.merkle import leaf_hash
-from leafscar.record.format import Broken, Salted, attach, check_link, chunks_of, inherited, join
+from leafscar.record.format import Broken, check_link, inherited
 from leafscar.v1.events_pb2 import Event, Request
-
-_EVERYTHING = 2**31 - 1
-
-
-class Row(NamedTuple):
-    """An event as it is stored."""
-
-    stream: str
-    seq: int
-    key_id: int
-    mac: bytes
-    record: bytes
-    salt: bytes | None
-    body: bytes | None
-
-    @property
-    def content(self) -> Salted | None:
-        return None if self.salt is None or self.body is None else Salted(self.salt, self.body)
-
-    def open(self, keys: Keyring) -> Event:
-        if not keys.authentic(self.key_id, leaf := leaf_hash(self.record), self.mac):
-            cause = "its MAC does not match"
-            if keys.lacks(self.key_id):
-                cause = f"it names key {self.key_id}, which this replica's key file still lacks"
-            raise Broken(self.stream, self.seq, f"the record was edited or forged: {cause}")
-        return join(self.stream, self.seq, self.record, self.content, leaf)
-
-
-ROW = "stream, seq, key_id, mac, record, salt, body"
-"""The columns of a `Row`, from `events LEFT JOIN contents USING (stream, seq)`."""
 
 
 @dataclass(frozen=True)
@@ -58,17 +27,22 @@ class Ledger:
             return Writer(self.keys, stream, author, seq, leaf_hash(record))
         return Writer(self.keys, stream, author)
 
-    async def record(
+    async def write(self, connection: Connection, stream: str, author: Author, *events: Event) -> None:
+        """Appends within the caller's transaction."""
+        writer = await self.writer(connection, stream, author)
+        for event in events:
+            writer.add(event)
+        await writer.flush(connection)
+
+    async def append(
         self, stream: str, author: Author, decide: Event | Callable[[Connection], Awaitable[Event]]
     ) -> Event:
         """A command of one event, decided with its stream locked. A repeat gets the first one's event."""
         async with self.database.transaction(stream) as connection:
             if earlier := await self.repeated(connection, author):
                 return earlier
-            writer = await self.writer(connection, stream, author)
             event = decide if isinstance(decide, Event) else await decide(connection)
-            writer.add(requested(event, author))
-            await writer.flush(connection)
+            await self.write(connection, stream, author, requested(event, author))
             return event
 
     async def repeated(self, connection: Connection, author: Author) -> Event | None:
@@ -78,23 +52,29 @@ class Ledger:
         await lock(connection, f"request {author.request.key}")
         query = "SELECT stream, seq FROM requests WHERE key = %s"
         for stream, seq in await rows(connection, query, (author.request.key,)):
-            [event] = await self.events(connection, stream, after=seq - 1, limit=1)
+            event = await self.event(connection, stream, seq)
             check_same(event.request, author.request)
             return event
         return None
 
     async def events(
-        self, connection: Connection, stream: str, *, after: int = 0, limit: int = _EVERYTHING
+        self, connection: Connection, stream: str, *, after: int = 0, limit: int = stored.LAST_SEQ
     ) -> list[Event]:
         """A stream's events, with their passages."""
-        events = [row.open(self.keys) for row in await stored(connection, stream, after=after, limit=limit)]
+        events = [
+            row.open(self.keys)
+            for row in await stored.of_stream(connection, stream, after=after, limit=limit)
+        ]
         for before, event in zip([None, *events], events, strict=False):
             if before or not after:
                 check_link(event, before)
-        found = await passages(connection, {chunk.id for event in events for chunk in chunks_of(event)})
-        for event in events:
-            attach(event, found)
+        await passages.attach_to(connection, events)
         return events
+
+    async def event(self, connection: Connection, stream: str, seq: int) -> Event:
+        for event in await self.events(connection, stream, after=seq - 1, limit=1):
+            return event
+        raise Broken(stream, seq, "the event is missing")
 
     async def history(self, connection: Connection, run: str) -> list[Event]:
         """What the fold needs: the events that a run inherits by forking, then its own."""
@@ -118,11 +98,3 @@ def requested(event: Event, author: Author) -> Event:
 def check_same(first: Request, again: Request) -> None:
     if first.payload_key != again.payload_key:
         raise IdReused("This id was used before, for a different request. Give a new request a new id.")
-
-
-async def stored(
-    connection: Connection, stream: str, *, after: int = 0, limit: int = _EVERYTHING
-) -> list[Row]:
-    query = f"""SELECT {ROW} FROM events LEFT JOIN contents USING (stream, seq)
-                WHERE stream = %s AND seq > %s ORDER BY seq LIMIT %s"""
-    return [Row(*row) for row in await rows(connection, query, (stream, after, limit))]

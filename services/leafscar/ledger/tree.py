@@ -1,16 +1,13 @@
 """The Merkle tree over the log, as Postgres holds it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 
 from leafscar.errors import LedgerBroken
-from leafscar.ledger.postgres.database import Connection, Statement, rows, value
-from leafscar.proof.merkle import Frontier, Node, Range, combine, peaks
+from leafscar.ledger import log
+from leafscar.ledger.postgres import Connection, Statement, int_array, rows
+from leafscar.proof.merkle import Frontier, Node, Range, combine, leaf_hash, peaks
 
 LOWEST_STORED_LEVEL = 4
-
-
-async def size(connection: Connection) -> int:
-    return int(await value(connection, "SELECT coalesce(max(position) + 1, 0) FROM log"))
 
 
 async def frontier(connection: Connection, leaves: int) -> Frontier:
@@ -31,6 +28,28 @@ def grow(edge: Frontier, leaves: Iterable[bytes]) -> Statement:
     nodes = [node for leaf in leaves for node in edge.append(leaf) if node[0] >= LOWEST_STORED_LEVEL]
     columns = [[node[column] for node in nodes] for column in range(3)]
     return "INSERT INTO tree SELECT * FROM unnest(%b::int[], %b::bigint[], %b::bytea[])", columns
+
+
+async def differing(
+    connection: Connection, nodes: Set[tuple[int, int, bytes]]
+) -> Set[tuple[int, int, bytes]]:
+    """Those of the nodes, each a level, an index and a hash, that the stored tree does not have."""
+    query = "SELECT * FROM unnest(%s::int[], %s::bigint[]) AS n (level, index) JOIN tree USING (level, index)"
+    wanted = int_array(node[0] for node in nodes), int_array(node[1] for node in nodes)
+    return nodes - set(await rows(connection, query, wanted))
+
+
+async def rebuild(connection: Connection) -> None:
+    """From the events themselves. The caller holds the sealer's lock."""
+    for broken in await log.deleted(connection):
+        raise broken
+    await connection.execute("DELETE FROM tree")
+    query = """SELECT position, (SELECT record FROM events e WHERE (e.stream, e.seq) = (log.stream, log.seq))
+               FROM log WHERE position > %s ORDER BY position LIMIT 500"""
+    edge, last = Frontier(), -1
+    while page := await rows(connection, query, (last,)):
+        await connection.execute(*grow(edge, (leaf_hash(record) for _, record in page)))
+        last = page[-1][0]
 
 
 async def _nodes(connection: Connection, wanted: Iterable[Node]) -> dict[Node, bytes]:

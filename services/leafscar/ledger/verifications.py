@@ -2,9 +2,10 @@
 
 import time
 
+from leafscar.ledger import stored
 from leafscar.ledger.keys import Keyring
-from leafscar.ledger.postgres.database import Connection, rows, value
-from leafscar.ledger.store import ROW, Ledger, Row
+from leafscar.ledger.postgres import Connection, value
+from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
 from leafscar.record.format import Broken
 from leafscar.v1.events_pb2 import Event
@@ -12,14 +13,12 @@ from leafscar.v1.service_facts_pb2 import LedgerVerified
 
 STREAM = "verifications"
 
-_LAST = f"""SELECT {ROW} FROM events LEFT JOIN contents USING (stream, seq)
-            WHERE stream = '{STREAM}' ORDER BY seq DESC LIMIT 1"""
 _MOST_CHARACTERS = 500
 
 
 async def last(keys: Keyring, connection: Connection) -> Event:
     """With seq 0 before the first. One that was tampered with counts as having found that."""
-    for row in map(Row._make, await rows(connection, _LAST)):
+    if row := await stored.last_of(connection, STREAM):
         try:
             return row.open(keys)
         except Broken as broken:
@@ -53,4 +52,4 @@ async def record(ledger: Ledger, author: Author, done: LedgerVerified, *, began_
             now.failed_seq, now.content.problem = standing.failed_seq, standing.content.problem
         return Event(ledger_verified=now)
 
-    await ledger.record(STREAM, author, decide)
+    await ledger.append(STREAM, author, decide)

@@ -3,9 +3,11 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from leafscar.ledger.keys import Keyring
-from leafscar.ledger.postgres.database import ByteaArray, Connection, Statement, execute_all
+from leafscar.ledger.postgres import Connection, execute_all
+from leafscar.ledger.postgres.arrays import ByteaArray
 from leafscar.ledger.projections import current
 from leafscar.record.format import FORMAT, SERVICE, Salted, split
 from leafscar.v1.events_pb2 import Event, Request
@@ -24,6 +26,12 @@ class Author:
     """The command's request id, if the caller gave one."""
     user: str = ""
     """The pseudonym of the person for whom the actor acts."""
+
+
+class Encoded(NamedTuple):
+    key_id: int
+    events: Sequence[Sequence[bytes | None]]
+    """Each is a record, its MAC, and the salt and body of its content."""
 
 
 class Writer:
@@ -48,20 +56,15 @@ class Writer:
         self.seq, self._head = event.seq, event.hash
         return event
 
-    def statements(self) -> list[Statement]:
-        """What commits the staged events, together with the tables that they change."""
-        if not self._staged:
-            return []
-        events, records, contents = zip(*self._staged, strict=True)
+    def encoded(self) -> Encoded:
         key_id = self._keys.key_id
-        macs = [self._keys.mac(key_id, event.hash) for event in events]
-        salts = [content and content.salt for content in contents]
-        bodies = [content and content.body for content in contents]
-        append = (
-            _APPEND,
-            (self.stream, events[0].seq, key_id, *map(ByteaArray, (records, macs, salts, bodies))),
+        return Encoded(
+            key_id,
+            [
+                (record, self._keys.mac(key_id, event.hash), *(content or (None, None)))
+                for event, record, content in self._staged
+            ],
         )
-        return [append, *(statement for event in events for statement in current.changes(event))]
 
     def committed(self) -> Sequence[Event]:
         """Takes the staged events as written."""
@@ -69,5 +72,14 @@ class Writer:
         return events
 
     async def flush(self, connection: Connection) -> None:
-        await execute_all(connection, self.statements())
-        self.committed()
+        """Writes the staged events, and what they change in the tables, within the caller's transaction."""
+        if events := self.staged:
+            key_id, encoded = self.encoded()
+            append = (
+                _APPEND,
+                (self.stream, events[0].seq, key_id, *map(ByteaArray, zip(*encoded, strict=True))),
+            )
+            await execute_all(
+                connection, [append, *(each for event in events for each in current.changes(event))]
+            )
+            self.committed()

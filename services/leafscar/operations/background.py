@@ -1,4 +1,4 @@
-"""What a replica does unasked. Any replica may do each of these, and only the patrol needs a leader."""
+"""What a replica does unasked. Any replica may do each of these, and only the verifier needs a leader."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -9,31 +9,21 @@ from functools import partial
 import structlog
 
 from leafscar.audit.verification.background import BackgroundVerifier
-from leafscar.audit.verification.verifier import Verifier
 from leafscar.corpus.index.indexer import Indexer
 from leafscar.doors.grpc.listener import Listener
 from leafscar.errors import LeafscarError, LedgerBroken
 from leafscar.governance.access.refusals import Refusals
-from leafscar.ledger import releases
-from leafscar.ledger.checkpoints.checkpointer import Checkpointer
-from leafscar.ledger.checkpoints.stamper import Stamper
-from leafscar.ledger.checkpoints.stores import Unpublished
+from leafscar.ledger import Ledger, Sealer, releases
+from leafscar.ledger.checkpoints import Checkpointer, Stamper, Unpublished
 from leafscar.ledger.keys import once_keys_arrive
-from leafscar.ledger.sealer import Sealer
-from leafscar.ledger.store import Ledger
-from leafscar.operations.health.monitor import Watch
+from leafscar.operations.health.monitor import Monitor
 from leafscar.operations.settings import Settings
 from leafscar.record.format import NotYet
 from leafscar.search.runs.workers import Workers
 
 _STAMP_LOOK_SECONDS = 15
 
-log = structlog.get_logger()
-
-
-def patrol_of(settings: Settings, verifier: Verifier, checkpointer: Checkpointer) -> BackgroundVerifier:
-    pace = settings.verify_seconds, settings.verify_old_per_second, settings.verify_whole_hours * 3600
-    return BackgroundVerifier(verifier, checkpointer, *pace)
+logger = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -45,19 +35,18 @@ class BackgroundJobs:
     indexer: Indexer
     workers: Workers
     refusals: Refusals
-    watch: Watch
-    listener: Listener
+    monitor: Monitor
     stamper: Stamper
-    patrol: BackgroundVerifier
+    verifier: BackgroundVerifier
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self, listener: Listener) -> AsyncIterator[None]:
         with suppress(LedgerBroken, Unpublished):  # It starts all the same, to be verified and recovered.
             await once_keys_arrive(self.checkpointer.checkpoint)
         if self.checkpointer.may_serve:
             with suppress(LedgerBroken):
                 await once_keys_arrive(partial(releases.announce, self.ledger))
-        await self.watch.observe(self.listener)
+        await self.monitor.observe(listener)
         lease = self.settings.lease_seconds
         loops = [
             _repeat("sign", self.settings.checkpoint_seconds, self.checkpointer.checkpoint),
@@ -67,15 +56,15 @@ class BackgroundJobs:
             _repeat("claim", min(lease / 4, 0.5), self._unless_halted(self.workers.claim), self.workers.wake),
             _repeat("heartbeat", min(lease / 4, 1), self.workers.heartbeat),
             _repeat("refusals", 0.25, self._unless_halted(self.refusals.flush_when_due)),
-            _repeat("observe", 1, partial(self.watch.observe, self.listener)),
-            _repeat("examine", 5, partial(self.watch.examine, self.listener)),
+            _repeat("observe", 1, partial(self.monitor.observe, listener)),
+            _repeat("examine", 5, partial(self.monitor.examine, listener)),
         ]
         if self.stamper.ask:
             seconds = min(self.settings.stamp_seconds, _STAMP_LOOK_SECONDS)
             loops.append(_repeat("stamp", seconds, self._unless_halted(self.stamper.stamp_when_due)))
-        if self.patrol.seconds:
+        if self.verifier.seconds:
             loops.append(
-                _repeat("patrol", min(self.patrol.seconds, 5), self._unless_halted(self.patrol.lead))
+                _repeat("verify", min(self.verifier.seconds, 5), self._unless_halted(self.verifier.lead))
             )
         tasks = list(map(asyncio.create_task, loops))
         try:
@@ -93,31 +82,34 @@ class BackgroundJobs:
     async def _reload_keys(self) -> None:
         self.ledger.keys.refresh()
 
-    def _unless_halted(self, chore: Callable[[], Awaitable[None]]) -> Callable[[], Awaitable[None]]:
+    def _unless_halted(self, job: Callable[[], Awaitable[None]]) -> Callable[[], Awaitable[None]]:
         async def guarded() -> None:
             if self.checkpointer.may_serve:
-                await chore()
+                await job()
 
         return guarded
 
 
 async def _repeat(
-    name: str, seconds: float, chore: Callable[[], Awaitable[object]], wake: asyncio.Event | None = None
+    name: str, seconds: float, job: Callable[[], Awaitable[object]], wake: asyncio.Event | None = None
 ) -> None:
     """A failure is logged when it begins, not at every turn of the loop."""
     wake, trouble = wake or asyncio.Event(), ""
     while True:
         wake.clear()
         try:
-            await chore()
+            await job()
             trouble = ""
         except NotYet:
             pass  # Another replica does it, or the health checks will tell.
         except Exception as error:
             if trouble != (trouble := repr(error)):
                 known = isinstance(error, LeafscarError)
-                log.error(
-                    "a chore failed", chore=name, cause=str(error) if known else None, exc_info=not known
+                logger.error(
+                    "a background job failed",
+                    job=name,
+                    cause=str(error) if known else None,
+                    exc_info=not known,
                 )
         with suppress(TimeoutError):
             await asyncio.wait_for(wake.wait(), seconds)

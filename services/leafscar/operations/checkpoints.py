@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING
 from yarl import URL
 
 from leafscar.errors import InvalidArgument
+from leafscar.ledger import Keyring
+from leafscar.ledger.checkpoints import Published, Stamper, in_store_thread
 from leafscar.ledger.checkpoints.authority import Authority
-from leafscar.ledger.checkpoints.published import Published
-from leafscar.ledger.checkpoints.stamper import Stamper
-from leafscar.ledger.checkpoints.stores import BlobStore, Folder, in_store_thread, lacking
-from leafscar.ledger.keys import Keyring
+from leafscar.ledger.checkpoints.stores import BlobStore, Folder, lacking
 from leafscar.operations.health.model_checks import Ailing
 from leafscar.operations.settings import Settings, reveal
 from leafscar.proof.stamps import roots_in

@@ -39,12 +39,12 @@ class ThisMachine:
         return checkpoints.copy(self._settings("copy"), source)
 
     def create_keys(self, file: Path, name: str) -> Keys:
-        from leafscar.ledger.keys import Keyring
+        from leafscar.ledger import Keyring
 
         return Keyring.create(file, name)
 
     def keys(self, file: Path) -> Keys:
-        from leafscar.ledger.keys import Keyring
+        from leafscar.ledger import Keyring
 
         return Keyring(file)
 

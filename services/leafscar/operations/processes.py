@@ -17,7 +17,7 @@ from leafscar.operations.settings import Settings
 
 _RESTART_SECONDS = 1
 
-log = structlog.get_logger()
+logger = structlog.get_logger()
 
 
 def with_free_ports(settings: Settings) -> Settings:
@@ -64,7 +64,7 @@ async def _keep(command: Sequence[str], environment: dict[str, str], stop: async
         except OSError as error:
             outcome = str(error)
         if not stop.is_set():
-            log.error("a process ended, and is started again", outcome=outcome)
+            logger.error("a process ended, and is started again", outcome=outcome)
             await asyncio.wait([stopped], timeout=_RESTART_SECONDS)
 
 

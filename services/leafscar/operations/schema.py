@@ -8,7 +8,7 @@ import sqlalchemy.exc
 
 from leafscar import migrations
 from leafscar.errors import FailedPrecondition, InvalidArgument
-from leafscar.ledger.postgres.database import Database, value
+from leafscar.ledger.postgres import Database, value
 
 
 def migrate_from_environment() -> None:

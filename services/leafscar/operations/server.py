@@ -13,6 +13,7 @@ from leafscar.operations import processes
 from leafscar.operations.settings import Settings
 from leafscar.operations.telemetry import logs
 from leafscar.operations.wiring import service
+from leafscar.search.policies.base import Policies
 
 _ANOTHER = "from leafscar.operations.server import serve_beside; serve_beside()"
 
@@ -48,7 +49,9 @@ async def _serve(settings: Settings, is_first: bool) -> None:
             await outlasting.enter_async_context(processes.others(settings, _ANOTHER, stop))
         else:
             loop.add_reader(sys.stdin, stop.set)
-        structlog.get_logger().info("serving", address=replica.address, policy=replica.starter.default_policy)
+        structlog.get_logger().info(
+            "serving", address=replica.address, policy=replica.parts[Policies].default
+        )
         await stop.wait()
         if not is_first:
             loop.remove_reader(sys.stdin)

@@ -45,7 +45,7 @@ def write(folder, **deeds):
 
 
 def workers():
-    return [each for each in psutil.Process().children() if "readers.workers" in " ".join(each.cmdline())]
+    return [each for each in psutil.Process().children() if "leafscar.worker" in " ".join(each.cmdline())]
 
 
 @pytest.mark.parametrize(

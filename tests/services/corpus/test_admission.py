@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
-from leafscar.ledger.writer import Author
+from leafscar.ledger import Author, Ledger
 from leafscar.v1.events_pb2 import Event
 from tests.services.corpus.test_ingest import outcomes
 
@@ -101,10 +101,10 @@ async def test_a_document_that_a_recovery_narrowed_is_compared_with_the_readers_
 ):
     wide = {"text": "Petrel.", "readers": ["board", "staff"]}
     await replica.ingest({"open": "Skua.", "wide": wide})
-    ledger = replica.service.ledger
+    ledger = replica.service.parts[Ledger]
     for corpus, key in site.sql("SELECT corpus, document_key FROM versions ORDER BY version DESC LIMIT 2"):
         narrowed = Event(document_restricted={"document_key": key, "content": {"readers": ["board"]}})
-        await ledger.record(corpus, Author(), narrowed)
+        await ledger.append(corpus, Author(), narrowed)
     assert outcomes(await replica.ingest({"open": "Skua.", "wide": wide})) == ["RESTRICTED", "UPDATED"]
 
 

@@ -84,17 +84,17 @@ def test_chunks_hold_all_the_text_in_order_and_cross_no_break(seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
-@pytest.mark.parametrize("before", [0, 100])
-def test_a_version_that_is_cut_again_still_quotes_its_text_exactly(seed, before):
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_a_version_that_is_cut_again_still_quotes_its_text_exactly(seed, has_gaps):
     text = "  " + random_text(random.Random(seed))
     document = Document(
         id="a", text=text, sections=[{"start": len(text) // 2, "page": 2, "parents": ["Part"]}]
     )
-    (first := Draft(document, "", b"")).cut(before)
-    again = [
-        each.read(Passage)
-        for each in Draft.again([each.read(Passage) for each in first.passages], 300).passages
-    ]
+    (first := Draft(document, "", b"")).cut(100)
+    stored = [each.read(Passage) for each in first.passages]
+    for passage in () if has_gaps else stored:  # Release 0.1.0 kept none.
+        passage.ClearField("gap")
+    again = [each.read(Passage) for each in Draft.again(stored, 300).passages]
     assert all(passage.text == text[passage.start : passage.end] for passage in again)
     assert "".join("".join(passage.text for passage in again).split()) == "".join(text.split())
     assert all((passage.page == 2) == (passage.start >= len(text) // 2) for passage in again)

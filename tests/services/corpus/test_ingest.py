@@ -6,6 +6,7 @@ import json
 import pytest
 
 from leafscar import errors
+from leafscar.corpus.index.opensearch import Indexes
 from leafscar.readers import read_paths
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.corpus_pb2 import Document
@@ -53,7 +54,7 @@ async def test_a_document_deleted_while_the_index_is_behind_reaches_no_tool(repl
     async def lose(index, changes):
         pass
 
-    monkeypatch.setattr(replica.service.hybrid.lexical, "write", lose)
+    monkeypatch.setattr(replica.service.parts[Indexes], "write", lose)
     await replica.DeleteDocuments(corpus="firm", document_ids=["canteen"])
     assert await found_by_each_tool(replica, "canteen closes", 3) == [False] * 3
 

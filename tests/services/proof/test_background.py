@@ -7,7 +7,7 @@ import pytest
 
 from leafscar import errors
 from leafscar.audit.verification import verifier
-from leafscar.ledger import ranges
+from leafscar.ledger import scan
 from tests.servers.processes import fetch, free_port
 from tests.services.test_tampering import EDIT, OTHER_ATTACKS, RUN_ATTACKS, SCRIPT
 from tests.support.cli import leafscar
@@ -45,7 +45,8 @@ async def test_an_old_event_is_edited_and_the_alert_fires_with_no_one_asking(sit
         assert gauge(metrics, "verification_failed") == 0
         assert site.sql(
             """SELECT count(*) FROM pg_locks JOIN pg_database d ON d.oid = database
-               WHERE datname = current_database() AND objid::bigint = hashtextextended('background verification', 0) & 4294967295"""
+               WHERE datname = current_database()
+               AND objid::bigint = hashtextextended('background verification', 0) & 4294967295"""
         ) == [(1,)]
 
         change_query(site, run)
@@ -130,7 +131,7 @@ async def test_small_batches_in_other_processes_find_the_same(site, monkeypatch)
         site.keys.rotate()
         alone = (await replica.VerifyLedger())[-1].summary
 
-        monkeypatch.setattr(ranges, "BATCH", 3)
+        monkeypatch.setattr(scan, "BATCH", 3)
         monkeypatch.setattr(verifier, "_WORTH_A_PROCESS", 1)
         *progress, last = await replica.VerifyLedger(with_progress=True)
         assert (

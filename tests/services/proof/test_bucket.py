@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from leafscar import errors
+from leafscar.ledger.checkpoints import Checkpointer, Published
 from leafscar.ledger.checkpoints.bucket import Bucket as BucketStore
-from leafscar.ledger.checkpoints.published import Published
 from leafscar.migrations import migrate
 from leafscar.operations.checkpoints import probes
 from leafscar.operations.health.model_checks import Ailing
@@ -86,7 +86,7 @@ async def test_while_the_store_is_away_searches_go_on_and_an_alert_fires(site, b
                 way.cut(False)
                 site.keys.rotate()
                 await eventually(gauge_is(0))
-                await eventually(lambda: second.service.checkpointer.has_checked)
+                await eventually(lambda: second.service.parts[Checkpointer].has_checked)
                 assert (await second.search()).results == run.results
                 assert verify_bundle(await second.bundle(run.name), site.keys.verifier_keys).run == run.name
                 assert await first.warnings() == []

@@ -7,6 +7,7 @@ import pytest
 from opensearchpy import OpenSearch
 
 from leafscar import errors
+from leafscar.ledger.checkpoints import Checkpointer
 from leafscar.operations.repairs.rebuild import Rebuilder
 from tests.services.test_erasure import ERASE, PHRASE
 from tests.support.site import FIRM, Site
@@ -68,7 +69,7 @@ async def test_holds_retention_revocations_and_erasures_stand(site, bucket):
 
         async with backup.serve(**where) as first, backup.serve(**where) as second:
             restored, lost = await recover(first)
-            await second.service.checkpointer.checkpoint()
+            await second.service.parts[Checkpointer].checkpoint()
             standing = await holds(second)
             assert (standing.keys(), standing[on_her].runs.users) == ({on_her, on_late}, ["Qwertz"])
             assert standing[on_her].reason.startswith("Re Dvorak.")

@@ -1,11 +1,13 @@
 """Filters on metadata mean the same to BM25, to dense retrieval, to grep and to read."""
 
 from datetime import date, timedelta
+from importlib.resources import files
 
 import pytest
 from google.protobuf.struct_pb2 import Struct
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from opensearchpy import OpenSearch
 
 from leafscar import errors
 from leafscar.corpus.filters import condition_for
@@ -196,21 +198,24 @@ async def test_a_result_has_only_the_metadata_that_it_was_given(filed):
     assert [dict(r.metadata) for r in run.results if r.HasField("metadata")] == [FILED["in/a.eml"]]
 
 
-async def test_bm25_finds_by_id_and_address_in_an_index_of_the_first_release(site):
+async def test_bm25_finds_by_id_and_address_once_an_index_of_the_first_release_is_replaced(site):
     others = {f"other-{n}": "Demurrage, demurrage." for n in range(60)}
     mail = {"text": "Demurrage is one of many things here.", "metadata": FILED["in/a.eml"]}
     async with site.serve() as replica:
         await replica.ingest(others | {"mail": mail})
-    [(facets,)] = site.sql("SELECT facets FROM versions WHERE version = 61")
-    site.sql("UPDATE versions SET facets = ARRAY(SELECT f FROM unnest(facets) f WHERE f !~ '\\x1f[ai]')")
-    site.sql("UPDATE search_indexes SET generation = 'early', version = 0")
+    before = site.index_of("firm")
+    site.sql("UPDATE search_indexes SET generation = 'early'")
+    site.sql(files("leafscar.migrations").joinpath("versions/r0010_commits/2_early_corpora.sql").read_text())
     async with site.serve() as replica:
-        await replica.search()
-        site.sql("UPDATE versions SET facets = %s WHERE version = 61", facets)
         for filter_ in (where("$id", "STARTS_WITH", "ma"), where("from", "EQUALS", "sales@example.com")):
             searched = await replica.tool("search_corpus", filters=[filter_], query="demurrage")
             assert (documents_of(searched), searched.result.lexical_ranks) == (["mail"], [1])
-        assert site.index_of("firm").endswith("-early-data")
+        with OpenSearch(site.opensearch_url) as opensearch:
+            assert (
+                list(opensearch.indices.get(index=f"{before.partition('v2.')[0]}*"))
+                == [site.index_of("firm")]
+                != [before]
+            )
 
 
 IDS = st.builds(

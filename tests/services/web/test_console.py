@@ -178,8 +178,11 @@ def test_a_text_comes_back_from_its_passages_and_a_diff_holds_every_change(seed)
         for _ in range(rng.randrange(1, 2000))
     ]
     draft = Draft(Document(id="d", text=(text := "A " + " ".join(words))), "key", b"")
-    draft.cut(rng.choice([0, 50, 200]))
-    rebuilt = texts.text_of(Chunk(passage=each.read(Passage)) for each in draft.passages)
+    draft.cut(rng.choice([50, 200]))
+    chunks = [Chunk(passage=each.read(Passage)) for each in draft.passages]
+    for chunk in chunks if seed % 3 == 0 else ():  # Release 0.1.0 kept no gaps.
+        chunk.passage.ClearField("gap")
+    rebuilt = texts.text_of(chunks)
     assert [(m.start(), m[0]) for m in re.finditer(r"\S+", rebuilt)] == [
         (m.start(), m[0]) for m in re.finditer(r"\S+", text)
     ]

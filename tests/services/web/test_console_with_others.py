@@ -8,6 +8,7 @@ from lxml import html
 
 from leafscar import errors
 from leafscar.governance.access.sessions import Person, Sessions
+from leafscar.ledger import Ledger
 from tests.support.completions import answer, calls, grep, prune, search
 from tests.support.site import FIRM, Pause, Script
 from tests.support.web import HTTP, browsing
@@ -43,7 +44,7 @@ async def test_any_label_leads_to_its_runs_and_can_be_held(replica):
 
 
 async def test_a_name_selects_as_the_lists_show_it(replica):
-    token = await Sessions(replica.service.ledger).open(Person("oidc:ines", ()))
+    token = await Sessions(replica.service.parts[Ledger]).open(Person("oidc:ines", ()))
     await replica.GrantRole(corpus="firm", grant={"principal": "oidc:ines", "role": "ROLE_SEARCH"})
     own = await replica.with_token(token).search()
     portal = await (await replica.user("portal", "search")).search()

@@ -62,7 +62,7 @@ def placed(bodies: Sequence[Sequence[str]], parts: Sequence[Parts]) -> Iterator[
         goes_on = number < len(bodies) and bool(bodies[number])
         if head or part.foot:
             breaks = [at for at, line in enumerate(lines, 1) if _ENDED.search(line)]
-            breaks = [0] * (not is_open) + breaks + [len(lines)] * (not goes_on)
+            breaks = ([0] if not is_open else []) + breaks + ([len(lines)] if not goes_on else [])
             waiting = [] if breaks else head + part.foot
             if breaks:
                 lines[breaks[-1] : breaks[-1]] = part.foot

@@ -1,14 +1,10 @@
 """The ledger, its read tables, the auditors' views and the database roles."""
 
-from pathlib import Path
-
-from alembic import op
+from leafscar.migrations import run_scripts
 
 revision = "0001"
 down_revision = None
 
 
 def upgrade() -> None:
-    connection = op.get_bind().execution_options(no_parameters=True)
-    for script in sorted(Path(__file__).with_suffix("").glob("*.sql")):
-        connection.exec_driver_sql(script.read_text())
+    run_scripts(__file__)

@@ -6,10 +6,9 @@ from hashlib import sha256
 from leafscar.corpus.text.folding import fold
 from leafscar.errors import LedgerBroken
 from leafscar.harness.view import passage_text
-from leafscar.ledger.keys import Keyring
-from leafscar.ledger.passages import PASSAGE_ROW, PassageRow
-from leafscar.ledger.postgres.database import Connection, int_array, rows
-from leafscar.ledger.scan import LAST_SEQ, PAGE
+from leafscar.ledger import Keyring, passages
+from leafscar.ledger.passages import StoredPassage
+from leafscar.ledger.postgres import Connection, int_array, rows
 from leafscar.record.format import Newer, fact_of
 from leafscar.v1.events_pb2 import Event
 
@@ -18,10 +17,6 @@ _VERSIONS = """
            (SELECT sha256(coalesce(string_agg(sha256(convert_to(folded, 'UTF8')), '' ORDER BY chunk), ''))
             FROM chunks WHERE chunks.version = versions.version)
     FROM versions WHERE version = ANY (%s::int[])"""
-_PASSAGES = f"""
-    SELECT at, p.* FROM unnest(%s::int[], %s::int[], %s::int[]) WITH ORDINALITY AS wanted (number, first, stop, at),
-    LATERAL (SELECT {PASSAGE_ROW} FROM passages WHERE version = number AND chunk >= first AND chunk < stop
-             ORDER BY chunk OFFSET 0) p"""
 
 
 def adds_passages(event: Event) -> bool:
@@ -35,12 +30,13 @@ class Added:
         self.event, self._erased, self._in_table = event, erased, in_table
         self._fact, first = fact_of(event), event.document_rechunked.first_chunk
         self._is_latest = first >= latest
-        self.wanted = self._fact.version, first, LAST_SEQ if self._is_latest else first + self._fact.chunks
+        stop = passages.ALL_CHUNKS.stop if self._is_latest else first + self._fact.chunks
+        self.wanted = self._fact.version, first, stop
         self._commitments, self._folded = sha256(), sha256()
         self.count = 0
         self.is_newer = False
 
-    def take(self, row: PassageRow, keys: Keyring) -> None:
+    def take(self, row: StoredPassage, keys: Keyring) -> None:
         self.count += 1
         try:
             chunk = row.open(keys)
@@ -75,9 +71,7 @@ async def added_by(connection: Connection, keys: Keyring, events: Sequence[Event
     found = await rows(connection, _VERSIONS, (int_array(fact_of(event).version for event in events),))
     versions, unknown = {version: state for version, *state in found}, (False, 0, sha256().digest())
     added = [Added(event, *versions.get(fact_of(event).version, unknown)) for event in events]
-    async with connection.cursor("passages", binary=True) as cursor:
-        await cursor.execute(_PASSAGES, [*map(int_array, zip(*(each.wanted for each in added), strict=True))])
-        while page := await cursor.fetchmany(PAGE):
-            for at, *row in page:
-                added[at - 1].take(PassageRow(*row), keys)
+    async for page in passages.in_ranges(connection, [each.wanted for each in added]):
+        for at, passage in page:
+            added[at].take(passage, keys)
     return added

@@ -16,5 +16,5 @@ def warning(message: str, stream: str = "", seq: int = 0) -> VerifyLedgerRespons
 
 
 def located(problem: Problem) -> str:
-    place = problem.stream + f" seq {problem.seq}" * bool(problem.seq)
+    place = problem.stream + (f" seq {problem.seq}" if problem.seq else "")
     return f"{place}: {problem.message}" if place else problem.message

@@ -7,15 +7,15 @@ from functools import partial
 from heapq import merge
 from itertools import islice, takewhile
 
-from leafscar.audit.verification.findings import Finding, warning
+from leafscar.audit.verification.findings import Finding, as_problem, warning
 from leafscar.errors import LedgerBroken
-from leafscar.ledger import tree
+from leafscar.ledger import Ledger, log, stored, tree
+from leafscar.ledger.checkpoints import Published, Signed, in_store_thread
 from leafscar.ledger.checkpoints.checkpointer import LOG_STREAM
-from leafscar.ledger.checkpoints.published import Published, Signed, size_of
-from leafscar.ledger.checkpoints.stores import File, in_store_thread
+from leafscar.ledger.checkpoints.published import size_of
+from leafscar.ledger.checkpoints.stores import File
 from leafscar.ledger.keys import once_keys_arrive
-from leafscar.ledger.postgres.database import Connection, int_array, rows
-from leafscar.ledger.store import Ledger, stored
+from leafscar.ledger.postgres import Connection
 from leafscar.proof import ProofError
 from leafscar.proof.merkle import Frontier, consistency_ranges, verify_consistency
 from leafscar.record.format import Broken
@@ -23,27 +23,7 @@ from leafscar.v1.audit_pb2 import Problem, Verification, VerifyLedgerResponse
 from leafscar.v1.events_pb2 import Event
 
 _EVERYTHING = range(2**63 - 1)
-_PAGE = 2000
 _READ_AT_ONCE = 16
-_LEAVES = "SELECT position, hash FROM log WHERE position >= %s AND position < %s ORDER BY position LIMIT %s"
-_NODES = "SELECT * FROM unnest(%s::int[], %s::bigint[]) AS n (level, index) JOIN tree USING (level, index)"
-_DELETED = """
-    (SELECT stream, seq, 'the event was deleted' FROM {} AS entries
-     WHERE NOT EXISTS (SELECT FROM events e WHERE (e.stream, e.seq) = (entries.stream, entries.seq)) LIMIT 1000)"""
-_ENTRIES = "(SELECT stream, seq FROM log UNION ALL SELECT stream, seq FROM outbox)"
-_DELETED_WITHIN = _DELETED.format("(SELECT stream, seq FROM log WHERE position >= %s AND position < %s)")
-_STRAYS = f"""
-    {_DELETED.format(_ENTRIES)}
-    UNION ALL
-    (SELECT stream, seq, 'there is content, but its event is missing' FROM contents c
-     WHERE NOT EXISTS (SELECT FROM events e WHERE (e.stream, e.seq) = (c.stream, c.seq)) LIMIT 1000)
-    UNION ALL
-    (SELECT stream, seq, 'the event is neither in the log nor waiting for it' FROM events e
-     WHERE NOT EXISTS (SELECT FROM log l WHERE (l.stream, l.seq) = (e.stream, e.seq))
-     AND NOT EXISTS (SELECT FROM outbox o WHERE (o.stream, o.seq) = (e.stream, e.seq)) LIMIT 1000)
-    UNION ALL
-    (SELECT stream, seq, 'the event is in the log, or waits for it, a second time' FROM {_ENTRIES} AS entries
-     GROUP BY stream, seq HAVING count(*) > 1 LIMIT 1000)"""
 
 
 class LogCheck:
@@ -77,17 +57,18 @@ class LogCheck:
         self._next = await anext(self._checkpoints, None)
         if self._next and not span.start:
             self._summary.oldest_checkpoint_size = self._next.checkpoint.size
-        strays = (_STRAYS, ()) if span is _EVERYTHING else (_DELETED_WITHIN, (span.start, span.stop))
-        for stream, seq, message in await rows(self._connection, *strays):
-            yield Problem(stream=stream, seq=seq, message=message)
-        self._edge, start = await tree.frontier(self._connection, span.start), span.start
+        is_whole = span is _EVERYTHING
+        for broken in await log.deleted(self._connection, None if is_whole else span):
+            yield as_problem(broken)
+        for broken in await log.strays(self._connection) if is_whole else ():
+            yield as_problem(broken)
+        self._edge = await tree.frontier(self._connection, span.start)
         for problem in await self._compare_checkpoints():
             yield problem
-        while page := await rows(self._connection, _LEAVES, (start, span.stop, _PAGE)):
+        async for page in log.leaves(self._connection, span):
             for problem in await self._grow(page):
                 yield problem
-            start = page[-1][0] + 1
-        held = await tree.size(self._connection)
+        held = await log.size(self._connection)
         if self._edge.size < min(span.stop, held) and not self._diverged:
             yield Problem(message=f"log position {self._edge.size} is missing")
         if self._next and (last := await self._beyond(self._next, max(binding.values()), held)):
@@ -98,9 +79,8 @@ class LogCheck:
                 f"in {self._published.store}. They were read all the same. Find out who has its write key"
             )
         self._summary.uncovered_events = max(self._edge.size - self._agreed, 0)
-        if span is _EVERYTHING:
-            [(unsealed,)] = await rows(self._connection, "SELECT count(*) FROM outbox")
-            self._summary.uncovered_events += unsealed
+        if is_whole:
+            self._summary.uncovered_events += (await log.backlog(self._connection)).events
 
     async def _grow(self, page: Sequence[tuple[int, bytes]]) -> list[Problem]:
         problems, nodes, edge = [], set[tuple[int, int, bytes]](), self._edge
@@ -111,8 +91,7 @@ class LogCheck:
             nodes.update(edge.append(leaf)[tree.LOWEST_STORED_LEVEL :])
             if self._next and self._next.checkpoint.size == edge.size:
                 problems += await self._compare_checkpoints()
-        wanted = int_array(node[0] for node in nodes), int_array(node[1] for node in nodes)
-        if (wrong := nodes - set(await rows(self._connection, _NODES, wanted))) and not self._diverged:
+        if (wrong := await tree.differing(self._connection, nodes)) and not self._diverged:
             level, index, _ = min(wrong)
             span = f"{index << level} to {((index + 1) << level) - 1}"
             problems.append(
@@ -188,7 +167,7 @@ class LogCheck:
 
     async def _recoveries(self) -> list[Event]:
         events: list[Event] = []
-        for row in await stored(self._connection, LOG_STREAM):
+        for row in await stored.of_stream(self._connection, LOG_STREAM):
             with suppress(Broken):  # Step 1 reports it.
                 events.append(row.open(self._ledger.keys))
         return events

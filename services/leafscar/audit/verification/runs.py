@@ -3,23 +3,15 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from functools import partial
+from operator import attrgetter
 
 from leafscar.audit.verification.findings import Finding, as_problem, warning
 from leafscar.errors import NotFound
 from leafscar.harness.state import version_of
+from leafscar.ledger import Ledger, passages
 from leafscar.ledger.keys import once_keys_arrive
-from leafscar.ledger.passages import passages
-from leafscar.ledger.postgres.database import Connection, int_array, rows
-from leafscar.ledger.store import Ledger
-from leafscar.record.format import (
-    Broken,
-    Newer,
-    attach,
-    chunks_of,
-    inherited,
-    is_erased_by,
-    is_opening,
-)
+from leafscar.ledger.postgres import Connection, int_array, rows
+from leafscar.record.format import Broken, Newer, chunks_of, inherited, is_erased_by, takes
 from leafscar.record.replay import check_prompts
 from leafscar.v1.audit_pb2 import Problem, Verification
 from leafscar.v1.events_pb2 import Event
@@ -63,8 +55,8 @@ class RunCheck:
         if len(self._matched) > _MOST_MATCHED:
             self._matched.clear()
         wanted = {id_ for chunks in shown.values() for id_, _ in chunks - self._matched}
-        found = await passages(self._connection, wanted)
-        self._matched.update((id_, text.commitment()) for id_, text in found.items())
+        found = await passages.named(self._connection, wanted)
+        self._matched.update((id_, each.text.commitment()) for id_, each in found.items())
         return {name for name, chunks in shown.items() if chunks <= self._matched}
 
     async def _of_run(self, events: list[Event], extent: str | None, is_plain: bool) -> Finding | None:
@@ -89,32 +81,24 @@ class RunCheck:
 
     async def _texts(self, events: list[Event], extent: str | None) -> Finding | None:
         """Joins the passages in. Warns of a run that an erasure by release 0.1.0 passed over."""
-        run, chunk_ids = events[0].stream, {chunk.id for event in events for chunk in chunks_of(event)}
-        found, versions = await passages(self._connection, chunk_ids), []
-        if missing := chunk_ids - found.keys():
-            asked = int_array(map(version_of, missing))
-            versions = [each for (each,) in await rows(self._connection, _ERASED_VERSIONS, (asked,))]
-        erasure = ErasureApplied(
-            versions=versions,
-            erased_runs=[run] * (extent == "whole"),
-            redacted_runs=[run] * (extent == "redacted"),
-        )
+        run, erasure = events[0].stream, ErasureApplied()
+        if extent:
+            (erasure.erased_runs if extent == "whole" else erasure.redacted_runs).append(run)
         for event in events:
-            if (
-                extent
-                and event.commitment
-                and not event.erased
-                and (extent == "whole" or not is_opening(event))
-            ):
+            if event.commitment and not event.erased and takes(erasure, event):
                 raise Broken(run, event.seq, "its content was erased, and is back")
-            attach(event, found)
-            if event.erased:
-                self._summary.erased_events += 1
-                if not is_erased_by(event, [erasure]):
-                    raise Broken(run, event.seq, "text is missing, and no erasure accounts for it")
-        if versions and not extent:
+        await passages.attach_to(self._connection, events)
+        chunks = (chunk for event in events for chunk in chunks_of(event))
+        if missing := {version_of(chunk.id) for chunk in chunks if not chunk.HasField("passage")}:
+            erased = await rows(self._connection, _ERASED_VERSIONS, (int_array(missing),))
+            erasure.versions.extend(version for (version,) in erased)
+        for event in filter(attrgetter("erased"), events):
+            self._summary.erased_events += 1
+            if not is_erased_by(event, [erasure]):
+                raise Broken(run, event.seq, "text is missing, and no erasure accounts for it")
+        if erasure.versions and not extent:
             return warning(
-                f"it was shown document version {min(versions)}, whose erasure did not reach it. "
+                f"it was shown document version {min(erasure.versions)}, whose erasure did not reach it. "
                 "Erase that document again, or this run",
                 run,
             )

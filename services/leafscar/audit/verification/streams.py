@@ -9,14 +9,13 @@ from leafscar.audit.verification.documents import added_by, adds_passages
 from leafscar.audit.verification.findings import Finding, as_problem, warning
 from leafscar.audit.verification.runs import Matched, RunCheck
 from leafscar.errors import NotFound
-from leafscar.ledger import ranges, scan
+from leafscar.ledger import Ledger, scan
 from leafscar.ledger.keys import KeyAwaited, once_keys_arrive
-from leafscar.ledger.postgres.database import Connection, Statement, value
-from leafscar.ledger.ranges import EventRange
-from leafscar.ledger.scan import Stored
-from leafscar.ledger.store import Ledger, Row
+from leafscar.ledger.postgres import Connection, Statement, value
+from leafscar.ledger.scan import EventRange, Scanned
+from leafscar.ledger.stored import StoredEvent
 from leafscar.record import answers
-from leafscar.record.format import Broken, Newer, check_link, envelope, is_note, name_of
+from leafscar.record.format import Broken, Newer, check_link, is_note, name_of
 from leafscar.v1.audit_pb2 import Problem, Verification
 from leafscar.v1.events_pb2 import Event
 
@@ -39,7 +38,7 @@ class StreamCheck:
         self._ordered_from, self._changes = ordered_from, changes
         self._run_check = RunCheck(ledger, connection, summary, matched)
         self._met_newer = False
-        self._last: Stored | None = None
+        self._last: Scanned | None = None
         self._before: Event | None = None
         """The last one's event, unless it is broken."""
         self._run: list[Event] | None = None
@@ -54,32 +53,32 @@ class StreamCheck:
         return self._met_newer or self._run_check.met_newer
 
     async def findings(self, batch: Sequence[EventRange]) -> AsyncIterator[Finding]:
-        async for page in ranges.read(self._connection, batch):
+        async for page in scan.read(self._connection, batch):
             self._summary.events += len(page)
-            for stored in page:
-                if self._last is None or self._last.row.stream != stored.row.stream:
-                    await self._begin(stored.row)
+            for scanned in page:
+                if self._last is None or self._last.row.stream != scanned.row.stream:
+                    await self._begin(scanned.row)
                 try:
-                    self._before = await self._event(stored)
+                    self._before = await self._event(scanned)
                 except Broken as broken:
                     self._run = self._before = None
                     yield as_problem(broken)
-                if self._last and (finding := self._order(self._last, stored)):
+                if self._last and (finding := self._order(self._last, scanned)):
                     yield finding
-                self._last = stored
+                self._last = scanned
             async for finding in self._of_page():
                 yield finding
         self._end_stream()
         async for finding in self._of_page():
             yield finding
 
-    async def _begin(self, row: Row) -> None:
+    async def _begin(self, row: StoredEvent) -> None:
         self._end_stream()
         self._run = [] if row.stream.startswith("runs/") else None
-        if last := await ranges.before(self._connection, row):
+        if last := await scan.before(self._connection, row):
             self._last = last
             with suppress(Broken):  # Its own batch reports it.
-                self._before = envelope(row.stream, last.row.seq, last.row.record, None)
+                self._before = last.row.without_content().envelope()
 
     def _end_stream(self) -> None:
         if self._run:
@@ -90,7 +89,7 @@ class StreamCheck:
         runs, documents, opened = self._runs, self._documents, self._opened
         self._runs, self._documents, self._opened = [], [], []
         if self._changes is not None:
-            self._changes += scan.projected_each(opened)
+            self._changes += scan.projected(opened)
         if runs:
             async for finding in self._run_check.findings(runs):
                 yield finding
@@ -102,23 +101,23 @@ class StreamCheck:
             if added.problem:
                 yield Problem(stream=added.event.stream, seq=added.event.seq, message=added.problem)
 
-    async def _event(self, stored: Stored) -> Event:
-        row = stored.row
+    async def _event(self, scanned: Scanned) -> Event:
+        row = scanned.row
         try:
             try:
                 event = row.open(self._ledger.keys)
             except KeyAwaited:
                 event = await once_keys_arrive(partial(asyncio.to_thread, row.open, self._ledger.keys))
             if row.seq > 1:
-                self._opened.append((event, stored.position is not None))
+                self._opened.append((event, scanned.position is not None))
             if not row.stream.startswith("runs/"):
                 await once_keys_arrive(partial(self._outside_runs, event))
         except Newer:
             self._met_newer, self._run = True, None
-            event = envelope(row.stream, row.seq, row.record, row.content)
+            event = row.envelope()
         if self._before or not self._last:  # An event that follows a broken one has nothing to be chained to.
             check_link(event, self._before)
-        if stored.leaf not in (None, event.hash):
+        if scanned.leaf not in (None, event.hash):
             raise Broken(row.stream, row.seq, "the log holds another hash for it")
         if self._run is not None:
             self._run.append(event)
@@ -136,12 +135,12 @@ class StreamCheck:
         elif event.erased:
             raise Broken(event.stream, event.seq, "its content is missing, and nothing can erase that")
 
-    def _order(self, before: Stored, stored: Stored) -> Finding | None:
-        if stored.position is None or (before.position is not None and before.position < stored.position):
+    def _order(self, before: Scanned, scanned: Scanned) -> Finding | None:
+        if scanned.position is None or (before.position is not None and before.position < scanned.position):
             return None
-        stream, seq = stored.row.stream, stored.row.seq
+        stream, seq = scanned.row.stream, scanned.row.seq
         disorder = f"it was put in the log ahead of seq {before.row.seq}"
-        if self._ordered_from is not None and stored.position >= self._ordered_from:
+        if self._ordered_from is not None and scanned.position >= self._ordered_from:
             return Problem(stream=stream, seq=seq, message=disorder)
         return warning(f"{disorder}, by release 0.1.0. The stream's own order is what counts", stream, seq)
 

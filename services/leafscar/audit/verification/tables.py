@@ -8,13 +8,11 @@ from operator import itemgetter
 from psycopg import sql
 from sqlalchemy import column, except_all, func, select, table
 
-from leafscar.ledger import ranges, scan
-from leafscar.ledger.postgres.database import Connection, Statement, rows, value
-from leafscar.ledger.postgres.statements import compiled
+from leafscar.ledger import Ledger, scan
+from leafscar.ledger.postgres import Connection, Statement, compiled, rows, value
 from leafscar.ledger.projections import audit, current
 from leafscar.ledger.projections.tables import metadata
-from leafscar.ledger.ranges import EventRange
-from leafscar.ledger.store import Ledger
+from leafscar.ledger.scan import EventRange
 from leafscar.record.format import Broken, Newer
 from leafscar.v1.audit_pb2 import Problem
 
@@ -40,12 +38,12 @@ async def changes_of_firsts(
 ) -> list[Statement]:
     """A stream's events need no more of another than its first, so those are applied before all others."""
     changes = []
-    async for page in ranges.read(connection, batch):
+    async for page in scan.read(connection, batch):
         events = []
         for position, _, row in page:
             with suppress(Broken, Newer):  # Step 1 reports it.
                 events.append((row.open(ledger.keys), position is not None))
-        changes += scan.projected_each(events)
+        changes += scan.projected(events)
     return changes
 
 

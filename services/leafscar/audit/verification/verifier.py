@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
 from datetime import UTC
 from functools import lru_cache, partial
@@ -10,20 +10,17 @@ from typing import Any, TypeVar
 
 from leafscar.audit.verification.findings import Finding, located, warning
 from leafscar.audit.verification.log import LogCheck
-from leafscar.audit.verification.pool import Crew, Job, cores
+from leafscar.audit.verification.pool import Job, JobPool
 from leafscar.audit.verification.runs import Matched
 from leafscar.audit.verification.streams import StreamCheck
 from leafscar.audit.verification.tables import changes_of_firsts, derive, differences, shadow_tables
 from leafscar.errors import InvalidArgument, LedgerBroken
-from leafscar.ledger import ranges, releases, tree, verifications
-from leafscar.ledger.checkpoints.checkpointer import Checkpointer
-from leafscar.ledger.checkpoints.published import Published
-from leafscar.ledger.checkpoints.stores import Unpublished, in_store_thread
+from leafscar.ledger import Author, Ledger, Sealer, log, releases, scan, verifications
+from leafscar.ledger.checkpoints import Checkpointer, Published, Unpublished, in_store_thread
 from leafscar.ledger.keys import once_keys_arrive
-from leafscar.ledger.postgres.database import Connection, Statement, value
-from leafscar.ledger.ranges import EventRange
-from leafscar.ledger.store import Ledger
-from leafscar.ledger.writer import Author
+from leafscar.ledger.postgres import Connection, Statement, value
+from leafscar.ledger.scan import EventRange
+from leafscar.processes import cores
 from leafscar.record.format import NotYet, short_id
 from leafscar.v1.audit_pb2 import Problem, Verification, VerifyLedgerRequest, VerifyLedgerResponse
 from leafscar.v1.retention_pb2 import Progress
@@ -71,43 +68,43 @@ class Tally:
 @dataclass(frozen=True)
 class Verifier:
     ledger: Ledger
+    sealer: Sealer
+    checkpointer: Checkpointer
     published: Published
     processes: int | None = None
     """By default, one for each core."""
 
     async def verify(
-        self, checkpointer: Checkpointer, request: VerifyLedgerRequest, author: Author
+        self, request: VerifyLedgerRequest, author: Author
     ) -> AsyncIterator[VerifyLedgerResponse]:
         """It first puts what is new under a checkpoint, and records a whole verification."""
         tally = Tally()
-        span = await self._span(request, checkpointer)
-        if trouble := await _checkpoint(checkpointer):
+        span = await self._span(request)
+        if trouble := await _checkpoint(self.checkpointer):
             tally.count(finding := warning(f"no new checkpoint could be made. {trouble}"))
             yield finding
         async with self.ledger.database.connection() as connection:
-            events = await tree.size(connection) if span is None else len(span)
+            events = await log.size(connection) if span is None else len(span)
             began_after = await verifications.count(connection)
         newest = await in_store_thread(self.published.newest_sizes)
         processes = min(self.processes or cores(), _MOST_PROCESSES, events // _WORTH_A_PROCESS)
-        async with (
-            Crew(processes) as crew,
-            aclosing(self.findings(crew, newest, tally.summary, span)) as found,
-        ):
-            async for each in found:
-                if (response := tally.count(each)) and (
-                    request.with_progress or not response.HasField("progress")
-                ):
-                    yield response
-        if span is None and not checkpointer.halted:
+        with closing(JobPool(processes)) as pool:
+            async with aclosing(self.findings(pool, newest, tally.summary, span)) as found:
+                async for each in found:
+                    response = tally.count(each)
+                    if response and (request.with_progress or not response.HasField("progress")):
+                        yield response
+        if span is None and not self.checkpointer.halted:
             with suppress(NotYet):
                 fact = tally.as_fact(whole=True)
                 await verifications.record(self.ledger, author, fact, began_after=began_after)
         tally.summary.ok = not tally.summary.problems
-        tally.summary.not_checked.extend([_NO_TABLES] * (span is not None))
+        if span is not None:
+            tally.summary.not_checked.append(_NO_TABLES)
         yield VerifyLedgerResponse(summary=tally.summary)
 
     async def findings(
-        self, crew: Crew, newest: Mapping[int, int], summary: Verification, span: range | None = None
+        self, pool: JobPool, newest: Mapping[int, int], summary: Verification, span: range | None = None
     ) -> AsyncGenerator[Finding, None]:
         """Of these log positions, or else of everything. Use it in `aclosing`.
 
@@ -118,13 +115,13 @@ class Verifier:
             started = await self._releases(connection)
             tables = span is None and not any(map(releases.is_newer, started))
             shares = _Shares(self.ledger, moment, started[0].log_size if started else None, tables)
-            total, met_newer = await tree.size(connection) if span is None else len(span), False
+            total, met_newer = await log.size(connection) if span is None else len(span), False
             if tables:
                 await shadow_tables(connection)
             # 2. Meanwhile, in log order: positions, the tree and the checkpoints.
             async with _meanwhile(self._of_log(moment, summary, newest, span)) as of_log:
                 # 1. Stream by stream: MACs, chains, order in the log, commitments, erasures and prompts.
-                async with aclosing(crew.map(shares.jobs(connection, span))) as results:
+                async with aclosing(pool.map(shares.jobs(connection, span))) as results:
                     async for share in results:
                         for finding in share.findings:
                             yield finding
@@ -160,7 +157,7 @@ class Verifier:
                 found.append(Problem(message=str(broken)))
         return found
 
-    async def _span(self, request: VerifyLedgerRequest, checkpointer: Checkpointer) -> range | None:
+    async def _span(self, request: VerifyLedgerRequest) -> range | None:
         since = request.since.ToDatetime(UTC) if request.HasField("since") else None
         until = request.until.ToDatetime(UTC) if request.HasField("until") else None
         if not (since or until):
@@ -168,9 +165,9 @@ class Verifier:
         if since and until and since > until:
             raise InvalidArgument("`since` is later than `until`, so there is nothing to verify.")
         async with self.ledger.database.connection() as connection:
-            if not checkpointer.halted:
-                await checkpointer.sealer.catch_up_on(connection)
-            return await ranges.positions_of(connection, self.ledger.keys, since, until)
+            if not self.checkpointer.halted:
+                await self.sealer.catch_up_on(connection)
+            return await scan.positions_of(connection, self.ledger.keys, since, until)
 
     async def _releases(self, connection: Connection) -> list[ReleaseStarted]:
         try:
@@ -191,7 +188,7 @@ class _Share:
 
 @dataclass(frozen=True)
 class _Shares:
-    """Step 1 as jobs for a crew."""
+    """Step 1 as jobs for a pool."""
 
     ledger: Ledger
     moment: str
@@ -202,9 +199,9 @@ class _Shares:
 
     async def jobs(self, connection: Connection, span: range | None) -> AsyncIterator[Job[_Share]]:
         if self.for_tables:
-            async for batch in ranges.of_everything(connection, firsts=True):
+            async for batch in scan.of_everything(connection, firsts=True):
                 yield partial(self.firsts, batch)
-        batches = ranges.of_everything(connection) if span is None else ranges.of_positions(connection, span)
+        batches = scan.of_everything(connection) if span is None else scan.of_positions(connection, span)
         async for batch in batches:
             yield partial(self.check, batch)
 

@@ -11,18 +11,18 @@ import structlog
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.index import layout
-from leafscar.corpus.index.opensearch import Change, IndexMissing, Lexical
+from leafscar.corpus.index.opensearch import Change, Indexes, IndexMissing
 from leafscar.corpus.scope import EVERYONE, STILL_VALID
 from leafscar.errors import LeafscarError, Unavailable
-from leafscar.ledger.postgres.database import Database, DatabaseUnavailable
-from leafscar.record.format import NotYet, Salted
-from leafscar.v1.common_pb2 import Passage
+from leafscar.ledger import passages
+from leafscar.ledger.postgres import Database, DatabaseUnavailable
+from leafscar.record.format import NotYet
 
 _PAGE = 500
 _CORPORA_AT_ONCE = 4
 # Each chunk of each version that has changed. What a version's chunks share comes with the first on the page.
 _CHANGES = """
-    SELECT version, n, changed, valid_from, valid_to, salt, body,
+    SELECT version, n, n >= first_chunk, changed, valid_from, valid_to,
            CASE WHEN opens THEN readers END, CASE WHEN opens THEN facets END
     FROM (SELECT d.*, n, n = CASE d.version WHEN %(version)s THEN %(chunk)s + 1 ELSE 0 END AS opens
           FROM (SELECT * FROM versions WHERE corpus = %(corpus)s AND changed > %(reached)s
@@ -30,11 +30,9 @@ _CHANGES = """
           generate_series(CASE d.version WHEN %(version)s THEN %(chunk)s + 1 ELSE 0 END,
                           d.first_chunk + d.chunks - 1) AS n
           ORDER BY d.version, n LIMIT %(page)s) c
-    LEFT JOIN LATERAL (SELECT salt, body FROM passages p
-                       WHERE (p.version, p.chunk) = (c.version, n) AND n >= first_chunk LIMIT 1) p ON true
     ORDER BY version, n"""
 
-log = structlog.get_logger()
+logger = structlog.get_logger()
 
 
 class _Index(NamedTuple):
@@ -43,8 +41,8 @@ class _Index(NamedTuple):
 
 
 class Indexer:
-    def __init__(self, database: Database, lexical: Lexical) -> None:
-        self._database, self.lexical = database, lexical
+    def __init__(self, database: Database, indexes: Indexes) -> None:
+        self._database, self._indexes = database, indexes
         self._known: dict[str, _Index] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._unasked: dict[str, asyncio.Task[None]] = {}
@@ -78,25 +76,25 @@ class Indexer:
         await asyncio.gather(*self._unasked.values(), return_exceptions=True)
 
     async def build_beside(self, corpus: Corpus) -> AsyncIterator[tuple[int, int]]:
-        """Replaces an index of another analyzer or layout, which serves until the new one is whole. Yields
+        """Replaces an index of another analyzer, which serves until the new one is whole. Yields
         how many chunks are done, and of how many."""
         await self.catch_up(corpus)
         if layout.analyzer_of(self._known[corpus.id].generation) == corpus.analyzer:
             await self._drop_others(corpus)
             return
         generation = layout.new_generation(corpus.analyzer)
-        await self.lexical.create(index := index_name(corpus, generation), corpus.analyzer)
+        await self._indexes.create(index := index_name(corpus, generation), corpus.analyzer)
         begin = """UPDATE search_indexes SET next_generation = %(generation)s WHERE corpus = %(corpus)s
                    RETURNING (SELECT version FROM corpora WHERE id = corpus),
                              (SELECT coalesce(sum(first_chunk + chunks), 0) FROM versions WHERE corpus = %(corpus)s)"""
         at = {"corpus": corpus.id, "generation": generation}
         [(target, total)], done = await self._database.rows(begin, at), 0
         await self._drop_others(corpus)
-        async for changes in self._changes(corpus, index, 0, target):
-            await self.lexical.write(index, changes)
+        async for changes in self._changes(corpus, 0, target):
+            await self._indexes.write(index, changes)
             done += len(changes)
             yield done, max(done, total)
-        await self.lexical.refresh(index)
+        await self._indexes.refresh(index)
         switch = """UPDATE search_indexes SET generation = next_generation, next_generation = NULL, version = %(target)s
                     WHERE corpus = %(corpus)s AND next_generation = %(generation)s RETURNING true"""
         if not await self._database.rows(switch, at | {"target": target}):
@@ -111,7 +109,7 @@ class Indexer:
         )
         [generations] = await self._database.rows(query, (corpus.id,))
         now, coming = (index_name(corpus, each) for each in generations)
-        await self.lexical.drop(index_name(corpus, ""), keep=now, also=coming)
+        await self._indexes.drop(index_name(corpus, ""), keep=now, also=coming)
 
     async def start_over(self, corpus: Corpus, *, lost: str = "") -> None:
         """Begins a new index. With `lost`, only if that is still the current one."""
@@ -144,7 +142,7 @@ class Indexer:
             note = """UPDATE search_indexes SET trouble = %(cause)s
                       WHERE corpus = %(corpus)s AND trouble IS DISTINCT FROM %(cause)s RETURNING true"""
             if await self._database.rows(note, {"corpus": corpus.id, "cause": str(error)}):
-                log.error("an index is stuck", corpus=corpus.id, cause=str(error))
+                logger.error("an index is stuck", corpus=corpus.id, cause=str(error))
             raise
 
     async def _index(self, corpus: Corpus) -> None:
@@ -155,17 +153,17 @@ class Indexer:
         [(generation, coming, reached, target, deleted)] = await self._database.rows(query, (corpus.id,))
         index = index_name(corpus, generation)
         if deleted:
-            await self.lexical.drop(index_name(corpus, ""))
+            await self._indexes.drop(index_name(corpus, ""))
         elif reached < target:
             if not reached:
-                await self.lexical.create(index, layout.analyzer_of(generation) or corpus.analyzer)
-                await self.lexical.drop(index_name(corpus, ""), keep=index)
+                await self._indexes.create(index, layout.analyzer_of(generation))
+                await self._indexes.drop(index_name(corpus, ""), keep=index)
             try:
-                async for changes in self._changes(corpus, index, reached, target):
-                    await self.lexical.write(index, changes)
+                async for changes in self._changes(corpus, reached, target):
+                    await self._indexes.write(index, changes)
                     if coming:
                         await self._delete_from(index_name(corpus, coming), changes)
-                await self.lexical.refresh(index)
+                await self._indexes.refresh(index)
             except IndexMissing:
                 await self.start_over(corpus, lost=index)
                 raise
@@ -178,18 +176,20 @@ class Indexer:
         """An erasure must also reach an index that is being built, whose builder may be gone."""
         if deletions := [change for change in changes if not change[2]]:
             with suppress(IndexMissing):
-                await self.lexical.write(coming, deletions)
-                await self.lexical.refresh(coming)
+                await self._indexes.write(coming, deletions)
+                await self._indexes.refresh(coming)
 
-    async def _changes(
-        self, corpus: Corpus, index: str, reached: int, target: int
-    ) -> AsyncIterator[list[Change]]:
+    async def _changes(self, corpus: Corpus, reached: int, target: int) -> AsyncIterator[list[Change]]:
         """Each chunk of each version that has changed, as it stands now, which may be past the target."""
         at = {"corpus": corpus.id, "reached": reached, "target": target, "version": 0, "chunk": 0}
         at |= {"page": _PAGE, "versions": _PAGE + 1}
         while page := await self._database.rows(_CHANGES, at):
+            async with self._database.connection() as connection:
+                found = await passages.named(
+                    connection, [f"{v}_{n}" for v, n, is_live, *_ in page if is_live]
+                )
             changes = []
-            for version, chunk, changed, valid_from, valid_to, salt, body, readers, facets in page:
+            for version, chunk, _, changed, valid_from, valid_to, readers, facets in page:
                 if facets is not None:
                     shared = {
                         "version": version,
@@ -198,9 +198,9 @@ class Indexer:
                         "readers": readers or [EVERYONE],
                         "facets": facets,
                     }
-                texts = body and layout.fields_of(index, Salted(salt, body).read(Passage))
-                fields = texts and {**texts, "chunk": chunk, **shared}
-                changes.append((f"{version}_{chunk}", changed, fields))
+                passage = found.get(id_ := f"{version}_{chunk}")
+                fields = {**layout.fields_of(passage.peek()), "chunk": chunk, **shared} if passage else None
+                changes.append((id_, changed, fields))
             yield changes
             at |= {"version": version, "chunk": chunk}
 

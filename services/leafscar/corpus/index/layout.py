@@ -1,7 +1,6 @@
 """What an OpenSearch index holds of a chunk, and how a query is put to it.
 
-An index's name says its layout and analyzer. One that release 0.1.0 made says neither, has only the field
-`text`, and is served as it is until a reindex or a rebuild.
+An index's name says its layout and analyzer. A new layout needs a migration that forgets the indexes of the last.
 """
 
 import re
@@ -12,7 +11,6 @@ from typing import Any
 from leafscar.corpus.index.codes import codes_in
 from leafscar.corpus.text.context import in_context
 from leafscar.corpus.text.words import name_words
-from leafscar.harness.view import passage_text
 from leafscar.record.format import short_id
 from leafscar.v1.common_pb2 import Passage
 
@@ -32,13 +30,8 @@ def new_generation(analyzer: str) -> str:
     return f"{_MARK}{analyzer}.{short_id()}"
 
 
-def analyzer_of(generation: str) -> str | None:
-    """None for one of an earlier layout."""
-    return generation.split(".")[1] if generation.startswith(_MARK) else None
-
-
-def is_early(index: str) -> bool:
-    return _MARK not in index
+def analyzer_of(generation: str) -> str:
+    return generation.split(".")[1]
 
 
 def normalized(text: str) -> str:
@@ -72,12 +65,10 @@ def text_fields(analyzer: str) -> Json:
     }
 
 
-def fields_of(index: str, passage: Passage) -> Json:
-    if is_early(index):
-        return {"text": normalized(passage_text(passage))}
+def fields_of(passage: Passage) -> Json:
     text, name = (
         normalized(in_context(passage)),
-        normalized(f"{passage.document} {passage.title * passage.excerpt}"),
+        normalized(f"{passage.document} {passage.title if passage.excerpt else ''}"),
     )
     known = set() if passage.excerpt else set(name_words(passage.title.lower()))
     words = [word for word in dict.fromkeys(map(str.lower, name_words(name))) if word not in known]
@@ -88,11 +79,9 @@ def fields_of(index: str, passage: Passage) -> Json:
     }
 
 
-def matching(index: str, query: str, spent: int, *, by_name: bool) -> list[Json]:
+def matching(query: str, spent: int, *, by_name: bool) -> list[Json]:
     """Clauses whose scores add up. `spent` is how many the rest of the request has."""
     query = normalized(query)
-    if is_early(index):
-        return [_in_text(_first(query, (_MOST_CLAUSES - spent) // 4))]
     codes, query = list(dict.fromkeys(codes_in(query)))[:_MOST_CODES], query.replace("_", " ")
     first = _first(query, _FIRST_WORDS)
     clauses = [

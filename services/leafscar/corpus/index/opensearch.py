@@ -1,6 +1,5 @@
-"""BM25 in OpenSearch. It reports partial failures without raising, so every reply is inspected."""
+"""The indexes in OpenSearch, which reports partial failures without raising, so every reply is inspected."""
 
-import asyncio
 import re
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import suppress
@@ -8,14 +7,11 @@ from fnmatch import fnmatchcase
 
 import orjson
 from opensearchpy import AsyncOpenSearch, exceptions
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from leafscar.corpus.index import layout
-from leafscar.corpus.index.layout import Json, normalized
-from leafscar.corpus.scope import Scope
+from leafscar.corpus.index.layout import Json
 from leafscar.errors import FailedPrecondition, Unavailable
-from leafscar.harness.tools import Focus
-
-__all__ = ["ANALYZERS", "Change", "IndexMissing", "Json", "Lexical", "Overloaded", "Refused", "normalized"]
 
 Change = tuple[str, int, Json | None]
 """A chunk id, the corpus version that it reflects, and its fields or None to delete it."""
@@ -27,7 +23,6 @@ ANALYZERS = (
 )
 INSIGHTS = "search.insights.top_queries"
 _BULK_BYTES = 4 << 20  # The smallest hosted nodes take 10 MB.
-_PAUSES_WHEN_BUSY = (0.1, 0.5, 2)
 _RED = "Its index has lost a shard. Bring the node back, or run `leafscar rebuild`."
 CHECK_CREDENTIALS = (
     "Check the user and password in LEAFSCAR_OPENSEARCH_URL, or LEAFSCAR_OPENSEARCH_AWS_REGION, "
@@ -62,25 +57,14 @@ class Unbalanced(Refused):
         self.zones = zones
 
 
-class Lexical:
+class Indexes:
     def __init__(self, client: AsyncOpenSearch, replicas: str | None = None) -> None:
         self._client, self._replicas = client, replicas
 
-    async def scored(
-        self, index: str, scope: Scope, query: str, limit: int, focus: Focus | None = None
-    ) -> dict[str, float]:
-        """With a focus, among its documents and the chunks of others that mention them."""
-        filters = scope.index_filters()
-        if focus:
-            mentions = [{"match_phrase": {"text.plain": normalized(name[:100])}} for name in focus.names]
-            named, namesakes = ({"terms": {"version": each}} for each in (focus.versions, focus.namesakes))
-            filters.append(
-                {"bool": {"should": [named, *mentions], "must_not": namesakes, "minimum_should_match": 1}}
-            )
-        spent = sum(len(each.get("bool", {}).get("should", [each])) for each in filters)
-        matching = layout.matching(index, query, spent, by_name=not focus)
+    async def search(self, index: str, query: Json, limit: int) -> dict[str, float]:
+        """The best chunks' ids, with their scores."""
         body = {
-            "query": {"bool": {"should": matching, "minimum_should_match": 1, "filter": filters}},
+            "query": query,
             "sort": ["_score", "version", "chunk"],  # Else ties move when segments merge.
             "size": limit,
             "stored_fields": "_none_",
@@ -137,14 +121,7 @@ class Lexical:
     async def write(self, index: str, changes: Sequence[Change]) -> None:
         """The version makes the newest change win, in whatever order the replicas send theirs."""
         for body in _bulks(changes):
-            for pause in (*_PAUSES_WHEN_BUSY, None):
-                try:
-                    await self._bulk(index, body)
-                    break
-                except Overloaded:
-                    if pause is None:
-                        raise
-                    await asyncio.sleep(pause)
+            await self._bulk(index, body)
 
     async def refresh(self, index: str) -> None:
         shards = (await _call(self._client.indices.refresh(index=index, request_timeout=120)))["_shards"]
@@ -189,6 +166,12 @@ class Lexical:
         switches = (f"{INSIGHTS}.{metric}.enabled" for metric in ("latency", "cpu", "memory"))
         return [name for name in switches if settings.get(name) == "true"]
 
+    @retry(
+        retry=retry_if_exception_type(Overloaded),
+        wait=wait_exponential(0.1, max=2, exp_base=5),
+        stop=stop_after_attempt(4),
+        reraise=True,
+    )
     async def _bulk(self, index: str, body: bytes) -> None:
         reply = await _call(
             self._client.bulk(index=index, body=body, require_alias=True, request_timeout=120)

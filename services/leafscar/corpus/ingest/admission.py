@@ -8,16 +8,14 @@ from dataclasses import dataclass
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Version, select_versions
-from leafscar.corpus.drafts import CHUNK_TOKENS, Draft, digest_of, objection
+from leafscar.corpus.drafts import Draft, digest_of, objection
 from leafscar.corpus.ingest import outcomes
 from leafscar.corpus.ingest.outcomes import Decision
 from leafscar.corpus.sources import Relation, Sources, is_api, is_file
-from leafscar.ledger.keys import Keyring
-from leafscar.ledger.passages import passages_of
-from leafscar.ledger.postgres.database import Connection, rows
+from leafscar.ledger import Keyring, passages
+from leafscar.ledger.postgres import Connection, rows
 from leafscar.ledger.projections.documents import name_digest
 from leafscar.v1 import service_facts_pb2 as facts
-from leafscar.v1.common_pb2 import Passage
 from leafscar.v1.corpus_pb2 import Document, IngestRequest
 
 _HAD_READERS = """
@@ -92,7 +90,7 @@ class Admission:
             return Decision(facts.INGESTED_UNCHANGED, notice=notice, owner=None if is_recorded else owner)
         if would_lose_ocr:
             return outcomes.NEEDS_OCR
-        if merged and (cause := objection(merged.document, self.corpus.chunk_tokens or CHUNK_TOKENS)):
+        if merged and (cause := objection(merged.document, self.corpus.chunk_tokens)):
             remedy = "That includes the metadata that it was given before, which --clear-metadata drops."
             return Decision(facts.INGESTED_INVALID, f"{cause} {remedy}")
         notices = [outcomes.TAKEN_OVER] if relation == Relation.OTHER else []
@@ -261,7 +259,7 @@ def _with_kept_metadata(draft: Draft, held: Version) -> Draft | None:
 
 
 async def _has_ocr(connection: Connection, held: Version) -> bool:
-    async for row in passages_of(connection, held.described.version):
-        if row.text.read(Passage).ocr:
+    async for row in passages.of_version(connection, held.described.version):
+        if row.peek().ocr:
             return True
     return False

@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
-    Awaitable,
-    Callable,
     Collection,
     Iterable,
     Mapping,
@@ -20,15 +18,15 @@ from psycopg.errors import UndefinedTable
 from leafscar.corpus import catalog, erased_texts, storage
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Version, current_versions, document_key
-from leafscar.corpus.drafts import CHUNK_TOKENS, MAX_WEIGHT_BYTES, Draft, digest_of, objection, weight
+from leafscar.corpus.drafts import MAX_WEIGHT_BYTES, Draft, digest_of, objection, weight
 from leafscar.corpus.embedding import Embedders, embed
+from leafscar.corpus.index.indexer import Indexer
 from leafscar.corpus.ingest.admission import Admission
 from leafscar.corpus.ingest.outcomes import ERASED, Decision, explained
 from leafscar.corpus.vectors import Vectors
 from leafscar.errors import FailedPrecondition, InvalidArgument, LeafscarError, Unavailable
-from leafscar.ledger.postgres.database import Connection, rows
-from leafscar.ledger.store import Ledger, requested
-from leafscar.ledger.writer import Author
+from leafscar.ledger import Author, Ledger, requested
+from leafscar.ledger.postgres import Connection, rows
 from leafscar.record.format import passages_hash
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.corpus_pb2 import Document, IngestRequest, IngestResponse
@@ -43,8 +41,7 @@ Decisions = dict[int, Decision]
 class Ingester:
     ledger: Ledger
     embedders: Embedders
-    index: Callable[[Corpus, int], Awaitable[object]]
-    """Returns once searches find that version of a corpus."""
+    indexer: Indexer
     _turns: defaultdict[str, asyncio.Semaphore] = field(
         default_factory=lambda: defaultdict(lambda: asyncio.Semaphore(_BATCHES_AT_ONCE))
     )
@@ -60,7 +57,7 @@ class Ingester:
                     yield response
         try:
             if not request.dry_run:
-                await self.index(corpus, response.corpus_version)
+                await self.indexer.reach(corpus, response.corpus_version)
         except LeafscarError as error:
             kind = Unavailable if isinstance(error, Unavailable) else FailedPrecondition
             raise kind(f"The batch is stored, and will be searchable once indexed. {error}") from None
@@ -106,7 +103,7 @@ class Ingester:
         self, corpus: Corpus, documents: Sequence[Document]
     ) -> tuple[dict[int, Draft], dict[int, str]]:
         """By place in the batch: the documents that may go in, and why the others may not."""
-        drafts, causes, ids, size = {}, {}, set(), corpus.chunk_tokens or CHUNK_TOKENS
+        drafts, causes, ids, size = {}, {}, set(), corpus.chunk_tokens
         for at, document in enumerate(documents):
             if cause := objection(document, size) or ("Its id comes twice." if document.id in ids else ""):
                 causes[at] = cause

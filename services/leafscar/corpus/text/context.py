@@ -19,5 +19,5 @@ def in_context(passage: Passage) -> str:
 
 
 def embedded(passage: Passage) -> str:
-    """A passage that release 0.1.0's rules cut is embedded by them too, so that its corpus stays of one piece."""
+    """A stored passage of release 0.1.0 has no gap, and its vector is of the text as a model reads it."""
     return in_context(passage) if passage.HasField("gap") or passage.excerpt else passage_text(passage)

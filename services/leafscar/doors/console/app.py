@@ -16,6 +16,7 @@ from leafscar.doors.console.site import Site
 from leafscar.doors.console.visit import View, not_found, serve
 from leafscar.doors.rpc import Rpc
 from leafscar.governance.access.sessions import Sessions
+from leafscar.ledger import Keyring
 
 VIEWS: Mapping[str, View] = {
     "GET /": runs.first_page,
@@ -66,8 +67,10 @@ _HEADERS = {
 }
 
 
-def console(rpcs: Mapping[str, Rpc], sessions: Sessions, url: str, issuer: Issuer | None) -> ASGIApp:
-    site = Site(rpcs, sessions, url)
+def console(
+    rpcs: Mapping[str, Rpc], sessions: Sessions, keys: Keyring, url: str, issuer: Issuer | None
+) -> ASGIApp:
+    site = Site(rpcs, sessions, keys, url)
     sign_in = SignIn(site, issuer)
     pages = [
         Route(path, partial(serve, site, view), methods=[method])

@@ -12,7 +12,7 @@ from leafscar.errors import LeafscarError
 
 _HELD_BYTES, _HELD_SECONDS = 8 << 20, 10
 
-log = structlog.get_logger()
+logger = structlog.get_logger()
 
 
 async def download(parts: AsyncIterable[Any], name: str) -> Response:
@@ -30,7 +30,7 @@ async def download(parts: AsyncIterable[Any], name: str) -> Response:
                 async for part in rest:
                     yield part.data
         except LeafscarError as error:
-            log.warning("a download was broken off", file=name, cause=str(error))
+            logger.warning("a download was broken off", file=name, cause=str(error))
             raise
 
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}

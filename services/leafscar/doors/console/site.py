@@ -11,6 +11,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from leafscar.doors.console import texts
 from leafscar.doors.rpc import Rpc
 from leafscar.governance.access.sessions import LIFETIME, Sessions
+from leafscar.ledger import Keyring
 from leafscar.report.templates import environment
 from leafscar.selectors import written_label
 from leafscar.v1 import audit_pb2, retention_pb2
@@ -23,7 +24,7 @@ def url(path: str, /, **query: object) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'s' if number != 1 else ''}"
 
 
 TEMPLATES = environment(jinja2.PackageLoader("leafscar.doors.console"), enable_async=True)
@@ -44,6 +45,7 @@ def go_to(path: str, /, **query: object) -> Response:
 class Site:
     rpcs: Mapping[str, Rpc]
     sessions: Sessions
+    keys: Keyring
     url: str
 
     @property
@@ -52,13 +54,13 @@ class Site:
 
     def cookie(self, purpose: str = "session") -> str:
         """Browsers share cookies among a host's ports, and let only the host itself set one with that prefix."""
-        return f"{'__Host-' * self.is_secure}leafscar-{purpose}-{urlsplit(self.url).port or ''}".removesuffix(
+        return f"{'__Host-' if self.is_secure else ''}leafscar-{purpose}-{urlsplit(self.url).port or ''}".removesuffix(
             "-"
         )
 
     def secret(self, purpose: str, *parts: str) -> str:
         """The same on every replica."""
-        return "".join(self.sessions.ledger.keys.hide(purpose, half, *parts) for half in "ab")
+        return "".join(self.keys.hide(purpose, half, *parts) for half in "ab")
 
     def signed_in(self, response: Response, token: str) -> Response:
         """With no token, signed out."""

@@ -47,7 +47,7 @@ _TROUBLES = {
     "UNAVAILABLE": (503, "The service cannot answer just now"),
 }
 
-log = structlog.get_logger()
+logger = structlog.get_logger()
 
 
 class Visit:
@@ -161,7 +161,7 @@ async def serve(site: Site, view: View, request: Request) -> Response:
         status, heading = _TROUBLES.get(error.status, (500, _OUR_FAULT))
         return await visit.show("trouble.html", status, heading=heading, error=error)
     except Exception:
-        log.exception("a page failed on an internal error", view=view.__qualname__)
+        logger.exception("a page failed on an internal error", view=view.__qualname__)
         return await visit.show("trouble.html", 500, heading=_OUR_FAULT, error="The service's log has more.")
 
 

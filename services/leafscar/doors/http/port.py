@@ -20,7 +20,7 @@ class Port(NamedTuple):
 def bound(address: str, public_url: str | None, *, tls: bool, shared: bool = False) -> Iterator[Port]:
     with listening(address, "http_listen", shared=shared) as ours:
         host = address.rpartition(":")[0]
-        own = f"http{'s' * tls}://{_ANY_HOST.get(host, host)}:{ours.getsockname()[1]}"
+        own = f"http{'s' if tls else ''}://{_ANY_HOST.get(host, host)}:{ours.getsockname()[1]}"
         yield Port(ours, (public_url or own).rstrip("/"))
 
 

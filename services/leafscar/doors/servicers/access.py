@@ -6,9 +6,9 @@ from leafscar.doors.gate import CallContext, needs
 from leafscar.doors.servicers.paging import Page
 from leafscar.errors import FailedPrecondition
 from leafscar.governance.access.grants import Grants
-from leafscar.governance.access.permissions import EVERY_CORPUS
+from leafscar.governance.access.permissions import EVERY_CORPUS, Permissions
 from leafscar.governance.access.sessions import Person, Sessions
-from leafscar.ledger.checkpoints.checkpointer import Checkpointer
+from leafscar.ledger.checkpoints import Checkpointer
 from leafscar.v1 import access_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT
 
@@ -16,6 +16,8 @@ from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT
 @dataclass(frozen=True)
 class AccessService:
     grants: Grants
+    permissions: Permissions
+    sessions: Sessions
     console_url: str
     checkpointer: Checkpointer
 
@@ -23,7 +25,7 @@ class AccessService:
     async def WhoAmI(self, request: api.WhoAmIRequest, call: CallContext) -> api.WhoAmIResponse:
         caller = call.caller
         user = caller.delegation.user if caller.delegation else ""
-        held = {} if user else await self.grants.permissions.everywhere(caller)
+        held = {} if user else await self.permissions.everywhere(caller)
         return api.WhoAmIResponse(
             principal=caller.principal,
             groups=caller.groups,
@@ -45,7 +47,7 @@ class AccessService:
                 f"A link is for an API key or the admin token. Sign in at {self.console_url}."
             )
         person = Person(caller.principal, caller.groups, caller.credential)
-        token = await Sessions(self.grants.ledger).open(person, as_link=True)
+        token = await self.sessions.open(person, as_link=True)
         return api.CreateSignInLinkResponse(url=f"{self.console_url}/sign-in/link?code={token}")
 
     @needs(ROLE_ADMIN)

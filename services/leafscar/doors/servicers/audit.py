@@ -14,9 +14,9 @@ from leafscar.corpus.documents import Documents
 from leafscar.doors.gate import CallContext, needs
 from leafscar.doors.servicers.paging import Page
 from leafscar.doors.servicers.reads import note_read
+from leafscar.governance.access.listings import Listings
 from leafscar.governance.access.reading import Reader
-from leafscar.ledger import verifications
-from leafscar.ledger.store import Ledger
+from leafscar.ledger import Ledger, verifications
 from leafscar.record import replay
 from leafscar.v1 import audit_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_AUDIT, ROLE_RECORDS
@@ -28,7 +28,10 @@ class AuditService:
     ledger: Ledger
     queries: Queries
     documents: Documents
+    listings: Listings
+    explainer: Explainer
     prover: Prover
+    packer: Packer
     verifier: Verifier
 
     @needs(ROLE_AUDIT)
@@ -94,7 +97,7 @@ class AuditService:
         await note_read(self.ledger, call)
         page = Page(request, "")
         answers, token = page.cut(
-            await stale.page(self.documents, call.found, page.after, page.limit), stale.place_of
+            await stale.page(self.ledger, call.found, page.after, page.limit), stale.place_of
         )
         return api.ListStaleAnswersResponse(answers=answers, next_page_token=token)
 
@@ -103,7 +106,7 @@ class AuditService:
         self, request: api.ExplainMissingRequest, call: CallContext
     ) -> api.ExplainMissingResponse:
         await note_read(self.ledger, call, document_id=request.document_id, text=request.text)
-        return await Explainer(self.ledger).explain(
+        return await self.explainer.explain(
             call.corpus, call.run, request.document_id, request.text, call.reader
         )
 
@@ -115,7 +118,7 @@ class AuditService:
         page = Page(request, 0)
         found = await self.documents.history(call.corpus, request.document_id, page.after, page.limit)
         versions, token = page.cut([version.described for version in found], lambda version: version.version)
-        await self.documents.withhold(call.reader, versions)
+        await self.listings.withhold(call.reader, versions)
         return api.ListVersionsResponse(versions=versions, next_page_token=token)
 
     @needs(ROLE_AUDIT, while_halted=True, throughout=True)
@@ -123,7 +126,7 @@ class AuditService:
         self, request: api.VerifyLedgerRequest, call: CallContext
     ) -> AsyncIterator[api.VerifyLedgerResponse]:
         await note_read(self.ledger, call)
-        async for finding in self.verifier.verify(self.prover.checkpointer, request, call.author):
+        async for finding in self.verifier.verify(request, call.author):
             yield finding
 
     @needs(ROLE_AUDIT, while_halted=True)
@@ -147,7 +150,7 @@ class AuditService:
         self, request: api.ExportPackageRequest, call: CallContext
     ) -> AsyncIterator[api.ExportPackageResponse]:
         await note_read(self.ledger, call, selector=request.selector)
-        async for response in Packer(self.prover).export(call.found, request, call.reader):
+        async for response in self.packer.export(call.found, request, call.reader):
             yield response
 
     @needs(ROLE_AUDIT, ROLE_RECORDS)

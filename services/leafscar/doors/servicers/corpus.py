@@ -12,17 +12,21 @@ from leafscar.doors.gate import CallContext, needs
 from leafscar.doors.servicers.paging import Page
 from leafscar.doors.servicers.reads import note_read
 from leafscar.errors import PermissionDenied
+from leafscar.governance.access.listings import Listings
 from leafscar.governance.access.permissions import Permissions
 from leafscar.governance.access.reading import EVERYTHING, Reader
 from leafscar.harness.state import index_of
-from leafscar.ledger.checkpoints.checkpointer import Checkpointer
+from leafscar.ledger import Ledger
+from leafscar.ledger.checkpoints import Checkpointer
 from leafscar.v1 import corpus_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_INGEST, ROLE_RECORDS, ROLE_REVIEW, ROLE_SEARCH
 
 
 @dataclass(frozen=True)
 class CorpusService:
+    ledger: Ledger
     catalog: Catalog
+    listings: Listings
     documents: Documents
     ingester: Ingester
     permissions: Permissions
@@ -34,11 +38,11 @@ class CorpusService:
         self, request: api.CreateCorpusRequest, call: CallContext
     ) -> api.CreateCorpusResponse:
         corpus = await self.catalog.create(call.author, request.name, request.analyzer, request.chunk_tokens)
-        return api.CreateCorpusResponse(corpus=await self.catalog.describe(corpus, _lister(call)))
+        return api.CreateCorpusResponse(corpus=await self.listings.describe(corpus, _lister(call)))
 
     @needs(ROLE_SEARCH, ROLE_INGEST, ROLE_REVIEW, ROLE_AUDIT, ROLE_RECORDS)
     async def GetCorpus(self, request: api.GetCorpusRequest, call: CallContext) -> api.GetCorpusResponse:
-        return api.GetCorpusResponse(corpus=await self.catalog.describe(call.live_corpus, _lister(call)))
+        return api.GetCorpusResponse(corpus=await self.listings.describe(call.live_corpus, _lister(call)))
 
     @needs()
     async def ListCorpora(
@@ -47,14 +51,12 @@ class CorpusService:
         page = Page(request, "")
         keys = None if self.permissions.is_root(call.caller) else self.permissions.keys_of(call.caller)
         described, after = list[api.Corpus](), page.after
-        while len(described) < page.limit and (
-            found := await self.catalog.granted_to(keys, after, page.limit)
-        ):
+        while len(described) < page.limit and (found := await self.listings.corpora(keys, after, page.limit)):
             after = found[-1].name
             for corpus in found:
                 with suppress(PermissionDenied):  # The app may not act for its user there.
                     described.append(
-                        await self.catalog.describe(corpus, await self._counted_for(call, corpus))
+                        await self.listings.describe(corpus, await self._counted_for(call, corpus))
                     )
         corpora, token = page.cut(described, lambda corpus: corpus.name)
         return api.ListCorporaResponse(corpora=corpora, next_page_token=token)
@@ -75,6 +77,8 @@ class CorpusService:
             call.author, call.live_corpus, request.analyzer, request.chunk_tokens
         ):
             yield progress
+        reindexed = await self.catalog.refreshed(call.corpus)
+        yield api.ReindexCorpusResponse(corpus=await self.listings.describe(reindexed, EVERYTHING))
 
     @needs(ROLE_INGEST)
     async def Ingest(
@@ -96,11 +100,11 @@ class CorpusService:
     ) -> api.GetDocumentResponse:
         version = await self.documents.get(call.live_corpus, request.document_id, request.version)
         if version:
-            await self.documents.withhold(call.reader, [version.described])
+            await self.listings.withhold(call.reader, [version.described])
         if version is None or version.described.withheld:
             raise not_found(call.corpus, request.document_id)
         page = Page(request, 0)
-        await note_read(self.documents.ledger, call, document_id=request.document_id)
+        await note_read(self.ledger, call, document_id=request.document_id)
         found = await self.documents.chunks(version.described, page.after, page.limit)
         chunks, token = page.cut(found, lambda chunk: index_of(chunk.id) + 1)
         return api.GetDocumentResponse(document=version.described, chunks=chunks, next_page_token=token)
@@ -110,11 +114,11 @@ class CorpusService:
         self, request: api.ListDocumentsRequest, call: CallContext
     ) -> api.ListDocumentsResponse:
         page = Page(request, 0)
-        found = await self.documents.page(
+        found = await self.listings.documents(
             call.live_corpus, _lister(call), page.after, page.limit, restricted=request.restricted
         )
         described = [version.described for version in found]
-        await self.documents.withhold(call.reader, described)
+        await self.listings.withhold(call.reader, described)
         documents, token = page.cut(described, lambda document: document.version)
         return api.ListDocumentsResponse(documents=documents, next_page_token=token)
 
@@ -131,7 +135,7 @@ class CorpusService:
     async def _hidden_from_user(self, call: CallContext, document_ids: Sequence[str]) -> list[str]:
         if not call.caller.delegation:
             return []
-        return await self.documents.hidden(call.corpus, call.caller.groups, document_ids)
+        return await self.listings.hidden(call.corpus, call.caller.groups, document_ids)
 
     async def _counted_for(self, call: CallContext, corpus: Corpus) -> Reader:
         if call.caller.delegation:

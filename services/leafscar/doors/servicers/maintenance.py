@@ -4,17 +4,18 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from leafscar.doors.gate import CallContext, needs
-from leafscar.operations.repairs.rebuild import Rebuilder
-from leafscar.operations.repairs.recovery import Recovery
+from leafscar.ledger import Author
 from leafscar.v1 import maintenance_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_ADMIN
 
 
 @dataclass(frozen=True)
 class MaintenanceService:
+    """Its work is done by the room above, so the wiring hands it functions."""
+
     diagnose: Callable[[], Awaitable[list[api.Check]]]
-    rebuilder: Rebuilder
-    recovery: Recovery
+    rebuild: Callable[[], Awaitable[api.RebuildResponse]]
+    recover: Callable[[Author, str], Awaitable[api.RecoverResponse]]
     health: Callable[[], Awaitable[api.GetHealthResponse]]
 
     @needs(ROLE_ADMIN, while_halted=True)
@@ -27,8 +28,8 @@ class MaintenanceService:
 
     @needs(ROLE_ADMIN, while_halted=True)
     async def Rebuild(self, request: api.RebuildRequest, call: CallContext) -> api.RebuildResponse:
-        return await self.rebuilder.rebuild()
+        return await self.rebuild()
 
     @needs(ROLE_ADMIN, while_halted=True)
     async def Recover(self, request: api.RecoverRequest, call: CallContext) -> api.RecoverResponse:
-        return await self.recovery.recover(call.author, request.reason)
+        return await self.recover(call.author, request.reason)

@@ -5,7 +5,7 @@ import re
 from leafscar.corpus.documents import document_key
 from leafscar.doors.gate import CallContext
 from leafscar.errors import NotFound
-from leafscar.ledger.store import Ledger
+from leafscar.ledger import Ledger
 from leafscar.record.format import name_of
 from leafscar.v1.common_pb2 import RunSelector
 from leafscar.v1.events_pb2 import Event
@@ -40,5 +40,5 @@ async def note_read(
         read.content.CopyFrom(RecordRead.Content(text=text, selector=selector))
         if selector:  # The key says it, and the id must not outlast its document.
             read.content.selector.ClearField("document_id")
-    event = await ledger.record(call.caller.actor, call.author, Event(record_read=read))
+    event = await ledger.append(call.caller.actor, call.author, Event(record_read=read))
     return name_of(event.stream, event.seq)

@@ -14,11 +14,12 @@ from leafscar.errors import ErasureBlocked, InvalidArgument, PermissionDenied
 from leafscar.governance.retention.disposal import Disposal
 from leafscar.governance.retention.erasure import Eraser
 from leafscar.governance.retention.finding import Finder
-from leafscar.governance.retention.forgetting import Forgetting, reason_for
 from leafscar.governance.retention.history import past_erasures
 from leafscar.governance.retention.holds import Holds, reason_of
 from leafscar.governance.retention.plan import Order, Subject, fingerprint, time_of
-from leafscar.ledger.checkpoints.checkpointer import Checkpointer
+from leafscar.governance.retention.subject_eraser import SubjectEraser, reason_for
+from leafscar.ledger import Ledger
+from leafscar.ledger.checkpoints import Checkpointer
 from leafscar.v1 import retention_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_RECORDS, RunSelector
 from leafscar.v1.service_facts_pb2 import ErasureApplied, HoldScoped
@@ -26,7 +27,11 @@ from leafscar.v1.service_facts_pb2 import ErasureApplied, HoldScoped
 
 @dataclass(frozen=True)
 class RetentionService:
+    ledger: Ledger
     eraser: Eraser
+    finder: Finder
+    subject_eraser: SubjectEraser
+    disposal: Disposal
     holds: Holds
     documents: Documents
     checkpointer: Checkpointer
@@ -35,9 +40,9 @@ class RetentionService:
     async def FindText(
         self, request: api.FindTextRequest, call: CallContext
     ) -> AsyncIterator[api.FindTextResponse]:
-        needle, finder = Needle(request.text, partial=request.partial), Finder(self.documents.ledger)
-        noted = await note_read(finder.ledger, call, text=request.text)
-        async for update in finder.text(
+        needle = Needle(request.text, partial=request.partial)
+        noted = await note_read(self.ledger, call, text=request.text)
+        async for update in self.finder.text(
             await self._corpora(call), needle, call.reader, everywhere=not call.found
         ):
             if isinstance(update, api.Progress):
@@ -53,20 +58,19 @@ class RetentionService:
     ) -> AsyncIterator[api.EraseFoundResponse]:
         _check_override(call, request.override_retention)
         reason_for(request)
-        ledger, user = self.documents.ledger, RunSelector(users=[request.user]) if request.user else None
-        await note_read(ledger, call, text=request.text, selector=user)
-        forgetting = Forgetting(Finder(ledger), self.eraser)
-        async for response in forgetting.erase(call.author, await self._corpora(call), request, call.reader):
+        user = RunSelector(users=[request.user]) if request.user else None
+        await note_read(self.ledger, call, text=request.text, selector=user)
+        async for response in self.subject_eraser.erase(
+            call.author, await self._corpora(call), request, call.reader
+        ):
             yield response
 
     @needs(ROLE_RECORDS, throughout=True)
     async def Dispose(
         self, request: api.DisposeRequest, call: CallContext
     ) -> AsyncIterator[api.DisposeResponse]:
-        await note_read(self.documents.ledger, call, selector=request.runs)
-        async for response in Disposal(self.documents.ledger, self.eraser).dispose(
-            call.author, call.corpus, request
-        ):
+        await note_read(self.ledger, call, selector=request.runs)
+        async for response in self.disposal.dispose(call.author, call.corpus, request):
             yield response
 
     @needs(ROLE_RECORDS)
@@ -78,7 +82,7 @@ class RetentionService:
         if request.versions or request.old_versions:
             subjects = [Subject(version=each, whole=request.whole_runs) for each in _old(request, numbers)]
         else:
-            asked.document_key = document_key(self.documents.ledger.keys, call.corpus, request.document_id)
+            asked.document_key = document_key(self.ledger.keys, call.corpus, request.document_id)
             subjects = [Subject(document=asked.document_key, whole=request.whole_runs)]
         erasure = await self._erase(call, asked, subjects, request)
         erasure.also_in.extend(await self.eraser.namesakes_holding(call.corpus, request.document_id))
@@ -93,10 +97,10 @@ class RetentionService:
     async def ListErasures(
         self, request: api.ListErasuresRequest, call: CallContext
     ) -> api.ListErasuresResponse:
-        page, ledger = Page(request, call.corpus.version + 1), self.documents.ledger
-        await note_read(ledger, call)
+        page = Page(request, call.corpus.version + 1)
+        await note_read(self.ledger, call)
         erasures, token = page.cut(
-            await past_erasures(ledger, call.corpus, page.after, page.limit), lambda each: each.seq
+            await past_erasures(self.ledger, call.corpus, page.after, page.limit), lambda each: each.seq
         )
         return api.ListErasuresResponse(erasures=erasures, next_page_token=token)
 
@@ -155,7 +159,7 @@ class RetentionService:
         """
         if call.found:
             return [call.found]
-        async with self.documents.ledger.database.connection() as connection:
+        async with self.ledger.database.connection() as connection:
             every = sorted(await catalog.every(connection), key=lambda corpus: corpus.created)
         last = {corpus.name: corpus for corpus in every}
         return [each if last[each.name] is each else replace(each, name=each.id) for each in every]

@@ -9,13 +9,17 @@ from leafscar.errors import PermissionDenied
 from leafscar.governance.review.activity import activity
 from leafscar.governance.review.judgments import Reviews
 from leafscar.governance.review.queue import Queue, place_of
+from leafscar.ledger import Ledger, Sealer
 from leafscar.v1 import review_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_AUDIT, ROLE_RECORDS, ROLE_REVIEW, ROLE_SEARCH
 
 
 @dataclass(frozen=True)
 class ReviewService:
+    ledger: Ledger
+    sealer: Sealer
     reviews: Reviews
+    queue: Queue
 
     @needs(ROLE_REVIEW)
     async def SamplePrunes(
@@ -32,12 +36,12 @@ class ReviewService:
             asked.users or asked.caller or asked.labels or asked.document_id
         ) and ROLE_AUDIT not in call.roles:
             raise PermissionDenied("To select runs by user, caller, label or document needs the audit role.")
-        await note_read(self.reviews.ledger, call, selector=request.selector)
-        page, queue = Page(request, ""), Queue(self.reviews)
+        await note_read(self.ledger, call, selector=request.selector)
+        page = Page(request, "")
         prunes, token = page.cut(
-            await queue.page(call.reader, call.corpus, request, page.after, page.limit), place_of
+            await self.queue.page(call.reader, call.corpus, request, page.after, page.limit), place_of
         )
-        waiting, strong = await queue.sizes(call.reader, call.corpus, request)
+        waiting, strong = await self.queue.sizes(call.reader, call.corpus, request)
         return api.ListSuspectsResponse(prunes=prunes, next_page_token=token, waiting=waiting, strong=strong)
 
     @needs(ROLE_REVIEW, ROLE_RECORDS, ROLE_SEARCH)
@@ -59,7 +63,7 @@ class ReviewService:
     async def GetActivity(
         self, request: api.GetActivityRequest, call: CallContext
     ) -> api.GetActivityResponse:
-        await self.reviews.sealer.seal()
+        await self.sealer.seal()
         return api.GetActivityResponse(
-            days=await activity(self.reviews.ledger.database, call.found, request.days or 30)
+            days=await activity(self.ledger.database, call.found, request.days or 30)
         )

@@ -7,12 +7,15 @@ from typing import Any
 from google.protobuf import json_format
 
 from leafscar.audit.descriptions import with_answers
-from leafscar.doors.gate import CallContext, Gate, needs
+from leafscar.doors.gate import CallContext, needs, request_of
 from leafscar.errors import Erased, FailedPrecondition, InvalidArgument, PermissionDenied, ResourceExhausted
 from leafscar.harness.actions import call_tools, give_answer
 from leafscar.harness.render2.view import result_text
 from leafscar.harness.tools import TOOLS
+from leafscar.ledger import Ledger
+from leafscar.operations.telemetry import Telemetry
 from leafscar.record.summary import summarise
+from leafscar.search.prefetch import Prefetcher
 from leafscar.search.runs.answering import Answering
 from leafscar.search.runs.delivery import Delivery
 from leafscar.search.runs.starter import Starter
@@ -24,20 +27,21 @@ from leafscar.v1.events_pb2 import Event
 
 @dataclass(frozen=True)
 class SearchService:
-    gate: Gate
+    ledger: Ledger
+    prefetcher: Prefetcher
     starter: Starter
     steering: Steering
     delivery: Delivery
+    answering: Answering
+    telemetry: Telemetry
 
     @needs(ROLE_SEARCH)
     async def Search(
         self, request: api.SearchRequest, call: CallContext
     ) -> AsyncIterator[api.SearchResponse]:
+        self.prefetcher.remember(request.corpus, call.live_corpus)
         run = await self._once(
-            call,
-            self.starter.search(
-                call.author, call.caller, call.live_corpus, request, with_deleted=call.reader.with_deleted
-            ),
+            call, self.starter.search(call.author, call.caller, call.roles, call.corpus, request)
         )
         async for update in self.delivery.follow(call.caller, run, results_only=request.results_only):
             yield api.SearchResponse(**_as_field(update))
@@ -58,7 +62,7 @@ class SearchService:
     @needs(ROLE_SEARCH)
     async def GetRun(self, request: api.GetRunRequest, call: CallContext) -> api.GetRunResponse:
         run = await self.delivery.get(call.caller, call.run)
-        return api.GetRunResponse(run=await with_answers(self.gate.ledger, run))
+        return api.GetRunResponse(run=await with_answers(self.ledger, run))
 
     @needs(ROLE_SEARCH, ROLE_ADMIN)
     async def CancelRun(self, request: api.CancelRunRequest, call: CallContext) -> api.CancelRunResponse:
@@ -73,15 +77,7 @@ class SearchService:
         if ROLE_SEARCH not in call.roles:
             raise PermissionDenied("A fork searches, so it needs the search role too.")
         run = await self._once(
-            call,
-            self.starter.fork(
-                call.author,
-                call.caller,
-                call.corpus,
-                call.run,
-                request,
-                with_deleted=call.reader.with_deleted,
-            ),
+            call, self.starter.fork(call.author, call.caller, call.roles, call.corpus, call.run, request)
         )
         async for update in self.delivery.follow(call.caller, run):
             yield api.ForkRunResponse(**_as_field(update))
@@ -90,10 +86,7 @@ class SearchService:
     async def OpenRun(self, request: api.OpenRunRequest, call: CallContext) -> api.OpenRunResponse:
         search = api.SearchRequest(**{field.name: value for field, value in request.ListFields()})
         run = await self._once(
-            call,
-            self.starter.open(
-                call.author, call.caller, call.live_corpus, search, with_deleted=call.reader.with_deleted
-            ),
+            call, self.starter.open(call.author, call.caller, call.roles, call.live_corpus, search)
         )
         return api.OpenRunResponse(run=await self.delivery.get(call.caller, run))
 
@@ -112,7 +105,7 @@ class SearchService:
         except (ValueError, json_format.Error):
             raise InvalidArgument("The arguments hold a number that is not finite.") from None
         payload = api.ExecuteToolRequest(tool=request.tool, arguments=request.arguments)
-        key = self.gate.request_of("call", call.run, request.call_id, call.method, payload)
+        key = request_of(self.ledger.keys, "call", call.run, request.call_id, call.method, payload)
         response = call_tools(request.reasoning, [(request.tool, arguments)])
         run, turn, repeated = await self.steering.play(call.run, key, response)
         await self.delivery.check(call.caller, run)
@@ -121,7 +114,7 @@ class SearchService:
                 "The call is on record and is not run again, but its result was erased.", run=run.name
             )
         if repeated:
-            self.gate.telemetry.repeated_call()
+            self.telemetry.repeated_call()
         [made] = turn.calls
         text = result_text(made.but(gone=frozenset()))  # As at first, whatever has been pruned since.
         return api.ExecuteToolResponse(result=made.result, text=text, repeated=repeated)
@@ -129,7 +122,7 @@ class SearchService:
     @needs(ROLE_SEARCH)
     async def CloseRun(self, request: api.CloseRunRequest, call: CallContext) -> api.CloseRunResponse:
         payload = api.CloseRunRequest(answer=request.answer)
-        key = self.gate.request_of("close", call.run, "", call.method, payload)  # A run closes once.
+        key = request_of(self.ledger.keys, "close", call.run, "", call.method, payload)  # A run closes once.
         run, _, _ = await self.steering.play(call.run, key, give_answer(request.reasoning, request.answer))
         return api.CloseRunResponse(run=await self.delivery.summarise(call.caller, run))
 
@@ -137,7 +130,7 @@ class SearchService:
     async def RecordAnswer(
         self, request: api.RecordAnswerRequest, call: CallContext
     ) -> api.RecordAnswerResponse:
-        answer = await Answering(self.gate.ledger, self.delivery).record(
+        answer = await self.answering.record(
             call.author, call.caller, call.run, request.text, request.citations
         )
         return api.RecordAnswerResponse(answer=answer)

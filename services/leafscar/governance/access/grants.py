@@ -9,9 +9,8 @@ from datetime import UTC, datetime, timedelta
 from leafscar.errors import InvalidArgument, NotFound
 from leafscar.governance.access.identity import API_KEY_PREFIX
 from leafscar.governance.access.permissions import ALL_ROLES, Permissions
-from leafscar.ledger.postgres.database import Connection, rows, value
-from leafscar.ledger.store import Ledger, requested
-from leafscar.ledger.writer import Author
+from leafscar.ledger import Author, Ledger, requested
+from leafscar.ledger.postgres import Connection, rows, value
 from leafscar.record.format import short_id
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.access_pb2 import ApiKey, Grant
@@ -56,7 +55,7 @@ class Grants:
             fact.content.groups.extend(grant.groups)
             return Event(grant_changed=fact)
 
-        await self.ledger.record(STREAM, author, decide)
+        await self.ledger.append(STREAM, author, decide)
 
     async def on(self, corpus: str, after: str, limit: int) -> list[Grant]:
         query = """SELECT principal, role, groups, any_group FROM grants

@@ -12,8 +12,7 @@ from leafscar.errors import InvalidArgument, Unauthenticated
 from leafscar.governance.access import sessions, users
 from leafscar.governance.access.oidc import Oidc
 from leafscar.governance.access.permissions import ROOT, Caller, Delegation, Permissions
-from leafscar.ledger.store import Ledger
-from leafscar.ledger.writer import Author
+from leafscar.ledger import Author, Ledger
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import CallerSeen
 

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from leafscar.errors import PermissionDenied
 from leafscar.harness.state import Run, version_of
-from leafscar.ledger.postgres.database import int_array
-from leafscar.ledger.projections import Change
-from leafscar.ledger.store import Ledger
+from leafscar.ledger import Ledger
+from leafscar.ledger.postgres import as_json
 from leafscar.v1.common_pb2 import (
     ROLE_ADMIN,
     ROLE_AUDIT,
@@ -27,9 +26,7 @@ EVERY_CORPUS = "*"
 ALL_ROLES = frozenset(Role.values()) - {ROLE_UNSPECIFIED}
 USERS_ROLES = frozenset((ROLE_SEARCH, ROLE_INGEST))
 """What an app can do for a user. Every other role would show them other people's runs."""
-_MAY_SEARCH, _MAY_DELEGATE = (int_array([role, ROLE_ADMIN]) for role in (ROLE_SEARCH, ROLE_DELEGATE))
 _PRINCIPALS_REMEMBERED = 10_000
-_CHECK = "check_access(%s, %s::text[], %s::int[], %s::text[], %s::int[], %s)"
 
 Roles = frozenset[Role.ValueType]
 Grant = tuple[Role.ValueType, Sequence[str], bool]
@@ -69,6 +66,23 @@ class Caller:
     @property
     def own_groups(self) -> Sequence[str]:
         return self.delegation.own_groups if self.delegation else self.groups
+
+
+@dataclass(frozen=True)
+class Access:
+    """What must hold for a caller to have a run's text. The SQL function `check_run` raises unless it does."""
+
+    run: str
+    key: str
+    """The API key behind the call, if there is one."""
+    principals: Sequence[str] | None
+    """The caller's keys in `grants`. None for the admin token."""
+    groups: Sequence[str]
+    shown: Sequence[int]
+    knows_erased: bool
+    """Whether the caller's copy of the run was read after its erasure."""
+    delegate_roles: Sequence[int] | None
+    roles: Sequence[int] = (ROLE_SEARCH, ROLE_ADMIN)
 
 
 class Permissions:
@@ -136,20 +150,21 @@ class Permissions:
     async def check_run(self, caller: Caller, run: Run, also: Collection[str] = ()) -> None:
         """Checks afresh that a caller may have a run's text: that they may still search its corpus and
         read all that it showed, and that `run` was not read before an erasure that has since reached it."""
-        await self._ledger.database.execute(*self.run_check(caller, run, also))
+        await self._ledger.database.execute(
+            "SELECT check_run(%s)", (as_json(self.access_to(caller, run, also)),)
+        )
 
-    def run_check(self, caller: Caller, run: Run, also: Collection[str] = ()) -> Change:
-        """The same check, to go with a commit."""
-        principals = None if self.is_root(caller) else self.keys_of(caller)
-        shown = int_array(set(map(version_of, (*run.seen, *also))))
-        row = run.name, principals, _MAY_SEARCH, list(caller.groups), shown, run.erased
-        checks: list[Change] = [("check_key(%s)", [caller.key_id])] if caller.key_id else []
-        checks.append((_CHECK, row))
-        if caller.delegation:
-            checks.append((_CHECK, (run.name, principals, _MAY_DELEGATE, "{}", "{}", True)))
-        return f"SELECT {', '.join(call for call, _ in checks)}", [
-            each for _, values in checks for each in values
-        ]
+    def access_to(self, caller: Caller, run: Run, also: Collection[str] = ()) -> Access:
+        """The same check, to go with a commit or a query."""
+        return Access(
+            run=run.name,
+            key=caller.key_id,
+            principals=None if self.is_root(caller) else self.keys_of(caller),
+            groups=list(caller.groups),
+            shown=list(set(map(version_of, (*run.seen, *also)))),
+            knows_erased=run.erased,
+            delegate_roles=(ROLE_DELEGATE, ROLE_ADMIN) if caller.delegation else None,
+        )
 
     async def check_key(self, caller: Caller) -> None:
         """That the API key which a call began with still works."""

@@ -12,9 +12,9 @@ from typing import Self
 from sqlalchemy import ColumnElement, Table, func, literal
 
 from leafscar.governance.access.permissions import Caller, Roles
-from leafscar.ledger.postgres.database import Connection, int_array, rows
+from leafscar.ledger import Ledger
+from leafscar.ledger.postgres import Connection, int_array, rows
 from leafscar.ledger.projections.tables import TEXTS
-from leafscar.ledger.store import Ledger
 from leafscar.record import answers
 from leafscar.record.withholding import RunRecord
 from leafscar.v1.common_pb2 import ROLE_AUDIT, ROLE_OVERSIGHT

@@ -4,8 +4,7 @@ import time
 from collections import Counter
 
 from leafscar.governance.access.grants import STREAM
-from leafscar.ledger.store import Ledger
-from leafscar.ledger.writer import Author
+from leafscar.ledger import Author, Ledger
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import AccessRefused
 
@@ -36,6 +35,6 @@ class Refusals:
             AccessRefused.Refusal(actor=actor, method=method, corpus=corpus, count=count)
             for (actor, method, corpus), count in counts.items()
         ]
-        await self._ledger.record(STREAM, Author(), Event(access_refused=AccessRefused(refusals=refusals)))
+        await self._ledger.append(STREAM, Author(), Event(access_refused=AccessRefused(refusals=refusals)))
         self._counts -= counts
         self._quiet_until = time.monotonic() + self._interval

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from leafscar.errors import Unauthenticated
-from leafscar.ledger.store import Ledger
+from leafscar.ledger import Ledger
 from leafscar.record.format import short_id
 
 PREFIX = "lss"

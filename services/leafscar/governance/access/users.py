@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from urllib.parse import unquote
 
 from leafscar.errors import InvalidArgument
-from leafscar.ledger.postgres.database import value
-from leafscar.ledger.store import Ledger
-from leafscar.ledger.writer import Author, Writer
+from leafscar.ledger import Author, Ledger, Writer
+from leafscar.ledger.postgres import Connection, rows, value
 from leafscar.record.format import short_id
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import CallerSeen, UserSeen
@@ -57,3 +56,11 @@ class Users:
             writer.add(Event(user_seen=UserSeen(corpus=corpus, content=CallerSeen.Content(name=name))))
             await writer.flush(connection)
             return writer.stream
+
+
+async def name_actors(connection: Connection, events: Sequence[Event]) -> None:
+    """Sets each event's `actor_name`, where its caller has one."""
+    query = "SELECT actor, name FROM callers WHERE actor = ANY (%s)"
+    names: dict[str, str] = dict(await rows(connection, query, (list({event.actor for event in events}),)))
+    for event in events:
+        event.actor_name = names.get(event.actor, "")

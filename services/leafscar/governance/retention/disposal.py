@@ -5,18 +5,17 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from leafscar.corpus.catalog import Corpus
-from leafscar.corpus.filters import check_filters
 from leafscar.errors import FailedPrecondition, InvalidArgument
 from leafscar.governance import selection
+from leafscar.governance.access.filters import check_filters
 from leafscar.governance.access.reading import EVERYTHING
 from leafscar.governance.retention.erasure import Eraser
 from leafscar.governance.retention.holds import reason_of
 from leafscar.governance.retention.items import Found, Inventory, notes
 from leafscar.governance.retention.plan import Order, Subject, time_of
 from leafscar.governance.retention.sweeps import Batch, Sweep
+from leafscar.ledger import Author, Ledger, Sealer
 from leafscar.ledger.projections import tables
-from leafscar.ledger.store import Ledger
-from leafscar.ledger.writer import Author
 from leafscar.v1.retention_pb2 import DisposeRequest, DisposeResponse, Erasure, Item
 from leafscar.v1.service_facts_pb2 import ErasureApplied
 
@@ -24,6 +23,7 @@ from leafscar.v1.service_facts_pb2 import ErasureApplied
 @dataclass(frozen=True)
 class Disposal:
     ledger: Ledger
+    sealer: Sealer
     eraser: Eraser
 
     async def dispose(
@@ -41,7 +41,7 @@ class Disposal:
             min(time, request.due_by.ToDatetime(UTC)) if request.HasField("due_by") else time,
         )
         await check_filters(self.ledger.database, corpus, EVERYTHING, request.documents.filters)
-        await self.eraser.sealer.catch_up(corpus.id)
+        await self.sealer.catch_up(corpus.id)
         batches = (Batch(corpus, due) async for due in self._due(corpus, request, order.time) if due)
         sweep = Sweep(self.eraser, order, batches)
         async for update in (

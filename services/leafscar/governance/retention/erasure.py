@@ -17,15 +17,13 @@ from leafscar.errors import FailedPrecondition, Unavailable
 from leafscar.governance.retention import holds
 from leafscar.governance.retention.plan import Order, Plan, Subject, check_unchanged, make_plan
 from leafscar.governance.retention.protection import protection_of
-from leafscar.governance.retention.reach import extents_of, first_records
-from leafscar.ledger.checkpoints.checkpointer import Checkpointer
-from leafscar.ledger.postgres.database import Connection, erasure_lock, execute_all, lock, rows, value
-from leafscar.ledger.sealer import Sealer
-from leafscar.ledger.store import Ledger, requested
-from leafscar.ledger.writer import Author
+from leafscar.governance.retention.reach import extents_of, first_events
+from leafscar.ledger import Author, Ledger, Sealer, requested
+from leafscar.ledger.checkpoints import Checkpointer
+from leafscar.ledger.erasing import erase_text
+from leafscar.ledger.postgres import Connection, erasure_lock, lock, rows, value
 from leafscar.proof.merkle import leaf_hash
-from leafscar.record import answers
-from leafscar.record.format import place_of, short_id
+from leafscar.record.format import short_id
 from leafscar.v1.common_pb2 import FAILURE_ERASED
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.retention_pb2 import Erasure
@@ -33,15 +31,6 @@ from leafscar.v1.run_facts_pb2 import RunFailed
 from leafscar.v1.service_facts_pb2 import ErasureApplied
 
 _LISTED_RUNS = 1000
-
-_NOTES = (
-    'DELETE FROM contents WHERE (stream, seq) IN (SELECT * FROM unnest(%s::text[] COLLATE "C", %s::int[]))'
-)
-# The SQL twin of `format.is_opening`.
-_RUN_CONTENTS = """
-    DELETE FROM contents c WHERE stream = ANY (%(erased)s) OR (stream = ANY (%(redacted)s) AND seq > 1 AND NOT EXISTS (
-        SELECT FROM events e WHERE (e.stream, e.seq) = (c.stream, c.seq)
-        AND convert_from(record, 'UTF8')::json -> 'promptIssued' ->> 'turn' = '1'))"""
 
 
 class Outcome(NamedTuple):
@@ -74,8 +63,6 @@ class Eraser:
                 return Outcome(
                     await describe(connection, corpus, earlier.erasure_applied), Plan(order, [], {})
                 )
-            writer = await self.ledger.writer(connection, corpus.id, author)
-            retention = await self.ledger.writer(connection, holds.stream_of(corpus), author)
             await lock(connection, erasure_lock(corpus.id))  # No run of the corpus commits from here on.
             await self.sealer.catch_up(corpus.id)  # So the exposures are now complete.
             plan = await self._plan(connection, corpus, order, subjects)
@@ -83,14 +70,16 @@ class Eraser:
                 check_unchanged(order, [plan.digest], previewed)
             fact, blocked_by = plan.fact, plan.obstacle.cause
             if blocked_by and not fact.disposal:  # A disposal is meant to pass over what is held.
-                retention.add(Event(erasure_refused=plan.refusal))
-                await retention.flush(connection)
+                await self.ledger.write(
+                    connection, holds.stream_of(corpus), author, Event(erasure_refused=plan.refusal)
+                )
             if not plan.is_refused:
                 fact.id = fact.id or short_id()
                 fact.barred.extend(await self._barred(connection, corpus, plan))
                 await self._stop_live_runs(connection, author, [*fact.erased_runs, *fact.redacted_runs])
-                writer.add(requested(Event(erasure_applied=fact), author))
-                await writer.flush(connection)
+                await self.ledger.write(
+                    connection, corpus.id, author, requested(Event(erasure_applied=fact), author)
+                )
                 await _remove_text(connection, corpus, fact)
             return Outcome(await describe(connection, corpus, fact, blocked_by), plan)
 
@@ -120,11 +109,10 @@ class Eraser:
         extents = await extents_of(connection, corpus, subjects)
         protection = await protection_of(self.ledger, connection, corpus, extents, order.time)
         things = {thing for extent in extents for thing in extent.things}
-        records = await first_records(connection, corpus, things)
+        firsts = await first_events(connection, corpus, things)
         # A first event that was tampered away must not keep the rest from being erased.
-        return make_plan(
-            order, extents, protection, {each: leaf_hash(records.get(each, b"")) for each in things}
-        )
+        hashes = dict.fromkeys(things, leaf_hash(b"")) | {thing: each.hash for thing, each in firsts.items()}
+        return make_plan(order, extents, protection, hashes)
 
     async def _barred(
         self, connection: Connection, corpus: Corpus, plan: Plan
@@ -147,28 +135,15 @@ class Eraser:
         """The failure fences the run's worker, which can then never write the text back."""
         query = "SELECT name FROM runs WHERE name = ANY (%s) AND state = 'running'"
         for (name,) in await rows(connection, query, (runs,)):
-            writer = await self.ledger.writer(connection, name, author)
             # This is erased with the rest, which marks even a run that had written nothing else.
             content = RunFailed.Content(message="Erased.")
-            writer.add(Event(run_failed=RunFailed(failure=FAILURE_ERASED, content=content)))
-            await writer.flush(connection)
+            failed = Event(run_failed=RunFailed(failure=FAILURE_ERASED, content=content))
+            await self.ledger.write(connection, name, author, failed)
 
 
 async def _remove_text(connection: Connection, corpus: Corpus, fact: ErasureApplied) -> None:
-    versions, places = (list(fact.versions),), [place_of(note) for note in fact.notes]
-    streams = [*fact.erased_runs, *map(answers.stream_of, (*fact.erased_runs, *fact.redacted_runs))]
-    described = """DELETE FROM contents
-                   WHERE (stream, seq) IN (SELECT corpus, valid_from FROM versions WHERE version = ANY (%s))"""
     try:
-        await execute_all(
-            connection,
-            [
-                (described, versions),
-                (_RUN_CONTENTS, {"erased": streams, "redacted": list(fact.redacted_runs)}),
-                (_NOTES, ([stream for stream, _ in places], [seq for _, seq in places])),
-                ("DELETE FROM passages WHERE version = ANY (%s)", versions),
-            ],
-        )
+        await erase_text(connection, fact)
         await storage.unindex(connection, await storage.vector_tables(connection, corpus), fact.versions)
     except InsufficientPrivilege:
         raise FailedPrecondition(

@@ -9,7 +9,6 @@ from typing import Any
 
 import orjson
 from google.protobuf.json_format import MessageToDict
-from psycopg.rows import TupleRow
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Version
@@ -18,18 +17,12 @@ from leafscar.governance.access.reading import Reader
 from leafscar.governance.retention.items import Found, Inventory, notes
 from leafscar.governance.retention.plan import Subject
 from leafscar.harness import tokens
-from leafscar.ledger.postgres.database import int_array
+from leafscar.ledger import Ledger, scan
 from leafscar.ledger.projections.current import caseless
-from leafscar.ledger.store import Ledger
 from leafscar.record import answers
 from leafscar.record.format import fact_of
 from leafscar.v1.retention_pb2 import Item, Progress
 
-# Each gives an owner, a number within it, and a JSON object.
-_PASSAGES = """SELECT version, chunk, body FROM passages WHERE version = ANY (%s::int[]) AND (version, chunk) > (%s, %s)
-               ORDER BY version, chunk LIMIT 500"""
-_CONTENTS = """SELECT stream, seq, body FROM unnest(%s::text[] COLLATE "C") AS wanted (stream)
-               JOIN contents USING (stream) WHERE (stream, seq) > (%s, %s) ORDER BY stream, seq LIMIT 200"""
 _LONGEST_WORD = 200
 _NOT_ANYONES_WORDS = ("wording", "digest", "start", "end", "page", "tokens")
 _PLACES = {
@@ -61,7 +54,7 @@ class Finder:
                     yield inventory.corpus, found
                 done += size
                 yield Progress(done=done, total=max(total, done))
-        for corpus in (*corpora, *[None] * everywhere):
+        for corpus in (*corpora, *([None] if everywhere else [])):
             async for noted in notes(self.ledger, corpus):
                 for found, event in noted:
                     (places := _Places(needle)).of(MessageToDict(fact_of(event).content))
@@ -75,7 +68,7 @@ class Finder:
         self, corpora: Sequence[Corpus], name: str, *, everywhere: bool
     ) -> AsyncIterator[tuple[Corpus | None, Found]]:
         """The name itself, and the requests and holds that selected by it or looked for it."""
-        for corpus in (*corpora, *[None] * everywhere):
+        for corpus in (*corpora, *([None] if everywhere else [])):
             async for noted in notes(self.ledger, corpus):
                 for found, event in noted:
                     selected = (
@@ -116,11 +109,11 @@ class _Search:
                 {key: described.get(key) for key in ("id", "title", "metadata", "readers")}
             )
 
-        def read(passages: Sequence[TupleRow]) -> None:
-            for version, _, body in passages:
-                places[version].of_passage(orjson.loads(body))
+        def read(passages: scan.Texts) -> None:
+            for version, _, fields in passages:
+                places[version].of_passage(fields)
 
-        async for passages in self._rows(_PASSAGES, int_array(places), 0):
+        async for passages in scan.passage_texts(self.ledger.database, list(places)):
             await asyncio.to_thread(read, passages)
         items = [item for item, _ in page if self.is_found(places[item.version])]
         async with self.ledger.database.connection() as connection:
@@ -133,12 +126,12 @@ class _Search:
         """Reasoning and answers can quote any document, so they get no excerpt."""
         places = defaultdict[tuple[str, bool], _Places](lambda: _Places(self.needle))
 
-        def read(contents: Sequence[TupleRow]) -> None:
-            for stream, seq, body in contents:
-                places[stream, seq == 1 and stream.startswith("runs/")].of(orjson.loads(body))
+        def read(contents: scan.Texts) -> None:
+            for stream, seq, fields in contents:
+                places[stream, seq == 1 and stream.startswith("runs/")].of(fields)
 
         streams = [stream for item in page for stream in (item.run, answers.stream_of(item.run))]
-        async for contents in self._rows(_CONTENTS, streams, ""):
+        async for contents in scan.content_texts(self.ledger.database, streams):
             await asyncio.to_thread(read, contents)
         for item in page:
             request, turns, answer = (
@@ -160,12 +153,6 @@ class _Search:
                     turns.mark(request.mark(item, quoted=True)),
                     Subject(run=item.run, whole=bool(request.excerpts)),
                 )
-
-    async def _rows(self, query: str, owners: object, least: object) -> AsyncIterator[list[TupleRow]]:
-        after = least, -1
-        while page := await self.ledger.database.rows(query.encode(), (owners, *after)):
-            yield page
-            after = page[-1][:2]
 
 
 class _Places:

@@ -1,10 +1,10 @@
 """The erasures that a corpus has had."""
 
-from leafscar.audit.descriptions import name_actors
 from leafscar.corpus.catalog import Corpus
+from leafscar.governance.access.users import name_actors
 from leafscar.governance.retention.erasure import describe
-from leafscar.ledger.postgres.database import Connection, rows
-from leafscar.ledger.store import Ledger
+from leafscar.ledger import Ledger
+from leafscar.ledger.postgres import Connection, rows
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.retention_pb2 import PastErasure
 
@@ -28,6 +28,6 @@ async def _past(connection: Connection, corpus: Corpus, event: Event) -> PastEra
         create_time=event.time,
         caller=event.actor_name or event.actor,
         reason=fact.content.reason,
-        override_retention=fact.content.override_retention * fact.retention_overridden,
+        override_retention=fact.content.override_retention if fact.retention_overridden else "",
         disposal=fact.disposal,
     )

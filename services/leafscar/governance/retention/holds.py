@@ -7,14 +7,12 @@ from sqlalchemy import func, select
 
 from leafscar.corpus import documents
 from leafscar.corpus.catalog import Corpus
-from leafscar.corpus.filters import check_filters
 from leafscar.errors import InvalidArgument, NotFound, PermissionDenied
 from leafscar.governance import selection
+from leafscar.governance.access.filters import check_filters
 from leafscar.governance.access.reading import EVERYTHING
-from leafscar.ledger.postgres.database import Connection, rows, value
-from leafscar.ledger.postgres.statements import compiled
-from leafscar.ledger.store import Ledger, requested
-from leafscar.ledger.writer import Author
+from leafscar.ledger import Author, Ledger, requested
+from leafscar.ledger.postgres import Connection, compiled, rows, value
 from leafscar.record.format import Broken, short_id
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.events_pb2 import Event
@@ -37,7 +35,7 @@ async def scope_of(
     ledger: Ledger, connection: Connection, corpus: Corpus, seq: int
 ) -> facts.HoldScoped.Content:
     """The selectors of the hold in force that was placed at `seq`."""
-    [event] = await ledger.events(connection, stream_of(corpus), after=seq - 2, limit=1)
+    event = await ledger.event(connection, stream_of(corpus), seq - 1)
     if not event.hold_scoped.HasField("content"):  # To go on would be to erase what may be held.
         raise Broken(event.stream, event.seq, "what a hold in force covers is missing")
     return event.hold_scoped.content
@@ -85,17 +83,15 @@ class Holds:
         ids, runs = (
             (scope.documents.ids, scope.runs.runs)
             if scope
-            else ([document_id] * bool(key), [run] * bool(run))
+            else (filter(None, [document_id]), filter(None, [run]))
         )
         async with self.ledger.database.transaction(stream_of(corpus)) as connection:
             if earlier := await self.ledger.repeated(connection, author):
                 return earlier.hold_placed.hold
-            await self._check_there(connection, corpus, ids, runs)
-            writer = await self.ledger.writer(connection, stream_of(corpus), author)
-            if scope:
-                writer.add(Event(hold_scoped=facts.HoldScoped(content=scope)))
-            writer.add(requested(Event(hold_placed=placed), author))
-            await writer.flush(connection)
+            await self._check_there(connection, corpus, list(ids), list(runs))
+            events = [Event(hold_scoped=facts.HoldScoped(content=scope))] if scope else []
+            events.append(requested(Event(hold_placed=placed), author))
+            await self.ledger.write(connection, stream_of(corpus), author, *events)
         return placed.hold
 
     async def matches(self, corpus: Corpus, scope: facts.HoldScoped.Content) -> dict[str, int]:
@@ -118,7 +114,7 @@ class Holds:
                 raise NotFound(f"No hold {hold[:40]!r} is in force in {corpus.name}.")
             return Event(hold_released=facts.HoldReleased(hold=hold, content=reason_of(reason)))
 
-        await self.ledger.record(stream_of(corpus), author, decide)
+        await self.ledger.append(stream_of(corpus), author, decide)
 
     async def set_retention(
         self, author: Author, corpus: Corpus, days: int, reason: str, *, may_shorten: bool
@@ -129,14 +125,14 @@ class Holds:
                 raise PermissionDenied(f"The retention period is {now:,} days. Only an admin may shorten it.")
             return Event(retention_set=facts.RetentionSet(days=days, content=reason_of(reason)))
 
-        await self.ledger.record(stream_of(corpus), author, decide)
+        await self.ledger.append(stream_of(corpus), author, decide)
 
     async def in_force(self, corpus: Corpus, after: str, limit: int) -> list[Hold]:
         holds = []
         async with self.ledger.database.connection() as connection:
             query = "SELECT seq FROM holds WHERE corpus = %s AND id > %s ORDER BY id LIMIT %s"
             for (seq,) in await rows(connection, query, (corpus.id, after, limit)):
-                [event] = await self.ledger.events(connection, stream_of(corpus), after=seq - 1, limit=1)
+                event = await self.ledger.event(connection, stream_of(corpus), seq)
                 placed = event.hold_placed
                 hold = Hold(
                     id=placed.hold,

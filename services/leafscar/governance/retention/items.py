@@ -9,10 +9,9 @@ from sqlalchemy import ColumnElement, select, tuple_
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Version, select_versions
 from leafscar.governance.retention.plan import Subject
-from leafscar.ledger.postgres.database import rows
-from leafscar.ledger.postgres.statements import compiled
+from leafscar.ledger import Ledger, stored
+from leafscar.ledger.postgres import compiled, rows
 from leafscar.ledger.projections.tables import runs, user_named
-from leafscar.ledger.store import ROW, Ledger, Row
 from leafscar.record.format import name_of
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.retention_pb2 import Item
@@ -20,8 +19,8 @@ from leafscar.v1.retention_pb2 import Item
 PAGE = 200
 
 _VERSIONS = "corpus = %s AND version > %s AND NOT erased ORDER BY version LIMIT %s"
-_NOTES = f"""SELECT {ROW} FROM notes JOIN events USING (stream, seq) JOIN contents USING (stream, seq)
-             WHERE corpus IS NOT DISTINCT FROM %s AND (stream, seq) > (%s, %s) ORDER BY stream, seq LIMIT %s"""
+_NOTES = """SELECT stream, seq FROM notes WHERE corpus IS NOT DISTINCT FROM %s AND (stream, seq) > (%s, %s)
+            ORDER BY stream, seq LIMIT %s"""
 _KINDS = {"user_seen": Item.KIND_USER, "record_read": Item.KIND_REQUEST, "hold_scoped": Item.KIND_HOLD}
 
 
@@ -87,9 +86,11 @@ async def notes(ledger: Ledger, corpus: Corpus | None) -> AsyncIterator[list[tup
     while True:
         async with ledger.database.connection() as connection:
             page = await rows(connection, _NOTES, (corpus and corpus.id, *after, PAGE))
+            found = await stored.at(connection, page)
         if not page:
             return
-        yield [(_note(corpus, event), event) for event in (Row(*row).open(ledger.keys) for row in page)]
+        events = (each.open(ledger.keys) for _, each in sorted(found.items()) if each.content)
+        yield [(_note(corpus, event), event) for event in events]
         after = page[-1][:2]
 
 

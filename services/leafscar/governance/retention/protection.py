@@ -11,10 +11,9 @@ from leafscar.corpus.catalog import Corpus
 from leafscar.governance import selection
 from leafscar.governance.retention.holds import scope_of, stream_of
 from leafscar.governance.retention.plan import WHOLE_CORPUS, Extent, Protection
-from leafscar.ledger.postgres.database import Connection, int_array, rows
-from leafscar.ledger.postgres.statements import compiled
+from leafscar.ledger import Ledger
+from leafscar.ledger.postgres import Connection, compiled, int_array, rows
 from leafscar.ledger.projections import tables
-from leafscar.ledger.store import Ledger
 from leafscar.record.format import name_of
 
 _HOLDS = "SELECT id, document_key, run, seq, scoped, with_runs FROM holds WHERE corpus = %s"

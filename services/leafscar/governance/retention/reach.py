@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 
-import orjson
-
 from leafscar.corpus.catalog import Corpus
 from leafscar.governance.retention.plan import Extent, Subject, Thing
-from leafscar.ledger.postgres.database import Connection, int_array, rows
+from leafscar.ledger import stored
+from leafscar.ledger.postgres import Connection, as_json, int_array, rows
+from leafscar.ledger.stored import StoredEvent
 from leafscar.record.format import place_of
 
 _DOCUMENTS = """
     SELECT document_key, array_agg(version ORDER BY version) FROM versions WHERE corpus = %s AND document_key IN (
         SELECT unnest(%s::text[]) COLLATE "C" UNION SELECT document_key FROM versions WHERE version = ANY (%s::int[]))
     GROUP BY document_key"""
-_RECORDS = """SELECT stream, seq, record FROM unnest(%s::text[] COLLATE "C", %s::int[]) AS asked (stream, seq)
-              JOIN events USING (stream, seq)"""
 # A fork goes on from its parent's text, and a run that fuses rollouts quotes them. Where whole runs
 # go, so do all of that run's rollouts, for they hold the same query.
 _REACHED = """
@@ -39,10 +37,8 @@ async def extents_of(connection: Connection, corpus: Corpus, subjects: Sequence[
     keys, numbers = [each.document for each in subjects], int_array(each.version for each in subjects)
     documents: dict[str, list[int]] = dict(await rows(connection, _DOCUMENTS, (corpus.id, keys, numbers)))
     key_of = {version: key for key, versions in documents.items() for version in versions}
-    places = [place_of(each.note) for each in subjects if each.note]
-    notes: dict[str, list[str]] = dict(
-        await rows(connection, _NOTES, ([stream for stream, _ in places], [seq for _, seq in places]))
-    )
+    places = stored.as_arrays(place_of(each.note) for each in subjects if each.note)
+    notes: dict[str, list[str]] = dict(await rows(connection, _NOTES, places))
     for extent in extents:
         subject, note = extent.subject, extent.subject.note
         if siblings := documents.get(key := subject.document or key_of.get(subject.version, "")):
@@ -69,13 +65,13 @@ async def extents_of(connection: Connection, corpus: Corpus, subjects: Sequence[
 
 
 async def _reached(connection: Connection, asked: Sequence[object]) -> list[tuple[int, list[str]]]:
-    return await rows(connection, _REACHED, (orjson.dumps(asked).decode(),)) if asked else []
+    return await rows(connection, _REACHED, (as_json(asked),)) if asked else []
 
 
-async def first_records(
+async def first_events(
     connection: Connection, corpus: Corpus, things: Iterable[Thing]
-) -> dict[Thing, bytes]:
-    """The record of the event that began each of these, if it is there."""
+) -> dict[Thing, StoredEvent]:
+    """The event that began each of these, if it is there."""
     wanted = set(things)
     query = "SELECT version, valid_from FROM versions WHERE corpus = %s AND version = ANY (%s::int[])"
     versions = await rows(
@@ -83,5 +79,4 @@ async def first_records(
     )
     at: dict[tuple[str, int], Thing] = {(corpus.id, seq): version for version, seq in versions}
     at |= {place_of(each) if "#" in each else (each, 1): each for each in wanted if isinstance(each, str)}
-    found = await rows(connection, _RECORDS, ([stream for stream, _ in at], [seq for _, seq in at]))
-    return {at[stream, seq]: record for stream, seq, record in found}
+    return {at[place]: event for place, event in (await stored.at(connection, at)).items()}

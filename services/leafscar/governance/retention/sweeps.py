@@ -9,7 +9,7 @@ from leafscar.errors import FailedPrecondition
 from leafscar.governance.retention.erasure import Eraser, Outcome
 from leafscar.governance.retention.items import Found
 from leafscar.governance.retention.plan import Order, PlanChanged, Subject, check_unchanged, fingerprint
-from leafscar.ledger.writer import Author
+from leafscar.ledger import Author
 from leafscar.v1.retention_pb2 import Erasure, Item
 
 Update = Item | Erasure | str

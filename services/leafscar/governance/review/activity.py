@@ -2,33 +2,23 @@
 
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import Date, cast, func, literal_column, select, true
-
 from leafscar.corpus.catalog import Corpus
-from leafscar.ledger.postgres.database import Database
-from leafscar.ledger.postgres.statements import compiled
-from leafscar.ledger.projections.tables import days, runs, verdicts
+from leafscar.ledger.postgres import Database
 from leafscar.v1.review_pb2 import Day
+
+_CHOSEN = "WHERE day BETWEEN %s AND %s AND corpus = coalesce(%s, corpus) GROUP BY day"
+_COUNTED = f"SELECT day, sum(runs), sum(prunes), sum(suspects) FROM days {_CHOSEN}"
+# Behind a pooler, a lone statement has the server's time zone.
+_JUDGED = f"""SELECT day, count(*), count(*) FILTER (WHERE NOT relevant) FROM verdicts JOIN runs ON name = run,
+              LATERAL (SELECT timezone('UTC', created)::date AS day) utc {_CHOSEN}"""
 
 
 async def activity(database: Database, corpus: Corpus | None, count: int) -> list[Day]:
     dates = [datetime.now(UTC).date() - timedelta(ago) for ago in reversed(range(count))]
     found = {date: Day(date=date.isoformat()) for date in dates}
-    counted = (
-        select(days.c.day, *(func.sum(days.c[name]) for name in ("runs", "prunes", "suspects")))
-        .where(days.c.day.between(dates[0], dates[-1]), days.c.corpus == corpus.id if corpus else true())
-        .group_by(days.c.day)
-    )
-    for date, *sums in await database.rows(*compiled(counted)):
+    chosen = dates[0], dates[-1], corpus and corpus.id
+    for date, *sums in await database.rows(_COUNTED, chosen):
         found[date].runs, found[date].prunes, found[date].suspects = map(int, sums)
-    # Behind a pooler, a lone statement has the server's time zone.
-    day = cast(func.timezone(literal_column("'UTC'"), runs.c.created), Date)
-    judged = (
-        select(day, func.count(), func.count().filter(~verdicts.c.relevant))
-        .join_from(verdicts, runs, runs.c.name == verdicts.c.run)
-        .where(day.between(dates[0], dates[-1]), runs.c.corpus == corpus.id if corpus else true())
-        .group_by(day)
-    )
-    for date, total, right in await database.rows(*compiled(judged)):
+    for date, total, right in await database.rows(_JUDGED, chosen):
         found[date].judged, found[date].right = total, right
     return list(found.values())

@@ -14,13 +14,10 @@ from leafscar.errors import InvalidArgument, LedgerBroken, NotFound
 from leafscar.governance.access.reading import Reader
 from leafscar.harness.fold import fold
 from leafscar.harness.state import Run, version_of
-from leafscar.ledger.postgres.database import Connection, rows
-from leafscar.ledger.postgres.statements import compiled
+from leafscar.ledger import Author, Ledger, Sealer
+from leafscar.ledger.postgres import Connection, compiled, rows
 from leafscar.ledger.projections import tables
 from leafscar.ledger.projections.tables import draws, verdicts, versions
-from leafscar.ledger.sealer import Sealer
-from leafscar.ledger.store import Ledger
-from leafscar.ledger.writer import Author
 from leafscar.record.format import short_id
 from leafscar.v1 import review_pb2 as api
 from leafscar.v1.common_pb2 import Chunk
@@ -30,7 +27,7 @@ from leafscar.v1.service_facts_pb2 import JudgmentRecorded, PrunesSampled
 _USUAL_SAMPLE = 20
 _Z = 1.959964  # 95%.
 
-log = structlog.get_logger()
+logger = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -52,17 +49,12 @@ class Reviews:
             runs, chunks = [run for run, _ in drawn], [chunk for _, chunk in drawn]
             return Event(prunes_sampled=PrunesSampled(sample=short_id(), runs=runs, chunks=chunks))
 
-        sampled = (await self.ledger.record(_stream(corpus), author, draw)).prunes_sampled
+        sampled = (await self.ledger.append(_stream(corpus), author, draw)).prunes_sampled
         prunes = [await self.prune(reader, *pair) for pair in zip(sampled.runs, sampled.chunks, strict=True)]
         return api.SamplePrunesResponse(sample=sampled.sample, prunes=filter(None, prunes))
 
     async def judge(
-        self,
-        author: Author,
-        corpus: Corpus,
-        name: str,
-        asked: api.RecordJudgmentRequest,
-        reader: Reader,
+        self, author: Author, corpus: Corpus, name: str, asked: api.RecordJudgmentRequest, reader: Reader
     ) -> None:
         if not asked.WhichOneof("subject"):
             raise InvalidArgument("Name the chunk or the document that is judged.")
@@ -77,7 +69,7 @@ class Reviews:
             fact = JudgmentRecorded(run=name, chunks=chunks, relevant=asked.relevant, sample=asked.sample)
             return Event(judgment_recorded=fact)
 
-        await self.ledger.record(_stream(corpus), author, decide)
+        await self.ledger.append(_stream(corpus), author, decide)
 
     async def accuracy(
         self, corpus: Corpus, asked: api.GetPruneAccuracyRequest
@@ -98,7 +90,7 @@ class Reviews:
         try:
             return await self._from_its_run(reader, name, chunk_id)
         except (LedgerBroken, NotFound) as error:
-            log.error("a prune cannot be read from its run", run=name, cause=str(error))
+            logger.error("a prune cannot be read from its run", run=name, cause=str(error))
             return api.Prune(run=name, chunk=Chunk(id=chunk_id))
 
     async def _from_its_run(self, reader: Reader, name: str, chunk_id: str) -> api.Prune | None:
@@ -152,10 +144,7 @@ def open_to(reader: Reader, prunes: FromClause) -> Select[*tuple[Any, ...]]:
         select(prunes.c.run, prunes.c.chunk)
         .join_from(prunes, runs, runs.c.name == prunes.c.run)
         .join(versions, versions.c.version == cast(func.split_part(prunes.c.chunk, "_", 1), Integer))
-        .where(
-            runs.c.erased.is_(None),
-            reader.may_read(versions),
-        )
+        .where(runs.c.erased.is_(None), reader.may_read(versions))
     )
 
 

@@ -10,7 +10,8 @@ from leafscar.governance import selection
 from leafscar.governance.access.reading import Reader
 from leafscar.governance.review.judgments import Reviews, open_to
 from leafscar.harness.suspects import STRONG
-from leafscar.ledger.postgres.statements import compiled
+from leafscar.ledger import Ledger, Sealer
+from leafscar.ledger.postgres import compiled
 from leafscar.ledger.projections.tables import judged, suspects
 from leafscar.v1.review_pb2 import ListSuspectsRequest, Prune
 
@@ -24,12 +25,14 @@ def place_of(prune: Prune) -> str:
 
 @dataclass(frozen=True)
 class Queue:
+    ledger: Ledger
+    sealer: Sealer
     reviews: Reviews
 
     async def page(
         self, reader: Reader, corpus: Corpus, asked: ListSuspectsRequest, after: str, limit: int
     ) -> list[Prune]:
-        await self.reviews.sealer.catch_up(corpus.id)
+        await self.sealer.catch_up(corpus.id)
         query = (
             self._waiting(reader, corpus, asked).order_by(*(column.desc() for column in _ORDER)).limit(limit)
         )
@@ -41,7 +44,7 @@ class Queue:
             strength = select(last.c.strength).filter_by(run=run, chunk=chunk).scalar_subquery()
             query = query.where(tuple_(*_ORDER) < tuple_(strength, run, chunk))
         prunes = []
-        for run, chunk, strength in await self.reviews.ledger.database.rows(
+        for run, chunk, strength in await self.ledger.database.rows(
             *compiled(query.add_columns(suspects.c.strength))
         ):
             if prune := await self.reviews.prune(reader, run, chunk):
@@ -54,13 +57,13 @@ class Queue:
         query = self._waiting(reader, corpus, asked).with_only_columns(
             func.count(), func.count().filter(_IS_STRONG)
         )
-        [(waiting, strong)] = await self.reviews.ledger.database.rows(*compiled(query))
+        [(waiting, strong)] = await self.ledger.database.rows(*compiled(query))
         return waiting, strong
 
     def _waiting(
         self, reader: Reader, corpus: Corpus, asked: ListSuspectsRequest
     ) -> Select[*tuple[Any, ...]]:
         return open_to(reader, suspects).where(
-            *selection.run_conditions(self.reviews.ledger, corpus, asked.selector),
+            *selection.run_conditions(self.ledger, corpus, asked.selector),
             ~exists().where(and_(judged.c.run == suspects.c.run, judged.c.chunk == suspects.c.chunk)),
         )

@@ -5,14 +5,14 @@ from collections import defaultdict
 from contextlib import suppress
 
 from leafscar.errors import FailedPrecondition, LeafscarError, LedgerBroken
-from leafscar.ledger import tree
+from leafscar.ledger import log, stored, tree
 from leafscar.ledger.checkpoints import restrictions, rules
 from leafscar.ledger.checkpoints.published import Published, Signed
 from leafscar.ledger.checkpoints.stores import Unpublished, in_store_thread
-from leafscar.ledger.postgres.database import Connection, rows, value
+from leafscar.ledger.postgres import Connection, rows, value
 from leafscar.ledger.sealer import Sealer
-from leafscar.ledger.store import Ledger, stored
-from leafscar.proof.merkle import Frontier, leaf_hash
+from leafscar.ledger.store import Ledger
+from leafscar.proof.merkle import Frontier
 from leafscar.record.format import Broken
 
 LOG_STREAM = "log"
@@ -21,7 +21,7 @@ _PATIENCE_SECONDS = 3
 
 class Checkpointer:
     def __init__(self, ledger: Ledger, sealer: Sealer, published: Published) -> None:
-        self._ledger, self.sealer, self.published = ledger, sealer, published
+        self._ledger, self._sealer, self._published = ledger, sealer, published
         self._one_at_a_time = asyncio.Lock()
         self.signed_size = 0
         self.halted: LedgerBroken | None = None
@@ -29,7 +29,7 @@ class Checkpointer:
         so nothing is served until an admin has run `leafscar recover`."""
         self.has_checked = False
         """Whether the database has been held against the last checkpoint yet. Until then, it may be such a backup."""
-        self._published_earlier = False
+        self._has_published_earlier = False
         self.stuck: LeafscarError | None = None
         """Set while it cannot sign or publish for another reason. The service goes on."""
 
@@ -39,11 +39,13 @@ class Checkpointer:
 
     async def checkpoint(self) -> Signed:
         """A published checkpoint of all that had committed when this was called, and could be sealed."""
-        with suppress(FailedPrecondition):  # The keys in hand still sign, and a chore logs the trouble.
+        with suppress(
+            FailedPrecondition
+        ):  # The keys in hand still sign, and a background job logs the trouble.
             self._ledger.keys.refresh()
         async with self._one_at_a_time, self._ledger.database.connection() as connection:
             try:
-                epoch, last, edge = await trusted_edge(connection, self.published)
+                epoch, last, edge = await trusted_edge(connection, self._published)
             except LedgerBroken as broken:
                 self.halted, self.has_checked = broken, True
                 raise
@@ -51,15 +53,15 @@ class Checkpointer:
                 self.stuck = trouble
                 raise
             self.halted, self.has_checked = None, True
-            await self.sealer.catch_up_on(connection)
+            await self._sealer.catch_up_on(connection)
             try:
                 while await self._extend(connection, epoch, edge):
                     pass
-                if not self._published_earlier:
-                    await restrictions.publish_earlier(self.published, connection, epoch)
-                    self._published_earlier = True
+                if not self._has_published_earlier:
+                    await restrictions.publish_earlier(self._published, connection, epoch)
+                    self._has_published_earlier = True
                 if last is None or (last.epoch, last.checkpoint.size) != (epoch, edge.size):
-                    last = await in_store_thread(self.published.sign, epoch, edge.size, edge.root())
+                    last = await in_store_thread(self._published.sign, epoch, edge.size, edge.root())
             except (Broken, Unpublished) as trouble:
                 self.stuck = trouble
                 raise
@@ -74,7 +76,7 @@ class Checkpointer:
                     await asyncio.shield(self._quietly())
 
     async def _quietly(self) -> None:
-        with suppress(LeafscarError):  # A chore meets the same trouble, and reports it.
+        with suppress(LeafscarError):  # A background job meets the same trouble, and reports it.
             await self.checkpoint()
 
     async def _extend(self, connection: Connection, epoch: int, edge: Frontier) -> bool:
@@ -91,17 +93,17 @@ class Checkpointer:
             if position != edge.size or mac is None or not self._ledger.keys.authentic(key_id, leaf, mac):
                 raise Broken(stream, seq, f"log position {edge.size} is not ours, so it is not signed")
             if erasure_id or may_be_rule:
-                [row] = await stored(connection, stream, after=seq - 1, limit=1)
+                [row] = await stored.of_stream(connection, stream, after=seq - 1, limit=1)
                 if erasure_id:
-                    await in_store_thread(self.published.add_erasure, erasure_id, row)
-                elif leaf_hash(row.record) == leaf:  # One that was edited is for verification to report.
-                    await in_store_thread(rules.publish, self.published, epoch, position, row)
+                    await in_store_thread(self._published.add_erasure, erasure_id, row)
+                elif row.hash == leaf:  # One that was edited is for verification to report.
+                    await in_store_thread(rules.publish, self._published, epoch, position, row)
             if stream.startswith("corpora/") and stream.count("/") == 1:
                 of_corpora[stream].append(seq)
             edge.append(leaf)
         for corpus, seqs in of_corpora.items():
             await restrictions.publish(
-                self.published, connection, epoch, corpus, range(min(seqs), max(seqs) + 1)
+                self._published, connection, epoch, corpus, range(min(seqs), max(seqs) + 1)
             )
         return len(leaves) == 2000
 
@@ -130,6 +132,6 @@ async def current_epoch(connection: Connection) -> int:
 async def agrees(connection: Connection, signed: Signed) -> bool:
     """Whether the stored tree begins with the one that was signed."""
     size = signed.checkpoint.size
-    return size <= await tree.size(connection) and [signed.checkpoint.root] == await tree.hashes(
+    return size <= await log.size(connection) and [signed.checkpoint.root] == await tree.hashes(
         connection, [(0, size)]
     )

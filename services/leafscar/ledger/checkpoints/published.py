@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 from leafscar.errors import LedgerBroken
 from leafscar.ledger.checkpoints.stores import BlobStore, File, Folder, Mirrored, lacking
 from leafscar.ledger.keys import Keyring
-from leafscar.ledger.store import Row
+from leafscar.ledger.stored import StoredEvent
 from leafscar.proof import ProofError
 from leafscar.proof.notes import Checkpoint, UnknownSigner, open_note
 from leafscar.v1.events_pb2 import Event
@@ -100,7 +100,7 @@ class Published:
         self.store.write_once(f"{place('log', epoch, size)}.note", note.encode())
         return Signed(epoch, checkpoint, note)
 
-    def add_erasure(self, erasure_id: str, row: Row) -> None:
+    def add_erasure(self, erasure_id: str, row: StoredEvent) -> None:
         fields = {"stream": row.stream, "seq": row.seq, "keyId": row.key_id, "mac": row.mac.hex()}
         text = json.dumps(fields | {"record": row.record.decode()})
         self.store.write_once(f"erasures/{erasure_id}.json", text.encode())
@@ -164,8 +164,8 @@ class Published:
     def _open_erasure(self, name: str, data: bytes) -> Event:
         with suppress(*_GARBLED, LedgerBroken):
             f = json.loads(data)
-            row = Row(
-                f["stream"], f["seq"], f["keyId"], bytes.fromhex(f["mac"]), f["record"].encode(), None, None
+            row = StoredEvent(
+                f["stream"], f["seq"], f["keyId"], bytes.fromhex(f["mac"]), f["record"].encode()
             )
             if (event := row.open(self.keys)).HasField("erasure_applied"):
                 return event

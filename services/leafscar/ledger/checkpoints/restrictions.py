@@ -1,6 +1,6 @@
 """Each version's readers and each deletion, published so that a restore reopens no document.
 
-An ingest makes many such events, so a file holds a stretch of a corpus's stream. It is encrypted, and has no text
+An ingest makes many such events, so a file holds a range of a corpus's stream. It is encrypted, and has no text
 but the names of readers.
 """
 
@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import orjson
 
+from leafscar.ledger import stored
 from leafscar.ledger.checkpoints.published import Published
 from leafscar.ledger.checkpoints.stores import in_store_thread
-from leafscar.ledger.postgres.database import Connection, rows
-from leafscar.ledger.store import Row, stored
-from leafscar.proof.merkle import leaf_hash
-from leafscar.record.format import Broken, envelope
+from leafscar.ledger.postgres import Connection, rows
+from leafscar.ledger.stored import StoredEvent
+from leafscar.record.format import Broken
 
 _EVENTS_IN_A_FILE = 100
 _BEGUN = "documents/0000/begun.json"
@@ -35,11 +35,11 @@ class Restriction(NamedTuple):
 
 async def publish(published: Published, connection: Connection, epoch: int, corpus: str, seqs: range) -> None:
     for first in seqs[::_EVENTS_IN_A_FILE]:
-        page = await stored(
+        page = await stored.of_stream(
             connection, corpus, after=first - 1, limit=min(_EVENTS_IN_A_FILE, seqs.stop - first)
         )
         if restrictions := await _restrictions(published, connection, page):
-            key_id, last = published.keys.key_id, leaf_hash(page[-1].record).hex()[:16]
+            key_id, last = published.keys.key_id, page[-1].hash.hex()[:16]
             content = published.keys.encrypt(key_id, orjson.dumps([[*each] for each in restrictions]))
             name = f"documents/{epoch:04}/{corpus.removeprefix('corpora/')}-{first:010}-{last}.json"
             await in_store_thread(
@@ -68,15 +68,15 @@ def since(published: Published, epoch: int) -> Iterator[tuple[str, Restriction]]
 
 
 async def _restrictions(
-    published: Published, connection: Connection, page: Sequence[Row]
+    published: Published, connection: Connection, page: Sequence[StoredEvent]
 ) -> list[Restriction]:
     """An event that was edited is passed over, for verification to report."""
     restrictions, deletions = [], set()
     for row in page:
-        if not published.keys.authentic(row.key_id, leaf_hash(row.record), row.mac):
+        if not published.keys.authentic(row.key_id, row.hash, row.mac):
             continue
         with suppress(Broken):
-            event = envelope(row.stream, row.seq, row.record, row.content)
+            event = row.envelope()
             if added := event.document_added.document_key:
                 readers = orjson.loads(row.body).get("readers", []) if row.body else None
                 restrictions.append(Restriction(added, event.document_added.version, readers))

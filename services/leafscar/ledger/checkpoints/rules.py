@@ -8,8 +8,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterator
 
 from leafscar.ledger.checkpoints.published import Published
-from leafscar.ledger.store import Row
-from leafscar.proof.merkle import leaf_hash
+from leafscar.ledger.stored import StoredEvent
 from leafscar.record.format import SALT_BYTES, Salted, envelope, join
 from leafscar.v1.events_pb2 import Event
 
@@ -23,7 +22,7 @@ _FACTS = (
 )
 
 
-def publish(published: Published, epoch: int, position: int, row: Row) -> None:
+def publish(published: Published, epoch: int, position: int, row: StoredEvent) -> None:
     """Does nothing for another kind of event. The caller has checked the MAC."""
     fact = envelope(row.stream, row.seq, row.record, None).WhichOneof("fact")
     if fact is None or fact in _FACTS:  # With none it is a later release's, which may well be a rule.
@@ -31,7 +30,7 @@ def publish(published: Published, epoch: int, position: int, row: Row) -> None:
         if content := row.content:
             encrypted = published.keys.encrypt(row.key_id, content.salt + content.body)
             body |= {"keyId": row.key_id, "content": b64encode(encrypted).decode()}
-        published.put(f"rules/{epoch:04}/{position:012}-{leaf_hash(row.record).hex()[:16]}.json", body)
+        published.put(f"rules/{epoch:04}/{position:012}-{row.hash.hex()[:16]}.json", body)
 
 
 def since(published: Published, epoch: int) -> Iterator[Event]:

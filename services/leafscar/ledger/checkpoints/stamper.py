@@ -12,7 +12,7 @@ from leafscar.ledger import tree
 from leafscar.ledger.checkpoints.checkpointer import agrees
 from leafscar.ledger.checkpoints.published import Published, Signed, place
 from leafscar.ledger.checkpoints.stores import File, in_store_thread
-from leafscar.ledger.postgres.database import Database
+from leafscar.ledger.postgres import Database
 from leafscar.proof.merkle import consistency_ranges
 from leafscar.proof.notes import Checkpoint
 from leafscar.record.format import short_id

@@ -94,7 +94,9 @@ class Folder:
         try:
             with os.scandir(self.path / folder) as entries:
                 return sorted(
-                    folder + e.name + "/" * e.is_dir() for e in entries if not e.name.startswith(".")
+                    folder + e.name + ("/" if e.is_dir() else "")
+                    for e in entries
+                    if not e.name.startswith(".")
                 )
         except (FileNotFoundError, NotADirectoryError):
             return []

@@ -1,1 +1,35 @@
 """Postgres itself: the pool, its errors and its statements. Every room uses it for its own tables."""
+
+from leafscar.ledger.postgres.arrays import as_json, int_array
+from leafscar.ledger.postgres.connections import Connection
+from leafscar.ledger.postgres.database import (
+    Database,
+    DatabaseUnavailable,
+    Parameters,
+    Statement,
+    copy_into,
+    erasure_lock,
+    execute_all,
+    lock,
+    rows,
+    value,
+)
+from leafscar.ledger.postgres.statements import Template, compiled
+
+__all__ = [
+    "Connection",
+    "Database",
+    "DatabaseUnavailable",
+    "Parameters",
+    "Statement",
+    "Template",
+    "as_json",
+    "compiled",
+    "copy_into",
+    "erasure_lock",
+    "execute_all",
+    "int_array",
+    "lock",
+    "rows",
+    "value",
+]

@@ -1,7 +1,6 @@
 """Connections to Postgres, and its errors as ours."""
 
 import asyncio
-import struct
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
 from typing import Any, cast
@@ -11,8 +10,6 @@ import psycopg
 from pgvector.psycopg import register_vector_async
 from psycopg import sql
 from psycopg.abc import QueryNoTemplate
-from psycopg.adapt import Dumper
-from psycopg.pq import Format
 from psycopg.rows import TupleRow
 from psycopg_pool import AsyncConnectionPool
 
@@ -24,13 +21,12 @@ from leafscar.errors import (
     ResourceExhausted,
     Unavailable,
 )
-from leafscar.ledger.postgres.connections import Connection as Connection
+from leafscar.ledger.postgres.connections import Connection
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 Statement = tuple[QueryNoTemplate, Parameters]
 
 _OPTIONS: dict[str, Any] = {"autocommit": True, "connect_timeout": 5, "tcp_user_timeout": 15_000}
-_BYTEA = psycopg.postgres.types["bytea"]
 _LOST = (psycopg.OperationalError, psycopg.errors.IdleInTransactionSessionTimeout)
 
 
@@ -191,43 +187,13 @@ async def execute_all(connection: Connection, statements: Iterable[Statement]) -
         await connection.execute(query, parameters)
 
 
-def as_one(statements: Sequence[Statement]) -> Statement:
-    """Joins statements with positional parameters into one, which is atomic with no transaction round it.
-
-    Those of the form `SELECT f(...)` run first, from left to right. The others are writes that must not
-    touch the same row, for they share a snapshot.
-    """
-    texts = [(cast(str, query), parameters) for query, parameters in statements]
-    calls = [statement for statement in texts if statement[0].startswith("SELECT ")]
-    writes = [statement for statement in texts if not statement[0].startswith("SELECT ")]
-    steps = ", ".join(f"write{at} AS ({query})" for at, (query, _) in enumerate(writes))
-    targets = ", ".join(query.removeprefix("SELECT ") for query, _ in calls)
-    values = [value for _, parameters in writes + calls for value in parameters]
-    return f"{'WITH ' * bool(steps)}{steps} SELECT {targets}", values
-
-
-def int_array(numbers: Iterable[int]) -> str:
-    """For `%s::int[]`. psycopg would look at each item of a list, in Python, to choose a type."""
-    return f"{{{','.join(map(str, numbers))}}}"
-
-
-class ByteaArray:
-    """A `bytea[]` parameter, packed at once for the same reason."""
-
-    def __init__(self, items: Sequence[bytes | None]) -> None:
-        parts = [struct.pack("!5i", 1, 1, _BYTEA.oid, len(items), 1)]  # One dimension, which may hold nulls.
-        parts += [b"\xff" * 4 if item is None else len(item).to_bytes(4) + item for item in items]
-        self.packed = b"".join(parts)
-
-
-class _ByteaArrayDumper(Dumper):
-    format, oid = Format.BINARY, _BYTEA.array_oid
-
-    def dump(self, obj: ByteaArray) -> bytes:
-        return obj.packed
-
-
-psycopg.adapters.register_dumper(ByteaArray, _ByteaArrayDumper)
+async def copy_into(
+    connection: Connection, table: sql.Identifier, types: Sequence[str], records: Iterable[Sequence[Any]]
+) -> None:
+    async with connection.cursor().copy(sql.SQL("COPY {} FROM STDIN (FORMAT BINARY)").format(table)) as copy:
+        copy.set_types(types)
+        for record in records:
+            await copy.write_row(record)
 
 
 async def lock(connection: Connection, name: str) -> None:

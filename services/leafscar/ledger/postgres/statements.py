@@ -2,15 +2,12 @@
 
 from typing import Any, cast
 
-from sqlalchemy import BindParameter, ClauseElement, Integer, Table, bindparam, delete, literal_column, update
+from sqlalchemy import BindParameter, ClauseElement, Table, bindparam, delete, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from leafscar.ledger.projections import Change
-
-ONE = literal_column("1", Integer)
-"""For `limit` in a lateral join, which keeps it a look-up by index for each row, whatever the statistics say."""
+from leafscar.ledger.postgres.database import Statement
 
 _DIALECT = PGDialect_psycopg(paramstyle="format")  # type: ignore[no-untyped-call]
 
@@ -27,12 +24,12 @@ class Template:
         self._order = compiler.positiontup or []
         self._fixed = {name: bound.value for bound, name in compiler.bind_names.items() if not bound.required}
 
-    def __call__(self, **values: Any) -> Change:
+    def __call__(self, **values: Any) -> Statement:
         values.update(self._fixed)
         return self.text, [values[name] for name in self._order]
 
 
-def compiled(statement: ClauseElement) -> Change:
+def compiled(statement: ClauseElement) -> Statement:
     """For a statement that holds its values, and is composed anew for each request."""
     return Template(statement)()
 

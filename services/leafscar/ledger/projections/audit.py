@@ -4,165 +4,108 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import orjson
-from sqlalchemy import (
-    JSON,
-    BigInteger,
-    ColumnClause,
-    Date,
-    Table,
-    TableValuedAlias,
-    Text,
-    bindparam,
-    cast,
-    column,
-    exists,
-    func,
-    literal_column,
-    select,
-    true,
-)
-from sqlalchemy.dialects.postgresql import Insert, insert
-
 from leafscar.harness.state import version_of
-from leafscar.ledger.postgres.statements import ONE, Template
-from leafscar.ledger.projections import Change, tables
-from leafscar.ledger.projections.tables import runs
-from leafscar.record.format import is_opening
+from leafscar.ledger.postgres import Statement, as_json
+from leafscar.record.format import chunks_of, is_opening
 from leafscar.v1.events_pb2 import Event
 
 TABLES = ("exposures", "prunes", "suspects", "totals", "days", "progress")
 
+_TOTALLED = "chunks_seen", "chunks_pruned", "tokens_freed", "chunks_returned", "suspect_prunes"
+_DAILY = {"runs": "runs", "prunes": "chunks_pruned", "suspects": "suspect_prunes"}
+"""The columns of `days`, each with the count that it sums."""
 
-def _batch(*columns: ColumnClause[Any]) -> TableValuedAlias:
-    """The parameter `rows`, a JSON array of objects, as a table. psycopg would adapt lists item by item."""
-    rows = func.json_to_recordset(bindparam("rows", type_=JSON))
-    return rows.table_valued(*columns).render_derived("batch", with_types=True)
-
-
-def _insert_batch(table: Table) -> Insert:
-    batch = _batch(*(column(each.name, each.type) for each in table.c))
-    return insert(table).from_select(table.c.keys(), select(batch))
-
-
-def _increase_totals() -> Insert:
-    counts = _batch(column("run", Text), column("name", Text), column("value", BigInteger))
-    run = select(runs.c.policy).where(runs.c.name == counts.c.run).limit(ONE).lateral("run")
-    sums = (
-        select(run.c.policy, counts.c.name, func.sum(counts.c.value))
-        .join_from(counts, run, true())
-        # A run that only fuses rollouts returns what they returned, which is counted already.
-        .where(~exists().where(runs.c.rollout_of == counts.c.run))
-        .group_by(run.c.policy, counts.c.name)
-    )
-    new = insert(tables.totals).from_select(["policy", "name", "value"], sums)
-    return new.on_conflict_do_update(
-        index_elements=["policy", "name"], set_={"value": tables.totals.c.value + new.excluded.value}
-    )
+# Each takes its rows as a JSON array of objects, because psycopg would adapt lists item by item.
+_ADD_ROWS = "INSERT INTO {0} SELECT * FROM json_populate_recordset(NULL::{0}, %s) ON CONFLICT DO NOTHING"
+# A run that only fuses rollouts returns what they returned, which is counted already.
+_ADD_TOTALS = """
+    INSERT INTO totals SELECT policy, c.name, sum(value)
+    FROM json_to_recordset(%s) AS c (run text, name text, value bigint),
+    LATERAL (SELECT policy FROM runs WHERE name = c.run LIMIT 1) r
+    WHERE NOT EXISTS (SELECT FROM runs WHERE rollout_of = c.run) GROUP BY policy, c.name
+    ON CONFLICT (policy, name) DO UPDATE SET value = totals.value + excluded.value"""
+_ADD_DAYS = """
+    INSERT INTO days SELECT corpus, day, sum(runs), sum(prunes), sum(suspects)
+    FROM json_to_recordset(%s) AS c (run text, runs bigint, prunes bigint, suspects bigint),
+    LATERAL (SELECT corpus, timezone('UTC', created)::date AS day FROM runs WHERE name = c.run LIMIT 1) r
+    GROUP BY corpus, day ON CONFLICT (corpus, day) DO UPDATE
+    SET runs = days.runs + excluded.runs, prunes = days.prunes + excluded.prunes,
+        suspects = days.suspects + excluded.suspects"""
 
 
-def _increase_days() -> Insert:
-    names = "runs", "prunes", "suspects"
-    counts = _batch(column("run", Text), *(column(name, BigInteger) for name in names))
-    day = cast(func.timezone(literal_column("'UTC'"), runs.c.created), Date).label("day")
-    run = select(runs.c.corpus, day).where(runs.c.name == counts.c.run).limit(ONE).lateral("run")
-    sums = (
-        select(run, *(func.sum(counts.c[name]) for name in names))
-        .join_from(counts, run, true())
-        .group_by(*run.c)
-    )
-    new = insert(tables.days).from_select(tables.days.c.keys(), sums)
-    return new.on_conflict_do_update(
-        index_elements=["corpus", "day"],
-        set_={name: tables.days.c[name] + new.excluded[name] for name in names},
-    )
-
-
-_add_days = Template(_increase_days())
-_add_exposures = Template(_insert_batch(tables.exposures))
-_add_prunes = Template(_insert_batch(tables.prunes).on_conflict_do_nothing())
-_add_suspects = Template(_insert_batch(tables.suspects).on_conflict_do_nothing())
-_add_totals = Template(_increase_totals())
-_add_progress = Template(_insert_batch(tables.progress).on_conflict_do_nothing())
-
-
-def changes(events: Sequence[Event]) -> Iterator[Change]:
+def changes(events: Sequence[Event]) -> Iterator[Statement]:
     exposures, prunes, suspects, progress, days = [], [], [], [], []
     totals: Counter[tuple[str, str]] = Counter()
     for event in events:
-        run = event.stream
-        fact = event.WhichOneof("fact")
-        if fact in ("run_started", "chunks_pruned", "run_completed") and (row := _of_its_day(event)):
-            days.append(row)
-        match fact:
-            case "run_started" if event.run_started.HasField("fork"):
-                fork = event.run_started.fork
-                exposures.append(_exposure(run, shown=fork.shown))
-                progress.append({"run": run, "seq": event.seq, "fork_seq": fork.seq})
-            case "prompt_issued":
-                progress.append(_progress(event, {"turns": 1}))
-            case "model_attempt_failed":
-                progress.append(_progress(event, {}))
-            case "model_responded":
-                usage = event.model_responded.usage
-                tokens = {
-                    "input_tokens": usage.input_tokens,
-                    "output_tokens": usage.output_tokens,
-                    "cached_tokens": usage.cached_tokens,
-                }
-                progress.append(_progress(event, tokens))
-            case "tool_call_finished":
-                result = event.tool_call_finished
-                shown = [chunk.id for chunk in result.shown]
-                exposures.append(_exposure(run, candidates=result.candidates[:], shown=shown))
-                progress.append(_progress(event, {"shown": shown}))
-                totals[run, "chunks_seen"] += len(shown)
-            case "chunks_pruned":
-                pruned = event.chunks_pruned
-                exposures.append(_exposure(run, shown=pruned.chunks, pruned=pruned.chunks))
-                prunes += [{"run": run, "chunk": chunk, "turn": pruned.turn} for chunk in pruned.chunks]
-                progress.append(_progress(event, {"pruned": len(pruned.chunks)}))
-                totals[run, "chunks_pruned"] += len(pruned.chunks)
-                totals[run, "tokens_freed"] += pruned.tokens_freed
-            case "chunks_restored":
-                progress.append(_progress(event, {"pruned": -len(event.chunks_restored.chunks)}))
-            case "run_completed":
-                returned = [result.chunk.id for result in event.run_completed.results]
-                exposures.append(_exposure(run, shown=returned, returned=returned))
-                suspects += [
-                    {"run": run, "chunk": each.chunk, "strength": each.score}
-                    for each in event.run_completed.suspects
-                ]
-                totals[run, "chunks_returned"] += len(returned)
-                totals[run, "suspect_prunes"] += len(event.run_completed.suspects)
-    exposures = [exposure for exposure in exposures if exposure["shown"] or exposure["passed_over"]]
-    counts = [{"run": run, "name": name, "value": value} for (run, name), value in totals.items()]
+        run, counts = event.stream, _counts(event)
+        if (exposure := _exposure_in(event)) and (exposure["shown"] or exposure["passed_over"]):
+            exposures.append(exposure)
+        pruned, completed = event.chunks_pruned, event.run_completed
+        prunes += [{"run": run, "chunk": chunk, "turn": pruned.turn} for chunk in pruned.chunks]
+        suspects += [{"run": run, "chunk": each.chunk, "strength": each.score} for each in completed.suspects]
+        totals.update({(run, name): counts[name] for name in _TOTALLED if name in counts})
+        if any(of_its_day := [counts.get(name, 0) for name in _DAILY.values()]):
+            days.append({"run": run, **dict(zip(_DAILY, of_its_day, strict=True))})
+        if "redactable" in counts or "fork_seq" in counts:
+            progress.append(
+                {"run": run, "seq": event.seq, **counts}
+            )  # It keeps those that it has columns for.
     batches = (
-        (_add_exposures, exposures),
-        (_add_prunes, prunes),
-        (_add_suspects, suspects),
-        (_add_totals, counts),
-        (_add_days, days),
-        (_add_progress, progress),
+        (_ADD_ROWS.format("exposures"), exposures),
+        (_ADD_ROWS.format("prunes"), prunes),
+        (_ADD_ROWS.format("suspects"), suspects),
+        (_ADD_TOTALS, [{"run": run, "name": name, "value": value} for (run, name), value in totals.items()]),
+        (_ADD_DAYS, days),
+        (_ADD_ROWS.format("progress"), progress),
     )
-    for add, rows in batches:
+    for query, rows in batches:
         if rows:
-            yield add(rows=orjson.dumps(rows).decode())
+            yield query, (as_json(rows),)
 
 
-def _of_its_day(event: Event) -> dict[str, Any] | None:
-    begun = event.HasField("run_started") and not event.run_started.rollout_of
-    counts = {
-        "runs": int(begun),
-        "prunes": len(event.chunks_pruned.chunks),
-        "suspects": len(event.run_completed.suspects),
-    }
-    return {"run": event.stream, **counts} if any(counts.values()) else None
+def _counts(event: Event) -> dict[str, Any]:
+    """What one event adds to its run's counts. `progress`, `totals` and `days` are all sums of these."""
+    step = {"redactable": bool(event.commitment) and not is_opening(event)}
+    match event.WhichOneof("fact"):
+        case "run_started":
+            started = event.run_started
+            fork = {"fork_seq": started.fork.seq} if started.HasField("fork") else {}
+            return {"runs": 0 if started.rollout_of else 1, **fork}
+        case "prompt_issued":
+            return {**step, "turns": 1}
+        case "model_attempt_failed":
+            return step
+        case "model_responded":
+            usage = event.model_responded.usage
+            return step | {
+                name: getattr(usage, name) for name in ("input_tokens", "output_tokens", "cached_tokens")
+            }
+        case "tool_call_finished":
+            shown = [chunk.id for chunk in event.tool_call_finished.shown]
+            return {**step, "shown": shown, "chunks_seen": len(shown)}
+        case "chunks_pruned":
+            count, freed = len(event.chunks_pruned.chunks), event.chunks_pruned.tokens_freed
+            return {**step, "pruned": count, "chunks_pruned": count, "tokens_freed": freed}
+        case "chunks_restored":
+            return {**step, "pruned": -len(event.chunks_restored.chunks)}
+        case "run_completed":
+            completed = event.run_completed
+            return {"chunks_returned": len(completed.results), "suspect_prunes": len(completed.suspects)}
+    return {}
 
 
-def _progress(event: Event, added: dict[str, Any]) -> dict[str, Any]:
-    redactable = bool(event.commitment) and not is_opening(event)
-    return {"run": event.stream, "seq": event.seq, "redactable": redactable, **added}
+def _exposure_in(event: Event) -> dict[str, Any] | None:
+    run, shown = event.stream, [chunk.id for chunk in chunks_of(event)]
+    match event.WhichOneof("fact"):
+        case "run_started":
+            return _exposure(run, shown=event.run_started.fork.shown)
+        case "tool_call_finished":
+            return _exposure(run, candidates=event.tool_call_finished.candidates[:], shown=shown)
+        case "chunks_pruned":
+            return _exposure(run, shown=event.chunks_pruned.chunks, pruned=event.chunks_pruned.chunks)
+        case "run_completed":
+            return _exposure(run, shown=shown, returned=shown)
+    return None
 
 
 def _exposure(

@@ -6,14 +6,14 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC
 from itertools import islice
+from typing import Any
 
-from sqlalchemy import Text, bindparam, func, select
-from sqlalchemy.dialects.postgresql import insert
-
+from leafscar.harness.fold import ENDINGS
 from leafscar.harness.state import version_of
-from leafscar.ledger.postgres.statements import Template, deleting, given, inserting, updating
-from leafscar.ledger.projections import Change, documents, tables
-from leafscar.ledger.projections.tables import TEXTS, corpora, draws, runs, verdicts
+from leafscar.ledger.postgres import Statement
+from leafscar.ledger.postgres.statements import deleting, inserting, updating
+from leafscar.ledger.projections import documents, tables
+from leafscar.ledger.projections.tables import corpora, runs
 from leafscar.record.format import is_note
 from leafscar.v1.common_pb2 import ROLE_DELEGATE
 from leafscar.v1.events_pb2 import Event
@@ -27,11 +27,11 @@ TABLES = (
 _WORD = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]|[^\W_\u0e00-\u0eff\u2e80-\u9fff]{1,60}")
 
 
-def changes(event: Event) -> Iterator[Change]:
+def changes(event: Event) -> Iterator[Statement]:
     return _run(event) if event.stream.startswith("runs/") else _command(event)
 
 
-def changes_of_all(events: Iterable[Event]) -> list[Change]:
+def changes_of_all(events: Iterable[Event]) -> list[Statement]:
     """Sets each corpus's version only once: in one transaction, each update of a row slows the next."""
     others, versions_set = [], {}
     for event in events:
@@ -66,7 +66,7 @@ _add_request = inserting(tables.requests)
 _add_note = inserting(tables.notes)
 
 
-def _command(event: Event) -> Iterator[Change]:
+def _command(event: Event) -> Iterator[Statement]:
     match event.stream.split("/"):
         case ["corpora", _]:
             yield from documents.changes(event)
@@ -83,74 +83,66 @@ def _command(event: Event) -> Iterator[Change]:
         yield _add_request(key=event.request.key, stream=event.stream, seq=event.seq)
 
 
-_start_run = inserting(
-    runs,
-    "name",
-    "corpus",
-    "actor",
-    "policy",
-    "created",
-    "fork_of",
-    "rollout_of",
-    "user_id",
-    "labels",
-    "words",
-)
+_start_run = inserting(runs)
 _end_run = updating(runs, "state", "ended", "suspects", by="name")
 _end_lease = deleting(tables.leases, "run")
 
 
-def _run(event: Event) -> Iterator[Change]:
-    match event.WhichOneof("fact"):
-        case "run_started":
-            run = event.run_started
-            yield _start_run(
-                name=event.stream,
-                corpus=run.corpus,
-                actor=event.actor,
-                policy=run.policy,
-                created=event.time.ToDatetime(UTC),
-                fork_of=run.fork.run or None,
-                rollout_of=run.rollout_of or None,
-                user_id=event.user or None,
-                labels=labels_of(run.content.labels) or None,
-                words=words_of(run.content.query) or None,
-            )
-        case "run_completed" | "run_failed" | "run_cancelled" as fact:
-            yield _end_run(
-                name=event.stream,
-                state=fact.removeprefix("run_"),
-                ended=event.time.ToDatetime(UTC),
-                suspects=len(event.run_completed.suspects),
-            )
-            yield _end_lease(run=event.stream)
+def _run(event: Event) -> Iterator[Statement]:
+    """The SQL function `commit_runs` writes the same rows."""
+    if row := started_row(event):
+        yield _start_run(**row)
+    elif row := ended_row(event):
+        yield _end_run(**row)
+        yield _end_lease(run=event.stream)
+
+
+def started_row(event: Event) -> dict[str, Any] | None:
+    """The row that an event adds to `runs`, if it starts one."""
+    if not event.HasField("run_started"):
+        return None
+    run = event.run_started
+    return {
+        "name": event.stream,
+        "corpus": run.corpus,
+        "actor": event.actor,
+        "policy": run.policy,
+        "created": event.time.ToDatetime(UTC),
+        "fork_of": run.fork.run or None,
+        "rollout_of": run.rollout_of or None,
+        "state": "running",
+        "ended": None,
+        "suspects": 0,
+        "erased": None,
+        "user_id": event.user or None,
+        "labels": labels_of(run.content.labels) or None,
+        "words": words_of(run.content.query) or None,
+    }
+
+
+def ended_row(event: Event) -> dict[str, Any] | None:
+    """What an event changes in its run's row, if it ends the run."""
+    if (fact := str(event.WhichOneof("fact"))) not in ENDINGS:
+        return None
+    return {
+        "name": event.stream,
+        "state": fact.removeprefix("run_"),
+        "ended": event.time.ToDatetime(UTC),
+        "suspects": len(event.run_completed.suspects),
+    }
 
 
 _place_hold = inserting(tables.holds)
 _release_hold = deleting(tables.holds, "id")
 _set_retention = updating(corpora, "retention_days", by="id")
-_each_run, _each_chunk = (func.unnest(bindparam(name, type_=TEXTS)) for name in ("runs", "chunks"))
-_add_draws = Template(
-    insert(draws).from_select(
-        ["run", "chunk", "sample"], select(_each_run, _each_chunk, bindparam("sample", type_=Text))
-    )
-)
-_new_verdicts = insert(verdicts).from_select(
-    ["run", "chunk", "relevant"], select(bindparam("run", type_=Text), _each_chunk, bindparam("relevant"))
-)
-_set_verdicts = Template(
-    _new_verdicts.on_conflict_do_update(
-        index_elements=["run", "chunk"], set_={"relevant": _new_verdicts.excluded.relevant}
-    )
-)
-_add_judged = Template(
-    insert(tables.judged)
-    .from_select(["run", "chunk"], select(bindparam("run", type_=Text), _each_chunk))
-    .on_conflict_do_nothing()
-)
+
+_ADD_DRAWS = "INSERT INTO draws SELECT unnest(%s::text[]), unnest(%s::text[]), %s"
+_ADD_JUDGED = "INSERT INTO judged SELECT %s, unnest(%s::text[]) ON CONFLICT DO NOTHING"
+_SET_VERDICTS = """INSERT INTO verdicts SELECT %s, unnest(%s::text[]), %s
+                   ON CONFLICT (run, chunk) DO UPDATE SET relevant = excluded.relevant"""
 
 
-def _about_corpus(event: Event, corpus: str) -> Iterator[Change]:
+def _about_corpus(event: Event, corpus: str) -> Iterator[Statement]:
     match event.WhichOneof("fact"):
         case "hold_placed":
             hold = event.hold_placed
@@ -169,12 +161,12 @@ def _about_corpus(event: Event, corpus: str) -> Iterator[Change]:
             yield _set_retention(id=corpus, retention_days=event.retention_set.days)
         case "prunes_sampled":
             drawn = event.prunes_sampled
-            yield _add_draws(sample=drawn.sample, runs=list(drawn.runs), chunks=list(drawn.chunks))
+            yield _ADD_DRAWS, (list(drawn.runs), list(drawn.chunks), drawn.sample)
         case "judgment_recorded":
             judged = event.judgment_recorded
-            yield _add_judged(run=judged.run, chunks=list(judged.chunks))
+            yield _ADD_JUDGED, (judged.run, list(judged.chunks))
             if judged.sample:
-                yield _set_verdicts(run=judged.run, chunks=list(judged.chunks), relevant=judged.relevant)
+                yield _SET_VERDICTS, (judged.run, list(judged.chunks), judged.relevant)
 
 
 _add_caller = inserting(tables.callers)
@@ -183,16 +175,15 @@ _add_citation = inserting(tables.citations)
 _grant = inserting(tables.grants)
 _revoke = deleting(tables.grants, "principal_key", "corpus", "role")
 _add_api_key = inserting(tables.api_keys)
-_name_key = Template(
-    insert(tables.key_names)
-    .values(given("name", "generation"))
-    .on_conflict_do_update(index_elements=["name"], set_=given("generation"))
-)
 _revoke_api_key = deleting(tables.api_keys, "id")
 _add_recovery = inserting(tables.recoveries)
 
+_NAME_KEY = (
+    "INSERT INTO key_names VALUES (%s, %s) ON CONFLICT (name) DO UPDATE SET generation = excluded.generation"
+)
 
-def _service(event: Event) -> Iterator[Change]:
+
+def _service(event: Event) -> Iterator[Statement]:
     match event.WhichOneof("fact"):
         case "caller_seen":
             name = event.caller_seen.content.name
@@ -227,9 +218,9 @@ def _service(event: Event) -> Iterator[Change]:
                 created=event.time.ToDatetime(UTC),
                 expires=new.expire_time.ToDatetime(UTC) if new.HasField("expire_time") else None,
             )
-            yield _name_key(name=new.content.name, generation=new.generation)
+            yield _NAME_KEY, (new.content.name, new.generation)
         case "api_key_revoked":
             yield _revoke_api_key(id=event.api_key_revoked.id)
         case "log_recovered":
             yield _add_recovery(epoch=event.log_recovered.epoch)
-            yield documents.bar_texts(keys=list(event.log_recovered.barred))
+            yield documents.BAR_TEXTS, (list(event.log_recovered.barred),)

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from datetime import UTC
 from hashlib import sha256
+from typing import Any
 
-from sqlalchemy import any_, bindparam, case, false, func, null, select, true, update
-from sqlalchemy.dialects.postgresql import insert
+from google.protobuf.message import Message
 
-from leafscar.ledger.postgres.statements import Template, given, inserting, updating
-from leafscar.ledger.projections import Change, tables
+from leafscar.ledger.postgres import Statement
+from leafscar.ledger.postgres.statements import inserting, updating
+from leafscar.ledger.projections import tables
 from leafscar.ledger.projections.facets import document_facets
-from leafscar.ledger.projections.tables import INTEGERS, TEXTS, corpora, runs, versions
+from leafscar.ledger.projections.tables import corpora, versions
 from leafscar.record.format import place_of
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import DocumentAdded, Owner
@@ -32,64 +33,35 @@ _set_deleted = updating(corpora, "deleted", by="id")
 set_version = updating(corpora, "version", by="id")
 _add_version = inserting(versions)
 _set_owner = updating(versions, "source", "file", "inode", "restricted", "likeness", by="version")
-_of_document = update(versions).filter_by(**given("document_key"))
-_set_readers = Template(_of_document.where(~versions.c.erased).values(given("readers")))
-_supersede = Template(
-    _of_document.where(~versions.c.erased).values(given("readers")).values(outdated=false())
-)
-_note_restricted = Template(
-    insert(tables.restricted_documents).values(given("document_key")).on_conflict_do_nothing()
-)
-_mark_outdated = Template(_of_document.values(outdated=true()))
-_mark_deleted = Template(_of_document.values(deleted=true()))
-_end_validity = Template(
-    _of_document.where(versions.c.valid_to.is_(None)).values(
-        valid_to=bindparam("seq"), changed=bindparam("seq")
-    )
-)
+
+_SET_READERS = "UPDATE versions SET readers = %s WHERE document_key = %s AND NOT erased"
+_SUPERSEDE = "UPDATE versions SET readers = %s, outdated = false WHERE document_key = %s AND NOT erased"
+_END_VALIDITY = "UPDATE versions SET valid_to = %s, changed = %s WHERE document_key = %s AND valid_to IS NULL"
+_MARK_DELETED = "UPDATE versions SET deleted = true WHERE document_key = %s"
+_MARK_OUTDATED = "UPDATE versions SET outdated = true WHERE document_key = %s"
+_NOTE_RESTRICTED = "INSERT INTO restricted_documents VALUES (%s) ON CONFLICT DO NOTHING"
 
 
-def changes(event: Event) -> Iterator[Change]:
+def changes(event: Event) -> Iterator[Statement]:
     corpus, seq, time = event.stream, event.seq, event.time.ToDatetime(UTC)
     match event.WhichOneof("fact"):
         case "corpus_created":
             new = event.corpus_created
+            size = new.chunk_tokens or 512  # Release 0.1.0 recorded none.
             yield _add_corpus(
-                id=corpus,
-                name=new.content.name,
-                embedder=new.embedder,
-                dimensions=new.dimensions,
-                analyzer=new.analyzer,
-                chunk_tokens=new.chunk_tokens,
-                created=time,
+                **_fields(new) | {"chunk_tokens": size}, id=corpus, name=new.content.name, created=time
             )
         case "corpus_reindexed":
-            now = event.corpus_reindexed
-            yield _set_up(
-                id=corpus,
-                embedder=now.embedder,
-                dimensions=now.dimensions,
-                analyzer=now.analyzer,
-                chunk_tokens=now.chunk_tokens,
-                vectors=now.vectors,
-                settings_seq=seq,
-            )
+            yield _set_up(**_fields(event.corpus_reindexed), id=corpus, settings_seq=seq)
         case "document_rechunked":
-            cut = event.document_rechunked
-            yield _set_chunks(
-                version=cut.version,
-                first_chunk=cut.first_chunk,
-                chunks=cut.chunks,
-                chunk_tokens=cut.chunk_tokens,
-                changed=seq,
-            )
+            yield _set_chunks(**_fields(event.document_rechunked), changed=seq)
         case "corpus_deleted":
             yield _set_deleted(id=corpus, deleted=True)
         case "document_added":
             added = event.document_added
             key, readers = added.document_key, list(added.content.readers)
-            yield _end_validity(document_key=key, seq=seq)
-            yield _supersede(document_key=key, readers=readers)
+            yield _END_VALIDITY, (seq, seq, key)
+            yield _SUPERSEDE, (readers, key)
             yield _add_version(
                 version=added.version,
                 corpus=corpus,
@@ -113,17 +85,22 @@ def changes(event: Event) -> Iterator[Change]:
             for claim in event.documents_claimed.claims:
                 yield _set_owner(version=claim.version, **_owned(claim.owner))
         case "document_deleted":
-            yield _end_validity(document_key=event.document_deleted.document_key, seq=seq)
-            yield _mark_deleted(document_key=event.document_deleted.document_key)
+            yield _END_VALIDITY, (seq, seq, event.document_deleted.document_key)
+            yield _MARK_DELETED, (event.document_deleted.document_key,)
         case "document_outdated":
-            yield _mark_outdated(document_key=event.document_outdated.document_key)
+            yield _MARK_OUTDATED, (event.document_outdated.document_key,)
         case "document_restricted":
             closed = event.document_restricted
-            yield _note_restricted(document_key=closed.document_key)
-            yield _set_readers(document_key=closed.document_key, readers=list(closed.content.readers))
+            yield _NOTE_RESTRICTED, (closed.document_key,)
+            yield _SET_READERS, (list(closed.content.readers), closed.document_key)
         case "erasure_applied":
             yield from _erasure(event)
     yield set_version(id=corpus, version=seq)
+
+
+def _fields(fact: Message) -> dict[str, Any]:
+    """For a statement whose columns are named after a fact's fields."""
+    return {field.name: getattr(fact, field.name) for field in fact.DESCRIPTOR.fields}
 
 
 def _owned(owner: Owner) -> dict[str, str | bool | None]:
@@ -150,31 +127,20 @@ def _unowned(content: DocumentAdded.Content) -> dict[str, str | bool | None]:
     }
 
 
-_has_owner = versions.c.restricted.is_not(None)
 _add_erasure = inserting(tables.erasures)
-_erase_versions = Template(
-    update(versions)
-    .where(versions.c.version == any_(bindparam("versions", type_=INTEGERS)))
-    .values(erased=true(), readers=[], own_readers=[], facets=[])
-    .values(source=case((_has_owner, versions.c.source)), file=case((_has_owner, versions.c.file)))
-    .values(valid_to=func.coalesce(versions.c.valid_to, bindparam("seq")), changed=bindparam("seq"))
-)
-_of_runs = update(runs).where(runs.c.name == any_(bindparam("runs", type_=TEXTS)))
-_erase_runs = Template(_of_runs.values(erased="whole", labels=null(), words=null()))
-_redact_runs = Template(_of_runs.values(erased=func.coalesce(runs.c.erased, "redacted")))
-_erase_names = Template(
-    update(tables.users)
-    .where(tables.users.c.id == any_(bindparam("users", type_=TEXTS)))
-    .values(name=null(), caseless=null())
-)
-bar_texts = Template(
-    insert(tables.barred_texts)
-    .from_select(["text_key"], select(func.unnest(bindparam("keys", type_=TEXTS))))
-    .on_conflict_do_nothing()
-)
+
+# An owner is keyed hashes, which stay. Where `restricted` is null, `source` and `file` came from the content.
+_ERASE_VERSIONS = """
+    UPDATE versions SET erased = true, readers = '{}', own_readers = '{}', facets = '{}',
+        source = CASE WHEN restricted IS NOT NULL THEN source END, valid_to = coalesce(valid_to, %s),
+        file = CASE WHEN restricted IS NOT NULL THEN file END, changed = %s WHERE version = ANY (%s::int[])"""
+_ERASE_RUNS = "UPDATE runs SET erased = 'whole', labels = NULL, words = NULL WHERE name = ANY (%s::text[])"
+_REDACT_RUNS = "UPDATE runs SET erased = coalesce(erased, 'redacted') WHERE name = ANY (%s::text[])"
+_ERASE_NAMES = "UPDATE users SET name = NULL, caseless = NULL WHERE id = ANY (%s::text[])"
+BAR_TEXTS = "INSERT INTO barred_texts SELECT unnest(%s::text[]) ON CONFLICT DO NOTHING"
 
 
-def _erasure(event: Event) -> Iterator[Change]:
+def _erasure(event: Event) -> Iterator[Statement]:
     erasure = event.erasure_applied
     erased, whole, redacted = list(erasure.versions), list(erasure.erased_runs), list(erasure.redacted_runs)
     yield _add_erasure(
@@ -187,8 +153,8 @@ def _erasure(event: Event) -> Iterator[Change]:
         document_keys=[] if erasure.disposal else list(erasure.document_keys),
         notes=list(erasure.notes),
     )
-    yield _erase_versions(versions=erased, seq=event.seq)
-    yield _erase_runs(runs=whole)
-    yield _redact_runs(runs=redacted)
-    yield _erase_names(users=[place_of(note)[0] for note in erasure.notes])
-    yield bar_texts(keys=[text.text_key for text in erasure.barred])
+    yield _ERASE_VERSIONS, (event.seq, event.seq, erased)
+    yield _ERASE_RUNS, (whole,)
+    yield _REDACT_RUNS, (redacted,)
+    yield _ERASE_NAMES, ([place_of(note)[0] for note in erasure.notes],)
+    yield BAR_TEXTS, ([text.text_key for text in erasure.barred],)

@@ -40,11 +40,9 @@ def _differences(settings: Settings, corpora: Sequence[Corpus]) -> Iterator[tupl
             f"It is {settings.reranker or 'none'}, and not {published.RERANKER}.",
             "Set LEAFSCAR_RERANKER and its URL.",
         )
-    sizes = {"a new corpus": settings.chunk_tokens} | {
-        each.name: each.chunk_tokens or published.CHUNK_TOKENS for each in corpora
-    }
+    sizes = {"a new corpus": settings.chunk_tokens} | {each.name: each.chunk_tokens for each in corpora}
     if others := [f"{size} in {name}" for name, size in sizes.items() if size not in _NEAR]:
-        listed = ", ".join(others[:10]) + f" and {len(others) - 10} more" * (len(others) > 10)
+        listed = ", ".join(others[:10]) + (f" and {len(others) - 10} more" if len(others) > 10 else "")
         remedy = (
             f"Set LEAFSCAR_CHUNK_TOKENS, and run `corpus reindex --chunk-tokens {published.CHUNK_TOKENS}`."
         )

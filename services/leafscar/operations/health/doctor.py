@@ -11,11 +11,11 @@ import psycopg
 from opensearchpy import exceptions as opensearch_errors
 
 from leafscar.corpus import catalog
-from leafscar.corpus.index.opensearch import CHECK_CREDENTIALS, INSIGHTS, Lexical, Refused
+from leafscar.corpus.index.opensearch import CHECK_CREDENTIALS, INSIGHTS, Indexes, Refused
 from leafscar.errors import InvalidArgument, LeafscarError, Unavailable
-from leafscar.ledger.keys import Keyring
-from leafscar.ledger.postgres.database import Database, rows, value
-from leafscar.operations import checkpoints, parts
+from leafscar.ledger import Keyring
+from leafscar.ledger.postgres import Database, rows, value
+from leafscar.operations import checkpoints, clients
 from leafscar.operations.health.differences import differences
 from leafscar.operations.health.model_checks import Ailing, model_checks
 from leafscar.operations.health.state import Health, failed
@@ -72,11 +72,11 @@ async def _corpora(settings: Settings) -> list[catalog.Corpus]:
 async def _health(settings: Settings, embedder: str) -> list[Check]:
     try:
         published = await asyncio.to_thread(checkpoints.published, settings, Keyring(settings.key_file, 0))
-        client = parts.opensearch(settings)
+        client = clients.opensearch(settings)
     except InvalidArgument:  # The check of the bucket, or of OpenSearch, has said so.
         return []
     try:
-        health = Health(_database(settings), published, Lexical(client), embedder, counts_chunks=True)
+        health = Health(_database(settings), published, Indexes(client), embedder, counts_chunks=True)
         return list((await health.report()).checks)
     finally:
         await client.close()
@@ -124,7 +124,7 @@ async def _postgres(settings: Settings) -> str:
         raise Ailing("It is a standby, which takes no writes.", "Point LEAFSCAR_DATABASE_URL at the primary.")
     if fsync != "on":
         raise _Unsafe("fsync is off, so a power cut can lose acknowledged events.", "Set fsync = on.")
-    return f"PostgreSQL {version}" + ", behind a pooler" * connection.shares_sessions
+    return f"PostgreSQL {version}" + (", behind a pooler" if connection.shares_sessions else "")
 
 
 async def _pgvector(settings: Settings) -> str:
@@ -169,12 +169,12 @@ async def _erasure(settings: Settings) -> str:
 
 
 async def _wording(settings: Settings) -> str:
-    parts.wording_of(settings)
+    clients.wording_of(settings)
     return str(settings.wording_file)
 
 
 async def _opensearch(settings: Settings) -> str:
-    client = parts.opensearch(settings)
+    client = clients.opensearch(settings)
     try:
         version, health = (
             (await client.info())["version"]["number"],
@@ -197,9 +197,9 @@ async def _opensearch(settings: Settings) -> str:
 
 
 async def _query_insights(settings: Settings) -> str:
-    client = parts.opensearch(settings)
+    client = clients.opensearch(settings)
     try:
-        switched_on = await Lexical(client).query_insights()
+        switched_on = await Indexes(client).query_insights()
     except Refused:
         raise Ailing(
             "OpenSearch does not show whether it keeps queries.",
@@ -227,7 +227,7 @@ class _Embedding:
     """The embedder's, once it has loaded."""
 
     async def probe(self) -> str:
-        embedder = await asyncio.to_thread(parts.embedder, self.settings)
+        embedder = await asyncio.to_thread(clients.embedder, self.settings)
         self.name = embedder.name
         try:
             query, passages = await embedder.embed_query(_QUESTION), await embedder.embed_passages(_PASSAGES)
@@ -240,7 +240,7 @@ class _Embedding:
 
 
 async def _reranker(settings: Settings) -> str:
-    if (reranker := await asyncio.to_thread(parts.reranker, settings)) is None:
+    if (reranker := await asyncio.to_thread(clients.reranker, settings)) is None:
         return "None is set. LEAFSCAR_RERANKER adds one."
     try:
         _check_order(await reranker.score(_QUESTION, _PASSAGES), "LEAFSCAR_RERANKER, and how it is served")

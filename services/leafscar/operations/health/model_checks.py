@@ -12,7 +12,7 @@ from leafscar.harness.results import settle
 from leafscar.harness.state import Run
 from leafscar.harness.tools import Candidate, Found
 from leafscar.harness.usage import explain_cut, was_cut
-from leafscar.operations import parts
+from leafscar.operations import clients
 from leafscar.operations.settings import Settings, reveal
 from leafscar.record.format import short_id
 from leafscar.search.models.refusals import Refused
@@ -50,7 +50,7 @@ async def model_checks(settings: Settings) -> AsyncIterator[list[dict[str, Calla
         chains: list[dict[str, Callable[[], Awaitable[str]]]] = (
             [] if settings.model_url else [{"context-1": absent}]
         )
-        for name, endpoint in parts.endpoints(settings).items():
+        for name, endpoint in clients.endpoints(settings).items():
             stack.push_async_callback(endpoint.close)
             model = _Model(settings, endpoint, chat=name == "chat")
             chains.append(
@@ -86,7 +86,7 @@ class _Model:
 
     async def turn(self) -> str:
         """The second turn shows whether the server takes its own call back, and all of a longer prompt."""
-        policy = parts.policy(self.settings, "chat" if self.chat else "context-1", self.endpoint)
+        policy = clients.policy(self.settings, "chat" if self.chat else "context-1", self.endpoint)
         for seed in range(_SEEDS):
             started = self._started(policy, seed)
             run, renderer = (
@@ -109,7 +109,7 @@ class _Model:
 
     async def _listed(self) -> Mapping[str, Mapping[str, object]] | None:
         """A gateway may have no list, and those of hosted providers leave aliases out. The turns will tell."""
-        with suppress(*[Refused] * self.chat):
+        with suppress(*([Refused] if self.chat else [])):
             return None if self.endpoint.provider in HOSTED else await self.endpoint.models()
         return None
 
@@ -124,7 +124,7 @@ class _Model:
         except Refused as refused:  # The prompt is ours, so the server's words are safe to show.
             key = reveal(self.settings.chat_api_key if self.chat else self.settings.model_api_key)
             said = refused.detail.replace(key, "[key]") if key else refused.detail
-            fields = " LEAFSCAR_CHAT_FIELDS changes a request's fields." * self.chat
+            fields = " LEAFSCAR_CHAT_FIELDS changes a request's fields." if self.chat else ""
             raise Ailing(
                 f"The server refused turn {prompt.turn}: {said[:400]}", f"Mend what it names.{fields}"
             ) from None
@@ -137,7 +137,7 @@ class _Model:
 
     def _check_window(self, window: int) -> None:
         if window < (needed := self.settings.budget_window):
-            longer = " (OLLAMA_CONTEXT_LENGTH)" * (self.endpoint.provider == "ollama")
+            longer = " (OLLAMA_CONTEXT_LENGTH)" if self.endpoint.provider == "ollama" else ""
             raise Ailing(
                 f"The server takes {window:,} tokens, and a run may use {needed:,}.",
                 f"Serve it with a longer window{longer}, or lower LEAFSCAR_BUDGET_WINDOW, _REJECT and _SOFT.",
@@ -154,7 +154,7 @@ class _Model:
                 soft=settings.budget_soft, reject=settings.budget_reject, window=settings.budget_window
             ),
             sampling=Sampling(temperature=settings.temperature, top_p=settings.top_p, seed=seed),
-            content=facts.RunStarted.Content(query=_QUERY, wording=parts.wording_of(settings)),
+            content=facts.RunStarted.Content(query=_QUERY, wording=clients.wording_of(settings)),
         )
         if isinstance(policy, ChatPolicy):
             policy.describe(started)

@@ -8,10 +8,8 @@ import structlog
 
 from leafscar.doors.grpc.listener import Listener
 from leafscar.errors import Unavailable
-from leafscar.ledger import verifications
-from leafscar.ledger.checkpoints.checkpointer import Checkpointer
-from leafscar.ledger.checkpoints.stamper import Stamper
-from leafscar.ledger.checkpoints.stores import Unpublished
+from leafscar.ledger import Ledger, log, verifications
+from leafscar.ledger.checkpoints import Checkpointer, Stamper, Unpublished
 from leafscar.operations.health.state import LEDGER, PARTS, VERIFICATION, Health, failed
 from leafscar.operations.telemetry import Snapshot, Telemetry
 from leafscar.record.format import NotYet
@@ -22,9 +20,6 @@ from leafscar.v1.maintenance_pb2 import Check, GetHealthResponse
 _BACKLOGS = """
     SELECT (SELECT count(*) FROM leases WHERE token IS NULL AND expires <= now()),
            (SELECT count(*) FROM leases WHERE token IS NOT NULL),
-           (SELECT count(*) FROM outbox),
-           (SELECT coalesce(extract(epoch FROM now() - min(queued)), 0)::float8 FROM outbox),
-           (SELECT coalesce(max(position) + 1, 0) FROM log),
            (SELECT coalesce(max(c.version - coalesce(i.version, 0)), 0)
             FROM corpora c LEFT JOIN search_indexes i ON i.corpus = c.id)"""
 _TOTALS = """
@@ -33,17 +28,18 @@ _TOTALS = """
     FROM verdicts JOIN runs ON runs.name = run GROUP BY policy, relevant"""
 _LATE_SECONDS = 300
 
-log = structlog.get_logger()
+logger = structlog.get_logger()
 
 
 @dataclass
-class Watch:
+class Monitor:
+    ledger: Ledger
     health: Health
     checkpointer: Checkpointer
     workers: Workers
     telemetry: Telemetry
     stamper: Stamper
-    patrolled: float
+    verify_seconds: float
     """The seconds between passes of the background verification. 0 if there is none."""
     _verified: Event = field(default_factory=Event)
     _since: float = field(default_factory=time.time)
@@ -65,12 +61,12 @@ class Watch:
         for check in checks:
             check.remedy = check.remedy or "Run `leafscar audit verify`."
         if (
-            self.patrolled
-            and min(self._unverified_seconds, time.time() - self._since) > self.patrolled + _LATE_SECONDS
+            self.verify_seconds
+            and min(self._unverified_seconds, time.time() - self._since) > self.verify_seconds + _LATE_SECONDS
         ):
             late = f"No pass has ended for {self._unverified_seconds:,.0f} s."
             checks.append(
-                Check(name=VERIFICATION, detail=late, remedy="Look for `patrol` in the replicas' logs.")
+                Check(name=VERIFICATION, detail=late, remedy="Look for `verify` in the replicas' logs.")
             )
         return checks
 
@@ -87,17 +83,18 @@ class Watch:
         for part in PARTS:
             await listener.set_health(part, part not in failing)
         for part in failing - self._failing:
-            log.warning("a health check fails; `leafscar doctor` has the remedy", check=part)
+            logger.warning("a health check fails; `leafscar doctor` has the remedy", check=part)
         self._failing = frozenset(failing)
 
     async def observe(self, listener: Listener) -> None:
-        database = self.health.database
+        database = self.ledger.database
         try:
-            [(queued, running, unsealed, waited, sealed, index_lag)] = await database.rows(_BACKLOGS)
+            [(queued, running, index_lag)] = await database.rows(_BACKLOGS)
             totals = {(policy, name): value for policy, name, value in await database.rows(_TOTALS)}
-            with suppress(NotYet):
-                async with database.connection() as connection:
-                    self._verified = await verifications.last(self.health.published.keys, connection)
+            async with database.connection() as connection:
+                sealed, backlog = await log.size(connection), await log.backlog(connection)
+                with suppress(NotYet):
+                    self._verified = await verifications.last(self.ledger.keys, connection)
         except Unavailable:
             await listener.set_ready(False)
             raise
@@ -107,8 +104,8 @@ class Watch:
             queued=queued,
             running=running,
             active_here=self.workers.busy,
-            unsealed=unsealed,
-            unsealed_seconds=waited,
+            unsealed=backlog.events,
+            unsealed_seconds=backlog.seconds,
             uncheckpointed=max(sealed - self.checkpointer.signed_size, 0),
             index_lag=index_lag,
             halted=bool(self.checkpointer.halted),
@@ -117,9 +114,11 @@ class Watch:
             unstamped=bool(self.stamper.stuck),
             verifications=self._verified.seq,
             verification_failed=bool(self._verified.ledger_verified.failed_seq),
-            verification_late_seconds=max(self._unverified_seconds - self.patrolled, 0)
-            if self.patrolled
+            verification_late_seconds=max(self._unverified_seconds - self.verify_seconds, 0)
+            if self.verify_seconds
             else 0,
-            unverified=max(sealed - self._verified.ledger_verified.checked_to, 0) if self.patrolled else 0,
+            unverified=max(sealed - self._verified.ledger_verified.checked_to, 0)
+            if self.verify_seconds
+            else 0,
         )
         self.telemetry.observe(snapshot)

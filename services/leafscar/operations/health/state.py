@@ -8,15 +8,13 @@ from dataclasses import dataclass
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.index.indexer import index_name
-from leafscar.corpus.index.opensearch import Lexical
+from leafscar.corpus.index.opensearch import Indexes
 from leafscar.errors import LeafscarError, LedgerBroken
-from leafscar.ledger import verifications
+from leafscar.ledger import log, stored, verifications
+from leafscar.ledger.checkpoints import Published, Unpublished
 from leafscar.ledger.checkpoints.checkpointer import trusted_edge
-from leafscar.ledger.checkpoints.published import Published
-from leafscar.ledger.checkpoints.stores import Unpublished
 from leafscar.ledger.keys import KeyAwaited
-from leafscar.ledger.postgres.database import Connection, Database, rows
-from leafscar.ledger.store import stored
+from leafscar.ledger.postgres import Connection, Database, rows
 from leafscar.record.format import NotYet
 from leafscar.v1.maintenance_pb2 import Check, GetHealthResponse
 
@@ -25,8 +23,6 @@ LEDGER, LOG, CORPORA, VERIFICATION = PARTS = "ledger", "log", "corpora", "verifi
 
 _SEALING_SECONDS = 10  # Sealing usually takes a quarter of a second.
 _INDEXING_SECONDS = 5
-_UNSEALED = """SELECT stream, seq, count(*) OVER (), extract(epoch FROM now() - queued)::float8
-               FROM outbox ORDER BY id LIMIT 1"""
 _INDEXES = """SELECT c.id, generation, coalesce(i.version, 0), trouble,
                      to_regclass(format('vectors.%%I', coalesce(c.vectors, substr(c.id, length('corpora/') + 1))))
                      IS NOT NULL
@@ -38,7 +34,7 @@ _CHUNKS = """SELECT c.id, c.version, generation, sum(v.chunks) FROM corpora c
 
 
 @dataclass(frozen=True)
-class _Indexes:
+class _IndexState:
     generation: str | None
     version: int
     trouble: str | None
@@ -49,7 +45,7 @@ class _Indexes:
 class Health:
     database: Database
     published: Published
-    lexical: Lexical
+    opensearch: Indexes
     embedder: str
     """The name of the one in use. Empty if that is not known."""
     counts_chunks: bool = False
@@ -95,18 +91,16 @@ class Health:
         return Check(name=VERIFICATION, ok=True, detail=found if last.seq else "None has run yet.")
 
     async def _log(self, connection: Connection, report: GetHealthResponse) -> Check:
-        for stream, seq, waiting, seconds in await rows(connection, _UNSEALED):
-            report.unsealed_events, report.unsealed_seconds = waiting, seconds
-            if seconds > _SEALING_SECONDS:
-                lag = (
-                    f"The log and the audit tables lack {waiting:,} events, the oldest for {seconds:,.0f} s."
-                )
-                return Check(name=LOG, detail=lag, remedy=await self._why_unsealed(connection, stream, seq))
+        waiting, seconds, stream, seq = await log.backlog(connection)
+        report.unsealed_events, report.unsealed_seconds = waiting, seconds
+        if seconds > _SEALING_SECONDS:
+            lag = f"The log and the audit tables lack {waiting:,} events, the oldest for {seconds:,.0f} s."
+            return Check(name=LOG, detail=lag, remedy=await self._why_unsealed(connection, stream, seq))
         return Check(name=LOG, ok=True, detail="It and the audit tables are up to date.")
 
     async def _why_unsealed(self, connection: Connection, stream: str, seq: int) -> str:
         try:
-            for row in await stored(connection, stream, after=seq - 1, limit=1):
+            for row in await stored.of_stream(connection, stream, after=seq - 1, limit=1):
                 row.open(self.published.keys)
         except NotYet as unreadable:
             return str(unreadable)
@@ -121,7 +115,7 @@ class Health:
             (max(each.version - indexes[each.id].version, 0) for each in corpora), default=0
         )
         try:
-            obstacles = await self.lexical.obstacles()
+            obstacles = await self.opensearch.obstacles()
             if self.counts_chunks:
                 obstacles = await self._short_indexes(connection, corpora) | obstacles
         except LeafscarError as error:
@@ -135,7 +129,7 @@ class Health:
         """By name, each index that has fewer chunks than were written to it."""
         by_id = {corpus.id: corpus for corpus in corpora}
         before = [row for row in await rows(connection, _CHUNKS) if row[0] in by_id]
-        counts, short = await self.lexical.counts(), {}
+        counts, short = await self.opensearch.counts(), {}
         for row in before:
             corpus, _, generation, chunks = row
             index = index_name(by_id[corpus], generation)
@@ -144,7 +138,7 @@ class Health:
         # An erasure or a rebuild may have come between the two counts.
         return dict(short[row] for row in await rows(connection, _CHUNKS) if row in short) if short else {}
 
-    def _trouble(self, corpus: Corpus, indexes: _Indexes, obstacles: Mapping[str, str]) -> str:
+    def _trouble(self, corpus: Corpus, indexes: _IndexState, obstacles: Mapping[str, str]) -> str:
         """The cause, and then the remedy. A deleted corpus matters only until its index has gone."""
         if obstacle := obstacles.get(index_name(corpus, indexes.generation or "")):
             return obstacle
@@ -164,14 +158,14 @@ class Health:
 def failed(name: str, error: LeafscarError | str, about: str = "") -> Check:
     """Our messages give the cause, and then the remedy."""
     cause, stop, remedy = str(error).partition(". ")
-    return Check(name=name, detail=f"{about}: " * bool(about) + cause + stop.strip(), remedy=remedy)
+    return Check(name=name, detail=(f"{about}: " if about else "") + cause + stop.strip(), remedy=remedy)
 
 
-async def _indexes_after_a_while(connection: Connection, corpora: list[Corpus]) -> dict[str, _Indexes]:
+async def _indexes_after_a_while(connection: Connection, corpora: list[Corpus]) -> dict[str, _IndexState]:
     """An index is a moment behind after each change. It lags if it has not caught up in a few seconds."""
     give_up = time.monotonic() + _INDEXING_SECONDS
     while True:
-        found = {corpus: _Indexes(*state) for corpus, *state in await rows(connection, _INDEXES)}
+        found = {corpus: _IndexState(*state) for corpus, *state in await rows(connection, _INDEXES)}
         at_work = (
             each for each in corpora if found[each.id].version < each.version and not found[each.id].trouble
         )

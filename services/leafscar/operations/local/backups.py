@@ -11,8 +11,8 @@ from pathlib import Path
 
 from leafscar.errors import FailedPrecondition, InvalidArgument
 from leafscar.home import Home
+from leafscar.ledger import Keyring
 from leafscar.ledger.checkpoints.stores import Folder, lacking
-from leafscar.ledger.keys import Keyring
 from leafscar.operations.local import account
 from leafscar.operations.local.postgres import Postgres
 

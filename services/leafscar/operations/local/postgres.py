@@ -155,12 +155,7 @@ class Postgres(Daemon):
             account.close(data.parent)
         command = [str(self.binary("initdb")), *_INITDB, str(draft)]
         done = subprocess.run(
-            command,
-            env=_ENVIRONMENT,
-            cwd=data.parent,
-            capture_output=True,
-            text=True,
-            **identity,
+            command, env=_ENVIRONMENT, cwd=data.parent, capture_output=True, text=True, **identity
         )
         if done.returncode:
             raise Unavailable(f"Could not create a PostgreSQL cluster in {data}:\n{done.stderr.strip()}")

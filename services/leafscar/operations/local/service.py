@@ -36,7 +36,7 @@ class Service(Daemon):
     def http_url(self) -> str | None:
         settings = self.started_with
         address = settings.get(
-            _HTTP_LISTEN, f"{LOOPBACK}:{self._port('http-port')}" * bool(self._port("http-port"))
+            _HTTP_LISTEN, f"{LOOPBACK}:{self._port('http-port')}" if self._port("http-port") else ""
         )
         return (settings.get("LEAFSCAR_HTTP_URL", "").rstrip("/") or f"http://{address}") if address else None
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from leafscar.errors import FailedPrecondition, LeafscarError, Unavailable
 from leafscar.home import Home, Replaced, Status
-from leafscar.ledger.keys import Keyring
+from leafscar.ledger import Keyring
 from leafscar.operations.local import account, packages
 from leafscar.operations.local.backups import Backup
 from leafscar.operations.local.opensearch import OpenSearch

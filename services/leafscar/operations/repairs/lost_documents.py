@@ -7,12 +7,10 @@ from typing import NamedTuple, Self
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.governance.retention import holds
-from leafscar.ledger.checkpoints import restrictions
-from leafscar.ledger.checkpoints.published import Published
+from leafscar.ledger import Author, Ledger
+from leafscar.ledger.checkpoints import Published, restrictions
 from leafscar.ledger.checkpoints.restrictions import Restriction
-from leafscar.ledger.postgres.database import rows
-from leafscar.ledger.store import Ledger
-from leafscar.ledger.writer import Author
+from leafscar.ledger.postgres import rows
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.maintenance_pb2 import LostChange
 from leafscar.v1.service_facts_pb2 import DocumentDeleted, DocumentOutdated, DocumentRestricted

@@ -5,18 +5,14 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-import orjson
-
 from leafscar.corpus import erased_texts
 from leafscar.corpus.catalog import Corpus
 from leafscar.governance.retention.erasure import Eraser
 from leafscar.governance.retention.plan import Extent, Order, Subject, Thing
-from leafscar.governance.retention.reach import first_records
-from leafscar.ledger.postgres.database import Connection, int_array, rows
-from leafscar.ledger.store import Ledger
-from leafscar.ledger.writer import Author
+from leafscar.governance.retention.reach import first_events
+from leafscar.ledger import Author, Ledger
+from leafscar.ledger.postgres import Connection, int_array, rows
 from leafscar.operations.repairs.lost_documents import NOBODY, deletion, restriction
-from leafscar.proof.merkle import leaf_hash
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.maintenance_pb2 import LostChange
 from leafscar.v1.service_facts_pb2 import ErasureApplied
@@ -79,12 +75,14 @@ class LostErasure:
         """Those of the things that it names which are the very ones that it took."""
         first = self.event.erasure_applied
         named: list[Thing] = [*first.versions, *first.erased_runs, *first.redacted_runs, *first.notes]
-        records = await first_records(connection, self.corpus, named)
+        firsts = await first_events(connection, self.corpus, named)
         if hashes := set(first.taken):
-            return {thing for thing, record in records.items() if leaf_hash(record) in hashes}
+            return {thing for thing, event in firsts.items() if event.hash in hashes}
         time = self.event.time.ToDatetime(UTC)
         older = {
-            each for each in records if datetime.fromisoformat(orjson.loads(records[each])["time"]) <= time
+            thing
+            for thing, event in firsts.items()
+            if event.without_content().envelope().time.ToDatetime(UTC) <= time
         }
         return older - await self._strangers(connection, [each for each in older if isinstance(each, int)])
 
@@ -124,7 +122,4 @@ class LostErasure:
 
     async def _append(self, events: Iterable[Event]) -> None:
         async with self.ledger.database.transaction(self.corpus.id) as connection:
-            writer = await self.ledger.writer(connection, self.corpus.id, self.author)
-            for event in events:
-                writer.add(event)
-            await writer.flush(connection)
+            await self.ledger.write(connection, self.corpus.id, self.author, *events)

@@ -11,14 +11,10 @@ from datetime import UTC
 from leafscar.corpus import catalog
 from leafscar.governance.access import grants
 from leafscar.harness.names import word
-from leafscar.ledger.checkpoints import rules
-from leafscar.ledger.checkpoints.published import Published
-from leafscar.ledger.checkpoints.stores import in_store_thread
-from leafscar.ledger.postgres.database import Connection, rows, value
+from leafscar.ledger import Author, Ledger, stored
+from leafscar.ledger.checkpoints import Published, in_store_thread, rules
+from leafscar.ledger.postgres import Connection, rows, value
 from leafscar.ledger.projections.current import vouches_for_any
-from leafscar.ledger.store import Ledger
-from leafscar.ledger.writer import Author
-from leafscar.proof.merkle import leaf_hash
 from leafscar.record.format import fact_of
 from leafscar.v1.common_pb2 import Role
 from leafscar.v1.events_pb2 import Event
@@ -40,13 +36,14 @@ class LostRules:
 
     @classmethod
     async def find(cls, ledger: Ledger, published: Published, author: Author, epoch: int) -> "LostRules":
-        lost: dict[bytes, Event] = {}
-        query = "SELECT record FROM events WHERE (stream, seq) = (%s, %s)"
         found = await in_store_thread(list[Event], rules.since(published, epoch))
         async with ledger.database.connection() as connection:
-            for event in found:
-                if leaf_hash(await value(connection, query, (event.stream, event.seq)) or b"") != event.hash:
-                    lost.setdefault(event.hash, event)
+            in_backup = await stored.at(connection, {(event.stream, event.seq) for event in found})
+        kept = {event.hash for event in in_backup.values()}
+        lost: dict[bytes, Event] = {}
+        for event in found:
+            if event.hash not in kept:
+                lost.setdefault(event.hash, event)
         return cls(ledger, author, list(lost.values()))
 
     @property

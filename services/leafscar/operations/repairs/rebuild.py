@@ -1,10 +1,10 @@
 """Makes every read table and index again from the ledger."""
 
-import asyncio
 from dataclasses import dataclass
 
 from psycopg import sql
 from psycopg.errors import LockNotAvailable
+from tenacity import retry, retry_if_exception_type, wait_fixed
 
 from leafscar.corpus import catalog, embedding, storage
 from leafscar.corpus.catalog import Corpus
@@ -12,19 +12,16 @@ from leafscar.corpus.embedding import Embedders
 from leafscar.corpus.index.indexer import Indexer
 from leafscar.corpus.text.folding import fold
 from leafscar.errors import LeafscarError
-from leafscar.ledger import releases, scan, tree
-from leafscar.ledger.postgres.database import Connection, execute_all, lock, rows
+from leafscar.harness.view import passage_text
+from leafscar.ledger import Ledger, passages, releases, scan, tree
+from leafscar.ledger.postgres import Connection, execute_all, lock, rows
 from leafscar.ledger.projections import audit, current
-from leafscar.ledger.store import Ledger
-from leafscar.proof.merkle import Frontier, leaf_hash
-from leafscar.record.format import Broken, Newer, Salted
+from leafscar.record.format import Newer
 from leafscar.v1.maintenance_pb2 import RebuildResponse
 
-_TABLES = list(map(sql.Identifier, ("chunks", *current.TABLES, *audit.TABLES, "tree")))
+_TABLES = list(map(sql.Identifier, ("chunks", *current.TABLES, *audit.TABLES)))
 _REQUEUE = """INSERT INTO leases SELECT name, actor, NULL, now(), created FROM runs WHERE state = 'running'
               ON CONFLICT DO NOTHING"""
-_PASSAGES = """SELECT version, chunk, salt, body FROM passages JOIN versions USING (version)
-               WHERE (version, chunk) > (%s, %s) AND chunk >= first_chunk ORDER BY version, chunk LIMIT 500"""
 
 
 @dataclass(frozen=True)
@@ -57,12 +54,14 @@ class Rebuilder:
             if any(map(releases.is_newer, await releases.started(self.ledger, connection))):
                 raise Newer("A part of this ledger")
             await lock(connection, "sealer")
+            await connection.execute("SET LOCAL lock_timeout = '500ms'")
             await _lock_tables(connection)
+            await connection.execute("SET LOCAL lock_timeout = DEFAULT")
             await execute_all(
                 connection, [(sql.SQL("DELETE FROM {}").format(table), ()) for table in _TABLES]
             )
-            await _grow_tree(connection)
-            replayed = await scan.replay(connection, lambda row: row.open(self.ledger.keys))
+            await tree.rebuild(connection)
+            replayed = await scan.replay(connection, self.ledger.keys)
             await connection.execute(_REQUEUE)
             await _fold_passages(connection)
         return replayed
@@ -79,38 +78,18 @@ class Rebuilder:
         return sum([count async for count in embedding.fill(self.ledger, corpus, embedder)])
 
 
+@retry(retry=retry_if_exception_type(LockNotAvailable), wait=wait_fixed(0.2))
 async def _lock_tables(connection: Connection) -> None:
     """Commands take these in many orders. It gives way before Postgres would end one of them as deadlocked."""
-    await connection.execute("SET LOCAL lock_timeout = '500ms'")
-    while True:
-        try:
-            async with connection.transaction():
-                await connection.execute(
-                    sql.SQL("LOCK {} IN EXCLUSIVE MODE").format(sql.SQL(", ").join(_TABLES))
-                )
-            break
-        except LockNotAvailable:
-            await asyncio.sleep(0.2)
-    await connection.execute("SET LOCAL lock_timeout = DEFAULT")
-
-
-async def _grow_tree(connection: Connection) -> None:
-    edge = Frontier()
-    for sealed in (True, False):
-        async for page in scan.in_order(connection, sealed=sealed, with_content=False):
-            leaves = []
-            for placed in page:
-                if placed.row is None:
-                    raise Broken(placed.stream, placed.seq, "the event was deleted")
-                leaves += [leaf_hash(placed.row.record)] * sealed
-            await connection.execute(*tree.grow(edge, leaves))
+    async with connection.transaction():
+        await connection.execute(sql.SQL("LOCK {} IN EXCLUSIVE MODE").format(sql.SQL(", ").join(_TABLES)))
 
 
 async def _fold_passages(connection: Connection) -> None:
-    last = (0, 0)
-    while page := await rows(connection, _PASSAGES, last):
-        folded = [
-            (version, chunk, fold(storage.text_of(Salted(salt, body)))) for version, chunk, salt, body in page
-        ]
-        await storage.write_folded(connection, folded)
-        last = page[-1][:2]
+    query = "SELECT version, first_chunk, %s FROM versions WHERE version > %s ORDER BY version LIMIT 1000"
+    last = 0
+    while versions := await rows(connection, query, (passages.ALL_CHUNKS.stop, last)):
+        async for page in passages.in_ranges(connection, versions):
+            folded = [(each.version, each.chunk, fold(passage_text(each.peek()))) for _, each in page]
+            await storage.write_folded(connection, folded)
+        last = versions[-1][0]

@@ -6,18 +6,15 @@ from dataclasses import dataclass, replace
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from leafscar.corpus import catalog
-from leafscar.corpus.index.opensearch import Lexical
+from leafscar.corpus.index.opensearch import Indexes
 from leafscar.errors import FailedPrecondition
 from leafscar.governance.retention.erasure import Eraser
 from leafscar.governance.retention.holds import reason_of
-from leafscar.ledger import releases, tree
-from leafscar.ledger.checkpoints import restrictions
-from leafscar.ledger.checkpoints.checkpointer import LOG_STREAM, Checkpointer, agrees, current_epoch
+from leafscar.ledger import Author, Ledger, log, releases, stored
+from leafscar.ledger.checkpoints import Checkpointer, Published, in_store_thread, restrictions
+from leafscar.ledger.checkpoints.checkpointer import LOG_STREAM, agrees, current_epoch
 from leafscar.ledger.checkpoints.published import size_of
-from leafscar.ledger.checkpoints.stores import in_store_thread
-from leafscar.ledger.postgres.database import Connection, rows
-from leafscar.ledger.store import Ledger
-from leafscar.ledger.writer import Author
+from leafscar.ledger.postgres import Connection
 from leafscar.operations.repairs.lost_documents import LostDocuments
 from leafscar.operations.repairs.lost_erasures import LostErasure
 from leafscar.operations.repairs.lost_rules import LostRules
@@ -43,9 +40,10 @@ _NEVER_MET = (
 class Recovery:
     ledger: Ledger
     checkpointer: Checkpointer
+    published: Published
     eraser: Eraser
     rebuilder: Rebuilder
-    lexical: Lexical
+    indexes: Indexes
 
     async def recover(self, author: Author, reason: str) -> RecoverResponse:
         """The service stays halted until the last step, so a recovery that is interrupted can be run again."""
@@ -54,7 +52,7 @@ class Recovery:
             if earlier := await self.ledger.repeated(connection, author):
                 return RecoverResponse(recovery=earlier.log_recovered)
             recovered, epoch = await self._loss(connection), await current_epoch(connection)
-        published, ours = self.checkpointer.published, replace(author, request=None)
+        published, ours = self.published, replace(author, request=None)
         lost = await LostRules.find(self.ledger, published, ours, epoch)
         recovered.lost_from = _shared_size(recovered, lost.recoveries)
         recovered.content.CopyFrom(content)
@@ -84,7 +82,7 @@ class Recovery:
         done.changes.extend(_never_met(recovered, lost.recoveries, erasures))
         if not await in_store_thread(restrictions.has_begun, published):
             done.changes.append(LostChange(description=_UNPUBLISHED))
-        await self.ledger.record(LOG_STREAM, author, Event(log_recovered=recovered))
+        await self.ledger.append(LOG_STREAM, author, Event(log_recovered=recovered))
         await self.checkpointer.checkpoint()
         await releases.announce(self.ledger)  # A halted replica has not, and the backup may lack it.
         done.recovery.CopyFrom(recovered)
@@ -93,18 +91,16 @@ class Recovery:
     async def _drop_indexes(self, lost_corpora: Iterable[str]) -> None:
         """No erasure could ever reach their text."""
         for corpus_id in lost_corpora:
-            await self.lexical.drop(f"leafscar-{corpus_id.removeprefix('corpora/')}-")
+            await self.indexes.drop(f"leafscar-{corpus_id.removeprefix('corpora/')}-")
 
     async def _time_before(self, position: int) -> Timestamp | None:
         async with self.ledger.database.connection() as connection:
-            query = "SELECT stream, seq FROM log WHERE position = %s"
-            for stream, seq in await rows(connection, query, (position - 1,)):
-                for event in await self.ledger.events(connection, stream, after=seq - 1, limit=1):
-                    return event.time
-        return None
+            place = await log.place_at(connection, position - 1)
+            events = await stored.at(connection, [place] if place else [])
+        return next((each.open(self.ledger.keys).time for each in events.values()), None)
 
     async def _loss(self, connection: Connection) -> LogRecovered:
-        last = await in_store_thread(self.checkpointer.published.latest)
+        last = await in_store_thread(self.published.latest)
         epoch = await current_epoch(connection)
         if last is None or last.epoch < epoch or (last.epoch == epoch and await agrees(connection, last)):
             raise FailedPrecondition(
@@ -120,7 +116,7 @@ class Recovery:
         )
 
     async def _agreed_size(self, connection: Connection, epoch: int) -> int:
-        published, size = self.checkpointer.published, await tree.size(connection)
+        published, size = self.published, await log.size(connection)
         candidates = (
             published.signed(file) for file in published.notes_backwards(epoch) if size_of(file) <= size
         )

@@ -19,7 +19,7 @@ from leafscar.operations.telemetry.spans import RunSpan, Stage, StageName
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.run_facts_pb2 import RunStarted
 
-log = structlog.get_logger()
+logger = structlog.get_logger()
 
 
 class Telemetry:
@@ -101,9 +101,9 @@ class Telemetry:
             seconds = (run.end.time.ToMicroseconds() - run.start.time.ToMicroseconds()) / 1e6
             self._metrics.run_duration.record(max(seconds, 0), {"policy": run.started.policy})
             state = str(run.end.WhichOneof("fact")).removeprefix("run_")
-            log.info("a run ended", run=run.name, state=state, policy=run.started.policy, seconds=seconds)
+            logger.info("a run ended", run=run.name, state=state, policy=run.started.policy, seconds=seconds)
             if suspects := [suspect.chunk for suspect in run.end.run_completed.suspects]:
-                log.info("suspect prunes", run=run.name, policy=run.started.policy, chunks=suspects)
+                logger.info("suspect prunes", run=run.name, policy=run.started.policy, chunks=suspects)
 
     def repeated_call(self) -> None:
         self._metrics.repeated_calls.add(1)

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from leafscar.corpus.vectors import Vectors, identity, unit
-from leafscar.search.models.onnx import OnnxModel, Tokens, usable_cores
+from leafscar.processes import cores
+from leafscar.search.models.onnx import OnnxModel, Tokens
 
 DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 # What MiniLM was trained on. Its position table is longer, but quality falls beyond this.
@@ -30,7 +31,7 @@ class OnnxEmbedder:
         self._query_frame = self._frame(query_prefix)
         self._passage_frame = self._frame(passage_prefix)
         # Queries have threads of their own, so that none waits behind the batches of an ingest.
-        self._query_threads = ThreadPoolExecutor(usable_cores(), thread_name_prefix="embed-query")
+        self._query_threads = ThreadPoolExecutor(cores(), thread_name_prefix="embed-query")
         self._dimensions = len(self._embed_query("warm up"))
         pooling = "cls" if self._pools_first else ""
         self.name = identity(model.name, pooling=pooling, query=query_prefix, passage=passage_prefix)

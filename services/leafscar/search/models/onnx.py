@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import json
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,6 +15,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as failures
 from tokenizers import Tokenizer
 
 from leafscar.errors import FailedPrecondition
+from leafscar.processes import cores
 from leafscar.search.models.files import locate
 
 # On one core, larger batches are no faster for each token, and they hold a thread for longer.
@@ -64,7 +64,7 @@ class OnnxModel:
         self.tokenizer.no_truncation()
         self.tokenizer.encode_special_tokens = True  # "[SEP]" in a passage is text.
         self._inputs = [node.name for node in self._session.get_inputs()]
-        self._threads = ThreadPoolExecutor(usable_cores(), thread_name_prefix="onnx")
+        self._threads = ThreadPoolExecutor(cores(), thread_name_prefix="onnx")
         # The files give the identity, so a model keeps it when it moves from the hub's cache to a folder.
         label = Path(self.settings("config.json").get("_name_or_path") or "onnx").name
         with files.weights.open("rb") as weights:
@@ -103,10 +103,6 @@ class OnnxModel:
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _batches(rows: Sequence[Tokens]) -> Iterator[list[int]]:

@@ -1,10 +1,11 @@
 """The seam between the run loop and whatever decides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from leafscar.errors import FailedPrecondition, InvalidArgument
 from leafscar.harness.prompts import Prompt
 from leafscar.harness.state import Run
 from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE, ModelResponded, PromptFormat
@@ -44,3 +45,26 @@ class Plan(ABC):
 
     @abstractmethod
     def turn(self, number: int, query: str, live_ids: Sequence[str]) -> ModelResponded: ...
+
+
+_SET_UP_BY = {"context-1": "LEAFSCAR_MODEL_URL", "chat": "LEAFSCAR_CHAT_URL and LEAFSCAR_CHAT_MODEL"}
+
+
+@dataclass(frozen=True)
+class Policies:
+    """Those that a replica has."""
+
+    by_name: Mapping[str, Policy | Plan]
+
+    @property
+    def default(self) -> str:
+        return "context-1" if "context-1" in self.by_name else "builtin"
+
+    def named(self, name: str) -> Policy | Plan:
+        if name in self.by_name:
+            return self.by_name[name]
+        if name in _SET_UP_BY:
+            raise FailedPrecondition(
+                f"The policy {name} is not set up. Start the service with {_SET_UP_BY[name]}."
+            )
+        raise InvalidArgument(f"There is no policy {name[:40]!r}. Use {', '.join(self.by_name)}.")

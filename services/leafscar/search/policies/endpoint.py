@@ -114,7 +114,9 @@ class PolicyServer:
                 served.root = _name(listed.get(served.id, {}).get("root"))
                 if any(entry.get("owned_by") == "library" for entry in listed.values()):
                     self.provider = "ollama"
-                version = await self._get(f"{self._http.root}{'/api' * (self.provider == 'ollama')}/version")
+                version = await self._get(
+                    f"{self._http.root}{'/api' if self.provider == 'ollama' else ''}/version"
+                )
                 served.server_version = _name(version.get("version"))
             self._served, self._served_at = served, time.monotonic()
         return self._served

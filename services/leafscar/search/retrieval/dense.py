@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 
+from cachetools import FIFOCache
 from pgvector import HalfVector
 
 from leafscar.corpus.scope import Scope
 from leafscar.corpus.vectors import Vectors
 from leafscar.ledger.passages import chunk_keys
-from leafscar.ledger.postgres.database import Database, int_array
+from leafscar.ledger.postgres import Database
 
 # The scalar subquery keeps the planner from joining first, which would give up the HNSW index.
 _APPROXIMATE = """
@@ -31,21 +32,17 @@ _IS_NARROW = """
      FROM (SELECT chunks FROM versions d WHERE {visible} LIMIT 3000) AS some_visible) v,
     (SELECT coalesce(sum(chunks), 0) AS total
      FROM (SELECT chunks FROM versions WHERE corpus = %(corpus)s LIMIT 15000) AS some_of_all) t"""
-_SCOPES_REMEMBERED = 1024
 
 
 class Dense:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._narrow: dict[int, bool] = {}  # By the scope's hash, for its filters may be large.
-
-    async def nearest(self, scope: Scope, vector: Vectors, limit: int) -> list[str]:
-        return list(await self.scored(scope, vector, limit))
+        self._narrow = FIFOCache[int, bool](1024)  # By the scope's hash, for its filters may be large.
 
     async def similarities(
         self, scope: Scope, vector: Vectors, chunk_ids: Collection[str]
     ) -> dict[str, float]:
-        versions, chunks = map(int_array, chunk_keys(chunk_ids))
+        versions, chunks = chunk_keys(chunk_ids)
         return dict(
             await scope.rows(
                 self._database, _OF_CHUNKS, vector=HalfVector(vector), versions=versions, chunks=chunks
@@ -68,7 +65,5 @@ class Dense:
             return True
         if (narrow := self._narrow.get(hash(scope))) is None:
             [(narrow,)] = await scope.rows(self._database, _IS_NARROW)
-            if len(self._narrow) >= _SCOPES_REMEMBERED:
-                self._narrow.clear()
             self._narrow[hash(scope)] = narrow
         return bool(narrow)

@@ -19,7 +19,7 @@ from leafscar.corpus.text.words import FUNCTION_WORDS, name_words, rarity, stem,
 from leafscar.corpus.vectors import Vectors
 from leafscar.harness.state import version_of
 from leafscar.harness.tools import Focus
-from leafscar.ledger.postgres.database import Database
+from leafscar.ledger.postgres import Database
 from leafscar.search.retrieval.names import NAMED
 from leafscar.v1.common_pb2 import Chunk, Passage
 

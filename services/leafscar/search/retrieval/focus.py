@@ -2,17 +2,16 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-
-from psycopg.rows import TupleRow
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.scope import Scope
 from leafscar.corpus.text.clauses import LONG_CHUNKS
 from leafscar.harness.tools import Focus
-from leafscar.ledger.postgres.database import Database, int_array
-from leafscar.record.format import Salted
+from leafscar.ledger import passages
+from leafscar.ledger.passages import StoredPassage
+from leafscar.ledger.postgres import Database, int_array
 from leafscar.search.retrieval.names import Card, Register, choose
 from leafscar.v1.common_pb2 import Passage
 
@@ -23,9 +22,7 @@ _PAGE = 250
 _SMALL_CHUNKS = "chunk_tokens BETWEEN 1 AND 400"
 _IS_LONG = f"valid_to IS NULL AND chunks >= CASE WHEN {_SMALL_CHUNKS} THEN {LONG_CHUNKS} ELSE 2 END"
 _CHANGED = f"""
-    SELECT version, CASE WHEN {_IS_LONG} THEN ARRAY(
-        SELECT body FROM passages p WHERE p.version = d.version AND chunk >= first_chunk ORDER BY chunk
-        LIMIT CASE WHEN {_SMALL_CHUNKS} THEN 5 ELSE 2 END) END
+    SELECT version, first_chunk, CASE WHEN NOT ({_IS_LONG}) THEN 0 WHEN {_SMALL_CHUNKS} THEN 5 ELSE 2 END
     FROM versions d WHERE corpus = %(corpus)s AND changed > %(reached)s AND version < %(before)s
     AND (%(reached)s > 0 OR {_IS_LONG}) ORDER BY version DESC LIMIT {_PAGE}"""
 _VISIBLE = """SELECT today.version, d.version FROM versions today JOIN versions d USING (document_key)
@@ -72,7 +69,12 @@ class Focuser:
         register, reached = self._registers[corpus], self._reached.get(corpus, 0)
         at = {"corpus": corpus, "reached": reached, "before": 2**31 - 1}
         while page := await self._database.rows(_CHANGED, at):
-            register.update(await asyncio.to_thread(_cards, page))
+            openings = {
+                version: [f"{version}_{first + n}" for n in range(count)] for version, first, count in page
+            }
+            async with self._database.connection() as connection:
+                found = await passages.named(connection, [id_ for ids in openings.values() for id_ in ids])
+            register.update(await asyncio.to_thread(_cards, openings, found))
             if len(page) < _PAGE or (not reached and len(register) >= MOST_CARDS):
                 break
             at["before"] = page[-1][0]
@@ -80,10 +82,16 @@ class Focuser:
         self._reached[corpus] = version
 
 
-def _cards(page: Sequence[TupleRow]) -> dict[int, Card | None]:
-    return {version: _card(bodies) if bodies else None for version, bodies in page}
+def _cards(
+    openings: Mapping[int, Sequence[str]], found: Mapping[str, StoredPassage]
+) -> dict[int, Card | None]:
+    return {
+        version: _card([found[id_].peek() for id_ in ids if id_ in found])
+        for version, ids in openings.items()
+    }
 
 
-def _card(bodies: Sequence[bytes]) -> Card:
-    passages = [Salted(b"", body).read(Passage) for body in bodies]
-    return Card.of(passages[0].document, passages[0].title, "\n".join(passage.text for passage in passages))
+def _card(opening: Sequence[Passage]) -> Card | None:
+    if not opening:
+        return None
+    return Card.of(opening[0].document, opening[0].title, "\n".join(passage.text for passage in opening))

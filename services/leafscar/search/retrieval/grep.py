@@ -7,8 +7,8 @@ from collections.abc import Container, Sequence
 from leafscar.corpus.scope import Scope
 from leafscar.harness.tools import GREP_HITS, Candidate, Found
 from leafscar.harness.view import passage_text
-from leafscar.ledger.postgres.database import Database
-from leafscar.ledger.store import Ledger
+from leafscar.ledger import Ledger
+from leafscar.ledger.postgres import Database
 from leafscar.search.retrieval.passages import permitted
 from leafscar.search.retrieval.patterns import Pattern
 from leafscar.v1.common_pb2 import DEGRADATION_GREP_CUT_SHORT, Chunk

@@ -3,27 +3,24 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TypeVar
 
-from leafscar.corpus.catalog import Corpus
-from leafscar.corpus.embedding import Embedders
-from leafscar.corpus.index import layout
-from leafscar.corpus.index.indexer import Indexer
-from leafscar.corpus.index.opensearch import IndexMissing, Lexical, Refused
+from leafscar.corpus.index.opensearch import Refused
 from leafscar.corpus.scope import Scope
 from leafscar.corpus.vectors import Vectors
 from leafscar.errors import Unavailable
 from leafscar.harness.state import document_of, version_of
 from leafscar.harness.tools import SEARCH_HITS, Candidate, Focus, Found
 from leafscar.harness.view import passage_text
-from leafscar.ledger.postgres.database import DatabaseUnavailable
-from leafscar.ledger.store import Ledger
+from leafscar.ledger import Ledger
+from leafscar.ledger.postgres import DatabaseUnavailable
 from leafscar.operations.telemetry import Telemetry
 from leafscar.search.models.rerankers import Reranker
 from leafscar.search.retrieval.dense import Dense
 from leafscar.search.retrieval.focus import Focuser
 from leafscar.search.retrieval.fusion import Scores, fuse
+from leafscar.search.retrieval.lexical import Lexical
 from leafscar.search.retrieval.passages import permitted
 from leafscar.search.retrieval.query_vectors import QueryVectors
 from leafscar.v1 import common_pb2 as common
@@ -60,19 +57,19 @@ class _Search:
             neither = skipped != common.DEGRADATION_RERANK_SKIPPED and set(self.degradations) - {skipped}
             if not self.allow_degraded or neither or isinstance(error, DatabaseUnavailable):
                 raise
-            self.degradations += [skipped] * (skipped not in self.degradations)
+            self.degradations += [skipped] if skipped not in self.degradations else []
             return instead
 
 
 @dataclass(frozen=True)
 class Hybrid:
     ledger: Ledger
+    focuser: Focuser
     lexical: Lexical
-    indexer: Indexer
-    embedders: Embedders
+    dense: Dense
+    query_vectors: QueryVectors
     reranker: Reranker | None
     telemetry: Telemetry
-    _earlier: dict[str, QueryVectors] = field(default_factory=dict)
 
     async def search(
         self,
@@ -111,30 +108,6 @@ class Hybrid:
         reranked = await search.unless_away(common.DEGRADATION_RERANK_SKIPPED, rerank, candidates)
         return Ranking(reranked or candidates, echoes, search.degradations, focus, search.vector, by_meaning)
 
-    async def expect(self, corpus: Corpus, query: str) -> None:
-        """Begins on the vector that a search for this query will probably want."""
-        if corpus.embedder == self.embedders.present.name:
-            focus = self.focuser.guess(corpus, query)
-            await self.query_vectors.expect(focus.rest if focus else query)
-
-    async def vectors_for(self, corpus: Corpus) -> QueryVectors:
-        if corpus.embedder == self.embedders.present.name:
-            return self.query_vectors
-        embedder = await self.embedders.of(corpus)
-        return self._earlier.setdefault(corpus.embedder, QueryVectors(embedder))
-
-    @cached_property
-    def query_vectors(self) -> QueryVectors:
-        return QueryVectors(self.embedders.present)
-
-    @cached_property
-    def focuser(self) -> Focuser:
-        return Focuser(self.ledger.database)
-
-    @cached_property
-    def dense(self) -> Dense:
-        return Dense(self.ledger.database)
-
     async def _retrieve(
         self, search: _Search, scope: Scope, query: str, focus: Focus | None, limit: int
     ) -> list[Scores]:
@@ -150,25 +123,15 @@ class Hybrid:
 
     async def _lexical(self, scope: Scope, query: str, limit: int, focus: Focus | None) -> Scores:
         with self.telemetry.stage("retrieval", "lexical"):
-            index = await self.indexer.reach(scope.corpus, scope.at)
-            if deleted := await scope.deleted(self.ledger.database):
-                scope = replace(scope, left_out=tuple(deleted))
-            if layout.is_early(index):
-                scope = await scope.for_early_index(self.ledger.database)
-            try:
-                return await self.lexical.scored(index, scope, query, limit, focus)
-            except IndexMissing:
-                await self.indexer.start_over(scope.corpus, lost=index)
-                index = await self.indexer.reach(scope.corpus, scope.at)
-                return await self.lexical.scored(index, scope, query, limit, focus)
+            return await self.lexical.scored(scope, query, limit, focus)
 
     async def _dense(self, search: _Search, scope: Scope, query: str, limit: int) -> Scores:
-        vectors = await self.vectors_for(scope.corpus)
-        with self.telemetry.stage("embedding", vectors.name):
-            search.vector = vector = await vectors.of(query)
-        scope.corpus.check_vector(vector)
+        with self.telemetry.stage("embedding", scope.corpus.embedder):
+            search.vector = vector = await self.query_vectors.of(scope.corpus, query)
         with self.telemetry.stage("retrieval", "dense"):
-            return await vectors.scaled(await self.dense.scored(scope, vector, limit))
+            return await self.query_vectors.scaled(
+                scope.corpus, await self.dense.scored(scope, vector, limit)
+            )
 
     async def _rerank(self, query: str, candidates: Sequence[Candidate]) -> list[Candidate]:
         if self.reranker is None or not candidates:

@@ -1,10 +1,12 @@
-"""A query's vector, which is the slowest part of a search and so is begun early where that is safe."""
+"""A query's vector, from its corpus's own embedder."""
 
 import asyncio
 from collections.abc import Mapping
 from statistics import fmean
 
-from leafscar.corpus.vectors import Embedder, Vectors
+from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.embedding import Embedders
+from leafscar.corpus.vectors import Vectors
 from leafscar.search.models.embedders import OnnxEmbedder
 
 _KEPT_SECONDS = 0.1
@@ -12,33 +14,36 @@ _UNRELATED = ("The lease ends in March.", "Otters eat fish and crabs.", "Whisk t
 
 
 class QueryVectors:
-    def __init__(self, embedder: Embedder) -> None:
-        self._embedder = embedder
-        self.name = embedder.name
-        self._floor: float | None = None
-        self._early: dict[str, asyncio.Task[Vectors]] = {}
+    def __init__(self, embedders: Embedders) -> None:
+        self._embedders = embedders
+        self._floors: dict[str, float] = {}
+        self._prefetched: dict[tuple[str, str], asyncio.Task[Vectors]] = {}
+        """By embedder and query."""
 
-    async def expect(self, query: str) -> None:
-        """Begins on a query while the gate checks its request, and its run's first events commit.
+    async def of(self, corpus: Corpus, query: str) -> Vectors:
+        embedder = await self._embedders.of(corpus)
+        vector = await (self._prefetched.pop((embedder.name, query), None) or embedder.embed_query(query))
+        corpus.check_vector(vector)
+        return vector
 
-        Only in this process, where it is arithmetic on the caller's own words: no index is touched and
-        nothing goes out. And only one at a time, so that a flood of refused requests buys little work.
-        """
-        if isinstance(self._embedder, OnnxEmbedder) and not self._early:
-            self._early[query] = task = asyncio.create_task(self._embedder.embed_query(query))
+    async def prefetch(self, corpus: Corpus, query: str) -> None:
+        """Only in this process, where it is arithmetic on the caller's own words: no index is touched and
+        nothing goes out. And only one at a time, so that a flood of refused requests buys little work."""
+        embedder, key = self._embedders.present, (corpus.embedder, query)
+        if isinstance(embedder, OnnxEmbedder) and embedder.name == corpus.embedder and not self._prefetched:
+            self._prefetched[key] = task = asyncio.create_task(embedder.embed_query(query))
             task.add_done_callback(
-                lambda _: task.get_loop().call_later(_KEPT_SECONDS, self._early.pop, query, None)
+                lambda _: task.get_loop().call_later(_KEPT_SECONDS, self._prefetched.pop, key, None)
             )
             await asyncio.sleep(0)  # Hands it to its thread.
 
-    async def of(self, query: str) -> Vectors:
-        early = self._early.pop(query, None)
-        return await (early or self._embedder.embed_query(query))
-
-    async def scaled(self, cosines: Mapping[str, float]) -> dict[str, float]:
+    async def scaled(self, corpus: Corpus, cosines: Mapping[str, float]) -> dict[str, float]:
         """From 0, for texts that have nothing in common, to 1. Some models give even those a cosine of 0.7."""
-        if self._floor is None:
-            question = await self._embedder.embed_query("How far is Jupiter from the sun?")
-            others = await self._embedder.embed_passages(_UNRELATED)
-            self._floor = min(max(fmean(float(each[0] @ question) for each in others), 0), 0.9)
-        return {id_: (cosine - self._floor) / (1 - self._floor) for id_, cosine in cosines.items()}
+        if (floor := self._floors.get(corpus.embedder)) is None:
+            embedder = await self._embedders.of(corpus)
+            question = await embedder.embed_query("How far is Jupiter from the sun?")
+            others = await embedder.embed_passages(_UNRELATED)
+            floor = self._floors[corpus.embedder] = min(
+                max(fmean(float(each[0] @ question) for each in others), 0), 0.9
+            )
+        return {id_: (cosine - floor) / (1 - floor) for id_, cosine in cosines.items()}

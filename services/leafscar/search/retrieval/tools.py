@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from psycopg.errors import UndefinedTable
@@ -11,35 +10,35 @@ from psycopg.errors import UndefinedTable
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.scope import Scope
-from leafscar.errors import FailedPrecondition, InvalidArgument, Unavailable
+from leafscar.errors import FailedPrecondition, InvalidArgument
 from leafscar.harness import tools
 from leafscar.harness.results import excluded_from
 from leafscar.harness.state import Call, Run, document_of
 from leafscar.harness.tools import Candidate, Found, Invalid
-from leafscar.search.retrieval.fit import Fit
+from leafscar.ledger import Ledger
+from leafscar.operations.telemetry import Telemetry
+from leafscar.search.retrieval.focus import Focuser
 from leafscar.search.retrieval.grep import grep
 from leafscar.search.retrieval.hybrid import Hybrid, Ranking, all_or_none
 from leafscar.search.retrieval.passages import permitted
 from leafscar.search.retrieval.patterns import compile_pattern
-from leafscar.v1.common_pb2 import Chunk
+from leafscar.search.retrieval.scorer import Scorer
 from leafscar.v1.run_facts_pb2 import TOOL_GREP_CORPUS, TOOL_READ_DOCUMENT, TOOL_SEARCH_CORPUS
 
 _SHORT_DOCUMENT_CHUNKS = 200
-_FITS_REMEMBERED = 1024
 _HEADROOM = {TOOL_GREP_CORPUS: tools.GREP_HITS, TOOL_READ_DOCUMENT: 40}
 
 
 @dataclass(frozen=True)
 class Retriever:
+    ledger: Ledger
     hybrid: Hybrid
+    focuser: Focuser
+    scorer: Scorer
+    telemetry: Telemetry
+    reranker: str
     grep_seconds: float
     _corpora: dict[str, Corpus] = field(default_factory=dict)
-    _fits: dict[tuple[str, str], Fit] = field(default_factory=dict)
-    """By run and embedder, for the runs that were here last."""
-
-    @property
-    def reranker(self) -> str:
-        return self.hybrid.reranker.name if self.hybrid.reranker else ""
 
     async def fetch(self, run: Run, calls: Sequence[Call]) -> list[Found | Invalid]:
         """Finds for all of a turn's calls at once. No call's findings depend on another's."""
@@ -59,38 +58,13 @@ class Retriever:
             c.chunk for each in found.values() for c in each.candidates if c.chunk.HasField("passage")
         ]:
             own = (each for call, each in found.items() if tools.intent(call) == tools.Search(run.query))
-            await self._score(
+            await self.scorer.score(
                 run, scope, chunks, next((each for each in own if isinstance(each, Ranking)), None)
             )
         return findings
 
-    async def _score(self, run: Run, scope: Scope, chunks: Sequence[Chunk], own: Ranking | None) -> None:
-        """`own` is this turn's search for the question itself, if it has one."""
-        hybrid, key = self.hybrid, (run.name, scope.corpus.embedder)
-        if key not in self._fits:
-            self._fits[key] = Fit(run.query, own.focus, own.vector) if own else await self._fit(run, scope)
-            if len(self._fits) > _FITS_REMEMBERED:
-                del self._fits[next(iter(self._fits))]
-        fit, similarities = self._fits[key], dict(own.similarities if own else {})
-        if similarities:  # What dense retrieval did not propose is no closer than the last that it did.
-            least = min(similarities.values())
-            similarities = {chunk.id: similarities.get(chunk.id, least) for chunk in chunks}
-        elif fit.vector is not None:
-            cosines = await hybrid.dense.similarities(scope, fit.vector, {chunk.id for chunk in chunks})
-            similarities = await (await hybrid.vectors_for(scope.corpus)).scaled(cosines)
-        await fit.score(hybrid.ledger.database, scope, chunks, similarities)
-
-    async def _fit(self, run: Run, scope: Scope) -> Fit:
-        focus, vector = await self.hybrid.focuser.focus(scope, run.query), None
-        with suppress(Unavailable, FailedPrecondition):  # Grep and read need no embedder. Wording must do.
-            vectors = await self.hybrid.vectors_for(scope.corpus)
-            await vectors.scaled({})
-            scope.corpus.check_vector(found := await vectors.of(focus.rest if focus else run.query))
-            vector = found
-        return Fit(run.query, focus, vector)
-
     async def _fetch(self, run: Run, scope: Scope, call: Call) -> Found | Invalid:
-        with self.hybrid.telemetry.stage(
+        with self.telemetry.stage(
             "tool", call.name if call.tool else "unknown", call_id=call.id, text=call.arguments
         ):
             match tools.intent(call):
@@ -106,8 +80,8 @@ class Retriever:
 
     async def _search(self, run: Run, scope: Scope, query: str, earlier: Sequence[Call]) -> Found:
         """Each earlier call of the turn may show chunks that this one also finds; a read, any number."""
-        await self.hybrid.focuser.reach(scope)
-        hits = tools.most_hits(run) if self.hybrid.focuser.has_long(scope.corpus) else tools.SEARCH_HITS
+        await self.focuser.reach(scope)
+        hits = tools.most_hits(run) if self.focuser.has_long(scope.corpus) else tools.SEARCH_HITS
         headroom = sum(
             hits if call.tool == TOOL_SEARCH_CORPUS else _HEADROOM.get(call.tool, 0) for call in earlier
         )
@@ -127,17 +101,17 @@ class Retriever:
             pattern = await asyncio.to_thread(compile_pattern, source)
         except InvalidArgument as error:
             return Invalid(str(error))
-        with self.hybrid.telemetry.stage("retrieval", "grep"):
-            return await grep(self.hybrid.ledger, scope, pattern, run.pruned, self.grep_seconds)
+        with self.telemetry.stage("retrieval", "grep"):
+            return await grep(self.ledger, scope, pattern, run.pruned, self.grep_seconds)
 
     async def _read(self, run: Run, scope: Scope, document: str) -> Found | Invalid:
         """A document that is private, or out of scope, is answered for as one that does not exist."""
-        with self.hybrid.telemetry.stage("retrieval", "read"):
+        with self.telemetry.stage("retrieval", "read"):
             is_id = re.fullmatch(r"[1-9][0-9]{0,8}", document)
             query = "SELECT first_chunk FROM versions WHERE version = %s"
-            [(start,)] = (is_id and await self.hybrid.ledger.database.rows(query, (int(document),))) or [(0,)]
+            [(start,)] = (is_id and await self.ledger.database.rows(query, (int(document),))) or [(0,)]
             first = [f"{document}_{start + index}" for index in range(_SHORT_DOCUMENT_CHUNKS + 1)]
-            chunks = await permitted(self.hybrid.ledger, scope, first) if is_id else []
+            chunks = await permitted(self.ledger, scope, first) if is_id else []
         if not chunks:
             return Invalid(f"there is no document {document[:80]!r}. Use an id from a search result.")
         excluded = excluded_from(run, TOOL_READ_DOCUMENT)
@@ -157,7 +131,7 @@ class Retriever:
         """As it stood at the run's start, or later."""
         name, known = run.started.corpus, self._corpora.get(run.started.corpus)
         if known is None or known.version < run.started.corpus_version:
-            async with self.hybrid.ledger.database.connection() as connection:
+            async with self.ledger.database.connection() as connection:
                 known = self._corpora[name] = await catalog.live(connection, name)
         return known
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from leafscar.errors import Erased, FailedPrecondition, InvalidArgument, ResourceExhausted
 from leafscar.governance.access.permissions import Caller
 from leafscar.harness.fold import fold
-from leafscar.ledger.store import Ledger, requested
-from leafscar.ledger.writer import Author
+from leafscar.ledger import Author, Ledger, requested
 from leafscar.record import answers
 from leafscar.search.runs.delivery import Delivery
 from leafscar.search.runs.driver import EXTERNAL

@@ -10,7 +10,7 @@ from leafscar.errors import RunCancelled, RunFailed
 from leafscar.governance.access.permissions import Caller, Permissions
 from leafscar.harness.fold import apply, fold
 from leafscar.harness.state import Run
-from leafscar.ledger.store import Ledger
+from leafscar.ledger import Ledger
 from leafscar.record.format import chunks_of
 from leafscar.search.runs.workers import Workers
 from leafscar.v1 import search_pb2
@@ -30,7 +30,7 @@ class Delivery:
 
     async def summarise(self, caller: Caller, run: Run) -> search_pb2.Run:
         await self._check_rollouts(caller, run)
-        return await describe(self.ledger, run, self.permissions.run_check(caller, run, _returned(run)))
+        return await describe(self.ledger, run, self.permissions.access_to(caller, run, _returned(run)))
 
     async def check(self, caller: Caller, run: Run) -> None:
         await self.permissions.check_run(caller, run, _returned(run))
@@ -40,9 +40,9 @@ class Delivery:
         self, caller: Caller, name: str, after_seq: int = 0, *, results_only: bool = False
     ) -> AsyncIterator[Event | search_pb2.Run]:
         """The events after a cursor, as they commit, and then the finished run."""
-        journal = self.workers.journal_of(name)
-        if journal and journal.events and not journal.run.started.fork.run:
-            events = list(journal.events)
+        feed = self.workers.feed_of(name)
+        if feed and feed.run and not feed.run.started.fork.run:
+            events = list(feed.events)
         else:
             events = await self.ledger.read_history(name)
         run, events = fold(events), [event for event in events if event.stream == name]
@@ -58,12 +58,12 @@ class Delivery:
                 yield event
             if run.end:
                 break
-            if journal is None or (journal.closed and len(journal.events) <= seq):
-                journal = self.workers.journal_of(name)
-            if journal and results_only:
-                await journal.until_over()
-            events = (await journal.after(seq) if journal else []) or await self._poll(name, seq)
-            run = journal.run if journal and journal.run.end is events[-1] else reduce(apply, events, run)
+            if feed is None or (feed.closed and len(feed.events) <= seq):
+                feed = self.workers.feed_of(name)
+            if feed and results_only:
+                await feed.until_over()
+            events = (await feed.after(seq) if feed else []) or await self._poll(name, seq)
+            run = feed.run if feed and feed.run and feed.run.end is events[-1] else reduce(apply, events, run)
         yield await (describe(self.ledger, run) if wanted else self.summarise(caller, run))
         raise_unless_completed(run)
 

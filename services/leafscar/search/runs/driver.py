@@ -1,15 +1,14 @@
 """Carries out the harness's steps. Each step's events are committed before anything acts on them."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
-import structlog
-
-from leafscar.errors import Erased, FailedPrecondition, LedgerBroken, NotFound, PermissionDenied, Unavailable
-from leafscar.governance.access.permissions import Caller, Permissions
+from leafscar.errors import FailedPrecondition, LedgerBroken, NotFound, PermissionDenied, Unavailable
+from leafscar.governance.access.permissions import Access, Caller, Permissions
 from leafscar.harness import answers, results, steps
 from leafscar.harness.actions import within_limits
 from leafscar.harness.fold import fold
@@ -17,13 +16,13 @@ from leafscar.harness.prompts import Renderer
 from leafscar.harness.state import Call, Run
 from leafscar.harness.tools import Found, Invalid
 from leafscar.harness.usage import explain_cut, was_cut
-from leafscar.ledger.postgres.database import DatabaseUnavailable
-from leafscar.ledger.store import Ledger
+from leafscar.ledger import Ledger
 from leafscar.operations.telemetry import Telemetry
 from leafscar.record.format import NotYet
 from leafscar.search.models.refusals import seconds_to_wait
-from leafscar.search.policies.base import Plan, Policy, Question
-from leafscar.search.runs.journal import Fenced, Journal
+from leafscar.search.policies.base import Plan, Policies, Question
+from leafscar.search.runs.journal import Journal
+from leafscar.search.runs.leases import Clock
 from leafscar.search.runs.limits import Limits
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import run_facts_pb2 as facts
@@ -31,9 +30,6 @@ from leafscar.v1.events_pb2 import Event
 
 EXTERNAL = "external"
 """The policy of a run that its caller drives."""
-
-
-log = structlog.get_logger()
 
 
 class Tools(Protocol):
@@ -44,194 +40,163 @@ class Tools(Protocol):
 
 
 @dataclass
-class _Patience:
-    """Whether a step that failed is tried again."""
-
-    journal: Journal
-    _waits: int = 0
-
-    def allows(self, error: Exception, attempt: int, most: int) -> bool:
-        """A server that says when to come back is waited for while the run has the time. That uses up no attempt."""
-        if attempt == 1:
-            self._waits = 0
-        if wait := seconds_to_wait(error):
-            self._waits += 1
-            return wait < self.journal.seconds_left
-        return attempt - self._waits < most
-
-
-@dataclass(frozen=True)
 class Driver:
+    """Drives one run. The wiring gives it the first six fields, and a worker the rest."""
+
     ledger: Ledger
     permissions: Permissions
-    policies: Mapping[str, Policy | Plan]
+    policies: Policies
     tools: Tools
     limits: Limits
     telemetry: Telemetry
+    journal: Journal
+    clock: Clock
+    commit: Callable[[Access | None], Awaitable[None]]
+    """Commits what the journal has staged, provided that this access still holds."""
+    _waits: int = 0
 
-    async def drive(self, journal: Journal) -> None:
+    @cached_property
+    def renderer(self) -> Renderer:
+        return Renderer(self.journal.run.started)
+
+    async def drive(self) -> None:
         """Returns when the run has ended, or waits for its caller."""
-        try:
-            await self._take_steps(journal, Renderer(journal.run.started))
-        except (Fenced, Erased, DatabaseUnavailable, NotYet):
-            raise
-        except Exception as error:  # A fault of ours must still leave the run in a recorded state.
-            if journal.opening or journal.run.end:
-                raise
-            log.exception("a run failed on an internal error")
-            fail(
-                journal,
-                common.FAILURE_INTERNAL,
-                f"An internal error ({type(error).__name__}) stopped the run.",
-            )
-            await journal.commit()
-
-    async def _take_steps(self, journal: Journal, renderer: Renderer) -> None:
-        if journal.run.stalls or journal.run.started.rollouts:
-            await journal.commit()  # A takeover must be counted before it can crash, and rollouts be queued.
-        if journal.run.started.rollouts and not journal.run.end:
-            await self._fuse(journal)
-        patience = _Patience(journal)
-        while journal.run.end is None:
-            match self._prepare(journal, renderer):
-                case steps.Ask() if journal.run.started.policy == EXTERNAL:
+        if self.journal.run.stalls or self.journal.run.started.rollouts:
+            await self.commit(None)  # A takeover must be counted before it can crash, and rollouts be queued.
+        if self.journal.run.started.rollouts and not self.journal.run.end:
+            await self._fuse()
+        while self.journal.run.end is None:
+            match self._prepare():
+                case steps.Ask() if self.journal.run.started.policy == EXTERNAL:
                     break
                 case steps.Ask():
-                    await self._ask(journal, renderer, patience)
+                    await self._ask()
                 case steps.Execute(calls):
-                    await self._execute(journal, renderer, calls, patience)
+                    await self._execute(calls)
                 case steps.Conclude(cut_short):
-                    await _open_before_ending(journal)
-                    journal.add(Event(run_completed=answers.conclude(journal.run, cut_short)))
-        await journal.commit()
+                    self.journal.add(Event(run_completed=answers.conclude(self.journal.run, cut_short)))
+        await self.commit(None)
 
-    def _prepare(self, journal: Journal, renderer: Renderer) -> steps.Ask | steps.Execute | steps.Conclude:
+    def _prepare(self) -> steps.Ask | steps.Execute | steps.Conclude:
         """Stages all that must be on record before the run next acts, and returns that act."""
         while True:
-            run = journal.run
-            match step := steps.next_step(run, renderer, journal.now):
+            run = self.journal.run
+            match step := steps.next_step(run, self.renderer, self.clock.now()):
                 case steps.Issue(prompt):
-                    journal.add(Event(prompt_issued=prompt))
-                case steps.Ask() if isinstance(plan := self.policies.get(run.started.policy), Plan):
+                    self.journal.add(Event(prompt_issued=prompt))
+                case steps.Ask() if isinstance(plan := self.policies.by_name.get(run.started.policy), Plan):
                     response = plan.turn(len(run.turns), run.query, [chunk.id for chunk in run.live])
                     response.turn = len(run.turns)
-                    journal.add(Event(model_responded=response))
+                    self.journal.add(Event(model_responded=response))
                 case steps.Execute(calls):
                     for call in calls:
                         started = facts.ToolCallStarted(
                             call_id=call.id, index=call.index, tool=call.tool, attempt=call.attempts + 1
                         )
-                        journal.add(Event(tool_call_started=started))
+                        self.journal.add(Event(tool_call_started=started))
                     return step
                 case _:
                     return step
 
-    async def _ask(self, journal: Journal, renderer: Renderer, patience: _Patience) -> None:
-        await journal.commit()
-        run, turn = journal.run, journal.run.turns[-1]
-        policy = self.policies.get(run.started.policy)
+    async def _ask(self) -> None:
+        await self.commit(None)
+        run, turn = self.journal.run, self.journal.run.turns[-1]
+        policy = self.policies.by_name.get(run.started.policy)
         if policy is None or isinstance(policy, Plan) or policy.model != run.started.model:
-            return fail(
-                journal, common.FAILURE_MISCONFIGURED, "The replica that took the run lacks its model."
+            return self.journal.fail(
+                common.FAILURE_MISCONFIGURED, "The replica that took the run lacks its model."
             )
         salt = self.ledger.keys.hide("cache", run.start.actor + run.start.user, run.started.corpus)
         is_chat = policy.prompt_format == facts.PROMPT_FORMAT_CHAT
         try:
-            async with _in_time(journal):
+            async with self._in_time():
                 with self.telemetry.stage("model", policy.model or run.started.policy, chat=is_chat) as stage:
                     response = within_limits(
-                        await policy.respond(Question(run, renderer.recorded(run), salt))
+                        await policy.respond(Question(run, self.renderer.recorded(run), salt))
                     )
                     stage.responded(response)
                 response.turn = turn.number
                 response.prompt_cut = (
                     bool(policy.model) and not run.has_first_rules and was_cut(run, response)
                 )
-                journal.add(Event(model_responded=response))
+                self.journal.add(Event(model_responded=response))
                 if response.prompt_cut and not run.started.allow_degraded:
-                    fail(journal, common.FAILURE_PROMPT_CUT, explain_cut(turn.prompt, response))
+                    self.journal.fail(common.FAILURE_PROMPT_CUT, explain_cut(turn.prompt, response))
         except (Unavailable, FailedPrecondition) as error:
             transient, attempt = isinstance(error, Unavailable), turn.failed_attempts + 1
             failed = facts.ModelAttemptFailed(turn=turn.number, attempt=attempt, transient=transient)
             failed.content.message = str(error)
-            journal.add(Event(model_attempt_failed=failed))
+            self.journal.add(Event(model_attempt_failed=failed))
             if not transient:
-                fail(journal, common.FAILURE_MODEL_REFUSED, str(error))
-            elif not patience.allows(error, attempt, self.limits.model_attempts):
-                fail(journal, common.FAILURE_MODEL_UNAVAILABLE, str(error))
+                self.journal.fail(common.FAILURE_MODEL_REFUSED, str(error))
+            elif not self._may_retry(error, attempt, self.limits.model_attempts):
+                self.journal.fail(common.FAILURE_MODEL_UNAVAILABLE, str(error))
             else:
-                await journal.commit()
+                await self.commit(None)
                 await asyncio.sleep(max(self.limits.pause(attempt), seconds_to_wait(error)))
 
-    async def _execute(
-        self, journal: Journal, renderer: Renderer, calls: Sequence[Call], patience: _Patience
-    ) -> None:
+    async def _execute(self, calls: Sequence[Call]) -> None:
         attempt = calls[0].attempts + 1
-        run = journal.run
+        run = self.journal.run
         try:
-            await self._commit_if_permitted(journal)
+            # Of a new run, the gate has just checked the caller.
+            await self.commit(
+                None if self.journal.is_new else self.permissions.access_to(Caller.of(run), run)
+            )
         except PermissionDenied as error:
-            await _open_before_ending(journal)
-            return fail(journal, common.FAILURE_ACCESS_LOST, str(error))
-        wanted = results.worth_fetching(run, renderer)
+            return self.journal.fail(common.FAILURE_ACCESS_LOST, str(error))
+        wanted = results.worth_fetching(run, self.renderer)
         try:
-            async with _in_time(journal):
+            async with self._in_time():
                 found = dict(zip([c.id for c in wanted], await self.tools.fetch(run, wanted), strict=True))
                 for call in calls:
-                    journal.extend(*results.settle(journal.run, call, found.get(call.id), renderer))
+                    self.journal.extend(
+                        *results.settle(self.journal.run, call, found.get(call.id), self.renderer)
+                    )
         except NotFound as error:
-            fail(journal, common.FAILURE_ACCESS_LOST, str(error))
+            self.journal.fail(common.FAILURE_ACCESS_LOST, str(error))
         except Unavailable as error:
-            if not patience.allows(error, attempt, self.limits.tool_attempts):
-                return fail(journal, common.FAILURE_RETRIEVAL_UNAVAILABLE, str(error))
+            if not self._may_retry(error, attempt, self.limits.tool_attempts):
+                return self.journal.fail(common.FAILURE_RETRIEVAL_UNAVAILABLE, str(error))
             if isinstance(error, NotYet):
                 raise  # The run goes to a replica that can read what it found.
             await asyncio.sleep(max(self.limits.pause(attempt), seconds_to_wait(error)))
         except FailedPrecondition as error:
-            fail(journal, common.FAILURE_MISCONFIGURED, str(error))
+            self.journal.fail(common.FAILURE_MISCONFIGURED, str(error))
         except LedgerBroken as error:
-            fail(journal, common.FAILURE_LEDGER_BROKEN, str(error))
+            self.journal.fail(common.FAILURE_LEDGER_BROKEN, str(error))
 
-    async def _commit_if_permitted(self, journal: Journal) -> None:
-        run = journal.run
-        is_new = not journal.events  # Then the gate has just checked, and there is no row to check against.
-        await journal.commit(*[] if is_new else [self.permissions.run_check(Caller.of(run), run)])
-
-    async def _fuse(self, journal: Journal) -> None:
-        started = journal.run.started
+    async def _fuse(self) -> None:
+        started = self.journal.run.started
         query = "SELECT name FROM runs WHERE rollout_of = %s AND state = 'running'"
-        while await self.ledger.database.rows(query, (journal.run.name,)):
+        while await self.ledger.database.rows(query, (self.journal.run.name,)):
             await asyncio.sleep(0.1)
         rollouts = [fold(await self.ledger.read_history(name)) for name in started.rollouts]
         if any(run.erased for run in rollouts):
-            return fail(journal, common.FAILURE_ERASED, "Text that a rollout showed has been erased.")
+            return self.journal.fail(common.FAILURE_ERASED, "Text that a rollout showed has been erased.")
         lost = [run.end for run in rollouts if run.end and not run.end.HasField("run_completed")]
         if lost and (len(lost) == len(rollouts) or not started.allow_degraded):
             cause = lost[0].run_failed
             message = f"The rollout {lost[0].stream} did not complete. {cause.content.message}"
-            return fail(journal, cause.failure or common.FAILURE_ROLLOUT_CANCELLED, message.strip())
-        journal.add(Event(run_completed=answers.fuse(started, rollouts)))
+            return self.journal.fail(cause.failure or common.FAILURE_ROLLOUT_CANCELLED, message.strip())
+        self.journal.add(Event(run_completed=answers.fuse(started, rollouts)))
 
+    def _may_retry(self, error: Exception, attempt: int, most: int) -> bool:
+        """A server that says when to come back is waited for while the run has the time. That uses up no attempt."""
+        if attempt == 1:
+            self._waits = 0
+        if wait := seconds_to_wait(error):
+            self._waits += 1
+            return wait < self.clock.seconds_left(self.journal.run)
+        return attempt - self._waits < most
 
-def fail(journal: Journal, failure: common.Failure.ValueType, message: str) -> None:
-    journal.add(
-        Event(run_failed=facts.RunFailed(failure=failure, content=facts.RunFailed.Content(message=message)))
-    )
-
-
-async def _open_before_ending(journal: Journal) -> None:
-    """A commit is one statement, so it cannot both write a run's row or its lease and end them."""
-    if journal.opening:
-        await journal.commit()
-
-
-@asynccontextmanager
-async def _in_time(journal: Journal) -> AsyncIterator[None]:
-    """Gives the block up when the run's time is; the next step then concludes it."""
-    deadline = asyncio.timeout(journal.seconds_left)
-    try:
-        async with deadline:
-            yield
-    except TimeoutError:
-        if not deadline.expired():
-            raise
+    @asynccontextmanager
+    async def _in_time(self) -> AsyncIterator[None]:
+        """Gives the block up when the run's time is; the next step then concludes it."""
+        deadline = asyncio.timeout(self.clock.seconds_left(self.journal.run))
+        try:
+            async with deadline:
+                yield
+        except TimeoutError:
+            if not deadline.expired():
+                raise

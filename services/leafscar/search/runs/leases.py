@@ -1,11 +1,13 @@
 """The queue that all replicas share. A lease only decides who tries: the primary key of `events` is the fence."""
 
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from leafscar.ledger.postgres.database import Database, DatabaseUnavailable, Statement
+from leafscar.harness.state import Run
+from leafscar.ledger.postgres import Database, DatabaseUnavailable
 from leafscar.record.format import short_id
 from leafscar.search.runs.limits import Limits
 
@@ -19,10 +21,31 @@ _RENEW = """
         UPDATE leases SET expires = now() + make_interval(secs => %(seconds)s)
         WHERE run IN (SELECT run FROM leases WHERE token = ANY (%(tokens)s) FOR UPDATE SKIP LOCKED))
     SELECT token FROM leases WHERE token = ANY (%(tokens)s)"""
-_TAKE = "UPDATE leases SET token = %s, expires = now() + make_interval(secs => %s) WHERE run = %s"
 _RELEASE = (
     "UPDATE leases SET token = NULL, expires = now() + make_interval(secs => %s) WHERE token = ANY (%s)"
 )
+
+
+@dataclass(frozen=True)
+class Lease:
+    """A request for one, which goes with a commit. With no token, it puts a new run in the queue."""
+
+    token: str | None
+    seconds: float
+    max_per_caller: int
+    max_queued: int
+
+
+class Clock(NamedTuple):
+    """Tells the time by the clock that stamped a run's start, so that replicas agree on when its time is up."""
+
+    skew: float = 0
+
+    def now(self) -> float:
+        return time.time() + self.skew
+
+    def seconds_left(self, run: Run) -> float:
+        return run.deadline - self.now()
 
 
 class Claimed(NamedTuple):
@@ -37,15 +60,18 @@ class Leases:
     database: Database
     limits: Limits
 
-    def admit(self, run: str, actor: str, token: str | None) -> Statement:
-        """Leases a new run or, with no token, queues it."""
+    def request(self, token: str | None) -> Lease:
         limits = self.limits
-        seconds = limits.lease_seconds if token else 0
-        row = run, actor, token, seconds, limits.max_runs_per_caller, limits.max_queued
-        return "SELECT admit_run(%s, %s, %s, %s, %s, %s)", row
+        return Lease(
+            token, limits.lease_seconds if token else 0, limits.max_runs_per_caller, limits.max_queued
+        )
 
-    def take(self, run: str, token: str) -> Statement:
-        return _TAKE, (token, self.limits.lease_seconds, run)
+    async def clock_of(self, run: Run) -> Clock:
+        """For a run that may have begun on another replica. Postgres tells its age."""
+        query = "SELECT extract(epoch FROM clock_timestamp() - began)::float8 FROM leases WHERE run = %s"
+        for (age,) in await self.database.rows(query, (run.name,)):
+            return Clock(run.start.time.ToMicroseconds() / 1e6 + age - time.time())
+        return Clock()
 
     async def claim(self, most: int, but: Collection[str]) -> list[Claimed]:
         parameters = {

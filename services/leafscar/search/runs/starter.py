@@ -1,30 +1,28 @@
 """Commands that begin a run: a search, its rollouts, a run that the caller drives, and a fork."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from google.protobuf.message import Message
-
 from leafscar.corpus.catalog import Corpus, version_at
-from leafscar.corpus.filters import check_filters
 from leafscar.corpus.scope import Scope
 from leafscar.errors import Erased, FailedPrecondition, InvalidArgument
-from leafscar.governance.access.permissions import Caller, Permissions
+from leafscar.governance.access.filters import check_filters
+from leafscar.governance.access.permissions import Caller, Permissions, Roles
 from leafscar.governance.access.reading import Reader
 from leafscar.harness import render2, steps
 from leafscar.harness.fold import fold
 from leafscar.harness.prompts import Renderer, at_each_prompt
 from leafscar.harness.wording import without_prompt
-from leafscar.ledger.postgres.database import Statement
+from leafscar.ledger import Author, Ledger, check_same, requested
+from leafscar.ledger.commits import Fenced
 from leafscar.ledger.releases import CODE_VERSION
-from leafscar.ledger.store import Ledger, check_same, requested
-from leafscar.ledger.writer import Author, Writer
+from leafscar.operations.telemetry import Telemetry
 from leafscar.record.format import short_id
-from leafscar.search.policies.base import Plan, Policy
+from leafscar.search.policies.base import Policies
 from leafscar.search.policies.chat import ChatPolicy
 from leafscar.search.runs.driver import EXTERNAL
-from leafscar.search.runs.journal import Fenced, Journals
+from leafscar.search.runs.journal import Journal, Journals
 from leafscar.search.runs.limits import Limits
 from leafscar.search.runs.workers import Workers
 from leafscar.v1 import run_facts_pb2 as facts
@@ -32,47 +30,24 @@ from leafscar.v1.common_pb2 import CUT_SHORT_COST
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import ForkRunRequest, SearchRequest
 
-_SET_UP_BY = {"context-1": "LEAFSCAR_MODEL_URL", "chat": "LEAFSCAR_CHAT_URL and LEAFSCAR_CHAT_MODEL"}
-
 
 @dataclass(frozen=True)
 class Starter:
+    ledger: Ledger
     journals: Journals
     workers: Workers
     permissions: Permissions
-    policies: Mapping[str, Policy | Plan]
+    policies: Policies
     limits: Limits
+    telemetry: Telemetry
     reranker: str
-    expect: Callable[[Corpus, str], Awaitable[None]]
-    """Lets retrieval get ready for a query."""
     wording: facts.Wording
-    default_policy: str
-    _searched: dict[str, Corpus] = field(default_factory=dict, init=False)
-    """By what requests called them, as they were at their last search here."""
-
-    @property
-    def _ledger(self) -> Ledger:
-        return self.journals.ledger
-
-    async def foresee(self, request: Message) -> None:
-        """A policy with no model begins by searching for the query itself, so work on that can begin at the gate."""
-        if isinstance(request, SearchRequest) and (corpus := self._searched.get(request.corpus)):
-            policy = self.policies.get(request.policy or self.default_policy)
-            if policy and not policy.model:
-                await self.expect(corpus, request.query)
 
     async def search(
-        self, author: Author, caller: Caller, corpus: Corpus, request: SearchRequest, *, with_deleted: bool
+        self, author: Author, caller: Caller, roles: Roles, corpus: Corpus, request: SearchRequest
     ) -> str:
-        name = request.policy or self.default_policy
-        if name in _SET_UP_BY and name not in self.policies:
-            raise FailedPrecondition(
-                f"The policy {name} is not set up. Start the service with {_SET_UP_BY[name]}."
-            )
-        if (policy := self.policies.get(name)) is None:
-            raise InvalidArgument(f"There is no policy {name[:40]!r}. Use {', '.join(self.policies)}.")
-        started = await self._started(caller, corpus, request, with_deleted=with_deleted)
-        self._searched[request.corpus] = corpus
+        policy = self.policies.named(name := request.policy or self.policies.default)
+        started = await self._started(caller, roles, corpus, request)
         started.policy, started.model, started.prompt_format = name, policy.model, policy.prompt_format
         if policy.model or policy.prompt_format != facts.PROMPT_FORMAT_STATE:
             started.content.wording.CopyFrom(self.wording)
@@ -87,16 +62,16 @@ class Starter:
     async def earlier(self, author: Author) -> str:
         """The run that this request has started already, if it has."""
         if author.request:
-            async with self._ledger.database.connection() as connection:
-                for first in await self._ledger.events(connection, f"runs/{author.request.key}", limit=1):
+            async with self.ledger.database.connection() as connection:
+                for first in await self.ledger.events(connection, f"runs/{author.request.key}", limit=1):
                     check_same(first.request, author.request)
                     return first.stream
         return ""
 
     async def open(
-        self, author: Author, caller: Caller, corpus: Corpus, request: SearchRequest, *, with_deleted: bool
+        self, author: Author, caller: Caller, roles: Roles, corpus: Corpus, request: SearchRequest
     ) -> str:
-        started = await self._started(caller, corpus, request, with_deleted=with_deleted)
+        started = await self._started(caller, roles, corpus, request)
         started.policy, started.prompt_format = EXTERNAL, facts.PROMPT_FORMAT_STATE
         return await self._start(author, started)
 
@@ -104,13 +79,12 @@ class Starter:
         self,
         author: Author,
         caller: Caller,
+        roles: Roles,
         corpus: Corpus,
         parent: str,
         request: ForkRunRequest,
-        *,
-        with_deleted: bool,
     ) -> str:
-        history = await self._ledger.read_history(parent)
+        history = await self.ledger.read_history(parent)
         whole = fold(history)
         if whole.erased:
             raise Erased("Text of this run has been erased, so it cannot be forked.", run=parent)
@@ -136,7 +110,7 @@ class Starter:
             started.corpus_version = corpus.version  # Else a fork would find what has since been deleted.
         started.content.groups[:] = caller.groups
         started.content.caller_groups[:] = caller.own_groups if caller.delegation else ()
-        await self._settle_deleted(started, corpus, with_deleted=with_deleted)
+        await self._settle_deleted(started, corpus, Reader.of(caller, roles))
         started.fork.CopyFrom(
             facts.ForkPoint(run=last.stream, seq=last.seq, hash=last.hash, shown=before.seen)
         )
@@ -144,19 +118,18 @@ class Starter:
         return await self._start(author, started, inherited, restored)
 
     async def _started(
-        self, caller: Caller, corpus: Corpus, request: SearchRequest, *, with_deleted: bool
+        self, caller: Caller, roles: Roles, corpus: Corpus, request: SearchRequest
     ) -> facts.RunStarted:
         if not request.query.strip():
             raise InvalidArgument("The query is empty. Say what to search for.")
         if not all(key.strip() and value.strip() for key, value in request.labels.items()):
             raise InvalidArgument("A label needs a key and a value, as in matter=2024-017.")
-        await check_filters(
-            self._ledger.database, corpus, Reader(caller.groups, with_deleted), request.filters
-        )
+        reader = replace(Reader.of(caller, roles), groups=caller.groups)  # No role searches past its groups.
+        await check_filters(self.ledger.database, corpus, reader, request.filters)
         as_of = request.as_of if request.HasField("as_of") else None
         started = facts.RunStarted(
             corpus=corpus.id,
-            corpus_version=await version_at(self._ledger, corpus, as_of) if as_of else corpus.version,
+            corpus_version=await version_at(self.ledger, corpus, as_of) if as_of else corpus.version,
             as_of=as_of,
             reranker=self.reranker,
             render_version=render2.VERSION,
@@ -177,14 +150,14 @@ class Starter:
                 caller_groups=caller.own_groups if caller.delegation else (),
             ),
         )
-        await self._settle_deleted(started, corpus, with_deleted=with_deleted)
+        await self._settle_deleted(started, corpus, reader)
         return started
 
-    async def _settle_deleted(self, started: facts.RunStarted, corpus: Corpus, *, with_deleted: bool) -> None:
+    async def _settle_deleted(self, started: facts.RunStarted, corpus: Corpus, reader: Reader) -> None:
         """A search of an earlier time finds what has since been deleted, or else says how much it leaves out."""
         if started.HasField("as_of"):
-            started.with_deleted = with_deleted
-            started.deleted_left_out = len(await Scope.of(started, corpus).deleted(self._ledger.database))
+            started.with_deleted = reader.with_deleted
+            started.deleted_left_out = len(await Scope.of(started, corpus).deleted(self.ledger.database))
 
     async def _start(
         self,
@@ -195,7 +168,7 @@ class Starter:
     ) -> str:
         """A request id names its run, so of two twins only one can write the first event."""
         name = f"runs/{author.request.key if author.request else short_id()}"
-        span = self.journals.telemetry.start_run(name, started, traceparent=author.traceparent)
+        span = self.telemetry.start_run(name, started, traceparent=author.traceparent)
         author, started.span_id = replace(author, trace_id=span.trace_id), span.span_id
         journal = self.journals.begin(name, author, requested(Event(run_started=started), author), inherited)
         if then:
@@ -206,9 +179,8 @@ class Starter:
             return await self.earlier(author)
         return name
 
-    def _rollouts(self, author: Author, parent: str, started: facts.RunStarted) -> list[Statement]:
-        """They go into the queue with their parent's commit, for any replica to take."""
-        statements = []
+    def _rollouts(self, author: Author, parent: str, started: facts.RunStarted) -> list[Journal]:
+        journals = []
         for offset, name in enumerate(started.rollouts):
             event = Event(run_started=started)
             event.run_started.ClearField("rollouts")
@@ -217,10 +189,8 @@ class Starter:
                 event.run_started.sampling.seed += offset
             if started.budget.max_tokens:
                 event.run_started.budget.max_tokens = _share(started)
-            writer = Writer(self._ledger.keys, name, author)
-            writer.add(event)
-            statements += [*writer.statements(), self.workers.admit(name, author.actor, None)]
-        return statements
+            journals.append(self.journals.begin(name, author, event))
+        return journals
 
 
 def _last_prune(history: Sequence[Event], chunk_ids: Sequence[str]) -> int:
@@ -233,7 +203,7 @@ def _check_affordable(started: facts.RunStarted) -> None:
     first = Event(run_started=started)
     first.run_started.budget.max_tokens = _share(started)
     if steps.next_step(fold([first]), Renderer(started), now=0) == steps.Conclude(CUT_SHORT_COST):
-        each = " for each rollout" * bool(started.rollouts)
+        each = " for each rollout" if started.rollouts else ""
         raise InvalidArgument(f"`max_tokens` leaves {_share(started):,} tokens{each}, too few for one turn.")
 
 

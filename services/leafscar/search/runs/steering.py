@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from leafscar.errors import FailedPrecondition
 from leafscar.harness.state import Run, Turn
-from leafscar.ledger.store import check_same
+from leafscar.ledger import check_same
+from leafscar.ledger.commits import Fenced
 from leafscar.search.runs.delivery import raise_unless_completed
 from leafscar.search.runs.driver import EXTERNAL
-from leafscar.search.runs.journal import Fenced, Journals
+from leafscar.search.runs.journal import Journals
+from leafscar.search.runs.leases import Leases
 from leafscar.search.runs.workers import Workers
 from leafscar.v1.events_pb2 import Event, Request
 from leafscar.v1.run_facts_pb2 import ModelResponded, RunCancelled
@@ -18,6 +20,7 @@ from leafscar.v1.run_facts_pb2 import ModelResponded, RunCancelled
 @dataclass(frozen=True)
 class Steering:
     journals: Journals
+    leases: Leases
     workers: Workers
 
     async def cancel(self, actor: str, name: str, user: str = "") -> Run:
@@ -25,7 +28,7 @@ class Steering:
         while (journal := await self.journals.load(name, actor, user)).run.end is None:
             journal.add(Event(run_cancelled=RunCancelled()))
             with suppress(Fenced):
-                await journal.commit(patience=3)
+                await self.journals.commit(journal, caller_waits=True)
                 self.workers.interrupt(name)
         for rollout in journal.run.started.rollouts:
             await self.cancel(actor, rollout, user)
@@ -54,13 +57,14 @@ class Steering:
                 raise FailedPrecondition(
                     "The run has ended, or has met its limit of turns or time.", run=name
                 )
-            if not turn and run.turns and run.turns[-1].response is None and journal.seconds_left > 0:
+            clock = await self.leases.clock_of(run)
+            if not turn and run.turns and run.turns[-1].response is None and clock.seconds_left(run) > 0:
                 response.turn = len(run.turns)
                 journal.add(Event(model_responded=response, request=request))
                 with suppress(Fenced):
-                    await self.workers.take(journal)
+                    feed = await self.workers.take(journal, clock)
                     repeated = False
-                    while await journal.after(len(journal.events)):
+                    while await feed.after(len(feed.events)):
                         pass
             else:
                 await asyncio.sleep(0.05)

@@ -2,49 +2,61 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import structlog
 
 from leafscar.errors import Erased, LedgerBroken, Unavailable
-from leafscar.ledger.postgres.database import DatabaseUnavailable, Statement
-from leafscar.operations.telemetry import RunSpan
+from leafscar.governance.access.permissions import Access
+from leafscar.ledger.commits import Fenced
+from leafscar.ledger.postgres import DatabaseUnavailable
+from leafscar.operations.telemetry import RunSpan, Telemetry
 from leafscar.record.format import NotYet, short_id
-from leafscar.search.runs.driver import Driver, fail
-from leafscar.search.runs.journal import Fenced, Journal, Journals
-from leafscar.search.runs.leases import Claimed, Leases
-from leafscar.v1.common_pb2 import FAILURE_TOO_MANY_TAKEOVERS
+from leafscar.search.runs.driver import Driver
+from leafscar.search.runs.feed import Feed
+from leafscar.search.runs.journal import Admission, Journal, Journals
+from leafscar.search.runs.leases import Clock, Leases
+from leafscar.search.runs.limits import Limits
+from leafscar.v1.common_pb2 import FAILURE_INTERNAL, FAILURE_TOO_MANY_TAKEOVERS
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.run_facts_pb2 import RunResumed
 
 _LEFT_TO_OTHERS_SECONDS = 5
 
-log = structlog.get_logger()
+logger = structlog.get_logger()
+
+
+_LET_GO = Fenced, Erased, DatabaseUnavailable
 
 
 @dataclass
-class _Held:
+class _Worker:
+    """One task, which drives one run under one lease."""
+
     run: str
-    task: asyncio.Task[None]
-    journal: Journal | None
-
-    @property
-    def leased(self) -> bool:
-        """Not until the first commit, where the lease goes with that."""
-        return not (self.journal and self.journal.opening)
-
-    @property
-    def waits(self) -> bool:
-        return bool(self.journal and (self.journal.held_up or self.journal.run.started.rollouts))
+    token: str
+    journal: Journal | None = None
+    admission: Admission | None = None
+    """Until the first commit has taken the lease. A run that was claimed from the queue has its lease already."""
+    feed: Feed = field(default_factory=Feed)
+    task: asyncio.Task[None] = field(init=False)
 
 
 class Workers:
-    def __init__(self, driver: Driver, journals: Journals, leases: Leases) -> None:
-        self._driver, self._journals, self._leases, self._limits = driver, journals, leases, leases.limits
-        self._held: dict[str, _Held] = {}  # By lease token.
+    def __init__(
+        self,
+        driver: Callable[..., Driver],
+        journals: Journals,
+        leases: Leases,
+        limits: Limits,
+        telemetry: Telemetry,
+    ) -> None:
+        """`driver` makes a `Driver` from a journal, a clock and a function that commits."""
+        self._driver, self._journals, self._leases = driver, journals, leases
+        self._limits, self._telemetry = limits, telemetry
+        self._workers: dict[str, _Worker] = {}  # By lease token.
         self._left_to_others: dict[str, float] = {}  # By run, until when.
         self._on_trial: asyncio.Task[None] | None = None
         self._stopping = False
@@ -55,47 +67,50 @@ class Workers:
     def busy(self) -> int:
         """A run that only waits takes no place. Else its rollouts could be left with none, and so could
         other corpora, while an erasure holds up its own."""
-        return sum(not held.waits for held in self._held.values())
+        waiting = (self._journals.is_held_up(each) or each.run.started.rollouts for each in self._loaded())
+        return len(self._workers) - sum(map(bool, waiting))
 
-    def journal_of(self, run: str) -> Journal | None:
-        return next((held.journal for held in self._held.values() if held.run == run and held.leased), None)
+    def feed_of(self, run: str) -> Feed | None:
+        return next((worker.feed for worker in self._leased() if worker.run == run and worker.journal), None)
 
     def interrupt(self, run: str) -> None:
-        for held in self._held.values():
-            if held.run == run and held.leased:
-                held.task.cancel()
+        for worker in self._leased():
+            if worker.run == run:
+                worker.task.cancel()
 
-    def admit(self, run: str, actor: str, token: str | None) -> Statement:
-        return self._leases.admit(run, actor, token)
+    async def start(self, journal: Journal, span: RunSpan, rollouts: Sequence[Journal]) -> None:
+        """Returns once a new run is on record. It is driven here if there is room, and else is queued.
 
-    async def start(self, journal: Journal, span: RunSpan, also: Sequence[Statement]) -> None:
-        """Returns once a new run is on record. It is driven here if there is room, and else is queued."""
-        run = journal.run
-        token = short_id() if run.started.rollouts or self._has_room_for(run.started.corpus) else None
-        journal.open_with(*also, self.admit(run.name, run.start.actor, token))
+        Its rollouts go into the queue with the same commit, for any replica to take.
+        """
+        token = short_id() if rollouts or self._has_room_for(journal.run.started.corpus) else None
+        admission = Admission(
+            self._leases.request(token), [(each, self._leases.request(None)) for each in rollouts]
+        )
         if token:
-            await self._open(token, journal, span)
+            await self._admit(_Worker(journal.run.name, token, journal, admission), Clock(), span)
         else:
             try:
-                await journal.commit()
+                await self._journals.commit(journal, admission=admission)
             finally:
                 span.end(None)
-        if run.started.rollouts:
+        if rollouts:
             self.wake.set()
 
-    async def take(self, journal: Journal) -> None:
+    async def take(self, journal: Journal, clock: Clock) -> Feed:
         """Returns once what a caller has added to its own run is on record. The run is driven here."""
         token = short_id()
-        journal.open_with(self._leases.take(journal.run.name, token))
-        await self._open(token, journal, journal.resumed_span())
+        worker = _Worker(journal.run.name, token, journal, Admission(self._leases.request(token)))
+        await self._admit(worker, clock, self._resumed_span(journal))
+        return worker.feed
 
     async def heartbeat(self) -> None:
         """Renews our leases, and stops work on any run that was cancelled or taken over."""
-        if leased := {token: held for token, held in self._held.items() if held.leased}:
-            ours = await self._leases.renew(leased)
-            for token, lost in leased.items():
-                if token not in ours and not (lost.journal and lost.journal.run.end):
-                    lost.task.cancel()
+        if leased := self._leased():
+            ours = await self._leases.renew([worker.token for worker in leased])
+            for worker in leased:
+                if worker.token not in ours and not (worker.journal and worker.journal.run.end):
+                    worker.task.cancel()
 
     async def claim(self) -> None:
         """Takes up queued and orphaned runs, as far as there is room."""
@@ -103,96 +118,128 @@ class Workers:
             return
         now = time.monotonic()
         self._left_to_others = {run: until for run, until in self._left_to_others.items() if until > now}
-        here = [held.run for held in self._held.values()]
-        for claimed in await self._leases.claim(room, but=[*here, *self._left_to_others]):
-            self._spawn(claimed.token, claimed.run, self._resume(claimed))
+        here = [worker.run for worker in self._workers.values()]
+        for run, token, takeover in await self._leases.claim(room, but=[*here, *self._left_to_others]):
+            self._spawn(worker := _Worker(run, token), self._resume(worker, takeover=takeover))
 
     async def hand_over(self) -> None:
         """Stops all work, and frees the leases so that another replica goes on at once."""
         self._stopping = True
-        held = dict(self._held)
-        for one in held.values():
-            one.task.cancel()
-        await asyncio.gather(*(one.task for one in held.values()), return_exceptions=True)
-        await self._leases.release(held)
+        workers = dict(self._workers)
+        for worker in workers.values():
+            worker.task.cancel()
+        await asyncio.gather(*(worker.task for worker in workers.values()), return_exceptions=True)
+        await self._leases.release(workers)
+
+    def _leased(self) -> list[_Worker]:
+        return [worker for worker in self._workers.values() if not worker.admission]
+
+    def _loaded(self) -> list[Journal]:
+        return [worker.journal for worker in self._workers.values() if worker.journal]
 
     def _has_room_for(self, corpus: str) -> bool:
         """Runs that wait for an erasure will all go on at once, so they count against their own corpus."""
-        journals = (held.journal for held in self._held.values() if held.journal)
-        held_up = sum(journal.held_up and journal.run.started.corpus == corpus for journal in journals)
+        held_up = sum(
+            self._journals.is_held_up(each) and each.run.started.corpus == corpus for each in self._loaded()
+        )
         return self.busy + held_up < self._limits.max_runs
 
-    async def _open(self, token: str, journal: Journal, span: RunSpan) -> None:
-        """The first commit is the driver's, like any other, so the run outlives a caller who hangs up now."""
-        if self._stopping:
-            raise Unavailable("This replica is shutting down. Try again.")
-        self._spawn(token, journal.run.name, self._work(token, journal, span), journal)
-        await journal.opened()
+    async def _admit(self, worker: _Worker, clock: Clock, span: RunSpan) -> None:
+        """The first commit is the worker's, like any other, so the run outlives a caller who hangs up now."""
+        assert worker.journal
+        if not self._stopping:
+            self._spawn(worker, self._work(worker, worker.journal, clock, span))
+            await worker.feed.after(len(worker.journal.loaded))
+            if not worker.admission:
+                return
+            if not worker.task.cancelled():
+                worker.task.result()  # Raises what kept the commit from being made.
+        raise Unavailable("This replica is shutting down. Try again.")
 
-    def _spawn(
-        self, token: str, run: str, work: Coroutine[Any, Any, None], journal: Journal | None = None
-    ) -> None:
-        held = self._held[token] = _Held(run, asyncio.create_task(work, name=run), journal)
-        held.task.add_done_callback(partial(self._forget, token))
+    def _spawn(self, worker: _Worker, work: Coroutine[Any, Any, None]) -> None:
+        worker.task = asyncio.create_task(work, name=worker.run)
+        worker.task.add_done_callback(lambda _: self._forget(worker))
+        self._workers[worker.token] = worker
 
-    def _forget(self, token: str, task: asyncio.Task[None]) -> None:
+    def _forget(self, worker: _Worker) -> None:
         if self.busy >= self._limits.max_runs:
             self.wake.set()
-        held = self._held.pop(token)
-        error = None if task.cancelled() else task.exception()
-        if error and held.leased:
-            log.error("dropped a run, whose lease will now run out", run=held.run, exc_info=error)
-        if held.journal:
-            held.journal.close(error)
+        del self._workers[worker.token]
+        if (error := None if worker.task.cancelled() else worker.task.exception()) and not worker.admission:
+            logger.error("dropped a run, whose lease will now run out", run=worker.run, exc_info=error)
+        worker.feed.close()
 
-    async def _resume(self, claimed: Claimed) -> None:
-        name, token, takeover = claimed
+    async def _resume(self, worker: _Worker, *, takeover: bool) -> None:
         try:
-            journal = self._held[token].journal = await self._journals.load(name)
+            journal = await self._journals.load(worker.run)
         except NotYet:
-            return await self._leave_to_others(token, name)
+            return await self._leave_to_others(worker)
         except LedgerBroken:
-            await self._leases.release([token], for_seconds=60)
+            await self._leases.release([worker.token], for_seconds=60)
             raise
         if journal.run.end:
-            return await self._leases.end(name)
+            return await self._leases.end(worker.run)
+        clock, worker.journal = await self._leases.clock_of(journal.run), journal
         if takeover and journal.run.stalls:
-            await self._quarantine(journal)
+            await self._quarantine(journal, worker.feed)
         journal.add(Event(run_resumed=RunResumed(takeover=takeover)))
         if journal.run.stalls > self._limits.max_takeovers:
-            message = f"{journal.run.stalls} workers in a row were lost with this run."
-            fail(journal, FAILURE_TOO_MANY_TAKEOVERS, message)
-        await self._work(token, journal, journal.resumed_span())
+            journal.fail(
+                FAILURE_TOO_MANY_TAKEOVERS, f"{journal.run.stalls} workers in a row were lost with this run."
+            )
+        await self._work(worker, journal, clock, self._resumed_span(journal))
 
-    async def _quarantine(self, journal: Journal) -> None:
+    async def _quarantine(self, journal: Journal, feed: Feed) -> None:
         """A run that kills its worker takes that worker's other runs with it. So that the innocent do not
         share its count, each suspect waits here until the one before has got somewhere."""
 
         async def until_progress() -> None:
-            while journal.run.stalls and await journal.after(len(journal.events)):
+            while journal.run.stalls and await feed.after(len(feed.events)):
                 pass
 
         while self._on_trial and not self._on_trial.done():
             await asyncio.wait([self._on_trial])
         self._on_trial = asyncio.create_task(until_progress())
 
-    async def _work(self, token: str, journal: Journal, span: RunSpan) -> None:
-        with span.active(), structlog.contextvars.bound_contextvars(run=journal.run.name):
+    async def _work(self, worker: _Worker, journal: Journal, clock: Clock, span: RunSpan) -> None:
+        worker.feed.events += journal.loaded
+        with span.active(), structlog.contextvars.bound_contextvars(run=worker.run):
             try:
-                await self._driver.drive(journal)
+                await self._drive(worker, journal, clock)
                 if journal.run.end is None:  # It waits for its caller, until its time is up.
-                    await self._leases.release([token], for_seconds=journal.seconds_left)
+                    await self._leases.release([worker.token], for_seconds=clock.seconds_left(journal.run))
             except NotYet:
-                await self._leave_to_others(token, journal.run.name)
-            except (Fenced, Erased, DatabaseUnavailable) as error:
-                if journal.opening:
+                await self._leave_to_others(worker)
+            except _LET_GO as error:
+                if worker.admission:
                     raise  # To whoever asked for the run.
-                log.info("let a run go", cause=type(error).__name__)
-                await self._leases.release([token])
+                logger.info("let a run go", cause=type(error).__name__)
+                await self._leases.release([worker.token])
             finally:
-                span.end(None if journal.has_staged else journal.run.end)
+                span.end(None if journal.writer.staged else journal.run.end)
 
-    async def _leave_to_others(self, token: str, run: str) -> None:
-        log.info("left a run to a replica that can read it", run=run)
-        self._left_to_others[run] = time.monotonic() + _LEFT_TO_OTHERS_SECONDS
-        await self._leases.release([token])
+    async def _drive(self, worker: _Worker, journal: Journal, clock: Clock) -> None:
+        async def commit(access: Access | None) -> None:
+            if events := await self._journals.commit(journal, access, worker.admission):
+                worker.admission = None
+                worker.feed.publish(events, journal.run)
+
+        try:
+            await self._driver(journal, clock, commit).drive()
+        except (*_LET_GO, NotYet):
+            raise
+        except Exception as error:  # A fault of ours must still leave the run in a recorded state.
+            if worker.admission or journal.run.end:
+                raise
+            logger.exception("a run failed on an internal error")
+            journal.fail(FAILURE_INTERNAL, f"An internal error ({type(error).__name__}) stopped the run.")
+            await commit(None)
+
+    async def _leave_to_others(self, worker: _Worker) -> None:
+        logger.info("left a run to a replica that can read it", run=worker.run)
+        self._left_to_others[worker.run] = time.monotonic() + _LEFT_TO_OTHERS_SECONDS
+        await self._leases.release([worker.token])
+
+    def _resumed_span(self, journal: Journal) -> RunSpan:
+        run = journal.run
+        return self._telemetry.start_run(run.name, run.started, resumes=run.start)

@@ -96,6 +96,6 @@ async def _carry_out(
         collection = update.item.corpus or collection
         stayed += bool(update.item.blocked_by)
         if update.HasField("erasure"):
-            erasures += [(update.erasure, collection)] * bool(update.erasure.id)
+            erasures += [(update.erasure, collection)] if update.erasure.id else []
             collection = visit.text("corpus")
     return await visit.show("erased.html", what=what, erasures=erasures, stayed=stayed)

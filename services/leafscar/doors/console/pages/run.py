@@ -97,6 +97,6 @@ async def _own_history(visit: Visit, name: str) -> list[Event]:
     with suppress(RunFailed, RunCancelled):  # The page says so.
         async with closing(visit.search.WatchRun(WatchRunRequest(run=name))) as updates:
             async for update in updates:
-                events += [update.event] * update.HasField("event")
+                events += [update.event] if update.HasField("event") else []
     parent = events[0].run_started.fork.run
     return inherited(events[0], await _own_history(visit, parent)) + events if parent else events

@@ -19,7 +19,7 @@ async def start(visit: Visit) -> Response:
     request = SearchRequest(
         corpus=visit.corpus("search"),
         query=visit.text("query"),
-        policy="single-pass" * (visit.text("depth") == "quick"),
+        policy="single-pass" if visit.text("depth") == "quick" else "",
         top_k=_RESULTS,
         labels=visit.labels(),
         purpose=visit.text("purpose"),

@@ -14,7 +14,7 @@ from leafscar.governance.retention.holds import reason_of
 from leafscar.governance.retention.items import Found
 from leafscar.governance.retention.plan import Order, time_of
 from leafscar.governance.retention.sweeps import Batch, Sweep
-from leafscar.ledger.writer import Author
+from leafscar.ledger import Author, Ledger
 from leafscar.v1.retention_pb2 import EraseFoundRequest, EraseFoundResponse, Erasure, Item, Progress
 from leafscar.v1.service_facts_pb2 import ErasureApplied, Reason
 
@@ -38,16 +38,13 @@ def reason_for(request: EraseFoundRequest) -> Reason:
 
 
 @dataclass(frozen=True)
-class Forgetting:
+class SubjectEraser:
+    ledger: Ledger
     finder: Finder
     eraser: Eraser
 
     async def erase(
-        self,
-        author: Author,
-        corpora: Sequence[Corpus],
-        request: EraseFoundRequest,
-        reader: Reader,
+        self, author: Author, corpora: Sequence[Corpus], request: EraseFoundRequest, reader: Reader
     ) -> AsyncIterator[EraseFoundResponse]:
         order = Order(ErasureApplied(content=reason_for(request)), time_of(request.previewed))
         everywhere = not request.corpus
@@ -89,7 +86,7 @@ class Forgetting:
 
     async def _home(self, corpora: Sequence[Corpus]) -> Corpus | None:
         """A request about every corpus belongs to none, so the erasure of any that is not held whole can take it."""
-        held = {corpus for (corpus,) in await self.finder.ledger.database.rows(_HELD_WHOLE)}
+        held = {corpus for (corpus,) in await self.ledger.database.rows(_HELD_WHOLE)}
         return min(corpora, key=lambda corpus: corpus.id in held, default=None)
 
 

@@ -1,4 +1,4 @@
-"""From settings to the parts that talk to models and servers. The service and `doctor` share these."""
+"""From settings to the clients of models and servers. The service and `doctor` share these."""
 
 import json
 import ssl

@@ -1,0 +1,70 @@
+"""Corpora and documents as one reader may see them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from leafscar.corpus.catalog import COLUMNS, Corpus
+from leafscar.corpus.documents import Version, document_key, select_versions
+from leafscar.governance.access.reading import MAY_READ, Reader
+from leafscar.ledger import Ledger
+from leafscar.v1 import corpus_pb2
+from leafscar.v1.corpus_pb2 import DocumentVersion
+
+
+@dataclass(frozen=True)
+class Listings:
+    ledger: Ledger
+
+    async def describe(self, corpus: Corpus, reader: Reader) -> corpus_pb2.Corpus:
+        """Counts only the documents that it may read."""
+        query = f"""SELECT count(*), coalesce(sum(chunks), 0) FROM versions
+                    WHERE corpus = %(corpus)s AND valid_to IS NULL AND {MAY_READ}"""
+        parameters = reader.parameters | {"corpus": corpus.id}
+        [(documents, chunks)] = await self.ledger.database.rows(query, parameters)
+        described = corpus_pb2.Corpus(
+            name=corpus.name,
+            resource_name=corpus.id,
+            embedder=corpus.embedder,
+            analyzer=corpus.analyzer,
+            version=corpus.version,
+            documents=documents,
+            chunks=chunks,
+            chunk_tokens=corpus.chunk_tokens,
+        )
+        described.create_time.FromDatetime(corpus.created)
+        return described
+
+    async def corpora(self, keys: Collection[str] | None, after: str, limit: int) -> list[Corpus]:
+        """The live corpora on which these principals have a role; all, for None."""
+        query = f"""SELECT {COLUMNS} FROM corpora WHERE NOT deleted AND name > %s AND (%s OR EXISTS (
+                        SELECT FROM grants WHERE principal_key = ANY (%s) AND corpus IN (corpora.id, '*')))
+                    ORDER BY name LIMIT %s"""
+        found = await self.ledger.database.rows(query, (after, keys is None, list(keys or ()), limit))
+        return [Corpus(*row) for row in found]
+
+    async def documents(
+        self, corpus: Corpus, reader: Reader, after: int, limit: int, *, restricted: bool = False
+    ) -> list[Version]:
+        """The current versions that it may read."""
+        condition = f"""corpus = %(corpus)s AND version > %(after)s AND valid_to IS NULL AND {MAY_READ}
+                        AND (NOT %(restricted)s OR readers <> '{{}}') ORDER BY version LIMIT %(limit)s"""
+        parameters = {"corpus": corpus.id, "after": after, "restricted": restricted, "limit": limit}
+        async with self.ledger.database.connection() as connection:
+            parameters |= reader.parameters
+            return await select_versions(connection, self.ledger.keys, condition, parameters)
+
+    async def withhold(self, reader: Reader, versions: Sequence[DocumentVersion]) -> None:
+        """Of each that it may not read, leaves only what it takes to manage it: its id and readers."""
+        async with self.ledger.database.connection() as connection:
+            hidden = await reader.hidden(connection, [each.version for each in versions])
+        for each in versions:
+            if each.version in hidden:
+                each.title, each.withheld = "", True
+                each.ClearField("metadata")
+
+    async def hidden(self, corpus: Corpus, groups: Sequence[str], document_ids: Sequence[str]) -> list[str]:
+        """Those of the documents, current or deleted, whose readers leave these groups out."""
+        ids = {document_key(self.ledger.keys, corpus, id_): id_ for id_ in document_ids}
+        query = """SELECT DISTINCT document_key FROM versions
+                   WHERE document_key = ANY (%s) AND NOT readable(readers, '{}', %s::text[])"""
+        return [ids[key] for (key,) in await self.ledger.database.rows(query, (list(ids), list(groups)))]

@@ -1,0 +1,153 @@
+"""A run's commits. Each is one call of the SQL function `commit_runs`, which may take many runs' commits at once."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import psycopg
+from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_fixed
+
+from leafscar.errors import LeafscarError
+from leafscar.harness.state import version_of
+from leafscar.ledger import stored
+from leafscar.ledger.postgres import Database, DatabaseUnavailable, as_json, erasure_lock
+from leafscar.ledger.postgres.arrays import ByteaArray
+from leafscar.ledger.postgres.database import Busy
+from leafscar.ledger.projections.current import ended_row, started_row
+from leafscar.ledger.writer import Encoded, Writer
+from leafscar.record.format import chunks_of
+
+_ERASURE_SECONDS = 60
+_LARGEST_GROUP = 64
+_SENT_WHOLE = 4
+"""Up to this many waiting commits go in one group. Of more, about half go, so that this process has work to do
+for one half while Postgres commits the other."""
+
+
+class Fenced(Exception):
+    """Someone else has appended to the run: a twin request, a takeover, a cancel or an erasure."""
+
+
+@dataclass(eq=False)
+class Commit:
+    """The events that a run has staged. They are written only if no text that they show has been erased."""
+
+    writer: Writer
+    corpus: str
+    lease: object = None
+    """The `Lease` that is taken with them, if any."""
+    access: object = None
+    """The `Access` that must still hold, if any."""
+
+    @cached_property
+    def encoded(self) -> Encoded:
+        return self.writer.encoded()
+
+    @cached_property
+    def fields(self) -> dict[str, Any]:
+        events = self.writer.staged
+        return {
+            "run": self.writer.stream,
+            "seq": events[0].seq,
+            "events": len(events),
+            "key_id": self.encoded.key_id,
+            "corpus": self.corpus,
+            "shown": list({version_of(chunk.id) for event in events for chunk in chunks_of(event)}),
+            "parent": events[0].run_started.fork.run,
+            "started": started_row(events[0]),
+            "ended": ended_row(events[-1]),
+            "lease": self.lease,
+            "access": self.access,
+        }
+
+
+class _Member(NamedTuple):
+    commit: Commit
+    committed: asyncio.Future[bool]
+
+
+class Committer:
+    """Group commit: a corpus has one group under way at a time, and the next gathers meanwhile, with no timer."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._waiting: dict[str, list[_Member]] = {}
+        self._senders: set[asyncio.Task[None]] = set()
+        self.held_up: set[Writer] = set()
+        """Those whose commits wait for an erasure to end."""
+
+    async def commit(self, commit: Commit, *also: Commit, patience: float) -> None:
+        """All or none. While Postgres is away, it tries the same bytes again for `patience` seconds."""
+        # A run's first and last commits also lock rows, on which two replicas' groups could deadlock.
+        may_share = not (also or commit.lease or commit.fields["ended"])
+        if not (may_share and await self._in_a_group(commit)):
+            await AsyncRetrying(
+                retry=retry_if_exception(lambda error: type(error) is DatabaseUnavailable),
+                stop=stop_after_delay(patience),
+                wait=wait_fixed(0.2),
+                reraise=True,
+            )(self._alone, [commit, *also])
+
+    async def _alone(self, commits: Sequence[Commit]) -> None:
+        while True:
+            try:
+                return await self._send(commits)
+            except Busy as busy:
+                await self._wait_out_erasure(commits[0], busy)
+            except psycopg.errors.UniqueViolation:
+                # The row in the way may be our own, from a commit whose outcome we never heard.
+                last = commits[0].writer.staged[-1]
+                async with self._database.connection() as connection:
+                    found = await stored.at(connection, [(last.stream, last.seq)])
+                if last.hash not in (each.hash for each in found.values()):
+                    raise Fenced from None
+                return None
+
+    async def _wait_out_erasure(self, commit: Commit, busy: Busy) -> None:
+        self.held_up.add(commit.writer)
+        try:
+            async with asyncio.timeout(_ERASURE_SECONDS):
+                await self._database.until_free(erasure_lock(commit.corpus))
+        except TimeoutError:
+            raise busy from None
+        finally:
+            self.held_up.remove(commit.writer)
+
+    async def _in_a_group(self, commit: Commit) -> bool:
+        """Whether the group committed. If not, send the commit alone: the fault may be another member's, and
+        a group whose reply was lost may have committed all the same."""
+        if commit.corpus not in self._waiting:
+            self._waiting[commit.corpus] = []
+            self._senders.add(sender := asyncio.create_task(self._send_groups(commit.corpus)))
+            sender.add_done_callback(self._senders.discard)
+        self._waiting[commit.corpus].append(
+            member := _Member(commit, asyncio.get_running_loop().create_future())
+        )
+        return await member.committed
+
+    async def _send_groups(self, corpus: str) -> None:
+        waiting = self._waiting[corpus]
+        try:
+            while waiting:
+                group = waiting[: min(max(_SENT_WHOLE, (len(waiting) + 1) // 2), _LARGEST_GROUP)]
+                if commits := [each.commit for each in group if not each.committed.cancelled()]:
+                    await self._send(commits)
+                del waiting[: len(group)]
+                _tell(group, committed=True)
+        except (LeafscarError, psycopg.Error):  # The member at fault meets it again when it commits alone.
+            pass
+        finally:
+            _tell(self._waiting.pop(corpus), committed=False)
+
+    async def _send(self, commits: Sequence[Commit]) -> None:
+        columns = zip(*(event for commit in commits for event in commit.encoded.events), strict=True)
+        parameters = as_json([commit.fields for commit in commits]), *map(ByteaArray, columns)
+        await self._database.execute("SELECT commit_runs(%s, %b, %b, %b, %b)", parameters)
+
+
+def _tell(members: Sequence[_Member], *, committed: bool) -> None:
+    for member in members:
+        if not member.committed.cancelled():
+            member.committed.set_result(committed)

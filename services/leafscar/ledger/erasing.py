@@ -1,0 +1,41 @@
+"""Takes the text that an erasure names out of the ledger. The records stay, so every proof still holds."""
+
+from contextlib import suppress
+
+from leafscar.ledger import stored
+from leafscar.ledger.postgres import Connection, execute_all, rows
+from leafscar.record import answers
+from leafscar.record.format import Broken, envelope, is_opening, place_of
+from leafscar.v1.service_facts_pb2 import ErasureApplied
+
+# Of a run's texts, the first two can have been written before it saw any document: its request and a prompt.
+_SECOND_TEXTS = """
+    SELECT stream, seq, record FROM unnest(%s::text[] COLLATE "C") AS wanted (name),
+    LATERAL (SELECT stream, seq FROM contents WHERE stream = name AND seq > 1 ORDER BY seq LIMIT 1) second
+    JOIN events USING (stream, seq)"""
+_AFTER = """DELETE FROM contents USING unnest(%s::text[] COLLATE "C", %s::int[]) AS kept (name, last)
+            WHERE stream = name AND seq > last"""
+_AT = 'DELETE FROM contents WHERE (stream, seq) IN (SELECT * FROM unnest(%s::text[] COLLATE "C", %s::int[]))'
+_OF_VERSIONS = """DELETE FROM contents
+                  WHERE (stream, seq) IN (SELECT corpus, valid_from FROM versions WHERE version = ANY (%s))"""
+
+
+async def erase_text(connection: Connection, erasure: ErasureApplied) -> None:
+    """Deletes what `format.takes` says that the erasure takes, and verification holds the result against that."""
+    of_answers = map(answers.stream_of, (*erasure.erased_runs, *erasure.redacted_runs))
+    last_kept = dict.fromkeys(erasure.redacted_runs, 1)
+    for stream, seq, record in await rows(connection, _SECOND_TEXTS, (list(last_kept),)):
+        with suppress(Broken):
+            if is_opening(envelope(stream, seq, record, None)):
+                last_kept[stream] = seq
+    last_kept |= dict.fromkeys((*erasure.erased_runs, *of_answers), 0)
+    versions = (list(erasure.versions),)
+    await execute_all(
+        connection,
+        [
+            (_OF_VERSIONS, versions),
+            (_AFTER, stored.as_arrays(last_kept.items())),
+            (_AT, stored.as_arrays(map(place_of, erasure.notes))),
+            ("DELETE FROM passages WHERE version = ANY (%s)", versions),
+        ],
+    )

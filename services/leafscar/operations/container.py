@@ -1,0 +1,28 @@
+"""Holds the parts of one replica, one of each class."""
+
+from inspect import signature
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Container:
+    """A part says what it needs by the annotations of its constructor, so `wiring` spells out only the rest."""
+
+    def __init__(self, *parts: object) -> None:
+        self._parts: dict[type, Any] = {type(part): part for part in parts}
+
+    def __getitem__(self, kind: type[T]) -> T:
+        """The replica's part of that class, which is made now if it has none."""
+        part: T = self._parts[kind] if kind in self._parts else self.make(kind)
+        return part
+
+    def make(self, kind: type[T], **given: object) -> T:
+        """Makes the part. Each required argument that is not given is the part of its annotated class."""
+        for name, parameter in signature(kind).parameters.items():
+            if name not in given and parameter.default is parameter.empty:
+                if not parameter.annotation.__module__.startswith("leafscar."):
+                    raise TypeError(f"{kind.__name__} needs `{name}`. Give it in operations/wiring.py.")
+                given[name] = self[parameter.annotation]
+        part = self._parts[kind] = kind(**given)
+        return part

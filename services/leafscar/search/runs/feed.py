@@ -1,0 +1,44 @@
+"""A run's committed events, for those who watch it on the replica that drives it."""
+
+import asyncio
+from collections.abc import Sequence
+
+from leafscar.harness.state import Run
+from leafscar.v1.events_pb2 import Event
+
+
+class Feed:
+    """Watchers pull, so a slow one holds nobody up."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self.run: Run | None = None
+        """The state after them."""
+        self.closed = False
+        """Set once the worker has let the run go."""
+        self._news, self._over = asyncio.Event(), asyncio.Event()
+
+    def publish(self, events: Sequence[Event], run: Run) -> None:
+        self.events += events
+        self.run = run
+        self._announce()
+
+    def close(self) -> None:
+        self.closed = True
+        self._announce()
+
+    async def after(self, seq: int) -> list[Event]:
+        """Waits for later events. Empty if none will come here."""
+        while len(self.events) <= seq and not self.closed:
+            await self._news.wait()
+        return self.events[seq:]
+
+    async def until_over(self) -> None:
+        """Waits until the run's end is committed, or the feed is closed."""
+        await self._over.wait()
+
+    def _announce(self) -> None:
+        if self.closed or (self.run and self.run.end):
+            self._over.set()
+        self._news.set()
+        self._news = asyncio.Event()
