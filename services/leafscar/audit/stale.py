@@ -8,7 +8,7 @@ from leafscar.v1.audit_pb2 import StaleAnswer
 
 # It starts from the versions that have ended, so the answers that are still good cost nothing.
 _STALE = """
-    SELECT version, run, seq, stale.created, (SELECT name FROM corpora WHERE id = stale.corpus),
+    SELECT stale.version, run, seq, stale.created, (SELECT name FROM corpora WHERE id = stale.corpus),
            (SELECT name FROM callers WHERE actor = r.actor),
            coalesce((SELECT name FROM users WHERE id = user_id), user_id),
            (SELECT version FROM versions WHERE document_key = stale.document_key AND valid_to IS NULL
@@ -19,8 +19,8 @@ _STALE = """
           LATERAL (SELECT * FROM citations WHERE version = ended.version
                    AND (version, run, seq) > (%(version)s, %(run)s, %(seq)s)
                    ORDER BY version, run, seq LIMIT %(limit)s) citing
-          ORDER BY ended.version, run, seq LIMIT %(limit)s) stale,
-    LATERAL (SELECT actor, user_id FROM runs WHERE name = stale.run LIMIT 1) r ORDER BY version, run, seq"""
+          ORDER BY citing.version, run, seq LIMIT %(limit)s) stale,
+    LATERAL (SELECT actor, user_id FROM runs WHERE name = stale.run LIMIT 1) r ORDER BY stale.version, run, seq"""
 
 
 def place_of(answer: StaleAnswer) -> str:

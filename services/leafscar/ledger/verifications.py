@@ -33,7 +33,7 @@ async def count(connection: Connection) -> int:
     )
 
 
-async def record(ledger: Ledger, author: Author, done: LedgerVerified, *, began_after: int) -> None:
+async def append(ledger: Ledger, author: Author, done: LedgerVerified, *, began_after: int) -> None:
     """`done` has what one verification found. `began_after` is the `count` from before it began."""
 
     async def decide(connection: Connection) -> Event:

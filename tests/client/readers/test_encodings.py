@@ -48,9 +48,15 @@ def test_an_older_encoding_is_read_and_the_guess_is_reported(tmp_path, text, enc
 
 
 def test_a_table_that_excel_saved_in_windows_1252_is_read_and_the_guess_is_reported(tmp_path):
-    table = "Client,City,Fee\r\nZoë Müller,Zürich,£1200\r\nJosé García,Málaga,€40\r\n"
+    table = "Client,City,Fee\r\nZoë Müller,Zürich,£1200\r\nJoão Conceição,São Paulo,€40\r\n"
     found, [notice] = read_noted(tmp_path, "a.csv", table.encode("cp1252"))
     assert (found, "is taken to be" in notice) == (read_one(tmp_path, "a.csv", table).text, True)
+
+
+def test_a_short_western_table_that_looks_more_like_another_code_page_is_refused(tmp_path):
+    table = "Client,City,Fee\r\nZoë Müller,Zürich,£1200\r\nJosé García,Málaga,€40\r\n"
+    [refusal] = read(tmp_path, "a.csv", table.encode("cp1252"))
+    assert "--encoding windows-1252" in refusal.cause
 
 
 @pytest.mark.parametrize("text", ["Quoted as ~{0123~} here", "Mail +AGEAYgBj- to A+B-C"])

@@ -120,4 +120,4 @@ class BackgroundVerifier:
         if done.problems:  # Said first, for whoever edited the ledger may also stop the append.
             logger.error("the ledger does not verify", problems=done.problems, first=done.content.problem)
         if not self.checkpointer.halted:
-            await verifications.record(self.ledger, Author(), done, began_after=began_after.seq)
+            await verifications.append(self.ledger, Author(), done, began_after=began_after.seq)

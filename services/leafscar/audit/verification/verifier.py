@@ -97,7 +97,7 @@ class Verifier:
         if span is None and not self.checkpointer.halted:
             with suppress(NotYet):
                 fact = tally.as_fact(whole=True)
-                await verifications.record(self.ledger, author, fact, began_after=began_after)
+                await verifications.append(self.ledger, author, fact, began_after=began_after)
         tally.summary.ok = not tally.summary.problems
         if span is not None:
             tally.summary.not_checked.append(_NO_TABLES)
