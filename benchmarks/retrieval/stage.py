@@ -107,7 +107,10 @@ async def as_an_app(address, corpus, settings):
 async def key_of_an_app(address, corpus):
     async with grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         admin = Replica(SimpleNamespace(address=address), channel)
-        return (await admin.user(f"app-{secrets.token_hex(4)}", "search", "delegate", corpus=corpus)).token
+        app = await admin.user(name := f"app-{secrets.token_hex(4)}", "search", corpus=corpus)
+        grant = {"principal": f"key:{name}", "role": "ROLE_DELEGATE", "groups": ["staff"]}
+        await admin.GrantRole(corpus=corpus, grant=grant)
+        return app.token
 
 
 @asynccontextmanager

@@ -3,8 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import psycopg
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_fixed
@@ -16,7 +15,7 @@ from leafscar.ledger.postgres import Database, DatabaseUnavailable, as_json, era
 from leafscar.ledger.postgres.arrays import ByteaArray
 from leafscar.ledger.postgres.database import Busy
 from leafscar.ledger.projections.current import ended_row, started_row
-from leafscar.ledger.writer import Encoded, Writer
+from leafscar.ledger.writer import Writer
 from leafscar.record.format import chunks_of
 
 _ERASURE_SECONDS = 60
@@ -41,18 +40,13 @@ class Commit:
     access: object = None
     """The `Access` that must still hold, if any."""
 
-    @cached_property
-    def encoded(self) -> Encoded:
-        return self.writer.encoded()
-
-    @cached_property
-    def fields(self) -> dict[str, Any]:
-        events = self.writer.staged
-        return {
+    def __post_init__(self) -> None:
+        events, (key_id, self.encoded) = self.writer.staged, self.writer.encoded()
+        self.fields = {
             "run": self.writer.stream,
             "seq": events[0].seq,
             "events": len(events),
-            "key_id": self.encoded.key_id,
+            "key_id": key_id,
             "corpus": self.corpus,
             "shown": list({version_of(chunk.id) for event in events for chunk in chunks_of(event)}),
             "parent": events[0].run_started.fork.run,
@@ -142,7 +136,7 @@ class Committer:
             _tell(self._waiting.pop(corpus), committed=False)
 
     async def _send(self, commits: Sequence[Commit]) -> None:
-        columns = zip(*(event for commit in commits for event in commit.encoded.events), strict=True)
+        columns = zip(*(event for commit in commits for event in commit.encoded), strict=True)
         parameters = as_json([commit.fields for commit in commits]), *map(ByteaArray, columns)
         await self._database.execute("SELECT commit_runs(%s, %b, %b, %b, %b)", parameters)
 

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.postgres import Connection, execute_all
@@ -28,12 +27,6 @@ class Author:
     """The pseudonym of the person for whom the actor acts."""
 
 
-class Encoded(NamedTuple):
-    key_id: int
-    events: Sequence[Sequence[bytes | None]]
-    """Each is a record, its MAC, and the salt and body of its content."""
-
-
 class Writer:
     """Stages events that follow a known head. If the stream has moved on since, Postgres refuses them."""
 
@@ -56,15 +49,12 @@ class Writer:
         self.seq, self._head = event.seq, event.hash
         return event
 
-    def encoded(self) -> Encoded:
-        key_id = self._keys.key_id
-        return Encoded(
-            key_id,
-            [
-                (record, self._keys.mac(key_id, event.hash), *(content or (None, None)))
-                for event, record, content in self._staged
-            ],
-        )
+    def encoded(self) -> tuple[int, list[Sequence[bytes | None]]]:
+        """The key's id and, for each staged event, its record, its MAC, and the salt and body of its content."""
+        key_id, mac = self._keys.key_id, self._keys.mac
+        return key_id, [
+            (record, mac(key_id, event.hash), *(text or (None, None))) for event, record, text in self._staged
+        ]
 
     def committed(self) -> Sequence[Event]:
         """Takes the staged events as written."""

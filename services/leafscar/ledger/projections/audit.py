@@ -11,56 +11,55 @@ from leafscar.v1.events_pb2 import Event
 
 TABLES = ("exposures", "prunes", "suspects", "totals", "days", "progress")
 
-_TOTALLED = "chunks_seen", "chunks_pruned", "tokens_freed", "chunks_returned", "suspect_prunes"
+_TOTALLED = {"chunks_seen", "chunks_pruned", "tokens_freed", "chunks_returned", "suspect_prunes"}
 _DAILY = {"runs": "runs", "prunes": "chunks_pruned", "suspects": "suspect_prunes"}
 """The columns of `days`, each with the count that it sums."""
 
-# Each takes its rows as a JSON array of objects, because psycopg would adapt lists item by item.
-_ADD_ROWS = "INSERT INTO {0} SELECT * FROM json_populate_recordset(NULL::{0}, %s) ON CONFLICT DO NOTHING"
-# A run that only fuses rollouts returns what they returned, which is counted already.
-_ADD_TOTALS = """
-    INSERT INTO totals SELECT policy, c.name, sum(value)
-    FROM json_to_recordset(%s) AS c (run text, name text, value bigint),
-    LATERAL (SELECT policy FROM runs WHERE name = c.run LIMIT 1) r
-    WHERE NOT EXISTS (SELECT FROM runs WHERE rollout_of = c.run) GROUP BY policy, c.name
-    ON CONFLICT (policy, name) DO UPDATE SET value = totals.value + excluded.value"""
-_ADD_DAYS = """
+# One statement for all six tables. Rows come as JSON, because psycopg would adapt lists item by item.
+# In `totals`, a run that only fuses rollouts is left out: it returns what they returned, which is counted already.
+_ADD = """WITH
+    e AS (INSERT INTO exposures SELECT * FROM json_populate_recordset(NULL::exposures, %s)),
+    p AS (INSERT INTO prunes SELECT * FROM json_populate_recordset(NULL::prunes, %s) ON CONFLICT DO NOTHING),
+    s AS (INSERT INTO suspects SELECT * FROM json_populate_recordset(NULL::suspects, %s) ON CONFLICT DO NOTHING),
+    g AS (INSERT INTO progress SELECT * FROM json_populate_recordset(NULL::progress, %s) ON CONFLICT DO NOTHING),
+    t AS (INSERT INTO totals SELECT policy, c.name, sum(value)
+          FROM json_to_recordset(%s) AS c (run text, name text, value bigint),
+          LATERAL (SELECT policy FROM runs WHERE name = c.run LIMIT 1) r
+          WHERE NOT EXISTS (SELECT FROM runs WHERE rollout_of = c.run) GROUP BY policy, c.name
+          ON CONFLICT (policy, name) DO UPDATE SET value = totals.value + excluded.value)
     INSERT INTO days SELECT corpus, day, sum(runs), sum(prunes), sum(suspects)
     FROM json_to_recordset(%s) AS c (run text, runs bigint, prunes bigint, suspects bigint),
     LATERAL (SELECT corpus, timezone('UTC', created)::date AS day FROM runs WHERE name = c.run LIMIT 1) r
-    GROUP BY corpus, day ON CONFLICT (corpus, day) DO UPDATE
-    SET runs = days.runs + excluded.runs, prunes = days.prunes + excluded.prunes,
-        suspects = days.suspects + excluded.suspects"""
+    GROUP BY corpus, day ON CONFLICT (corpus, day) DO UPDATE SET runs = days.runs + excluded.runs,
+        prunes = days.prunes + excluded.prunes, suspects = days.suspects + excluded.suspects"""
 
 
 def changes(events: Sequence[Event]) -> Iterator[Statement]:
     exposures, prunes, suspects, progress, days = [], [], [], [], []
     totals: Counter[tuple[str, str]] = Counter()
     for event in events:
-        run, counts = event.stream, _counts(event)
+        if not (counts := _counts(event)):
+            continue
+        run = event.stream
         if (exposure := _exposure_in(event)) and (exposure["shown"] or exposure["passed_over"]):
             exposures.append(exposure)
-        pruned, completed = event.chunks_pruned, event.run_completed
-        prunes += [{"run": run, "chunk": chunk, "turn": pruned.turn} for chunk in pruned.chunks]
-        suspects += [{"run": run, "chunk": each.chunk, "strength": each.score} for each in completed.suspects]
-        totals.update({(run, name): counts[name] for name in _TOTALLED if name in counts})
-        if any(of_its_day := [counts.get(name, 0) for name in _DAILY.values()]):
-            days.append({"run": run, **dict(zip(_DAILY, of_its_day, strict=True))})
+        if "chunks_pruned" in counts:
+            pruned = event.chunks_pruned
+            prunes += [{"run": run, "chunk": chunk, "turn": pruned.turn} for chunk in pruned.chunks]
+        if "suspect_prunes" in counts:
+            suspected = event.run_completed.suspects
+            suspects += [{"run": run, "chunk": each.chunk, "strength": each.score} for each in suspected]
         if "redactable" in counts or "fork_seq" in counts:
             progress.append(
                 {"run": run, "seq": event.seq, **counts}
             )  # It keeps those that it has columns for.
-    batches = (
-        (_ADD_ROWS.format("exposures"), exposures),
-        (_ADD_ROWS.format("prunes"), prunes),
-        (_ADD_ROWS.format("suspects"), suspects),
-        (_ADD_TOTALS, [{"run": run, "name": name, "value": value} for (run, name), value in totals.items()]),
-        (_ADD_DAYS, days),
-        (_ADD_ROWS.format("progress"), progress),
-    )
-    for query, rows in batches:
-        if rows:
-            yield query, (as_json(rows),)
+        for name in _TOTALLED & counts.keys():
+            totals[run, name] += counts[name]
+        if any(map(counts.get, _DAILY.values())):
+            days.append({"run": run} | {column: counts.get(name, 0) for column, name in _DAILY.items()})
+    sums = [{"run": run, "name": name, "value": value} for (run, name), value in totals.items()]
+    if any(batches := (exposures, prunes, suspects, progress, sums, days)):
+        yield _ADD, [*map(as_json, batches)]
 
 
 def _counts(event: Event) -> dict[str, Any]:
@@ -95,16 +94,19 @@ def _counts(event: Event) -> dict[str, Any]:
 
 
 def _exposure_in(event: Event) -> dict[str, Any] | None:
-    run, shown = event.stream, [chunk.id for chunk in chunks_of(event)]
     match event.WhichOneof("fact"):
         case "run_started":
-            return _exposure(run, shown=event.run_started.fork.shown)
+            return _exposure(event.stream, shown=event.run_started.fork.shown)
         case "tool_call_finished":
-            return _exposure(run, candidates=event.tool_call_finished.candidates[:], shown=shown)
+            shown = [chunk.id for chunk in chunks_of(event)]
+            return _exposure(event.stream, candidates=event.tool_call_finished.candidates[:], shown=shown)
         case "chunks_pruned":
-            return _exposure(run, shown=event.chunks_pruned.chunks, pruned=event.chunks_pruned.chunks)
+            return _exposure(
+                event.stream, shown=event.chunks_pruned.chunks, pruned=event.chunks_pruned.chunks
+            )
         case "run_completed":
-            return _exposure(run, shown=shown, returned=shown)
+            returned = [chunk.id for chunk in chunks_of(event)]
+            return _exposure(event.stream, shown=returned, returned=returned)
     return None
 
 
