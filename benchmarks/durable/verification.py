@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import time
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import psutil
@@ -20,9 +21,12 @@ import psycopg
 import uvloop
 
 from benchmarks.retrieval import stage
-from benchmarks.retrieval.releases import serving
+from leafscar.client import AsyncClient
 from leafscar.operations.local.postgres import Postgres
 from leafscar.v1.audit_pb2 import VerifyLedgerRequest
+from tests.servers.processes import free_port
+from tests.support.cli import environment
+from tests.support.site import ADMIN_TOKEN
 
 _FILL = """
 import asyncio, itertools, json, sys
@@ -33,11 +37,34 @@ async def fill(settings, events):
     migrate(settings["database_url"])
     async with scripted_replica(settings) as (replica, _, one_run):
         numbers = itertools.count()
-        while (await replica.parts[Ledger].database.rows("SELECT coalesce(max(position), 0) FROM log"))[0][0] < events:
+        while (await replica.ledger.database.rows("SELECT coalesce(max(position), 0) FROM log"))[0][0] < events:
             await asyncio.gather(*map(one_run, itertools.islice(numbers, 16)))
 
 asyncio.run(fill(json.loads(sys.argv[1]), int(sys.argv[2])))
 """
+
+
+@asynccontextmanager
+async def serving(servers, python, number):
+    address = f"127.0.0.1:{free_port()}"
+    settings = servers.settings | {
+        "database_url": Postgres(servers.folder / "postgres").create_database(f"release{number}"),
+        "checkpoint_dir": servers.folder / f"checkpoints{number}",
+        "listen": address,
+        "log_level": "warning",
+    }
+    variables = {f"LEAFSCAR_{name.upper()}": value for name, value in settings.items()}
+    command, env = [python, "-P", "-m", "leafscar.cli"], environment(ORT_DISABLE_TELEMETRY=1, **variables)
+    if python != sys.executable:
+        env.pop("PYTHONPATH", None)
+    subprocess.run([*command, "migrate"], env=env, check=True)
+    with subprocess.Popen([*command, "serve"], env=env) as replica:
+        try:
+            await stage.until_listening(address)
+            async with AsyncClient(address, token=ADMIN_TOKEN) as client:
+                yield client
+        finally:
+            replica.terminate()
 
 
 def fill(servers, checkout, events):

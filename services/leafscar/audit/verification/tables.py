@@ -6,17 +6,14 @@ from itertools import groupby
 from operator import itemgetter
 
 from psycopg import sql
-from sqlalchemy import column, except_all, func, select, table
 
 from leafscar.ledger import Ledger, scan
-from leafscar.ledger.postgres import Connection, Statement, compiled, rows, value
-from leafscar.ledger.projections import audit, current
-from leafscar.ledger.projections.tables import metadata
+from leafscar.ledger.postgres import Connection, Statement, rows, value
+from leafscar.ledger.projections import COLUMNS
 from leafscar.ledger.scan import EventRange
 from leafscar.record.format import Broken, Newer
 from leafscar.v1.audit_pb2 import Problem
 
-_TABLES = (*current.TABLES, *audit.TABLES)
 _NEVER_LOOKED_UP = "exposures", "progress"
 _SHOWN = 20
 _GIN_INDEXES = """SELECT c.oid::regclass::text FROM pg_class c JOIN pg_am ON pg_am.oid = relam
@@ -25,7 +22,7 @@ _GIN_INDEXES = """SELECT c.oid::regclass::text FROM pg_class c JOIN pg_am ON pg_
 
 async def shadow_tables(connection: Connection) -> None:
     """Empty temporary tables, which hide the real ones from the SQL of the projections."""
-    for name in (*_TABLES, "leases"):
+    for name in (*COLUMNS, "leases"):
         indexes = sql.SQL("" if name in _NEVER_LOOKED_UP else "INCLUDING INDEXES")
         query = sql.SQL("CREATE TEMPORARY TABLE {0} (LIKE public.{0} INCLUDING DEFAULTS {1})")
         await connection.execute(query.format(sql.Identifier(name), indexes))
@@ -56,13 +53,13 @@ async def derive(connection: Connection, changes: Sequence[Statement]) -> None:
 
 async def differences(connection: Connection) -> AsyncIterator[Problem]:
     """Names each row by its first column, which never holds a caller's text."""
-    for name in _TABLES:
-        extra = await _only_in(connection, name, "public", but_not="pg_temp")
-        if not extra and await _count(connection, name, "public") == await _count(
-            connection, name, "pg_temp"
-        ):
+    for name, columns in COLUMNS.items():
+        in_use, derived = f"public.{name}", f"pg_temp.{name}"
+        extra = await _only_in(connection, columns, in_use, but_not=derived)
+        as_many = f"SELECT (SELECT count(*) FROM {in_use}) = (SELECT count(*) FROM {derived})"
+        if not extra and await value(connection, as_many):
             continue
-        missing = await _only_in(connection, name, "pg_temp", but_not="public")
+        missing = await _only_in(connection, columns, derived, but_not=in_use)
         for key in dict.fromkeys(extra + missing):
             fault = "is missing" if key not in extra else "was changed" if key in missing else "has no event"
             yield Problem(
@@ -71,13 +68,6 @@ async def differences(connection: Connection) -> AsyncIterator[Problem]:
             )
 
 
-async def _count(connection: Connection, name: str, schema: str) -> int:
-    return int(
-        await value(connection, *compiled(select(func.count()).select_from(table(name, schema=schema))))
-    )
-
-
-async def _only_in(connection: Connection, name: str, schema: str, *, but_not: str) -> list[str]:
-    columns = metadata.tables[name].c.keys()
-    one, other = (select(table(name, *map(column, columns), schema=each)) for each in (schema, but_not))
-    return [str(row[0]) for row in await rows(connection, *compiled(except_all(one, other).limit(_SHOWN)))]
+async def _only_in(connection: Connection, columns: str, table: str, *, but_not: str) -> list[str]:
+    query = f"SELECT {columns} FROM {table} EXCEPT ALL SELECT {columns} FROM {but_not} LIMIT {_SHOWN}"
+    return [str(row[0]) for row in await rows(connection, query)]

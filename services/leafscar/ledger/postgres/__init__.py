@@ -14,7 +14,7 @@ from leafscar.ledger.postgres.database import (
     rows,
     value,
 )
-from leafscar.ledger.postgres.statements import Template, compiled
+from leafscar.ledger.postgres.statements import compiled
 
 __all__ = [
     "Connection",
@@ -22,7 +22,6 @@ __all__ = [
     "DatabaseUnavailable",
     "Parameters",
     "Statement",
-    "Template",
     "as_json",
     "compiled",
     "copy_into",

@@ -9,8 +9,6 @@ from leafscar.ledger.postgres import Statement, as_json
 from leafscar.record.format import chunks_of, is_opening
 from leafscar.v1.events_pb2 import Event
 
-TABLES = ("exposures", "prunes", "suspects", "totals", "days", "progress")
-
 _TOTALLED = {"chunks_seen", "chunks_pruned", "tokens_freed", "chunks_returned", "suspect_prunes"}
 _DAILY = {"runs": "runs", "prunes": "chunks_pruned", "suspects": "suspect_prunes"}
 """The columns of `days`, each with the count that it sums."""

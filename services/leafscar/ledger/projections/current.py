@@ -11,19 +11,13 @@ from typing import Any
 from leafscar.harness.fold import ENDINGS
 from leafscar.harness.state import version_of
 from leafscar.ledger.postgres import Statement
-from leafscar.ledger.postgres.statements import deleting, inserting, updating
-from leafscar.ledger.projections import documents, tables
-from leafscar.ledger.projections.tables import corpora, runs
+from leafscar.ledger.postgres.statements import delete, insert, update
+from leafscar.ledger.projections import documents
 from leafscar.record.format import is_note
 from leafscar.v1.common_pb2 import ROLE_DELEGATE
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import GrantChanged
 
-TABLES = (
-    *("corpora", "versions", "runs", "requests", "callers", "grants", "api_keys"),
-    *("users", "citations", "notes", "holds", "erasures", "draws", "verdicts", "judged", "recoveries"),
-    *("key_names", "barred_texts", "restricted_documents"),
-)
 _WORD = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]|[^\W_\u0e00-\u0eff\u2e80-\u9fff]{1,60}")
 
 
@@ -36,7 +30,7 @@ def changes_of_all(events: Iterable[Event]) -> list[Statement]:
     others, versions_set = [], {}
     for event in events:
         for change in changes(event):
-            if change[0] is documents.set_version.text:
+            if change[0] is documents.SET_VERSION:
                 versions_set[event.stream] = change
             else:
                 others.append(change)
@@ -62,10 +56,6 @@ def words_of(query: str) -> list[str]:
     return sorted({word[0] for word in islice(_WORD.finditer(query.casefold()), 100)})
 
 
-_add_request = inserting(tables.requests)
-_add_note = inserting(tables.notes)
-
-
 def _command(event: Event) -> Iterator[Statement]:
     match event.stream.split("/"):
         case ["corpora", _]:
@@ -78,23 +68,18 @@ def _command(event: Event) -> Iterator[Statement]:
         corpus = (
             event.user_seen.corpus or event.record_read.corpus or event.stream.rpartition("/retention")[0]
         )
-        yield _add_note(stream=event.stream, seq=event.seq, corpus=corpus or None)
+        yield insert("notes", stream=event.stream, seq=event.seq, corpus=corpus or None)
     if event.HasField("request"):
-        yield _add_request(key=event.request.key, stream=event.stream, seq=event.seq)
-
-
-_start_run = inserting(runs)
-_end_run = updating(runs, "state", "ended", "suspects", by="name")
-_end_lease = deleting(tables.leases, "run")
+        yield insert("requests", key=event.request.key, stream=event.stream, seq=event.seq)
 
 
 def _run(event: Event) -> Iterator[Statement]:
     """The SQL function `commit_runs` writes the same rows."""
     if row := started_row(event):
-        yield _start_run(**row)
+        yield insert("runs", **row)
     elif row := ended_row(event):
-        yield _end_run(**row)
-        yield _end_lease(run=event.stream)
+        yield update("runs", "name", **row)
+        yield delete("leases", run=event.stream)
 
 
 def started_row(event: Event) -> dict[str, Any] | None:
@@ -132,10 +117,6 @@ def ended_row(event: Event) -> dict[str, Any] | None:
     }
 
 
-_place_hold = inserting(tables.holds)
-_release_hold = deleting(tables.holds, "id")
-_set_retention = updating(corpora, "retention_days", by="id")
-
 _ADD_DRAWS = "INSERT INTO draws SELECT unnest(%s::text[]), unnest(%s::text[]), %s"
 _ADD_JUDGED = "INSERT INTO judged SELECT %s, unnest(%s::text[]) ON CONFLICT DO NOTHING"
 _SET_VERDICTS = """INSERT INTO verdicts SELECT %s, unnest(%s::text[]), %s
@@ -146,7 +127,8 @@ def _about_corpus(event: Event, corpus: str) -> Iterator[Statement]:
     match event.WhichOneof("fact"):
         case "hold_placed":
             hold = event.hold_placed
-            yield _place_hold(
+            yield insert(
+                "holds",
                 id=hold.hold,
                 corpus=corpus,
                 document_key=hold.document_key or None,
@@ -156,9 +138,9 @@ def _about_corpus(event: Event, corpus: str) -> Iterator[Statement]:
                 with_runs=hold.with_runs,
             )
         case "hold_released":
-            yield _release_hold(id=event.hold_released.hold)
+            yield delete("holds", id=event.hold_released.hold)
         case "retention_set":
-            yield _set_retention(id=corpus, retention_days=event.retention_set.days)
+            yield update("corpora", "id", id=corpus, retention_days=event.retention_set.days)
         case "prunes_sampled":
             drawn = event.prunes_sampled
             yield _ADD_DRAWS, (list(drawn.runs), list(drawn.chunks), drawn.sample)
@@ -169,15 +151,6 @@ def _about_corpus(event: Event, corpus: str) -> Iterator[Statement]:
                 yield _SET_VERDICTS, (judged.run, list(judged.chunks), judged.relevant)
 
 
-_add_caller = inserting(tables.callers)
-_add_user = inserting(tables.users)
-_add_citation = inserting(tables.citations)
-_grant = inserting(tables.grants)
-_revoke = deleting(tables.grants, "principal_key", "corpus", "role")
-_add_api_key = inserting(tables.api_keys)
-_revoke_api_key = deleting(tables.api_keys, "id")
-_add_recovery = inserting(tables.recoveries)
-
 _NAME_KEY = (
     "INSERT INTO key_names VALUES (%s, %s) ON CONFLICT (name) DO UPDATE SET generation = excluded.generation"
 )
@@ -187,22 +160,23 @@ def _service(event: Event) -> Iterator[Statement]:
     match event.WhichOneof("fact"):
         case "caller_seen":
             name = event.caller_seen.content.name
-            yield _add_caller(actor=event.stream, name=name, caseless=caseless(name))
+            yield insert("callers", actor=event.stream, name=name, caseless=caseless(name))
         case "user_seen":
             name, corpus = event.user_seen.content.name, event.user_seen.corpus
-            yield _add_user(
-                id=event.stream, corpus=corpus, name=name or None, caseless=caseless(name) or None
+            yield insert(
+                "users", id=event.stream, corpus=corpus, name=name or None, caseless=caseless(name) or None
             )
         case "answer_recorded":
             answer, time = event.answer_recorded, event.time.ToDatetime(UTC)
             for version in {version_of(each.chunk) for each in answer.citations if each.chunk}:
-                yield _add_citation(version=version, run=answer.run, seq=event.seq, created=time)
+                yield insert("citations", version=version, run=answer.run, seq=event.seq, created=time)
         case "grant_changed":
             grant = event.grant_changed
             key = {"principal_key": grant.principal_key, "corpus": grant.corpus, "role": grant.role}
-            yield _revoke(**key)
+            yield delete("grants", **key)
             if grant.granted:
-                yield _grant(
+                yield insert(
+                    "grants",
                     **key,
                     principal=grant.content.principal,
                     groups=list(grant.content.groups),
@@ -210,7 +184,8 @@ def _service(event: Event) -> Iterator[Statement]:
                 )
         case "api_key_created":
             new = event.api_key_created
-            yield _add_api_key(
+            yield insert(
+                "api_keys",
                 id=new.id,
                 secret_key=new.secret_key,
                 name=new.content.name,
@@ -220,7 +195,7 @@ def _service(event: Event) -> Iterator[Statement]:
             )
             yield _NAME_KEY, (new.content.name, new.generation)
         case "api_key_revoked":
-            yield _revoke_api_key(id=event.api_key_revoked.id)
+            yield delete("api_keys", id=event.api_key_revoked.id)
         case "log_recovered":
-            yield _add_recovery(epoch=event.log_recovered.epoch)
+            yield insert("recoveries", epoch=event.log_recovered.epoch)
             yield documents.BAR_TEXTS, (list(event.log_recovered.barred),)

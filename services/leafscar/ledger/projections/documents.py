@@ -8,10 +8,8 @@ from typing import Any
 from google.protobuf.message import Message
 
 from leafscar.ledger.postgres import Statement
-from leafscar.ledger.postgres.statements import inserting, updating
-from leafscar.ledger.projections import tables
+from leafscar.ledger.postgres.statements import insert, update
 from leafscar.ledger.projections.facets import document_facets
-from leafscar.ledger.projections.tables import corpora, versions
 from leafscar.record.format import place_of
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import DocumentAdded, Owner
@@ -22,19 +20,9 @@ def name_digest(document_id: str) -> str:
     return sha256(document_id.rpartition("/")[2].encode()).hexdigest()
 
 
-_add_corpus = inserting(
-    corpora, "id", "name", "embedder", "dimensions", "analyzer", "chunk_tokens", "created"
-)
-_set_up = updating(
-    corpora, "embedder", "dimensions", "analyzer", "chunk_tokens", "vectors", "settings_seq", by="id"
-)
-_set_chunks = updating(versions, "first_chunk", "chunks", "chunk_tokens", "changed", by="version")
-_set_deleted = updating(corpora, "deleted", by="id")
-set_version = updating(corpora, "version", by="id")
-_add_version = inserting(versions)
-_set_owner = updating(versions, "source", "file", "inode", "restricted", "likeness", by="version")
-
+_SETTINGS = "embedder", "dimensions", "analyzer"
 _SET_READERS = "UPDATE versions SET readers = %s WHERE document_key = %s AND NOT erased"
+SET_VERSION = "UPDATE corpora SET version = %s WHERE id = %s"
 _SUPERSEDE = "UPDATE versions SET readers = %s, outdated = false WHERE document_key = %s AND NOT erased"
 _END_VALIDITY = "UPDATE versions SET valid_to = %s, changed = %s WHERE document_key = %s AND valid_to IS NULL"
 _MARK_DELETED = "UPDATE versions SET deleted = true WHERE document_key = %s"
@@ -48,21 +36,38 @@ def changes(event: Event) -> Iterator[Statement]:
         case "corpus_created":
             new = event.corpus_created
             size = new.chunk_tokens or 512  # Release 0.1.0 recorded none.
-            yield _add_corpus(
-                **_fields(new) | {"chunk_tokens": size}, id=corpus, name=new.content.name, created=time
+            yield insert(
+                "corpora",
+                **_fields(new, *_SETTINGS),
+                chunk_tokens=size,
+                id=corpus,
+                name=new.content.name,
+                created=time,
             )
         case "corpus_reindexed":
-            yield _set_up(**_fields(event.corpus_reindexed), id=corpus, settings_seq=seq)
+            yield update(
+                "corpora",
+                "id",
+                **_fields(event.corpus_reindexed, *_SETTINGS, "chunk_tokens", "vectors"),
+                id=corpus,
+                settings_seq=seq,
+            )
         case "document_rechunked":
-            yield _set_chunks(**_fields(event.document_rechunked), changed=seq)
+            yield update(
+                "versions",
+                "version",
+                **_fields(event.document_rechunked, "version", "first_chunk", "chunks", "chunk_tokens"),
+                changed=seq,
+            )
         case "corpus_deleted":
-            yield _set_deleted(id=corpus, deleted=True)
+            yield update("corpora", "id", id=corpus, deleted=True)
         case "document_added":
             added = event.document_added
             key, readers = added.document_key, list(added.content.readers)
             yield _END_VALIDITY, (seq, seq, key)
             yield _SUPERSEDE, (readers, key)
-            yield _add_version(
+            yield insert(
+                "versions",
                 version=added.version,
                 corpus=corpus,
                 document_key=key,
@@ -83,7 +88,7 @@ def changes(event: Event) -> Iterator[Statement]:
             )
         case "documents_claimed":
             for claim in event.documents_claimed.claims:
-                yield _set_owner(version=claim.version, **_owned(claim.owner))
+                yield update("versions", "version", version=claim.version, **_owned(claim.owner))
         case "document_deleted":
             yield _END_VALIDITY, (seq, seq, event.document_deleted.document_key)
             yield _MARK_DELETED, (event.document_deleted.document_key,)
@@ -95,12 +100,11 @@ def changes(event: Event) -> Iterator[Statement]:
             yield _SET_READERS, (list(closed.content.readers), closed.document_key)
         case "erasure_applied":
             yield from _erasure(event)
-    yield set_version(id=corpus, version=seq)
+    yield SET_VERSION, (seq, corpus)
 
 
-def _fields(fact: Message) -> dict[str, Any]:
-    """For a statement whose columns are named after a fact's fields."""
-    return {field.name: getattr(fact, field.name) for field in fact.DESCRIPTOR.fields}
+def _fields(fact: Message, *names: str) -> dict[str, Any]:
+    return {name: getattr(fact, name) for name in names}
 
 
 def _owned(owner: Owner) -> dict[str, str | bool | None]:
@@ -127,8 +131,6 @@ def _unowned(content: DocumentAdded.Content) -> dict[str, str | bool | None]:
     }
 
 
-_add_erasure = inserting(tables.erasures)
-
 # An owner is keyed hashes, which stay. Where `restricted` is null, `source` and `file` came from the content.
 _ERASE_VERSIONS = """
     UPDATE versions SET erased = true, readers = '{}', own_readers = '{}', facets = '{}',
@@ -143,7 +145,8 @@ BAR_TEXTS = "INSERT INTO barred_texts SELECT unnest(%s::text[]) ON CONFLICT DO N
 def _erasure(event: Event) -> Iterator[Statement]:
     erasure = event.erasure_applied
     erased, whole, redacted = list(erasure.versions), list(erasure.erased_runs), list(erasure.redacted_runs)
-    yield _add_erasure(
+    yield insert(
+        "erasures",
         id=erasure.id,
         corpus=event.stream,
         seq=event.seq,

@@ -15,11 +15,11 @@ from leafscar.errors import LeafscarError
 from leafscar.harness.view import passage_text
 from leafscar.ledger import Ledger, passages, releases, scan, tree
 from leafscar.ledger.postgres import Connection, execute_all, lock, rows
-from leafscar.ledger.projections import audit, current
+from leafscar.ledger.projections import COLUMNS
 from leafscar.record.format import Newer
 from leafscar.v1.maintenance_pb2 import RebuildResponse
 
-_TABLES = list(map(sql.Identifier, ("chunks", *current.TABLES, *audit.TABLES)))
+_TABLES = list(map(sql.Identifier, ("chunks", *COLUMNS)))
 _REQUEUE = """INSERT INTO leases SELECT name, actor, NULL, now(), created FROM runs WHERE state = 'running'
               ON CONFLICT DO NOTHING"""
 
