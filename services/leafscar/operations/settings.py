@@ -26,63 +26,63 @@ class Settings(BaseSettings):
     )
 
     database_url: SecretStr
-    """Postgres, as a libpq URL, for a role in `leafscar_serve`. TLS goes in its parameters."""
+    """The libpq URL of Postgres, for a role in `leafscar_serve`. Set TLS in the URL's parameters."""
     erasure_database_url: SecretStr | None = None
-    """The same database, for a role in `leafscar_erase`. Without it, erasure uses the role above."""
+    """The same database, for a role in `leafscar_erase`. Without it, erasure uses `LEAFSCAR_DATABASE_URL`."""
     database_connections: int = Field(16, ge=2)
     """The most connections in a replica's pool."""
     database_keeps_sessions: bool = False
-    """Says that a pooler in front of it is in session mode, so that statements can be prepared, which is quicker."""
+    """Set this if Postgres is behind a pooler in session mode. Statements are then prepared, which is faster."""
     opensearch_url: SecretStr
-    """OpenSearch, with any user and password in the URL."""
+    """The URL of OpenSearch, including any user and password."""
     opensearch_ca_file: Path | None = None
-    """The authority that signed its certificate, if the system does not trust that."""
+    """The CA certificate that signed OpenSearch's certificate, if the system does not trust that CA."""
     opensearch_aws_region: str | None = Field(None, pattern=r"^[a-z0-9-]{1,40}$")
     """For Amazon OpenSearch under IAM: signs each request for this region, with the usual `AWS_*` credentials."""
     opensearch_replicas: str | None = Field(None, pattern=r"^\d{1,2}(-(\d{1,2}|all))?$")
     """A new index's replicas: a number, or a range such as `0-2`. By default `0-1`, or a copy in each enforced zone."""
     opensearch_timeout_seconds: float = Field(10, gt=0)
-    """How long one search may take."""
+    """The timeout of one OpenSearch query."""
     key_file: Path
-    """The ledger's keys, from `leafscar keys create`. Every replica needs the same."""
+    """The ledger's key file, from `leafscar keys create`. Every replica needs the same file."""
     key_grace_seconds: float = Field(30, ge=0)
-    """How long a key that another replica uses may be missing from that file before it counts as forged."""
+    """How long another replica's key may be missing from the key file before events under that key count as forged."""
     checkpoint_dir: Path | None = None
-    """A folder for checkpoints, erasures and rules. Replicas share it; the database's owner must not."""
+    """A folder for checkpoints, erasures and rules. All replicas share it. Keep it from the database's owner."""
     checkpoint_seconds: float = Field(5, gt=0)
-    """How often new events are put under a checkpoint."""
+    """How often a checkpoint is signed for new events."""
 
     checkpoint_url: str | None = Field(None, pattern=r"^s3://[\w.-]{3,63}(/[\w.=-]+)*/?$", max_length=500)
-    """A bucket with Object Lock, as `s3://BUCKET/PREFIX`, in place of that folder or beside it."""
+    """A bucket with Object Lock, as `s3://BUCKET/PREFIX`, instead of or in addition to the checkpoint folder."""
     s3_endpoint_url: str | None = Field(None, pattern=_URL)
-    """Its server, if that is not Amazon's. Credentials, region and authority come from the usual `AWS_*` variables."""
+    """The bucket's S3 endpoint, if not Amazon's. Credentials, region and CA come from the usual `AWS_*` variables."""
     checkpoint_lock_days: int | None = Field(None, gt=0, le=36_500)
-    """Locks each object for so long, in compliance mode. Without it, the bucket's default retention applies."""
+    """Days to lock each object in the bucket, in compliance mode. Without it, the bucket's default applies."""
     stamp_url: SecretStr | None = None
     """An RFC 3161 time-stamping authority, with any user and password in the URL."""
     stamp_root_file: Path | None = None
-    """The root of its certificate, in PEM."""
+    """The root certificate of the time-stamping authority, in PEM."""
     stamp_seconds: float = Field(600, gt=0, le=86_400)
-    """How often the newest checkpoint is stamped."""
+    """How often the newest checkpoint is time-stamped."""
     verify_seconds: float = Field(30, ge=0, le=3600)
-    """How often one replica verifies the new events, and the next of the old. 0 switches all of that off."""
+    """How often one replica verifies the new events and a batch of old ones. 0 turns background verification off."""
     verify_old_per_second: int = Field(100, gt=0, le=100_000)
-    """How many old events that is, for each second of the interval."""
+    """How many old events the background verification re-checks per second of its interval."""
     verify_whole_hours: float = Field(24, ge=0, le=8784)
-    """How often it also verifies the whole ledger in one snapshot, with the read tables. 0 for never."""
+    """How often the background verification checks the whole ledger and the read tables. 0 for never."""
     verify_processes: int | None = Field(None, gt=0, le=16)
     """How many processes `audit verify` may start. By default one for each core, up to 16."""
 
     listen: str = Field("127.0.0.1:50051", pattern=_ADDRESS)
     """The gRPC address."""
     http_listen: str | None = Field(None, pattern=_ADDRESS)
-    """The address for JSON, MCP and the console. It has the same TLS. Without it, none of them is served."""
+    """The address for JSON, MCP and the console, with the same TLS as gRPC. Without it, none of them is served."""
     http_url: str | None = Field(None, pattern=r"^https?://[^/?#@\s]+/?$")
-    """That address as browsers reach it, such as `https://leafscar.example.com`, with no path."""
+    """The public URL of the HTTP port, such as `https://leafscar.example.com`, with no path."""
     tls_cert_file: Path | None = None
     """The server's certificate chain, in PEM."""
     tls_key_file: Path | None = None
-    """Its private key."""
+    """The private key of the server's certificate."""
     tls_client_ca_file: Path | None = None
     """Turns on mutual TLS: every client needs a certificate from this authority."""
     tls_by_proxy: bool = False
@@ -90,69 +90,69 @@ class Settings(BaseSettings):
     admin_token: SecretStr | None = Field(None, min_length=16)
     """A bearer token with every role, for making the first grants."""
     oidc_issuer: str | None = Field(None, pattern=_URL)
-    """Accept bearer tokens from this issuer."""
+    """The OpenID Connect issuer whose bearer tokens are accepted."""
     oidc_audience: str | None = None
-    """The audience that they must name."""
+    """The audience that OIDC bearer tokens must name."""
     oidc_name_claim: str = "sub"
-    """The claim that names the caller."""
+    """The OIDC claim that names the caller."""
     oidc_groups_claim: str = "groups"
-    """The claim that lists the caller's groups."""
+    """The OIDC claim that lists the caller's groups."""
     oidc_client_id: str | None = None
-    """The console's client at the issuer, for signing in. Its redirect URI is `HTTP_URL/sign-in/done`."""
+    """The console's OIDC client id, for signing in. Its redirect URI is `HTTP_URL/sign-in/done`."""
     oidc_client_secret: SecretStr | None = None
-    """That client's secret, unless it is a public client."""
+    """The console's OIDC client secret, unless it is a public client."""
     oidc_scopes: str = "openid"
-    """The scopes that put the two claims above in the ID token, with spaces between."""
+    """The space-separated OIDC scopes that put the name and groups claims in the ID token."""
     refusal_interval_seconds: float = Field(10, gt=0)
     """A replica records refused requests in at most one event for each such interval."""
 
     model_url: str | None = Field(None, pattern=_URL)
     """The vLLM server of Context-1. Setting it makes `context-1` the default policy."""
     model_name: str | None = None
-    """The name under which it serves the model. By default, the one that it lists for Context-1."""
+    """The name under which vLLM serves Context-1. By default, the name that the server lists for it."""
     model_api_key: SecretStr | None = None
-    """Its API key."""
+    """The API key of the Context-1 server."""
     chat_url: str | None = Field(None, pattern=_URL)
     """An OpenAI-compatible endpoint, for the `chat` policy."""
     chat_model: str | None = None
-    """The model to ask it for."""
+    """The model to request from the chat endpoint."""
     chat_api_key: SecretStr | None = None
-    """Its API key."""
+    """The API key of the chat endpoint."""
     chat_provider: Literal["openai", "azure", "anthropic", "gemini", "ollama", "other"] | None = None
-    """Whose rules a request follows. By default the URL, or else the model's name, tells."""
+    """The provider whose dialect chat requests use. By default it is inferred from the URL, or else the model name."""
     chat_fields: Annotated[dict[str, JsonValue] | None, NoDecode] = None
-    """A JSON object of fields to put in each request, such as `{"reasoning_effort": "low"}`. A null takes one out."""
+    """JSON fields to add to each chat request, such as `{"reasoning_effort": "low"}`. A null removes a field."""
     model_timeout_seconds: float = Field(180, gt=0)
-    """How long one request to either may take."""
+    """The timeout of one request to the Context-1 server or the chat endpoint."""
     wording_file: Path | None = None
     """A JSON file that replaces the prompt and the tool descriptions."""
 
     embedder: str = "Xenova/all-MiniLM-L6-v2"
-    """An ONNX model's name on Hugging Face, or its folder; with the URL below, the served model's name."""
+    """An ONNX model's Hugging Face name or folder or, with `LEAFSCAR_EMBEDDER_URL`, the served model's name."""
     embedder_url: str | None = Field(None, pattern=_URL)
     """An OpenAI-compatible embeddings endpoint."""
     embedder_api_key: SecretStr | None = None
-    """Its API key."""
+    """The API key of the embeddings endpoint."""
     embedder_api: Literal["auto", "openai", "tei", "ollama"] = "auto"
-    """That server's API. By default, the server is asked what it is."""
+    """The API of the embeddings endpoint. By default, it is detected by asking the server."""
     previous_embedder: str = "Xenova/all-MiniLM-L6-v2"
-    """The local model of a corpus that release 0.1.0 made, which serves it until it has been reindexed."""
+    """The local model that serves a corpus that recorded no embedder, until that corpus is reindexed."""
     previous_embedder_url: str | None = Field(None, pattern=_URL)
-    """Where a corpus's earlier served model still is, if not at the URL above. No API key is sent there."""
+    """The endpoint of a corpus's earlier embedder, if not `LEAFSCAR_EMBEDDER_URL`. No API key is sent there."""
     chunk_tokens: int = Field(200, ge=50, le=2048)
     """The most tokens in a chunk of prose, for a new corpus that names no size."""
     query_prefix: str = ""
-    """Put before each query that is embedded, for models that expect one."""
+    """Text to put before each query that is embedded, for models that expect a prefix."""
     passage_prefix: str = ""
-    """Put before each passage that is embedded."""
+    """Text to put before each passage that is embedded."""
     reranker: str | None = None
-    """An ONNX cross-encoder's name or folder; with the URL below, the served model's name."""
+    """An ONNX cross-encoder's name or folder or, with `LEAFSCAR_RERANKER_URL`, the served model's name."""
     reranker_url: str | None = Field(None, pattern=_URL)
     """A server with Cohere's rerank API, as vLLM and llama.cpp have, or with TEI's."""
     reranker_api_key: SecretStr | None = None
-    """Its API key."""
+    """The API key of the rerank server."""
     reranker_api: Literal["auto", "cohere", "tei"] = "auto"
-    """Which of the two. By default, the server is asked what it is."""
+    """The API of the rerank server. By default, it is detected by asking the server."""
 
     budget_soft: int = Field(16_384, gt=0)
     """Tokens above which the policy is told to prune or conclude."""
@@ -169,20 +169,20 @@ class Settings(BaseSettings):
     temperature: float = Field(1.0, ge=0)
     """The sampling temperature."""
     top_p: float = Field(0.9, gt=0, le=1)
-    """The nucleus of the sampling."""
+    """The probability mass for nucleus sampling."""
     grep_seconds: float = Field(5, gt=0)
-    """After this a grep returns what it has, and says so."""
+    """Seconds after which a grep returns its partial results, marked as partial."""
 
     max_runs: int = Field(256, gt=0)
-    """Runs at work on one replica. More wait in the queue."""
+    """The most runs that one replica executes at once. More wait in the queue."""
     processes: int = Field(1, gt=0, le=64)
     """How many replicas `serve` runs on the same ports, to use more cores. Each takes the next port for its metrics."""
     max_queued: int = Field(1000, ge=0)
-    """Runs in the queue, over all replicas. More get RESOURCE_EXHAUSTED."""
+    """The most runs in the queue, over all replicas. More get RESOURCE_EXHAUSTED."""
     max_runs_per_caller: int = Field(256, gt=0)
-    """One caller's open runs, over all replicas."""
+    """The most open runs of one caller, over all replicas."""
     lease_seconds: float = Field(10, gt=0)
-    """How long after a replica's last heartbeat another takes its runs."""
+    """How long after a replica's last heartbeat another replica takes over its runs."""
     max_takeovers: int = Field(3, ge=0)
     """Takeovers in a row, with no progress, after which a run fails."""
     model_attempts: int = Field(5, gt=0)
@@ -190,14 +190,14 @@ class Settings(BaseSettings):
     tool_attempts: int = Field(8, gt=0)
     """Attempts at one turn's tool calls."""
     retry_seconds: float = Field(0.4, ge=0)
-    """The first pause between attempts. It doubles, up to 16 times this."""
+    """The first pause between attempts at a model request or tool call. It doubles, up to 16 times this."""
 
     metrics_listen: str | None = Field(None, pattern=_ADDRESS)
     """The address of the Prometheus endpoint."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
-    """The least that is logged."""
+    """The lowest level that is logged."""
     capture_text: bool = False
-    """Puts queries and tool arguments in spans, and error messages in logs. Erasure does not reach them."""
+    """Puts queries and tool arguments in spans, and error messages in logs. Erasure does not reach spans or logs."""
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -266,7 +266,7 @@ class Settings(BaseSettings):
 
 
 def reveal(secret: SecretStr | None) -> str:
-    """A secret that came from a file often ends in a newline."""
+    """Strips the secret, because one that came from a file often ends in a newline."""
     return secret.get_secret_value().strip() if secret else ""
 
 
