@@ -1,4 +1,4 @@
-"""Finds the fields of a request that the gate acts on, by what the protos declare of them."""
+"""Finds the request fields that the gate acts on, by their `part` option in the protos."""
 
 from collections.abc import Mapping
 from copy import copy
@@ -12,13 +12,13 @@ from leafscar.v1.options_pb2 import PART_DELIVERY, Part
 
 
 def named(request: Message, part: Part.ValueType) -> str | None:
-    """The field that plays this part. None where the request has no such field, which differs from empty."""
+    """The value of the field with this `part`. None if the request type has no such field, which differs from empty."""
     fields = _fields(request.DESCRIPTOR).get(part)
     return str(getattr(request, fields[0])) if fields else None
 
 
 def asked(request: Message) -> Message:
-    """The request, less what only says how its answer is to be delivered."""
+    """The request without its delivery options, which a retry may change."""
     if fields := _fields(request.DESCRIPTOR).get(PART_DELIVERY):
         request = copy(request)
         for name in fields:

@@ -1,4 +1,4 @@
-"""Every RPC passes through here: who is calling, on what, and whether they may."""
+"""The gate. Every RPC passes through it to authenticate the caller, find the target and check the caller's role."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -46,17 +46,17 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-.*")
 
 class Rule(NamedTuple):
     roles: frozenset[Role.ValueType]
-    """Any one of them will do. With none, any verified caller may."""
+    """The caller needs any one of these. If the set is empty, any authenticated caller is admitted."""
     while_halted: bool
     throughout: bool = False
-    """For a stream: the caller must still have its key and its roles as each message is sent."""
+    """For a stream: check the caller's API key and roles again before each message."""
 
 
 def needs(*roles: Role.ValueType, while_halted: bool = False, throughout: bool = False) -> Callable[[F], F]:
-    """Declares who may call an RPC. The service does not start with an RPC that lacks this.
+    """Declares who may call an RPC. The service does not start if an RPC lacks this decorator.
 
-    Where the role is needed is declared in the protos, as the `part` of a field. The search role reaches
-    only the caller's own runs.
+    The `part` options in the protos say on which corpus the role is needed. The search role gives access only to the
+    caller's own runs.
     """
 
     def declare(method: F) -> F:
@@ -77,7 +77,7 @@ class Credentials(NamedTuple):
     def of(cls, headers: Iterable[tuple[str, str]], certificate: bytes | None) -> "Credentials":
         found: dict[str, str] = {}
         for name, text in headers:
-            # A gateway may have added its own beside one that its caller sent.
+            # A gateway may have added its own header beside one that its caller sent.
             if name in found and name.startswith("leafscar-"):
                 raise InvalidArgument(f"The call has `{name}` twice.")
             found[name] = text
@@ -106,7 +106,7 @@ class CallContext:
 
     @property
     def corpus(self) -> Corpus:
-        """It may have been deleted, which audits and erasure look past."""
+        """The request's corpus, even if it was deleted: audits and erasure still work on a deleted corpus."""
         if self.found is None:
             raise InvalidArgument("Name a corpus.")
         return self.found
@@ -176,7 +176,7 @@ class Gate:
             raise PermissionDenied(f"{caller.principal} no longer has the role for this.")
 
     def observed(self, method: str) -> AbstractContextManager[object]:
-        """Goes round a whole RPC, for its span and its metrics."""
+        """Wraps a whole RPC, for its span and its metrics."""
         return self.telemetry.request(method)
 
     def refuse(self, actor: str, method: str, corpus: Corpus | None) -> None:
@@ -221,7 +221,7 @@ class Gate:
 
 
 def request_of(keys: Keyring, kind: str, scope: str, id_: str, method: str, request: Message) -> Request:
-    """What stands on record for a request's id and its payload."""
+    """The keyed hashes that record a request's id and its payload."""
     payload = keys.hide("payload", method, request.SerializeToString(deterministic=True))
     return Request(key=keys.hide(kind, scope, id_), payload_key=payload)
 

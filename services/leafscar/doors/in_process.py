@@ -11,7 +11,7 @@ from leafscar.doors.rpc import Rpc
 @dataclass(frozen=True)
 class InProcessChannel:
     rpcs: Mapping[str, Rpc]
-    """By path."""
+    """The RPCs, by path."""
     credentials: Credentials
 
     def unary_unary(self, path: str, **_: Any) -> Any:

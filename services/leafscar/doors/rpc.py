@@ -1,4 +1,4 @@
-"""An RPC as any transport serves it: through the gate, to its servicer, with only our own errors coming out."""
+"""An RPC, independent of transport: it passes the gate, calls its servicer, and raises only `LeafscarError`."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
 from contextlib import aclosing, asynccontextmanager
@@ -70,7 +70,7 @@ def service_of(servicer: object) -> ServiceDescriptor:
 
 
 def rpcs(service: ServiceDescriptor, servicer: object, gate: Gate) -> Iterator[Rpc]:
-    """Made from the descriptor, so that none can bypass the gate, or lack a rule."""
+    """Builds the RPCs from the service's descriptor, so that none can bypass the gate or lack a rule."""
     for method in service.methods:
         serve = getattr(servicer, method.name)
         yield Rpc(method, serve.rule, serve, gate)

@@ -1,4 +1,4 @@
-"""What a request is about, and how its caller stands to that, in one round trip to Postgres."""
+"""Looks up a request's corpus and run, and the caller's grants there, in one round trip to Postgres."""
 
 import re
 from collections.abc import Sequence
@@ -33,11 +33,11 @@ class Target(NamedTuple):
     corpus: Corpus | None = None
     run: str = ""
     owner: Owner | None = None
-    """The run's."""
+    """The run's owner."""
     grants: Sequence[Grant] = ()
-    """The caller's, on that corpus and on every corpus."""
+    """The caller's grants on that corpus and on `*`."""
     pseudonym: str = ""
-    """Of the user for whom the caller acts, if they are on record there."""
+    """The pseudonym of the user for whom the caller acts, if that corpus has one for them."""
 
 
 async def target_of(database: Database, permissions: Permissions, request: Message, caller: Caller) -> Target:

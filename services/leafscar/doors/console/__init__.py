@@ -1,4 +1,4 @@
-"""The web console. It holds no rule on who may see what: each page is RPCs, made as its reader, through the gate."""
+"""The web console. It has no access rules of its own: each page makes RPCs through the gate as the signed-in user."""
 
 from leafscar.doors.console.app import console
 from leafscar.doors.console.signing_in import Issuer

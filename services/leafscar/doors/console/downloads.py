@@ -1,4 +1,4 @@
-"""Files that are sent as they are made."""
+"""Streamed file downloads."""
 
 import time
 from collections.abc import AsyncIterable, AsyncIterator
@@ -16,7 +16,7 @@ logger = structlog.get_logger()
 
 
 async def download(parts: AsyncIterable[Any], name: str) -> Response:
-    """The file's start is held back, so that a failure there is a page. A later one can only break the file off."""
+    """Buffers the start of the file, so an early failure shows an error page. A later one aborts the download."""
     held, until, rest = bytearray(), time.monotonic() + _HELD_SECONDS, aiter(parts)
     async for part in rest:
         held += part.data

@@ -112,7 +112,7 @@ class SignIn:
         except LeafscarError as error:
             return await self._page(request, str(error))
         except _FAILURES as error:
-            # Only a code: the rest may be anyone's words, sent here to be shown under our name.
+            # Show only the error code. The rest could be an attacker's text, shown as if it were ours.
             code = re.match(r"[a-z_]{0,40}", str(getattr(error, "error", "")))
             cause = (code and code[0]) or type(error).__name__
             return await self._page(request, f"The sign-in did not go through ({cause}). Try again.")

@@ -1,4 +1,4 @@
-"""What all of the console's pages have in common: the way to the gate, the cookie and the templates."""
+"""What the console's pages share: the RPCs, the session cookie and the templates."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -53,17 +53,18 @@ class Site:
         return self.url.startswith("https://")
 
     def cookie(self, purpose: str = "session") -> str:
-        """Browsers share cookies among a host's ports, and let only the host itself set one with that prefix."""
+        """The name has the port, since a host's ports share cookies. Only the host itself can set a `__Host-` cookie.
+        """
         return f"{'__Host-' if self.is_secure else ''}leafscar-{purpose}-{urlsplit(self.url).port or ''}".removesuffix(
             "-"
         )
 
     def secret(self, purpose: str, *parts: str) -> str:
-        """The same on every replica."""
+        """A derived secret, the same on every replica."""
         return "".join(self.keys.hide(purpose, half, *parts) for half in "ab")
 
     def signed_in(self, response: Response, token: str) -> Response:
-        """With no token, signed out."""
+        """Sets the session cookie. An empty token signs the user out."""
         seconds = int(LIFETIME.total_seconds()) if token else 0
         response.set_cookie(
             self.cookie(), token, seconds, secure=self.is_secure, httponly=True, samesite="lax"

@@ -15,7 +15,7 @@ _CONTEXT = 200
 
 
 def text_of(chunks: Iterable[Chunk]) -> str:
-    """With every character at its own offset. Only white space lies between two passages."""
+    """Joins passages so that every character keeps its offset. Only white space lies between two passages."""
     pieces, end = [], 0
     for passage in (chunk.passage for chunk in chunks):
         gap = passage.start - end
@@ -39,7 +39,7 @@ def plain(value: object) -> str:
 
 
 def changes(before: str, after: str) -> Iterator[Sequence[Piece]]:
-    """Each place that differs, with a little of the text round it."""
+    """Yields each difference, with a little of the text around it."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
     for kind, a, b, c, d in SequenceMatcher(None, old, new).get_opcodes():
         if kind != "equal":

@@ -73,14 +73,14 @@ class Visit:
         return given if name == "document" else given.strip()
 
     def number(self, name: str) -> int:
-        """From the path, or else a field."""
+        """A whole number from the path, or else from a field."""
         given = self.request.path_params.get(name) or self.text(name) or "0"
         if not given.isdecimal() or len(given) > 9:
             raise InvalidArgument(f"`{name}` must be a whole number, of up to nine digits.")
         return int(given)
 
     def day(self, name: str, *, end: bool = False) -> Timestamp | None:
-        """Its start in UTC, or its end."""
+        """The start of the day in that field, in UTC, or with `end` its end."""
         if not (given := self.text(name)):
             return None
         stamp = Timestamp()
@@ -95,7 +95,7 @@ class Visit:
         return f"runs/{self.request.path_params['run']}"
 
     def corpora(self, *roles: str) -> list[str]:
-        """Those on which the reader has one of these roles. This only says what to offer: the gate decides."""
+        """The corpora on which the user has one of these roles. This only fills menus: the gate enforces access."""
         return [
             each.corpus
             for each in self.me.standings
@@ -107,7 +107,7 @@ class Visit:
         return bool({on, EVERY} & set(held)) if on else bool(held)
 
     def corpus(self, *roles: str, or_every: bool = False) -> str:
-        """The one that was chosen, or else the first on offer. Empty for every corpus."""
+        """The chosen corpus, or else the first that the user can use. Empty for every corpus."""
         if chosen := self.text("corpus"):
             return chosen
         if not (held := self.corpora(*roles)):
@@ -117,14 +117,14 @@ class Visit:
         return offered[0].strip(EVERY)
 
     def here(self, path: str = "", **changes: object) -> str:
-        """This page's URL, or another with its parameters, less its place in a list."""
+        """This page's URL, or another path with the same parameters, without the page token."""
         return url(path or self.request.url.path, **{**self.request.query_params, "page": "", **changes})
 
     async def show(self, template: str, status: int = 200, /, **context: Any) -> Response:
         return await html(template, status, visit=self, **context)
 
     def stream(self, template: str, updates: AsyncIterable[Any], /, **context: Any) -> Response:
-        """The page goes out as `updates` come, so it needs no script. An error is the last of them."""
+        """Streams the page as `updates` arrive, so it needs no script. An error arrives as the last update."""
 
         async def pieces() -> AsyncIterator[str]:
             async with aclosing(_or_error(updates)) as guarded:

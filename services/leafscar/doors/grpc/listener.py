@@ -38,7 +38,7 @@ class Listener:
     def __init__(
         self, address: str, tls: Tls, servicers: Sequence[object], gate: Gate, *, shared: bool = False
     ) -> None:
-        """Unless the port is `shared`, a second service on it fails, and does not take half of the callers."""
+        """Unless the port is `shared`, a second service fails to bind it, instead of taking half of the calls."""
         self.address, self._tls = address, tls
         self._server = grpc.aio.server(options=[*_OPTIONS, ("grpc.so_reuseport", int(shared))])
         self._health = health.aio.HealthServicer()

@@ -1,4 +1,4 @@
-"""What answers at which path."""
+"""The routes of the HTTP port."""
 
 from collections.abc import Mapping
 

@@ -66,7 +66,7 @@ class Door:
         await call({**scope, "headers": ascii_headers(scope)}, receive, send)
 
     def _mistake(self, scope: Scope) -> Response | None:
-        """The usual ones with curl, which the library would refuse with no word of why."""
+        """Explains the usual mistakes with curl, which the library would refuse without a reason."""
         kind = Headers(scope=scope).get("content-type", "").partition(";")[0].strip().lower()
         if scope["method"] != "POST":
             return refusal(405, "An RPC is called with POST.", {"Allow": "POST"})
@@ -81,12 +81,12 @@ class Door:
 
 
 def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
-    """For a request that is no call of any RPC."""
+    """The error response to a request that is not a valid RPC call."""
     return JSONResponse({"code": "unimplemented", "message": message}, status, headers)
 
 
 class _Call(ConnectASGIApplication[None]):
-    """It lasts for one request, because the library does not show a handler the connection's certificate."""
+    """A Connect app for one request, because the library does not give a handler the client's certificate."""
 
     @property
     def path(self) -> str:
@@ -94,7 +94,7 @@ class _Call(ConnectASGIApplication[None]):
 
 
 class _Json:
-    """It refuses a field that it does not know, which might be a mistyped filter."""
+    """A JSON codec that refuses unknown fields, because one might be a mistyped filter."""
 
     def name(self) -> str:
         return "json"

@@ -1,4 +1,4 @@
-"""MCP over Streamable HTTP. Each request brings its user's own token, and nothing is kept between two."""
+"""Stateless MCP over Streamable HTTP. Each request carries its user's own token."""
 
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -41,7 +41,7 @@ class Mcp:
         return self._server.session_manager.run()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """A client learns that it must sign in from the status, before it calls any tool."""
+        """Authenticates first, so that the HTTP status tells a client to sign in before it calls any tool."""
         try:
             await self._rpcs["/leafscar.v1.AccessService/WhoAmI"].unary(
                 WhoAmIRequest(), credentials_of(scope)
@@ -59,7 +59,7 @@ class Mcp:
         )
 
     async def _metadata(self, _: Request) -> Response:
-        """RFC 9728."""
+        """The protected resource metadata of RFC 9728."""
         about = {"resource": self._url + PATH, "authorization_servers": [self._issuer]}
         return JSONResponse(about | {"bearer_methods_supported": ["header"]})
 

@@ -1,4 +1,4 @@
-"""The socket. It is bound before anything is served, so that what is served can know its URL."""
+"""The HTTP socket. It is bound before the app is built, so that the app can know its own URL."""
 
 import socket
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _ANY_HOST = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 class Port(NamedTuple):
     socket: socket.socket
     url: str
-    """As people reach it, with no slash at the end."""
+    """The public URL, with no trailing slash."""
 
 
 @contextmanager

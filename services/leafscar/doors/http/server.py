@@ -20,13 +20,13 @@ _PRINTABLE = bytes(range(0x20, 0x7F))
 
 
 def credentials_of(scope: Scope) -> Credentials:
-    """From the headers and the handshake. A cookie counts only in the console."""
+    """Credentials from the headers and the TLS handshake. Only the console accepts a cookie."""
     headers = ((name.decode(), value.decode()) for name, value in ascii_headers(scope))
     return Credentials.of(headers, scope["state"].get(_CERTIFICATE))
 
 
 def ascii_headers(scope: Scope) -> list[tuple[bytes, bytes]]:
-    """Other bytes are percent-encoded, so a name in plain UTF-8 is that name, and one in Latin-1 is refused."""
+    """Percent-encodes non-ASCII bytes, so a name in raw UTF-8 is accepted and a name in Latin-1 is refused."""
     return [
         (name, value if value.isascii() else quote(value, _PRINTABLE).encode())
         for name, value in scope["headers"]
@@ -64,12 +64,12 @@ async def serving(app: ASGIApp, port: Port, tls: Tls) -> AsyncIterator[None]:
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals are the replica's, which has runs to hand over first."""
+        """Leaves signals to the replica, which must hand over its runs before it stops."""
         yield
 
 
 class _Protocol(H11Protocol):
-    """uvicorn verifies a client's certificate, but does not pass it on."""
+    """Passes the client's certificate to the app. uvicorn verifies it, but does not pass it on."""
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)

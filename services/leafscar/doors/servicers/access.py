@@ -41,7 +41,7 @@ class AccessService:
         caller = call.caller
         if not self.console_url:
             raise FailedPrecondition("This replica serves no console. Start it with LEAFSCAR_HTTP_LISTEN.")
-        # A link ends with the key or admin token that asked for it. It would outlast any other credential.
+        # A link expires with the API key or admin token that created it. It would outlast any other credential.
         if caller.delegation or not caller.credential:
             raise FailedPrecondition(
                 f"A link is for an API key or the admin token. Sign in at {self.console_url}."

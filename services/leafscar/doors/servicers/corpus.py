@@ -144,5 +144,5 @@ class CorpusService:
 
 
 def _lister(call: CallContext) -> Reader:
-    """Whoever may replace or delete any document may also know that it is there, which a sync needs."""
+    """A caller who may replace or delete any document may also list them all, which a sync needs."""
     return EVERYTHING if ROLE_INGEST in call.roles and not call.caller.delegation else call.reader

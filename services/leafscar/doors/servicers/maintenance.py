@@ -11,7 +11,7 @@ from leafscar.v1.common_pb2 import ROLE_ADMIN
 
 @dataclass(frozen=True)
 class MaintenanceService:
-    """Its work is done by the room above, so the wiring hands it functions."""
+    """The work is done in `operations`, which this room may not import, so the wiring passes in functions."""
 
     diagnose: Callable[[], Awaitable[list[api.Check]]]
     rebuild: Callable[[], Awaitable[api.RebuildResponse]]

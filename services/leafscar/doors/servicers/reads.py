@@ -1,4 +1,4 @@
-"""Reading the record is itself on record."""
+"""Records each read of the record as an event."""
 
 import re
 
@@ -25,7 +25,8 @@ async def note_read(
     text: str = "",
     selector: RunSelector | None = None,
 ) -> str:
-    """Call it before the read. Returns the event's name. What was looked for is content, so it can be erased."""
+    """Call this before the read. Returns the event's name. Search terms are stored as content, so they can be erased.
+    """
     if stream is not None and not _STREAM.fullmatch(stream):  # A record must hold no free text.
         raise NotFound(
             "A stream is access, log, releases, verifications, runs/ID, answers/ID, callers/ID, users/ID, or "

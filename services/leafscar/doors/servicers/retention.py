@@ -153,9 +153,9 @@ class RetentionService:
         return api.SetRetentionResponse()
 
     async def _corpora(self, call: CallContext) -> list[Corpus]:
-        """With none named, all, and the deleted among them: they keep their text.
+        """The named corpus, or else all corpora, including deleted ones, which keep their text.
 
-        One whose name has gone to another is called by its id, which is what reaches it.
+        A corpus whose name has been reused is listed under its id, which is the only way to address it.
         """
         if call.found:
             return [call.found]

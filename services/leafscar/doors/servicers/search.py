@@ -136,7 +136,7 @@ class SearchService:
         return api.RecordAnswerResponse(answer=answer)
 
     async def _once(self, call: CallContext, start: Awaitable[str]) -> str:
-        """A request that comes again gets its first run, even if it could not start one now."""
+        """A repeated request gets its original run, even if the request could not start a run now."""
         try:
             return await start
         except (InvalidArgument, FailedPrecondition, ResourceExhausted):

@@ -1,4 +1,4 @@
-"""Records what an app told its user. It has a stream of its own, for nothing may follow a run's end."""
+"""Records what an app told its user. Answers have their own stream, because no event may follow a run's end."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from leafscar.v1.run_facts_pb2 import AnswerRecorded
 from leafscar.v1.search_pb2 import Answer
 
 MOST_ANSWERS = 20
-"""To one run."""
+"""The most answers that one run may have."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Gives a caller a run's events and results, after checking afresh that they may have them."""
+"""Delivers a run's events and results to a caller, after checking again that the caller may read them."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -68,7 +68,7 @@ class Delivery:
         raise_unless_completed(run)
 
     async def _check_rollouts(self, caller: Caller, run: Run) -> None:
-        """A fused answer has its rollouts' justifications, which may quote anything that those were shown."""
+        """A fused answer has its rollouts' justifications, which may quote anything that the rollouts were shown."""
         for rollout in run.started.rollouts if run.end else ():
             await self.permissions.check_run(caller, fold(await self.ledger.read_history(rollout)))
 

@@ -52,7 +52,7 @@ class Driver:
     journal: Journal
     clock: Clock
     commit: Callable[[Access | None], Awaitable[None]]
-    """Commits what the journal has staged, provided that this access still holds."""
+    """Commits the journal's staged events, provided that the given access check still passes."""
     _waits: int = 0
 
     @cached_property
@@ -78,7 +78,7 @@ class Driver:
         await self.commit(None)
 
     def _prepare(self) -> steps.Ask | steps.Execute | steps.Conclude:
-        """Stages all that must be on record before the run next acts, and returns that act."""
+        """Stages every event that must be recorded before the run's next action, and returns that action."""
         while True:
             run = self.journal.run
             match step := steps.next_step(run, self.renderer, self.clock.now()):
@@ -139,7 +139,7 @@ class Driver:
         attempt = calls[0].attempts + 1
         run = self.journal.run
         try:
-            # Of a new run, the gate has just checked the caller.
+            # For a new run, the gate has just checked the caller's access.
             await self.commit(
                 None if self.journal.is_new else self.permissions.access_to(Caller.of(run), run)
             )
@@ -182,7 +182,7 @@ class Driver:
         self.journal.add(Event(run_completed=answers.fuse(started, rollouts)))
 
     def _may_retry(self, error: Exception, attempt: int, most: int) -> bool:
-        """A server that says when to come back is waited for while the run has the time. That uses up no attempt."""
+        """Honours a server's retry delay while the run has time left. Such a wait does not use up an attempt."""
         if attempt == 1:
             self._waits = 0
         if wait := seconds_to_wait(error):
@@ -192,7 +192,7 @@ class Driver:
 
     @asynccontextmanager
     async def _in_time(self) -> AsyncIterator[None]:
-        """Gives the block up when the run's time is; the next step then concludes it."""
+        """Cancels the block at the run's deadline. The next step then concludes the run."""
         deadline = asyncio.timeout(self.clock.seconds_left(self.journal.run))
         try:
             async with deadline:

@@ -8,14 +8,14 @@ from leafscar.v1.events_pb2 import Event
 
 
 class Feed:
-    """Watchers pull, so a slow one holds nobody up."""
+    """Watchers pull events, so a slow watcher blocks nobody."""
 
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.run: Run | None = None
-        """The state after them."""
+        """The run's state after those events."""
         self.closed = False
-        """Set once the worker has let the run go."""
+        """Set once the worker has released the run."""
         self._news, self._over = asyncio.Event(), asyncio.Event()
 
     def publish(self, events: Sequence[Event], run: Run) -> None:
@@ -28,7 +28,7 @@ class Feed:
         self._announce()
 
     async def after(self, seq: int) -> list[Event]:
-        """Waits for later events. Empty if none will come here."""
+        """Waits for events after `seq`. Returns none if the feed closes first."""
         while len(self.events) <= seq and not self.closed:
             await self._news.wait()
         return self.events[seq:]

@@ -1,4 +1,4 @@
-"""A run's state so far and its staged events, and how those reach the ledger."""
+"""The journal holds a run's state and its staged events. `Journals` loads and commits journals."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,19 +15,19 @@ from leafscar.v1.common_pb2 import Failure
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.run_facts_pb2 import RunFailed
 
-# How long a commit is tried while Postgres is away: by a worker, and while a caller waits for it.
+# How long a commit is retried while Postgres is down: by a worker, and while a caller waits for it.
 _WORKERS_SECONDS, _CALLERS_SECONDS = 60, 3
 
 
 class Journal:
-    """It does no I/O."""
+    """A run's state and its uncommitted events. A journal does no I/O."""
 
     def __init__(self, history: Sequence[Event], writer: Writer) -> None:
         self.writer = writer
         self.run = fold([*history, *writer.staged])
-        """The state with the staged events in it. None of those may leave the process until it is committed."""
+        """The state including the staged events. No staged event may leave the process until it is committed."""
         self.loaded = [event for event in history if event.stream == writer.stream]
-        """The run's own events that were on record before."""
+        """The run's own events that were already in the ledger when it was loaded."""
 
     @property
     def is_new(self) -> bool:
@@ -47,7 +47,7 @@ class Journal:
 
 
 class Admission(NamedTuple):
-    """What goes with the first commit that a caller's request leads to."""
+    """The lease and rollouts that are written with the first commit of a caller's request."""
 
     lease: Lease
     rollouts: Sequence[tuple[Journal, Lease]] = ()
@@ -66,7 +66,7 @@ class Journals:
         return Journal(inherited, writer)
 
     async def load(self, name: str, actor: str = "", user: str = "") -> Journal:
-        """For writing as whoever began the run, unless an actor is given."""
+        """Loads a run's journal. New events are written as the run's owner, unless an actor is given."""
         history = await self.ledger.read_history(name)
         start, last = next(event for event in history if event.stream == name), history[-1]
         author = Author(actor or start.actor, start.trace_id, user=user if actor else start.user)
@@ -96,5 +96,5 @@ class Journals:
         return events
 
     def is_held_up(self, journal: Journal) -> bool:
-        """Whether its commit waits for an erasure to end."""
+        """Whether the journal's commit is waiting for an erasure to end."""
         return journal.writer in self.committer.held_up

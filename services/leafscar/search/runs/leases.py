@@ -28,7 +28,7 @@ _RELEASE = (
 
 @dataclass(frozen=True)
 class Lease:
-    """A request for one, which goes with a commit. With no token, it puts a new run in the queue."""
+    """A request for a lease, sent with a commit. With no token, it puts a new run in the queue."""
 
     token: str | None
     seconds: float
@@ -37,7 +37,7 @@ class Lease:
 
 
 class Clock(NamedTuple):
-    """Tells the time by the clock that stamped a run's start, so that replicas agree on when its time is up."""
+    """The clock of the replica that started a run, so that all replicas agree on the run's deadline."""
 
     skew: float = 0
 
@@ -52,7 +52,7 @@ class Claimed(NamedTuple):
     run: str
     token: str
     takeover: bool
-    """Another worker's lease on it had run out."""
+    """Whether another worker's lease on the run had expired."""
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Leases:
         )
 
     async def clock_of(self, run: Run) -> Clock:
-        """For a run that may have begun on another replica. Postgres tells its age."""
+        """For a run that may have begun on another replica. Postgres supplies the run's age."""
         query = "SELECT extract(epoch FROM clock_timestamp() - began)::float8 FROM leases WHERE run = %s"
         for (age,) in await self.database.rows(query, (run.name,)):
             return Clock(run.start.time.ToMicroseconds() / 1e6 + age - time.time())
@@ -83,12 +83,12 @@ class Leases:
         return list(map(Claimed._make, await self.database.rows(_CLAIM, parameters)))
 
     async def renew(self, tokens: Collection[str]) -> set[str]:
-        """Returns those that are still ours."""
+        """Renews the leases, and returns the tokens that are still ours."""
         parameters = {"tokens": list(tokens), "seconds": self.limits.lease_seconds}
         return {token for (token,) in await self.database.rows(_RENEW, parameters)}
 
     async def release(self, tokens: Collection[str], for_seconds: float = 0) -> None:
-        """Any worker may claim those runs, after that long."""
+        """Releases the leases. Any worker may claim their runs after `for_seconds`."""
         with suppress(DatabaseUnavailable):  # Then the leases run out by themselves.
             await self.database.execute(_RELEASE, (for_seconds, list(tokens)))
 

@@ -12,7 +12,7 @@ class Limits:
     budget: Budget
     sampling: Sampling
     max_runs: int
-    """At work on one replica."""
+    """The most runs that one replica executes at once."""
     max_queued: int
     max_runs_per_caller: int
     lease_seconds: float
@@ -29,7 +29,7 @@ class Limits:
             if wanted > limit > 0:
                 raise InvalidArgument(f"budget.{field.name} may be lowered, but not raised above {limit}.")
             setattr(budget, field.name, wanted or limit)
-        # A smaller window brings down, in proportion, the thresholds that the request leaves open.
+        # A smaller window scales down the thresholds that the request does not set.
         shrink = budget.window / self.budget.window
         budget.reject = asked.reject or max(int(budget.reject * shrink), min(asked.soft, budget.window))
         budget.soft = asked.soft or min(int(budget.soft * shrink), budget.reject)

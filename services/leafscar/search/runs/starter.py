@@ -60,7 +60,7 @@ class Starter:
         return await self._start(author, started)
 
     async def earlier(self, author: Author) -> str:
-        """The run that this request has started already, if it has."""
+        """The run that this request id has already started, or an empty string."""
         if author.request:
             async with self.ledger.database.connection() as connection:
                 for first in await self.ledger.events(connection, f"runs/{author.request.key}", limit=1):
@@ -154,7 +154,7 @@ class Starter:
         return started
 
     async def _settle_deleted(self, started: facts.RunStarted, corpus: Corpus, reader: Reader) -> None:
-        """A search of an earlier time finds what has since been deleted, or else says how much it leaves out."""
+        """For an `as_of` search: sets whether it finds documents deleted since, or else counts those it leaves out."""
         if started.HasField("as_of"):
             started.with_deleted = reader.with_deleted
             started.deleted_left_out = len(await Scope.of(started, corpus).deleted(self.ledger.database))
@@ -166,7 +166,7 @@ class Starter:
         inherited: Sequence[Event] = (),
         then: Event | None = None,
     ) -> str:
-        """A request id names its run, so of two twins only one can write the first event."""
+        """The request id determines the run's name, so only one of two duplicates can write the first event."""
         name = f"runs/{author.request.key if author.request else short_id()}"
         span = self.telemetry.start_run(name, started, traceparent=author.traceparent)
         author, started.span_id = replace(author, trace_id=span.trace_id), span.span_id
@@ -194,7 +194,7 @@ class Starter:
 
 
 def _last_prune(history: Sequence[Event], chunk_ids: Sequence[str]) -> int:
-    """The last turn that pruned any of them, even if a read has since brought it back. 0 if none did."""
+    """The last turn that pruned any of the chunks, even if a read has since restored it. 0 if none did."""
     prunes = (event.chunks_pruned for event in history)
     return max((prune.turn for prune in prunes if set(prune.chunks).intersection(chunk_ids)), default=0)
 

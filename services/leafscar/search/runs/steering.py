@@ -24,7 +24,7 @@ class Steering:
     workers: Workers
 
     async def cancel(self, actor: str, name: str, user: str = "") -> Run:
-        """The append is the cancellation: whoever drives the run finds its next commit refused."""
+        """Appends the cancellation. The worker that drives the run then finds its next commit refused."""
         while (journal := await self.journals.load(name, actor, user)).run.end is None:
             journal.add(Event(run_cancelled=RunCancelled()))
             with suppress(Fenced):
@@ -35,10 +35,10 @@ class Steering:
         return journal.run
 
     async def play(self, name: str, request: Request, response: ModelResponded) -> tuple[Run, Turn, bool]:
-        """Plays the caller's turn, unless its id is on record, and waits for the turn to be over.
+        """Records the caller's turn, unless its id is already recorded, and waits for the turn to finish.
 
-        Returns the run, that turn, and whether it was on record. The caller only supplies the response:
-        a worker does the rest, so such a run has the same leases, attempts and recovery as any other.
+        Returns the run, that turn, and whether it was a repeat. The caller only supplies the response. A worker does
+        the rest, so an open run has the same leases, attempts and recovery as any other.
         """
         repeated = True
         while True:

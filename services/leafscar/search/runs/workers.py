@@ -39,7 +39,7 @@ class _Worker:
     token: str
     journal: Journal | None = None
     admission: Admission | None = None
-    """Until the first commit has taken the lease. A run that was claimed from the queue has its lease already."""
+    """Set until the first commit has taken the lease. A run claimed from the queue already has its lease."""
     feed: Feed = field(default_factory=Feed)
     task: asyncio.Task[None] = field(init=False)
 
@@ -65,8 +65,8 @@ class Workers:
 
     @property
     def busy(self) -> int:
-        """A run that only waits takes no place. Else its rollouts could be left with none, and so could
-        other corpora, while an erasure holds up its own."""
+        """How many slots are in use. A run that waits for its rollouts or for an erasure uses none, because it could
+        otherwise starve those rollouts, or other corpora."""
         waiting = (self._journals.is_held_up(each) or each.run.started.rollouts for each in self._loaded())
         return len(self._workers) - sum(map(bool, waiting))
 
@@ -113,7 +113,7 @@ class Workers:
                     worker.task.cancel()
 
     async def claim(self) -> None:
-        """Takes up queued and orphaned runs, as far as there is room."""
+        """Claims queued and orphaned runs, up to the number of free slots."""
         if (room := self._limits.max_runs - self.busy) <= 0 or self._stopping:
             return
         now = time.monotonic()
@@ -123,7 +123,7 @@ class Workers:
             self._spawn(worker := _Worker(run, token), self._resume(worker, takeover=takeover))
 
     async def hand_over(self) -> None:
-        """Stops all work, and frees the leases so that another replica goes on at once."""
+        """Stops all work, and releases the leases so that another replica can resume the runs at once."""
         self._stopping = True
         workers = dict(self._workers)
         for worker in workers.values():
@@ -138,14 +138,14 @@ class Workers:
         return [worker.journal for worker in self._workers.values() if worker.journal]
 
     def _has_room_for(self, corpus: str) -> bool:
-        """Runs that wait for an erasure will all go on at once, so they count against their own corpus."""
+        """Runs that wait for an erasure will all resume at once, so they count against their own corpus."""
         held_up = sum(
             self._journals.is_held_up(each) and each.run.started.corpus == corpus for each in self._loaded()
         )
         return self.busy + held_up < self._limits.max_runs
 
     async def _admit(self, worker: _Worker, clock: Clock, span: RunSpan) -> None:
-        """The first commit is the worker's, like any other, so the run outlives a caller who hangs up now."""
+        """The worker makes the first commit, like every other, so the run survives if the caller disconnects now."""
         assert worker.journal
         if not self._stopping:
             self._spawn(worker, self._work(worker, worker.journal, clock, span))
@@ -190,8 +190,8 @@ class Workers:
         await self._work(worker, journal, clock, self._resumed_span(journal))
 
     async def _quarantine(self, journal: Journal, feed: Feed) -> None:
-        """A run that kills its worker takes that worker's other runs with it. So that the innocent do not
-        share its count, each suspect waits here until the one before has got somewhere."""
+        """A run that crashes its process takes the other runs with it. So that those are not charged with its
+        takeovers, each suspect run waits here until the previous one has made progress."""
 
         async def until_progress() -> None:
             while journal.run.stalls and await feed.after(len(feed.events)):

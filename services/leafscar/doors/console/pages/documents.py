@@ -30,7 +30,7 @@ async def listing(visit: Visit) -> Response:
 
 
 async def text(visit: Visit) -> Response:
-    """A stretch of it, from `at`, or else round the characters from `start` to `end`, which are marked."""
+    """Shows part of the text: from offset `at`, or else around the highlighted range `start` to `end`."""
     about, start, end = await _about(visit), visit.number("start"), visit.number("end")
     at = visit.number("at") if visit.text("at") else 0 if end <= _SHOWN else max(start - _LEAD, 0)
     try:
@@ -99,7 +99,7 @@ async def _about(visit: Visit) -> dict[str, Any]:
 
 
 async def _read(visit: Visit, version: int, characters: int) -> tuple[DocumentVersion, str]:
-    """At least that many, if it has them."""
+    """Reads at least this many characters of the version, or all of it if it is shorter."""
     request = GetDocumentRequest(
         corpus=visit.corpus(*ROLES), document_id=visit.text("document"), version=version
     )

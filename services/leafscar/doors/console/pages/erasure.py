@@ -80,7 +80,7 @@ def _disposal(visit: Visit) -> api.DisposeRequest:
 
 
 def _confirmed(visit: Visit) -> str:
-    """What stands for the preview."""
+    """The fingerprint of the preview that the user confirmed."""
     if not (visit.text("previewed") and visit.text("understood")):
         raise InvalidArgument("Look at the preview, and confirm that you understand it cannot be undone.")
     return visit.text("previewed")
@@ -89,10 +89,10 @@ def _confirmed(visit: Visit) -> str:
 async def _carry_out(
     visit: Visit, updates: AsyncIterable[api.EraseFoundResponse | api.DisposeResponse], what: str
 ) -> Response:
-    """Not streamed, for closing the tab must not stop it half way."""
+    """The page is not streamed, because closing the tab must not stop the erasure half way."""
     erasures, stayed, collection = [], 0, visit.text("corpus")
     async for update in updates:
-        # An erasure follows its items. Only they name a deleted corpus, and a request about all has none.
+        # An erasure follows its items. Only items name a deleted corpus, and the form may name no corpus at all.
         collection = update.item.corpus or collection
         stayed += bool(update.item.blocked_by)
         if update.HasField("erasure"):

@@ -1,4 +1,4 @@
-"""One run. An auditor's page is made from its bundle, once that has verified; its owner's, from its events."""
+"""One run's pages. An auditor's page is built from the verified bundle, and the owner's from the run's events."""
 
 import asyncio
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -88,7 +88,7 @@ async def _described(visit: Visit, name: str) -> Run:
 
 
 def _or_as_its_owner(visit: Visit) -> AbstractContextManager[None, bool | None]:
-    """They may audit another corpus, and have searched this one."""
+    """An auditor of another corpus may still own this run, so a refusal falls back to the owner's RPC."""
     return suppress(PermissionDenied) if visit.may("search") else nullcontext()
 
 

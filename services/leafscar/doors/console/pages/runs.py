@@ -51,7 +51,7 @@ async def export(visit: Visit) -> Response:
 
 
 async def check_export(visit: Visit) -> Response:
-    """Makes the package and keeps none of it, since a download that breaks off cannot say why."""
+    """Builds the package and discards it, to show the error that an aborted download cannot report."""
     return visit.stream("package_check.html", visit.audit.ExportPackage(_package_of(visit)))
 
 

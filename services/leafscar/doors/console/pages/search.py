@@ -1,4 +1,4 @@
-"""Asking, and watching the steps arrive."""
+"""The search form, and the page that shows a run's steps as they happen."""
 
 from starlette.responses import Response
 
