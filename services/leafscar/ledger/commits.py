@@ -21,12 +21,12 @@ from leafscar.record.format import chunks_of
 _ERASURE_SECONDS = 60
 _LARGEST_GROUP = 64
 _SENT_WHOLE = 4
-"""Up to this many waiting commits go in one group. Of more, about half go, so that this process has work to do
-for one half while Postgres commits the other."""
+"""Up to this many waiting commits go in one group. With more, about half are sent, so that this process can work on one
+half while Postgres commits the other."""
 
 
 class Fenced(Exception):
-    """Someone else has appended to the run: a twin request, a takeover, a cancel or an erasure."""
+    """Someone else has appended to the run: a duplicate request, a takeover, a cancel or an erasure."""
 
 
 @dataclass(eq=False)
@@ -63,17 +63,17 @@ class _Member(NamedTuple):
 
 
 class Committer:
-    """Group commit: a corpus has one group under way at a time, and the next gathers meanwhile, with no timer."""
+    """Group commit: each corpus has one group in flight at a time, while the next group collects. There is no timer."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._waiting: dict[str, list[_Member]] = {}
         self._senders: set[asyncio.Task[None]] = set()
         self.held_up: set[Writer] = set()
-        """Those whose commits wait for an erasure to end."""
+        """The writers whose commits are waiting for an erasure to end."""
 
     async def commit(self, commit: Commit, *also: Commit, patience: float) -> None:
-        """All or none. While Postgres is away, it tries the same bytes again for `patience` seconds."""
+        """Commits all or none. While Postgres is down, retries the same bytes for `patience` seconds."""
         # A run's first and last commits also lock rows, on which two replicas' groups could deadlock.
         may_share = not (also or commit.lease or commit.fields["ended"])
         if not (may_share and await self._in_a_group(commit)):
@@ -91,7 +91,7 @@ class Committer:
             except Busy as busy:
                 await self._wait_out_erasure(commits[0], busy)
             except psycopg.errors.UniqueViolation:
-                # The row in the way may be our own, from a commit whose outcome we never heard.
+                # The conflicting row may be our own, from a commit whose reply was lost.
                 last = commits[0].writer.staged[-1]
                 async with self._database.connection() as connection:
                     found = await stored.at(connection, [(last.stream, last.seq)])

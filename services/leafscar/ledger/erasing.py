@@ -1,4 +1,4 @@
-"""Takes the text that an erasure names out of the ledger. The records stay, so every proof still holds."""
+"""Removes the text that an erasure names from the ledger. The records stay, so every proof still holds."""
 
 from contextlib import suppress
 
@@ -8,7 +8,7 @@ from leafscar.record import answers
 from leafscar.record.format import Broken, envelope, is_opening, place_of
 from leafscar.v1.service_facts_pb2 import ErasureApplied
 
-# Of a run's texts, the first two can have been written before it saw any document: its request and a prompt.
+# Only a run's first two contents can predate any document that it saw: its request and its first prompt.
 _SECOND_TEXTS = """
     SELECT stream, seq, record FROM unnest(%s::text[] COLLATE "C") AS wanted (name),
     LATERAL (SELECT stream, seq FROM contents WHERE stream = name AND seq > 1 ORDER BY seq LIMIT 1) second
@@ -21,7 +21,7 @@ _OF_VERSIONS = """DELETE FROM contents
 
 
 async def erase_text(connection: Connection, erasure: ErasureApplied) -> None:
-    """Deletes what `format.takes` says that the erasure takes, and verification holds the result against that."""
+    """Deletes exactly what `format.takes` describes. Verification checks the result against that function."""
     of_answers = map(answers.stream_of, (*erasure.erased_runs, *erasure.redacted_runs))
     last_kept = dict.fromkeys(erasure.redacted_runs, 1)
     for stream, seq, record in await rows(connection, _SECOND_TEXTS, (list(last_kept),)):

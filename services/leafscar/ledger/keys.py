@@ -26,7 +26,7 @@ _NONCE_BYTES = 12
 
 
 class KeyAwaited(NotYet):
-    """Within the grace period, the key arrives or is taken for a forgery."""
+    """A key is missing. It either arrives within the grace period, or is then treated as forged."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class _Generation:
 
     @cached_property
     def keyed(self) -> hmac.HMAC:
-        """To be copied, which costs far less than setting the key again."""
+        """A keyed HMAC to copy, which is much cheaper than setting the key again."""
         return hmac.new(self.ledger, digestmod="sha256")
 
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
@@ -71,7 +71,7 @@ class Keyring:
         return cls(path)
 
     def rotate(self, after_seconds: float = 0) -> None:
-        """Adds keys that take over after a delay, which is for the file to reach every replica."""
+        """Adds keys that take effect after a delay, which gives the file time to reach every replica."""
         file = json.loads(self._text)
         file["generations"].append(_new_generation(time.time() + after_seconds))
         _write(self._path, file)
@@ -118,7 +118,7 @@ class Keyring:
         return mac.digest()
 
     def authentic(self, key_id: int, message: bytes, mac: bytes) -> bool:
-        """Raises `KeyAwaited` for a key that may still be on its way here."""
+        """Whether the MAC is valid. Raises `KeyAwaited` for a key that may not have reached this replica yet."""
         known = range(1, len(self._generations) + 1)
         if key_id in known:
             return hmac.compare_digest(self.mac(key_id, message), mac)
@@ -127,9 +127,9 @@ class Keyring:
         return not renumbered and self.look_again() and self.authentic(key_id, message, mac)
 
     def look_again(self) -> bool:
-        """On meeting a key that is not here: whether the file has changed, so that it is worth a second try.
+        """Reloads the key file after a key was not found, and returns whether it changed.
 
-        During the grace period it raises `KeyAwaited` in place of saying no.
+        During the grace period, raises `KeyAwaited` instead of returning False.
         """
         before = self._text
         with suppress(FailedPrecondition):  # The file may be in the midst of being replaced.
@@ -165,7 +165,7 @@ class Keyring:
 
 @retry(retry=retry_if_exception_type(KeyAwaited), wait=wait_fixed(0.2))
 async def once_keys_arrive(step: Callable[[], Awaitable[T]]) -> T:
-    """Tries a step until the keys that it needs are here, or overdue."""
+    """Retries a step until the keys that it needs arrive, or the grace period ends."""
     return await step()
 
 

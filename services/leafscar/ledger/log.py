@@ -1,4 +1,4 @@
-"""Reading the log, which gives each sealed event a position, and the outbox, where the others wait for one."""
+"""Reads the log, which gives each sealed event a position, and the outbox, where unsealed events wait."""
 
 from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple
@@ -48,7 +48,7 @@ async def size(connection: Connection) -> int:
 
 
 async def entries(connection: Connection, places: Iterable[Place], below: int) -> dict[Place, Entry]:
-    """Of those of the events that are within the first so many positions."""
+    """The log entries of the given events, for those at positions below `below`."""
     return {
         row[:2]: Entry(*row[2:]) for row in await rows(connection, _POSITIONS, (*as_arrays(places), below))
     }
@@ -73,7 +73,7 @@ async def backlog(connection: Connection) -> Backlog:
 
 
 async def deleted(connection: Connection, span: range | None = None) -> list[Broken]:
-    """The entries whose events are missing: of these positions, or else of the whole log and the outbox."""
+    """The entries whose events are missing, within `span` or else in the whole log and the outbox."""
     query = (_DELETED.format(_ENTRIES), ()) if span is None else (_DELETED_WITHIN, (span.start, span.stop))
     return [Broken(*row) for row in await rows(connection, *query)]
 

@@ -1,4 +1,4 @@
-"""Passages as they are stored. Each has a MAC, or a search would commit to text that someone had edited."""
+"""Passages as they are stored. Each has a MAC, so that a search never commits to tampered text."""
 
 from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from typing import NamedTuple, Self
@@ -59,7 +59,7 @@ class StoredPassage(NamedTuple):
         return Chunk(id=self.id, tokens=passage.tokens, commitment=commitment, passage=passage)
 
     def peek(self) -> Passage:
-        """With no check of the MAC. That will do for an index, which only proposes."""
+        """Reads the passage without checking its MAC. That is enough for an index, which only proposes candidates."""
         return self.text.read(Passage)
 
     def bundle_line(self) -> bytes:
@@ -71,7 +71,7 @@ async def write(connection: Connection, passages: Iterable[StoredPassage]) -> No
 
 
 async def named(connection: Connection, chunk_ids: Collection[str]) -> dict[str, StoredPassage]:
-    """Those of the chunks that have not been erased."""
+    """The stored passages of these chunks. Erased chunks are left out."""
     found = await rows(connection, _NAMED, chunk_keys(chunk_ids)) if chunk_ids else []
     return {passage.id: passage for passage in map(StoredPassage._make, found)}
 
@@ -87,7 +87,7 @@ async def attach_to(connection: Connection, events: Sequence[Event]) -> None:
 async def of_version(
     connection: Connection, version: int, chunks: range = ALL_CHUNKS
 ) -> AsyncIterator[StoredPassage]:
-    """In order, and read a page at a time."""
+    """A version's passages in order, read a page at a time."""
     query = f"{_SELECT} WHERE version = %s AND chunk > %s AND chunk < %s ORDER BY chunk LIMIT {_PAGE}"
     last = chunks.start - 1
     while True:
@@ -115,5 +115,5 @@ def chunk_keys(chunk_ids: Collection[str]) -> tuple[str, str]:
 
 
 def _claim(chunk_id: str, commitment: bytes) -> bytes:
-    """Longer than a record's hash, so that neither kind of MAC can stand in for the other."""
+    """The MAC's input. It is longer than a record's hash, so that neither kind of MAC can pass for the other."""
     return f"passage {chunk_id} ".encode() + commitment

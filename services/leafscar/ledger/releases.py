@@ -1,4 +1,4 @@
-"""The releases that have served a ledger. It is on record, so the database's owner cannot feign one."""
+"""The releases that have served a ledger. They are recorded as events, so the database's owner cannot forge one."""
 
 import re
 from importlib.metadata import version
@@ -15,7 +15,7 @@ CODE_VERSION = version("leafscar")
 
 
 async def announce(ledger: Ledger) -> None:
-    """Puts this release on record, unless it is there."""
+    """Records this release, unless it is already recorded."""
     async with ledger.database.transaction(STREAM) as connection:
         if all(release.code_version != CODE_VERSION for release in await started(ledger, connection)):
             release = ReleaseStarted(code_version=CODE_VERSION, log_size=await log.size(connection))
@@ -23,12 +23,12 @@ async def announce(ledger: Ledger) -> None:
 
 
 async def started(ledger: Ledger, connection: Connection) -> list[ReleaseStarted]:
-    """In the order of their first starts. Every release must write these so that every other can read them."""
+    """The releases in order of first start. Every release must write these events so that any other can read them."""
     return [event.release_started for event in await ledger.events(connection, STREAM)]
 
 
 def is_newer(release: ReleaseStarted) -> bool:
-    """Whether it may derive the read tables in a way that this release does not know."""
+    """Whether the release is newer than this one, and so may derive the read tables differently."""
     return _numbers(release.code_version) > _numbers(CODE_VERSION)
 
 

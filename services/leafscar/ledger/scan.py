@@ -1,4 +1,4 @@
-"""Reading the whole ledger: in batches that can be checked apart, and a page at a time, so that memory stays flat."""
+"""Reads the whole ledger in batches that can be checked independently, a page at a time, in constant memory."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -57,14 +57,14 @@ class Scanned(NamedTuple):
 
 
 class EventRange(NamedTuple):
-    """Events of one stream."""
+    """A range of one stream's events."""
 
     stream: str
     first: int
     last: int
 
     def widened(self) -> "EventRange":
-        """A run is checked whole, for each of its prompts follows from all that came before."""
+        """Widens a run's range to the whole run, because each prompt depends on all earlier events."""
         return EventRange(self.stream, 1, LAST_SEQ) if self.stream.startswith("runs/") else self
 
 
@@ -84,7 +84,7 @@ async def of_positions(connection: Connection, span: range) -> AsyncIterator[lis
 
 
 async def read(connection: Connection, batch: Sequence[EventRange]) -> AsyncIterator[list[Scanned]]:
-    """A page at a time. It needs a transaction."""
+    """Reads a batch a page at a time. Needs a transaction."""
     bounds = [s.stream for s in batch], int_array(s.first for s in batch), int_array(s.last for s in batch)
     async with connection.cursor("scan", binary=True) as cursor:
         await cursor.execute(_WITHIN, bounds)
@@ -135,7 +135,7 @@ def projected(events: Sequence[tuple[Event, bool]]) -> list[Statement]:
 async def positions_of(
     connection: Connection, keys: Keyring, since: datetime | None, until: datetime | None
 ) -> range:
-    """The positions of the log that hold a period. An event whose time cannot be trusted counts as within it."""
+    """The log positions that cover a period. An event whose time cannot be trusted counts as within the period."""
     size = await log.size(connection)
 
     async def times(start: int, stop: int) -> dict[int, datetime | None]:
@@ -151,7 +151,7 @@ async def positions_of(
 
     start = await first_from(since, if_unknown=True) if since else 0
     stop = await first_from(until, if_unknown=False) if until else size
-    # The log's order is nearly that of the times, and not quite.
+    # The log is only roughly in time order, so widen the range to include stragglers.
     while since and (
         early := [at for at, t in (await times(start - PAGE, start)).items() if not t or t >= since]
     ):

@@ -22,7 +22,7 @@ from leafscar.record.format import Broken, NotYet
 from leafscar.v1.events_pb2 import Event
 
 Held = dict[str, Broken | NotYet]
-"""The streams that were left behind, each with the cause."""
+"""The streams that could not be sealed, each with the cause."""
 
 _BATCH = 500
 _PATIENCE_SECONDS = 3  # Every replica seals four times a second.
@@ -52,17 +52,17 @@ class Sealer:
         """Kept for one more pass, since some committed after the last pass had chosen where to stop."""
 
     def expect(self, events: Sequence[Event]) -> None:
-        """Takes note of events that this process has just committed, so that it need not parse them again."""
+        """Caches events that this process has just committed, so that the sealer need not parse them again."""
         self._expected.update({(event.stream, event.seq): event for event in events})
 
     async def seal(self) -> None:
-        """Seals what this replica can."""
+        """Seals every waiting event that this replica can read."""
         async with self._ledger.database.connection() as connection:
             await self.catch_up_on(connection)
 
     async def catch_up(self, corpus: str = "") -> None:
-        """Returns once the log and the audit tables hold all that had committed when it was called: all
-        of one corpus and its runs, or else everything. Raises why not, if no replica gets them there."""
+        """Returns once the log and the audit tables contain every event committed before the call, for one corpus and
+        its runs or else for everything. Raises the cause if no replica can seal them."""
         last = None
         async for attempt in AsyncRetrying(
             retry=retry_if_exception_type((Broken, NotYet)),
@@ -80,7 +80,7 @@ class Sealer:
                             raise held[stream]
 
     async def catch_up_on(self, connection: Connection) -> None:
-        """`seal`, for one who holds a connection."""
+        """Like `seal`, for a caller that already holds a connection."""
         await self._seal_up_to(connection, await _newest(connection))
 
     async def _seal_up_to(self, connection: Connection, last: int) -> Held:
@@ -98,7 +98,8 @@ class Sealer:
     def _sealable(
         self, batch: Sequence[TupleRow], known: Mapping[tuple[str, int], Event], held: Held
     ) -> dict[int, Event]:
-        """By outbox id. The rest stays in the outbox, where `doctor` and `audit verify` find it."""
+        """The sealable events by outbox id. The rest stay in the outbox, where `doctor` and `audit verify` find them.
+        """
         events, taken = {}, set()
         for outbox_id, stream, seq, key_id, mac, record, logged in batch:
             if seq in logged or (stream, seq) in taken:
@@ -135,7 +136,7 @@ async def _newest(connection: Connection) -> int:
 
 
 async def _seal(connection: Connection, waiting: Mapping[int, Event]) -> None:
-    """Only this holds the lock. Another replica may have sealed some of the batch since it was read."""
+    """Only this step holds the sealer's lock. Another replica may have sealed some of the batch since it was read."""
     await lock(connection, "sealer")
     drain = "DELETE FROM outbox WHERE id = ANY (%s::bigint[]) RETURNING id"
     ours = sorted(outbox_id for (outbox_id,) in await rows(connection, drain, (int_array(waiting),)))

@@ -1,4 +1,4 @@
-"""The ledger as commands and queries use it. Whatever is read is checked first."""
+"""The ledger as commands and queries use it. Every event and passage is verified as it is read."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -19,8 +19,8 @@ class Ledger:
     keys: Keyring
 
     async def writer(self, connection: Connection, stream: str, author: Author) -> Writer:
-        """Locks a stream that many write to, until the transaction ends. Where the wait could be long,
-        begin the transaction with that lock."""
+        """Locks a stream with many writers until the transaction ends. If the wait could be long, begin the transaction
+        with that lock."""
         await lock(connection, stream)
         query = "SELECT seq, record FROM events WHERE stream = %s ORDER BY seq DESC LIMIT 1"
         for seq, record in await rows(connection, query, (stream,)):
@@ -37,7 +37,7 @@ class Ledger:
     async def append(
         self, stream: str, author: Author, decide: Event | Callable[[Connection], Awaitable[Event]]
     ) -> Event:
-        """A command of one event, decided with its stream locked. A repeat gets the first one's event."""
+        """Appends one event, decided while its stream is locked. A repeated request gets the original event."""
         async with self.database.transaction(stream) as connection:
             if earlier := await self.repeated(connection, author):
                 return earlier
@@ -46,7 +46,7 @@ class Ledger:
             return event
 
     async def repeated(self, connection: Connection, author: Author) -> Event | None:
-        """The event that this request id has led to already. Its twins wait until the transaction ends."""
+        """The event that this request id has already produced. Duplicate requests wait until the transaction ends."""
         if author.request is None:
             return None
         await lock(connection, f"request {author.request.key}")

@@ -56,7 +56,7 @@ class StoredEvent(NamedTuple):
         return join(self.stream, self.seq, self.record, self.content, leaf)
 
     def envelope(self) -> Event:
-        """What any release can read of it, with no check of its MAC."""
+        """The part of the event that any release can read. The MAC is not checked."""
         return envelope(self.stream, self.seq, self.record, self.content)
 
     def without_content(self) -> "StoredEvent":
@@ -87,13 +87,13 @@ async def last_of(connection: Connection, stream: str, *, before: int = LAST_SEQ
 
 
 async def at(connection: Connection, places: Collection[Place]) -> dict[Place, StoredEvent]:
-    """The events at those of the places that have one."""
+    """The events at these places. Places with no event are left out."""
     found = await rows(connection, _AT, as_arrays(places)) if places else []
     return {row[:2]: StoredEvent(*row) for row in found}
 
 
 async def ends_of(database: Database, streams: Sequence[str]) -> AsyncGenerator[Ends]:
-    """In the streams' order, and one at a time, because a run's first event can take megabytes."""
+    """Yields each stream's first and last events, one stream at a time, because a run's first can take megabytes."""
     width = len(StoredEvent._fields)
     async with aclosing(database.each_row(_ENDS, (list(streams),))) as found:
         async for is_sealed, *both in found:
@@ -102,7 +102,7 @@ async def ends_of(database: Database, streams: Sequence[str]) -> AsyncGenerator[
 
 
 def has_events(stream: ColumnElement[str]) -> ColumnElement[bool]:
-    """A condition for another room's query."""
+    """An SQL condition, for other rooms' queries, that a stream has events."""
     return exists().where(table("events", column("stream")).c.stream == stream)
 
 

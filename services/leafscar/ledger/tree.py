@@ -24,7 +24,7 @@ async def hashes(connection: Connection, ranges: Sequence[Range]) -> list[bytes]
 
 
 def grow(edge: Frontier, leaves: Iterable[bytes]) -> Statement:
-    """Adds leaves to the frontier, and returns what stores the nodes that they complete."""
+    """Adds leaves to the frontier, and returns the statement that stores the nodes that they complete."""
     nodes = [node for leaf in leaves for node in edge.append(leaf) if node[0] >= LOWEST_STORED_LEVEL]
     columns = [[node[column] for node in nodes] for column in range(3)]
     return "INSERT INTO tree SELECT * FROM unnest(%b::int[], %b::bigint[], %b::bytea[])", columns
@@ -33,14 +33,14 @@ def grow(edge: Frontier, leaves: Iterable[bytes]) -> Statement:
 async def differing(
     connection: Connection, nodes: Set[tuple[int, int, bytes]]
 ) -> Set[tuple[int, int, bytes]]:
-    """Those of the nodes, each a level, an index and a hash, that the stored tree does not have."""
+    """The given nodes, each a level, an index and a hash, that the stored tree does not have."""
     query = "SELECT * FROM unnest(%s::int[], %s::bigint[]) AS n (level, index) JOIN tree USING (level, index)"
     wanted = int_array(node[0] for node in nodes), int_array(node[1] for node in nodes)
     return nodes - set(await rows(connection, query, wanted))
 
 
 async def rebuild(connection: Connection) -> None:
-    """From the events themselves. The caller holds the sealer's lock."""
+    """Rebuilds the tree from the events themselves. The caller holds the sealer's lock."""
     for broken in await log.deleted(connection):
         raise broken
     await connection.execute("DELETE FROM tree")

@@ -1,4 +1,4 @@
-"""The stream on which verifications are recorded. Its last event says how things stand, and cannot be feigned."""
+"""The stream that records verifications. Its last event gives the current status, and cannot be forged."""
 
 import time
 
@@ -17,7 +17,7 @@ _MOST_CHARACTERS = 500
 
 
 async def last(keys: Keyring, connection: Connection) -> Event:
-    """With seq 0 before the first. One that was tampered with counts as having found that."""
+    """The last verification event, or one with seq 0 if there is none. A tampered event is returned as a failure."""
     if row := await stored.last_of(connection, STREAM):
         try:
             return row.open(keys)

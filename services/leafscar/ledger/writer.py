@@ -28,7 +28,7 @@ class Author:
 
 
 class Writer:
-    """Stages events that follow a known head. If the stream has moved on since, Postgres refuses them."""
+    """Stages events after a known head. If the stream has grown since, Postgres refuses them."""
 
     def __init__(self, keys: Keyring, stream: str, author: Author, seq: int = 0, head: bytes = b"") -> None:
         self._keys, self._author, self._head = keys, author, head
@@ -57,7 +57,7 @@ class Writer:
         ]
 
     def committed(self) -> Sequence[Event]:
-        """Takes the staged events as written."""
+        """Marks the staged events as written, and returns them."""
         events, self._staged = self.staged, []
         return events
 

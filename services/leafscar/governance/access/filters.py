@@ -1,4 +1,4 @@
-"""Checks a request's filters against the documents that its reader may read, so that an error reveals no other."""
+"""Checks a request's filters against only the documents that the caller may read, so that errors reveal no others."""
 
 from collections.abc import Sequence
 
@@ -26,10 +26,10 @@ _ANY_DATE = r"^(\d{1,4}|[A-Za-z]{3,9})[-./ ]+(\d{1,2}|[A-Za-z]{3,9})[-./, ]+\d{2
 async def check_filters(
     database: Database, corpus: Corpus, reader: Reader, filters: Sequence[common.Filter]
 ) -> None:
-    """Refuses a filter that would miss documents because of a slip: a mistyped field, or the wrong type.
+    """Refuses a filter that would miss documents because of a mistake: a mistyped field, or the wrong type.
 
-    Where a field holds no strings, a numeral such as "10.50" can only mean its number, and is made one.
-    It goes by the documents that the reader may read.
+    If a field holds no strings, a numeral such as "10.50" is converted to a number in place. Only the documents that
+    the reader may read are considered.
     """
     for filter_ in filters:
         condition_for(filter_)

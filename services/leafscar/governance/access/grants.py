@@ -69,7 +69,7 @@ class Grants:
     async def create_key(
         self, author: Author, name: str, groups: Sequence[str], days: int
     ) -> tuple[str, str]:
-        """The key's id and its token. A repeated request gets no token, for none is stored."""
+        """Returns the key's id and token. A repeated request gets no token, because tokens are not stored."""
         if not all(re.fullmatch(_NAME, text) for text in (name, *groups)):
             raise InvalidArgument("A key's name and groups must have 1 to 255 printable characters.")
         key_id, secret = short_id(), secrets.token_urlsafe(32)
@@ -120,6 +120,6 @@ class Grants:
 
 
 async def _generation(connection: Connection, principal: str) -> int:
-    """For `key:NAME`, that of its keys or, where none is left, of the next to be made."""
+    """For `key:NAME`, the generation of its keys or, if none is left, of the next key. 0 for other principals."""
     kind, _, name = principal.partition(":")
     return int(await value(connection, _GENERATION, (name,)) or 0) if kind == "key" else 0

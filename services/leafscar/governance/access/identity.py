@@ -52,7 +52,7 @@ class Identity:
         return self._ledger.keys.hide("admin token", self._admin_token)
 
     async def _of_key(self, key_id: str) -> tuple[Caller, str] | None:
-        """Whom a key that works identifies, and the keyed hash of its secret."""
+        """The caller that a valid API key identifies, and the keyed hash of the key's secret."""
         for secret_key, name, groups, generation in await self._ledger.database.rows(_KEY, (key_id,)):
             actor = self._permissions.key_of(principal := f"key:{name}", generation)
             return Caller(actor, groups, principal, key_id=key_id), secret_key

@@ -16,7 +16,7 @@ class Listings:
     ledger: Ledger
 
     async def describe(self, corpus: Corpus, reader: Reader) -> corpus_pb2.Corpus:
-        """Counts only the documents that it may read."""
+        """Describes a corpus, counting only the documents that the reader may read."""
         query = f"""SELECT count(*), coalesce(sum(chunks), 0) FROM versions
                     WHERE corpus = %(corpus)s AND valid_to IS NULL AND {MAY_READ}"""
         parameters = reader.parameters | {"corpus": corpus.id}
@@ -45,7 +45,7 @@ class Listings:
     async def documents(
         self, corpus: Corpus, reader: Reader, after: int, limit: int, *, restricted: bool = False
     ) -> list[Version]:
-        """The current versions that it may read."""
+        """The current versions that the reader may read."""
         condition = f"""corpus = %(corpus)s AND version > %(after)s AND valid_to IS NULL AND {MAY_READ}
                         AND (NOT %(restricted)s OR readers <> '{{}}') ORDER BY version LIMIT %(limit)s"""
         parameters = {"corpus": corpus.id, "after": after, "restricted": restricted, "limit": limit}
@@ -54,7 +54,7 @@ class Listings:
             return await select_versions(connection, self.ledger.keys, condition, parameters)
 
     async def withhold(self, reader: Reader, versions: Sequence[DocumentVersion]) -> None:
-        """Of each that it may not read, leaves only what it takes to manage it: its id and readers."""
+        """Clears the title and metadata of each version that the reader may not read. Its id and readers remain."""
         async with self.ledger.database.connection() as connection:
             hidden = await reader.hidden(connection, [each.version for each in versions])
         for each in versions:
@@ -63,7 +63,7 @@ class Listings:
                 each.ClearField("metadata")
 
     async def hidden(self, corpus: Corpus, groups: Sequence[str], document_ids: Sequence[str]) -> list[str]:
-        """Those of the documents, current or deleted, whose readers leave these groups out."""
+        """The ids of the given documents, current or deleted, that none of these groups may read."""
         ids = {document_key(self.ledger.keys, corpus, id_): id_ for id_ in document_ids}
         query = """SELECT DISTINCT document_key FROM versions
                    WHERE document_key = ANY (%s) AND NOT readable(readers, '{}', %s::text[])"""

@@ -32,7 +32,7 @@ _REFUSALS: dict[type[Exception], str] = {
 
 
 class Oidc:
-    """Error messages never repeat any part of a token."""
+    """Verifies tokens from one issuer. Error messages never repeat any part of a token."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Oidc:
         return (await self.read(token))[:2]
 
     async def read(self, token: str) -> tuple[str, tuple[str, ...], str]:
-        """The same, and the name of whoever acts for them (RFC 8693's `act`), if anyone does."""
+        """The subject's name and groups, and the name of whoever acts for the subject (RFC 8693's `act`), if any."""
         try:
             header = jwt.get_unverified_header(token)
             if header.get("alg") not in _ALGORITHMS:
@@ -165,7 +165,7 @@ class Oidc:
 
 
 def _actor(claims: dict[str, Any]) -> str:
-    """Only the outermost counts. Those inside it are history."""
+    """Only the outermost `act` claim counts. Nested ones name earlier actors."""
     match claims:
         case {"act": {"sub": str(name)}} if name and name.isprintable():
             return name

@@ -1,4 +1,4 @@
-"""Roles on corpora. Who may have which text is in `reading`."""
+"""Roles on corpora. The rule for who may read which text is in `reading`."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ ROOT = "admin"
 EVERY_CORPUS = "*"
 ALL_ROLES = frozenset(Role.values()) - {ROLE_UNSPECIFIED}
 USERS_ROLES = frozenset((ROLE_SEARCH, ROLE_INGEST))
-"""What an app can do for a user. Every other role would show them other people's runs."""
+"""The roles that an app can use for a user. Any other role would show the user other people's runs."""
 _PRINCIPALS_REMEMBERED = 10_000
 
 Roles = frozenset[Role.ValueType]
@@ -36,26 +36,26 @@ Grant = tuple[Role.ValueType, Sequence[str], bool]
 class Delegation(NamedTuple):
     user: str
     own_groups: Sequence[str]
-    """The app's, which alone give roles."""
+    """The app's own groups. Only these grant roles."""
     attested: bool = False
-    """The user's groups come from their issuer, and not on the app's word."""
+    """The user's groups come from the user's OIDC issuer, not from the app."""
 
 
 @dataclass(frozen=True)
 class Caller:
     actor: str
     groups: Sequence[str] = ()
-    """They decide which documents exist. With a delegation they are the user's."""
+    """The groups that decide which documents are visible. With a delegation, they are the user's."""
     principal: str = ""
     delegation: Delegation | None = None
     credential: str = ""
-    """Stands for the API key or the admin token that this call came with, if it did."""
+    """Identifies the API key or the admin token that this call came with, if any."""
     key_id: str = ""
-    """The API key behind it, also through a sign-in. What is under way ends with that key."""
+    """The API key behind the call, directly or through a sign-in. Revoking the key ends calls in progress."""
 
     @classmethod
     def of(cls, run: Run) -> "Caller":
-        """As they were verified at its start."""
+        """The run's caller, as verified when the run started."""
         content, user = run.started.content, run.start.user
         return cls(
             run.start.actor,
@@ -70,7 +70,7 @@ class Caller:
 
 @dataclass(frozen=True)
 class Access:
-    """What must hold for a caller to have a run's text. The SQL function `check_run` raises unless it does."""
+    """The conditions for a caller to read a run's text. The SQL function `check_run` raises unless they hold."""
 
     run: str
     key: str
@@ -107,11 +107,11 @@ class Permissions:
         return [caller.actor, *(self.key_of(f"group:{group}") for group in caller.own_groups)]
 
     async def standing(self, caller: Caller, corpus: str) -> tuple[Caller, Roles]:
-        """The caller as far as this corpus believes it, and what it may do there."""
+        """The caller, with only the groups that this corpus accepts, and its roles there."""
         return self.standing_by(caller, await self._grants(caller, corpus))
 
     def standing_by(self, caller: Caller, grants: Sequence[Grant]) -> tuple[Caller, Roles]:
-        """`standing`, from grants that have been read already."""
+        """Like `standing`, from grants that have been read already."""
         if self.is_root(caller):
             grants = [(ROLE_ADMIN, (), True)]
         if (delegation := caller.delegation) is None:
@@ -133,7 +133,7 @@ class Permissions:
         return caller, _roles(grants) & USERS_ROLES
 
     async def everywhere(self, caller: Caller) -> dict[str, Roles]:
-        """Its own roles on `*` and on each live corpus, by name, where it has any."""
+        """The caller's own roles on `*` and on each live corpus where it has any, by corpus name."""
         query = """SELECT name, ARRAY(SELECT role FROM grants WHERE principal_key = ANY (%s) AND corpus IN (id, '*'))
                    FROM (SELECT id, name FROM corpora WHERE NOT deleted UNION SELECT '*', '*') s ORDER BY name"""
         found = await self._ledger.database.rows(query, (self.keys_of(caller),))
@@ -148,14 +148,14 @@ class Permissions:
         return await self._ledger.database.rows(query, (self.keys_of(caller), corpus))
 
     async def check_run(self, caller: Caller, run: Run, also: Collection[str] = ()) -> None:
-        """Checks afresh that a caller may have a run's text: that they may still search its corpus and
-        read all that it showed, and that `run` was not read before an erasure that has since reached it."""
+        """Checks again that a caller may read a run's text: they may still search its corpus and read all that it
+        showed, and the run has not been erased since `run` was loaded."""
         await self._ledger.database.execute(
             "SELECT check_run(%s)", (as_json(self.access_to(caller, run, also)),)
         )
 
     def access_to(self, caller: Caller, run: Run, also: Collection[str] = ()) -> Access:
-        """The same check, to go with a commit or a query."""
+        """The parameters of `check_run`, to send with a commit or a query."""
         return Access(
             run=run.name,
             key=caller.key_id,
@@ -167,7 +167,7 @@ class Permissions:
         )
 
     async def check_key(self, caller: Caller) -> None:
-        """That the API key which a call began with still works."""
+        """Checks that the API key with which the call began is still valid."""
         if caller.key_id:
             await self._ledger.database.execute("SELECT check_key(%s)", (caller.key_id,))
 

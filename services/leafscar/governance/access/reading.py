@@ -1,8 +1,8 @@
-"""The one rule for reading. Whatever returns text asks a `Reader`, which asks the SQL function `may_read`.
+"""The one rule for reading. All code that returns text asks a `Reader`, which calls the SQL function `may_read`.
 
-1. A passage needs its document's readers, for every role but `oversight` and `admin`.
-2. A passage of a deleted document also needs the `audit` role.
-3. What a run or an app wrote after it was shown a passage needs the same as that passage.
+To read a passage, a caller must be among its document's readers, unless it has the `oversight` or `admin` role. If the
+document was deleted, the caller also needs the `audit` role. Whatever a run or an app wrote after it was shown a
+passage needs the same access as that passage.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -20,13 +20,13 @@ from leafscar.record.withholding import RunRecord
 from leafscar.v1.common_pb2 import ROLE_AUDIT, ROLE_OVERSIGHT
 
 MAY_READ = "may_read(versions, %(groups)s::text[], %(with_deleted)s)"
-"""Of a row of `versions`, given a reader's `parameters`."""
+"""An SQL condition on a row of `versions`. It takes a reader's `parameters`."""
 
 
 @dataclass(frozen=True)
 class Reader:
     groups: Sequence[str] | None
-    """None for one who is among every document's readers."""
+    """The reader's groups. None means that the reader may read a document whatever its readers."""
     with_deleted: bool
 
     @classmethod
@@ -44,18 +44,18 @@ class Reader:
         )
 
     async def hidden(self, connection: Connection, versions: Iterable[int]) -> set[int]:
-        """Those of the versions that it may not read."""
+        """The given versions that this reader may not read."""
         query = f"SELECT version FROM versions WHERE version = ANY (%(versions)s::int[]) AND NOT {MAY_READ}"
         found = await rows(connection, query, self.parameters | {"versions": int_array(versions)})
         return {version for (version,) in found}
 
     async def hidden_documents(self, connection: Connection, document_keys: Collection[str]) -> set[str]:
-        """Those of the documents of which it may not read every version."""
+        """The given documents that have a version that this reader may not read."""
         query = f"SELECT document_key FROM versions WHERE document_key = ANY (%(keys)s) AND NOT {MAY_READ}"
         return {key for (key,) in await rows(connection, query, self.parameters | {"keys": [*document_keys]})}
 
     async def run(self, ledger: Ledger, connection: Connection, name: str) -> RunRecord:
-        """A run's record, less what it may not have."""
+        """A run's record, with the text that this reader may not read withheld."""
         history = await ledger.history(connection, name)
         start = next(event for event in history if event.stream == name)
         rollouts = [await ledger.history(connection, rollout) for rollout in start.run_started.rollouts]

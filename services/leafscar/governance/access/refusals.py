@@ -1,4 +1,4 @@
-"""Records refused requests in a way that a flood of them cannot flood the ledger."""
+"""Records refused requests in batches, so that a flood of them cannot flood the ledger."""
 
 import time
 from collections import Counter

@@ -25,7 +25,7 @@ class Person(NamedTuple):
     principal: str
     groups: Sequence[str]
     credential: str = ""
-    """The session is good only while this is."""
+    """The session is valid only while this credential is."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Sessions:
     ledger: Ledger
 
     async def open(self, person: Person, *, as_link: bool = False) -> str:
-        """Returns its token. A link's is good for nothing but `spend`."""
+        """Opens a session and returns its token. A link's token can only be passed to `spend`."""
         id_, secret = short_id(), secrets.token_urlsafe(32)
         expires = datetime.now(UTC) + (LINK_LIFETIME if as_link else LIFETIME)
         proof = self._proof(secret, expires, person, is_link=as_link)

@@ -44,7 +44,7 @@ def _decoded(text: str) -> str:
 
 @dataclass(frozen=True)
 class Users:
-    """It remembers no name: another replica may have erased it."""
+    """Gives users their pseudonyms. It caches no names, because another replica may erase one."""
 
     ledger: Ledger
 

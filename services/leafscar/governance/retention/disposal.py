@@ -48,7 +48,7 @@ class Disposal:
             sweep.preview() if request.preview else sweep.carry_out(author, request.previewed)
         ):
             match update:
-                # Someone who still searches is not due.
+                # A user who still searches is not due for disposal.
                 case Item() if not (update.blocked_by and update.kind == Item.KIND_USER):
                     yield DisposeResponse(item=update)
                 case Erasure() if update.id:

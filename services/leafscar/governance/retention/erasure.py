@@ -35,14 +35,14 @@ _LISTED_RUNS = 1000
 
 class Outcome(NamedTuple):
     erasure: Erasure
-    """It has no id in a preview, and where nothing could go."""
+    """Has no id in a preview, or if nothing could be erased."""
     plan: Plan
 
 
 @dataclass(frozen=True)
 class Eraser:
     ledger: Ledger
-    """On a database role that may delete text."""
+    """A ledger whose database role may delete text."""
     sealer: Sealer
     checkpointer: Checkpointer
     indexer: Indexer
@@ -56,7 +56,7 @@ class Eraser:
     async def erase(
         self, author: Author, corpus: Corpus, order: Order, subjects: Sequence[Subject], previewed: str = ""
     ) -> Outcome:
-        """Makes the plan while nothing can change it, and carries it out. With `previewed`, only if it is that one."""
+        """Makes the plan under lock, and carries it out. With `previewed`, the plan must match that fingerprint."""
         await self.sealer.catch_up(corpus.id)  # If it cannot, the corpus is not held up to find that out.
         async with self.ledger.database.transaction(corpus.id, holds.stream_of(corpus)) as connection:
             if earlier := await self.ledger.repeated(connection, author):
@@ -94,7 +94,7 @@ class Eraser:
             ) from None
 
     async def namesakes_holding(self, corpus: Corpus, document_id: str) -> list[str]:
-        """A deleted corpus keeps its text, and its name may since have gone to another."""
+        """Other corpora of the same name that still contain the document. A deleted corpus keeps its text."""
         async with self.ledger.database.connection() as connection:
             others = [
                 c for c in await catalog.every(connection) if c.name == corpus.name and c.id != corpus.id
@@ -110,14 +110,14 @@ class Eraser:
         protection = await protection_of(self.ledger, connection, corpus, extents, order.time)
         things = {thing for extent in extents for thing in extent.things}
         firsts = await first_events(connection, corpus, things)
-        # A first event that was tampered away must not keep the rest from being erased.
+        # A first event that an attacker deleted must not block the erasure of the rest.
         hashes = dict.fromkeys(things, leaf_hash(b"")) | {thing: each.hash for thing, each in firsts.items()}
         return make_plan(order, extents, protection, hashes)
 
     async def _barred(
         self, connection: Connection, corpus: Corpus, plan: Plan
     ) -> list[ErasureApplied.BarredText]:
-        """The texts of the versions that go, but for those that the same document keeps in another version."""
+        """The texts of the erased versions, except those that the same document keeps in another version."""
         if plan.order.fact.disposal:
             return []
         extents = [step.extent for step in plan.going if not step.extent.subject.alone]

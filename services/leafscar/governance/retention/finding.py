@@ -1,4 +1,4 @@
-"""Finds a text wherever the ledger holds it. It reads the ledger itself, for an index leaves things out."""
+"""Finds a text wherever the ledger holds it. It scans the ledger itself, because an index leaves things out."""
 
 import asyncio
 from collections import defaultdict
@@ -41,7 +41,7 @@ class Finder:
     async def text(
         self, corpora: Sequence[Corpus], needle: Needle, reader: Reader, *, everywhere: bool
     ) -> AsyncIterator[tuple[Corpus | None, Found] | Progress | int]:
-        """Only what the reader may read gets an excerpt. Last comes how many more hold it as part of a word, if any."""
+        """Yields the matches, then any count of partial-word matches. Only text the reader may read gets an excerpt."""
         inventories, search = (
             [Inventory(self.ledger, corpus) for corpus in corpora],
             _Search(self.ledger, needle, reader),
@@ -67,7 +67,7 @@ class Finder:
     async def user(
         self, corpora: Sequence[Corpus], name: str, *, everywhere: bool
     ) -> AsyncIterator[tuple[Corpus | None, Found]]:
-        """The name itself, and the requests and holds that selected by it or looked for it."""
+        """Finds the user's name, and the requests and holds that selected by that name or searched for it."""
         for corpus in (*corpora, *([None] if everywhere else [])):
             async for noted in notes(self.ledger, corpus):
                 for found, event in noted:
@@ -89,7 +89,7 @@ class _Search:
     partial_matches: int = 0
 
     def is_found(self, *parts: "_Places") -> bool:
-        """Whether the thing with these parts holds the needle. If it only nearly does, that is counted."""
+        """Whether any of an item's parts contains the text. A match inside a word is only counted."""
         if any(places.excerpts for places in parts):
             return True
         self.partial_matches += any(places.within_a_word for places in parts)
@@ -156,7 +156,7 @@ class _Search:
 
 
 class _Places:
-    """Where in one thing the needle stands."""
+    """The fields of one item in which the text occurs."""
 
     def __init__(self, needle: Needle) -> None:
         self._needle, self._tail = needle, ""
@@ -173,7 +173,7 @@ class _Places:
                         break
 
     def of_passage(self, passage: dict[str, Any]) -> None:
-        """The needle may lie across two passages. The end of one is cut at a space, or it would make a new word."""
+        """The text may span two passages. The tail of the first is cut at a space, so as not to make a new word."""
         text = f"{self._tail} {passage.get('text', '')}"
         self.of(passage | {"text": text})
         start = max(len(text) - 4 * len(self._needle.text), 0)
@@ -189,7 +189,7 @@ class _Places:
 
 
 def _texts(key: str, value: Any) -> Iterator[str]:
-    """All that someone wrote in a field. Only under metadata and labels are the keys theirs."""
+    """All the free text in a field. Keys count as free text only under metadata and labels."""
     match key, value:
         case "rawTokenIds", list(ids):
             yield tokens.decode(ids)

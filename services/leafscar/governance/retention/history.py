@@ -10,7 +10,7 @@ from leafscar.v1.retention_pb2 import PastErasure
 
 
 async def past_erasures(ledger: Ledger, corpus: Corpus, before: int, limit: int) -> list[PastErasure]:
-    """Newest first, from the one before that seq."""
+    """The corpus's erasures before seq `before`, newest first."""
     query = "SELECT seq FROM erasures WHERE corpus = %s AND seq < %s ORDER BY seq DESC LIMIT %s"
     async with ledger.database.connection() as connection:
         events: list[Event] = []

@@ -25,7 +25,7 @@ class Authority:
         return f"The time-stamping authority at {self.url.with_user(None).with_query(None)}"
 
     async def stamp(self, message: bytes) -> tuple[bytes, datetime]:
-        """The reply, which has been checked, and its time."""
+        """Returns the authority's verified reply, and its time."""
         request = TimestampRequestBuilder().data(message).build()
         try:
             async with (

@@ -1,7 +1,7 @@
-"""A store in S3.
+"""A checkpoint store in S3.
 
-Object Lock protects versions and not names: anyone who may write can put a delete marker or another version
-on top. So every listing is of versions, and every read names one.
+Object Lock protects versions and not names: anyone who may write can put a delete marker or another version on top. So
+every listing is of versions, and every read names a version.
 """
 
 from collections.abc import Iterator
@@ -82,7 +82,8 @@ class Bucket:
                     raise
 
     def probe(self) -> Lock:
-        """Writes an object as it would a checkpoint, and tries to delete it. Gives the lock that stopped that."""
+        """Writes a test object as it would a checkpoint, and tries to delete it. Returns the lock that prevented that.
+        """
         name = f"probes/{short_id()}"
         with self._our_errors():
             it: Any = {"Bucket": self._name, "Key": self._prefix + name}

@@ -28,17 +28,17 @@ class Checkpointer:
         """Set while the database contradicts the last checkpoint. A restored backup may hold erased text,
         so nothing is served until an admin has run `leafscar recover`."""
         self.has_checked = False
-        """Whether the database has been held against the last checkpoint yet. Until then, it may be such a backup."""
+        """Whether the database has been compared with the last checkpoint. Until then, it may be a restored backup."""
         self._has_published_earlier = False
         self.stuck: LeafscarError | None = None
-        """Set while it cannot sign or publish for another reason. The service goes on."""
+        """Set while signing or publishing fails for any other reason. The service keeps running."""
 
     @property
     def may_serve(self) -> bool:
         return self.has_checked and not self.halted
 
     async def checkpoint(self) -> Signed:
-        """A published checkpoint of all that had committed when this was called, and could be sealed."""
+        """Returns a published checkpoint that covers every sealable event committed before this call."""
         with suppress(
             FailedPrecondition
         ):  # The keys in hand still sign, and a background job logs the trouble.
@@ -69,7 +69,7 @@ class Checkpointer:
             return last
 
     async def publish_now(self) -> None:
-        """After a change of the rules, so that it outlasts a restore. While the store is away, it follows later."""
+        """Publishes a rule change at once, so that it survives a restore. If the store is down, that happens later."""
         if not self.stuck:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_PATIENCE_SECONDS):
@@ -80,7 +80,7 @@ class Checkpointer:
             await self.checkpoint()
 
     async def _extend(self, connection: Connection, epoch: int, edge: Frontier) -> bool:
-        """Takes in the next leaves. Stored nodes are not believed: each leaf must carry our MAC."""
+        """Adds the next leaves to the frontier. Stored nodes are not trusted: each leaf must carry our MAC."""
         query = f"""SELECT position, stream, l.seq, hash, key_id, mac, erasures.id, may_be_rule
                    FROM (SELECT * FROM log WHERE position >= %s ORDER BY position LIMIT 2000) l
                    LEFT JOIN LATERAL (SELECT key_id, mac, {rules.MAY_BE_ONE} AS may_be_rule FROM events e
@@ -109,7 +109,7 @@ class Checkpointer:
 
 
 async def trusted_edge(connection: Connection, published: Published) -> tuple[int, Signed | None, Frontier]:
-    """The epoch, the last checkpoint, and the tree as far as that vouches for it. LedgerBroken is a halt."""
+    """The epoch, the last checkpoint, and the frontier that it covers. `LedgerBroken` halts the service."""
     last = await in_store_thread(published.latest)
     epoch = await current_epoch(connection)
     if last is None or last.epoch < epoch:
@@ -130,7 +130,7 @@ async def current_epoch(connection: Connection) -> int:
 
 
 async def agrees(connection: Connection, signed: Signed) -> bool:
-    """Whether the stored tree begins with the one that was signed."""
+    """Whether the signed tree is a prefix of the stored tree."""
     size = signed.checkpoint.size
     return size <= await log.size(connection) and [signed.checkpoint.root] == await tree.hashes(
         connection, [(0, size)]

@@ -40,7 +40,7 @@ class Signed:
 
 
 def place(kind: str, epoch: int, size: int) -> str:
-    """How the name of a checkpoint or a stamp begins. Names sort by size."""
+    """The prefix of a checkpoint's or a stamp's file name. Names sort by tree size."""
     return f"{kind}-{epoch}/{size // _SHARD:06}/{size:012}"
 
 
@@ -51,7 +51,7 @@ def size_of(file: File) -> int:
 
 @dataclass(frozen=True)
 class Published:
-    """Its methods block."""
+    """Reads and writes the published files. Every method blocks, so call it through `in_store_thread`."""
 
     folder: Path | None
     keys: Keyring
@@ -87,11 +87,11 @@ class Published:
             yield from reversed([file for file in self.store.files(shard) if _NOTE.fullmatch(file.name)])
 
     def signed(self, file: File) -> Signed:
-        """What a checkpoint's name said first."""
+        """The first checkpoint that was signed under the file's name."""
         return next(self.statements(file))
 
     def statements(self, file: File) -> Iterator[Signed]:
-        """All that our keys have signed under that name."""
+        """Every checkpoint that our keys have signed under the file's name."""
         return _sound(file, partial(self._open_note, file.name))
 
     def sign(self, epoch: int, size: int, root: bytes) -> Signed:
@@ -120,7 +120,7 @@ class Published:
         return next(_sound(file, partial(self._open_json, file.name)))
 
     def copy_from(self, source: BlobStore, target: BlobStore) -> Iterator[tuple[str, bool]]:
-        """Gives each name that the target lacked, and whether it was ours and so was copied."""
+        """Yields each name that the target lacked, and whether the file was authentic and so was copied."""
         for file in lacking(source, target):
             if not file.name.startswith("probes/"):
                 data = next(
@@ -131,7 +131,7 @@ class Published:
                 yield file.name, bool(data)
 
     def _newest(self, epoch: int) -> File | None:
-        """A bucket lists only forwards, so this goes on from the newest that it saw last time."""
+        """A bucket lists only forwards, so the listing resumes from the newest checkpoint seen last time."""
         seen = self._newest_seen.get(epoch)
         later = () if seen is None else self.notes(epoch, seen)
         if file := max(later, key=size_of, default=None) or next(self.notes_backwards(epoch), None):
@@ -180,7 +180,7 @@ class Published:
 
 
 def _sound(file: File, open_: Callable[[bytes], T]) -> Iterator[T]:
-    """The versions that are ours. Others do no harm beside one that is, but there must be one."""
+    """Yields the file's authentic versions, and ignores the others. Raises if there is no authentic version."""
     faults = []
     for read in file.versions:
         try:
@@ -192,5 +192,5 @@ def _sound(file: File, open_: Callable[[bytes], T]) -> Iterator[T]:
 
 
 def _claim(name: str, text: str) -> bytes:
-    """Longer than a record's hash, and unlike a passage's claim."""
+    """The MAC's input. It differs from a record's hash and a passage's claim, so no MAC can be reused across them."""
     return f"published by Leafscar as the file {name}\n{text}".encode()

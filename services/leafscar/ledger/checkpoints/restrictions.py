@@ -24,12 +24,12 @@ _DELETED = "SELECT document_key, valid_to, version FROM versions WHERE document_
 
 
 class Restriction(NamedTuple):
-    """Version numbers only grow, so they put these in order."""
+    """A version's readers, or its deletion. Version numbers only increase, so they order restrictions."""
 
     document_key: str
     version: int
     readers: Sequence[str] | None = None
-    """Those that the version came with. None where they have been erased, and for a deletion."""
+    """The readers that the version was ingested with. None if they have been erased, and for a deletion."""
     deleted: bool = False
 
 
@@ -60,7 +60,7 @@ def has_begun(published: Published) -> bool:
 
 
 def since(published: Published, epoch: int) -> Iterator[tuple[str, Restriction]]:
-    """Those of this epoch and of later ones, each with its corpus's id. One may come twice."""
+    """The restrictions of this epoch and later ones, each with its corpus's id. There may be duplicates."""
     for file in published.store.files("documents/", after=f"documents/{epoch:04}"):
         body, corpus = published.get(file), file.name.rpartition("/")[2].partition("-")[0]
         for fields in orjson.loads(published.keys.decrypt(body["keyId"], b64decode(body["content"]))):
@@ -70,7 +70,7 @@ def since(published: Published, epoch: int) -> Iterator[tuple[str, Restriction]]
 async def _restrictions(
     published: Published, connection: Connection, page: Sequence[StoredEvent]
 ) -> list[Restriction]:
-    """An event that was edited is passed over, for verification to report."""
+    """Skips a tampered event, which verification will report."""
     restrictions, deletions = [], set()
     for row in page:
         if not published.keys.authentic(row.key_id, row.hash, row.mac):

@@ -1,7 +1,7 @@
 """Holds, retention periods, grants, API keys, corpora and recoveries, published so that a restore forgets none.
 
-What is published may be locked for years. So a record, which holds no text, goes as it is, and its content
-goes encrypted.
+Published files may be locked for years. So only the record, which has no text, is in the clear. The content is
+encrypted.
 """
 
 from base64 import b64decode, b64encode
@@ -14,7 +14,7 @@ from leafscar.v1.events_pb2 import Event
 
 MAY_BE_ONE = """CASE WHEN stream IN ('access', 'log') OR stream LIKE 'corpora/%%/retention' THEN true
                      WHEN stream LIKE 'corpora/%%' THEN seq = 1 OR position('"corpusDeleted"' IN record) > 0 END"""
-"""Of a row of `events`."""
+"""An SQL condition on a row of `events`: whether the event may be a rule."""
 _FACTS = (
     *("hold_scoped", "hold_placed", "hold_released", "retention_set"),
     *("grant_changed", "api_key_created", "api_key_revoked", "corpus_created", "corpus_deleted"),
@@ -23,7 +23,7 @@ _FACTS = (
 
 
 def publish(published: Published, epoch: int, position: int, row: StoredEvent) -> None:
-    """Does nothing for another kind of event. The caller has checked the MAC."""
+    """Publishes the event if it is a rule. The caller has checked the MAC."""
     fact = envelope(row.stream, row.seq, row.record, None).WhichOneof("fact")
     if fact is None or fact in _FACTS:  # With none it is a later release's, which may well be a rule.
         body = {"stream": row.stream, "seq": row.seq, "record": row.record.decode()}
@@ -34,7 +34,7 @@ def publish(published: Published, epoch: int, position: int, row: StoredEvent) -
 
 
 def since(published: Published, epoch: int) -> Iterator[Event]:
-    """Those of this epoch and of later ones, in the order of the log. One that survived a restore comes twice."""
+    """The rules of this epoch and later ones, in log order. A rule that survived a restore appears twice."""
     for file in published.store.files("rules/", after=f"rules/{epoch:04}"):
         body, content = published.get(file), None
         if "content" in body:

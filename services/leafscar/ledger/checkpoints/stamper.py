@@ -1,4 +1,4 @@
-"""Has checkpoints time-stamped, and finds the earliest stamp that covers an event."""
+"""Obtains time stamps for checkpoints, and finds the earliest stamp that covers an event."""
 
 import time
 from base64 import b64decode, b64encode
@@ -19,11 +19,11 @@ from leafscar.record.format import short_id
 from leafscar.record.stamps import Stamp
 
 Ask = Callable[[bytes], Awaitable[tuple[bytes, datetime]]]
-"""From a message to an authority's reply, and its time."""
+"""Sends a message to an authority, and returns its reply and the stamped time."""
 
 
 class Stamper:
-    """With no authority to ask, it still finds the stamps that were made before."""
+    """Time-stamps checkpoints. With no authority configured, it still finds earlier stamps."""
 
     def __init__(self, published: Published, ask: Ask | None = None, seconds: float = 0) -> None:
         self.published, self.ask, self._seconds = published, ask, seconds
@@ -31,7 +31,7 @@ class Stamper:
         self.stuck: LeafscarError | None = None
 
     async def stamp_when_due(self) -> None:
-        """Replicas go by each other's stamps, so that together they ask once in each interval."""
+        """Replicas read each other's stamps, so that together they ask the authority once per interval."""
         if time.time() < self._due or not (last := await in_store_thread(self.published.latest)):
             return
         newest = await in_store_thread(self._newest, last.epoch)
@@ -52,14 +52,14 @@ class Stamper:
             self.stuck = trouble
             raise
         self.stuck = None
-        # Nobody can tell the name beforehand, and so take it.
+        # The name is random, so nobody can take it in advance.
         name = f"{place('stamps', signed.epoch, signed.checkpoint.size)}-{short_id()}.json"
         body = {"checkpoint": text, "reply": b64encode(reply).decode(), "asked": time.time()}
         await in_store_thread(self.published.put, name, body)
         return Stamp(signed.checkpoint, reply)
 
     def first_over(self, epoch: int, position: int) -> Stamp | None:
-        """It blocks."""
+        """The epoch's earliest stamp that covers a log position. This method blocks."""
         files = self.published.store.files(f"stamps-{epoch}/", after=place("stamps", epoch, position + 1))
         found = next(self._ours(files), None)
         return Stamp(Checkpoint.parse(found["checkpoint"]), b64decode(found["reply"])) if found else None
@@ -76,15 +76,15 @@ class Stamper:
 
 
 class Stamps:
-    """Those for one export, each with the proof that it leads to the export's checkpoint."""
+    """The stamps for one export, each with a consistency proof up to the export's checkpoint."""
 
     def __init__(self, stamper: Stamper, database: Database, under: Signed) -> None:
         self._stamper, self._database, self._under = stamper, database, under
         self._known: dict[int, Stamp | None] = {}
-        """By a position, the earliest stamp that covers it."""
+        """The earliest stamp that covers each position."""
 
     async def covering(self, positions: Iterable[int]) -> list[Stamp]:
-        """The earliest for each."""
+        """The earliest stamp for each of the positions, without duplicates."""
         found: list[Stamp] = []
         for position in sorted(positions):
             if not (found and position < found[-1].checkpoint.size) and (stamp := await self._over(position)):
@@ -113,7 +113,7 @@ class Stamps:
         return None
 
     async def _fresh(self) -> Stamp | None:
-        """For events so new that no interval has ended since. An export does not depend on the authority."""
+        """Requests a stamp for events too new to have one. The export continues if the authority fails."""
         if self._stamper.ask and not self._stamper.stuck:
             with suppress(LeafscarError):
                 return await self._stamper.stamp(self._under)

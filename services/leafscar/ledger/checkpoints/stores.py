@@ -18,7 +18,7 @@ from leafscar.record.format import short_id
 T = TypeVar("T")
 
 MOST_BYTES = 1 << 26
-"""No more of a file is read."""
+"""The most bytes that are read from one file."""
 _THREADS = ThreadPoolExecutor(16, "store")
 
 
@@ -27,14 +27,14 @@ class Unpublished(Unavailable):
 
 
 async def in_store_thread(use: Callable[..., T], *arguments: Any) -> T:
-    """Uses a store on threads of its own, so that a store which hangs takes none that searches need."""
+    """Calls a store in a dedicated thread pool, so that a hung store cannot use up the threads that searches need."""
     return await asyncio.get_running_loop().run_in_executor(_THREADS, use, *arguments)
 
 
 class File(NamedTuple):
     name: str
     versions: Sequence[Callable[[], bytes]]
-    """Oldest first. We write one, and whoever else can write to a bucket may add more."""
+    """A reader for each version, oldest first. We write one version, and other writers to a bucket may add more."""
     hidden: bool = False
     """Someone has put a delete marker or another version over the first, so a plain read would miss it."""
 
@@ -43,13 +43,13 @@ class BlobStore(Protocol):
     """Names are paths with slashes, and a `folder` is empty or ends in one. Use `in_store_thread`."""
 
     def folders(self, folder: str) -> list[str]:
-        """Those directly in it, in order."""
+        """The folders directly inside `folder`, in order."""
 
     def files(self, folder: str, after: str = "") -> Iterator[File]:
-        """Those at any depth whose names come after this, in order."""
+        """The files at any depth whose names sort after `after`, in order."""
 
     def write_once(self, name: str, data: bytes) -> None:
-        """Replicas that race write the same statement, so it does not matter whose stays."""
+        """Replicas that race write the same statement, so it does not matter which write wins."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Folder:
 
 @dataclass(frozen=True)
 class Mirrored:
-    """Reads what any of them has. It writes to them in order, so the first has all that it gave the others."""
+    """Reads the union of several stores. Writes go to them in order, so the first store never lags the others."""
 
     stores: Sequence[BlobStore]
 
@@ -140,7 +140,7 @@ class Mirrored:
 
 
 def lacking(source: BlobStore, target: BlobStore) -> Iterator[File]:
-    """The files of one that the other does not have."""
+    """The files in `source` that `target` does not have."""
     theirs = (file.name for file in target.files(""))
     name: str | None = ""
     for file in source.files(""):

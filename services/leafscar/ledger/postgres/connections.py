@@ -1,4 +1,4 @@
-"""One connection to Postgres, with our settings, whether or not a pooler lends it a session for each transaction."""
+"""One connection to Postgres, which applies our settings even behind a pooler in transaction mode."""
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
@@ -24,17 +24,17 @@ _FOR_SESSION, _FOR_TRANSACTION = (
 
 class Connection(psycopg.AsyncConnection[TupleRow]):
     shares_sessions = False
-    """Then nothing outlasts a transaction: no setting, and no prepared statement."""
+    """True behind a pooler in transaction mode, where no setting or prepared statement outlasts a transaction."""
 
     async def configure(self, *, keeps_session: bool = False) -> None:
-        """A pooler gives itself away by making up the process id that it announces."""
+        """Detects a pooler by the process id that it announces, which differs from the backend's."""
         [(pid,)] = await (await self.execute("SELECT pg_backend_pid()")).fetchall()
         await self.execute(_FOR_SESSION)
         if pid != self.info.backend_pid and not keeps_session:
             self.shares_sessions, self.prepare_threshold = True, None
 
     def with_settings(self) -> AbstractAsyncContextManager[object]:
-        """For a lone statement that depends on them."""
+        """Wraps a single statement that depends on our settings."""
         return self.transaction() if self.shares_sessions else nullcontext()
 
     @asynccontextmanager

@@ -1,4 +1,4 @@
-"""Connections to Postgres, and its errors as ours."""
+"""The connection pool, and the translation of Postgres's errors into ours."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping, Sequence
@@ -31,11 +31,11 @@ _LOST = (psycopg.OperationalError, psycopg.errors.IdleInTransactionSessionTimeou
 
 
 class DatabaseUnavailable(Unavailable):
-    """If it struck during a commit, that commit may or may not have happened."""
+    """Postgres cannot be reached. If this is raised during a commit, the commit may or may not have happened."""
 
 
 class Busy(DatabaseUnavailable):
-    """An erasure holds up this corpus. Nothing was written."""
+    """An erasure is blocking this corpus. Nothing was written."""
 
 
 _RAISED_IN_SQL = {"LS001": Erased, "LS002": ResourceExhausted, "LS003": PermissionDenied, "LS004": Busy}
@@ -47,8 +47,8 @@ _POLL_SECONDS = 0.02
 
 
 class Database:
-    """All corpora share the pool. So whoever waits for one corpus's lock does so without a connection, and
-    one corpus's queries get a `share` of it."""
+    """The pool, which all corpora share. So a task waits for a corpus's lock without holding a connection, and one
+    corpus's queries get only a `share` of the pool."""
 
     def __init__(
         self, url: str, connections: int, *, kept_open: int = 4, keeps_sessions: bool = False
@@ -80,7 +80,7 @@ class Database:
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
-        """One in autocommit. Never wait for a second while holding one: a full pool would deadlock."""
+        """A pooled connection in autocommit. Never wait for a second while holding one: a full pool would deadlock."""
         with _our_errors():
             connection = await self._pool.getconn()
             try:
@@ -93,7 +93,7 @@ class Database:
 
     @asynccontextmanager
     async def transaction(self, *locks: str) -> AsyncIterator[Connection]:
-        """One that holds these advisory locks from its start."""
+        """A transaction that holds these advisory locks from its start."""
         async with AsyncExitStack() as turns:
             for name in sorted(locks):
                 await turns.enter_async_context(self._queue(f"lock {name}", 1))
@@ -111,7 +111,7 @@ class Database:
                 await asyncio.sleep(_POLL_SECONDS)
 
     def share(self, corpus: str) -> asyncio.Semaphore:
-        """Held round a query that may be slow, it leaves half of the pool to everyone else."""
+        """A semaphore to hold during a query that may be slow. It leaves half of the pool for other corpora."""
         return self._queue(f"share {corpus}", max(self._connections // 2, 1))
 
     @asynccontextmanager
@@ -124,7 +124,7 @@ class Database:
 
     @asynccontextmanager
     async def snapshot(self, of: str = "") -> AsyncIterator[Connection]:
-        """A `session` that sees one moment, and keeps nothing. With `of`, the moment that another exported."""
+        """A `session` in one snapshot, which is rolled back. With `of`, it uses a snapshot that another exported."""
         async with self.session() as connection, connection.transaction(force_rollback=True):
             await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             if of:
@@ -153,7 +153,7 @@ class Database:
             await connection.execute(query, parameters)
 
     async def check_durable(self) -> None:
-        """Most commits are lone statements, which a pooler may send to a session that lacks our settings."""
+        """Checks that commits are synchronous. Behind a pooler, a single statement may run without our settings."""
         async with self.session() as connection:
             query = "SELECT reset_val = 'off' FROM pg_settings WHERE name = 'synchronous_commit'"
             if connection.shares_sessions and await value(connection, query):
@@ -181,8 +181,8 @@ async def value(connection: Connection, query: QueryNoTemplate, parameters: Para
 
 
 async def execute_all(connection: Connection, statements: Iterable[Statement]) -> None:
-    """One by one. A pipeline would be quicker, but a process that froze in the middle of one would not
-    count as idle, and so would keep its locks; and a task that was cancelled there would commit half."""
+    """Executes the statements one by one. A pipeline would be faster, but a process frozen in mid-pipeline does not
+    count as idle and keeps its locks, and a task cancelled there would commit half."""
     for query, parameters in statements:
         await connection.execute(query, parameters)
 

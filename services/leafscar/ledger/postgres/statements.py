@@ -1,4 +1,4 @@
-"""Makes the text and the parameters that psycopg takes. Tables and columns are always named by the code."""
+"""Builds the SQL text and parameters that psycopg takes. Table and column names always come from the code."""
 
 from typing import Any, cast
 

@@ -1,4 +1,4 @@
-"""The tables that audits and dashboards read. They need records alone, so erasure leaves them whole."""
+"""The tables that audits and dashboards read. They derive from records alone, so erasure does not change them."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""The tables that commands check."""
+"""The read tables that commands check. They change in the same transaction as the append."""
 
 import json
 import re
@@ -38,12 +38,12 @@ def changes_of_all(events: Iterable[Event]) -> list[Statement]:
 
 
 def caseless(text: str) -> str:
-    """A name or a label as selectors compare it: in no case, and in one Unicode form."""
+    """A name or a label as selectors compare it: case-folded and normalised to NFKC."""
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()).strip()
 
 
 def labels_of(labels: Mapping[str, str]) -> list[str]:
-    """As the table `runs` holds them."""
+    """Labels in the form that the table `runs` stores."""
     return sorted({json.dumps([*map(caseless, pair)]) for pair in labels.items()})
 
 
@@ -52,7 +52,7 @@ def vouches_for_any(grant: GrantChanged) -> bool:
 
 
 def words_of(query: str) -> list[str]:
-    """As the table `runs` holds them. In a script without spaces, each character is a word."""
+    """A query's words as the table `runs` stores them. In a script without spaces, each character is a word."""
     return sorted({word[0] for word in islice(_WORD.finditer(query.casefold()), 100)})
 
 

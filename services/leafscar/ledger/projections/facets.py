@@ -79,7 +79,7 @@ def address_facet(field: str, address: str) -> str:
 
 
 def id_facet(text: str) -> str:
-    """The last piece of this id. Every id that starts with it has a piece that starts with that."""
+    """The facet of this id's last piece. Any id with this prefix has a facet that starts with it."""
     return _id_piece(text, len(text) - len(text) % LONGEST)
 
 
@@ -98,7 +98,7 @@ def as_number(text: str) -> float | None:
 
 
 def as_date(text: str) -> datetime | None:
-    """An ISO 8601 date or time, in UTC, which is also what one with no zone is taken to be in."""
+    """Parses an ISO 8601 date or time into UTC. A time with no zone is taken as UTC."""
     try:
         moment = datetime.fromisoformat(text) if _DATE.fullmatch(text) else None
         return moment.astimezone(UTC).replace(tzinfo=None) if moment and moment.tzinfo else moment

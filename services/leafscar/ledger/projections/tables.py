@@ -1,4 +1,4 @@
-"""The read tables that selectors query, as SQLAlchemy Core names them. The migrations make and explain them."""
+"""SQLAlchemy Core declarations of the read tables that selectors query. The migrations create and document them."""
 
 from typing import Any
 
@@ -93,7 +93,6 @@ exposures = declare(
 prunes = declare("prunes", run=Text, chunk=Text, turn=Integer)
 suspects = declare("suspects", run=Text, chunk=Text, strength=REAL)
 
-# The queue is not derived from events, but a run's last one takes it out.
 
 
 def user_named(user_id: ColumnElement[Any]) -> ColumnElement[Any]:
