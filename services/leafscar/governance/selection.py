@@ -1,6 +1,6 @@
-"""Which runs and documents a selector means. Listings, packages, holds and disposal all ask here.
+"""Resolves selectors to runs and documents, for listings, packages, holds and disposal.
 
-A hold on a name must not miss another spelling of it, so case and Unicode form do not count.
+A hold on a name must not miss another spelling of it, so matching ignores case and Unicode form.
 """
 
 import re
@@ -28,7 +28,7 @@ _CALLER = re.compile(f"(key|oidc|cert):.+|{ROOT}")
 
 
 def run_conditions(ledger: Ledger, corpus: Corpus | None, selector: RunSelector) -> list[ColumnElement[bool]]:
-    """On the table `runs`. One on a document reads the exposures, so let the sealer catch up first."""
+    """Conditions on the table `runs`. A document condition reads `exposures`, so let the sealer catch up first."""
     if not all(text.strip() for text in (*selector.users, *selector.labels, *selector.labels.values())):
         raise InvalidArgument("A user's name, or a label's key or value, is empty, so no run could match.")
     if (
@@ -45,7 +45,7 @@ def run_conditions(ledger: Ledger, corpus: Corpus | None, selector: RunSelector)
 
 
 def were_shown(wanted: Select[int]) -> ColumnElement[bool]:
-    """On `runs`: those that were shown any of these versions. One that fuses rollouts saw what they did."""
+    """A condition on `runs`: the run was shown any of these versions, or fuses a rollout that was."""
     shown = exposures.c.shown.overlap(func.array(wanted.scalar_subquery(), type_=INTEGERS))
     saw, rollouts = select(exposures.c.run).where(shown), runs.alias()
     return runs.c.name.in_(saw.union(select(rollouts.c.rollout_of).where(rollouts.c.name.in_(saw))))
@@ -76,7 +76,7 @@ def _run_conditions(
         given = set(map(caseless, selector.users))
         people = given | {name.removeprefix("oidc:") for name in given}
         names = literal(sorted(people), TEXTS)
-        # A pseudonym selects too, for it is all that a listing shows once the name is erased.
+        # A pseudonym also selects, because a listing shows only that once the name is erased.
         pseudonyms = select(users.c.id).where((users.c.caseless == any_(names)) | (users.c.id == any_(names)))
         through_an_app = runs.c.user_id == any_(func.array(pseudonyms.scalar_subquery()))
         yield through_an_app | _called_by(given | {f"oidc:{name}" for name in people})
@@ -107,7 +107,7 @@ def _called_by(principals: Iterable[str]) -> ColumnElement[bool]:
 
 
 async def _in_any_case(connection: Connection, corpus: Corpus, filter_: Filter) -> Condition:
-    """The filter's condition, with each other spelling that the corpus has of its strings."""
+    """The filter's condition, extended with every other spelling of its strings that the corpus has."""
     condition, is_prefix = condition_for(filter_), filter_.operator == OPERATOR_STARTS_WITH
     wanted = tuple(caseless(value.string_value) for value in filter_.values if value.string_value)
     if not wanted or not (is_prefix or filter_.operator in EQUALITIES):

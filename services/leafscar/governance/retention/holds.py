@@ -95,7 +95,8 @@ class Holds:
         return placed.hold
 
     async def matches(self, corpus: Corpus, scope: facts.HoldScoped.Content) -> dict[str, int]:
-        """How many each selector has so far. None is no error, for a matter may be held before its first search."""
+        """How many items each selector matches so far. 0 is allowed, because a matter may be held before its first
+        search."""
         counts = {}
         async with self.ledger.database.connection() as connection:
             if scope.HasField("runs"):
@@ -155,7 +156,7 @@ class Holds:
     async def _check_there(
         self, connection: Connection, corpus: Corpus, document_ids: Sequence[str], runs: Sequence[str]
     ) -> None:
-        """A mistyped name would hold nothing, and nobody would know."""
+        """Checks that each document and run exists. A mistyped name would silently hold nothing."""
         ids = {documents.document_key(self.ledger.keys, corpus, id_): id_ for id_ in document_ids}
         query = "SELECT document_key FROM versions WHERE document_key = ANY (%s) AND NOT erased"
         for key in ids.keys() - {key for (key,) in await rows(connection, query, (list(ids),))}:

@@ -1,4 +1,4 @@
-"""The things that can be erased, a page at a time, each as a listing shows it."""
+"""Lists the items that can be erased, a page at a time."""
 
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Found(NamedTuple):
 
 @dataclass(frozen=True)
 class Inventory:
-    """One corpus's. What is erased already is left out."""
+    """One corpus's versions and runs, without those that are already erased."""
 
     ledger: Ledger
     corpus: Corpus
@@ -81,7 +81,7 @@ class Inventory:
 
 
 async def notes(ledger: Ledger, corpus: Corpus | None) -> AsyncIterator[list[tuple[Found, Event]]]:
-    """A corpus's or, with None, those of the requests that were about every corpus."""
+    """A corpus's notes or, with None, the notes of requests that were about every corpus."""
     after = "", 0
     while True:
         async with ledger.database.connection() as connection:

@@ -1,10 +1,8 @@
-"""The one plan for destroying. Erasure, disposal and their repeat after a restore all carry out a `Plan`.
+"""The erasure plan. An erasure, a disposal and their repeat after a restore all carry out a `Plan`.
 
-It is a pure function of what is asked and of what the record says:
-
-1. Each subject goes with all that may quote it, or stays with all of that.
-2. A hold on any part keeps it, whatever is asked.
-3. So does the retention period, unless an admin overrides that.
+A plan is a pure function of the request and the record. Each subject is erased with everything that may quote it, or is
+kept with all of that. A hold on any part keeps the subject, whatever the request says. So does the retention period,
+unless an admin overrides it.
 """
 
 import re
@@ -25,29 +23,29 @@ _FINGERPRINT = re.compile(r"([0-9a-f]{1,13})-([0-9a-f]{32})")
 
 
 class PlanChanged(FailedPrecondition):
-    """It is no longer the one that was previewed."""
+    """The plan is no longer the one that was previewed."""
 
 
 class Subject(NamedTuple):
-    """One document, version, run or note that is asked to go."""
+    """One document, version, run or note that a request asks to erase."""
 
     document: str = ""
-    """Its key."""
+    """The document's key."""
     version: int = 0
-    """The latest says who may read the others, and so takes them along."""
+    """The latest version decides who may read the older ones, so erasing it erases them too."""
     run: str = ""
     note: str = ""
     whole: bool = False
-    """The runs that it reaches lose their queries too."""
+    """The affected runs lose their queries too."""
     alone: bool = False
-    """The version takes no other along: it was not the latest when it was first erased."""
+    """Erase only this version, because it was not the latest when it was first erased."""
     after_runs: bool = False
-    """The note stays while a run that it names must, as when a fork of that run is held."""
+    """Keep the note while any run that it names must be kept, for example because a fork of that run is held."""
 
 
 @dataclass
 class Extent:
-    """A subject, and all that goes with it."""
+    """A subject, and everything that is erased with it."""
 
     subject: Subject
     document_key: str = ""
@@ -56,7 +54,7 @@ class Extent:
     runs: Sequence[str] = ()
     notes: Sequence[str] = ()
     nameless: Sequence[str] = ()
-    """The runs that would no longer say whom they were for."""
+    """The runs that would lose their user's name."""
 
     @property
     def things(self) -> tuple[Thing, ...]:
@@ -67,20 +65,20 @@ class Protection(NamedTuple):
     holds: Mapping[str, Sequence[str]]
     """The holds on each document key, run and note, and on `WHOLE_CORPUS`."""
     young: Set[Thing]
-    """What is within the retention period."""
+    """The things that are within the retention period."""
 
 
 @dataclass(frozen=True)
 class Order:
-    """How the subjects are asked to go."""
+    """The terms of an erasure, which apply to all its subjects."""
 
     fact: ErasureApplied
-    """The start of the event: its reason and its kind."""
+    """The template of the event, with its reason and its kind."""
     time: datetime
-    """The retention period is counted up to this."""
+    """The retention period is counted up to this time."""
     all_or_nothing: bool = False
     taken_before: Set[Thing] | None = None
-    """In a repeat after a restore: what the erasure took the first time. Nothing keeps that now."""
+    """In a repeat after a restore: what the original erasure removed. No hold or retention period protects that now."""
 
 
 class Obstacle(NamedTuple):
@@ -94,7 +92,7 @@ class Obstacle(NamedTuple):
 
     @property
     def cause(self) -> str:
-        """Empty where nothing is in the way."""
+        """Why the erasure is blocked. Empty if it is not."""
         causes = [f"legal hold {hold} covers it, or a run that saw it" for hold in self.holds]
         if self.within_retention:
             causes.append("it, or a run that saw it, is within the retention period")
@@ -113,7 +111,7 @@ class Plan:
     steps: Sequence[Step]
     """One for each subject, in their order."""
     hashes: Mapping[Thing, bytes]
-    """Of each thing's first event. No restore can give that to something else."""
+    """The hash of each thing's first event. Unlike a number or a name, it cannot be reused after a restore."""
 
     @property
     def obstacle(self) -> Obstacle:
@@ -128,7 +126,7 @@ class Plan:
 
     @property
     def going(self) -> list[Step]:
-        """Of an order that is all or nothing, those that would go."""
+        """The steps to erase. For an all-or-nothing order, every step, even if one is blocked."""
         return [step for step in self.steps if self.order.all_or_nothing or not step.obstacle.cause]
 
     @property
@@ -164,7 +162,7 @@ class Plan:
 
     @property
     def digest(self) -> int:
-        """Of what goes and what stays. The digests of a plan's parts add up to that of the whole."""
+        """A digest of what is erased and what is kept. The digests of a plan's parts add up to that of the whole."""
         return sum(self._digest(step) for step in self.steps)
 
     def _digest(self, step: Step) -> int:
@@ -203,12 +201,12 @@ def _step(order: Order, extent: Extent, protection: Protection) -> Step:
 
 
 def fingerprint(order: Order, digests: Iterable[int]) -> str:
-    """It holds the order's time, so that nothing falls due between a preview and its confirmation."""
+    """A fingerprint includes the order's time, so that nothing falls due between a preview and its confirmation."""
     return f"{(order.time - _EPOCH) // _MICROSECOND:x}-{sum(digests) % 2**128:032x}"
 
 
 def time_of(previewed: str) -> datetime:
-    """That of the preview with this fingerprint or, with none, the present."""
+    """The time of the preview with this fingerprint or, with no fingerprint, the current time."""
     now = datetime.now(UTC)
     if not previewed:
         return now
@@ -218,6 +216,6 @@ def time_of(previewed: str) -> datetime:
 
 
 def check_unchanged(order: Order, digests: Iterable[int], previewed: str) -> None:
-    """The times may differ, where the preview was made on a replica whose clock is ahead."""
+    """Compares only the digests. The times may differ if the preview came from a replica whose clock is ahead."""
     if fingerprint(order, digests).partition("-")[2] != previewed.partition("-")[2]:
         raise PlanChanged("Nothing was erased: the plan has changed since the preview. Look again.")

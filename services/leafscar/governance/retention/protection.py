@@ -28,7 +28,7 @@ _YOUNG = """
 async def protection_of(
     ledger: Ledger, connection: Connection, corpus: Corpus, extents: Sequence[Extent], time: datetime
 ) -> Protection:
-    """Selectors are tried now, which is how a hold covers what came after it."""
+    """Selectors are evaluated now, so a hold also covers what was added after it."""
     runs = list({run for each in extents for run in (*each.runs, *each.nameless)})
     versions = int_array(version for each in extents for version in each.versions)
     found = await rows(connection, _YOUNG, (versions, runs, time, corpus.id))
@@ -45,7 +45,7 @@ class _Cover:
     connection: Connection
     corpus: Corpus
     runs: list[str]
-    """Those in question."""
+    """The runs that the erasure would affect."""
 
     async def of(
         self, key: str | None, run: str | None, seq: int, scoped: bool, with_runs: bool

@@ -1,4 +1,4 @@
-"""What goes with each thing that is asked to go."""
+"""Finds everything that must be erased along with each subject."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,8 +13,8 @@ _DOCUMENTS = """
     SELECT document_key, array_agg(version ORDER BY version) FROM versions WHERE corpus = %s AND document_key IN (
         SELECT unnest(%s::text[]) COLLATE "C" UNION SELECT document_key FROM versions WHERE version = ANY (%s::int[]))
     GROUP BY document_key"""
-# A fork goes on from its parent's text, and a run that fuses rollouts quotes them. Where whole runs
-# go, so do all of that run's rollouts, for they hold the same query.
+# A fork continues its parent's text, and a run that fuses rollouts quotes them. When a whole run is erased, so are all
+# its rollouts, because they contain the same query.
 _REACHED = """
     WITH RECURSIVE asked AS (SELECT * FROM json_to_recordset(%s) AS (at int, whole bool, versions int[], run text)),
     reached (at, whole, name) AS (
@@ -32,7 +32,7 @@ _NOTES = """
 
 
 async def extents_of(connection: Connection, corpus: Corpus, subjects: Sequence[Subject]) -> list[Extent]:
-    """In the same order. That of a subject which is not there, as after a restore, is empty."""
+    """Each subject's extent, in order. A subject that no longer exists, as after a restore, has an empty extent."""
     extents = [Extent(subject) for subject in subjects]
     keys, numbers = [each.document for each in subjects], int_array(each.version for each in subjects)
     documents: dict[str, list[int]] = dict(await rows(connection, _DOCUMENTS, (corpus.id, keys, numbers)))
@@ -71,7 +71,7 @@ async def _reached(connection: Connection, asked: Sequence[object]) -> list[tupl
 async def first_events(
     connection: Connection, corpus: Corpus, things: Iterable[Thing]
 ) -> dict[Thing, StoredEvent]:
-    """The event that began each of these, if it is there."""
+    """The first event of each version, run or note that exists."""
     wanted = set(things)
     query = "SELECT version, valid_from FROM versions WHERE corpus = %s AND version = ANY (%s::int[])"
     versions = await rows(

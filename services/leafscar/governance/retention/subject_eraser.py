@@ -1,4 +1,4 @@
-"""Erases what was found on a person. What a hold or the retention period protects stays, and is listed."""
+"""Erases what was found about a person. What a hold or the retention period protects is kept, and listed."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -24,7 +24,7 @@ _HELD_WHOLE = "SELECT corpus FROM holds WHERE num_nonnulls(document_key, run) = 
 
 
 def reason_for(request: EraseFoundRequest) -> Reason:
-    """Refuses a request that cannot succeed. In a preview the reason may be left out."""
+    """Validates the request and returns its reason. A preview needs no reason."""
     if not (request.text or request.user.strip()):
         raise InvalidArgument("Give the text to erase, or the user whose name is to be erased.")
     term = Needle(request.text).text if request.text else plain(request.user).strip()
@@ -85,7 +85,8 @@ class SubjectEraser:
                     yield EraseFoundResponse(fingerprint=step)
 
     async def _home(self, corpora: Sequence[Corpus]) -> Corpus | None:
-        """A request about every corpus belongs to none, so the erasure of any that is not held whole can take it."""
+        """A request about every corpus belongs to none, so its note is erased under any corpus that is not held whole.
+        """
         held = {corpus for (corpus,) in await self.ledger.database.rows(_HELD_WHOLE)}
         return min(corpora, key=lambda corpus: corpus.id in held, default=None)
 

@@ -1,4 +1,4 @@
-"""Previews or carries out the plan for many things, of which some may have to stay, a batch at a time."""
+"""Previews or carries out a plan with many subjects, a batch at a time. Blocked subjects are kept."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from leafscar.ledger import Author
 from leafscar.v1.retention_pb2 import Erasure, Item
 
 Update = Item | Erasure | str
-"""Each batch gives its items and then its erasure. A preview ends with its fingerprint."""
+"""Each batch yields its items and then its erasure. A preview ends with its fingerprint."""
 
 
 class Batch(NamedTuple):
@@ -47,7 +47,7 @@ class Sweep:
         yield fingerprint(self.order, digests)
 
     async def carry_out(self, author: Author, previewed: str) -> AsyncIterator[Update]:
-        """One that is interrupted has left each batch whole, and can be run again."""
+        """Each batch is atomic, so an interrupted sweep can be run again."""
         has_begun = False
         async for batch, part in self._as_previewed(previewed):
             try:
@@ -64,7 +64,7 @@ class Sweep:
                 yield update
 
     async def _as_previewed(self, previewed: str) -> AsyncIterator[tuple[Batch, str]]:
-        """Each batch with the fingerprint of its part, once the whole plan is known to be the one previewed."""
+        """Yields each batch with its own fingerprint, after checking that the whole plan matches the preview."""
         planned = []
         async for batch in self.batches:
             if previewed:

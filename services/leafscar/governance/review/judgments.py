@@ -1,4 +1,4 @@
-"""Only the service draws samples, so only judgments of what it drew can enter the estimate."""
+"""Samples of prunes, and judgments. Only judgments of prunes that the service drew count in the accuracy estimate."""
 
 import math
 from collections.abc import Iterator
@@ -86,7 +86,8 @@ class Reviews:
         )
 
     async def prune(self, reader: Reader, name: str, chunk_id: str) -> api.Prune | None:
-        """Where the run's record is broken, only the run's name and the chunk's id, so that it hides no other."""
+        """If the run's record is broken, returns only the run's name and the chunk's id, so the other prunes still
+        show."""
         try:
             return await self._from_its_run(reader, name, chunk_id)
         except (LedgerBroken, NotFound) as error:
@@ -138,7 +139,7 @@ def _population(
 
 
 def open_to(reader: Reader, prunes: FromClause) -> Select[*tuple[Any, ...]]:
-    """The run and chunk of those prunes whose text is still there, and that this reader may read."""
+    """Selects the run and chunk of each prune whose text is not erased, and that this reader may read."""
     runs = tables.runs
     return (
         select(prunes.c.run, prunes.c.chunk)
@@ -149,7 +150,7 @@ def open_to(reader: Reader, prunes: FromClause) -> Select[*tuple[Any, ...]]:
 
 
 def _tally() -> Select[int, int, int]:
-    """How many of the drawn prunes were right, were judged, and were not."""
+    """Counts the drawn prunes that were right, that were judged, and that were not judged."""
     drawn, judged = select(draws.c.run, draws.c.chunk).distinct().subquery(), func.count(verdicts.c.relevant)
     return (
         select(func.count().filter(~verdicts.c.relevant), judged, func.count() - judged)

@@ -53,7 +53,7 @@ class Queue:
         return prunes
 
     async def sizes(self, reader: Reader, corpus: Corpus, asked: ListSuspectsRequest) -> tuple[int, int]:
-        """Of the whole queue, and of its strong part."""
+        """The size of the whole queue, and how many of its suspects are strong."""
         query = self._waiting(reader, corpus, asked).with_only_columns(
             func.count(), func.count().filter(_IS_STRONG)
         )
