@@ -42,7 +42,7 @@ def give_answer(reasoning: str, citations: Iterable[Citation]) -> facts.ModelRes
 
 
 def within_limits(response: facts.ModelResponded) -> facts.ModelResponded:
-    """A model's output or, in place of one that is too large to keep, the fault."""
+    """Returns a model's output, or a fault in its place if the output is too large to store."""
     if not excess(response):
         return response
     fault = Unusable(facts.FAULT_TOO_LONG).response("")
@@ -72,7 +72,7 @@ class Unusable(Exception):
 
 @dataclass
 class CallReader:
-    """Reads the calls of one output, and notes each slip that it mends."""
+    """Parses the tool calls of one output, and records each repair that it makes."""
 
     calls: list[ToolUse] = field(default_factory=list)
     repairs: set[facts.Repair.ValueType] = field(default_factory=set)

@@ -26,7 +26,7 @@ class _Entry:
 
 
 def reciprocal_rank_fusion(rankings: Iterable[Iterable[str]]) -> list[str]:
-    """The ids of all the rankings, best first. Ties keep the order in which they were met."""
+    """The ids of all the rankings, best first. Ties keep their order of first appearance."""
     scores: dict[str, float] = defaultdict(float)
     for ranking in rankings:
         for rank, chunk_id in enumerate(ranking, 1):
@@ -65,7 +65,7 @@ def chosen(run: Run) -> list[str]:
 
 
 def with_rescued(cited: Sequence[T], rescued: Sequence[T], top_k: int) -> list[T]:
-    """The rescued follow the policy's own ranking. Under `top_k`, they take at most half of its places."""
+    """Rescued chunks follow the policy's own ranking. With `top_k`, they displace at most half of the results."""
     if not top_k:
         return [*cited, *rescued]
     rescued = rescued[: max(top_k // 2, top_k - len(cited))]
@@ -73,7 +73,7 @@ def with_rescued(cited: Sequence[T], rescued: Sequence[T], top_k: int) -> list[T
 
 
 def fuse(started: facts.RunStarted, rollouts: Sequence[Run]) -> facts.RunCompleted:
-    """One answer from the rollouts that completed. A chunk keeps the words of the first to cite it."""
+    """Fuses the completed rollouts' answers. A chunk keeps the justification of the first rollout to cite it."""
     answers = [run.end.run_completed for run in rollouts if run.end and run.end.HasField("run_completed")]
     entries: dict[str, _Entry] = {}
     for answer in answers:
@@ -125,7 +125,7 @@ def _cited(run: Run) -> tuple[Mapping[str, str], list[str]]:
 
 
 def _best_first(run: Run) -> Callable[[str], tuple[int, float, int]]:
-    """The hits, as the run's searches ranked them. Then what only a read showed, by its fit to the question."""
+    """A sort key: hits in the order of the run's searches, then chunks that only a read showed, by their score."""
     hits = reciprocal_rank_fusion(call.shown for call in run.calls() if not call.is_read)
     ranks = {chunk_id: rank for rank, chunk_id in enumerate(hits)}
     return lambda id_: (ranks.get(id_, len(ranks)), -run.seen[id_].score, index_of(id_))

@@ -84,7 +84,7 @@ def _exchange(exchange: view.Exchange, wording: Wording) -> list[Json]:
 
 
 def _id(exchange: view.Exchange, call: Call) -> str:
-    """Ours, never the model's. Some servers take nothing but nine letters and digits."""
+    """Our own call id, never the model's. Some servers accept only nine letters and digits."""
     return f"t{exchange.turn.number:04}c{call.index:03}"
 
 

@@ -86,7 +86,7 @@ def parse_chat_message(
 
 
 def _reader(run: Run | None, *, cut_off: bool) -> CallReader:
-    """What was cut off is never mended, since half a list of ids would pass for a whole one."""
+    """Truncated output gets no extra repairs, because half a list of ids would pass for a whole one."""
     return CallReader() if cut_off or (run and run.has_first_rules) else MendingReader()
 
 
@@ -124,7 +124,7 @@ def _action(
 
 
 def _frames(tokens: Sequence[int], reader: CallReader) -> Iterator[list[int]]:
-    """Cuts the output into messages, also where an end or a start token is missing."""
+    """Splits the output into messages, even where an end or a start token is missing."""
     frame: list[int] = []
     previous, in_body = None, False
     for token in tokens:
@@ -164,7 +164,7 @@ def _message(frame: list[int], reader: CallReader) -> _Message:
 
 
 def _unframed(frame: list[int]) -> tuple[str, str]:
-    """With no message token, the header ends with the last of the words that a header can hold."""
+    """With no message token, the header ends after the last word that can belong to a header."""
     split = max((at + 1 for at, token in enumerate(frame) if token >= t.FIRST_CONTROL), default=0)
     rest = t.decode(frame[split:])
     words = _HEADER_WORDS.match(rest)

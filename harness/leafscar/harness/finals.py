@@ -1,4 +1,4 @@
-"""Reads a model's last message as a ranking. It is empty only if the model says so. Any doubt is a fault."""
+"""Parses a model's final message as a ranking. It is empty only if the model says so. Ambiguity is a fault."""
 
 import re
 
@@ -48,7 +48,7 @@ def ranking(final: str, analysis: str, run: Run | None, repairs: Repairs) -> lis
 
 
 def _may_stand(id_: str, run: Run | None) -> bool:
-    """An id that the run never saw is questioned once. If the model insists, it is recorded and dropped."""
+    """An id that the run never saw is a fault the first time. If the model insists, the id is recorded and dropped."""
     if run is None or any(
         turn.response and turn.response.fault == facts.FAULT_BAD_ANSWER for turn in run.turns
     ):
@@ -78,7 +78,7 @@ def _cited(final: str, analysis: str, run: Run | None, repairs: Repairs) -> list
 
 
 def _blocks(text: str, repairs: Repairs) -> list[Citation]:
-    """An id that names nothing is kept, to be recorded and dropped."""
+    """Parses the `<Document>` blocks. An unknown id is kept here, to be recorded and dropped later."""
     parts, cited = _BLOCK.split(text), []
     if any(map(_OPENING.search, parts[::2])):  # A block with no id that can be read would be lost in silence.
         raise Unusable(facts.FAULT_BAD_ANSWER)
@@ -106,7 +106,7 @@ def _listed(final: str) -> list[Citation] | None:
 
 
 def _of_entry(entry: str) -> Citation | None:
-    """In `{"id": 1, "doc_id": 7}`, one of the two is no document's."""
+    """None if the entry is ambiguous: in `{"id": 1, "doc_id": 7}`, one of the two is not a document's id."""
     ids = [id_ for written in _ENTRY_ID.findall(entry) for id_ in ids_in(written)]
     if len(set(map(document_of, ids))) != 1:
         return None

@@ -98,7 +98,7 @@ def _restored(run: Run, restore: facts.ChunksRestored) -> Run:
 
 
 def _with_gone(run: Run, gone_from: Callable[[Call], frozenset[str]]) -> Run:
-    """A turn that is not touched stays the same object, and so keeps its cached rendering."""
+    """An unchanged turn stays the same object, and so keeps its cached rendering."""
 
     def changed(turn: Turn) -> Turn:
         if all(gone_from(call) == call.gone for call in turn.calls):

@@ -1,4 +1,4 @@
-"""A check, at start, that the installed tokenizer renders prompts as the recorded ones were."""
+"""A check at start-up that the installed tokenizer reproduces the recorded prompts."""
 
 from leafscar.harness.fold import fold
 from leafscar.harness.prompts import Renderer

@@ -34,8 +34,8 @@ _SIGNATURES = (
     ("prune_chunks", "chunk_ids", "string[]"),
 )
 
-# No token spans the gap between a non-space and a space, so text that is cut there encodes alike.
-# Cutting at each chunk and at the marker means that a chunk is encoded once, whatever is pruned round it.
+# No token spans the boundary between a non-space and a space, so text split there encodes the same. Splitting at each
+# chunk and at the marker means that a chunk is encoded once, whatever is pruned around it.
 _SEAMS = re.compile(r"(?<=#)(?= DOCUMENT ID: )|(?<=\[Token)(?= usage: )")
 
 

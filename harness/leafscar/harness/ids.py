@@ -1,4 +1,4 @@
-"""Finds the ids in what a model wrote where one bare id belongs."""
+"""Extracts ids from what a model wrote in a place that expects one bare id."""
 
 import re
 

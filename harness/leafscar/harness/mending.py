@@ -1,7 +1,7 @@
-"""Reads tool calls whose JSON is broken, without ever naming an id or a query that the model did not write.
+"""Repairs tool calls whose JSON is broken, without ever inventing an id or a query that the model did not write.
 
-A general repair library guesses, and would read a bare `12_0` as 120. Here the brackets and commas count for nothing:
-the tools' few keys give the structure. Whatever can be read in two ways is refused, and the model is asked again.
+A general repair library guesses, and would read a bare `12_0` as 120. Here brackets and commas are ignored, and the
+tools' few keys give the structure. Ambiguous output is refused, and the model is asked again.
 """
 
 import json
@@ -24,14 +24,14 @@ _MOST_CHARACTERS = 4 * MAX_QUERY_CHARACTERS
 
 _NOISE = re.compile(r"[\s,{}\[\]]*")
 _KEY = re.compile(rf"""["'“‘](\w{{1,40}})["'”’]\s*:|["']?\b({_KNOWN})["']?\s*[:=]""")
-"""Any word in quotes, or one of ours without."""
+"""Any quoted word, or one of our own keys without quotes."""
 _QUOTED_KEY = re.compile(rf"""["'](?:{_KNOWN})["']\s*:""")
 _BARE = re.compile(r"""[^\s,{}\[\]"'“‘]+""")
 _ESCAPE = re.compile(r"""\\(?:(["'\\/])|[nrt]|u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})?)""")
 _MORE_ARGUMENTS = re.compile(r"""\w"|"\w|\B'\w|\w'\B|\d_\d""")
 """A quoted word or a chunk's id, which stray prose would not have."""
 _AFTER_A_VALUE = re.compile(r"""\s*(?:[,}]|\]\s*[,}\]"']|\+\s*["'])|\s+["']""")
-"""It follows the quote that ends a value, and never one that opens a quotation."""
+"""What can follow a value's closing quote, but never a quote that opens a quotation."""
 
 
 class MendingReader(CallReader):
@@ -47,7 +47,7 @@ class MendingReader(CallReader):
             self.read(*call)
 
     def _read_sound(self, name: str, text: str) -> None:
-        """What is left of the text once its JSON has ended must not look like more of the arguments."""
+        """Reads valid JSON. The text after the JSON must not look like more arguments."""
         trial = MendingReader(list(self.calls))
         try:
             value = trial._json(text)
@@ -79,11 +79,11 @@ class MendingReader(CallReader):
 
 
 class _Unsound(Exception):
-    """It is not JSON of a call's shape."""
+    """The text is not JSON in the shape of a call."""
 
 
 def _once_each(pairs: list[tuple[str, object]]) -> object:
-    """A key that comes twice is a lost bracket, and JSON would keep only its last value."""
+    """A duplicate key means that a bracket is missing, and JSON would keep only its last value."""
     if len(dict(pairs)) < len(pairs):
         raise _Unsound
     return pairs
@@ -158,7 +158,8 @@ def _word(text: str, at: int) -> tuple[str, int]:
 
 
 def _free_text(text: str, at: int) -> tuple[str, int]:
-    """It ends at the first quote that is followed by another key, or by the end of the arguments."""
+    """Reads a string value. It ends at the first quote that is followed by another key, or by the end of the arguments.
+    """
     closing, start = _CLOSING[text[at]], at + 1
     marks = re.compile(rf"\\.|\b['’]\b|([{closing}])", re.DOTALL)  # An escape or an apostrophe is no quote.
     for count, quote in enumerate(each for each in marks.finditer(text, start) if each[1]):

@@ -1,4 +1,4 @@
-"""An enum's value in words, for a reader or a metric's label. Such a label can never hold a caller's text."""
+"""Enum values as words, for people and for metric labels. Such a label can never contain a caller's text."""
 
 from typing import Any
 

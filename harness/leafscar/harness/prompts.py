@@ -1,4 +1,4 @@
-"""Issuing a turn's prompt, and getting the very same prompt back later."""
+"""Issues a turn's prompt, and renders exactly the same prompt again later."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Reads a final message that has no list. Only plain English is understood: a doubt costs one more turn."""
+"""Interprets a final message that has no list. Only plain English is understood, and ambiguity costs one more turn."""
 
 import re
 
@@ -31,7 +31,7 @@ _DOUBT = re.compile(rf"{_NOT}\b|\b(?:no|none|nothing|empty|wrong|irrelevant|igno
 
 
 def says_nothing_was_found(text: str) -> bool:
-    """It must say no more than that: "The lease is relevant. I found nothing else." has an answer in it."""
+    """The text must say nothing else: "The lease is relevant. I found nothing else." contains an answer."""
     if not (said := _NOTHING_FOUND.search(text)) or _QUALIFIED.search(text):
         return False
     return bool(_LEAD_IN.fullmatch(text[: said.start()])) and not re.search(r"\bbut\b", text[said.end() :])

@@ -7,7 +7,7 @@ from leafscar.harness.tools import ARGUMENTS, PARALLEL
 from leafscar.harness.wording import WordingError
 
 SOURCE = "the published harness"
-"""What a wording file that was made from it says of itself."""
+"""The `source` of a wording file that was made from the published harness."""
 CHUNK_TOKENS = 512
 EMBEDDER, RERANKER = "text-embedding-3-small", "Qwen3-Reranker-8B"
 SETTINGS = {
@@ -33,7 +33,7 @@ _PROMPTS = {
 
 
 def is_context_1(name: str) -> bool:
-    """By a served model's name or path."""
+    """Whether a served model's name or path is that of Context-1."""
     return "context-1" in name.lower().replace("_", "-")
 
 
@@ -86,7 +86,8 @@ def _schemas(module: ast.Module) -> Iterator[tuple[str, str, Mapping[str, Mappin
 
 
 def _returned(function: ast.FunctionDef, placeholders: tuple[str, ...]) -> str:
-    """Its first arguments become the placeholders, and the others have their defaults."""
+    """The text that a function returns. Its first arguments become the placeholders, and the rest take their defaults.
+    """
     given = function.args
     defaults = [
         *zip(given.args[::-1], given.defaults[::-1], strict=False),

@@ -22,7 +22,7 @@ _SMALLEST_ALLOWANCE = 512
 class Settled(NamedTuple):
     events: Sequence[Event]
     run: Run
-    """The state after them."""
+    """The run's state after those events."""
 
 
 def worth_fetching(run: Run, renderer: Renderer) -> list[Call]:
@@ -45,7 +45,7 @@ def excluded_from(run: Run, tool: facts.Tool.ValueType) -> Collection[str]:
 
 
 def settle(run: Run, call: Call, found: Found | Invalid | None, renderer: Renderer) -> Settled:
-    """Ends a call. `run` holds the results of the turn's earlier calls."""
+    """Produces a call's result events. `run` has the results of the turn's earlier calls."""
     asked, budget = tools.intent(call), run.started.budget
     if isinstance(asked, Prune):
         return _after(
@@ -133,7 +133,7 @@ def _lifted(run: Run, call: Call, chunks: Sequence[Chunk]) -> list[Event]:
 
 
 def _tombstones(run: Run, call: Call, prune: Prune) -> facts.ChunksPruned:
-    """To name a hit is to prune the hit: a read that shows the same chunk keeps it. A document's id takes both."""
+    """Pruning a hit by its chunk id leaves the same chunk in a read's result. A document's id prunes both."""
     record = facts.ChunksPruned(call_id=call.id, turn=len(run.turns))
     hits = {id_ for each in run.calls() if not each.is_read for id_ in each.shown}
     in_view = [(each.is_read, id_) for each in run.calls() for id_ in each.shown if id_ not in each.gone]

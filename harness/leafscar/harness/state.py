@@ -1,4 +1,4 @@
-"""A run, as its events leave it. Nothing here is ever changed in place."""
+"""A run's state, as folded from its events. Every value here is immutable."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -53,7 +53,7 @@ class Call(_Value):
     shown: tuple[str, ...] = ()
     """The ids in `result.shown`."""
     gone: frozenset[str] = frozenset()
-    """Those of them that prunes have taken out of this result."""
+    """The ids in `shown` that prunes have removed from this result."""
 
     @property
     def is_read(self) -> bool:
@@ -95,10 +95,10 @@ class Run(_Value):
     pruned: Mapping[str, int] = field(default_factory=dict)
     """The tombstones: for each pruned chunk, the turn that pruned it."""
     stalls: int = 0
-    """Takeovers since the run last got anywhere."""
+    """Takeovers since the run last made progress."""
     erased: bool = False
     withheld: bool = False
-    """Its reader was not given all of its text."""
+    """Some of the run's text was withheld from the reader who loaded it."""
     end: Event | None = None
 
     @property
@@ -119,7 +119,7 @@ class Run(_Value):
 
     @property
     def has_first_rules(self) -> bool:
-        """A run ends under the rules that it began with. Those of render version 1 differ: see `render2`."""
+        """Whether the run follows the rules of render version 1, which `render2` changed. A run keeps its rules."""
         return self.started.render_version == 1
 
     @property
@@ -130,7 +130,7 @@ class Run(_Value):
 
     @property
     def deadline(self) -> float:
-        """When its time is up, in seconds since the epoch."""
+        """The run's deadline, in seconds since the epoch."""
         return self.start.time.ToMilliseconds() / 1000 + self.started.budget.max_seconds
 
     @property

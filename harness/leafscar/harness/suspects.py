@@ -1,7 +1,7 @@
 """Finds prunes that look wrong, with no labels and from the record alone.
 
-Deduplication hides a chunk from later searches, but each records where the chunk would have stood. A
-chunk that the run's own queries keep reaching for is probably one that it needed.
+Deduplication hides a chunk from later searches, but each search records where the chunk would have ranked. A chunk that
+the run's own queries keep ranking high is probably one that it needed.
 """
 
 from collections import defaultdict
@@ -13,7 +13,7 @@ from leafscar.harness.tools import SEARCH_HITS
 from leafscar.v1.run_facts_pb2 import TOOL_SEARCH_CORPUS, Echo, Suspect
 
 STRONG = 1.0
-"""The score from which a suspect is worth a look before the rest: that of a first place in one search."""
+"""The lowest score of a strong suspect. It equals first place in one search."""
 _HIGH_RANK = 3
 
 
@@ -34,7 +34,7 @@ def find_suspects(run: Run, returned: Collection[str]) -> list[Suspect]:
                 later = run.pruned.get(chunk_id, turn.number + 1) <= turn.number
                 if later and rank <= _HIGH_RANK and chunk_id not in result.candidates:
                     missed.add(chunk_id)
-    # What grep or a read found has no score, and must not make the bar trivial.
+    # Chunks that only grep or a read found have no score, and must not make the threshold trivial.
     bar = max(1 / _HIGH_RANK, median([scores[chunk_id] for chunk_id in returned] or [0]))
     suspects = [id_ for id_ in run.pruned if id_ not in returned and (id_ in missed or scores[id_] > bar)]
     return [Suspect(chunk=id_, score=scores[id_]) for id_ in sorted(suspects, key=lambda id_: -scores[id_])]

@@ -25,7 +25,7 @@ PARALLEL = "multi_tool_use"
 
 SEARCH_HITS = 10
 EXCERPT_HITS = 16
-"""The most hits where they are small parts of long documents. A model expects ten, so it never gets these."""
+"""The most hits when they are excerpts of long documents. A model expects ten hits, so it never gets these."""
 GREP_HITS = 5
 RESULT_TOKENS = 4096
 MAX_CALLS = 16
@@ -73,11 +73,11 @@ class Focus:
 
     versions: tuple[int, ...]
     names: tuple[str, ...]
-    """For each, the words of the query that named it most surely."""
+    """For each document, the words of the query that most clearly named it."""
     rest: str
-    """What is asked of them."""
+    """The rest of the query, which is searched for in those documents."""
     namesakes: tuple[int, ...] = ()
-    """Others that go by one of those names and fit less well, as a company's reports for other years do."""
+    """Other documents that share one of those names and fit less well, such as a company's reports for other years."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
-"""What a model's server counted, beside what we did: the run's cost, and whether a prompt arrived whole."""
+"""Compares the model server's token counts with ours, for the run's cost and to detect a truncated prompt."""
 
 from leafscar.harness.state import Run, Turn
 from leafscar.harness.tokens import count
 from leafscar.v1.run_facts_pb2 import TOOL_PRUNE_CHUNKS, ModelResponded, PromptIssued
 
-# For the same text, another model's tokenizer can need fewer tokens than ours, but hardly this few.
+# For the same text, another model's tokenizer can need fewer tokens than ours, but rarely this few.
 _LEAST_SHARE, _SLACK_TOKENS = 0.65, 200
 
 
@@ -19,7 +19,7 @@ def left_to_write(run: Run, prompt_tokens: int) -> int:
 def was_cut(run: Run, response: ModelResponded) -> bool:
     """Whether the server dropped part of the prompt that it has just answered.
 
-    Its count is compared with ours, both in all and in what has been added since the turn before.
+    The server's count is compared with ours, both in total and for what was added since the previous turn.
     """
     *earlier, turn = run.turns
     theirs, ours = response.usage.input_tokens, turn.prompt.prompt_tokens
@@ -30,7 +30,7 @@ def was_cut(run: Run, response: ModelResponded) -> bool:
         return False
     if _falls_short(theirs, ours - sum(map(_own_words, earlier))):
         return True
-    # What a prune took out may have been far more of the server's tokens than of ours.
+    # A turn that also pruned is not checked further: the pruned text may be far more of the server's tokens than ours.
     if not their_last or any(call.tool == TOOL_PRUNE_CHUNKS for call in earlier[-1].calls):
         return False
     # At a new message from the user, a template may drop the thinking of every turn before it.
@@ -47,7 +47,7 @@ def explain_cut(prompt: PromptIssued, response: ModelResponded) -> str:
 
 
 def _trusted_counts(turn: Turn) -> tuple[int, int]:
-    """The server's and ours, of a prompt that arrived whole."""
+    """The server's token count and ours, for a prompt that arrived whole. Otherwise zeros."""
     if turn.response and turn.response.usage.input_tokens and not turn.response.prompt_cut:
         return turn.response.usage.input_tokens, turn.prompt.prompt_tokens
     return 0, 0
@@ -58,7 +58,8 @@ def _falls_short(theirs: int, ours: int) -> bool:
 
 
 def _own_words(turn: Turn) -> int:
-    """What the model wrote. A template may leave its thinking out, and spell its arguments without our escapes."""
+    """The tokens that the model wrote. A template may omit its thinking, and write its arguments without our escapes.
+    """
     if turn.response is None:
         return 0
     written = count(turn.response.content.reasoning) + sum(count(call.arguments) for call in turn.calls)
@@ -66,7 +67,7 @@ def _own_words(turn: Turn) -> int:
 
 
 def _read(turn: Turn) -> int:
-    """Where a server reports nothing, our own count stands in."""
+    """The turn's input tokens. If the server reports none, our own count is used."""
     return (turn.response and turn.response.usage.input_tokens) or turn.prompt.prompt_tokens
 
 

@@ -23,7 +23,7 @@ _UNUSABLE_CHARACTERS = 1000  # An output that ran on could be as long as the win
 
 @dataclass(frozen=True, slots=True)
 class Exchange:
-    """A turn as it stands in the context. Equal exchanges render alike, so they key the caches."""
+    """A turn as it appears in the context. Equal exchanges render the same, so they are the keys of the caches."""
 
     turn: Turn
     marker: str
@@ -62,7 +62,7 @@ def exchanges(run: Run) -> Iterator[Exchange]:
 
 
 def notice(run: Run) -> str:
-    """The over-budget message, which only the prompt that it was made for holds."""
+    """The over-budget message. It appears only in the prompt that it was issued for."""
     if not run.turns or run.turns[-1].response is not None or not run.turns[-1].prompt.notice_tokens:
         return ""
     template = run.started.content.wording.over_budget or ERASED

@@ -107,7 +107,7 @@ def parse_wording(file: object) -> Wording:
 
 
 def without_prompt(wording: Wording) -> Wording:
-    """For a run with no model of ours. It is sent no prompt, so its record need not hold one."""
+    """The wording for a run without a model. Such a run is sent no prompt, so its record need not contain one."""
     return Wording(
         task="<query>\n{query}\n</query>",
         over_budget="[Token usage: {used}/{soft}] Over budget.",

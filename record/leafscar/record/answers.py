@@ -1,4 +1,4 @@
-"""An app's answer, and the check of its citations, which anyone can make again from a bundle."""
+"""An app's answer, and the check of its citations, which anyone can repeat from a bundle."""
 
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,7 @@ def check(run: Run, citations: Sequence[common.Quote]) -> list[AnswerRecorded.Ch
 
 
 def check_again(event: Event, history: Sequence[Event]) -> bool:
-    """Raises unless the recorded verdicts are right. Returns False if the text needed to tell is missing."""
+    """Raises unless the recorded verdicts are right. Returns False if the text needed for the check is missing."""
     answer = event.answer_recorded
     place = answer.run, answer.run_seq, answer.run_hash
     end = next((at for at, each in enumerate(history, 1) if (each.stream, each.seq, each.hash) == place), 0)
@@ -59,7 +59,7 @@ def summarise(event: Event) -> Answer:
 
 
 def _given(run: Run) -> Mapping[str, common.Chunk]:
-    """What reached the app: the results and, where its own agent called the tools, all that those showed."""
+    """The chunks that the app received: the results and, if its own agent called the tools, every chunk shown."""
     results = {chunk.id: chunk for chunk in chunks_of(run.end)} if run.end else {}
     return {**run.seen, **results} if run.started.policy == "external" else results
 
@@ -75,5 +75,5 @@ def _checked(citation: common.Quote, chunk: common.Chunk | None) -> AnswerRecord
 
 
 def _plain(text: str) -> str:
-    """This is part of the format: a change would fail old bundles."""
+    """This normalisation is part of the format: changing it would make old bundles fail."""
     return " ".join(unicodedata.normalize("NFC", text).translate(_STRAIGHT).split())

@@ -41,18 +41,18 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Verified:
-    """A bundle in which everything checked out."""
+    """A bundle that has passed every check."""
 
     checkpoint: Checkpoint
     history: Sequence[Event]
     """The run's events, after those that it inherits."""
     streams: Mapping[str, Sequence[Event]]
-    """By name: the run's own, and those of its parents, rollouts, answers, corpus, callers and users."""
+    """Streams by name: the run's own, and those of its parents, rollouts, answers, corpus, callers and users."""
     erasures: Sequence[Event]
     passages: int
     prompts: int
     incomplete: Sequence[str]
-    """The runs whose last event is no ending: they were still running, or the bundle has been cut."""
+    """The runs whose last event is not an ending: they were still running, or the bundle was truncated."""
     answers_checked: int = 0
     withheld_passages: int = 0
     withheld_contents: int = 0
@@ -76,9 +76,9 @@ class Withheld(NamedTuple):
     """What a bundle leaves out on purpose. The service signs it, so that nobody else can take text out."""
 
     passages: Mapping[str, str]
-    """By chunk id, the document's id if the reader may know that."""
+    """Maps each withheld chunk id to its document's id, if the reader may know that."""
     contents: Set[str]
-    """Each as `STREAM#SEQ`."""
+    """The events whose content is withheld, each as `STREAM#SEQ`."""
 
     @classmethod
     def of(cls, events: Sequence[Event]) -> Self:
@@ -87,7 +87,7 @@ class Withheld(NamedTuple):
         return cls(passages, {name_of(event.stream, event.seq) for event in lacking})
 
     def signed(self, run: str, signer: Signer) -> Json:
-        """Its fields in the header."""
+        """The signed list, as fields of the bundle's header."""
         if not (self.passages or self.contents):
             return {}
         listed = json.dumps(
@@ -106,7 +106,7 @@ class Withheld(NamedTuple):
 
 
 def _statement(run: str, listed: str) -> str:
-    """It has two lines, so it cannot pass for a checkpoint."""
+    """The signed statement has two lines, so it cannot pass for a checkpoint."""
     return f"Leafscar withholds from {run}\n{sha256(listed.encode()).hexdigest()}\n"
 
 
@@ -132,7 +132,7 @@ def stamps_in(header: Json) -> list[Stamp]:
 
 
 def is_dated(stream: str) -> bool:
-    """Whether a bundle's time stamps are for this stream. The others only name things, and may be far older."""
+    """Whether a bundle's time stamps apply to this stream. Other streams only supply names, and may be far older."""
     return stream.startswith(("runs/", "answers/"))
 
 
@@ -156,8 +156,8 @@ def verify_bundle(
 ) -> Verified:
     """Raises `LeafscarError` unless the bundle is a true part of a log that one of the keys signed.
 
-    One that withholds text lists what, under a signature. In a package of release 0.2.0 it has no such list, and
-    is `vouched_for` by the signed manifest.
+    A bundle that withholds text has a signed list of what it withholds. In a package of release 0.2.0 there is no such
+    list, and the bundle is `vouched_for` by the signed manifest.
     """
     with readable("an evidence bundle"):
         entries: Iterator[Json] = (json.loads(each) for each in lines if each.strip())
@@ -168,7 +168,7 @@ def verify_bundle(
             raise ProofError(
                 "This bundle withholds text, which only its package can vouch for. Verify the package."
             )
-        # 1. The checkpoint is signed by a key that the caller brought. The bundle holds none.
+        # 1. The checkpoint is signed by a key that the caller supplied. The bundle contains no keys.
         contents = _Contents(Checkpoint.parse(open_note(header["checkpoint"], verifier_keys)))
         # 2. Each record is in that checkpoint's tree, and each content matches its record's commitment.
         for entry in entries:
@@ -185,7 +185,7 @@ def verify_bundle(
     prompts = sum(
         check_prompts(contents.history(name)) for name in contents.streams if name.startswith("runs/")
     )
-    # 6. The run, and each rollout that it fused, ends with an ending.
+    # 6. The run, and each rollout that it fused, has a final event.
     runs = [run, *contents.streams[run][0].run_started.rollouts]
     incomplete = [name for name in runs if contents.history(name)[-1].WhichOneof("fact") not in ENDINGS]
     # 7. Each citation of each answer has the verdict that its passage gives.
@@ -193,7 +193,7 @@ def verify_bundle(
         event for name, events in contents.streams.items() if name.startswith("answers/") for event in events
     ]
     checked = sum(answers.check_again(event, history) for event in answered)
-    # 8. Each time stamp is of this history and, given a root, of an authority under it, and in time.
+    # 8. Each time stamp is of this history. Given a root, each is also from a trusted authority, and timely.
     dated = (dating or Dating()).check(stamps, contents.checkpoint, contents.placed)
     return Verified(
         contents.checkpoint,
@@ -212,7 +212,7 @@ def verify_bundle(
 
 @contextmanager
 def readable(what: str) -> Iterator[None]:
-    """Turns whatever a malformed file makes its reader raise into a `ProofError`. Anyone may have written it."""
+    """Turns any exception that a malformed file causes into a `ProofError`. The file is untrusted input."""
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, StopIteration, RecursionError) as error:
@@ -259,7 +259,7 @@ class _Contents:
                     raise ProofError(f"The bundle lacks the event that names {min(missing)}.")
 
     def lacking(self) -> Withheld:
-        """Any passage that is not here, and the content of any event of a run but its first."""
+        """What a bundle with no list may withhold: any passage, and the content of any event of a run but its first."""
         events = [
             event for name, events in self.streams.items() if name.startswith("runs/") for event in events
         ]

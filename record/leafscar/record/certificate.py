@@ -30,7 +30,7 @@ def header_line(erasure_id: str, note: str, stamps: Sequence[Stamp] = ()) -> byt
 def verify_certificates(
     lines: Iterable[bytes], verifier_keys: Sequence[str], dating: Dating | None = None
 ) -> list[Certified]:
-    """A file may hold several, one after another."""
+    """Verifies every certificate in a file, which may contain several."""
     with readable("an erasure certificate"):
         return [_verify(entries, verifier_keys, dating or Dating()) for entries in _each(lines)]
 

@@ -24,7 +24,7 @@ M = TypeVar("M", bound=Message)
 FORMAT = 1
 SALT_BYTES = 16
 SERVICE = "service"
-"""The actor of what no caller asked for."""
+"""The actor of events that no caller requested."""
 
 
 class Broken(LedgerBroken):
@@ -36,11 +36,11 @@ class Broken(LedgerBroken):
 
 
 class NotYet(Unavailable):
-    """This replica cannot read something that another may. It is no sign of tampering."""
+    """This replica cannot read something that another replica may be able to. That is not a sign of tampering."""
 
 
 class Newer(NotYet):
-    """It is authentic, and has a field, a fact or a version that this release lacks."""
+    """The data is authentic, but has a field, a fact or a version that this release lacks."""
 
     def __init__(self, what: str) -> None:
         super().__init__(
@@ -62,7 +62,7 @@ class Salted(NamedTuple):
         return hmac.digest(self.salt, self.body, "sha256")
 
     def read(self, kind: type[M]) -> M:
-        """For text that has matched its commitment, and so was valid to whoever wrote it."""
+        """Parses text that has matched its commitment, so a failure means that a newer release wrote it."""
         try:
             return protojson.loads(self.body, kind)
         except ValueError as error:
@@ -81,9 +81,9 @@ def split(event: Event) -> tuple[bytes, Salted | None]:
 
 
 def join(stream: str, seq: int, record: bytes, content: Salted | None, leaf: bytes = b"") -> Event:
-    """The event that an authentic record and its content make. It is understood in full, or not at all.
+    """Builds the event from an authentic record and its content. Raises unless this release understands all of it.
 
-    `leaf` is the record's hash, for a caller who has it.
+    `leaf` is the record's hash, if the caller already has it.
     """
     try:
         event = protojson.loads(record, Event)
@@ -103,7 +103,7 @@ def join(stream: str, seq: int, record: bytes, content: Salted | None, leaf: byt
 
 
 def envelope(stream: str, seq: int, record: bytes, content: Salted | None) -> Event:
-    """What this release knows of any release's record: enough to check its place, but not to act on it."""
+    """The fields that this release knows of any release's record: enough to check its place, but not to act on it."""
     try:
         event = json_format.Parse(record, Event(), ignore_unknown_fields=True)
     except (json_format.ParseError, ValueError) as error:
@@ -208,7 +208,7 @@ def is_erased_by(event: Event, erasures: Sequence[ErasureApplied]) -> bool:
 
 
 def takes(erasure: ErasureApplied, event: Event) -> bool:
-    """Whether an erasure removes an event's content. An answer goes with its run's reasoning."""
+    """Whether an erasure removes an event's content. An answer is erased along with its run's reasoning."""
     run = event.answer_recorded.run or event.stream
     return (
         event.document_added.version in erasure.versions

@@ -1,4 +1,4 @@
-"""How far some passages got in a run, as its own events tell it."""
+"""How far some passages got in a run, according to the run's own events."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -17,7 +17,7 @@ _SHOWN_BY = {facts.TOOL_SEARCH_CORPUS: tools.SEARCH_HITS, facts.TOOL_GREP_CORPUS
 
 
 def furthest(run: Run, rollouts: Sequence[Run], wanted: Wanted) -> Why | None:
-    """The fate of the passage that got furthest. None if the run met none of them."""
+    """The outcome of the passage that got furthest. None if the run retrieved none of them."""
     fates = list(_fates(run, wanted))
     for fate in (fate for rollout in rollouts for fate in _fates(rollout, wanted)):
         if fate.reason == api.MISSING_RETURNED and not _has_completed(run):
@@ -35,7 +35,7 @@ def furthest(run: Run, rollouts: Sequence[Run], wanted: Wanted) -> Why | None:
 
 
 def unmet(runs: Sequence[Run]) -> Why:
-    """For passages that were in scope, and that no call proposed."""
+    """The explanation for passages that were in scope, but were never a candidate of any call."""
     results = [
         call.result
         for run in runs
@@ -67,7 +67,7 @@ def _has_completed(run: Run) -> bool:
 
 
 def _fates(run: Run, wanted: Wanted) -> Iterator[Why]:
-    """Of those that got equally far, the best comes first."""
+    """The outcome of each wanted passage. Among those that got equally far, the best comes first."""
     for rank, chunk in enumerate(chunks_of(run.end) if run.end else (), 1):
         if wanted(chunk.id):
             yield Why(reason=api.MISSING_RETURNED, chunk_id=chunk.id, explanation=f"It is result {rank}.")

@@ -43,7 +43,7 @@ def page_path(run: str) -> str:
 
 
 def entry_of(verified: Verified) -> Json:
-    """A run's place in the manifest."""
+    """A run's entry in the manifest."""
     withheld = {"passages": verified.withheld_passages, "contents": verified.withheld_contents}
     return {"run": verified.run, "withheld": withheld}
 
@@ -60,7 +60,7 @@ def verify_package(
 
 
 def _verify(archive: ZipFile, verifier_keys: Sequence[str], dating: Dating | None) -> VerifiedPackage:
-    # 1. The manifest is signed by a key that the caller brought.
+    # 1. The manifest is signed by a key that the caller supplied.
     signed, written = open_note(_read(archive, SIGNATURE).decode(), verifier_keys), _read(archive, MANIFEST)
     if (manifest := json.loads(written))["leafscarPackage"] != FORMAT:
         raise ProofError(f"This release cannot read a package of format {manifest['leafscarPackage']!r}.")
@@ -99,7 +99,7 @@ def _read(archive: ZipFile, name: str) -> bytes:
 
 @dataclass
 class Tally:
-    """What was checked of some bundles, and what could not be."""
+    """Counts what was checked in a set of bundles, and what could not be checked."""
 
     summary: Verification
     passages: int = 0

@@ -117,7 +117,7 @@ def _each(convert: Convert) -> Convert:
 
 
 def _time_text(time: Timestamp) -> str:
-    """Writes the form that events have. As in `_time`, protobuf takes any other."""
+    """Writes the usual form of an event's time quickly, and leaves any other to protobuf."""
     micros, nanos = divmod(time.nanos, 1000)
     if nanos or not micros % 1000:
         return time.ToJsonString()
@@ -130,7 +130,7 @@ def _whole_second(seconds: int) -> str:
 
 
 def _time(text: str) -> Any:
-    """Reads the form that we write. protobuf's parser, which is slow, has the last word on any other."""
+    """Parses the form that we write quickly, and leaves any other to protobuf's slower parser."""
     if match := _UTC_TIME.fullmatch(text):
         return {"seconds": _seconds_of(match[1]), "nanos": int((match[2] or "").ljust(9, "0"))}
     return json_format.ParseDict(text, Timestamp())  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""What a run's own events can tell, with no model, no index and no database."""
+"""Replays a run from its own events, with no model, no index and no database."""
 
 from collections.abc import Iterator, Sequence
 

@@ -14,7 +14,7 @@ from leafscar.v1.events_pb2 import Event
 
 class Stamp(NamedTuple):
     checkpoint: Checkpoint
-    """Its text is what was stamped."""
+    """The checkpoint whose text was stamped."""
     reply: bytes
     proof: Sequence[bytes] = ()
     """Shows that the file's own checkpoint extends the stamped one."""
@@ -25,7 +25,7 @@ class Dated(NamedTuple):
 
     carried: int = 0
     existed_by: datetime | None = None
-    """None unless the stamps were checked, and cover them all."""
+    """None unless the stamps were verified, and cover all the events."""
 
     @classmethod
     def of_all(cls, each: Sequence["Dated"]) -> "Dated":
@@ -37,7 +37,7 @@ class Dated(NamedTuple):
 
 @dataclass(frozen=True)
 class Dating:
-    """What an auditor asks of time stamps."""
+    """An auditor's requirements for time stamps."""
 
     roots: Roots = ()
     within: timedelta | None = None

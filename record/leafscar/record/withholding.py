@@ -1,4 +1,4 @@
-"""Takes out of a run's events what their reader is not to have. The records stay, and so does every proof."""
+"""Removes from a run's events the text that their reader may not read. The records stay, and so does every proof."""
 
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ class RunRecord(NamedTuple):
     """All that is on record of one run. Withholding changes its events in place."""
 
     history: list[Event]
-    """Its own events, after those that it inherits."""
+    """The run's own events, after those that it inherits."""
     rollouts: Sequence[list[Event]]
     answers: list[Event]
 
@@ -26,7 +26,7 @@ class RunRecord(NamedTuple):
         return {version_of(chunk.id) for event in self.events for chunk in chunks_of(event)}
 
     def withhold(self, hidden: Container[int]) -> None:
-        """The passages of these versions, and all that was written once one was shown, since it may quote them."""
+        """Withholds these versions' passages, and all text written after one was shown, since that may quote it."""
         rollouts_saw = [_withhold_from_first(rollout, hidden) for rollout in self.rollouts]
         if _withhold_from_first(self.history, hidden, seen=any(rollouts_saw)):
             for answer in self.answers:

@@ -1,4 +1,4 @@
-"""Verified runs as self-contained web pages, for a reader who is no engineer."""
+"""Verified runs as self-contained web pages, for non-technical readers."""
 
 from leafscar.report.index import Row, render_index
 from leafscar.report.page import render

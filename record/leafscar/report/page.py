@@ -1,4 +1,4 @@
-"""Fills the template. Everything that it shows comes from the bundle that was verified."""
+"""Renders a run's page. Everything on the page comes from the verified bundle."""
 
 import json
 from collections.abc import Sequence
@@ -26,12 +26,12 @@ POLICIES = {
 
 
 def render(verified: Verified, *, own_key: bool) -> str:
-    """`own_key` says that the reader brought the verifier key, and did not take it from the service."""
+    """`own_key` means that the reader supplied the verifier key, and did not take it from the service."""
     return template("page.html").render(verified_story(verified), own_key=own_key, links=None)
 
 
 def verified_story(verified: Verified) -> dict[str, Any]:
-    """What `verdict.html` needs too."""
+    """The context of `story`, plus what `verdict.html` needs."""
     summary = summarise(fold(verified.history))
     summary.corpus, summary.caller = verified.name_of(summary.corpus), verified.name_of(summary.caller)
     summary.user = summary.user and verified.name_of(summary.user)

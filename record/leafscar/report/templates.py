@@ -1,4 +1,4 @@
-"""The pages' templates, in which text stays text."""
+"""The pages' templates, which escape all text."""
 
 import re
 
@@ -18,7 +18,7 @@ def _visible(value: object) -> object:
 
 
 def environment(*loaders: jinja2.BaseLoader, enable_async: bool = False) -> jinja2.Environment:
-    """With the report's templates, after those of any other loaders."""
+    """A Jinja environment that looks in the given loaders first, and then in the report's templates."""
     made = jinja2.Environment(
         loader=jinja2.ChoiceLoader([*loaders, jinja2.PackageLoader("leafscar.report", ".")]),
         autoescape=True,

@@ -1,1 +1,1 @@
-"""Questions to the record, and proof of it. This package appends nothing but the outcomes of verifications."""
+"""Queries and proofs over the record. This package appends only the outcomes of verifications."""

@@ -27,14 +27,14 @@ class Counts(NamedTuple):
     seen: Collection[str]
     pruned: int
     redactable: bool
-    """Whether a redaction would find any text to take in the run's turns."""
+    """Whether the run's turns have any text that a redaction would remove."""
 
 
 async def counts_of(database: Database, last_seqs: Mapping[str, int]) -> dict[str, Counts]:
-    """For each of these runs, over its sealed events up to that seq and those that it inherits."""
+    """The counts of each run, over its sealed events up to the given seq and the events that it inherits."""
     counts = {}
     for run, redactable, shown, *sums in await database.rows(_COUNTS, ([*last_seqs], [*last_seqs.values()])):
-        # Kept to what the API's fields hold, so that no run's figures can fail a page.
+        # Clamped to the range of the API's fields, so that no run's figures can fail a page.
         turns, pruned, read, written, cached = (min(max(int(each or 0), 0), 2**32 - 1) for each in sums)
         usage = Usage(input_tokens=read, output_tokens=written, cached_tokens=cached)
         counts[run] = Counts(usage, turns, set((shown or "").split()), pruned, bool(redactable))

@@ -1,4 +1,4 @@
-"""A run as the API shows it, with what the record itself does not hold."""
+"""A run as the API shows it, with the names and metadata that its own events do not contain."""
 
 from leafscar.governance.access.permissions import Access
 from leafscar.harness.state import Run, version_of

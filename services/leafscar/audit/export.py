@@ -40,7 +40,7 @@ class Evidence:
 
 
 class Anchor(NamedTuple):
-    """What one export's proofs lead to."""
+    """The checkpoint and time stamps that one export's proofs lead to."""
 
     signed: Signed
     stamps: Stamps
@@ -78,7 +78,7 @@ class Prover:
         return ProveConsistencyResponse(checkpoint=signed.note, proof=proof)
 
     async def export(self, run: str, reader: Reader, *, everything_read: bool) -> AsyncIterator[bytes]:
-        """A bundle, in pieces. All is read in one snapshot, and only then put under a checkpoint."""
+        """Yields a bundle in pieces. Everything is read in one snapshot, and only then put under a checkpoint."""
         evidence = await self.evidence(run, reader, everything_read=everything_read)
         data = await self.bundle(evidence, await self.anchor())
         for start in range(0, len(data), PIECE_BYTES):
@@ -96,7 +96,7 @@ class Prover:
     async def evidence(
         self, run: str, reader: Reader, *, everything_read: bool, under: Signed | None = None
     ) -> Evidence:
-        """With a checkpoint, it leaves out what was appended to the runs and their answers since."""
+        """Reads a bundle's contents. With `under`, leaves out the events that this checkpoint does not cover."""
         async with self.ledger.database.transaction() as connection:
             await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             record = await reader.run(self.ledger, connection, run)
@@ -123,7 +123,7 @@ class Prover:
         return Anchor(signed, Stamps(self.stamper, self.ledger.database, signed))
 
     async def bundle(self, evidence: Evidence, anchor: Anchor) -> bytes:
-        """It has the earliest stamp of each run's end, and of each answer."""
+        """The bundle's bytes, with the earliest stamp of each run's end and of each answer."""
         lines, positions = await self._event_lines(evidence.rows, anchor.signed)
         ends = {
             (row.stream, row.seq if row.stream.startswith("answers/") else 0): position
@@ -174,14 +174,14 @@ class Prover:
 async def _positions(
     connection: Connection, events: Sequence[Event | StoredEvent], signed: Signed
 ) -> dict[tuple[str, int], log.Entry]:
-    """Of each of these events that the checkpoint covers."""
+    """The log entry of each of these events that the checkpoint covers."""
     return await log.entries(connection, ((each.stream, each.seq) for each in events), signed.checkpoint.size)
 
 
 async def _rows(
     connection: Connection, events: Sequence[Event], erasure_seqs: Sequence[int]
 ) -> list[StoredEvent]:
-    """Those of the events, of the events that name their corpus, callers and users, and of these erasures."""
+    """The stored rows of the events, of the events that name their corpus, callers and users, and of these erasures."""
     lengths, corpus = {event.stream: event.seq for event in events}, events[0].run_started.corpus
     named = [
         corpus,

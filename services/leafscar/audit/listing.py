@@ -22,7 +22,7 @@ from leafscar.v1.search_pb2 import Run, ShownDocument
 
 
 class _Tabled(NamedTuple):
-    """What the tables say of a run."""
+    """A run as the read tables describe it."""
 
     name: str
     state: str
@@ -45,9 +45,9 @@ async def page(
     *,
     with_documents: bool = False,
 ) -> list[Run]:
-    """The runs that pass these filters on the table `runs`, newest first, from the one named `before` on.
+    """The runs that pass these filters on the table `runs`, newest first, starting after the run named `before`.
 
-    One that was tampered with, or cannot be read here, is listed as such, and hides no other.
+    A run that was tampered with, or cannot be read here, is listed as such and does not fail the page.
     """
     query = compiled(_with_names(_newest(filters, before).limit(limit)))
     chosen = list(map(_Tabled._make, await ledger.database.rows(*query)))
@@ -86,7 +86,7 @@ async def page(
 
 
 def _shown(seen: Iterable[str], results: Iterable[str]) -> list[ShownDocument]:
-    """The returned come first, in their order."""
+    """The shown documents. Those that were returned come first, in their order."""
     returned = dict.fromkeys(map(state.version_of, results))
     others = sorted(set(map(state.version_of, seen)).difference(returned))
     return [ShownDocument(version=version, returned=version in returned) for version in (*returned, *others)]

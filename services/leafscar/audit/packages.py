@@ -96,7 +96,7 @@ class Packer:
 
 @dataclass
 class _ErasureGuard:
-    """Ends an export once an erasure reaches any of its runs, for their text would else go out after it."""
+    """Stops an export when an erasure affects any of its runs, so that erased text is not sent afterwards."""
 
     database: Database
     names: list[str]
@@ -113,7 +113,7 @@ class _ErasureGuard:
 
 
 class _Archive:
-    """A ZIP file that is taken away as it is written."""
+    """A ZIP file that is streamed out as it is written."""
 
     def __init__(self, verifier_keys: list[str]) -> None:
         self._keys, self._written = verifier_keys, bytearray()
@@ -130,7 +130,7 @@ class _Archive:
         pass
 
     def add_run(self, bundle: bytes) -> None:
-        """Its page and its entry come from the bundle as a reader will verify it."""
+        """Adds a bundle. The run's page and manifest entry come from verifying that bundle, as a reader will."""
         verified = verify_bundle(bundle.split(b"\n"), self._keys)
         self._add(package.bundle_path(verified.run), bundle)
         self._add(package.page_path(verified.run), report.render(verified, own_key=False).encode())

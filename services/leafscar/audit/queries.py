@@ -26,7 +26,7 @@ from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import Run
 from leafscar.v1.service_facts_pb2 import DocumentAdded
 
-# The runs that met any of these versions, and how.
+# The runs that were exposed to any of these versions, and how.
 _EXPOSURES = """
     SELECT page.*, callers.name, coalesce(users.name, user_id), created FROM (
         SELECT run, bool_or(shown && %(wanted)s::int[]), bool_or(pruned && %(wanted)s::int[]),
@@ -46,7 +46,7 @@ class Queries:
     async def runs(
         self, corpus: Corpus | None, asked: ListRunsRequest, reader: Reader, before: str, limit: int
     ) -> list[Run]:
-        """Newest first, from the run named `before` on."""
+        """Lists runs, newest first, starting after the run named `before`."""
         if corpus and asked.selector.document_id:
             await self.sealer.catch_up(corpus.id)
         filters = list(self._filters(corpus, asked))
@@ -103,7 +103,7 @@ class Queries:
         ]
 
     async def _withheld(self, connection: Connection, page: list[Event], reader: Reader) -> list[Event]:
-        """A page of one stream, as this reader may have it."""
+        """A page of one stream, with the text that this reader may not read withheld."""
         stream, seqs = page[0].stream, range(page[0].seq, page[-1].seq + 1)
         kind, _, id_ = stream.partition("/")
         if kind in ("runs", "answers"):
@@ -124,7 +124,7 @@ class Queries:
         return page
 
     async def _withhold_failure(self, run: Run, reader: Reader) -> None:
-        """A model's server may quote the prompt in its refusal."""
+        """Withholds a failure message, because a model server's error may quote the prompt."""
         withheld = True
         with suppress(LedgerBroken, NotYet):
             withheld = (await reader.read_run(self.ledger, run.name)).history[-1].withheld

@@ -6,7 +6,7 @@ from leafscar.errors import InvalidArgument
 from leafscar.ledger import Ledger
 from leafscar.v1.audit_pb2 import StaleAnswer
 
-# It starts from the versions that have ended, so the answers that are still good cost nothing.
+# The query starts from the versions that have ended, so answers that are still current cost nothing.
 _STALE = """
     SELECT stale.version, run, seq, stale.created, (SELECT name FROM corpora WHERE id = stale.corpus),
            (SELECT name FROM callers WHERE actor = r.actor),
@@ -28,7 +28,7 @@ def place_of(answer: StaleAnswer) -> str:
 
 
 async def page(ledger: Ledger, corpus: Corpus | None, after: str, limit: int) -> list[StaleAnswer]:
-    """By version. `after` is the `place_of` the last that was listed."""
+    """A page of stale answers, by version. `after` is the `place_of` the last answer that was listed."""
     deleted = [id_ for (id_,) in await ledger.database.rows("SELECT id FROM corpora WHERE deleted")]
     query = _STALE.format(
         ended="valid_to IS NOT NULL OR corpus = ANY (%(deleted)s::text[])"

@@ -20,11 +20,11 @@ _CONTROL_TOKEN = re.compile(
     r"<(?=[|\uff5c][^\s<>]{1,40}>|/?(?:tool_call|tool_response|think|s)>|(?:start|end)_of_turn>)"
     r"|\[(?=/?(?:INST|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_CALLS|TOOL_RESULTS)\])"
 )
-"""The first character of one."""
+"""Matches the first character of a chat template's control token."""
 
 
 class Chat:
-    """One run's counter, in o200k tokens. A signature is no text, and is not counted."""
+    """One run's token counter, in o200k tokens. A provider's signatures are not text, and are not counted."""
 
     def __init__(self) -> None:
         self._count = lru_cache(maxsize=512)(count)
@@ -75,7 +75,7 @@ def _messages(run: Run) -> list[Json]:
 
 
 def _turn(exchange: view.Exchange, wording: Wording) -> list[Json]:
-    """Some providers refuse an empty text, and some a call without the signature or the thinking that it came with."""
+    """Some providers refuse an empty text, and some refuse a call without its original signature or thinking."""
     said, *results = _exchange(Exchange.of(exchange), wording)
     assert exchange.turn.response is not None
     if exchange.turn.faulty:

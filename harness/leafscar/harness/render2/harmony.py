@@ -1,4 +1,4 @@
-"""The frames of version 1, round the text of version 2."""
+"""The Harmony frames of version 1, around the text of version 2."""
 
 from array import array
 

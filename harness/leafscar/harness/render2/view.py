@@ -1,4 +1,4 @@
-"""The text of a run."""
+"""Render version 2: the text of a run."""
 
 import re
 from typing import Self

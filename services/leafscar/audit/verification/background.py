@@ -1,8 +1,8 @@
-"""Verification that nobody has to ask for.
+"""Verification in the background.
 
-Each pass checks the events that are new since the last, and then the next range of the old ones. Less often,
-and beside the passes, the whole ledger is verified in one snapshot, which alone can check the read tables.
-The work is done in processes of low priority, so that searches come first.
+Each pass checks the events that are new since the last, and then the next range of the old ones. Less often, and beside
+the passes, the whole ledger is verified in one snapshot, which alone can check the read tables. The work is done in
+processes of low priority, so that searches come first.
 """
 
 import asyncio
@@ -40,13 +40,13 @@ class BackgroundVerifier:
     verifier: Verifier
     checkpointer: Checkpointer
     seconds: float
-    """From the start of one pass to that of the next."""
+    """The interval from the start of one pass to the start of the next."""
     old_per_second: int
     whole_seconds: float
     """0 for never."""
 
     async def lead(self) -> None:
-        """Returns at once if another replica leads, and else only when the service halts."""
+        """Verifies as the leader until the service halts. Returns at once if another replica leads."""
         await asyncio.sleep(min(self.seconds, 10))  # A replica that is starting has other work.
         async with self.ledger.database.session() as lease, lease.with_settings():
             timeout = str(int(min(self.seconds + _IDLE_SECONDS, 86_400) * 1000))
@@ -67,7 +67,7 @@ class BackgroundVerifier:
             await asyncio.gather(wholes, return_exceptions=True)
 
     async def _pass(self, pool: JobPool) -> bool:
-        """Returns whether it has caught up."""
+        """Runs one pass, and returns whether it has caught up with the log."""
         async with self.ledger.database.connection() as connection:
             last = await verifications.last(self.ledger.keys, connection)
             size = await log.size(connection)

@@ -67,7 +67,7 @@ class Added:
 
 
 async def added_by(connection: Connection, keys: Keyring, events: Sequence[Event]) -> list[Added]:
-    """It holds one page of passages at a time, however large a document is."""
+    """Reads the passages that these events added, a page at a time, however large a document is."""
     found = await rows(connection, _VERSIONS, (int_array(fact_of(event).version for event in events),))
     versions, unknown = {version: state for version, *state in found}, (False, 0, sha256().digest())
     added = [Added(event, *versions.get(fact_of(event).version, unknown)) for event in events]

@@ -27,7 +27,7 @@ _READ_AT_ONCE = 16
 
 
 class LogCheck:
-    """Step 1 compares each event with its leaf, so this one goes by the leaves."""
+    """Checks the log by its leaves alone, because step 1 has compared each event with its leaf."""
 
     def __init__(
         self,
@@ -122,7 +122,7 @@ class LogCheck:
         ]
 
     async def _beyond(self, following: Signed, largest: int, held: int) -> Problem | None:
-        """The log must reach the largest checkpoint, and the span's end lead to the one that follows it."""
+        """Checks that the log reaches the largest checkpoint, and that the span is a prefix of the next checkpoint."""
         edge, (size, root) = self._edge, (following.checkpoint.size, following.checkpoint.root)
         if largest > held:
             return Problem(
@@ -140,14 +140,14 @@ class LogCheck:
         return None
 
     def _binding(self, agreed_sizes: Sequence[int]) -> dict[int, int]:
-        """For each epoch, up to what size this log must agree with its checkpoints. A recovery gave up the rest."""
+        """For each epoch, the size up to which this log must agree with its checkpoints. A recovery lost the rest."""
         if max(self._newest, default=1) > len(agreed_sizes) + 1:
             raise LedgerBroken("a recovery was published that this database lacks: run `leafscar recover`")
         agreed = dict(enumerate(agreed_sizes, 1))
         return {epoch: min(agreed.get(epoch, size), size) for epoch, size in self._newest.items()}
 
     async def _read(self, binding: Mapping[int, int]) -> AsyncIterator[Signed]:
-        """By size. A bucket is slow to answer, so several are fetched at once."""
+        """Yields the checkpoints by size. A bucket is slow to answer, so several are fetched at once."""
 
         def of_epoch(epoch: int, largest: int) -> Iterator[File]:
             return takewhile(

@@ -1,4 +1,4 @@
-"""Runs a verification's jobs in other processes, so that it has every core and leaves the replica free."""
+"""Runs a verification's jobs in other processes, to use every core and leave the replica free."""
 
 import asyncio
 import gc
@@ -19,7 +19,7 @@ Job = Callable[[], Coroutine[Any, Any, T]]
 
 
 class JobPool:
-    """With size 0, jobs run in this process. Use it in `closing`."""
+    """A pool of `size` processes. With size 0, jobs run in this process. Use it in `closing`."""
 
     def __init__(self, size: int, *, niceness: int = 0) -> None:
         self._size, self._pool = size, ProcessPool(size, partial(_prepare, niceness)) if size else None
@@ -29,7 +29,7 @@ class JobPool:
             self._pool.close()
 
     async def map(self, jobs: AsyncIterator[Job[T]]) -> AsyncGenerator[T, None]:
-        """The results in order. Only a few jobs are ahead of the reader. Use it in `aclosing`."""
+        """Yields the results in order, running only a few jobs ahead of the consumer. Use it in `aclosing`."""
         ahead = deque[asyncio.Task[T]]()
         try:
             async for job in jobs:
