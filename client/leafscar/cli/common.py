@@ -41,14 +41,14 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 @dataclass
 class Destination:
-    """What the global options said. A command finds it in its context."""
+    """The values of the global options. A command finds them in its context."""
 
     address: str | None = None
     credentials: dict[str, Any] = field(default_factory=dict)
 
 
 def connect(ctx: typer.Context) -> "Client":
-    """A client of the command's destination. Where that is silent, the LEAFSCAR_* variables decide."""
+    """A client for the command's destination. The LEAFSCAR_* variables supply whatever the options do not."""
     from leafscar.client import Client
 
     to = ctx.ensure_object(Destination)
@@ -56,7 +56,7 @@ def connect(ctx: typer.Context) -> "Client":
 
 
 def safe(text: str) -> str:
-    """Text that cannot drive a terminal: each such character is spelled out, as in `\\x1b`."""
+    """Text that cannot control a terminal: each control character is escaped, as in `\\x1b`."""
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 
@@ -79,7 +79,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def missing_text(described: "Event | Answer | Result") -> str:
-    """Why it lacks text, in a word. Empty if it lacks none."""
+    """Why text is missing: "withheld" or "erased". Empty if none is missing."""
     return "withheld" if described.withheld else "erased" if described.erased else ""
 
 
@@ -108,7 +108,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, em
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
-    """Labels and their values, less those that are None or empty."""
+    """Prints labels and their values, skipping values that are None or empty."""
     shown = [(label, str(value)) for label, value in fields.items() if value not in (None, "")]
     for label, value in shown:
         width = max(len(other) for other, _ in shown)

@@ -35,7 +35,7 @@ def trial(
     at_once: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="Searches in flight.")] = 8,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run Context-1 on labelled queries, and set its figures beside those that Chroma published."""
+    """Run Context-1 on labelled queries, and compare its figures with those that Chroma published."""
     file, _, queries = labelled(folder, limit)
     corpus = corpus or "-".join(["trial", *re.findall(r"[a-z0-9]+", file.resolve().parent.name.lower()[:50])])
     with connect(ctx) as client:

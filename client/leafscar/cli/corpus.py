@@ -67,9 +67,9 @@ def reindex(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Bring a corpus to the service's embedder and way of indexing, or to another analyzer or chunk size.
+    """Reindex a corpus with the service's embedder and index layout, or with another analyzer or chunk size.
 
-    It goes on serving, and keeps its grants, holds and erasures. If this is interrupted, run it again.
+    The corpus stays searchable, and keeps its grants, holds and erasures. If this is interrupted, run it again.
     """
     with connect(ctx) as client, _stages() as advance:
         try:
@@ -84,7 +84,7 @@ def reindex(
 
 @corpus_app.command("delete")
 def delete_corpus(ctx: typer.Context, corpus: CorpusName, yes: YesFlag = False) -> None:
-    """End a corpus and free its name. Its documents and runs stay on record, and its holds stay with them."""
+    """Delete a corpus and free its name. Its documents and runs stay on record, and its holds still apply."""
     with connect(ctx) as client:
         found = client.get_corpus(corpus)
         if not yes:

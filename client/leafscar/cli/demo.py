@@ -1,4 +1,4 @@
-"""`demo`."""
+"""The `demo` command."""
 
 import typer
 from rich.text import Text

@@ -1,4 +1,4 @@
-"""`eval`."""
+"""The `eval` command."""
 
 import json
 import statistics
@@ -50,7 +50,7 @@ Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the fi
 class Played(NamedTuple):
     attempt: Attempt
     run: Run | None = None
-    """None if it failed."""
+    """None if the run failed."""
     seconds: float = 0
 
 
@@ -73,8 +73,8 @@ def evaluate(
 ) -> None:
     """Score a policy on labelled queries: a BEIR folder, or questions with spans of evidence.
 
-    A corpus that does not exist is made from the folder's corpus.jsonl. Each query is a run on record. One that
-    fails scores nothing, and the exit status is 1.
+    A corpus that does not exist is created from the folder's corpus.jsonl. Each query is a recorded run. A query that
+    fails scores zero, and the exit status is 1.
     """
     file, questions, queries = labelled(folder, limit)
     if run_file:
@@ -174,7 +174,7 @@ def _check_readable(client: "Client", corpus: str, queries: Sequence[Query]) -> 
     listed = {document.id: document for document in client.documents(corpus)}
     wanted = {id_ for query in queries for id_ in query.gains}
     missing = sorted(wanted - listed.keys())
-    # Nothing is withheld from an admin, whose searches are still held to its groups.
+    # Nothing is withheld from an admin, but an admin's searches are still limited to their groups.
     closed = sorted(
         id_
         for id_, each in listed.items()

@@ -128,7 +128,7 @@ def report(
         ),
     ] = False,
 ) -> None:
-    """Write a run as one web page, for a reader who is no engineer."""
+    """Write a run as one web page, for a non-technical reader."""
     with connect(ctx) as client:
         lines = b"".join(bundle_of(client, run, everything_read=not only_returned)).splitlines()
         claimed = client.audit.GetVerifierKeys(api.GetVerifierKeysRequest()).verifier_keys

@@ -100,7 +100,7 @@ def check_writable(path: Path) -> None:
 
 
 def write(path: Path, parts: Iterable[bytes]) -> Path:
-    """An export that breaks off leaves what was at that path as it was."""
+    """Writes through a temporary file, so that an aborted export leaves any existing file unchanged."""
     try:
         with tempfile.TemporaryFile() as whole:
             whole.writelines(parts)

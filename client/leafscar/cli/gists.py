@@ -12,7 +12,7 @@ from leafscar.v1.events_pb2 import Event
 
 
 def fact_name(event: Event) -> str:
-    """As it stands in the stored record."""
+    """The fact's name as it appears in the stored record."""
     return str(Event.DESCRIPTOR.fields_by_name[event.WhichOneof("fact") or "format"].json_name)
 
 

@@ -22,7 +22,7 @@ class Host(Protocol):
         """Checks what the variables name, with the local stack's servers where they name no database."""
 
     def copy_checkpoints(self, source: str) -> Iterator[tuple[str, bool]]:
-        """Gives each file that was lacking, and whether it could be trusted and so was copied."""
+        """Yields each file that the target lacked, and whether it was authentic and so was copied."""
 
     def create_keys(self, file: Path, name: str) -> "Keys": ...
 

@@ -1,4 +1,4 @@
-"""`ingest`."""
+"""The `ingest` command."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -94,8 +94,8 @@ def ingest(
 ) -> None:
     """Add files to a corpus: PDF, Office, mail, HTML, CSV, JSONL, text and more.
 
-    Creates the corpus if it is new, and returns when the documents are searchable. What cannot be read is named,
-    the rest goes in, and the exit status is 1.
+    Creates the corpus if it is new, and returns when the documents are searchable. If some files cannot be read, they
+    are listed, the rest are ingested, and the exit status is 1.
     """
     from leafscar.client.ingest import group_name
     from leafscar.processes import cores
@@ -151,7 +151,7 @@ def _labelled(items: _Items, readers: Sequence[str], metadata: Mapping[str, Any]
 
 @contextmanager
 def progress_bars(paths: Sequence[Path], items: _Items) -> Iterator[tuple[_Items, Callable[[float], None]]]:
-    """Gives the items, which move one bar as they are read, and a function that moves another."""
+    """Yields the items, which advance one bar as they are read, and a function that advances the other."""
     with named_bars() as bars:
         expected = sum(map(_documents_in, paths)) if errors.is_terminal else 0
         reading, sending = (bars.add_task(name, total=expected) for name in ("Reading", "Ingesting"))

@@ -43,7 +43,7 @@ def print_listing(
     as_csv: bool,
     empty: str,
 ) -> None:
-    """JSON and CSV go out as the items come. A table leaves out the columns that have nothing in them."""
+    """JSON and CSV are streamed as the items arrive. A table leaves out empty columns."""
     check_format(as_json=as_json, as_csv=as_csv)
     rows = ([cell(item) for cell in columns.values()] for item in items)
     if as_json:
@@ -75,7 +75,8 @@ def named_bars() -> "Progress":
 
 @contextmanager
 def progress_of(what: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function to call with (done, total). It moves a bar or, with no terminal, prints a line at times."""
+    """Yields a function to call with (done, total). It advances a bar or, with no terminal, prints a line at intervals.
+    """
     from rich import progress
 
     columns = what, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()

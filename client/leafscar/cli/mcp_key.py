@@ -1,6 +1,6 @@
-"""The API key with which `leafscar mcp` searches the local stack. It has the search role and no other.
+"""The API key with which `leafscar mcp` searches the local stack. It has only the search role.
 
-It is made on first use, and kept in the home. While that file is there no other is made, so a revocation stands.
+It is created on first use, and kept in the home. No new key is created while that file exists, so a revocation lasts.
 """
 
 import json
@@ -26,7 +26,8 @@ def token(home: Home) -> str:
 
 
 def forget_if_lost(home: Home, changes: Iterable[LostChange]) -> None:
-    """After a restore from before the key was made. Neither a key nor a role that was revoked is listed as lost."""
+    """Deletes the key's file after a restore from before the key existed. A revoked key or role is not listed as lost.
+    """
     lost = "\n".join(change.description for change in changes if not change.restored)
     if (key := _read(home)) and key["id"] in lost and f"key:{key['name']} on * " in lost:
         home.mcp_key_file.unlink()

@@ -1,4 +1,4 @@
-"""Commands for whoever runs the service. Those that are no RPC go through the `host`."""
+"""Commands for whoever runs the service. Those that are not RPCs go through the `host`."""
 
 import os
 from collections.abc import AsyncIterator, Sequence
@@ -50,7 +50,7 @@ def mcp(
 
 @asynccontextmanager
 async def _mcp_client(to: Destination) -> AsyncIterator["AsyncClient"]:
-    """Where a client would fall back on the local admin's token, this has a key of its own."""
+    """A client that uses the MCP server's own key, where another client would fall back on the local admin's token."""
     from leafscar.client import AsyncClient
     from leafscar.client.target import Credentials, Target
 
@@ -70,10 +70,10 @@ async def _mcp_client(to: Destination) -> AsyncIterator["AsyncClient"]:
 
 
 def doctor(ctx: typer.Context, as_json: JsonFlag = False) -> None:
-    """Check Postgres, OpenSearch, each model, the ledger and each corpus, and say how to mend what fails.
+    """Check Postgres, OpenSearch, each model, the ledger and each corpus, and say how to fix what fails.
 
-    With an address, the service there checks its own. Else this checks what the LEAFSCAR_* variables name,
-    with the local stack's servers where they name none.
+    With an address, the service there checks its own dependencies. Otherwise this checks the servers that the
+    LEAFSCAR_* variables name, or the local stack's where they name none.
     """
     with errors.status("Checking"):
         checks = _checks(ctx)
@@ -86,7 +86,7 @@ def doctor(ctx: typer.Context, as_json: JsonFlag = False) -> None:
 
 
 def rebuild(ctx: typer.Context, as_json: JsonFlag = False) -> None:
-    """Make the OpenSearch indexes and every read table again from the ledger."""
+    """Rebuild the OpenSearch indexes and every read table from the ledger."""
     with connect(ctx) as client, errors.status("Rebuilding"):
         done = client.maintenance.Rebuild(api.RebuildRequest())
     if as_json:

@@ -56,7 +56,7 @@ def find(
     as_json: JsonFlag = False,
     as_csv: CsvFlag = False,
 ) -> None:
-    """List all that holds a text: every version of every document, and all queries, reasoning and answers."""
+    """List everything that contains a text: every version of every document, and all queries, reasoning and answers."""
 
     partial_matches = 0
 

@@ -184,10 +184,10 @@ def place(
     request_id: RequestId = "",
     as_json: JsonFlag = False,
 ) -> None:
-    """Hold a corpus, or else the runs and the documents that the options select, now and later.
+    """Place a legal hold on a corpus, or on the runs and documents that the options select, now and later.
 
-    Each --document and --run gets a hold of its own. One that is not found is named, the rest are held, and the
-    exit status is 1.
+    Each --document and --run gets a hold of its own. Any that is not found is reported, the rest are held, and the exit
+    status is 1.
     """
     if "" in (documents or ()):
         raise InvalidArgument("--document is empty. To hold the whole corpus, leave it out.")
@@ -242,7 +242,7 @@ def release(
     request_id: RequestId = "",
     as_json: JsonFlag = False,
 ) -> None:
-    """End a hold."""
+    """Release a hold."""
     with connect(ctx) as client:
         answer = client.retention.ReleaseHold(
             api.ReleaseHoldRequest(corpus=corpus, hold_id=hold, reason=reason, request_id=request_id)
@@ -352,7 +352,7 @@ def _erase(
     yes: bool,
     as_json: bool,
 ) -> None:
-    """A blocked erasure is sent all the same, so that the refusal goes on record."""
+    """A blocked erasure is still sent, so that the refusal is recorded."""
 
     def send(*, preview: bool) -> api.Erasure:
         request.preview = preview

@@ -142,7 +142,7 @@ def answer(
     user_groups: UserGroups = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Record the answer that your app gave on the strength of a run, and check its citations."""
+    """Record the answer that your app gave, based on a run, and check its citations."""
     quotes = [
         (chunk_id.strip(), quote) for chunk_id, _, quote in (each.partition("=") for each in citations or ())
     ]
@@ -175,7 +175,7 @@ def fork(
     full: FullFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Undo a prune: go on from a run's earlier state as a new run. The first run stays as it is."""
+    """Undo a prune: continue from a run's earlier state as a new run. The original run is not changed."""
     _follow(
         acting(ctx, on_behalf_of, user_groups),
         lambda client, on_event: client.fork(
@@ -195,7 +195,7 @@ def get(
     full: FullFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show a run as it stands."""
+    """Show a run's current state."""
     with acting(ctx, on_behalf_of, user_groups) as client:
         found = client.get_run(run_name(run))
     if as_json:
@@ -230,7 +230,7 @@ def cancel(
     user_groups: UserGroups = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Stop a run. One that has ended stays as it is."""
+    """Stop a run. A run that has already ended is not changed."""
     with acting(ctx, on_behalf_of, user_groups) as client:
         state = client.cancel(run_name(run))
     if as_json:

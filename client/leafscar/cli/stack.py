@@ -33,7 +33,7 @@ def down() -> None:
 
 
 def status(as_json: JsonFlag = False) -> None:
-    """Show what the local stack is running, where, and whether it is well."""
+    """Show what the local stack is running, where, and whether it is healthy."""
     _show(local_stack().status(), as_json)
 
 

@@ -54,7 +54,10 @@ def erase_found(
     as_json: JsonFlag = False,
     as_csv: CsvFlag = False,
 ) -> None:
-    """Erase all that `audit find` lists for a text. What is held, or too young, stays, and the exit status is 1."""
+    """Erase everything that `audit find` lists for a text.
+
+    What is held or within the retention period is kept, and the exit status is then 1.
+    """
     request = api.EraseFoundRequest(
         corpus=corpus,
         text=text,
@@ -147,7 +150,7 @@ class _Sweep:
     certificate: Path | None
     empty: str = "Nothing was found."
     no_one: str = ""
-    """The warning if only requests are found, as after a slip in a name."""
+    """The warning to show if only requests are found, as after a typo in a name."""
     fingerprint: str = ""
     partial_matches: int = 0
     going: Counter[str] = field(default_factory=Counter)
@@ -159,7 +162,7 @@ class _Sweep:
         check_reason(reason, preview=self.preview, certificate=self.certificate)
 
     def run(self, client: "Client", send: Callable[[R], Iterable[Update]], request: R) -> bool:
-        """Returns whether it went past the preview."""
+        """Returns whether the erasure was carried out, and not only previewed."""
         is_confirmed = self.yes or bool(request.previewed)
         if self.preview or not is_confirmed:
             request.preview = True

@@ -1,4 +1,4 @@
-"""`audit watch`: holds the service to one history, from a machine that its operator does not control."""
+"""`audit watch`: checks that the log only grows, from a machine that the service's operator does not control."""
 
 import json
 import os
@@ -53,7 +53,7 @@ def watch(
     ] = "1h",
     as_json: JsonFlag = False,
 ) -> None:
-    """Demand proof that the log has only grown since last time. If it has not, exit with 3, and keep the evidence."""
+    """Check that the log has only grown since the last check. If it has not, save the evidence and exit with 3."""
     pause = None if every is None else parse_duration(every).total_seconds()
     longest, answered = parse_duration(patience).total_seconds(), time.monotonic()
     check_writable(state)
@@ -94,7 +94,7 @@ def _look(client: "Client", state: Path, keys: list[str], as_json: bool) -> None
 
 
 def _ask(client: "Client", old_size: int) -> ProveConsistencyResponse:
-    """A log that has shrunk refuses the question, and is then asked what it does have."""
+    """A log that has shrunk refuses the request for a proof, so ask it for only its checkpoint."""
     try:
         return client.audit.ProveConsistency(ProveConsistencyRequest(old_size=old_size), timeout=_SECONDS)
     except InvalidArgument:
@@ -118,7 +118,7 @@ def _contradiction(old: "Checkpoint", new: "Checkpoint", answer: ProveConsistenc
 def _accuse(
     state: Path, cause: str, old: _Note, new: _Note, answer: ProveConsistencyResponse, as_json: bool
 ) -> None:
-    """The remembered checkpoint stays, so every later run fails too, until a person has looked."""
+    """Reports a changed history. The saved checkpoint stays, so every later check fails until a person has looked."""
     proof = [b64encode(digest).decode() for digest in answer.proof]
     evidence = {"ok": False, "cause": cause, "before": old.text, "now": new.text, "proof": proof}
     print(json.dumps(evidence) if as_json else safe(f"{old.text}\n{new.text}").rstrip(), flush=True)
@@ -131,7 +131,7 @@ def _accuse(
 
 
 def _remembered(state: Path) -> _Note | None:
-    """It was checked when it was kept, perhaps with a key that has since been retired."""
+    """The saved checkpoint. It was verified when it was saved, perhaps with a key that has since been retired."""
     with extra("cli"):
         from leafscar.proof.notes import Checkpoint
 
@@ -161,7 +161,7 @@ def _log_of(checkpoint: "Checkpoint") -> str:
 
 
 def _keep(path: Path, text: str) -> None:
-    """In one step, so that a crash leaves the old or the new."""
+    """Replaces the file atomically, so that a crash leaves the old text or the new."""
     draft = path.with_name(f".{path.name}.new")
     try:
         with draft.open("w", encoding="utf-8") as file:

@@ -41,7 +41,7 @@ def _blocking(
 
 
 class OpenRun:
-    """`AsyncOpenRun`, blocking."""
+    """The blocking version of `AsyncOpenRun`."""
 
     def __init__(self, inner: AsyncOpenRun) -> None:
         self._inner, self.name = inner, inner.name

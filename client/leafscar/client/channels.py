@@ -17,7 +17,7 @@ class _Shareable:
     _is_borrowed = False
 
     def for_user(self, user: str, groups: Iterable[str]) -> Self:
-        """The same connection, with a user named on each call. Closing that one leaves this one open."""
+        """A channel on the same connection that names a user on each call. Closing it leaves this channel open."""
         other = copy(self)
         other._target, other._is_borrowed = self._target.for_user(user, groups), True
         return other
@@ -99,7 +99,7 @@ class AsyncChannel(_Shareable):
 
 
 class NeverSuspending:
-    """A blocking channel in the shape of an asynchronous one. Its awaitables are done when first asked."""
+    """A blocking channel with the interface of an asynchronous one. Its awaitables complete without suspending."""
 
     def __init__(self, channel: BlockingChannel) -> None:
         self._channel = channel

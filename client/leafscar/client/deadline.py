@@ -15,7 +15,7 @@ class Deadline:
         self._end = None if timeout is None or timeout > _FOR_EVER else time.monotonic() + timeout
 
     def left(self) -> float | None:
-        """The timeout for the next step. Raises where there is no time for one."""
+        """The timeout for the next step. Raises if the deadline has passed."""
         if self._end is None:
             return None
         if (seconds := self._end - time.monotonic()) <= 0:

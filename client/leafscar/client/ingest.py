@@ -26,13 +26,13 @@ Item: TypeAlias = "api.Document | Mapping[str, Any] | Unreadable"
 _BATCH_DOCUMENTS, _BATCH_BYTES = 250, 1 << 20
 _LARGEST_DOCUMENT = 120 << 20
 _LONGEST_PREFIX = 1000
-# A lone file that is one document has nothing to delete. So this source, which owns nothing, stands for them all.
+# A single file that is one document has nothing to delete. So one source, which owns nothing, represents them all.
 _LONE_FILES = Origin(alone=True, container="lone files")
 _IN_FLIGHT = 2  # One is embedded while the other is stored and indexed.
 
 
 class Refusal(NamedTuple):
-    """A document, or a part of one, that did not go in."""
+    """A document, or a part of one, that was not ingested."""
 
     source: str
     cause: str
@@ -55,7 +55,7 @@ class IngestReport:
     deleted: int = 0
     refused: list[Refusal] = field(default_factory=list)
     notices: list[Refusal] = field(default_factory=list)
-    """What is worth knowing and is no failure, such as a hidden sheet, or a replacement from another source."""
+    """Warnings that are not failures, such as a hidden sheet, or a replacement from another source."""
     planned: list[Change] = field(default_factory=list)
     """What a dry run would change."""
 
@@ -73,7 +73,7 @@ _PLAIN = Terms()
 
 
 def as_folder(prefix: str | None) -> str:
-    """With its slash, so that `matter-1` does not reach `matter-10`."""
+    """The prefix with a trailing slash, so that `matter-1` does not match `matter-10`."""
     if prefix is None:
         return ""
     if not prefix.strip("/ "):  # As an unset variable gives. It would let a sync reach the whole corpus.
@@ -84,7 +84,7 @@ def as_folder(prefix: str | None) -> str:
 
 
 def group_name(text: str) -> str:
-    """One reader, where a list may have been meant. A directory's name, such as `cn=legal,dc=firm`, is one."""
+    """Checks one reader, and refuses what looks like a list. An LDAP name such as `cn=legal,dc=firm` is allowed."""
     if not text.strip():
         raise InvalidArgument("The name of a reader is empty. Name a group, or leave the readers out.")
     if ("," in text or ";" in text) and "=" not in text:
@@ -116,9 +116,9 @@ class Upload:
         """Whether another source has one of the ids that were offered."""
         self.report = IngestReport()
         self.ids: set[str] = set()
-        """The id of every document that was offered, whether or not it went in."""
+        """The id of every document that was offered, whether or not it was ingested."""
         self.sources: dict[tuple[str, str], Origin] = {}
-        """An origin of each source that offered any."""
+        """One origin for each source that offered a document."""
         self.doubt = ""
         """Why a sync must delete nothing."""
 
@@ -133,7 +133,7 @@ class Upload:
             batch = await self.next_batch()
 
     def missing(self, held: Sequence[api.DocumentVersion]) -> list[api.DocumentVersion]:
-        """What a sync asks to delete, out of all that the corpus holds. The service keeps other sources'."""
+        """The corpus's documents that a sync asks to delete. The service keeps those that belong to other sources."""
         seen = self.ids | self._unread
         return [each for each in held if each.id.startswith(self._terms.prefix) and each.id not in seen]
 
@@ -252,7 +252,7 @@ class Upload:
 
 
 def _each(items: Any) -> Iterator[Item]:
-    """A lone document is one item, and never its keys."""
+    """A single document is one item. A dict is never iterated by its keys."""
     for item in items if isinstance(items, Iterable) and not isinstance(items, str | Mapping) else [items]:
         if isinstance(item, str | PathLike):
             raise InvalidArgument(
@@ -262,7 +262,7 @@ def _each(items: Any) -> Iterator[Item]:
 
 
 def _from_record(record: Mapping[str, Any], number: int) -> "api.Document | Unreadable":
-    """A dict is read as a line of JSONL is."""
+    """Reads a dict by the same rules as a line of JSONL."""
     from leafscar.readers import Unreadable, jsonl
 
     fields, document_id = jsonl.known_fields(record), ""

@@ -17,7 +17,8 @@ ToolResult = api.ExecuteToolResponse
 
 
 class AsyncOpenRun:
-    """A `call_id` that comes again gets the recorded result, and nothing runs. `reasoning` goes on record."""
+    """A run that you drive. A repeated `call_id` gets the recorded result, and nothing runs. `reasoning` is recorded.
+    """
 
     def __init__(self, runtime: Runtime, service: "SearchServiceAsyncStub", name: str) -> None:
         self._runtime, self._service, self.name = runtime, service, name

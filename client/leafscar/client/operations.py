@@ -1,4 +1,4 @@
-"""What both clients do. Whatever is safe to repeat is tried again through a short outage.
+"""The operations that both clients share. Calls that are safe to repeat are retried through a short outage.
 
 A `timeout` is in seconds, and covers all of a call's attempts, pages and batches.
 """
@@ -101,7 +101,7 @@ class Operations:
         on_event: OnEvent = None,
         timeout: float | None = None,
     ) -> Run:
-        """Plays a run again from `turn` with the chunks in `restore` back in view, as a new run."""
+        """Continues a run from `turn` as a new run, with the prunes of the chunks in `restore` undone."""
         request = search_pb2.ForkRunRequest(
             run=run, turn=turn, restore=several(restore), request_id=request_id or _new_id()
         )
@@ -267,7 +267,7 @@ class Operations:
         return (await self._runtime.call(self.corpus_service.GetCorpus, request, Deadline(timeout))).corpus
 
     async def delete_corpus(self, corpus: str, *, timeout: float | None = None) -> None:
-        """Its documents and runs stay on record."""
+        """Deletes a corpus. Its documents and runs stay on record."""
         request = corpus_pb2.DeleteCorpusRequest(corpus=corpus)
         await self.corpus_service.DeleteCorpus(request, timeout=Deadline(timeout).left())
 
@@ -281,7 +281,7 @@ class Operations:
     async def get_document(
         self, corpus: str, document_id: str, *, version: int = 0, timeout: float | None = None
     ) -> corpus_pb2.GetDocumentResponse:
-        """That version, or else the current one, with all its chunks."""
+        """Returns that version of a document, or else the current one, with all its chunks."""
         request = corpus_pb2.GetDocumentRequest(corpus=corpus, document_id=document_id, version=version)
         pages = await self._pages(self.corpus_service.GetDocument, request, timeout)
         if len({page.document.version for page in pages}) > 1:
@@ -292,14 +292,14 @@ class Operations:
     async def delete_documents(
         self, corpus: str, document_ids: Iterable[str], *, timeout: float | None = None
     ) -> None:
-        """Gives each a tombstone. Runs that saw them still replay; to remove text, erase."""
+        """Removes documents from searches. Runs that saw them still replay. To remove the text, erase them."""
         ids = list(dict.fromkeys(several(document_ids)))
         await self._delete(corpus_pb2.DeleteDocumentsRequest(corpus=corpus), ids, Deadline(timeout))
 
     async def _delete(
         self, template: corpus_pb2.DeleteDocumentsRequest, ids: list[str], deadline: Deadline
     ) -> list[str]:
-        """Gives the ids that the service kept."""
+        """Returns the ids that the service kept."""
         kept: list[str] = []
         for start in range(0, len(ids), _PAGE):
             request = corpus_pb2.DeleteDocumentsRequest(
@@ -312,7 +312,7 @@ class Operations:
     async def _ensure_corpus(
         self, wanted: corpus_pb2.CreateCorpusRequest, deadline: Deadline, *, create: bool
     ) -> bool:
-        """Whether it exists now."""
+        """Returns whether the corpus exists now."""
         try:
             corpus = await self.get_corpus(wanted.name, timeout=deadline.left())
         except NotFound:
@@ -374,7 +374,7 @@ class Operations:
 
 
 def _size(chunk_tokens: int) -> int:
-    """The service knows the range. This refuses only what a request cannot carry."""
+    """The service checks the range. This refuses only a value that the request's field cannot hold."""
     if not 0 <= chunk_tokens < 2**32:
         raise InvalidArgument(f"A chunk cannot have {chunk_tokens} tokens.")
     return chunk_tokens

@@ -28,7 +28,7 @@ class Options(TypedDict, total=False):
 def retrieve(
     client: Client, corpus: str, query: str, options: Mapping[str, Any]
 ) -> list[tuple[Result, dict[str, Any]]]:
-    """Each result, with its metadata. Where a document has a key of the same name as one of ours, ours wins."""
+    """Each result, with its metadata. Our keys override a document's keys of the same name."""
     rest = dict(options)
     if unknown := rest.keys() - Options.__annotations__.keys():
         raise InvalidArgument(f"A retriever has no option {min(unknown)!r}.")

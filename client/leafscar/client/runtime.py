@@ -28,7 +28,7 @@ class Job(Protocol[T_co]):
 
 
 class Runtime:
-    """The event loop's way. `patience` is for how many seconds of outage a call is tried again."""
+    """The asyncio runtime. `patience` is for how many seconds of outage a call is retried."""
 
     def __init__(self, patience: float) -> None:
         self._patience = patience
@@ -54,7 +54,7 @@ class Runtime:
         return await self.retry(lambda: method(request, timeout=deadline.left()), deadline)
 
     async def retry(self, attempt: Callable[[], Awaitable[T]], deadline: Deadline = NO_DEADLINE) -> T:
-        """`attempt` must be safe to repeat, and keep to `deadline`.
+        """Retries `attempt`, which must be safe to repeat and must respect `deadline`.
 
         An address that has never answered fails quickly.
         """
@@ -71,7 +71,7 @@ class Runtime:
             except Unavailable as error:
                 now = time.monotonic()
                 answered = answered or self._last_heard is not None or not isinstance(error, Unreachable)
-                # An attempt that lasted, and was heard from, ends one outage and begins another.
+                # If a long attempt got a response, the earlier outage had ended, and this is a new one.
                 if failing_since is None or (
                     now - began > self._patience and (self._last_heard or 0) > began
                 ):

@@ -20,7 +20,7 @@ _CHANNEL_OPTIONS = {
     "grpc.use_local_subchannel_pool": 1,
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 1000,
-    # A run can be silent for minutes. Pings tell that from a replica that has frozen.
+    # A run can be silent for minutes. Pings distinguish that from a frozen replica.
     "grpc.keepalive_time_ms": 10_000,
     "grpc.keepalive_timeout_ms": 10_000,
     "grpc.http2.ping_timeout_ms": 10_000,
@@ -29,11 +29,11 @@ _CHANNEL_OPTIONS = {
 
 
 class Unreachable(Unavailable):
-    """No service answered. Its parent class also covers a service that answered that it cannot help."""
+    """No service answered. The parent class also covers a service that answered with UNAVAILABLE."""
 
 
 class Credentials(TypedDict, total=False):
-    """Each has a variable, which is read where it is not given."""
+    """How a client authenticates. Each field falls back on an environment variable."""
 
     token: str | None
     """LEAFSCAR_TOKEN: an API key or an OIDC token."""
@@ -44,7 +44,7 @@ class Credentials(TypedDict, total=False):
     cert_file: Path | str | None
     """LEAFSCAR_CLIENT_CERT_FILE, for mutual TLS."""
     key_file: Path | str | None
-    """LEAFSCAR_CLIENT_KEY_FILE: its key."""
+    """LEAFSCAR_CLIENT_KEY_FILE: the private key of the client's certificate."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Target:
 
     @classmethod
     def find(cls, address: str | None, given: Credentials) -> Self:
-        """The local stack's token goes to the local stack alone."""
+        """Resolves the address and credentials. The local stack's token is only ever sent to the local stack."""
         if unknown := given.keys() - Credentials.__annotations__.keys():
             raise TypeError(f"A client takes no argument {min(unknown)!r}.")
         files = given.get("ca_file") or given.get("cert_file") or given.get("key_file")
@@ -96,7 +96,7 @@ class Target:
         return [*_CHANNEL_OPTIONS.items(), ("grpc.enable_http_proxy", int(not _is_loopback(self.address)))]
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
-        """Asked for on each call, so a client that outlives the local service sends its port nothing more."""
+        """Called for each RPC, so a client that outlives the local service sends nothing more to its old port."""
         if self.local and self.local.address() != self.address:
             raise Unreachable(f"The local stack does not answer at {self.address}. Run `leafscar up`.")
         entries = {"authorization": f"Bearer {self.token}"} if self.token else {}
