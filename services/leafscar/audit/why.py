@@ -1,4 +1,4 @@
-"""Why a document, or a clause of it, is not among a run's results. It reaches past the document's readers."""
+"""Explains why a document, or a clause of it, is not among a run's results, whatever the document's readers."""
 
 from dataclasses import dataclass
 from datetime import UTC
@@ -47,7 +47,7 @@ class Explainer:
                 added = f"It was first added on {created:%Y-%m-%d %H:%M:%SZ}, after the time that the run searched."
                 return Why(reason=api.MISSING_NOT_THERE, explanation=added)
             met = {} if valid_to and valid_to <= at else {version: erased}
-            # A fork searches the corpus of its own day, and has in view the versions that its parent saw.
+            # A fork searches the corpus as of its own start, and also has the versions that its parent saw.
             met |= dict(await rows(connection, _SEEN, (key, int_array(set(map(version_of, run.seen))))))
             fates = []
             for version, erased in met.items():
@@ -79,7 +79,7 @@ class Explainer:
         return await _out_of_scope(connection, run, version) or missing.unmet([run, *rollouts])
 
     async def _holding(self, connection: Connection, version: int, text: str, reader: Reader) -> set[str]:
-        """The passages that have the words. Where they lie across two, both."""
+        """The ids of the passages that contain the words. If the words span two passages, both."""
         if not text:
             return set()
         if await reader.hidden(connection, [version]):

@@ -1,1 +1,1 @@
-"""Documents in: corpora, versions, chunks and their indexes. This room knows nothing of callers."""
+"""Corpora, versions, chunks and their indexes. This room knows nothing of callers."""

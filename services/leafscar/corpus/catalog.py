@@ -1,4 +1,4 @@
-"""Corpora: making, finding and ending them."""
+"""Creating, finding and deleting corpora."""
 
 import re
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _FEWEST_CHUNK_TOKENS = 50
 COLUMNS = """id, name, embedder, dimensions, analyzer, created, version, deleted, retention_days, chunk_tokens,
               vectors, settings_seq"""
 FIND = f"SELECT {COLUMNS} FROM corpora WHERE {{}} IN (id, name) ORDER BY deleted, created DESC LIMIT 1"
-"""The query of `find`, with a place for the name."""
+"""The query of `find`, with a placeholder for the name."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Corpus:
             )
 
     def check_vector(self, vector: Vectors) -> None:
-        """A server can put another model behind the same name."""
+        """Checks a vector's dimensions, because a server can put another model behind the same name."""
         if len(vector) != self.dimensions:
             raise FailedPrecondition(
                 f"The corpus {self.name} has vectors of {self.dimensions} dimensions, but {self.embedder} now gives "
@@ -72,7 +72,7 @@ class Corpus:
 
 
 async def find(connection: Connection, name: str) -> Corpus | None:
-    """By name or resource name. A name that no live corpus has finds the last that had it."""
+    """Finds a corpus by name or resource name. If no live corpus has the name, finds the last that had it."""
     return next((Corpus(*row) for row in await rows(connection, FIND.format("%s"), (name,))), None)
 
 
@@ -87,7 +87,7 @@ async def every(connection: Connection) -> list[Corpus]:
 
 
 async def version_at(ledger: Ledger, corpus: Corpus, time: Timestamp) -> int:
-    """The corpus's version at that time: the last of its events that is no later."""
+    """The corpus's version at that time: the seq of its last event up to then."""
     moment = time.ToDatetime(UTC)
     if moment < corpus.created:
         raise InvalidArgument(

@@ -108,7 +108,7 @@ class Documents:
         return found
 
     async def numbers(self, corpus: Corpus, document_id: str) -> list[int]:
-        """Of its versions, oldest first."""
+        """The document's version numbers, oldest first."""
         query = "SELECT version FROM versions WHERE document_key = %s ORDER BY version"
         if not (
             found := await self.ledger.database.rows(
@@ -140,7 +140,7 @@ class Documents:
             file.id = max(known, key=lambda id_: is_current[keys[id_]], default=file.id)
 
     async def delete(self, author: Author, corpus: Corpus, request: DeleteDocumentsRequest) -> list[str]:
-        """Gives the ids that a sync keeps, because they belong to other sources."""
+        """Deletes documents, and returns the ids that a sync keeps because they belong to other sources."""
         if not request.document_ids:
             raise InvalidArgument("Name the documents to delete.")
         wanted = {document_key(self.ledger.keys, corpus, id_): id_ for id_ in request.document_ids}

@@ -1,4 +1,4 @@
-"""A document on its way in: checked, then cut into passages. All of this is CPU work, with no I/O."""
+"""A document being ingested: validated, then split into passages. All of this is CPU work, with no I/O."""
 
 import json
 import re
@@ -37,10 +37,10 @@ class Draft:
     key: str
     digest: bytes
     text_key: str = ""
-    """Worked out only for a document that differs from its stored version."""
+    """Computed only for a document that differs from its stored version."""
     passages: list[Salted] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
-    """What is embedded of each."""
+    """The text to embed for each passage."""
     folded: list[str] = field(default_factory=list)
 
     def cut(self, chunk_tokens: int, unknown_gaps: Collection[int] = ()) -> None:
@@ -74,7 +74,7 @@ class Draft:
 
     @classmethod
     def again(cls, passages: Sequence[Passage], chunk_tokens: int) -> Self:
-        """A stored version, put together from its passages and cut anew."""
+        """Reassembles a stored version from its passages, and chunks it again."""
         document = Document(id=passages[0].document, title=passages[0].title)
         parts, unknown, last = [], set(), Passage()
         for passage in passages:
@@ -101,7 +101,7 @@ def _place(passage: Passage) -> tuple[object, ...]:
 
 
 def objection(document: Document, chunk_tokens: int) -> str:
-    """Why a document cannot go in, if it cannot."""
+    """Why a document cannot be ingested. Empty if it can."""
     if cause := excess(document):
         return f"Its {cause}"
     if not document.id:
@@ -148,7 +148,7 @@ def _doubt_about_readers(document: Document) -> str:
 
 
 def weight(document: Document, chunk_tokens: int) -> int:
-    """About how many bytes its chunks hold beside their text, in memory and in the indexes."""
+    """About how many bytes a document's chunks take in addition to their text, in memory and in the indexes."""
     chunks = 1 + len(document.sections) + len(document.text) // (4 * chunk_tokens)
     repeated = (document.id, document.title, *document.readers, *facets_of(document.metadata))
     headings = max((section.ByteSize() for section in document.sections), default=0)
@@ -156,7 +156,7 @@ def weight(document: Document, chunk_tokens: int) -> int:
 
 
 def digest_of(document: Document) -> bytes:
-    """Spelled out, because protobuf does not promise the same bytes from one release to the next."""
+    """Hashes the fields explicitly, because protobuf does not promise the same bytes from one release to the next."""
     sections = [
         (section.start, section.page, section.heading, *section.parents, *([True] if section.ocr else []))
         for section in document.sections

@@ -17,7 +17,7 @@ from leafscar.ledger.postgres import Connection, rows, value
 from leafscar.record.format import fact_of
 
 Load = Callable[[str, str], Embedder | None]
-"""From an embedder's name and its recorded source, if any, to that embedder. It may block."""
+"""Loads an embedder from its name and its recorded source, if any. It may block."""
 
 _RETRY_SECONDS = 30
 _TEXTS_AT_ONCE = 128
@@ -29,7 +29,7 @@ _STILL = f"SELECT version, chunk {_LACKING} AND (version, chunk) BETWEEN (%s, %s
 
 
 class Embedders:
-    """The service's embedder, and those that corpora were made with before it, until they are reindexed."""
+    """The service's embedder, and the earlier embedders that corpora still use until they are reindexed."""
 
     def __init__(self, ledger: Ledger, present: Embedder, source: str = "", load: Load | None = None) -> None:
         self._ledger, self.present, self.source, self._load = ledger, present, source, load
@@ -68,7 +68,7 @@ class Embedders:
 async def embed(
     corpus: Corpus, embedder: Embedder, texts: Sequence[str], into: dict[str, Vectors]
 ) -> AsyncIterator[int]:
-    """Before each step, yields how many are done."""
+    """Embeds the texts in batches. Before each batch, yields how many are done."""
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         yield start
         some = texts[start : start + _TEXTS_AT_ONCE]
@@ -77,7 +77,7 @@ async def embed(
 
 
 async def lacking(connection: Connection, corpus: Corpus) -> int:
-    """How many of its chunks have no vector."""
+    """How many of the corpus's chunks have no vector."""
     return int(await value(connection, _on(corpus, f"SELECT count(*) {_LACKING}"), (corpus.id,)))
 
 
@@ -95,7 +95,7 @@ async def fill(ledger: Ledger, corpus: Corpus, embedder: Embedder) -> AsyncItera
         vectors = await embedder.embed_passages(texts)
         corpus.check_vector(vectors[0][0])
         async with ledger.database.transaction(corpus.id) as connection:
-            # An erasure, or another that does the same, may have come meanwhile.
+            # An erasure, or a concurrent `fill`, may have changed the chunks meanwhile.
             still = set(await rows(connection, _on(corpus, _STILL), (corpus.id, *keys[0], *last)))
             found = ((each.version, each.chunk, vector) for each, vector in zip(page, vectors, strict=True))
             await storage.write_vectors(connection, corpus, (each for each in found if each[:2] in still))

@@ -1,4 +1,4 @@
-"""Knows an erased text when it comes again, under any id, in any corpus of the same name."""
+"""Recognises an erased text when it is ingested again, under any id, in any corpus of the same name."""
 
 import unicodedata
 from collections.abc import Collection

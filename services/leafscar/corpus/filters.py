@@ -28,7 +28,7 @@ _NEXT = "\x01"  # No facet holds NUL, so `facet + _NEXT` is the first string aft
 EQUALITIES = (common.OPERATOR_EQUALS, common.OPERATOR_IN)
 
 Range = tuple[str, str]
-"""From the first facet up to, but without, the second."""
+"""A half-open range of facets."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Condition:
     terms: tuple[str, ...] = ()
     ranges: tuple[Range, ...] = ()
     days: tuple[str, ...] = ()
-    """Each is a date's facet, less its time."""
+    """Each is a date's facet without its time."""
 
 
 def condition_for(filter_: common.Filter) -> Condition:
@@ -77,7 +77,7 @@ def _starting(field: str, value: Value) -> Condition:
 
 
 def _all_from(start: str) -> Range:
-    """The facets that start with this."""
+    """The range of facets that have this prefix."""
     stem = start.rstrip(chr(sys.maxunicode))
     following = "\ue000" if stem[-1] == "\ud7ff" else chr(ord(stem[-1]) + 1)  # Surrogates lie between.
     return start, stem[:-1] + following
@@ -88,7 +88,7 @@ def _as_text(value: Value) -> str:
 
 
 def _spellings(value: Value) -> list[Value]:
-    """A value, and one of another type that is written just as it is: 1234 and "1234", but not "01234"."""
+    """A value, and its equivalent of another type with the same spelling: 1234 and "1234", but not "01234"."""
     match value.WhichOneof("kind"):
         case "number_value":
             return [value, Value(string_value=_written(value.number_value))]

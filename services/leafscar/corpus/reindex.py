@@ -1,6 +1,6 @@
-"""Brings a corpus to another embedder, chunk size or analyzer while it goes on serving.
+"""Moves a corpus to another embedder, chunk size or analyzer while it stays searchable.
 
-What each stage has left to do is read from what is stored, so a reindex that was interrupted simply runs again.
+Each stage reads its remaining work from what is stored, so an interrupted reindex simply runs again.
 """
 
 import asyncio
@@ -61,7 +61,7 @@ class Reindexer:
         return replace(wanted, embedder=embedder, dimensions=dimensions, own_vectors=table)
 
     async def _go_over(self, author: Author, wanted: Corpus) -> AsyncIterator[Progress]:
-        """Fills a table of vectors beside the one in use, until no ingest has left it any to do, and switches."""
+        """Fills a new table of vectors beside the one in use, until it has caught up with ingests, and switches."""
         database, done = self.ledger.database, 0
         async with database.transaction(wanted.id) as connection:  # So that an erasure knows of the table.
             await connection.execute(
@@ -74,7 +74,7 @@ class Reindexer:
                 yield Progress(stage=Progress.STAGE_EMBEDDING, done=done, total=max(total, done))
 
     async def _switch(self, author: Author, wanted: Corpus) -> int:
-        """Returns how many vectors are lacking. If none is, it switches the corpus to the wanted settings."""
+        """Returns how many vectors are missing. If none is, switches the corpus to the wanted settings."""
         async with self.ledger.database.transaction(wanted.id) as connection:
             if lacking := await embedding.lacking(connection, wanted):
                 return lacking

@@ -1,4 +1,4 @@
-"""The documents that one run may find. Postgres decides; OpenSearch is told as much so as to rank the right ones."""
+"""The documents that one run may find. Postgres decides, and OpenSearch gets the same filters for its ranking."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from leafscar.ledger.postgres import Database, int_array, rows
 from leafscar.v1.run_facts_pb2 import RunStarted
 
 EVERYONE = ""
-"""In the index, the one reader of a document that names none."""
+"""In the index, the only reader of a public document."""
 STILL_VALID = 2**31 - 1
 
 _VISIBLE = """
@@ -41,11 +41,11 @@ class Scope:
     with_deleted: bool = True
     """A run's snapshot keeps what is deleted while it runs. A run `as_of` an earlier time may not."""
     version: int | None = None
-    """Narrows it to one document."""
+    """Narrows the scope to one document version."""
     versions: tuple[int, ...] = ()
-    """Or to a few, for Postgres alone."""
+    """Narrows the scope to a few versions, in Postgres only."""
     left_out: tuple[int, ...] = ()
-    """The deleted versions, which an index does not know from those that were replaced."""
+    """The deleted versions, which an index cannot distinguish from replaced ones."""
 
     @classmethod
     def of(cls, started: RunStarted, corpus: Corpus) -> Self:
@@ -70,7 +70,7 @@ class Scope:
             return await rows(connection, *self.statement(template, **parameters))
 
     async def deleted(self, database: Database) -> list[int]:
-        """The versions that it leaves out only because their documents have been deleted."""
+        """The versions that the scope leaves out only because their documents have been deleted."""
         if self.with_deleted:
             return []
         query = "SELECT d.version FROM versions d WHERE d.deleted AND {visible}"
@@ -116,7 +116,7 @@ class Scope:
 
 
 def predicate_for(conditions: Sequence[Condition]) -> tuple[str, dict[str, Any]]:
-    """On `versions AS d`, with its parameters."""
+    """An SQL predicate on `versions AS d`, with its parameters."""
     clauses, parameters = [], {}
     for n, condition in enumerate(conditions):
         ways = [_TERMS, *([_RANGES] if condition.ranges else []), *([_DAYS] if condition.days else [])]

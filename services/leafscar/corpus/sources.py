@@ -1,4 +1,4 @@
-"""Whose a document is. A source is a folder, a file that was given alone, or the API."""
+"""Which source owns a document. A source is a folder, a file that was ingested alone, or the API."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,12 +23,12 @@ _LAST_WORDS = """
 
 
 class Relation(Enum):
-    """How a document that is offered stands to one that is stored."""
+    """How the source of an offered document relates to the owner of the stored one."""
 
     OWN = auto()
-    """It comes from the same source, which may have moved. Or a folder has a file that was given alone before."""
+    """The same source, which may have moved. Or a folder that contains a file that was ingested alone before."""
     PART = auto()
-    """A file of the owner's folder is given alone."""
+    """A file from the owner's folder, ingested alone."""
     SAME_FILE = auto()
     """It is the same file, reached from a folder above or below the owner's."""
     UNKNOWN = auto()
@@ -37,11 +37,11 @@ class Relation(Enum):
 
 
 class Standing(NamedTuple):
-    """A source is restricted if it has no public document, and its last one had readers. That one may be gone."""
+    """A source is restricted if it has no public document, and its last document, even if deleted, had readers."""
 
     restricted: bool = False
     readers: Sequence[str] = ()
-    """Those of its last document."""
+    """The readers of the source's last document."""
 
 
 class Keepers(NamedTuple):
@@ -49,9 +49,9 @@ class Keepers(NamedTuple):
 
     own: Standing
     nearest: Standing
-    """That of the nearest folder round it which is a source. It may be its own."""
+    """The standing of the nearest enclosing folder that is a source. It may be the document's own source."""
     is_within: bool
-    """That folder lies within its own source."""
+    """Whether that folder is inside the document's own source."""
 
 
 def is_api(origin: Origin) -> bool:
@@ -84,7 +84,7 @@ class Sources:
         return self.keys.hide("likeness", self.corpus.name, document.id.rpartition("/")[2], document.text)
 
     def owner_before(self, content: DocumentAdded.Content) -> Owner | None:
-        """Of a version that has none on record. Release 0.2.0 kept the origins of files, and no others."""
+        """The owner of a version that has none on record. Release 0.2.0 kept the origins of files, and no others."""
         return None if is_api(content.origin) else self.owner_of(content.origin)
 
     def relation(self, origin: Origin, owner: Owner | None) -> Relation:

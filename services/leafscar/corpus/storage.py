@@ -23,7 +23,7 @@ async def write_chunks(
     drafts: Iterable[tuple[int, int, Draft]],
     vectors: Mapping[str, Vectors],
 ) -> None:
-    """Each draft comes after its version and the number of its first chunk."""
+    """Each item of `drafts` is a version, the number of its first chunk, and the draft."""
     chunks = [
         (version, first + at, draft, at)
         for version, first, draft in drafts
@@ -44,7 +44,7 @@ async def unindex(connection: Connection, vector_tables: Sequence[str], versions
 
 
 async def vector_tables(connection: Connection, corpus: Corpus) -> list[str]:
-    """The one in use, and any that a reindex is filling. They change only under the corpus's lock."""
+    """The corpus's vector table in use, and any that a reindex is filling. They change only under its lock."""
     query = (
         "SELECT tablename::text FROM pg_tables WHERE schemaname = 'vectors' AND starts_with(tablename, %s)"
     )

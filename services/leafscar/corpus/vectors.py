@@ -1,4 +1,4 @@
-"""What every embedder has in common: unit vectors, and a name that says which of them compare."""
+"""What every embedder has in common: unit vectors, and a name that says which vectors are comparable."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _SETTING = re.compile(r' (pooling|query|passage)=("(?:[^"\\]|\\.)*")')
 
 class Embedder(Protocol):
     name: str
-    """Equal names give comparable vectors. A corpus remembers it, and refuses another."""
+    """Equal names give comparable vectors. A corpus records the name, and refuses any other."""
 
     async def dimensions(self) -> int: ...
 
@@ -34,7 +34,7 @@ def unit(vectors: Vectors) -> Vectors:
 
 
 def parts_of(name: str) -> tuple[str, tuple[str, str]]:
-    """From an embedder's name: its model's, and its prefixes for queries and passages."""
+    """Splits an embedder's name into its model's name, and its prefixes for queries and passages."""
     settings = {key: json.loads(text) for key, text in _SETTING.findall(name)}
     return _SETTING.sub("", name), (settings.get("query", ""), settings.get("passage", ""))
 

@@ -24,7 +24,7 @@ _ERASED_VERSIONS = "SELECT version FROM versions WHERE version = ANY (%s::int[])
 
 
 Matched = set[tuple[str, bytes]]
-"""Chunk ids, each with the commitment that its stored passage gives. It holds for one snapshot."""
+"""Chunk ids, each with the commitment of its stored passage. Valid for one snapshot."""
 
 
 class RunCheck:
@@ -35,7 +35,7 @@ class RunCheck:
         self.met_newer = False
 
     async def findings(self, runs: Sequence[list[Event]]) -> AsyncIterator[Finding]:
-        """Each run is all its events, which are sound and understood."""
+        """Each run is the list of all its events, which are authentic and which this release understands."""
         names = [events[0].stream for events in runs]
         extents = dict[str, str](await rows(self._connection, _ERASED_RUNS, (names,)))
         plain = await self._plain([events for events in runs if events[0].stream not in extents])
@@ -46,7 +46,7 @@ class RunCheck:
                 yield finding
 
     async def _plain(self, runs: Sequence[list[Event]]) -> set[str]:
-        """Those whose passages all match, and need not be joined in. Each is hashed once for them all."""
+        """The runs whose passages all match and need not be joined in. A shared passage is hashed only once."""
         shown = {
             events[0].stream: {(chunk.id, chunk.commitment) for event in events for chunk in chunks_of(event)}
             for events in runs
@@ -80,7 +80,7 @@ class RunCheck:
         return missed
 
     async def _texts(self, events: list[Event], extent: str | None) -> Finding | None:
-        """Joins the passages in. Warns of a run that an erasure by release 0.1.0 passed over."""
+        """Joins the passages in. Warns about a run that an erasure by release 0.1.0 missed."""
         run, erasure = events[0].stream, ErasureApplied()
         if extent:
             (erasure.erased_runs if extent == "whole" else erasure.redacted_runs).append(run)
@@ -106,5 +106,5 @@ class RunCheck:
 
 
 def _quotes_nothing(start: Event) -> bool:
-    """The prompts of a policy that reads the state only name its passages."""
+    """Whether the run's prompts only name its passages, as with a policy that reads the state."""
     return start.run_started.prompt_format == PROMPT_FORMAT_STATE and not start.run_started.fork.run

@@ -40,9 +40,9 @@ class StreamCheck:
         self._met_newer = False
         self._last: Scanned | None = None
         self._before: Event | None = None
-        """The last one's event, unless it is broken."""
+        """The event of `_last`, unless it is broken."""
         self._run: list[Event] | None = None
-        """The stream's events so far, while it is a run and they are all sound and understood."""
+        """The stream's events so far, if it is a run and they are all authentic and understood."""
         # These wait for the end of their page, to share its queries.
         self._runs: list[list[Event]] = []
         self._documents: list[Event] = []
@@ -158,7 +158,7 @@ class StreamCheck:
         self._summary.answers += answers.check_again(event, history)
 
     def _check_erased(self, event: Event, erased: bool) -> None:
-        """That its content is gone if an erasure took it, and only then."""
+        """Checks that the event's content is gone if, and only if, an erasure removed it."""
         if event.erased != erased:
             problem = (
                 "its content was erased, and is back"

@@ -33,7 +33,7 @@ async def shadow_tables(connection: Connection) -> None:
 async def changes_of_firsts(
     ledger: Ledger, connection: Connection, batch: Sequence[EventRange]
 ) -> list[Statement]:
-    """A stream's events need no more of another than its first, so those are applied before all others."""
+    """An event depends on no more of another stream than its first event, so first events are applied first."""
     changes = []
     async for page in scan.read(connection, batch):
         events = []
@@ -45,7 +45,7 @@ async def changes_of_firsts(
 
 
 async def derive(connection: Connection, changes: Sequence[Statement]) -> None:
-    """Applies changes to the shadows. They hold no lock that a replica needs, so a pipeline does no harm."""
+    """Applies changes to the shadow tables. No replica needs their locks, so a pipeline is safe here."""
     async with connection.pipeline(), connection.cursor() as cursor:
         for query, alike in groupby(changes, itemgetter(0)):
             await cursor.executemany(query, map(itemgetter(1), alike))

@@ -45,7 +45,7 @@ class Tally:
     first_problem: str = ""
 
     def count(self, finding: Finding) -> VerifyLedgerResponse | None:
-        """Gives it back, unless too many like it have gone before."""
+        """Counts a finding and returns its response, or None if too many of its kind have been reported."""
         summary = self.summary
         if isinstance(finding, Problem):
             summary.problems += 1
@@ -77,7 +77,7 @@ class Verifier:
     async def verify(
         self, request: VerifyLedgerRequest, author: Author
     ) -> AsyncIterator[VerifyLedgerResponse]:
-        """It first puts what is new under a checkpoint, and records a whole verification."""
+        """Verifies the ledger or a period, after signing a new checkpoint. A whole verification is recorded."""
         tally = Tally()
         span = await self._span(request)
         if trouble := await _checkpoint(self.checkpointer):
@@ -106,9 +106,9 @@ class Verifier:
     async def findings(
         self, pool: JobPool, newest: Mapping[int, int], summary: Verification, span: range | None = None
     ) -> AsyncGenerator[Finding, None]:
-        """Of these log positions, or else of everything. Use it in `aclosing`.
+        """Yields the findings for these log positions, or else for everything. Use it in `aclosing`.
 
-        `newest` must be read first: a checkpoint that is published after the snapshot may cover more than that has.
+        `newest` must be read first: a checkpoint published after the snapshot may cover events that the snapshot lacks.
         """
         async with self.ledger.database.snapshot() as connection:
             moment = await value(connection, "SELECT pg_export_snapshot()")
@@ -134,7 +134,7 @@ class Verifier:
                         )
                 for finding in await of_log:
                     yield finding
-            # 3. The read tables, made again, equal those in use. Step 1 took their word for what was erased.
+            # 3. The rebuilt read tables equal those in use. Step 1 trusted those in use to say what was erased.
             if met_newer or (span is None and not tables):
                 yield warning(
                     "a newer release has written to this ledger, so its events' text and prompts, and the read "
@@ -178,7 +178,7 @@ class Verifier:
 
 @dataclass
 class _Share:
-    """What came of one batch."""
+    """The result of checking one batch."""
 
     summary: Verification = field(default_factory=Verification)
     findings: list[Finding] = field(default_factory=list)
@@ -195,7 +195,7 @@ class _Shares:
     ordered_from: int | None
     for_tables: bool
     token: str = field(default_factory=short_id)
-    """Postgres may give a later snapshot the same name."""
+    """Identifies this verification. `moment` cannot, because Postgres may reuse a snapshot's name."""
 
     async def jobs(self, connection: Connection, span: range | None) -> AsyncIterator[Job[_Share]]:
         if self.for_tables:
@@ -225,7 +225,7 @@ class _Shares:
 
 @lru_cache(maxsize=1)
 def _matched(token: str) -> Matched:
-    """What this process has learned in its earlier jobs of one verification."""
+    """This process's cache of matched passages, shared by the jobs of one verification."""
     return set()
 
 

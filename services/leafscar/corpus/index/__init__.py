@@ -1,1 +1,1 @@
-"""Each corpus's index in OpenSearch. It is derived from the ledger, and can be made again at any time."""
+"""Each corpus's index in OpenSearch. It is derived from the ledger, and can be rebuilt at any time."""

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator
 
 _PART = r"[^\W_]{1,40}"
-# It can begin only at a word's start, and no repetition can take what the next might, so it takes linear time.
+# Matches in linear time: it begins only at a word's start, and no two repetitions can match the same text.
 _CODE = re.compile(rf"(?<![^\W_]){_PART}(?:[-‐‑–./_:&]{_PART}| ?\([^\W_]{{1,4}}\)){{0,9}}")
 _PARTS = re.compile(r"[^\W\d_]+|\d+")
 _MAY_HOLD_ONE = re.compile(r"[\d_&]|\b\w\.\w\b")
 
 
 def codes_in(text: str, *, with_parents: bool = False) -> list[str]:
-    """Each has two: its parts with a dot between, and with nothing. The first tells 12.3 from 1.23.
+    """Two terms for each code: its parts joined with dots, and with nothing. The first separates 12.3 from 1.23.
 
-    With `with_parents`, 12.3(b)(ii) also gives those of 12.3(b) and of 12.3.
+    With `with_parents`, 12.3(b)(ii) also gives the terms of 12.3(b) and of 12.3.
     """
     return [term for code in _codes(text) for term in _terms(code, with_parents)]
 

@@ -20,7 +20,7 @@ from leafscar.record.format import NotYet
 
 _PAGE = 500
 _CORPORA_AT_ONCE = 4
-# Each chunk of each version that has changed. What a version's chunks share comes with the first on the page.
+# Each chunk of each changed version. Fields that a version's chunks share come with its first chunk on the page.
 _CHANGES = """
     SELECT version, n, n >= first_chunk, changed, valid_from, valid_to,
            CASE WHEN opens THEN readers END, CASE WHEN opens THEN facets END
@@ -61,8 +61,8 @@ class Indexer:
             await self._catch_up(corpus)
 
     async def catch_up_all(self) -> None:
-        """Sets about what a crash, or an OpenSearch that was away, left undone. Each corpus goes on alone,
-        in the background, so that one that is slow or stuck holds up no other."""
+        """Starts the indexing that a crash or an OpenSearch outage left undone. Each corpus has its own background
+        task, so that a slow or stuck corpus blocks no other."""
         query = """SELECT id FROM corpora c LEFT JOIN search_indexes i ON i.corpus = c.id
                    WHERE c.version > coalesce(i.version, 0)"""
         self._unasked = {corpus: task for corpus, task in self._unasked.items() if not task.done()}
@@ -76,8 +76,7 @@ class Indexer:
         await asyncio.gather(*self._unasked.values(), return_exceptions=True)
 
     async def build_beside(self, corpus: Corpus) -> AsyncIterator[tuple[int, int]]:
-        """Replaces an index of another analyzer, which serves until the new one is whole. Yields
-        how many chunks are done, and of how many."""
+        """Builds an index for a new analyzer, while the old index serves. Yields the chunks done, and the total."""
         await self.catch_up(corpus)
         if layout.analyzer_of(self._known[corpus.id].generation) == corpus.analyzer:
             await self._drop_others(corpus)
@@ -103,7 +102,7 @@ class Indexer:
         await self._drop_others(corpus)
 
     async def _drop_others(self, corpus: Corpus) -> None:
-        """A replica that still uses one finds it missing, and looks up the present one."""
+        """Drops the other indexes. A replica that still uses one finds it missing, and looks up the current one."""
         query = (
             "SELECT generation, coalesce(next_generation, generation) FROM search_indexes WHERE corpus = %s"
         )
@@ -112,7 +111,7 @@ class Indexer:
         await self._indexes.drop(index_name(corpus, ""), keep=now, also=coming)
 
     async def start_over(self, corpus: Corpus, *, lost: str = "") -> None:
-        """Begins a new index. With `lost`, only if that is still the current one."""
+        """Begins a new index. With `lost`, only if that index is still the current one."""
         query = """UPDATE search_indexes SET generation = %s, version = 0
                    WHERE corpus = %s AND %s IN ('', %s || generation)"""
         await self._database.execute(
@@ -180,7 +179,7 @@ class Indexer:
                 await self._indexes.refresh(coming)
 
     async def _changes(self, corpus: Corpus, reached: int, target: int) -> AsyncIterator[list[Change]]:
-        """Each chunk of each version that has changed, as it stands now, which may be past the target."""
+        """Each chunk of each changed version, in its current state, which may be newer than the target."""
         at = {"corpus": corpus.id, "reached": reached, "target": target, "version": 0, "chunk": 0}
         at |= {"page": _PAGE, "versions": _PAGE + 1}
         while page := await self._database.rows(_CHANGES, at):

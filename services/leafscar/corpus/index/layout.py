@@ -1,6 +1,6 @@
-"""What an OpenSearch index holds of a chunk, and how a query is put to it.
+"""The fields of a chunk in an OpenSearch index, and the queries against them.
 
-An index's name says its layout and analyzer. A new layout needs a migration that forgets the indexes of the last.
+An index's name gives its layout and analyzer. A new layout needs a migration that forgets the old layout's indexes.
 """
 
 import re
@@ -20,8 +20,8 @@ PAIRS_WEIGHT, NAME_WEIGHT, CODES_WEIGHT = 0.5, 1.0, 1.5
 
 _MARK = "v2."
 _UNSTEMMED = ("standard", "cjk", "persian", "thai")
-# OpenSearch refuses a query of over 1,024 clauses, the filters' among them. A word, or a CJK character, makes
-# at most four in the text, and as many again in the other fields, which get only the first words.
+# OpenSearch refuses a query of over 1,024 clauses, including filters. A word, or a CJK character, makes at most four
+# clauses in the text, and as many again in the other fields, which get only the first words.
 _MOST_CLAUSES, _FIRST_WORDS, _MOST_CODES = 1000, 40, 20
 _WORD = re.compile(r"[^\W\u0e00-\u0eff\u2e80-\U0003ffff]+|[\u0e00-\u0eff\u2e80-\U0003ffff]")
 
@@ -80,7 +80,7 @@ def fields_of(passage: Passage) -> Json:
 
 
 def matching(query: str, spent: int, *, by_name: bool) -> list[Json]:
-    """Clauses whose scores add up. `spent` is how many the rest of the request has."""
+    """Query clauses whose scores add up. `spent` is how many clauses the rest of the request has."""
     query = normalized(query)
     codes, query = list(dict.fromkeys(codes_in(query)))[:_MOST_CODES], query.replace("_", " ")
     first = _first(query, _FIRST_WORDS)

@@ -44,11 +44,11 @@ class Overloaded(Unavailable):
 
 
 class Refused(FailedPrecondition):
-    """OpenSearch would give the same answer again."""
+    """OpenSearch refused the request, and a retry would not help."""
 
 
 class Unbalanced(Refused):
-    """The cluster wants as many copies of an index in each of its zones."""
+    """The cluster requires an equal number of copies of an index in each of its zones."""
 
     def __init__(self, zones: int) -> None:
         super().__init__(
@@ -99,7 +99,7 @@ class Indexes:
         )
         body = {
             "aliases": {index: {}},
-            # A deletion is remembered for a day, against a writer that was frozen with older news.
+            # A deletion is remembered for a day, so that a frozen writer cannot undo it with an older change.
             "settings": {
                 "analysis": layout.analysis(analyzer),
                 "gc_deletes": "24h",
@@ -156,7 +156,7 @@ class Indexes:
         }
 
     async def query_insights(self) -> list[str]:
-        """The settings by which the Query Insights plugin keeps our queries. Without the plugin there are none."""
+        """The enabled settings with which the Query Insights plugin stores our queries. Empty without the plugin."""
         reply = await _call(self._client.cluster.get_settings(include_defaults=True, flat_settings=True))
         settings = reply.get("defaults", {}) | reply.get("persistent", {}) | reply.get("transient", {})
         excluded = settings.get(f"{INSIGHTS}.excluded_indices") or []
@@ -207,7 +207,7 @@ def _blocked(index: str, setting: str) -> str:
 
 
 async def _call(request: Awaitable[Json], *, unless: str = "") -> Json:
-    """The errors name only a kind of fault: OpenSearch's own words can quote the query."""
+    """Our errors name only the kind of fault, because OpenSearch's own messages can quote the query."""
     try:
         return await request
     except exceptions.ConnectionError as error:

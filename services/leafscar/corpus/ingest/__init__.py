@@ -1,1 +1,1 @@
-"""Taking a batch of documents in: which are admitted, and what becomes of each."""
+"""Ingesting a batch of documents: which are admitted, and the outcome for each."""

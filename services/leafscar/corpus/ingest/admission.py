@@ -1,4 +1,4 @@
-"""The rule of an ingest: nothing is replaced, opened or stripped unless the caller has asked for that."""
+"""The rule of an ingest: no document is replaced, made more visible or stripped of data unless the caller asks."""
 
 import asyncio
 from collections import defaultdict
@@ -37,7 +37,7 @@ class Admission:
     async def decide(
         self, connection: Connection, drafts: Mapping[int, Draft], current: Mapping[str, Version]
     ) -> dict[int, Decision]:
-        """By place in the batch."""
+        """The decision for each draft, by its index in the batch."""
         stored = {at: (draft, current[draft.key]) for at, draft in drafts.items() if draft.key in current}
         recognised = {
             at
@@ -99,7 +99,7 @@ class Admission:
         return Decision(facts.INGESTED_UPDATED, notice=" ".join(notices), owner=owner, merged=merged)
 
     def _refused_widening(self, offered: Document, held: Version, relation: Relation) -> Decision | None:
-        """A source may name other readers for its own document. Readers that were meant for others do not count."""
+        """Refuses to widen a document's readers, unless its own source names the new readers for it."""
         if not _widens(offered.readers, held.described.readers):
             return None
         if not offered.readers:
@@ -115,7 +115,8 @@ class Admission:
     def _relation(
         self, offered: Document, held: Version, owner: facts.Owner | None, *, is_same: bool
     ) -> Relation:
-        """A version with no source on record is the API's, unless it was a file. A file claims it by being the same."""
+        """A version with no recorded source belongs to the API, unless it was a file. An identical file may claim it.
+        """
         if (relation := self.sources.relation(offered.origin, owner)) != Relation.UNKNOWN:
             return relation
         if is_api(offered.origin):
@@ -127,7 +128,8 @@ class Admission:
     async def _refused_for_own_past(
         self, connection: Connection, new: Mapping[int, Draft]
     ) -> dict[int, Decision]:
-        """New documents that had readers when they were deleted or lost, or that have readers under other ids."""
+        """Refuses new documents that had readers when they were deleted or lost, or that have readers under other ids.
+        """
         refused = {}
         keys = {"keys": [each.key for each in new.values()]}
         deleted = {key for (key,) in await rows(connection, _HAD_READERS, keys)}
@@ -183,10 +185,10 @@ class Admission:
     async def _refused_for_source(
         self, connection: Connection, new: Mapping[int, Draft], refused: Collection[Draft]
     ) -> dict[int, Decision]:
-        """New documents that would have more readers than their source, or the folder that they lie in.
+        """Refuses new documents that would have more readers than their source, or the folder that contains them.
 
-        A source that has left out others' readers in this batch counts as restricted. Many apps share the API, so
-        there all this holds only in a sync.
+        A source counts as restricted if this batch omits the readers of another of its documents. Many apps share the
+        API, so for the API these checks apply only in a sync.
         """
         request, decisions = self.request, {}
         offered = {
@@ -232,7 +234,7 @@ def _is_same(draft: Draft, held: Version, *, would_lose_ocr: bool) -> bool:
 
 
 def _differs_only_by_having_no_readers(draft: Draft, held: Version) -> bool:
-    """As when a restricted folder has been copied, and its readers are forgotten."""
+    """True, for example, when a restricted folder has been copied and is ingested without its readers."""
     if draft.document.readers or not held.described.readers:
         return False
     document = copy(draft.document)
@@ -241,7 +243,7 @@ def _differs_only_by_having_no_readers(draft: Draft, held: Version) -> bool:
 
 
 def _with_kept_metadata(draft: Draft, held: Version) -> Draft | None:
-    """The draft with what the stored version was given and this one is not. None if that is nothing."""
+    """The draft plus the metadata that the stored version was given and the draft lacks. None if there is none."""
     offered, before = draft.document, held.content
     if is_api(offered.origin) and offered.metadata:  # An app states all of a document's metadata at once.
         return None

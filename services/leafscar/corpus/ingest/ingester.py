@@ -1,4 +1,4 @@
-"""Takes a batch of documents in. The slow work comes first, and then one transaction commits them all."""
+"""Ingests a batch of documents. The slow work comes first, and then one transaction commits them all."""
 
 import asyncio
 from collections import defaultdict
@@ -45,7 +45,7 @@ class Ingester:
     _turns: defaultdict[str, asyncio.Semaphore] = field(
         default_factory=lambda: defaultdict(lambda: asyncio.Semaphore(_BATCHES_AT_ONCE))
     )
-    """By corpus, so that a flood of batches for one takes a bounded part of the threads and the memory."""
+    """A semaphore for each corpus, so that a flood of batches for one uses bounded threads and memory."""
 
     async def ingest(
         self, author: Author, corpus: Corpus, request: IngestRequest
@@ -102,7 +102,7 @@ class Ingester:
     def _check(
         self, corpus: Corpus, documents: Sequence[Document]
     ) -> tuple[dict[int, Draft], dict[int, str]]:
-        """By place in the batch: the documents that may go in, and why the others may not."""
+        """By index in the batch: the valid documents' drafts, and why the others are invalid."""
         drafts, causes, ids, size = {}, {}, set(), corpus.chunk_tokens
         for at, document in enumerate(documents):
             if cause := objection(document, size) or ("Its id comes twice." if document.id in ids else ""):
@@ -146,7 +146,7 @@ class Ingester:
         drafts: Collection[Draft],
         current: Mapping[str, Version],
     ) -> set[str]:
-        """The documents that would bring back an erased id or an erased text. One may keep the text that it has."""
+        """The documents that would bring back an erased id or text. A document may keep the text that it has now."""
         barred = await _erased(connection, [draft.key for draft in drafts])
         texts = await erased_texts.barred(connection, [draft.text_key for draft in drafts])
         for draft in (draft for draft in drafts if draft.text_key in texts):

@@ -1,4 +1,4 @@
-"""What can become of a document in an ingest, and what its caller is told."""
+"""The possible outcomes for a document in an ingest, and the messages for its caller."""
 
 from dataclasses import dataclass
 
@@ -83,7 +83,7 @@ KEEPS_OCR = "It is unchanged, and keeps the text that OCR read before."
 
 
 def explained(ingested: facts.Ingested.ValueType, document: Document, decision: Decision) -> IngestOutcome:
-    """`ingested` is the outcome on record. For a request that is sent again, today's decision may differ."""
+    """`ingested` is the recorded outcome. For a repeated request, today's decision may differ from it."""
     outcome = IngestOutcome(ingested=ingested)
     if is_file(document) and not document.id.isascii():
         outcome.id = document.id

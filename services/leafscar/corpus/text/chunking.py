@@ -71,7 +71,7 @@ def _split_section(
 
 
 def _cut(text: str, start: int, end: int, room: float) -> int:
-    """The best place to cut in the second half of `room` characters, leaving no scrap before `end`."""
+    """The best place to cut in the second half of `room` characters, without leaving a tiny chunk before `end`."""
     reach = max(1, int(min(room, end - start - room / 4)))
     low, high = start + reach // 2, start + reach
     for boundary in _BOUNDARIES:

@@ -13,7 +13,7 @@ from leafscar.corpus.text.chunking import Span, split
 TABLE_TOKENS = 512
 """A table's chunks may be this large whatever the limit is, and so may a document that is one chunk."""
 LONG_CHUNKS = 3
-"""A document with this many is long: it can be searched within, and its chunks are excerpts."""
+"""A document with this many chunks is long: it can be searched within, and its chunks are excerpts."""
 
 _NUMBER = r"(?:\d{1,3}(?:\.\d{1,3})+\.?(?:\(\w{1,4}\))*|\d{1,3}[a-z]?[.)]|(?i:article|section) [\dIVXL.]+)"
 _CLAUSE = re.compile(
@@ -57,7 +57,7 @@ def split_clauses(
 
 
 class TableHeaders:
-    """The header of the Markdown table that a place in a text lies in, once that header is behind it."""
+    """Finds the header of the Markdown table that contains an offset, if the header comes before that offset."""
 
     def __init__(self, text: str) -> None:
         self._tables = (

@@ -1,13 +1,13 @@
-"""A passage as each index takes it."""
+"""The text of a passage that is indexed and embedded."""
 
 from leafscar.harness.view import passage_text
 from leafscar.v1.common_pb2 import Passage
 
 
 def in_context(passage: Passage) -> str:
-    """Its text, under the headings and the table header that it does not open with itself.
+    """A passage's text, after any headings and table header that it does not already start with.
 
-    An excerpt goes without the title: that is the same for all of a long document, and would blur its parts.
+    An excerpt has no title, which is the same for all of a long document and would make its parts look alike.
     """
     opening = passage.text[:600]
     above = [

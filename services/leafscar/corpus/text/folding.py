@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 
 class Table(dict[int, str]):
-    """A `str.translate` table that works out each character when it first meets it."""
+    """A `str.translate` table that computes each character's entry on first use."""
 
     def __init__(self, translate: Callable[[str], str]) -> None:
         self._translate = translate

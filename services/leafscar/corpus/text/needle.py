@@ -1,4 +1,4 @@
-"""A text to look for, as a person means it: case and accents do not count, and punctuation is a space."""
+"""Matches a search term as a person means it: ignoring case and accents, and with punctuation as a space."""
 
 import re
 import unicodedata
@@ -18,7 +18,7 @@ _AROUND = 60
 def _plain_character(character: str) -> str:
     if character in _UNSEEN:
         return ""
-    # A vowel sign, as in Hindi, is no letter to `isalnum`, and yet no end of a word.
+    # A vowel sign, as in Hindi, is not a letter to `isalnum`, but does not end a word.
     return "".join(c if c.isalnum() or unicodedata.category(c)[0] == "M" else " " for c in fold(character))
 
 
@@ -30,7 +30,7 @@ def plain(text: str) -> str:
 
 
 class Needle:
-    """It matches whole words or, with `partial`, any part of one."""
+    """A search term that matches whole words or, with `partial`, any part of a word."""
 
     def __init__(self, text: str, *, partial: bool = False) -> None:
         self.text = plain(text).strip()
@@ -47,9 +47,9 @@ class Needle:
         return bool(self.excerpt(text))
 
     def excerpt(self, text: str) -> str | None:
-        """The first place where it stands, with the words round it.
+        """The first match, with the words around it.
 
-        Empty if it is there only as part of a word, and None if not even so.
+        Empty if the term occurs only inside a word, and None if it does not occur at all.
         """
         if (first := (spelled := plain(text)).find(self.text)) < 0:
             return None

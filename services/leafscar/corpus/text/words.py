@@ -1,4 +1,4 @@
-"""The words of a text, and how telling each is, with no model and no corpus statistics."""
+"""The words of a text, and how informative each is, with no model and no corpus statistics."""
 
 import math
 import re
@@ -51,7 +51,7 @@ def rarity(word: str) -> float:
 
 @lru_cache(maxsize=1 << 16)
 def is_ordinary(word: str) -> bool:
-    """It is more often written without a capital."""
+    """Whether the word is more often written in lower case."""
     return _frequency_rank(word.lower()) < _frequency_rank(word)
 
 
