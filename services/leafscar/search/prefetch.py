@@ -1,4 +1,4 @@
-"""A query's vector is the slowest part of a search, so it is begun while the gate checks the request."""
+"""Embedding the query is the slowest part of a search, so it starts while the gate checks the request."""
 
 from dataclasses import dataclass, field
 
@@ -17,13 +17,13 @@ class Prefetcher:
     focuser: Focuser
     query_vectors: QueryVectors
     _corpora: dict[str, Corpus] = field(default_factory=dict)
-    """By what requests called them, as they were at their last search here."""
+    """Corpora by the name that requests used, as of their last search on this replica."""
 
     def remember(self, name: str, corpus: Corpus) -> None:
         self._corpora[name] = corpus
 
     async def begin(self, request: Message) -> None:
-        """The request may yet be refused, so this reads and sends nothing."""
+        """The request may still be refused, so this reads no stored data and sends nothing."""
         if isinstance(request, SearchRequest) and (corpus := self._corpora.get(request.corpus)):
             policy = self.policies.by_name.get(request.policy or self.policies.default)
             if policy and not policy.model:  # Such a policy begins by searching for the query itself.

@@ -1,7 +1,7 @@
-"""The models that retrieval leans on: embedders and rerankers, in this process or over HTTP.
+"""The models that retrieval uses: embedders and rerankers, in this process or over HTTP.
 
-Two of their libraries report to their makers unless told not to, and read that once, as they load. So only
-this package imports them, and it tells them first.
+Two of their libraries send telemetry unless a variable turns it off, and they read that variable once, on import. So
+only this package imports them, and it sets the variables first.
 """
 
 import os

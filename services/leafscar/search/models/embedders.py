@@ -15,7 +15,7 @@ from leafscar.search.models.onnx import OnnxModel, Tokens
 DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 # What MiniLM was trained on. Its position table is longer, but quality falls beyond this.
 DEFAULT_WINDOW = 256
-# A mean of more says nothing in particular, and would let one query hold a core for seconds.
+# A mean of more windows is too vague to match, and would let one query use a core for seconds.
 _QUERY_WINDOWS = 4
 
 

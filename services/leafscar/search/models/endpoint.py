@@ -52,8 +52,8 @@ class Endpoint:
         always_versioned: bool = False,
         advise: Callable[[str], str] | None = None,
     ) -> None:
-        """`path` is where `post` goes. A bare host gains `/v1`; if `always_versioned`, so does any path with
-        no version in it. `advise` finds a remedy in the words of a refusal whose status suggests none."""
+        """`path` is where `post` goes. A bare host gains `/v1`; if `always_versioned`, so does any path with no version
+        in it. `advise` derives a remedy from the body of a refusal whose status suggests none."""
         self._base = base = URL(base_url)
         if base.scheme not in ("http", "https") or not base.host:
             raise FailedPrecondition(f"The {role}'s URL must start with http:// or https:// and name a host.")
@@ -70,7 +70,7 @@ class Endpoint:
     async def post(
         self, body: dict[str, Any], path: str = "", *, patience: float = 0, backs_off: bool = False
     ) -> Any:
-        """Waits as the server asks, for `patience` seconds in all. If it `backs_off`, also after a bare 429."""
+        """Posts JSON, honouring retry delays for `patience` seconds in all. `backs_off` also retries a bare 429."""
         deadline, sent = time.monotonic() + patience, orjson.dumps(body)
         for attempt in count():
             await self._wait_if_asked(deadline - time.monotonic())
@@ -82,7 +82,7 @@ class Endpoint:
                 self._keep_quiet(busy.retry_after or min(2.0**attempt, 30))
 
     async def look_up(self, path: str) -> Mapping[str, Any]:
-        """What the server says of itself at a path that only some servers have. Empty where it says nothing."""
+        """Gets the server's description of itself, from a path that only some servers have. Empty if it has none."""
         with suppress(Unavailable, FailedPrecondition):
             if isinstance(found := await self.request(path, timeout=_LOOKUP_SECONDS), dict):
                 return found
@@ -177,7 +177,7 @@ class Endpoint:
 
 
 def _prefix(url: URL, always_versioned: bool) -> str:
-    """The path that routes go under. A provider's portal gives a URL that ends in one."""
+    """The path prefix of the API's routes. A URL from a provider's portal often ends in a route."""
     given = url.path.rstrip("/")
     if _ROUTES.search(given) or "/openai/deployments/" in given:
         return _ROUTES.sub("", given)
@@ -187,7 +187,7 @@ def _prefix(url: URL, always_versioned: bool) -> str:
 
 
 def _credentials(url: URL, key: str) -> dict[str, str]:
-    """Azure wants its keys in a header of its own, and as a bearer only Entra's tokens, which are JWTs."""
+    """Azure takes API keys in a header of its own. Only Entra's tokens, which are JWTs, go as bearer tokens."""
     return (
         {"api-key": key}
         if is_azure(url) and not key.startswith("eyJ")

@@ -1,4 +1,4 @@
-"""Text to unit vectors, by a server. None of a text is lost to the server's window, and none is paid for twice."""
+"""Text to unit vectors, by a server. No text is truncated by the server's window, and none is paid for twice."""
 
 import asyncio
 import hashlib
@@ -20,8 +20,8 @@ _KEPT_BYTES, _KEPT_SECONDS = 128 << 20, 900
 
 
 class HttpEmbedder:
-    """A model behind OpenAI's `/v1/embeddings`. There TEI and Ollama cut a long text in silence, so they are asked
-    through their own routes, where they can be told to refuse it."""
+    """A model behind OpenAI's `/v1/embeddings`. On that route TEI and Ollama silently truncate a long text, so they are
+    called through their own routes, which can refuse it instead."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class HttpEmbedder:
         self._model, self._api = model, api
         self._query_prefix, self._passage_prefix = query_prefix, passage_prefix
         self._dimensions, self._batch = 0, 64
-        # For the ingest that fails after them, and is sent again.
+        # Caches recent vectors, for an ingest that fails after embedding and is sent again.
         self._paid_for: TTLCache[bytes, Vectors] = TTLCache(
             _KEPT_BYTES, _KEPT_SECONDS, getsizeof=lambda each: each.nbytes + 400
         )
@@ -64,7 +64,7 @@ class HttpEmbedder:
         await self._endpoint.close()
 
     async def _embed(self, texts: Sequence[str], into: dict[str, Vectors], batch: int = 0) -> None:
-        """We do not have the server's tokenizer, so we halve what it refuses: the batch, then the text."""
+        """We lack the server's tokenizer, so we halve whatever it refuses: first the batch, then the text."""
         size = batch or self._batch
         for some in (texts[start : start + size] for start in range(0, len(texts), size)):
             if len(some) == 1:

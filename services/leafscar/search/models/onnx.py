@@ -106,7 +106,7 @@ class OnnxModel:
 
 
 def _batches(rows: Sequence[Tokens]) -> Iterator[list[int]]:
-    """Indexes of rows of like length, so that little is padding. The longest go first, to end evenly."""
+    """Batches of row indexes of similar length, to limit padding. The longest go first, so the threads end together."""
     order = sorted(range(len(rows)), key=lambda index: -len(rows[index].ids))
     start = 0
     while start < len(order):

@@ -1,4 +1,4 @@
-"""What a model server's error means. Its words may quote the input or the key, so they enter no message."""
+"""Interprets a model server's error. Its body may quote the input or the key, so our messages never include it."""
 
 import math
 import re
@@ -17,7 +17,7 @@ _REMEDIES = {
     404: "Check the URL and the model's name.",
 }
 _TOO_LARGE = re.compile(r"too large (?:to process|for)|larger than the max context", re.IGNORECASE)
-"""llama.cpp says so under 500, and OpenAI, of a request that is over a whole minute's allowance, under 429."""
+"""llama.cpp reports this with status 500. OpenAI uses 429, for a request over a whole minute's allowance."""
 _NUMBER = re.compile(r"\d{1,9}(?:\.\d{1,9})?")
 _GOOGLES_DELAY = re.compile(rf'"retryDelay":\s*"({_NUMBER.pattern})s"')
 _LONGEST_WAIT_SECONDS = 3600
@@ -27,7 +27,7 @@ class Refused(FailedPrecondition):
     """The server will not serve the request."""
 
     detail = ""
-    """Its own words."""
+    """The body of the server's error."""
 
 
 class InputRefused(Refused):
@@ -35,7 +35,7 @@ class InputRefused(Refused):
 
 
 class Busy(Unavailable):
-    """The server has a rate limit, or has said when to come back."""
+    """The server has hit a rate limit, or has asked for a retry delay."""
 
     retry_after = 0.0
     """In seconds. 0 if it did not say."""

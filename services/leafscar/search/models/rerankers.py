@@ -83,7 +83,8 @@ class HttpReranker:
         await self._endpoint.close()
 
     async def _fitted(self, query: str, texts: Sequence[str]) -> list[float]:
-        """We do not have the server's tokenizer. If it refuses the longest pair, all are cut; if not, the batch is."""
+        """We lack the server's tokenizer. If it refuses the longest pair, truncates all pairs, or else splits the
+        batch."""
         longest = max(texts, key=len)
         size = len(query) + len(longest)
         try:

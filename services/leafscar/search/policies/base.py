@@ -1,4 +1,4 @@
-"""The seam between the run loop and whatever decides."""
+"""The interface between the run loop and a policy."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ class Question:
     run: Run
     prompt: Prompt
     cache_salt: str
-    """The same for one caller on one corpus, and for nobody else."""
+    """The prefix cache's salt, unique to one caller on one corpus."""
 
 
 class Policy(Protocol):
@@ -37,8 +37,7 @@ class Policy(Protocol):
 
 
 class Plan(ABC):
-    """A policy whose turns are fixed beforehand. It decides nothing from any text and is shown no passage,
-    so its turns wait for no commit of their own."""
+    """A policy whose turns are fixed in advance. It reads no passage, so its turns need no commit of their own."""
 
     prompt_format = PROMPT_FORMAT_STATE
     model = ""
@@ -52,7 +51,7 @@ _SET_UP_BY = {"context-1": "LEAFSCAR_MODEL_URL", "chat": "LEAFSCAR_CHAT_URL and 
 
 @dataclass(frozen=True)
 class Policies:
-    """Those that a replica has."""
+    """The policies that a replica has."""
 
     by_name: Mapping[str, Policy | Plan]
 

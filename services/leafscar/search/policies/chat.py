@@ -21,7 +21,7 @@ class ChatPolicy:
         self._dialect = dialect_of(endpoint.provider, endpoint.model, fields or {})
 
     def describe(self, started: RunStarted) -> None:
-        """Records the dialect. Sampling that it leaves out or replaces is not claimed for the run."""
+        """Records the dialect in the run's start, and clears the sampling fields that the dialect omits or replaces."""
         started.content.dialect.CopyFrom(self._dialect)
         for name in json.loads(self._dialect.fields or "{}").keys() & {"temperature", "top_p", "seed"}:
             started.sampling.ClearField(name)

@@ -1,4 +1,4 @@
-"""What is particular to a policy's server: its identity, its count of tokens, and the ids of requests."""
+"""What is specific to a policy's server: its identity, its token counts, and request ids."""
 
 import math
 import re
@@ -70,7 +70,7 @@ class PolicyServer:
         raise self.misunderstood("no choices")
 
     async def annotate(self, response: ModelResponded, reply: Json) -> ModelResponded:
-        """Adds what the server counted, and what it says that it is."""
+        """Adds the server's token counts and its reported identity to the response."""
         usage = _object(reply.get("usage"))
         read, total = _count(usage.get("prompt_tokens")), _count(usage.get("total_tokens"))
         response.usage.CopyFrom(
@@ -88,7 +88,7 @@ class PolicyServer:
         return response
 
     async def served_name(self) -> str:
-        """What to ask the server for."""
+        """The model name to send in requests."""
         return (self._look_up and (await self._identity()).id) or self.model
 
     async def models(self) -> dict[str, Json]:
@@ -105,7 +105,7 @@ class PolicyServer:
         await self._http.close()
 
     async def _identity(self) -> ServedModel:
-        """Only vLLM answers both look-ups. What a server does not tell stays empty in the record."""
+        """Only vLLM answers both look-ups. Whatever a server does not report stays empty in the record."""
         if self.provider not in HOSTED and time.monotonic() - self._served_at > _IDENTITY_FRESH_FOR:
             served = ServedModel(id=self._served.id)
             with suppress(Unavailable, FailedPrecondition):
@@ -122,7 +122,7 @@ class PolicyServer:
         return self._served
 
     async def _ollamas_window(self) -> int:
-        """It is set when a model is loaded, and Ollama drops the oldest messages to fit it."""
+        """Ollama fixes the window when it loads a model, and drops the oldest messages to fit it."""
         loaded = (await self._http.look_up(f"{self._http.root}/api/ps")).get("models")
         ours = (
             each

@@ -1,4 +1,4 @@
-"""What each provider of chat models refuses. A run records its dialect, so old runs replay whatever changes here."""
+"""Each chat provider's dialect. A run records its dialect, so old runs replay whatever changes here."""
 
 import json
 import re
@@ -28,7 +28,7 @@ _ROOM_TO_THINK = 16_384  # A reasoning model's hidden thinking counts towards it
 
 
 def provider_of(url: str, model: str) -> Provider:
-    """By the URL or, for one behind a gateway, by the model's name."""
+    """Infers the provider from the URL or, behind a gateway, from the model's name."""
     parsed, name = URL(url), model.rpartition("/")[2].lower()
     if is_azure(parsed):
         return "azure"
@@ -39,7 +39,7 @@ def provider_of(url: str, model: str) -> Provider:
 
 
 def dialect_of(provider: Provider, model: str, fields: Mapping[str, object]) -> ChatDialect:
-    """`fields` are the operator's, and have the last word."""
+    """`fields` come from the operator, and override the rest."""
     length, most, refused = PLAIN.length_field, PLAIN.max_output_tokens, tuple[str, ...]()
     match provider:
         case "openai" | "azure" if re.search(r"gpt-[34]", model):

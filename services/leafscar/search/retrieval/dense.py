@@ -50,7 +50,8 @@ class Dense:
         )
 
     async def scored(self, scope: Scope, vector: Vectors, limit: int) -> dict[str, float]:
-        """Walks the graph. Scans exactly where little of it is in scope, or where the walk comes up short."""
+        """Searches the HNSW graph. Falls back on an exact scan if the scope is narrow, or the graph gives too few rows.
+        """
         # A chunk may have three windows, and the deeper the ranks, the more of them a walk misses.
         windows = limit * (3 + limit // 100)
         parameters = {"vector": HalfVector(vector), "limit": limit, "windows": windows}

@@ -1,8 +1,8 @@
 """How well a passage fits a run's question, on one scale for all runs.
 
-A ranking always has a first place, so it cannot say that nothing fits. This can: it goes by how close the
-passage is in meaning, by how much of the question's wording it has, and by whether the corpus has so much as
-heard of whom the question names.
+A ranking always has a first place, so it cannot show that nothing fits. This score can. It combines the passage's
+similarity in meaning, the share of the question's wording that it has, and whether the corpus mentions the names in the
+question at all.
 """
 
 import asyncio
@@ -24,9 +24,9 @@ from leafscar.search.retrieval.names import NAMED
 from leafscar.v1.common_pb2 import Chunk, Passage
 
 MEANING = 0.6
-"""Its share of the score. The wording has the rest."""
+"""The share of the score that comes from meaning. The rest comes from wording."""
 UNKNOWN_NAME = 0.5
-"""What is left of a score where the question names someone whom no document mentions."""
+"""The factor on a score if the question has a name that no document mentions."""
 
 _MOST_WORDS, _MOST_NAMES = 60, 4
 _RARE = 0.6
@@ -39,12 +39,12 @@ _MENTIONED = (
 
 @dataclass
 class Fit:
-    """One run's question, as far as it has been worked out. It lasts while the run does."""
+    """What has been computed about one run's question. It is cached across the run's turns."""
 
     question: str
     focus: Focus | None
     vector: Vectors | None
-    """Of what is asked: with a focus, of the rest. None where the embedder was away."""
+    """The question's vector or, with a focus, that of the rest of it. None if the embedder was unavailable."""
     _weights: Mapping[str, float] = field(init=False)
     _known: bool | None = None
 
@@ -76,7 +76,7 @@ class Fit:
 
 
 async def _knows_names(database: Database, scope: Scope, question: str, texts: Sequence[str]) -> bool:
-    """Looks for a name in the corpus only if the passages at hand lack it. In doubt, it is taken to be there."""
+    """Searches the corpus for a name only if these passages lack it. On a timeout, assumes that it is there."""
     lacking = [
         name for name in _names(question) if not any(re.search(rf"\b(?:{name})", text) for text in texts)
     ]

@@ -1,4 +1,4 @@
-"""Keeps each corpus's register of names in step with Postgres, and asks it what a query names."""
+"""Keeps each corpus's index of document names in step with Postgres, and finds the documents that a query names."""
 
 import asyncio
 from collections import defaultdict
@@ -16,7 +16,7 @@ from leafscar.search.retrieval.names import Card, Register, choose
 from leafscar.v1.common_pb2 import Passage
 
 MOST_CARDS = 50_000
-"""Of one corpus. Past that, the oldest documents are found as if no question named them."""
+"""The most cards of one corpus. Beyond that, the oldest documents are searched as if no question named them."""
 
 _PAGE = 250
 _SMALL_CHUNKS = "chunk_tokens BETWEEN 1 AND 400"
@@ -62,7 +62,7 @@ class Focuser:
         )
 
     def guess(self, corpus: Corpus, query: str) -> Focus | None:
-        """The same from memory alone. It may be out of date and minds no reader, so it is only for getting ready."""
+        """`focus` from memory alone. It may be out of date and ignores readers, so use it only to prefetch."""
         return self._registers[corpus.id].read(query)[1]
 
     async def _update(self, corpus: str, version: int) -> None:

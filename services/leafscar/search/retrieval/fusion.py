@@ -1,4 +1,4 @@
-"""One ranking from two retrievers' scores. Ranks alone would hide that one of them is sure and the other not."""
+"""Fuses two retrievers' scores into one ranking. Ranks alone would hide that only one of them is confident."""
 
 from collections.abc import Mapping
 
@@ -36,7 +36,7 @@ def fuse(by_words: Scores, by_meaning: Scores) -> list[str]:
 
 
 def _scaled(scores: Scores, least_spread: float) -> dict[str, float]:
-    """From 0 to 1. In a short list even the last is a find, so the floor lies below it."""
+    """Scales scores from 0 to 1. In a short list even the last hit matters, so the floor is below it."""
     if not scores:
         return {}
     top, bottom = max(scores.values()), min(scores.values())

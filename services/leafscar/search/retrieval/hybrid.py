@@ -31,12 +31,12 @@ T = TypeVar("T")
 DEPTH = 25
 """Candidates from each retriever."""
 MOST_ELSEWHERE = 0.15
-"""Where more of the best matches than this only mention a name, it is a topic and no document's name."""
+"""If more of the best matches than this only mention a name, the name is a topic and not a document's name."""
 
 
 @dataclass(frozen=True)
 class Ranking(Found):
-    """With what the search learnt on the way, which scoring need not work out again."""
+    """Candidates, with the vector and similarities that the search computed, for scoring to reuse."""
 
     vector: Vectors | None = None
     similarities: Scores = field(default_factory=dict)
@@ -82,10 +82,10 @@ class Hybrid:
         being_read: Collection[str] = (),
         allow_degraded: bool,
     ) -> Ranking:
-        """The retrievers look past the excluded chunks without leaving them out, which gives the echoes.
+        """The retrievers fetch extra results instead of filtering out the excluded chunks, which gives the echoes.
 
-        Only the first `showable` candidates come with their passages. The rest are for the record.
-        Once the named documents have nothing new to show, the search is of the whole corpus.
+        Only the first `showable` candidates come with their passages. The rest are for the record. Once the named
+        documents have nothing new to show, the whole corpus is searched.
         """
         search, depth = _Search(allow_degraded), DEPTH + headroom
         focus = await self.focuser.focus(scope, query) if scope.version is None else None

@@ -18,7 +18,7 @@ class Lexical:
     indexer: Indexer
 
     async def scored(self, scope: Scope, query: str, limit: int, focus: Focus | None) -> dict[str, float]:
-        """With a focus, among its documents and the chunks of others that mention them."""
+        """With a focus, searches its documents and the chunks of other documents that mention them."""
         index = await self.indexer.reach(scope.corpus, scope.at)
         if deleted := await scope.deleted(self.database):
             scope = replace(scope, left_out=tuple(deleted))

@@ -44,7 +44,7 @@ class _Word(NamedTuple):
     start: int
     end: int
     capitalised: bool
-    """And not for being the first."""
+    """Whether it has a capital, unless it is the question's first word."""
 
     @property
     def is_plain(self) -> bool:
@@ -59,7 +59,7 @@ class Card(NamedTuple):
     """Each key is the hash of a word, or of two that stand together, so that "Full Story" is "FullStory"."""
 
     keys: NDArray[np.uint32]
-    """In order."""
+    """Sorted."""
     places: NDArray[np.uint8]
 
     @classmethod
@@ -76,7 +76,7 @@ class Card(NamedTuple):
         return cls(np.array(keys, np.uint32), np.array([found[key] for key in keys], np.uint8))
 
     def places_of(self, keys: NDArray[np.uint32]) -> list[int]:
-        """0 for one that it lacks."""
+        """The place of each key in this card, or 0 for a key that the card lacks."""
         at = self.keys.searchsorted(keys).clip(max=len(self.keys) - 1)
         return (
             list((self.places[at] * (self.keys[at] == keys)).tolist()) if len(self.keys) else [0] * len(keys)
@@ -84,7 +84,7 @@ class Card(NamedTuple):
 
 
 class _Shelf:
-    """A few hundred cards under one index, which is made again when one of them changes."""
+    """A few hundred cards under one index, which is rebuilt when one of them changes."""
 
     def __init__(self, cards: Mapping[int, Card]) -> None:
         self.cards = cards
@@ -97,10 +97,10 @@ class _Shelf:
 
 
 class _Key(NamedTuple):
-    """A word of a question, or two."""
+    """One word of a question, or two adjacent words."""
 
     spot: tuple[int, ...]
-    """Which of the question's words."""
+    """The positions of those words in the question."""
     scarcity: float
     """1 if one document opens with it, and 0 if all do."""
 
@@ -115,7 +115,7 @@ class Match:
     """The words that read as a name: by their capital or rarity, or for being in the file's name or title."""
 
     def runs(self) -> Iterator[range]:
-        """The stretches of the question that the card has."""
+        """The ranges of the question's words that the card has."""
         for held, group in groupby(
             range(len(self.weights)), lambda at: self.weights[at] > 0.1 or self.titled[at]
         ):
@@ -133,13 +133,13 @@ class Register:
         self._shelves: list[_Shelf] = []
         self._cards: dict[int, Card] = {}
         self.read = lru_cache(maxsize=8)(self._read)
-        """A search asks twice: to get ready, and then in earnest."""
+        """Cached, because a search asks twice: once to prefetch, and once to search."""
 
     def __len__(self) -> int:
         return len(self._cards)
 
     def update(self, changes: Mapping[int, Card | None]) -> None:
-        """None takes a version's card out."""
+        """A value of None removes that version's card."""
         new = {version: card for version, card in changes.items() if card}
         if not new and self._cards.keys().isdisjoint(changes):
             return
@@ -161,12 +161,12 @@ class Register:
             self.update(dict.fromkeys(sorted(self._cards)[:-most]))
 
     def _read(self, question: str) -> tuple[Sequence[Match], Focus | None]:
-        """The matches, and the choice for someone who may read them all."""
+        """The matches, and the focus for a caller who may read them all."""
         matches = self.matches(question)
         return matches, choose(question, matches) if matches else None
 
     def matches(self, question: str) -> list[Match]:
-        """The documents that it may name."""
+        """The documents that the question may name."""
         if not self._cards or not (words := _words(question)):
             return []
         folded = [word.folded for word in words]
@@ -241,7 +241,7 @@ def _has_rare(words: Sequence[_Word], places: Iterable[int]) -> bool:
 
 
 def _core(match: Match) -> range:
-    """The word, or the two, that say most surely which document is meant."""
+    """The one or two words that most clearly identify the document."""
     pieces = [run[at : at + 2] for run in match.runs() for at in range(max(len(run) - 1, 1))]
     return max(pieces, key=lambda piece: (max(match.weights[at] for at in piece), match.weight(piece)))
 
@@ -258,7 +258,7 @@ class _Scales:
         self._shares = [0.6 if writes_capitals and word.is_plain else 1 for word in words]
 
     def weigh(self, version: int, places: Sequence[int]) -> Match | None:
-        """None where all that the card has of the question could not name it."""
+        """None if the words that the card shares with the question weigh too little to name it."""
         weights, titled, named = [0.0] * len(self._words), [False] * len(self._words), set(self._named)
         for key, place in zip(self._keys, places, strict=True):
             if place < _CAPITALISED:
@@ -275,8 +275,8 @@ class _Scales:
 
 @lru_cache(maxsize=256)  # Alike documents have the same words in the same places.
 def _weight(word: _Word, scarcity: float, in_title: bool, in_pair: bool) -> float:
-    """A rare word is a name wherever it stands, also in several documents, as a company's is in its filings.
-    An ordinary one takes a title or a second word to be one, and few other documents."""
+    """A rare word is a name wherever it occurs, even in several documents, as a company's is in its filings. An
+    ordinary word is a name only in a title or in a pair, and only if few other documents have it."""
     # `few` forgives a handful of holders, and `one` does not.
     few, one = 1 - (1 - scarcity) ** 2, scarcity**2
     if word.folded.isdigit():
@@ -290,7 +290,7 @@ def _weight(word: _Word, scarcity: float, in_title: bool, in_pair: bool) -> floa
 
 
 def _without(question: str, words: Sequence[_Word], cut: Collection[int]) -> str:
-    """Empty where nothing would be left to search for."""
+    """The question without the words in `cut`. Empty if nothing would be left to search for."""
     if not any(at not in cut and rarity(word.folded) for at, word in enumerate(words)):
         return ""
     stretches = groupby(range(len(words)), lambda at: at in cut or words[at].folded in FUNCTION_WORDS)

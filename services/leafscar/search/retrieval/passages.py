@@ -1,4 +1,4 @@
-"""Where Postgres has the last word on what an index proposed."""
+"""Checks in Postgres that the chunks which an index proposed are valid and permitted."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,7 @@ _PERMITTED = f"""
 async def permitted(
     ledger: Ledger, scope: Scope, chunk_ids: Sequence[str], *, read: int | None = None
 ) -> list[Chunk]:
-    """Those of the chunks that are in scope, in the same order. Past the first `read`, each is only an id."""
+    """The given chunks that are in scope, in the same order. After the first `read`, each has only its id."""
     versions, chunks = chunk_keys(chunk_ids)
     read = len(chunk_ids) if read is None else read
     found = await scope.rows(ledger.database, _PERMITTED, versions=versions, chunks=chunks, read=read)

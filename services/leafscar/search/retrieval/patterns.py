@@ -71,7 +71,7 @@ class Pattern:
 
 
 def compile_pattern(pattern: str) -> Pattern:
-    """Raises InvalidArgument, in words that tell a model how to write the pattern again."""
+    """Raises InvalidArgument, with a message that tells a model how to fix the pattern."""
     if not pattern:
         raise InvalidArgument("The pattern is empty. Give a regular expression, such as: notice period")
     if len(pattern) > MAX_PATTERN_CHARACTERS:

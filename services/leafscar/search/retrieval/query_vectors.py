@@ -27,8 +27,8 @@ class QueryVectors:
         return vector
 
     async def prefetch(self, corpus: Corpus, query: str) -> None:
-        """Only in this process, where it is arithmetic on the caller's own words: no index is touched and
-        nothing goes out. And only one at a time, so that a flood of refused requests buys little work."""
+        """Prefetches only with a local model, which touches no index and sends nothing. Runs one prefetch at a time, so
+        that a flood of refused requests causes little work."""
         embedder, key = self._embedders.present, (corpus.embedder, query)
         if isinstance(embedder, OnnxEmbedder) and embedder.name == corpus.embedder and not self._prefetched:
             self._prefetched[key] = task = asyncio.create_task(embedder.embed_query(query))
@@ -38,7 +38,7 @@ class QueryVectors:
             await asyncio.sleep(0)  # Hands it to its thread.
 
     async def scaled(self, corpus: Corpus, cosines: Mapping[str, float]) -> dict[str, float]:
-        """From 0, for texts that have nothing in common, to 1. Some models give even those a cosine of 0.7."""
+        """Rescales cosines from 0, for unrelated texts, to 1. Some models give even unrelated texts a cosine of 0.7."""
         if (floor := self._floors.get(corpus.embedder)) is None:
             embedder = await self._embedders.of(corpus)
             question = await embedder.embed_query("How far is Jupiter from the sun?")

@@ -37,7 +37,7 @@ def tokenize(pattern: str) -> list[Token]:
 
 
 def required_literals(tokens: list[Token], fold: Callable[[str], str]) -> Clauses:
-    """What the folded text of any match contains, the most telling clause first."""
+    """The literals that the folded text of any match contains, the most selective clause first."""
     # Each open group is a list of branches, and each branch a list of characters and closed groups.
     groups: list[list[list[str | Clauses]]] = [[[]]]
     for kind, text in tokens:

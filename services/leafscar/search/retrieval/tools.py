@@ -41,7 +41,7 @@ class Retriever:
     _corpora: dict[str, Corpus] = field(default_factory=dict)
 
     async def fetch(self, run: Run, calls: Sequence[Call]) -> list[Found | Invalid]:
-        """Finds for all of a turn's calls at once. No call's findings depend on another's."""
+        """Retrieves for all of a turn's calls concurrently. No call's result depends on another's."""
         if run.started.reranker != self.reranker:
             raise FailedPrecondition("The run began with another reranker than this replica has.")
         try:
@@ -105,7 +105,7 @@ class Retriever:
             return await grep(self.ledger, scope, pattern, run.pruned, self.grep_seconds)
 
     async def _read(self, run: Run, scope: Scope, document: str) -> Found | Invalid:
-        """A document that is private, or out of scope, is answered for as one that does not exist."""
+        """A document that is restricted or out of scope gets the same answer as one that does not exist."""
         with self.telemetry.stage("retrieval", "read"):
             is_id = re.fullmatch(r"[1-9][0-9]{0,8}", document)
             query = "SELECT first_chunk FROM versions WHERE version = %s"
@@ -128,7 +128,7 @@ class Retriever:
         return replace(best, echoes=())
 
     async def _corpus(self, run: Run) -> Corpus:
-        """As it stood at the run's start, or later."""
+        """The run's corpus, as of the run's start or later."""
         name, known = run.started.corpus, self._corpora.get(run.started.corpus)
         if known is None or known.version < run.started.corpus_version:
             async with self.ledger.database.connection() as connection:

@@ -7,8 +7,8 @@ from operator import mul
 
 from leafscar.search.policies.builtin.evidence import Evidence, Link, Match
 
-# What each sign adds to a passage's log-odds of being the first of a chain, and of being the next.
-# They are whole numbers on purpose: finer ones would fit our test sets, not other people's documents.
+# What each feature adds to a passage's log-odds of being the first of a chain, and of being the next. They are whole
+# numbers on purpose: finer ones would fit our test sets, not other people's documents.
 FIRST = Match(lexical_rank=2, dense_rank=2, terms=3, subject=1, subject_words=2, name=2)
 NEXT = Match(lexical_rank=0, dense_rank=2, terms=0, subject=1, subject_words=1, name=0)
 LINK = Link(subject_named=2, subject_words=1, shared_name=3, open_terms=4, open_subject=1, lead_rank=2)

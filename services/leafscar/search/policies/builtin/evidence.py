@@ -1,4 +1,4 @@
-"""What a run has learnt so far, as signs that a passage is wanted or that one leads to another."""
+"""What a run has learnt so far, as features that show that a passage is relevant or leads to another."""
 
 import math
 from collections import Counter
@@ -16,33 +16,33 @@ _ALWAYS_OPEN = 0.1
 
 
 class Match(NamedTuple):
-    """Signs that a passage answers the question itself. Each is between 0 and 1."""
+    """Features that show that a passage answers the question itself. Each is between 0 and 1."""
 
     lexical_rank: float
     dense_rank: float
     terms: float
-    """The share of the question's terms that it has."""
+    """The share of the question's terms that the passage has."""
     subject: float
-    """The question names its subject."""
+    """The question names the passage's subject."""
     subject_words: float
     name: float
-    """It has a name from the question."""
+    """The passage has a name from the question."""
 
 
 class Link(NamedTuple):
-    """Signs that a passage is the next hop from another. Each is between 0 and 1."""
+    """Features that show that a passage is the next hop from another. Each is between 0 and 1."""
 
     subject_named: float
-    """The other names its subject."""
+    """The other passage names this one's subject."""
     subject_words: float
     shared_name: float
     """Both have a name that the question lacks."""
     open_terms: float
-    """The share that it has of the question's terms that the chain lacks."""
+    """Of the question's terms that the chain lacks, the share that this passage has."""
     open_subject: float
-    """The question names its subject, and the chain does not."""
+    """The question names this passage's subject, and the chain does not."""
     lead_rank: float
-    """Its rank in the searches for the other's leads."""
+    """This passage's rank in the searches for the other passage's leads."""
 
 
 class Searched(NamedTuple):
@@ -89,7 +89,7 @@ class Evidence:
         return [word for word in dict.fromkeys(words) if terms & terms_of(word)]
 
     def shared_name(self, source: str, to: str) -> str:
-        """The most telling name that two passages have and the question lacks, if there is one."""
+        """The most salient name that two passages share and the question lacks, if there is one."""
         leads = self.leads(source)
         name = max(filter(self.passages[to].mentions, leads), key=leads.__getitem__, default=None)
         return self.passages[source].names[name] if name else ""

@@ -42,7 +42,7 @@ def best_leads(evidence: Evidence, chains: Sequence[Chain], count: int) -> list[
 
 
 def _follow(evidence: Evidence, chain: Chain) -> Iterator[Lead]:
-    """A few names at a time, each time with the words of the question that the chain has not met."""
+    """Leads of a few names each, along with the words of the question that the chain lacks."""
     source = chain.passages[-1]
     rest = " ".join(evidence.words_for(evidence.open_terms(chain.passages))[:_MOST_OPEN_WORDS])
     names = _promising_names(evidence, source)[: NAMES_PER_QUERY * _QUERIES_PER_CHAIN]
@@ -54,7 +54,7 @@ def _follow(evidence: Evidence, chain: Chain) -> Iterator[Lead]:
 
 
 def _promising_names(evidence: Evidence, id_: str) -> list[str]:
-    """Rare names first, and those from sentences that speak to the question."""
+    """Rare names first, and names from sentences that are relevant to the question."""
     passage, leads = evidence.passages[id_], evidence.leads(id_)
     context = dict.fromkeys(leads, 0.0)
     for sentence in passage.sentences():

@@ -52,7 +52,7 @@ def decide(run: Run) -> ModelResponded:
 
 
 def _within_the_named(run: Run, first: ToolCallFinished) -> ModelResponded:
-    """The names in a contract lead nowhere but to the contract. What helps is to read further down its results."""
+    """Names in a contract lead only to that contract, so this reads further down the first search's results."""
     names = " and ".join(first.content.names) or "it"
     has_more = len(run.turns) == 2 < run.started.budget.max_turns and len(first.candidates) > len(first.shown)
     if has_more and _searches_allowed(run, [chunk.id for chunk in run.live]):
@@ -67,8 +67,8 @@ def _within_the_named(run: Run, first: ToolCallFinished) -> ModelResponded:
 
 
 def _with_the_search(run: Run, ranking: Mapping[str, Chain]) -> dict[str, Chain]:
-    """Chains suit passages that are each about one subject. Among parts of long documents the search knows best,
-    and so it does where one of the best few matches the very words of the question best."""
+    """Chains suit passages that are each about one subject. The search's order wins for parts of long documents, and
+    its top hit wins if that is also BM25's top hit and among the best few chains."""
     first = run.turns[0].calls[0]
     found = [id_ for id_ in first.shown if id_ in ranking]
     parts = sum(run.seen[id_].passage.excerpt or run.seen[id_].passage.start > 0 for id_ in found)
@@ -94,7 +94,7 @@ def _affordable(run: Run, ranked: Sequence[str]) -> list[str]:
 
 
 def _searches_allowed(run: Run, kept: Sequence[str]) -> int:
-    """As many as cannot be rejected, however long their results."""
+    """How many searches this turn can make with no risk of rejection, however long their results."""
     overhead = run.turns[-1].prompt.prompt_tokens - sum(chunk.tokens for chunk in run.live)
     room = run.started.budget.reject - overhead - sum(run.seen[id_].tokens for id_ in kept)
     return min(SEARCHES_BY_TURN[len(run.turns)], 1 + room // (RESULT_TOKENS + RESULT_TOKENS // 8))

@@ -19,7 +19,7 @@ _LONGEST_NAME = 80  # Characters. Beyond this, capitals are emphasis.
 
 
 class Reading:
-    """A passage or a question, taken apart."""
+    """The terms, names and subject of a passage or a question."""
 
     def __init__(self, text: str, title: str = "") -> None:
         self._title, self._text = title, text
