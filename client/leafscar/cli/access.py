@@ -78,7 +78,7 @@ def grant(
 
 @access_app.command()
 def revoke(ctx: typer.Context, corpus: Scope, principal: Principal, role: RoleArgument) -> None:
-    """Take a role away. Runs that need it fail at their next step."""
+    """Revoke a role. Runs that need it fail at their next step."""
     revoked = api.Grant(principal=principal, role=role.value_in_api)
     with connect(ctx) as client:
         client.access.RevokeRole(api.RevokeRoleRequest(corpus=corpus, grant=revoked))
@@ -104,7 +104,7 @@ def list_grants(ctx: typer.Context, corpus: Scope, as_json: JsonFlag = False) ->
 
 @access_app.command()
 def whoami(ctx: typer.Context, as_json: JsonFlag = False) -> None:
-    """Show who the service takes you for."""
+    """Show your identity, as the service verified it."""
     with connect(ctx) as client:
         caller = client.access.WhoAmI(api.WhoAmIRequest())
     if as_json:
@@ -129,7 +129,7 @@ def create_key(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Make an API key, and print its token. The token is not kept, so it cannot be shown again."""
+    """Create an API key, and print its token. The token is not stored, so it cannot be shown again."""
     with connect(ctx) as client:
         created = client.access.CreateApiKey(api.CreateApiKeyRequest(name=name, groups=group, days=days or 0))
     if as_json:
@@ -145,7 +145,7 @@ def revoke_key(
     ctx: typer.Context,
     key: Annotated[str, typer.Argument(metavar="KEY", help="Its name, or its id from `api-key list`.")],
 ) -> None:
-    """Stop an API key from working. With the last key of a name go that name's roles."""
+    """Revoke an API key. Revoking the last key of a name also revokes that name's roles."""
     with connect(ctx) as client:
         key_id = _id_of(key, _working_keys(client))
         client.access.RevokeApiKey(api.RevokeApiKeyRequest(id=key_id))

@@ -1,4 +1,4 @@
-"""`audit`: questions to the record."""
+"""`audit`: queries over the record."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -121,7 +121,7 @@ def runs(
 
 @app.command()
 def timeline(ctx: typer.Context, run: RunName, as_json: JsonFlag = False) -> None:
-    """Tell a run turn by turn, as it looked while it ran."""
+    """Show a run turn by turn, as it looked while it ran."""
     with connect(ctx) as client:
         described = client.audit.DescribeRun(api.DescribeRunRequest(run=run_name(run))).run
     if as_json:
@@ -186,7 +186,7 @@ def chunk(
     chunk_id: Annotated[str, typer.Argument(metavar="CHUNK", help="The chunk's id, such as 12_0.")],
     as_json: JsonFlag = False,
 ) -> None:
-    """Tell the life of one chunk in a run: what found it, its ranks, and why it was pruned."""
+    """Show the history of one chunk in a run: what found it, its ranks, and why it was pruned."""
     with connect(ctx) as client:
         life = client.audit.TraceChunk(api.TraceChunkRequest(run=run_name(run), chunk_id=chunk_id))
     if as_json:

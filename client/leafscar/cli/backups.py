@@ -51,10 +51,10 @@ def restore(
     reason: Annotated[str, _Reason],
     as_json: JsonFlag = False,
 ) -> None:
-    """Put a backup in place of the local stack's database, and `recover`.
+    """Replace the local stack's database with a backup, and `recover`.
 
-    The present database is backed up first. Searches and ingests since the backup are lost. Later erasures,
-    deletions, changes of readers, holds, retention periods and revocations stand.
+    The current database is backed up first. Searches and ingests since the backup are lost. Later erasures, deletions,
+    changes of readers, holds, retention periods and revocations are reapplied.
     """
     request = api.RecoverRequest(reason=reason)
     if not reason.strip():
@@ -82,7 +82,7 @@ def restore(
 def recover(
     ctx: typer.Context, reason: Annotated[str, _Reason] = "Restored from a backup.", as_json: JsonFlag = False
 ) -> None:
-    """After a restore from a backup: list what was lost, and make lost erasures, holds and revocations again."""
+    """After a restore from a backup: list what was lost, and reapply lost erasures, holds and revocations."""
     with connect(ctx) as client, errors.status("Recovering"):
         done = client.maintenance.Recover(api.RecoverRequest(reason=reason))
     if as_json:

@@ -25,7 +25,7 @@ def several(texts: str | Iterable[str]) -> list[str]:
 
 
 def number_or_text(text: str) -> float | str:
-    """A number, if the same digits can be had back from it. So `1234.10`, `007` and `1e5` stay text."""
+    """A number, if it converts back to the same digits. So `1234.10`, `007` and `1e5` stay text."""
     if _PLAIN_NUMERAL.fullmatch(text):
         number = float(text)
         if abs(number) <= LARGEST_EXACT_INTEGER and Decimal(repr(number)) == Decimal(text):
@@ -34,7 +34,7 @@ def number_or_text(text: str) -> float | str:
 
 
 def scalar(value: object) -> Scalar:
-    """The same in metadata and in a filter, so that a value finds the documents that were given it."""
+    """Converts a value the same way for metadata and for filters, so that a filter matches the value as ingested."""
     match value:
         case str() | bool() | float():
             return value

@@ -7,7 +7,7 @@ from leafscar.errors import FailedPrecondition
 
 
 class NotInstalled(FailedPrecondition, ImportError):
-    """The message says what to install."""
+    """A needed package or extra is not installed. The message says what to install."""
 
 
 def version() -> str:
@@ -21,7 +21,7 @@ def version() -> str:
 
 @contextmanager
 def extra(name: str) -> Iterator[None]:
-    """Goes around the import of what only this extra of `leafscar-client` brings."""
+    """Wraps imports that only this extra of `leafscar-client` provides."""
     try:
         yield
     except ModuleNotFoundError as error:

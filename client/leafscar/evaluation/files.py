@@ -8,7 +8,7 @@ from leafscar.readers.decoding import decode
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Those that are not blank."""
+    """The lines that are not blank, with their numbers."""
     try:
         text = decode(path.read_bytes())
     except OSError as error:

@@ -88,7 +88,7 @@ def summarize(attempts: Sequence[Attempt]) -> dict[str, Measure]:
 
 
 def conduct(attempts: Sequence[Attempt]) -> dict[str, Measure]:
-    """How the model went about it. Cache hits are a share of each prompt's tokens."""
+    """Measures of the model's behaviour. Cache hits are a share of each prompt's tokens."""
     turns = [turn for attempt in attempts for turn in attempt.turns]
     samples = {
         "turns": [float(len(attempt.turns)) for attempt in attempts if attempt.turns],

@@ -36,11 +36,11 @@ class Question:
     text: str
     evidence: tuple[Span | Quote, ...]
     source: str = ""
-    """Its file and line."""
+    """The file and line that the question came from."""
 
     @property
     def query(self) -> Query:
-        """With labels on whole documents."""
+        """The question as a query, with labels on whole documents."""
         return Query(self.id, self.text, {each.document: 1 for each in self.evidence})
 
 

@@ -47,7 +47,7 @@ def _figures(evidence: Sequence[Span], run: Run) -> dict[str, float]:
 
 
 def _first(returned: Iterable[Span], budget: int) -> Iterator[Span]:
-    """The one that crosses the budget is cut there. A character that is returned twice is paid for twice."""
+    """The first `budget` characters of the spans. A character that is returned twice counts twice."""
     for span in returned:
         if budget > 0:
             yield span._replace(end=min(span.end, span.start + budget))
@@ -55,7 +55,7 @@ def _first(returned: Iterable[Span], budget: int) -> Iterator[Span]:
 
 
 def _characters(spans: Iterable[Span]) -> int:
-    """Each counts once, however many spans cover it."""
+    """How many characters the spans cover, counting overlaps once."""
     count, reached = 0, dict[str, int]()
     for document, start, end in sorted(spans):
         start = max(start, reached.get(document, 0))

@@ -16,7 +16,7 @@ class Connection(NamedTuple):
 
 @dataclass(frozen=True)
 class Status:
-    """What a local stack is running. What belongs to a process that is not running is None."""
+    """What a local stack is running. The fields of a process that is not running are None."""
 
     address: str | None
     pid: int | None
@@ -81,7 +81,7 @@ class Home:
         return path.read_text().strip()
 
     def address(self) -> str | None:
-        """The service's, for as long as it lives. After that, any user of the machine can take its port."""
+        """The service's address, only while it runs. After that, any user of the machine can take its port."""
         try:
             address = self.address_file.read_text()
             return address if _is_locked(self.path / "service" / "lock") else None

@@ -21,7 +21,7 @@ class LeafscarRetriever(BaseRetriever):
     client: Client
     corpus: str
     options: dict[str, Any] = Field(default_factory=dict)
-    """Those of `retrieving.Options`. The keyword arguments of a call go on top."""
+    """The keys of `retrieving.Options`. A call's keyword arguments override them."""
 
     # Else a `user=` given to the constructor would be dropped, and the search would run as the app itself.
     model_config = ConfigDict(extra="forbid")

@@ -19,7 +19,7 @@ _FOR_THE_MODEL = ("title", "section", "page")
 
 
 class LeafscarRetriever(BaseRetriever):
-    """It is cheap to make, so make one for each user."""
+    """A retriever is cheap to create, so create one for each user."""
 
     def __init__(self, client: Client, corpus: str, **options: Unpack[Options]) -> None:
         super().__init__()

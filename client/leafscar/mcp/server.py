@@ -70,7 +70,7 @@ class Evidence(BaseModel):
 
 
 class _Server(MCPServer[None]):
-    """Refuses an argument that a tool does not have. Dropped, a misspelt `filters` would widen the search."""
+    """Refuses an argument that a tool does not have. Ignoring a misspelt `filters` would widen the search."""
 
     async def call_tool(self, name: str, arguments: dict[str, Any], *rest: Any, **options: Any) -> Any:
         for tool in await self.list_tools():

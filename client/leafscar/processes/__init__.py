@@ -100,7 +100,7 @@ class _Worker:
         return result
 
     def end(self) -> int:
-        """Gives the exit status. execnet has no public way to that, nor to kill a process at once."""
+        """Kills the process, and returns its exit status. execnet has no public way to do either."""
         self.has_ended, process = True, self._gateway._io
         process.kill()
         with suppress(ValueError):  # Another thread has just done the same.
@@ -109,7 +109,7 @@ class _Worker:
 
 
 def serve(channel: execnet.Channel) -> None:
-    """A worker's whole life. execnet ends it if the pool's process dies."""
+    """A worker's main loop. execnet ends the worker if the pool's process dies."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Quietly, where a terminal sends it to the whole group.
     for job in channel:
         try:

@@ -48,7 +48,7 @@ def parse_labels(texts: Iterable[str] | None) -> dict[str, str]:
 
 
 def written_label(label: tuple[str, str]) -> str:
-    """So that `parse_labels` gives it back."""
+    """Formats a label so that `parse_labels` reads it back."""
     return "=".join(part if _is_plain(part) else json.dumps(part, ensure_ascii=False) for part in label)
 
 

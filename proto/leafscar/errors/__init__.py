@@ -8,7 +8,7 @@ from typing import ClassVar
 
 
 class LeafscarError(Exception):
-    """The root of them all. The message names the cause and, where there is one, the remedy."""
+    """The base class of all our errors. The message names the cause and, where there is one, the remedy."""
 
     status: ClassVar[str] = "INTERNAL"
     reason: ClassVar[str] = "INTERNAL"
@@ -32,7 +32,7 @@ class FailedPrecondition(LeafscarError):
 
 
 class Unavailable(LeafscarError):
-    """Something that the request needs is away. Trying again may help."""
+    """Something that the request needs is unavailable. Trying again may help."""
 
     status = reason = "UNAVAILABLE"
 
@@ -54,7 +54,7 @@ class ResourceExhausted(LeafscarError):
 
 
 class IdReused(LeafscarError):
-    """A request id or call id came again with another payload."""
+    """A request id or call id was reused with a different payload."""
 
     status, reason = "ALREADY_EXISTS", "ID_REUSED"
 

@@ -15,7 +15,7 @@ def session() -> boto3.Session:
 
 
 def credentials() -> Credentials:
-    """Those of a role renew themselves."""
+    """The AWS credentials. A role's credentials refresh themselves."""
     try:
         found = session().get_credentials()
     except (BotoCoreError, ClientError) as error:

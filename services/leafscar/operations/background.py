@@ -1,4 +1,4 @@
-"""What a replica does unasked. Any replica may do each of these, and only the verifier needs a leader."""
+"""A replica's background jobs. Any replica may run each of them, and only the verifier needs a leader."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -93,7 +93,7 @@ class BackgroundJobs:
 async def _repeat(
     name: str, seconds: float, job: Callable[[], Awaitable[object]], wake: asyncio.Event | None = None
 ) -> None:
-    """A failure is logged when it begins, not at every turn of the loop."""
+    """Runs a job in a loop. A failure is logged when it begins, not on every iteration."""
     wake, trouble = wake or asyncio.Event(), ""
     while True:
         wake.clear()

@@ -1,4 +1,4 @@
-"""From settings to those who keep proof outside the database: the folder, the bucket and the stamps' authority."""
+"""Builds the checkpoint folder, the bucket and the time-stamping authority from the settings."""
 
 import os
 import time
@@ -34,7 +34,7 @@ def stamper(settings: Settings, where: Published) -> Stamper:
 
 
 def copy(settings: Settings, source: str) -> Iterator[tuple[str, bool]]:
-    """To the bucket or, with none, to the folder. See `Published.copy_from`."""
+    """Copies published files to the bucket or, with none, to the folder. See `Published.copy_from`."""
     where = published(settings, Keyring(settings.key_file, grace_seconds=0))
     target = where.bucket or where.store
     if not source and not (where.bucket and where.folder):
@@ -50,7 +50,7 @@ def copy(settings: Settings, source: str) -> Iterator[tuple[str, bool]]:
 
 
 def probes(settings: Settings) -> list[dict[str, Callable[[], Awaitable[str]]]]:
-    """For `doctor`."""
+    """The checks that `doctor` makes of the folder, the bucket and the authority."""
     chains: list[dict[str, Callable[[], Awaitable[str]]]] = []
     if folder := settings.checkpoint_dir:
         chains.append({"checkpoints": partial(in_store_thread, _check_folder, folder.absolute())})

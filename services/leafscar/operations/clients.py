@@ -1,4 +1,4 @@
-"""From settings to the clients of models and servers. The service and `doctor` share these."""
+"""Builds the clients of models and servers from the settings. The service and `doctor` share these."""
 
 import json
 import ssl
@@ -22,7 +22,7 @@ from leafscar.v1.run_facts_pb2 import Wording
 
 
 def opensearch(settings: Settings) -> AsyncOpenSearch:
-    """It makes one attempt: retries belong to the run, which records them."""
+    """The client makes one attempt: retries belong to the run, which records them."""
     options: dict[str, Any] = {
         "timeout": settings.opensearch_timeout_seconds,
         "max_retries": 0,
@@ -53,7 +53,7 @@ def _signer(region: str) -> AWSV4SignerAsyncAuth:
 
 
 def _check_authority(path: Path) -> None:
-    """The client would not read it until its first request."""
+    """Checks the CA file now, because the client would not read it until its first request."""
     try:
         if not path.is_dir():
             ssl.create_default_context(cafile=path)
@@ -78,7 +78,7 @@ def embedder(settings: Settings) -> Embedder:
 
 
 def earlier_embedder(settings: Settings, name: str, source: str) -> Embedder | None:
-    """The one that a corpus recorded, as far as it can be had. The caller checks that it has that name."""
+    """The embedder that a corpus recorded, if it is available. The caller checks that it has that name."""
     model, prefixes = parts_of(name)
     if not is_local(name):
         if settings.previous_embedder_url:
@@ -103,7 +103,7 @@ def reranker(settings: Settings) -> Reranker | None:
 
 
 def endpoints(settings: Settings) -> dict[str, PolicyServer]:
-    """By the name of the policy that uses each."""
+    """The model servers, by the name of the policy that uses each."""
     found, timeout = {}, settings.model_timeout_seconds
     if settings.model_url:
         name, key = settings.model_name or CONTEXT_1, reveal(settings.model_api_key)

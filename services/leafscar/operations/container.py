@@ -1,4 +1,4 @@
-"""Holds the parts of one replica, one of each class."""
+"""A dependency container for the parts of one replica, one of each class."""
 
 from inspect import signature
 from typing import Any, TypeVar
@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 class Container:
-    """A part says what it needs by the annotations of its constructor, so `wiring` spells out only the rest."""
+    """A part declares its dependencies in its constructor's annotations, so `wiring` supplies only the rest."""
 
     def __init__(self, *parts: object) -> None:
         self._parts: dict[type, Any] = {type(part): part for part in parts}

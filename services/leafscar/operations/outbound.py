@@ -1,4 +1,4 @@
-"""How the service calls other servers: through which proxy, and how much of a reply it will hold."""
+"""How the service calls other servers: through which proxy, and with what limit on a reply's size."""
 
 from urllib.request import getproxies, proxy_bypass
 
@@ -12,7 +12,7 @@ MAX_REPLY_BYTES = 16_000_000
 
 
 def proxy_for(url: URL) -> str | None:
-    """HTTPS_PROXY, less NO_PROXY. Plain HTTP always goes direct, for a proxy could read the passages in it."""
+    """HTTPS_PROXY, except for NO_PROXY hosts. Plain HTTP always goes direct, because a proxy could read it."""
     if url.scheme != "https" or url.host in LOOPBACK_HOSTS or proxy_bypass(url.host or ""):
         return None
     return getproxies().get("https")

@@ -1,4 +1,4 @@
-"""Several replicas on one host's ports. The kernel deals the connections out among them.
+"""Several replicas on one host's ports. The kernel distributes the connections among them.
 
 Each is a whole replica in a process of its own, and they share nothing but what replicas always share.
 """

@@ -28,7 +28,7 @@ def migrate_from_environment() -> None:
 
 
 async def check_schema(database: Database) -> None:
-    """A newer schema will do if it says so, which is what lets an upgrade roll."""
+    """A newer schema is accepted if it declares itself compatible, which allows a rolling upgrade."""
     ours, *older = migrations.revisions()
     async with database.session() as connection:
         try:

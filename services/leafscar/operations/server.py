@@ -1,4 +1,4 @@
-"""`leafscar serve`."""
+"""The `leafscar serve` command."""
 
 import asyncio
 import gc
@@ -24,12 +24,12 @@ def serve() -> None:
 
 
 def serve_beside() -> None:
-    """One of the processes that `serve` starts. It also stops when that one asks it to, or dies."""
+    """Runs one of the extra processes that `serve` starts. It also stops when its parent asks it to, or dies."""
     _run(Settings.from_environment(), is_first=False)
 
 
 def calm_the_collector() -> None:
-    """What was imported stays for good, and a run's garbage is freed by its reference counts."""
+    """Tunes the garbage collector: imports live for good, and reference counts free a run's garbage."""
     gc.freeze()
     gc.set_threshold(20_000)
 

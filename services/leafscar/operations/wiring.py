@@ -211,7 +211,7 @@ async def _doors(stack: AsyncExitStack, settings: Settings, parts: Container) ->
 async def _serve_http(
     stack: AsyncExitStack, settings: Settings, parts: Container, rpcs: Mapping[str, Rpc], port: Port, tls: Tls
 ) -> None:
-    """Its libraries take a second to load, which a replica without the port is spared."""
+    """The HTTP libraries take a second to import, so only a replica with an HTTP port imports them."""
     from leafscar.doors.console import Issuer, console
     from leafscar.doors.http import app, server
 

@@ -1,1 +1,1 @@
-"""Whether the service is well: `doctor` for an operator, and `monitor` for the replica itself."""
+"""The service's health: `doctor` for an operator, and `monitor` for the replica itself."""

@@ -13,7 +13,7 @@ _NEAR = range(published.CHUNK_TOKENS * 3 // 4, published.CHUNK_TOKENS * 5 // 4)
 
 
 def differences(settings: Settings, corpora: Sequence[Corpus]) -> list[Check]:
-    """None of them is a fault."""
+    """The differences, as checks that pass: none of them is a fault."""
     return [
         Check(name=f"differs: {name}", ok=True, detail=detail, remedy=remedy)
         for name, detail, remedy in _differences(settings, corpora)

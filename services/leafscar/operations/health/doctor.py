@@ -1,4 +1,4 @@
-"""Checks each thing that the service depends on, on connections of its own, and says how to mend it."""
+"""Checks each of the service's dependencies, on connections of its own, and says how to fix what fails."""
 
 import asyncio
 import ssl
@@ -33,7 +33,7 @@ _PASSAGES = ("The lease ends in March.", "Otters eat fish and crabs.")
 
 
 class _Unsafe(Ailing):
-    """It works, so the checks that follow can still be made."""
+    """The dependency works but is unsafe, so the checks that follow can still be made."""
 
 
 async def diagnose(settings: Settings) -> list[Check]:
@@ -224,7 +224,7 @@ async def _keys(settings: Settings) -> str:
 class _Embedding:
     settings: Settings
     name: str = ""
-    """The embedder's, once it has loaded."""
+    """The embedder's name, once it has loaded."""
 
     async def probe(self) -> str:
         embedder = await asyncio.to_thread(clients.embedder, self.settings)

@@ -85,7 +85,7 @@ class _Model:
         return f"The server does not say. It needs {self.settings.budget_window:,} tokens."
 
     async def turn(self) -> str:
-        """The second turn shows whether the server takes its own call back, and all of a longer prompt."""
+        """The second turn shows whether the server accepts its own tool call back, and reads all of a longer prompt."""
         policy = clients.policy(self.settings, "chat" if self.chat else "context-1", self.endpoint)
         for seed in range(_SEEDS):
             started = self._started(policy, seed)
@@ -108,7 +108,7 @@ class _Model:
         raise Ailing(f"It called no tool in {_SEEDS} tries.", remedy)
 
     async def _listed(self) -> Mapping[str, Mapping[str, object]] | None:
-        """A gateway may have no list, and those of hosted providers leave aliases out. The turns will tell."""
+        """A gateway may list no models, and hosted providers omit aliases. The test turns then check the name."""
         with suppress(*([Refused] if self.chat else [])):
             return None if self.endpoint.provider in HOSTED else await self.endpoint.models()
         return None

@@ -1,4 +1,4 @@
-"""What a replica says of its own state: to an admin, to the health service, and as metrics."""
+"""Reports a replica's own state: to an admin, to the gRPC health service, and as metrics."""
 
 import time
 from contextlib import suppress
@@ -52,7 +52,7 @@ class Monitor:
         return report
 
     def own_troubles(self) -> list[Check]:
-        """What only a replica that is running can know."""
+        """The problems that only a running replica can know about."""
         troubles = {
             "No checkpoint can be made": self.checkpointer.stuck,
             "No time stamp can be had": self.stamper.stuck,
@@ -75,7 +75,7 @@ class Monitor:
         return max(time.time() - (self._verified.time.seconds or self._since), 0)
 
     async def examine(self, listener: Listener) -> None:
-        """One corpus's trouble leaves the replica ready, or it would take all the others with it."""
+        """A problem in one corpus leaves the replica ready, so that the other corpora are still served."""
         try:
             failing = {check.name for check in (await self.report()).checks if not check.ok}
         except Unavailable:

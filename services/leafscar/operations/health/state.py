@@ -19,7 +19,7 @@ from leafscar.record.format import NotYet
 from leafscar.v1.maintenance_pb2 import Check, GetHealthResponse
 
 LEDGER, LOG, CORPORA, VERIFICATION = PARTS = "ledger", "log", "corpora", "verification"
-"""Each has one check, or several if it fails in several ways."""
+"""Each part has one check, or several if it fails in several ways."""
 
 _SEALING_SECONDS = 10  # Sealing usually takes a quarter of a second.
 _INDEXING_SECONDS = 5
@@ -27,7 +27,7 @@ _INDEXES = """SELECT c.id, generation, coalesce(i.version, 0), trouble,
                      to_regclass(format('vectors.%%I', coalesce(c.vectors, substr(c.id, length('corpora/') + 1))))
                      IS NOT NULL
               FROM corpora c LEFT JOIN search_indexes i ON i.corpus = c.id"""
-# Of each corpus whose index is up to date. Earlier versions are indexed too, until they are erased.
+# The chunk count of each corpus whose index is up to date. Earlier versions are indexed too, until they are erased.
 _CHUNKS = """SELECT c.id, c.version, generation, sum(v.chunks) FROM corpora c
              JOIN search_indexes i ON (i.corpus, i.version) = (c.id, c.version) JOIN versions v ON v.corpus = c.id
              WHERE NOT c.deleted AND NOT v.erased GROUP BY c.id, generation"""
@@ -47,9 +47,9 @@ class Health:
     published: Published
     opensearch: Indexes
     embedder: str
-    """The name of the one in use. Empty if that is not known."""
+    """The name of the embedder in use. Empty if that is not known."""
     counts_chunks: bool = False
-    """That reads a row for each version of each document, which is too much for a replica's frequent checks."""
+    """Counting reads a row for each version of each document, which is too slow for a replica's frequent checks."""
 
     async def report(self) -> GetHealthResponse:
         report = GetHealthResponse()

@@ -1,6 +1,6 @@
-"""Who the servers run as, and where they can keep files.
+"""Which user the servers run as, and where they can keep files.
 
-Neither server runs as root. Started by root they get an id that no account has, for other programs share
+Neither server runs as root. When root starts them, they get an id that no account has, because other programs share
 `nobody`. That id often cannot reach the folder that root chose.
 """
 
@@ -35,7 +35,7 @@ def server_identity() -> Identity:
 
 
 def named_identity() -> Identity:
-    """For a program that must find its user's name. Its group still keeps other programs of `nobody` out."""
+    """The identity for a program that needs a user name. Its group still keeps other programs of `nobody` out."""
     return server_identity() | {"user": _NOBODY} if os.geteuid() == 0 else {}
 
 
@@ -77,7 +77,7 @@ def own_folder(path: Path) -> None:
 
 
 def close(folder: Path) -> None:
-    """Lets no one in but its owner. The servers' user may pass through."""
+    """Restricts a folder to its owner. The servers' user may still traverse it."""
     if identity := server_identity():
         os.chown(folder, -1, identity["group"])
     folder.chmod(0o710 if identity else 0o700)

@@ -25,7 +25,7 @@ class Backup:
     folder: Path
 
     def write(self, home: Home, database_url: str, *, with_keys: bool) -> None:
-        """The description comes last, so one that broke off is not taken for a backup."""
+        """The description is written last, so an interrupted backup is not mistaken for a complete one."""
         if self.folder.exists() and (not self.folder.is_dir() or any(self.folder.iterdir())):
             raise InvalidArgument(f"{self.folder} is there already, and no empty folder. Name a new one.")
         if self.folder.resolve().is_relative_to(home.checkpoints):
@@ -48,7 +48,7 @@ class Backup:
         (self.folder / _ABOUT).write_text(json.dumps(about, indent=1))
 
     def check(self, home: Home) -> None:
-        """That it is whole, and that this home can take it. It changes nothing."""
+        """Checks that the backup is complete, and fits this home. Changes nothing."""
         try:
             about = json.loads((self.folder / _ABOUT).read_bytes())
             known, digest, needed = (
@@ -107,7 +107,7 @@ def _sha256(path: Path) -> str:
 
 
 def _run(program: str, *arguments: str) -> None:
-    """The server's own, for one of an older version would refuse it."""
+    """Runs the server's own copy of the program, because an older version would refuse to work with it."""
     done = subprocess.run([Postgres.binary(program), *arguments], capture_output=True, text=True)
     if done.returncode:
         raise FailedPrecondition(f"{program} failed:\n{done.stderr.strip()}")

@@ -38,7 +38,7 @@ class Daemon(ABC):
         self.folder = folder.resolve()
         self.log = self.folder / "log"
         self.lock = self.folder / "lock"
-        """The server holds it for as long as it lives, which a client can tell without the process table."""
+        """The server locks this file while it runs, so a client can check on it without the process table."""
         self.tag = f"leafscar-{hashlib.sha256(bytes(self.folder) + self.title.encode()).hexdigest()[:16]}"
         self._child: subprocess.Popen[bytes] | None = None
         self._log_start = 0
@@ -67,7 +67,7 @@ class Daemon(ABC):
 
     @property
     def usable(self) -> bool:
-        """Without its lock file, it is of an earlier release, or its folder was deleted under it."""
+        """A server without its lock file is from an earlier release, or its folder was deleted while it ran."""
         return self.running and self.lock.exists()
 
     def start(self) -> None:

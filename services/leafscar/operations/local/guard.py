@@ -1,4 +1,4 @@
-"""Builds the plugin in Guard.java, against the OpenSearch that is to load it."""
+"""Builds the plugin in Guard.java, against the OpenSearch version that will load it."""
 
 import os
 import shutil

@@ -46,11 +46,11 @@ class OpenSearch(Daemon):
 
     @property
     def url(self) -> str:
-        """It holds the password."""
+        """The URL includes the password."""
         return f"http://{self._credentials}@{LOOPBACK}:{self._port()}"
 
     def forget_password(self) -> None:
-        """The next launch makes a new one."""
+        """The next launch generates a new password."""
         self._password_file.unlink(missing_ok=True)
 
     @property
@@ -113,7 +113,7 @@ class OpenSearch(Daemon):
             )
 
     def _lay_out(self, state: Path, distribution: Path) -> None:
-        """Makes everything but the data afresh, so that it matches the installed version."""
+        """Recreates everything except the data, so that it matches the installed version."""
         disposable = [state / name for name in ("home", "config", "tmp")]
         for folder in disposable:
             shutil.rmtree(folder, ignore_errors=True)

@@ -72,7 +72,7 @@ class Postgres(Daemon):
             )
 
     def replace_database(self, name: str, by: str, former: str) -> None:
-        """`by` takes the other's place in one step, and that one is renamed to `former`."""
+        """Atomically renames the database `name` to `former`, and the database `by` to `name`."""
         rename = sql.SQL("ALTER DATABASE {} RENAME TO {}")
         with psycopg.connect(self.url) as connection:
             connection.execute(
@@ -120,7 +120,7 @@ class Postgres(Daemon):
         return Path(chosen.read_text()) if chosen.exists() else Path("/tmp") / self.tag
 
     def _claim_sockets(self) -> Path:
-        """As with a port, it keeps its folder unless another user has taken that."""
+        """Reuses the last socket folder, unless another user has taken it."""
         try:
             self._sockets.mkdir(mode=0o700)
         except FileExistsError:  # `stop` has removed any of ours.

@@ -49,7 +49,7 @@ class Service(Daemon):
 
     @property
     def is_as_asked(self) -> bool:
-        """It is running, with these settings."""
+        """Whether the service is running with these settings."""
         return self.usable and self._settings.items() <= self.started_with.items()
 
     def launch(self) -> None:
@@ -79,7 +79,7 @@ class Service(Daemon):
         self._spawn(command, {**usual, **os.environ, **self._settings, **listen}, Path.cwd(), {})
 
     def _ready(self) -> bool:
-        """Also if it has halted, for it must be up to be recovered."""
+        """A halted service also counts as ready, because it must be up to be recovered."""
         options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
         with grpc.insecure_channel(self.address, options) as channel:
             try:

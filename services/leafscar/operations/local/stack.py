@@ -50,7 +50,7 @@ class Stack:
         return self.status()
 
     def back_up(self, folder: Path, *, with_keys: bool = True) -> None:
-        """The service may go on meanwhile."""
+        """The service may keep running during the backup."""
         if not (self.postgres.running and self.home.key_file.exists()):
             raise Unavailable(f"No local stack is running in {self.home.path}. Start it with `leafscar up`.")
         with self._alone("write the backup", quiet):
@@ -115,11 +115,11 @@ class Stack:
         )
 
     def environment(self) -> dict[str, str]:
-        """What the service runs with, and on top what the caller's variables would change."""
+        """The variables that the service runs with, overridden by the caller's."""
         return self.service.started_with | self._settings()
 
     def _settings(self) -> dict[str, str]:
-        """The caller's settings, and on top those that point at this stack."""
+        """The caller's settings, overridden by those that point at this stack."""
         ours = {
             "DATABASE_URL": self.postgres.url_for(DATABASE, login_of(_SERVE)),
             "ERASURE_DATABASE_URL": self.postgres.url_for(DATABASE, login_of(_ERASE)),
@@ -148,7 +148,7 @@ class Stack:
             ) from error
 
     def _close_home(self) -> None:
-        """Servers of an earlier release go first: they are open to other users, and may run as another."""
+        """Stops an earlier release's servers first: they are open to other users, and may run as another user."""
         if any(daemon.running and not daemon.usable for daemon in (self.postgres, self.opensearch)):
             self._down()
         account.close(self.home.path)

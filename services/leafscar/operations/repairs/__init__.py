@@ -1,1 +1,1 @@
-"""Repairs: making derived state again, and going on after a restore from a backup."""
+"""Repairs: rebuilding derived state, and recovering after a restore from a backup."""

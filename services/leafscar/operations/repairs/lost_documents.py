@@ -1,4 +1,4 @@
-"""Makes again the deletions and the changes of readers that came after a backup."""
+"""Reapplies the deletions and the changes of readers that came after a backup."""
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -16,7 +16,7 @@ from leafscar.v1.maintenance_pb2 import LostChange
 from leafscar.v1.service_facts_pb2 import DocumentDeleted, DocumentOutdated, DocumentRestricted
 
 NOBODY = "erased-"
-"""With an erasure's id, the only reader of what a hold kept that erasure from taking again."""
+"""This prefix plus an erasure's id is the only reader of a document that a hold kept from being erased again."""
 
 _PAGE = 1000
 _DOCUMENTS = """
@@ -29,7 +29,7 @@ _UNKNOWN = """SELECT key FROM unnest(%s::text[] COLLATE "C") AS key
 
 
 class _Kept(NamedTuple):
-    """A document as the backup has it."""
+    """A document's state in the backup."""
 
     key: str
     version: int
@@ -45,12 +45,12 @@ class LostDocuments:
     deleted: dict[str, int] = field(default_factory=dict)
     """By document key: the latest version that a deletion ended."""
     keys: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """By corpus."""
+    """The document keys, by corpus."""
     highest_version: int = 0
 
     @classmethod
     def find(cls, published: Published, epoch: int) -> Self:
-        """It blocks."""
+        """Reads the published restrictions. This method blocks."""
         lost = cls()
         for corpus, each in restrictions.since(published, epoch):
             lost.keys[corpus].add(each.document_key)
@@ -64,7 +64,7 @@ class LostDocuments:
         return lost
 
     async def apply(self, ledger: Ledger, author: Author, corpus: Corpus) -> AsyncIterator[LostChange]:
-        """Run again, it changes nothing more."""
+        """Reapplies one corpus's lost changes. It is idempotent."""
         keys, made = sorted(self.keys[corpus.id]), Counter[str | None]()
         for start in range(0, len(keys), _PAGE):
             async with ledger.database.transaction(corpus.id) as connection:
@@ -87,7 +87,7 @@ class LostDocuments:
                 yield LostChange(description=f"{what} in {corpus.name}: {made[fact]:,}.", restored=True)
 
     def _events(self, kept: _Kept, *, may_be_held: bool) -> Iterator[Event]:
-        """A document that was opened to all keeps the backup's readers."""
+        """A document that was later made public keeps the backup's readers."""
         if (later := self.latest.get(kept.key)) and later.version > kept.version:
             is_closed = any(reader.startswith(NOBODY) for reader in kept.readers)
             if later.readers and set(later.readers) != set(kept.readers) and not is_closed:

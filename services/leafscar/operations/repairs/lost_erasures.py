@@ -1,4 +1,4 @@
-"""Repeats an erasure that came after a backup, on what it really erased."""
+"""Repeats an erasure that came after a backup, on exactly the things that it erased."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -36,15 +36,15 @@ class LostErasure:
     async def repeat(self, eraser: Eraser) -> LostChange | None:
         """Returns what is left for an admin to do, if anything is.
 
-        The backup may hold what the erasure never met, such as a run that an earlier restore had lost. A hold on
-        that still wins.
+        The backup may contain things that the erasure never saw, such as a run that an earlier restore had lost. A hold
+        on those still wins.
         """
         first = self.event.erasure_applied
         async with self.ledger.database.connection() as connection:
             taken = await self._taken(connection)
             versions = {each for each in taken if isinstance(each, int)} | await self._same_texts(connection)
             latest = await rows(connection, _LATEST_READERS, {"going": int_array(versions)})
-        # The latest version says who may read the others. Where it goes, an event must say so in its place.
+        # The latest version decides who may read the others. If it is erased, an event must record its readers.
         await self._append(restriction(key, readers) for key, readers in latest)
         keys = [] if first.disposal else filter(None, (first.document_key, *first.document_keys))
         subjects = [
@@ -57,7 +57,7 @@ class LostErasure:
         fact = ErasureApplied()
         fact.CopyFrom(first)
         fact.content.reason = _REASON
-        # A hold that stands keeps its selectors, whatever else is so.
+        # A hold in force always keeps its selectors.
         exempt = {each for each in taken if "/retention#" not in str(each)}
         order = Order(fact, datetime.now(UTC), taken_before=exempt)
         _, plan = await eraser.preview(self.corpus, order, subjects)
@@ -72,7 +72,7 @@ class LostErasure:
         )
 
     async def _taken(self, connection: Connection) -> set[Thing]:
-        """Those of the things that it names which are the very ones that it took."""
+        """Of the things that the erasure names, those that are the same ones that it erased."""
         first = self.event.erasure_applied
         named: list[Thing] = [*first.versions, *first.erased_runs, *first.redacted_runs, *first.notes]
         firsts = await first_events(connection, self.corpus, named)
@@ -87,9 +87,10 @@ class LostErasure:
         return older - await self._strangers(connection, [each for each in older if isinstance(each, int)])
 
     async def _strangers(self, connection: Connection, versions: Collection[int]) -> set[int]:
-        """For an erasure by a release before 0.3.0, which has numbers alone: those that cannot be its versions.
+        """The versions that cannot be those of an erasure by a release before 0.3.0, which recorded only numbers.
 
-        Each whole document that it took had a version at least. Only what that leaves over can be of other documents.
+        Each whole document that it erased had at least one version. Only the numbers left over can belong to other
+        documents.
         """
         first = self.event.erasure_applied
         keys = {first.document_key, *first.document_keys} - {""}
@@ -99,7 +100,7 @@ class LostErasure:
         return {n for n, key, seq in found if key not in keys and not (has_others and seq < self.event.seq)}
 
     async def _same_texts(self, connection: Connection) -> set[int]:
-        """After an earlier restore, the erased text may have been ingested twice, under two numbers."""
+        """Other versions with the erased text. After an earlier restore, it may have been ingested twice."""
         barred = {(each.document_key, each.text_key) for each in self.event.erasure_applied.barred}
         query = "SELECT document_key, version FROM versions WHERE document_key = ANY (%s) AND NOT erased"
         return {
@@ -110,7 +111,7 @@ class LostErasure:
         }
 
     async def _close(self, staying: Collection[Extent]) -> None:
-        """What a hold keeps from being erased again is at least served to nobody."""
+        """Closes to all readers what a hold keeps from being erased again."""
         nobody = [NOBODY + self.event.erasure_applied.id]
         keys = sorted({each.document_key for each in staying} - {""})
         current = await self.ledger.database.rows(

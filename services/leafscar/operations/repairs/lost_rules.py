@@ -1,7 +1,7 @@
-"""Makes again the holds, retention periods, revocations and corpora since a backup, and lists the rest.
+"""Reapplies the holds, retention periods, revocations and corpora since a backup, and lists the other changes.
 
-Only the last word on each thing counts. Nothing here gives access that the backup lacks: the record of the
-revocation that followed might be the one that was never published.
+Only the last change to each thing counts. Nothing here grants access that the backup lacks, because a later revocation
+might never have been published.
 """
 
 from collections.abc import AsyncIterator, Hashable
@@ -22,7 +22,7 @@ from leafscar.v1.maintenance_pb2 import LostChange
 from leafscar.v1.service_facts_pb2 import ApiKeyRevoked
 
 _Outcome = tuple[str, bool] | None
-"""What was lost, and whether it stands again. None where the backup is as the change would leave it."""
+"""What was lost, and whether it was reapplied. None if the backup already has the change's effect."""
 
 _AGAIN = "(Made again after a restore; first on {:%Y-%m-%d %H:%M:%SZ}.)"
 
@@ -32,7 +32,7 @@ class LostRules:
     ledger: Ledger
     author: Author
     events: list[Event]
-    """In their order. An epoch's first recovery has dealt with those of the epochs before it."""
+    """The lost events, in order. An epoch's first recovery has dealt with those of earlier epochs."""
 
     @classmethod
     async def find(cls, ledger: Ledger, published: Published, author: Author, epoch: int) -> "LostRules":
@@ -48,16 +48,16 @@ class LostRules:
 
     @property
     def corpora(self) -> list[str]:
-        """The ids of those that the backup lacks."""
+        """The ids of the corpora that the backup lacks."""
         return [event.stream for event in self.events if event.HasField("corpus_created")]
 
     @property
     def recoveries(self) -> list[Event]:
-        """Those that came after the backup was made."""
+        """The recoveries that came after the backup was made."""
         return [event for event in self.events if event.HasField("log_recovered")]
 
     async def apply(self) -> AsyncIterator[LostChange]:
-        """Run again, it changes nothing more."""
+        """Reapplies the lost rules. It is idempotent."""
         last = {_subject(event): event for event in self.events if not event.HasField("hold_scoped")}
         for event in sorted(last.values(), key=lambda event: event.time.ToMicroseconds()):
             async with self.ledger.database.transaction(event.stream) as connection:
@@ -96,7 +96,7 @@ class LostRules:
         return None
 
     async def _created(self, connection: Connection, event: Event, name: str) -> _Outcome:
-        """It comes back empty and under its own id, so that what is erased or held in it binds every backup."""
+        """Recreates a lost corpus, empty and under its own id, so that its erasures and holds apply to every backup."""
         namesake = await catalog.find(connection, name)
         if not event.corpus_created.content.name or (namesake and not namesake.deleted):
             return f"The corpus {name} was created.", False
@@ -146,7 +146,7 @@ class LostRules:
         name = await value(connection, "SELECT name FROM api_keys WHERE id = %s", (key.id,))
         if event.HasField("api_key_created"):
             return None if name else (f"The API key {key.id} was created for {key.content.name}.", False)
-        # The last key of a name takes along those that an earlier restore had lost.
+        # Revoking the last key of a name also revokes that name's keys that an earlier restore had lost.
         query = "SELECT id, name FROM api_keys WHERE id = %s OR (name = %s AND created <= %s) ORDER BY id"
         revoked = await rows(connection, query, (key.id, key.content.name, event.time.ToDatetime(UTC)))
         if not revoked:
@@ -158,7 +158,7 @@ class LostRules:
         return " ".join(f"The API key {id_} of {name} was revoked." for id_, name in revoked), True
 
     async def _corpus(self, connection: Connection, corpus_id: str) -> tuple[str, bool]:
-        """Its name, and whether the backup has it."""
+        """The corpus's name, and whether the backup has it."""
         if corpus := await catalog.find(connection, corpus_id):
             return corpus.name, True
         created = (each.corpus_created.content.name for each in self.events if each.stream == corpus_id)

@@ -1,4 +1,4 @@
-"""Makes every read table and index again from the ledger."""
+"""Rebuilds every read table and index from the ledger."""
 
 from dataclasses import dataclass
 
@@ -80,7 +80,7 @@ class Rebuilder:
 
 @retry(retry=retry_if_exception_type(LockNotAvailable), wait=wait_fixed(0.2))
 async def _lock_tables(connection: Connection) -> None:
-    """Commands take these in many orders. It gives way before Postgres would end one of them as deadlocked."""
+    """Commands lock these tables in many orders, so this times out and retries before Postgres detects a deadlock."""
     async with connection.transaction():
         await connection.execute(sql.SQL("LOCK {} IN EXCLUSIVE MODE").format(sql.SQL(", ").join(_TABLES)))
 

@@ -1,4 +1,4 @@
-"""Going on after a restore. A backup is older than the last checkpoint, and the log says so for good."""
+"""Recovery after a restore. A backup is older than the last checkpoint, and the log records that loss for good."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -89,7 +89,7 @@ class Recovery:
         return done
 
     async def _drop_indexes(self, lost_corpora: Iterable[str]) -> None:
-        """No erasure could ever reach their text."""
+        """Drops the indexes of lost corpora, because no erasure could ever reach their text."""
         for corpus_id in lost_corpora:
             await self.indexes.drop(f"leafscar-{corpus_id.removeprefix('corpora/')}-")
 
@@ -127,7 +127,7 @@ class Recovery:
 
 
 def _shared_size(recovered: LogRecovered, earlier: Sequence[Event]) -> int:
-    """Up to where the restored log is the last one's too. What follows may be, but nothing vouches for it."""
+    """The size up to which the restored log is known to equal the previous log. Nothing vouches for the rest."""
     ours, last = recovered.agreed_sizes, recovered.epoch - 1
     theirs = next(
         (each.log_recovered.agreed_sizes for each in earlier if each.log_recovered.epoch == last), ()
@@ -138,7 +138,7 @@ def _shared_size(recovered: LogRecovered, earlier: Sequence[Event]) -> int:
 def _never_met(
     recovered: LogRecovered, earlier: Sequence[Event], erasures: Iterable[Event]
 ) -> list[LostChange]:
-    """No name and no text that was searched for is kept, so these erasures cannot look for more."""
+    """Warns of erasures that may have missed part of the backup. Their search terms are gone, so they cannot rerun."""
     if not earlier or max(recovered.agreed_sizes) <= recovered.lost_from:
         return []
     since = earlier[0].time.ToMicroseconds()

@@ -40,7 +40,7 @@ class Exporters:
         self._server = _serve_metrics(metrics_listen, registry) if metrics_listen else None
 
     def close(self) -> None:
-        """Sends what is queued, but does not wait long for a collector that is away."""
+        """Flushes what is queued, but does not wait long for a collector that is down."""
         threads = [
             threading.Thread(target=each.shutdown, daemon=True) for each in (self.traces, self.metrics)
         ]

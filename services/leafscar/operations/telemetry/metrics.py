@@ -21,7 +21,7 @@ from leafscar.v1.events_pb2 import Event
 
 @dataclass(frozen=True)
 class Snapshot:
-    """What the database said a moment ago."""
+    """A recent snapshot of the database's figures."""
 
     totals: Mapping[tuple[str, str], int]
     """By policy and name."""
@@ -79,7 +79,7 @@ _OWN: dict[str, tuple[str, Callable[[Snapshot], float]]] = {
 class _Counted(NamedTuple):
     about: str
     label: str = ""
-    """Its one label beside `policy`."""
+    """The counter's only label apart from `policy`."""
     values: Sequence[str] = ("",)
 
 
@@ -180,7 +180,7 @@ class Metrics:
     def _read(
         self, read: Callable[[Snapshot], Iterable[Observation]], _: CallbackOptions
     ) -> list[Observation]:
-        """No value is better than a stale one."""
+        """Reports no value rather than a stale one."""
         return list(read(snapshot)) if (snapshot := self._fresh()) else []
 
 

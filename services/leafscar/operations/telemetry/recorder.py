@@ -1,4 +1,4 @@
-"""What the service tells its telemetry."""
+"""The interface through which the service records its traces and metrics."""
 
 import asyncio
 import time

@@ -25,7 +25,7 @@ StageName = Literal["model", "tool", "retrieval", "embedding", "rerank", "commit
 
 
 class RunSpan:
-    """One worker's spell on a run. Its ids are valid also where nothing collects traces."""
+    """The span of one worker's time on a run. Its ids are valid even if nothing collects traces."""
 
     def __init__(self, span: Span) -> None:
         self._span = span
