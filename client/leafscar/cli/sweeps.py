@@ -193,7 +193,7 @@ class _Sweep:
                     pass
             else:
                 self._list(updates)
-        finally:  # What went before a failure is gone, and its certificate takes this id.
+        finally:  # What was erased before a failure is gone, and its certificate needs this id.
             done = [erasure for erasure in self.erasures if erasure.id]
             for erasure in done:
                 errors.print(

@@ -6,7 +6,7 @@ Read in this order:
 - `steps`: what a run does next.
 - `tools`, `results` and `answers`: the tools' contract, the budget, and the final ranking.
 - `prompts`: how a state is put to a policy, in `harmony` tokens or as a `chat` request. `render2` builds on those.
-- `completions` and `actions`: how a model's output is read back. `mending`, `finals`, `ids` and `prose` read its slips.
+- `completions` and `actions`: how a model's output is parsed. `repairs`, `finals`, `ids` and `prose` repair mistakes.
 - `usage`: what the model's server counted.
 - `wording` and `published`: the sentences that a model reads, and the set-up that Context-1 was trained in.
 """

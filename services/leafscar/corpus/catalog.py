@@ -93,7 +93,7 @@ async def version_at(ledger: Ledger, corpus: Corpus, time: Timestamp) -> int:
         raise InvalidArgument(
             f"{corpus.name} did not exist then. It was made on {corpus.created:%Y-%m-%d %H:%M:%SZ}."
         )
-    if moment > datetime.now(UTC) + timedelta(days=2):  # The end of today, in any zone, is no slip.
+    if moment > datetime.now(UTC) + timedelta(days=2):  # The end of today, in any zone, is allowed.
         raise InvalidArgument("The time to search as of lies in the future.")
     low, high = 1, corpus.version
     async with ledger.database.connection() as connection:

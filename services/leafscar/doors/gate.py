@@ -229,7 +229,7 @@ def request_of(keys: Keyring, kind: str, scope: str, id_: str, method: str, requ
 def _check_limits(request: Message) -> None:
     size = request.ByteSize()
     request.DiscardUnknownFields()
-    if request.ByteSize() != size:  # It might be a condition, and must not be passed over.
+    if request.ByteSize() != size:  # It might be a filter, which must not be ignored.
         raise InvalidArgument("The request has a field that this release lacks. Upgrade the service.")
     if cause := excess(request):
         raise InvalidArgument(cause)

@@ -45,7 +45,7 @@ async def target_of(database: Database, permissions: Permissions, request: Messa
     if of_corpus := _CORPUS_STREAM.match(named(request, PART_STREAM) or ""):
         name = of_corpus[0]
     if run is None and name in ("", EVERY_CORPUS) and permissions.is_root(caller):
-        return Target()  # So the admin can ask what is wrong while Postgres is away.
+        return Target()  # So the admin can ask what is wrong while Postgres is down.
     user = caller.delegation.user if caller.delegation else ""
     asked = {"run": run or "", "corpus": name, "keys": permissions.keys_of(caller), "user": user}
     [(actor, owners_user, grants, pseudonym, *corpus)] = await database.rows(_LOOK_UP, asked)

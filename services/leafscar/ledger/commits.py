@@ -130,7 +130,7 @@ class Committer:
                     await self._send(commits)
                 del waiting[: len(group)]
                 _tell(group, committed=True)
-        except (LeafscarError, psycopg.Error):  # The member at fault meets it again when it commits alone.
+        except (LeafscarError, psycopg.Error):  # The member at fault gets it again when it commits alone.
             pass
         finally:
             _tell(self._waiting.pop(corpus), committed=False)

@@ -101,7 +101,7 @@ async def _repeat(
             await job()
             trouble = ""
         except NotYet:
-            pass  # Another replica does it, or the health checks will tell.
+            pass  # Another replica does it, or the health checks report it.
         except Exception as error:
             if trouble != (trouble := repr(error)):
                 known = isinstance(error, LeafscarError)

@@ -45,7 +45,7 @@ async def _serve(settings: Settings, is_first: bool) -> None:
     async with AsyncExitStack() as outlasting, service(settings) as replica:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stop.set)
-        if is_first:  # Only now, so that a fault is told once, and a model is downloaded once.
+        if is_first:  # Only now, so that a fault is reported once, and a model is downloaded once.
             await outlasting.enter_async_context(processes.others(settings, _ANOTHER, stop))
         else:
             loop.add_reader(sys.stdin, stop.set)

@@ -7,7 +7,7 @@ It renders differently in three ways:
 - A chat request is in its provider's dialect, and carries what the provider needs sent back.
 
 Its runs also have newer rules, which `Run.has_first_rules` tells apart: prunes are settled first, a prune of a hit
-spares a read, a read brings pruned chunks back, more slips are mended, and a cited document leads with its best chunk.
+spares a read, a read brings pruned chunks back, more errors are repaired, and a cited document's best chunk is first.
 """
 
 VERSION = 2

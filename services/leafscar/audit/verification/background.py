@@ -117,7 +117,7 @@ class BackgroundVerifier:
                 tally.count(finding)
 
     async def _record(self, done: LedgerVerified, began_after: Event) -> None:
-        if done.problems:  # Said first, for whoever edited the ledger may also stop the append.
+        if done.problems:  # Logged first, since whoever edited the ledger may also stop the append.
             logger.error("the ledger does not verify", problems=done.problems, first=done.content.problem)
         if not self.checkpointer.halted:
             await verifications.append(self.ledger, Author(), done, began_after=began_after.seq)

@@ -62,7 +62,7 @@ def _do(job: Job[T]) -> T:
         return uvloop.run(job())
     except LeafscarError:
         raise
-    except Exception as error:  # noqa: BLE001  Its message may quote text, so only its place is told.
+    except Exception as error:  # noqa: BLE001  Its message may quote text, so only its location is reported.
         place = traceback.extract_tb(error.__traceback__)[-1]
         raise LeafscarError(
             f"Verification met a {type(error).__name__} at {place.filename}:{place.lineno}."

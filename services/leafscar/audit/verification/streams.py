@@ -153,7 +153,7 @@ class StreamCheck:
             history = await self._ledger.history(self._connection, run)
         except NotFound:
             history = []
-        except Broken:  # The run's own turn reports it.
+        except Broken:  # The check of the run reports it.
             return
         self._summary.answers += answers.check_again(event, history)
 

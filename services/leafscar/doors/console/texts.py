@@ -10,7 +10,7 @@ from leafscar.v1.common_pb2 import Chunk
 Piece = tuple[Literal["same", "removed", "added"], str]
 
 _WORD = re.compile(r"\s+|\S+")
-_MOST_WORDS = 4000  # Comparing is quadratic, so a longer stretch is shown as replaced whole.
+_MOST_WORDS = 4000  # Comparing is quadratic, so a longer range is shown as replaced whole.
 _CONTEXT = 200
 
 

@@ -17,7 +17,7 @@ from leafscar.errors import FailedPrecondition
 MAX_REQUEST_BYTES = 128 << 20
 MAX_METADATA_BYTES = 128 << 10
 LIVENESS = "liveness"
-"""A health service that stays SERVING while Postgres is away or the service is halted. A restart would not help."""
+"""A health service that stays SERVING while Postgres is down or the service is halted. A restart would not help."""
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),

@@ -26,7 +26,7 @@ class Page(Generic[K]):
 
     def __init__(self, request: Paged, start: K) -> None:
         self._size = min(request.page_size or _USUAL_SIZE, _LARGEST_SIZE)
-        self.limit = self._size + 1  # The extra one tells whether there is a next page.
+        self.limit = self._size + 1  # The extra one shows whether there is a next page.
         self.after: K = start
         try:
             if request.page_token:

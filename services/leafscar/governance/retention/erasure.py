@@ -57,7 +57,7 @@ class Eraser:
         self, author: Author, corpus: Corpus, order: Order, subjects: Sequence[Subject], previewed: str = ""
     ) -> Outcome:
         """Makes the plan under lock, and carries it out. With `previewed`, the plan must match that fingerprint."""
-        await self.sealer.catch_up(corpus.id)  # If it cannot, the corpus is not held up to find that out.
+        await self.sealer.catch_up(corpus.id)  # If this fails, it fails before the corpus is locked.
         async with self.ledger.database.transaction(corpus.id, holds.stream_of(corpus)) as connection:
             if earlier := await self.ledger.repeated(connection, author):
                 return Outcome(
@@ -69,7 +69,7 @@ class Eraser:
             if previewed:
                 check_unchanged(order, [plan.digest], previewed)
             fact, blocked_by = plan.fact, plan.obstacle.cause
-            if blocked_by and not fact.disposal:  # A disposal is meant to pass over what is held.
+            if blocked_by and not fact.disposal:  # A disposal is meant to skip what is held.
                 await self.ledger.write(
                     connection, holds.stream_of(corpus), author, Event(erasure_refused=plan.refusal)
                 )

@@ -36,7 +36,7 @@ async def scope_of(
 ) -> facts.HoldScoped.Content:
     """The selectors of the hold in force that was placed at `seq`."""
     event = await ledger.event(connection, stream_of(corpus), seq - 1)
-    if not event.hold_scoped.HasField("content"):  # To go on would be to erase what may be held.
+    if not event.hold_scoped.HasField("content"):  # Continuing could erase what is held.
         raise Broken(event.stream, event.seq, "what a hold in force covers is missing")
     return event.hold_scoped.content
 

@@ -41,7 +41,7 @@ class Checkpointer:
         """Returns a published checkpoint that covers every sealable event committed before this call."""
         with suppress(
             FailedPrecondition
-        ):  # The keys in hand still sign, and a background job logs the trouble.
+        ):  # The loaded keys still sign, and a background job logs the error.
             self._ledger.keys.refresh()
         async with self._one_at_a_time, self._ledger.database.connection() as connection:
             try:
@@ -76,7 +76,7 @@ class Checkpointer:
                     await asyncio.shield(self._quietly())
 
     async def _quietly(self) -> None:
-        with suppress(LeafscarError):  # A background job meets the same trouble, and reports it.
+        with suppress(LeafscarError):  # A background job gets the same error, and reports it.
             await self.checkpoint()
 
     async def _extend(self, connection: Connection, epoch: int, edge: Frontier) -> bool:

@@ -25,7 +25,7 @@ _FACTS = (
 def publish(published: Published, epoch: int, position: int, row: StoredEvent) -> None:
     """Publishes the event if it is a rule. The caller has checked the MAC."""
     fact = envelope(row.stream, row.seq, row.record, None).WhichOneof("fact")
-    if fact is None or fact in _FACTS:  # With none it is a later release's, which may well be a rule.
+    if fact is None or fact in _FACTS:  # An unknown fact is a later release's, and may be a rule.
         body = {"stream": row.stream, "seq": row.seq, "record": row.record.decode()}
         if content := row.content:
             encrypted = published.keys.encrypt(row.key_id, content.salt + content.body)

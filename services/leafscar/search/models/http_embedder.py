@@ -102,7 +102,7 @@ class HttpEmbedder:
         answer = await self._endpoint.post(
             body, route and self._endpoint.root + route, patience=patience, backs_off=not is_query
         )
-        self._api = api  # Only now: a server that was away could not be recognised.
+        self._api = api  # Only now: a server that was down could not be recognised.
         try:
             vectors = np.array(_rows(api, answer, len(inputs)), np.float32)
         except (KeyError, TypeError, ValueError, OverflowError):

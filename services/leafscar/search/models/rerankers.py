@@ -120,7 +120,7 @@ class HttpReranker:
                 {"model": self.name, "query": query, "documents": list(texts), "top_n": len(texts)},
             )
         answer = await endpoint.post(body, path, patience=_PATIENCE_SECONDS)
-        self._api = api  # Only now: a server that was away could not be recognised.
+        self._api = api  # Only now: a server that was down could not be recognised.
         try:
             items, key = (answer, "score") if api == "tei" else (answer["results"], "relevance_score")
             by_index = {item["index"]: float(item[key]) for item in items}

@@ -31,7 +31,7 @@ def fuse(by_words: Scores, by_meaning: Scores) -> list[str]:
             own.get(f"{version}_{index - 1}", 0) + own.get(f"{version}_{index + 1}", 0)
         )
 
-    best = max(own, key=own.__getitem__, default="")  # It stays first: company is no reason to pass it.
+    best = max(own, key=own.__getitem__, default="")  # It stays first, whatever the others' neighbours.
     return sorted(own, key=lambda id_: (id_ == best, with_neighbours(id_)), reverse=True)
 
 

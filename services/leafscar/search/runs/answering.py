@@ -31,7 +31,7 @@ class Answering:
             raise InvalidArgument("The answer is empty. Give the text that the user was shown.")
         history = await self.ledger.read_history(name)
         run, last = fold(history), history[-1]
-        await self.delivery.check(caller, run)  # A verdict tells what a passage says.
+        await self.delivery.check(caller, run)  # A verdict reveals what a passage says.
         if run.erased:
             raise Erased("Text of this run has been erased, and an answer could bring it back.", run=name)
         if run.end is None and run.started.policy != EXTERNAL:

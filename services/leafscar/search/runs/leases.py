@@ -89,7 +89,7 @@ class Leases:
 
     async def release(self, tokens: Collection[str], for_seconds: float = 0) -> None:
         """Releases the leases. Any worker may claim their runs after `for_seconds`."""
-        with suppress(DatabaseUnavailable):  # Then the leases run out by themselves.
+        with suppress(DatabaseUnavailable):  # The leases will then expire.
             await self.database.execute(_RELEASE, (for_seconds, list(tokens)))
 
     async def end(self, run: str) -> None:

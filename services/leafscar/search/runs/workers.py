@@ -153,7 +153,7 @@ class Workers:
             if not worker.admission:
                 return
             if not worker.task.cancelled():
-                worker.task.result()  # Raises what kept the commit from being made.
+                worker.task.result()  # Raises the commit's error.
         raise Unavailable("This replica is shutting down. Try again.")
 
     def _spawn(self, worker: _Worker, work: Coroutine[Any, Any, None]) -> None:

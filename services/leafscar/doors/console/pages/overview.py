@@ -37,7 +37,7 @@ async def charts(visit: Visit) -> Response:
     checkpoint = health = verified = None
     if visit.may("audit", on=EVERY):
         verified = (await visit.audit.GetLastVerification(GetLastVerificationRequest())).event
-        with suppress(Unavailable):  # The page matters most while the checkpoints' store is away.
+        with suppress(Unavailable):  # The page matters most while the checkpoint store is down.
             note = (await visit.audit.ProveConsistency(ProveConsistencyRequest())).checkpoint
             checkpoint = Checkpoint.parse(open_note(note, keys))
     if visit.may("admin", on=EVERY):
