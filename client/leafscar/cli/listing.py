@@ -75,8 +75,7 @@ def named_bars() -> "Progress":
 
 @contextmanager
 def progress_of(what: str) -> Iterator[Callable[[int, int], None]]:
-    """Yields a function to call with (done, total). It advances a bar or, with no terminal, prints a line at intervals.
-    """
+    """Yields a function to call with (done, total). It advances a bar or, with no terminal, prints lines."""
     from rich import progress
 
     columns = what, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()

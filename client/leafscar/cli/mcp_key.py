@@ -26,8 +26,7 @@ def token(home: Home) -> str:
 
 
 def forget_if_lost(home: Home, changes: Iterable[LostChange]) -> None:
-    """Deletes the key's file after a restore from before the key existed. A revoked key or role is not listed as lost.
-    """
+    """Deletes the key's file if a restore lost the key. A revoked key or role is not listed as lost."""
     lost = "\n".join(change.description for change in changes if not change.restored)
     if (key := _read(home)) and key["id"] in lost and f"key:{key['name']} on * " in lost:
         home.mcp_key_file.unlink()

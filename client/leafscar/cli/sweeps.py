@@ -54,10 +54,7 @@ def erase_found(
     as_json: JsonFlag = False,
     as_csv: CsvFlag = False,
 ) -> None:
-    """Erase everything that `audit find` lists for a text.
-
-    What is held or within the retention period is kept, and the exit status is then 1.
-    """
+    """Erase all that `audit find` lists for a text. If a hold or retention keeps any, the exit status is 1."""
     request = api.EraseFoundRequest(
         corpus=corpus,
         text=text,

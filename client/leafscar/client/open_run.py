@@ -17,8 +17,7 @@ ToolResult = api.ExecuteToolResponse
 
 
 class AsyncOpenRun:
-    """A run that you drive. A repeated `call_id` gets the recorded result, and nothing runs. `reasoning` is recorded.
-    """
+    """A run that you drive. A repeated `call_id` only gets the recorded result. `reasoning` is recorded."""
 
     def __init__(self, runtime: Runtime, service: "SearchServiceAsyncStub", name: str) -> None:
         self._runtime, self._service, self.name = runtime, service, name

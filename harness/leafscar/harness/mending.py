@@ -158,8 +158,7 @@ def _word(text: str, at: int) -> tuple[str, int]:
 
 
 def _free_text(text: str, at: int) -> tuple[str, int]:
-    """Reads a string value. It ends at the first quote that is followed by another key, or by the end of the arguments.
-    """
+    """A string value. It ends at the first quote that is followed by another key, or by the arguments' end."""
     closing, start = _CLOSING[text[at]], at + 1
     marks = re.compile(rf"\\.|\b['’]\b|([{closing}])", re.DOTALL)  # An escape or an apostrophe is no quote.
     for count, quote in enumerate(each for each in marks.finditer(text, start) if each[1]):

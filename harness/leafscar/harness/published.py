@@ -86,8 +86,7 @@ def _schemas(module: ast.Module) -> Iterator[tuple[str, str, Mapping[str, Mappin
 
 
 def _returned(function: ast.FunctionDef, placeholders: tuple[str, ...]) -> str:
-    """The text that a function returns. Its first arguments become the placeholders, and the rest take their defaults.
-    """
+    """The text that a function returns, with placeholders for its first arguments and defaults for the rest."""
     given = function.args
     defaults = [
         *zip(given.args[::-1], given.defaults[::-1], strict=False),

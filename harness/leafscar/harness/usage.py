@@ -58,8 +58,7 @@ def _falls_short(theirs: int, ours: int) -> bool:
 
 
 def _own_words(turn: Turn) -> int:
-    """The tokens that the model wrote. A template may omit its thinking, and write its arguments without our escapes.
-    """
+    """The tokens that the model wrote. A template may omit its thinking, and our escapes in its arguments."""
     if turn.response is None:
         return 0
     written = count(turn.response.content.reasoning) + sum(count(call.arguments) for call in turn.calls)

@@ -98,8 +98,7 @@ class Sealer:
     def _sealable(
         self, batch: Sequence[TupleRow], known: Mapping[tuple[str, int], Event], held: Held
     ) -> dict[int, Event]:
-        """The sealable events by outbox id. The rest stay in the outbox, where `doctor` and `audit verify` find them.
-        """
+        """The sealable events by outbox id. The rest stay in the outbox, for `doctor` and `audit verify` to find."""
         events, taken = {}, set()
         for outbox_id, stream, seq, key_id, mac, record, logged in batch:
             if seq in logged or (stream, seq) in taken:

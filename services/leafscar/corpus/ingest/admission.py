@@ -115,8 +115,7 @@ class Admission:
     def _relation(
         self, offered: Document, held: Version, owner: facts.Owner | None, *, is_same: bool
     ) -> Relation:
-        """A version with no recorded source belongs to the API, unless it was a file. An identical file may claim it.
-        """
+        """A version with no recorded source is the API's, unless it was a file. An identical file may claim it."""
         if (relation := self.sources.relation(offered.origin, owner)) != Relation.UNKNOWN:
             return relation
         if is_api(offered.origin):
@@ -128,8 +127,7 @@ class Admission:
     async def _refused_for_own_past(
         self, connection: Connection, new: Mapping[int, Draft]
     ) -> dict[int, Decision]:
-        """Refuses new documents that had readers when they were deleted or lost, or that have readers under other ids.
-        """
+        """Refuses new documents that had readers when deleted or lost, or that have readers under other ids."""
         refused = {}
         keys = {"keys": [each.key for each in new.values()]}
         deleted = {key for (key,) in await rows(connection, _HAD_READERS, keys)}

@@ -53,8 +53,7 @@ class Site:
         return self.url.startswith("https://")
 
     def cookie(self, purpose: str = "session") -> str:
-        """The name has the port, since a host's ports share cookies. Only the host itself can set a `__Host-` cookie.
-        """
+        """The name has the port, since a host's ports share cookies. Only the host can set a `__Host-` cookie."""
         return f"{'__Host-' if self.is_secure else ''}leafscar-{purpose}-{urlsplit(self.url).port or ''}".removesuffix(
             "-"
         )

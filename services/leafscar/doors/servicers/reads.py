@@ -25,8 +25,7 @@ async def note_read(
     text: str = "",
     selector: RunSelector | None = None,
 ) -> str:
-    """Call this before the read. Returns the event's name. Search terms are stored as content, so they can be erased.
-    """
+    """Call this before the read. Returns the event's name. Search terms are content, so they can be erased."""
     if stream is not None and not _STREAM.fullmatch(stream):  # A record must hold no free text.
         raise NotFound(
             "A stream is access, log, releases, verifications, runs/ID, answers/ID, callers/ID, users/ID, or "

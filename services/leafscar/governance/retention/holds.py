@@ -95,8 +95,7 @@ class Holds:
         return placed.hold
 
     async def matches(self, corpus: Corpus, scope: facts.HoldScoped.Content) -> dict[str, int]:
-        """How many items each selector matches so far. 0 is allowed, because a matter may be held before its first
-        search."""
+        """How many items each selector matches so far. 0 is allowed: a matter may be held before any search."""
         counts = {}
         async with self.ledger.database.connection() as connection:
             if scope.HasField("runs"):

@@ -85,8 +85,7 @@ class SubjectEraser:
                     yield EraseFoundResponse(fingerprint=step)
 
     async def _home(self, corpora: Sequence[Corpus]) -> Corpus | None:
-        """A request about every corpus belongs to none, so its note is erased under any corpus that is not held whole.
-        """
+        """The corpus under which to erase a request that was about every corpus: any that is not held whole."""
         held = {corpus for (corpus,) in await self.ledger.database.rows(_HELD_WHOLE)}
         return min(corpora, key=lambda corpus: corpus.id in held, default=None)
 

@@ -86,8 +86,7 @@ class Reviews:
         )
 
     async def prune(self, reader: Reader, name: str, chunk_id: str) -> api.Prune | None:
-        """If the run's record is broken, returns only the run's name and the chunk's id, so the other prunes still
-        show."""
+        """If the run's record is broken, returns only the run's name and chunk id, so other prunes still show."""
         try:
             return await self._from_its_run(reader, name, chunk_id)
         except (LedgerBroken, NotFound) as error:

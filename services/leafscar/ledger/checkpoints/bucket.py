@@ -82,8 +82,7 @@ class Bucket:
                     raise
 
     def probe(self) -> Lock:
-        """Writes a test object as it would a checkpoint, and tries to delete it. Returns the lock that prevented that.
-        """
+        """Writes a test object like a checkpoint, and tries to delete it. Returns the lock that prevented that."""
         name = f"probes/{short_id()}"
         with self._our_errors():
             it: Any = {"Bucket": self._name, "Key": self._prefix + name}

@@ -83,8 +83,7 @@ class HttpReranker:
         await self._endpoint.close()
 
     async def _fitted(self, query: str, texts: Sequence[str]) -> list[float]:
-        """We lack the server's tokenizer. If it refuses the longest pair, truncates all pairs, or else splits the
-        batch."""
+        """If the server refuses the longest pair, truncates all pairs. If it refuses only the batch, splits that."""
         longest = max(texts, key=len)
         size = len(query) + len(longest)
         try:

@@ -50,8 +50,7 @@ class Dense:
         )
 
     async def scored(self, scope: Scope, vector: Vectors, limit: int) -> dict[str, float]:
-        """Searches the HNSW graph. Falls back on an exact scan if the scope is narrow, or the graph gives too few rows.
-        """
+        """Searches the HNSW graph, or scans exactly if the scope is narrow or the graph gives too few rows."""
         # A chunk may have three windows, and the deeper the ranks, the more of them a walk misses.
         windows = limit * (3 + limit // 100)
         parameters = {"vector": HalfVector(vector), "limit": limit, "windows": windows}
