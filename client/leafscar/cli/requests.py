@@ -74,10 +74,10 @@ def find(
                     advance(update.progress.done, update.progress.total)
 
     print_listing(items(), ITEM_COLUMNS, as_json=as_json, as_csv=as_csv, empty="Nothing holds that text.")
-    tell_partial_matches(partial_matches)
+    print_partial_matches(partial_matches)
 
 
-def tell_partial_matches(count: int) -> None:
+def print_partial_matches(count: int) -> None:
     if count:
         errors.print(
             f"--partial would match {count:,} more, where it is part of a longer word.", style="yellow"

@@ -226,9 +226,9 @@ def place(
                 subject = f" on {held}" if len(requests) > 1 else ""
                 console.print(one_line(f"Placed hold {placed.hold_id}{subject}."))
             if placed.HasField("runs"):
-                _tell_selected(placed.runs, "run")
+                _print_selected(placed.runs, "run")
             if placed.HasField("documents"):
-                _tell_selected(placed.documents, "document")
+                _print_selected(placed.documents, "document")
     if missing:
         raise NotFound("\n".join(dict.fromkeys(missing)))
 
@@ -305,7 +305,7 @@ def check_reason(reason: str, *, preview: bool, certificate: Path | None) -> Non
         exports.check_writable(certificate)
 
 
-def tell_fingerprint(fingerprint: str) -> None:
+def print_fingerprint(fingerprint: str) -> None:
     errors.print(f"To carry out just this plan, give: --previewed {fingerprint}", style="dim")
 
 
@@ -327,7 +327,7 @@ def extent_of(erasure: api.Erasure) -> str:
     return f"{', '.join(first)}, and {last}" if first else last
 
 
-def _tell_selected(count: int, noun: str) -> None:
+def _print_selected(count: int, noun: str) -> None:
     if count:
         errors.print(f"It selects {counted(count, noun)} so far.")
     else:
@@ -375,7 +375,7 @@ def _erase(
         if plan.blocked_by:
             out.print(f"It is blocked: {plan.blocked_by}.", style="yellow")
         if preview:
-            return None if plan.blocked_by else tell_fingerprint(plan.fingerprint)
+            return None if plan.blocked_by else print_fingerprint(plan.fingerprint)
         typer.confirm("It cannot be undone. Erase?", abort=True, err=True)
         request.previewed = plan.fingerprint
     done = send(preview=False)

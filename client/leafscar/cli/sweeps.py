@@ -11,7 +11,7 @@ import typer
 from leafscar.cli import exports
 from leafscar.cli.common import CorpusName, JsonFlag, YesFlag, connect, counted, errors
 from leafscar.cli.listing import CsvFlag, check_format, print_listing, progress_of
-from leafscar.cli.requests import ITEM_COLUMNS, PartialFlag, Text, tell_partial_matches
+from leafscar.cli.requests import ITEM_COLUMNS, PartialFlag, Text, print_partial_matches
 from leafscar.cli.retention import (
     LEFTOVERS,
     Certificate,
@@ -21,7 +21,7 @@ from leafscar.cli.retention import (
     Reason,
     check_reason,
     extent_of,
-    tell_fingerprint,
+    print_fingerprint,
 )
 from leafscar.cli.selectors import Filters, InCorpus, Labels, Users, run_selector
 from leafscar.errors import ErasureBlocked
@@ -178,7 +178,7 @@ class _Sweep:
         if self.staying:
             errors.print(f"It would leave {_kinds(self.staying)}.", style="yellow")
         if self.preview and self.going:
-            tell_fingerprint(self.fingerprint)
+            print_fingerprint(self.fingerprint)
         if self.preview or not (self.going or self.staying):
             return False
         return typer.confirm("It cannot be undone. Erase?", abort=True, err=True)
@@ -205,7 +205,7 @@ class _Sweep:
         print_listing(
             self._items(updates), ITEM_COLUMNS, as_json=self.as_json, as_csv=self.as_csv, empty=self.empty
         )
-        tell_partial_matches(self.partial_matches)
+        print_partial_matches(self.partial_matches)
         if self.no_one and set(self.going | self.staying) <= {"request"}:  # This request itself is one.
             errors.print(self.no_one, style="yellow")
 

@@ -76,7 +76,7 @@ def _look(client: "Client", state: Path, keys: list[str], as_json: bool) -> None
     answer = _ask(client, old.checkpoint.size if old else 0)
     new = _Note(answer.checkpoint, _opened(answer.checkpoint, keys))
     if old and (cause := _contradiction(old.checkpoint, new.checkpoint, answer)):
-        _accuse(state, cause, old, new, answer, as_json)
+        _report_change(state, cause, old, new, answer, as_json)
     _keep(state, new.text)
     origin, size = new.checkpoint.origin, new.checkpoint.size
     before = old.checkpoint.size if old else None
@@ -115,7 +115,7 @@ def _contradiction(old: "Checkpoint", new: "Checkpoint", answer: ProveConsistenc
     return ""
 
 
-def _accuse(
+def _report_change(
     state: Path, cause: str, old: _Note, new: _Note, answer: ProveConsistencyResponse, as_json: bool
 ) -> None:
     """Reports a changed history. The saved checkpoint stays, so every later check fails until a person has looked."""

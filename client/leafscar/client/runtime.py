@@ -18,7 +18,7 @@ from leafscar.errors import DeadlineExceeded, Unavailable
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
-_PATIENCE_WITH_A_STRANGER = 1.0
+_FIRST_CONTACT_PATIENCE = 1.0
 
 
 class Job(Protocol[T_co]):
@@ -76,7 +76,7 @@ class Runtime:
                     now - began > self._patience and (self._last_heard or 0) > began
                 ):
                     failing_since = now
-                patience = self._patience if answered else min(self._patience, _PATIENCE_WITH_A_STRANGER)
+                patience = self._patience if answered else min(self._patience, _FIRST_CONTACT_PATIENCE)
                 if now - failing_since >= patience:
                     raise
                 failure = error

@@ -13,7 +13,7 @@ from typing import Any
 from leafscar.harness import tokens as t
 from leafscar.harness.actions import CallReader, Unusable, call_tools, citations_in, give_answer
 from leafscar.harness.finals import ranking
-from leafscar.harness.mending import MendingReader
+from leafscar.harness.repairs import RepairingReader
 from leafscar.harness.state import Run
 from leafscar.limits import declared
 from leafscar.v1 import run_facts_pb2 as facts
@@ -72,7 +72,7 @@ def parse_chat_message(
             reader.read(function["name"], function.get("arguments") or {})
         if reader.calls:
             response = call_tools(reasoning, reader.calls)
-        elif isinstance(reader, MendingReader):
+        elif isinstance(reader, RepairingReader):
             response = give_answer(thought, ranking(text.strip(), "", run, reader.repairs))
         elif not cut_off and ((citations := citations_in(text)) or "<None/>" in text):
             response = give_answer(thought, citations)
@@ -87,7 +87,7 @@ def parse_chat_message(
 
 def _reader(run: Run | None, *, cut_off: bool) -> CallReader:
     """Truncated output gets no extra repairs, because half a list of ids would pass for a whole one."""
-    return CallReader() if cut_off or (run and run.has_first_rules) else MendingReader()
+    return CallReader() if cut_off or (run and run.has_first_rules) else RepairingReader()
 
 
 def _prose(message: Mapping[str, Any], key: str = "content") -> str:
@@ -109,7 +109,7 @@ def _action(
         raise Unusable(facts.FAULT_CUT_OFF)
     final = "\n".join(message.text for message in messages if message.channel == "final").strip()
     is_json = bool(messages) and messages[-1].text.lstrip().startswith(("{", "["))
-    if isinstance(reader, MendingReader) and (final or not is_json):
+    if isinstance(reader, RepairingReader) and (final or not is_json):
         return give_answer(reasoning, ranking(final, reasoning, run, reader.repairs))
     if citations := citations_in(final):
         return give_answer(reasoning, citations)

@@ -42,12 +42,12 @@ def ranking(final: str, analysis: str, run: Run | None, repairs: Repairs) -> lis
     """The final message decides. The analysis counts only where that message is empty, or points to it."""
     thinking, _, final = final.rpartition("</think>")  # A server with no reasoning parser leaves it in.
     cited = _cited(final.strip(), analysis + thinking, run, repairs)
-    if cited and not any(_may_stand(each.id, run) for each in cited):
+    if cited and not any(_is_acceptable(each.id, run) for each in cited):
         raise Unusable(facts.FAULT_BAD_ANSWER)  # Each would be dropped, and nothing be left.
     return cited
 
 
-def _may_stand(id_: str, run: Run | None) -> bool:
+def _is_acceptable(id_: str, run: Run | None) -> bool:
     """An id that the run never saw is a fault the first time. If the model insists, the id is recorded and dropped."""
     if run is None or any(
         turn.response and turn.response.fault == facts.FAULT_BAD_ANSWER for turn in run.turns

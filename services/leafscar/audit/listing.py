@@ -21,7 +21,7 @@ from leafscar.v1.common_pb2 import RunState
 from leafscar.v1.search_pb2 import Run, ShownDocument
 
 
-class _Tabled(NamedTuple):
+class _RunRow(NamedTuple):
     """A run as the read tables describe it."""
 
     name: str
@@ -50,33 +50,31 @@ async def page(
     A run that was tampered with, or cannot be read here, is listed as such and does not fail the page.
     """
     query = compiled(_with_names(_newest(filters, before).limit(limit)))
-    chosen = list(map(_Tabled._make, await ledger.database.rows(*query)))
+    chosen = list(map(_RunRow._make, await ledger.database.rows(*query)))
     listed: list[Run] = []
     sound, last_seqs, is_sealed = [], {}, True
     async with aclosing(stored.ends_of(ledger.database, [each.name for each in chosen])) as all_ends:
         async for ends in all_ends:
-            tabled = chosen[len(listed)]
+            row = chosen[len(listed)]
             try:
-                run = _from_events(ledger.keys, tabled, ends)
+                run = _from_events(ledger.keys, row, ends)
             except NotYet as unreadable:
-                run = _from_tables(tabled, unreadable)
+                run = _from_tables(row, unreadable)
             except LedgerBroken as broken:
-                listed.append(Run(name=tabled.name, failure_message=str(broken)))
+                listed.append(Run(name=row.name, failure_message=str(broken)))
                 continue
             listed.append(run)
-            sound.append((run, tabled))
-            last_seqs[tabled.name] = ends.last.seq if ends.last else 0
+            sound.append((run, row))
+            last_seqs[row.name] = ends.last.seq if ends.last else 0
             is_sealed &= ends.is_sealed
     if not is_sealed:
         await sealer.seal()
     # Counting stops at the last event that was read, so a run that has moved on is still shown at one moment.
     counts = await counts_of(ledger.database, last_seqs)
-    for run, tabled in sound:
-        _add_counts(run, counts[tabled.name], redacted=bool(tabled.erased))
+    for run, row in sound:
+        _add_counts(run, counts[row.name], redacted=bool(row.erased))
         if with_documents:
-            run.documents.extend(
-                _shown(counts[tabled.name].seen, [result.chunk_id for result in run.results])
-            )
+            run.documents.extend(_shown(counts[row.name].seen, [result.chunk_id for result in run.results]))
         run.ClearField("results")
     if shown := [each for run in listed for each in run.documents]:
         described = await Documents(ledger).numbered({each.version for each in shown})
@@ -92,31 +90,31 @@ def _shown(seen: Iterable[str], results: Iterable[str]) -> list[ShownDocument]:
     return [ShownDocument(version=version, returned=version in returned) for version in (*returned, *others)]
 
 
-def _from_events(keys: Keyring, tabled: _Tabled, ends: stored.Ends) -> Run:
+def _from_events(keys: Keyring, row: _RunRow, ends: stored.Ends) -> Run:
     if not (ends.first and ends.last):
-        raise Broken(tabled.name, 1, "the event is missing")
+        raise Broken(row.name, 1, "the event is missing")
     start, latest = ends.first.open(keys), ends.last.open(keys)
     end = latest if latest.WhichOneof("fact") in ENDINGS else None
     run = summarise(state.Run(start, end=end, erased=start.erased or latest.erased))
-    run.corpus, run.caller, run.user = tabled.corpus, tabled.caller, tabled.user or ""
+    run.corpus, run.caller, run.user = row.corpus, row.caller, row.user or ""
     return run
 
 
-def _from_tables(tabled: _Tabled, unreadable: NotYet) -> Run:
+def _from_tables(row: _RunRow, unreadable: NotYet) -> Run:
     run = Run(
-        name=tabled.name,
-        state=RunState.Value(f"RUN_STATE_{tabled.state.upper()}"),
-        policy=tabled.policy,
-        corpus=tabled.corpus,
-        caller=tabled.caller,
-        user=tabled.user or "",
-        parent=tabled.parent or "",
-        erased=bool(tabled.erased),
+        name=row.name,
+        state=RunState.Value(f"RUN_STATE_{row.state.upper()}"),
+        policy=row.policy,
+        corpus=row.corpus,
+        caller=row.caller,
+        user=row.user or "",
+        parent=row.parent or "",
+        erased=bool(row.erased),
         failure_message=str(unreadable),
     )
-    run.create_time.FromDatetime(tabled.created)
-    if tabled.ended:
-        run.end_time.FromDatetime(tabled.ended)
+    run.create_time.FromDatetime(row.created)
+    if row.ended:
+        run.end_time.FromDatetime(row.ended)
     return run
 
 
@@ -136,7 +134,7 @@ def _newest(filters: Iterable[ColumnElement[bool]], before: str) -> Select[*tupl
 
 
 def _with_names(chosen: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
-    """The columns of `_Tabled`."""
+    """The columns of `_RunRow`."""
     run = chosen.subquery()
     corpus = select(corpora.c.name).filter_by(id=run.c.corpus).scalar_subquery()
     caller = select(callers.c.name).filter_by(actor=run.c.actor).scalar_subquery()

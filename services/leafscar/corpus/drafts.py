@@ -116,7 +116,7 @@ def objection(document: Document, chunk_tokens: int) -> str:
         json_format.MessageToDict(document.metadata)
     except (ValueError, json_format.Error):
         return "Its metadata holds a number that is not finite."
-    if cause := _doubt_about_readers(document):
+    if cause := _problem_with_readers(document):
         return cause
     if (size := weight(document, chunk_tokens)) > MAX_WEIGHT_BYTES:
         return (
@@ -126,7 +126,7 @@ def objection(document: Document, chunk_tokens: int) -> str:
     return ""
 
 
-def _doubt_about_readers(document: Document) -> str:
+def _problem_with_readers(document: Document) -> str:
     readers = list(document.readers)
     if not all(reader.strip() and "\0" not in reader for reader in readers):
         return "The name of one of its readers is empty, or holds a NUL."

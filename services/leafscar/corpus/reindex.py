@@ -40,7 +40,7 @@ class Reindexer:
         self, author: Author, corpus: Corpus, analyzer: str, chunk_tokens: int
     ) -> AsyncIterator[Progress]:
         wanted = await self._wanted(corpus, analyzer, chunk_tokens)
-        async for progress in self._go_over(author, wanted):
+        async for progress in self._embed_and_switch(author, wanted):
             yield progress
         to_cut = await self.ledger.database.rows(_TO_CUT, {"corpus": corpus.id, "size": wanted.chunk_tokens})
         for done, (version, first, chunks) in enumerate(to_cut, 1):
@@ -60,7 +60,7 @@ class Reindexer:
         table = f"{corpus.short_id}_{short_id(sha256(f'{embedder} {dimensions}'.encode()).digest())}"
         return replace(wanted, embedder=embedder, dimensions=dimensions, own_vectors=table)
 
-    async def _go_over(self, author: Author, wanted: Corpus) -> AsyncIterator[Progress]:
+    async def _embed_and_switch(self, author: Author, wanted: Corpus) -> AsyncIterator[Progress]:
         """Fills a new table of vectors beside the one in use, until it has caught up with ingests, and switches."""
         database, done = self.ledger.database, 0
         async with database.transaction(wanted.id) as connection:  # So that an erasure knows of the table.

@@ -14,7 +14,7 @@ from leafscar.v1.service_facts_pb2 import DocumentAdded, Owner
 
 _MOVED = """SELECT wanted, source FROM unnest(%s::text[] COLLATE "C") AS wanted,
             LATERAL (SELECT source FROM versions WHERE inode = wanted ORDER BY version DESC LIMIT 1) last"""
-_LAST_WORDS = """
+_LAST_VERSIONS = """
     SELECT name, version, restricted, readers, EXISTS (
         SELECT FROM versions WHERE (corpus, source) = (%(corpus)s, name) AND valid_to IS NULL AND readers = '{}')
     FROM unnest(%(names)s::text[] COLLATE "C") AS name,
@@ -44,7 +44,7 @@ class Standing(NamedTuple):
     """The readers of the source's last document."""
 
 
-class Keepers(NamedTuple):
+class EnclosingSources(NamedTuple):
     """The sources whose readers a new document may have been meant to get."""
 
     own: Standing
@@ -116,7 +116,7 @@ class Sources:
 
         return may_delete
 
-    async def keepers(self, connection: Connection, origins: Sequence[Origin]) -> list[Keepers]:
+    async def enclosing(self, connection: Connection, origins: Sequence[Origin]) -> list[EnclosingSources]:
         inodes = {self.key(origin.inode) for origin in origins if origin.inode}
         moved: dict[str, str] = dict(await rows(connection, _MOVED, (list(inodes),)))
         # A version of release 0.2.0 has its source's name, where a later one has the key.
@@ -126,7 +126,7 @@ class Sources:
             if former := moved.get(self.key(origin.inode)):
                 aliases[_name(origin)].add(former)
         names = list(set().union(*aliases.values()))
-        found = await rows(connection, _LAST_WORDS, {"corpus": self.corpus.id, "names": names})
+        found = await rows(connection, _LAST_VERSIONS, {"corpus": self.corpus.id, "names": names})
         last, standings = {name: row for name, *row in found}, {}
         for place, known_as in aliases.items():
             if words := [last[name] for name in known_as if name in last]:
@@ -135,11 +135,11 @@ class Sources:
                     bool(restricted) and not any(public for *_, public in words), readers
                 )
 
-        def of(origin: Origin) -> Keepers:
+        def of(origin: Origin) -> EnclosingSources:
             folders = [*origin.folders] if origin.folder in origin.folders else [origin.folder]
             nearest = next((each for each in folders if each in standings), origin.folder)
             is_within = folders.index(nearest) < folders.index(origin.folder)
             own = standings.get(_name(origin), Standing())
-            return Keepers(own, standings.get(nearest, Standing()), is_within)
+            return EnclosingSources(own, standings.get(nearest, Standing()), is_within)
 
         return [of(origin) for origin in origins]

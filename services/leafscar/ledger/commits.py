@@ -129,11 +129,11 @@ class Committer:
                 if commits := [each.commit for each in group if not each.committed.cancelled()]:
                     await self._send(commits)
                 del waiting[: len(group)]
-                _tell(group, committed=True)
+                _resolve(group, committed=True)
         except (LeafscarError, psycopg.Error):  # The member at fault gets it again when it commits alone.
             pass
         finally:
-            _tell(self._waiting.pop(corpus), committed=False)
+            _resolve(self._waiting.pop(corpus), committed=False)
 
     async def _send(self, commits: Sequence[Commit]) -> None:
         columns = zip(*(event for commit in commits for event in commit.encoded), strict=True)
@@ -141,7 +141,7 @@ class Committer:
         await self._database.execute("SELECT commit_runs(%s, %b, %b, %b, %b)", parameters)
 
 
-def _tell(members: Sequence[_Member], *, committed: bool) -> None:
+def _resolve(members: Sequence[_Member], *, committed: bool) -> None:
     for member in members:
         if not member.committed.cancelled():
             member.committed.set_result(committed)

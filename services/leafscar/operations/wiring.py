@@ -230,7 +230,7 @@ async def _serve_http(
 
 
 async def _diagnose(settings: Settings, monitor: Monitor) -> list[Check]:
-    return [*await diagnose(settings), *monitor.own_troubles()]
+    return [*await diagnose(settings), *monitor.own_failures()]
 
 
 async def _database(

@@ -45,7 +45,7 @@ class LogCheck:
         self._edge = Frontier()
         self._agreed = self._span.start
         self._diverged = False
-        self._covered_up = 0
+        self._hidden = 0
 
     async def findings(self) -> AsyncIterator[Finding]:
         span = self._span
@@ -73,9 +73,9 @@ class LogCheck:
             yield Problem(message=f"log position {self._edge.size} is missing")
         if self._next and (last := await self._beyond(self._next, max(binding.values()), held)):
             yield last
-        if self._covered_up:
+        if self._hidden:
             yield warning(
-                f"someone has put a delete marker or another version over {self._covered_up:,} of the checkpoints "
+                f"someone has put a delete marker or another version over {self._hidden:,} of the checkpoints "
                 f"in {self._published.store}. They were read all the same. Find out who has its write key"
             )
         self._summary.uncovered_events = max(self._edge.size - self._agreed, 0)
@@ -161,7 +161,7 @@ class LogCheck:
 
         files = merge(*map(of_epoch, binding, binding.values()), key=size_of)
         while some := await in_store_thread(list[File], islice(files, 4 * _READ_AT_ONCE)):
-            self._covered_up += sum(file.hidden for file in some)
+            self._hidden += sum(file.hidden for file in some)
             for signed in await once_keys_arrive(partial(in_store_thread, opened, some)):
                 yield signed
 

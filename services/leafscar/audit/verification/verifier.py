@@ -114,21 +114,21 @@ class Verifier:
             moment = await value(connection, "SELECT pg_export_snapshot()")
             started = await self._releases(connection)
             tables = span is None and not any(map(releases.is_newer, started))
-            shares = _Shares(self.ledger, moment, started[0].log_size if started else None, tables)
+            batch_jobs = _BatchJobs(self.ledger, moment, started[0].log_size if started else None, tables)
             total, met_newer = await log.size(connection) if span is None else len(span), False
             if tables:
                 await shadow_tables(connection)
             # 2. Meanwhile, in log order: positions, the tree and the checkpoints.
             async with _meanwhile(self._of_log(moment, summary, newest, span)) as of_log:
                 # 1. Stream by stream: MACs, chains, order in the log, commitments, erasures and prompts.
-                async with aclosing(pool.map(shares.jobs(connection, span))) as results:
-                    async for share in results:
-                        for finding in share.findings:
+                async with aclosing(pool.map(batch_jobs.jobs(connection, span))) as results:
+                    async for result in results:
+                        for finding in result.findings:
                             yield finding
                         for name in _COUNTS:
-                            setattr(summary, name, getattr(summary, name) + getattr(share.summary, name))
-                        if not (met_newer := met_newer or share.met_newer):
-                            await derive(connection, share.changes)
+                            setattr(summary, name, getattr(summary, name) + getattr(result.summary, name))
+                        if not (met_newer := met_newer or result.met_newer):
+                            await derive(connection, result.changes)
                         yield VerifyLedgerResponse(
                             progress=Progress(done=min(summary.events, total), total=total)
                         )
@@ -177,7 +177,7 @@ class Verifier:
 
 
 @dataclass
-class _Share:
+class _BatchResult:
     """The result of checking one batch."""
 
     summary: Verification = field(default_factory=Verification)
@@ -187,7 +187,7 @@ class _Share:
 
 
 @dataclass(frozen=True)
-class _Shares:
+class _BatchJobs:
     """Step 1 as jobs for a pool."""
 
     ledger: Ledger
@@ -197,7 +197,7 @@ class _Shares:
     token: str = field(default_factory=short_id)
     """Identifies this verification. `moment` cannot, because Postgres may reuse a snapshot's name."""
 
-    async def jobs(self, connection: Connection, span: range | None) -> AsyncIterator[Job[_Share]]:
+    async def jobs(self, connection: Connection, span: range | None) -> AsyncIterator[Job[_BatchResult]]:
         if self.for_tables:
             async for batch in scan.of_everything(connection, firsts=True):
                 yield partial(self.firsts, batch)
@@ -205,22 +205,22 @@ class _Shares:
         async for batch in batches:
             yield partial(self.check, batch)
 
-    async def firsts(self, batch: Sequence[EventRange]) -> _Share:
+    async def firsts(self, batch: Sequence[EventRange]) -> _BatchResult:
         async with self.ledger.database.snapshot(of=self.moment) as connection:
-            return _Share(
+            return _BatchResult(
                 changes=await once_keys_arrive(partial(changes_of_firsts, self.ledger, connection, batch))
             )
 
-    async def check(self, batch: Sequence[EventRange]) -> _Share:
-        share = _Share()
-        changes = share.changes if self.for_tables else None
+    async def check(self, batch: Sequence[EventRange]) -> _BatchResult:
+        result = _BatchResult()
+        changes = result.changes if self.for_tables else None
         async with self.ledger.database.snapshot(of=self.moment) as connection:
             check = StreamCheck(
-                self.ledger, connection, share.summary, self.ordered_from, changes, _matched(self.token)
+                self.ledger, connection, result.summary, self.ordered_from, changes, _matched(self.token)
             )
-            share.findings = [finding async for finding in check.findings(batch)]
-        share.met_newer = check.met_newer
-        return share
+            result.findings = [finding async for finding in check.findings(batch)]
+        result.met_newer = check.met_newer
+        return result
 
 
 @lru_cache(maxsize=1)

@@ -45,8 +45,8 @@ class Indexer:
         self._database, self._indexes = database, indexes
         self._known: dict[str, _Index] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._unasked: dict[str, asyncio.Task[None]] = {}
-        self._unasked_places = asyncio.Semaphore(_CORPORA_AT_ONCE)
+        self._background: dict[str, asyncio.Task[None]] = {}
+        self._background_slots = asyncio.Semaphore(_CORPORA_AT_ONCE)
 
     async def reach(self, corpus: Corpus, version: int) -> str:
         """The name of the corpus's index, once it reflects that version."""
@@ -65,15 +65,15 @@ class Indexer:
         task, so that a slow or stuck corpus blocks no other."""
         query = """SELECT id FROM corpora c LEFT JOIN search_indexes i ON i.corpus = c.id
                    WHERE c.version > coalesce(i.version, 0)"""
-        self._unasked = {corpus: task for corpus, task in self._unasked.items() if not task.done()}
+        self._background = {corpus: task for corpus, task in self._background.items() if not task.done()}
         for (corpus_id,) in await self._database.rows(query):
-            if corpus_id not in self._unasked:
-                self._unasked[corpus_id] = asyncio.create_task(self._catch_up_unasked(corpus_id))
+            if corpus_id not in self._background:
+                self._background[corpus_id] = asyncio.create_task(self._catch_up_in_background(corpus_id))
 
     async def close(self) -> None:
-        for task in self._unasked.values():
+        for task in self._background.values():
             task.cancel()
-        await asyncio.gather(*self._unasked.values(), return_exceptions=True)
+        await asyncio.gather(*self._background.values(), return_exceptions=True)
 
     async def build_beside(self, corpus: Corpus) -> AsyncIterator[tuple[int, int]]:
         """Builds an index for a new analyzer, while the old index serves. Yields the chunks done, and the total."""
@@ -122,9 +122,9 @@ class Indexer:
     def _behind(self, corpus: Corpus, version: int) -> bool:
         return corpus.id not in self._known or self._known[corpus.id].version < version
 
-    async def _catch_up_unasked(self, corpus_id: str) -> None:
+    async def _catch_up_in_background(self, corpus_id: str) -> None:
         with suppress(LeafscarError):  # It is noted as the index's trouble.
-            async with self._unasked_places:
+            async with self._background_slots:
                 async with self._database.connection() as connection:
                     corpus = await catalog.find(connection, corpus_id)
                 if corpus:

@@ -195,8 +195,8 @@ class Admission:
         if not offered:
             return {}
         in_doubt = {self.sources.owner_of(draft.document.origin).source for draft in refused}
-        keepers = await self.sources.keepers(connection, [each.origin for each in offered.values()])
-        for (at, document), (own, nearest, is_within) in zip(offered.items(), keepers, strict=True):
+        enclosing = await self.sources.enclosing(connection, [each.origin for each in offered.values()])
+        for (at, document), (own, nearest, is_within) in zip(offered.items(), enclosing, strict=True):
             is_wider = _widens(document.readers, nearest.readers)
             if not document.readers and not request.allow_public:
                 if (

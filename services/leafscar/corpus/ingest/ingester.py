@@ -74,11 +74,11 @@ class Ingester:
         decisions |= {at: Decision(facts.INGESTED_INVALID, cause) for at, cause in causes.items()}
 
         def respond(batch: facts.BatchIngested) -> IngestResponse:
-            told = (
+            outcomes = (
                 explained(outcome, request.documents[at], decisions[at])
                 for at, outcome in enumerate(batch.outcomes)
             )
-            return IngestResponse(outcomes=told, corpus_version=batch.corpus_version)
+            return IngestResponse(outcomes=outcomes, corpus_version=batch.corpus_version)
 
         if earlier or request.dry_run:
             yield respond(

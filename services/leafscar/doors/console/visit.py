@@ -37,7 +37,7 @@ View = Callable[["Visit"], Awaitable[Response]]
 EVERY = "*"
 _MOST_FORM_BYTES = 1 << 20
 _OUR_FAULT = "Something went wrong on our side"
-_TROUBLES = {
+_ERROR_PAGES = {
     "INVALID_ARGUMENT": (400, "That cannot be done as asked"),
     "PERMISSION_DENIED": (403, "You do not have access to this"),
     "NOT_FOUND": (404, "That is not here"),
@@ -158,7 +158,7 @@ async def serve(site: Site, view: View, request: Request) -> Response:
         wanted = urlsplit(str(request.url))._replace(scheme="", netloc="").geturl()
         return go_to("/sign-in", next=wanted if request.method == "GET" and wanted != "/" else "")
     except LeafscarError as error:
-        status, heading = _TROUBLES.get(error.status, (500, _OUR_FAULT))
+        status, heading = _ERROR_PAGES.get(error.status, (500, _OUR_FAULT))
         return await visit.show("trouble.html", status, heading=heading, error=error)
     except Exception:
         logger.exception("a page failed on an internal error", view=view.__qualname__)

@@ -24,7 +24,7 @@ class Batch(NamedTuple):
     def subjects(self) -> list[Subject]:
         return [each.subject for each in self.found]
 
-    def told(self, outcome: Outcome) -> Iterator[Update]:
+    def updates(self, outcome: Outcome) -> Iterator[Update]:
         for (item, _), step in zip(self.found, outcome.plan.steps, strict=True):
             item.blocked_by = step.obstacle.cause
             yield item
@@ -42,7 +42,7 @@ class Sweep:
         async for batch in self.batches:
             outcome = await self.eraser.preview(batch.corpus, self.order, batch.subjects)
             digests.append(outcome.plan.digest)
-            for update in batch.told(outcome):
+            for update in batch.updates(outcome):
                 yield update
         yield fingerprint(self.order, digests)
 
@@ -60,7 +60,7 @@ class Sweep:
                 raise
             has_begun |= bool(outcome.erasure.id)
             await self.eraser.settle(batch.corpus)
-            for update in batch.told(outcome):
+            for update in batch.updates(outcome):
                 yield update
 
     async def _as_previewed(self, previewed: str) -> AsyncIterator[tuple[Batch, str]]:

@@ -39,9 +39,7 @@ class Checkpointer:
 
     async def checkpoint(self) -> Signed:
         """Returns a published checkpoint that covers every sealable event committed before this call."""
-        with suppress(
-            FailedPrecondition
-        ):  # The loaded keys still sign, and a background job logs the error.
+        with suppress(FailedPrecondition):  # The loaded keys still sign, and a background job logs the error.
             self._ledger.keys.refresh()
         async with self._one_at_a_time, self._ledger.database.connection() as connection:
             try:

@@ -92,7 +92,7 @@ class Published:
 
     def statements(self, file: File) -> Iterator[Signed]:
         """Every checkpoint that our keys have signed under the file's name."""
-        return _sound(file, partial(self._open_note, file.name))
+        return _authentic(file, partial(self._open_note, file.name))
 
     def sign(self, epoch: int, size: int, root: bytes) -> Signed:
         checkpoint = Checkpoint(self.origin(epoch), size, root)
@@ -108,7 +108,7 @@ class Published:
     def erasures(self) -> Iterator[Event]:
         for file in self.store.files("erasures/"):
             if file.name.endswith(".json"):
-                yield next(_sound(file, partial(self._open_erasure, file.name)))
+                yield next(_authentic(file, partial(self._open_erasure, file.name)))
 
     def put(self, name: str, body: dict[str, Any]) -> None:
         """Publishes JSON under a MAC, which also covers the name."""
@@ -117,7 +117,7 @@ class Published:
         self.store.write_once(name, json.dumps({"keyId": key_id, "mac": mac.hex(), "body": text}).encode())
 
     def get(self, file: File) -> dict[str, Any]:
-        return next(_sound(file, partial(self._open_json, file.name)))
+        return next(_authentic(file, partial(self._open_json, file.name)))
 
     def copy_from(self, source: BlobStore, target: BlobStore) -> Iterator[tuple[str, bool]]:
         """Yields each name that the target lacked, and whether the file was authentic and so was copied."""
@@ -179,7 +179,7 @@ class Published:
         raise LedgerBroken(f"The file {name!r} in {self.store} cannot be trusted. {_REMEDY}")
 
 
-def _sound(file: File, open_: Callable[[bytes], T]) -> Iterator[T]:
+def _authentic(file: File, open_: Callable[[bytes], T]) -> Iterator[T]:
     """Yields the file's authentic versions, and ignores the others. Raises if there is no authentic version."""
     faults = []
     for read in file.versions:

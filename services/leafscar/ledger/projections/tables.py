@@ -94,7 +94,6 @@ prunes = declare("prunes", run=Text, chunk=Text, turn=Integer)
 suspects = declare("suspects", run=Text, chunk=Text, strength=REAL)
 
 
-
 def user_named(user_id: ColumnElement[Any]) -> ColumnElement[Any]:
     """The name behind a pseudonym or, once that is erased, the pseudonym."""
     return func.coalesce(select(users.c.name).filter_by(id=user_id).scalar_subquery(), user_id)

@@ -48,10 +48,10 @@ class Monitor:
     async def report(self) -> GetHealthResponse:
         report = await self.health.report()
         said = {check.remedy for check in report.checks}
-        report.checks.extend(check for check in self.own_troubles() if check.remedy not in said)
+        report.checks.extend(check for check in self.own_failures() if check.remedy not in said)
         return report
 
-    def own_troubles(self) -> list[Check]:
+    def own_failures(self) -> list[Check]:
         """The problems that only a running replica can know about."""
         troubles = {
             "No checkpoint can be made": self.checkpointer.stuck,

@@ -84,9 +84,9 @@ class LostErasure:
             for thing, event in firsts.items()
             if event.without_content().envelope().time.ToDatetime(UTC) <= time
         }
-        return older - await self._strangers(connection, [each for each in older if isinstance(each, int)])
+        return older - await self._unrelated(connection, [each for each in older if isinstance(each, int)])
 
-    async def _strangers(self, connection: Connection, versions: Collection[int]) -> set[int]:
+    async def _unrelated(self, connection: Connection, versions: Collection[int]) -> set[int]:
         """The versions that cannot be those of an erasure by a release before 0.3.0, which recorded only numbers.
 
         Each whole document that it erased had at least one version. Only the numbers left over can belong to other

@@ -10,7 +10,7 @@ from opentelemetry import trace
 from structlog.typing import EventDict, Processor
 
 # These log a failed request's URL and body, and so the query or the passage in it.
-_TALKATIVE = ("opensearch", "opensearchpy")
+_SILENCED_LOGGERS = ("opensearch", "opensearchpy")
 
 
 def configure(level: str = "INFO", *, capture_text: bool = False, stream: TextIO | None = None) -> None:
@@ -40,7 +40,7 @@ def configure(level: str = "INFO", *, capture_text: bool = False, stream: TextIO
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("leafscar").setLevel(level.upper())
     logging.captureWarnings(True)
-    for name in _TALKATIVE:
+    for name in _SILENCED_LOGGERS:
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
 

@@ -48,7 +48,7 @@ class _Search:
     degradations: list[common.Degradation.ValueType] = field(default_factory=list)
     vector: Vectors | None = None
 
-    async def unless_away(
+    async def or_degrade(
         self, skipped: common.Degradation.ValueType, step: Callable[[], Awaitable[T]], instead: T
     ) -> T:
         try:
@@ -105,7 +105,7 @@ class Hybrid:
             for chunk in await permitted(self.ledger, scope, unseen, read=None if self.reranker else showable)
         ]
         rerank = partial(self._rerank, focus.rest if focus else query, candidates)
-        reranked = await search.unless_away(common.DEGRADATION_RERANK_SKIPPED, rerank, candidates)
+        reranked = await search.or_degrade(common.DEGRADATION_RERANK_SKIPPED, rerank, candidates)
         return Ranking(reranked or candidates, echoes, search.degradations, focus, search.vector, by_meaning)
 
     async def _retrieve(
@@ -113,10 +113,10 @@ class Hybrid:
     ) -> list[Scores]:
         query, among = (focus.rest, replace(scope, versions=focus.versions)) if focus else (query, scope)
         return await all_or_none(
-            search.unless_away(
+            search.or_degrade(
                 common.DEGRADATION_DENSE_SKIPPED, partial(self._dense, search, among, query, limit), {}
             ),
-            search.unless_away(
+            search.or_degrade(
                 common.DEGRADATION_LEXICAL_SKIPPED, partial(self._lexical, scope, query, limit, focus), {}
             ),
         )

@@ -35,7 +35,7 @@ _WORD = re.compile(r"[^\W\d_]+|\d+")
 _LEFTOVER = re.compile(r"(?<!\S)(?:['’]s\b|[^\w\s]+(?!\S))")
 _QUESTION_WORDS = 100
 _JOINERS = frozenset(("and", "between", "by", "for", "of", "s", "the", "to", "with"))
-_SHELF = 512
+_SEGMENT_CARDS = 512
 _MOST_HOLDERS = 200  # A word that more documents go by can add to a match, but is no reason to look at one.
 
 
@@ -83,7 +83,7 @@ class Card(NamedTuple):
         )
 
 
-class _Shelf:
+class _Segment:
     """A few hundred cards under one index, which is rebuilt when one of them changes."""
 
     def __init__(self, cards: Mapping[int, Card]) -> None:
@@ -130,7 +130,7 @@ class Register:
     """The cards of one corpus's long documents. Each takes about 6 KB, and holds no text."""
 
     def __init__(self) -> None:
-        self._shelves: list[_Shelf] = []
+        self._segments: list[_Segment] = []
         self._cards: dict[int, Card] = {}
         self.read = lru_cache(maxsize=8)(self._read)
         """Cached, because a search asks twice: once to prefetch, and once to search."""
@@ -145,13 +145,15 @@ class Register:
             return
         self.read.cache_clear()
         kept, loose = [], dict[int, Card]()
-        for store in self._shelves:
-            if len(store.cards) == _SHELF and store.cards.keys().isdisjoint(changes):
-                kept.append(store)
+        for segment in self._segments:
+            if len(segment.cards) == _SEGMENT_CARDS and segment.cards.keys().isdisjoint(changes):
+                kept.append(segment)
             else:
-                loose |= {version: card for version, card in store.cards.items() if version not in changes}
+                loose |= {version: card for version, card in segment.cards.items() if version not in changes}
         items = list((loose | new).items())
-        self._shelves = kept + [_Shelf(dict(items[at : at + _SHELF])) for at in range(0, len(items), _SHELF)]
+        self._segments = kept + [
+            _Segment(dict(items[at : at + _SEGMENT_CARDS])) for at in range(0, len(items), _SEGMENT_CARDS)
+        ]
         for version in changes:
             self._cards.pop(version, None)
         self._cards |= new
@@ -174,18 +176,18 @@ class Register:
         spots += [(at, at + 1) for at, pair in enumerate(pairwise(folded)) if _is_pair(*pair)]
         first_spots = {"".join(folded[at] for at in spot): spot for spot in reversed(spots)}
         hashes = np.array(_hashes(first_spots), np.uint32)
-        starts = np.array([store.keys.searchsorted(hashes) for store in self._shelves])
-        ends = np.array([store.keys.searchsorted(hashes, "right") for store in self._shelves])
+        starts = np.array([segment.keys.searchsorted(hashes) for segment in self._segments])
+        ends = np.array([segment.keys.searchsorted(hashes, "right") for segment in self._segments])
         holders = (ends - starts).sum(axis=0)
         scarcities = 1 - np.log(holders.clip(min=1)) / math.log(len(self) + 1)
         keys = list(map(_Key, first_spots.values(), scarcities.tolist()))
         worth: defaultdict[int, float] = defaultdict(float)
         for row, at in np.argwhere((ends > starts) & (holders <= _MOST_HOLDERS)).tolist():
-            for version in self._shelves[row].versions[starts[row, at] : ends[row, at]].tolist():
+            for version in self._segments[row].versions[starts[row, at] : ends[row, at]].tolist():
                 worth[version] += keys[at].scarcity ** 2 * len(keys[at].spot)
         likeliest = sorted(worth, key=lambda version: (-worth[version], version))[: 2 * MOST_DOCUMENTS]
-        scales = _Scales(words, keys)
-        found = (scales.weigh(version, self._cards[version].places_of(hashes)) for version in likeliest)
+        weigher = _Weigher(words, keys)
+        found = (weigher.weigh(version, self._cards[version].places_of(hashes)) for version in likeliest)
         return [match for match in found if match and any(match.weight(run) >= NAMED for run in match.runs())]
 
 
@@ -246,7 +248,7 @@ def _core(match: Match) -> range:
     return max(pieces, key=lambda piece: (max(match.weights[at] for at in piece), match.weight(piece)))
 
 
-class _Scales:
+class _Weigher:
     """Weighs one question against several cards."""
 
     def __init__(self, words: Sequence[_Word], keys: Sequence[_Key]) -> None:
@@ -293,10 +295,10 @@ def _without(question: str, words: Sequence[_Word], cut: Collection[int]) -> str
     """The question without the words in `cut`. Empty if nothing would be left to search for."""
     if not any(at not in cut and rarity(word.folded) for at, word in enumerate(words)):
         return ""
-    stretches = groupby(range(len(words)), lambda at: at in cut or words[at].folded in FUNCTION_WORDS)
-    for stretch in [list(group) for _, group in stretches]:  # "in the … between … and …" goes with the names.
-        if ours := [at for at in stretch if at in cut]:
-            cut = {*cut, *range(max(ours[0] - 2, stretch[0]), ours[-1])}
+    spans = groupby(range(len(words)), lambda at: at in cut or words[at].folded in FUNCTION_WORDS)
+    for span in [list(group) for _, group in spans]:  # "in the … between … and …" goes with the names.
+        if ours := [at for at in span if at in cut]:
+            cut = {*cut, *range(max(ours[0] - 2, span[0]), ours[-1])}
     rest, kept_from = "", 0
     for at in sorted(cut):
         rest, kept_from = rest + question[kept_from : words[at].start], words[at].end

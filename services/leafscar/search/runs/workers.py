@@ -58,7 +58,7 @@ class Workers:
         self._limits, self._telemetry = limits, telemetry
         self._workers: dict[str, _Worker] = {}  # By lease token.
         self._left_to_others: dict[str, float] = {}  # By run, until when.
-        self._on_trial: asyncio.Task[None] | None = None
+        self._quarantined: asyncio.Task[None] | None = None
         self._stopping = False
         self.wake = asyncio.Event()
         """Set when there may be something to claim."""
@@ -197,9 +197,9 @@ class Workers:
             while journal.run.stalls and await feed.after(len(feed.events)):
                 pass
 
-        while self._on_trial and not self._on_trial.done():
-            await asyncio.wait([self._on_trial])
-        self._on_trial = asyncio.create_task(until_progress())
+        while self._quarantined and not self._quarantined.done():
+            await asyncio.wait([self._quarantined])
+        self._quarantined = asyncio.create_task(until_progress())
 
     async def _work(self, worker: _Worker, journal: Journal, clock: Clock, span: RunSpan) -> None:
         worker.feed.events += journal.loaded

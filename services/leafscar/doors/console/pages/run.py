@@ -22,12 +22,12 @@ from leafscar.v1.search_pb2 import ForkRunRequest, GetRunRequest, Run, WatchRunR
 async def story(visit: Visit) -> Response:
     if not visit.may("audit", "search"):
         raise PermissionDenied("A run's page needs the audit role, or the search role for a run of your own.")
-    if not (told := await _as_auditor(visit)):
+    if not (fields := await _as_auditor(visit)):
         summary = (await visit.search.GetRun(GetRunRequest(run=visit.run))).run
         if summary.state == RUN_STATE_RUNNING:
             return go_to(f"/search/{visit.request.path_params['run']}")
-        told = await asyncio.to_thread(page.story, await _own_history(visit, visit.run), summary)
-    return await visit.show("run.html", **told, own_key=False, request_id=short_id())
+        fields = await asyncio.to_thread(page.story, await _own_history(visit, visit.run), summary)
+    return await visit.show("run.html", **fields, own_key=False, request_id=short_id())
 
 
 async def context(visit: Visit) -> Response:

@@ -34,58 +34,58 @@ _AFTER_A_VALUE = re.compile(r"""\s*(?:[,}]|\]\s*[,}\]"']|\+\s*["'])|\s+["']""")
 """What can follow a value's closing quote, but never a quote that opens a quotation."""
 
 
-class MendingReader(CallReader):
+class RepairingReader(CallReader):
     def read(self, name: str, arguments: object) -> None:
         if isinstance(arguments, dict):
             return super().read(name, self._with_bare_ids(self._name(name), arguments))
         if not isinstance(arguments, str):
             return super().read(name, arguments)
-        with suppress(_Unsound):
-            return self._read_sound(name, arguments)
+        with suppress(_Malformed):
+            return self._read_valid(name, arguments)
         self.repairs.add(facts.REPAIR_JSON)
         for call in _calls_in(self._name(name), arguments):
             self.read(*call)
 
-    def _read_sound(self, name: str, text: str) -> None:
+    def _read_valid(self, name: str, text: str) -> None:
         """Reads valid JSON. The text after the JSON must not look like more arguments."""
-        trial = MendingReader(list(self.calls))
+        trial = RepairingReader(list(self.calls))
         try:
             value = trial._json(text)
         except Unusable:
-            raise _Unsound from None
+            raise _Malformed from None
         start = min(at for at in map(text.find, "{[") if at >= 0)
         plain = re.sub(r'\\[^"]', "  ", text)  # With no bad escape, and everything in its place.
         try:
             _, end = json.JSONDecoder(strict=False, object_pairs_hook=_once_each).raw_decode(plain, start)
             if _MORE_ARGUMENTS.search(text[end:]) or _KEY.search(text[:start]):
-                raise _Unsound
+                raise _Malformed
             trial.read(name, value)
         except ValueError:
-            raise _Unsound from None
+            raise _Malformed from None
         except Unusable as unusable:
-            raise (_Unsound if unusable.fault == facts.FAULT_BAD_ARGUMENTS else unusable) from None
+            raise (_Malformed if unusable.fault == facts.FAULT_BAD_ARGUMENTS else unusable) from None
         self.calls[:] = trial.calls
         self.repairs |= trial.repairs
 
     def _with_bare_ids(self, tool: str, arguments: dict[str, object]) -> dict[str, object]:
-        mended = dict(arguments)
+        repaired = dict(arguments)
         for key in {"read_document": ("doc_id", "id"), "prune_chunks": ("chunk_ids",)}.get(tool, ()):
             if isinstance(written := arguments.get(key), str | list):
                 ids = [id_ for each in _flat(written) for id_ in _bare(each)]
                 if ids not in (written, [written]) and (key == "chunk_ids" or len(ids) == 1):
-                    mended[key] = ids if key == "chunk_ids" else ids[0]
+                    repaired[key] = ids if key == "chunk_ids" else ids[0]
                     self.repairs.add(facts.REPAIR_ID)
-        return mended
+        return repaired
 
 
-class _Unsound(Exception):
+class _Malformed(Exception):
     """The text is not JSON in the shape of a call."""
 
 
 def _once_each(pairs: list[tuple[str, object]]) -> object:
     """A duplicate key means that a bracket is missing, and JSON would keep only its last value."""
     if len(dict(pairs)) < len(pairs):
-        raise _Unsound
+        raise _Malformed
     return pairs
 
 
