@@ -24,8 +24,8 @@ from leafscar.v1.common_pb2 import ROLE_DELEGATE, Role
 if TYPE_CHECKING:
     from leafscar.client import Client
 
-access_app = typer.Typer(help="Give, take and list roles.", no_args_is_help=True)
-api_key_app = typer.Typer(help="Make, revoke and list API keys.", no_args_is_help=True)
+access_app = typer.Typer(help="Grant, revoke and list roles.", no_args_is_help=True)
+api_key_app = typer.Typer(help="Create, revoke and list API keys.", no_args_is_help=True)
 
 
 class RoleName(StrEnum):
@@ -123,9 +123,9 @@ def whoami(ctx: typer.Context, as_json: JsonFlag = False) -> None:
 def create_key(
     ctx: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The key identifies the principal key:NAME.")],
-    group: Annotated[list[str] | None, typer.Option(help="A group that it is in. May be repeated.")] = None,
+    group: Annotated[list[str] | None, typer.Option(help="A group for the key. May be repeated.")] = None,
     days: Annotated[
-        int | None, typer.Option(min=1, max=36500, help="It stops working after this many days.")
+        int | None, typer.Option(min=1, max=36500, help="The key expires after this many days.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -143,7 +143,7 @@ def create_key(
 @api_key_app.command("revoke")
 def revoke_key(
     ctx: typer.Context,
-    key: Annotated[str, typer.Argument(metavar="KEY", help="Its name, or its id from `api-key list`.")],
+    key: Annotated[str, typer.Argument(metavar="KEY", help="The key's name, or its id from `api-key list`.")],
 ) -> None:
     """Revoke an API key. Revoking the last key of a name also revokes that name's roles."""
     with connect(ctx) as client:

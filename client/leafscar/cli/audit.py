@@ -39,7 +39,7 @@ from leafscar.v1.events_pb2 import Event
 from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE
 from leafscar.v1.search_pb2 import Run
 
-app = typer.Typer(no_args_is_help=True, help="Ask the record, and prove it. Each read is itself recorded.")
+app = typer.Typer(no_args_is_help=True, help="Query, verify and export the record. Each read is recorded.")
 
 
 class State(StrEnum):
@@ -155,7 +155,7 @@ def events(
 def context(
     ctx: typer.Context,
     run: RunName,
-    turn: Annotated[int | None, typer.Option(min=1, max=2**31, help="From 1. By default, the last.")] = None,
+    turn: Annotated[int | None, typer.Option(min=1, max=2**31, help="By default, the last turn.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Replay what the model was sent at one turn."""
@@ -169,7 +169,7 @@ def context(
         errors.print(f"Turn {replayed.turn}, {label}: {ids}", style="dim")
     if replayed.prompt_format == PROMPT_FORMAT_STATE:
         errors.print(
-            "This policy is no model: this is its view, laid out as a model would get it.", style="dim"
+            "This policy uses no model. This is its context, laid out as a model would get it.", style="dim"
         )
     if replayed.prompt_cut:
         errors.print("This was sent, but the server dropped part of it: the model saw less.", style="yellow")
@@ -218,10 +218,10 @@ def exposure(
     corpus: CorpusName,
     document: DocumentId,
     candidates: Annotated[
-        bool, typer.Option("--candidates", help="Also runs that ranked it and never saw it.")
+        bool, typer.Option("--candidates", help="Also list runs where it was only a candidate.")
     ] = False,
     version: Annotated[
-        int | None, typer.Option(min=1, max=2**31 - 1, help="Only this version of it.")
+        int | None, typer.Option(min=1, max=2**31 - 1, help="Only this version of the document.")
     ] = None,
     as_json: JsonFlag = False,
     as_csv: CsvFlag = False,
@@ -289,7 +289,7 @@ def diff(
 
         first = describe(run)
         if not (other or first.parent):
-            raise InvalidArgument(f"{first.name} is no fork, so name the run to compare it with.")
+            raise InvalidArgument(f"{first.name} is not a fork, so name the run to compare it with.")
         before, after = (first, describe(other)) if other else (describe(first.parent), first)
     old, new = ({result.chunk_id: rank for rank, result in enumerate(r.results, 1)} for r in (before, after))
     results = {result.chunk_id: result for result in (*after.results, *before.results)}

@@ -107,13 +107,13 @@ def _options(
     token: Annotated[str | None, typer.Option(help="An API key or OIDC token. LEAFSCAR_TOKEN")] = None,
     tls: Annotated[bool | None, typer.Option(help="On by default, except on loopback. LEAFSCAR_TLS")] = None,
     ca_file: Annotated[
-        Path | None, typer.Option(help="The CA behind the service's certificate. LEAFSCAR_CA_FILE")
+        Path | None, typer.Option(help="The CA that signed the service's certificate. LEAFSCAR_CA_FILE")
     ] = None,
     cert_file: Annotated[
         Path | None, typer.Option(help="Your certificate, for mutual TLS. LEAFSCAR_CLIENT_CERT_FILE")
     ] = None,
     key_file: Annotated[
-        Path | None, typer.Option(help="That certificate's key. LEAFSCAR_CLIENT_KEY_FILE")
+        Path | None, typer.Option(help="Your certificate's private key. LEAFSCAR_CLIENT_KEY_FILE")
     ] = None,
     _: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")

@@ -24,7 +24,7 @@ YesFlag = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confi
 RequestId = Annotated[
     str,
     typer.Option(
-        help="Makes it safe to repeat: the same id gives the first outcome again.", show_default=False
+        help="Makes the command safe to repeat: the same id returns the first outcome.", show_default=False
     ),
 ]
 CorpusName = Annotated[str, typer.Argument(metavar="CORPUS", help="The corpus's name.")]

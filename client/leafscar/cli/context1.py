@@ -29,10 +29,10 @@ def trial(
     ctx: typer.Context,
     folder: LabelledSet,
     corpus: Annotated[
-        str | None, typer.Option(help="By default one named for the folder, in chunks of the published size.")
+        str | None, typer.Option(help="By default, named after the folder, with the published chunk size.")
     ] = None,
     limit: Limit = None,
-    at_once: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="Searches in flight.")] = 8,
+    at_once: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="Concurrent searches.")] = 8,
     as_json: JsonFlag = False,
 ) -> None:
     """Run Context-1 on labelled queries, and compare its figures with those that Chroma published."""

@@ -148,7 +148,7 @@ def get_document(
 def delete_documents(
     ctx: typer.Context,
     corpus: CorpusName,
-    documents: Annotated[list[str], typer.Argument(metavar="DOCUMENT...", help="Their ids.")],
+    documents: Annotated[list[str], typer.Argument(metavar="DOCUMENT...", help="The documents' ids.")],
 ) -> None:
     """Take documents out of search. Their text stays on record: `leafscar erase` removes it."""
     with connect(ctx) as client:

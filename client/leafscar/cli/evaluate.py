@@ -58,7 +58,7 @@ def evaluate(
     ctx: typer.Context,
     corpus: CorpusName,
     folder: LabelledSet,
-    policy: Annotated[str, typer.Option(help="The service has a default.", show_default=False)] = "",
+    policy: Annotated[str, typer.Option(help="By default, the service's.", show_default=False)] = "",
     run_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the rankings as a TREC run.")
     ] = None,

@@ -299,7 +299,7 @@ def _with_stamps(summary: api.Verification, dated: "Dated", dating: "Dating") ->
 
 def _undated(dated: "Dated", dating: "Dating") -> str:
     if dating.roots:
-        return "No time stamp covers all of it, so its times are the service's own word."
+        return "No time stamp covers all of it, so its times rest on the service's clock alone."
     return "Its time stamps were not checked. Give --stamp-root." if dated.carried else ""
 
 

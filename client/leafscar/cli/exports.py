@@ -67,9 +67,9 @@ def export(
 def certificate(
     ctx: typer.Context,
     corpus: CorpusName,
-    erasure: Annotated[str, typer.Argument(metavar="ERASURE", help="Its id, which `audit erasures` lists.")],
+    erasure: Annotated[str, typer.Argument(metavar="ERASURE", help="The id from `audit erasures`.")],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="By default, named after it.")
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="By default, named after ERASURE.")
     ] = None,
 ) -> None:
     """Write the signed proof of an erasure, which `leafscar verify` checks with no server."""

@@ -36,11 +36,11 @@ def ingest(
     corpus: CorpusName,
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files or folders.")],
     sync: Annotated[
-        bool, typer.Option("--sync", help="Also delete what these paths put there and no longer hold.")
+        bool, typer.Option("--sync", help="Also delete documents that are no longer in these paths.")
     ] = False,
     prefix: Annotated[
         str | None,
-        typer.Option(metavar="FOLDER", help="Put each id under it. --sync then reaches only ids under it."),
+        typer.Option(metavar="FOLDER", help="A prefix for each id. --sync then deletes only under it."),
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List what would change, and change nothing.")
@@ -57,14 +57,14 @@ def ingest(
     ] = "",
     readers: Annotated[
         list[str] | None,
-        typer.Option(metavar="GROUP", help="Only this group may read them. May be repeated."),
+        typer.Option(metavar="GROUP", help="A group that may read the documents. May be repeated."),
     ] = None,
     metadata: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="Set on each document. Repeat a key to give it a list."),
     ] = None,
     clear_metadata: Annotated[
-        bool, typer.Option("--clear-metadata", help="Drop the metadata that earlier ingests gave them.")
+        bool, typer.Option("--clear-metadata", help="Drop the metadata that earlier ingests set.")
     ] = False,
     encoding: Annotated[
         str | None,
@@ -82,7 +82,7 @@ def ingest(
         bool,
         typer.Option(
             "--allow-takeover",
-            help="Let it replace other sources' documents and, with --sync, delete other files'.",
+            help="Replace other sources' documents. With --sync, also delete those of other files.",
         ),
     ] = False,
     request_id: RequestId = "",

@@ -19,7 +19,7 @@ from leafscar.v1 import maintenance_pb2 as api
 if TYPE_CHECKING:
     from leafscar.client import AsyncClient
 
-keys_app = typer.Typer(help="Make, rotate and show the ledger's keys.", no_args_is_help=True)
+keys_app = typer.Typer(help="Create, rotate and show the ledger's keys.", no_args_is_help=True)
 checkpoints_app = typer.Typer(help="Copy what is published outside the database.", no_args_is_help=True)
 
 KeyFile = Annotated[Path, typer.Argument(metavar="FILE", help="The key file.")]

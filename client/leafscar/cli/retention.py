@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 hold_app = typer.Typer(no_args_is_help=True, help="Place, release and list legal holds, which block erasure.")
 
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It stays on record for good.")]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="The reason, which stays on record for good.")]
 Preview = Annotated[bool, typer.Option("--preview", help="Only say what would be erased.")]
 Previewed = Annotated[
     str,
@@ -299,7 +299,7 @@ def check_reason(reason: str, *, preview: bool, certificate: Path | None) -> Non
     """Refuses a missing reason, or a certificate that could not be written, before anything is erased."""
     if not (preview or reason.strip()):
         raise InvalidArgument(
-            "Say why, with --reason. Keep what is being erased out of it: the reason stays."
+            "Say why, with --reason. The reason stays on record, so do not quote the erased text."
         )
     if certificate:
         exports.check_writable(certificate)

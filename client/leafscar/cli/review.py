@@ -82,7 +82,7 @@ def judge(
     ctx: typer.Context,
     run: RunName,
     relevant: Annotated[
-        bool, typer.Option("--relevant/--irrelevant", help="Whether it bears on the run's query.")
+        bool, typer.Option("--relevant/--irrelevant", help="Whether it is relevant to the run's query.")
     ],
     chunk: Annotated[str, typer.Option(help="The chunk's id.")] = "",
     document: Annotated[str, typer.Option(help="The document's id, in place of --chunk.")] = "",
@@ -118,9 +118,7 @@ def _review_suspects(ctx: typer.Context, queue: api.ListSuspectsRequest, count: 
 def _judge_each(client: "Client", prunes: Sequence[api.Prune], sample: str = "") -> None:
     for number, prune in enumerate(prunes, 1):
         if not prune.chunk.HasField("passage"):
-            warn(
-                f"The record of {prune.run} does not verify, so its prune of {prune.chunk.id} is passed over."
-            )
+            warn(f"The record of {prune.run} does not verify, so its prune of {prune.chunk.id} is skipped.")
             continue
         _show(prune, f"{number} of {len(prunes)}")
         if (verdict := _ask()) == "q":

@@ -64,7 +64,7 @@ def search(
     ] = False,
     allow_degraded: Annotated[
         bool,
-        typer.Option("--allow-degraded", help="Go on, and say so, if a retriever or the reranker fails."),
+        typer.Option("--allow-degraded", help="Only warn if a retriever or the reranker fails."),
     ] = False,
     seed: Annotated[int | None, typer.Option(min=0, max=2**62, metavar="N", help="The model's seed.")] = None,
     max_turns: Annotated[
@@ -89,7 +89,7 @@ def search(
         ),
     ] = None,
     purpose: Annotated[
-        str, typer.Option(metavar="TEXT", help="Why, for the record.", show_default=False)
+        str, typer.Option(metavar="TEXT", help="The purpose, for the record.", show_default=False)
     ] = "",
     as_of: Annotated[
         str | None,
@@ -136,7 +136,7 @@ def answer(
     text: Annotated[str, typer.Argument(metavar="TEXT", help="What the user was told.")],
     citations: Annotated[
         list[str] | None,
-        typer.Option("--cite", metavar="CHUNK[=QUOTE]", help="A passage that it rests on. May be repeated."),
+        typer.Option("--cite", metavar="CHUNK[=QUOTE]", help="A cited passage. May be repeated."),
     ] = None,
     on_behalf_of: OnBehalfOf = None,
     user_groups: UserGroups = None,

@@ -48,7 +48,7 @@ Filters = Annotated[
 ]
 OnBehalfOf = Annotated[
     str | None,
-    typer.Option(metavar="USER", help="Act for this user of your app. It needs the delegate role."),
+    typer.Option(metavar="USER", help="Act for this user of your app. Needs the delegate role."),
 ]
 UserGroups = Annotated[
     list[str] | None,

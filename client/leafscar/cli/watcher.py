@@ -40,7 +40,7 @@ def watch(
     state: Annotated[
         Path,
         typer.Argument(
-            metavar="FILE", help="Where the last checkpoint is remembered. The first run makes it."
+            metavar="FILE", help="The file that stores the last checkpoint. The first run creates it."
         ),
     ],
     keys: Annotated[list[str], KEY],
@@ -49,7 +49,7 @@ def watch(
         typer.Option(metavar="DURATION", help="Keep checking, this often. By default it checks once."),
     ] = None,
     patience: Annotated[
-        str, typer.Option(metavar="DURATION", help="With --every, how long an outage to put up with.")
+        str, typer.Option(metavar="DURATION", help="With --every, the longest outage to tolerate.")
     ] = "1h",
     as_json: JsonFlag = False,
 ) -> None:

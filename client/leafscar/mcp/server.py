@@ -115,7 +115,7 @@ def server_over(
             if only_corpus or not corpus:
                 corpus = _choose(corpus, await offered(client))
             start = partial(client.search, corpus, query, policy=policy, filters=filters, top_k=top_k)
-            return _evidence(await _with_progress(call, client, start))
+            return _evidence(await _follow(call, client, start))
 
     @server.tool(annotations=_READ_ONLY)
     async def deep_search(
@@ -140,9 +140,7 @@ def server_over(
     return server
 
 
-async def _with_progress(
-    call: Call, client: Operations, start: Callable[..., Coroutine[Any, Any, Run]]
-) -> Run:
+async def _follow(call: Call, client: Operations, start: Callable[..., Coroutine[Any, Any, Run]]) -> Run:
     """Reports each turn as progress, and cancels the run if the call is cancelled."""
     events, name = asyncio.Queue[Event | None](), ""
     searching = asyncio.create_task(start(on_event=events.put_nowait))

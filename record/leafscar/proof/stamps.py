@@ -31,4 +31,4 @@ def check_stamp(reply: bytes, message: bytes, roots: Roots, nonce: int | None = 
     except VerificationError as error:
         raise ProofError(f"The time stamp does not verify against that root ({str(error)[:200]}).") from None
     except (ValueError, x509.InvalidVersion, x509.DuplicateExtension, x509.UnsupportedGeneralNameType):
-        raise ProofError("The time stamp is no RFC 3161 reply, or it is damaged.") from None
+        raise ProofError("The time stamp is not an RFC 3161 reply, or it is damaged.") from None

@@ -53,7 +53,7 @@ def unmet(runs: Sequence[Run]) -> Why:
         return Why(reason=api.MISSING_NOT_SEARCHED, explanation="No search of the run has been answered.")
     most = max((len(result.candidates) for result in done), default=0)
     explanation = (
-        f"No search of the run's {len(done)} had it among its candidates, of which there were up to {most}."
+        f"None of the run's {len(done)} searches had it as a candidate. Each had up to {most} candidates."
     )
     if elsewhere := sum(bool(result.focus) for result in done):
         explanation += f" {elsewhere} of them looked first in documents that the query named."
@@ -101,7 +101,7 @@ def _once_shown(
         return api.MISSING_PRUNED, f"It was shown, and the policy pruned it in turn {turn}."
     if not completed:
         return api.MISSING_NOT_CITED, "It was shown, and the run has given no results."
-    unknown = " Whether `top_k` cut it was erased with the policy's words." if top_k and run.erased else ""
+    unknown = " An erasure hides whether `top_k` cut it." if top_k and run.erased else ""
     return api.MISSING_NOT_CITED, f"It was shown, and the policy left it out of the results.{unknown}"
 
 

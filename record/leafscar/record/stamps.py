@@ -68,9 +68,7 @@ class Dating:
             return
         claimed, place = event.time.ToDatetime(UTC), f"{event.stream} seq {event.seq}"
         if seen is None:
-            raise ProofError(
-                f"No time stamp covers {place}, so nothing but its own word says when it was written."
-            )
+            raise ProofError(f"No time stamp covers {place}, so there is no proof of when it was written.")
         if abs(seen - claimed) > self.within:
             raise ProofError(
                 f"{place} claims the time {claimed:%Y-%m-%d %H:%M:%SZ}, and was first stamped at "

@@ -89,7 +89,7 @@ class Packer:
             raise NotFound("No run matches, so there is nothing to export.")
         if len(names) > MOST_RUNS:
             raise InvalidArgument(
-                f"A package holds {MOST_RUNS:,} runs, and more match. Export a period at a time."
+                f"A package holds at most {MOST_RUNS:,} runs, and more match. Export a period at a time."
             )
         return names
 

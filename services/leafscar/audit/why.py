@@ -61,7 +61,10 @@ class Explainer:
     async def _of_version(
         self, connection: Connection, run: Run, version: int, text: str, reader: Reader, *, erased: bool
     ) -> Why:
-        gone = Why(reason=api.MISSING_ERASED, explanation="What it would take to tell has been erased since.")
+        gone = Why(
+            reason=api.MISSING_ERASED,
+            explanation="The document or the run was erased, so the record no longer shows why it was left out.",
+        )
         if text and erased:
             return gone
         if not (holding := await self._holding(connection, version, text, reader)) and text:
@@ -84,7 +87,7 @@ class Explainer:
             return set()
         if await reader.hidden(connection, [version]):
             raise PermissionDenied(
-                "Only someone who may read the document can ask about its words. Leave them out."
+                "Only someone who may read the document can ask about its words. Leave the text out."
             )
         needle, holding, before = Needle(text, partial=True), set(), Chunk()
         async for row in passages.of_version(connection, version):
@@ -103,14 +106,14 @@ async def _out_of_scope(connection: Connection, run: Run, version: int) -> Why |
     if not await value(connection, _WAS_READABLE, asked):
         return Why(
             reason=api.MISSING_NOT_PERMITTED,
-            explanation="Whoever searched was in none of the groups that could read it.",
+            explanation="The searcher was in none of the groups that could read the document.",
         )
     if run.started.deleted_left_out and await value(
         connection, "SELECT deleted FROM versions WHERE version = %s", (version,)
     ):
         return Why(
             reason=api.MISSING_NOT_PERMITTED,
-            explanation="It has been deleted, and a search of an earlier time finds that only with the audit role.",
+            explanation="The document has been deleted. A search of an earlier time needs the audit role to find it.",
         )
     for each in content.filters:
         met, parameters = predicate_for([condition_for(each)])

@@ -132,9 +132,7 @@ def _problem_with_readers(document: Document) -> str:
         return "The name of one of its readers is empty, or holds a NUL."
     if len(readers) > 1 and all(len(reader) == 1 for reader in readers):
         name = "".join(readers)[:100]
-        return (
-            f"Its readers are single letters, as a string gives in place of a list. Write readers=[{name!r}]."
-        )
+        return f"Its readers are single letters, so a string was probably given for a list. Write readers=[{name!r}]."
     for key, value in json_format.MessageToDict(document.metadata).items():
         if not (match := _ACCESS_FIELD.fullmatch(key.strip())):
             continue

@@ -158,7 +158,7 @@ class Gate:
             raise FailedPrecondition(f"The service has halted. {self.checkpointer.halted}")
         if not (self.checkpointer.has_checked or rule.while_halted):
             raise Unavailable(
-                "This replica cannot tell yet whether its database was restored from a backup. "
+                "This replica does not know yet whether its database was restored from a backup. "
                 f"{self.checkpointer.stuck}"
             )
         if corpus and name and not pseudonym:

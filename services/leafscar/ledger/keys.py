@@ -109,7 +109,7 @@ class Keyring:
 
     @property
     def verifier_keys(self) -> list[str]:
-        """Oldest first."""
+        """The verifier keys, oldest first."""
         return [generation.signer.verifier_key for generation in self._generations]
 
     def mac(self, key_id: int, message: bytes) -> bytes:

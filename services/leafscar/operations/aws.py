@@ -19,7 +19,7 @@ def credentials() -> Credentials:
     try:
         found = session().get_credentials()
     except (BotoCoreError, ClientError) as error:
-        raise InvalidArgument(f"No AWS credentials can be had: {error}. Check the AWS_* variables.") from None
+        raise InvalidArgument(f"Cannot get AWS credentials: {error}. Check the AWS_* variables.") from None
     if found is None:
         raise InvalidArgument(
             "There are no AWS credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, give the pod a role, or "

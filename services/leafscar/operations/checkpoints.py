@@ -113,6 +113,6 @@ async def _check_authority(settings: Settings) -> str:
     _, stamped = await authority.stamp(b"leafscar doctor")
     if (skew := abs(stamped.timestamp() - time.time())) > _MOST_SKEW_SECONDS:
         raise Ailing(
-            f"Its clock is {skew:,.0f} s from this machine's.", "Keep this machine's clock with NTP."
+            f"Its clock is {skew:,.0f} s from this machine's.", "Synchronise this machine's clock with NTP."
         )
     return f"{authority} answers, under that root."

@@ -219,9 +219,9 @@ class Settings(BaseSettings):
         if isinstance(fields, dict) and (
             ours := fields.keys() & {"model", "messages", "tools", "stream", "n"}
         ):
-            raise ValueError(f"`{min(ours)}` is the service's own to set")
+            raise ValueError(f"`{min(ours)}` is set by the service, and cannot be overridden")
         if len(json.dumps(fields, allow_nan=False)) > 4000:
-            raise ValueError("it may have 4,000 characters")
+            raise ValueError("it may have at most 4,000 characters")
         return fields
 
     @model_validator(mode="after")
@@ -274,7 +274,7 @@ def _check_url(role: str, url: str | None, api_key: SecretStr | None) -> None:
     try:
         has_login = URL(url or "").user
     except ValueError:
-        raise ValueError(f"LEAFSCAR_{role.upper()}_URL is no URL: check its host and port") from None
+        raise ValueError(f"LEAFSCAR_{role.upper()}_URL is not a URL: check its host and port") from None
     if has_login and api_key:
         raise ValueError(f"LEAFSCAR_{role.upper()}_URL has a login, so it cannot go with an API key")
 

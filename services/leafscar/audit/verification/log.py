@@ -76,7 +76,7 @@ class LogCheck:
         if self._hidden:
             yield warning(
                 f"someone has put a delete marker or another version over {self._hidden:,} of the checkpoints "
-                f"in {self._published.store}. They were read all the same. Find out who has its write key"
+                f"in {self._published.store}. They were still read. Find out who has its write key"
             )
         self._summary.uncovered_events = max(self._edge.size - self._agreed, 0)
         if is_whole:

@@ -33,7 +33,7 @@ _MOST_PROCESSES = 16  # One connection applies what they all find, and cannot ke
 _WORTH_A_PROCESS = 5000  # So many events take as long as it does to start one.
 _COUNTS = "events", "passages", "prompts", "erased_events", "answers"
 _NO_TABLES = (
-    "The read tables, and rows that no entry of the log points to, were not checked: that takes all events."
+    "The read tables, and rows that no entry of the log points to, were not checked: that needs all events."
 )
 
 

@@ -138,7 +138,7 @@ class Visit:
     async def check_form(self) -> None:
         headers = self.request.headers
         if not (size := headers.get("content-length", "")).isdecimal() or int(size) > _MOST_FORM_BYTES:
-            raise InvalidArgument(f"A form may have {_MOST_FORM_BYTES >> 20} MB.")
+            raise InvalidArgument(f"A form may have at most {_MOST_FORM_BYTES >> 20} MB.")
         self.fields = await self.request.form(max_files=0)
         is_ours = headers.get("sec-fetch-site", "same-origin") == "same-origin"
         if not (is_ours and hmac.compare_digest(self.text("csrf").encode(), self.csrf.encode())):

@@ -80,5 +80,5 @@ class Listener:
             raise FailedPrecondition(f"Cannot read {error.filename}: {error.strerror}.") from None
         except RuntimeError:
             raise FailedPrecondition(
-                f"Cannot listen on {self.address}: the port is taken, or the TLS key and certificate are no pair."
+                f"Cannot listen on {self.address}: the port is taken, or the TLS key and certificate do not match."
             ) from None

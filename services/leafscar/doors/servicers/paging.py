@@ -40,7 +40,7 @@ class Page(Generic[K]):
             raise InvalidArgument("That is not a page token of this list.") from None
 
     def cut(self, items: Sequence[M], key: Callable[[M], K]) -> tuple[list[M], str]:
-        """The page, and the token of the next one."""
+        """Returns the page, and the token of the next one."""
         page: list[M] = []
         size = 0
         for item in items[: self._size]:

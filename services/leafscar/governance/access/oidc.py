@@ -48,7 +48,7 @@ class Oidc:
                 f"The OIDC issuer {issuer!r} must be an https URL, unless it is on loopback."
             )
         if not audience:
-            raise InvalidArgument("OIDC needs an audience, or a token for any other service would do here.")
+            raise InvalidArgument("OIDC needs an audience, or it would accept any other service's tokens.")
         self._issuer, self._audience = issuer, audience
         self._groups_claim, self._name_claim = groups_claim, name_claim
         self._clock = clock
@@ -109,7 +109,7 @@ class Oidc:
             raise Unauthenticated(f"The bearer token's `{self._groups_claim}` claim is not a list of names.")
         if len(groups) > _MOST_GROUPS or any("\0" in group for group in groups):
             raise Unauthenticated(
-                f"A bearer token may name {_MOST_GROUPS:,} groups, and none with a NUL in it."
+                f"A bearer token may name at most {_MOST_GROUPS:,} groups, and none with a NUL in it."
             )
         return tuple(groups)
 

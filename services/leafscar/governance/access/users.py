@@ -23,7 +23,7 @@ def named_in(user: str | None, groups: str | None) -> tuple[str, Sequence[str]] 
             raise InvalidArgument("The call names a user's groups, but no user.")
         return None
     if len(listed := groups.split(",") if groups else []) > MOST_GROUPS:
-        raise InvalidArgument(f"A user may be in {MOST_GROUPS:,} groups.")
+        raise InvalidArgument(f"A user may be in at most {MOST_GROUPS:,} groups.")
     return _decoded(user), [_decoded(group.strip()) for group in listed]
 
 

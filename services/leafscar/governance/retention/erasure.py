@@ -90,7 +90,7 @@ class Eraser:
             await self.indexer.catch_up(corpus)
         except Unavailable as error:
             raise Unavailable(
-                f"The text is gone from Postgres, and the rest will follow unaided. {error}"
+                f"The text is gone from Postgres, and the rest will follow automatically. {error}"
             ) from None
 
     async def namesakes_holding(self, corpus: Corpus, document_id: str) -> list[str]:

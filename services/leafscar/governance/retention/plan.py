@@ -218,4 +218,4 @@ def time_of(previewed: str) -> datetime:
 def check_unchanged(order: Order, digests: Iterable[int], previewed: str) -> None:
     """Compares only the digests. The times may differ if the preview came from a replica whose clock is ahead."""
     if fingerprint(order, digests).partition("-")[2] != previewed.partition("-")[2]:
-        raise PlanChanged("Nothing was erased: the plan has changed since the preview. Look again.")
+        raise PlanChanged("Nothing was erased: the plan has changed since the preview. Preview it again.")

@@ -66,7 +66,7 @@ class SubjectEraser:
                 kept[document] = True
             elif (count := count + 1) > MOST_ITEMS:
                 raise InvalidArgument(
-                    f"Over {MOST_ITEMS:,} things hold that text. Make it longer, or name a corpus."
+                    f"Over {MOST_ITEMS:,} items contain that text. Make it longer, or name a corpus."
                 )
             elif corpus := update[0] or home:
                 found[corpus].append(update[1])

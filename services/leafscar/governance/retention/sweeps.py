@@ -55,7 +55,7 @@ class Sweep:
             except PlanChanged:
                 if has_begun:
                     raise FailedPrecondition(
-                        "The plan changed while it was carried out, so the rest of it was left. Look again."
+                        "The plan changed while it was carried out, so the rest was not erased. Preview it again."
                     ) from None
                 raise
             has_begun |= bool(outcome.erasure.id)

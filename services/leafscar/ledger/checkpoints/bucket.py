@@ -52,7 +52,7 @@ class Bucket:
             self._s3 = aws.session().client("s3", endpoint_url=endpoint, config=_CONFIG)
         except (BotoCoreError, ValueError) as error:
             raise InvalidArgument(
-                f"No client can be made for {self}: {error}. Check LEAFSCAR_S3_ENDPOINT_URL and the AWS_* variables."
+                f"Cannot create a client for {self}: {error}. Check LEAFSCAR_S3_ENDPOINT_URL and the AWS_* variables."
             ) from None
 
     def __str__(self) -> str:

@@ -149,7 +149,7 @@ async def _clock(settings: Settings) -> str:
         skew = abs((await value(connection, "SELECT clock_timestamp()")).timestamp() - time.time())
     if skew > _MOST_SKEW_SECONDS:
         found = f"It is {skew:,.0f} s from that of Postgres, and events are stamped by it."
-        raise Ailing(found, "Keep both machines' clocks with NTP.")
+        raise Ailing(found, "Synchronise both machines' clocks with NTP.")
     return "It agrees with that of Postgres."
 
 

@@ -126,7 +126,7 @@ class _Model:
             said = refused.detail.replace(key, "[key]") if key else refused.detail
             fields = " LEAFSCAR_CHAT_FIELDS changes a request's fields." if self.chat else ""
             raise Ailing(
-                f"The server refused turn {prompt.turn}: {said[:400]}", f"Mend what it names.{fields}"
+                f"The server refused turn {prompt.turn}: {said[:400]}", f"Fix what it reports.{fields}"
             ) from None
         if response.served.window:
             self._check_window(response.served.window)

@@ -94,8 +94,8 @@ _COUNTED = {
     "budget_rejections": _Counted("Tool calls rejected because the context was too full."),
     "retried_calls": _Counted("Tool calls started again after a crash or a fault."),
     "model_outputs": _Counted("A policy's outputs.", "quality", ("clean", "repaired", "unusable")),
-    "repairs": _Counted("Slips in a model's output that were mended.", "repair", words(facts.Repair)),
-    "model_attempts_failed": _Counted("Requests to the model server that came to nothing."),
+    "repairs": _Counted("Mistakes in a model's output that were repaired.", "repair", words(facts.Repair)),
+    "model_attempts_failed": _Counted("Requests to the model server that failed."),
     "model_tokens": _Counted("Tokens that the model server counted.", "kind", ("input", "output", "cached")),
     "degradations": _Counted("Runs that gave less than was asked.", "degradation", words(common.Degradation)),
 }
@@ -121,7 +121,7 @@ class Metrics:
         self.repeated_calls = counter(
             "leafscar.repeated_calls", "", "Repeated ids that got the recorded result."
         )
-        self.refusals = counter("leafscar.refusals", "", "Requests refused for want of identity or a role.")
+        self.refusals = counter("leafscar.refusals", "", "Requests refused for lack of identity or a role.")
         seconds = partial(histogram, unit="s", explicit_bucket_boundaries_advisory=_SECONDS)
         self.stage_duration = seconds("leafscar.stage.duration", description="Time in each stage of a run.")
         self.run_duration = seconds("leafscar.run.duration", description="From a run's start to its end.")

@@ -35,7 +35,7 @@ _WORD = re.compile(r"[^\W\d_]+|\d+")
 _LEFTOVER = re.compile(r"(?<!\S)(?:['’]s\b|[^\w\s]+(?!\S))")
 _QUESTION_WORDS = 100
 _JOINERS = frozenset(("and", "between", "by", "for", "of", "s", "the", "to", "with"))
-_SEGMENT_CARDS = 512
+_PER_SEGMENT = 512
 _MOST_HOLDERS = 200  # A word that more documents go by can add to a match, but is no reason to look at one.
 
 
@@ -146,13 +146,13 @@ class Register:
         self.read.cache_clear()
         kept, loose = [], dict[int, Card]()
         for segment in self._segments:
-            if len(segment.cards) == _SEGMENT_CARDS and segment.cards.keys().isdisjoint(changes):
+            if len(segment.cards) == _PER_SEGMENT and segment.cards.keys().isdisjoint(changes):
                 kept.append(segment)
             else:
                 loose |= {version: card for version, card in segment.cards.items() if version not in changes}
         items = list((loose | new).items())
         self._segments = kept + [
-            _Segment(dict(items[at : at + _SEGMENT_CARDS])) for at in range(0, len(items), _SEGMENT_CARDS)
+            _Segment(dict(items[at : at + _PER_SEGMENT])) for at in range(0, len(items), _PER_SEGMENT)
         ]
         for version in changes:
             self._cards.pop(version, None)

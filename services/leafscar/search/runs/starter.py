@@ -89,7 +89,7 @@ class Starter:
         if whole.erased:
             raise Erased("Text of this run has been erased, so it cannot be forked.", run=parent)
         if whole.started.rollouts or whole.started.policy == EXTERNAL:
-            remedy = "Fork one of its rollouts." if whole.started.rollouts else "This one's caller drove it."
+            remedy = "Fork one of its rollouts." if whole.started.rollouts else "Its caller drove this run."
             raise FailedPrecondition(f"Only a run with a policy of its own can be forked. {remedy}")
         turn = request.turn or _last_prune(history, request.restore) + 1
         prompts = [event for event, _ in at_each_prompt(history)]

@@ -58,7 +58,7 @@ async def undo(visit: Visit) -> Response:
 async def compare(visit: Visit) -> Response:
     after = await _described(visit, visit.run)
     if not after.parent:
-        raise InvalidArgument("This run was not made from another, so there is nothing to set beside it.")
+        raise InvalidArgument("This run was not made from another, so there is nothing to compare it with.")
     return await visit.show("compare.html", summary=after, before=await _described(visit, after.parent))
 
 
