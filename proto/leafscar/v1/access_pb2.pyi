@@ -52,12 +52,14 @@ class WhoAmIResponse(_message.Message):
     actor: _builtins.str
     """How events name the caller."""
     user: _builtins.str
-    """The person for whom it acts, if any. Then `groups` are theirs."""
+    """The user for whom the caller acts, if any. `groups` are then the user's."""
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def standings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Standing]:
-        """By name, each live corpus on which it has a role; first `*`, if it has one on all. None for a user."""
+        """The caller's roles on each live corpus where it has any, sorted by name. `*` comes first if it
+        has a role on every corpus. Empty when the caller acts for a user.
+        """
 
     def __init__(
         self,
@@ -152,10 +154,12 @@ class Grant(_message.Message):
     principal: _builtins.str
     role: _common_pb2.Role.ValueType
     any_group: _builtins.bool
-    """In place of that list: it may vouch for every group."""
+    """In place of `groups`: the delegate may claim any group."""
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """For the delegate role: the only groups that it may say its users are in. Empty for none."""
+        """For the delegate role: the only groups that the delegate may claim for its users. Empty for
+        none.
+        """
 
     def __init__(
         self,
@@ -317,7 +321,7 @@ Global___ListGrantsResponse: _TypeAlias = ListGrantsResponse  # noqa: Y015
 
 @_typing.final
 class ApiKey(_message.Message):
-    """An API key, less its secret."""
+    """An API key, without its secret."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -364,7 +368,7 @@ class CreateApiKeyRequest(_message.Message):
     name: _builtins.str
     request_id: _builtins.str
     days: _builtins.int
-    """After this many days it stops working. 0 for never."""
+    """The key expires after this many days. 0 for never."""
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(

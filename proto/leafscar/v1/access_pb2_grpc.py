@@ -94,14 +94,14 @@ class AccessServiceServicer:
     """
 
     def WhoAmI(self, request, context):
-        """Tells the caller who the service takes them for.
+        """Returns the caller's verified identity and roles.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def CreateSignInLink(self, request, context):
-        """Gives the holder of an API key, or of the admin token, a link that signs them in to the console once.
+        """Returns a single-use console sign-in link to the holder of an API key or the admin token.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -115,7 +115,7 @@ class AccessServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RevokeRole(self, request, context):
-        """Takes it away. Runs in flight fail at their next tool call.
+        """Revokes a principal's role. Runs in flight fail at their next tool call.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -136,8 +136,8 @@ class AccessServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RevokeApiKey(self, request, context):
-        """Stops an API key from working, also in streams that are under way. With the last key of a name go that name's
-        roles, and a later key of that name cannot reach its runs.
+        """Stops an API key from working, also in open streams. Revoking the last key of a name also
+        revokes that name's roles, and a later key of that name cannot read the earlier runs.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -41,20 +41,20 @@ class AccessServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AccessServiceAsyncStub: ...
     WhoAmI: _grpc.UnaryUnaryMultiCallable[_access_pb2.WhoAmIRequest, _access_pb2.WhoAmIResponse]
-    """Tells the caller who the service takes them for."""
+    """Returns the caller's verified identity and roles."""
     CreateSignInLink: _grpc.UnaryUnaryMultiCallable[_access_pb2.CreateSignInLinkRequest, _access_pb2.CreateSignInLinkResponse]
-    """Gives the holder of an API key, or of the admin token, a link that signs them in to the console once."""
+    """Returns a single-use console sign-in link to the holder of an API key or the admin token."""
     GrantRole: _grpc.UnaryUnaryMultiCallable[_access_pb2.GrantRoleRequest, _access_pb2.GrantRoleResponse]
     """Gives a principal a role."""
     RevokeRole: _grpc.UnaryUnaryMultiCallable[_access_pb2.RevokeRoleRequest, _access_pb2.RevokeRoleResponse]
-    """Takes it away. Runs in flight fail at their next tool call."""
+    """Revokes a principal's role. Runs in flight fail at their next tool call."""
     ListGrants: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListGrantsRequest, _access_pb2.ListGrantsResponse]
     """Lists the grants on a corpus."""
     CreateApiKey: _grpc.UnaryUnaryMultiCallable[_access_pb2.CreateApiKeyRequest, _access_pb2.CreateApiKeyResponse]
     """Makes an API key for the principal `key:NAME`."""
     RevokeApiKey: _grpc.UnaryUnaryMultiCallable[_access_pb2.RevokeApiKeyRequest, _access_pb2.RevokeApiKeyResponse]
-    """Stops an API key from working, also in streams that are under way. With the last key of a name go that name's
-    roles, and a later key of that name cannot reach its runs.
+    """Stops an API key from working, also in open streams. Revoking the last key of a name also
+    revokes that name's roles, and a later key of that name cannot read the earlier runs.
     """
     ListApiKeys: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListApiKeysRequest, _access_pb2.ListApiKeysResponse]
     """Lists the API keys that have not been revoked, without their secrets."""
@@ -72,20 +72,20 @@ class AccessServiceAsyncStub(AccessServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     WhoAmI: _aio.UnaryUnaryMultiCallable[_access_pb2.WhoAmIRequest, _access_pb2.WhoAmIResponse]  # type: ignore[assignment]
-    """Tells the caller who the service takes them for."""
+    """Returns the caller's verified identity and roles."""
     CreateSignInLink: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateSignInLinkRequest, _access_pb2.CreateSignInLinkResponse]  # type: ignore[assignment]
-    """Gives the holder of an API key, or of the admin token, a link that signs them in to the console once."""
+    """Returns a single-use console sign-in link to the holder of an API key or the admin token."""
     GrantRole: _aio.UnaryUnaryMultiCallable[_access_pb2.GrantRoleRequest, _access_pb2.GrantRoleResponse]  # type: ignore[assignment]
     """Gives a principal a role."""
     RevokeRole: _aio.UnaryUnaryMultiCallable[_access_pb2.RevokeRoleRequest, _access_pb2.RevokeRoleResponse]  # type: ignore[assignment]
-    """Takes it away. Runs in flight fail at their next tool call."""
+    """Revokes a principal's role. Runs in flight fail at their next tool call."""
     ListGrants: _aio.UnaryUnaryMultiCallable[_access_pb2.ListGrantsRequest, _access_pb2.ListGrantsResponse]  # type: ignore[assignment]
     """Lists the grants on a corpus."""
     CreateApiKey: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateApiKeyRequest, _access_pb2.CreateApiKeyResponse]  # type: ignore[assignment]
     """Makes an API key for the principal `key:NAME`."""
     RevokeApiKey: _aio.UnaryUnaryMultiCallable[_access_pb2.RevokeApiKeyRequest, _access_pb2.RevokeApiKeyResponse]  # type: ignore[assignment]
-    """Stops an API key from working, also in streams that are under way. With the last key of a name go that name's
-    roles, and a later key of that name cannot reach its runs.
+    """Stops an API key from working, also in open streams. Revoking the last key of a name also
+    revokes that name's roles, and a later key of that name cannot read the earlier runs.
     """
     ListApiKeys: _aio.UnaryUnaryMultiCallable[_access_pb2.ListApiKeysRequest, _access_pb2.ListApiKeysResponse]  # type: ignore[assignment]
     """Lists the API keys that have not been revoked, without their secrets."""
@@ -106,7 +106,7 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.WhoAmIRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.WhoAmIResponse, _abc.Awaitable[_access_pb2.WhoAmIResponse]]:
-        """Tells the caller who the service takes them for."""
+        """Returns the caller's verified identity and roles."""
 
     @_abc_1.abstractmethod
     def CreateSignInLink(
@@ -114,7 +114,7 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.CreateSignInLinkRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.CreateSignInLinkResponse, _abc.Awaitable[_access_pb2.CreateSignInLinkResponse]]:
-        """Gives the holder of an API key, or of the admin token, a link that signs them in to the console once."""
+        """Returns a single-use console sign-in link to the holder of an API key or the admin token."""
 
     @_abc_1.abstractmethod
     def GrantRole(
@@ -130,7 +130,7 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.RevokeRoleRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.RevokeRoleResponse, _abc.Awaitable[_access_pb2.RevokeRoleResponse]]:
-        """Takes it away. Runs in flight fail at their next tool call."""
+        """Revokes a principal's role. Runs in flight fail at their next tool call."""
 
     @_abc_1.abstractmethod
     def ListGrants(
@@ -154,8 +154,8 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.RevokeApiKeyRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.RevokeApiKeyResponse, _abc.Awaitable[_access_pb2.RevokeApiKeyResponse]]:
-        """Stops an API key from working, also in streams that are under way. With the last key of a name go that name's
-        roles, and a later key of that name cannot reach its runs.
+        """Stops an API key from working, also in open streams. Revoking the last key of a name also
+        revokes that name's roles, and a later key of that name cannot read the earlier runs.
         """
 
     @_abc_1.abstractmethod

@@ -35,41 +35,41 @@ class _MissingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Missing.Value
     MISSING_UNSPECIFIED: _Missing.ValueType  # 0
     MISSING_NOT_THERE: _Missing.ValueType  # 1
     MISSING_ERASED: _Missing.ValueType  # 2
-    """It has been erased since, and with it what would tell."""
+    """The document or the run was erased, so the record no longer shows why it was left out."""
     MISSING_NOT_PERMITTED: _Missing.ValueType  # 3
     MISSING_FILTERED_OUT: _Missing.ValueType  # 4
     MISSING_NOT_SEARCHED: _Missing.ValueType  # 5
     """No search of the run was answered, so nothing was ranked."""
     MISSING_RANKED_TOO_LOW: _Missing.ValueType  # 6
     MISSING_OVER_BUDGET: _Missing.ValueType  # 7
-    """It ranked high enough, and there was no room to show it."""
+    """The document ranked high enough, but the token budget left no room to show it."""
     MISSING_PRUNED: _Missing.ValueType  # 8
     MISSING_NOT_CITED: _Missing.ValueType  # 9
-    """The policy had it in view, and left it out of its answer, or gave none."""
+    """The policy had the document in its context, but did not cite it, or gave no answer."""
     MISSING_CUT_BY_TOP_K: _Missing.ValueType  # 10
     MISSING_RETURNED: _Missing.ValueType  # 11
-    """It is not missing."""
+    """The document is among the results."""
 
 class Missing(_Missing, metaclass=_MissingEnumTypeWrapper):
-    """How far a document got. Each of these comes further than the one before."""
+    """How far a document got in a run. Each value is further than the one before."""
 
 MISSING_UNSPECIFIED: Missing.ValueType  # 0
 MISSING_NOT_THERE: Missing.ValueType  # 1
 MISSING_ERASED: Missing.ValueType  # 2
-"""It has been erased since, and with it what would tell."""
+"""The document or the run was erased, so the record no longer shows why it was left out."""
 MISSING_NOT_PERMITTED: Missing.ValueType  # 3
 MISSING_FILTERED_OUT: Missing.ValueType  # 4
 MISSING_NOT_SEARCHED: Missing.ValueType  # 5
 """No search of the run was answered, so nothing was ranked."""
 MISSING_RANKED_TOO_LOW: Missing.ValueType  # 6
 MISSING_OVER_BUDGET: Missing.ValueType  # 7
-"""It ranked high enough, and there was no room to show it."""
+"""The document ranked high enough, but the token budget left no room to show it."""
 MISSING_PRUNED: Missing.ValueType  # 8
 MISSING_NOT_CITED: Missing.ValueType  # 9
-"""The policy had it in view, and left it out of its answer, or gave none."""
+"""The policy had the document in its context, but did not cite it, or gave no answer."""
 MISSING_CUT_BY_TOP_K: Missing.ValueType  # 10
 MISSING_RETURNED: Missing.ValueType  # 11
-"""It is not missing."""
+"""The document is among the results."""
 Global___Missing: _TypeAlias = Missing  # noqa: Y015
 
 @_typing.final
@@ -99,7 +99,7 @@ class ListRunsRequest(_message.Message):
     page_size: _builtins.int
     page_token: _builtins.str
     with_documents: _builtins.bool
-    """Also give the documents that each was shown."""
+    """Also return the documents that each run was shown."""
     @_builtins.property
     def since(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -328,7 +328,7 @@ Global___GetContextRequest: _TypeAlias = GetContextRequest  # noqa: Y015
 
 @_typing.final
 class GetContextResponse(_message.Message):
-    """What the policy had before it at one turn."""
+    """The policy's context at one turn."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -344,16 +344,18 @@ class GetContextResponse(_message.Message):
     turn: _builtins.int
     prompt_format: _run_facts_pb2.PromptFormat.ValueType
     prompt_text: _builtins.str
-    """The very request body sent to `chat`, or the tokens decoded for reading."""
+    """The exact request body sent to `chat`, or the tokens decoded for reading."""
     redacted: _builtins.bool
     """Part of the prompt has been erased. It is exact up to the first `[erased]`."""
     prompt_cut: _builtins.bool
-    """All of this was sent, but the server dropped part of it, so the model saw less."""
+    """The whole prompt was sent, but the server truncated it, so the model saw less."""
     withheld: _builtins.bool
-    """Text that the caller may not read stands as `[withheld]`, and there are no token ids."""
+    """Text that the caller may not read is replaced by `[withheld]`, and there are no token ids."""
     @_builtins.property
     def prompt_token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """The very tokens sent to `context-1`. For a policy that is no model, its state laid out the same way."""
+        """The exact tokens sent to `context-1`. For a policy without a model, its state in the same
+        layout.
+        """
 
     @_builtins.property
     def live(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Chunk]: ...
@@ -414,10 +416,12 @@ class TraceChunkResponse(_message.Message):
     MOMENTS_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
     withheld: _builtins.bool
-    """Calls and reasoning are left out, from where the run was shown a document that the caller may not read."""
+    """Calls and reasoning are omitted after the run was shown a document that the caller may not
+    read.
+    """
     @_builtins.property
     def chunk(self) -> _common_pb2.Chunk:
-        """Its passage is there if the run was shown it."""
+        """Includes the passage if the run was shown it."""
 
     @_builtins.property
     def moments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Moment]: ...
@@ -458,7 +462,7 @@ class Moment(_message.Message):
         KIND_RETURNED: Moment._Kind.ValueType  # 6
         KIND_SUSPECTED: Moment._Kind.ValueType  # 7
         KIND_PRUNED_AS_A_HIT: Moment._Kind.ValueType  # 8
-        """It left a search's result, and stayed in a read's."""
+        """The chunk was pruned from a search's result, and stayed in a read's result."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
         """What happened."""
@@ -473,7 +477,7 @@ class Moment(_message.Message):
     KIND_RETURNED: Moment.Kind.ValueType  # 6
     KIND_SUSPECTED: Moment.Kind.ValueType  # 7
     KIND_PRUNED_AS_A_HIT: Moment.Kind.ValueType  # 8
-    """It left a search's result, and stayed in a read's."""
+    """The chunk was pruned from a search's result, and stayed in a read's result."""
 
     KIND_FIELD_NUMBER: _builtins.int
     TURN_FIELD_NUMBER: _builtins.int
@@ -490,19 +494,21 @@ class Moment(_message.Message):
     reasoning: _builtins.str
     """The reasoning of that turn, or the justification of a result."""
     rank: _builtins.int
-    """Its place in the call's candidates or in the answer, then in each retriever's list. 0 means none."""
+    """The chunk's rank in the call's candidates or in the answer, then in each retriever's list. 0
+    means unranked.
+    """
     lexical_rank: _builtins.int
     dense_rank: _builtins.int
     rest: _builtins.str
     named: _builtins.bool
     @_builtins.property
     def call(self) -> _run_facts_pb2.Call:
-        """The call that found or pruned it."""
+        """The call that found or pruned the chunk."""
 
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Where the search took its query to name documents: the words that did, what was searched for in place of
-        the query, and whether this chunk is of one of those documents.
+        """Set where the search recognised document names in its query: those names, the text that was
+        searched for in place of the query, and whether this chunk is from a named document.
         """
 
     def __init__(
@@ -542,7 +548,7 @@ class ListExposuresRequest(_message.Message):
     corpus: _builtins.str
     document_id: _builtins.str
     candidates: _builtins.bool
-    """Also list runs for which it was a candidate that was never shown."""
+    """Also list runs in which the document was a candidate that was never shown."""
     page_size: _builtins.int
     page_token: _builtins.str
     version: _builtins.int
@@ -614,7 +620,7 @@ class Exposure(_message.Message):
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """The versions that it met."""
+        """The versions that the run was exposed to."""
 
     def __init__(
         self,
@@ -726,7 +732,7 @@ class StaleAnswer(_message.Message):
     CURRENT_VERSION_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     number: _builtins.int
-    """The answer's, among those of the run."""
+    """The answer's number among the run's answers."""
     corpus: _builtins.str
     caller: _builtins.str
     user: _builtins.str
@@ -735,7 +741,7 @@ class StaleAnswer(_message.Message):
     version: _builtins.int
     change: Global___StaleAnswer.Change.ValueType
     current_version: _builtins.int
-    """0 where the document has none."""
+    """0 if the document has no current version."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
@@ -772,7 +778,9 @@ class ExplainMissingRequest(_message.Message):
     run: _builtins.str
     document_id: _builtins.str
     text: _builtins.str
-    """Words of the clause, to ask about the passages that hold them. Only for a caller who may read the document."""
+    """Words of the clause, to ask only about the passages that contain them. The caller must be
+    allowed to read the document.
+    """
     def __init__(
         self,
         *,
@@ -800,11 +808,11 @@ class ExplainMissingResponse(_message.Message):
     CHUNK_ID_FIELD_NUMBER: _builtins.int
     reason: Global___Missing.ValueType
     explanation: _builtins.str
-    """The same in a sentence, with the figures."""
+    """The reason as a sentence, with the figures."""
     version: _builtins.int
     """The version that the run searched, if there was one."""
     chunk_id: _builtins.str
-    """The passage that got furthest, if the run met any. TraceChunk tells its life."""
+    """The passage that got furthest, if the run retrieved any. TraceChunk gives its history."""
     def __init__(
         self,
         *,
@@ -889,8 +897,8 @@ class VerifyLedgerRequest(_message.Message):
     """Also stream how many events have been checked."""
     @_builtins.property
     def since(self) -> _timestamp_pb2.Timestamp:
-        """With either, it checks that period's stretch of the log, and each run that has an event in it.
-        The read tables are then left out, for they follow from all events.
+        """With `since` or `until`, verifies that period's range of the log, and each run with an event in
+        it. The read tables are then skipped, because they derive from all events.
         """
 
     @_builtins.property
@@ -936,7 +944,7 @@ class GetLastVerificationResponse(_message.Message):
     EVENT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def event(self) -> _events_pb2.Event:
-        """A `ledgerVerified`. Absent until there is one."""
+        """The latest `ledgerVerified` event. Absent until there is one."""
 
     def __init__(
         self,
@@ -966,13 +974,13 @@ class VerifyLedgerResponse(_message.Message):
     def problem(self) -> Global___Problem: ...
     @_builtins.property
     def recovery(self) -> _events_pb2.Event:
-        """A recovery from a backup, with the range that it lost. Reported ever after, and no failure."""
+        """A recovery from a backup, with the range that it lost. Always reported, and not a failure."""
 
     @_builtins.property
     def summary(self) -> Global___Verification: ...
     @_builtins.property
     def warning(self) -> Global___Problem:
-        """Something to know or to mend that is no sign of tampering."""
+        """Something to know or to fix that is not a sign of tampering."""
 
     @_builtins.property
     def progress(self) -> _retention_pb2.Progress: ...
@@ -1005,7 +1013,7 @@ class Problem(_message.Message):
     SEQ_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     stream: _builtins.str
-    """Where: an event, or else only the message says."""
+    """The affected event. If these are empty, only the message says where the problem is."""
     seq: _builtins.int
     message: _builtins.str
     def __init__(
@@ -1064,7 +1072,7 @@ class Verification(_message.Message):
     """For a package: its runs."""
     @_builtins.property
     def not_checked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Each check that could not be made, as for what a package withholds."""
+        """Each check that could not be made, for example because a package withholds text."""
 
     @_builtins.property
     def stamp_time(self) -> _timestamp_pb2.Timestamp:
@@ -1106,7 +1114,7 @@ class ExportRunRequest(_message.Message):
     EVERYTHING_READ_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     everything_read: _builtins.bool
-    """As for a package."""
+    """As `everything_read` in ExportPackageRequest."""
     def __init__(
         self,
         *,
@@ -1187,7 +1195,7 @@ class ExportPackageResponse(_message.Message):
     TOTAL_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     done: _builtins.int
-    """How many runs are in so far, and of how many."""
+    """How many runs have been exported so far, and the total."""
     total: _builtins.int
     def __init__(
         self,
@@ -1372,7 +1380,7 @@ Global___GetVerifierKeysRequest: _TypeAlias = GetVerifierKeysRequest  # noqa: Y0
 
 @_typing.final
 class GetVerifierKeysResponse(_message.Message):
-    """Proof against the service's operator needs a copy of the key that was got another way."""
+    """To verify without trusting the service's operator, obtain the key through another channel."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -28,8 +28,8 @@ if _version_not_supported:
 class AuditServiceStub:
     """The record, for auditors. Every call is itself recorded before it is answered.
 
-    Without the oversight role, a passage needs its document's readers, and so does all that a run or an app wrote after
-    it was shown. What is left out for that is marked `withheld`.
+    Without the oversight role, the caller must be among a document's readers to see its passages, or
+    anything that a run or an app wrote after seeing one. Omitted text is marked `withheld`.
     """
 
     def __init__(self, channel):
@@ -133,14 +133,15 @@ class AuditServiceStub:
 class AuditServiceServicer:
     """The record, for auditors. Every call is itself recorded before it is answered.
 
-    Without the oversight role, a passage needs its document's readers, and so does all that a run or an app wrote after
-    it was shown. What is left out for that is marked `withheld`.
+    Without the oversight role, the caller must be among a document's readers to see its passages, or
+    anything that a run or an app wrote after seeing one. Omitted text is marked `withheld`.
     """
 
     def ListRuns(self, request, context):
-        """Lists runs, newest first, without their results. Only a run's first and last events are checked: if either
-        is broken, the run has no state, and a `failure_message` that says where. One that this replica cannot read
-        yet has its true state, what the read tables hold, and a `failure_message` that says why the rest is missing.
+        """Lists runs, newest first, without their results. Only a run's first and last events are
+        checked. If either is broken, the run has no state, and `failure_message` says where. A run
+        that this replica cannot read yet has its true state and the fields from the read tables, and
+        `failure_message` says why the rest is missing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -176,14 +177,14 @@ class AuditServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def TraceChunk(self, request, context):
-        """Tells the life of one chunk in a run.
+        """Returns everything that happened to one chunk in a run.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListExposures(self, request, context):
-        """Lists the runs that met any version of a document.
+        """Lists the runs that were exposed to any version of a document.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -211,14 +212,14 @@ class AuditServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def VerifyLedger(self, request, context):
-        """Checks the whole ledger, or a period of it: streams what it finds, then a summary.
+        """Verifies the whole ledger, or a period of it. Streams the findings, then a summary.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetLastVerification(self, request, context):
-        """Says how the verification that runs by itself stands. It is not recorded.
+        """Returns the status of the background verification. This call is not recorded.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -239,7 +240,7 @@ class AuditServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ExportCertificate(self, request, context):
-        """Streams the proof that an erasure was made, and of what. The records role may ask too.
+        """Streams the proof of an erasure and of what it removed. The records role may call this too.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -253,14 +254,15 @@ class AuditServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ProveConsistency(self, request, context):
-        """Returns such a checkpoint, and proves that it extends an older one.
+        """Returns a checkpoint of all committed events, and proves that it extends an older checkpoint.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetVerifierKeys(self, request, context):
-        """Lists the public keys that the service says it signs with. Any caller may ask, and it is not recorded.
+        """Lists the public keys that the service says it signs with. Any caller may ask, and the call is
+        not recorded.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -370,8 +372,8 @@ def add_AuditServiceServicer_to_server(servicer, server):
 class AuditService:
     """The record, for auditors. Every call is itself recorded before it is answered.
 
-    Without the oversight role, a passage needs its document's readers, and so does all that a run or an app wrote after
-    it was shown. What is left out for that is marked `withheld`.
+    Without the oversight role, the caller must be among a document's readers to see its passages, or
+    anything that a run or an app wrote after seeing one. Omitted text is marked `withheld`.
     """
 
     @staticmethod

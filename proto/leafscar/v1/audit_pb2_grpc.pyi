@@ -29,8 +29,8 @@ GRPC_VERSION: str
 class AuditServiceStub:
     """The record, for auditors. Every call is itself recorded before it is answered.
 
-    Without the oversight role, a passage needs its document's readers, and so does all that a run or an app wrote after
-    it was shown. What is left out for that is marked `withheld`.
+    Without the oversight role, the caller must be among a document's readers to see its passages, or
+    anything that a run or an app wrote after seeing one. Omitted text is marked `withheld`.
     """
 
     @_typing.overload
@@ -38,9 +38,10 @@ class AuditServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AuditServiceAsyncStub: ...
     ListRuns: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListRunsRequest, _audit_pb2.ListRunsResponse]
-    """Lists runs, newest first, without their results. Only a run's first and last events are checked: if either
-    is broken, the run has no state, and a `failure_message` that says where. One that this replica cannot read
-    yet has its true state, what the read tables hold, and a `failure_message` that says why the rest is missing.
+    """Lists runs, newest first, without their results. Only a run's first and last events are
+    checked. If either is broken, the run has no state, and `failure_message` says where. A run
+    that this replica cannot read yet has its true state and the fields from the read tables, and
+    `failure_message` says why the rest is missing.
     """
     DescribeRun: _grpc.UnaryUnaryMultiCallable[_audit_pb2.DescribeRunRequest, _audit_pb2.DescribeRunResponse]
     """Returns any caller's run."""
@@ -53,9 +54,9 @@ class AuditServiceStub:
     GetContext: _grpc.UnaryUnaryMultiCallable[_audit_pb2.GetContextRequest, _audit_pb2.GetContextResponse]
     """Replays the prompt of one turn, with no model and no index."""
     TraceChunk: _grpc.UnaryUnaryMultiCallable[_audit_pb2.TraceChunkRequest, _audit_pb2.TraceChunkResponse]
-    """Tells the life of one chunk in a run."""
+    """Returns everything that happened to one chunk in a run."""
     ListExposures: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListExposuresRequest, _audit_pb2.ListExposuresResponse]
-    """Lists the runs that met any version of a document."""
+    """Lists the runs that were exposed to any version of a document."""
     ListStaleAnswers: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListStaleAnswersRequest, _audit_pb2.ListStaleAnswersResponse]
     """Lists the citations of versions that have since been replaced, deleted or erased."""
     ExplainMissing: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ExplainMissingRequest, _audit_pb2.ExplainMissingResponse]
@@ -63,35 +64,38 @@ class AuditServiceStub:
     ListVersions: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListVersionsRequest, _audit_pb2.ListVersionsResponse]
     """Lists a document's versions, oldest first."""
     VerifyLedger: _grpc.UnaryStreamMultiCallable[_audit_pb2.VerifyLedgerRequest, _audit_pb2.VerifyLedgerResponse]
-    """Checks the whole ledger, or a period of it: streams what it finds, then a summary."""
+    """Verifies the whole ledger, or a period of it. Streams the findings, then a summary."""
     GetLastVerification: _grpc.UnaryUnaryMultiCallable[_audit_pb2.GetLastVerificationRequest, _audit_pb2.GetLastVerificationResponse]
-    """Says how the verification that runs by itself stands. It is not recorded."""
+    """Returns the status of the background verification. This call is not recorded."""
     ExportRun: _grpc.UnaryStreamMultiCallable[_audit_pb2.ExportRunRequest, _audit_pb2.ExportRunResponse]
     """Streams a run's evidence bundle."""
     ExportPackage: _grpc.UnaryStreamMultiCallable[_audit_pb2.ExportPackageRequest, _audit_pb2.ExportPackageResponse]
     """Streams a ZIP file of many runs, with a signed manifest and an index page."""
     ExportCertificate: _grpc.UnaryStreamMultiCallable[_audit_pb2.ExportCertificateRequest, _audit_pb2.ExportCertificateResponse]
-    """Streams the proof that an erasure was made, and of what. The records role may ask too."""
+    """Streams the proof of an erasure and of what it removed. The records role may call this too."""
     ProveInclusion: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ProveInclusionRequest, _audit_pb2.ProveInclusionResponse]
     """Proves that an event is in the log, under a checkpoint that covers all that is committed."""
     ProveConsistency: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ProveConsistencyRequest, _audit_pb2.ProveConsistencyResponse]
-    """Returns such a checkpoint, and proves that it extends an older one."""
+    """Returns a checkpoint of all committed events, and proves that it extends an older checkpoint."""
     GetVerifierKeys: _grpc.UnaryUnaryMultiCallable[_audit_pb2.GetVerifierKeysRequest, _audit_pb2.GetVerifierKeysResponse]
-    """Lists the public keys that the service says it signs with. Any caller may ask, and it is not recorded."""
+    """Lists the public keys that the service says it signs with. Any caller may ask, and the call is
+    not recorded.
+    """
 
 @_typing.type_check_only
 class AuditServiceAsyncStub(AuditServiceStub):
     """The record, for auditors. Every call is itself recorded before it is answered.
 
-    Without the oversight role, a passage needs its document's readers, and so does all that a run or an app wrote after
-    it was shown. What is left out for that is marked `withheld`.
+    Without the oversight role, the caller must be among a document's readers to see its passages, or
+    anything that a run or an app wrote after seeing one. Omitted text is marked `withheld`.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListRuns: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListRunsRequest, _audit_pb2.ListRunsResponse]  # type: ignore[assignment]
-    """Lists runs, newest first, without their results. Only a run's first and last events are checked: if either
-    is broken, the run has no state, and a `failure_message` that says where. One that this replica cannot read
-    yet has its true state, what the read tables hold, and a `failure_message` that says why the rest is missing.
+    """Lists runs, newest first, without their results. Only a run's first and last events are
+    checked. If either is broken, the run has no state, and `failure_message` says where. A run
+    that this replica cannot read yet has its true state and the fields from the read tables, and
+    `failure_message` says why the rest is missing.
     """
     DescribeRun: _aio.UnaryUnaryMultiCallable[_audit_pb2.DescribeRunRequest, _audit_pb2.DescribeRunResponse]  # type: ignore[assignment]
     """Returns any caller's run."""
@@ -104,9 +108,9 @@ class AuditServiceAsyncStub(AuditServiceStub):
     GetContext: _aio.UnaryUnaryMultiCallable[_audit_pb2.GetContextRequest, _audit_pb2.GetContextResponse]  # type: ignore[assignment]
     """Replays the prompt of one turn, with no model and no index."""
     TraceChunk: _aio.UnaryUnaryMultiCallable[_audit_pb2.TraceChunkRequest, _audit_pb2.TraceChunkResponse]  # type: ignore[assignment]
-    """Tells the life of one chunk in a run."""
+    """Returns everything that happened to one chunk in a run."""
     ListExposures: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListExposuresRequest, _audit_pb2.ListExposuresResponse]  # type: ignore[assignment]
-    """Lists the runs that met any version of a document."""
+    """Lists the runs that were exposed to any version of a document."""
     ListStaleAnswers: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListStaleAnswersRequest, _audit_pb2.ListStaleAnswersResponse]  # type: ignore[assignment]
     """Lists the citations of versions that have since been replaced, deleted or erased."""
     ExplainMissing: _aio.UnaryUnaryMultiCallable[_audit_pb2.ExplainMissingRequest, _audit_pb2.ExplainMissingResponse]  # type: ignore[assignment]
@@ -114,27 +118,29 @@ class AuditServiceAsyncStub(AuditServiceStub):
     ListVersions: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListVersionsRequest, _audit_pb2.ListVersionsResponse]  # type: ignore[assignment]
     """Lists a document's versions, oldest first."""
     VerifyLedger: _aio.UnaryStreamMultiCallable[_audit_pb2.VerifyLedgerRequest, _audit_pb2.VerifyLedgerResponse]  # type: ignore[assignment]
-    """Checks the whole ledger, or a period of it: streams what it finds, then a summary."""
+    """Verifies the whole ledger, or a period of it. Streams the findings, then a summary."""
     GetLastVerification: _aio.UnaryUnaryMultiCallable[_audit_pb2.GetLastVerificationRequest, _audit_pb2.GetLastVerificationResponse]  # type: ignore[assignment]
-    """Says how the verification that runs by itself stands. It is not recorded."""
+    """Returns the status of the background verification. This call is not recorded."""
     ExportRun: _aio.UnaryStreamMultiCallable[_audit_pb2.ExportRunRequest, _audit_pb2.ExportRunResponse]  # type: ignore[assignment]
     """Streams a run's evidence bundle."""
     ExportPackage: _aio.UnaryStreamMultiCallable[_audit_pb2.ExportPackageRequest, _audit_pb2.ExportPackageResponse]  # type: ignore[assignment]
     """Streams a ZIP file of many runs, with a signed manifest and an index page."""
     ExportCertificate: _aio.UnaryStreamMultiCallable[_audit_pb2.ExportCertificateRequest, _audit_pb2.ExportCertificateResponse]  # type: ignore[assignment]
-    """Streams the proof that an erasure was made, and of what. The records role may ask too."""
+    """Streams the proof of an erasure and of what it removed. The records role may call this too."""
     ProveInclusion: _aio.UnaryUnaryMultiCallable[_audit_pb2.ProveInclusionRequest, _audit_pb2.ProveInclusionResponse]  # type: ignore[assignment]
     """Proves that an event is in the log, under a checkpoint that covers all that is committed."""
     ProveConsistency: _aio.UnaryUnaryMultiCallable[_audit_pb2.ProveConsistencyRequest, _audit_pb2.ProveConsistencyResponse]  # type: ignore[assignment]
-    """Returns such a checkpoint, and proves that it extends an older one."""
+    """Returns a checkpoint of all committed events, and proves that it extends an older checkpoint."""
     GetVerifierKeys: _aio.UnaryUnaryMultiCallable[_audit_pb2.GetVerifierKeysRequest, _audit_pb2.GetVerifierKeysResponse]  # type: ignore[assignment]
-    """Lists the public keys that the service says it signs with. Any caller may ask, and it is not recorded."""
+    """Lists the public keys that the service says it signs with. Any caller may ask, and the call is
+    not recorded.
+    """
 
 class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
     """The record, for auditors. Every call is itself recorded before it is answered.
 
-    Without the oversight role, a passage needs its document's readers, and so does all that a run or an app wrote after
-    it was shown. What is left out for that is marked `withheld`.
+    Without the oversight role, the caller must be among a document's readers to see its passages, or
+    anything that a run or an app wrote after seeing one. Omitted text is marked `withheld`.
     """
 
     @_abc_1.abstractmethod
@@ -143,9 +149,10 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _audit_pb2.ListRunsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_audit_pb2.ListRunsResponse, _abc.Awaitable[_audit_pb2.ListRunsResponse]]:
-        """Lists runs, newest first, without their results. Only a run's first and last events are checked: if either
-        is broken, the run has no state, and a `failure_message` that says where. One that this replica cannot read
-        yet has its true state, what the read tables hold, and a `failure_message` that says why the rest is missing.
+        """Lists runs, newest first, without their results. Only a run's first and last events are
+        checked. If either is broken, the run has no state, and `failure_message` says where. A run
+        that this replica cannot read yet has its true state and the fields from the read tables, and
+        `failure_message` says why the rest is missing.
         """
 
     @_abc_1.abstractmethod
@@ -188,7 +195,7 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _audit_pb2.TraceChunkRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_audit_pb2.TraceChunkResponse, _abc.Awaitable[_audit_pb2.TraceChunkResponse]]:
-        """Tells the life of one chunk in a run."""
+        """Returns everything that happened to one chunk in a run."""
 
     @_abc_1.abstractmethod
     def ListExposures(
@@ -196,7 +203,7 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _audit_pb2.ListExposuresRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_audit_pb2.ListExposuresResponse, _abc.Awaitable[_audit_pb2.ListExposuresResponse]]:
-        """Lists the runs that met any version of a document."""
+        """Lists the runs that were exposed to any version of a document."""
 
     @_abc_1.abstractmethod
     def ListStaleAnswers(
@@ -228,7 +235,7 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _audit_pb2.VerifyLedgerRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_audit_pb2.VerifyLedgerResponse], _abc.AsyncIterator[_audit_pb2.VerifyLedgerResponse]]:
-        """Checks the whole ledger, or a period of it: streams what it finds, then a summary."""
+        """Verifies the whole ledger, or a period of it. Streams the findings, then a summary."""
 
     @_abc_1.abstractmethod
     def GetLastVerification(
@@ -236,7 +243,7 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _audit_pb2.GetLastVerificationRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_audit_pb2.GetLastVerificationResponse, _abc.Awaitable[_audit_pb2.GetLastVerificationResponse]]:
-        """Says how the verification that runs by itself stands. It is not recorded."""
+        """Returns the status of the background verification. This call is not recorded."""
 
     @_abc_1.abstractmethod
     def ExportRun(
@@ -260,7 +267,7 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _audit_pb2.ExportCertificateRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_audit_pb2.ExportCertificateResponse], _abc.AsyncIterator[_audit_pb2.ExportCertificateResponse]]:
-        """Streams the proof that an erasure was made, and of what. The records role may ask too."""
+        """Streams the proof of an erasure and of what it removed. The records role may call this too."""
 
     @_abc_1.abstractmethod
     def ProveInclusion(
@@ -276,7 +283,7 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _audit_pb2.ProveConsistencyRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_audit_pb2.ProveConsistencyResponse, _abc.Awaitable[_audit_pb2.ProveConsistencyResponse]]:
-        """Returns such a checkpoint, and proves that it extends an older one."""
+        """Returns a checkpoint of all committed events, and proves that it extends an older checkpoint."""
 
     @_abc_1.abstractmethod
     def GetVerifierKeys(
@@ -284,6 +291,8 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _audit_pb2.GetVerifierKeysRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_audit_pb2.GetVerifierKeysResponse, _abc.Awaitable[_audit_pb2.GetVerifierKeysResponse]]:
-        """Lists the public keys that the service says it signs with. Any caller may ask, and it is not recorded."""
+        """Lists the public keys that the service says it signs with. Any caller may ask, and the call is
+        not recorded.
+        """
 
 def add_AuditServiceServicer_to_server(servicer: AuditServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

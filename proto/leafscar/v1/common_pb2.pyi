@@ -66,7 +66,7 @@ class _VerdictEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Verdict.Value
     """The run returned the chunk, and nothing was quoted."""
 
 class Verdict(_Verdict, metaclass=_VerdictEnumTypeWrapper):
-    """What became of a citation when it was checked."""
+    """The result of checking a citation."""
 
 VERDICT_UNSPECIFIED: Verdict.ValueType  # 0
 VERDICT_QUOTE_FOUND: Verdict.ValueType  # 1
@@ -85,17 +85,17 @@ class _RunStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunState.Val
     DESCRIPTOR: _descriptor.EnumDescriptor
     RUN_STATE_UNSPECIFIED: _RunState.ValueType  # 0
     RUN_STATE_RUNNING: _RunState.ValueType  # 1
-    """Queued, at work, or waiting for its caller's next tool call."""
+    """Queued, executing, or waiting for its caller's next tool call."""
     RUN_STATE_COMPLETED: _RunState.ValueType  # 2
     RUN_STATE_FAILED: _RunState.ValueType  # 3
     RUN_STATE_CANCELLED: _RunState.ValueType  # 4
 
 class RunState(_RunState, metaclass=_RunStateEnumTypeWrapper):
-    """Where a run stands."""
+    """The state of a run."""
 
 RUN_STATE_UNSPECIFIED: RunState.ValueType  # 0
 RUN_STATE_RUNNING: RunState.ValueType  # 1
-"""Queued, at work, or waiting for its caller's next tool call."""
+"""Queued, executing, or waiting for its caller's next tool call."""
 RUN_STATE_COMPLETED: RunState.ValueType  # 2
 RUN_STATE_FAILED: RunState.ValueType  # 3
 RUN_STATE_CANCELLED: RunState.ValueType  # 4
@@ -144,12 +144,12 @@ class _DegradationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Degradati
     DEGRADATION_RERANK_SKIPPED: _Degradation.ValueType  # 3
     DEGRADATION_ROLLOUT_LOST: _Degradation.ValueType  # 4
     DEGRADATION_GREP_CUT_SHORT: _Degradation.ValueType  # 5
-    """A grep met its deadline, and told the policy so."""
+    """A grep reached its deadline, and reported that to the policy."""
     DEGRADATION_PROMPT_CUT: _Degradation.ValueType  # 6
     """The model's server dropped part of a prompt. It needs `allow_degraded`."""
 
 class Degradation(_Degradation, metaclass=_DegradationEnumTypeWrapper):
-    """A way in which a result is less than was asked for."""
+    """A way in which a result is degraded."""
 
 DEGRADATION_UNSPECIFIED: Degradation.ValueType  # 0
 DEGRADATION_LEXICAL_SKIPPED: Degradation.ValueType  # 1
@@ -158,7 +158,7 @@ DEGRADATION_DENSE_SKIPPED: Degradation.ValueType  # 2
 DEGRADATION_RERANK_SKIPPED: Degradation.ValueType  # 3
 DEGRADATION_ROLLOUT_LOST: Degradation.ValueType  # 4
 DEGRADATION_GREP_CUT_SHORT: Degradation.ValueType  # 5
-"""A grep met its deadline, and told the policy so."""
+"""A grep reached its deadline, and reported that to the policy."""
 DEGRADATION_PROMPT_CUT: Degradation.ValueType  # 6
 """The model's server dropped part of a prompt. It needs `allow_degraded`."""
 Global___Degradation: _TypeAlias = Degradation  # noqa: Y015
@@ -172,20 +172,20 @@ class _FailureEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Failure.Value
     FAILURE_UNSPECIFIED: _Failure.ValueType  # 0
     FAILURE_MODEL_UNAVAILABLE: _Failure.ValueType  # 1
     FAILURE_MODEL_REFUSED: _Failure.ValueType  # 2
-    """The model server answered, and will not serve the request: a wrong key or name, say."""
+    """The model server rejected the request, for example for a wrong API key or model name."""
     FAILURE_RETRIEVAL_UNAVAILABLE: _Failure.ValueType  # 3
     FAILURE_ACCESS_LOST: _Failure.ValueType  # 4
-    """The caller lost the corpus, or a document that the run had shown."""
+    """The caller lost access to the corpus, or to a document that the run had shown."""
     FAILURE_ERASED: _Failure.ValueType  # 5
-    """Something that it saw was erased while it ran."""
+    """Text that the run had seen was erased while it ran."""
     FAILURE_TOO_MANY_TAKEOVERS: _Failure.ValueType  # 6
     FAILURE_MISCONFIGURED: _Failure.ValueType  # 7
     """The service's settings do not fit the run: another embedder, say, or a policy that is not set up."""
     FAILURE_INTERNAL: _Failure.ValueType  # 8
     FAILURE_LEDGER_BROKEN: _Failure.ValueType  # 9
-    """A passage that it found had been tampered with."""
+    """A passage that the run found had been tampered with."""
     FAILURE_ROLLOUT_CANCELLED: _Failure.ValueType  # 10
-    """It was to fuse rollouts, and one was cancelled."""
+    """The run fuses rollouts, and one of them was cancelled."""
     FAILURE_PROMPT_CUT: _Failure.ValueType  # 11
     """The model's server dropped part of a prompt."""
 
@@ -195,20 +195,20 @@ class Failure(_Failure, metaclass=_FailureEnumTypeWrapper):
 FAILURE_UNSPECIFIED: Failure.ValueType  # 0
 FAILURE_MODEL_UNAVAILABLE: Failure.ValueType  # 1
 FAILURE_MODEL_REFUSED: Failure.ValueType  # 2
-"""The model server answered, and will not serve the request: a wrong key or name, say."""
+"""The model server rejected the request, for example for a wrong API key or model name."""
 FAILURE_RETRIEVAL_UNAVAILABLE: Failure.ValueType  # 3
 FAILURE_ACCESS_LOST: Failure.ValueType  # 4
-"""The caller lost the corpus, or a document that the run had shown."""
+"""The caller lost access to the corpus, or to a document that the run had shown."""
 FAILURE_ERASED: Failure.ValueType  # 5
-"""Something that it saw was erased while it ran."""
+"""Text that the run had seen was erased while it ran."""
 FAILURE_TOO_MANY_TAKEOVERS: Failure.ValueType  # 6
 FAILURE_MISCONFIGURED: Failure.ValueType  # 7
 """The service's settings do not fit the run: another embedder, say, or a policy that is not set up."""
 FAILURE_INTERNAL: Failure.ValueType  # 8
 FAILURE_LEDGER_BROKEN: Failure.ValueType  # 9
-"""A passage that it found had been tampered with."""
+"""A passage that the run found had been tampered with."""
 FAILURE_ROLLOUT_CANCELLED: Failure.ValueType  # 10
-"""It was to fuse rollouts, and one was cancelled."""
+"""The run fuses rollouts, and one of them was cancelled."""
 FAILURE_PROMPT_CUT: Failure.ValueType  # 11
 """The model's server dropped part of a prompt."""
 Global___Failure: _TypeAlias = Failure  # noqa: Y015
@@ -233,9 +233,9 @@ class _RoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Role.ValueType],
     ROLE_DELEGATE: _Role.ValueType  # 6
     """Say which user a call is for, and which groups they are in."""
     ROLE_RECORDS: _Role.ValueType  # 7
-    """Find what is held on a person, place holds, erase and dispose."""
+    """Find the data that is stored about a person, place holds, erase and dispose."""
     ROLE_OVERSIGHT: _Role.ValueType  # 8
-    """The audit role, with any text on record, whatever its readers."""
+    """The audit role, plus access to all text on record, whatever its readers."""
 
 class Role(_Role, metaclass=_RoleEnumTypeWrapper):
     """What a principal may do on a corpus."""
@@ -254,9 +254,9 @@ ROLE_ADMIN: Role.ValueType  # 5
 ROLE_DELEGATE: Role.ValueType  # 6
 """Say which user a call is for, and which groups they are in."""
 ROLE_RECORDS: Role.ValueType  # 7
-"""Find what is held on a person, place holds, erase and dispose."""
+"""Find the data that is stored about a person, place holds, erase and dispose."""
 ROLE_OVERSIGHT: Role.ValueType  # 8
-"""The audit role, with any text on record, whatever its readers."""
+"""The audit role, plus access to all text on record, whatever its readers."""
 Global___Role: _TypeAlias = Role  # noqa: Y015
 
 class _ErrorReason:
@@ -274,7 +274,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_PERMISSION_DENIED: _ErrorReason.ValueType  # 6
     ERROR_REASON_RESOURCE_EXHAUSTED: _ErrorReason.ValueType  # 7
     ERROR_REASON_ID_REUSED: _ErrorReason.ValueType  # 8
-    """A request id or call id came again with another payload."""
+    """A request id or call id was reused with a different payload."""
     ERROR_REASON_ERASURE_BLOCKED: _ErrorReason.ValueType  # 9
     """A legal hold or the retention period blocks an erasure."""
     ERROR_REASON_ERASED: _ErrorReason.ValueType  # 10
@@ -300,7 +300,7 @@ ERROR_REASON_UNAUTHENTICATED: ErrorReason.ValueType  # 5
 ERROR_REASON_PERMISSION_DENIED: ErrorReason.ValueType  # 6
 ERROR_REASON_RESOURCE_EXHAUSTED: ErrorReason.ValueType  # 7
 ERROR_REASON_ID_REUSED: ErrorReason.ValueType  # 8
-"""A request id or call id came again with another payload."""
+"""A request id or call id was reused with a different payload."""
 ERROR_REASON_ERASURE_BLOCKED: ErrorReason.ValueType  # 9
 """A legal hold or the retention period blocks an erasure."""
 ERROR_REASON_ERASED: ErrorReason.ValueType  # 10
@@ -343,20 +343,22 @@ class Passage(_message.Message):
     page: _builtins.int
     """Counts from 1; 0 where the format has no pages."""
     section: _builtins.str
-    """The heading, sheet or attachment that the text stands under."""
+    """The heading, sheet or attachment that contains the text."""
     tokens: _builtins.int
-    """Its size as a model sees it, title included."""
+    """The passage's size as a model sees it, title included."""
     table_header: _builtins.str
-    """The header of the table that it begins in, where that header is in an earlier passage."""
+    """The header of the table in which the passage begins, if that header is in an earlier passage."""
     gap: _builtins.str
-    """The white space between the passage before and this one. Absent in a corpus that release 0.1.0 cut."""
+    """The white space between the previous passage and this one. Absent in passages chunked by
+    release 0.1.0.
+    """
     excerpt: _builtins.bool
-    """It is a small part of a long document, so it is embedded without the title that all its parts share."""
+    """The passage is a small part of a long document, so it is embedded without the shared title."""
     ocr: _builtins.bool
-    """Its text was recognised in a scan or an image, so it may have mistakes."""
+    """The text came from OCR, so it may have mistakes."""
     @_builtins.property
     def parents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The headings that `section` stands under, outermost first."""
+        """The headings above `section`, outermost first."""
 
     def __init__(
         self,
@@ -404,9 +406,9 @@ class Chunk(_message.Message):
     commitment: _builtins.bytes
     """HMAC-SHA256(salt, stored passage)."""
     score: _builtins.float
-    """How well it fits the run's question, from 0 to 1. Release 0.1.0 recorded none."""
+    """How well the passage fits the run's question, from 0 to 1. Release 0.1.0 recorded none."""
     withheld: _builtins.bool
-    """In audit reads: the caller may not read it, so it has its document's id in place of a passage."""
+    """In audit reads: the caller may not read the passage, so `document_id` is set in its place."""
     document_id: _builtins.str
     @_builtins.property
     def passage(self) -> Global___Passage:
@@ -454,7 +456,9 @@ class Budget(_message.Message):
     max_turns: _builtins.int
     max_seconds: _builtins.int
     max_tokens: _builtins.int
-    """The most that the model may read and write over all turns. Rollouts share it. 0 for no cap."""
+    """The most tokens that the model may read and write over all turns, shared among rollouts. 0 for
+    no cap.
+    """
     def __init__(
         self,
         *,
@@ -514,7 +518,7 @@ Global___Sampling: _TypeAlias = Sampling  # noqa: Y015
 
 @_typing.final
 class Filter(_message.Message):
-    """A condition on a document's metadata or id. It binds every tool of a run."""
+    """A condition on a document's metadata or id. It applies to every tool of a run."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -528,8 +532,8 @@ class Filter(_message.Message):
     operator: Global___Operator.ValueType
     @_builtins.property
     def values(self) -> _containers.RepeatedCompositeFieldContainer[_struct_pb2.Value]:
-        """One value, or several for OPERATOR_IN. Strings in ISO 8601 form compare as dates. A bare mail address
-        also equals any string that holds it, in any case.
+        """One value, or several for OPERATOR_IN. Strings in ISO 8601 form compare as dates. A bare email
+        address also matches any string that contains it, ignoring case.
         """
 
     def __init__(
@@ -549,8 +553,8 @@ Global___Filter: _TypeAlias = Filter  # noqa: Y015
 
 @_typing.final
 class RunSelector(_message.Message):
-    """Which runs are meant, of those in the request's corpus. Each field that is set must hold.
-    Names and labels match in any case and Unicode form.
+    """Selects runs in the request's corpus. A run must match every field that is set. Names and labels
+    match regardless of case and Unicode form.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -587,17 +591,19 @@ class RunSelector(_message.Message):
     caller: _builtins.str
     """A principal, such as `key:NAME`. It covers every key that has had that name."""
     document_id: _builtins.str
-    """They were shown a version of this document. It needs the corpus."""
+    """Runs that were shown a version of this document. The request must name a corpus."""
     words: _builtins.str
     """The first 100 words of the query include each of these words, in any case and order."""
     state: Global___RunState.ValueType
     @_builtins.property
     def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Any of these people: under any app, or calling with an OIDC token of their own. A principal selects its calls."""
+        """Runs for any of these users, made through any app or with the user's own OIDC token. A
+        principal here selects that principal's calls.
+        """
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """All of these."""
+        """Runs with all of these labels."""
 
     @_builtins.property
     def since(self) -> _timestamp_pb2.Timestamp: ...
@@ -605,7 +611,7 @@ class RunSelector(_message.Message):
     def until(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Any of these."""
+        """Runs with any of these names."""
 
     def __init__(
         self,
@@ -630,7 +636,7 @@ Global___RunSelector: _TypeAlias = RunSelector  # noqa: Y015
 
 @_typing.final
 class DocumentSelector(_message.Message):
-    """Which documents are meant. Each field that is set must hold, of any one version."""
+    """Selects documents. One version of the document must match every field that is set."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -638,11 +644,11 @@ class DocumentSelector(_message.Message):
     FILTERS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Any of these."""
+        """Documents with any of these ids."""
 
     @_builtins.property
     def filters(self) -> _containers.RepeatedCompositeFieldContainer[Global___Filter]:
-        """Unlike a search's, these match strings in any case and Unicode form."""
+        """Unlike a search's filters, these match strings regardless of case and Unicode form."""
 
     def __init__(
         self,
@@ -668,7 +674,7 @@ class Quote(_message.Message):
     QUOTE_FIELD_NUMBER: _builtins.int
     chunk_id: _builtins.str
     quote: _builtins.str
-    """The words that the answer takes from it, if any."""
+    """The words that the answer quotes from the passage, if any."""
     def __init__(
         self,
         *,
@@ -738,8 +744,9 @@ Global___Citation: _TypeAlias = Citation  # noqa: Y015
 
 @_typing.final
 class Origin(_message.Message):
-    """Where a document was read from. Its source is `folder` or, with `alone`, `container`. Documents with no origin
-    have one source between them, the API. Each string is only ever compared, and the clients send digests of paths.
+    """Where a document was read from. Its source is `folder` or, with `alone`, `container`. All
+    documents with no origin share one source, the API. The service only compares these strings, and
+    the clients send digests of paths.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -755,20 +762,20 @@ class Origin(_message.Message):
     folder: _builtins.str
     """The folder that was ingested, or that holds a file that was given alone. An app may name a feed of its own here."""
     file: _builtins.str
-    """The document's own place: a file, a member of an archive, or an id in a JSONL file."""
+    """The document's own location: a file, a member of an archive, or an id in a JSONL file."""
     container: _builtins.str
     """The file on disk: the document itself, its archive or its JSONL file."""
     alone: _builtins.bool
-    """That file was given by itself, and not as part of its folder."""
+    """The container was ingested by itself, and not as part of its folder."""
     inode: _builtins.str
-    """The source's inode and time of birth, which stay the same when it is renamed or moved."""
+    """The source's inode and creation time, which stay the same when it is renamed or moved."""
     line: _builtins.bool
-    """It is a line of JSONL, so its id is its own and not a file's name."""
+    """The document is a line of JSONL, so its id comes from that line and not from a file's name."""
     names_readers: _builtins.bool
-    """That line names its own readers."""
+    """The JSONL line names its own readers."""
     @_builtins.property
     def folders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Each folder that the file lies in, named as `folder` is, from the nearest up. These are not stored."""
+        """Each folder above the file, nearest first, in the same form as `folder`. These are not stored."""
 
     def __init__(
         self,

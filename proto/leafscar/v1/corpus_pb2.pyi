@@ -44,7 +44,7 @@ class Corpus(_message.Message):
     embedder: _builtins.str
     analyzer: _builtins.str
     version: _builtins.int
-    """Grows with every change."""
+    """Increases with every change."""
     documents: _builtins.int
     chunks: _builtins.int
     chunk_tokens: _builtins.int
@@ -95,24 +95,28 @@ class Document(_message.Message):
     ocr_skipped: _builtins.bool
     """The file has scans or pictures that were left out, because it was read without OCR."""
     scan_digest: _builtins.str
-    """The SHA-256 of a file that has scans or pictures, in hex. Without OCR, it tells whether the file has changed."""
+    """The SHA-256 of a file that has scans or pictures, in hex. It detects a change to the file
+    without OCR.
+    """
     @_builtins.property
     def metadata(self) -> _struct_pb2.Struct: ...
     @_builtins.property
     def readers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The groups that may read it. With none, all who may search the corpus can."""
+        """The groups that may read the document. With none, anyone who may search the corpus can."""
 
     @_builtins.property
     def sections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Section]:
-        """In order of `start`. No chunk crosses the start of one."""
+        """In order of `start`. No chunk crosses the start of a section."""
 
     @_builtins.property
     def origin(self) -> _common_pb2.Origin:
-        """A change in this alone makes no new version."""
+        """Changing only the origin does not create a new version."""
 
     @_builtins.property
     def file_fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """With an origin: the keys of `metadata` that come from the file itself. Its other keys stay until they are cleared."""
+        """With an origin: the keys of `metadata` that come from the file itself. Other keys are kept
+        until they are cleared.
+        """
 
     def __init__(
         self,
@@ -153,10 +157,10 @@ class Section(_message.Message):
     """Counts from 1; 0 where the format has no pages."""
     heading: _builtins.str
     ocr: _builtins.bool
-    """Its text was recognised in a scan or an image, so it may have mistakes."""
+    """The text came from OCR, so it may have mistakes."""
     @_builtins.property
     def parents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The headings that it stands under, outermost first."""
+        """The headings above this one, outermost first."""
 
     def __init__(
         self,
@@ -204,9 +208,11 @@ class DocumentVersion(_message.Message):
     valid_to: _builtins.int
     erased: _builtins.bool
     withheld: _builtins.bool
-    """The caller may not read it, so its title and metadata are left out."""
+    """The caller may not read this version, so its title and metadata are left out."""
     first_chunk: _builtins.int
-    """The number after the underscore in its first chunk's id. It is 0 unless a reindex has cut it again."""
+    """The number after the underscore in the first chunk's id. 0 unless a reindex rechunked the
+    version.
+    """
     @_builtins.property
     def metadata(self) -> _struct_pb2.Struct: ...
     @_builtins.property
@@ -441,9 +447,9 @@ class ReindexCorpusRequest(_message.Message):
     CHUNK_TOKENS_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     analyzer: _builtins.str
-    """Empty keeps the corpus's."""
+    """Empty keeps the corpus's analyzer."""
     chunk_tokens: _builtins.int
-    """0 keeps the corpus's, or gives one that has none the service's setting."""
+    """0 keeps the corpus's chunk size or, if it has none, uses the service's setting."""
     def __init__(
         self,
         *,
@@ -461,7 +467,7 @@ Global___ReindexCorpusRequest: _TypeAlias = ReindexCorpusRequest  # noqa: Y015
 
 @_typing.final
 class ReindexCorpusResponse(_message.Message):
-    """Progress within a stage, and last the corpus."""
+    """Progress within a stage. The last message has the corpus."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -480,7 +486,7 @@ class ReindexCorpusResponse(_message.Message):
         """Counts chunks."""
 
     class Stage(_Stage, metaclass=_StageEnumTypeWrapper):
-        """In order. One with nothing to do is left out."""
+        """The stages, in order. A stage with nothing to do is skipped."""
 
     STAGE_UNSPECIFIED: ReindexCorpusResponse.Stage.ValueType  # 0
     STAGE_EMBEDDING: ReindexCorpusResponse.Stage.ValueType  # 1
@@ -536,19 +542,25 @@ class IngestRequest(_message.Message):
     corpus: _builtins.str
     request_id: _builtins.str
     allow_erased: _builtins.bool
-    """Lets erased documents back in. Needs the admin role."""
+    """Allows erased documents to be ingested again. Needs the admin role."""
     more: _builtins.bool
-    """More batches of the same ingest follow. It counts as payload, so a longer ingest cannot reuse an id."""
+    """More batches of the same ingest follow. This is part of the payload, so a longer ingest cannot
+    reuse a request id.
+    """
     allow_public: _builtins.bool
-    """Lets in a document that leaves out the readers that it, its file or its source has."""
+    """Accepts a document without readers even though it, its file or its source had readers before."""
     allow_takeover: _builtins.bool
-    """Lets the batch replace other sources' documents. Its own source then owns them, also the unchanged ones."""
+    """Lets the batch replace other sources' documents. The batch's source then owns them, even the
+    unchanged ones.
+    """
     dry_run: _builtins.bool
     """Answers with the outcomes that the batch would have, and changes nothing."""
     clear_metadata: _builtins.bool
     """Each document gets only the metadata that it has here, and keeps none that it was given before."""
     sync: _builtins.bool
-    """The ingest sends all that its source holds. So if the API's documents all have readers, a new one needs them too."""
+    """The ingest sends every document of its source. So if all documents from the API have readers, a
+    new one needs readers too.
+    """
     @_builtins.property
     def documents(self) -> _containers.RepeatedCompositeFieldContainer[Global___Document]: ...
     def __init__(
@@ -575,7 +587,7 @@ Global___IngestRequest: _TypeAlias = IngestRequest  # noqa: Y015
 
 @_typing.final
 class IngestResponse(_message.Message):
-    """Progress, and last the outcome."""
+    """Progress. The last message has the outcomes."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -619,13 +631,13 @@ class IngestOutcome(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     ingested: _service_facts_pb2.Ingested.ValueType
     cause: _builtins.str
-    """Why it was refused."""
+    """Why the document was refused."""
     notice: _builtins.str
-    """What the caller may not have meant, though it was not refused."""
+    """A warning about a document that was not refused."""
     other_source: _builtins.bool
     """Another source has a document with this id, and keeps it."""
     id: _builtins.str
-    """For a file whose id is not ASCII: the id in the Unicode form that the corpus has it in."""
+    """For a file whose id is not ASCII: the id in the Unicode form that the corpus stores."""
     def __init__(
         self,
         *,
@@ -659,7 +671,7 @@ class GetDocumentRequest(_message.Message):
     page_size: _builtins.int
     page_token: _builtins.str
     version: _builtins.int
-    """0 for the current one."""
+    """0 for the current version."""
     def __init__(
         self,
         *,
@@ -720,7 +732,7 @@ class ListDocumentsRequest(_message.Message):
     page_size: _builtins.int
     page_token: _builtins.str
     restricted: _builtins.bool
-    """Only those that have readers."""
+    """Only documents that have readers."""
     def __init__(
         self,
         *,

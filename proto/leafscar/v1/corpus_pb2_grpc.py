@@ -114,15 +114,16 @@ class CorpusServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteCorpus(self, request, context):
-        """Ends a corpus. Its documents and runs stay on record.
+        """Deletes a corpus. Its documents and runs stay on record.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ReindexCorpus(self, request, context):
-        """Brings a corpus to the service's embedder and way of indexing, and to an analyzer or a chunk size, while it
-        goes on serving. It streams its progress. If it is interrupted, sending it again goes on from there.
+        """Moves a corpus to the service's embedder and index layout, and optionally to another analyzer
+        or chunk size, while the corpus stays searchable. Streams its progress. After an interruption,
+        send the request again to resume.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

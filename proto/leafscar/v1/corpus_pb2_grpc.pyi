@@ -44,10 +44,11 @@ class CorpusServiceStub:
     ListCorpora: _grpc.UnaryUnaryMultiCallable[_corpus_pb2.ListCorporaRequest, _corpus_pb2.ListCorporaResponse]
     """Lists the corpora on which the caller has a role."""
     DeleteCorpus: _grpc.UnaryUnaryMultiCallable[_corpus_pb2.DeleteCorpusRequest, _corpus_pb2.DeleteCorpusResponse]
-    """Ends a corpus. Its documents and runs stay on record."""
+    """Deletes a corpus. Its documents and runs stay on record."""
     ReindexCorpus: _grpc.UnaryStreamMultiCallable[_corpus_pb2.ReindexCorpusRequest, _corpus_pb2.ReindexCorpusResponse]
-    """Brings a corpus to the service's embedder and way of indexing, and to an analyzer or a chunk size, while it
-    goes on serving. It streams its progress. If it is interrupted, sending it again goes on from there.
+    """Moves a corpus to the service's embedder and index layout, and optionally to another analyzer
+    or chunk size, while the corpus stays searchable. Streams its progress. After an interruption,
+    send the request again to resume.
     """
     Ingest: _grpc.UnaryStreamMultiCallable[_corpus_pb2.IngestRequest, _corpus_pb2.IngestResponse]
     """Commits one batch of documents, and ends when they are searchable."""
@@ -74,10 +75,11 @@ class CorpusServiceAsyncStub(CorpusServiceStub):
     ListCorpora: _aio.UnaryUnaryMultiCallable[_corpus_pb2.ListCorporaRequest, _corpus_pb2.ListCorporaResponse]  # type: ignore[assignment]
     """Lists the corpora on which the caller has a role."""
     DeleteCorpus: _aio.UnaryUnaryMultiCallable[_corpus_pb2.DeleteCorpusRequest, _corpus_pb2.DeleteCorpusResponse]  # type: ignore[assignment]
-    """Ends a corpus. Its documents and runs stay on record."""
+    """Deletes a corpus. Its documents and runs stay on record."""
     ReindexCorpus: _aio.UnaryStreamMultiCallable[_corpus_pb2.ReindexCorpusRequest, _corpus_pb2.ReindexCorpusResponse]  # type: ignore[assignment]
-    """Brings a corpus to the service's embedder and way of indexing, and to an analyzer or a chunk size, while it
-    goes on serving. It streams its progress. If it is interrupted, sending it again goes on from there.
+    """Moves a corpus to the service's embedder and index layout, and optionally to another analyzer
+    or chunk size, while the corpus stays searchable. Streams its progress. After an interruption,
+    send the request again to resume.
     """
     Ingest: _aio.UnaryStreamMultiCallable[_corpus_pb2.IngestRequest, _corpus_pb2.IngestResponse]  # type: ignore[assignment]
     """Commits one batch of documents, and ends when they are searchable."""
@@ -125,7 +127,7 @@ class CorpusServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _corpus_pb2.DeleteCorpusRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_corpus_pb2.DeleteCorpusResponse, _abc.Awaitable[_corpus_pb2.DeleteCorpusResponse]]:
-        """Ends a corpus. Its documents and runs stay on record."""
+        """Deletes a corpus. Its documents and runs stay on record."""
 
     @_abc_1.abstractmethod
     def ReindexCorpus(
@@ -133,8 +135,9 @@ class CorpusServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _corpus_pb2.ReindexCorpusRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_corpus_pb2.ReindexCorpusResponse], _abc.AsyncIterator[_corpus_pb2.ReindexCorpusResponse]]:
-        """Brings a corpus to the service's embedder and way of indexing, and to an analyzer or a chunk size, while it
-        goes on serving. It streams its progress. If it is interrupted, sending it again goes on from there.
+        """Moves a corpus to the service's embedder and index layout, and optionally to another analyzer
+        or chunk size, while the corpus stays searchable. Streams its progress. After an interruption,
+        send the request again to resume.
         """
 
     @_abc_1.abstractmethod

@@ -97,11 +97,13 @@ class Event(_message.Message):
     commitment: _builtins.bytes
     """HMAC-SHA256(salt, stored content), where the fact has content."""
     user: _builtins.str
-    """The person for whom the caller acted, as `users/{random id}`. That stream has their name, until it is erased."""
+    """The user for whom the caller acted, as `users/{random id}`. That stream has the user's name,
+    until it is erased.
+    """
     hash: _builtins.bytes
     """SHA-256(0x00 ‖ stored record)."""
     erased: _builtins.bool
-    """Its content, or a passage that it points to, has been erased."""
+    """The event's content, or a passage that it points to, has been erased."""
     actor_name: _builtins.str
     """The name behind `actor`, in audit reads."""
     withheld: _builtins.bool

@@ -124,7 +124,7 @@ class Check(_message.Message):
     detail: _builtins.str
     """What was found."""
     remedy: _builtins.str
-    """How to mend it, where it failed."""
+    """How to fix the problem, if the check failed."""
     def __init__(
         self,
         *,
@@ -256,7 +256,7 @@ class LostChange(_message.Message):
     RESTORED_FIELD_NUMBER: _builtins.int
     description: _builtins.str
     restored: _builtins.bool
-    """The recovery has made it again. If not, that is left to an admin."""
+    """The recovery has applied the change again. If false, an admin must do so."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(

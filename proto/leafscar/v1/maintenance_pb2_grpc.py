@@ -69,14 +69,15 @@ class MaintenanceServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetHealth(self, request, context):
-        """The quick part of that: the ledger, the log and each corpus, with how far each lags. It asks no model.
+        """The quick part of Diagnose: the ledger, the log and each corpus, with their lag. It calls no
+        model.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Rebuild(self, request, context):
-        """Makes every read table and the OpenSearch indexes again from the ledger.
+        """Rebuilds every read table and the OpenSearch indexes from the ledger.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,9 +36,11 @@ class MaintenanceServiceStub:
     Diagnose: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.DiagnoseRequest, _maintenance_pb2.DiagnoseResponse]
     """Checks each server and model that the service depends on."""
     GetHealth: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.GetHealthRequest, _maintenance_pb2.GetHealthResponse]
-    """The quick part of that: the ledger, the log and each corpus, with how far each lags. It asks no model."""
+    """The quick part of Diagnose: the ledger, the log and each corpus, with their lag. It calls no
+    model.
+    """
     Rebuild: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.RebuildRequest, _maintenance_pb2.RebuildResponse]
-    """Makes every read table and the OpenSearch indexes again from the ledger."""
+    """Rebuilds every read table and the OpenSearch indexes from the ledger."""
     Recover: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.RecoverRequest, _maintenance_pb2.RecoverResponse]
     """After a restore from a backup: starts a new log origin, applies lost erasures and rules again, and rebuilds."""
 
@@ -50,9 +52,11 @@ class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
     Diagnose: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.DiagnoseRequest, _maintenance_pb2.DiagnoseResponse]  # type: ignore[assignment]
     """Checks each server and model that the service depends on."""
     GetHealth: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.GetHealthRequest, _maintenance_pb2.GetHealthResponse]  # type: ignore[assignment]
-    """The quick part of that: the ledger, the log and each corpus, with how far each lags. It asks no model."""
+    """The quick part of Diagnose: the ledger, the log and each corpus, with their lag. It calls no
+    model.
+    """
     Rebuild: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.RebuildRequest, _maintenance_pb2.RebuildResponse]  # type: ignore[assignment]
-    """Makes every read table and the OpenSearch indexes again from the ledger."""
+    """Rebuilds every read table and the OpenSearch indexes from the ledger."""
     Recover: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.RecoverRequest, _maintenance_pb2.RecoverResponse]  # type: ignore[assignment]
     """After a restore from a backup: starts a new log origin, applies lost erasures and rules again, and rebuilds."""
 
@@ -73,7 +77,9 @@ class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _maintenance_pb2.GetHealthRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_maintenance_pb2.GetHealthResponse, _abc.Awaitable[_maintenance_pb2.GetHealthResponse]]:
-        """The quick part of that: the ledger, the log and each corpus, with how far each lags. It asks no model."""
+        """The quick part of Diagnose: the ledger, the log and each corpus, with their lag. It calls no
+        model.
+        """
 
     @_abc_1.abstractmethod
     def Rebuild(
@@ -81,7 +87,7 @@ class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _maintenance_pb2.RebuildRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_maintenance_pb2.RebuildResponse, _abc.Awaitable[_maintenance_pb2.RebuildResponse]]:
-        """Makes every read table and the OpenSearch indexes again from the ledger."""
+        """Rebuilds every read table and the OpenSearch indexes from the ledger."""
 
     @_abc_1.abstractmethod
     def Recover(

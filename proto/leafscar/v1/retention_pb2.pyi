@@ -45,22 +45,24 @@ class Erasure(_message.Message):
     passages: _builtins.int
     run_count: _builtins.int
     blocked_by: _builtins.str
-    """In a preview: why it would be refused."""
+    """In a preview: why the erasure would be refused."""
     queries: _builtins.int
-    """How many of those runs lose their caller's own query too."""
+    """How many of the affected runs also lose their caller's query."""
     corpus: _builtins.str
     names: _builtins.int
     """Users' names, and the terms of earlier requests and released holds."""
     terms: _builtins.int
     fingerprint: _builtins.str
-    """From a preview of EraseDocument or EraseRun: what stands for its plan."""
+    """In a preview of EraseDocument or EraseRun: the fingerprint of the plan."""
     @_builtins.property
     def runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The first 1,000 of them."""
+        """The first 1,000 affected runs."""
 
     @_builtins.property
     def also_in(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Other corpora that have had this one's name and still hold the document. Erase it in each of them too."""
+        """Other corpora that have had the same name and still contain the document. Erase it in each of
+        them too.
+        """
 
     def __init__(
         self,
@@ -88,7 +90,7 @@ Global___Erasure: _TypeAlias = Erasure  # noqa: Y015
 
 @_typing.final
 class Item(_message.Message):
-    """Something that was found, or is due."""
+    """Something that was found, or is due for disposal."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -109,7 +111,7 @@ class Item(_message.Message):
         """What a hold selects."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
-        """What it is."""
+        """The kind of item."""
 
     KIND_UNSPECIFIED: Item.Kind.ValueType  # 0
     KIND_DOCUMENT: Item.Kind.ValueType  # 1
@@ -138,20 +140,20 @@ class Item(_message.Message):
     document_id: _builtins.str
     version: _builtins.int
     current: _builtins.bool
-    """It is the document's current version."""
+    """This is the document's current version."""
     run: _builtins.str
     user: _builtins.str
     event: _builtins.str
     """The event that holds a user's name or a request's terms, as `STREAM#SEQ`."""
     excerpt: _builtins.str
-    """The first of those, with the words round it. Empty if the caller may not read it."""
+    """One match with the words around it. Empty if the caller may not read it."""
     blocked_by: _builtins.str
-    """In an erasure, a disposal or a preview of one: why it stays."""
+    """In an erasure, a disposal or a preview of either: why the item is kept."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def places(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Where in it the text stands, such as `title`, `query` or `reasoning`."""
+        """The fields in which the text occurs, such as `title`, `query` or `reasoning`."""
 
     def __init__(
         self,
@@ -179,7 +181,7 @@ Global___Item: _TypeAlias = Item  # noqa: Y015
 
 @_typing.final
 class Progress(_message.Message):
-    """How much is done, and of how much. It counts document versions and runs or, in a verification, events."""
+    """Work done, and the total. Counts document versions and runs or, in a verification, events."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -213,8 +215,8 @@ class FindTextRequest(_message.Message):
     corpus: _builtins.str
     """Leaving it out needs the records role on every corpus."""
     text: _builtins.str
-    """Whole words. Case and accents do not count, and punctuation is a space. It is recorded, and erased with what
-    it finds.
+    """Matches whole words, ignoring case and accents. Punctuation counts as a space. The text is
+    recorded, and is erased along with its matches.
     """
     partial: _builtins.bool
     """Also match parts of words."""
@@ -243,7 +245,7 @@ class FindTextResponse(_message.Message):
     ITEM_FIELD_NUMBER: _builtins.int
     PARTIAL_MATCHES_FIELD_NUMBER: _builtins.int
     partial_matches: _builtins.int
-    """Last, if there are any: how many more things `partial` would match."""
+    """Sent last, if not 0: how many more items `partial` would match."""
     @_builtins.property
     def progress(self) -> Global___Progress: ...
     @_builtins.property
@@ -284,12 +286,12 @@ class EraseFoundRequest(_message.Message):
     """Leaving it out needs the records role on every corpus."""
     text: _builtins.str
     user: _builtins.str
-    """Only the name behind this user's pseudonyms."""
+    """Erases only the name behind this user's pseudonyms."""
     reason: _builtins.str
-    """It stays on record, so it must not hold the text."""
+    """The reason stays on record, so it must not contain the text."""
     preview: _builtins.bool
     override_retention: _builtins.str
-    """Why the retention period does not block this one. It needs the admin role, and a hold still blocks."""
+    """A reason to override the retention period. Needs the admin role. A hold still blocks."""
     previewed: _builtins.str
     """A preview's `fingerprint`."""
     partial: _builtins.bool
@@ -333,7 +335,7 @@ class EraseFoundResponse(_message.Message):
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     PARTIAL_MATCHES_FIELD_NUMBER: _builtins.int
     fingerprint: _builtins.str
-    """Last in a preview: what stands for its plan."""
+    """Sent last in a preview: the fingerprint of the plan."""
     partial_matches: _builtins.int
     """As for FindText."""
     @_builtins.property
@@ -365,7 +367,7 @@ Global___EraseFoundResponse: _TypeAlias = EraseFoundResponse  # noqa: Y015
 
 @_typing.final
 class DisposeRequest(_message.Message):
-    """See Dispose. With a selector of one kind alone, nothing of the other kind is taken."""
+    """See Dispose. With only a run selector no documents are disposed of, and the other way round."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -393,7 +395,9 @@ class DisposeRequest(_message.Message):
     def documents(self) -> _common_pb2.DocumentSelector: ...
     @_builtins.property
     def due_by(self) -> _timestamp_pb2.Timestamp:
-        """Takes only what was due by this time. With `previewed`, that is at the latest the time of the preview."""
+        """Disposes only of what was due by this time. With `previewed`, no later than the time of the
+        preview.
+        """
 
     def __init__(
         self,
@@ -426,7 +430,7 @@ class DisposeResponse(_message.Message):
     ERASURE_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     fingerprint: _builtins.str
-    """Last in a preview: what stands for its plan."""
+    """Sent last in a preview: the fingerprint of the plan."""
     @_builtins.property
     def item(self) -> Global___Item: ...
     @_builtins.property
@@ -469,20 +473,22 @@ class EraseDocumentRequest(_message.Message):
     corpus: _builtins.str
     document_id: _builtins.str
     reason: _builtins.str
-    """It stays on record, so keep what is being erased out of it."""
+    """The reason stays on record, so it must not contain the text that is being erased."""
     preview: _builtins.bool
     """Changes nothing."""
     whole_runs: _builtins.bool
-    """Also erase the callers' own queries in those runs."""
+    """Also erase the callers' own queries in the runs that saw the document."""
     request_id: _builtins.str
     old_versions: _builtins.bool
     override_retention: _builtins.str
-    """Why the retention period does not block this one. It needs the admin role, and a hold still blocks."""
+    """A reason to override the retention period. Needs the admin role. A hold still blocks."""
     previewed: _builtins.str
     """A preview's `fingerprint`."""
     @_builtins.property
     def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Only these versions, of which none may be the latest; or else all but the latest."""
+        """`versions` erases only those versions, which must not include the latest. `old_versions` erases
+        all but the latest.
+        """
 
     def __init__(
         self,
@@ -698,11 +704,11 @@ class PastErasure(_message.Message):
     OVERRIDE_RETENTION_FIELD_NUMBER: _builtins.int
     DISPOSAL_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
-    """Of its event, in the corpus's stream."""
+    """The seq of the erasure's event in the corpus's stream."""
     caller: _builtins.str
     reason: _builtins.str
     override_retention: _builtins.str
-    """Why it could take what was within the retention period, if it did."""
+    """The reason given for overriding the retention period, if the erasure did."""
     disposal: _builtins.bool
     @_builtins.property
     def erasure(self) -> Global___Erasure: ...
@@ -747,7 +753,9 @@ class PlaceHoldRequest(_message.Message):
     reason: _builtins.str
     request_id: _builtins.str
     with_runs: _builtins.bool
-    """Also holds the runs that were shown a held document, and so what else they were shown."""
+    """Also holds the runs that were shown a held document, and so every other document that they were
+    shown.
+    """
     @_builtins.property
     def runs(self) -> _common_pb2.RunSelector:
         """In place of a subject: the runs that match, and also the documents that match, now and later."""
@@ -787,7 +795,7 @@ class PlaceHoldResponse(_message.Message):
     DOCUMENTS_FIELD_NUMBER: _builtins.int
     hold_id: _builtins.str
     runs: _builtins.int
-    """How many each selector matches so far, if it was given. None may mean that a name was mistyped."""
+    """How many items each given selector matches so far. 0 may mean that a name was mistyped."""
     documents: _builtins.int
     def __init__(
         self,

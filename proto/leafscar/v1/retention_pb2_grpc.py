@@ -28,8 +28,9 @@ if _version_not_supported:
 class RetentionServiceStub:
     """Erasure, and what blocks it.
 
-    Each erasure carries out a plan: what goes, what stays, and why. A preview returns the plan with its fingerprint.
-    A request that gives that as `previewed` carries out just that plan, or nothing.
+    Each erasure carries out a plan: what is erased, what is kept, and why. A preview returns the
+    plan and its fingerprint. A request with that fingerprint in `previewed` carries out exactly that
+    plan, or nothing.
     """
 
     def __init__(self, channel):
@@ -93,19 +94,22 @@ class RetentionServiceStub:
 class RetentionServiceServicer:
     """Erasure, and what blocks it.
 
-    Each erasure carries out a plan: what goes, what stays, and why. A preview returns the plan with its fingerprint.
-    A request that gives that as `previewed` carries out just that plan, or nothing.
+    Each erasure carries out a plan: what is erased, what is kept, and why. A preview returns the
+    plan and its fingerprint. A request with that fingerprint in `previewed` carries out exactly that
+    plan, or nothing.
     """
 
     def FindText(self, request, context):
-        """Streams all that holds a text: in any version of any document, whatever its readers, and in any run.
+        """Streams everything that contains a text: any run, and any version of any document, whatever its
+        readers.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def EraseFound(self, request, context):
-        """Erases what FindText lists, or a user's name. What is blocked stays, and is listed with the cause.
+        """Erases what FindText lists, or a user's name. Blocked items are kept, and listed with the
+        cause.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -231,8 +235,9 @@ def add_RetentionServiceServicer_to_server(servicer, server):
 class RetentionService:
     """Erasure, and what blocks it.
 
-    Each erasure carries out a plan: what goes, what stays, and why. A preview returns the plan with its fingerprint.
-    A request that gives that as `previewed` carries out just that plan, or nothing.
+    Each erasure carries out a plan: what is erased, what is kept, and why. A preview returns the
+    plan and its fingerprint. A request with that fingerprint in `previewed` carries out exactly that
+    plan, or nothing.
     """
 
     @staticmethod

@@ -29,8 +29,9 @@ GRPC_VERSION: str
 class RetentionServiceStub:
     """Erasure, and what blocks it.
 
-    Each erasure carries out a plan: what goes, what stays, and why. A preview returns the plan with its fingerprint.
-    A request that gives that as `previewed` carries out just that plan, or nothing.
+    Each erasure carries out a plan: what is erased, what is kept, and why. A preview returns the
+    plan and its fingerprint. A request with that fingerprint in `previewed` carries out exactly that
+    plan, or nothing.
     """
 
     @_typing.overload
@@ -38,9 +39,13 @@ class RetentionServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> RetentionServiceAsyncStub: ...
     FindText: _grpc.UnaryStreamMultiCallable[_retention_pb2.FindTextRequest, _retention_pb2.FindTextResponse]
-    """Streams all that holds a text: in any version of any document, whatever its readers, and in any run."""
+    """Streams everything that contains a text: any run, and any version of any document, whatever its
+    readers.
+    """
     EraseFound: _grpc.UnaryStreamMultiCallable[_retention_pb2.EraseFoundRequest, _retention_pb2.EraseFoundResponse]
-    """Erases what FindText lists, or a user's name. What is blocked stays, and is listed with the cause."""
+    """Erases what FindText lists, or a user's name. Blocked items are kept, and listed with the
+    cause.
+    """
     Dispose: _grpc.UnaryStreamMultiCallable[_retention_pb2.DisposeRequest, _retention_pb2.DisposeResponse]
     """Erases what is past the retention period and not held."""
     EraseDocument: _grpc.UnaryUnaryMultiCallable[_retention_pb2.EraseDocumentRequest, _retention_pb2.EraseDocumentResponse]
@@ -62,15 +67,20 @@ class RetentionServiceStub:
 class RetentionServiceAsyncStub(RetentionServiceStub):
     """Erasure, and what blocks it.
 
-    Each erasure carries out a plan: what goes, what stays, and why. A preview returns the plan with its fingerprint.
-    A request that gives that as `previewed` carries out just that plan, or nothing.
+    Each erasure carries out a plan: what is erased, what is kept, and why. A preview returns the
+    plan and its fingerprint. A request with that fingerprint in `previewed` carries out exactly that
+    plan, or nothing.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     FindText: _aio.UnaryStreamMultiCallable[_retention_pb2.FindTextRequest, _retention_pb2.FindTextResponse]  # type: ignore[assignment]
-    """Streams all that holds a text: in any version of any document, whatever its readers, and in any run."""
+    """Streams everything that contains a text: any run, and any version of any document, whatever its
+    readers.
+    """
     EraseFound: _aio.UnaryStreamMultiCallable[_retention_pb2.EraseFoundRequest, _retention_pb2.EraseFoundResponse]  # type: ignore[assignment]
-    """Erases what FindText lists, or a user's name. What is blocked stays, and is listed with the cause."""
+    """Erases what FindText lists, or a user's name. Blocked items are kept, and listed with the
+    cause.
+    """
     Dispose: _aio.UnaryStreamMultiCallable[_retention_pb2.DisposeRequest, _retention_pb2.DisposeResponse]  # type: ignore[assignment]
     """Erases what is past the retention period and not held."""
     EraseDocument: _aio.UnaryUnaryMultiCallable[_retention_pb2.EraseDocumentRequest, _retention_pb2.EraseDocumentResponse]  # type: ignore[assignment]
@@ -91,8 +101,9 @@ class RetentionServiceAsyncStub(RetentionServiceStub):
 class RetentionServiceServicer(metaclass=_abc_1.ABCMeta):
     """Erasure, and what blocks it.
 
-    Each erasure carries out a plan: what goes, what stays, and why. A preview returns the plan with its fingerprint.
-    A request that gives that as `previewed` carries out just that plan, or nothing.
+    Each erasure carries out a plan: what is erased, what is kept, and why. A preview returns the
+    plan and its fingerprint. A request with that fingerprint in `previewed` carries out exactly that
+    plan, or nothing.
     """
 
     @_abc_1.abstractmethod
@@ -101,7 +112,9 @@ class RetentionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _retention_pb2.FindTextRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_retention_pb2.FindTextResponse], _abc.AsyncIterator[_retention_pb2.FindTextResponse]]:
-        """Streams all that holds a text: in any version of any document, whatever its readers, and in any run."""
+        """Streams everything that contains a text: any run, and any version of any document, whatever its
+        readers.
+        """
 
     @_abc_1.abstractmethod
     def EraseFound(
@@ -109,7 +122,9 @@ class RetentionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _retention_pb2.EraseFoundRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_retention_pb2.EraseFoundResponse], _abc.AsyncIterator[_retention_pb2.EraseFoundResponse]]:
-        """Erases what FindText lists, or a user's name. What is blocked stays, and is listed with the cause."""
+        """Erases what FindText lists, or a user's name. Blocked items are kept, and listed with the
+        cause.
+        """
 
     @_abc_1.abstractmethod
     def Dispose(

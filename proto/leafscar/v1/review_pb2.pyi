@@ -107,7 +107,7 @@ class Prune(_message.Message):
     """The reasoning is left out, as it may quote a document that the caller may not read."""
     @_builtins.property
     def chunk(self) -> _common_pb2.Chunk:
-        """It has no passage if its run does not verify."""
+        """Has no passage if the run does not verify."""
 
     def __init__(
         self,
@@ -175,7 +175,7 @@ class ListSuspectsResponse(_message.Message):
     STRONG_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     waiting: _builtins.int
-    """In the whole queue."""
+    """Counts for the whole queue, not only this page."""
     strong: _builtins.int
     @_builtins.property
     def prunes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Prune]: ...
@@ -353,7 +353,7 @@ class GetActivityResponse(_message.Message):
     DAYS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def days(self) -> _containers.RepeatedCompositeFieldContainer[Global___Day]:
-        """Oldest first, with the days on which nothing happened."""
+        """Oldest first, including days with no activity."""
 
     def __init__(
         self,
@@ -370,7 +370,7 @@ Global___GetActivityResponse: _TypeAlias = GetActivityResponse  # noqa: Y015
 
 @_typing.final
 class Day(_message.Message):
-    """What the runs of one day came to."""
+    """The totals of one day's runs."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

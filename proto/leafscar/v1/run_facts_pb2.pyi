@@ -33,10 +33,10 @@ class _PromptFormatEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PromptFo
     PROMPT_FORMAT_CHAT: _PromptFormat.ValueType  # 2
     """The JSON body of a chat request."""
     PROMPT_FORMAT_STATE: _PromptFormat.ValueType  # 3
-    """The state itself, for a policy that is no model."""
+    """The state itself, for a policy without a model."""
 
 class PromptFormat(_PromptFormat, metaclass=_PromptFormatEnumTypeWrapper):
-    """How a run's state is put to its policy."""
+    """How a run's state is presented to its policy."""
 
 PROMPT_FORMAT_UNSPECIFIED: PromptFormat.ValueType  # 0
 PROMPT_FORMAT_HARMONY: PromptFormat.ValueType  # 1
@@ -44,7 +44,7 @@ PROMPT_FORMAT_HARMONY: PromptFormat.ValueType  # 1
 PROMPT_FORMAT_CHAT: PromptFormat.ValueType  # 2
 """The JSON body of a chat request."""
 PROMPT_FORMAT_STATE: PromptFormat.ValueType  # 3
-"""The state itself, for a policy that is no model."""
+"""The state itself, for a policy without a model."""
 Global___PromptFormat: _TypeAlias = PromptFormat  # noqa: Y015
 
 class _Tool:
@@ -85,7 +85,7 @@ class _FaultEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Fault.ValueType
     """Neither a call nor an answer."""
     FAULT_TOO_MANY_CALLS: _Fault.ValueType  # 5
     FAULT_TOO_LONG: _Fault.ValueType  # 6
-    """It broke a limit of this message's fields, and is not kept."""
+    """The output exceeded a field limit of ModelResponded, and is not stored."""
     FAULT_BAD_ANSWER: _Fault.ValueType  # 7
     """A final message from which no ranking can be trusted."""
 
@@ -100,7 +100,7 @@ FAULT_NO_ACTION: Fault.ValueType  # 4
 """Neither a call nor an answer."""
 FAULT_TOO_MANY_CALLS: Fault.ValueType  # 5
 FAULT_TOO_LONG: Fault.ValueType  # 6
-"""It broke a limit of this message's fields, and is not kept."""
+"""The output exceeded a field limit of ModelResponded, and is not stored."""
 FAULT_BAD_ANSWER: Fault.ValueType  # 7
 """A final message from which no ranking can be trusted."""
 Global___Fault: _TypeAlias = Fault  # noqa: Y015
@@ -128,7 +128,7 @@ class _RepairEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Repair.ValueTy
     """An answer that is not in the form that was asked for."""
 
 class Repair(_Repair, metaclass=_RepairEnumTypeWrapper):
-    """A slip that the parser mended."""
+    """A mistake in the model's output that the parser repaired."""
 
 REPAIR_UNSPECIFIED: Repair.ValueType  # 0
 REPAIR_FRAMING: Repair.ValueType  # 1
@@ -217,7 +217,9 @@ class RunStarted(_message.Message):
         def filters(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Filter]: ...
         @_builtins.property
         def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-            """The groups that decide which documents exist: the user's, or else the caller's, as verified at the start."""
+            """The groups that decide which documents are visible: the user's, or else the caller's, as
+            verified at the start.
+            """
 
         @_builtins.property
         def wording(self) -> Global___Wording: ...
@@ -295,7 +297,7 @@ class RunStarted(_message.Message):
     with_deleted: _builtins.bool
     """With `as_of`: the caller has the audit role, and so also finds the documents that have since been deleted."""
     deleted_left_out: _builtins.int
-    """For any other caller, how many of those they could have found."""
+    """Without `with_deleted`: how many deleted documents the caller could otherwise have found."""
     @_builtins.property
     def budget(self) -> _common_pb2.Budget: ...
     @_builtins.property
@@ -350,7 +352,7 @@ Global___RunStarted: _TypeAlias = RunStarted  # noqa: Y015
 
 @_typing.final
 class ChatDialect(_message.Message):
-    """How a provider wants a chat request."""
+    """A provider's variant of the chat request."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -361,7 +363,7 @@ class ChatDialect(_message.Message):
     """The name of the field that bounds a reply's length, and the most that it may ask for."""
     max_output_tokens: _builtins.int
     fields: _builtins.str
-    """A JSON object whose fields replace the request's own. A null takes its field out."""
+    """A JSON object whose fields replace the request's own. A null removes its field."""
     def __init__(
         self,
         *,
@@ -444,7 +446,7 @@ class Wording(_message.Message):
     task: _builtins.str
     """With {query}."""
     over_budget: _builtins.str
-    """These two with {used} and {soft}."""
+    """`over_budget` and `rejected` take {used} and {soft}."""
     rejected: _builtins.str
     retry: _builtins.str
     """With {problem}: follows an output that could not be used."""
@@ -531,7 +533,7 @@ Global___PromptIssued: _TypeAlias = PromptIssued  # noqa: Y015
 
 @_typing.final
 class ModelAttemptFailed(_message.Message):
-    """One request to the model server came to nothing."""
+    """One request to the model server failed."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -638,7 +640,7 @@ class ModelResponded(_message.Message):
     turn: _builtins.int
     fault: Global___Fault.ValueType
     prompt_cut: _builtins.bool
-    """By the server's own count or window, the model was not given all of the prompt."""
+    """The server's own token count or window shows that it truncated the prompt."""
     @_builtins.property
     def tools(self) -> _containers.RepeatedScalarFieldContainer[Global___Tool.ValueType]:
         """The tool of each call, in order."""
@@ -698,7 +700,7 @@ Global___Call: _TypeAlias = Call  # noqa: Y015
 
 @_typing.final
 class ServedModel(_message.Message):
-    """What the model server said of itself."""
+    """What the model server reported about itself."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -710,7 +712,7 @@ class ServedModel(_message.Message):
     root: _builtins.str
     server_version: _builtins.str
     window: _builtins.int
-    """Set where the server cuts a longer prompt in silence."""
+    """Set where the server silently truncates a longer prompt."""
     def __init__(
         self,
         *,
@@ -833,7 +835,7 @@ class ToolCallFinished(_message.Message):
     def degradations(self) -> _containers.RepeatedScalarFieldContainer[_common_pb2.Degradation.ValueType]: ...
     @_builtins.property
     def focus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """The document versions that a search took its query to name, and searched first."""
+        """The document versions that the query seemed to name, which were searched first."""
 
     @_builtins.property
     def content(self) -> Global___ToolCallFinished.Content: ...
@@ -935,14 +937,16 @@ Global___ChunksPruned: _TypeAlias = ChunksPruned  # noqa: Y015
 
 @_typing.final
 class ChunksRestored(_message.Message):
-    """Tombstones are lifted: by a fork, which undoes their prune, or by a read that shows their chunks again."""
+    """Tombstones are removed: by a fork that undoes a prune, or by a read that shows the chunks again."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     CHUNKS_FIELD_NUMBER: _builtins.int
     CALL_ID_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
-    """That read. The results from which the chunks were pruned stay without them."""
+    """The read, if a read restored the chunks. They stay absent from the results that they were
+    pruned from.
+    """
     @_builtins.property
     def chunks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -961,7 +965,7 @@ Global___ChunksRestored: _TypeAlias = ChunksRestored  # noqa: Y015
 
 @_typing.final
 class RunResumed(_message.Message):
-    """A worker takes the run up. The append fences out the one before."""
+    """A worker resumes the run. Appending this event fences out the previous worker."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1034,7 +1038,7 @@ class RunCompleted(_message.Message):
     def degradations(self) -> _containers.RepeatedScalarFieldContainer[_common_pb2.Degradation.ValueType]: ...
     @_builtins.property
     def usage(self) -> _common_pb2.Usage:
-        """Set where rollouts were fused: their sum."""
+        """Set where rollouts were fused: their total usage."""
 
     @_builtins.property
     def content(self) -> Global___RunCompleted.Content: ...
@@ -1070,7 +1074,7 @@ class Ranked(_message.Message):
     pruned: _builtins.bool
     """The chunk has a tombstone."""
     rescued: _builtins.bool
-    """The policy did not cite it: it is a suspect prune, listed on request."""
+    """The policy did not cite the chunk. It is a suspect prune, listed on request."""
     @_builtins.property
     def chunk(self) -> _common_pb2.Chunk: ...
     def __init__(
@@ -1098,7 +1102,7 @@ class Suspect(_message.Message):
     SCORE_FIELD_NUMBER: _builtins.int
     chunk: _builtins.str
     score: _builtins.float
-    """The sum of its reciprocal ranks in the run's searches. Higher is more suspect."""
+    """The sum of the chunk's reciprocal ranks in the run's searches. Higher is more suspect."""
     def __init__(
         self,
         *,
@@ -1189,7 +1193,7 @@ class AnswerRecorded(_message.Message):
         CHUNK_FIELD_NUMBER: _builtins.int
         VERDICT_FIELD_NUMBER: _builtins.int
         chunk: _builtins.str
-        """Empty if the run did not return it, for then it is only the caller's text."""
+        """Empty if the run did not return the chunk, because the id is then only the caller's text."""
         verdict: _common_pb2.Verdict.ValueType
         def __init__(
             self,

@@ -105,12 +105,12 @@ class Run(_message.Message):
     """The person for whom the caller acted. Once that name is erased, their pseudonym: `users/{id}`."""
     purpose: _builtins.str
     deleted_left_out: _builtins.int
-    """With `as_of`: how many documents of that time it left out, since they have been deleted. Only the audit role
-    finds those.
+    """With `as_of`: how many documents of that time were left out because they have since been
+    deleted. Only the audit role finds deleted documents.
     """
     withheld: _builtins.bool
-    """In audit reads: it was shown a document that the caller may not read. That text is left out, and so is all that
-    was written afterwards.
+    """In audit reads: the run was shown a document that the caller may not read. That text is left
+    out, and so is everything written afterwards.
     """
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Result]:
@@ -132,7 +132,7 @@ class Run(_message.Message):
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def as_of(self) -> _timestamp_pb2.Timestamp:
-        """Set where it searched the corpus as it stood at an earlier time."""
+        """Set if the run searched the corpus as it was at an earlier time."""
 
     @_builtins.property
     def answers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Answer]:
@@ -187,7 +187,7 @@ Global___Run: _TypeAlias = Run  # noqa: Y015
 
 @_typing.final
 class ShownDocument(_message.Message):
-    """A version of which a run was shown some part."""
+    """A document version of which a run was shown at least one chunk."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -198,7 +198,7 @@ class ShownDocument(_message.Message):
     """Empty once erased."""
     version: _builtins.int
     returned: _builtins.bool
-    """It is among the results."""
+    """The version is among the results."""
     def __init__(
         self,
         *,
@@ -216,7 +216,7 @@ Global___ShownDocument: _TypeAlias = ShownDocument  # noqa: Y015
 
 @_typing.final
 class Answer(_message.Message):
-    """What an app told its user, on the strength of a run."""
+    """What an app told its user, based on a run."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -229,10 +229,10 @@ class Answer(_message.Message):
     WITHHELD_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     number: _builtins.int
-    """Among the run's answers, from 1."""
+    """The answer's number among the run's answers, from 1."""
     text: _builtins.str
     erased: _builtins.bool
-    """Its text and quotes are gone. The verdicts stay."""
+    """The text and quotes have been erased. The verdicts remain."""
     withheld: _builtins.bool
     """Its text and quotes are left out, as they may quote a document that the caller may not read."""
     @_builtins.property
@@ -260,7 +260,7 @@ Global___Answer: _TypeAlias = Answer  # noqa: Y015
 
 @_typing.final
 class CheckedCitation(_message.Message):
-    """A citation, and how it stood up."""
+    """A citation and its verdict."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -322,24 +322,26 @@ class Result(_message.Message):
     section: _builtins.str
     justification: _builtins.str
     pruned: _builtins.bool
-    """The run had pruned it."""
+    """The run had pruned this chunk."""
     rescued: _builtins.bool
-    """The policy did not cite it: it is a suspect prune, listed on request."""
+    """The policy did not cite the chunk. It is a suspect prune, listed on request."""
     erased: _builtins.bool
     """Its text has been erased."""
     score: _builtins.float
-    """How well it fits the question, from 0 to 1, on the same scale in every run. It is not what ranks the results."""
+    """How well the passage fits the question, from 0 to 1, on the same scale in every run. Results
+    are not ranked by this score.
+    """
     table_header: _builtins.str
-    """The header of the table that it begins in, if it lacks that."""
+    """The header of the table in which the passage begins, if the passage itself lacks it."""
     ocr: _builtins.bool
-    """Its text was recognised in a scan or an image, so it may have mistakes."""
+    """The text came from OCR, so it may have mistakes."""
     withheld: _builtins.bool
-    """In audit reads: the caller may not read it, so it has only its ids."""
+    """In audit reads: the caller may not read the passage, so only its ids are set."""
     @_builtins.property
     def metadata(self) -> _struct_pb2.Struct: ...
     @_builtins.property
     def parents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The headings that `section` stands under, outermost first."""
+        """The headings above `section`, outermost first."""
 
     def __init__(
         self,
@@ -424,15 +426,17 @@ class SearchRequest(_message.Message):
     rollouts: _builtins.int
     """Runs this many seeds at once, up to 8, and fuses their answers."""
     allow_degraded: _builtins.bool
-    """Go on, and say so, where one retriever, the reranker or a rollout fails."""
+    """Continue, and report a degradation, if one retriever, the reranker or a rollout fails."""
     rescue: _builtins.bool
     """Also list suspect prunes."""
     results_only: _builtins.bool
-    """Of the events, send only the first, which names the run. A request may be sent again with this changed."""
+    """Send only the first event, which names the run, and then the finished run. A repeated request
+    may change this field.
+    """
     purpose: _builtins.str
     @_builtins.property
     def filters(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Filter]:
-        """All must hold."""
+        """A document must match every filter."""
 
     @_builtins.property
     def budget(self) -> _common_pb2.Budget: ...
@@ -440,12 +444,14 @@ class SearchRequest(_message.Message):
     def sampling(self) -> _common_pb2.Sampling: ...
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """For the record, such as a matter's number. Listings, holds and packages select by them."""
+        """Recorded with the run, such as a matter's number. Listings, holds and packages can select by
+        label.
+        """
 
     @_builtins.property
     def as_of(self) -> _timestamp_pb2.Timestamp:
-        """Searches the corpus as it stood then, under today's permissions and erasures. A document that has since been
-        deleted is found only with the audit role.
+        """Searches the corpus as it was at this time, under today's permissions and erasures. A document
+        that has since been deleted is found only with the audit role.
         """
 
     def __init__(
@@ -675,7 +681,9 @@ class ForkRunRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     turn: _builtins.int
-    """The first turn that the fork plays itself. With 0, the turn after the last of `restore` was pruned."""
+    """The first turn that the fork does not inherit. With 0, the turn after the last prune of a chunk
+    in `restore`.
+    """
     request_id: _builtins.str
     @_builtins.property
     def restore(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -832,11 +840,11 @@ class ExecuteToolRequest(_message.Message):
     REASONING_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     call_id: _builtins.str
-    """The caller's own, unique within the run."""
+    """An id that the caller chooses, unique within the run."""
     tool: _builtins.str
     """`search_corpus`, `grep_corpus`, `read_document` or `prune_chunks`."""
     reasoning: _builtins.str
-    """Why, for the record."""
+    """The reason for the call, which is recorded."""
     @_builtins.property
     def arguments(self) -> _struct_pb2.Struct:
         """`query`, `pattern`, `doc_id` or `chunk_ids`."""

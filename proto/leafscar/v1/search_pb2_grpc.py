@@ -113,7 +113,7 @@ class SearchServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetRun(self, request, context):
-        """Returns one of the caller's runs as it stands.
+        """Returns the current state of one of the caller's runs.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -129,15 +129,15 @@ class SearchServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CancelRun(self, request, context):
-        """Stops a run. One that has ended stays as it is.
+        """Stops a run. A run that has already ended is not changed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ForkRun(self, request, context):
-        """Starts a run from another's state before a turn, with chosen tombstones lifted, and follows it.
-        It searches the corpus as it stands at its own start, or as of its parent's `as_of`.
+        """Starts a run from another run's state before a turn, with the chosen prunes undone, and follows
+        it. The fork searches the corpus as it is when the fork starts, or at its parent's `as_of`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -151,7 +151,7 @@ class SearchServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ExecuteTool(self, request, context):
-        """Makes one call in an open run. A call id that comes again returns the recorded result.
+        """Makes one tool call in an open run. A repeated call id returns the recorded result.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -165,8 +165,8 @@ class SearchServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RecordAnswer(self, request, context):
-        """Records what the app told its user, and checks each citation. A wrong one is recorded, not refused.
-        The same answer to the same run is recorded once, with or without a request id.
+        """Records what the app told its user, and checks each citation. A wrong citation is recorded, not
+        refused. The same answer to the same run is recorded once, with or without a request id.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -44,27 +44,27 @@ class SearchServiceStub:
     WatchRun: _grpc.UnaryStreamMultiCallable[_search_pb2.WatchRunRequest, _search_pb2.WatchRunResponse]
     """Follows one of the caller's runs from a cursor, on any replica."""
     GetRun: _grpc.UnaryUnaryMultiCallable[_search_pb2.GetRunRequest, _search_pb2.GetRunResponse]
-    """Returns one of the caller's runs as it stands."""
+    """Returns the current state of one of the caller's runs."""
     RunSearch: _grpc.UnaryUnaryMultiCallable[_search_pb2.SearchRequest, _search_pb2.RunSearchResponse]
     """The same as Search in one answer, for callers who cannot read a stream. Either takes the other's request ids.
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     """
     CancelRun: _grpc.UnaryUnaryMultiCallable[_search_pb2.CancelRunRequest, _search_pb2.CancelRunResponse]
-    """Stops a run. One that has ended stays as it is."""
+    """Stops a run. A run that has already ended is not changed."""
     ForkRun: _grpc.UnaryStreamMultiCallable[_search_pb2.ForkRunRequest, _search_pb2.ForkRunResponse]
-    """Starts a run from another's state before a turn, with chosen tombstones lifted, and follows it.
-    It searches the corpus as it stands at its own start, or as of its parent's `as_of`.
+    """Starts a run from another run's state before a turn, with the chosen prunes undone, and follows
+    it. The fork searches the corpus as it is when the fork starts, or at its parent's `as_of`.
     """
     OpenRun: _grpc.UnaryUnaryMultiCallable[_search_pb2.OpenRunRequest, _search_pb2.OpenRunResponse]
     """Starts a run that the caller drives with ExecuteTool."""
     ExecuteTool: _grpc.UnaryUnaryMultiCallable[_search_pb2.ExecuteToolRequest, _search_pb2.ExecuteToolResponse]
-    """Makes one call in an open run. A call id that comes again returns the recorded result."""
+    """Makes one tool call in an open run. A repeated call id returns the recorded result."""
     CloseRun: _grpc.UnaryUnaryMultiCallable[_search_pb2.CloseRunRequest, _search_pb2.CloseRunResponse]
     """Ends an open run with the caller's ranked answer."""
     RecordAnswer: _grpc.UnaryUnaryMultiCallable[_search_pb2.RecordAnswerRequest, _search_pb2.RecordAnswerResponse]
-    """Records what the app told its user, and checks each citation. A wrong one is recorded, not refused.
-    The same answer to the same run is recorded once, with or without a request id.
+    """Records what the app told its user, and checks each citation. A wrong citation is recorded, not
+    refused. The same answer to the same run is recorded once, with or without a request id.
     """
 
 @_typing.type_check_only
@@ -83,27 +83,27 @@ class SearchServiceAsyncStub(SearchServiceStub):
     WatchRun: _aio.UnaryStreamMultiCallable[_search_pb2.WatchRunRequest, _search_pb2.WatchRunResponse]  # type: ignore[assignment]
     """Follows one of the caller's runs from a cursor, on any replica."""
     GetRun: _aio.UnaryUnaryMultiCallable[_search_pb2.GetRunRequest, _search_pb2.GetRunResponse]  # type: ignore[assignment]
-    """Returns one of the caller's runs as it stands."""
+    """Returns the current state of one of the caller's runs."""
     RunSearch: _aio.UnaryUnaryMultiCallable[_search_pb2.SearchRequest, _search_pb2.RunSearchResponse]  # type: ignore[assignment]
     """The same as Search in one answer, for callers who cannot read a stream. Either takes the other's request ids.
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     """
     CancelRun: _aio.UnaryUnaryMultiCallable[_search_pb2.CancelRunRequest, _search_pb2.CancelRunResponse]  # type: ignore[assignment]
-    """Stops a run. One that has ended stays as it is."""
+    """Stops a run. A run that has already ended is not changed."""
     ForkRun: _aio.UnaryStreamMultiCallable[_search_pb2.ForkRunRequest, _search_pb2.ForkRunResponse]  # type: ignore[assignment]
-    """Starts a run from another's state before a turn, with chosen tombstones lifted, and follows it.
-    It searches the corpus as it stands at its own start, or as of its parent's `as_of`.
+    """Starts a run from another run's state before a turn, with the chosen prunes undone, and follows
+    it. The fork searches the corpus as it is when the fork starts, or at its parent's `as_of`.
     """
     OpenRun: _aio.UnaryUnaryMultiCallable[_search_pb2.OpenRunRequest, _search_pb2.OpenRunResponse]  # type: ignore[assignment]
     """Starts a run that the caller drives with ExecuteTool."""
     ExecuteTool: _aio.UnaryUnaryMultiCallable[_search_pb2.ExecuteToolRequest, _search_pb2.ExecuteToolResponse]  # type: ignore[assignment]
-    """Makes one call in an open run. A call id that comes again returns the recorded result."""
+    """Makes one tool call in an open run. A repeated call id returns the recorded result."""
     CloseRun: _aio.UnaryUnaryMultiCallable[_search_pb2.CloseRunRequest, _search_pb2.CloseRunResponse]  # type: ignore[assignment]
     """Ends an open run with the caller's ranked answer."""
     RecordAnswer: _aio.UnaryUnaryMultiCallable[_search_pb2.RecordAnswerRequest, _search_pb2.RecordAnswerResponse]  # type: ignore[assignment]
-    """Records what the app told its user, and checks each citation. A wrong one is recorded, not refused.
-    The same answer to the same run is recorded once, with or without a request id.
+    """Records what the app told its user, and checks each citation. A wrong citation is recorded, not
+    refused. The same answer to the same run is recorded once, with or without a request id.
     """
 
 class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -137,7 +137,7 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _search_pb2.GetRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_search_pb2.GetRunResponse, _abc.Awaitable[_search_pb2.GetRunResponse]]:
-        """Returns one of the caller's runs as it stands."""
+        """Returns the current state of one of the caller's runs."""
 
     @_abc_1.abstractmethod
     def RunSearch(
@@ -156,7 +156,7 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _search_pb2.CancelRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_search_pb2.CancelRunResponse, _abc.Awaitable[_search_pb2.CancelRunResponse]]:
-        """Stops a run. One that has ended stays as it is."""
+        """Stops a run. A run that has already ended is not changed."""
 
     @_abc_1.abstractmethod
     def ForkRun(
@@ -164,8 +164,8 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _search_pb2.ForkRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_search_pb2.ForkRunResponse], _abc.AsyncIterator[_search_pb2.ForkRunResponse]]:
-        """Starts a run from another's state before a turn, with chosen tombstones lifted, and follows it.
-        It searches the corpus as it stands at its own start, or as of its parent's `as_of`.
+        """Starts a run from another run's state before a turn, with the chosen prunes undone, and follows
+        it. The fork searches the corpus as it is when the fork starts, or at its parent's `as_of`.
         """
 
     @_abc_1.abstractmethod
@@ -182,7 +182,7 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _search_pb2.ExecuteToolRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_search_pb2.ExecuteToolResponse, _abc.Awaitable[_search_pb2.ExecuteToolResponse]]:
-        """Makes one call in an open run. A call id that comes again returns the recorded result."""
+        """Makes one tool call in an open run. A repeated call id returns the recorded result."""
 
     @_abc_1.abstractmethod
     def CloseRun(
@@ -198,8 +198,8 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _search_pb2.RecordAnswerRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_search_pb2.RecordAnswerResponse, _abc.Awaitable[_search_pb2.RecordAnswerResponse]]:
-        """Records what the app told its user, and checks each citation. A wrong one is recorded, not refused.
-        The same answer to the same run is recorded once, with or without a request id.
+        """Records what the app told its user, and checks each citation. A wrong citation is recorded, not
+        refused. The same answer to the same run is recorded once, with or without a request id.
         """
 
 def add_SearchServiceServicer_to_server(servicer: SearchServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

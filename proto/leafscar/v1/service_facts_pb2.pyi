@@ -35,11 +35,11 @@ class _IngestedEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Ingested.Val
     INGESTED_UPDATED: _Ingested.ValueType  # 2
     INGESTED_UNCHANGED: _Ingested.ValueType  # 3
     INGESTED_INVALID: _Ingested.ValueType  # 4
-    """Refused: it breaks a limit, or has no id or no text."""
+    """Refused: the document exceeds a limit, or has no id or no text."""
     INGESTED_ERASED: _Ingested.ValueType  # 5
-    """Refused: it was erased, and no admin allowed it back."""
+    """Refused: the document was erased, and no admin allowed it back."""
     INGESTED_RESTRICTED: _Ingested.ValueType  # 6
-    """Refused: it leaves out the readers that the document, its file or its source has."""
+    """Refused: the document has no readers, though it, its file or its source had readers before."""
     INGESTED_OTHER_SOURCE: _Ingested.ValueType  # 7
     """Refused: it would replace another source's document, or give that source's file other readers."""
     INGESTED_NEEDS_OCR: _Ingested.ValueType  # 8
@@ -53,11 +53,11 @@ INGESTED_ADDED: Ingested.ValueType  # 1
 INGESTED_UPDATED: Ingested.ValueType  # 2
 INGESTED_UNCHANGED: Ingested.ValueType  # 3
 INGESTED_INVALID: Ingested.ValueType  # 4
-"""Refused: it breaks a limit, or has no id or no text."""
+"""Refused: the document exceeds a limit, or has no id or no text."""
 INGESTED_ERASED: Ingested.ValueType  # 5
-"""Refused: it was erased, and no admin allowed it back."""
+"""Refused: the document was erased, and no admin allowed it back."""
 INGESTED_RESTRICTED: Ingested.ValueType  # 6
-"""Refused: it leaves out the readers that the document, its file or its source has."""
+"""Refused: the document has no readers, though it, its file or its source had readers before."""
 INGESTED_OTHER_SOURCE: Ingested.ValueType  # 7
 """Refused: it would replace another source's document, or give that source's file other readers."""
 INGESTED_NEEDS_OCR: Ingested.ValueType  # 8
@@ -100,7 +100,7 @@ class CorpusCreated(_message.Message):
     dimensions: _builtins.int
     analyzer: _builtins.str
     chunk_tokens: _builtins.int
-    """0 for release 0.1.0's chunks: of 512 tokens, whatever their clauses."""
+    """0 for a corpus chunked by release 0.1.0: 512 tokens, regardless of clause boundaries."""
     embedder_source: _builtins.str
     """The name or folder that a local embedder was loaded from, so that it can be loaded beside a later one."""
     @_builtins.property
@@ -125,7 +125,9 @@ Global___CorpusCreated: _TypeAlias = CorpusCreated  # noqa: Y015
 
 @_typing.final
 class CorpusReindexed(_message.Message):
-    """The corpus goes over to these. Its documents have vectors from this embedder already, and are cut again next."""
+    """The corpus switches to these settings. Its documents already have vectors from this embedder, and
+    are rechunked next.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -142,7 +144,7 @@ class CorpusReindexed(_message.Message):
     embedder_source: _builtins.str
     """The name or folder that a local embedder was loaded from, so that it can be loaded beside a later one."""
     vectors: _builtins.str
-    """The name of its table in the schema `vectors`."""
+    """The name of the corpus's table in the schema `vectors`."""
     def __init__(
         self,
         *,
@@ -163,7 +165,9 @@ Global___CorpusReindexed: _TypeAlias = CorpusReindexed  # noqa: Y015
 
 @_typing.final
 class DocumentRechunked(_message.Message):
-    """A version's text is cut into other chunks. It stays the same version, and runs keep the passages that they saw."""
+    """A version's text is split into new chunks. It stays the same version, and runs keep the passages
+    that they saw.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -174,7 +178,7 @@ class DocumentRechunked(_message.Message):
     CHUNK_TOKENS_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     first_chunk: _builtins.int
-    """The new passages are numbered on from the old."""
+    """The new passages' numbers continue after the old ones."""
     chunks: _builtins.int
     passages_hash: _builtins.bytes
     chunk_tokens: _builtins.int
@@ -235,7 +239,7 @@ class DocumentAdded(_message.Message):
         id: _builtins.str
         title: _builtins.str
         digest: _builtins.bytes
-        """Tells whether the same document comes again."""
+        """Detects whether the same document is ingested again."""
         scan_digest: _builtins.str
         @_builtins.property
         def metadata(self) -> _struct_pb2.Struct: ...
@@ -322,7 +326,7 @@ class Owner(_message.Message):
     restricted: _builtins.bool
     """The source gave the document readers."""
     likeness: _builtins.str
-    """Of a file's last name and its text, which a copy shares."""
+    """A hash of the file's base name and its text, so a copy has the same value."""
     def __init__(
         self,
         *,
@@ -388,8 +392,9 @@ Global___DocumentDeleted: _TypeAlias = DocumentDeleted  # noqa: Y015
 
 @_typing.final
 class DocumentRestricted(_message.Message):
-    """A recovery gives a document the readers that it had before the restore, with no new version. Where the
-    restore lost the whole document there is no content, and it only says that there were readers.
+    """A recovery gives a document the readers that it had before the restore, with no new version. If
+    the restore lost the whole document, the event has no content and records only that the document
+    had readers.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -488,7 +493,7 @@ Global___BatchIngested: _TypeAlias = BatchIngested  # noqa: Y015
 
 @_typing.final
 class DocumentsClaimed(_message.Message):
-    """An ingest gave documents that it found unchanged to its own source."""
+    """An ingest transferred documents that it found unchanged to its own source."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -554,13 +559,15 @@ class ErasureApplied(_message.Message):
     id: _builtins.str
     """Stays the same when a recovery applies the erasure again."""
     document_key: _builtins.str
-    """What was asked for, where that was one whole document, or one run."""
+    """The request's subject, if that was one whole document or one run."""
     run: _builtins.str
     whole_runs: _builtins.bool
     retention_overridden: _builtins.bool
-    """Something that it took was within the retention period. The content says why it could go."""
+    """Some erased text was within the retention period. The content gives the reason for the
+    override.
+    """
     disposal: _builtins.bool
-    """It took what was past the retention period."""
+    """The erasure was a disposal of text past the retention period."""
     @_builtins.property
     def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Versions that lost their passages and content."""
@@ -585,8 +592,9 @@ class ErasureApplied(_message.Message):
 
     @_builtins.property
     def taken(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """The hash of the first event of each version, run and note that it took. A restore can give a number or a
-        name to something else, so a recovery goes by these. Releases before 0.3.0 recorded none.
+        """The hash of the first event of each erased version, run and note. After a restore, a number or
+        a name can be reused, so a recovery matches on these hashes. Releases before 0.3.0 recorded
+        none.
         """
 
     @_builtins.property
@@ -631,7 +639,7 @@ class Reason(_message.Message):
     OVERRIDE_RETENTION_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
     override_retention: _builtins.str
-    """Why an erasure may pass over the retention period."""
+    """Why an erasure may override the retention period."""
     def __init__(
         self,
         *,
@@ -711,9 +719,9 @@ class HoldPlaced(_message.Message):
     document_key: _builtins.str
     run: _builtins.str
     scoped: _builtins.bool
-    """The event before this one says what it covers."""
+    """The previous event, a `holdScoped`, says what the hold covers."""
     with_runs: _builtins.bool
-    """It also covers the runs that were shown its documents."""
+    """The hold also covers the runs that were shown its documents."""
     @_builtins.property
     def content(self) -> Global___Reason: ...
     def __init__(
@@ -736,7 +744,9 @@ Global___HoldPlaced: _TypeAlias = HoldPlaced  # noqa: Y015
 
 @_typing.final
 class HoldScoped(_message.Message):
-    """What the next event's hold covers, now and later. It stands apart so that it can be erased, and the reason stay."""
+    """What the next event's hold covers, now and later. It is a separate event so that it can be erased
+    while the hold's reason is kept.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -901,7 +911,7 @@ class CallerSeen(_message.Message):
 
     @_typing.final
     class Content(_message.Message):
-        """A person's name is text."""
+        """A person's name is content, like all free text."""
 
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -936,7 +946,9 @@ Global___CallerSeen: _TypeAlias = CallerSeen  # noqa: Y015
 
 @_typing.final
 class UserSeen(_message.Message):
-    """The one event of `users/{id}`: the name behind a pseudonym. Each corpus has its own, so that it can erase alone."""
+    """The only event of `users/{id}`: the name behind a pseudonym. Each corpus has its own pseudonyms,
+    so that it can erase a name independently.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1028,7 +1040,7 @@ class GrantChanged(_message.Message):
 
     @_typing.final
     class Content(_message.Message):
-        """Who."""
+        """The principal and its groups."""
 
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -1064,7 +1076,9 @@ class GrantChanged(_message.Message):
     granted: _builtins.bool
     """False for a revocation."""
     only_listed: _builtins.bool
-    """A delegate may vouch for the content's groups alone, even if there are none. Without this, none means any."""
+    """A delegate may claim only the content's groups, even if there are none. Without this flag, an
+    empty list means any group.
+    """
     @_builtins.property
     def content(self) -> Global___GrantChanged.Content: ...
     def __init__(
@@ -1123,7 +1137,9 @@ class ApiKeyCreated(_message.Message):
     secret_key: _builtins.str
     """A keyed hash of the secret."""
     generation: _builtins.int
-    """Keys of one name share roles and runs while any of them works. The first after that begins a new generation."""
+    """Keys of one name share roles and runs while any of them works. The next key created after that
+    begins a new generation.
+    """
     @_builtins.property
     def expire_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -1208,7 +1224,7 @@ class AccessRefused(_message.Message):
         actor: _builtins.str
         """Empty for a caller with no identity."""
         method: _builtins.str
-        """Empty on the one entry that counts what did not fit."""
+        """Empty on the single entry that counts the overflow."""
         corpus: _builtins.str
         count: _builtins.int
         def __init__(
@@ -1257,12 +1273,12 @@ class LogRecovered(_message.Message):
     CONTENT_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
     lost_from: _builtins.int
-    """Positions from `lost_from` up to, but not including, `lost_to` of the origin before are gone:
+    """Positions from `lost_from` up to, but not including, `lost_to` of the previous origin are lost.
     `lost_from` is the size up to which that log and the restored one are known to agree.
     """
     lost_to: _builtins.int
     checkpoint_origin: _builtins.str
-    """The last checkpoint of the origin before."""
+    """The last checkpoint of the previous origin."""
     checkpoint_root: _builtins.bytes
     @_builtins.property
     def agreed_sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
@@ -1333,7 +1349,7 @@ class LedgerVerified(_message.Message):
 
         PROBLEM_FIELD_NUMBER: _builtins.int
         problem: _builtins.str
-        """The first that `failed_seq` found."""
+        """The first problem that `failed_seq` found."""
         def __init__(
             self,
             *,
@@ -1360,13 +1376,15 @@ class LedgerVerified(_message.Message):
     problems: _builtins.int
     warnings: _builtins.int
     checked_to: _builtins.int
-    """The rest is carried from each of these events to the next, so that the last one says how things stand.
-    Log positions below this are no longer new to the background verification.
+    """The remaining fields carry over from each such event to the next, so the last event gives the
+    current status. The background verification has checked the log positions below this one.
     """
     walked_to: _builtins.int
-    """Where its walk of the old events goes on, and when that last reached the end."""
+    """Where the re-check of old events resumes, and when it last reached the end."""
     failed_seq: _builtins.int
-    """The last of this stream to find a problem. 0 once a whole verification that began later has found none."""
+    """The seq of the last event of this stream that found a problem. 0 once a whole verification that
+    began later has found none.
+    """
     @_builtins.property
     def lap_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
