@@ -67,9 +67,9 @@ def export(
 def certificate(
     ctx: typer.Context,
     corpus: CorpusName,
-    erasure: Annotated[str, typer.Argument(metavar="ERASURE", help="Its id, which `audit erasures` lists.")],
+    erasure: Annotated[str, typer.Argument(metavar="ERASURE", help="The id from `audit erasures`.")],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="By default, named after it.")
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="By default, named after ERASURE.")
     ] = None,
 ) -> None:
     """Write the signed proof of an erasure, which `leafscar verify` checks with no server."""
@@ -100,7 +100,7 @@ def check_writable(path: Path) -> None:
 
 
 def write(path: Path, parts: Iterable[bytes]) -> Path:
-    """An export that breaks off leaves what was at that path as it was."""
+    """Writes through a temporary file, so that an aborted export leaves any existing file unchanged."""
     try:
         with tempfile.TemporaryFile() as whole:
             whole.writelines(parts)

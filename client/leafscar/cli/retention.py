@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 hold_app = typer.Typer(no_args_is_help=True, help="Place, release and list legal holds, which block erasure.")
 
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It stays on record for good.")]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="The reason, which stays on record for good.")]
 Preview = Annotated[bool, typer.Option("--preview", help="Only say what would be erased.")]
 Previewed = Annotated[
     str,
@@ -184,10 +184,10 @@ def place(
     request_id: RequestId = "",
     as_json: JsonFlag = False,
 ) -> None:
-    """Hold a corpus, or else the runs and the documents that the options select, now and later.
+    """Place a legal hold on a corpus, or on the runs and documents that the options select, now and later.
 
-    Each --document and --run gets a hold of its own. One that is not found is named, the rest are held, and the
-    exit status is 1.
+    Each --document and --run gets a hold of its own. Any that is not found is reported, the rest are held, and the exit
+    status is 1.
     """
     if "" in (documents or ()):
         raise InvalidArgument("--document is empty. To hold the whole corpus, leave it out.")
@@ -226,9 +226,9 @@ def place(
                 subject = f" on {held}" if len(requests) > 1 else ""
                 console.print(one_line(f"Placed hold {placed.hold_id}{subject}."))
             if placed.HasField("runs"):
-                _tell_selected(placed.runs, "run")
+                _print_selected(placed.runs, "run")
             if placed.HasField("documents"):
-                _tell_selected(placed.documents, "document")
+                _print_selected(placed.documents, "document")
     if missing:
         raise NotFound("\n".join(dict.fromkeys(missing)))
 
@@ -242,7 +242,7 @@ def release(
     request_id: RequestId = "",
     as_json: JsonFlag = False,
 ) -> None:
-    """End a hold."""
+    """Release a hold."""
     with connect(ctx) as client:
         answer = client.retention.ReleaseHold(
             api.ReleaseHoldRequest(corpus=corpus, hold_id=hold, reason=reason, request_id=request_id)
@@ -299,13 +299,13 @@ def check_reason(reason: str, *, preview: bool, certificate: Path | None) -> Non
     """Refuses a missing reason, or a certificate that could not be written, before anything is erased."""
     if not (preview or reason.strip()):
         raise InvalidArgument(
-            "Say why, with --reason. Keep what is being erased out of it: the reason stays."
+            "Say why, with --reason. The reason stays on record, so do not quote the erased text."
         )
     if certificate:
         exports.check_writable(certificate)
 
 
-def tell_fingerprint(fingerprint: str) -> None:
+def print_fingerprint(fingerprint: str) -> None:
     errors.print(f"To carry out just this plan, give: --previewed {fingerprint}", style="dim")
 
 
@@ -327,7 +327,7 @@ def extent_of(erasure: api.Erasure) -> str:
     return f"{', '.join(first)}, and {last}" if first else last
 
 
-def _tell_selected(count: int, noun: str) -> None:
+def _print_selected(count: int, noun: str) -> None:
     if count:
         errors.print(f"It selects {counted(count, noun)} so far.")
     else:
@@ -352,7 +352,7 @@ def _erase(
     yes: bool,
     as_json: bool,
 ) -> None:
-    """A blocked erasure is sent all the same, so that the refusal goes on record."""
+    """A blocked erasure is still sent, so that the refusal is recorded."""
 
     def send(*, preview: bool) -> api.Erasure:
         request.preview = preview
@@ -375,7 +375,7 @@ def _erase(
         if plan.blocked_by:
             out.print(f"It is blocked: {plan.blocked_by}.", style="yellow")
         if preview:
-            return None if plan.blocked_by else tell_fingerprint(plan.fingerprint)
+            return None if plan.blocked_by else print_fingerprint(plan.fingerprint)
         typer.confirm("It cannot be undone. Erase?", abort=True, err=True)
         request.previewed = plan.fingerprint
     done = send(preview=False)

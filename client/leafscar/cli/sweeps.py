@@ -11,7 +11,7 @@ import typer
 from leafscar.cli import exports
 from leafscar.cli.common import CorpusName, JsonFlag, YesFlag, connect, counted, errors
 from leafscar.cli.listing import CsvFlag, check_format, print_listing, progress_of
-from leafscar.cli.requests import ITEM_COLUMNS, PartialFlag, Text, tell_partial_matches
+from leafscar.cli.requests import ITEM_COLUMNS, PartialFlag, Text, print_partial_matches
 from leafscar.cli.retention import (
     LEFTOVERS,
     Certificate,
@@ -21,7 +21,7 @@ from leafscar.cli.retention import (
     Reason,
     check_reason,
     extent_of,
-    tell_fingerprint,
+    print_fingerprint,
 )
 from leafscar.cli.selectors import Filters, InCorpus, Labels, Users, run_selector
 from leafscar.errors import ErasureBlocked
@@ -54,7 +54,7 @@ def erase_found(
     as_json: JsonFlag = False,
     as_csv: CsvFlag = False,
 ) -> None:
-    """Erase all that `audit find` lists for a text. What is held, or too young, stays, and the exit status is 1."""
+    """Erase all that `audit find` lists for a text. If a hold or retention keeps any, the exit status is 1."""
     request = api.EraseFoundRequest(
         corpus=corpus,
         text=text,
@@ -147,7 +147,7 @@ class _Sweep:
     certificate: Path | None
     empty: str = "Nothing was found."
     no_one: str = ""
-    """The warning if only requests are found, as after a slip in a name."""
+    """The warning to show if only requests are found, as after a typo in a name."""
     fingerprint: str = ""
     partial_matches: int = 0
     going: Counter[str] = field(default_factory=Counter)
@@ -159,7 +159,7 @@ class _Sweep:
         check_reason(reason, preview=self.preview, certificate=self.certificate)
 
     def run(self, client: "Client", send: Callable[[R], Iterable[Update]], request: R) -> bool:
-        """Returns whether it went past the preview."""
+        """Returns whether the erasure was carried out, and not only previewed."""
         is_confirmed = self.yes or bool(request.previewed)
         if self.preview or not is_confirmed:
             request.preview = True
@@ -178,7 +178,7 @@ class _Sweep:
         if self.staying:
             errors.print(f"It would leave {_kinds(self.staying)}.", style="yellow")
         if self.preview and self.going:
-            tell_fingerprint(self.fingerprint)
+            print_fingerprint(self.fingerprint)
         if self.preview or not (self.going or self.staying):
             return False
         return typer.confirm("It cannot be undone. Erase?", abort=True, err=True)
@@ -190,7 +190,7 @@ class _Sweep:
                     pass
             else:
                 self._list(updates)
-        finally:  # What went before a failure is gone, and its certificate takes this id.
+        finally:  # What was erased before a failure is gone, and its certificate needs this id.
             done = [erasure for erasure in self.erasures if erasure.id]
             for erasure in done:
                 errors.print(
@@ -205,7 +205,7 @@ class _Sweep:
         print_listing(
             self._items(updates), ITEM_COLUMNS, as_json=self.as_json, as_csv=self.as_csv, empty=self.empty
         )
-        tell_partial_matches(self.partial_matches)
+        print_partial_matches(self.partial_matches)
         if self.no_one and set(self.going | self.staying) <= {"request"}:  # This request itself is one.
             errors.print(self.no_one, style="yellow")
 

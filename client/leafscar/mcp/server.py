@@ -70,7 +70,7 @@ class Evidence(BaseModel):
 
 
 class _Server(MCPServer[None]):
-    """Refuses an argument that a tool does not have. Dropped, a misspelt `filters` would widen the search."""
+    """Refuses an argument that a tool does not have. Ignoring a misspelt `filters` would widen the search."""
 
     async def call_tool(self, name: str, arguments: dict[str, Any], *rest: Any, **options: Any) -> Any:
         for tool in await self.list_tools():
@@ -115,7 +115,7 @@ def server_over(
             if only_corpus or not corpus:
                 corpus = _choose(corpus, await offered(client))
             start = partial(client.search, corpus, query, policy=policy, filters=filters, top_k=top_k)
-            return _evidence(await _attended(call, client, start))
+            return _evidence(await _follow(call, client, start))
 
     @server.tool(annotations=_READ_ONLY)
     async def deep_search(
@@ -140,7 +140,7 @@ def server_over(
     return server
 
 
-async def _attended(call: Call, client: Operations, start: Callable[..., Coroutine[Any, Any, Run]]) -> Run:
+async def _follow(call: Call, client: Operations, start: Callable[..., Coroutine[Any, Any, Run]]) -> Run:
     """Reports each turn as progress, and cancels the run if the call is cancelled."""
     events, name = asyncio.Queue[Event | None](), ""
     searching = asyncio.create_task(start(on_event=events.put_nowait))

@@ -1,4 +1,4 @@
-"""How far some passages got in a run, as its own events tell it."""
+"""How far some passages got in a run, according to the run's own events."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -17,7 +17,7 @@ _SHOWN_BY = {facts.TOOL_SEARCH_CORPUS: tools.SEARCH_HITS, facts.TOOL_GREP_CORPUS
 
 
 def furthest(run: Run, rollouts: Sequence[Run], wanted: Wanted) -> Why | None:
-    """The fate of the passage that got furthest. None if the run met none of them."""
+    """The outcome of the passage that got furthest. None if the run retrieved none of them."""
     fates = list(_fates(run, wanted))
     for fate in (fate for rollout in rollouts for fate in _fates(rollout, wanted)):
         if fate.reason == api.MISSING_RETURNED and not _has_completed(run):
@@ -35,7 +35,7 @@ def furthest(run: Run, rollouts: Sequence[Run], wanted: Wanted) -> Why | None:
 
 
 def unmet(runs: Sequence[Run]) -> Why:
-    """For passages that were in scope, and that no call proposed."""
+    """The explanation for passages that were in scope, but were never a candidate of any call."""
     results = [
         call.result
         for run in runs
@@ -53,7 +53,7 @@ def unmet(runs: Sequence[Run]) -> Why:
         return Why(reason=api.MISSING_NOT_SEARCHED, explanation="No search of the run has been answered.")
     most = max((len(result.candidates) for result in done), default=0)
     explanation = (
-        f"No search of the run's {len(done)} had it among its candidates, of which there were up to {most}."
+        f"None of the run's {len(done)} searches had it as a candidate. Each had up to {most} candidates."
     )
     if elsewhere := sum(bool(result.focus) for result in done):
         explanation += f" {elsewhere} of them looked first in documents that the query named."
@@ -67,7 +67,7 @@ def _has_completed(run: Run) -> bool:
 
 
 def _fates(run: Run, wanted: Wanted) -> Iterator[Why]:
-    """Of those that got equally far, the best comes first."""
+    """The outcome of each wanted passage. Among those that got equally far, the best comes first."""
     for rank, chunk in enumerate(chunks_of(run.end) if run.end else (), 1):
         if wanted(chunk.id):
             yield Why(reason=api.MISSING_RETURNED, chunk_id=chunk.id, explanation=f"It is result {rank}.")
@@ -101,7 +101,7 @@ def _once_shown(
         return api.MISSING_PRUNED, f"It was shown, and the policy pruned it in turn {turn}."
     if not completed:
         return api.MISSING_NOT_CITED, "It was shown, and the run has given no results."
-    unknown = " Whether `top_k` cut it was erased with the policy's words." if top_k and run.erased else ""
+    unknown = " An erasure hides whether `top_k` cut it." if top_k and run.erased else ""
     return api.MISSING_NOT_CITED, f"It was shown, and the policy left it out of the results.{unknown}"
 
 

@@ -1,6 +1,6 @@
-"""Brings a corpus to another embedder, chunk size or analyzer while it goes on serving.
+"""Moves a corpus to another embedder, chunk size or analyzer while it stays searchable.
 
-What each stage has left to do is read from what is stored, so a reindex that was interrupted simply runs again.
+Each stage reads its remaining work from what is stored, so an interrupted reindex simply runs again.
 """
 
 import asyncio
@@ -40,7 +40,7 @@ class Reindexer:
         self, author: Author, corpus: Corpus, analyzer: str, chunk_tokens: int
     ) -> AsyncIterator[Progress]:
         wanted = await self._wanted(corpus, analyzer, chunk_tokens)
-        async for progress in self._go_over(author, wanted):
+        async for progress in self._embed_and_switch(author, wanted):
             yield progress
         to_cut = await self.ledger.database.rows(_TO_CUT, {"corpus": corpus.id, "size": wanted.chunk_tokens})
         for done, (version, first, chunks) in enumerate(to_cut, 1):
@@ -60,8 +60,8 @@ class Reindexer:
         table = f"{corpus.short_id}_{short_id(sha256(f'{embedder} {dimensions}'.encode()).digest())}"
         return replace(wanted, embedder=embedder, dimensions=dimensions, own_vectors=table)
 
-    async def _go_over(self, author: Author, wanted: Corpus) -> AsyncIterator[Progress]:
-        """Fills a table of vectors beside the one in use, until no ingest has left it any to do, and switches."""
+    async def _embed_and_switch(self, author: Author, wanted: Corpus) -> AsyncIterator[Progress]:
+        """Fills a new table of vectors beside the one in use, until it has caught up with ingests, and switches."""
         database, done = self.ledger.database, 0
         async with database.transaction(wanted.id) as connection:  # So that an erasure knows of the table.
             await connection.execute(
@@ -74,7 +74,7 @@ class Reindexer:
                 yield Progress(stage=Progress.STAGE_EMBEDDING, done=done, total=max(total, done))
 
     async def _switch(self, author: Author, wanted: Corpus) -> int:
-        """Returns how many vectors are lacking. If none is, it switches the corpus to the wanted settings."""
+        """Returns how many vectors are missing. If none is, switches the corpus to the wanted settings."""
         async with self.ledger.database.transaction(wanted.id) as connection:
             if lacking := await embedding.lacking(connection, wanted):
                 return lacking

@@ -1,4 +1,4 @@
-"""Whose a document is. A source is a folder, a file that was given alone, or the API."""
+"""Which source owns a document. A source is a folder, a file that was ingested alone, or the API."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from leafscar.v1.service_facts_pb2 import DocumentAdded, Owner
 
 _MOVED = """SELECT wanted, source FROM unnest(%s::text[] COLLATE "C") AS wanted,
             LATERAL (SELECT source FROM versions WHERE inode = wanted ORDER BY version DESC LIMIT 1) last"""
-_LAST_WORDS = """
+_LAST_VERSIONS = """
     SELECT name, version, restricted, readers, EXISTS (
         SELECT FROM versions WHERE (corpus, source) = (%(corpus)s, name) AND valid_to IS NULL AND readers = '{}')
     FROM unnest(%(names)s::text[] COLLATE "C") AS name,
@@ -23,12 +23,12 @@ _LAST_WORDS = """
 
 
 class Relation(Enum):
-    """How a document that is offered stands to one that is stored."""
+    """How the source of an offered document relates to the owner of the stored one."""
 
     OWN = auto()
-    """It comes from the same source, which may have moved. Or a folder has a file that was given alone before."""
+    """The same source, which may have moved. Or a folder that contains a file that was ingested alone before."""
     PART = auto()
-    """A file of the owner's folder is given alone."""
+    """A file from the owner's folder, ingested alone."""
     SAME_FILE = auto()
     """It is the same file, reached from a folder above or below the owner's."""
     UNKNOWN = auto()
@@ -37,21 +37,21 @@ class Relation(Enum):
 
 
 class Standing(NamedTuple):
-    """A source is restricted if it has no public document, and its last one had readers. That one may be gone."""
+    """A source is restricted if it has no public document, and its last document, even if deleted, had readers."""
 
     restricted: bool = False
     readers: Sequence[str] = ()
-    """Those of its last document."""
+    """The readers of the source's last document."""
 
 
-class Keepers(NamedTuple):
+class EnclosingSources(NamedTuple):
     """The sources whose readers a new document may have been meant to get."""
 
     own: Standing
     nearest: Standing
-    """That of the nearest folder round it which is a source. It may be its own."""
+    """The standing of the nearest enclosing folder that is a source. It may be the document's own source."""
     is_within: bool
-    """That folder lies within its own source."""
+    """Whether that folder is inside the document's own source."""
 
 
 def is_api(origin: Origin) -> bool:
@@ -84,7 +84,7 @@ class Sources:
         return self.keys.hide("likeness", self.corpus.name, document.id.rpartition("/")[2], document.text)
 
     def owner_before(self, content: DocumentAdded.Content) -> Owner | None:
-        """Of a version that has none on record. Release 0.2.0 kept the origins of files, and no others."""
+        """The owner of a version that has none on record. Release 0.2.0 kept the origins of files, and no others."""
         return None if is_api(content.origin) else self.owner_of(content.origin)
 
     def relation(self, origin: Origin, owner: Owner | None) -> Relation:
@@ -116,7 +116,7 @@ class Sources:
 
         return may_delete
 
-    async def keepers(self, connection: Connection, origins: Sequence[Origin]) -> list[Keepers]:
+    async def enclosing(self, connection: Connection, origins: Sequence[Origin]) -> list[EnclosingSources]:
         inodes = {self.key(origin.inode) for origin in origins if origin.inode}
         moved: dict[str, str] = dict(await rows(connection, _MOVED, (list(inodes),)))
         # A version of release 0.2.0 has its source's name, where a later one has the key.
@@ -126,7 +126,7 @@ class Sources:
             if former := moved.get(self.key(origin.inode)):
                 aliases[_name(origin)].add(former)
         names = list(set().union(*aliases.values()))
-        found = await rows(connection, _LAST_WORDS, {"corpus": self.corpus.id, "names": names})
+        found = await rows(connection, _LAST_VERSIONS, {"corpus": self.corpus.id, "names": names})
         last, standings = {name: row for name, *row in found}, {}
         for place, known_as in aliases.items():
             if words := [last[name] for name in known_as if name in last]:
@@ -135,11 +135,11 @@ class Sources:
                     bool(restricted) and not any(public for *_, public in words), readers
                 )
 
-        def of(origin: Origin) -> Keepers:
+        def of(origin: Origin) -> EnclosingSources:
             folders = [*origin.folders] if origin.folder in origin.folders else [origin.folder]
             nearest = next((each for each in folders if each in standings), origin.folder)
             is_within = folders.index(nearest) < folders.index(origin.folder)
             own = standings.get(_name(origin), Standing())
-            return Keepers(own, standings.get(nearest, Standing()), is_within)
+            return EnclosingSources(own, standings.get(nearest, Standing()), is_within)
 
         return [of(origin) for origin in origins]

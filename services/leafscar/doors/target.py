@@ -1,4 +1,4 @@
-"""What a request is about, and how its caller stands to that, in one round trip to Postgres."""
+"""Looks up a request's corpus and run, and the caller's grants there, in one round trip to Postgres."""
 
 import re
 from collections.abc import Sequence
@@ -33,11 +33,11 @@ class Target(NamedTuple):
     corpus: Corpus | None = None
     run: str = ""
     owner: Owner | None = None
-    """The run's."""
+    """The run's owner."""
     grants: Sequence[Grant] = ()
-    """The caller's, on that corpus and on every corpus."""
+    """The caller's grants on that corpus and on `*`."""
     pseudonym: str = ""
-    """Of the user for whom the caller acts, if they are on record there."""
+    """The pseudonym of the user for whom the caller acts, if that corpus has one for them."""
 
 
 async def target_of(database: Database, permissions: Permissions, request: Message, caller: Caller) -> Target:
@@ -45,7 +45,7 @@ async def target_of(database: Database, permissions: Permissions, request: Messa
     if of_corpus := _CORPUS_STREAM.match(named(request, PART_STREAM) or ""):
         name = of_corpus[0]
     if run is None and name in ("", EVERY_CORPUS) and permissions.is_root(caller):
-        return Target()  # So the admin can ask what is wrong while Postgres is away.
+        return Target()  # So the admin can ask what is wrong while Postgres is down.
     user = caller.delegation.user if caller.delegation else ""
     asked = {"run": run or "", "corpus": name, "keys": permissions.keys_of(caller), "user": user}
     [(actor, owners_user, grants, pseudonym, *corpus)] = await database.rows(_LOOK_UP, asked)

@@ -21,12 +21,12 @@ from leafscar.record.format import chunks_of
 _ERASURE_SECONDS = 60
 _LARGEST_GROUP = 64
 _SENT_WHOLE = 4
-"""Up to this many waiting commits go in one group. Of more, about half go, so that this process has work to do
-for one half while Postgres commits the other."""
+"""Up to this many waiting commits go in one group. With more, about half are sent, so that this process can work on one
+half while Postgres commits the other."""
 
 
 class Fenced(Exception):
-    """Someone else has appended to the run: a twin request, a takeover, a cancel or an erasure."""
+    """Someone else has appended to the run: a duplicate request, a takeover, a cancel or an erasure."""
 
 
 @dataclass(eq=False)
@@ -63,17 +63,17 @@ class _Member(NamedTuple):
 
 
 class Committer:
-    """Group commit: a corpus has one group under way at a time, and the next gathers meanwhile, with no timer."""
+    """Group commit: each corpus has one group in flight at a time, while the next group collects. There is no timer."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._waiting: dict[str, list[_Member]] = {}
         self._senders: set[asyncio.Task[None]] = set()
         self.held_up: set[Writer] = set()
-        """Those whose commits wait for an erasure to end."""
+        """The writers whose commits are waiting for an erasure to end."""
 
     async def commit(self, commit: Commit, *also: Commit, patience: float) -> None:
-        """All or none. While Postgres is away, it tries the same bytes again for `patience` seconds."""
+        """Commits all or none. While Postgres is down, retries the same bytes for `patience` seconds."""
         # A run's first and last commits also lock rows, on which two replicas' groups could deadlock.
         may_share = not (also or commit.lease or commit.fields["ended"])
         if not (may_share and await self._in_a_group(commit)):
@@ -91,7 +91,7 @@ class Committer:
             except Busy as busy:
                 await self._wait_out_erasure(commits[0], busy)
             except psycopg.errors.UniqueViolation:
-                # The row in the way may be our own, from a commit whose outcome we never heard.
+                # The conflicting row may be our own, from a commit whose reply was lost.
                 last = commits[0].writer.staged[-1]
                 async with self._database.connection() as connection:
                     found = await stored.at(connection, [(last.stream, last.seq)])
@@ -129,11 +129,11 @@ class Committer:
                 if commits := [each.commit for each in group if not each.committed.cancelled()]:
                     await self._send(commits)
                 del waiting[: len(group)]
-                _tell(group, committed=True)
-        except (LeafscarError, psycopg.Error):  # The member at fault meets it again when it commits alone.
+                _resolve(group, committed=True)
+        except (LeafscarError, psycopg.Error):  # The member at fault gets it again when it commits alone.
             pass
         finally:
-            _tell(self._waiting.pop(corpus), committed=False)
+            _resolve(self._waiting.pop(corpus), committed=False)
 
     async def _send(self, commits: Sequence[Commit]) -> None:
         columns = zip(*(event for commit in commits for event in commit.encoded), strict=True)
@@ -141,7 +141,7 @@ class Committer:
         await self._database.execute("SELECT commit_runs(%s, %b, %b, %b, %b)", parameters)
 
 
-def _tell(members: Sequence[_Member], *, committed: bool) -> None:
+def _resolve(members: Sequence[_Member], *, committed: bool) -> None:
     for member in members:
         if not member.committed.cancelled():
             member.committed.set_result(committed)

@@ -15,11 +15,11 @@ def session() -> boto3.Session:
 
 
 def credentials() -> Credentials:
-    """Those of a role renew themselves."""
+    """The AWS credentials. A role's credentials refresh themselves."""
     try:
         found = session().get_credentials()
     except (BotoCoreError, ClientError) as error:
-        raise InvalidArgument(f"No AWS credentials can be had: {error}. Check the AWS_* variables.") from None
+        raise InvalidArgument(f"Cannot get AWS credentials: {error}. Check the AWS_* variables.") from None
     if found is None:
         raise InvalidArgument(
             "There are no AWS credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, give the pod a role, or "

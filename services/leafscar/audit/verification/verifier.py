@@ -33,7 +33,7 @@ _MOST_PROCESSES = 16  # One connection applies what they all find, and cannot ke
 _WORTH_A_PROCESS = 5000  # So many events take as long as it does to start one.
 _COUNTS = "events", "passages", "prompts", "erased_events", "answers"
 _NO_TABLES = (
-    "The read tables, and rows that no entry of the log points to, were not checked: that takes all events."
+    "The read tables, and rows that no entry of the log points to, were not checked: that needs all events."
 )
 
 
@@ -45,7 +45,7 @@ class Tally:
     first_problem: str = ""
 
     def count(self, finding: Finding) -> VerifyLedgerResponse | None:
-        """Gives it back, unless too many like it have gone before."""
+        """Counts a finding and returns its response, or None if too many of its kind have been reported."""
         summary = self.summary
         if isinstance(finding, Problem):
             summary.problems += 1
@@ -77,7 +77,7 @@ class Verifier:
     async def verify(
         self, request: VerifyLedgerRequest, author: Author
     ) -> AsyncIterator[VerifyLedgerResponse]:
-        """It first puts what is new under a checkpoint, and records a whole verification."""
+        """Verifies the ledger or a period, after signing a new checkpoint. A whole verification is recorded."""
         tally = Tally()
         span = await self._span(request)
         if trouble := await _checkpoint(self.checkpointer):
@@ -106,35 +106,35 @@ class Verifier:
     async def findings(
         self, pool: JobPool, newest: Mapping[int, int], summary: Verification, span: range | None = None
     ) -> AsyncGenerator[Finding, None]:
-        """Of these log positions, or else of everything. Use it in `aclosing`.
+        """Yields the findings for these log positions, or else for everything. Use it in `aclosing`.
 
-        `newest` must be read first: a checkpoint that is published after the snapshot may cover more than that has.
+        `newest` must be read first: a checkpoint published after the snapshot may cover events that the snapshot lacks.
         """
         async with self.ledger.database.snapshot() as connection:
             moment = await value(connection, "SELECT pg_export_snapshot()")
             started = await self._releases(connection)
             tables = span is None and not any(map(releases.is_newer, started))
-            shares = _Shares(self.ledger, moment, started[0].log_size if started else None, tables)
+            batch_jobs = _BatchJobs(self.ledger, moment, started[0].log_size if started else None, tables)
             total, met_newer = await log.size(connection) if span is None else len(span), False
             if tables:
                 await shadow_tables(connection)
             # 2. Meanwhile, in log order: positions, the tree and the checkpoints.
             async with _meanwhile(self._of_log(moment, summary, newest, span)) as of_log:
                 # 1. Stream by stream: MACs, chains, order in the log, commitments, erasures and prompts.
-                async with aclosing(pool.map(shares.jobs(connection, span))) as results:
-                    async for share in results:
-                        for finding in share.findings:
+                async with aclosing(pool.map(batch_jobs.jobs(connection, span))) as results:
+                    async for result in results:
+                        for finding in result.findings:
                             yield finding
                         for name in _COUNTS:
-                            setattr(summary, name, getattr(summary, name) + getattr(share.summary, name))
-                        if not (met_newer := met_newer or share.met_newer):
-                            await derive(connection, share.changes)
+                            setattr(summary, name, getattr(summary, name) + getattr(result.summary, name))
+                        if not (met_newer := met_newer or result.met_newer):
+                            await derive(connection, result.changes)
                         yield VerifyLedgerResponse(
                             progress=Progress(done=min(summary.events, total), total=total)
                         )
                 for finding in await of_log:
                     yield finding
-            # 3. The read tables, made again, equal those in use. Step 1 took their word for what was erased.
+            # 3. The rebuilt read tables equal those in use. Step 1 trusted those in use to say what was erased.
             if met_newer or (span is None and not tables):
                 yield warning(
                     "a newer release has written to this ledger, so its events' text and prompts, and the read "
@@ -177,8 +177,8 @@ class Verifier:
 
 
 @dataclass
-class _Share:
-    """What came of one batch."""
+class _BatchResult:
+    """The result of checking one batch."""
 
     summary: Verification = field(default_factory=Verification)
     findings: list[Finding] = field(default_factory=list)
@@ -187,7 +187,7 @@ class _Share:
 
 
 @dataclass(frozen=True)
-class _Shares:
+class _BatchJobs:
     """Step 1 as jobs for a pool."""
 
     ledger: Ledger
@@ -195,9 +195,9 @@ class _Shares:
     ordered_from: int | None
     for_tables: bool
     token: str = field(default_factory=short_id)
-    """Postgres may give a later snapshot the same name."""
+    """Identifies this verification. `moment` cannot, because Postgres may reuse a snapshot's name."""
 
-    async def jobs(self, connection: Connection, span: range | None) -> AsyncIterator[Job[_Share]]:
+    async def jobs(self, connection: Connection, span: range | None) -> AsyncIterator[Job[_BatchResult]]:
         if self.for_tables:
             async for batch in scan.of_everything(connection, firsts=True):
                 yield partial(self.firsts, batch)
@@ -205,27 +205,27 @@ class _Shares:
         async for batch in batches:
             yield partial(self.check, batch)
 
-    async def firsts(self, batch: Sequence[EventRange]) -> _Share:
+    async def firsts(self, batch: Sequence[EventRange]) -> _BatchResult:
         async with self.ledger.database.snapshot(of=self.moment) as connection:
-            return _Share(
+            return _BatchResult(
                 changes=await once_keys_arrive(partial(changes_of_firsts, self.ledger, connection, batch))
             )
 
-    async def check(self, batch: Sequence[EventRange]) -> _Share:
-        share = _Share()
-        changes = share.changes if self.for_tables else None
+    async def check(self, batch: Sequence[EventRange]) -> _BatchResult:
+        result = _BatchResult()
+        changes = result.changes if self.for_tables else None
         async with self.ledger.database.snapshot(of=self.moment) as connection:
             check = StreamCheck(
-                self.ledger, connection, share.summary, self.ordered_from, changes, _matched(self.token)
+                self.ledger, connection, result.summary, self.ordered_from, changes, _matched(self.token)
             )
-            share.findings = [finding async for finding in check.findings(batch)]
-        share.met_newer = check.met_newer
-        return share
+            result.findings = [finding async for finding in check.findings(batch)]
+        result.met_newer = check.met_newer
+        return result
 
 
 @lru_cache(maxsize=1)
 def _matched(token: str) -> Matched:
-    """What this process has learned in its earlier jobs of one verification."""
+    """This process's cache of matched passages, shared by the jobs of one verification."""
     return set()
 
 

@@ -17,7 +17,7 @@ from leafscar.errors import FailedPrecondition
 MAX_REQUEST_BYTES = 128 << 20
 MAX_METADATA_BYTES = 128 << 10
 LIVENESS = "liveness"
-"""A health service that stays SERVING while Postgres is away or the service is halted. A restart would not help."""
+"""A health service that stays SERVING while Postgres is down or the service is halted. A restart would not help."""
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
@@ -38,7 +38,7 @@ class Listener:
     def __init__(
         self, address: str, tls: Tls, servicers: Sequence[object], gate: Gate, *, shared: bool = False
     ) -> None:
-        """Unless the port is `shared`, a second service on it fails, and does not take half of the callers."""
+        """Unless the port is `shared`, a second service fails to bind it, instead of taking half of the calls."""
         self.address, self._tls = address, tls
         self._server = grpc.aio.server(options=[*_OPTIONS, ("grpc.so_reuseport", int(shared))])
         self._health = health.aio.HealthServicer()
@@ -80,5 +80,5 @@ class Listener:
             raise FailedPrecondition(f"Cannot read {error.filename}: {error.strerror}.") from None
         except RuntimeError:
             raise FailedPrecondition(
-                f"Cannot listen on {self.address}: the port is taken, or the TLS key and certificate are no pair."
+                f"Cannot listen on {self.address}: the port is taken, or the TLS key and certificate do not match."
             ) from None

@@ -26,7 +26,7 @@ class Page(Generic[K]):
 
     def __init__(self, request: Paged, start: K) -> None:
         self._size = min(request.page_size or _USUAL_SIZE, _LARGEST_SIZE)
-        self.limit = self._size + 1  # The extra one tells whether there is a next page.
+        self.limit = self._size + 1  # The extra one shows whether there is a next page.
         self.after: K = start
         try:
             if request.page_token:
@@ -40,7 +40,7 @@ class Page(Generic[K]):
             raise InvalidArgument("That is not a page token of this list.") from None
 
     def cut(self, items: Sequence[M], key: Callable[[M], K]) -> tuple[list[M], str]:
-        """The page, and the token of the next one."""
+        """Returns the page, and the token of the next one."""
         page: list[M] = []
         size = 0
         for item in items[: self._size]:

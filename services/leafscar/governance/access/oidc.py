@@ -32,7 +32,7 @@ _REFUSALS: dict[type[Exception], str] = {
 
 
 class Oidc:
-    """Error messages never repeat any part of a token."""
+    """Verifies tokens from one issuer. Error messages never repeat any part of a token."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Oidc:
                 f"The OIDC issuer {issuer!r} must be an https URL, unless it is on loopback."
             )
         if not audience:
-            raise InvalidArgument("OIDC needs an audience, or a token for any other service would do here.")
+            raise InvalidArgument("OIDC needs an audience, or it would accept any other service's tokens.")
         self._issuer, self._audience = issuer, audience
         self._groups_claim, self._name_claim = groups_claim, name_claim
         self._clock = clock
@@ -63,7 +63,7 @@ class Oidc:
         return (await self.read(token))[:2]
 
     async def read(self, token: str) -> tuple[str, tuple[str, ...], str]:
-        """The same, and the name of whoever acts for them (RFC 8693's `act`), if anyone does."""
+        """The subject's name and groups, and the name of whoever acts for the subject (RFC 8693's `act`), if any."""
         try:
             header = jwt.get_unverified_header(token)
             if header.get("alg") not in _ALGORITHMS:
@@ -109,7 +109,7 @@ class Oidc:
             raise Unauthenticated(f"The bearer token's `{self._groups_claim}` claim is not a list of names.")
         if len(groups) > _MOST_GROUPS or any("\0" in group for group in groups):
             raise Unauthenticated(
-                f"A bearer token may name {_MOST_GROUPS:,} groups, and none with a NUL in it."
+                f"A bearer token may name at most {_MOST_GROUPS:,} groups, and none with a NUL in it."
             )
         return tuple(groups)
 
@@ -165,7 +165,7 @@ class Oidc:
 
 
 def _actor(claims: dict[str, Any]) -> str:
-    """Only the outermost counts. Those inside it are history."""
+    """Only the outermost `act` claim counts. Nested ones name earlier actors."""
     match claims:
         case {"act": {"sub": str(name)}} if name and name.isprintable():
             return name

@@ -1,4 +1,4 @@
-"""Previews or carries out the plan for many things, of which some may have to stay, a batch at a time."""
+"""Previews or carries out a plan with many subjects, a batch at a time. Blocked subjects are kept."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from leafscar.ledger import Author
 from leafscar.v1.retention_pb2 import Erasure, Item
 
 Update = Item | Erasure | str
-"""Each batch gives its items and then its erasure. A preview ends with its fingerprint."""
+"""Each batch yields its items and then its erasure. A preview ends with its fingerprint."""
 
 
 class Batch(NamedTuple):
@@ -24,7 +24,7 @@ class Batch(NamedTuple):
     def subjects(self) -> list[Subject]:
         return [each.subject for each in self.found]
 
-    def told(self, outcome: Outcome) -> Iterator[Update]:
+    def updates(self, outcome: Outcome) -> Iterator[Update]:
         for (item, _), step in zip(self.found, outcome.plan.steps, strict=True):
             item.blocked_by = step.obstacle.cause
             yield item
@@ -42,12 +42,12 @@ class Sweep:
         async for batch in self.batches:
             outcome = await self.eraser.preview(batch.corpus, self.order, batch.subjects)
             digests.append(outcome.plan.digest)
-            for update in batch.told(outcome):
+            for update in batch.updates(outcome):
                 yield update
         yield fingerprint(self.order, digests)
 
     async def carry_out(self, author: Author, previewed: str) -> AsyncIterator[Update]:
-        """One that is interrupted has left each batch whole, and can be run again."""
+        """Each batch is atomic, so an interrupted sweep can be run again."""
         has_begun = False
         async for batch, part in self._as_previewed(previewed):
             try:
@@ -55,16 +55,16 @@ class Sweep:
             except PlanChanged:
                 if has_begun:
                     raise FailedPrecondition(
-                        "The plan changed while it was carried out, so the rest of it was left. Look again."
+                        "The plan changed while it was carried out, so the rest was not erased. Preview it again."
                     ) from None
                 raise
             has_begun |= bool(outcome.erasure.id)
             await self.eraser.settle(batch.corpus)
-            for update in batch.told(outcome):
+            for update in batch.updates(outcome):
                 yield update
 
     async def _as_previewed(self, previewed: str) -> AsyncIterator[tuple[Batch, str]]:
-        """Each batch with the fingerprint of its part, once the whole plan is known to be the one previewed."""
+        """Yields each batch with its own fingerprint, after checking that the whole plan matches the preview."""
         planned = []
         async for batch in self.batches:
             if previewed:

@@ -83,7 +83,7 @@ class HttpReranker:
         await self._endpoint.close()
 
     async def _fitted(self, query: str, texts: Sequence[str]) -> list[float]:
-        """We do not have the server's tokenizer. If it refuses the longest pair, all are cut; if not, the batch is."""
+        """If the server refuses the longest pair, truncates all pairs. If it refuses only the batch, splits that."""
         longest = max(texts, key=len)
         size = len(query) + len(longest)
         try:
@@ -119,7 +119,7 @@ class HttpReranker:
                 {"model": self.name, "query": query, "documents": list(texts), "top_n": len(texts)},
             )
         answer = await endpoint.post(body, path, patience=_PATIENCE_SECONDS)
-        self._api = api  # Only now: a server that was away could not be recognised.
+        self._api = api  # Only now: a server that was down could not be recognised.
         try:
             items, key = (answer, "score") if api == "tei" else (answer["results"], "relevance_score")
             by_index = {item["index"]: float(item[key]) for item in items}

@@ -1,4 +1,4 @@
-"""One ranking from two retrievers' scores. Ranks alone would hide that one of them is sure and the other not."""
+"""Fuses two retrievers' scores into one ranking. Ranks alone would hide that only one of them is confident."""
 
 from collections.abc import Mapping
 
@@ -31,12 +31,12 @@ def fuse(by_words: Scores, by_meaning: Scores) -> list[str]:
             own.get(f"{version}_{index - 1}", 0) + own.get(f"{version}_{index + 1}", 0)
         )
 
-    best = max(own, key=own.__getitem__, default="")  # It stays first: company is no reason to pass it.
+    best = max(own, key=own.__getitem__, default="")  # It stays first, whatever the others' neighbours.
     return sorted(own, key=lambda id_: (id_ == best, with_neighbours(id_)), reverse=True)
 
 
 def _scaled(scores: Scores, least_spread: float) -> dict[str, float]:
-    """From 0 to 1. In a short list even the last is a find, so the floor lies below it."""
+    """Scales scores from 0 to 1. In a short list even the last hit matters, so the floor is below it."""
     if not scores:
         return {}
     top, bottom = max(scores.values()), min(scores.values())

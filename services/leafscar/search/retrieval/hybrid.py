@@ -31,12 +31,12 @@ T = TypeVar("T")
 DEPTH = 25
 """Candidates from each retriever."""
 MOST_ELSEWHERE = 0.15
-"""Where more of the best matches than this only mention a name, it is a topic and no document's name."""
+"""If more of the best matches than this only mention a name, the name is a topic and not a document's name."""
 
 
 @dataclass(frozen=True)
 class Ranking(Found):
-    """With what the search learnt on the way, which scoring need not work out again."""
+    """Candidates, with the vector and similarities that the search computed, for scoring to reuse."""
 
     vector: Vectors | None = None
     similarities: Scores = field(default_factory=dict)
@@ -48,7 +48,7 @@ class _Search:
     degradations: list[common.Degradation.ValueType] = field(default_factory=list)
     vector: Vectors | None = None
 
-    async def unless_away(
+    async def or_degrade(
         self, skipped: common.Degradation.ValueType, step: Callable[[], Awaitable[T]], instead: T
     ) -> T:
         try:
@@ -82,10 +82,10 @@ class Hybrid:
         being_read: Collection[str] = (),
         allow_degraded: bool,
     ) -> Ranking:
-        """The retrievers look past the excluded chunks without leaving them out, which gives the echoes.
+        """The retrievers fetch extra results instead of filtering out the excluded chunks, which gives the echoes.
 
-        Only the first `showable` candidates come with their passages. The rest are for the record.
-        Once the named documents have nothing new to show, the search is of the whole corpus.
+        Only the first `showable` candidates come with their passages. The rest are for the record. Once the named
+        documents have nothing new to show, the whole corpus is searched.
         """
         search, depth = _Search(allow_degraded), DEPTH + headroom
         focus = await self.focuser.focus(scope, query) if scope.version is None else None
@@ -105,7 +105,7 @@ class Hybrid:
             for chunk in await permitted(self.ledger, scope, unseen, read=None if self.reranker else showable)
         ]
         rerank = partial(self._rerank, focus.rest if focus else query, candidates)
-        reranked = await search.unless_away(common.DEGRADATION_RERANK_SKIPPED, rerank, candidates)
+        reranked = await search.or_degrade(common.DEGRADATION_RERANK_SKIPPED, rerank, candidates)
         return Ranking(reranked or candidates, echoes, search.degradations, focus, search.vector, by_meaning)
 
     async def _retrieve(
@@ -113,10 +113,10 @@ class Hybrid:
     ) -> list[Scores]:
         query, among = (focus.rest, replace(scope, versions=focus.versions)) if focus else (query, scope)
         return await all_or_none(
-            search.unless_away(
+            search.or_degrade(
                 common.DEGRADATION_DENSE_SKIPPED, partial(self._dense, search, among, query, limit), {}
             ),
-            search.unless_away(
+            search.or_degrade(
                 common.DEGRADATION_LEXICAL_SKIPPED, partial(self._lexical, scope, query, limit, focus), {}
             ),
         )

@@ -35,7 +35,7 @@ _WORD = re.compile(r"[^\W\d_]+|\d+")
 _LEFTOVER = re.compile(r"(?<!\S)(?:['’]s\b|[^\w\s]+(?!\S))")
 _QUESTION_WORDS = 100
 _JOINERS = frozenset(("and", "between", "by", "for", "of", "s", "the", "to", "with"))
-_SHELF = 512
+_PER_SEGMENT = 512
 _MOST_HOLDERS = 200  # A word that more documents go by can add to a match, but is no reason to look at one.
 
 
@@ -44,7 +44,7 @@ class _Word(NamedTuple):
     start: int
     end: int
     capitalised: bool
-    """And not for being the first."""
+    """Whether it has a capital, unless it is the question's first word."""
 
     @property
     def is_plain(self) -> bool:
@@ -59,7 +59,7 @@ class Card(NamedTuple):
     """Each key is the hash of a word, or of two that stand together, so that "Full Story" is "FullStory"."""
 
     keys: NDArray[np.uint32]
-    """In order."""
+    """Sorted."""
     places: NDArray[np.uint8]
 
     @classmethod
@@ -76,15 +76,15 @@ class Card(NamedTuple):
         return cls(np.array(keys, np.uint32), np.array([found[key] for key in keys], np.uint8))
 
     def places_of(self, keys: NDArray[np.uint32]) -> list[int]:
-        """0 for one that it lacks."""
+        """The place of each key in this card, or 0 for a key that the card lacks."""
         at = self.keys.searchsorted(keys).clip(max=len(self.keys) - 1)
         return (
             list((self.places[at] * (self.keys[at] == keys)).tolist()) if len(self.keys) else [0] * len(keys)
         )
 
 
-class _Shelf:
-    """A few hundred cards under one index, which is made again when one of them changes."""
+class _Segment:
+    """A few hundred cards under one index, which is rebuilt when one of them changes."""
 
     def __init__(self, cards: Mapping[int, Card]) -> None:
         self.cards = cards
@@ -97,10 +97,10 @@ class _Shelf:
 
 
 class _Key(NamedTuple):
-    """A word of a question, or two."""
+    """One word of a question, or two adjacent words."""
 
     spot: tuple[int, ...]
-    """Which of the question's words."""
+    """The positions of those words in the question."""
     scarcity: float
     """1 if one document opens with it, and 0 if all do."""
 
@@ -115,7 +115,7 @@ class Match:
     """The words that read as a name: by their capital or rarity, or for being in the file's name or title."""
 
     def runs(self) -> Iterator[range]:
-        """The stretches of the question that the card has."""
+        """The ranges of the question's words that the card has."""
         for held, group in groupby(
             range(len(self.weights)), lambda at: self.weights[at] > 0.1 or self.titled[at]
         ):
@@ -130,28 +130,30 @@ class Register:
     """The cards of one corpus's long documents. Each takes about 6 KB, and holds no text."""
 
     def __init__(self) -> None:
-        self._shelves: list[_Shelf] = []
+        self._segments: list[_Segment] = []
         self._cards: dict[int, Card] = {}
         self.read = lru_cache(maxsize=8)(self._read)
-        """A search asks twice: to get ready, and then in earnest."""
+        """Cached, because a search asks twice: once to prefetch, and once to search."""
 
     def __len__(self) -> int:
         return len(self._cards)
 
     def update(self, changes: Mapping[int, Card | None]) -> None:
-        """None takes a version's card out."""
+        """A value of None removes that version's card."""
         new = {version: card for version, card in changes.items() if card}
         if not new and self._cards.keys().isdisjoint(changes):
             return
         self.read.cache_clear()
         kept, loose = [], dict[int, Card]()
-        for store in self._shelves:
-            if len(store.cards) == _SHELF and store.cards.keys().isdisjoint(changes):
-                kept.append(store)
+        for segment in self._segments:
+            if len(segment.cards) == _PER_SEGMENT and segment.cards.keys().isdisjoint(changes):
+                kept.append(segment)
             else:
-                loose |= {version: card for version, card in store.cards.items() if version not in changes}
+                loose |= {version: card for version, card in segment.cards.items() if version not in changes}
         items = list((loose | new).items())
-        self._shelves = kept + [_Shelf(dict(items[at : at + _SHELF])) for at in range(0, len(items), _SHELF)]
+        self._segments = kept + [
+            _Segment(dict(items[at : at + _PER_SEGMENT])) for at in range(0, len(items), _PER_SEGMENT)
+        ]
         for version in changes:
             self._cards.pop(version, None)
         self._cards |= new
@@ -161,12 +163,12 @@ class Register:
             self.update(dict.fromkeys(sorted(self._cards)[:-most]))
 
     def _read(self, question: str) -> tuple[Sequence[Match], Focus | None]:
-        """The matches, and the choice for someone who may read them all."""
+        """The matches, and the focus for a caller who may read them all."""
         matches = self.matches(question)
         return matches, choose(question, matches) if matches else None
 
     def matches(self, question: str) -> list[Match]:
-        """The documents that it may name."""
+        """The documents that the question may name."""
         if not self._cards or not (words := _words(question)):
             return []
         folded = [word.folded for word in words]
@@ -174,18 +176,18 @@ class Register:
         spots += [(at, at + 1) for at, pair in enumerate(pairwise(folded)) if _is_pair(*pair)]
         first_spots = {"".join(folded[at] for at in spot): spot for spot in reversed(spots)}
         hashes = np.array(_hashes(first_spots), np.uint32)
-        starts = np.array([store.keys.searchsorted(hashes) for store in self._shelves])
-        ends = np.array([store.keys.searchsorted(hashes, "right") for store in self._shelves])
+        starts = np.array([segment.keys.searchsorted(hashes) for segment in self._segments])
+        ends = np.array([segment.keys.searchsorted(hashes, "right") for segment in self._segments])
         holders = (ends - starts).sum(axis=0)
         scarcities = 1 - np.log(holders.clip(min=1)) / math.log(len(self) + 1)
         keys = list(map(_Key, first_spots.values(), scarcities.tolist()))
         worth: defaultdict[int, float] = defaultdict(float)
         for row, at in np.argwhere((ends > starts) & (holders <= _MOST_HOLDERS)).tolist():
-            for version in self._shelves[row].versions[starts[row, at] : ends[row, at]].tolist():
+            for version in self._segments[row].versions[starts[row, at] : ends[row, at]].tolist():
                 worth[version] += keys[at].scarcity ** 2 * len(keys[at].spot)
         likeliest = sorted(worth, key=lambda version: (-worth[version], version))[: 2 * MOST_DOCUMENTS]
-        scales = _Scales(words, keys)
-        found = (scales.weigh(version, self._cards[version].places_of(hashes)) for version in likeliest)
+        weigher = _Weigher(words, keys)
+        found = (weigher.weigh(version, self._cards[version].places_of(hashes)) for version in likeliest)
         return [match for match in found if match and any(match.weight(run) >= NAMED for run in match.runs())]
 
 
@@ -241,12 +243,12 @@ def _has_rare(words: Sequence[_Word], places: Iterable[int]) -> bool:
 
 
 def _core(match: Match) -> range:
-    """The word, or the two, that say most surely which document is meant."""
+    """The one or two words that most clearly identify the document."""
     pieces = [run[at : at + 2] for run in match.runs() for at in range(max(len(run) - 1, 1))]
     return max(pieces, key=lambda piece: (max(match.weights[at] for at in piece), match.weight(piece)))
 
 
-class _Scales:
+class _Weigher:
     """Weighs one question against several cards."""
 
     def __init__(self, words: Sequence[_Word], keys: Sequence[_Key]) -> None:
@@ -258,7 +260,7 @@ class _Scales:
         self._shares = [0.6 if writes_capitals and word.is_plain else 1 for word in words]
 
     def weigh(self, version: int, places: Sequence[int]) -> Match | None:
-        """None where all that the card has of the question could not name it."""
+        """None if the words that the card shares with the question weigh too little to name it."""
         weights, titled, named = [0.0] * len(self._words), [False] * len(self._words), set(self._named)
         for key, place in zip(self._keys, places, strict=True):
             if place < _CAPITALISED:
@@ -275,8 +277,8 @@ class _Scales:
 
 @lru_cache(maxsize=256)  # Alike documents have the same words in the same places.
 def _weight(word: _Word, scarcity: float, in_title: bool, in_pair: bool) -> float:
-    """A rare word is a name wherever it stands, also in several documents, as a company's is in its filings.
-    An ordinary one takes a title or a second word to be one, and few other documents."""
+    """A rare word is a name wherever it occurs, even in several documents, as a company's is in its filings. An
+    ordinary word is a name only in a title or in a pair, and only if few other documents have it."""
     # `few` forgives a handful of holders, and `one` does not.
     few, one = 1 - (1 - scarcity) ** 2, scarcity**2
     if word.folded.isdigit():
@@ -290,13 +292,13 @@ def _weight(word: _Word, scarcity: float, in_title: bool, in_pair: bool) -> floa
 
 
 def _without(question: str, words: Sequence[_Word], cut: Collection[int]) -> str:
-    """Empty where nothing would be left to search for."""
+    """The question without the words in `cut`. Empty if nothing would be left to search for."""
     if not any(at not in cut and rarity(word.folded) for at, word in enumerate(words)):
         return ""
-    stretches = groupby(range(len(words)), lambda at: at in cut or words[at].folded in FUNCTION_WORDS)
-    for stretch in [list(group) for _, group in stretches]:  # "in the … between … and …" goes with the names.
-        if ours := [at for at in stretch if at in cut]:
-            cut = {*cut, *range(max(ours[0] - 2, stretch[0]), ours[-1])}
+    spans = groupby(range(len(words)), lambda at: at in cut or words[at].folded in FUNCTION_WORDS)
+    for span in [list(group) for _, group in spans]:  # "in the … between … and …" goes with the names.
+        if ours := [at for at in span if at in cut]:
+            cut = {*cut, *range(max(ours[0] - 2, span[0]), ours[-1])}
     rest, kept_from = "", 0
     for at in sorted(cut):
         rest, kept_from = rest + question[kept_from : words[at].start], words[at].end

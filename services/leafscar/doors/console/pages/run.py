@@ -1,4 +1,4 @@
-"""One run. An auditor's page is made from its bundle, once that has verified; its owner's, from its events."""
+"""One run's pages. An auditor's page is built from the verified bundle, and the owner's from the run's events."""
 
 import asyncio
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -22,12 +22,12 @@ from leafscar.v1.search_pb2 import ForkRunRequest, GetRunRequest, Run, WatchRunR
 async def story(visit: Visit) -> Response:
     if not visit.may("audit", "search"):
         raise PermissionDenied("A run's page needs the audit role, or the search role for a run of your own.")
-    if not (told := await _as_auditor(visit)):
+    if not (fields := await _as_auditor(visit)):
         summary = (await visit.search.GetRun(GetRunRequest(run=visit.run))).run
         if summary.state == RUN_STATE_RUNNING:
             return go_to(f"/search/{visit.request.path_params['run']}")
-        told = await asyncio.to_thread(page.story, await _own_history(visit, visit.run), summary)
-    return await visit.show("run.html", **told, own_key=False, request_id=short_id())
+        fields = await asyncio.to_thread(page.story, await _own_history(visit, visit.run), summary)
+    return await visit.show("run.html", **fields, own_key=False, request_id=short_id())
 
 
 async def context(visit: Visit) -> Response:
@@ -58,7 +58,7 @@ async def undo(visit: Visit) -> Response:
 async def compare(visit: Visit) -> Response:
     after = await _described(visit, visit.run)
     if not after.parent:
-        raise InvalidArgument("This run was not made from another, so there is nothing to set beside it.")
+        raise InvalidArgument("This run was not made from another, so there is nothing to compare it with.")
     return await visit.show("compare.html", summary=after, before=await _described(visit, after.parent))
 
 
@@ -88,7 +88,7 @@ async def _described(visit: Visit, name: str) -> Run:
 
 
 def _or_as_its_owner(visit: Visit) -> AbstractContextManager[None, bool | None]:
-    """They may audit another corpus, and have searched this one."""
+    """An auditor of another corpus may still own this run, so a refusal falls back to the owner's RPC."""
     return suppress(PermissionDenied) if visit.may("search") else nullcontext()
 
 

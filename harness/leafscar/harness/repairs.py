@@ -1,7 +1,7 @@
-"""Reads tool calls whose JSON is broken, without ever naming an id or a query that the model did not write.
+"""Repairs tool calls whose JSON is broken, without ever inventing an id or a query that the model did not write.
 
-A general repair library guesses, and would read a bare `12_0` as 120. Here the brackets and commas count for nothing:
-the tools' few keys give the structure. Whatever can be read in two ways is refused, and the model is asked again.
+A general repair library guesses, and would read a bare `12_0` as 120. Here brackets and commas are ignored, and the
+tools' few keys give the structure. Ambiguous output is refused, and the model is asked again.
 """
 
 import json
@@ -24,68 +24,68 @@ _MOST_CHARACTERS = 4 * MAX_QUERY_CHARACTERS
 
 _NOISE = re.compile(r"[\s,{}\[\]]*")
 _KEY = re.compile(rf"""["'“‘](\w{{1,40}})["'”’]\s*:|["']?\b({_KNOWN})["']?\s*[:=]""")
-"""Any word in quotes, or one of ours without."""
+"""Any quoted word, or one of our own keys without quotes."""
 _QUOTED_KEY = re.compile(rf"""["'](?:{_KNOWN})["']\s*:""")
 _BARE = re.compile(r"""[^\s,{}\[\]"'“‘]+""")
 _ESCAPE = re.compile(r"""\\(?:(["'\\/])|[nrt]|u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})?)""")
 _MORE_ARGUMENTS = re.compile(r"""\w"|"\w|\B'\w|\w'\B|\d_\d""")
 """A quoted word or a chunk's id, which stray prose would not have."""
 _AFTER_A_VALUE = re.compile(r"""\s*(?:[,}]|\]\s*[,}\]"']|\+\s*["'])|\s+["']""")
-"""It follows the quote that ends a value, and never one that opens a quotation."""
+"""What can follow a value's closing quote, but never a quote that opens a quotation."""
 
 
-class MendingReader(CallReader):
+class RepairingReader(CallReader):
     def read(self, name: str, arguments: object) -> None:
         if isinstance(arguments, dict):
             return super().read(name, self._with_bare_ids(self._name(name), arguments))
         if not isinstance(arguments, str):
             return super().read(name, arguments)
-        with suppress(_Unsound):
-            return self._read_sound(name, arguments)
+        with suppress(_Malformed):
+            return self._read_valid(name, arguments)
         self.repairs.add(facts.REPAIR_JSON)
         for call in _calls_in(self._name(name), arguments):
             self.read(*call)
 
-    def _read_sound(self, name: str, text: str) -> None:
-        """What is left of the text once its JSON has ended must not look like more of the arguments."""
-        trial = MendingReader(list(self.calls))
+    def _read_valid(self, name: str, text: str) -> None:
+        """Reads valid JSON. The text after the JSON must not look like more arguments."""
+        trial = RepairingReader(list(self.calls))
         try:
             value = trial._json(text)
         except Unusable:
-            raise _Unsound from None
+            raise _Malformed from None
         start = min(at for at in map(text.find, "{[") if at >= 0)
         plain = re.sub(r'\\[^"]', "  ", text)  # With no bad escape, and everything in its place.
         try:
             _, end = json.JSONDecoder(strict=False, object_pairs_hook=_once_each).raw_decode(plain, start)
             if _MORE_ARGUMENTS.search(text[end:]) or _KEY.search(text[:start]):
-                raise _Unsound
+                raise _Malformed
             trial.read(name, value)
         except ValueError:
-            raise _Unsound from None
+            raise _Malformed from None
         except Unusable as unusable:
-            raise (_Unsound if unusable.fault == facts.FAULT_BAD_ARGUMENTS else unusable) from None
+            raise (_Malformed if unusable.fault == facts.FAULT_BAD_ARGUMENTS else unusable) from None
         self.calls[:] = trial.calls
         self.repairs |= trial.repairs
 
     def _with_bare_ids(self, tool: str, arguments: dict[str, object]) -> dict[str, object]:
-        mended = dict(arguments)
+        repaired = dict(arguments)
         for key in {"read_document": ("doc_id", "id"), "prune_chunks": ("chunk_ids",)}.get(tool, ()):
             if isinstance(written := arguments.get(key), str | list):
                 ids = [id_ for each in _flat(written) for id_ in _bare(each)]
                 if ids not in (written, [written]) and (key == "chunk_ids" or len(ids) == 1):
-                    mended[key] = ids if key == "chunk_ids" else ids[0]
+                    repaired[key] = ids if key == "chunk_ids" else ids[0]
                     self.repairs.add(facts.REPAIR_ID)
-        return mended
+        return repaired
 
 
-class _Unsound(Exception):
-    """It is not JSON of a call's shape."""
+class _Malformed(Exception):
+    """The text is not JSON in the shape of a call."""
 
 
 def _once_each(pairs: list[tuple[str, object]]) -> object:
-    """A key that comes twice is a lost bracket, and JSON would keep only its last value."""
+    """A duplicate key means that a bracket is missing, and JSON would keep only its last value."""
     if len(dict(pairs)) < len(pairs):
-        raise _Unsound
+        raise _Malformed
     return pairs
 
 
@@ -158,7 +158,7 @@ def _word(text: str, at: int) -> tuple[str, int]:
 
 
 def _free_text(text: str, at: int) -> tuple[str, int]:
-    """It ends at the first quote that is followed by another key, or by the end of the arguments."""
+    """A string value. It ends at the first quote that is followed by another key, or by the arguments' end."""
     closing, start = _CLOSING[text[at]], at + 1
     marks = re.compile(rf"\\.|\b['’]\b|([{closing}])", re.DOTALL)  # An escape or an apostrophe is no quote.
     for count, quote in enumerate(each for each in marks.finditer(text, start) if each[1]):
