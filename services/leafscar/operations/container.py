@@ -19,6 +19,10 @@ class Container:
 
     def make(self, kind: type[T], **given: object) -> T:
         """Makes the part. Each required argument that is not given is the part of its annotated class."""
+        if kind in self._parts:
+            raise TypeError(
+                f"{kind.__name__} was needed before operations/wiring.py made it. Make it earlier."
+            )
         for name, parameter in signature(kind).parameters.items():
             if name not in given and parameter.default is parameter.empty:
                 if not parameter.annotation.__module__.startswith("leafscar."):
