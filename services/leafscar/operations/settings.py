@@ -136,7 +136,7 @@ class Settings(BaseSettings):
     embedder_api: Literal["auto", "openai", "tei", "ollama"] = "auto"
     """The API of the embeddings endpoint. By default, it is detected by asking the server."""
     previous_embedder: str = "Xenova/all-MiniLM-L6-v2"
-    """The local model that serves a corpus that did not record where its embedder came from, until that corpus is reindexed."""
+    """The local model that serves a corpus until a reindex, if the corpus did not record where its model came from."""
     previous_embedder_url: str | None = Field(None, pattern=_URL)
     """The endpoint of a corpus's earlier embedder, if not `LEAFSCAR_EMBEDDER_URL`. No API key is sent there."""
     chunk_tokens: int = Field(200, ge=50, le=2048)

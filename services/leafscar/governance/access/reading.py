@@ -1,8 +1,8 @@
 """The one rule for reading. All code that returns text asks a `Reader`, which calls the SQL function `may_read`.
 
-To read a passage, a caller must be among its document's readers, unless it has the `oversight` or `admin` role. If the
-document was deleted, the caller also needs the `audit` role. Whatever a run or an app wrote after it was shown a
-passage needs the same access as that passage.
+1. To read a passage, a caller must be among its document's readers, or have the `oversight` or `admin` role.
+2. If the document was deleted, the caller also needs the `audit` role.
+3. Whatever a run or an app wrote after it was shown a passage needs the same access as that passage.
 """
 
 from collections.abc import Collection, Iterable, Sequence

@@ -1,8 +1,10 @@
 """The erasure plan. An erasure, a disposal and their repeat after a restore all carry out a `Plan`.
 
-A plan is a pure function of the request and the record. Each subject is erased with everything that may quote it, or is
-kept with all of that. A hold on any part keeps the subject, whatever the request says. So does the retention period,
-unless an admin overrides it.
+A plan is a pure function of the request and the record:
+
+1. Each subject is erased with everything that may quote it, or is kept with all of that.
+2. A hold on any part keeps the subject, whatever the request says.
+3. So does the retention period, unless an admin overrides it.
 """
 
 import re
