@@ -103,12 +103,12 @@ def _print(done: api.RecoverResponse) -> None:
         return console.print("Restored. The backup has all that the checkpoints here vouch for.")
     console.print(
         f"Recovered. {counted(lost.lost_to - lost.lost_from, 'event')} of {one_line(lost.checkpoint_origin)} "
-        f"are on record as lost: positions {lost.lost_from} up to {lost.lost_to}. "
+        f"are on record as lost: positions {lost.lost_from} to {lost.lost_to - 1}. "
         f"Applied {counted(done.erasures_applied, 'erasure')} again."
     )
     for heading, restored in (
-        ("These stand again:", True),
-        ("These are lost, and yours to make again:", False),
+        ("These were reapplied:", True),
+        ("These are lost, and you must redo them:", False),
     ):
         if changes := [change for change in done.changes if change.restored == restored]:
             console.print(heading, style=None if restored else "yellow")

@@ -271,7 +271,7 @@ def _check_certificates(file: IO[bytes], keys: list[str], dating: "Dating", as_j
                 "Retention overridden": erasure.content.override_retention * erasure.retention_overridden,
                 "Document versions": ", ".join(map(str, erasure.versions)),
                 "Runs, with their queries": ", ".join(erasure.erased_runs),
-                "Runs, but for their queries": ", ".join(erasure.redacted_runs),
+                "Runs, except their queries": ", ".join(erasure.redacted_runs),
                 "Users' names": names or None,
                 "Terms of requests": len(erasure.notes) - names or None,
             }

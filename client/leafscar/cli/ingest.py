@@ -109,6 +109,7 @@ def ingest(
     )
     labelled = _labelled(found, groups, parse_metadata(metadata or ()))
     with (
+        _explaining_interrupts(),
         closing(found),
         connect(ctx) as client,
         progress_bars([Path(path) for path in paths if path], labelled) as (items, advance),
@@ -131,6 +132,15 @@ def ingest(
     _show(corpus, report, dry_run=dry_run, as_json=as_json)
     if report.refused:
         raise typer.Exit(1)
+
+
+@contextmanager
+def _explaining_interrupts() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        warn("Interrupted. Each finished batch is stored. Run the same command again to ingest the rest.")
+        raise
 
 
 def _labelled(items: _Items, readers: Sequence[str], metadata: Mapping[str, Any]) -> _Items:

@@ -35,6 +35,7 @@ class Steps:
         self.run = ""
         self._documents: dict[str, str] = {}  # By chunk id.
         self._calls: list[facts.Call] = []
+        self._missing = ""
 
     def show(self, event: Event) -> None:
         self.run = event.stream
@@ -79,8 +80,8 @@ class Steps:
         console.print(Text.assemble((name, "bold"), "  ", (", ".join(map(str, filter(None, about))), "dim")))
 
     def _responded(self, response: facts.ModelResponded, missing: str) -> None:
-        self._calls = list(response.content.calls)
-        if thought := f"[{missing}]" if missing else one_line(response.content.reasoning, 400):
+        self._calls, self._missing = list(response.content.calls), missing and f"[{missing}]"
+        if thought := self._missing or one_line(response.content.reasoning, 400):
             _step("think", thought, "dim", "dim italic")
         if response.repairs:
             _step("repair", ", ".join(phrase(facts.Repair, each) for each in response.repairs), "yellow")
@@ -93,8 +94,8 @@ class Steps:
         }
         if result.tool == facts.TOOL_PRUNE_CHUNKS and result.outcome == facts.OUTCOME_OK:
             return  # `chunksPruned` says it all.
-        known = result.index < len(self._calls)
-        _step(_VERBS.get(result.tool, "call"), _argument(self._calls[result.index]) if known else "", "cyan")
+        argument = _argument(self._calls[result.index]) if result.index < len(self._calls) else self._missing
+        _step(_VERBS.get(result.tool, "call"), argument, "cyan")
         if result.focus:
             _step("", choice(result.content.names, result.content.rest, len(result.focus)), body="dim")
         if result.outcome != facts.OUTCOME_OK:

@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from hashlib import file_digest
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import BinaryIO
 
 from leafscar.errors import InvalidArgument
@@ -51,7 +51,7 @@ class Single:
         try:
             with self._open() as file:
                 draft = formats.read(name, file, self.reading)
-            document = draft.finish(name, default_title=PurePosixPath(name).stem)
+            document = draft.finish(name, default_title=formats.stem(name))
             document.file_fields.extend(sorted(document.metadata.fields))
             left_out = [*draft.gaps, *draft.notices]
             document.ocr_skipped = not self.reading.ocr and any("--ocr" in each for each in left_out)

@@ -62,6 +62,11 @@ def extension(name: str) -> str:
     return suffix if _EXTENSION.fullmatch(suffix) else ""
 
 
+def stem(name: str) -> str:
+    """The file's name without its extension."""
+    return PurePath(name).stem if extension(name) else PurePath(name).name
+
+
 def is_supported(name: str) -> bool:
     """Whether the name has an extension that is read as one document."""
     known = (*_ARCHIVES, *(each for *_, extensions in _READERS for each in extensions))

@@ -61,4 +61,9 @@ async def target_of(database: Database, permissions: Permissions, request: Messa
 
 
 def no_run(name: str) -> NotFound:
-    return NotFound(f"There is no run {name[:100]!r}. A run's name looks like runs/ID.")
+    hint = (
+        "Check the name, and that the run is yours."
+        if name.startswith("runs/")
+        else "A run's name looks like runs/ID."
+    )
+    return NotFound(f"There is no run {name[:100]!r}. {hint}")

@@ -4,7 +4,7 @@ import time
 
 from leafscar.ledger import stored
 from leafscar.ledger.keys import Keyring
-from leafscar.ledger.postgres import Connection, value
+from leafscar.ledger.postgres import Connection
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.writer import Author
 from leafscar.record.format import Broken
@@ -28,9 +28,7 @@ async def last(keys: Keyring, connection: Connection) -> Event:
 
 
 async def count(connection: Connection) -> int:
-    return int(
-        await value(connection, "SELECT coalesce(max(seq), 0) FROM events WHERE stream = %s", (STREAM,))
-    )
+    return newest.seq if (newest := await stored.last_of(connection, STREAM)) else 0
 
 
 async def append(ledger: Ledger, author: Author, done: LedgerVerified, *, began_after: int) -> None:

@@ -1,4 +1,4 @@
-"""What closed defaults need: deleted versions, barred texts, caseless names, and generations of API keys.
+"""What closed defaults need: deleted versions, barred texts, caseless names, API keys' generations and sources.
 
 Rows that follow from events are filled in from Python, because they must be exactly those of a replay. Garbled
 events are passed over, and left for `audit verify` to report.
@@ -8,6 +8,7 @@ import json
 import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
+from hashlib import sha256
 from typing import Any
 
 from alembic import op
@@ -22,12 +23,20 @@ _KEYS_MADE = """SELECT body FROM events JOIN contents USING (stream, seq)
                 WHERE stream = 'access' AND position('"apiKeyCreated"' IN record) > 0"""
 _ERASURES = "SELECT id, record FROM erasures e JOIN events ON (stream, events.seq) = (corpus, e.seq)"
 
+_CONTENTS = """SELECT version, body FROM versions JOIN contents ON (stream, seq) = (corpus, valid_from)
+               WHERE version > %s AND NOT erased"""
+
 
 def upgrade() -> None:
     run_scripts(__file__)
-    _fill("users", "id", "name", "caseless", _caseless)
-    _fill("callers", "actor", "name", "caseless", _caseless)
-    _fill("runs", "name", "labels", "labels", _caseless_labels)
+    for table, key in (("users", "id"), ("callers", "actor")):
+        names = f"SELECT {key}, name FROM {table} WHERE {key} > %s AND name IS NOT NULL"
+        _fill(names, f"UPDATE {table} SET caseless = %s WHERE {key} = %s", lambda name: (_caseless(name),))
+    labels = "SELECT name, labels FROM runs WHERE name > %s AND labels IS NOT NULL"
+    _fill(labels, "UPDATE runs SET labels = %s WHERE name = %s", lambda labels: (_caseless_labels(labels),))
+    _fill(
+        _CONTENTS, "UPDATE versions SET source = %s, file = %s WHERE version = %s", _source_and_file, after=0
+    )
     connection = op.get_bind()
     for (body,) in connection.exec_driver_sql(_KEYS_MADE).all():
         with suppress(*_GARBLED):
@@ -40,14 +49,11 @@ def upgrade() -> None:
                 connection.exec_driver_sql(unbar, (erasure,))
 
 
-def _fill(table: str, key: str, source: str, target: str, derive: Callable[[Any], Any]) -> None:
-    connection, after = op.get_bind(), ""
-    query = (
-        f"SELECT {key}, {source} FROM {table} WHERE {key} > %s AND {source} IS NOT NULL ORDER BY 1 LIMIT 1000"
-    )
-    while page := connection.exec_driver_sql(query, (after,)).all():
-        changes = [(derive(value), name) for name, value in page]
-        connection.exec_driver_sql(f"UPDATE {table} SET {target} = %s WHERE {key} = %s", changes)
+def _fill(query: str, update: str, derive: Callable[[Any], tuple[Any, ...]], after: str | int = "") -> None:
+    """`query` gives a key and a value, and `update` takes what is derived from the value, and then the key."""
+    connection = op.get_bind()
+    while page := connection.exec_driver_sql(f"{query} ORDER BY 1 LIMIT 1000", (after,)).all():
+        connection.exec_driver_sql(update, [(*derive(value), key) for key, value in page])
         after = page[-1][0]
 
 
@@ -59,3 +65,13 @@ def _caseless_labels(labels: list[str]) -> list[str]:
     with suppress(*_GARBLED):
         return sorted({json.dumps([*map(_caseless, json.loads(pair))]) for pair in labels})
     return labels
+
+
+def _source_and_file(body: bytes) -> tuple[str | None, str | None]:
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        content = json.loads(body)
+        source, file = (
+            content.get("origin", {}).get(name, "").replace("\0", "") for name in ("folder", "file")
+        )
+        return source or None, file or sha256(content["id"].rpartition("/")[2].encode()).hexdigest()
+    return None, None

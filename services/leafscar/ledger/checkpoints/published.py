@@ -4,11 +4,12 @@ log-1/000000/000000001234.note            epoch 1's checkpoint of size 1,234
 stamps-1/000000/000000001234-ID.json      a time stamp of that checkpoint
 rules/0001/000000000987-HASH.json         a hold, a revocation or the like, at that position of that epoch
 documents/0001/ID-0000000042-HASH.json    the readers and deletions of a corpus's documents, from that seq on
-erasures/ID.json                          an erasure's record, which holds no text
+erasures/ID.json                          an erasure's record, with its reason encrypted
 """
 
 import json
 import re
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,12 +17,15 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from cryptography.exceptions import InvalidTag
+
 from leafscar.errors import LedgerBroken
 from leafscar.ledger.checkpoints.stores import BlobStore, File, Folder, Mirrored, lacking
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.stored import StoredEvent
 from leafscar.proof import ProofError
 from leafscar.proof.notes import Checkpoint, UnknownSigner, open_note
+from leafscar.record.format import SALT_BYTES, Salted, envelope
 from leafscar.v1.events_pb2 import Event
 
 T = TypeVar("T")
@@ -29,7 +33,7 @@ T = TypeVar("T")
 _SHARD = 10_000
 _NOTE = re.compile(r"log-([0-9]{1,9})/[0-9]{6,}/([0-9]{12})\.note")
 _REMEDY = "Check that this replica has the newest key file, then run `leafscar audit verify`."
-_GARBLED = ValueError, LookupError, TypeError, AttributeError, RecursionError
+_GARBLED = ValueError, LookupError, TypeError, AttributeError, RecursionError, InvalidTag
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,7 @@ class Published:
 
     def add_erasure(self, erasure_id: str, row: StoredEvent) -> None:
         fields = {"stream": row.stream, "seq": row.seq, "keyId": row.key_id, "mac": row.mac.hex()}
-        text = json.dumps(fields | {"record": row.record.decode()})
+        text = json.dumps(fields | {"record": row.record.decode()} | self.encrypted_content(row))
         self.store.write_once(f"erasures/{erasure_id}.json", text.encode())
 
     def erasures(self) -> Iterator[Event]:
@@ -118,6 +122,22 @@ class Published:
 
     def get(self, file: File) -> dict[str, Any]:
         return next(_authentic(file, partial(self._open_json, file.name)))
+
+    def encrypted_content(self, row: StoredEvent) -> dict[str, Any]:
+        """The fields of a published event that hold its content, if it has any."""
+        if not (content := row.content):
+            return {}
+        encrypted = self.keys.encrypt(row.key_id, content.salt + content.body)
+        return {"keyId": row.key_id, "content": b64encode(encrypted).decode()}
+
+    def content_in(self, fields: dict[str, Any]) -> Salted | None:
+        """None if the published event has no content, or if that had been edited in the database."""
+        if "content" not in fields:
+            return None
+        plain = self.keys.decrypt(fields["keyId"], b64decode(fields["content"]))
+        content = Salted(plain[:SALT_BYTES], plain[SALT_BYTES:])
+        event = envelope(fields["stream"], fields["seq"], fields["record"].encode(), None)
+        return content if content.commitment() == event.commitment else None
 
     def copy_from(self, source: BlobStore, target: BlobStore) -> Iterator[tuple[str, bool]]:
         """Yields each name that the target lacked, and whether the file was authentic and so was copied."""
@@ -164,9 +184,8 @@ class Published:
     def _open_erasure(self, name: str, data: bytes) -> Event:
         with suppress(*_GARBLED, LedgerBroken):
             f = json.loads(data)
-            row = StoredEvent(
-                f["stream"], f["seq"], f["keyId"], bytes.fromhex(f["mac"]), f["record"].encode()
-            )
+            stored = f["stream"], f["seq"], f["keyId"], bytes.fromhex(f["mac"]), f["record"].encode()
+            row = StoredEvent(*stored, *(self.content_in(f) or ()))
             if (event := row.open(self.keys)).HasField("erasure_applied"):
                 return event
         raise LedgerBroken(f"The erasure record {name!r} in {self.store} cannot be trusted.")

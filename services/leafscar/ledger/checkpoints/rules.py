@@ -4,12 +4,11 @@ Published files may be locked for years. So only the record, which has no text, 
 encrypted.
 """
 
-from base64 import b64decode, b64encode
 from collections.abc import Iterator
 
 from leafscar.ledger.checkpoints.published import Published
 from leafscar.ledger.stored import StoredEvent
-from leafscar.record.format import SALT_BYTES, Salted, envelope, join
+from leafscar.record.format import envelope, join
 from leafscar.v1.events_pb2 import Event
 
 MAY_BE_ONE = """CASE WHEN stream IN ('access', 'log') OR stream LIKE 'corpora/%%/retention' THEN true
@@ -27,20 +26,12 @@ def publish(published: Published, epoch: int, position: int, row: StoredEvent) -
     fact = envelope(row.stream, row.seq, row.record, None).WhichOneof("fact")
     if fact is None or fact in _FACTS:  # An unknown fact is a later release's, and may be a rule.
         body = {"stream": row.stream, "seq": row.seq, "record": row.record.decode()}
-        if content := row.content:
-            encrypted = published.keys.encrypt(row.key_id, content.salt + content.body)
-            body |= {"keyId": row.key_id, "content": b64encode(encrypted).decode()}
+        body |= published.encrypted_content(row)
         published.put(f"rules/{epoch:04}/{position:012}-{row.hash.hex()[:16]}.json", body)
 
 
 def since(published: Published, epoch: int) -> Iterator[Event]:
     """The rules of this epoch and later ones, in log order. A rule that survived a restore appears twice."""
     for file in published.store.files("rules/", after=f"rules/{epoch:04}"):
-        body, content = published.get(file), None
-        if "content" in body:
-            plain = published.keys.decrypt(body["keyId"], b64decode(body["content"]))
-            content = Salted(plain[:SALT_BYTES], plain[SALT_BYTES:])
-        record = body["record"].encode()
-        if content and content.commitment() != envelope(body["stream"], body["seq"], record, None).commitment:
-            content = None  # It had been edited in the database.
-        yield join(body["stream"], body["seq"], record, content)
+        body = published.get(file)
+        yield join(body["stream"], body["seq"], body["record"].encode(), published.content_in(body))

@@ -1,4 +1,4 @@
-"""SQLAlchemy Core declarations of the read tables that selectors query. The migrations create and document them."""
+"""The tables and columns that selectors query, for SQLAlchemy Core. The migrations make and explain them."""
 
 from typing import Any
 
@@ -26,45 +26,8 @@ def declare(name: str, /, **types: Any) -> Table:
     return Table(name, metadata, *(Column(column, kind) for column, kind in types.items()))
 
 
-corpora = declare(
-    "corpora",
-    id=Text,
-    name=Text,
-    embedder=Text,
-    dimensions=Integer,
-    analyzer=Text,
-    created=TIME,
-    version=Integer,
-    deleted=Boolean,
-    retention_days=Integer,
-    chunk_tokens=Integer,
-    vectors=Text,
-    settings_seq=Integer,
-)
-versions = declare(
-    "versions",
-    version=Integer,
-    corpus=Text,
-    document_key=Text,
-    chunks=Integer,
-    created=TIME,
-    valid_from=Integer,
-    valid_to=Integer,
-    changed=Integer,
-    readers=TEXTS,
-    own_readers=TEXTS,
-    facets=TEXTS,
-    erased=Boolean,
-    first_chunk=Integer,
-    chunk_tokens=Integer,
-    deleted=Boolean,
-    outdated=Boolean,
-    source=Text,
-    file=Text,
-    inode=Text,
-    restricted=Boolean,
-    likeness=Text,
-)
+corpora = declare("corpora", id=Text, name=Text)
+versions = declare("versions", version=Integer, document_key=Text)
 runs = declare(
     "runs",
     name=Text,

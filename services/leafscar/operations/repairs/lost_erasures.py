@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from leafscar.corpus import erased_texts
 from leafscar.corpus.catalog import Corpus
+from leafscar.governance.access.users import name_actors
 from leafscar.governance.retention.erasure import Eraser
 from leafscar.governance.retention.plan import Extent, Order, Subject, Thing
 from leafscar.governance.retention.reach import first_events
@@ -17,7 +18,7 @@ from leafscar.v1.events_pb2 import Event
 from leafscar.v1.maintenance_pb2 import LostChange
 from leafscar.v1.service_facts_pb2 import ErasureApplied
 
-_REASON = "Applied again after a restore from a backup."
+_AGAIN = "{} (Applied again after a restore; first on {:%Y-%m-%d %H:%M:%SZ}, by {}.)"
 _VERSIONS = "SELECT version, document_key, valid_from FROM versions WHERE version = ANY (%s::int[])"
 _LATEST_READERS = """
     SELECT document_key, readers FROM versions d WHERE version = ANY (%(going)s::int[]) AND readers <> '{}'
@@ -41,6 +42,7 @@ class LostErasure:
         """
         first = self.event.erasure_applied
         async with self.ledger.database.connection() as connection:
+            await name_actors(connection, [self.event])
             taken = await self._taken(connection)
             versions = {each for each in taken if isinstance(each, int)} | await self._same_texts(connection)
             latest = await rows(connection, _LATEST_READERS, {"going": int_array(versions)})
@@ -56,7 +58,8 @@ class LostErasure:
         ]
         fact = ErasureApplied()
         fact.CopyFrom(first)
-        fact.content.reason = _REASON
+        who = self.event.actor_name or self.event.actor
+        fact.content.reason = _AGAIN.format(first.content.reason, self.event.time.ToDatetime(), who).strip()
         # A hold in force always keeps its selectors.
         exempt = {each for each in taken if "/retention#" not in str(each)}
         order = Order(fact, datetime.now(UTC), taken_before=exempt)

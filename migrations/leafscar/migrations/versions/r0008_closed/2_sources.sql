@@ -9,6 +9,3 @@ CREATE INDEX ON versions (corpus, source) WHERE valid_to IS NULL AND readers = '
 CREATE INDEX ON versions (file) WHERE readers <> '{}';
 CREATE INDEX ON versions (likeness) WHERE readers <> '{}';
 CREATE INDEX ON versions (inode, version) WHERE inode IS NOT NULL;
-
--- A replica of an earlier revision would let one source replace and delete another's documents.
-DELETE FROM compatible_revisions;
