@@ -12,8 +12,8 @@ from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.corpus_pb2 import Document
 from leafscar.v1.search_pb2 import SearchRequest
 from leafscar.v1.service_facts_pb2 import INGESTED_ADDED, INGESTED_INVALID
-from tests.services.retrieval.test_filters import where
-from tests.services.test_erasure import ERASE
+from tests.services.governance.test_erasure import ERASE
+from tests.services.search.retrieval.test_filters import where
 from tests.support.completions import answer
 from tests.support.model_server import ModelServer
 from tests.support.site import ADMIN_TOKEN, FIRM, METHODS, documents_of

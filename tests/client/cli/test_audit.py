@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.services.test_audit import SCRIPT
+from tests.services.audit.test_audit import SCRIPT
 from tests.support.cli import leafscar
 from tests.support.site import FIRM
 

@@ -8,7 +8,7 @@ from functools import partial
 from zipfile import ZipFile
 
 from leafscar.cli import sample
-from tests.services.test_erasure import places_holding
+from tests.services.governance.test_erasure import places_holding
 from tests.support.cli import leafscar
 from tests.support.completions import answer, calls, prune, search
 from tests.support.site import Script

@@ -10,7 +10,7 @@ from leafscar.cli.sample import EVIDENCE, FOLDER, QUESTION
 from leafscar.readers import read_paths
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1.run_facts_pb2 import OUTCOME_INVALID
-from tests.services.models.test_http_models import serving
+from tests.services.search.models.test_http_models import serving
 from tests.support.completions import answer, calls, grep, read, search
 from tests.support.site import FIRM, Script, documents_of
 

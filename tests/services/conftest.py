@@ -9,14 +9,10 @@ def s3_url(tmp_path_factory):
         yield url
 
 
-@pytest.fixture(autouse=True)
-def aws_variables(monkeypatch):
+@pytest.fixture
+def bucket(s3_url, monkeypatch):
     for name, value in custodians.AWS.items():
         monkeypatch.setenv(name, value)
-
-
-@pytest.fixture
-def bucket(s3_url):
     return custodians.Bucket(s3_url)
 
 

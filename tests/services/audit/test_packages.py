@@ -12,7 +12,7 @@ from leafscar.governance.access.reading import EVERYTHING
 from leafscar.record.bundle import verify_bundle
 from leafscar.record.package import verify_package
 from leafscar.v1.audit_pb2 import ExportPackageRequest
-from tests.services.test_erasure import PHRASE
+from tests.services.governance.test_erasure import PHRASE
 from tests.support.completions import answer, calls, grep, prune
 from tests.support.site import FIRM, Script
 

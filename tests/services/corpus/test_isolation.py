@@ -10,7 +10,7 @@ from opensearchpy import AsyncOpenSearch, OpenSearch, TransportError
 from leafscar import errors
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.common_pb2 import FAILURE_MISCONFIGURED
-from tests.services.test_erasure import ERASE, PHRASE
+from tests.services.governance.test_erasure import ERASE, PHRASE
 from tests.support.site import FIRM, documents_of, eventually
 
 PAGES = {

@@ -9,7 +9,7 @@ from leafscar import errors
 from leafscar.audit.verification import verifier
 from leafscar.ledger import scan
 from tests.servers.processes import fetch, free_port
-from tests.services.test_tampering import EDIT, OTHER_ATTACKS, RUN_ATTACKS, SCRIPT
+from tests.services.audit.test_tampering import EDIT, OTHER_ATTACKS, RUN_ATTACKS, SCRIPT
 from tests.support.cli import leafscar
 from tests.support.site import FIRM, eventually
 

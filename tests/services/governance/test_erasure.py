@@ -13,7 +13,7 @@ from leafscar.record.bundle import verify_bundle
 from leafscar.search.runs.workers import Workers
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import service_facts_pb2 as facts
-from tests.services.test_durability import CountedTools
+from tests.services.search.test_durability import CountedTools
 from tests.support.completions import answer, calls, grep, prune, search
 from tests.support.site import FIRM, Pause, Script, eventually
 

@@ -5,7 +5,7 @@ from openpyxl import Workbook
 
 from leafscar.client import AsyncClient
 from leafscar.readers import read_paths
-from tests.services.retrieval.test_filters import where
+from tests.services.search.retrieval.test_filters import where
 from tests.support.site import Site, documents_of
 
 FILLER = (

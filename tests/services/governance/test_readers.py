@@ -7,7 +7,7 @@ import pytest
 from leafscar import errors
 from leafscar.audit.export import Prover
 from leafscar.v1.service_facts_pb2 import INGESTED_ADDED, INGESTED_RESTRICTED
-from tests.services.test_erasure import ERASE
+from tests.services.governance.test_erasure import ERASE
 from tests.support.completions import answer, calls, grep
 from tests.support.identity import Issuer
 from tests.support.site import FIRM, Script, documents_of

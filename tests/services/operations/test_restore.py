@@ -9,7 +9,7 @@ from opensearchpy import OpenSearch
 from leafscar import errors
 from leafscar.ledger.checkpoints import Checkpointer
 from leafscar.operations.repairs.rebuild import Rebuilder
-from tests.services.test_erasure import ERASE, PHRASE
+from tests.services.governance.test_erasure import ERASE, PHRASE
 from tests.support.site import FIRM, Site
 
 ADA = {"corpus": "firm", "grant": {"principal": "key:ada", "role": "ROLE_SEARCH"}}

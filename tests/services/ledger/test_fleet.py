@@ -16,7 +16,7 @@ from leafscar.search.runs.workers import Workers
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import GrantChanged
-from tests.services.test_erasure import ERASE, PHRASE, places_holding
+from tests.services.governance.test_erasure import ERASE, PHRASE, places_holding
 from tests.support.site import FIRM, documents_of, eventually
 
 DISORDER = """SELECT a.stream, a.seq FROM log a JOIN log b ON (b.stream, b.seq) = (a.stream, a.seq + 1)

@@ -11,7 +11,7 @@ from leafscar.record.certificate import verify_certificates
 from leafscar.record.package import verify_package
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.retention_pb2 import Item
-from tests.services.test_erasure import PHRASE, QUOTING, places_holding
+from tests.services.governance.test_erasure import PHRASE, QUOTING, places_holding
 from tests.support.completions import answer, calls, grep
 from tests.support.site import FIRM, Script, documents_of
 

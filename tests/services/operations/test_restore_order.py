@@ -9,8 +9,8 @@ from leafscar import errors
 from leafscar.governance.retention.plan import Plan
 from leafscar.operations.repairs import recovery
 from leafscar.v1 import service_facts_pb2 as facts
-from tests.services.proof.test_restore import backup_of, recover
-from tests.services.test_plans import WHY, left, outcome
+from tests.services.governance.test_plans import WHY, left, outcome
+from tests.services.operations.test_restore import backup_of, recover
 from tests.support.site import FIRM, documents_of
 
 THREE = {"one": "The first deed.", "two": "The second deed.", "three": "The third deed."}

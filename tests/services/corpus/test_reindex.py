@@ -13,9 +13,9 @@ from leafscar.record.bundle import verify_bundle
 from leafscar.search.models.embedders import OnnxEmbedder
 from leafscar.v1.corpus_pb2 import ReindexCorpusResponse as Progress
 from tests.release.test_releases import restored  # noqa: F401
-from tests.services.retrieval.test_evidence import CONTRACTS
-from tests.services.retrieval.test_filters import where
-from tests.services.test_erasure import ERASE, places_holding
+from tests.services.governance.test_erasure import ERASE, places_holding
+from tests.services.search.retrieval.test_evidence import CONTRACTS
+from tests.services.search.retrieval.test_filters import where
 from tests.support.site import FIRM, documents_of
 
 QUESTION = "Which law governs the agreement with Ondrey Systems?"

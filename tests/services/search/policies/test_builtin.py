@@ -75,7 +75,7 @@ def decisions():
 
 
 def test_another_process_decides_alike():
-    script = "from tests.services.policies.test_builtin import *; print(decisions())"
+    script = "from tests.services.search.policies.test_builtin import *; print(decisions())"
     other = subprocess.run([sys.executable, "-X", "utf8", "-c", script], capture_output=True, check=True)
     assert other.stdout.decode().strip() == str(decisions())
 

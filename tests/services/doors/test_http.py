@@ -9,7 +9,7 @@ import aiohttp
 import pytest
 
 from leafscar import errors
-from tests.services.test_access import ROLES, refusals
+from tests.services.governance.test_access import ROLES, refusals
 from tests.support.completions import calls, search
 from tests.support.identity import Authority
 from tests.support.site import FIRM, METHODS, Pause, Script, documents_of

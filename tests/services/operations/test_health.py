@@ -16,7 +16,7 @@ from leafscar.operations.health import doctor, state
 from leafscar.operations.health.doctor import diagnose
 from leafscar.search.models.embedders import OnnxEmbedder
 from leafscar.v1.events_pb2 import Event
-from tests.services.test_fleet import bare_ledger
+from tests.services.ledger.test_fleet import bare_ledger
 from tests.support.site import FIRM, eventually
 
 

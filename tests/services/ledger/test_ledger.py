@@ -11,7 +11,7 @@ from leafscar.ledger.projections import audit, current
 from leafscar.migrations import migrate
 from leafscar.operations.local.postgres import Postgres
 from leafscar.v1.events_pb2 import Event
-from tests.services.test_erasure import ERASE, QUOTING, UNAWARE, places_holding
+from tests.services.governance.test_erasure import ERASE, QUOTING, UNAWARE, places_holding
 from tests.support.completions import answer, calls, grep, read
 from tests.support.site import FIRM, Script, Site, documents_of
 
