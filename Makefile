@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 STUBS ?= proto
+IN_PARALLEL ?= --numprocesses 2 --dist worksteal
+
+# The tests start many Python processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-browser test-installs test-rules test-servers lint stubs
 
@@ -15,7 +19,7 @@ demo: install
 	$(BIN)/leafscar demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest $(IN_PARALLEL)
 
 test-browser: install
 	$(BIN)/pytest -m browser
@@ -24,7 +28,7 @@ test-installs: install
 	$(BIN)/pytest -m installs
 
 test-rules: install
-	$(BIN)/pytest -m rules
+	$(BIN)/pytest $(IN_PARALLEL) -m rules
 
 test-servers: install
 	$(BIN)/pytest -m servers -v

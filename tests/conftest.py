@@ -1,5 +1,7 @@
-"""Real Postgres and OpenSearch, started once. Each test that asks for a `site` gets a database of its own."""
+"""Real Postgres and OpenSearch, once for each worker. Each `site` has a database of its own."""
 
+import asyncio
+import logging
 import os
 import socket
 import time
@@ -7,42 +9,59 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
+import structlog
+import uvloop
 
 from leafscar.ledger import writer
 from leafscar.migrations import migrate
 from leafscar.operations.local.opensearch import OpenSearch
 from leafscar.operations.local.postgres import Postgres
-from leafscar.search.models.embedders import OnnxEmbedder
+from leafscar.operations.server import calm_the_collector
 from leafscar.search.runs import leases
+from tests.support import throwaway
+from tests.support.embedder import RememberingEmbedder
+from tests.support.postgres_relay import postgres_relay
+from tests.support.relays import opensearch_relay
 from tests.support.site import FIRM, TEMPLATE, Site
 
 
-@pytest.fixture(scope="session")
-def opensearch(tmp_path_factory):
-    server = OpenSearch(tmp_path_factory.mktemp("opensearch"))
-    server.start()
-    yield server
-    server.destroy()
+def pytest_configure():
+    """The loop is that of `leafscar serve`. Logs go to pytest, as a command may have borrowed standard output."""
+    asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
+    plain = structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)
+    structlog.configure(
+        [structlog.contextvars.merge_contextvars, plain], logger_factory=structlog.stdlib.LoggerFactory()
+    )
+    logging.getLogger("leafscar").setLevel(logging.INFO)
+
+
+def pytest_collection_finish():
+    calm_the_collector()
 
 
 @pytest.fixture(scope="session")
-def opensearch_url(request):
-    """TEST_OPENSEARCH_URL saves the wait for a start. It must name a server that holds nothing of value."""
-    return os.environ.get("TEST_OPENSEARCH_URL") or request.getfixturevalue("opensearch").url
+def opensearch_url(worker_id):
+    """TEST_OPENSEARCH_URL saves the wait for a start. It must name a server that holds nothing of value.
+
+    Workers cannot share one: the stored releases fix their indexes' names, and some tests spoil its health.
+    """
+    if worker_id == "master" and (url := os.environ.get("TEST_OPENSEARCH_URL")):
+        yield url
+    else:
+        with throwaway.running(OpenSearch) as server:
+            yield server.url
 
 
 @pytest.fixture(scope="session")
-def postgres(tmp_path_factory):
-    server = Postgres(tmp_path_factory.mktemp("postgres"), settings={"fsync": "off"})
-    server.start()
-    migrate(server.create_database(TEMPLATE))
-    yield server
-    server.destroy()
+def postgres():
+    with throwaway.running(Postgres, settings=throwaway.POSTGRES_SETTINGS) as server:
+        migrate(server.create_database(TEMPLATE))
+        yield server
 
 
 @pytest.fixture(scope="session")
 def embedder():
-    return OnnxEmbedder()
+    return RememberingEmbedder()
 
 
 @pytest.fixture
@@ -65,6 +84,35 @@ async def replica(site):
     async with site.serve() as replica:
         await replica.ingest(FIRM)
         yield replica
+
+
+@pytest.fixture(scope="module")
+def shared_site(postgres, opensearch_url, embedder, tmp_path_factory):
+    with Site(postgres, opensearch_url, embedder, tmp_path_factory.mktemp("site")) as site:
+        yield site
+
+
+@pytest.fixture(scope="module")
+async def shared_replica(shared_site):
+    """As `replica`, but one for all of a module's tests that change no document, right or setting."""
+    async with shared_site.serve() as replica:
+        await replica.ingest(FIRM)
+        yield replica
+
+
+@pytest.fixture
+async def to_postgres(site):
+    """A relay, for a replica that is served with `database_url=to_postgres.url`."""
+    async with postgres_relay(site.usual["database_url"]) as relay:
+        yield relay
+
+
+@pytest.fixture
+async def to_opensearch(site):
+    """A relay, through which go all replicas that the site serves from now on. Ask for it before `replica`."""
+    async with opensearch_relay(site.opensearch_url) as relay:
+        site.usual["opensearch_url"] = relay.url
+        yield relay
 
 
 @pytest.fixture

@@ -1,11 +1,8 @@
 """Those who keep proof outside the database: a real S3 server, and `openssl ts` behind HTTP."""
 
-import asyncio
 import secrets
 import subprocess
-from contextlib import asynccontextmanager, contextmanager, suppress
-from types import SimpleNamespace
-from urllib.parse import urlsplit
+from contextlib import contextmanager
 
 import boto3
 from aiohttp import web
@@ -79,34 +76,6 @@ class Bucket:
 
     def hide(self, key):
         assert self.s3.delete_object(Bucket=self.name, Key=key)["DeleteMarker"]
-
-
-@asynccontextmanager
-async def relay(url):
-    """A way to a server that a test can cut, with `cut(True)`, and mend."""
-    target, writers, state = urlsplit(url), set(), SimpleNamespace(is_cut=False)
-
-    async def pour(reader, writer):
-        with suppress(OSError):
-            while data := await reader.read(65536):
-                writer.write(data)
-        writer.close()
-
-    async def serve(reader, writer):
-        if state.is_cut:
-            return writer.close()
-        far_reader, far_writer = await asyncio.open_connection(target.hostname, target.port)
-        writers.update((writer, far_writer))
-        await asyncio.gather(pour(reader, far_writer), pour(far_reader, writer))
-
-    def cut(is_cut):
-        state.is_cut = is_cut
-        for writer in writers:
-            writer.close()
-
-    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-        yield SimpleNamespace(url=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", cut=cut)
-        cut(True)
 
 
 class Authority:

@@ -7,7 +7,8 @@ import secrets
 import socket
 import sys
 import time
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import cache, cached_property
 from types import SimpleNamespace
 from urllib.parse import quote
 
@@ -17,9 +18,9 @@ from google.protobuf import descriptor_pool, message_factory
 from google.rpc.error_details_pb2 import ErrorInfo
 from google.rpc.status_pb2 import Status
 from opensearchpy import OpenSearch
+from psycopg.conninfo import conninfo_to_dict
 
 from leafscar import errors
-from leafscar.corpus.embedding import Embedders
 from leafscar.harness.completions import parse_completion
 from leafscar.ledger import Keyring
 from leafscar.operations.settings import Settings
@@ -86,6 +87,12 @@ class Pause:
         return await asyncio.wait_for(self.reached.get(), 30)
 
 
+@cache
+def _login(postgres, role):
+    """A user who has that role, made once for each cluster."""
+    return conninfo_to_dict(postgres.login_url("postgres", role))["user"]
+
+
 class Site:
     def __init__(self, postgres, opensearch_url, embedder, folder, template=TEMPLATE):
         self.postgres, self.opensearch_url, self.embedder = postgres, opensearch_url, embedder
@@ -93,7 +100,7 @@ class Site:
         self.key_file, self.checkpoints = folder / "keys.json", folder / "checkpoints"
         self.keys = Keyring(self.key_file) if self.key_file.exists() else Keyring.create(self.key_file)
         with psycopg.connect(postgres.url, autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {self.name} TEMPLATE {template}")
+            connection.execute(f"CREATE DATABASE {self.name} TEMPLATE {template} STRATEGY file_copy")
 
     def __enter__(self):
         return self
@@ -112,10 +119,15 @@ class Site:
         """For the superuser."""
         return self.postgres.url_for(self.name)
 
-    def settings(self, **overrides):
-        usual = {
-            "database_url": self.postgres.login_url(self.name, "leafscar_serve"),
-            "erasure_database_url": self.postgres.login_url(self.name, "leafscar_erase"),
+    def url_as(self, role):
+        return self.postgres.url_for(self.name, _login(self.postgres, role))
+
+    @cached_property
+    def usual(self):
+        """The settings of its replicas."""
+        return {
+            "database_url": self.url_as("leafscar_serve"),
+            "erasure_database_url": self.url_as("leafscar_erase"),
             "opensearch_url": self.opensearch_url,
             "key_file": self.key_file,
             "checkpoint_dir": self.checkpoints,
@@ -124,7 +136,9 @@ class Site:
             "retry_seconds": 0.01,
             "verify_seconds": 0,  # Its events would come at no set place among a test's own.
         }
-        return Settings(**usual | overrides)
+
+    def settings(self, **overrides):
+        return Settings(**self.usual | overrides)
 
     @asynccontextmanager
     async def serve(self, *, script=None, policies=None, tools=None, embedder=None, **settings):
@@ -156,10 +170,20 @@ class Site:
                 process.terminate()
             await process.wait()
 
-    def sql(self, query, *parameters):
-        with psycopg.connect(self.url, autocommit=True) as connection:
+    @contextmanager
+    def session(self):
+        """Gives `sql`, on one connection for many queries."""
+
+        def sql(query, *parameters):
             cursor = connection.execute(query, parameters or None)
             return cursor.fetchall() if cursor.description else None
+
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            yield sql
+
+    def sql(self, query, *parameters):
+        with self.session() as sql:
+            return sql(query, *parameters)
 
     def index_of(self, corpus):
         """The name of a corpus's index in OpenSearch."""
@@ -267,11 +291,6 @@ class Replica:
         """The result of one call, in a new run unless one is given."""
         run = run or (await self.OpenRun(corpus=corpus, query="a test", filters=filters)).run.name
         return await self.ExecuteTool(run=run, call_id=secrets.token_hex(4), tool=tool, arguments=arguments)
-
-    def lose_embedder(self, monkeypatch):
-        """The replica now runs another, and the one that made its corpora cannot be had."""
-        monkeypatch.setattr(self.service.parts[Embedders].present, "name", "another-model")
-        monkeypatch.setattr(self.service.parts[Embedders], "_load", lambda *_: None)
 
     async def problems(self):
         findings = await self.VerifyLedger()

@@ -6,7 +6,6 @@ import json
 import pytest
 
 from leafscar import errors
-from leafscar.corpus.index.opensearch import Indexes
 from leafscar.readers import read_paths
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.corpus_pb2 import Document
@@ -50,11 +49,8 @@ async def test_a_run_keeps_the_corpus_as_it_stood_and_later_runs_see_the_change(
     assert await found_by_each_tool(replica, "Parking permits", 5) == [False] * 3
 
 
-async def test_a_document_deleted_while_the_index_is_behind_reaches_no_tool(replica, monkeypatch):
-    async def lose(index, changes):
-        pass
-
-    monkeypatch.setattr(replica.service.parts[Indexes], "write", lose)
+async def test_a_document_deleted_while_the_index_is_behind_reaches_no_tool(to_opensearch, replica):
+    to_opensearch.intercept["_bulk"] = lambda _: (200, {"errors": False, "items": []})
     await replica.DeleteDocuments(corpus="firm", document_ids=["canteen"])
     assert await found_by_each_tool(replica, "canteen closes", 3) == [False] * 3
 
@@ -163,12 +159,14 @@ async def test_list_get_and_delete(replica):
     assert documents_of(await replica.search()) == ["fresh"]
 
 
-async def test_a_corpus_refuses_another_embedder_or_analyzer(replica, monkeypatch):
-    with pytest.raises(errors.FailedPrecondition, match="analyzer english"):
-        await replica.CreateCorpus(name="firm", analyzer="french")
-    with pytest.raises(errors.InvalidArgument, match="no analyzer"):
-        await replica.CreateCorpus(name="other", analyzer="klingon")
-    replica.lose_embedder(monkeypatch)
-    for request in (replica.ingest({"new": "Text."}), replica.search()):
-        with pytest.raises(errors.LeafscarError, match=r"embedded with all-MiniLM.*runs another-model"):
-            await request
+async def test_a_corpus_refuses_another_embedder_or_analyzer(site, embedder):
+    async with site.serve(embedder=embedder.named("lost-model")) as replica:
+        await replica.ingest(FIRM)
+        with pytest.raises(errors.FailedPrecondition, match="analyzer english"):
+            await replica.CreateCorpus(name="firm", analyzer="french")
+        with pytest.raises(errors.InvalidArgument, match="no analyzer"):
+            await replica.CreateCorpus(name="other", analyzer="klingon")
+    async with site.serve() as replica:
+        for request in (replica.ingest({"new": "Text."}), replica.search()):
+            with pytest.raises(errors.LeafscarError, match=r"embedded with lost-model.*runs all-MiniLM"):
+                await request

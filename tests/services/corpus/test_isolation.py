@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import psycopg
 import pytest
-from opensearchpy import AsyncOpenSearch, OpenSearch, TransportError
+from opensearchpy import OpenSearch
 
 from leafscar import errors
 from leafscar.v1 import service_facts_pb2 as facts
@@ -17,6 +17,7 @@ PAGES = {
     "text": "".join(f"Page {n:03} of it.\n" for n in range(500)),
     "sections": [{"start": 16 * n, "page": n + 1} for n in range(500)],
 }
+TOO_MANY = {"type": "too_many_nested_clauses", "reason": "Query contains too many nested clauses"}
 
 
 @asynccontextmanager
@@ -71,14 +72,9 @@ async def test_one_corpus_s_slow_queries_leave_half_of_the_pool(site):
         assert all(run.results for run in await waiting)
 
 
-async def test_500_pages_with_55_kb_of_metadata_are_indexed_in_small_requests(replica, monkeypatch):
-    bulk, sizes = AsyncOpenSearch.bulk, []
-
-    async def measured(self, **request):
-        sizes.append(len(request["body"]))
-        return await bulk(self, **request)
-
-    monkeypatch.setattr(AsyncOpenSearch, "bulk", measured)
+async def test_500_pages_with_55_kb_of_metadata_are_indexed_in_small_requests(to_opensearch, replica):
+    sizes = []
+    to_opensearch.intercept["_bulk"] = lambda body: sizes.append(len(body))
     metadata = {"parties": [f"{n:04} {'x' * 100}" for n in range(500)]}
     [outcome] = (await replica.ingest({"heavy": PAGES | {"metadata": metadata}})).outcomes
     assert outcome.ingested == facts.INGESTED_ADDED
@@ -115,29 +111,28 @@ async def test_each_corpus_catches_up_alone(site, replica):
     await eventually(lambda: [indexed(site, corpus) for corpus in corpora] == [1, 0, 0, 0])
 
 
-async def test_a_rebuild_mends_the_other_corpora_when_one_cannot_be(site, replica, monkeypatch):
-    await replica.ingest(FIRM, corpus="other")
+async def test_a_rebuild_mends_the_other_corpora_when_one_cannot_be(site, embedder):
+    async with site.serve(embedder=embedder.named("lost-model")) as replica:
+        await replica.ingest(FIRM)
+        await replica.ingest(FIRM, corpus="other")
     [(firm,)] = site.sql("SELECT substr(id, 9) FROM corpora WHERE name = 'firm'")
     site.sql(f'DELETE FROM vectors."{firm}"')
     before = site.index_of("other")
-    replica.lose_embedder(monkeypatch)
-    with pytest.raises(errors.FailedPrecondition, match="but the indexes of firm"):
-        await replica.Rebuild()
+    async with site.serve() as replica:
+        with pytest.raises(errors.FailedPrecondition, match="but the indexes of firm"):
+            await replica.Rebuild()
     assert (site.index_of("other") != before, indexed(site, "other")) == (True, 1)
 
 
 @pytest.mark.parametrize(
     "refusal",
     [
-        TransportError(400, "parsing_exception", {}),
-        TransportError(500, "search_phase_execution_exception", {"root_cause": "too_many_nested_clauses"}),
+        (400, {"error": {"type": "parsing_exception"}}),
+        (500, {"error": {"type": "search_phase_execution_exception", "root_cause": [TOO_MANY]}}),
     ],
 )
-async def test_what_opensearch_will_always_refuse_is_asked_once(replica, monkeypatch, refusal):
-    async def refuse(self, **request):
-        raise refusal
-
-    monkeypatch.setattr(AsyncOpenSearch, "search", refuse)
+async def test_what_opensearch_will_always_refuse_is_asked_once(to_opensearch, replica, refusal):
+    to_opensearch.intercept["_search"] = lambda _: refusal
     with pytest.raises(errors.RunFailed, match="OpenSearch answered") as failed:
         await replica.search()
     assert len(await replica.events(failed.value.run, "tool_call_started")) == 1

@@ -10,12 +10,12 @@ from leafscar import errors
 from leafscar.corpus.index.opensearch import ANALYZERS
 from leafscar.migrations import migrate
 from leafscar.record.bundle import verify_bundle
-from leafscar.search.models.embedders import OnnxEmbedder
 from leafscar.v1.corpus_pb2 import ReindexCorpusResponse as Progress
 from tests.release.test_releases import restored  # noqa: F401
 from tests.services.governance.test_erasure import ERASE, places_holding
 from tests.services.search.retrieval.test_evidence import CONTRACTS
 from tests.services.search.retrieval.test_filters import where
+from tests.support.embedder import RememberingEmbedder
 from tests.support.site import FIRM, documents_of
 
 QUESTION = "Which law governs the agreement with Ondrey Systems?"
@@ -24,7 +24,7 @@ OTHER = {"query_prefix": "query: ", "passage_prefix": "passage: "}
 
 @pytest.fixture(scope="module")
 def other_embedder():
-    return OnnxEmbedder(**OTHER)
+    return RememberingEmbedder(**OTHER)
 
 
 def indexes(site):

@@ -14,7 +14,8 @@ from leafscar.record.bundle import verify_bundle
 from tests.release.test_releases import RELEASES, restored  # noqa: F401
 from tests.servers.processes import fetch, free_port
 from tests.support.cli import leafscar, variables_of
-from tests.support.custodians import Bucket, relay
+from tests.support.custodians import Bucket
+from tests.support.relays import relay
 from tests.support.site import FIRM, eventually
 
 
