@@ -4,7 +4,6 @@ from datetime import date, datetime
 from decimal import Decimal
 
 import pytest
-from opensearchpy import AsyncOpenSearch, TransportError
 
 from leafscar.client import AsyncClient, Client, IngestReport
 from leafscar.errors import InvalidArgument
@@ -24,15 +23,9 @@ async def client(site):
         yield client
 
 
-async def test_a_batch_that_is_sent_again_reports_its_first_outcome(client, monkeypatch):
-    bulk, refusals = AsyncOpenSearch.bulk, [TransportError(429, "rejected_execution_exception", {})]
-
-    async def busy_once(self, **request):
-        if refusals:
-            raise refusals.pop()
-        return await bulk(self, **request)
-
-    monkeypatch.setattr(AsyncOpenSearch, "bulk", busy_once)
+async def test_a_batch_that_is_sent_again_reports_its_first_outcome(to_opensearch, client):
+    refusals = [(429, {"error": {"type": "rejected_execution_exception"}})]
+    to_opensearch.intercept["_bulk"] = lambda _: refusals and refusals.pop()
     documents = [{"id": str(n), "text": "Rain."} for n in range(5)]
     assert await client.ingest("firm", documents) == IngestReport(added=5)
     assert not refusals

@@ -7,7 +7,6 @@ import pytest
 from opensearchpy import OpenSearch
 
 from leafscar import errors
-from leafscar.governance.retention import erasure
 from leafscar.harness import tokens
 from leafscar.record.bundle import verify_bundle
 from leafscar.search.runs.workers import Workers
@@ -15,6 +14,7 @@ from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import service_facts_pb2 as facts
 from tests.services.search.test_durability import CountedTools
 from tests.support.completions import answer, calls, grep, prune, search
+from tests.support.postgres_relay import Cut, postgres_relay
 from tests.support.site import FIRM, Pause, Script, eventually
 
 PHRASE = "Zyxwvut"
@@ -30,25 +30,26 @@ ERASE = {"corpus": "firm", "document_id": "chair", "reason": "The data subject a
 def places_holding(site, phrase=PHRASE, version=6):
     """Every table and index that holds the phrase: as text, in bytes, or spelled in token ids."""
     places = set()
-    for (table,) in site.sql(
-        "SELECT format('%%I.%%I', schemaname, tablename) FROM pg_tables WHERE schemaname = ANY (%s)",
-        ["public", "vectors"],
-    ):
-        for cell in (cell for row in site.sql(f"SELECT * FROM {table}") for cell in row):
-            text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
-            if phrase.lower() in text.lower():
-                places.add(table)
-            if "rawTokenIds" in text and phrase in tokens.decode(json.loads(text)["rawTokenIds"]):
-                places.add("token ids")
-    [(corpus,)] = site.sql("SELECT substr(id, 9) FROM corpora")
+    with site.session() as sql:
+        for (table,) in sql(
+            "SELECT format('%%I.%%I', schemaname, tablename) FROM pg_tables WHERE schemaname = ANY (%s)",
+            ["public", "vectors"],
+        ):
+            for cell in (cell for row in sql(f"SELECT * FROM {table}") for cell in row):
+                text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+                if phrase.lower() in text.lower():
+                    places.add(table)
+                if "rawTokenIds" in text and phrase in tokens.decode(json.loads(text)["rawTokenIds"]):
+                    places.add("token ids")
+        for (table,) in sql("SELECT tablename FROM pg_tables WHERE schemaname = 'vectors'"):
+            if sql(f'SELECT 1 FROM vectors."{table}" WHERE version = %s', version):
+                places.add("vectors")
+        [(corpus,)] = sql("SELECT substr(id, 9) FROM corpora")
     with OpenSearch(site.opensearch_url) as opensearch:
         if opensearch.count(index=f"leafscar-{corpus}-*", body={"query": {"match": {"text.plain": phrase}}})[
             "count"
         ]:
             places.add("opensearch")
-    for (table,) in site.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'vectors'"):
-        if site.sql(f'SELECT 1 FROM vectors."{table}" WHERE version = %s', version):
-            places.add("vectors")
     if any(phrase in path.read_text() for path in site.checkpoints.rglob("*.*")):
         places.add("checkpoints")
     return places
@@ -130,21 +131,22 @@ async def test_a_document_that_is_erased_after_it_was_fetched_is_never_shown(sit
         assert await replica.problems() == []
 
 
-async def test_an_erasure_that_breaks_off_leaves_all_and_one_that_commits_is_finished_unaided(
-    site, nowhere, monkeypatch
-):
-    remove_text = erasure._remove_text
+async def test_an_erasure_that_breaks_off_leaves_all_and_one_that_commits_is_finished_unaided(site, nowhere):
+    async def break_off(_):
+        raise Cut
 
-    async def break_off(*arguments):
-        await remove_text(*arguments)
-        raise errors.Unavailable("The replica died.")
+    async def the_text_is_removed(_):
+        relay.intercept["COMMIT"] = break_off
 
-    async with site.serve(script=Script(*QUOTING)) as replica:
+    async with (
+        postgres_relay(site.usual["erasure_database_url"]) as relay,
+        site.serve(script=Script(*QUOTING), erasure_database_url=relay.url) as replica,
+    ):
         await replica.ingest(FIRM)
         await replica.search(policy="script")
         before = places_holding(site)
-        with monkeypatch.context() as patch, pytest.raises(errors.Unavailable):
-            patch.setattr(erasure, "_remove_text", break_off)
+        relay.intercept["DELETE FROM passages"] = the_text_is_removed
+        with pytest.raises(errors.Unavailable):
             await replica.EraseDocument(**ERASE)
         assert (places_holding(site), await replica.problems()) == (before, [])
     async with site.serve(opensearch_url=nowhere) as replica:

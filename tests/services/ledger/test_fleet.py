@@ -191,7 +191,7 @@ async def test_replicas_a_release_apart_both_go_on_serving(site):
 
 
 async def test_a_run_that_finds_a_newer_passage_is_left_to_others_and_does_not_fail_as_broken(
-    site, replica, monkeypatch
+    site, replica, monkeypatch, caplog
 ):
     dumps = protojson.dumps
 
@@ -204,7 +204,8 @@ async def test_a_run_that_finds_a_newer_passage_is_left_to_others_and_does_not_f
             await replica.ingest({"scan": "A dirigible."})
     run = (await replica.OpenRun(corpus="firm", query="q")).run.name
     calling = asyncio.create_task(replica.tool("grep_corpus", run, pattern="dirigible"))
-    await eventually(lambda: run in replica.service.parts[Workers]._left_to_others)
+    await eventually(lambda: any("left a run to" in line and run in line for line in caplog.messages))
+    await eventually(lambda: not replica.service.parts[Workers].busy)
     assert site.sql("SELECT state, token FROM runs JOIN leases ON run = name") == [("running", None)]
     calling.cancel()
 

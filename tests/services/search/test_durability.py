@@ -11,14 +11,12 @@ import pytest
 
 from leafscar import errors
 from leafscar.harness.tools import Found
-from leafscar.ledger.postgres import Database, DatabaseUnavailable
 from leafscar.search.retrieval.tools import Retriever
-from leafscar.search.runs.journal import Journals
-from leafscar.search.runs.leases import Leases
 from leafscar.search.runs.workers import Workers
 from leafscar.v1 import common_pb2 as common
 from tests.support.completions import answer, calls, grep, prune, read, search
 from tests.support.model_server import HANG, ModelServer
+from tests.support.postgres_relay import Cut, Statement
 from tests.support.site import FIRM, Pause, Script, documents_of, eventually
 
 TURNS = (calls(search("lease"), grep("TL-")), calls(prune("3_0"), read("1")), answer("4_0", "1_0"))
@@ -51,57 +49,68 @@ async def start(replica, **fields):
         return update.event.stream
 
 
-async def test_a_crash_before_or_after_any_commit_changes_nothing(site, monkeypatch):
-    script, tools, commit = Script(*TURNS), CountedTools(), Journals.commit
-    crash_at, moments, recorded_by_then = None, itertools.count(), {}
+async def test_a_crash_before_or_after_any_commit_changes_nothing(site, to_postgres):
+    script, tools = Script(*TURNS), CountedTools()
+    options = {"script": script, "tools": tools, **QUICK_LEASES}
+    recorded_by_then = {}
 
-    async def crashing_commit(journals, journal, access=None, admission=None):
-        def maybe_crash():
-            if next(moments) == crash_at:
-                done = [call.id for call in journal.run.calls() if call.id in finished_on_record()]
-                recorded_by_then.update({call_id: tools.executions[call_id] for call_id in done})
-                raise errors.Unavailable("The replica died.") if admission else Crash
+    async def crash(request_id, at):
+        """Searches on a replica whose commits and leases stop at that moment. Returns how many there were."""
+        moments, dead = itertools.count(), asyncio.Event()
 
-        if journal.writer.staged:
-            maybe_crash()
-            events = await commit(journals, journal, access, admission)
-            maybe_crash()
-            return events
+        async def commit(statement):
+            if next(moments) != at:
+                await statement.run()
+                if next(moments) != at:
+                    return
+            [fields] = json.loads(statement.parameters[0])
+            recorded_by_then.update(
+                {call: tools.executions[call] for call in finished_on_record(fields["run"])}
+            )
+            to_postgres.intercept.update(dict.fromkeys(["commit_runs", "UPDATE leases"], Statement.fail))
+            dead.set()
+            await statement.fail()
 
-    def finished_on_record():
-        query = "SELECT convert_from(record, 'UTF8')::json -> 'toolCallFinished' ->> 'callId' FROM events"
-        return {call_id for (call_id,) in site.sql(query)}
+        to_postgres.intercept.clear()
+        to_postgres.intercept["commit_runs"] = commit
+        async with site.serve(database_url=to_postgres.url, **options) as doomed:
+            tools.using(doomed)
+            searching = asyncio.create_task(doomed.search("q", "script", request_id=request_id))
+            await eventually(lambda: dead.is_set() or searching.done())
+            searching.cancel()
+        return next(moments)
 
-    async def outcome(request_id):
-        for _ in range(2):  # The caller's connection dies with the replica, so it sends its request again.
-            try:
-                run = await replica.search("q", "script", request_id=request_id)
-            except errors.Unavailable:
-                continue
+    def finished_on_record(run):
+        call = "convert_from(record, 'UTF8')::json -> 'toolCallFinished' ->> 'callId'"
+        return {id_ for (id_,) in site.sql(f"SELECT {call} FROM events WHERE stream = %s", run) if id_}
+
+    async def outcome(replica, request_id):
+        tools.using(replica)
+        run = await replica.search("q", "script", request_id=request_id)
         prompts = [{tuple(prompt) for prompt in script.prompts[run.name, turn]} for turn in (1, 2, 3)]
         return run.name, (documents_of(run), prompts)
 
-    monkeypatch.setattr(Journals, "commit", crashing_commit)
-    async with site.serve(script=script, tools=tools, **QUICK_LEASES) as replica:
-        tools.using(replica)
+    async with site.serve(**options) as replica:
         await replica.ingest(FIRM)
-        await replica.search("q", "script")
-        crash_points = next(moments)
-        _, undisturbed = await outcome("undisturbed")
-        assert crash_points == 12  # The start, two commits for each turn with calls, and the answer.
+        _, undisturbed = await outcome(replica, "undisturbed")
+    crash_points = await crash("counted", at=None)
+    assert crash_points == 12  # The start, two commits for each turn with calls, and the answer.
 
-        for crash_at in range(crash_points):
-            moments = itertools.count()
-            name, disturbed = await outcome(f"crash-{crash_at}")
+    for crash_at in range(crash_points):
+        await crash(f"crash-{crash_at}", crash_at)
+        async with site.serve(**options) as replica:  # The caller sends its request again, to the next.
+            name, disturbed = await outcome(replica, f"crash-{crash_at}")
             assert disturbed == undisturbed
             resumed = await replica.events(name, "run_resumed")
             assert len(resumed) == (0 < crash_at < crash_points - 1)
+            assert all(each.takeover for each in resumed)
             finished = Counter(result.call_id for result in await replica.events(name, "tool_call_finished"))
             attempts = Counter(started.call_id for started in await replica.events(name, "tool_call_started"))
             assert list(finished.values()) == [1] * 4
             assert all(tools.executions[call_id] <= attempts[call_id] for call_id in finished)
-        assert recorded_by_then
-        assert recorded_by_then == {call_id: tools.executions[call_id] for call_id in recorded_by_then}
+    assert recorded_by_then
+    assert recorded_by_then == {call_id: tools.executions[call_id] for call_id in recorded_by_then}
+    async with site.serve() as replica:
         assert await replica.problems() == []
 
 
@@ -123,18 +132,17 @@ async def together(replica, pause, count):
 
 
 @pytest.fixture
-def commits(monkeypatch):
+def commits(site, to_postgres):
     """How many runs' commits each statement had. `heard` says of each that succeeds whether its reply arrives."""
-    execute, sent = Database.execute, SimpleNamespace(sizes=[], heard=itertools.repeat(True))
+    sent = SimpleNamespace(sizes=[], heard=itertools.repeat(True))
 
-    async def watched(database, query, parameters=()):
-        if is_commit := "commit_runs" in query:
-            sent.sizes.append(len(json.loads(parameters[0])))
-        await execute(database, query, parameters)
-        if is_commit and not next(sent.heard):
-            raise DatabaseUnavailable("The connection broke.")
+    async def watch(statement):
+        sent.sizes.append(len(json.loads(statement.parameters[0])))
+        if await statement.run() and not next(sent.heard):
+            raise Cut
 
-    monkeypatch.setattr(Database, "execute", watched)
+    to_postgres.intercept["commit_runs"] = watch
+    site.usual["database_url"] = to_postgres.url
     return sent
 
 
@@ -178,13 +186,17 @@ async def test_a_tool_that_outlasts_the_lease_is_dispatched_once(site):
     assert list(tools.executions.values()) == [1]
 
 
-async def test_a_frozen_worker_that_wakes_after_a_takeover_is_refused(site):
+async def test_a_frozen_worker_that_wakes_after_a_takeover_is_refused(site, to_postgres):
     frozen = Pause(answer("1_0"))
-    async with site.serve(script=Script(TURNS[0], frozen), lease_seconds=600) as first:
+    to_postgres.intercept["UPDATE leases"] = (
+        Statement.fail
+    )  # With no heartbeat, only the fence can stop the worker.
+    async with site.serve(
+        script=Script(TURNS[0], frozen), lease_seconds=600, database_url=to_postgres.url
+    ) as first:
         await first.ingest(FIRM)
         await start(first)
         name = await frozen.run()
-        first.service.parts[Leases].database = Unheard()
         site.sql("UPDATE leases SET expires = now()")
         async with site.serve(script=Script(TURNS[0], answer("2_0"))) as second:
             assert documents_of(await second.finished(name)) == ["fleet"]
@@ -193,15 +205,6 @@ async def test_a_frozen_worker_that_wakes_after_a_takeover_is_refused(site):
         frozen.release.set()
         await eventually(lambda: not first.service.parts[Workers].busy)
     assert site.sql("SELECT * FROM events WHERE stream = %s ORDER BY seq", name) == ledger
-
-
-class Unheard:
-    """Cuts a replica's heartbeats off, so that only the fence can stop its worker."""
-
-    async def rows(self, *_):
-        raise DatabaseUnavailable("Frozen.")
-
-    execute = rows
 
 
 async def test_a_run_that_kills_every_worker_fails_and_others_go_on(site):
