@@ -1,9 +1,9 @@
 """A newcomer's first minutes, on a stack of its own."""
 
 import os
-import signal
 import socket
 import subprocess
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import psutil
@@ -51,9 +51,15 @@ def check_closed_to_others(stack, url, printed):
 
 async def crash(daemon):
     async def gone():
-        return not psutil.pid_exists(pid) or (psutil.Process(pid).num_threads() == 1 and not daemon.running)
+        """Only a zombie with no other thread has closed its sockets."""
+        with suppress(psutil.NoSuchProcess):
+            return (process.status(), process.num_threads()) == (
+                psutil.STATUS_ZOMBIE,
+                1,
+            ) and not daemon.running
+        return True
 
-    os.kill(pid := daemon.pid, signal.SIGKILL)
+    (process := psutil.Process(daemon.pid)).kill()
     await eventually(gone)
 
 
