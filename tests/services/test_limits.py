@@ -47,7 +47,7 @@ def test_every_field_of_a_request_or_a_model_s_reply_declares_its_limit():
     assert not is_bounded(common.Passage.DESCRIPTOR.fields_by_name["text"])
 
 
-async def test_each_string_of_each_request_is_refused_past_its_limit(replica):
+async def test_each_string_of_each_request_is_refused_past_its_limit(shared_replica):
     for name, method in METHODS.items():
         for field in method.input_type.fields:
             if most := limit_of(field).characters:
@@ -56,7 +56,7 @@ async def test_each_string_of_each_request_is_refused_past_its_limit(replica):
                 with pytest.raises(
                     errors.InvalidArgument, match=f"`{field.name}` has {most + 1:,} characters"
                 ):
-                    await getattr(replica, name)(**{field.name: too_long})
+                    await getattr(shared_replica, name)(**{field.name: too_long})
 
 
 async def test_what_is_too_large_is_refused_and_not_stored(site, replica):
@@ -82,9 +82,9 @@ async def test_what_is_too_large_is_refused_and_not_stored(site, replica):
     assert site.sql("SELECT count(*) FROM events") == [(before + 1,)]
 
 
-async def test_a_field_that_this_release_lacks_is_not_passed_over(replica):
+async def test_a_field_that_this_release_lacks_is_not_passed_over(shared_replica):
     request = SearchRequest(corpus="firm", query="q").SerializeToString() + b"\xf8\x06\x01"  # Field 111.
-    send = replica.channel.unary_stream("/leafscar.v1.SearchService/Search")
+    send = shared_replica.channel.unary_stream("/leafscar.v1.SearchService/Search")
     with pytest.raises(grpc.aio.AioRpcError, match="Upgrade the service"):
         await send(request, metadata=[("authorization", f"Bearer {ADMIN_TOKEN}")]).read()
 

@@ -134,9 +134,9 @@ async def test_a_token_with_act_says_the_same(site):
         [("leafscar-user-groups", "board")],
     ],
 )
-async def test_a_user_who_is_named_badly_is_refused_and_never_taken_for_the_app(replica, metadata):
+async def test_a_user_who_is_named_badly_is_refused_and_never_taken_for_the_app(shared_replica, metadata):
     with pytest.raises(errors.InvalidArgument):
-        await Replica(replica.service, replica.channel, metadata=metadata).search()
+        await Replica(shared_replica.service, shared_replica.channel, metadata=metadata).search()
 
 
 async def test_losing_the_delegate_role_stops_a_run_in_flight(site):

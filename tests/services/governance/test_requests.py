@@ -263,9 +263,9 @@ async def test_a_hold_covers_what_its_selectors_match_later_and_what_its_runs_sa
         ({"runs": {}, "with_runs": True}, "no document is named"),
     ],
 )
-async def test_a_hold_that_would_cover_nothing_by_a_slip_is_refused(replica, fields, cause):
+async def test_a_hold_that_would_cover_nothing_by_a_slip_is_refused(shared_replica, fields, cause):
     with pytest.raises(errors.LeafscarError, match=cause):
-        await replica.PlaceHold(corpus="firm", reason="Suit.", **fields)
+        await shared_replica.PlaceHold(corpus="firm", reason="Suit.", **fields)
 
 
 async def test_disposal_takes_what_is_due_and_leaves_what_is_young_held_or_seen_since(

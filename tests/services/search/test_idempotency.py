@@ -76,21 +76,21 @@ async def test_a_repeated_call_id_gets_the_recorded_result_and_runs_once(site, r
         await replica.ExecuteTool(run=run, call_id="same", tool="search_corpus", arguments={"query": "other"})
 
 
-async def test_parallel_calls_of_an_outside_agent_show_no_chunk_twice(replica):
-    run = await open_run(replica)
+async def test_parallel_calls_of_an_outside_agent_show_no_chunk_twice(shared_replica):
+    run = await open_run(shared_replica)
     replies = await asyncio.gather(
-        *(replica.ExecuteTool(run=run, call_id=str(n), **SEARCH) for n in range(4))
+        *(shared_replica.ExecuteTool(run=run, call_id=str(n), **SEARCH) for n in range(4))
     )
     assert sorted(document for reply in replies for document in documents_of(reply)) == sorted(FIRM)
 
 
-async def test_a_run_that_its_caller_abandons_ends_when_its_time_is_up(replica):
-    run = await open_run(replica, budget={"max_seconds": 1})
-    assert (await replica.finished(run)).cut_short == common.CUT_SHORT_TIME
+async def test_a_run_that_its_caller_abandons_ends_when_its_time_is_up(shared_replica):
+    run = await open_run(shared_replica, budget={"max_seconds": 1})
+    assert (await shared_replica.finished(run)).cut_short == common.CUT_SHORT_TIME
 
 
-async def test_only_an_open_run_takes_calls(replica):
+async def test_only_an_open_run_takes_calls(shared_replica):
     with pytest.raises(errors.FailedPrecondition, match="OpenRun"):
-        await replica.ExecuteTool(run=(await replica.search()).name, call_id="1", **SEARCH)
+        await shared_replica.ExecuteTool(run=(await shared_replica.search()).name, call_id="1", **SEARCH)
     with pytest.raises(errors.InvalidArgument, match="The tools are search_corpus"):
-        await replica.ExecuteTool(run=await open_run(replica), call_id="1", tool="browse")
+        await shared_replica.ExecuteTool(run=await open_run(shared_replica), call_id="1", tool="browse")

@@ -116,12 +116,10 @@ async def test_records_hold_no_text(site):
         ({"rollouts": 9}, errors.InvalidArgument, "`rollouts` is 9. The limit is 8"),
     ],
 )
-async def test_a_bad_request_gets_its_cause(site, request_, error, cause):
-    async with site.serve() as replica:
-        await replica.CreateCorpus(name="firm")
-        with pytest.raises(error, match=cause):
-            await replica.search(**request_)
-    assert site.sql("SELECT name FROM runs") == []
+async def test_a_bad_request_gets_its_cause(shared_site, shared_replica, request_, error, cause):
+    with pytest.raises(error, match=cause):
+        await shared_replica.search(**request_)
+    assert shared_site.sql("SELECT name FROM runs") == []
 
 
 async def test_an_unreachable_model_fails_the_run_on_record_with_each_attempt(site, nowhere):

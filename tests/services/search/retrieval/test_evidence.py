@@ -6,7 +6,7 @@ from openpyxl import Workbook
 from leafscar.client import AsyncClient
 from leafscar.readers import read_paths
 from tests.services.search.retrieval.test_filters import where
-from tests.support.site import Site, documents_of
+from tests.support.site import documents_of
 
 FILLER = (
     " This clause binds the parties and their successors, and is to be read with the schedules attached." * 3
@@ -37,11 +37,10 @@ POLICIES = pytest.mark.parametrize("policy", ["single-pass", "builtin"])
 
 
 @pytest.fixture(scope="module")
-async def firm(postgres, opensearch_url, embedder, tmp_path_factory):
-    with Site(postgres, opensearch_url, embedder, tmp_path_factory.mktemp("site")) as site:
-        async with site.serve() as replica:
-            await replica.ingest(CONTRACTS)
-            yield replica
+async def firm(shared_site):
+    async with shared_site.serve() as replica:
+        await replica.ingest(CONTRACTS)
+        yield replica
 
 
 @POLICIES

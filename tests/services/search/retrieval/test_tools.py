@@ -33,9 +33,9 @@ async def test_the_demo_question_takes_hops_and_builtin_makes_them(replica):
     assert hopped.chunks_pruned
 
 
-async def test_words_and_meaning_each_find_what_the_other_cannot(replica):
-    assert documents_of(await replica.search("TL-204"))[0] == "cap"
-    by_meaning = await replica.tool("search_corpus", query="cafeteria lunch hours")
+async def test_words_and_meaning_each_find_what_the_other_cannot(shared_replica):
+    assert documents_of(await shared_replica.search("TL-204"))[0] == "cap"
+    by_meaning = await shared_replica.tool("search_corpus", query="cafeteria lunch hours")
     assert (documents_of(by_meaning)[0], found_by_words(by_meaning)) == ("canteen", [])
 
 
@@ -88,8 +88,8 @@ async def test_a_corpus_stems_in_its_own_language(replica):
 @pytest.mark.parametrize(
     "query", ["契約書の条項" * 1000, "a.b-c " * 2500, "ﬃ½" * 3000, '"(* AND ~', "…"], ids=len
 )
-async def test_long_and_odd_queries_are_served(replica, query):
-    assert len((await replica.search(query)).results) == len(FIRM)
+async def test_long_and_odd_queries_are_served(shared_replica, query):
+    assert len((await shared_replica.search(query)).results) == len(FIRM)
 
 
 async def test_grep_takes_like_characters_as_text_and_explains_a_bad_pattern(replica):
