@@ -14,7 +14,6 @@ import uvloop
 
 from leafscar.ledger import writer
 from leafscar.migrations import migrate
-from leafscar.operations.local.opensearch import OpenSearch
 from leafscar.operations.local.postgres import Postgres
 from leafscar.operations.server import calm_the_collector
 from leafscar.search.runs import leases
@@ -48,7 +47,7 @@ def opensearch_url(worker_id):
     if worker_id == "master" and (url := os.environ.get("TEST_OPENSEARCH_URL")):
         yield url
     else:
-        with throwaway.running(OpenSearch) as server:
+        with throwaway.running(throwaway.QuickOpenSearch) as server:
             yield server.url
 
 

@@ -5,6 +5,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from leafscar.operations.local.opensearch import OpenSearch
+
 _MEMORY, _ROOM = Path("/dev/shm"), 4 << 30
 
 POSTGRES_SETTINGS = {
@@ -13,8 +15,18 @@ POSTGRES_SETTINGS = {
     "wal_level": "minimal",
     "max_wal_senders": "0",
     "shared_buffers": "32MB",  # Each checkpoint and each dropped database goes through all of them.
-    "shared_preload_libraries": "vector, plpgsql",  # Else each connection loads them.
 }
+
+
+class QuickOpenSearch(OpenSearch):
+    """Without the Java agent that confines plugins. It checks each use of a file, which doubles an index's cost."""
+
+    def _spawn(self, command, *rest):
+        [agent] = [each for each in command if each.startswith("-javaagent:")]
+        [its_classes] = Path(agent.partition(":")[2]).parent.glob("*-bootstrap-*.jar")
+        super()._spawn(
+            [f"-Xbootclasspath/a:{its_classes}" if each == agent else each for each in command], *rest
+        )
 
 
 @contextmanager
