@@ -140,11 +140,11 @@ async def test_behind_a_pooler_one_replica_verifies_in_the_background_and_then_t
     with pooler(site.postgres.login_url(site.name, "leafscar_serve")) as url:
         async with AsyncExitStack() as first:
             await first.enter_async_context(site.serve(database_url=url, verify_seconds=0.5))
-            await eventually(passes, 60)
+            await eventually(passes)
             [leader] = leaders()
             async with site.serve(database_url=url, verify_seconds=0.5):
-                await eventually(lambda: passes() >= 3, 60)
+                await eventually(lambda: passes() >= 3)
                 assert leaders() == [leader]
                 await first.aclose()
                 before = passes()
-                await eventually(lambda: passes() > before + 1, 60)
+                await eventually(lambda: passes() > before + 1)

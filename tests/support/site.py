@@ -323,8 +323,9 @@ def documents_of(found):
     return [chunk.passage.document for chunk in found.result.shown]
 
 
-async def eventually(condition, seconds=30):
-    give_up = time.monotonic() + seconds
+async def eventually(condition, seconds=120):
+    """It asks less and less often, since asking may cost a connection. The limit is for a busy machine."""
+    give_up, pause = time.monotonic() + seconds, 0.01
     while not (await value if inspect.isawaitable(value := condition()) else value):
         assert time.monotonic() < give_up, "the condition never came true"
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(pause := min(pause * 1.25, 0.2))

@@ -37,7 +37,7 @@ async def two_processes(site):
     first = psutil.Process(started.pid)
 
     async def second():
-        await eventually(lambda: any(len(ports(each)) == 3 for each in first.children()), 120)
+        await eventually(lambda: any(len(ports(each)) == 3 for each in first.children()))
         return first.children()[0]
 
     try:
