@@ -20,12 +20,14 @@ def a_restore_erases_by_numbers_that_are_used_again(patch):
 
 
 def a_hold_with_runs_lets_them_be_redacted(patch):
-    cover = protection._Cover.of
+    cover = protection._HoldCoverage.of
 
     async def protection_of(ledger, connection, corpus, extents, time):
         with patch.context() as meanwhile:
             if not any(extent.subject.whole for extent in extents):
-                meanwhile.setattr(protection._Cover, "of", lambda *terms: cover(*terms[:-1], with_runs=False))
+                meanwhile.setattr(
+                    protection._HoldCoverage, "of", lambda *terms: cover(*terms[:-1], with_runs=False)
+                )
             return await protection.protection_of(ledger, connection, corpus, extents, time)
 
     patch.setattr(erasure, "protection_of", protection_of)

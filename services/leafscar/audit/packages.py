@@ -83,7 +83,7 @@ class Packer:
         names = [name for (name,) in await self.ledger.database.rows(*compiled(query))]
         if missing := set(selector.runs).difference(names):
             raise NotFound(
-                f"{min(missing)[:100]!r} is no run here, or does not match the rest of the selector."
+                f"{min(missing)[:100]!r} is not a run here, or does not match the rest of the selector."
             )
         if not names:
             raise NotFound("No run matches, so there is nothing to export.")

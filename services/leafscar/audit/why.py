@@ -7,7 +7,7 @@ from leafscar.corpus import documents
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.filters import condition_for
 from leafscar.corpus.scope import predicate_for
-from leafscar.corpus.text.needle import Needle
+from leafscar.corpus.text.search_term import SearchTerm
 from leafscar.errors import PermissionDenied
 from leafscar.governance.access.reading import Reader
 from leafscar.harness.fold import fold
@@ -89,12 +89,12 @@ class Explainer:
             raise PermissionDenied(
                 "Only someone who may read the document can ask about its words. Leave the text out."
             )
-        needle, holding, before = Needle(text, partial=True), set(), Chunk()
+        term, holding, before = SearchTerm(text, partial=True), set(), Chunk()
         async for row in passages.of_version(connection, version):
             chunk = row.open(self.ledger.keys)
-            if needle.is_in(chunk.passage.text):
+            if term.is_in(chunk.passage.text):
                 holding.add(chunk.id)
-            elif before.id not in holding and needle.is_in(f"{before.passage.text} {chunk.passage.text}"):
+            elif before.id not in holding and term.is_in(f"{before.passage.text} {chunk.passage.text}"):
                 holding |= {before.id, chunk.id}
             before = chunk
         return holding

@@ -111,5 +111,8 @@ async def _repeat(
                     cause=str(error) if known else None,
                     exc_info=not known,
                 )
+        if (task := asyncio.current_task()) and task.cancelling():
+            return  # In Python 3.11, a `wait_for` inside the job can swallow the cancellation.
         with suppress(TimeoutError):
-            await asyncio.wait_for(wake.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await wake.wait()

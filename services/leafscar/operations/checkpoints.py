@@ -14,7 +14,7 @@ from leafscar.ledger import Keyring
 from leafscar.ledger.checkpoints import Published, Stamper, in_store_thread
 from leafscar.ledger.checkpoints.authority import Authority
 from leafscar.ledger.checkpoints.stores import BlobStore, Folder, lacking
-from leafscar.operations.health.model_checks import Ailing
+from leafscar.operations.health.model_checks import CheckFailed
 from leafscar.operations.settings import Settings, reveal
 from leafscar.proof.stamps import roots_in
 
@@ -81,7 +81,7 @@ def _authority(settings: Settings) -> Authority:
 def _check_folder(folder: Path) -> str:
     nearest = next(each for each in (folder, *folder.parents) if each.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise Ailing(
+        raise CheckFailed(
             f"{folder} cannot be written.",
             "Give the service's user that folder, or set LEAFSCAR_CHECKPOINT_DIR.",
         )
@@ -96,13 +96,15 @@ def _check_bucket(settings: Settings, url: str) -> str:
         "LEAFSCAR_CHECKPOINT_LOCK_DAYS."
     )
     if not until:
-        raise Ailing(
+        raise CheckFailed(
             f"{bucket} is not locked: what is written there has no retention, or can be deleted.", remedy
         )
     if mode != "COMPLIANCE":
-        raise Ailing(f"{bucket} is locked in {mode.lower()} mode, which a privileged key can lift.", remedy)
+        raise CheckFailed(
+            f"{bucket} is locked in {mode.lower()} mode, which a privileged key can lift.", remedy
+        )
     if (folder := settings.checkpoint_dir) and (count := sum(1 for _ in lacking(Folder(folder), bucket))):
-        raise Ailing(
+        raise CheckFailed(
             f"{bucket} lacks {count:,} of the files in {folder}.", "Run `leafscar checkpoints copy`."
         )
     return f"{bucket} is locked in compliance mode: what is written today stays until {until:%Y-%m-%d}."
@@ -112,7 +114,7 @@ async def _check_authority(settings: Settings) -> str:
     authority = _authority(settings)
     _, stamped = await authority.stamp(b"leafscar doctor")
     if (skew := abs(stamped.timestamp() - time.time())) > _MOST_SKEW_SECONDS:
-        raise Ailing(
+        raise CheckFailed(
             f"Its clock is {skew:,.0f} s from this machine's.", "Synchronise this machine's clock with NTP."
         )
     return f"{authority} answers, under that root."

@@ -28,7 +28,7 @@ def serve_beside() -> None:
     _run(Settings.from_environment(), is_first=False)
 
 
-def calm_the_collector() -> None:
+def tune_gc() -> None:
     """Tunes the garbage collector: imports live for good, and reference counts free a run's garbage."""
     gc.freeze()
     gc.set_threshold(20_000)
@@ -36,7 +36,7 @@ def calm_the_collector() -> None:
 
 def _run(settings: Settings, *, is_first: bool) -> None:
     logs.configure(settings.log_level, capture_text=settings.capture_text)
-    calm_the_collector()
+    tune_gc()
     uvloop.run(_serve(settings, is_first))
 
 

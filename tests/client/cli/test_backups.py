@@ -44,7 +44,7 @@ async def test_back_up_then_hold_revoke_and_erase_then_restore(stack, tmp_path):
     await run("erase", "notes", ids["erased.txt"], "--reason", "Asked.", "--yes")
     damaged = shutil.copytree(backup, tmp_path / "damaged")
     (damaged / "leafscar.dump").write_bytes(b"PGDMP")
-    for folder, cause in ((damaged, "is damaged"), (notes, "is no backup")):
+    for folder, cause in ((damaged, "is damaged"), (notes, "is not a backup")):
         assert cause in (await run("restore", folder, "--reason", "A drill.", status=1)).err
 
     said = (await run("restore", backup, "--reason", "A drill.")).out

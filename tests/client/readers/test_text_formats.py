@@ -145,3 +145,8 @@ def test_sizes_past_the_limits_are_refused(tmp_path, monkeypatch):
     refusal, document = read(tmp_path, "long.jsonl", "\n".join(lines))
     assert isinstance(refusal, Unreadable)
     assert ("limit of 3 MB" in refusal.cause, document.id) == (True, "b")
+
+
+@pytest.mark.parametrize(("name", "title"), [("Apache-2.0", "Apache-2.0"), ("terms-1.2.txt", "terms-1.2")])
+def test_a_title_loses_the_extension_and_no_other_part_of_the_name(tmp_path, name, title):
+    assert read_one(tmp_path, name, "Words").title == title

@@ -3,7 +3,7 @@
 import pytest
 
 from leafscar import errors
-from leafscar.corpus.text.needle import Needle
+from leafscar.corpus.text.search_term import SearchTerm
 from leafscar.v1 import service_facts_pb2 as facts
 from tests.support.cli import leafscar
 from tests.support.completions import answer, calls, grep, prune
@@ -94,10 +94,10 @@ async def test_a_name_is_erased_as_a_whole_word(replica):
     ],
 )
 def test_where_a_word_ends_in_each_script(name, whole, parts):
-    assert [Needle(name).is_in(text) for text in (*whole, *parts)] == [True] * len(whole) + [False] * len(
+    assert [SearchTerm(name).is_in(text) for text in (*whole, *parts)] == [True] * len(whole) + [False] * len(
         parts
     )
-    assert all(Needle(name, partial=True).is_in(text) for text in (*whole, *parts))
+    assert all(SearchTerm(name, partial=True).is_in(text) for text in (*whole, *parts))
 
 
 async def test_the_end_of_a_passage_makes_no_new_word(replica):

@@ -9,7 +9,7 @@ from leafscar.ledger.checkpoints import Checkpointer, Published
 from leafscar.ledger.checkpoints.bucket import Bucket as BucketStore
 from leafscar.migrations import migrate
 from leafscar.operations.checkpoints import probes
-from leafscar.operations.health.model_checks import Ailing
+from leafscar.operations.health.model_checks import CheckFailed
 from leafscar.record.bundle import verify_bundle
 from tests.release.test_releases import RELEASES, restored  # noqa: F401
 from tests.servers.processes import fetch, free_port
@@ -34,7 +34,7 @@ async def test_doctor_says_whether_the_bucket_really_is_locked(site, s3_url, buc
         ({"mode": None}, "not locked"),
         ({"mode": "GOVERNANCE"}, "governance"),
     ]:
-        with pytest.raises(Ailing) as ailing:
+        with pytest.raises(CheckFailed) as ailing:
             await probe(site, **Bucket(s3_url, **other).settings())
         assert cause in ailing.value.detail
     with pytest.raises(errors.Unavailable, match="NoSuchBucket"):
@@ -109,7 +109,7 @@ async def test_a_released_deployment_moves_from_its_folder_with_its_history_whol
         for replica in (old, new, old):
             await replica.search()
             assert await replica.warnings() == []
-    with pytest.raises(Ailing) as ailing:
+    with pytest.raises(CheckFailed) as ailing:
         await probe(restored, **both)
     assert "checkpoints copy" in ailing.value.remedy
     assert "Copied 0" not in (await leafscar(None, "checkpoints", "copy", **variables)).out

@@ -7,7 +7,7 @@ import pytest
 
 from leafscar import errors
 from leafscar.ledger import Author, Ledger
-from leafscar.ledger.projections import audit, current
+from leafscar.ledger.projections import COLUMNS
 from leafscar.migrations import migrate
 from leafscar.operations.local.postgres import Postgres
 from leafscar.v1.events_pb2 import Event
@@ -91,7 +91,7 @@ async def test_rebuild_makes_every_table_and_index_again(site, replica):
         "SELECT format('vectors.%%I', substr(id, 9)) FROM corpora WHERE name = %s", "firm"
     )
     site.sql(f"DROP TABLE {vectors}")
-    site.sql(f"TRUNCATE {', '.join((*current.TABLES, *audit.TABLES))}, tree, chunks, leases, search_indexes")
+    site.sql(f"TRUNCATE {', '.join(COLUMNS)}, tree, chunks, leases, search_indexes")
 
     assert (await replica.Rebuild()).chunks_embedded == 7
     assert await replica.problems() == []

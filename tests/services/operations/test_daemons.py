@@ -165,7 +165,7 @@ def test_a_cluster_that_does_not_start_is_kept_beside_a_new_one(cluster):
     (cluster.folder / "state" / "data" / "global" / "pg_control").unlink()
     with pytest.raises(Unavailable, match="stopped while starting"):
         cluster.start()
-    kept = cluster.start_afresh(keep_as="damaged")
+    kept = cluster.replace_cluster(keep_as="damaged")
     assert ((kept / "base").is_dir(), cluster.has_database("former")) == (True, False)
 
 

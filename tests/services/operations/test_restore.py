@@ -167,3 +167,22 @@ async def test_a_rule_that_was_moved_or_forged_stops_the_recovery(site):
         async with backup.serve() as replica:
             with pytest.raises(errors.LedgerBroken, match="999999999999-0"):
                 await replica.Recover(reason="The disk failed.")
+
+
+async def test_an_erasure_that_is_repeated_keeps_its_reason_and_its_author(site):
+    async with site.serve() as replica:
+        await replica.ingest(FIRM)
+        officer = await replica.user("officer", "records")
+        await officer.WhoAmI()
+    with backup_of(site) as backup:
+        async with site.serve() as replica:
+            await replica.with_token(officer.token).EraseDocument(
+                corpus="firm", document_id="chair", reason="Request 17."
+            )
+            [first] = (await replica.ListErasures(corpus="firm")).erasures
+        assert not any(b"Request 17" in file.read_bytes() for file in site.checkpoints.rglob("*.json"))
+        async with backup.serve() as replica:
+            await recover(replica)
+            [again] = (await replica.ListErasures(corpus="firm")).erasures
+    when = f"{first.create_time.ToDatetime():%Y-%m-%d %H:%M:%SZ}"
+    assert again.reason == f"Request 17. (Applied again after a restore; first on {when}, by key:officer.)"

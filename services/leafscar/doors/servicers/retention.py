@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Documents, document_key
-from leafscar.corpus.text.needle import Needle
+from leafscar.corpus.text.search_term import SearchTerm
 from leafscar.doors.gate import CallContext, needs
 from leafscar.doors.servicers.paging import Page
 from leafscar.doors.servicers.reads import note_read
@@ -40,10 +40,10 @@ class RetentionService:
     async def FindText(
         self, request: api.FindTextRequest, call: CallContext
     ) -> AsyncIterator[api.FindTextResponse]:
-        needle = Needle(request.text, partial=request.partial)
+        term = SearchTerm(request.text, partial=request.partial)
         noted = await note_read(self.ledger, call, text=request.text)
         async for update in self.finder.text(
-            await self._corpora(call), needle, call.reader, everywhere=not call.found
+            await self._corpora(call), term, call.reader, everywhere=not call.found
         ):
             if isinstance(update, api.Progress):
                 yield api.FindTextResponse(progress=update)

@@ -12,7 +12,7 @@ from google.protobuf.json_format import MessageToDict
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Version
-from leafscar.corpus.text.needle import Needle, plain
+from leafscar.corpus.text.search_term import SearchTerm, plain
 from leafscar.governance.access.reading import Reader
 from leafscar.governance.retention.items import Found, Inventory, notes
 from leafscar.governance.retention.plan import Subject
@@ -39,12 +39,12 @@ class Finder:
     ledger: Ledger
 
     async def text(
-        self, corpora: Sequence[Corpus], needle: Needle, reader: Reader, *, everywhere: bool
+        self, corpora: Sequence[Corpus], term: SearchTerm, reader: Reader, *, everywhere: bool
     ) -> AsyncIterator[tuple[Corpus | None, Found] | Progress | int]:
         """Yields the matches, then any count of partial-word matches. Only text the reader may read gets an excerpt."""
         inventories, search = (
             [Inventory(self.ledger, corpus) for corpus in corpora],
-            _Search(self.ledger, needle, reader),
+            _Search(self.ledger, term, reader),
         )
         done, total = 0, sum([await inventory.size() for inventory in inventories])
         yield Progress(total=total)
@@ -57,7 +57,7 @@ class Finder:
         for corpus in (*corpora, *([None] if everywhere else [])):
             async for noted in notes(self.ledger, corpus):
                 for found, event in noted:
-                    (places := _Places(needle)).of(MessageToDict(fact_of(event).content))
+                    (places := _Places(term)).of(MessageToDict(fact_of(event).content))
                     if search.is_found(places):
                         places.mark(found.item)
                         yield corpus, found
@@ -84,7 +84,7 @@ class Finder:
 @dataclass
 class _Search:
     ledger: Ledger
-    needle: Needle
+    term: SearchTerm
     reader: Reader
     partial_matches: int = 0
 
@@ -102,7 +102,7 @@ class _Search:
             yield len(runs), [found async for found in self._in_runs(runs)]
 
     async def _in_versions(self, page: Sequence[tuple[Item, Version]]) -> list[Found]:
-        places = defaultdict[int, _Places](lambda: _Places(self.needle))
+        places = defaultdict[int, _Places](lambda: _Places(self.term))
         for item, version in page:
             described = MessageToDict(version.described)
             places[item.version].of(
@@ -124,7 +124,7 @@ class _Search:
 
     async def _in_runs(self, page: Sequence[Item]) -> AsyncIterator[Found]:
         """Reasoning and answers can quote any document, so they get no excerpt."""
-        places = defaultdict[tuple[str, bool], _Places](lambda: _Places(self.needle))
+        places = defaultdict[tuple[str, bool], _Places](lambda: _Places(self.term))
 
         def read(contents: scan.Texts) -> None:
             for stream, seq, fields in contents:
@@ -158,15 +158,15 @@ class _Search:
 class _Places:
     """The fields of one item in which the text occurs."""
 
-    def __init__(self, needle: Needle) -> None:
-        self._needle, self._tail = needle, ""
+    def __init__(self, term: SearchTerm) -> None:
+        self._term, self._tail = term, ""
         self.excerpts: dict[str, str] = {}
         self.within_a_word = False
 
     def of(self, fields: dict[str, Any]) -> None:
         for key, value in fields.items():
             if key not in _NOT_ANYONES_WORDS and (place := _PLACES.get(key, key)) not in self.excerpts:
-                for excerpt in map(self._needle.excerpt, _texts(key, value)):
+                for excerpt in map(self._term.excerpt, _texts(key, value)):
                     self.within_a_word |= excerpt == ""
                     if excerpt:
                         self.excerpts[place] = excerpt
@@ -176,7 +176,7 @@ class _Places:
         """The text may span two passages. The tail of the first is cut at a space, so as not to make a new word."""
         text = f"{self._tail} {passage.get('text', '')}"
         self.of(passage | {"text": text})
-        start = max(len(text) - 4 * len(self._needle.text), 0)
+        start = max(len(text) - 4 * len(self._term.text), 0)
         self._tail = text[
             max(text.rfind(" ", max(start - _LONGEST_WORD, 0), start), start - _LONGEST_WORD, 0) :
         ]

@@ -32,7 +32,7 @@ async def protection_of(
     runs = list({run for each in extents for run in (*each.runs, *each.nameless)})
     versions = int_array(version for each in extents for version in each.versions)
     found = await rows(connection, _YOUNG, (versions, runs, time, corpus.id))
-    holds, cover = defaultdict[str, list[str]](list), _Cover(ledger, connection, corpus, runs)
+    holds, cover = defaultdict[str, list[str]](list), _HoldCoverage(ledger, connection, corpus, runs)
     for hold, *terms in await rows(connection, _HOLDS, (corpus.id,)):
         async for held in cover.of(*terms):
             holds[held].append(hold)
@@ -40,7 +40,7 @@ async def protection_of(
 
 
 @dataclass(frozen=True)
-class _Cover:
+class _HoldCoverage:
     ledger: Ledger
     connection: Connection
     corpus: Corpus

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from leafscar.corpus.catalog import Corpus
-from leafscar.corpus.text.needle import Needle, plain
+from leafscar.corpus.text.search_term import SearchTerm, plain
 from leafscar.errors import InvalidArgument, NotFound
 from leafscar.governance.access.reading import Reader
 from leafscar.governance.retention.erasure import Eraser
@@ -27,7 +27,7 @@ def reason_for(request: EraseFoundRequest) -> Reason:
     """Validates the request and returns its reason. A preview needs no reason."""
     if not (request.text or request.user.strip()):
         raise InvalidArgument("Give the text to erase, or the user whose name is to be erased.")
-    term = Needle(request.text).text if request.text else plain(request.user).strip()
+    term = SearchTerm(request.text).text if request.text else plain(request.user).strip()
     if term and f" {term} " in f" {plain(f'{request.reason} {request.override_retention}')} ":
         raise InvalidArgument(
             "The reason stays on record for good, so it must not hold what is being erased."
@@ -50,7 +50,7 @@ class SubjectEraser:
         everywhere = not request.corpus
         updates = (
             self.finder.text(
-                corpora, Needle(request.text, partial=request.partial), reader, everywhere=everywhere
+                corpora, SearchTerm(request.text, partial=request.partial), reader, everywhere=everywhere
             )
             if request.text
             else self.finder.user(corpora, request.user, everywhere=everywhere)

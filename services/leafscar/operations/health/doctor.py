@@ -17,7 +17,7 @@ from leafscar.ledger import Keyring
 from leafscar.ledger.postgres import Database, rows, value
 from leafscar.operations import checkpoints, clients
 from leafscar.operations.health.differences import differences
-from leafscar.operations.health.model_checks import Ailing, model_checks
+from leafscar.operations.health.model_checks import CheckFailed, model_checks
 from leafscar.operations.health.state import Health, failed
 from leafscar.operations.schema import check_schema
 from leafscar.operations.settings import Settings, reveal
@@ -32,7 +32,7 @@ _QUESTION = "When does the lease end?"
 _PASSAGES = ("The lease ends in March.", "Otters eat fish and crabs.")
 
 
-class _Unsafe(Ailing):
+class _Unsafe(CheckFailed):
     """The dependency works but is unsafe, so the checks that follow can still be made."""
 
 
@@ -87,9 +87,9 @@ async def _run(chain: dict[str, Probe]) -> list[Check]:
     for name, probe in chain.items():
         try:
             checks.append(Check(name=name, ok=True, detail=await probe()))
-        except Ailing as ailing:
-            checks.append(Check(name=name, detail=ailing.detail, remedy=ailing.remedy))
-            if not isinstance(ailing, _Unsafe):
+        except CheckFailed as failure:
+            checks.append(Check(name=name, detail=failure.detail, remedy=failure.remedy))
+            if not isinstance(failure, _Unsafe):
                 break
         except LeafscarError as error:
             return [*checks, failed(name, error)]
@@ -112,16 +112,18 @@ async def _postgres(settings: Settings) -> str:
             )
             standby = await value(connection, "SELECT pg_is_in_recovery()")
     except Unavailable as error:
-        raise Ailing(str(error), remedy) from None
+        raise CheckFailed(str(error), remedy) from None
     except psycopg.ProgrammingError:  # Its message quotes the URL, password and all.
-        raise Ailing("The URL cannot be read.", remedy) from None
+        raise CheckFailed("The URL cannot be read.", remedy) from None
     if settings.database_keeps_sessions and not ours == again != theirs:
-        raise Ailing(
+        raise CheckFailed(
             "A pooler shares its sessions between clients.", "Unset LEAFSCAR_DATABASE_KEEPS_SESSIONS."
         )
     await _database(settings).check_durable()
     if standby:
-        raise Ailing("It is a standby, which takes no writes.", "Point LEAFSCAR_DATABASE_URL at the primary.")
+        raise CheckFailed(
+            "It is a standby, which takes no writes.", "Point LEAFSCAR_DATABASE_URL at the primary."
+        )
     if fsync != "on":
         raise _Unsafe("fsync is off, so a power cut can lose acknowledged events.", "Set fsync = on.")
     return f"PostgreSQL {version}" + (", behind a pooler" if connection.shares_sessions else "")
@@ -133,7 +135,7 @@ async def _pgvector(settings: Settings) -> str:
         version = await value(connection, query)
     if not version or tuple(map(int, version.split(".")[:2])) < _OLDEST_PGVECTOR:
         found = f"It is version {version}." if version else "The server does not have it."
-        raise Ailing(
+        raise CheckFailed(
             found, "Install pgvector 0.8 or later, then run ALTER EXTENSION vector UPDATE if it was in use."
         )
     return f"pgvector {version}"
@@ -149,7 +151,7 @@ async def _clock(settings: Settings) -> str:
         skew = abs((await value(connection, "SELECT clock_timestamp()")).timestamp() - time.time())
     if skew > _MOST_SKEW_SECONDS:
         found = f"It is {skew:,.0f} s from that of Postgres, and events are stamped by it."
-        raise Ailing(found, "Synchronise both machines' clocks with NTP.")
+        raise CheckFailed(found, "Synchronise both machines' clocks with NTP.")
     return "It agrees with that of Postgres."
 
 
@@ -160,11 +162,11 @@ async def _erasure(settings: Settings) -> str:
         async with Database(reveal(settings.erasure_database_url), 2).session() as connection:
             may_erase = await value(connection, query)
     except Unavailable as error:
-        raise Ailing(str(error), remedy) from None
+        raise CheckFailed(str(error), remedy) from None
     except psycopg.ProgrammingError:  # Its message quotes the URL, password and all.
-        raise Ailing("The URL cannot be read.", remedy) from None
+        raise CheckFailed("The URL cannot be read.", remedy) from None
     if not may_erase:
-        raise Ailing("Its role cannot delete passages.", remedy)
+        raise CheckFailed("Its role cannot delete passages.", remedy)
     return "Its role may erase."
 
 
@@ -181,16 +183,16 @@ async def _opensearch(settings: Settings) -> str:
             (await client.cluster.health())["status"],
         )
     except (opensearch_errors.AuthenticationException, opensearch_errors.AuthorizationException):
-        raise Ailing("It refused the credentials.", CHECK_CREDENTIALS) from None
+        raise CheckFailed("It refused the credentials.", CHECK_CREDENTIALS) from None
     except (opensearch_errors.OpenSearchException, KeyError, TypeError) as error:
         if any(isinstance(cause, ssl.SSLError) for cause in error.args):
-            raise Ailing("Its certificate is not trusted.", "Set LEAFSCAR_OPENSEARCH_CA_FILE.") from None
+            raise CheckFailed("Its certificate is not trusted.", "Set LEAFSCAR_OPENSEARCH_CA_FILE.") from None
         remedy = "Check LEAFSCAR_OPENSEARCH_URL, and that the server is running (locally: `leafscar up`)."
-        raise Ailing(f"No OpenSearch answers ({type(error).__name__}).", remedy) from None
+        raise CheckFailed(f"No OpenSearch answers ({type(error).__name__}).", remedy) from None
     finally:
         await client.close()
     if health == "red":
-        raise Ailing(
+        raise CheckFailed(
             "Its health is red: a shard is missing.", "Bring its nodes back, or run `leafscar rebuild`."
         )
     return f"OpenSearch {version}, {health}"
@@ -201,14 +203,14 @@ async def _query_insights(settings: Settings) -> str:
     try:
         switched_on = await Indexes(client).query_insights()
     except Refused:
-        raise Ailing(
+        raise CheckFailed(
             "OpenSearch does not show whether it keeps queries.",
             "Give the service's user cluster:monitor/state, as deploy/opensearch/role.json does.",
         ) from None
     finally:
         await client.close()
     if switched_on:
-        raise Ailing(
+        raise CheckFailed(
             "OpenSearch keeps the text of queries in top_queries-*, where no erasure reaches.",
             f"In _cluster/settings, set {', '.join(switched_on)} to false, or add leafscar-* to "
             f"{INSIGHTS}.excluded_indices. Then delete top_queries-*.",
@@ -251,4 +253,4 @@ async def _reranker(settings: Settings) -> str:
 
 def _check_order(scores: list[float], what: str) -> None:
     if not scores[0] > scores[1]:
-        raise Ailing("It ranks an unrelated sentence above a plain answer.", f"Check {what}.")
+        raise CheckFailed("It ranks an unrelated sentence above a plain answer.", f"Check {what}.")

@@ -32,7 +32,7 @@ _SEEDS = 3  # Even a sound model breaks its format now and then.
 
 
 @dataclass
-class Ailing(Exception):
+class CheckFailed(Exception):
     """A check has failed."""
 
     detail: str
@@ -74,7 +74,7 @@ class _Model:
         ) not in listed:
             variable = "LEAFSCAR_CHAT_MODEL" if self.chat else "LEAFSCAR_MODEL_NAME"
             serves = ", ".join(list(listed)[:10]) or "nothing"
-            raise Ailing(f"The server has no {name}. It serves {serves}.", f"Set {variable} to match.")
+            raise CheckFailed(f"The server has no {name}. It serves {serves}.", f"Set {variable} to match.")
         return f"{name} ({root})" if (root := listed[name].get("root", name)) != name else name
 
     async def window(self) -> str:
@@ -105,7 +105,7 @@ class _Model:
             if self.chat
             else "Check that it serves Context-1."
         )
-        raise Ailing(f"It called no tool in {_SEEDS} tries.", remedy)
+        raise CheckFailed(f"It called no tool in {_SEEDS} tries.", remedy)
 
     async def _listed(self) -> Mapping[str, Mapping[str, object]] | None:
         """A gateway may list no models, and hosted providers omit aliases. The test turns then check the name."""
@@ -115,7 +115,7 @@ class _Model:
 
     async def _played(self, policy: Policy, run: Run, renderer: Renderer) -> Run:
         if (prompt := issue(run, renderer)) is None:
-            raise Ailing(
+            raise CheckFailed(
                 f"The prompt of turn {len(run.turns) + 1} fills the window.", "Raise LEAFSCAR_BUDGET_WINDOW."
             )
         run = apply(run, Event(prompt_issued=prompt))
@@ -125,20 +125,20 @@ class _Model:
             key = reveal(self.settings.chat_api_key if self.chat else self.settings.model_api_key)
             said = refused.detail.replace(key, "[key]") if key else refused.detail
             fields = " LEAFSCAR_CHAT_FIELDS changes a request's fields." if self.chat else ""
-            raise Ailing(
+            raise CheckFailed(
                 f"The server refused turn {prompt.turn}: {said[:400]}", f"Fix what it reports.{fields}"
             ) from None
         if response.served.window:
             self._check_window(response.served.window)
         if was_cut(run, response):
             detail, _, remedy = explain_cut(prompt, response).partition(". ")
-            raise Ailing(f"{detail}.", remedy)
+            raise CheckFailed(f"{detail}.", remedy)
         return apply(run, Event(model_responded=response))
 
     def _check_window(self, window: int) -> None:
         if window < (needed := self.settings.budget_window):
             longer = " (OLLAMA_CONTEXT_LENGTH)" if self.endpoint.provider == "ollama" else ""
-            raise Ailing(
+            raise CheckFailed(
                 f"The server takes {window:,} tokens, and a run may use {needed:,}.",
                 f"Serve it with a longer window{longer}, or lower LEAFSCAR_BUDGET_WINDOW, _REJECT and _SOFT.",
             )

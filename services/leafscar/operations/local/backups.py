@@ -27,7 +27,7 @@ class Backup:
     def write(self, home: Home, database_url: str, *, with_keys: bool) -> None:
         """The description is written last, so an interrupted backup is not mistaken for a complete one."""
         if self.folder.exists() and (not self.folder.is_dir() or any(self.folder.iterdir())):
-            raise InvalidArgument(f"{self.folder} is there already, and no empty folder. Name a new one.")
+            raise InvalidArgument(f"{self.folder} exists, and is not an empty folder. Name a new one.")
         if self.folder.resolve().is_relative_to(home.checkpoints):
             raise InvalidArgument("A backup cannot go in the checkpoint folder.")
         account.own_folder(self.folder)
@@ -58,7 +58,7 @@ class Backup:
             )
         except (OSError, ValueError, KeyError, TypeError):
             raise InvalidArgument(
-                f"{self.folder} is no backup, or one that broke off: its {_ABOUT} cannot be read."
+                f"{self.folder} is not a backup, or is an incomplete one: its {_ABOUT} cannot be read."
             ) from None
         if not known:
             raise FailedPrecondition("A newer release made this backup. Restore it with that release.")

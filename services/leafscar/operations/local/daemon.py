@@ -91,7 +91,7 @@ class Daemon(ABC):
                 raise self._failure("stopped while starting")
             if time.monotonic() > deadline:
                 raise self._failure(f"did not answer within {self.start_timeout:.0f} s")
-            time.sleep(0.1)
+            time.sleep(0.25)  # Each look reads the whole process table.
 
     def stop(self) -> None:
         """Asks the server to stop, kills it if it does not, and returns when all its processes are gone."""

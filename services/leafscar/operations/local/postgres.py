@@ -81,7 +81,7 @@ class Postgres(Daemon):
             for names in ((name, former), (by, name)):
                 connection.execute(rename.format(*map(sql.Identifier, names)))
 
-    def start_afresh(self, keep_as: str) -> Path:
+    def replace_cluster(self, keep_as: str) -> Path:
         """Starts a new cluster in place of one that does not start, and returns where that one is kept."""
         self.stop()
         data = (self.folder / "state").resolve() / "data"

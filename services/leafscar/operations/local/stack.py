@@ -188,7 +188,7 @@ class Stack:
         try:
             self.postgres.wait()
         except Unavailable as error:
-            kept = self.postgres.start_afresh(keep_as=f"data_before_{stamp}")
+            kept = self.postgres.replace_cluster(keep_as=f"data_before_{stamp}")
             return Replaced(damaged=str(kept), cause=str(error))
         return Replaced()
 

@@ -29,7 +29,7 @@ def plain(text: str) -> str:
     return _SPACES.sub(" ", text.translate(_PLAIN))
 
 
-class Needle:
+class SearchTerm:
     """A search term that matches whole words or, with `partial`, any part of a word."""
 
     def __init__(self, text: str, *, partial: bool = False) -> None:
