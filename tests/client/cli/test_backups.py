@@ -34,7 +34,7 @@ async def test_back_up_then_hold_revoke_and_erase_then_restore(stack, tmp_path):
     }
     [key] = (await run("api-key", "create", "ada", "--json")).lines
     await run("backup", backup)
-    assert "there already" in (await run("backup", backup, status=1)).err
+    assert "not an empty folder" in (await run("backup", backup, status=1)).err
 
     assert not (await search_over_mcp(stack)).is_error
     (later := tmp_path / "later.txt").write_text("A berth that was let after the backup.")

@@ -114,7 +114,7 @@ async def test_an_export_ends_when_an_erasure_reaches_its_runs(site, replica):
         [part async for part in parts]
     for selector, cause in (
         ({"labels": {"matter": "18"}}, "No run matches"),
-        ({"runs": ["runs/none"]}, "is no run"),
+        ({"runs": ["runs/none"]}, "is not a run"),
     ):
         with pytest.raises(errors.NotFound, match=cause):
             await replica.package(selector=selector)
