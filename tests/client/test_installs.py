@@ -117,7 +117,7 @@ async def test_the_command_line_exports_and_verifies_with_no_driver_or_runtime(c
     [found] = (await cli.leafscar(replica, "search", "firm", "cap", "--json")).lines
     [key] = (await replica.GetVerifierKeys()).verifier_keys
     bundle, page = tmp_path / "run.jsonl", tmp_path / "run.html"
-    await cli.leafscar(replica, "audit", "export", found["name"], "-o", bundle)
+    await cli.leafscar(replica, "audit", "export", found["name"], "--everything-read", "-o", bundle)
     [verdict] = (await cli.leafscar(None, "verify", bundle, "--key", key, "--json")).lines
     assert verdict["ok"]
     assert int(verdict["prompts"]) > 0
