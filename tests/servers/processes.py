@@ -2,12 +2,13 @@
 
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
 import time
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from tests.servers import install
 
@@ -24,9 +25,14 @@ _OLLAMA_TEMPLATE = (
 """A model of this size calls a tool only if it has just been shown how."""
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+def free_port(in_a_row=1):
+    """Below the range from which the kernel gives ports to outgoing connections, so that none of those takes it."""
+    while True:
+        first = random.SystemRandom().randrange(20_000, 32_000)
+        with suppress(OSError), ExitStack() as probes:
+            for port in range(first, first + in_a_row):
+                probes.enter_context(socket.create_server(("127.0.0.1", port)))
+            return first
 
 
 def fetch(url):

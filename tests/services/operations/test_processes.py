@@ -27,7 +27,7 @@ def ports(process):
 
 @asynccontextmanager
 async def two_processes(site):
-    metrics = free_port()
+    metrics = free_port(in_a_row=2)
     addresses = {"http_listen": "127.0.0.1:0", "metrics_listen": f"127.0.0.1:{metrics}"}
     variables = variables_of(site.settings(processes=2, **addresses))
     command = sys.executable, "-m", "leafscar.cli", "serve"
@@ -41,8 +41,11 @@ async def two_processes(site):
         return first.children()[0]
 
     try:
-        while not (serving := re.search(rb'"address": "(.*?)"', line := await started.stderr.readline())):
-            assert line
+        log = b""
+        while not (serving := re.search(rb'"address": "(.*?)"', log)):
+            line = await started.stderr.readline()
+            assert line, log.decode()
+            log += line
         yield SimpleNamespace(
             first=first, second=second, address=serving[1].decode(), metrics=metrics, ended=started.wait
         )
@@ -75,8 +78,9 @@ async def test_both_serve_one_port_and_one_that_dies_comes_back(site):
 
 
 def test_it_does_not_start_while_the_metrics_port_of_any_process_is_taken(site):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        settings = site.settings(processes=2, metrics_listen=f"127.0.0.1:{taken.getsockname()[1] - 1}")
+    first = free_port(in_a_row=2)
+    with socket.create_server(("127.0.0.1", first + 1)):
+        settings = site.settings(processes=2, metrics_listen=f"127.0.0.1:{first}")
         with pytest.raises(FailedPrecondition, match="LEAFSCAR_METRICS_LISTEN"):
             with_free_ports(settings)
 
