@@ -116,12 +116,13 @@ async def to_opensearch(site):
 
 @pytest.fixture
 def long_ago(monkeypatch):
-    """What is written in this block is 100 days old."""
-    clock = SimpleNamespace(time=lambda: time.time() - 100 * 86_400, monotonic=time.monotonic)
-    clock.time_ns = lambda: int(clock.time() * 1e9)
+    """What is written in this block is 100 days old, or is written from the time `at` on."""
 
     @contextmanager
-    def block():
+    def block(at=None):
+        seconds = time.time() - at.timestamp() if at else 100 * 86_400
+        clock = SimpleNamespace(time=lambda: time.time() - seconds, monotonic=time.monotonic)
+        clock.time_ns = lambda: int(clock.time() * 1e9)
         with monkeypatch.context() as patched:
             for module in (writer, leases):
                 patched.setattr(module, "time", clock)

@@ -68,7 +68,7 @@ def visitor(chromium, replica):
     async def signed_in(name, path="/"):
         async with await chromium.new_context(base_url=replica.service.http_url) as context:
             await context.route(
-                re.compile(r"^(?!http://(127\.0\.0\.1|localhost):)"), lambda route: route.abort()
+                re.compile(r"^(?!https?://(127\.0\.0\.1|localhost):)"), lambda route: route.abort()
             )
             page = await context.new_page()
             await page.goto(path)
@@ -88,12 +88,28 @@ def visitor(chromium, replica):
     return signed_in
 
 
+@pytest.fixture
+def linked(chromium):
+    """Follows a sign-in link for any replica's key, in a browser that is far from UTC."""
+
+    @asynccontextmanager
+    async def signed_in(replica):
+        options = {"timezone_id": "Pacific/Auckland", "ignore_https_errors": True}
+        async with await chromium.new_context(base_url=replica.service.http_url, **options) as context:
+            person = Person(await context.new_page())
+            await person.page.goto((await replica.CreateSignInLink()).url)
+            yield person
+            assert person.faults == []
+
+    return signed_in
+
+
 class Person:
     def __init__(self, page):
         self.page, self.faults = page, []
 
-    async def follow(self, link):
-        await self.page.get_by_role("link", name=link).first.click()
+    async def follow(self, link, exact=False):
+        await self.page.get_by_role("link", name=link, exact=exact).first.click()
         await self.page.wait_for_load_state()
 
     async def press(self, button):

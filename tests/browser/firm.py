@@ -17,6 +17,15 @@ CARELESS = Script(
     ),
     lambda run: answer(*[chunk.id for chunk in run.live[:2]]),
 )
+RUSSIAN = {
+    "title": "Договор аренды нежилого помещения",
+    "text": "1. Предмет договора\n1.1. Арендодатель передаёт Арендатору помещение площадью 120 кв. м.\n\n"
+    "2. Арендная плата\n2.1. Арендная плата составляет 450 000 рублей в месяц.\n2.2. Плата вносится до 5-го числа.",
+}
+HEBREW = {
+    "title": "חוזה שכירות",
+    "text": "דמי השכירות הם 12,000 ש״ח לחודש (כולל מע״מ).\nהחוזה מסתיים בשנת 2027.",
+}
 ROLES = {
     "officers": ("audit", "records", "search"),
     "reviewers": ("review",),
@@ -61,5 +70,10 @@ async def furnish(replica, long_ago):
     amended = (sample.FOLDER / CONTRACT).read_text().replace("£2,400,000", "£900,000")
     await replica.ingest(
         {CONTRACT: {"text": amended, "title": cited.title}}, corpus="bank", allow_takeover=True
+    )
+    await replica.ingest({"ru/договор-аренды.txt": RUSSIAN, "he/חוזה.txt": HEBREW}, corpus="leases")
+    await replica.ingest(
+        {"ru/договор-аренды.txt": RUSSIAN | {"text": RUSSIAN["text"].replace("450 000", "480 000")}},
+        corpus="leases",
     )
     return SimpleNamespace(answered=run.name, careless=careless[0])

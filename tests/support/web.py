@@ -72,6 +72,25 @@ class Page:
     def text(self):
         return " ".join(self.tree.text_content().split())
 
+    @property
+    def rows(self):
+        return [
+            [" ".join(cell.text_content().split()) for cell in row]
+            for row in self.tree.xpath("//tbody/tr[td[2]]")
+        ]
+
+    @property
+    def runs(self):
+        return [link.removeprefix("/") for link in self.tree.xpath("//a[@class='subject']/@href")]
+
+    @property
+    def marked(self):
+        """The controls that are marked as mistaken."""
+        return self.tree.xpath("//*[@aria-invalid]/@name")
+
+    def value(self, name):
+        return self.tree.xpath("//main//*[@name=$name]", name=name)[-1].value
+
     def link(self, text):
         return next(a.get("href") for a in self.tree.iter("a") if text in a.text_content())
 
@@ -91,7 +110,15 @@ class Reader:
         form = next(
             f for f in page.tree.forms if f.method == "POST" and (f.action or page.url.path).endswith(action)
         )
-        return await self.post(form.action or page.url.path, status, **dict(form.form_values()) | fields)
+        outside = page.tree.xpath("//input[@form=$id][@type='hidden' or @checked]", id=form.get("id", ""))
+        given = [*form.form_values(), *((each.name, each.value) for each in outside)]
+        sent = [(name, value) for name, value in given if name not in fields] + list(fields.items())
+        return await self._checked(self.session.post(form.action or page.url.path, data=sent), status)
+
+    async def upload(self, data, status=200, **fields):
+        form = aiohttp.FormData({"csrf": (await self.get("/requests/check")).value("csrf"), **fields})
+        form.add_field("file", data, filename="evidence")
+        return await self._checked(self.session.post("/requests/check", data=form), status)
 
     async def _checked(self, request, status):
         async with asyncio.timeout(60), request as reply:

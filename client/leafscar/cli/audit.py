@@ -87,6 +87,10 @@ def runs(
     since: Since = None,
     until: Until = None,
     suspect: Annotated[bool, typer.Option("--suspect", help="Only runs with suspect prunes.")] = False,
+    weak: Annotated[bool, typer.Option("--weak", help="Only runs whose evidence was weak.")] = False,
+    unsupported: Annotated[
+        bool, typer.Option("--unsupported", help="Only runs with a citation that did not check.")
+    ] = False,
     limit: Annotated[
         int | None,
         typer.Option(
@@ -105,6 +109,7 @@ def runs(
     request.selector.CopyFrom(
         run_selector(caller=caller, users=users, labels=labels, since=since, until=until, shown=shown)
     )
+    request.selector.weak, request.selector.unsupported = weak, unsupported
     request.state = RunState.Value(f"RUN_STATE_{state.name if state else 'UNSPECIFIED'}")
     request.page_size = min(most + 1, 100) if most else 0
 
@@ -220,6 +225,9 @@ def exposure(
     candidates: Annotated[
         bool, typer.Option("--candidates", help="Also list runs where it was only a candidate.")
     ] = False,
+    opened: Annotated[
+        bool, typer.Option("--opened", help="Also list those who opened the document itself.")
+    ] = False,
     version: Annotated[
         int | None, typer.Option(min=1, max=2**31 - 1, help="Only this version of the document.")
     ] = None,
@@ -230,11 +238,16 @@ def exposure(
     from leafscar.client import pages
 
     request = api.ListExposuresRequest(
-        corpus=corpus, document_id=document, candidates=candidates, version=version or 0, page_size=1000
+        corpus=corpus,
+        document_id=document,
+        candidates=candidates,
+        opened=opened,
+        version=version or 0,
+        page_size=1000,
     )
     with connect(ctx) as client:
         found = [one for page in pages(client.audit.ListExposures, request) for one in page.exposures]
-    found.sort(key=lambda one: one.create_time.ToMicroseconds())
+    found.reverse()
     columns: dict[str, Callable[[api.Exposure], object]] = {
         "run": lambda e: e.run,
         "started": lambda e: when(e.create_time),
@@ -242,7 +255,9 @@ def exposure(
         "user": lambda e: e.user,
         "version": lambda e: ", ".join(map(str, e.versions)),
         "the document was": lambda e: (
-            ", ".join(k for k in ("shown", "pruned", "returned") if getattr(e, k)) or "candidate"
+            "opened"
+            if e.event
+            else ", ".join(k for k in ("shown", "pruned", "returned") if getattr(e, k)) or "candidate"
         ),
     }
     print_listing(found, columns, as_json=as_json, as_csv=as_csv, empty="No run has seen it.")
@@ -265,7 +280,16 @@ def versions(
     columns: dict[str, Callable[[DocumentVersion], object]] = {
         "version": lambda v: v.version,
         "added": lambda v: when(v.create_time),
-        "state": lambda v: "erased" if v.erased else "ended" if v.valid_to else "current",
+        "state": lambda v: (
+            "erased"
+            if v.erased
+            else "deleted"
+            if v.HasField("delete_time")
+            else "ended"
+            if v.valid_to
+            else "current"
+        ),
+        "readers": lambda v: ", ".join(v.own_readers),
         "chunks": lambda v: v.chunks,
         "title": lambda v: v.title,
     }

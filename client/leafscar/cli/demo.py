@@ -12,6 +12,7 @@ _CORPUS = "demo"
 
 def demo(ctx: typer.Context) -> None:
     """Start the local stack, search a sample corpus, and show the record that the search leaves."""
+    from leafscar.cli.sample import history
     from leafscar.readers import read_paths
 
     home = stack.local_stack().home
@@ -24,6 +25,11 @@ def demo(ctx: typer.Context) -> None:
         client.ingest(_CORPUS, read_paths([sample.FOLDER]))
         corpus = client.get_corpus(_CORPUS)
         console.print(f"{counted(corpus.documents, 'document')} in {counted(corpus.chunks, 'chunk')}.")
+        if not history.is_there(client, _CORPUS):
+            history.make(client, _CORPUS)
+            console.print(
+                "Added a fictional history: searches, answers, an amendment, an erasure and a hold."
+            )
 
         _heading("Ask what no one document answers", f'search {_CORPUS} "{sample.QUESTION}" --top-k 5')
         run = client.search(_CORPUS, sample.QUESTION, top_k=5, on_event=Steps().show)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -34,6 +34,8 @@ from leafscar.v1.events_pb2 import Event
 if TYPE_CHECKING:
     from leafscar.proof.notes import Checkpoint
     from leafscar.record.bundle import Verified
+    from leafscar.record.certificate import Certified
+    from leafscar.record.package import VerifiedPackage
     from leafscar.record.stamps import Dated, Dating
 
 KEY = typer.Option(
@@ -161,24 +163,29 @@ def verify_bundle(
 ) -> None:
     """Check an evidence bundle, a package or a certificate, with no server and no network."""
     dating = _dating(stamp_roots or [], stamped_within)
+    with extra("cli"):
+        from leafscar.record.bundle import Verified
+        from leafscar.record.files import verify_file
+
     try:
         with file.open("rb") as opened:
-            start = opened.peek(64)[:64]
-            check = (
-                _check_package
-                if start.startswith(b"PK")
-                else _check_certificates
-                if b"leafscarCertificate" in start
-                else None
-            )
-            if check and page:
-                raise InvalidArgument("--report is for one run's bundle. A package has its pages in it.")
-            if check:
-                return check(opened, trusted(keys), dating, as_json)
-            verified = _verified(opened, keys, dating)
+            verified = verify_file(opened, trusted(keys), dating)
     except OSError as error:
         raise InvalidArgument(f"Cannot read {file}: {error.strerror}.") from None
-    summary = _summary_of(verified)
+    if isinstance(verified, Verified):
+        _print_bundle(verified, dating, page, as_json)
+    elif page:
+        raise InvalidArgument("--report is for one run's bundle. A package has its pages in it.")
+    elif isinstance(verified, list):
+        _print_certificates(verified, dating, as_json)
+    else:
+        _print_package(verified, dating, as_json)
+
+
+def _print_bundle(verified: "Verified", dating: "Dating", page: Path | None, as_json: bool) -> None:
+    from leafscar.record.package import summary_of
+
+    summary = summary_of(verified)
     if page:
         write(page, [_page(verified, own_key=True)])
     if as_json:
@@ -218,25 +225,12 @@ def recovery_notice(event: Event) -> str:
     )
 
 
-def _summary_of(verified: "Verified") -> api.Verification:
-    from leafscar.record.package import Tally
-
-    tally = Tally(api.Verification(ok=not verified.incomplete, checkpoints=1))
-    tally.add(verified)
-    tally.summary.not_checked.extend(tally.not_checked())
-    return tally.summary
-
-
 def _located(problem: api.Problem) -> str:
     place = problem.stream + (f" seq {problem.seq}" if problem.seq else "")
     return one_line(f"{place}: {problem.message}" if place else problem.message)
 
 
-def _check_package(file: IO[bytes], keys: list[str], dating: "Dating", as_json: bool) -> None:
-    with extra("cli"):
-        from leafscar.record.package import verify_package
-
-    verified = verify_package(file, keys, dating)
+def _print_package(verified: "VerifiedPackage", dating: "Dating", as_json: bool) -> None:
     summary = verified.summary
     if as_json:
         return print_json(_with_stamps(summary, verified.dated, dating))
@@ -245,7 +239,7 @@ def _check_package(file: IO[bytes], keys: list[str], dating: "Dating", as_json: 
         "event": summary.events,
         "passage": summary.passages,
         "replayed prompt": summary.prompts,
-        "answer": summary.answers,
+        "checked answer": summary.answers,
     }
     console.print(f"The package holds {', '.join(counted(count, noun) for noun, count in counts.items())}.")
     _say_as_written(verified.checkpoint, verified.dated, dating)
@@ -253,11 +247,8 @@ def _check_package(file: IO[bytes], keys: list[str], dating: "Dating", as_json: 
         console.print(lack, style="yellow")
 
 
-def _check_certificates(file: IO[bytes], keys: list[str], dating: "Dating", as_json: bool) -> None:
-    with extra("cli"):
-        from leafscar.record.certificate import verify_certificates
-
-    for signed, event, corpus, by, dated in verify_certificates(file, keys, dating):
+def _print_certificates(certified: list["Certified"], dating: "Dating", as_json: bool) -> None:
+    for signed, event, corpus, by, dated in certified:
         if as_json:
             print_json(event)
             continue
@@ -317,11 +308,11 @@ def _dating(root_files: list[Path], within: str | None) -> "Dating":
     return Dating(roots, None if within is None else parse_duration(within))
 
 
-def _verified(lines: Iterable[bytes], keys: list[str], dating: "Dating | None" = None) -> "Verified":
+def _verified(lines: Iterable[bytes], keys: list[str]) -> "Verified":
     with extra("cli"):
         from leafscar.record import bundle
 
-    return bundle.verify_bundle(lines, trusted(keys), dating=dating)
+    return bundle.verify_bundle(lines, trusted(keys))
 
 
 def trusted(keys: list[str]) -> list[str]:

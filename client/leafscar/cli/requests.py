@@ -127,6 +127,8 @@ def why(
         )
     if as_json:
         return print_json(found)
+    if found.document_id != document:
+        errors.print(f"That is the document {one_line(found.document_id)}.", style="dim")
     console.print(f"{phrase(api.Missing, found.reason).capitalize()}.", style="bold")
     console.print(one_line(found.explanation))
     if found.chunk_id:

@@ -27,7 +27,7 @@ from leafscar.cli.common import (
     when,
 )
 from leafscar.cli.listing import CsvFlag, print_listing
-from leafscar.cli.selectors import Caller, Filters, Labels, Users, run_selector
+from leafscar.cli.selectors import AnyCorpus, Caller, Filters, Labels, Users, run_selector
 from leafscar.cli.values import Since, Until
 from leafscar.errors import InvalidArgument, NotFound
 from leafscar.selectors import parse_filters
@@ -254,15 +254,23 @@ def release(
 
 @hold_app.command("list")
 def list_holds(
-    ctx: typer.Context, corpus: CorpusName, as_json: JsonFlag = False, as_csv: CsvFlag = False
+    ctx: typer.Context,
+    corpus: AnyCorpus = "",
+    released: Annotated[
+        bool, typer.Option("--released", help="Also list the holds that were released.")
+    ] = False,
+    as_json: JsonFlag = False,
+    as_csv: CsvFlag = False,
 ) -> None:
-    """List the holds in force."""
+    """List the holds in force, newest first."""
     from leafscar.client import pages
 
     with connect(ctx) as client:
         holds = [
             h
-            for page in pages(client.retention.ListHolds, api.ListHoldsRequest(corpus=corpus))
+            for page in pages(
+                client.retention.ListHolds, api.ListHoldsRequest(corpus=corpus, released=released)
+            )
             for h in page.holds
         ]
     columns: dict[str, Callable[[api.Hold], object]] = {
@@ -270,12 +278,15 @@ def list_holds(
         "placed": lambda hold: when(hold.create_time),
         "covers": _covered_by,
         "reason": lambda hold: hold.reason,
+        "by": lambda hold: hold.caller,
+        "corpus": lambda hold: hold.corpus,
+        "released": lambda hold: when(hold.release.create_time) if hold.HasField("release") else "",
     }
     print_listing(holds, columns, as_json=as_json, as_csv=as_csv, empty="No holds.")
 
 
 def erasures(
-    ctx: typer.Context, corpus: CorpusName, as_json: JsonFlag = False, as_csv: CsvFlag = False
+    ctx: typer.Context, corpus: AnyCorpus = "", as_json: JsonFlag = False, as_csv: CsvFlag = False
 ) -> None:
     """List the erasures and disposals that were done, newest first."""
     from leafscar.client import pages
@@ -288,6 +299,7 @@ def erasures(
         "took": lambda past: extent_of(past.erasure),
         "reason": lambda past: past.reason,
         "retention overridden": lambda past: past.override_retention,
+        "corpus": lambda past: past.erasure.corpus,
     }
     with connect(ctx) as client:
         listed = pages(client.retention.ListErasures, api.ListErasuresRequest(corpus=corpus))
@@ -335,6 +347,8 @@ def _print_selected(count: int, noun: str) -> None:
 
 
 def _covered_by(hold: api.Hold) -> str:
+    if hold.erased:
+        return "[erased]"
     selected = [
         f"{field.name} with {json.dumps(MessageToDict(selector), ensure_ascii=False)}"
         for field, selector in hold.ListFields()

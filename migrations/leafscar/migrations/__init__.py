@@ -1,7 +1,9 @@
 """The schema, as Alembic revisions. A revision's SQL is kept beside it."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import psycopg
 import sqlalchemy
@@ -45,6 +47,14 @@ def run_scripts(revision_file: str) -> None:
     connection = op.get_bind().execution_options(no_parameters=True)
     for script in sorted(Path(revision_file).with_suffix("").glob("*.sql")):
         connection.exec_driver_sql(script.read_text())
+
+
+def fill(query: str, update: str, derive: Callable[[Any], tuple[Any, ...]], after: str | int = "") -> None:
+    """`query` gives a key and a value, and `update` takes what is derived from the value, and then the key."""
+    connection = op.get_bind()
+    while page := connection.exec_driver_sql(f"{query} ORDER BY 1 LIMIT 1000", (after,)).all():
+        connection.exec_driver_sql(update, [(*derive(value), key) for key, value in page])
+        after = page[-1][0]
 
 
 def _check_stopped(connection: sqlalchemy.Connection, release: str) -> None:

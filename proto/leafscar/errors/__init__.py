@@ -13,10 +13,12 @@ class LeafscarError(Exception):
     status: ClassVar[str] = "INTERNAL"
     reason: ClassVar[str] = "INTERNAL"
 
-    def __init__(self, message: str, *, run: str = "") -> None:
+    def __init__(self, message: str, *, run: str = "", field: str = "") -> None:
         super().__init__(message)
         self.run = run
         """The run that the error is about, where there is one."""
+        self.field = field
+        """Within the service: the request's field that is at fault, where there is one."""
 
 
 class InvalidArgument(LeafscarError):

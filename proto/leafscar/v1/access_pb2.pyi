@@ -48,6 +48,7 @@ class WhoAmIResponse(_message.Message):
     ACTOR_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
     STANDINGS_FIELD_NUMBER: _builtins.int
+    DELETED_FIELD_NUMBER: _builtins.int
     principal: _builtins.str
     actor: _builtins.str
     """How events name the caller."""
@@ -61,6 +62,10 @@ class WhoAmIResponse(_message.Message):
         has a role on every corpus. Empty when the caller acts for a user.
         """
 
+    @_builtins.property
+    def deleted(self) -> _containers.RepeatedCompositeFieldContainer[Global___Standing]:
+        """The same for deleted corpora, whose records remain. Each `corpus` is a resource name."""
+
     def __init__(
         self,
         *,
@@ -69,10 +74,11 @@ class WhoAmIResponse(_message.Message):
         actor: _builtins.str = ...,
         user: _builtins.str = ...,
         standings: _abc.Iterable[Global___Standing] | None = ...,
+        deleted: _abc.Iterable[Global___Standing] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "groups", b"groups", "principal", b"principal", "standings", b"standings", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "deleted", b"deleted", "groups", b"groups", "principal", b"principal", "standings", b"standings", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -86,7 +92,10 @@ class Standing(_message.Message):
 
     CORPUS_FIELD_NUMBER: _builtins.int
     ROLES_FIELD_NUMBER: _builtins.int
+    FORMER_NAME_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
+    former_name: _builtins.str
+    """The name that a deleted corpus had."""
     @_builtins.property
     def roles(self) -> _containers.RepeatedScalarFieldContainer[_common_pb2.Role.ValueType]: ...
     def __init__(
@@ -94,10 +103,11 @@ class Standing(_message.Message):
         *,
         corpus: _builtins.str = ...,
         roles: _abc.Iterable[_common_pb2.Role.ValueType] | None = ...,
+        former_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "roles", b"roles"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "former_name", b"former_name", "roles", b"roles"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -545,6 +545,7 @@ class ListExposuresRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    OPENED_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     document_id: _builtins.str
     candidates: _builtins.bool
@@ -553,6 +554,8 @@ class ListExposuresRequest(_message.Message):
     page_token: _builtins.str
     version: _builtins.int
     """Only this version; 0 for any."""
+    opened: _builtins.bool
+    """Also list those who opened the document itself, with GetDocument."""
     def __init__(
         self,
         *,
@@ -562,10 +565,11 @@ class ListExposuresRequest(_message.Message):
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
         version: _builtins.int = ...,
+        opened: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "corpus", b"corpus", "document_id", b"document_id", "page_size", b"page_size", "page_token", b"page_token", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "corpus", b"corpus", "document_id", b"document_id", "opened", b"opened", "page_size", b"page_size", "page_token", b"page_token", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -598,7 +602,7 @@ Global___ListExposuresResponse: _TypeAlias = ListExposuresResponse  # noqa: Y015
 
 @_typing.final
 class Exposure(_message.Message):
-    """What one run did with a document."""
+    """What one run did with a document or, with no run, that someone opened it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -610,17 +614,20 @@ class Exposure(_message.Message):
     RETURNED_FIELD_NUMBER: _builtins.int
     VERSIONS_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
+    EVENT_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     caller: _builtins.str
     shown: _builtins.bool
     pruned: _builtins.bool
     returned: _builtins.bool
     user: _builtins.str
+    event: _builtins.str
+    """The event that records the opening, as `STREAM#SEQ`."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """The versions that the run was exposed to."""
+        """The versions that the run was exposed to. Releases before 0.3.0 did not record which version was opened."""
 
     def __init__(
         self,
@@ -633,10 +640,11 @@ class Exposure(_message.Message):
         returned: _builtins.bool = ...,
         versions: _abc.Iterable[_builtins.int] | None = ...,
         user: _builtins.str = ...,
+        event: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "create_time", b"create_time", "pruned", b"pruned", "returned", b"returned", "run", b"run", "shown", b"shown", "user", b"user", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "create_time", b"create_time", "event", b"event", "pruned", b"pruned", "returned", b"returned", "run", b"run", "shown", b"shown", "user", b"user", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -730,6 +738,8 @@ class StaleAnswer(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     CHANGE_FIELD_NUMBER: _builtins.int
     CURRENT_VERSION_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    VERSION_TIME_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     number: _builtins.int
     """The answer's number among the run's answers."""
@@ -742,8 +752,12 @@ class StaleAnswer(_message.Message):
     change: Global___StaleAnswer.Change.ValueType
     current_version: _builtins.int
     """0 if the document has no current version."""
+    title: _builtins.str
+    """The cited version's title, if the caller may read it, and when that version was added."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def version_time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
@@ -757,10 +771,12 @@ class StaleAnswer(_message.Message):
         version: _builtins.int = ...,
         change: Global___StaleAnswer.Change.ValueType = ...,
         current_version: _builtins.int = ...,
+        title: _builtins.str = ...,
+        version_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "version_time", b"version_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "change", b"change", "corpus", b"corpus", "create_time", b"create_time", "current_version", b"current_version", "document_id", b"document_id", "number", b"number", "run", b"run", "user", b"user", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "change", b"change", "corpus", b"corpus", "create_time", b"create_time", "current_version", b"current_version", "document_id", b"document_id", "number", b"number", "run", b"run", "title", b"title", "user", b"user", "version", b"version", "version_time", b"version_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -777,6 +793,7 @@ class ExplainMissingRequest(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     document_id: _builtins.str
+    """An id or, if no document has that id, a title or a file name that only one document has."""
     text: _builtins.str
     """Words of the clause, to ask only about the passages that contain them. The caller must be
     allowed to read the document.
@@ -806,6 +823,7 @@ class ExplainMissingResponse(_message.Message):
     EXPLANATION_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     CHUNK_ID_FIELD_NUMBER: _builtins.int
+    DOCUMENT_ID_FIELD_NUMBER: _builtins.int
     reason: Global___Missing.ValueType
     explanation: _builtins.str
     """The reason as a sentence, with the figures."""
@@ -813,6 +831,8 @@ class ExplainMissingResponse(_message.Message):
     """The version that the run searched, if there was one."""
     chunk_id: _builtins.str
     """The passage that got furthest, if the run retrieved any. TraceChunk gives its history."""
+    document_id: _builtins.str
+    """The document that the answer is about."""
     def __init__(
         self,
         *,
@@ -820,10 +840,11 @@ class ExplainMissingResponse(_message.Message):
         explanation: _builtins.str = ...,
         version: _builtins.int = ...,
         chunk_id: _builtins.str = ...,
+        document_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_id", b"chunk_id", "explanation", b"explanation", "reason", b"reason", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_id", b"chunk_id", "document_id", b"document_id", "explanation", b"explanation", "reason", b"reason", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -184,7 +184,7 @@ class AuditServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListExposures(self, request, context):
-        """Lists the runs that were exposed to any version of a document.
+        """Lists the runs that were exposed to any version of a document, newest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

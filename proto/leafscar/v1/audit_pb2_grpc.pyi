@@ -56,7 +56,7 @@ class AuditServiceStub:
     TraceChunk: _grpc.UnaryUnaryMultiCallable[_audit_pb2.TraceChunkRequest, _audit_pb2.TraceChunkResponse]
     """Returns everything that happened to one chunk in a run."""
     ListExposures: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListExposuresRequest, _audit_pb2.ListExposuresResponse]
-    """Lists the runs that were exposed to any version of a document."""
+    """Lists the runs that were exposed to any version of a document, newest first."""
     ListStaleAnswers: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListStaleAnswersRequest, _audit_pb2.ListStaleAnswersResponse]
     """Lists the citations of versions that have since been replaced, deleted or erased."""
     ExplainMissing: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ExplainMissingRequest, _audit_pb2.ExplainMissingResponse]
@@ -110,7 +110,7 @@ class AuditServiceAsyncStub(AuditServiceStub):
     TraceChunk: _aio.UnaryUnaryMultiCallable[_audit_pb2.TraceChunkRequest, _audit_pb2.TraceChunkResponse]  # type: ignore[assignment]
     """Returns everything that happened to one chunk in a run."""
     ListExposures: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListExposuresRequest, _audit_pb2.ListExposuresResponse]  # type: ignore[assignment]
-    """Lists the runs that were exposed to any version of a document."""
+    """Lists the runs that were exposed to any version of a document, newest first."""
     ListStaleAnswers: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListStaleAnswersRequest, _audit_pb2.ListStaleAnswersResponse]  # type: ignore[assignment]
     """Lists the citations of versions that have since been replaced, deleted or erased."""
     ExplainMissing: _aio.UnaryUnaryMultiCallable[_audit_pb2.ExplainMissingRequest, _audit_pb2.ExplainMissingResponse]  # type: ignore[assignment]
@@ -203,7 +203,7 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _audit_pb2.ListExposuresRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_audit_pb2.ListExposuresResponse, _abc.Awaitable[_audit_pb2.ListExposuresResponse]]:
-        """Lists the runs that were exposed to any version of a document."""
+        """Lists the runs that were exposed to any version of a document, newest first."""
 
     @_abc_1.abstractmethod
     def ListStaleAnswers(

@@ -588,13 +588,19 @@ class RunSelector(_message.Message):
     RUNS_FIELD_NUMBER: _builtins.int
     WORDS_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
+    WEAK_FIELD_NUMBER: _builtins.int
+    UNSUPPORTED_FIELD_NUMBER: _builtins.int
     caller: _builtins.str
     """A principal, such as `key:NAME`. It covers every key that has had that name."""
     document_id: _builtins.str
     """Runs that were shown a version of this document. The request must name a corpus."""
     words: _builtins.str
-    """The first 100 words of the query include each of these words, in any case and order."""
+    """The query has each of these words, in any order and case, with or without accents."""
     state: Global___RunState.ValueType
+    weak: _builtins.bool
+    """Runs whose evidence was weak."""
+    unsupported: _builtins.bool
+    """Runs with an answer that has a citation which did not check."""
     @_builtins.property
     def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Runs for any of these users, made through any app or with the user's own OIDC token. A
@@ -625,10 +631,12 @@ class RunSelector(_message.Message):
         runs: _abc.Iterable[_builtins.str] | None = ...,
         words: _builtins.str = ...,
         state: Global___RunState.ValueType = ...,
+        weak: _builtins.bool = ...,
+        unsupported: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "document_id", b"document_id", "labels", b"labels", "runs", b"runs", "since", b"since", "state", b"state", "until", b"until", "users", b"users", "words", b"words"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "document_id", b"document_id", "labels", b"labels", "runs", b"runs", "since", b"since", "state", b"state", "unsupported", b"unsupported", "until", b"until", "users", b"users", "weak", b"weak", "words", b"words"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

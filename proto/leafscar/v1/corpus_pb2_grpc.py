@@ -78,6 +78,11 @@ class CorpusServiceStub:
                 request_serializer=leafscar_dot_v1_dot_corpus__pb2.ListDocumentsRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_corpus__pb2.ListDocumentsResponse.FromString,
                 _registered_method=True)
+        self.FindDocuments = channel.unary_unary(
+                '/leafscar.v1.CorpusService/FindDocuments',
+                request_serializer=leafscar_dot_v1_dot_corpus__pb2.FindDocumentsRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_corpus__pb2.FindDocumentsResponse.FromString,
+                _registered_method=True)
         self.DeleteDocuments = channel.unary_unary(
                 '/leafscar.v1.CorpusService/DeleteDocuments',
                 request_serializer=leafscar_dot_v1_dot_corpus__pb2.DeleteDocumentsRequest.SerializeToString,
@@ -150,6 +155,14 @@ class CorpusServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FindDocuments(self, request, context):
+        """Lists documents in the order of their titles, or finds them by title or file name. An auditor
+        also gets the deleted documents, and the ids of those that they may not read.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeleteDocuments(self, request, context):
         """Gives documents a tombstone. Runs that saw them still replay.
         """
@@ -199,6 +212,11 @@ def add_CorpusServiceServicer_to_server(servicer, server):
                     servicer.ListDocuments,
                     request_deserializer=leafscar_dot_v1_dot_corpus__pb2.ListDocumentsRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_corpus__pb2.ListDocumentsResponse.SerializeToString,
+            ),
+            'FindDocuments': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindDocuments,
+                    request_deserializer=leafscar_dot_v1_dot_corpus__pb2.FindDocumentsRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_corpus__pb2.FindDocumentsResponse.SerializeToString,
             ),
             'DeleteDocuments': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteDocuments,
@@ -426,6 +444,33 @@ class CorpusService:
             '/leafscar.v1.CorpusService/ListDocuments',
             leafscar_dot_v1_dot_corpus__pb2.ListDocumentsRequest.SerializeToString,
             leafscar_dot_v1_dot_corpus__pb2.ListDocumentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindDocuments(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.CorpusService/FindDocuments',
+            leafscar_dot_v1_dot_corpus__pb2.FindDocumentsRequest.SerializeToString,
+            leafscar_dot_v1_dot_corpus__pb2.FindDocumentsResponse.FromString,
             options,
             channel_credentials,
             insecure,

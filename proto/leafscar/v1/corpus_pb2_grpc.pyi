@@ -56,6 +56,10 @@ class CorpusServiceStub:
     """Returns a version of a document, by default the current one, with a page of its passages."""
     ListDocuments: _grpc.UnaryUnaryMultiCallable[_corpus_pb2.ListDocumentsRequest, _corpus_pb2.ListDocumentsResponse]
     """Lists the current documents that the caller may read."""
+    FindDocuments: _grpc.UnaryUnaryMultiCallable[_corpus_pb2.FindDocumentsRequest, _corpus_pb2.FindDocumentsResponse]
+    """Lists documents in the order of their titles, or finds them by title or file name. An auditor
+    also gets the deleted documents, and the ids of those that they may not read.
+    """
     DeleteDocuments: _grpc.UnaryUnaryMultiCallable[_corpus_pb2.DeleteDocumentsRequest, _corpus_pb2.DeleteDocumentsResponse]
     """Gives documents a tombstone. Runs that saw them still replay."""
 
@@ -87,6 +91,10 @@ class CorpusServiceAsyncStub(CorpusServiceStub):
     """Returns a version of a document, by default the current one, with a page of its passages."""
     ListDocuments: _aio.UnaryUnaryMultiCallable[_corpus_pb2.ListDocumentsRequest, _corpus_pb2.ListDocumentsResponse]  # type: ignore[assignment]
     """Lists the current documents that the caller may read."""
+    FindDocuments: _aio.UnaryUnaryMultiCallable[_corpus_pb2.FindDocumentsRequest, _corpus_pb2.FindDocumentsResponse]  # type: ignore[assignment]
+    """Lists documents in the order of their titles, or finds them by title or file name. An auditor
+    also gets the deleted documents, and the ids of those that they may not read.
+    """
     DeleteDocuments: _aio.UnaryUnaryMultiCallable[_corpus_pb2.DeleteDocumentsRequest, _corpus_pb2.DeleteDocumentsResponse]  # type: ignore[assignment]
     """Gives documents a tombstone. Runs that saw them still replay."""
 
@@ -163,6 +171,16 @@ class CorpusServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_corpus_pb2.ListDocumentsResponse, _abc.Awaitable[_corpus_pb2.ListDocumentsResponse]]:
         """Lists the current documents that the caller may read."""
+
+    @_abc_1.abstractmethod
+    def FindDocuments(
+        self,
+        request: _corpus_pb2.FindDocumentsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_corpus_pb2.FindDocumentsResponse, _abc.Awaitable[_corpus_pb2.FindDocumentsResponse]]:
+        """Lists documents in the order of their titles, or finds them by title or file name. An auditor
+        also gets the deleted documents, and the ids of those that they may not read.
+        """
 
     @_abc_1.abstractmethod
     def DeleteDocuments(

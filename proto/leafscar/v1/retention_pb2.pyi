@@ -49,6 +49,7 @@ class Erasure(_message.Message):
     queries: _builtins.int
     """How many of the affected runs also lose their caller's query."""
     corpus: _builtins.str
+    """The corpus's name or, once it is deleted, its resource name."""
     names: _builtins.int
     """Users' names, and the terms of earlier requests and released holds."""
     terms: _builtins.int
@@ -135,6 +136,12 @@ class Item(_message.Message):
     PLACES_FIELD_NUMBER: _builtins.int
     EXCERPT_FIELD_NUMBER: _builtins.int
     BLOCKED_BY_FIELD_NUMBER: _builtins.int
+    HOLDS_FIELD_NUMBER: _builtins.int
+    WITHIN_RETENTION_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
+    GOES_ANYWAY_FIELD_NUMBER: _builtins.int
     kind: Global___Item.Kind.ValueType
     corpus: _builtins.str
     document_id: _builtins.str
@@ -149,11 +156,26 @@ class Item(_message.Message):
     """One match with the words around it. Empty if the caller may not read it."""
     blocked_by: _builtins.str
     """In an erasure, a disposal or a preview of either: why the item is kept."""
+    within_retention: _builtins.bool
+    title: _builtins.str
+    """A document version's title, if the caller may read it."""
+    key: _builtins.str
+    """Names the item in `leave_out`."""
+    left_out: _builtins.bool
+    """The request leaves the item out."""
+    goes_anyway: _builtins.bool
+    """The item is left out, but loses text with another item: as an old version of a document that
+    is erased, or as a run that was shown one.
+    """
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def places(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The fields in which the text occurs, such as `title`, `query` or `reasoning`."""
+
+    @_builtins.property
+    def holds(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hold]:
+        """The same cause in parts: the holds, each with only its id, corpus and reason, and the retention period."""
 
     def __init__(
         self,
@@ -170,10 +192,16 @@ class Item(_message.Message):
         places: _abc.Iterable[_builtins.str] | None = ...,
         excerpt: _builtins.str = ...,
         blocked_by: _builtins.str = ...,
+        holds: _abc.Iterable[Global___Hold] | None = ...,
+        within_retention: _builtins.bool = ...,
+        title: _builtins.str = ...,
+        key: _builtins.str = ...,
+        left_out: _builtins.bool = ...,
+        goes_anyway: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocked_by", b"blocked_by", "corpus", b"corpus", "create_time", b"create_time", "current", b"current", "document_id", b"document_id", "event", b"event", "excerpt", b"excerpt", "kind", b"kind", "places", b"places", "run", b"run", "user", b"user", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocked_by", b"blocked_by", "corpus", b"corpus", "create_time", b"create_time", "current", b"current", "document_id", b"document_id", "event", b"event", "excerpt", b"excerpt", "goes_anyway", b"goes_anyway", "holds", b"holds", "key", b"key", "kind", b"kind", "left_out", b"left_out", "places", b"places", "run", b"run", "title", b"title", "user", b"user", "version", b"version", "within_retention", b"within_retention"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -215,8 +243,8 @@ class FindTextRequest(_message.Message):
     corpus: _builtins.str
     """Leaving it out needs the records role on every corpus."""
     text: _builtins.str
-    """Matches whole words, ignoring case and accents. Punctuation counts as a space. The text is
-    recorded, and is erased along with its matches.
+    """Matches whole words, ignoring case and accents. Punctuation counts as a space. If it is found,
+    the text is recorded, and is erased along with its matches.
     """
     partial: _builtins.bool
     """Also match parts of words."""
@@ -282,6 +310,7 @@ class EraseFoundRequest(_message.Message):
     KEEP_FIELD_NUMBER: _builtins.int
     PREVIEWED_FIELD_NUMBER: _builtins.int
     PARTIAL_FIELD_NUMBER: _builtins.int
+    LEAVE_OUT_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     """Leaving it out needs the records role on every corpus."""
     text: _builtins.str
@@ -300,6 +329,10 @@ class EraseFoundRequest(_message.Message):
     def keep(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Ids of documents to leave as they are."""
 
+    @_builtins.property
+    def leave_out(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys of items to leave as they are. They are still listed."""
+
     def __init__(
         self,
         *,
@@ -312,10 +345,11 @@ class EraseFoundRequest(_message.Message):
         keep: _abc.Iterable[_builtins.str] | None = ...,
         previewed: _builtins.str = ...,
         partial: _builtins.bool = ...,
+        leave_out: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["subject", b"subject", "text", b"text", "user", b"user"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "keep", b"keep", "override_retention", b"override_retention", "partial", b"partial", "preview", b"preview", "previewed", b"previewed", "reason", b"reason", "subject", b"subject", "text", b"text", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "keep", b"keep", "leave_out", b"leave_out", "override_retention", b"override_retention", "partial", b"partial", "preview", b"preview", "previewed", b"previewed", "reason", b"reason", "subject", b"subject", "text", b"text", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_subject: _TypeAlias = _typing.Literal["text", "user"]  # noqa: Y015
     _WhichOneofArgType_subject: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015
@@ -599,6 +633,32 @@ class Hold(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class Release(_message.Message):
+        """The end of a hold."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        CREATE_TIME_FIELD_NUMBER: _builtins.int
+        CALLER_FIELD_NUMBER: _builtins.int
+        REASON_FIELD_NUMBER: _builtins.int
+        caller: _builtins.str
+        reason: _builtins.str
+        @_builtins.property
+        def create_time(self) -> _timestamp_pb2.Timestamp: ...
+        def __init__(
+            self,
+            *,
+            create_time: _timestamp_pb2.Timestamp | None = ...,
+            caller: _builtins.str = ...,
+            reason: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "create_time", b"create_time", "reason", b"reason"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     DOCUMENT_ID_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
@@ -607,17 +667,30 @@ class Hold(_message.Message):
     RUNS_FIELD_NUMBER: _builtins.int
     DOCUMENTS_FIELD_NUMBER: _builtins.int
     WITH_RUNS_FIELD_NUMBER: _builtins.int
+    CORPUS_FIELD_NUMBER: _builtins.int
+    CALLER_FIELD_NUMBER: _builtins.int
+    RELEASE_FIELD_NUMBER: _builtins.int
+    ERASED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     document_id: _builtins.str
     run: _builtins.str
     reason: _builtins.str
     with_runs: _builtins.bool
+    corpus: _builtins.str
+    """As in `Erasure`."""
+    caller: _builtins.str
+    erased: _builtins.bool
+    """The hold's document or selectors were erased after its release, so what it covered is not shown."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def runs(self) -> _common_pb2.RunSelector: ...
     @_builtins.property
     def documents(self) -> _common_pb2.DocumentSelector: ...
+    @_builtins.property
+    def release(self) -> Global___Hold.Release:
+        """Absent while the hold is in force."""
+
     def __init__(
         self,
         *,
@@ -629,14 +702,151 @@ class Hold(_message.Message):
         runs: _common_pb2.RunSelector | None = ...,
         documents: _common_pb2.DocumentSelector | None = ...,
         with_runs: _builtins.bool = ...,
+        corpus: _builtins.str = ...,
+        caller: _builtins.str = ...,
+        release: Global___Hold.Release | None = ...,
+        erased: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "documents", b"documents", "runs", b"runs"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "documents", b"documents", "release", b"release", "runs", b"runs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "document_id", b"document_id", "documents", b"documents", "id", b"id", "reason", b"reason", "run", b"run", "runs", b"runs", "with_runs", b"with_runs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "corpus", b"corpus", "create_time", b"create_time", "document_id", b"document_id", "documents", b"documents", "erased", b"erased", "id", b"id", "reason", b"reason", "release", b"release", "run", b"run", "runs", b"runs", "with_runs", b"with_runs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Hold: _TypeAlias = Hold  # noqa: Y015
+
+@_typing.final
+class GetHoldRequest(_message.Message):
+    """See GetHold."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORPUS_FIELD_NUMBER: _builtins.int
+    HOLD_ID_FIELD_NUMBER: _builtins.int
+    corpus: _builtins.str
+    hold_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        corpus: _builtins.str = ...,
+        hold_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "hold_id", b"hold_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetHoldRequest: _TypeAlias = GetHoldRequest  # noqa: Y015
+
+@_typing.final
+class GetHoldResponse(_message.Message):
+    """See GetHold."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOLD_FIELD_NUMBER: _builtins.int
+    RUNS_FIELD_NUMBER: _builtins.int
+    DOCUMENTS_FIELD_NUMBER: _builtins.int
+    runs: _builtins.int
+    """As in PlaceHoldResponse, while the hold is in force."""
+    documents: _builtins.int
+    @_builtins.property
+    def hold(self) -> Global___Hold: ...
+    def __init__(
+        self,
+        *,
+        hold: Global___Hold | None = ...,
+        runs: _builtins.int | None = ...,
+        documents: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_documents", b"_documents", "_runs", b"_runs", "documents", b"documents", "hold", b"hold", "runs", b"runs"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_documents", b"_documents", "_runs", b"_runs", "documents", b"documents", "hold", b"hold", "runs", b"runs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__documents: _TypeAlias = _typing.Literal["documents"]  # noqa: Y015
+    _WhichOneofArgType__documents: _TypeAlias = _typing.Literal["_documents", b"_documents"]  # noqa: Y015
+    _WhichOneofReturnType__runs: _TypeAlias = _typing.Literal["runs"]  # noqa: Y015
+    _WhichOneofArgType__runs: _TypeAlias = _typing.Literal["_runs", b"_runs"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__documents) -> _WhichOneofReturnType__documents | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__runs) -> _WhichOneofReturnType__runs | None: ...
+
+Global___GetHoldResponse: _TypeAlias = GetHoldResponse  # noqa: Y015
+
+@_typing.final
+class CountDueRequest(_message.Message):
+    """See CountDue."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORPUS_FIELD_NUMBER: _builtins.int
+    corpus: _builtins.str
+    """Leaving it out needs the role on every corpus."""
+    def __init__(
+        self,
+        *,
+        corpus: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountDueRequest: _TypeAlias = CountDueRequest  # noqa: Y015
+
+@_typing.final
+class CountDueResponse(_message.Message):
+    """See CountDue."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DUE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def due(self) -> _containers.RepeatedCompositeFieldContainer[Global___Due]: ...
+    def __init__(
+        self,
+        *,
+        due: _abc.Iterable[Global___Due] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["due", b"due"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountDueResponse: _TypeAlias = CountDueResponse  # noqa: Y015
+
+@_typing.final
+class Due(_message.Message):
+    """What is older than a corpus's retention period, held or not. A preview of Dispose says what can go."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORPUS_FIELD_NUMBER: _builtins.int
+    RUNS_FIELD_NUMBER: _builtins.int
+    VERSIONS_FIELD_NUMBER: _builtins.int
+    corpus: _builtins.str
+    """As in `Erasure`."""
+    runs: _builtins.int
+    versions: _builtins.int
+    """Without documents' current versions."""
+    def __init__(
+        self,
+        *,
+        corpus: _builtins.str = ...,
+        runs: _builtins.int = ...,
+        versions: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "runs", b"runs", "versions", b"versions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Due: _TypeAlias = Due  # noqa: Y015
 
 @_typing.final
 class ListErasuresRequest(_message.Message):
@@ -647,19 +857,24 @@ class ListErasuresRequest(_message.Message):
     CORPUS_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    PREVIEWED_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
+    """Leaving it out needs the role on every corpus, and includes the deleted ones."""
     page_size: _builtins.int
     page_token: _builtins.str
+    previewed: _builtins.str
+    """Only the erasures that confirmed the preview with this fingerprint."""
     def __init__(
         self,
         *,
         corpus: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        previewed: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "page_size", b"page_size", "page_token", b"page_token", "previewed", b"previewed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -875,19 +1090,24 @@ class ListHoldsRequest(_message.Message):
     CORPUS_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    RELEASED_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
+    """Leaving it out needs the role on every corpus, and includes the deleted ones."""
     page_size: _builtins.int
     page_token: _builtins.str
+    released: _builtins.bool
+    """Also list the holds that were released."""
     def __init__(
         self,
         *,
         corpus: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        released: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "page_size", b"page_size", "page_token", b"page_token", "released", b"released"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

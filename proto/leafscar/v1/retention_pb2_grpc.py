@@ -84,6 +84,16 @@ class RetentionServiceStub:
                 request_serializer=leafscar_dot_v1_dot_retention__pb2.ListHoldsRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_retention__pb2.ListHoldsResponse.FromString,
                 _registered_method=True)
+        self.GetHold = channel.unary_unary(
+                '/leafscar.v1.RetentionService/GetHold',
+                request_serializer=leafscar_dot_v1_dot_retention__pb2.GetHoldRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_retention__pb2.GetHoldResponse.FromString,
+                _registered_method=True)
+        self.CountDue = channel.unary_unary(
+                '/leafscar.v1.RetentionService/CountDue',
+                request_serializer=leafscar_dot_v1_dot_retention__pb2.CountDueRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_retention__pb2.CountDueResponse.FromString,
+                _registered_method=True)
         self.SetRetention = channel.unary_unary(
                 '/leafscar.v1.RetentionService/SetRetention',
                 request_serializer=leafscar_dot_v1_dot_retention__pb2.SetRetentionRequest.SerializeToString,
@@ -158,7 +168,21 @@ class RetentionServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListHolds(self, request, context):
-        """Lists the holds in force, and gives the retention period.
+        """Lists the holds in force, newest first, and gives the retention period.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetHold(self, request, context):
+        """Returns a hold, in force or released, and how much it selects now.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CountDue(self, request, context):
+        """Counts what is past the retention period, in each corpus that has one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -218,6 +242,16 @@ def add_RetentionServiceServicer_to_server(servicer, server):
                     servicer.ListHolds,
                     request_deserializer=leafscar_dot_v1_dot_retention__pb2.ListHoldsRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_retention__pb2.ListHoldsResponse.SerializeToString,
+            ),
+            'GetHold': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetHold,
+                    request_deserializer=leafscar_dot_v1_dot_retention__pb2.GetHoldRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_retention__pb2.GetHoldResponse.SerializeToString,
+            ),
+            'CountDue': grpc.unary_unary_rpc_method_handler(
+                    servicer.CountDue,
+                    request_deserializer=leafscar_dot_v1_dot_retention__pb2.CountDueRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_retention__pb2.CountDueResponse.SerializeToString,
             ),
             'SetRetention': grpc.unary_unary_rpc_method_handler(
                     servicer.SetRetention,
@@ -473,6 +507,60 @@ class RetentionService:
             '/leafscar.v1.RetentionService/ListHolds',
             leafscar_dot_v1_dot_retention__pb2.ListHoldsRequest.SerializeToString,
             leafscar_dot_v1_dot_retention__pb2.ListHoldsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetHold(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.RetentionService/GetHold',
+            leafscar_dot_v1_dot_retention__pb2.GetHoldRequest.SerializeToString,
+            leafscar_dot_v1_dot_retention__pb2.GetHoldResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CountDue(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.RetentionService/CountDue',
+            leafscar_dot_v1_dot_retention__pb2.CountDueRequest.SerializeToString,
+            leafscar_dot_v1_dot_retention__pb2.CountDueResponse.FromString,
             options,
             channel_credentials,
             insecure,

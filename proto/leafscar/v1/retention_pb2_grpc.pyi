@@ -59,7 +59,11 @@ class RetentionServiceStub:
     ReleaseHold: _grpc.UnaryUnaryMultiCallable[_retention_pb2.ReleaseHoldRequest, _retention_pb2.ReleaseHoldResponse]
     """Ends a hold."""
     ListHolds: _grpc.UnaryUnaryMultiCallable[_retention_pb2.ListHoldsRequest, _retention_pb2.ListHoldsResponse]
-    """Lists the holds in force, and gives the retention period."""
+    """Lists the holds in force, newest first, and gives the retention period."""
+    GetHold: _grpc.UnaryUnaryMultiCallable[_retention_pb2.GetHoldRequest, _retention_pb2.GetHoldResponse]
+    """Returns a hold, in force or released, and how much it selects now."""
+    CountDue: _grpc.UnaryUnaryMultiCallable[_retention_pb2.CountDueRequest, _retention_pb2.CountDueResponse]
+    """Counts what is past the retention period, in each corpus that has one."""
     SetRetention: _grpc.UnaryUnaryMultiCallable[_retention_pb2.SetRetentionRequest, _retention_pb2.SetRetentionResponse]
     """Sets how old a document version or a run must be before it can be erased. Only an admin may shorten it."""
 
@@ -94,7 +98,11 @@ class RetentionServiceAsyncStub(RetentionServiceStub):
     ReleaseHold: _aio.UnaryUnaryMultiCallable[_retention_pb2.ReleaseHoldRequest, _retention_pb2.ReleaseHoldResponse]  # type: ignore[assignment]
     """Ends a hold."""
     ListHolds: _aio.UnaryUnaryMultiCallable[_retention_pb2.ListHoldsRequest, _retention_pb2.ListHoldsResponse]  # type: ignore[assignment]
-    """Lists the holds in force, and gives the retention period."""
+    """Lists the holds in force, newest first, and gives the retention period."""
+    GetHold: _aio.UnaryUnaryMultiCallable[_retention_pb2.GetHoldRequest, _retention_pb2.GetHoldResponse]  # type: ignore[assignment]
+    """Returns a hold, in force or released, and how much it selects now."""
+    CountDue: _aio.UnaryUnaryMultiCallable[_retention_pb2.CountDueRequest, _retention_pb2.CountDueResponse]  # type: ignore[assignment]
+    """Counts what is past the retention period, in each corpus that has one."""
     SetRetention: _aio.UnaryUnaryMultiCallable[_retention_pb2.SetRetentionRequest, _retention_pb2.SetRetentionResponse]  # type: ignore[assignment]
     """Sets how old a document version or a run must be before it can be erased. Only an admin may shorten it."""
 
@@ -180,7 +188,23 @@ class RetentionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _retention_pb2.ListHoldsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_retention_pb2.ListHoldsResponse, _abc.Awaitable[_retention_pb2.ListHoldsResponse]]:
-        """Lists the holds in force, and gives the retention period."""
+        """Lists the holds in force, newest first, and gives the retention period."""
+
+    @_abc_1.abstractmethod
+    def GetHold(
+        self,
+        request: _retention_pb2.GetHoldRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_retention_pb2.GetHoldResponse, _abc.Awaitable[_retention_pb2.GetHoldResponse]]:
+        """Returns a hold, in force or released, and how much it selects now."""
+
+    @_abc_1.abstractmethod
+    def CountDue(
+        self,
+        request: _retention_pb2.CountDueRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_retention_pb2.CountDueResponse, _abc.Awaitable[_retention_pb2.CountDueResponse]]:
+        """Counts what is past the retention period, in each corpus that has one."""
 
     @_abc_1.abstractmethod
     def SetRetention(

@@ -27,7 +27,7 @@ from leafscar.v1 import common_pb2 as leafscar_dot_v1_dot_common__pb2
 from leafscar.v1 import options_pb2 as leafscar_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18leafscar/v1/review.proto\x12\x0bleafscar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18leafscar/v1/common.proto\x1a\x19leafscar/v1/options.proto\"\xae\x01\n\x13SamplePrunesRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x15\n\x05\x63ount\x18\x02 \x01(\rB\x06\xca\xf3\x18\x02 d\x12\x17\n\x06policy\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1f\n\nrequest_id\x18\x05 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"J\n\x14SamplePrunesResponse\x12\x0e\n\x06sample\x18\x01 \x01(\t\x12\"\n\x06prunes\x18\x02 \x03(\x0b\x32\x12.leafscar.v1.Prune\"\x9b\x01\n\x05Prune\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05query\x18\x02 \x01(\t\x12!\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x12.leafscar.v1.Chunk\x12\x0c\n\x04turn\x18\x04 \x01(\r\x12\x11\n\treasoning\x18\x05 \x01(\t\x12\x10\n\x08strength\x18\x06 \x01(\x02\x12\x0e\n\x06strong\x18\x07 \x01(\x08\x12\x10\n\x08withheld\x18\x08 \x01(\x08\"\xc5\x01\n\x13ListSuspectsRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12*\n\x08selector\x18\x02 \x01(\x0b\x32\x18.leafscar.v1.RunSelector\x12\x13\n\x0bonly_strong\x18\x03 \x01(\x08\x12\x33\n\tpage_size\x18\x04 \x01(\rB \xca\xf3\x18\x1c*\x1a\x41 page holds at most 1,000\x12\x1b\n\npage_token\x18\x05 \x01(\tB\x07\xca\xf3\x18\x03\x08\xa0\x1f\"t\n\x14ListSuspectsResponse\x12\"\n\x06prunes\x18\x01 \x03(\x0b\x32\x12.leafscar.v1.Prune\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0f\n\x07waiting\x18\x03 \x01(\r\x12\x0e\n\x06strong\x18\x04 \x01(\r\"\xc5\x01\n\x15RecordJudgmentRequest\x12\x18\n\x03run\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x02\x12\x1b\n\x08\x63hunk_id\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01H\x00\x12\x1e\n\x0b\x64ocument_id\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\x80 H\x00\x12\x10\n\x08relevant\x18\x04 \x01(\x08\x12\x17\n\x06sample\x18\x05 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x1f\n\nrequest_id\x18\x06 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\x42\t\n\x07subject\"\x18\n\x16RecordJudgmentResponse\"z\n\x17GetPruneAccuracyRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x17\n\x06policy\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12)\n\x05since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x80\x01\n\x18GetPruneAccuracyResponse\x12\x15\n\x08\x61\x63\x63uracy\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x0b\n\x03low\x18\x02 \x01(\x01\x12\x0c\n\x04high\x18\x03 \x01(\x01\x12\x13\n\x0bsample_size\x18\x04 \x01(\r\x12\x10\n\x08unjudged\x18\x05 \x01(\rB\x0b\n\t_accuracy\"H\n\x12GetActivityRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x15\n\x04\x64\x61ys\x18\x02 \x01(\rB\x07\xca\xf3\x18\x03 \xcc\x1c\"5\n\x13GetActivityResponse\x12\x1e\n\x04\x64\x61ys\x18\x01 \x03(\x0b\x32\x10.leafscar.v1.Day\"b\n\x03\x44\x61y\x12\x0c\n\x04\x64\x61te\x18\x01 \x01(\t\x12\x0c\n\x04runs\x18\x02 \x01(\x04\x12\x0e\n\x06prunes\x18\x03 \x01(\x04\x12\x10\n\x08suspects\x18\x04 \x01(\x04\x12\x0e\n\x06judged\x18\x05 \x01(\r\x12\r\n\x05right\x18\x06 \x01(\r2\xc7\x03\n\rReviewService\x12S\n\x0cSamplePrunes\x12 .leafscar.v1.SamplePrunesRequest\x1a!.leafscar.v1.SamplePrunesResponse\x12S\n\x0cListSuspects\x12 .leafscar.v1.ListSuspectsRequest\x1a!.leafscar.v1.ListSuspectsResponse\x12Y\n\x0eRecordJudgment\x12\".leafscar.v1.RecordJudgmentRequest\x1a#.leafscar.v1.RecordJudgmentResponse\x12P\n\x0bGetActivity\x12\x1f.leafscar.v1.GetActivityRequest\x1a .leafscar.v1.GetActivityResponse\x12_\n\x10GetPruneAccuracy\x12$.leafscar.v1.GetPruneAccuracyRequest\x1a%.leafscar.v1.GetPruneAccuracyResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18leafscar/v1/review.proto\x12\x0bleafscar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18leafscar/v1/common.proto\x1a\x19leafscar/v1/options.proto\"\xae\x01\n\x13SamplePrunesRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x15\n\x05\x63ount\x18\x02 \x01(\rB\x06\xca\xf3\x18\x02 d\x12\x17\n\x06policy\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1f\n\nrequest_id\x18\x05 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"r\n\x14SamplePrunesResponse\x12\x0e\n\x06sample\x18\x01 \x01(\t\x12\"\n\x06prunes\x18\x02 \x03(\x0b\x32\x12.leafscar.v1.Prune\x12&\n\x08left_out\x18\x03 \x01(\x0b\x32\x14.leafscar.v1.LeftOut\"+\n\x07LeftOut\x12\x0e\n\x06\x65rased\x18\x01 \x01(\r\x12\x10\n\x08withheld\x18\x02 \x01(\r\"W\n\x0fGetPruneRequest\x12\x18\n\x03run\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x02\x12\x19\n\x08\x63hunk_id\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x0f\n\x07sampled\x18\x03 \x01(\x08\"^\n\x10GetPruneResponse\x12!\n\x05prune\x18\x01 \x01(\x0b\x32\x12.leafscar.v1.Prune\x12\'\n\x08judgment\x18\x02 \x01(\x0b\x32\x15.leafscar.v1.Judgment\"]\n\x08Judgment\x12\x10\n\x08relevant\x18\x01 \x01(\x08\x12\x0e\n\x06\x63\x61ller\x18\x02 \x01(\t\x12/\n\x0b\x63reate_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x9b\x01\n\x05Prune\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05query\x18\x02 \x01(\t\x12!\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x12.leafscar.v1.Chunk\x12\x0c\n\x04turn\x18\x04 \x01(\r\x12\x11\n\treasoning\x18\x05 \x01(\t\x12\x10\n\x08strength\x18\x06 \x01(\x02\x12\x0e\n\x06strong\x18\x07 \x01(\x08\x12\x10\n\x08withheld\x18\x08 \x01(\x08\"\xc5\x01\n\x13ListSuspectsRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12*\n\x08selector\x18\x02 \x01(\x0b\x32\x18.leafscar.v1.RunSelector\x12\x13\n\x0bonly_strong\x18\x03 \x01(\x08\x12\x33\n\tpage_size\x18\x04 \x01(\rB \xca\xf3\x18\x1c*\x1a\x41 page holds at most 1,000\x12\x1b\n\npage_token\x18\x05 \x01(\tB\x07\xca\xf3\x18\x03\x08\xa0\x1f\"\x9c\x01\n\x14ListSuspectsResponse\x12\"\n\x06prunes\x18\x01 \x03(\x0b\x32\x12.leafscar.v1.Prune\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0f\n\x07waiting\x18\x03 \x01(\r\x12\x0e\n\x06strong\x18\x04 \x01(\r\x12&\n\x08left_out\x18\x05 \x01(\x0b\x32\x14.leafscar.v1.LeftOut\"\xf1\x01\n\x15RecordJudgmentRequest\x12\x18\n\x03run\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x02\x12\x1b\n\x08\x63hunk_id\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01H\x00\x12\x1e\n\x0b\x64ocument_id\x18\x03 \x01(\tB\x07\xca\xf3\x18\x03\x08\x80 H\x00\x12\x10\n\x08relevant\x18\x04 \x01(\x08\x12\x17\n\x06sample\x18\x05 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12\x1f\n\nrequest_id\x18\x06 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\x12\x18\n\x10only_if_unjudged\x18\x07 \x01(\x08\x12\x10\n\x08withdraw\x18\x08 \x01(\x08\x42\t\n\x07subject\"\x18\n\x16RecordJudgmentResponse\"z\n\x17GetPruneAccuracyRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x17\n\x06policy\x18\x02 \x01(\tB\x07\xca\xf3\x18\x03\x08\xff\x01\x12)\n\x05since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x80\x01\n\x18GetPruneAccuracyResponse\x12\x15\n\x08\x61\x63\x63uracy\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x0b\n\x03low\x18\x02 \x01(\x01\x12\x0c\n\x04high\x18\x03 \x01(\x01\x12\x13\n\x0bsample_size\x18\x04 \x01(\r\x12\x10\n\x08unjudged\x18\x05 \x01(\rB\x0b\n\t_accuracy\"H\n\x12GetActivityRequest\x12\x1b\n\x06\x63orpus\x18\x01 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xff\x01\xd0\xf3\x18\x01\x12\x15\n\x04\x64\x61ys\x18\x02 \x01(\rB\x07\xca\xf3\x18\x03 \xcc\x1c\"5\n\x13GetActivityResponse\x12\x1e\n\x04\x64\x61ys\x18\x01 \x03(\x0b\x32\x10.leafscar.v1.Day\"\x95\x01\n\x03\x44\x61y\x12\x0c\n\x04\x64\x61te\x18\x01 \x01(\t\x12\x0c\n\x04runs\x18\x02 \x01(\x04\x12\x0e\n\x06prunes\x18\x03 \x01(\x04\x12\x10\n\x08suspects\x18\x04 \x01(\x04\x12\x0e\n\x06judged\x18\x05 \x01(\r\x12\r\n\x05right\x18\x06 \x01(\r\x12\x0e\n\x06\x66\x61iled\x18\x07 \x01(\r\x12\x0c\n\x04weak\x18\x08 \x01(\r\x12\x13\n\x0bunsupported\x18\t \x01(\r2\x90\x04\n\rReviewService\x12S\n\x0cSamplePrunes\x12 .leafscar.v1.SamplePrunesRequest\x1a!.leafscar.v1.SamplePrunesResponse\x12S\n\x0cListSuspects\x12 .leafscar.v1.ListSuspectsRequest\x1a!.leafscar.v1.ListSuspectsResponse\x12G\n\x08GetPrune\x12\x1c.leafscar.v1.GetPruneRequest\x1a\x1d.leafscar.v1.GetPruneResponse\x12Y\n\x0eRecordJudgment\x12\".leafscar.v1.RecordJudgmentRequest\x1a#.leafscar.v1.RecordJudgmentResponse\x12P\n\x0bGetActivity\x12\x1f.leafscar.v1.GetActivityRequest\x1a .leafscar.v1.GetActivityResponse\x12_\n\x10GetPruneAccuracy\x12$.leafscar.v1.GetPruneAccuracyRequest\x1a%.leafscar.v1.GetPruneAccuracyResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,6 +42,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SAMPLEPRUNESREQUEST'].fields_by_name['policy']._serialized_options = b'\312\363\030\003\010\377\001'
   _globals['_SAMPLEPRUNESREQUEST'].fields_by_name['request_id']._loaded_options = None
   _globals['_SAMPLEPRUNESREQUEST'].fields_by_name['request_id']._serialized_options = b'\312\363\030\003\010\350\007\320\363\030\004'
+  _globals['_GETPRUNEREQUEST'].fields_by_name['run']._loaded_options = None
+  _globals['_GETPRUNEREQUEST'].fields_by_name['run']._serialized_options = b'\312\363\030\003\010\377\001\320\363\030\002'
+  _globals['_GETPRUNEREQUEST'].fields_by_name['chunk_id']._loaded_options = None
+  _globals['_GETPRUNEREQUEST'].fields_by_name['chunk_id']._serialized_options = b'\312\363\030\003\010\377\001'
   _globals['_LISTSUSPECTSREQUEST'].fields_by_name['corpus']._loaded_options = None
   _globals['_LISTSUSPECTSREQUEST'].fields_by_name['corpus']._serialized_options = b'\312\363\030\003\010\377\001\320\363\030\001'
   _globals['_LISTSUSPECTSREQUEST'].fields_by_name['page_size']._loaded_options = None
@@ -69,27 +73,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SAMPLEPRUNESREQUEST']._serialized_start=128
   _globals['_SAMPLEPRUNESREQUEST']._serialized_end=302
   _globals['_SAMPLEPRUNESRESPONSE']._serialized_start=304
-  _globals['_SAMPLEPRUNESRESPONSE']._serialized_end=378
-  _globals['_PRUNE']._serialized_start=381
-  _globals['_PRUNE']._serialized_end=536
-  _globals['_LISTSUSPECTSREQUEST']._serialized_start=539
-  _globals['_LISTSUSPECTSREQUEST']._serialized_end=736
-  _globals['_LISTSUSPECTSRESPONSE']._serialized_start=738
-  _globals['_LISTSUSPECTSRESPONSE']._serialized_end=854
-  _globals['_RECORDJUDGMENTREQUEST']._serialized_start=857
-  _globals['_RECORDJUDGMENTREQUEST']._serialized_end=1054
-  _globals['_RECORDJUDGMENTRESPONSE']._serialized_start=1056
-  _globals['_RECORDJUDGMENTRESPONSE']._serialized_end=1080
-  _globals['_GETPRUNEACCURACYREQUEST']._serialized_start=1082
-  _globals['_GETPRUNEACCURACYREQUEST']._serialized_end=1204
-  _globals['_GETPRUNEACCURACYRESPONSE']._serialized_start=1207
-  _globals['_GETPRUNEACCURACYRESPONSE']._serialized_end=1335
-  _globals['_GETACTIVITYREQUEST']._serialized_start=1337
-  _globals['_GETACTIVITYREQUEST']._serialized_end=1409
-  _globals['_GETACTIVITYRESPONSE']._serialized_start=1411
-  _globals['_GETACTIVITYRESPONSE']._serialized_end=1464
-  _globals['_DAY']._serialized_start=1466
-  _globals['_DAY']._serialized_end=1564
-  _globals['_REVIEWSERVICE']._serialized_start=1567
-  _globals['_REVIEWSERVICE']._serialized_end=2022
+  _globals['_SAMPLEPRUNESRESPONSE']._serialized_end=418
+  _globals['_LEFTOUT']._serialized_start=420
+  _globals['_LEFTOUT']._serialized_end=463
+  _globals['_GETPRUNEREQUEST']._serialized_start=465
+  _globals['_GETPRUNEREQUEST']._serialized_end=552
+  _globals['_GETPRUNERESPONSE']._serialized_start=554
+  _globals['_GETPRUNERESPONSE']._serialized_end=648
+  _globals['_JUDGMENT']._serialized_start=650
+  _globals['_JUDGMENT']._serialized_end=743
+  _globals['_PRUNE']._serialized_start=746
+  _globals['_PRUNE']._serialized_end=901
+  _globals['_LISTSUSPECTSREQUEST']._serialized_start=904
+  _globals['_LISTSUSPECTSREQUEST']._serialized_end=1101
+  _globals['_LISTSUSPECTSRESPONSE']._serialized_start=1104
+  _globals['_LISTSUSPECTSRESPONSE']._serialized_end=1260
+  _globals['_RECORDJUDGMENTREQUEST']._serialized_start=1263
+  _globals['_RECORDJUDGMENTREQUEST']._serialized_end=1504
+  _globals['_RECORDJUDGMENTRESPONSE']._serialized_start=1506
+  _globals['_RECORDJUDGMENTRESPONSE']._serialized_end=1530
+  _globals['_GETPRUNEACCURACYREQUEST']._serialized_start=1532
+  _globals['_GETPRUNEACCURACYREQUEST']._serialized_end=1654
+  _globals['_GETPRUNEACCURACYRESPONSE']._serialized_start=1657
+  _globals['_GETPRUNEACCURACYRESPONSE']._serialized_end=1785
+  _globals['_GETACTIVITYREQUEST']._serialized_start=1787
+  _globals['_GETACTIVITYREQUEST']._serialized_end=1859
+  _globals['_GETACTIVITYRESPONSE']._serialized_start=1861
+  _globals['_GETACTIVITYRESPONSE']._serialized_end=1914
+  _globals['_DAY']._serialized_start=1917
+  _globals['_DAY']._serialized_end=2066
+  _globals['_REVIEWSERVICE']._serialized_start=2069
+  _globals['_REVIEWSERVICE']._serialized_end=2597
 # @@protoc_insertion_point(module_scope)

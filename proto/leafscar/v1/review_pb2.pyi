@@ -64,23 +64,139 @@ class SamplePrunesResponse(_message.Message):
 
     SAMPLE_FIELD_NUMBER: _builtins.int
     PRUNES_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
     sample: _builtins.str
     """Pass it to RecordJudgment."""
     @_builtins.property
     def prunes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Prune]: ...
+    @_builtins.property
+    def left_out(self) -> Global___LeftOut:
+        """Set if there was nothing to draw."""
+
     def __init__(
         self,
         *,
         sample: _builtins.str = ...,
         prunes: _abc.Iterable[Global___Prune] | None = ...,
+        left_out: Global___LeftOut | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["left_out", b"left_out"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["prunes", b"prunes", "sample", b"sample"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["left_out", b"left_out", "prunes", b"prunes", "sample", b"sample"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SamplePrunesResponse: _TypeAlias = SamplePrunesResponse  # noqa: Y015
+
+@_typing.final
+class LeftOut(_message.Message):
+    """The unjudged prunes of a corpus that the caller cannot judge."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ERASED_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
+    erased: _builtins.int
+    """Text of their runs was erased."""
+    withheld: _builtins.int
+    """Their documents are closed to the caller, or were deleted."""
+    def __init__(
+        self,
+        *,
+        erased: _builtins.int = ...,
+        withheld: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["erased", b"erased", "withheld", b"withheld"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LeftOut: _TypeAlias = LeftOut  # noqa: Y015
+
+@_typing.final
+class GetPruneRequest(_message.Message):
+    """See GetPrune."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    CHUNK_ID_FIELD_NUMBER: _builtins.int
+    SAMPLED_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    chunk_id: _builtins.str
+    sampled: _builtins.bool
+    """Consider only a judgment that was given for a sample."""
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        chunk_id: _builtins.str = ...,
+        sampled: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_id", b"chunk_id", "run", b"run", "sampled", b"sampled"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetPruneRequest: _TypeAlias = GetPruneRequest  # noqa: Y015
+
+@_typing.final
+class GetPruneResponse(_message.Message):
+    """See GetPrune."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PRUNE_FIELD_NUMBER: _builtins.int
+    JUDGMENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def prune(self) -> Global___Prune: ...
+    @_builtins.property
+    def judgment(self) -> Global___Judgment:
+        """Absent if the prune has not been judged."""
+
+    def __init__(
+        self,
+        *,
+        prune: Global___Prune | None = ...,
+        judgment: Global___Judgment | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["judgment", b"judgment", "prune", b"prune"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["judgment", b"judgment", "prune", b"prune"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetPruneResponse: _TypeAlias = GetPruneResponse  # noqa: Y015
+
+@_typing.final
+class Judgment(_message.Message):
+    """Someone's verdict on whether a chunk was relevant."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RELEVANT_FIELD_NUMBER: _builtins.int
+    CALLER_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    relevant: _builtins.bool
+    caller: _builtins.str
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        relevant: _builtins.bool = ...,
+        caller: _builtins.str = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "create_time", b"create_time", "relevant", b"relevant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Judgment: _TypeAlias = Judgment  # noqa: Y015
 
 @_typing.final
 class Prune(_message.Message):
@@ -173,12 +289,17 @@ class ListSuspectsResponse(_message.Message):
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
     STRONG_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     waiting: _builtins.int
     """Counts for the whole queue, not only this page."""
     strong: _builtins.int
     @_builtins.property
     def prunes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Prune]: ...
+    @_builtins.property
+    def left_out(self) -> Global___LeftOut:
+        """The suspects that the queue omits, whatever the selector."""
+
     def __init__(
         self,
         *,
@@ -186,10 +307,11 @@ class ListSuspectsResponse(_message.Message):
         next_page_token: _builtins.str = ...,
         waiting: _builtins.int = ...,
         strong: _builtins.int = ...,
+        left_out: Global___LeftOut | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["left_out", b"left_out"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "prunes", b"prunes", "strong", b"strong", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["left_out", b"left_out", "next_page_token", b"next_page_token", "prunes", b"prunes", "strong", b"strong", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -207,6 +329,8 @@ class RecordJudgmentRequest(_message.Message):
     RELEVANT_FIELD_NUMBER: _builtins.int
     SAMPLE_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    ONLY_IF_UNJUDGED_FIELD_NUMBER: _builtins.int
+    WITHDRAW_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     chunk_id: _builtins.str
     document_id: _builtins.str
@@ -215,6 +339,10 @@ class RecordJudgmentRequest(_message.Message):
     sample: _builtins.str
     """The sample that drew this prune, if one did."""
     request_id: _builtins.str
+    only_if_unjudged: _builtins.bool
+    """Refuse to replace a standing judgment."""
+    withdraw: _builtins.bool
+    """Take the standing judgment back, so that the prune waits to be judged again."""
     def __init__(
         self,
         *,
@@ -224,10 +352,12 @@ class RecordJudgmentRequest(_message.Message):
         relevant: _builtins.bool = ...,
         sample: _builtins.str = ...,
         request_id: _builtins.str = ...,
+        only_if_unjudged: _builtins.bool = ...,
+        withdraw: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["chunk_id", b"chunk_id", "document_id", b"document_id", "subject", b"subject"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_id", b"chunk_id", "document_id", b"document_id", "relevant", b"relevant", "request_id", b"request_id", "run", b"run", "sample", b"sample", "subject", b"subject"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_id", b"chunk_id", "document_id", b"document_id", "only_if_unjudged", b"only_if_unjudged", "relevant", b"relevant", "request_id", b"request_id", "run", b"run", "sample", b"sample", "subject", b"subject", "withdraw", b"withdraw"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_subject: _TypeAlias = _typing.Literal["chunk_id", "document_id"]  # noqa: Y015
     _WhichOneofArgType_subject: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015
@@ -380,6 +510,9 @@ class Day(_message.Message):
     SUSPECTS_FIELD_NUMBER: _builtins.int
     JUDGED_FIELD_NUMBER: _builtins.int
     RIGHT_FIELD_NUMBER: _builtins.int
+    FAILED_FIELD_NUMBER: _builtins.int
+    WEAK_FIELD_NUMBER: _builtins.int
+    UNSUPPORTED_FIELD_NUMBER: _builtins.int
     date: _builtins.str
     """As YYYY-MM-DD."""
     runs: _builtins.int
@@ -389,6 +522,10 @@ class Day(_message.Message):
     judged: _builtins.int
     """Of the prunes that were drawn at random: how many were judged, and how many of those were right."""
     right: _builtins.int
+    failed: _builtins.int
+    """The runs that a RunSelector finds with the state failed, with `weak`, and with `unsupported`."""
+    weak: _builtins.int
+    unsupported: _builtins.int
     def __init__(
         self,
         *,
@@ -398,10 +535,13 @@ class Day(_message.Message):
         suspects: _builtins.int = ...,
         judged: _builtins.int = ...,
         right: _builtins.int = ...,
+        failed: _builtins.int = ...,
+        weak: _builtins.int = ...,
+        unsupported: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["date", b"date", "judged", b"judged", "prunes", b"prunes", "right", b"right", "runs", b"runs", "suspects", b"suspects"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["date", b"date", "failed", b"failed", "judged", b"judged", "prunes", b"prunes", "right", b"right", "runs", b"runs", "suspects", b"suspects", "unsupported", b"unsupported", "weak", b"weak"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -45,6 +45,11 @@ class ReviewServiceStub:
                 request_serializer=leafscar_dot_v1_dot_review__pb2.ListSuspectsRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_review__pb2.ListSuspectsResponse.FromString,
                 _registered_method=True)
+        self.GetPrune = channel.unary_unary(
+                '/leafscar.v1.ReviewService/GetPrune',
+                request_serializer=leafscar_dot_v1_dot_review__pb2.GetPruneRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_review__pb2.GetPruneResponse.FromString,
+                _registered_method=True)
         self.RecordJudgment = channel.unary_unary(
                 '/leafscar.v1.ReviewService/RecordJudgment',
                 request_serializer=leafscar_dot_v1_dot_review__pb2.RecordJudgmentRequest.SerializeToString,
@@ -80,6 +85,13 @@ class ReviewServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetPrune(self, request, context):
+        """Returns one prune, with its standing judgment.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RecordJudgment(self, request, context):
         """Records whether a chunk or a document was relevant to a run. A later judgment replaces an earlier.
         """
@@ -88,7 +100,7 @@ class ReviewServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetActivity(self, request, context):
-        """Counts runs, prunes, suspects and sampled judgments, by the day in UTC on which each run began.
+        """Counts runs, how they ended, prunes, suspects and sampled judgments, by the day in UTC on which each run began.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -113,6 +125,11 @@ def add_ReviewServiceServicer_to_server(servicer, server):
                     servicer.ListSuspects,
                     request_deserializer=leafscar_dot_v1_dot_review__pb2.ListSuspectsRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_review__pb2.ListSuspectsResponse.SerializeToString,
+            ),
+            'GetPrune': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPrune,
+                    request_deserializer=leafscar_dot_v1_dot_review__pb2.GetPruneRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_review__pb2.GetPruneResponse.SerializeToString,
             ),
             'RecordJudgment': grpc.unary_unary_rpc_method_handler(
                     servicer.RecordJudgment,
@@ -185,6 +202,33 @@ class ReviewService:
             '/leafscar.v1.ReviewService/ListSuspects',
             leafscar_dot_v1_dot_review__pb2.ListSuspectsRequest.SerializeToString,
             leafscar_dot_v1_dot_review__pb2.ListSuspectsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPrune(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.ReviewService/GetPrune',
+            leafscar_dot_v1_dot_review__pb2.GetPruneRequest.SerializeToString,
+            leafscar_dot_v1_dot_review__pb2.GetPruneResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,10 +37,12 @@ class ReviewServiceStub:
     """Draws prunes at random from those that no sample has judged yet."""
     ListSuspects: _grpc.UnaryUnaryMultiCallable[_review_pb2.ListSuspectsRequest, _review_pb2.ListSuspectsResponse]
     """Lists the suspect prunes that nobody has judged, strongest first."""
+    GetPrune: _grpc.UnaryUnaryMultiCallable[_review_pb2.GetPruneRequest, _review_pb2.GetPruneResponse]
+    """Returns one prune, with its standing judgment."""
     RecordJudgment: _grpc.UnaryUnaryMultiCallable[_review_pb2.RecordJudgmentRequest, _review_pb2.RecordJudgmentResponse]
     """Records whether a chunk or a document was relevant to a run. A later judgment replaces an earlier."""
     GetActivity: _grpc.UnaryUnaryMultiCallable[_review_pb2.GetActivityRequest, _review_pb2.GetActivityResponse]
-    """Counts runs, prunes, suspects and sampled judgments, by the day in UTC on which each run began."""
+    """Counts runs, how they ended, prunes, suspects and sampled judgments, by the day in UTC on which each run began."""
     GetPruneAccuracy: _grpc.UnaryUnaryMultiCallable[_review_pb2.GetPruneAccuracyRequest, _review_pb2.GetPruneAccuracyResponse]
     """Estimates prune accuracy from randomly sampled judgments alone."""
 
@@ -53,10 +55,12 @@ class ReviewServiceAsyncStub(ReviewServiceStub):
     """Draws prunes at random from those that no sample has judged yet."""
     ListSuspects: _aio.UnaryUnaryMultiCallable[_review_pb2.ListSuspectsRequest, _review_pb2.ListSuspectsResponse]  # type: ignore[assignment]
     """Lists the suspect prunes that nobody has judged, strongest first."""
+    GetPrune: _aio.UnaryUnaryMultiCallable[_review_pb2.GetPruneRequest, _review_pb2.GetPruneResponse]  # type: ignore[assignment]
+    """Returns one prune, with its standing judgment."""
     RecordJudgment: _aio.UnaryUnaryMultiCallable[_review_pb2.RecordJudgmentRequest, _review_pb2.RecordJudgmentResponse]  # type: ignore[assignment]
     """Records whether a chunk or a document was relevant to a run. A later judgment replaces an earlier."""
     GetActivity: _aio.UnaryUnaryMultiCallable[_review_pb2.GetActivityRequest, _review_pb2.GetActivityResponse]  # type: ignore[assignment]
-    """Counts runs, prunes, suspects and sampled judgments, by the day in UTC on which each run began."""
+    """Counts runs, how they ended, prunes, suspects and sampled judgments, by the day in UTC on which each run began."""
     GetPruneAccuracy: _aio.UnaryUnaryMultiCallable[_review_pb2.GetPruneAccuracyRequest, _review_pb2.GetPruneAccuracyResponse]  # type: ignore[assignment]
     """Estimates prune accuracy from randomly sampled judgments alone."""
 
@@ -80,6 +84,14 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
         """Lists the suspect prunes that nobody has judged, strongest first."""
 
     @_abc_1.abstractmethod
+    def GetPrune(
+        self,
+        request: _review_pb2.GetPruneRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_review_pb2.GetPruneResponse, _abc.Awaitable[_review_pb2.GetPruneResponse]]:
+        """Returns one prune, with its standing judgment."""
+
+    @_abc_1.abstractmethod
     def RecordJudgment(
         self,
         request: _review_pb2.RecordJudgmentRequest,
@@ -93,7 +105,7 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _review_pb2.GetActivityRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_review_pb2.GetActivityResponse, _abc.Awaitable[_review_pb2.GetActivityResponse]]:
-        """Counts runs, prunes, suspects and sampled judgments, by the day in UTC on which each run began."""
+        """Counts runs, how they ended, prunes, suspects and sampled judgments, by the day in UTC on which each run began."""
 
     @_abc_1.abstractmethod
     def GetPruneAccuracy(

@@ -80,6 +80,8 @@ class Run(_message.Message):
     DOCUMENTS_FIELD_NUMBER: _builtins.int
     DELETED_LEFT_OUT_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
+    UNSUPPORTED_FIELD_NUMBER: _builtins.int
+    FORKED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`runs/{id}`."""
     state: _common_pb2.RunState.ValueType
@@ -112,6 +114,10 @@ class Run(_message.Message):
     """In audit reads: the run was shown a document that the caller may not read. That text is left
     out, and so is everything written afterwards.
     """
+    unsupported: _builtins.bool
+    """One of its answers has a citation that did not check."""
+    forked: _builtins.bool
+    """The run is a fork of `parent`, and not one of its rollouts."""
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Result]:
         """Best first."""
@@ -132,7 +138,7 @@ class Run(_message.Message):
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def as_of(self) -> _timestamp_pb2.Timestamp:
-        """Set if the run searched the corpus as it was at an earlier time."""
+        """Set if the run searched the corpus as it was at an earlier time. For a fork, that is when its parent began."""
 
     @_builtins.property
     def answers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Answer]:
@@ -176,10 +182,12 @@ class Run(_message.Message):
         documents: _abc.Iterable[Global___ShownDocument] | None = ...,
         deleted_left_out: _builtins.int = ...,
         withheld: _builtins.bool = ...,
+        unsupported: _builtins.bool = ...,
+        forked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "create_time", b"create_time", "end_time", b"end_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "as_of", b"as_of", "caller", b"caller", "chunks_pruned", b"chunks_pruned", "chunks_seen", b"chunks_seen", "corpus", b"corpus", "create_time", b"create_time", "cut_short", b"cut_short", "degradations", b"degradations", "deleted_left_out", b"deleted_left_out", "documents", b"documents", "end_time", b"end_time", "erased", b"erased", "failure", b"failure", "failure_message", b"failure_message", "labels", b"labels", "model", b"model", "name", b"name", "parent", b"parent", "policy", b"policy", "purpose", b"purpose", "query", b"query", "results", b"results", "rollouts", b"rollouts", "state", b"state", "suspects", b"suspects", "turns", b"turns", "usage", b"usage", "user", b"user", "weak", b"weak", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "as_of", b"as_of", "caller", b"caller", "chunks_pruned", b"chunks_pruned", "chunks_seen", b"chunks_seen", "corpus", b"corpus", "create_time", b"create_time", "cut_short", b"cut_short", "degradations", b"degradations", "deleted_left_out", b"deleted_left_out", "documents", b"documents", "end_time", b"end_time", "erased", b"erased", "failure", b"failure", "failure_message", b"failure_message", "forked", b"forked", "labels", b"labels", "model", b"model", "name", b"name", "parent", b"parent", "policy", b"policy", "purpose", b"purpose", "query", b"query", "results", b"results", "rollouts", b"rollouts", "state", b"state", "suspects", b"suspects", "turns", b"turns", "unsupported", b"unsupported", "usage", b"usage", "user", b"user", "weak", b"weak", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -679,12 +687,15 @@ class ForkRunRequest(_message.Message):
     TURN_FIELD_NUMBER: _builtins.int
     RESTORE_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    LATEST_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     turn: _builtins.int
     """The first turn that the fork does not inherit. With 0, the turn after the last prune of a chunk
     in `restore`.
     """
     request_id: _builtins.str
+    latest: _builtins.bool
+    """Search the corpus as it is now. The results may then differ because documents have changed."""
     @_builtins.property
     def restore(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Ids of chunks that were pruned before that turn."""
@@ -696,10 +707,11 @@ class ForkRunRequest(_message.Message):
         turn: _builtins.int = ...,
         restore: _abc.Iterable[_builtins.str] | None = ...,
         request_id: _builtins.str = ...,
+        latest: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["request_id", b"request_id", "restore", b"restore", "run", b"run", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["latest", b"latest", "request_id", b"request_id", "restore", b"restore", "run", b"run", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -732,6 +744,111 @@ class ForkRunResponse(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType_update) -> _WhichOneofReturnType_update | None: ...
 
 Global___ForkRunResponse: _TypeAlias = ForkRunResponse  # noqa: Y015
+
+@_typing.final
+class ListForksRequest(_message.Message):
+    """See ListForks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    page_size: _builtins.int
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "run", b"run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListForksRequest: _TypeAlias = ListForksRequest  # noqa: Y015
+
+@_typing.final
+class ListForksResponse(_message.Message):
+    """See ListForks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FORKS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    UNDOABLE_FIELD_NUMBER: _builtins.int
+    OBSTACLE_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    obstacle: _builtins.str
+    """Why the other prunes cannot be undone, if there are any."""
+    @_builtins.property
+    def forks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Run]:
+        """As in ListRuns. Without the audit role, only the caller's own."""
+
+    @_builtins.property
+    def undoable(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The ids of the pruned chunks that the caller can restore."""
+
+    def __init__(
+        self,
+        *,
+        forks: _abc.Iterable[Global___Run] | None = ...,
+        next_page_token: _builtins.str = ...,
+        undoable: _abc.Iterable[_builtins.str] | None = ...,
+        obstacle: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["forks", b"forks", "next_page_token", b"next_page_token", "obstacle", b"obstacle", "undoable", b"undoable"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListForksResponse: _TypeAlias = ListForksResponse  # noqa: Y015
+
+@_typing.final
+class ListPoliciesRequest(_message.Message):
+    """See ListPolicies."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListPoliciesRequest: _TypeAlias = ListPoliciesRequest  # noqa: Y015
+
+@_typing.final
+class ListPoliciesResponse(_message.Message):
+    """See ListPolicies."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POLICIES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def policies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The default comes first."""
+
+    def __init__(
+        self,
+        *,
+        policies: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["policies", b"policies"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListPoliciesResponse: _TypeAlias = ListPoliciesResponse  # noqa: Y015
 
 @_typing.final
 class OpenRunRequest(_message.Message):

@@ -68,6 +68,16 @@ class SearchServiceStub:
                 request_serializer=leafscar_dot_v1_dot_search__pb2.ForkRunRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_search__pb2.ForkRunResponse.FromString,
                 _registered_method=True)
+        self.ListForks = channel.unary_unary(
+                '/leafscar.v1.SearchService/ListForks',
+                request_serializer=leafscar_dot_v1_dot_search__pb2.ListForksRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_search__pb2.ListForksResponse.FromString,
+                _registered_method=True)
+        self.ListPolicies = channel.unary_unary(
+                '/leafscar.v1.SearchService/ListPolicies',
+                request_serializer=leafscar_dot_v1_dot_search__pb2.ListPoliciesRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_search__pb2.ListPoliciesResponse.FromString,
+                _registered_method=True)
         self.OpenRun = channel.unary_unary(
                 '/leafscar.v1.SearchService/OpenRun',
                 request_serializer=leafscar_dot_v1_dot_search__pb2.OpenRunRequest.SerializeToString,
@@ -137,7 +147,21 @@ class SearchServiceServicer:
 
     def ForkRun(self, request, context):
         """Starts a run from another run's state before a turn, with the chosen prunes undone, and follows
-        it. The fork searches the corpus as it is when the fork starts, or at its parent's `as_of`.
+        it. The fork searches the corpus as its parent did, under today's permissions and erasures.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListForks(self, request, context):
+        """Lists a run's forks, and the prunes that the caller can undo with ForkRun.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListPolicies(self, request, context):
+        """Lists the policies that this replica has. Any caller may ask.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -204,6 +228,16 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     servicer.ForkRun,
                     request_deserializer=leafscar_dot_v1_dot_search__pb2.ForkRunRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_search__pb2.ForkRunResponse.SerializeToString,
+            ),
+            'ListForks': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListForks,
+                    request_deserializer=leafscar_dot_v1_dot_search__pb2.ListForksRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_search__pb2.ListForksResponse.SerializeToString,
+            ),
+            'ListPolicies': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPolicies,
+                    request_deserializer=leafscar_dot_v1_dot_search__pb2.ListPoliciesRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_search__pb2.ListPoliciesResponse.SerializeToString,
             ),
             'OpenRun': grpc.unary_unary_rpc_method_handler(
                     servicer.OpenRun,
@@ -392,6 +426,60 @@ class SearchService:
             '/leafscar.v1.SearchService/ForkRun',
             leafscar_dot_v1_dot_search__pb2.ForkRunRequest.SerializeToString,
             leafscar_dot_v1_dot_search__pb2.ForkRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListForks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.SearchService/ListForks',
+            leafscar_dot_v1_dot_search__pb2.ListForksRequest.SerializeToString,
+            leafscar_dot_v1_dot_search__pb2.ListForksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPolicies(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.SearchService/ListPolicies',
+            leafscar_dot_v1_dot_search__pb2.ListPoliciesRequest.SerializeToString,
+            leafscar_dot_v1_dot_search__pb2.ListPoliciesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -54,8 +54,12 @@ class SearchServiceStub:
     """Stops a run. A run that has already ended is not changed."""
     ForkRun: _grpc.UnaryStreamMultiCallable[_search_pb2.ForkRunRequest, _search_pb2.ForkRunResponse]
     """Starts a run from another run's state before a turn, with the chosen prunes undone, and follows
-    it. The fork searches the corpus as it is when the fork starts, or at its parent's `as_of`.
+    it. The fork searches the corpus as its parent did, under today's permissions and erasures.
     """
+    ListForks: _grpc.UnaryUnaryMultiCallable[_search_pb2.ListForksRequest, _search_pb2.ListForksResponse]
+    """Lists a run's forks, and the prunes that the caller can undo with ForkRun."""
+    ListPolicies: _grpc.UnaryUnaryMultiCallable[_search_pb2.ListPoliciesRequest, _search_pb2.ListPoliciesResponse]
+    """Lists the policies that this replica has. Any caller may ask."""
     OpenRun: _grpc.UnaryUnaryMultiCallable[_search_pb2.OpenRunRequest, _search_pb2.OpenRunResponse]
     """Starts a run that the caller drives with ExecuteTool."""
     ExecuteTool: _grpc.UnaryUnaryMultiCallable[_search_pb2.ExecuteToolRequest, _search_pb2.ExecuteToolResponse]
@@ -93,8 +97,12 @@ class SearchServiceAsyncStub(SearchServiceStub):
     """Stops a run. A run that has already ended is not changed."""
     ForkRun: _aio.UnaryStreamMultiCallable[_search_pb2.ForkRunRequest, _search_pb2.ForkRunResponse]  # type: ignore[assignment]
     """Starts a run from another run's state before a turn, with the chosen prunes undone, and follows
-    it. The fork searches the corpus as it is when the fork starts, or at its parent's `as_of`.
+    it. The fork searches the corpus as its parent did, under today's permissions and erasures.
     """
+    ListForks: _aio.UnaryUnaryMultiCallable[_search_pb2.ListForksRequest, _search_pb2.ListForksResponse]  # type: ignore[assignment]
+    """Lists a run's forks, and the prunes that the caller can undo with ForkRun."""
+    ListPolicies: _aio.UnaryUnaryMultiCallable[_search_pb2.ListPoliciesRequest, _search_pb2.ListPoliciesResponse]  # type: ignore[assignment]
+    """Lists the policies that this replica has. Any caller may ask."""
     OpenRun: _aio.UnaryUnaryMultiCallable[_search_pb2.OpenRunRequest, _search_pb2.OpenRunResponse]  # type: ignore[assignment]
     """Starts a run that the caller drives with ExecuteTool."""
     ExecuteTool: _aio.UnaryUnaryMultiCallable[_search_pb2.ExecuteToolRequest, _search_pb2.ExecuteToolResponse]  # type: ignore[assignment]
@@ -165,8 +173,24 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_search_pb2.ForkRunResponse], _abc.AsyncIterator[_search_pb2.ForkRunResponse]]:
         """Starts a run from another run's state before a turn, with the chosen prunes undone, and follows
-        it. The fork searches the corpus as it is when the fork starts, or at its parent's `as_of`.
+        it. The fork searches the corpus as its parent did, under today's permissions and erasures.
         """
+
+    @_abc_1.abstractmethod
+    def ListForks(
+        self,
+        request: _search_pb2.ListForksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_search_pb2.ListForksResponse, _abc.Awaitable[_search_pb2.ListForksResponse]]:
+        """Lists a run's forks, and the prunes that the caller can undo with ForkRun."""
+
+    @_abc_1.abstractmethod
+    def ListPolicies(
+        self,
+        request: _search_pb2.ListPoliciesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_search_pb2.ListPoliciesResponse, _abc.Awaitable[_search_pb2.ListPoliciesResponse]]:
+        """Lists the policies that this replica has. Any caller may ask."""
 
     @_abc_1.abstractmethod
     def OpenRun(

@@ -555,6 +555,7 @@ class ErasureApplied(_message.Message):
     DISPOSAL_FIELD_NUMBER: _builtins.int
     TAKEN_FIELD_NUMBER: _builtins.int
     BARRED_FIELD_NUMBER: _builtins.int
+    PREVIEWED_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Stays the same when a recovery applies the erasure again."""
@@ -568,6 +569,8 @@ class ErasureApplied(_message.Message):
     """
     disposal: _builtins.bool
     """The erasure was a disposal of text past the retention period."""
+    previewed: _builtins.str
+    """The fingerprint of the preview that was confirmed, if there was one. A sweep's erasures share it."""
     @_builtins.property
     def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Versions that lost their passages and content."""
@@ -619,11 +622,12 @@ class ErasureApplied(_message.Message):
         disposal: _builtins.bool = ...,
         taken: _abc.Iterable[_builtins.bytes] | None = ...,
         barred: _abc.Iterable[Global___ErasureApplied.BarredText] | None = ...,
+        previewed: _builtins.str = ...,
         content: Global___Reason | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["barred", b"barred", "content", b"content", "disposal", b"disposal", "document_key", b"document_key", "document_keys", b"document_keys", "erased_runs", b"erased_runs", "id", b"id", "notes", b"notes", "redacted_runs", b"redacted_runs", "retention_overridden", b"retention_overridden", "run", b"run", "taken", b"taken", "versions", b"versions", "whole_runs", b"whole_runs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["barred", b"barred", "content", b"content", "disposal", b"disposal", "document_key", b"document_key", "document_keys", b"document_keys", "erased_runs", b"erased_runs", "id", b"id", "notes", b"notes", "previewed", b"previewed", "redacted_runs", b"redacted_runs", "retention_overridden", b"retention_overridden", "run", b"run", "taken", b"taken", "versions", b"versions", "whole_runs", b"whole_runs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -881,10 +885,13 @@ class JudgmentRecorded(_message.Message):
     CHUNKS_FIELD_NUMBER: _builtins.int
     RELEVANT_FIELD_NUMBER: _builtins.int
     SAMPLE_FIELD_NUMBER: _builtins.int
+    WITHDRAWN_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     relevant: _builtins.bool
     sample: _builtins.str
     """The sample that drew the chunk. Without one, the judgment stays out of the estimate."""
+    withdrawn: _builtins.bool
+    """The standing judgment is taken back, and `relevant` means nothing."""
     @_builtins.property
     def chunks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -894,10 +901,11 @@ class JudgmentRecorded(_message.Message):
         chunks: _abc.Iterable[_builtins.str] | None = ...,
         relevant: _builtins.bool = ...,
         sample: _builtins.str = ...,
+        withdrawn: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "relevant", b"relevant", "run", b"run", "sample", b"sample"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "relevant", b"relevant", "run", b"run", "sample", b"sample", "withdrawn", b"withdrawn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -979,7 +987,7 @@ class RecordRead(_message.Message):
 
     @_typing.final
     class Content(_message.Message):
-        """What they looked for, where that could name a person."""
+        """What they looked for, where that could name a person and something was found."""
 
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -1005,6 +1013,7 @@ class RecordRead(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     DOCUMENT_KEY_FIELD_NUMBER: _builtins.int
     STREAM_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     method: _builtins.str
     """The RPC's name."""
@@ -1012,6 +1021,8 @@ class RecordRead(_message.Message):
     run: _builtins.str
     document_key: _builtins.str
     stream: _builtins.str
+    version: _builtins.int
+    """The version that GetDocument returned. Releases before 0.3.0 recorded none."""
     @_builtins.property
     def content(self) -> Global___RecordRead.Content: ...
     def __init__(
@@ -1022,11 +1033,12 @@ class RecordRead(_message.Message):
         run: _builtins.str = ...,
         document_key: _builtins.str = ...,
         stream: _builtins.str = ...,
+        version: _builtins.int = ...,
         content: Global___RecordRead.Content | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "corpus", b"corpus", "document_key", b"document_key", "method", b"method", "run", b"run", "stream", b"stream"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "corpus", b"corpus", "document_key", b"document_key", "method", b"method", "run", b"run", "stream", b"stream", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,12 +1,13 @@
 """An app's answer, and the check of its citations, which anyone can repeat from a bundle."""
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from leafscar.harness.fold import fold
 from leafscar.harness.state import Run
 from leafscar.record.format import Broken, chunks_of
 from leafscar.v1 import common_pb2 as common
+from leafscar.v1 import search_pb2
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.run_facts_pb2 import AnswerRecorded
 from leafscar.v1.search_pb2 import Answer, CheckedCitation
@@ -21,6 +22,18 @@ def stream_of(run: str) -> str:
 def check(run: Run, citations: Sequence[common.Quote]) -> list[AnswerRecorded.Checked]:
     given = _given(run)
     return [_checked(citation, given.get(citation.chunk_id)) for citation in citations]
+
+
+def is_unsupported(verdicts: Iterable[common.Verdict.ValueType]) -> bool:
+    """Whether any of these citations did not check."""
+    return not {common.VERDICT_QUOTE_NOT_FOUND, common.VERDICT_NOT_RETURNED}.isdisjoint(verdicts)
+
+
+def add_to(summary: search_pb2.Run, recorded: Iterable[Event]) -> None:
+    summary.answers.extend(map(summarise, recorded))
+    summary.unsupported = is_unsupported(
+        each.verdict for answer in summary.answers for each in answer.citations
+    )
 
 
 def check_again(event: Event, history: Sequence[Event]) -> bool:

@@ -48,6 +48,14 @@ def entry_of(verified: Verified) -> Json:
     return {"run": verified.run, "withheld": withheld}
 
 
+def summary_of(verified: Verified) -> Verification:
+    """What was checked in a bundle that came alone."""
+    tally = Tally(Verification(ok=not verified.incomplete, checkpoints=1))
+    tally.add(verified)
+    tally.summary.not_checked.extend(tally.not_checked())
+    return tally.summary
+
+
 def verify_package(
     file: IO[bytes], verifier_keys: Sequence[str], dating: Dating | None = None
 ) -> VerifiedPackage:

@@ -30,6 +30,7 @@ def summarise(run: Run) -> search_pb2.Run:
         chunks_seen=len(run.seen),
         chunks_pruned=len(run.pruned),
         parent=run.started.fork.run or run.started.rollout_of,
+        forked=bool(run.started.fork.run),
         rollouts=run.started.rollouts,
         erased=run.erased,
         withheld=run.withheld,

@@ -3,9 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from google.protobuf.json_format import ParseDict
+
 from leafscar.record.bundle import Verified
 from leafscar.record.package import page_path
-from leafscar.report.templates import template
+from leafscar.report.templates import counted, template
+from leafscar.v1.common_pb2 import RunSelector
+from leafscar.v1.events_pb2 import Event
 
 _GIST = 200
 
@@ -16,7 +20,7 @@ class Row(NamedTuple):
     who: str
     question: str
     labels: str
-    results: int
+    outcome: str
     answers: int
 
     @classmethod
@@ -29,13 +33,23 @@ class Row(NamedTuple):
             who=verified.name_of(start.user or start.actor),
             question=_cut(content.query),
             labels=_cut(", ".join(map("=".join, sorted(content.labels.items())))),
-            results=len(verified.history[-1].run_completed.results),
+            outcome=_outcome(verified.history[-1]),
             answers=len(verified.answers),
         )
 
 
 def render_index(manifest: Mapping[str, Any], rows: Sequence[Row]) -> str:
-    return template("index.html").render(manifest=manifest, rows=rows)
+    return template("index.html").render(
+        manifest=manifest, selector=ParseDict(manifest["selector"], RunSelector()), rows=rows
+    )
+
+
+def _outcome(last: Event) -> str:
+    if last.HasField("run_completed"):
+        return counted(len(last.run_completed.results), "result")
+    return {"run_failed": "Failed", "run_cancelled": "Cancelled"}.get(
+        str(last.WhichOneof("fact")), "Not ended"
+    )
 
 
 def _cut(text: str) -> str:

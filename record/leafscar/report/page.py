@@ -9,6 +9,7 @@ from leafscar.harness.state import Call
 from leafscar.harness.tokens import well_formed
 from leafscar.record import answers
 from leafscar.record.bundle import Verified
+from leafscar.record.format import chunks_of
 from leafscar.record.summary import summarise
 from leafscar.report.chart import chart_of
 from leafscar.report.templates import template
@@ -35,7 +36,7 @@ def verified_story(verified: Verified) -> dict[str, Any]:
     summary = summarise(fold(verified.history))
     summary.corpus, summary.caller = verified.name_of(summary.corpus), verified.name_of(summary.caller)
     summary.user = summary.user and verified.name_of(summary.user)
-    summary.answers.extend(map(answers.summarise, verified.answers))
+    answers.add_to(summary, verified.answers)
     withholds = bool(verified.withheld_contents or verified.withheld_passages)
     gone = "erased" if not withholds else "withheld or erased" if verified.erasures else "withheld"
     return story(verified.history, summary) | {"verified": verified, "withholds": withholds, "gone": gone}
@@ -51,14 +52,22 @@ def story(history: Sequence[Event], summary: Run) -> dict[str, Any]:
         "gone": "erased",
         "decided_by": POLICIES.get(run.started.policy, "a policy of the operator's"),
         "chart": chart_of(history),
+        "chunks": {**run.seen, **{chunk.id: chunk for chunk in chunks_of(history[-1])}},
         "returned": {result.chunk_id: rank for rank, result in enumerate(summary.results, 1)},
         "suspects": {suspect.chunk for suspect in summary.suspects},
         "restored": [chunk_id for event in history for chunk_id in event.chunks_restored.chunks],
+        "undone": _undone(history),
         "tombstones": {
             e.chunks_pruned.call_id: e.chunks_pruned for e in history if e.HasField("chunks_pruned")
         },
         "asked": asked,
     }
+
+
+def _undone(history: Sequence[Event]) -> list[str]:
+    """The chunks whose prunes this fork undid. A read restores chunks too, but under a call's id."""
+    restores = (event.chunks_restored for event in history if event.stream == history[-1].stream)
+    return [chunk_id for restore in restores if not restore.call_id for chunk_id in restore.chunks]
 
 
 def asked(call: Call | facts.Call) -> str:

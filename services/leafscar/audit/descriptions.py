@@ -49,5 +49,5 @@ async def describe(ledger: Ledger, run: Run, access: Access | None = None) -> se
 async def with_answers(ledger: Ledger, summary: search_pb2.Run) -> search_pb2.Run:
     async with ledger.database.connection() as connection:
         recorded = await ledger.events(connection, answers.stream_of(summary.name))
-    summary.answers.extend(map(answers.summarise, recorded))
+    answers.add_to(summary, recorded)
     return summary

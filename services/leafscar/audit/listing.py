@@ -8,14 +8,15 @@ from sqlalchemy import ColumnElement, case, func, select, tuple_
 from leafscar.audit.counts import Counts, counts_of
 from leafscar.corpus.documents import Documents
 from leafscar.errors import LedgerBroken
+from leafscar.governance.access.reading import EVERYTHING
 from leafscar.harness import state
 from leafscar.harness.fold import ENDINGS
 from leafscar.ledger import Keyring, Ledger, Sealer, stored
 from leafscar.ledger.postgres import compiled
-from leafscar.ledger.projections.tables import callers, corpora, runs, user_named
+from leafscar.ledger.projections.tables import callers, corpora, has_unsupported_answer, runs, user_named
 from leafscar.record.format import Broken, NotYet
 from leafscar.record.summary import summarise
-from leafscar.v1.common_pb2 import RunState
+from leafscar.v1.common_pb2 import RUN_STATE_RUNNING, RunState
 from leafscar.v1.search_pb2 import Run, ShownDocument
 
 _STATES = {name.removeprefix("RUN_STATE_").lower(): number for name, number in RunState.items()}
@@ -56,15 +57,26 @@ async def page(
     # Counting stops at the last event that was read, so a run that has moved on is still shown at one moment.
     counts = await counts_of(ledger.database, last_seqs)
     for run, row in sound:
+        is_explained = row.erased or not run.erased
         _add_counts(run, counts[row.name], redacted=row.erased)
         if with_documents:
             run.documents.extend(_shown(counts[row.name].seen, [result.chunk_id for result in run.results]))
         run.ClearField("results")
+        if not is_explained:
+            await _check_erased(ledger, run)
     if shown := [each for run in listed for each in run.documents]:
         described = await Documents(ledger).numbered({each.version for each in shown})
         for each in shown:
             each.document_id = described[each.version].id
     return listed
+
+
+async def _check_erased(ledger: Ledger, run: Run) -> None:
+    """For a run that lacks text which its row did not: it was erased a moment ago, or tampered with."""
+    try:
+        await EVERYTHING.read_run(ledger, run.name)
+    except LedgerBroken as broken:
+        run.CopyFrom(Run(name=run.name, failure_message=str(broken)))
 
 
 def _shown(seen: Iterable[str], results: Iterable[str]) -> list[ShownDocument]:
@@ -79,8 +91,10 @@ def _from_events(keys: Keyring, row: Run, ends: stored.Ends) -> Run:
         raise Broken(row.name, 1, "the event is missing")
     start, latest = ends.first.open(keys), ends.last.open(keys)
     end = latest if latest.WhichOneof("fact") in ENDINGS else None
+    if not end and row.state != RUN_STATE_RUNNING:  # The row was read first, so the run had ended by then.
+        raise Broken(row.name, latest.seq + 1, "the event was deleted")
     run = summarise(state.Run(start, end=end, erased=start.erased or latest.erased))
-    run.corpus, run.caller, run.user = row.corpus, row.caller, row.user
+    run.corpus, run.caller, run.user, run.unsupported = row.corpus, row.caller, row.user, row.unsupported
     return run
 
 
@@ -109,6 +123,7 @@ async def _from_tables(
         "end_time": run.ended,
         "parent": func.coalesce(run.fork_of, run.rollout_of),
         "erased": run.erased.is_not(None),
+        "unsupported": has_unsupported_answer(run.name),
     }
     query = select(*fields.values()).order_by(run.created.desc(), run.name.desc())
     return [

@@ -41,13 +41,12 @@ class Packer:
     prover: Prover
 
     async def export(
-        self, corpus: Corpus | None, request: ExportPackageRequest, reader: Reader
+        self, corpus: Corpus | None, names: list[str], request: ExportPackageRequest, reader: Reader
     ) -> AsyncIterator[ExportPackageResponse]:
         if request.only_returned and request.everything_read:
             raise InvalidArgument(
                 "Ask for only what was returned, or for everything that was read. Not both."
             )
-        names = await self._selected(corpus, request.selector)
         guard = _ErasureGuard(self.ledger.database, names)
         await guard.check()
         anchor, archive = await self.prover.anchor(), _Archive(self.ledger.keys.verifier_keys)
@@ -72,7 +71,7 @@ class Packer:
         for piece in archive.pieces():
             yield ExportPackageResponse(data=piece, done=len(names), total=len(names))
 
-    async def _selected(self, corpus: Corpus | None, selector: RunSelector) -> list[str]:
+    async def selected(self, corpus: Corpus | None, selector: RunSelector) -> list[str]:
         """Oldest first. A rollout comes in the bundle of the run that fuses it, unless it has answers of its own."""
         if selector.document_id and corpus:
             await self.sealer.catch_up(corpus.id)

@@ -9,33 +9,21 @@ from sqlalchemy import ColumnElement
 from leafscar.audit import listing
 from leafscar.audit.descriptions import describe
 from leafscar.corpus.catalog import Corpus
-from leafscar.corpus.documents import Documents
-from leafscar.errors import LedgerBroken, NotFound
+from leafscar.errors import LedgerBroken
 from leafscar.governance import selection
 from leafscar.governance.access.reading import Reader
 from leafscar.governance.access.users import name_actors
 from leafscar.harness.fold import fold
-from leafscar.ledger import Ledger, Sealer
+from leafscar.ledger import Author, Ledger, Sealer
 from leafscar.ledger.postgres import Connection
 from leafscar.ledger.projections.tables import runs
 from leafscar.record import answers
 from leafscar.record.format import NotYet
-from leafscar.v1.audit_pb2 import Exposure, ListRunsRequest
+from leafscar.v1.audit_pb2 import ListRunsRequest
 from leafscar.v1.common_pb2 import RUN_STATE_FAILED, RunSelector
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import Run
 from leafscar.v1.service_facts_pb2 import DocumentAdded
-
-# The runs that were exposed to any of these versions, and how.
-_EXPOSURES = """
-    SELECT page.*, callers.name, coalesce(users.name, user_id), created FROM (
-        SELECT run, bool_or(shown && %(wanted)s::int[]), bool_or(pruned && %(wanted)s::int[]),
-               bool_or(returned && %(wanted)s::int[]), array_agg(DISTINCT met)
-        FROM exposures, unnest(CASE WHEN %(candidates)s THEN shown || passed_over ELSE shown END) AS met
-        WHERE (shown && %(wanted)s::int[] {}) AND run > %(after)s AND met = ANY (%(wanted)s::int[])
-        GROUP BY run ORDER BY run LIMIT %(limit)s) page
-    JOIN runs ON runs.name = page.run LEFT JOIN callers USING (actor) LEFT JOIN users ON users.id = user_id
-    ORDER BY run"""
 
 
 @dataclass(frozen=True)
@@ -50,18 +38,21 @@ class Queries:
         if corpus and asked.selector.document_id:
             await self.sealer.catch_up(corpus.id)
         filters = list(self._filters(corpus, asked))
-        listed = await listing.page(
-            self.ledger, self.sealer, filters, before, limit, with_documents=asked.with_documents
-        )
-        for run in listed:
-            if run.state == RUN_STATE_FAILED and reader.groups is not None:
-                await self._withhold_failure(run, reader)
-        return listed
+        return await self._listed(filters, reader, before, limit, with_documents=asked.with_documents)
+
+    async def forks(
+        self, name: str, owner: Author | None, reader: Reader, before: str, limit: int
+    ) -> list[Run]:
+        """A run's forks or, with `owner`, only those that this caller made for this user."""
+        filters = [runs.c.fork_of == name]
+        if owner:
+            filters += [runs.c.actor == owner.actor, runs.c.user_id == (owner.user or None)]
+        return await self._listed(filters, reader, before, limit, with_documents=False)
 
     async def run(self, name: str, reader: Reader) -> Run:
         record = await reader.read_run(self.ledger, name)
         described = await describe(self.ledger, fold(record.history))
-        described.answers.extend(map(answers.summarise, record.answers))
+        answers.add_to(described, record.answers)
         return described
 
     async def events(self, stream: str, reader: Reader, after: int, limit: int) -> Sequence[Event]:
@@ -72,35 +63,22 @@ class Queries:
             await name_actors(connection, events)
         return events
 
-    async def exposures(
-        self, corpus: Corpus, document_id: str, *, candidates: bool, after: str, limit: int, version: int = 0
-    ) -> list[Exposure]:
-        await self.sealer.catch_up(corpus.id)
-        found = await Documents(self.ledger).numbers(corpus, document_id)
-        if version and version not in found:
-            raise NotFound(f"The document has no version {version}. `leafscar audit versions` lists them.")
-        query = _EXPOSURES.format("OR passed_over && %(wanted)s::int[]" if candidates else "")
-        asked = {
-            "wanted": [version] if version else found,
-            "candidates": candidates,
-            "after": after,
-            "limit": limit,
-        }
-        return [
-            Exposure(
-                run=run,
-                caller=caller,
-                user=user,
-                create_time=created,
-                shown=shown,
-                pruned=pruned,
-                returned=returned,
-                versions=sorted(met),
-            )
-            for run, shown, pruned, returned, met, caller, user, created in await self.ledger.database.rows(
-                query, asked
-            )
-        ]
+    async def _listed(
+        self,
+        filters: Sequence[ColumnElement[bool]],
+        reader: Reader,
+        before: str,
+        limit: int,
+        *,
+        with_documents: bool,
+    ) -> list[Run]:
+        listed = await listing.page(
+            self.ledger, self.sealer, filters, before, limit, with_documents=with_documents
+        )
+        for run in listed:
+            if run.state == RUN_STATE_FAILED and reader.groups is not None:
+                await self._withhold_failure(run, reader)
+        return listed
 
     async def _withheld(self, connection: Connection, page: list[Event], reader: Reader) -> list[Event]:
         """A page of one stream, with the text that this reader may not read withheld."""

@@ -3,6 +3,8 @@
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Documents
 from leafscar.errors import InvalidArgument
+from leafscar.governance.access.listings import Listings
+from leafscar.governance.access.reading import Reader
 from leafscar.ledger import Ledger
 from leafscar.v1.audit_pb2 import StaleAnswer
 
@@ -27,7 +29,9 @@ def place_of(answer: StaleAnswer) -> str:
     return f"{answer.version} {answer.run} {answer.number}"
 
 
-async def page(ledger: Ledger, corpus: Corpus | None, after: str, limit: int) -> list[StaleAnswer]:
+async def page(
+    ledger: Ledger, corpus: Corpus | None, reader: Reader, after: str, limit: int
+) -> list[StaleAnswer]:
     """A page of stale answers, by version. `after` is the `place_of` the last answer that was listed."""
     deleted = [id_ for (id_,) in await ledger.database.rows("SELECT id FROM corpora WHERE deleted")]
     query = _STALE.format(
@@ -39,6 +43,7 @@ async def page(ledger: Ledger, corpus: Corpus | None, after: str, limit: int) ->
     asked = {"corpus": corpus and corpus.id, "deleted": deleted, "limit": limit, **_place(after)}
     found = await ledger.database.rows(query, asked)
     described = await Documents(ledger).numbered({version for version, *_ in found})
+    await Listings(ledger).withhold(reader, list(described.values()))
     return [
         StaleAnswer(
             run=run,
@@ -51,6 +56,8 @@ async def page(ledger: Ledger, corpus: Corpus | None, after: str, limit: int) ->
             version=version,
             change=_change(erased=described[version].erased, current=current),
             current_version=current,
+            title=described[version].title,
+            version_time=described[version].create_time,
         )
         for version, run, seq, created, corpus_name, caller, user, current in found
     ]

@@ -16,6 +16,7 @@ from leafscar.ledger import Ledger, passages
 from leafscar.ledger.postgres import Connection, int_array, rows, value
 from leafscar.record import missing
 from leafscar.record.missing import Why
+from leafscar.record.times import written
 from leafscar.v1 import audit_pb2 as api
 from leafscar.v1.common_pb2 import Chunk
 
@@ -44,7 +45,7 @@ class Explainer:
                 raise documents.not_found(corpus, document_id)
             [(version, valid_from, valid_to, erased, created)] = found
             if valid_from > at:
-                added = f"It was first added on {created:%Y-%m-%d %H:%M:%SZ}, after the time that the run searched."
+                added = f"It was first added on {written(created)}, after the time that the run searched."
                 return Why(reason=api.MISSING_NOT_THERE, explanation=added)
             met = {} if valid_to and valid_to <= at else {version: erased}
             # A fork searches the corpus as of its own start, and also has the versions that its parent saw.
@@ -70,7 +71,7 @@ class Explainer:
         if not (holding := await self._holding(connection, version, text, reader)) and text:
             return Why(
                 reason=api.MISSING_NOT_THERE,
-                explanation=f"The run searched version {version}, in which no passage has those words.",
+                explanation="The version that the run searched has no passage with those words.",
             )
         rollouts = [fold(await self.ledger.history(connection, name)) for name in run.started.rollouts]
         if why := missing.furthest(
@@ -87,7 +88,8 @@ class Explainer:
             return set()
         if await reader.hidden(connection, [version]):
             raise PermissionDenied(
-                "Only someone who may read the document can ask about its words. Leave the text out."
+                "Only someone who may read the document can ask about its words. Leave the text out.",
+                field="text",
             )
         term, holding, before = SearchTerm(text, partial=True), set(), Chunk()
         async for row in passages.of_version(connection, version):

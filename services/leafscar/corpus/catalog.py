@@ -13,6 +13,7 @@ from leafscar.errors import FailedPrecondition, InvalidArgument, NotFound
 from leafscar.ledger import Author, Ledger, Writer, requested
 from leafscar.ledger.postgres import Connection, lock, rows
 from leafscar.record.format import short_id
+from leafscar.record.times import written
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import CorpusCreated, CorpusDeleted
 
@@ -42,6 +43,11 @@ class Corpus:
     @property
     def short_id(self) -> str:
         return self.id.removeprefix("corpora/")
+
+    @property
+    def address(self) -> str:
+        """What a request must call the corpus. A deleted corpus's name may have passed to another."""
+        return self.id if self.deleted else self.name
 
     @property
     def vectors(self) -> sql.Identifier:
@@ -91,10 +97,11 @@ async def version_at(ledger: Ledger, corpus: Corpus, time: Timestamp) -> int:
     moment = time.ToDatetime(UTC)
     if moment < corpus.created:
         raise InvalidArgument(
-            f"{corpus.name} did not exist then. It was made on {corpus.created:%Y-%m-%d %H:%M:%SZ}."
+            f"{corpus.name} did not exist then. It was made on {written(corpus.created)}.",
+            field="as_of",
         )
     if moment > datetime.now(UTC) + timedelta(days=2):  # The end of today, in any zone, is allowed.
-        raise InvalidArgument("The time to search as of lies in the future.")
+        raise InvalidArgument("The time to search as of lies in the future.", field="as_of")
     low, high = 1, corpus.version
     async with ledger.database.connection() as connection:
         while low < high:

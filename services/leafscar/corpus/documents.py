@@ -32,7 +32,7 @@ def document_key(keys: Keyring, corpus: Corpus, document_id: str) -> str:
 
 
 def not_found(corpus: Corpus, document_id: str) -> NotFound:
-    return NotFound(f"There is no document {document_id[:200]!r} in {corpus.name}.")
+    return NotFound(f"There is no document {document_id[:200]!r} in {corpus.name}.", field="document_id")
 
 
 async def select_versions(
@@ -54,6 +54,7 @@ async def select_versions(
             title=added.content.title,
             metadata=added.content.metadata,
             readers=readers,
+            own_readers=added.content.readers,
             first_chunk=first_chunk,
             chunks=chunks,
             create_time=event.time,
@@ -76,16 +77,24 @@ async def current_versions(
     return {version.key: version for version in found}
 
 
+async def mark_deleted(
+    connection: Connection, keys: Keyring, corpus: Corpus, versions: Sequence[DocumentVersion]
+) -> None:
+    """Sets `delete_time` on each version that a deletion ended."""
+    ended = {(corpus.id, each.valid_to): each for each in versions if each.valid_to}
+    for place, row in (await stored.at(connection, ended)).items():
+        if (event := row.open(keys)).HasField("document_deleted"):
+            ended[place].delete_time.CopyFrom(event.time)
+
+
 @dataclass(frozen=True)
 class Documents:
     ledger: Ledger
 
     async def get(self, corpus: Corpus, document_id: str, version: int = 0) -> Version | None:
-        """That version, or with 0 the current one."""
-        condition = (
-            "document_key = %(key)s AND NOT erased AND (version = %(n)s OR (%(n)s = 0 AND valid_to IS NULL))"
-        )
-        parameters = {"key": document_key(self.ledger.keys, corpus, document_id), "n": version}
+        """That version, or with 0 the latest, even if it was deleted or erased."""
+        condition = "document_key = %s AND %s IN (version, 0) ORDER BY version DESC LIMIT 1"
+        parameters = document_key(self.ledger.keys, corpus, document_id), version
         async with self.ledger.database.connection() as connection:
             return next(
                 iter(await select_versions(connection, self.ledger.keys, condition, parameters)), None
@@ -103,6 +112,7 @@ class Documents:
         key = document_key(self.ledger.keys, corpus, document_id)
         async with self.ledger.database.connection() as connection:
             found = await select_versions(connection, self.ledger.keys, condition, (key, after, limit))
+            await mark_deleted(connection, self.ledger.keys, corpus, [each.described for each in found])
         if not found and not after:
             raise not_found(corpus, document_id)
         return found

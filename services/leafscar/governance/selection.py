@@ -18,9 +18,18 @@ from leafscar.errors import InvalidArgument
 from leafscar.governance.access.permissions import ROOT
 from leafscar.ledger import Ledger
 from leafscar.ledger.postgres import Connection, rows
-from leafscar.ledger.projections.current import caseless, labels_of, words_of
 from leafscar.ledger.projections.facets import field_facet, id_facet
-from leafscar.ledger.projections.tables import INTEGERS, TEXTS, callers, exposures, runs, users, versions
+from leafscar.ledger.projections.spelling import caseless, labels_of, words_of
+from leafscar.ledger.projections.tables import (
+    INTEGERS,
+    TEXTS,
+    callers,
+    exposures,
+    has_unsupported_answer,
+    runs,
+    users,
+    versions,
+)
 from leafscar.v1.common_pb2 import OPERATOR_STARTS_WITH, DocumentSelector, Filter, RunSelector, RunState
 
 _FACETS = "SELECT DISTINCT f FROM versions, unnest(facets) AS f WHERE corpus = %s AND starts_with(f, %s)"
@@ -34,9 +43,9 @@ def run_conditions(ledger: Ledger, corpus: Corpus | None, selector: RunSelector)
     if (
         selector.HasField("since")
         and selector.HasField("until")
-        and selector.since.ToDatetime() > selector.until.ToDatetime()
+        and selector.since.ToDatetime() >= selector.until.ToDatetime()
     ):
-        raise InvalidArgument("`since` is later than `until`, so no run could match.")
+        raise InvalidArgument("The period ends before it begins, so no run could match.", field="until")
     if selector.caller and not _CALLER.fullmatch(caseless(selector.caller)):
         raise InvalidArgument(
             "A caller is key:NAME, oidc:SUBJECT, cert:COMMON NAME or admin, so no run could match."
@@ -88,10 +97,14 @@ def _run_conditions(
         yield runs.c.created < selector.until.ToDatetime(UTC)
     if selector.words:
         if not (words := words_of(selector.words)):
-            raise InvalidArgument("Give at least one word for the query to have.")
+            raise InvalidArgument("Give at least one word for the query to have.", field="words")
         yield runs.c.words.contains(literal(words, TEXTS))
     if selector.state:
         yield runs.c.state == RunState.Name(selector.state).removeprefix("RUN_STATE_").lower()
+    if selector.weak:
+        yield runs.c.weak
+    if selector.unsupported:
+        yield has_unsupported_answer(runs.c.name)
     if selector.runs:
         yield runs.c.name == any_(literal(list(selector.runs), TEXTS))
     if selector.document_id:

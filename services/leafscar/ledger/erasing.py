@@ -1,11 +1,13 @@
 """Removes the text that an erasure names from the ledger. The records stay, so every proof still holds."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from leafscar.ledger import stored
-from leafscar.ledger.postgres import Connection, execute_all, rows
+from leafscar.ledger.postgres import Connection, execute_all, rows, value
 from leafscar.record import answers
 from leafscar.record.format import Broken, envelope, is_opening, place_of
+from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import ErasureApplied
 
 # Only a run's first two contents can predate any document that it saw: its request and its first prompt.
@@ -39,3 +41,10 @@ async def erase_text(connection: Connection, erasure: ErasureApplied) -> None:
             ("DELETE FROM passages WHERE version = ANY (%s)", versions),
         ],
     )
+
+
+async def check_erased(connection: Connection, run: str, events: Iterable[Event]) -> None:
+    """Raises if any of a run's events lacks text though no erasure has reached the run. Call it after reading them."""
+    lacking = next((event for event in events if event.erased), None)
+    if lacking and not await value(connection, "SELECT erased FROM runs WHERE name = %s", (run,)):
+        raise Broken(lacking.stream, lacking.seq, "text is missing, and no erasure accounts for it")

@@ -17,6 +17,11 @@ _DELETED = """
      WHERE NOT EXISTS (SELECT FROM events e WHERE (e.stream, e.seq) = (entries.stream, entries.seq)) LIMIT 1000)"""
 _ENTRIES = "(SELECT stream, seq FROM log UNION ALL SELECT stream, seq FROM outbox)"
 _DELETED_WITHIN = _DELETED.format("(SELECT stream, seq FROM log WHERE position >= %s AND position < %s)")
+
+_CUT_SHORT = """
+    SELECT NOT EXISTS (SELECT FROM events WHERE stream = %(stream)s AND seq > %(seq)s)
+    AND (EXISTS (SELECT FROM log WHERE stream = %(stream)s AND seq > %(seq)s)
+         OR EXISTS (SELECT FROM runs WHERE name = %(stream)s AND state <> 'running'))"""
 _STRAYS = f"""
     (SELECT stream, seq, 'there is content, but its event is missing' FROM contents c
      WHERE NOT EXISTS (SELECT FROM events e WHERE (e.stream, e.seq) = (c.stream, c.seq)) LIMIT 1000)
@@ -81,3 +86,13 @@ async def deleted(connection: Connection, span: range | None = None) -> list[Bro
 async def strays(connection: Connection) -> list[Broken]:
     """The contents that have no event, and the events that have no entry, or two."""
     return [Broken(*row) for row in await rows(connection, _STRAYS)]
+
+
+async def check_ends_at(connection: Connection, stream: str, seq: int) -> None:
+    """Raises if a stream seems to end at `seq` only because its later events were deleted.
+
+    A chain cannot show that, but the log can, and so can a run's state. One statement sees one snapshot, so an event
+    that was appended since the caller's read raises no alarm.
+    """
+    if await value(connection, _CUT_SHORT, {"stream": stream, "seq": seq}):
+        raise Broken(stream, seq + 1, "the event was deleted")

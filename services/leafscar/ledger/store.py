@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from leafscar.errors import IdReused, NotFound
-from leafscar.ledger import passages, stored
+from leafscar.harness.fold import ENDINGS
+from leafscar.ledger import log, passages, stored
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.postgres import Connection, Database, lock, rows
 from leafscar.ledger.writer import Author, Writer
@@ -68,6 +69,9 @@ class Ledger:
         for before, event in zip([None, *events], events, strict=False):
             if before or not after:
                 check_link(event, before)
+        has_ended = bool(events) and events[-1].WhichOneof("fact") in ENDINGS
+        if len(events) < limit and (events or not after) and not has_ended:
+            await log.check_ends_at(connection, stream, after + len(events))
         await passages.attach_to(connection, events)
         return events
 

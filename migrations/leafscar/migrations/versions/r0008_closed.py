@@ -6,14 +6,12 @@ events are passed over, and left for `audit verify` to report.
 
 import json
 import unicodedata
-from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
-from typing import Any
 
 from alembic import op
 
-from leafscar.migrations import run_scripts
+from leafscar.migrations import fill, run_scripts
 
 revision = "0008"
 down_revision = "0007"
@@ -31,10 +29,10 @@ def upgrade() -> None:
     run_scripts(__file__)
     for table, key in (("users", "id"), ("callers", "actor")):
         names = f"SELECT {key}, name FROM {table} WHERE {key} > %s AND name IS NOT NULL"
-        _fill(names, f"UPDATE {table} SET caseless = %s WHERE {key} = %s", lambda name: (_caseless(name),))
+        fill(names, f"UPDATE {table} SET caseless = %s WHERE {key} = %s", lambda name: (_caseless(name),))
     labels = "SELECT name, labels FROM runs WHERE name > %s AND labels IS NOT NULL"
-    _fill(labels, "UPDATE runs SET labels = %s WHERE name = %s", lambda labels: (_caseless_labels(labels),))
-    _fill(
+    fill(labels, "UPDATE runs SET labels = %s WHERE name = %s", lambda labels: (_caseless_labels(labels),))
+    fill(
         _CONTENTS, "UPDATE versions SET source = %s, file = %s WHERE version = %s", _source_and_file, after=0
     )
     connection = op.get_bind()
@@ -47,14 +45,6 @@ def upgrade() -> None:
             if json.loads(record)["erasureApplied"].get("disposal"):
                 unbar = "UPDATE erasures SET document_keys = '{}' WHERE id = %s"
                 connection.exec_driver_sql(unbar, (erasure,))
-
-
-def _fill(query: str, update: str, derive: Callable[[Any], tuple[Any, ...]], after: str | int = "") -> None:
-    """`query` gives a key and a value, and `update` takes what is derived from the value, and then the key."""
-    connection = op.get_bind()
-    while page := connection.exec_driver_sql(f"{query} ORDER BY 1 LIMIT 1000", (after,)).all():
-        connection.exec_driver_sql(update, [(*derive(value), key) for key, value in page])
-        after = page[-1][0]
 
 
 def _caseless(text: str) -> str:

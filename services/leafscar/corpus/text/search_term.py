@@ -35,7 +35,7 @@ class SearchTerm:
     def __init__(self, text: str, *, partial: bool = False) -> None:
         self.text = plain(text).strip()
         if len(self.text.encode()) < 3:
-            raise InvalidArgument("Give at least three letters or digits to look for.")
+            raise InvalidArgument("Give at least three letters or digits to look for.", field="text")
         pattern = re.escape(self.text)
         if not partial and re.match(_IN_A_WORD, self.text[0]):
             pattern = f"(?<!{_IN_A_WORD}){pattern}"

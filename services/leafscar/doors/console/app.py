@@ -10,7 +10,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from leafscar.doors.console.pages import documents, erasure, holds, overview, review, run, runs, search
+from leafscar.doors.console.pages import check, documents, erasure, holds, overview, review, run, runs, search
 from leafscar.doors.console.signing_in import Issuer, SignIn, sign_out
 from leafscar.doors.console.site import Site
 from leafscar.doors.console.visit import View, not_found, serve
@@ -48,11 +48,17 @@ VIEWS: Mapping[str, View] = {
     "GET /requests/erasures": erasure.listing,
     "GET /requests/certificate": erasure.certificate,
     "GET /requests/holds": holds.listing,
-    "POST /requests/holds": holds.place,
+    "GET /requests/holds/view": holds.one,
+    "GET /requests/holds/new": holds.new,
+    "POST /requests/holds/new": holds.place,
+    "GET /requests/retention": holds.retention,
+    "POST /requests/retention": holds.set_retention,
     "POST /requests/holds/release": holds.release,
     "GET /requests/stale": runs.stale,
     "GET /requests/package": runs.package,
-    "GET /overview": overview.charts,
+    "GET /requests/check": check.form,
+    "POST /requests/check": check.upload,
+    "GET /overview": overview.overview,
     "POST /overview/verify": overview.verify,
     "POST /sign-out": sign_out,
 }

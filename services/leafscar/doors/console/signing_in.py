@@ -80,6 +80,7 @@ class SignIn:
             has_issuer=bool(self._issuer),
             problem=problem,
             next=request.query_params.get("next", ""),
+            is_unsent="unsent" in request.query_params,
         )
 
     async def _link(self, request: Request) -> Response:

@@ -1,35 +1,42 @@
 """What the console's pages share: the RPCs, the session cookie and the templates."""
 
+import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 import jinja2
+from google.protobuf.json_format import MessageToDict
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from leafscar.doors.console import texts
 from leafscar.doors.rpc import Rpc
 from leafscar.governance.access.sessions import LIFETIME, Sessions
+from leafscar.harness.state import version_of
 from leafscar.ledger import Keyring
 from leafscar.report.templates import environment
 from leafscar.selectors import written_label
 from leafscar.v1 import audit_pb2, retention_pb2
 
+PAGE = 50
+"""The rows in one page of a list."""
+
 
 def url(path: str, /, **query: object) -> str:
     """Empty parameters are left out."""
-    given = urlencode({name: value for name, value in query.items() if value})
+    given = urlencode({name: value for name, value in query.items() if value}, doseq=True)
     return f"{path}?{given}" if given else path
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' if number != 1 else ''}"
-
-
 TEMPLATES = environment(jinja2.PackageLoader("leafscar.doors.console"), enable_async=True)
-TEMPLATES.globals |= {"url": url, "counted": counted, "audit": audit_pb2, "retention": retention_pb2}
-TEMPLATES.filters |= {"label": written_label, "plain": texts.plain}
+TEMPLATES.globals |= {"url": url, "version_of": version_of, "audit": audit_pb2, "retention": retention_pb2}
+TEMPLATES.filters |= {
+    "label": written_label,
+    "plain": texts.plain,
+    "ordinal": texts.ordinal,
+    "as_dict": MessageToDict,
+}
 TEMPLATES.filters["brief"] = lambda time: time.ToDatetime().strftime("%-d %b %Y, %H:%M")
 
 
@@ -47,6 +54,8 @@ class Site:
     sessions: Sessions
     keys: Keyring
     url: str
+    checking: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held while an uploaded file is checked."""
 
     @property
     def is_secure(self) -> bool:

@@ -1,25 +1,21 @@
-"""A document's text from its passages, its metadata as text, and what differs between two texts."""
+"""A document's text from its passages, and its values as text."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from difflib import SequenceMatcher
-from typing import Literal
+from collections.abc import Iterable
 
 from leafscar.v1.common_pb2 import Chunk
 
-Piece = tuple[Literal["same", "removed", "added"], str]
-
-_WORD = re.compile(r"\s+|\S+")
-_MOST_WORDS = 4000  # Comparing is quadratic, so a longer range is shown as replaced whole.
-_CONTEXT = 200
+_ORDINALS = "First", "Second", "Third", "Fourth", "Fifth", "Sixth", "Seventh", "Eighth", "Ninth", "Tenth"
 
 
 def text_of(chunks: Iterable[Chunk]) -> str:
     """Joins passages so that every character keeps its offset. Only white space lies between two passages."""
     pieces, end = [], 0
     for passage in (chunk.passage for chunk in chunks):
-        gap = passage.start - end
-        pieces.append((" " if gap == 1 else "\n" * gap) + passage.text[max(-gap, 0) :])
+        width = passage.start - end
+        guessed = " " if width == 1 else "\n" * width  # Release 0.1.0 did not keep the white space.
+        pieces.append(
+            (passage.gap if len(passage.gap) == width else guessed) + passage.text[max(-width, 0) :]
+        )
         end = max(end, passage.start + len(passage.text))
     return "".join(pieces)
 
@@ -38,21 +34,8 @@ def plain(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def changes(before: str, after: str) -> Iterator[Sequence[Piece]]:
-    """Yields each difference, with a little of the text around it."""
-    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
-    for kind, a, b, c, d in SequenceMatcher(None, old, new).get_opcodes():
-        if kind != "equal":
-            lead, trail = "".join(new[max(c - 2, 0) : c])[-_CONTEXT:], "".join(new[d : d + 2])[:_CONTEXT]
-            yield [("same", lead), *_by_words("".join(old[a:b]), "".join(new[c:d])), ("same", trail)]
-
-
-def _by_words(before: str, after: str) -> Iterator[Piece]:
-    old, new = _WORD.findall(before), _WORD.findall(after)
-    if len(old) + len(new) > _MOST_WORDS:
-        old, new = [before], [after]
-    for kind, a, b, c, d in SequenceMatcher(str.isspace, old, new, autojunk=False).get_opcodes():
-        if kind != "equal" and a < b:
-            yield "removed", "".join(old[a:b])
-        if c < d:
-            yield "same" if kind == "equal" else "added", "".join(new[c:d])
+def ordinal(number: int) -> str:
+    if number <= len(_ORDINALS):
+        return _ORDINALS[number - 1]
+    suffix = "th" if number % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number:,}{suffix}"

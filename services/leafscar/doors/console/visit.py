@@ -8,17 +8,17 @@ from urllib.parse import urlsplit
 
 import grpc
 import structlog
-from google.protobuf.timestamp_pb2 import Timestamp
-from starlette.datastructures import ImmutableMultiDict
+from google.protobuf.message import Message
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
+from leafscar.doors.console.forms import Form
 from leafscar.doors.console.site import TEMPLATES, Site, go_to, html, url
 from leafscar.doors.gate import Credentials
 from leafscar.doors.in_process import InProcessChannel
 from leafscar.errors import InvalidArgument, LeafscarError, NotFound, PermissionDenied, Unauthenticated
 from leafscar.harness.names import word
-from leafscar.selectors import parse_labels, parse_time
 from leafscar.v1 import (
     access_pb2_grpc,
     audit_pb2_grpc,
@@ -35,12 +35,13 @@ T = TypeVar("T")
 View = Callable[["Visit"], Awaitable[Response]]
 
 EVERY = "*"
-_MOST_FORM_BYTES = 1 << 20
+_MOST_FORM_BYTES, _MOST_FIELDS = 4 << 20, 50_000  # An erasure's form can name 20,000 items twice.
 _OUR_FAULT = "Something went wrong on our side"
 _ERROR_PAGES = {
     "INVALID_ARGUMENT": (400, "That cannot be done as asked"),
     "PERMISSION_DENIED": (403, "You do not have access to this"),
     "NOT_FOUND": (404, "That is not here"),
+    "ERASED": (410, "That was erased"),
     "FAILED_PRECONDITION": (409, "That cannot be done now"),
     "RESOURCE_EXHAUSTED": (429, "The service is busy"),
     "DATA_LOSS": (500, "The record does not verify"),
@@ -54,7 +55,7 @@ class Visit:
     def __init__(self, site: Site, request: Request) -> None:
         self.site, self.request, self.token = site, request, request.cookies.get(site.cookie(), "")
         self.csrf = site.secret("csrf", self.token)
-        self.fields: ImmutableMultiDict[str, Any] = request.query_params
+        self.form = Form(request.query_params)
         self.me = WhoAmIResponse()
         channel = cast(
             grpc.aio.Channel, InProcessChannel(site.rpcs, Credentials(f"Bearer {self.token}", None, ""))
@@ -67,51 +68,46 @@ class Visit:
         self.review = review_pb2_grpc.ReviewServiceStub(channel)
         self.search = search_pb2_grpc.SearchServiceStub(channel)
 
-    def text(self, name: str) -> str:
-        """A field of the form, or else of the URL. A document's id can end in a space, so that is left as it is."""
-        given = str(self.fields.get(name, "")).replace("\r\n", "\n")
-        return given if name == "document" else given.strip()
-
-    def number(self, name: str) -> int:
-        """A whole number from the path, or else from a field."""
-        given = self.request.path_params.get(name) or self.text(name) or "0"
-        if not given.isdecimal() or len(given) > 9:
-            raise InvalidArgument(f"`{name}` must be a whole number, of up to nine digits.")
-        return int(given)
-
-    def day(self, name: str, *, end: bool = False) -> Timestamp | None:
-        """The start of the day in that field, in UTC, or with `end` its end."""
-        if not (given := self.text(name)):
-            return None
-        stamp = Timestamp()
-        stamp.FromDatetime(parse_time(given, end=end))
-        return stamp
-
-    def labels(self) -> dict[str, str]:
-        return parse_labels(filter(None, [self.text("label")]))
-
     @property
     def run(self) -> str:
         return f"runs/{self.request.path_params['run']}"
 
-    def corpora(self, *roles: str) -> list[str]:
+    def corpora(self, *roles: str, deleted: bool = False) -> list[str]:
         """The corpora on which the user has one of these roles. This only fills menus: the gate enforces access."""
-        return [
-            each.corpus
-            for each in self.me.standings
-            if {word(Role, role) for role in each.roles} & set(roles)
-        ]
+        standings = *self.me.standings, *(self.me.deleted if deleted else ())
+        return [each.corpus for each in standings if {word(Role, role) for role in each.roles} & set(roles)]
 
-    def may(self, *roles: str, on: str = "") -> bool:
-        held = self.corpora(*roles)
-        return bool({on, EVERY} & set(held)) if on else bool(held)
+    def named(self, corpus: str) -> str:
+        """A deleted corpus goes by its resource name, which would mean nothing to a reader."""
+        return next(
+            (f"{each.former_name} (deleted)" for each in self.me.deleted if each.corpus == corpus), corpus
+        )
+
+    def is_deleted(self, corpus: str) -> bool:
+        """Whether a name, or a resource name, leads to a deleted corpus."""
+        is_live = any(each.corpus == corpus for each in self.me.standings)
+        return not is_live and any(corpus in (each.corpus, each.former_name) for each in self.me.deleted)
+
+    def may(self, *roles: str, on: str | None = None) -> bool:
+        """Whether the user has one of the roles on that corpus, on every corpus if `on` is empty, or else on any."""
+        held = set(self.corpora(*roles, deleted=True))
+        held |= {
+            each.former_name
+            for each in self.me.deleted
+            if each.corpus in held and self.is_deleted(each.former_name)
+        }
+        return bool(held if on is None else held & {on, EVERY})
+
+    def needs(self, *roles: str) -> None:
+        if not self.may(*roles):
+            raise PermissionDenied(f"This needs the {' or '.join(roles)} role. An admin can grant it.")
 
     def corpus(self, *roles: str, or_every: bool = False) -> str:
         """The chosen corpus, or else the first that the user can use. Empty for every corpus."""
-        if chosen := self.text("corpus"):
+        if chosen := self.form.text("corpus"):
             return chosen
-        if not (held := self.corpora(*roles)):
-            raise PermissionDenied(f"This needs the {' or '.join(roles)} role. An admin can grant it.")
+        self.needs(*roles)
+        held = self.corpora(*roles, deleted=bool({"audit", "records"} & set(roles)))
         if not (offered := [name for name in held if name != EVERY or or_every]):
             raise NotFound("There is no collection yet. Make one with `leafscar ingest`.")
         return offered[0].strip(EVERY)
@@ -120,8 +116,12 @@ class Visit:
         """This page's URL, or another path with the same parameters, without the page token."""
         return url(path or self.request.url.path, **{**self.request.query_params, "page": "", **changes})
 
+    def request_id_for(self, request: Message) -> str:
+        """A second click sends the same id. Going back and changing the form sends another."""
+        return f"{self.form.text('request')} {self.site.secret('form', str(request))}"
+
     async def show(self, template: str, status: int = 200, /, **context: Any) -> Response:
-        return await html(template, status, visit=self, **context)
+        return await html(template, self._status(status), visit=self, form=self.form, **context)
 
     def stream(self, template: str, updates: AsyncIterable[Any], /, **context: Any) -> Response:
         """Streams the page as `updates` arrive, so it needs no script. An error arrives as the last update."""
@@ -129,40 +129,52 @@ class Visit:
         async def pieces() -> AsyncIterator[str]:
             async with aclosing(_or_error(updates)) as guarded:
                 async for piece in TEMPLATES.get_template(template).generate_async(
-                    context, visit=self, updates=guarded
+                    context, visit=self, form=self.form, updates=guarded
                 ):
                     yield piece
 
-        return StreamingResponse(pieces(), headers={"X-Accel-Buffering": "no"}, media_type="text/html")
+        return StreamingResponse(
+            pieces(), self._status(200), headers={"X-Accel-Buffering": "no"}, media_type="text/html"
+        )
 
-    async def check_form(self) -> None:
+    async def read_form(self, most_bytes: int = _MOST_FORM_BYTES, *, files: int = 0) -> None:
         headers = self.request.headers
-        if not (size := headers.get("content-length", "")).isdecimal() or int(size) > _MOST_FORM_BYTES:
-            raise InvalidArgument(f"A form may have at most {_MOST_FORM_BYTES >> 20} MB.")
-        self.fields = await self.request.form(max_files=0)
+        if not (size := headers.get("content-length", "")).isdecimal() or int(size) > most_bytes:
+            raise InvalidArgument(f"That is over {most_bytes >> 20:,} MB, which is the limit.")
+        try:
+            self.form = Form(await self.request.form(max_files=files, max_fields=_MOST_FIELDS))
+        except HTTPException as error:
+            raise InvalidArgument(f"The form cannot be read. {error.detail}") from None
         is_ours = headers.get("sec-fetch-site", "same-origin") == "same-origin"
-        if not (is_ours and hmac.compare_digest(self.text("csrf").encode(), self.csrf.encode())):
+        if not (is_ours and hmac.compare_digest(self.form.text("csrf").encode(), self.csrf.encode())):
             raise PermissionDenied(
                 "That form did not come from this console, or is from an earlier sign-in. Try again."
             )
+
+    def _status(self, otherwise: int) -> int:
+        return self.form.mistake.status if self.form.mistake and otherwise == 200 else otherwise
 
 
 async def serve(site: Site, view: View, request: Request) -> Response:
     visit = Visit(site, request)
     try:
         visit.me = await visit.access.WhoAmI(WhoAmIRequest())
-        if request.method == "POST":
-            await visit.check_form()
+        if request.method == "POST" and not getattr(view, "takes_a_file", False):
+            await visit.read_form()
         return await view(visit)
     except Unauthenticated:
         wanted = urlsplit(str(request.url))._replace(scheme="", netloc="").geturl()
-        return go_to("/sign-in", next=wanted if request.method == "GET" and wanted != "/" else "")
+        if request.method == "POST":  # The form cannot be sent again, so go back to the page that it was on.
+            wanted = urlsplit(request.headers.get("referer", ""))._replace(scheme="", netloc="").geturl()
+        return go_to("/sign-in", next=wanted if wanted != "/" else "", unsent=request.method == "POST")
     except LeafscarError as error:
-        status, heading = _ERROR_PAGES.get(error.status, (500, _OUR_FAULT))
+        status, heading = _ERROR_PAGES.get(error.reason) or _ERROR_PAGES.get(error.status, (500, _OUR_FAULT))
         return await visit.show("trouble.html", status, heading=heading, error=error)
     except Exception:
         logger.exception("a page failed on an internal error", view=view.__qualname__)
         return await visit.show("trouble.html", 500, heading=_OUR_FAULT, error="The service's log has more.")
+    finally:
+        await request.close()
 
 
 async def not_found(visit: Visit) -> Response:
@@ -172,6 +184,27 @@ async def not_found(visit: Visit) -> Response:
 def closing(stream: AsyncIterable[T]) -> aclosing[AsyncGenerator[T, None]]:
     """For an RPC's stream that may be left before its end."""
     return aclosing(cast(AsyncGenerator[T, None], stream))
+
+
+async def begun(stream: AsyncIterable[T]) -> AsyncIterator[T]:
+    """Waits for a stream's first update, so that a refusal is raised here and not half way down a page."""
+    rest = aiter(stream)
+    first = await anext(rest, None)
+
+    async def whole() -> AsyncIterator[T]:
+        async with closing(rest):
+            if first is not None:
+                yield first
+            async for update in rest:
+                yield update
+
+    return whole()
+
+
+def takes_a_file(view: View) -> View:
+    """Marks a view that reads its own form, once it has checked who sends it."""
+    view.__dict__["takes_a_file"] = True
+    return view
 
 
 async def _or_error(updates: AsyncIterable[T]) -> AsyncGenerator[tuple[T | None, LeafscarError | None], None]:

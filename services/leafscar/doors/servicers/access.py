@@ -25,13 +25,14 @@ class AccessService:
     async def WhoAmI(self, request: api.WhoAmIRequest, call: CallContext) -> api.WhoAmIResponse:
         caller = call.caller
         user = caller.delegation.user if caller.delegation else ""
-        held = {} if user else await self.permissions.everywhere(caller)
+        held = [] if user else await self.permissions.everywhere(caller)
         return api.WhoAmIResponse(
             principal=caller.principal,
             groups=caller.groups,
             actor=caller.actor,
             user=user,
-            standings=[api.Standing(corpus=name, roles=sorted(roles)) for name, roles in held.items()],
+            standings=[each for each in held if not each.former_name],
+            deleted=[each for each in held if each.former_name],
         )
 
     @needs(while_halted=True)

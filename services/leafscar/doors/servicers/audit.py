@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from leafscar.audit import stale
+from leafscar.audit import exposures, stale
 from leafscar.audit.export import PIECE_BYTES, Prover
+from leafscar.audit.exposures import Exposures
 from leafscar.audit.packages import Packer
 from leafscar.audit.queries import Queries
 from leafscar.audit.verification.verifier import Verifier
@@ -14,6 +15,7 @@ from leafscar.corpus.documents import Documents
 from leafscar.doors.gate import CallContext, needs
 from leafscar.doors.servicers.paging import Page
 from leafscar.doors.servicers.reads import note_read
+from leafscar.governance.access.directory import Directory
 from leafscar.governance.access.listings import Listings
 from leafscar.governance.access.reading import Reader
 from leafscar.ledger import Ledger, verifications
@@ -29,6 +31,8 @@ class AuditService:
     queries: Queries
     documents: Documents
     listings: Listings
+    directory: Directory
+    exposures: Exposures
     explainer: Explainer
     prover: Prover
     packer: Packer
@@ -36,9 +40,9 @@ class AuditService:
 
     @needs(ROLE_AUDIT)
     async def ListRuns(self, request: api.ListRunsRequest, call: CallContext) -> api.ListRunsResponse:
-        await note_read(self.ledger, call, selector=request.selector)
         page = Page(request, "")
         found = await self.queries.runs(call.found, request, call.reader, page.after, page.limit)
+        await note_read(self.ledger, call, selector=request.selector if found else None)
         runs, token = page.cut(found, lambda run: run.name)
         return api.ListRunsResponse(runs=runs, next_page_token=token)
 
@@ -79,16 +83,9 @@ class AuditService:
     ) -> api.ListExposuresResponse:
         await note_read(self.ledger, call, document_id=request.document_id)
         page = Page(request, "")
-        found = await self.queries.exposures(
-            call.corpus,
-            request.document_id,
-            candidates=request.candidates,
-            after=page.after,
-            limit=page.limit,
-            version=request.version,
-        )
-        exposures, token = page.cut(found, lambda exposure: exposure.run)
-        return api.ListExposuresResponse(exposures=exposures, next_page_token=token)
+        found = await self.exposures.page(call.corpus, request, page.after, page.limit)
+        listed, token = page.cut(found, exposures.place_of)
+        return api.ListExposuresResponse(exposures=listed, next_page_token=token)
 
     @needs(ROLE_AUDIT)
     async def ListStaleAnswers(
@@ -97,7 +94,7 @@ class AuditService:
         await note_read(self.ledger, call)
         page = Page(request, "")
         answers, token = page.cut(
-            await stale.page(self.ledger, call.found, page.after, page.limit), stale.place_of
+            await stale.page(self.ledger, call.found, call.reader, page.after, page.limit), stale.place_of
         )
         return api.ListStaleAnswersResponse(answers=answers, next_page_token=token)
 
@@ -105,10 +102,11 @@ class AuditService:
     async def ExplainMissing(
         self, request: api.ExplainMissingRequest, call: CallContext
     ) -> api.ExplainMissingResponse:
-        await note_read(self.ledger, call, document_id=request.document_id, text=request.text)
-        return await self.explainer.explain(
-            call.corpus, call.run, request.document_id, request.text, call.reader
-        )
+        document_id = await self.directory.id_of(call.corpus, call.reader, request.document_id)
+        why = await self.explainer.explain(call.corpus, call.run, document_id, request.text, call.reader)
+        why.document_id, is_there = document_id, why.reason > api.MISSING_ERASED
+        await note_read(self.ledger, call, document_id=document_id, text=request.text if is_there else "")
+        return why
 
     @needs(ROLE_AUDIT)
     async def ListVersions(
@@ -149,8 +147,9 @@ class AuditService:
     async def ExportPackage(
         self, request: api.ExportPackageRequest, call: CallContext
     ) -> AsyncIterator[api.ExportPackageResponse]:
+        names = await self.packer.selected(call.found, request.selector)
         await note_read(self.ledger, call, selector=request.selector)
-        async for response in self.packer.export(call.found, request, call.reader):
+        async for response in self.packer.export(call.found, names, request, call.reader):
             yield response
 
     @needs(ROLE_AUDIT, ROLE_RECORDS)

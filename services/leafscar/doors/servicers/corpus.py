@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from leafscar.corpus.catalog import Catalog, Corpus
 from leafscar.corpus.documents import Documents, not_found
@@ -11,7 +11,8 @@ from leafscar.corpus.reindex import Reindexer
 from leafscar.doors.gate import CallContext, needs
 from leafscar.doors.servicers.paging import Page
 from leafscar.doors.servicers.reads import note_read
-from leafscar.errors import PermissionDenied
+from leafscar.errors import NotFound, PermissionDenied
+from leafscar.governance.access.directory import Directory
 from leafscar.governance.access.listings import Listings
 from leafscar.governance.access.permissions import Permissions
 from leafscar.governance.access.reading import EVERYTHING, Reader
@@ -28,6 +29,7 @@ class CorpusService:
     catalog: Catalog
     listings: Listings
     documents: Documents
+    directory: Directory
     ingester: Ingester
     permissions: Permissions
     reindexer: Reindexer
@@ -98,16 +100,12 @@ class CorpusService:
     async def GetDocument(
         self, request: api.GetDocumentRequest, call: CallContext
     ) -> api.GetDocumentResponse:
-        version = await self.documents.get(call.live_corpus, request.document_id, request.version)
-        if version:
-            await self.listings.withhold(call.reader, [version.described])
-        if version is None or version.described.withheld:
-            raise not_found(call.corpus, request.document_id)
+        version = await self._readable(call, request.document_id, request.version)
         page = Page(request, 0)
-        await note_read(self.ledger, call, document_id=request.document_id)
-        found = await self.documents.chunks(version.described, page.after, page.limit)
+        await note_read(self.ledger, call, document_id=request.document_id, version=version.version)
+        found = await self.documents.chunks(version, page.after, page.limit)
         chunks, token = page.cut(found, lambda chunk: index_of(chunk.id) + 1)
-        return api.GetDocumentResponse(document=version.described, chunks=chunks, next_page_token=token)
+        return api.GetDocumentResponse(document=version, chunks=chunks, next_page_token=token)
 
     @needs(ROLE_SEARCH, ROLE_INGEST, ROLE_AUDIT)
     async def ListDocuments(
@@ -122,6 +120,18 @@ class CorpusService:
         documents, token = page.cut(described, lambda document: document.version)
         return api.ListDocumentsResponse(documents=documents, next_page_token=token)
 
+    @needs(ROLE_SEARCH, ROLE_INGEST, ROLE_AUDIT)
+    async def FindDocuments(
+        self, request: api.FindDocumentsRequest, call: CallContext
+    ) -> api.FindDocumentsResponse:
+        corpus, page = call.corpus if ROLE_AUDIT in call.roles else call.live_corpus, Page(request, 0)
+        found = await self.directory.page(corpus, call.reader, request.name, page.after, page.limit)
+        if request.name and not (found or page.after):
+            alike = await self.directory.suggestions(corpus, call.reader, request.name)
+            return api.FindDocumentsResponse(suggestions=alike)
+        documents, token = page.cut(found, lambda document: document.version)
+        return api.FindDocumentsResponse(documents=documents, next_page_token=token)
+
     @needs(ROLE_INGEST)
     async def DeleteDocuments(
         self, request: api.DeleteDocumentsRequest, call: CallContext
@@ -131,6 +141,22 @@ class CorpusService:
         kept = await self.documents.delete(call.author, call.live_corpus, request)
         await self.checkpointer.publish_now()
         return api.DeleteDocumentsResponse(kept=kept)
+
+    async def _readable(self, call: CallContext, document_id: str, number: int) -> api.DocumentVersion:
+        """Says why a version cannot be read only to a caller who may know that it exists."""
+        absent, named = not_found(call.corpus, document_id), f"The document {document_id[:200]!r}"
+        if not (found := await self.documents.get(call.live_corpus, document_id, number)):
+            raise absent
+        version, may_know = found.described, ROLE_AUDIT in call.roles or _lister(call) is EVERYTHING
+        if version.erased:
+            raise NotFound(f"{named}, or that version of it, was erased.") if may_know else absent
+        if await self.listings.is_hidden(replace(call.reader, with_deleted=True), version.version):
+            raise (
+                NotFound(f"{named} is restricted, and you are not among its readers.") if may_know else absent
+            )
+        if (version.valid_to and not number) or await self.listings.is_hidden(call.reader, version.version):
+            raise NotFound(f"{named} was deleted. An auditor can still read its versions.")
+        return version
 
     async def _hidden_from_user(self, call: CallContext, document_ids: Sequence[str]) -> list[str]:
         if not call.caller.delegation:

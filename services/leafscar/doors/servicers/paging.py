@@ -35,7 +35,8 @@ class Page(Generic[K]):
                 isinstance(self.after, int) and not 0 <= self.after < 2**31
             ):
                 raise ValueError(request.page_token)
-            str(self.after).encode()  # JSON can spell a lone surrogate.
+            if b"\0" in str(self.after).encode():  # JSON can spell that, and a lone surrogate.
+                raise ValueError(request.page_token)
         except (ValueError, RecursionError):
             raise InvalidArgument("That is not a page token of this list.") from None
 

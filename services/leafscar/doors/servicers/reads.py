@@ -21,18 +21,27 @@ async def note_read(
     call: CallContext,
     *,
     document_id: str = "",
+    version: int = 0,
     stream: str | None = None,
     text: str = "",
     selector: RunSelector | None = None,
 ) -> str:
-    """Call this before the read. Returns the event's name. Search terms are content, so they can be erased."""
+    """Call this before the read is answered. Returns the event's name.
+
+    Search terms are content, so they can be erased. Pass them only if they found something: a look-up must not put
+    a name on record that was never there, or has been erased.
+    """
     if stream is not None and not _STREAM.fullmatch(stream):  # A record must hold no free text.
         raise NotFound(
             "A stream is access, log, releases, verifications, runs/ID, answers/ID, callers/ID, users/ID, or "
             "corpora/ID and its /retention or /reviews."
         )
     read = RecordRead(
-        method=call.method, corpus=call.found.id if call.found else "", run=call.run, stream=stream or ""
+        method=call.method,
+        corpus=call.found.id if call.found else "",
+        run=call.run,
+        stream=stream or "",
+        version=version,
     )
     document_id = document_id or (selector.document_id if selector and call.found else "")
     read.document_key = document_id and document_key(ledger.keys, call.corpus, document_id)

@@ -14,8 +14,9 @@ from leafscar.errors import ErasureBlocked, InvalidArgument, PermissionDenied
 from leafscar.governance.retention.disposal import Disposal
 from leafscar.governance.retention.erasure import Eraser
 from leafscar.governance.retention.finding import Finder
-from leafscar.governance.retention.history import past_erasures
+from leafscar.governance.retention.history import History
 from leafscar.governance.retention.holds import Holds, reason_of
+from leafscar.governance.retention.items import is_request
 from leafscar.governance.retention.plan import Order, Subject, fingerprint, time_of
 from leafscar.governance.retention.subject_eraser import SubjectEraser, reason_for
 from leafscar.ledger import Ledger
@@ -33,6 +34,7 @@ class RetentionService:
     subject_eraser: SubjectEraser
     disposal: Disposal
     holds: Holds
+    history: History
     documents: Documents
     checkpointer: Checkpointer
 
@@ -41,7 +43,8 @@ class RetentionService:
         self, request: api.FindTextRequest, call: CallContext
     ) -> AsyncIterator[api.FindTextResponse]:
         term = SearchTerm(request.text, partial=request.partial)
-        noted = await note_read(self.ledger, call, text=request.text)
+        await note_read(self.ledger, call)
+        noted = ""
         async for update in self.finder.text(
             await self._corpora(call), term, call.reader, everywhere=not call.found
         ):
@@ -49,7 +52,9 @@ class RetentionService:
                 yield api.FindTextResponse(progress=update)
             elif isinstance(update, int):
                 yield api.FindTextResponse(partial_matches=update)
-            elif update[1].item.event != noted:
+            elif not noted or update[1].item.event != noted:
+                if not (noted or is_request(update[1].item)):
+                    noted = await note_read(self.ledger, call, text=request.text)
                 yield api.FindTextResponse(item=update[1].item)
 
     @needs(ROLE_RECORDS, throughout=True)
@@ -59,10 +64,13 @@ class RetentionService:
         _check_override(call, request.override_retention)
         reason_for(request)
         user = RunSelector(users=[request.user]) if request.user else None
-        await note_read(self.ledger, call, text=request.text, selector=user)
+        await note_read(self.ledger, call)
+        is_noted = not request.preview  # An erasure does not put on record the text that it takes off it.
         async for response in self.subject_eraser.erase(
             call.author, await self._corpora(call), request, call.reader
         ):
+            if response.HasField("item") and not (is_noted or is_request(response.item)):
+                is_noted = bool(await note_read(self.ledger, call, text=request.text, selector=user))
             yield response
 
     @needs(ROLE_RECORDS, throughout=True)
@@ -70,7 +78,7 @@ class RetentionService:
         self, request: api.DisposeRequest, call: CallContext
     ) -> AsyncIterator[api.DisposeResponse]:
         await note_read(self.ledger, call, selector=request.runs)
-        async for response in self.disposal.dispose(call.author, call.corpus, request):
+        async for response in self.disposal.dispose(call.author, call.corpus, request, call.reader):
             yield response
 
     @needs(ROLE_RECORDS)
@@ -97,11 +105,10 @@ class RetentionService:
     async def ListErasures(
         self, request: api.ListErasuresRequest, call: CallContext
     ) -> api.ListErasuresResponse:
-        page = Page(request, call.corpus.version + 1)
+        page = Page(request, "")
         await note_read(self.ledger, call)
-        erasures, token = page.cut(
-            await past_erasures(self.ledger, call.corpus, page.after, page.limit), lambda each: each.seq
-        )
+        found = await self.history.erasures(call.found, request.previewed, page.after, page.limit)
+        erasures, token = page.cut(found, lambda past: past.erasure.id)
         return api.ListErasuresResponse(erasures=erasures, next_page_token=token)
 
     @needs(ROLE_RECORDS)
@@ -110,15 +117,14 @@ class RetentionService:
             raise InvalidArgument(
                 "The document or run to hold is empty. Leave it out to hold the whole corpus."
             )
-        selectors = {name: getattr(request, name) for name in ("runs", "documents") if request.HasField(name)}
-        scope = HoldScoped.Content(**selectors)
+        scope = _scope_in(request)
         hold = await self.holds.place(
             call.author,
             call.corpus,
             request.document_id,
             request.held_run,
             request.reason,
-            scope=scope if selectors else None,
+            scope=scope if scope.ListFields() else None,
             with_runs=request.with_runs,
         )
         await self.checkpointer.publish_now()
@@ -135,12 +141,20 @@ class RetentionService:
     @needs(ROLE_AUDIT, ROLE_RECORDS)
     async def ListHolds(self, request: api.ListHoldsRequest, call: CallContext) -> api.ListHoldsResponse:
         page = Page(request, "")
-        holds, token = page.cut(
-            await self.holds.in_force(call.corpus, page.after, page.limit), lambda hold: hold.id
-        )
-        return api.ListHoldsResponse(
-            holds=holds, next_page_token=token, retention_days=call.corpus.retention_days
-        )
+        found = await self.history.holds(call.found, page.after, page.limit, released=request.released)
+        holds, token = page.cut(found, lambda hold: hold.id)
+        days = call.found.retention_days if call.found else 0
+        return api.ListHoldsResponse(holds=holds, next_page_token=token, retention_days=days)
+
+    @needs(ROLE_AUDIT, ROLE_RECORDS)
+    async def GetHold(self, request: api.GetHoldRequest, call: CallContext) -> api.GetHoldResponse:
+        hold = await self.history.hold(call.corpus, request.hold_id)
+        scope = HoldScoped.Content() if hold.HasField("release") else _scope_in(hold)
+        return api.GetHoldResponse(hold=hold, **await self.holds.matches(call.corpus, scope))
+
+    @needs(ROLE_AUDIT, ROLE_RECORDS)
+    async def CountDue(self, request: api.CountDueRequest, call: CallContext) -> api.CountDueResponse:
+        return api.CountDueResponse(due=await self.disposal.count(call.found))
 
     @needs(ROLE_RECORDS)
     async def SetRetention(
@@ -178,12 +192,19 @@ class RetentionService:
             erasure, plan = await self.eraser.preview(call.corpus, order, subjects)
             erasure.fingerprint = fingerprint(order, [plan.digest])
             return erasure
+        asked.previewed = request.previewed
         asked.content.CopyFrom(reason_of(request.reason, request.override_retention))
         erasure, _ = await self.eraser.erase(call.author, call.corpus, order, subjects, request.previewed)
         if erasure.blocked_by:
             raise ErasureBlocked(f"Nothing was erased: {erasure.blocked_by}. The refusal is on record.")
         await self.eraser.settle(call.corpus)
         return erasure
+
+
+def _scope_in(hold: api.PlaceHoldRequest | api.Hold) -> HoldScoped.Content:
+    return HoldScoped.Content(
+        **{name: getattr(hold, name) for name in ("runs", "documents") if hold.HasField(name)}
+    )
 
 
 def _check_override(call: CallContext, why: str) -> None:

@@ -36,13 +36,21 @@ class ReviewService:
             asked.users or asked.caller or asked.labels or asked.document_id
         ) and ROLE_AUDIT not in call.roles:
             raise PermissionDenied("To select runs by user, caller, label or document needs the audit role.")
-        await note_read(self.ledger, call, selector=request.selector)
         page = Page(request, "")
         prunes, token = page.cut(
             await self.queue.page(call.reader, call.corpus, request, page.after, page.limit), place_of
         )
         waiting, strong = await self.queue.sizes(call.reader, call.corpus, request)
-        return api.ListSuspectsResponse(prunes=prunes, next_page_token=token, waiting=waiting, strong=strong)
+        await note_read(self.ledger, call, selector=request.selector if waiting else None)
+        left_out = await self.queue.left_out(call.reader, call.corpus)
+        return api.ListSuspectsResponse(
+            prunes=prunes, next_page_token=token, waiting=waiting, strong=strong, left_out=left_out
+        )
+
+    @needs(ROLE_REVIEW, ROLE_AUDIT)
+    async def GetPrune(self, request: api.GetPruneRequest, call: CallContext) -> api.GetPruneResponse:
+        await note_read(self.ledger, call)
+        return await self.reviews.get(call.reader, call.corpus, request)
 
     @needs(ROLE_REVIEW, ROLE_RECORDS, ROLE_SEARCH)
     async def RecordJudgment(

@@ -7,7 +7,10 @@ from typing import Any
 from google.protobuf import json_format
 
 from leafscar.audit.descriptions import with_answers
+from leafscar.audit.queries import Queries
 from leafscar.doors.gate import CallContext, needs, request_of
+from leafscar.doors.servicers.paging import Page
+from leafscar.doors.servicers.reads import note_read
 from leafscar.errors import Erased, FailedPrecondition, InvalidArgument, PermissionDenied, ResourceExhausted
 from leafscar.harness.actions import call_tools, give_answer
 from leafscar.harness.render2.view import result_text
@@ -15,14 +18,18 @@ from leafscar.harness.tools import TOOLS
 from leafscar.ledger import Ledger
 from leafscar.operations.telemetry import Telemetry
 from leafscar.record.summary import summarise
+from leafscar.search.policies.base import Policies
 from leafscar.search.prefetch import Prefetcher
 from leafscar.search.runs.answering import Answering
 from leafscar.search.runs.delivery import Delivery
+from leafscar.search.runs.forks import ForkPoints
 from leafscar.search.runs.starter import Starter
 from leafscar.search.runs.steering import Steering
 from leafscar.v1 import search_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_SEARCH
 from leafscar.v1.events_pb2 import Event
+
+_FORKS_SEARCH = "A fork searches, so it needs the search role too."
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,9 @@ class SearchService:
     ledger: Ledger
     prefetcher: Prefetcher
     starter: Starter
+    fork_points: ForkPoints
+    policies: Policies
+    queries: Queries
     steering: Steering
     delivery: Delivery
     answering: Answering
@@ -75,12 +85,34 @@ class SearchService:
         self, request: api.ForkRunRequest, call: CallContext
     ) -> AsyncIterator[api.ForkRunResponse]:
         if ROLE_SEARCH not in call.roles:
-            raise PermissionDenied("A fork searches, so it needs the search role too.")
+            raise PermissionDenied(_FORKS_SEARCH)
         run = await self._once(
             call, self.starter.fork(call.author, call.caller, call.roles, call.corpus, call.run, request)
         )
         async for update in self.delivery.follow(call.caller, run):
             yield api.ForkRunResponse(**_as_field(update))
+
+    @needs(ROLE_SEARCH, ROLE_AUDIT)
+    async def ListForks(self, request: api.ListForksRequest, call: CallContext) -> api.ListForksResponse:
+        page, owner = Page(request, ""), None if ROLE_AUDIT in call.roles else call.author
+        if not owner:
+            await note_read(self.ledger, call)
+        found = await self.queries.forks(call.run, owner, call.reader, page.after, page.limit)
+        forks, token = page.cut(found, lambda fork: fork.name)
+        undoable, obstacle = list[str](), _FORKS_SEARCH
+        if ROLE_SEARCH in call.roles:
+            undoable, obstacle = await self.fork_points.undoable(
+                call.caller, await self.ledger.read_history(call.run)
+            )
+        return api.ListForksResponse(forks=forks, next_page_token=token, undoable=undoable, obstacle=obstacle)
+
+    @needs()
+    async def ListPolicies(
+        self, request: api.ListPoliciesRequest, call: CallContext
+    ) -> api.ListPoliciesResponse:
+        return api.ListPoliciesResponse(
+            policies=dict.fromkeys([self.policies.default, *self.policies.by_name])
+        )
 
     @needs(ROLE_SEARCH)
     async def OpenRun(self, request: api.OpenRunRequest, call: CallContext) -> api.OpenRunResponse:

@@ -45,17 +45,22 @@ async def check_filters(
                 if name.lower() in _ID_NAMES
                 else ""
             )
-            raise InvalidArgument(f"No document in {corpus.name} has the metadata field {name!r}.{hint}")
+            raise InvalidArgument(
+                f"No document in {corpus.name} has the metadata field {name!r}.{hint}", field="filters"
+            )
         if filter_.operator == common.OPERATOR_STARTS_WITH:
             if not held & {"S", "D"}:
-                raise InvalidArgument(f"The field {name!r} holds {_named(held)}, which have no prefixes.")
+                raise InvalidArgument(
+                    f"The field {name!r} holds {_named(held)}, which have no prefixes.", field="filters"
+                )
             continue
         for value in filter_.values if "N" in held and "S" not in held else ():
             if (number := as_number(value.string_value)) is not None and abs(number) <= 2**53:
                 value.number_value = number
         if misfit := next((value for value in filter_.values if not held & types_met(filter_, value)), None):
             raise InvalidArgument(
-                f"The field {name!r} holds {_named(held)}, but the filter gives {_TYPES[type_of(misfit)]}."
+                f"The field {name!r} holds {_named(held)}, but the filter gives {_TYPES[type_of(misfit)]}.",
+                field="filters",
             )
         compares_dates = filter_.operator not in EQUALITIES and type_of(filter_.values[0]) == "D"
         if (
@@ -65,7 +70,8 @@ async def check_filters(
         ):
             raise InvalidArgument(
                 f"Some documents have a date in {name!r} that is not written as YYYY-MM-DD, so a comparison "
-                "would leave them out. Ingest them again with the date in that form."
+                "would leave them out. Ingest them again with the date in that form.",
+                field="filters",
             )
 
 

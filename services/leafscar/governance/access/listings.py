@@ -62,6 +62,10 @@ class Listings:
                 each.title, each.withheld = "", True
                 each.ClearField("metadata")
 
+    async def is_hidden(self, reader: Reader, version: int) -> bool:
+        async with self.ledger.database.connection() as connection:
+            return bool(await reader.hidden(connection, [version]))
+
     async def hidden(self, corpus: Corpus, groups: Sequence[str], document_ids: Sequence[str]) -> list[str]:
         """The ids of the given documents, current or deleted, that none of these groups may read."""
         ids = {document_key(self.ledger.keys, corpus, id_): id_ for id_ in document_ids}

@@ -9,6 +9,7 @@ from leafscar.errors import PermissionDenied
 from leafscar.harness.state import Run, version_of
 from leafscar.ledger import Ledger
 from leafscar.ledger.postgres import as_json
+from leafscar.v1.access_pb2 import Standing
 from leafscar.v1.common_pb2 import (
     ROLE_ADMIN,
     ROLE_AUDIT,
@@ -132,16 +133,22 @@ class Permissions:
             caller = replace(caller, groups=[group for group in caller.groups if group not in others])
         return caller, _roles(grants) & USERS_ROLES
 
-    async def everywhere(self, caller: Caller) -> dict[str, Roles]:
-        """The caller's own roles on `*` and on each live corpus where it has any, by corpus name."""
-        query = """SELECT name, ARRAY(SELECT role FROM grants WHERE principal_key = ANY (%s) AND corpus IN (id, '*'))
-                   FROM (SELECT id, name FROM corpora WHERE NOT deleted UNION SELECT '*', '*') s ORDER BY name"""
-        found = await self._ledger.database.rows(query, (self.keys_of(caller),))
-        held = {
-            name: ALL_ROLES if self.is_root(caller) else _roles((role, (), False) for role in roles)
-            for name, roles in found
-        }
-        return {name: roles for name, roles in held.items() if roles}
+    async def everywhere(self, caller: Caller) -> list[Standing]:
+        """The caller's own roles on `*` and on each corpus where it has any, in the order of their names."""
+        query = """SELECT id, name, deleted,
+                          ARRAY(SELECT role FROM grants WHERE principal_key = ANY (%s) AND corpus IN (id, '*'))
+                   FROM (SELECT id, name, deleted FROM corpora UNION SELECT '*', '*', false) s ORDER BY name, id"""
+        standings = []
+        for id_, name, deleted, granted in await self._ledger.database.rows(query, (self.keys_of(caller),)):
+            if roles := ALL_ROLES if self.is_root(caller) else _roles((role, (), False) for role in granted):
+                standings.append(
+                    Standing(
+                        corpus=id_ if deleted else name,
+                        roles=sorted(roles),
+                        former_name=name if deleted else "",
+                    )
+                )
+        return standings
 
     async def _grants(self, caller: Caller, corpus: str) -> Sequence[Grant]:
         query = "SELECT role, groups, any_group FROM grants WHERE principal_key = ANY (%s) AND corpus IN (%s, '*')"

@@ -13,6 +13,7 @@ from sqlalchemy import ColumnElement, Table, func, literal
 
 from leafscar.governance.access.permissions import Caller, Roles
 from leafscar.ledger import Ledger
+from leafscar.ledger.erasing import check_erased
 from leafscar.ledger.postgres import Connection, int_array, rows
 from leafscar.ledger.projections.tables import TEXTS
 from leafscar.record import answers
@@ -60,6 +61,7 @@ class Reader:
         start = next(event for event in history if event.stream == name)
         rollouts = [await ledger.history(connection, rollout) for rollout in start.run_started.rollouts]
         record = RunRecord(history, rollouts, await ledger.events(connection, answers.stream_of(name)))
+        await check_erased(connection, name, record.events)
         record.withhold(await self.hidden(connection, record.versions))
         return record
 

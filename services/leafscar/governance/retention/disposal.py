@@ -8,7 +8,7 @@ from leafscar.corpus.catalog import Corpus
 from leafscar.errors import FailedPrecondition, InvalidArgument
 from leafscar.governance import selection
 from leafscar.governance.access.filters import check_filters
-from leafscar.governance.access.reading import EVERYTHING
+from leafscar.governance.access.reading import EVERYTHING, Reader
 from leafscar.governance.retention.erasure import Eraser
 from leafscar.governance.retention.holds import reason_of
 from leafscar.governance.retention.items import Found, Inventory, notes
@@ -16,8 +16,16 @@ from leafscar.governance.retention.plan import Order, Subject, time_of
 from leafscar.governance.retention.sweeps import Batch, Sweep
 from leafscar.ledger import Author, Ledger, Sealer
 from leafscar.ledger.projections import tables
-from leafscar.v1.retention_pb2 import DisposeRequest, DisposeResponse, Erasure, Item
+from leafscar.v1.retention_pb2 import DisposeRequest, DisposeResponse, Due, Erasure, Item
 from leafscar.v1.service_facts_pb2 import ErasureApplied
+
+_DUE = """
+    SELECT CASE WHEN deleted THEN id ELSE name END,
+           (SELECT count(*) FROM runs WHERE corpus = c.id AND created <= cutoff AND erased IS DISTINCT FROM 'whole'),
+           (SELECT count(*) FROM versions WHERE corpus = c.id AND created <= cutoff
+            AND valid_to IS NOT NULL AND NOT erased)
+    FROM corpora c, LATERAL (SELECT now() - make_interval(hours => 24 * retention_days) AS cutoff) period
+    WHERE retention_days > 0 AND id = coalesce(%s, id) ORDER BY name"""
 
 
 @dataclass(frozen=True)
@@ -27,7 +35,7 @@ class Disposal:
     eraser: Eraser
 
     async def dispose(
-        self, author: Author, corpus: Corpus, request: DisposeRequest
+        self, author: Author, corpus: Corpus, request: DisposeRequest, reader: Reader
     ) -> AsyncIterator[DisposeResponse]:
         if not corpus.retention_days:
             raise FailedPrecondition(
@@ -37,12 +45,17 @@ class Disposal:
             raise InvalidArgument("Keep the current versions, or include them. Not both.")
         time = time_of(request.previewed)
         order = Order(
-            ErasureApplied(disposal=True, content=None if request.preview else reason_of(request.reason)),
+            ErasureApplied(
+                disposal=True,
+                previewed=request.previewed,
+                content=None if request.preview else reason_of(request.reason),
+            ),
             min(time, request.due_by.ToDatetime(UTC)) if request.HasField("due_by") else time,
         )
         await check_filters(self.ledger.database, corpus, EVERYTHING, request.documents.filters)
         await self.sealer.catch_up(corpus.id)
-        batches = (Batch(corpus, due) async for due in self._due(corpus, request, order.time) if due)
+        inventory = Inventory(self.ledger, corpus, reader)
+        batches = (Batch(corpus, due) async for due in self._due(inventory, request, order.time) if due)
         sweep = Sweep(self.eraser, order, batches)
         async for update in (
             sweep.preview() if request.preview else sweep.carry_out(author, request.previewed)
@@ -56,11 +69,18 @@ class Disposal:
                 case str():
                     yield DisposeResponse(fingerprint=update)
 
-    async def _due(self, corpus: Corpus, request: DisposeRequest, by: datetime) -> AsyncIterator[list[Found]]:
+    async def count(self, corpus: Corpus | None) -> list[Due]:
+        found = await self.ledger.database.rows(_DUE, (corpus and corpus.id,))
+        return [Due(corpus=name, runs=runs, versions=versions) for name, runs, versions in found]
+
+    async def _due(
+        self, inventory: Inventory, request: DisposeRequest, by: datetime
+    ) -> AsyncIterator[list[Found]]:
+        corpus = inventory.corpus
         period = timedelta(days=corpus.retention_days)
         if by - datetime.min.replace(tzinfo=UTC) < period:
             return
-        cutoff, inventory = by - period, Inventory(self.ledger, corpus)
+        cutoff = by - period
         of_runs, of_documents = request.HasField("runs"), request.HasField("documents")
 
         def is_due(item: Item) -> bool:

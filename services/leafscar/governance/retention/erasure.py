@@ -166,7 +166,7 @@ async def describe(
         runs=runs[:_LISTED_RUNS],
         queries=len(fact.erased_runs),
         blocked_by=blocked_by,
-        corpus=corpus.id if corpus.deleted else corpus.name,
+        corpus=corpus.address,
         names=names,
         terms=len(fact.notes) - names,
     )

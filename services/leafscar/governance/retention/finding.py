@@ -18,7 +18,7 @@ from leafscar.governance.retention.items import Found, Inventory, notes
 from leafscar.governance.retention.plan import Subject
 from leafscar.harness import tokens
 from leafscar.ledger import Ledger, scan
-from leafscar.ledger.projections.current import caseless
+from leafscar.ledger.projections.spelling import caseless
 from leafscar.record import answers
 from leafscar.record.format import fact_of
 from leafscar.v1.retention_pb2 import Item, Progress
@@ -43,7 +43,7 @@ class Finder:
     ) -> AsyncIterator[tuple[Corpus | None, Found] | Progress | int]:
         """Yields the matches, then any count of partial-word matches. Only text the reader may read gets an excerpt."""
         inventories, search = (
-            [Inventory(self.ledger, corpus) for corpus in corpora],
+            [Inventory(self.ledger, corpus, reader) for corpus in corpora],
             _Search(self.ledger, term, reader),
         )
         done, total = 0, sum([await inventory.size() for inventory in inventories])

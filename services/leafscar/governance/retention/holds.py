@@ -16,7 +16,6 @@ from leafscar.ledger.postgres import Connection, compiled, rows, value
 from leafscar.record.format import Broken, short_id
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.events_pb2 import Event
-from leafscar.v1.retention_pb2 import Hold
 
 
 def stream_of(corpus: Corpus) -> str:
@@ -25,9 +24,9 @@ def stream_of(corpus: Corpus) -> str:
 
 def reason_of(text: str, override_retention: str = "") -> facts.Reason:
     if not text.strip():
-        raise InvalidArgument("Give a reason for the record.")
+        raise InvalidArgument("Give a reason for the record.", field="reason")
     if override_retention and not override_retention.strip():
-        raise InvalidArgument("Say why the retention period may be overridden.")
+        raise InvalidArgument("Say why the retention period may be overridden.", field="override_retention")
     return facts.Reason(reason=text, override_retention=override_retention)
 
 
@@ -122,35 +121,12 @@ class Holds:
         async def decide(connection: Connection) -> Event:
             now = await value(connection, "SELECT retention_days FROM corpora WHERE id = %s", (corpus.id,))
             if days < now and not may_shorten:
-                raise PermissionDenied(f"The retention period is {now:,} days. Only an admin may shorten it.")
+                raise PermissionDenied(
+                    f"The retention period is {now:,} days. Only an admin may shorten it.", field="days"
+                )
             return Event(retention_set=facts.RetentionSet(days=days, content=reason_of(reason)))
 
         await self.ledger.append(stream_of(corpus), author, decide)
-
-    async def in_force(self, corpus: Corpus, after: str, limit: int) -> list[Hold]:
-        holds = []
-        async with self.ledger.database.connection() as connection:
-            query = "SELECT seq FROM holds WHERE corpus = %s AND id > %s ORDER BY id LIMIT %s"
-            for (seq,) in await rows(connection, query, (corpus.id, after, limit)):
-                event = await self.ledger.event(connection, stream_of(corpus), seq)
-                placed = event.hold_placed
-                hold = Hold(
-                    id=placed.hold,
-                    run=placed.run,
-                    reason=placed.content.reason,
-                    create_time=event.time,
-                    with_runs=placed.with_runs,
-                )
-                if placed.scoped:
-                    scope = await scope_of(self.ledger, connection, corpus, seq)
-                    hold.MergeFrom(Hold(**{field.name: selector for field, selector in scope.ListFields()}))
-                latest = "document_key = %s ORDER BY version DESC LIMIT 1"
-                for version in await documents.select_versions(
-                    connection, self.ledger.keys, latest, (placed.document_key,)
-                ):
-                    hold.document_id = version.described.id
-                holds.append(hold)
-        return holds
 
     async def _check_there(
         self, connection: Connection, corpus: Corpus, document_ids: Sequence[str], runs: Sequence[str]

@@ -1,6 +1,6 @@
 """Lists the items that can be erased, a page at a time."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Container, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,10 +8,12 @@ from sqlalchemy import ColumnElement, select, tuple_
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Version, select_versions
+from leafscar.governance.access.reading import Reader
 from leafscar.governance.retention.plan import Subject
 from leafscar.ledger import Ledger, stored
 from leafscar.ledger.postgres import compiled, rows
 from leafscar.ledger.projections.tables import runs, user_named
+from leafscar.record import answers
 from leafscar.record.format import name_of
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.retention_pb2 import Item
@@ -29,12 +31,25 @@ class Found(NamedTuple):
     subject: Subject
 
 
+def key_of(item: Item) -> str:
+    """Tells an item apart from all others, and holds no text."""
+    if item.kind == Item.KIND_ANSWER:
+        return answers.stream_of(item.run)
+    return item.event or item.run or f"versions/{item.version}"
+
+
+def is_request(item: Item) -> bool:
+    """Whether the item is only a trace of someone looking for the text."""
+    return item.kind == Item.KIND_REQUEST
+
+
 @dataclass(frozen=True)
 class Inventory:
     """One corpus's versions and runs, without those that are already erased."""
 
     ledger: Ledger
     corpus: Corpus
+    reader: Reader
 
     async def size(self) -> int:
         query = """SELECT (SELECT count(*) FROM versions WHERE corpus = %(corpus)s AND NOT erased)
@@ -49,9 +64,10 @@ class Inventory:
                 page = await select_versions(
                     connection, self.ledger.keys, _VERSIONS, (self.corpus.id, after, PAGE)
                 )
+                hidden = await self.reader.hidden(connection, (each.described.version for each in page))
             if not page:
                 return
-            yield [(self._document(version), version) for version in page]
+            yield [(self._document(each, hidden), each) for each in page]
             after = page[-1].described.version
 
     async def runs(self, conditions: Iterable[ColumnElement[bool]] = ()) -> AsyncIterator[list[Item]]:
@@ -68,12 +84,13 @@ class Inventory:
             ]
             rest = query.where(tuple_(runs.c.created, runs.c.name) > tuple_(*page[-1][:2]))
 
-    def _document(self, version: Version) -> Item:
+    def _document(self, version: Version, hidden: Container[int]) -> Item:
         described = version.described
         return Item(
             kind=Item.KIND_DOCUMENT,
             corpus=self.corpus.name,
             document_id=described.id,
+            title="" if described.version in hidden else described.title,
             version=described.version,
             current=not described.valid_to,
             create_time=described.create_time,

@@ -1,4 +1,4 @@
-"""Runs, prunes, suspects and sampled judgments, by day."""
+"""Runs, those that need attention, prunes, suspects and sampled judgments, by day."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -11,6 +11,14 @@ _COUNTED = f"SELECT day, sum(runs), sum(prunes), sum(suspects) FROM days {_CHOSE
 # Behind a pooler, a lone statement has the server's time zone.
 _JUDGED = f"""SELECT day, count(*), count(*) FILTER (WHERE NOT relevant) FROM verdicts JOIN runs ON name = run,
               LATERAL (SELECT timezone('UTC', created)::date AS day) utc {_CHOSEN}"""
+_BEGUN = """SELECT timezone('UTC', created)::date, count(*) FROM runs WHERE {}
+            AND created >= timezone('UTC', %s::timestamp) AND created < timezone('UTC', (%s + 1)::timestamp)
+            AND corpus = coalesce(%s, corpus) GROUP BY 1"""
+_NEED_ATTENTION = {
+    "failed": _BEGUN.format("state = 'failed'"),
+    "weak": _BEGUN.format("weak"),
+    "unsupported": _BEGUN.format("name IN (SELECT run FROM unsupported)"),
+}
 
 
 async def activity(database: Database, corpus: Corpus | None, count: int) -> list[Day]:
@@ -21,4 +29,7 @@ async def activity(database: Database, corpus: Corpus | None, count: int) -> lis
         found[date].runs, found[date].prunes, found[date].suspects = map(int, sums)
     for date, total, right in await database.rows(_JUDGED, chosen):
         found[date].judged, found[date].right = total, right
+    for field, query in _NEED_ATTENTION.items():
+        for date, total in await database.rows(query, chosen):
+            setattr(found[date], field, total)
     return list(found.values())

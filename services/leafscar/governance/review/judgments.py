@@ -10,12 +10,20 @@ import structlog
 from sqlalchemy import ColumnElement, FromClause, Integer, Select, and_, cast, exists, func, select
 
 from leafscar.corpus.catalog import Corpus
-from leafscar.errors import InvalidArgument, LedgerBroken, NotFound
+from leafscar.errors import (
+    Erased,
+    FailedPrecondition,
+    InvalidArgument,
+    LedgerBroken,
+    NotFound,
+    PermissionDenied,
+)
 from leafscar.governance.access.reading import Reader
+from leafscar.governance.access.users import name_actors
 from leafscar.harness.fold import fold
 from leafscar.harness.state import Run, version_of
 from leafscar.ledger import Author, Ledger, Sealer
-from leafscar.ledger.postgres import Connection, compiled, rows
+from leafscar.ledger.postgres import Connection, compiled, rows, value
 from leafscar.ledger.projections import tables
 from leafscar.ledger.projections.tables import draws, verdicts, versions
 from leafscar.record.format import short_id
@@ -40,9 +48,10 @@ class Reviews:
     ) -> api.SamplePrunesResponse:
         await self.sealer.catch_up(corpus.id)
 
+        waiting = ~exists().where(_is_verdict_on(tables.prunes)), *_population(corpus, asked)
+
         async def draw(connection: Connection) -> Event:
-            unjudged = ~exists().where(_is_verdict_on(tables.prunes))
-            query = open_to(reader, tables.prunes).where(unjudged, *_population(corpus, asked))
+            query = open_to(reader, tables.prunes).where(*waiting)
             drawn = await rows(
                 connection, *compiled(query.order_by(func.random()).limit(asked.count or _USUAL_SAMPLE))
             )
@@ -51,7 +60,41 @@ class Reviews:
 
         sampled = (await self.ledger.append(_stream(corpus), author, draw)).prunes_sampled
         prunes = [await self.prune(reader, *pair) for pair in zip(sampled.runs, sampled.chunks, strict=True)]
-        return api.SamplePrunesResponse(sample=sampled.sample, prunes=filter(None, prunes))
+        response = api.SamplePrunesResponse(sample=sampled.sample, prunes=filter(None, prunes))
+        if not response.prunes:
+            response.left_out.CopyFrom(await self.left_out(reader, tables.prunes, *waiting))
+        return response
+
+    async def get(self, reader: Reader, corpus: Corpus, asked: api.GetPruneRequest) -> api.GetPruneResponse:
+        await self.sealer.catch_up(corpus.id)
+        query = _joined(tables.prunes, tables.runs.c.erased, reader.may_read(versions)).where(
+            tables.prunes.c.run == asked.run, tables.prunes.c.chunk == asked.chunk_id
+        )
+        if not (found := await self.ledger.database.rows(*compiled(query))):
+            raise NotFound("The run did not prune that passage.")
+        is_erased, is_open = found[0]
+        if is_erased:
+            raise Erased("Text of this run has been erased, so its prunes are withdrawn from review.")
+        if not (is_open and (prune := await self.prune(reader, asked.run, asked.chunk_id))):
+            raise PermissionDenied(
+                "The pruned passage is in a document that is closed to you, or was deleted."
+            )
+        async with self.ledger.database.connection() as connection:
+            judgment = await self._standing(
+                connection, corpus, asked.run, asked.chunk_id, sampled=asked.sampled
+            )
+        return api.GetPruneResponse(prune=prune, judgment=judgment)
+
+    async def left_out(
+        self, reader: Reader, prunes: FromClause, *conditions: ColumnElement[bool]
+    ) -> api.LeftOut:
+        """Counts the prunes that meet the conditions, and that `open_to` omits."""
+        is_erased = tables.runs.c.erased.is_not(None)
+        counts = func.count().filter(is_erased), func.count().filter(~is_erased, ~reader.may_read(versions))
+        [(erased, withheld)] = await self.ledger.database.rows(
+            *compiled(_joined(prunes, *counts).where(*conditions))
+        )
+        return api.LeftOut(erased=erased, withheld=withheld)
 
     async def judge(
         self, author: Author, corpus: Corpus, name: str, asked: api.RecordJudgmentRequest, reader: Reader
@@ -66,7 +109,11 @@ class Reviews:
                 raise NotFound("The run did not see that chunk or document.")
             if asked.sample and not await _all_drawn(connection, asked.sample, name, chunks):
                 raise InvalidArgument("That sample did not draw this prune. Leave the sample out.")
-            fact = JudgmentRecorded(run=name, chunks=chunks, relevant=asked.relevant, sample=asked.sample)
+            for chunk_id in chunks if asked.only_if_unjudged else ():
+                if await self._standing(connection, corpus, name, chunk_id, sampled=bool(asked.sample)):
+                    raise FailedPrecondition("This had been judged already, and that verdict stands.")
+            fact = JudgmentRecorded(run=name, chunks=chunks, sample=asked.sample, withdrawn=asked.withdraw)
+            fact.relevant = asked.relevant and not asked.withdraw
             return Event(judgment_recorded=fact)
 
         await self.ledger.append(_stream(corpus), author, decide)
@@ -93,9 +140,20 @@ class Reviews:
             logger.error("a prune cannot be read from its run", run=name, cause=str(error))
             return api.Prune(run=name, chunk=Chunk(id=chunk_id))
 
+    async def _standing(
+        self, connection: Connection, corpus: Corpus, run: str, chunk_id: str, *, sampled: bool
+    ) -> api.Judgment | None:
+        query = select((verdicts if sampled else tables.judged).c.seq).filter_by(run=run, chunk=chunk_id)
+        if not (seq := await value(connection, *compiled(query))):
+            return None
+        await name_actors(connection, [event := await self.ledger.event(connection, _stream(corpus), seq)])
+        return api.Judgment(
+            relevant=event.judgment_recorded.relevant, caller=event.actor_name, create_time=event.time
+        )
+
     async def _from_its_run(self, reader: Reader, name: str, chunk_id: str) -> api.Prune | None:
         run = fold(history := (await reader.read_run(self.ledger, name)).history)
-        if chunk_id in run.seen and run.seen[chunk_id].withheld:
+        if run.erased or (chunk_id in run.seen and run.seen[chunk_id].withheld):
             return None
         prunes = [event.chunks_pruned for event in history if chunk_id in event.chunks_pruned.chunks]
         if not prunes:
@@ -139,12 +197,17 @@ def _population(
 
 def open_to(reader: Reader, prunes: FromClause) -> Select[*tuple[Any, ...]]:
     """Selects the run and chunk of each prune whose text is not erased, and that this reader may read."""
-    runs = tables.runs
+    return _joined(prunes, prunes.c.run, prunes.c.chunk).where(
+        tables.runs.c.erased.is_(None), reader.may_read(versions)
+    )
+
+
+def _joined(prunes: FromClause, *columns: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
+    """Selects from each prune with its run and its document version."""
     return (
-        select(prunes.c.run, prunes.c.chunk)
-        .join_from(prunes, runs, runs.c.name == prunes.c.run)
+        select(*columns)
+        .join_from(prunes, tables.runs, tables.runs.c.name == prunes.c.run)
         .join(versions, versions.c.version == cast(func.split_part(prunes.c.chunk, "_", 1), Integer))
-        .where(runs.c.erased.is_(None), reader.may_read(versions))
     )
 
 

@@ -12,11 +12,12 @@ from leafscar.governance.review.judgments import Reviews, open_to
 from leafscar.harness.suspects import STRONG
 from leafscar.ledger import Ledger, Sealer
 from leafscar.ledger.postgres import compiled
-from leafscar.ledger.projections.tables import judged, suspects
-from leafscar.v1.review_pb2 import ListSuspectsRequest, Prune
+from leafscar.ledger.projections.tables import judged, runs, suspects
+from leafscar.v1.review_pb2 import LeftOut, ListSuspectsRequest, Prune
 
 _ORDER = suspects.c.strength, suspects.c.run, suspects.c.chunk
 _IS_STRONG = suspects.c.strength >= STRONG
+_IS_UNJUDGED = ~exists().where(and_(judged.c.run == suspects.c.run, judged.c.chunk == suspects.c.chunk))
 
 
 def place_of(prune: Prune) -> str:
@@ -60,10 +61,13 @@ class Queue:
         [(waiting, strong)] = await self.ledger.database.rows(*compiled(query))
         return waiting, strong
 
+    async def left_out(self, reader: Reader, corpus: Corpus) -> LeftOut:
+        """It takes no selector, with which a reviewer could probe the runs that are closed to them."""
+        return await self.reviews.left_out(reader, suspects, runs.c.corpus == corpus.id, _IS_UNJUDGED)
+
     def _waiting(
         self, reader: Reader, corpus: Corpus, asked: ListSuspectsRequest
     ) -> Select[*tuple[Any, ...]]:
         return open_to(reader, suspects).where(
-            *selection.run_conditions(self.ledger, corpus, asked.selector),
-            ~exists().where(and_(judged.c.run == suspects.c.run, judged.c.chunk == suspects.c.chunk)),
+            *selection.run_conditions(self.ledger, corpus, asked.selector), _IS_UNJUDGED
         )

@@ -9,9 +9,10 @@ COLUMNS = {
     "chunk_tokens, vectors, settings_seq",
     "versions": "version, corpus, document_key, chunks, created, valid_from, valid_to, changed, readers, "
     "own_readers, facets, erased, first_chunk, chunk_tokens, deleted, outdated, source, file, inode,"
-    " restricted, likeness",
+    " restricted, likeness, title_words, id_words",
     "runs": "name, corpus, actor, policy, created, fork_of, rollout_of, state, ended, suspects, erased, "
-    "user_id, labels, words",
+    "user_id, labels, words, weak",
+    "unsupported": "run, seq",
     "requests": "key, stream, seq",
     "callers": "actor, name, caseless",
     "grants": "principal_key, corpus, role, principal, groups, any_group",
@@ -20,10 +21,12 @@ COLUMNS = {
     "citations": "version, run, seq, created",
     "notes": "stream, seq, corpus",
     "holds": "id, corpus, document_key, run, seq, scoped, with_runs",
-    "erasures": "id, corpus, seq, document_key, versions, runs, document_keys, notes",
+    "erasures": "id, corpus, seq, document_key, versions, runs, document_keys, notes, created, previewed",
+    "hold_history": "corpus, seq, id, created, released_seq",
+    "openings": "stream, seq, document_key, version, user_id, created",
     "draws": "run, chunk, sample",
-    "verdicts": "run, chunk, relevant",
-    "judged": "run, chunk",
+    "verdicts": "run, chunk, relevant, seq",
+    "judged": "run, chunk, seq",
     "recoveries": "epoch",
     "key_names": "name, generation",
     "barred_texts": "text_key",

@@ -1,11 +1,7 @@
 """The read tables that commands check. They change in the same transaction as the append."""
 
-import json
-import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from datetime import UTC
-from itertools import islice
 from typing import Any
 
 from leafscar.harness.fold import ENDINGS
@@ -13,12 +9,12 @@ from leafscar.harness.state import version_of
 from leafscar.ledger.postgres import Statement
 from leafscar.ledger.postgres.statements import delete, insert, update
 from leafscar.ledger.projections import documents
+from leafscar.ledger.projections.spelling import caseless, labels_of, words_of
+from leafscar.record.answers import is_unsupported
 from leafscar.record.format import is_note
 from leafscar.v1.common_pb2 import ROLE_DELEGATE
 from leafscar.v1.events_pb2 import Event
-from leafscar.v1.service_facts_pb2 import GrantChanged
-
-_WORD = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]|[^\W_\u0e00-\u0eff\u2e80-\u9fff]{1,60}")
+from leafscar.v1.service_facts_pb2 import GrantChanged, JudgmentRecorded
 
 
 def changes(event: Event) -> Iterator[Statement]:
@@ -37,23 +33,8 @@ def changes_of_all(events: Iterable[Event]) -> list[Statement]:
     return [*others, *versions_set.values()]
 
 
-def caseless(text: str) -> str:
-    """A name or a label as selectors compare it: case-folded and normalised to NFKC."""
-    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()).strip()
-
-
-def labels_of(labels: Mapping[str, str]) -> list[str]:
-    """Labels in the form that the table `runs` stores."""
-    return sorted({json.dumps([*map(caseless, pair)]) for pair in labels.items()})
-
-
 def vouches_for_any(grant: GrantChanged) -> bool:
     return grant.role == ROLE_DELEGATE and not (grant.only_listed or grant.content.groups)
-
-
-def words_of(query: str) -> list[str]:
-    """A query's words as the table `runs` stores them. In a script without spaces, each character is a word."""
-    return sorted({word[0] for word in islice(_WORD.finditer(query.casefold()), 100)})
 
 
 def _command(event: Event) -> Iterator[Statement]:
@@ -101,7 +82,8 @@ def started_row(event: Event) -> dict[str, Any] | None:
         "erased": None,
         "user_id": event.user or None,
         "labels": labels_of(run.content.labels) or None,
-        "words": words_of(run.content.query) or None,
+        "words": sorted(set(words_of(run.content.query))) or None,
+        "weak": False,
     }
 
 
@@ -114,13 +96,12 @@ def ended_row(event: Event) -> dict[str, Any] | None:
         "state": fact.removeprefix("run_"),
         "ended": event.time.ToDatetime(UTC),
         "suspects": len(event.run_completed.suspects),
+        "weak": event.run_completed.weak,
     }
 
 
 _ADD_DRAWS = "INSERT INTO draws SELECT unnest(%s::text[]), unnest(%s::text[]), %s"
-_ADD_JUDGED = "INSERT INTO judged SELECT %s, unnest(%s::text[]) ON CONFLICT DO NOTHING"
-_SET_VERDICTS = """INSERT INTO verdicts SELECT %s, unnest(%s::text[]), %s
-                   ON CONFLICT (run, chunk) DO UPDATE SET relevant = excluded.relevant"""
+_RELEASE = "UPDATE hold_history SET released_seq = %s WHERE id = %s AND released_seq IS NULL"
 
 
 def _about_corpus(event: Event, corpus: str) -> Iterator[Statement]:
@@ -137,18 +118,32 @@ def _about_corpus(event: Event, corpus: str) -> Iterator[Statement]:
                 scoped=hold.scoped,
                 with_runs=hold.with_runs,
             )
+            yield insert(
+                "hold_history", corpus=corpus, seq=event.seq, id=hold.hold, created=event.time.ToDatetime(UTC)
+            )
         case "hold_released":
             yield delete("holds", id=event.hold_released.hold)
+            yield _RELEASE, (event.seq, event.hold_released.hold)
         case "retention_set":
             yield update("corpora", "id", id=corpus, retention_days=event.retention_set.days)
         case "prunes_sampled":
             drawn = event.prunes_sampled
             yield _ADD_DRAWS, (list(drawn.runs), list(drawn.chunks), drawn.sample)
         case "judgment_recorded":
-            judged = event.judgment_recorded
-            yield _ADD_JUDGED, (judged.run, list(judged.chunks))
-            if judged.sample:
-                yield _SET_VERDICTS, (judged.run, list(judged.chunks), judged.relevant)
+            yield from _judgment(event.judgment_recorded, event.seq)
+
+
+def _judgment(judgment: JudgmentRecorded, seq: int) -> Iterator[Statement]:
+    """`judged` has the standing judgment of each chunk, and `verdicts` the standing one that was given for a sample."""
+    for chunk in dict.fromkeys(judgment.chunks):
+        key = {"run": judgment.run, "chunk": chunk}
+        yield delete("judged", **key)
+        if not judgment.withdrawn:
+            yield insert("judged", **key, seq=seq)
+        if judgment.sample:
+            yield delete("verdicts", **key)
+        if judgment.sample and not judgment.withdrawn:
+            yield insert("verdicts", **key, relevant=judgment.relevant, seq=seq)
 
 
 _NAME_KEY = (
@@ -170,6 +165,18 @@ def _service(event: Event) -> Iterator[Statement]:
             answer, time = event.answer_recorded, event.time.ToDatetime(UTC)
             for version in {version_of(each.chunk) for each in answer.citations if each.chunk}:
                 yield insert("citations", version=version, run=answer.run, seq=event.seq, created=time)
+            if is_unsupported(each.verdict for each in answer.citations):
+                yield insert("unsupported", run=answer.run, seq=event.seq)
+        case "record_read" if event.record_read.method == "GetDocument":
+            yield insert(
+                "openings",
+                stream=event.stream,
+                seq=event.seq,
+                document_key=event.record_read.document_key,
+                version=event.record_read.version or None,
+                user_id=event.user or None,
+                created=event.time.ToDatetime(UTC),
+            )
         case "grant_changed":
             grant = event.grant_changed
             key = {"principal_key": grant.principal_key, "corpus": grant.corpus, "role": grant.role}

@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 from leafscar.ledger.postgres import Statement
 from leafscar.ledger.postgres.statements import insert, update
 from leafscar.ledger.projections.facets import document_facets
+from leafscar.ledger.projections.spelling import words_of
 from leafscar.record.format import place_of
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import DocumentAdded, Owner
@@ -79,6 +80,8 @@ def changes(event: Event) -> Iterator[Statement]:
                 readers=readers,
                 own_readers=readers,
                 facets=document_facets(added.content.id, added.content.metadata),
+                title_words=" ".join(words_of(added.content.title)),
+                id_words=" ".join(words_of(added.content.id)),
                 erased=False,
                 first_chunk=0,
                 chunk_tokens=added.chunk_tokens,
@@ -134,6 +137,7 @@ def _unowned(content: DocumentAdded.Content) -> dict[str, str | bool | None]:
 # An owner is keyed hashes, which stay. Where `restricted` is null, `source` and `file` came from the content.
 _ERASE_VERSIONS = """
     UPDATE versions SET erased = true, readers = '{}', own_readers = '{}', facets = '{}',
+        title_words = '', id_words = '',
         source = CASE WHEN restricted IS NOT NULL THEN source END, valid_to = coalesce(valid_to, %s),
         file = CASE WHEN restricted IS NOT NULL THEN file END, changed = %s WHERE version = ANY (%s::int[])"""
 _ERASE_RUNS = "UPDATE runs SET erased = 'whole', labels = NULL, words = NULL WHERE name = ANY (%s::text[])"
@@ -155,6 +159,8 @@ def _erasure(event: Event) -> Iterator[Statement]:
         runs=whole + redacted,
         document_keys=[] if erasure.disposal else list(erasure.document_keys),
         notes=list(erasure.notes),
+        created=event.time.ToDatetime(UTC),
+        previewed=erasure.previewed or None,
     )
     yield _ERASE_VERSIONS, (event.seq, event.seq, erased)
     yield _ERASE_RUNS, (whole,)

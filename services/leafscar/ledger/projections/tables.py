@@ -12,6 +12,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    exists,
     func,
     select,
 )
@@ -44,12 +45,14 @@ runs = declare(
     user_id=Text,
     labels=TEXTS,
     words=TEXTS,
+    weak=Boolean,
 )
+unsupported = declare("unsupported", run=Text)
 callers = declare("callers", actor=Text, name=Text, caseless=Text)
 users = declare("users", id=Text, corpus=Text, name=Text, caseless=Text)
 draws = declare("draws", run=Text, chunk=Text, sample=Text)
-verdicts = declare("verdicts", run=Text, chunk=Text, relevant=Boolean)
-judged = declare("judged", run=Text, chunk=Text)
+verdicts = declare("verdicts", run=Text, chunk=Text, relevant=Boolean, seq=Integer)
+judged = declare("judged", run=Text, chunk=Text, seq=Integer)
 exposures = declare(
     "exposures", run=Text, passed_over=INTEGERS, shown=INTEGERS, pruned=INTEGERS, returned=INTEGERS
 )
@@ -60,3 +63,7 @@ suspects = declare("suspects", run=Text, chunk=Text, strength=REAL)
 def user_named(user_id: ColumnElement[Any]) -> ColumnElement[Any]:
     """The name behind a pseudonym or, once that is erased, the pseudonym."""
     return func.coalesce(select(users.c.name).filter_by(id=user_id).scalar_subquery(), user_id)
+
+
+def has_unsupported_answer(run: ColumnElement[Any]) -> ColumnElement[bool]:
+    return exists().where(unsupported.c.run == run)

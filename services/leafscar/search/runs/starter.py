@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 from leafscar.corpus.catalog import Corpus, version_at
 from leafscar.corpus.scope import Scope
-from leafscar.errors import Erased, FailedPrecondition, InvalidArgument
+from leafscar.errors import InvalidArgument
 from leafscar.governance.access.filters import check_filters
-from leafscar.governance.access.permissions import Caller, Permissions, Roles
+from leafscar.governance.access.permissions import Caller, Roles
 from leafscar.governance.access.reading import Reader
 from leafscar.harness import render2, steps
 from leafscar.harness.fold import fold
-from leafscar.harness.prompts import Renderer, at_each_prompt
+from leafscar.harness.prompts import Renderer
 from leafscar.harness.wording import without_prompt
 from leafscar.ledger import Author, Ledger, check_same, requested
 from leafscar.ledger.commits import Fenced
@@ -22,6 +22,7 @@ from leafscar.record.format import short_id
 from leafscar.search.policies.base import Policies
 from leafscar.search.policies.chat import ChatPolicy
 from leafscar.search.runs.driver import EXTERNAL
+from leafscar.search.runs.forks import ForkPoints
 from leafscar.search.runs.journal import Journal, Journals
 from leafscar.search.runs.limits import Limits
 from leafscar.search.runs.workers import Workers
@@ -36,7 +37,7 @@ class Starter:
     ledger: Ledger
     journals: Journals
     workers: Workers
-    permissions: Permissions
+    fork_points: ForkPoints
     policies: Policies
     limits: Limits
     telemetry: Telemetry
@@ -85,29 +86,19 @@ class Starter:
         request: ForkRunRequest,
     ) -> str:
         history = await self.ledger.read_history(parent)
-        whole = fold(history)
-        if whole.erased:
-            raise Erased("Text of this run has been erased, so it cannot be forked.", run=parent)
-        if whole.started.rollouts or whole.started.policy == EXTERNAL:
-            remedy = "Fork one of its rollouts." if whole.started.rollouts else "Its caller drove this run."
-            raise FailedPrecondition(f"Only a run with a policy of its own can be forked. {remedy}")
-        turn = request.turn or _last_prune(history, request.restore) + 1
-        prompts = [event for event, _ in at_each_prompt(history)]
-        if turn > len(prompts):
-            raise InvalidArgument(f"The run has {len(prompts)} turns, so it cannot be forked at turn {turn}.")
-        inherited = history[: history.index(prompts[turn - 1])]
-        before, last = fold(inherited), inherited[-1]
-        if unpruned := [id_ for id_ in request.restore if id_ not in before.pruned]:
-            raise InvalidArgument(f"{unpruned[0][:40]} had not been pruned before turn {turn}.")
-        await self.permissions.check_run(caller, before)
+        inherited = await self.fork_points.inherited(caller, history, request.restore, request.turn)
+        whole, before, last = fold(history), fold(inherited), inherited[-1]
 
         started = facts.RunStarted()
         started.CopyFrom(whole.started)
         started.rollout_of, started.code_version = "", CODE_VERSION
         if cap := self.limits.budget.max_tokens:  # It may be newer than the run.
             started.budget.max_tokens = min(started.budget.max_tokens or cap, cap)
-        if not started.HasField("as_of"):
-            started.corpus_version = corpus.version  # Else a fork would find what has since been deleted.
+        if request.latest:
+            started.corpus_version, started.with_deleted, started.deleted_left_out = corpus.version, False, 0
+            started.ClearField("as_of")
+        elif not started.HasField("as_of"):  # It is a search of an earlier time, under that search's rules.
+            started.as_of.CopyFrom(whole.start.time)
         started.content.groups[:] = caller.groups
         started.content.caller_groups[:] = caller.own_groups if caller.delegation else ()
         await self._settle_deleted(started, corpus, Reader.of(caller, roles))
@@ -121,9 +112,9 @@ class Starter:
         self, caller: Caller, roles: Roles, corpus: Corpus, request: SearchRequest
     ) -> facts.RunStarted:
         if not request.query.strip():
-            raise InvalidArgument("The query is empty. Say what to search for.")
+            raise InvalidArgument("The query is empty. Say what to search for.", field="query")
         if not all(key.strip() and value.strip() for key, value in request.labels.items()):
-            raise InvalidArgument("A label needs a key and a value, as in matter=2024-017.")
+            raise InvalidArgument("A label needs a key and a value, as in matter=2024-017.", field="labels")
         reader = replace(Reader.of(caller, roles), groups=caller.groups)  # No role searches past its groups.
         await check_filters(self.ledger.database, corpus, reader, request.filters)
         as_of = request.as_of if request.HasField("as_of") else None
@@ -191,12 +182,6 @@ class Starter:
                 event.run_started.budget.max_tokens = _share(started)
             journals.append(self.journals.begin(name, author, event))
         return journals
-
-
-def _last_prune(history: Sequence[Event], chunk_ids: Sequence[str]) -> int:
-    """The last turn that pruned any of the chunks, even if a read has since restored it. 0 if none did."""
-    prunes = (event.chunks_pruned for event in history)
-    return max((prune.turn for prune in prunes if set(prune.chunks).intersection(chunk_ids)), default=0)
 
 
 def _check_affordable(started: facts.RunStarted) -> None:

@@ -1,102 +1,125 @@
-"""One run's pages. An auditor's page is built from the verified bundle, and the owner's from the run's events."""
+"""One run's pages."""
 
 import asyncio
-from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Any
+from contextlib import suppress
 
 from starlette.responses import Response
 
 from leafscar.doors.console.downloads import download
-from leafscar.doors.console.site import go_to
+from leafscar.doors.console.forms import whole_number
+from leafscar.doors.console.pages.search import watching
+from leafscar.doors.console.site import PAGE, go_to
+from leafscar.doors.console.stories import Story, story_of
 from leafscar.doors.console.visit import Visit, closing
-from leafscar.errors import InvalidArgument, PermissionDenied, RunCancelled, RunFailed
-from leafscar.record.bundle import verify_bundle
-from leafscar.record.format import inherited, short_id
-from leafscar.report import page
+from leafscar.errors import InvalidArgument, NotFound, RunCancelled, RunFailed
+from leafscar.harness.state import version_of
+from leafscar.record.format import short_id
 from leafscar.v1 import audit_pb2 as audit
-from leafscar.v1.common_pb2 import RUN_STATE_RUNNING
-from leafscar.v1.events_pb2 import Event
-from leafscar.v1.search_pb2 import ForkRunRequest, GetRunRequest, Run, WatchRunRequest
+from leafscar.v1.corpus_pb2 import DocumentVersion, FindDocumentsRequest
+from leafscar.v1.search_pb2 import ForkRunRequest, ListForksRequest, Result, Run
+
+_SECONDS_UNWATCHED = 5
+_SUGGESTIONS = 10
 
 
 async def story(visit: Visit) -> Response:
-    if not visit.may("audit", "search"):
-        raise PermissionDenied("A run's page needs the audit role, or the search role for a run of your own.")
-    if not (fields := await _as_auditor(visit)):
-        summary = (await visit.search.GetRun(GetRunRequest(run=visit.run))).run
-        if summary.state == RUN_STATE_RUNNING:
-            return go_to(f"/search/{visit.request.path_params['run']}")
-        fields = await asyncio.to_thread(page.story, await _own_history(visit, visit.run), summary)
-    return await visit.show("run.html", **fields, own_key=False, request_id=short_id())
+    if not (fields := await story_of(visit, visit.run)):
+        return go_to(watching(visit.run))
+    forks = await visit.search.ListForks(
+        ListForksRequest(run=visit.run, page_size=PAGE, page_token=visit.form.text("page"))
+    )
+    is_sound = True
+    if visit.may("audit", on=""):
+        last = await visit.audit.GetLastVerification(audit.GetLastVerificationRequest())
+        is_sound = not last.event.ledger_verified.failed_seq
+    return await visit.show("run.html", **fields, forks=forks, is_sound=is_sound, request_id=short_id())
 
 
 async def context(visit: Visit) -> Response:
-    request = audit.GetContextRequest(run=visit.run, turn=visit.number("turn"))
-    run = await _described(visit, visit.run)
-    return await visit.show("context.html", summary=run, replayed=await visit.audit.GetContext(request))
+    request = audit.GetContextRequest(
+        run=visit.run, turn=whole_number(visit.request.path_params["turn"], "turn")
+    )
+    summary = await _described(visit)
+    return await visit.show("context.html", summary=summary, replayed=await visit.audit.GetContext(request))
 
 
 async def why(visit: Visit) -> Response:
-    request = audit.ExplainMissingRequest(
-        run=visit.run, document_id=visit.text("document"), text=visit.text("text")
-    )
-    found = await visit.audit.ExplainMissing(request) if request.document_id else None
-    return await visit.show("why.html", summary=await _described(visit, visit.run), found=found)
+    summary, name = await _described(visit), visit.form.text("document")
+    found, suggestions = None, list[DocumentVersion]()
+    if name:
+        with visit.form:
+            try:
+                request = audit.ExplainMissingRequest(
+                    run=visit.run, document_id=name, text=visit.form.text("text")
+                )
+                found = await visit.audit.ExplainMissing(request)
+            except NotFound:
+                alike = await visit.documents.FindDocuments(
+                    FindDocumentsRequest(corpus=summary.corpus, name=name, page_size=_SUGGESTIONS)
+                )
+                suggestions = [*alike.documents, *alike.suggestions]
+                raise NotFound(
+                    "No one document has exactly that title or file name.", field="document"
+                ) from None
+    return await visit.show("why.html", summary=summary, found=found, suggestions=suggestions)
 
 
 async def undo(visit: Visit) -> Response:
-    """Waits for the fork to end, so that there are two answers to show."""
-    request = ForkRunRequest(run=visit.run, restore=[visit.text("chunk")])
-    request.request_id = f"{visit.text('request')} {visit.text('chunk')}"
-    try:
-        *_, last = [update async for update in visit.search.ForkRun(request)]
-    except (RunFailed, RunCancelled) as error:
-        return go_to(f"/{error.run}")
-    return go_to(f"/{last.run.name}/compare")
+    """A fork that ends soon is compared at once, and a slower one is watched."""
+    chunk_id, fork = visit.form.text("chunk"), ""
+    request = ForkRunRequest(
+        run=visit.run, restore=[chunk_id], request_id=f"{visit.form.text('request')} {chunk_id}"
+    )
+    with visit.form:
+        async with closing(visit.search.ForkRun(request)) as updates:
+            fork = (await anext(updates)).event.stream
+            with suppress(TimeoutError, RunFailed, RunCancelled):
+                async with asyncio.timeout(_SECONDS_UNWATCHED):
+                    async for _ in updates:
+                        pass
+                return go_to(f"/{fork}/compare")
+        return go_to(watching(fork))
+    return await story(visit)
 
 
 async def compare(visit: Visit) -> Response:
-    after = await _described(visit, visit.run)
-    if not after.parent:
-        raise InvalidArgument("This run was not made from another, so there is nothing to compare it with.")
-    return await visit.show("compare.html", summary=after, before=await _described(visit, after.parent))
+    if not (after := await story_of(visit, visit.run)):
+        return go_to(watching(visit.run))
+    if not after["summary"].forked:
+        raise InvalidArgument(
+            "This search did not undo a prune of another, so there is nothing to compare it with."
+        )
+    if not (before := await story_of(visit, after["summary"].parent)):
+        return go_to(watching(after["summary"].parent))
+    causes = await _not_its_doing(visit, before, after)
+    return await visit.show("compare.html", **after, before=before, not_its_doing=causes)
 
 
 async def bundle(visit: Visit) -> Response:
-    request = audit.ExportRunRequest(run=visit.run, everything_read=visit.text("contents") == "all")
-    parts = visit.audit.ExportRun(request)
-    return await download(parts, f"{visit.request.path_params['run']}.leafscar.jsonl")
+    request = audit.ExportRunRequest(run=visit.run, everything_read=visit.form.text("contents") == "all")
+    return await download(
+        visit.audit.ExportRun(request), f"{visit.request.path_params['run']}.leafscar.jsonl"
+    )
 
 
-async def _as_auditor(visit: Visit) -> dict[str, Any] | None:
-    if visit.may("audit"):
-        with _or_as_its_owner(visit):
-            request = audit.ExportRunRequest(run=visit.run, everything_read=True)
-            data = b"".join([part.data async for part in visit.audit.ExportRun(request)])
-            keys = (await visit.audit.GetVerifierKeys(audit.GetVerifierKeysRequest())).verifier_keys
-            return await asyncio.to_thread(
-                lambda: page.verified_story(verify_bundle(data.split(b"\n"), keys))
-            )
-    return None
+async def _described(visit: Visit) -> Run:
+    return (await visit.audit.DescribeRun(audit.DescribeRunRequest(run=visit.run))).run
 
 
-async def _described(visit: Visit, name: str) -> Run:
-    if visit.may("audit"):
-        with _or_as_its_owner(visit):
-            return (await visit.audit.DescribeRun(audit.DescribeRunRequest(run=name))).run
-    return (await visit.search.GetRun(GetRunRequest(run=name))).run
+async def _not_its_doing(visit: Visit, before: Story, after: Story) -> dict[str, str]:
+    """The fork's results that the original could not have found, each with the cause. Only an auditor can ask."""
+    causes = {}
+    for result in after["summary"].results if before["verified"] else ():
+        if result.document_id and result.chunk_id not in before["chunks"]:
+            with suppress(NotFound):
+                causes[result.chunk_id] = await _out_of_reach(visit, before["summary"].name, result)
+    return causes
 
 
-def _or_as_its_owner(visit: Visit) -> AbstractContextManager[None, bool | None]:
-    """An auditor of another corpus may still own this run, so a refusal falls back to the owner's RPC."""
-    return suppress(PermissionDenied) if visit.may("search") else nullcontext()
-
-
-async def _own_history(visit: Visit, name: str) -> list[Event]:
-    events = []
-    with suppress(RunFailed, RunCancelled):  # The page says so.
-        async with closing(visit.search.WatchRun(WatchRunRequest(run=name))) as updates:
-            async for update in updates:
-                events += [update.event] if update.HasField("event") else []
-    parent = events[0].run_started.fork.run
-    return inherited(events[0], await _own_history(visit, parent)) + events if parent else events
+async def _out_of_reach(visit: Visit, original: str, result: Result) -> str:
+    found = await visit.audit.ExplainMissing(
+        audit.ExplainMissingRequest(run=original, document_id=result.document_id)
+    )
+    if found.reason == audit.MISSING_NOT_PERMITTED:
+        return "closed to the original's searcher"
+    return "added or changed since" if found.version != version_of(result.chunk_id) else ""

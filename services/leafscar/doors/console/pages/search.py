@@ -3,40 +3,53 @@
 from starlette.responses import Response
 
 from leafscar.doors.console.site import go_to
+from leafscar.doors.console.stories import own_run
 from leafscar.doors.console.visit import Visit, closing
+from leafscar.errors import PermissionDenied
 from leafscar.record.format import short_id
-from leafscar.report.page import asked
-from leafscar.v1.search_pb2 import CancelRunRequest, GetRunRequest, SearchRequest, WatchRunRequest
+from leafscar.report.page import POLICIES, asked
+from leafscar.selectors import parse_labels
+from leafscar.v1.search_pb2 import CancelRunRequest, ListPoliciesRequest, SearchRequest, WatchRunRequest
 
 _RESULTS = 10
 
 
+def watching(run: str) -> str:
+    return f"/search/{run.removeprefix('runs/')}"
+
+
 async def form(visit: Visit) -> Response:
-    return await visit.show("search.html", corpus=visit.corpus("search"), request_id=short_id())
+    corpus, offered = visit.corpus("search"), await visit.search.ListPolicies(ListPoliciesRequest())
+    policies = {name: POLICIES.get(name, name).capitalize() for name in offered.policies}
+    return await visit.show(
+        "search.html", corpus=corpus, policies=policies, most=_RESULTS, request_id=short_id()
+    )
 
 
 async def start(visit: Visit) -> Response:
-    request = SearchRequest(
-        corpus=visit.corpus("search"),
-        query=visit.text("query"),
-        policy="single-pass" if visit.text("depth") == "quick" else "",
-        top_k=_RESULTS,
-        labels=visit.labels(),
-        purpose=visit.text("purpose"),
-        as_of=visit.day("as_of", end=True),
-    )
-    # A second click gets the same run. Going back and asking something else gets another.
-    request.request_id = f"{visit.text('request')} {visit.site.secret('form', str(request))}"
-    async with closing(visit.search.Search(request)) as updates:
-        first = await anext(updates)
-    return go_to(f"/search/{first.event.stream.removeprefix('runs/')}")
+    with visit.form:
+        request = SearchRequest(
+            corpus=visit.corpus("search"),
+            query=visit.form.required("query", "Type a question."),
+            policy=visit.form.text("policy"),
+            top_k=_RESULTS,
+            labels=visit.form.parsed("label", parse_labels),
+            purpose=visit.form.text("purpose"),
+            as_of=visit.form.day("as_of", end=True),
+        )
+        request.request_id = visit.request_id_for(request)
+        async with closing(visit.search.Search(request)) as updates:
+            return go_to(watching((await anext(updates)).event.stream))
+    return await form(visit)
 
 
 async def watch(visit: Visit) -> Response:
-    summary = (await visit.search.GetRun(GetRunRequest(run=visit.run))).run
-    return visit.stream(
-        "watch.html", visit.search.WatchRun(WatchRunRequest(run=visit.run)), summary=summary, asked=asked
-    )
+    try:
+        summary = await own_run(visit, visit.run)
+    except PermissionDenied:
+        return go_to(f"/{visit.run}")  # An auditor who was sent this address gets the run's record.
+    updates = visit.search.WatchRun(WatchRunRequest(run=visit.run))
+    return visit.stream("watch.html", updates, summary=summary, asked=asked)
 
 
 async def cancel(visit: Visit) -> Response:

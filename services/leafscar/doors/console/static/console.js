@@ -23,6 +23,14 @@ addEventListener("submit", (event) => {
   form.ariaBusy = "true";
 });
 
-addEventListener("pageshow", () => {
-  for (const form of document.forms) form.ariaBusy = null;
+// A page that the browser kept for Back may no longer be true.
+addEventListener("pageshow", (event) => {
+  if (event.persisted) location.reload();
 });
+
+// A page that arrives bit by bit says so if it stops short.
+function markIfLoaded() {
+  if (document.readyState !== "loading") document.documentElement.classList.add("loaded");
+}
+document.addEventListener("readystatechange", markIfLoaded);
+markIfLoaded();

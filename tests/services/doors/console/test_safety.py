@@ -1,19 +1,13 @@
-"""What must hold of the console in any browser. `make test-browser` drives it in one."""
+"""Sign-in, forms and text, as they must be in any browser. `make test-browser` drives the console in one."""
 
 import io
-import random
-import re
 from datetime import UTC, datetime
 
 import pytest
 
 from leafscar import errors
-from leafscar.corpus.drafts import Draft
-from leafscar.doors.console import texts
 from leafscar.doors.console.app import VIEWS
 from leafscar.record.package import verify_package
-from leafscar.v1.common_pb2 import Chunk, Passage
-from leafscar.v1.corpus_pb2 import Document
 from tests.support.completions import answer, calls, grep, prune, search
 from tests.support.site import FIRM, Script
 from tests.support.web import HTTP, browsing
@@ -26,9 +20,9 @@ CARELESS = Script(
 )
 
 
-def pages_of(run, document="cap"):
+def pages_of(run, document="cap", hold=""):
     """A URL for each view that is a GET."""
-    query = {"corpus": "firm", "document": document, "text": "TL-204"}
+    query = {"corpus": "firm", "document": document, "text": "TL-204", "hold": hold}
     paths = [key.removeprefix("GET ") for key in VIEWS if key.startswith("GET ") and "certificate" not in key]
     return [
         (path.replace("{run}", run.removeprefix("runs/")).replace("{turn}", "1"), query) for path in paths
@@ -89,11 +83,11 @@ async def test_users_text_stays_text_on_every_page_and_each_read_is_recorded(sit
         app = replica.acting_for(MARKUP)
         run = await app.search(f"TL-204 {MARKUP}", policy="script", labels={MARKUP: MARKUP}, purpose=MARKUP)
         await app.RecordAnswer(run=run.name, text=MARKUP, citations=[{"chunk_id": MARKUP, "quote": MARKUP}])
-        await replica.PlaceHold(corpus="firm", runs={"users": [MARKUP]}, reason=MARKUP)
+        hold = await replica.PlaceHold(corpus="firm", runs={"users": [MARKUP]}, reason=MARKUP)
         fork = (await replica.ForkRun(run=run.name, restore=["4_0"]))[-1].run.name
         async with browsing(replica) as reader:
             for path, query in [
-                *pages_of(fork, MARKUP),
+                *pages_of(fork, MARKUP, hold.hold_id),
                 (f"/{run.name}", {}),
                 ("/", {"user": MARKUP}),
                 ("/requests", {"text": MARKUP}),
@@ -133,7 +127,7 @@ async def test_runs_are_filtered_and_the_selection_is_exported(site, replica):
             {"corpus": "firm", "until": today},
         ):
             page = await reader.get("/", **query)
-            assert page.tree.xpath("//a[@class='subject']/@href") == [f"/{wanted.name}"]
+            assert page.runs == [wanted.name]
             package = await reader.get("/export", **query)
             assert verify_package(io.BytesIO(package.body), site.keys.verifier_keys).summary.runs == 1
         assert "No run matches" in (await reader.get("/", state="failed")).text
@@ -158,7 +152,7 @@ async def test_an_erasure_takes_no_more_than_its_preview_showed(replica):
         await reader.submit(preview, "/erase", 400, reason="Request 114")
         await replica.ingest({"late": "Zyxwvut again."})
         assert (
-            "plan has changed"
+            "list has changed"
             in (await reader.submit(preview, "/erase", 409, reason="114", understood="on")).text
         )
         done = await reader.submit(
@@ -168,30 +162,3 @@ async def test_an_erasure_takes_no_more_than_its_preview_showed(replica):
         later = await reader.get("/requests/erasures")
         assert "key:officer" in later.text and later.link("certificate") == done.link("certificate")
         assert "Nothing holds" in (await reader.get("/requests", text="quetzal")).text
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_a_text_comes_back_from_its_passages_and_a_diff_holds_every_change(seed):
-    rng = random.Random(seed)
-    words = [
-        rng.choice(["rent", "due.", "Clause", "€12", "\n", "\n\n", "é漢"])
-        for _ in range(rng.randrange(1, 2000))
-    ]
-    draft = Draft(Document(id="d", text=(text := "A " + " ".join(words))), "key", b"")
-    draft.cut(rng.choice([50, 200]))
-    chunks = [Chunk(passage=each.read(Passage)) for each in draft.passages]
-    for chunk in chunks if seed % 3 == 0 else ():  # Release 0.1.0 kept no gaps.
-        chunk.passage.ClearField("gap")
-    rebuilt = texts.text_of(chunks)
-    assert [(m.start(), m[0]) for m in re.finditer(r"\S+", rebuilt)] == [
-        (m.start(), m[0]) for m in re.finditer(r"\S+", text)
-    ]
-
-    words.insert(rng.randrange(len(words)), "inserted")
-    added = [
-        piece
-        for place in texts.changes(text, "A " + " ".join(words))
-        for kind, piece in place
-        if kind == "added"
-    ]
-    assert "inserted" in "".join(added)

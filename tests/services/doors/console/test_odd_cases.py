@@ -14,10 +14,6 @@ from tests.support.site import FIRM, Pause, Script
 from tests.support.web import HTTP, browsing
 
 
-def runs_on(page):
-    return [link.removeprefix("/") for link in page.tree.xpath("//a[@class='subject']/@href")]
-
-
 async def test_a_text_that_was_pasted_with_direction_marks_can_be_erased(replica):
     pasted = "\u202a+44 20 7946 0958\u202c"  # As phones and mail programs copy a number.
     await replica.ingest({"card": "Call +44 20 7946 0958."})
@@ -34,11 +30,13 @@ async def test_any_label_leads_to_its_runs_and_can_be_held(replica):
     await replica.search(labels={"client": "Smith"})
     async with browsing(replica) as reader:
         links = (await reader.get("/")).tree.xpath("//tbody/tr[2]//a[@class='label']/@href")
-        assert [runs_on(await reader.get(link)) for link in links] == [[run.name]] * len(odd)
-        holds = await reader.get("/requests/holds")
+        assert [(await reader.get(link)).runs for link in links] == [[run.name]] * len(odd)
+        holds = await reader.get("/requests/holds/new")
         for bad in ('client="Smith', 'a="\\ud800"', "a=1, a=2", "a=", 'a="b"c'):
-            await reader.submit(holds, "/holds", 400, label=bad, reason="Case 1")
-        await reader.submit(holds, "/holds", label='client = "Smith, Jones" , "a=b"=c=d,', reason="Case 1")
+            await reader.submit(holds, "/holds/new", 400, label=bad, reason="Case 1")
+        await reader.submit(
+            holds, "/holds/new", label='client = "Smith, Jones" , "a=b"=c=d,', reason="Case 1"
+        )
     [hold] = (await replica.ListHolds(corpus="firm")).holds
     assert hold.runs.labels == {"client": "Smith, Jones", "a=b": "c=d"}
 
@@ -50,12 +48,16 @@ async def test_a_name_selects_as_the_lists_show_it(replica):
     portal = await (await replica.user("portal", "search")).search()
     async with browsing(replica) as reader:
         for name, run in {"ines": own, "oidc:ines": own, "key:portal": portal}.items():
-            assert runs_on(await reader.get("/", user=name)) == [run.name]
-        holds = await reader.get("/requests/holds")
-        assert "no run so far" in (await reader.submit(holds, "/holds", user="inez", reason="Case 1")).text
-        holds = await reader.get("/requests/holds")
+            assert (await reader.get("/", user=name)).runs == [run.name]
+        holds = await reader.get("/requests/holds/new")
         assert (
-            "1 run so far" in (await reader.submit(holds, "/holds", user="oidc:ines", reason="Case 1")).text
+            "no search so far"
+            in (await reader.submit(holds, "/holds/new", user="inez", reason="Case 1")).text
+        )
+        holds = await reader.get("/requests/holds/new")
+        assert (
+            "1 search so far"
+            in (await reader.submit(holds, "/holds/new", user="oidc:ines", reason="Case 1")).text
         )
     with pytest.raises(errors.ErasureBlocked):
         await replica.EraseRun(run=own.name, reason="Asked.")
@@ -111,7 +113,13 @@ async def test_a_document_shows_its_metadata_as_given_and_says_truly_why_a_versi
     await replica.EraseDocument(corpus="firm", document_id="memo", versions=[8], reason="Asked.")
     async with browsing(replica) as reader:
         page = await reader.get("/documents/view", document="memo")
-        assert page.tree.xpath("//dd/text()") == ["Everyone", "17", "true", "0.25", "a, b"]
+        assert [each.text_content() for each in page.tree.xpath("//dd")][1:] == [
+            "Everyone",
+            "17",
+            "true",
+            "0.25",
+            "a, b",
+        ]
         assert "was erased" in (await reader.get("/documents/changes", document="memo", version=8)).text
         await replica.DeleteCorpus(corpus="firm")
         await replica.ingest({"memo": "Another firm's."})
@@ -142,7 +150,7 @@ async def test_a_run_that_was_tampered_with_hides_no_other_from_review(site, los
 async def test_an_export_that_fails_half_way_says_why(site, replica, monkeypatch):
     runs = [await replica.search() for _ in range(3)]
     async with browsing(replica) as reader:
-        assert "with 3 runs" in (await reader.get("/export/check")).text
+        assert "with 3 searches" in (await reader.get("/export/check")).text
         site.tamper("DELETE FROM events WHERE (stream, seq) = (%s, 3)", runs[1].name)
         assert f"broken at {runs[1].name}" in (await reader.get("/export", 500)).text
         monkeypatch.setattr("leafscar.doors.console.downloads._HELD_BYTES", 1)
@@ -158,10 +166,10 @@ async def test_an_erasure_names_a_deleted_collection_and_counts_the_terms_of_req
         preview = await reader.get("/requests/erase", text="Quillon", corpus="")
         done = await reader.submit(preview, "/erase", reason="114", understood="on")
         assert b"leafscarCertificate" in (await reader.get(done.link("certificate"))).body
-    rows = [
-        [" ".join(cell.text_content().split()) for cell in row[1:6]] for row in done.tree.xpath("//tbody/tr")
+    assert sorted((row[2], row[4]) for row in done.rows) == [
+        ("firm", "The terms of 1 look-up or hold"),
+        ("old (deleted)", "1 document version"),
     ]
-    assert rows == [["old deleted", "1", "0", "0", "0"], ["All", "0", "0", "0", "2"]]
 
 
 async def test_a_search_is_cancelled_from_its_page_by_its_owner_or_an_admin(site):

@@ -45,8 +45,8 @@ BEGIN
             PERFORM check_run(c.access);
         END IF;
         IF c.ended IS NOT NULL THEN
-            UPDATE runs SET (state, ended, suspects) = (
-                SELECT state, ended, suspects FROM json_populate_record(NULL::runs, c.ended))
+            UPDATE runs SET (state, ended, suspects, weak) = (
+                SELECT state, ended, suspects, weak FROM json_populate_record(NULL::runs, c.ended))
             WHERE name = c.run COLLATE "C";
             DELETE FROM leases WHERE run = c.run COLLATE "C";
         END IF;

@@ -1,0 +1,24 @@
+"""The forms in which the read tables hold what people type, so that a look-up finds another spelling of it."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Mapping
+
+_WORD = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]|[^\W_\u0e00-\u0eff\u2e80-\u9fff]{1,60}")
+
+
+def caseless(text: str) -> str:
+    """A name or a label as selectors compare it: case-folded and normalised to NFKC."""
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()).strip()
+
+
+def labels_of(labels: Mapping[str, str]) -> list[str]:
+    """Labels in the form that the table `runs` stores."""
+    return sorted({json.dumps([*map(caseless, pair)]) for pair in labels.items()})
+
+
+def words_of(text: str) -> list[str]:
+    """The words in order, without case or accents. In a script without spaces, each character is a word."""
+    decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
+    return _WORD.findall("".join(part for part in decomposed if not unicodedata.combining(part)))
