@@ -8,6 +8,7 @@ from rfc3161_client import VerificationError, VerifierBuilder, decode_timestamp_
 
 from leafscar.errors import InvalidArgument
 from leafscar.proof import ProofError
+from leafscar.proof.stamp_replies import canonical
 
 Roots = Sequence[x509.Certificate]
 
@@ -25,7 +26,7 @@ def check_stamp(reply: bytes, message: bytes, roots: Roots, nonce: int | None = 
     """The time at which an authority under one of the roots saw the message. `reply` is a TimeStampResp."""
     verifier = VerifierBuilder(roots=list(roots), nonce=nonce).build()
     try:
-        response = decode_timestamp_response(reply)
+        response = decode_timestamp_response(canonical(reply))
         verifier.verify_message(response, message)
         return response.tst_info.gen_time
     except VerificationError as error:
