@@ -14,15 +14,21 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from yarl import URL
+
+ENTRA_PATH = "/aaaabbbb-0000-cccc-1111-dddd2222eeee/v2.0"
 
 
 class Issuer:
-    """`with Issuer() as issuer:` serves discovery and keys at `issuer.url`, from a thread."""
+    """`with Issuer() as issuer:` serves discovery and keys at `issuer.url`, from a thread.
+
+    Its code flow asks for no password, and gives an ID token with the claims that `signs_in` makes of the scopes.
+    """
 
     audience = "leafscar"
 
-    def __init__(self):
-        self.key_fetches = 0
+    def __init__(self, path=""):
+        self.key_fetches, self.metadata, self.signs_in = 0, {}, lambda scopes: {}
         self.down = False
         self._generation = 0
         self.rotate("RS256")
@@ -30,15 +36,26 @@ class Issuer:
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
+                if (url := URL(self.path)).name != "authorize":
+                    return self.reply(issuer._document(url.name))
+                self.send_response(302)
+                self.send_header("Location", issuer._authorize(url.query))
+                self.end_headers()
+
+            def do_POST(self):
+                self.rfile.read(int(self.headers["Content-Length"]))
+                self.reply({"token_type": "Bearer", "access_token": "opaque", "id_token": issuer._id_token})
+
+            def reply(self, document):
                 self.send_response(503 if issuer.down else 200)
                 self.end_headers()
-                self.wfile.write(json.dumps(issuer._document(self.path)).encode())
+                self.wfile.write(json.dumps(document).encode())
 
             def log_message(self, *_):
                 pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.url = f"http://127.0.0.1:{self._server.server_port}{path}"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
@@ -79,9 +96,16 @@ class Issuer:
         claims |= {"sub": name, "groups": groups} | changes
         return {key: value for key, value in claims.items() if value is not None}
 
-    def _document(self, path):
-        if path != "/keys":
-            return {"issuer": self.url, "jwks_uri": f"{self.url}/keys"}
+    def _authorize(self, query):
+        claims = {"aud": query["client_id"], "nonce": query["nonce"], "iat": int(time.time())}
+        self._id_token = self.token(**self.signs_in(query["scope"].split()) | claims)
+        return str(URL(query["redirect_uri"]).with_query(code="code", state=query["state"]))
+
+    def _document(self, name):
+        if name != "keys":
+            paths = {"jwks_uri": "keys", "authorization_endpoint": "authorize", "token_endpoint": "token"}
+            metadata = {key: f"{self.url}/{path}" for key, path in paths.items()} | {"issuer": self.url}
+            return {key: value for key, value in (metadata | self.metadata).items() if value}
         self.key_fetches += 1
         key = jwt.get_algorithm_by_name(self._algorithm).to_jwk(self._key.public_key(), as_dict=True)
         return {"keys": [key | {"kid": self.key_id, "use": "sig"}]}

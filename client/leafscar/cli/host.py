@@ -21,6 +21,9 @@ class Host(Protocol):
     def diagnose(self) -> Sequence[Check]:
         """Checks what the variables name, with the local stack's servers where they name no database."""
 
+    def explain_token(self, token: str) -> Sequence[Check]:
+        """Checks an OIDC token against the same settings."""
+
     def copy_checkpoints(self, source: str) -> Iterator[tuple[str, bool]]:
         """Yields each file that the target lacked, and whether it was authentic and so was copied."""
 

@@ -1,9 +1,11 @@
 """Commands for whoever runs the service. Those that are not RPCs go through the `host`."""
 
 import os
+import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
+from getpass import getpass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
@@ -13,7 +15,7 @@ from leafscar.cli import mcp_key
 from leafscar.cli.checks import print_checks
 from leafscar.cli.common import Destination, JsonFlag, connect, console, counted, errors, print_json, warn
 from leafscar.cli.host import host
-from leafscar.errors import LedgerBroken, Unauthenticated
+from leafscar.errors import InvalidArgument, LedgerBroken, Unauthenticated
 from leafscar.v1 import maintenance_pb2 as api
 
 if TYPE_CHECKING:
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 
 keys_app = typer.Typer(help="Create, rotate and show the ledger's keys.", no_args_is_help=True)
 checkpoints_app = typer.Typer(help="Copy what is published outside the database.", no_args_is_help=True)
+
+_MOST_TOKEN_CHARACTERS = 131_072
 
 KeyFile = Annotated[Path, typer.Argument(metavar="FILE", help="The key file.")]
 
@@ -69,14 +73,25 @@ async def _mcp_client(to: Destination) -> AsyncIterator["AsyncClient"]:
         ) from None
 
 
-def doctor(ctx: typer.Context, as_json: JsonFlag = False) -> None:
-    """Check Postgres, OpenSearch, each model, the ledger and each corpus, and say how to fix what fails.
+def doctor(
+    ctx: typer.Context,
+    explain_token: Annotated[
+        bool,
+        typer.Option(
+            "--explain-token",
+            help="Read an OIDC token from standard input, and show whom it names or why it is refused.",
+        ),
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check Postgres, OpenSearch, the issuer, each model, the ledger and each corpus, and say how to fix what fails.
 
     With an address, the service there checks its own dependencies. Otherwise this checks the servers that the
     LEAFSCAR_* variables name, or the local stack's where they name none.
     """
+    token = _typed_token() if explain_token else ""
     with errors.status("Checking"):
-        checks = _checks(ctx)
+        checks = _checks(ctx, token)
     if as_json:
         print_json(*checks)
     else:
@@ -157,13 +172,27 @@ def show(
     print("\n".join(keys.verifier_keys) if every else keys.signer.verifier_key)
 
 
-def _checks(ctx: typer.Context) -> Sequence[api.Check]:
+def _typed_token() -> str:
+    """Never an argument, which the shell's history and the list of processes would keep."""
+    typed = getpass("Token: ") if sys.stdin.isatty() else sys.stdin.read(_MOST_TOKEN_CHARACTERS + 1)
+    if (
+        not (token := typed.strip().removeprefix("Bearer "))
+        or len(typed) > _MOST_TOKEN_CHARACTERS
+        or not token.isascii()
+    ):
+        raise InvalidArgument(
+            f"Give one token on standard input, of 1 to {_MOST_TOKEN_CHARACTERS:,} ASCII characters."
+        )
+    return token
+
+
+def _checks(ctx: typer.Context, token: str) -> Sequence[api.Check]:
     destination = ctx.ensure_object(Destination)
     configured = os.environ.get("LEAFSCAR_DATABASE_URL")
     if destination.address or (os.environ.get("LEAFSCAR_ADDRESS") and not configured):
         with connect(ctx) as client:
-            return client.maintenance.Diagnose(api.DiagnoseRequest()).checks
+            return client.maintenance.Diagnose(api.DiagnoseRequest(token=token)).checks
 
     if any(destination.credentials.values()):
         warn("With no address, `doctor` asks no service, and makes no use of a token or of certificates.")
-    return host().diagnose()
+    return host().explain_token(token) if token else host().diagnose()

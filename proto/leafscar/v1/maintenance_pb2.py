@@ -27,37 +27,39 @@ from leafscar.v1 import options_pb2 as leafscar_dot_v1_dot_options__pb2
 from leafscar.v1 import service_facts_pb2 as leafscar_dot_v1_dot_service__facts__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dleafscar/v1/maintenance.proto\x12\x0bleafscar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19leafscar/v1/options.proto\x1a\x1fleafscar/v1/service_facts.proto\"\x11\n\x0f\x44iagnoseRequest\"6\n\x10\x44iagnoseResponse\x12\"\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x12.leafscar.v1.Check\"\x12\n\x10GetHealthRequest\"}\n\x11GetHealthResponse\x12\"\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x12.leafscar.v1.Check\x12\x17\n\x0funsealed_events\x18\x02 \x01(\x04\x12\x18\n\x10unsealed_seconds\x18\x03 \x01(\x01\x12\x11\n\tindex_lag\x18\x04 \x01(\r\"A\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02ok\x18\x02 \x01(\x08\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0e\n\x06remedy\x18\x04 \x01(\t\"\x10\n\x0eRebuildRequest\"K\n\x0fRebuildResponse\x12\x0e\n\x06\x65vents\x18\x01 \x01(\x04\x12\x0f\n\x07\x63orpora\x18\x02 \x01(\r\x12\x17\n\x0f\x63hunks_embedded\x18\x03 \x01(\x04\"J\n\x0eRecoverRequest\x12\x17\n\x06reason\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\x12\x1f\n\nrequest_id\x18\x02 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"\xb2\x01\n\x0fRecoverResponse\x12+\n\x08recovery\x18\x01 \x01(\x0b\x32\x19.leafscar.v1.LogRecovered\x12\x18\n\x10\x65rasures_applied\x18\x02 \x01(\r\x12.\n\nlost_since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x07\x63hanges\x18\x04 \x03(\x0b\x32\x17.leafscar.v1.LostChange\"]\n\nLostChange\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x10\n\x08restored\x18\x03 \x01(\x08\x32\xb5\x02\n\x12MaintenanceService\x12G\n\x08\x44iagnose\x12\x1c.leafscar.v1.DiagnoseRequest\x1a\x1d.leafscar.v1.DiagnoseResponse\x12J\n\tGetHealth\x12\x1d.leafscar.v1.GetHealthRequest\x1a\x1e.leafscar.v1.GetHealthResponse\x12\x44\n\x07Rebuild\x12\x1b.leafscar.v1.RebuildRequest\x1a\x1c.leafscar.v1.RebuildResponse\x12\x44\n\x07Recover\x12\x1b.leafscar.v1.RecoverRequest\x1a\x1c.leafscar.v1.RecoverResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dleafscar/v1/maintenance.proto\x12\x0bleafscar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19leafscar/v1/options.proto\x1a\x1fleafscar/v1/service_facts.proto\"*\n\x0f\x44iagnoseRequest\x12\x17\n\x05token\x18\x01 \x01(\tB\x08\xca\xf3\x18\x04\x08\x80\x80\x08\"6\n\x10\x44iagnoseResponse\x12\"\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x12.leafscar.v1.Check\"\x12\n\x10GetHealthRequest\"}\n\x11GetHealthResponse\x12\"\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x12.leafscar.v1.Check\x12\x17\n\x0funsealed_events\x18\x02 \x01(\x04\x12\x18\n\x10unsealed_seconds\x18\x03 \x01(\x01\x12\x11\n\tindex_lag\x18\x04 \x01(\r\"A\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02ok\x18\x02 \x01(\x08\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0e\n\x06remedy\x18\x04 \x01(\t\"\x10\n\x0eRebuildRequest\"K\n\x0fRebuildResponse\x12\x0e\n\x06\x65vents\x18\x01 \x01(\x04\x12\x0f\n\x07\x63orpora\x18\x02 \x01(\r\x12\x17\n\x0f\x63hunks_embedded\x18\x03 \x01(\x04\"J\n\x0eRecoverRequest\x12\x17\n\x06reason\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\x12\x1f\n\nrequest_id\x18\x02 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"\xb2\x01\n\x0fRecoverResponse\x12+\n\x08recovery\x18\x01 \x01(\x0b\x32\x19.leafscar.v1.LogRecovered\x12\x18\n\x10\x65rasures_applied\x18\x02 \x01(\r\x12.\n\nlost_since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x07\x63hanges\x18\x04 \x03(\x0b\x32\x17.leafscar.v1.LostChange\"]\n\nLostChange\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x10\n\x08restored\x18\x03 \x01(\x08\x32\xb5\x02\n\x12MaintenanceService\x12G\n\x08\x44iagnose\x12\x1c.leafscar.v1.DiagnoseRequest\x1a\x1d.leafscar.v1.DiagnoseResponse\x12J\n\tGetHealth\x12\x1d.leafscar.v1.GetHealthRequest\x1a\x1e.leafscar.v1.GetHealthResponse\x12\x44\n\x07Rebuild\x12\x1b.leafscar.v1.RebuildRequest\x1a\x1c.leafscar.v1.RebuildResponse\x12\x44\n\x07Recover\x12\x1b.leafscar.v1.RecoverRequest\x1a\x1c.leafscar.v1.RecoverResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'leafscar.v1.maintenance_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_DIAGNOSEREQUEST'].fields_by_name['token']._loaded_options = None
+  _globals['_DIAGNOSEREQUEST'].fields_by_name['token']._serialized_options = b'\312\363\030\004\010\200\200\010'
   _globals['_RECOVERREQUEST'].fields_by_name['reason']._loaded_options = None
   _globals['_RECOVERREQUEST'].fields_by_name['reason']._serialized_options = b'\312\363\030\003\010\320\017'
   _globals['_RECOVERREQUEST'].fields_by_name['request_id']._loaded_options = None
   _globals['_RECOVERREQUEST'].fields_by_name['request_id']._serialized_options = b'\312\363\030\003\010\350\007\320\363\030\004'
   _globals['_DIAGNOSEREQUEST']._serialized_start=139
-  _globals['_DIAGNOSEREQUEST']._serialized_end=156
-  _globals['_DIAGNOSERESPONSE']._serialized_start=158
-  _globals['_DIAGNOSERESPONSE']._serialized_end=212
-  _globals['_GETHEALTHREQUEST']._serialized_start=214
-  _globals['_GETHEALTHREQUEST']._serialized_end=232
-  _globals['_GETHEALTHRESPONSE']._serialized_start=234
-  _globals['_GETHEALTHRESPONSE']._serialized_end=359
-  _globals['_CHECK']._serialized_start=361
-  _globals['_CHECK']._serialized_end=426
-  _globals['_REBUILDREQUEST']._serialized_start=428
-  _globals['_REBUILDREQUEST']._serialized_end=444
-  _globals['_REBUILDRESPONSE']._serialized_start=446
-  _globals['_REBUILDRESPONSE']._serialized_end=521
-  _globals['_RECOVERREQUEST']._serialized_start=523
-  _globals['_RECOVERREQUEST']._serialized_end=597
-  _globals['_RECOVERRESPONSE']._serialized_start=600
-  _globals['_RECOVERRESPONSE']._serialized_end=778
-  _globals['_LOSTCHANGE']._serialized_start=780
-  _globals['_LOSTCHANGE']._serialized_end=873
-  _globals['_MAINTENANCESERVICE']._serialized_start=876
-  _globals['_MAINTENANCESERVICE']._serialized_end=1185
+  _globals['_DIAGNOSEREQUEST']._serialized_end=181
+  _globals['_DIAGNOSERESPONSE']._serialized_start=183
+  _globals['_DIAGNOSERESPONSE']._serialized_end=237
+  _globals['_GETHEALTHREQUEST']._serialized_start=239
+  _globals['_GETHEALTHREQUEST']._serialized_end=257
+  _globals['_GETHEALTHRESPONSE']._serialized_start=259
+  _globals['_GETHEALTHRESPONSE']._serialized_end=384
+  _globals['_CHECK']._serialized_start=386
+  _globals['_CHECK']._serialized_end=451
+  _globals['_REBUILDREQUEST']._serialized_start=453
+  _globals['_REBUILDREQUEST']._serialized_end=469
+  _globals['_REBUILDRESPONSE']._serialized_start=471
+  _globals['_REBUILDRESPONSE']._serialized_end=546
+  _globals['_RECOVERREQUEST']._serialized_start=548
+  _globals['_RECOVERREQUEST']._serialized_end=622
+  _globals['_RECOVERRESPONSE']._serialized_start=625
+  _globals['_RECOVERRESPONSE']._serialized_end=803
+  _globals['_LOSTCHANGE']._serialized_start=805
+  _globals['_LOSTCHANGE']._serialized_end=898
+  _globals['_MAINTENANCESERVICE']._serialized_start=901
+  _globals['_MAINTENANCESERVICE']._serialized_end=1210
 # @@protoc_insertion_point(module_scope)

@@ -9,7 +9,12 @@ from opensearchpy import AsyncHttpConnection, AsyncOpenSearch, AWSV4SignerAsyncA
 
 from leafscar.corpus.vectors import Embedder, is_local, parts_of
 from leafscar.errors import InvalidArgument
+from leafscar.governance.access.claims import ClaimRules
+from leafscar.governance.access.oidc import Oidc
+from leafscar.governance.access.renaming import Renaming
+from leafscar.governance.access.signing_keys import SigningKeys
 from leafscar.harness import wording
+from leafscar.ledger import Ledger
 from leafscar.operations.settings import Settings, reveal
 from leafscar.search.models.embedders import OnnxEmbedder
 from leafscar.search.models.http_embedder import HttpEmbedder
@@ -61,6 +66,26 @@ def _check_authority(path: Path) -> None:
         raise InvalidArgument(
             f"No certificate can be read from {path}. Set LEAFSCAR_OPENSEARCH_CA_FILE to a PEM file."
         ) from None
+
+
+def claim_rules(settings: Settings) -> ClaimRules:
+    """MCP clients ask for a token whose audience is the URL that the MCP endpoint advertises."""
+    assert settings.oidc_issuer and settings.oidc_audience
+    audiences = [each.strip() for each in settings.oidc_audience.split(",") if each.strip()]
+    if settings.http_url:
+        audiences.append(f"{settings.http_url.rstrip('/')}/mcp")
+    return ClaimRules(
+        settings.oidc_issuer,
+        list(dict.fromkeys(audiences)),
+        settings.oidc_name_claim,
+        settings.oidc_groups_claim,
+        settings.oidc_accept_id_tokens,
+    )
+
+
+def oidc(settings: Settings, ledger: Ledger) -> Oidc:
+    rules, was_chosen = claim_rules(settings), "oidc_name_claim" in settings.model_fields_set
+    return Oidc(rules, SigningKeys(rules.issuer), None if was_chosen else Renaming(ledger).check)
 
 
 def embedder(settings: Settings) -> Embedder:

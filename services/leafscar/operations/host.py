@@ -33,6 +33,13 @@ class ThisMachine:
 
         return asyncio.run(diagnose(self._settings("check")))
 
+    def explain_token(self, token: str) -> Sequence[Check]:
+        import asyncio
+
+        from leafscar.operations.health.doctor import explain_token
+
+        return asyncio.run(explain_token(self._settings("check"), token))
+
     def copy_checkpoints(self, source: str) -> Iterator[tuple[str, bool]]:
         from leafscar.operations import checkpoints
 

@@ -14,6 +14,7 @@ from leafscar.errors import InvalidArgument
 
 _ADDRESS = r"^(\[[0-9a-fA-F:]+\]|[\w.-]+):\d{1,5}$"
 _URL = r"^https?://"
+_SCOPES = r"^[ !#-\[\]-~]*$"  # RFC 6749: printable ASCII, but no quotation mark and no backslash.
 
 
 class Settings(BaseSettings):
@@ -89,20 +90,24 @@ class Settings(BaseSettings):
     """Allows a non-loopback address without TLS, because a proxy in front provides it."""
     admin_token: SecretStr | None = Field(None, min_length=16)
     """A bearer token with every role, for making the first grants."""
-    oidc_issuer: str | None = Field(None, pattern=_URL)
-    """The OpenID Connect issuer whose bearer tokens are accepted."""
-    oidc_audience: str | None = None
-    """The audience that OIDC bearer tokens must name."""
-    oidc_name_claim: str = "sub"
-    """The OIDC claim that names the caller."""
-    oidc_groups_claim: str = "groups"
+    oidc_issuer: str | None = Field(None, pattern=_URL, max_length=500)
+    """The OpenID Connect issuer whose bearer tokens are accepted, exactly as in their `iss` claim."""
+    oidc_audience: str | None = Field(None, pattern=r"^\s*[^,\s]", max_length=4000)
+    """The comma-separated audiences, one of which a bearer token must name. `HTTP_URL/mcp` is always one of them."""
+    oidc_name_claim: str = Field("auto", max_length=255)
+    """The OIDC claim that names a person. `auto` is `oid` for Entra, `uid` in Okta's access tokens, and else `sub`."""
+    oidc_groups_claim: str = Field("groups", max_length=255)
     """The OIDC claim that lists the caller's groups."""
+    oidc_accept_id_tokens: bool = False
+    """Accepts ID tokens as bearer tokens, for an issuer such as Google whose access tokens are not JWTs."""
     oidc_client_id: str | None = None
     """The console's OIDC client id, for signing in. Its redirect URI is `HTTP_URL/sign-in/done`."""
     oidc_client_secret: SecretStr | None = None
     """The console's OIDC client secret, unless it is a public client."""
-    oidc_scopes: str = "openid"
+    oidc_scopes: str = Field("openid", pattern=_SCOPES, max_length=2000)
     """The space-separated OIDC scopes that put the name and groups claims in the ID token."""
+    oidc_mcp_scopes: str | None = Field(None, pattern=_SCOPES, max_length=2000)
+    """The scopes that MCP clients are to request. By default the console's or, for Entra, `HTTP_URL/mcp/.default`."""
     refusal_interval_seconds: float = Field(10, gt=0)
     """A replica records refused requests in at most one event for each such interval."""
 

@@ -36,7 +36,7 @@ from leafscar.ledger.postgres import Database
 from leafscar.operations import checkpoints, clients
 from leafscar.operations.background import BackgroundJobs
 from leafscar.operations.container import Container
-from leafscar.operations.health.doctor import diagnose
+from leafscar.operations.health.doctor import diagnose, explain_token
 from leafscar.operations.health.monitor import Monitor
 from leafscar.operations.health.state import Health
 from leafscar.operations.repairs.rebuild import Rebuilder
@@ -128,8 +128,6 @@ async def _corpus(
 
 
 async def _governance_and_audit(stack: AsyncExitStack, settings: Settings, parts: Container) -> None:
-    oidc = _oidc(stack, settings, settings.oidc_audience)
-    parts.make(Identity, admin_token=reveal(settings.admin_token), oidc=oidc)
     parts.make(Refusals, interval_seconds=settings.refusal_interval_seconds)
     erasure_url = reveal(settings.erasure_database_url or settings.database_url)
     erasing = await _database(stack, settings, erasure_url, _ERASURES_AT_ONCE, kept_open=0)
@@ -183,7 +181,9 @@ async def _doors(stack: AsyncExitStack, settings: Settings, parts: Container) ->
         port = stack.enter_context(
             bound(settings.http_listen, settings.http_url, tls=bool(tls.cert_file), shared=shared)
         )
-    http_url, monitor = port.url if port else "", parts[Monitor]
+        settings = settings.model_copy(update={"http_url": port.url})
+    http_url, monitor, oidc = port.url if port else "", parts[Monitor], _oidc(stack, settings, parts)
+    parts.make(Identity, admin_token=reveal(settings.admin_token), oidc=oidc)
     gate = parts.make(Gate, prefetch=parts[Prefetcher].begin)
     servicers = [
         *(
@@ -193,6 +193,7 @@ async def _doors(stack: AsyncExitStack, settings: Settings, parts: Container) ->
         parts.make(AccessService, console_url=http_url),
         MaintenanceService(
             partial(_diagnose, settings, monitor),
+            partial(explain_token, settings),
             parts[Rebuilder].rebuild,
             parts[Recovery].recover,
             monitor.report,
@@ -203,29 +204,34 @@ async def _doors(stack: AsyncExitStack, settings: Settings, parts: Container) ->
     await stack.enter_async_context(parts[BackgroundJobs].running(listener))
     await stack.enter_async_context(listener.open())
     if port:
-        await _serve_http(stack, settings, parts, by_path(servicers, gate), port, tls)
+        await _serve_http(stack, settings, parts, by_path(servicers, gate), port, tls, oidc)
     stack.push_async_callback(parts[Workers].hand_over)
     return Service(listener.address, http_url, parts)
 
 
 async def _serve_http(
-    stack: AsyncExitStack, settings: Settings, parts: Container, rpcs: Mapping[str, Rpc], port: Port, tls: Tls
+    stack: AsyncExitStack,
+    settings: Settings,
+    parts: Container,
+    rpcs: Mapping[str, Rpc],
+    port: Port,
+    tls: Tls,
+    oidc: Oidc | None,
 ) -> None:
     """The HTTP libraries take a second to import, so only a replica with an HTTP port imports them."""
     from leafscar.doors.console import Issuer, console
-    from leafscar.doors.http import app, server
+    from leafscar.doors.http import app, mcp, server
 
-    issuer = None
-    if (
-        settings.oidc_issuer
-        and (client_id := settings.oidc_client_id)
-        and (ids := _oidc(stack, settings, client_id))
-    ):
+    issuer = authorization = None
+    if oidc:
+        usual = oidc.rules.resource_scopes(port.url + mcp.PATH, settings.oidc_scopes)
+        authorization = mcp.Authorization(oidc.rules.issuer, (settings.oidc_mcp_scopes or usual).split())
+    if oidc and (client_id := settings.oidc_client_id):
         secret = reveal(settings.oidc_client_secret)
-        issuer = Issuer(settings.oidc_issuer, client_id, secret, settings.oidc_scopes, ids)
+        issuer = Issuer(client_id, secret, settings.oidc_scopes, oidc.for_sign_in(client_id))
     pages = console(rpcs, parts[Sessions], parts[Keyring], port.url, issuer)
     await stack.enter_async_context(
-        server.serving(app.application(rpcs, pages, port.url, settings.oidc_issuer), port, tls)
+        server.serving(app.application(rpcs, pages, port.url, authorization), port, tls)
     )
 
 
@@ -245,11 +251,12 @@ async def _database(
     return _closing(stack, database)
 
 
-def _oidc(stack: AsyncExitStack, settings: Settings, audience: str | None) -> Oidc | None:
-    if not (settings.oidc_issuer and audience):
+def _oidc(stack: AsyncExitStack, settings: Settings, parts: Container) -> Oidc | None:
+    if not settings.oidc_issuer:
         return None
-    oidc = Oidc(settings.oidc_issuer, audience, settings.oidc_groups_claim, settings.oidc_name_claim)
-    return _closing(stack, oidc)
+    oidc = clients.oidc(settings, parts[Ledger])
+    stack.push_async_callback(oidc.keys.aclose)
+    return oidc
 
 
 def _closing(stack: AsyncExitStack, part: T) -> T:

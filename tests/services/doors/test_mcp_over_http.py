@@ -1,6 +1,7 @@
 """A real MCP client, with each user's own token."""
 
 import asyncio
+import re
 
 import aiohttp
 import httpx2
@@ -10,7 +11,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from leafscar.v1.common_pb2 import RUN_STATE_CANCELLED
 from tests.support.completions import calls, search
-from tests.support.identity import Issuer
+from tests.support.identity import ENTRA_PATH, Issuer
 from tests.support.site import FIRM, Pause, Script, eventually
 from tests.support.web import HTTP
 
@@ -91,3 +92,30 @@ async def test_a_client_is_told_where_to_sign_in_and_another_site_is_refused(sit
             assert (about["resource"], about["authorization_servers"]) == (url, [issuer.url])
             headers = {"authorization": f"Bearer {issuer.token()}", "origin": "https://elsewhere.example"}
             assert (await session.post(url, json={}, headers=headers)).status == 403
+
+
+@pytest.mark.parametrize(
+    ("path", "settings", "scopes"),
+    [
+        ("", {"oidc_scopes": "groups"}, "openid groups"),
+        ("", {"oidc_mcp_scopes": "leafscar.search  offline_access"}, "leafscar.search offline_access"),
+        (ENTRA_PATH, {}, "{}/.default"),
+    ],
+)
+async def test_a_client_is_told_the_scopes_and_a_token_for_the_advertised_resource_works(
+    site, path, settings, scopes
+):
+    with Issuer(path) as issuer:
+        async with (
+            site.serve(oidc_issuer=issuer.url, oidc_audience="leafscar", **settings, **HTTP) as replica,
+            aiohttp.ClientSession() as session,
+        ):
+            refused = await session.post(f"{replica.service.http_url}/mcp", json={})
+            challenge = dict(re.findall(r'(\w+)="([^"]*)"', refused.headers["www-authenticate"]))
+            about = await (await session.get(challenge["resource_metadata"])).json()
+            assert (
+                challenge["scope"] == " ".join(about["scopes_supported"]) == scopes.format(about["resource"])
+            )
+            token = issuer.token(aud=about["resource"], oid="an-id", azp="an-mcp-client")
+            async with client_of(replica.with_token(token)) as client:
+                assert "deep_search" in [tool.name for tool in (await client.list_tools()).tools]

@@ -4,7 +4,9 @@ from types import SimpleNamespace
 import pytest
 
 from leafscar.errors import InvalidArgument, Unauthenticated, Unavailable
-from leafscar.governance.access.oidc import Oidc
+from leafscar.governance.access.claims import ClaimRules
+from leafscar.governance.access.oidc import Oidc, Subject
+from leafscar.governance.access.signing_keys import SigningKeys
 from tests.support.identity import Issuer
 
 
@@ -21,15 +23,15 @@ def clock():
 
 @pytest.fixture
 async def oidc(issuer, clock):
-    checker = Oidc(issuer.url, issuer.audience, clock=lambda: clock.now)
+    checker = Oidc(ClaimRules(issuer.url, [issuer.audience]), SigningKeys(issuer.url, lambda: clock.now))
     yield checker
-    await checker.close()
+    await checker.keys.aclose()
 
 
 async def test_good_tokens_give_name_and_groups_for_one_fetch(oidc, issuer):
     token = issuer.token("analyst", ["legal", "risk"])
-    found = await asyncio.gather(*(oidc.identify(token) for _ in range(5)))
-    assert set(found) == {("analyst", ("legal", "risk"))}
+    found = await asyncio.gather(*(oidc.read(token) for _ in range(5)))
+    assert set(found) == {Subject("analyst", ("legal", "risk"))}
     assert issuer.key_fetches == 1
 
 
@@ -40,12 +42,14 @@ async def test_bad_tokens_are_refused_with_their_fault(oidc, issuer):
         other_key_type = impostor.token(iss=issuer.url, key_id=issuer.key_id)
     faults = {
         issuer.expired(): "expired",
-        issuer.wrong_audience(): "another audience",
+        issuer.wrong_audience(): "another audience than leafscar",
         issuer.unsigned(): "not signed",
         issuer.symmetric(): "not signed",
-        issuer.token(iss=issuer.url + "0"): "another issuer",
+        issuer.token(iss=issuer.url + "0"): f"another issuer than {issuer.url}\\.",
         issuer.token(exp=None): "lacks",
-        issuer.token(aud=None): "lacks",
+        issuer.token(aud=None): "another audience",
+        issuer.token(aud=None, client_id=issuer.audience): "another audience",
+        issuer.token(exp=[1]): "malformed",
         issuer.token(nbf=2**32): "not valid yet",
         issuer.token(sub=None): "`sub` claim",
         issuer.token("a\x00b"): "`sub` claim",
@@ -58,51 +62,53 @@ async def test_bad_tokens_are_refused_with_their_fault(oidc, issuer):
     }
     for token, fault in faults.items():
         with pytest.raises(Unauthenticated, match=fault):
-            await oidc.identify(token)
+            await oidc.read(token)
 
 
 async def test_a_rotated_key_is_fetched_but_made_up_ids_cannot_flood_the_issuer(oidc, issuer, clock):
     old = issuer.token()
-    await oidc.identify(old)
+    await oidc.read(old)
     issuer.rotate()
     clock.now += 11
-    assert await oidc.identify(issuer.token()) == ("caller", ())
+    assert await oidc.read(issuer.token()) == Subject("caller", ())
     for token in (old, *(issuer.token(key_id=f"made-up-{n}") for n in range(20))):
         with pytest.raises(Unauthenticated, match="does not list"):
-            await oidc.identify(token)
+            await oidc.read(token)
     assert issuer.key_fetches == 2
 
 
 async def test_a_withdrawn_key_stops_working(oidc, issuer, clock):
-    await oidc.identify(old := issuer.token())
+    await oidc.read(old := issuer.token())
     issuer.rotate()
     clock.now += 601
     with pytest.raises(Unauthenticated):
-        await oidc.identify(old)
+        await oidc.read(old)
 
 
 async def test_cached_keys_ride_out_a_short_outage_only(oidc, issuer, clock):
-    await oidc.identify(token := issuer.token())
+    await oidc.read(token := issuer.token())
     issuer.down = True
     clock.now += 601
-    assert await oidc.identify(token) == ("caller", ())
+    assert await oidc.read(token) == Subject("caller", ())
     clock.now += 3600
     with pytest.raises(Unavailable, match="503"):
-        await oidc.identify(token)
+        await oidc.read(token)
     issuer.down = False
     clock.now += 11
-    assert await oidc.identify(token) == ("caller", ())
+    assert await oidc.read(token) == Subject("caller", ())
 
 
 async def test_claims_can_be_chosen_and_nested(issuer):
-    oidc = Oidc(issuer.url, issuer.audience, "realm_access.roles", "email")
+    oidc = Oidc(
+        ClaimRules(issuer.url, [issuer.audience], "email", "realm_access.roles"), SigningKeys(issuer.url)
+    )
     token = issuer.token(email="a@example.com", realm_access={"roles": ["legal"]})
-    assert await oidc.identify(token) == ("a@example.com", ("legal",))
+    assert await oidc.read(token) == Subject("a@example.com", ("legal",))
     with pytest.raises(Unauthenticated, match="not verified"):
-        await oidc.identify(issuer.token(email="a@example.com", email_verified=False))
-    await oidc.close()
+        await oidc.read(issuer.token(email="a@example.com", email_verified=False))
+    await oidc.keys.aclose()
 
 
 def test_keys_are_never_fetched_in_the_clear():
     with pytest.raises(InvalidArgument, match="https"):
-        Oidc("http://issuer.invalid", "leafscar")
+        SigningKeys("http://issuer.invalid")

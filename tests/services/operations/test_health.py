@@ -2,6 +2,7 @@
 
 import shutil
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -212,6 +213,26 @@ async def test_opensearch_settings_that_cannot_be_used(site, nowhere, tmp_path):
     ]:
         [check] = [c for c in await diagnose(site.settings(**settings)) if c.name == "opensearch"]
         assert (check.ok, variable in check.remedy, "hunter2" in str(check)) == (False, True, False)
+
+
+async def test_a_full_disk_is_named_and_no_url_is_blamed(site, nowhere, monkeypatch):
+    stopped = site.settings(database_url=nowhere.replace("http", "postgresql"), opensearch_url=nowhere)
+    assert "LEAFSCAR_DATABASE_URL" in failures(await diagnose(stopped))[0].remedy
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=4096))
+    failed = [check for check in await diagnose(stopped) if not check.ok]
+    assert [check.name for check in failed] == ["postgres", "opensearch", "disk"]
+    assert all(
+        f"{site.checkpoints} is full" in check.detail and "URL" not in check.remedy for check in failed
+    )
+
+
+async def test_a_database_that_can_be_read_but_has_no_room_to_write(site):
+    site.sql(
+        """CREATE FUNCTION no_room() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+           CREATE EVENT TRIGGER no_room ON ddl_command_start EXECUTE FUNCTION no_room()"""
+    )
+    [check] = failures(await diagnose(site.settings()))
+    assert (check.name, check.detail) == ("postgres", "Its disk is full.")
 
 
 async def test_settings_that_would_stop_a_start_or_an_erasure(site, tmp_path):

@@ -28,7 +28,6 @@ _FAILURES = (AuthlibBaseError, JoseError, httpx2.HTTPError, ValueError, KeyError
 
 @dataclass(frozen=True)
 class Issuer:
-    url: str
     client_id: str
     client_secret: str = field(repr=False)
     scopes: str
@@ -40,14 +39,15 @@ class SignIn:
     def __init__(self, site: Site, issuer: Issuer | None) -> None:
         self._site, self._issuer = site, issuer
         if issuer:
-            is_remote = urlsplit(issuer.url).hostname not in LOOPBACK_HOSTS
+            rules = issuer.id_tokens.rules
+            is_remote = urlsplit(rules.issuer).hostname not in LOOPBACK_HOSTS
             self._client = OAuth().register(
                 "issuer",
                 client_id=issuer.client_id,
                 client_secret=issuer.client_secret or None,
-                server_metadata_url=f"{issuer.url.rstrip('/')}/.well-known/openid-configuration",
+                server_metadata_url=f"{rules.issuer.rstrip('/')}/.well-known/openid-configuration",
                 client_kwargs={
-                    "scope": " ".join(dict.fromkeys(["openid", *issuer.scopes.split()])),
+                    "scope": rules.sign_in_scopes(issuer.scopes),
                     "code_challenge_method": "S256",
                     "trust_env": is_remote,
                     "timeout": 10,
@@ -107,7 +107,7 @@ class SignIn:
         assert self._issuer
         try:
             tokens = await self._client.authorize_access_token(request)
-            name, groups = await self._issuer.id_tokens.identify(tokens["id_token"])
+            name, groups, _ = await self._issuer.id_tokens.read(tokens["id_token"])
             token = await self._site.sessions.open(Person(f"oidc:{name}", groups))
         except LeafscarError as error:
             return await self._page(request, str(error))

@@ -1,8 +1,8 @@
 """Stateless MCP over Streamable HTTP. Each request carries its user's own token."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import cast
+from typing import NamedTuple, cast
 
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.requests import Request
@@ -24,9 +24,16 @@ _METADATA = "/.well-known/oauth-protected-resource"
 _PATIENCE_SECONDS = 3
 
 
+class Authorization(NamedTuple):
+    """Where a client gets a token, and the scopes to ask for. Roles decide what the token allows, not scopes."""
+
+    issuer: str
+    scopes: Sequence[str]
+
+
 class Mcp:
-    def __init__(self, rpcs: Mapping[str, Rpc], url: str, issuer: str | None) -> None:
-        self._rpcs, self._url, self._issuer = rpcs, url, issuer
+    def __init__(self, rpcs: Mapping[str, Rpc], url: str, authorization: Authorization | None) -> None:
+        self._rpcs, self._url, self._authorization = rpcs, url, authorization
         self._server = server_over(self._client_for)
         security = TransportSecuritySettings(validate_host=False, allowed_origins=[url])
         self._app = self._server.streamable_http_app(
@@ -35,7 +42,7 @@ class Mcp:
 
     def routes(self) -> list[Route]:
         described = [Route(path, self._metadata) for path in (_METADATA, _METADATA + PATH)]
-        return [Route(PATH, self), *(described if self._issuer else ())]
+        return [Route(PATH, self), *(described if self._authorization else ())]
 
     def running(self) -> AbstractAsyncContextManager[None]:
         return self._server.session_manager.run()
@@ -60,14 +67,24 @@ class Mcp:
 
     async def _metadata(self, _: Request) -> Response:
         """The protected resource metadata of RFC 9728."""
-        about = {"resource": self._url + PATH, "authorization_servers": [self._issuer]}
-        return JSONResponse(about | {"bearer_methods_supported": ["header"]})
+        assert self._authorization
+        return JSONResponse(
+            {
+                "resource": self._url + PATH,
+                "authorization_servers": [self._authorization.issuer],
+                "scopes_supported": self._authorization.scopes,
+                "bearer_methods_supported": ["header"],
+            }
+        )
 
     def _refusal(self, error: LeafscarError) -> Response:
         if not isinstance(error, Unauthenticated):
             return JSONResponse(
                 {"error_description": str(error)}, 400 if isinstance(error, InvalidArgument) else 503
             )
-        challenge = f'Bearer resource_metadata="{self._url}{_METADATA}{PATH}"' if self._issuer else "Bearer"
+        challenge = "Bearer"
+        if self._authorization:
+            scopes = " ".join(self._authorization.scopes)
+            challenge += f' resource_metadata="{self._url}{_METADATA}{PATH}", scope="{scopes}"'
         body = {"error": "invalid_token", "error_description": str(error)}
         return JSONResponse(body, 401, {"WWW-Authenticate": challenge})

@@ -14,13 +14,15 @@ class MaintenanceService:
     """The work is done in `operations`, which this room may not import, so the wiring passes in functions."""
 
     diagnose: Callable[[], Awaitable[list[api.Check]]]
+    explain_token: Callable[[str], Awaitable[list[api.Check]]]
     rebuild: Callable[[], Awaitable[api.RebuildResponse]]
     recover: Callable[[Author, str], Awaitable[api.RecoverResponse]]
     health: Callable[[], Awaitable[api.GetHealthResponse]]
 
     @needs(ROLE_ADMIN, while_halted=True)
     async def Diagnose(self, request: api.DiagnoseRequest, call: CallContext) -> api.DiagnoseResponse:
-        return api.DiagnoseResponse(checks=await self.diagnose())
+        checks = await (self.explain_token(request.token) if request.token else self.diagnose())
+        return api.DiagnoseResponse(checks=checks)
 
     @needs(ROLE_ADMIN, while_halted=True)
     async def GetHealth(self, request: api.GetHealthRequest, call: CallContext) -> api.GetHealthResponse:

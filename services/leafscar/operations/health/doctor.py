@@ -9,13 +9,16 @@ from functools import partial
 
 import psycopg
 from opensearchpy import exceptions as opensearch_errors
+from yarl import URL
 
 from leafscar.corpus import catalog
 from leafscar.corpus.index.opensearch import CHECK_CREDENTIALS, INSIGHTS, Indexes, Refused
 from leafscar.errors import InvalidArgument, LeafscarError, Unavailable
+from leafscar.governance.access.oidc import unverified_claims
 from leafscar.ledger import Keyring
 from leafscar.ledger.postgres import Database, rows, value
 from leafscar.operations import checkpoints, clients
+from leafscar.operations.health import disks, identity_checks
 from leafscar.operations.health.differences import differences
 from leafscar.operations.health.model_checks import CheckFailed, model_checks
 from leafscar.operations.health.state import Health, failed
@@ -50,6 +53,8 @@ async def diagnose(settings: Settings) -> list[Check]:
         {"opensearch": partial(_opensearch, settings), "query insights": partial(_query_insights, settings)},
         {"keys": partial(_keys, settings)},
         *checkpoints.probes(settings),
+        {"disk": partial(disks.check, settings)} if settings.checkpoint_dir else {},
+        {"issuer": partial(identity_checks.check_issuer, settings)} if settings.oidc_issuer else {},
         {"embedder": embedding.probe},
         {"reranker": partial(_reranker, settings)},
         {"wording": partial(_wording, settings)} if settings.wording_file else {},
@@ -58,10 +63,21 @@ async def diagnose(settings: Settings) -> list[Check]:
         checks = [check for chain in await asyncio.gather(*map(_run, chains + models)) for check in chain]
     passed = {check.name for check in checks if check.ok}
     if {"schema", "keys"} <= passed:
+        if "issuer" in passed:
+            checks += await _run({"names": partial(identity_checks.check_names, settings)})
         checks += await _health(settings, embedding.name)
     if settings.model_url:
         checks += differences(settings, await _corpora(settings) if "schema" in passed else [])
     return checks
+
+
+async def explain_token(settings: Settings, token: str) -> list[Check]:
+    try:
+        async with identity_checks.opened(settings) as oidc:
+            probes = identity_checks.Explanation(oidc, token, unverified_claims(token)).probes()
+            return [check for name, probe in probes.items() for check in await _run({name: probe})]
+    except LeafscarError as error:
+        return [failed("token", error)]
 
 
 async def _corpora(settings: Settings) -> list[catalog.Corpus]:
@@ -110,8 +126,10 @@ async def _postgres(settings: Settings) -> str:
             [(version, fsync)] = await rows(
                 connection, "SELECT current_setting('server_version'), current_setting('fsync')"
             )
-            standby = await value(connection, "SELECT pg_is_in_recovery()")
+            if not (standby := await value(connection, "SELECT pg_is_in_recovery()")):
+                await disks.check_writable(connection)
     except Unavailable as error:
+        await disks.check_postgres(settings, error)
         raise CheckFailed(str(error), remedy) from None
     except psycopg.ProgrammingError:  # Its message quotes the URL, password and all.
         raise CheckFailed("The URL cannot be read.", remedy) from None
@@ -187,6 +205,7 @@ async def _opensearch(settings: Settings) -> str:
     except (opensearch_errors.OpenSearchException, KeyError, TypeError) as error:
         if any(isinstance(cause, ssl.SSLError) for cause in error.args):
             raise CheckFailed("Its certificate is not trusted.", "Set LEAFSCAR_OPENSEARCH_CA_FILE.") from None
+        await disks.check_server(settings, URL(reveal(settings.opensearch_url)).host or "")
         remedy = "Check LEAFSCAR_OPENSEARCH_URL, and that the server is running (locally: `leafscar up`)."
         raise CheckFailed(f"No OpenSearch answers ({type(error).__name__}).", remedy) from None
     finally:
