@@ -12,7 +12,7 @@ ENV PIP_DISABLE_PIP_VERSION_CHECK=1
 RUN python -m venv /app/venv && /app/venv/bin/pip install --no-cache-dir --constraint constraints.txt .
 # The default embedder goes into the image, so that a replica starts with no network.
 ENV HF_HOME=/app/models
-RUN /app/venv/bin/python -c "from leafscar.models.embedders import OnnxEmbedder; OnnxEmbedder()" \
+RUN /app/venv/bin/python -c "from leafscar.search.models.embedders import OnnxEmbedder; OnnxEmbedder()" \
     && chmod -R a+rX /app/models
 
 FROM python:3.11-slim

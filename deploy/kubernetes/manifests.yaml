@@ -88,7 +88,13 @@ apiVersion: v1
 kind: Service
 metadata:
   name: leafscar-http
+  annotations:
+    cloud.google.com/app-protocols: '{"https":"HTTPS"}'
+    service.beta.kubernetes.io/aws-load-balancer-healthcheck-path: /healthz
+    service.beta.kubernetes.io/aws-load-balancer-healthcheck-protocol: https
+    service.beta.kubernetes.io/azure-load-balancer-health-probe-request-path: /healthz
 spec:
+  type: ClusterIP
   selector: {app.kubernetes.io/name: leafscar}
   ports:
     - {name: https, port: 443, targetPort: web, appProtocol: https}
@@ -166,9 +172,12 @@ spec:
             - {name: grpc, containerPort: 50051}
             - {name: web, containerPort: 8080}
             - {name: metrics, containerPort: 9464}
-          # Kubernetes' gRPC probe cannot speak TLS. The port opens only once a replica can serve.
+          # Only readiness asks /healthz. A restart would not help a replica that has halted or lost its database.
           startupProbe: {tcpSocket: {port: grpc}, periodSeconds: 2, failureThreshold: 60}
-          readinessProbe: {tcpSocket: {port: grpc}}
+          readinessProbe:
+            httpGet: {port: web, path: /healthz, scheme: HTTPS}
+            periodSeconds: 5
+            timeoutSeconds: 4
           livenessProbe: {httpGet: {port: metrics, path: /metrics}, timeoutSeconds: 5, failureThreshold: 6}
           lifecycle:
             preStop: {sleep: {seconds: 5}}  # To leave the Service before SIGTERM hands its runs over.

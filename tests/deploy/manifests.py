@@ -10,7 +10,7 @@ CHART, PLAIN = DEPLOY / "helm" / "leafscar", DEPLOY / "kubernetes" / "manifests.
 OUTSIDE_SERVICES = (
     "checkpoints.url=s3://proof/leafscar,checkpoints.lockDays=2555,secrets.tls=,secrets.ca=,"
     "oidc.issuer=https://login.example.com,oidc.clientId=console,httpUrl=https://leafscar.example.com,"
-    "settings.LEAFSCAR_MAX_TOKENS=2000000"
+    "ingress.enabled=true,settings.LEAFSCAR_MAX_TOKENS=2000000"
 )
 
 

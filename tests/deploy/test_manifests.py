@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -41,19 +42,17 @@ def files_of(settings):
     return [value for _, value in settings if isinstance(value, Path)]
 
 
-@pytest.fixture(scope="module")
-def compose():
+def composed(*options, **variables):
     needed = set(re.findall(r"\$\{(\w+):\?}", (DEPLOY / "compose.yaml").read_text()))
     assert all(name in (ROOT / "docs" / "deployment.md").read_text() for name in needed)
-    command = (
-        install.tool("docker-compose"),
-        "-f",
-        DEPLOY / "compose.yaml",
-        "--profile=gpu",
-        "config",
-        "--format=json",
-    )
-    return json.loads(output(*command, env=os.environ | dict.fromkeys(needed, SECRET)))["services"]
+    command = install.tool("docker-compose"), "-f", DEPLOY / "compose.yaml", "--profile=gpu", *options
+    variables = {"PATH": os.environ["PATH"]} | dict.fromkeys(needed, SECRET) | variables
+    return json.loads(output(*command, "config", "--format=json", env=variables))["services"]
+
+
+@pytest.fixture(scope="module")
+def compose():
+    return composed()
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +86,26 @@ def test_compose_gives_the_service_settings_that_it_accepts(compose):
     assert settings.metrics_listen.endswith(f":{scrape['dns_sd_configs'][0]['port']}")
 
 
+def test_the_images_build_imports_only_what_exists():
+    [(module, name)] = re.findall(r"from (leafscar\S+) import (\w+)", DOCKERFILE)
+    assert hasattr(import_module(module), name)
+
+
+@pytest.mark.parametrize("place", ["shell", ".env"])
+def test_every_setting_reaches_the_container_but_those_of_its_own_layout(place, tmp_path):
+    ours = {f"LEAFSCAR_{name.upper()}" for name in Settings.model_fields}
+    given = {name: f"given-{name}" for name in ours | {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"}}
+    (file := tmp_path / ".env").write_text("".join(f"{name}={value}\n" for name, value in given.items()))
+    services = composed(**given) if place == "shell" else composed("--env-file", file)
+    reached = services["leafscar"]["environment"]
+    layout = r"LEAFSCAR_(\w*DATABASE_URL|OPENSEARCH_(URL|CA_FILE|AWS_REGION)|KEY_FILE|CHECKPOINT_DIR|\w*LISTEN|TLS_\w+)"
+    assert {name for name in given if reached.get(name) != given[name]} == {
+        name for name in ours if re.fullmatch(layout, name)
+    }
+    assert not any("PASSWORD" in name for name in reached)
+    assert services["vllm"]["environment"]["VLLM_API_KEY"] == reached["LEAFSCAR_MODEL_API_KEY"]
+
+
 def test_compose_publishes_on_loopback_and_mounts_files_that_exist(compose):
     for service in compose.values():
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", ()))
@@ -114,7 +133,16 @@ def test_one_service_of_compose_builds_the_image(compose):
     assert {compose[name]["pull_policy"] for name in ("keys", "migrate")} == {"never"}
 
 
-@pytest.mark.parametrize("option", ["replica=2", "checkpoints.url=bucket", "oidc.clientId=console"])
+@pytest.mark.parametrize(
+    "option",
+    [
+        "replica=2",
+        "checkpoints.url=bucket",
+        "oidc.clientId=console",
+        "ingress.enabled=true",
+        "httpService.type=LoadBalancer,secrets.tls=",
+    ],
+)
 def test_the_chart_refuses_a_value_that_would_do_nothing_or_fail_later(option):
     with pytest.raises(subprocess.CalledProcessError) as refused:
         rendered("--set", option)
@@ -154,6 +182,35 @@ def test_kubernetes_gives_the_service_settings_that_it_accepts(manifests, values
         "metrics": settings.metrics_listen,
     }
     assert settings.tls_cert_file or values
+
+
+@pytest.mark.parametrize(("tls", "scheme"), [("leafscar-tls", "HTTPS"), ("", "HTTP")])
+def test_the_kubelet_and_load_balancers_are_pointed_at_the_health_path(tls, scheme, tmp_path):
+    ingress = "ingress.enabled=true,httpUrl=https://leafscar.example.com:8443/,ingress.annotations.ours=kept"
+    (file := tmp_path / "all.yaml").write_text(rendered("--set", f"secrets.tls={tls},{ingress}"))
+    output(Path(sys.executable).with_name("kubernetes-validate"), "--strict", file)
+    objects = {
+        (each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(file.read_text())
+    }
+    [container] = objects["Deployment", "leafscar"]["spec"]["template"]["spec"]["containers"]
+    assert container["readinessProbe"]["httpGet"] == {"port": "web", "path": "/healthz", "scheme": scheme}
+    assert "healthz" not in str([container["startupProbe"], container["livenessProbe"]])
+    service, ingress = objects["Service", "leafscar-http"], objects["Ingress", "leafscar"]
+    annotations = service["metadata"]["annotations"] | ingress["metadata"]["annotations"]
+    assert {value for name, value in annotations.items() if name.endswith("path")} == {"/healthz"}
+    assert {value.upper() for name, value in annotations.items() if name.endswith("protocol")} == {scheme}
+    [rule], [port] = ingress["spec"]["rules"], service["spec"]["ports"]
+    assert (rule["host"], annotations["ours"]) == ("leafscar.example.com", "kept")
+    assert rule["http"]["paths"][0]["backend"]["service"] == {
+        "name": "leafscar-http",
+        "port": {"name": port["name"]},
+    }
+
+
+def test_under_mutual_tls_no_probe_needs_a_certificate():
+    assert "path: /healthz, scheme" not in rendered(
+        "--set", "settings.LEAFSCAR_TLS_CLIENT_CA_FILE=/etc/leafscar/ca/clients.crt"
+    )
 
 
 def test_vllm_is_served_as_the_docs_say_with_room_for_the_window(compose, pods):

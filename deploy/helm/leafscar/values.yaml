@@ -29,10 +29,14 @@ checkpoints:
 
 oidc:
   issuer: ""
-  audience: leafscar
+  audience: leafscar  # Separate several with commas.
   clientId: ""  # For the console.
 
 httpUrl: ""  # The console, as browsers reach it.
+
+# JSON, MCP and the console. Your annotations override the chart's, which name the health path and the protocol.
+httpService: {type: ClusterIP, annotations: {}}
+ingress: {enabled: false, className: "", tlsSecret: "", annotations: {}}
 
 # Any other variables, such as LEAFSCAR_CHAT_URL. A change rolls the replicas.
 settings: {}

@@ -6,6 +6,10 @@
 {{ .Values.vllm.name | default (printf "%s-vllm" .Release.Name) }}
 {{- end }}
 
+{{- define "scheme" -}}
+{{ .Values.secrets.tls | empty | ternary "http" "https" }}
+{{- end }}
+
 {{- define "hasVolume" -}}
 {{ if or (not .Values.checkpoints.url) .Values.checkpoints.volume.keep }}true{{ end }}
 {{- end }}

@@ -55,9 +55,16 @@ spec:
             - {name: grpc, containerPort: 50051}
             - {name: web, containerPort: 8080}
             - {name: metrics, containerPort: 9464}
-          # Kubernetes' gRPC probe cannot speak TLS. The port opens only once a replica can serve.
+          # Only readiness asks /healthz. A restart would not help a replica that has halted or lost its database.
           startupProbe: {tcpSocket: {port: grpc}, periodSeconds: 2, failureThreshold: 60}
-          readinessProbe: {tcpSocket: {port: grpc}}
+          {{- if .Values.settings.LEAFSCAR_TLS_CLIENT_CA_FILE }}
+          readinessProbe: {tcpSocket: {port: grpc}}  # The kubelet has no client certificate.
+          {{- else }}
+          readinessProbe:
+            httpGet: {port: web, path: /healthz, scheme: {{ include "scheme" . | upper }}}
+            periodSeconds: 5
+            timeoutSeconds: 4
+          {{- end }}
           livenessProbe: {httpGet: {port: metrics, path: /metrics}, timeoutSeconds: 5, failureThreshold: 6}
           lifecycle:
             preStop: {sleep: {seconds: 5}}  # To leave the Service before SIGTERM hands its runs over.
@@ -107,10 +114,18 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ .Release.Name }}-http
+  {{- $scheme := include "scheme" . }}
+  {{- $usual := dict
+    "service.beta.kubernetes.io/aws-load-balancer-healthcheck-path" "/healthz"
+    "service.beta.kubernetes.io/aws-load-balancer-healthcheck-protocol" $scheme
+    "service.beta.kubernetes.io/azure-load-balancer-health-probe-request-path" "/healthz"
+    "cloud.google.com/app-protocols" (dict $scheme (upper $scheme) | toJson)
+  }}
+  annotations: {{- mergeOverwrite $usual .Values.httpService.annotations | toYaml | nindent 4 }}
 spec:
+  type: {{ .Values.httpService.type }}
   selector: {app.kubernetes.io/name: {{ .Release.Name }}}
   ports:
-    {{- $scheme := .Values.secrets.tls | empty | ternary "http" "https" }}
     - {name: {{ $scheme }}, port: {{ eq $scheme "https" | ternary 443 80 }}, targetPort: web, appProtocol: {{ $scheme }}}
 ---
 apiVersion: policy/v1

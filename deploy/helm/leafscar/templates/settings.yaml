@@ -12,6 +12,9 @@
 {{- if and .Values.oidc.clientId (not (and .Values.httpUrl .Values.oidc.issuer)) }}
 {{- fail "oidc.clientId needs oidc.issuer, and httpUrl, to which the issuer sends people back." }}
 {{- end }}
+{{- if and (ne .Values.httpService.type "ClusterIP") (not .Values.secrets.tls) (not .Values.httpService.annotations) }}
+{{- fail "This httpService.type would expose plain HTTP. Set secrets.tls, or annotations that give the load balancer a certificate." }}
+{{- end }}
 {{- $settings := deepCopy .Values.settings }}
 {{- range $name, $value := $given }}
 {{- if and $value (not (hasKey $settings $name)) }}{{ $_ := set $settings $name $value }}{{ end }}
