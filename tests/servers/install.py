@@ -21,6 +21,7 @@ from leafscar.search.models import NO_TELEMETRY
 HERE = Path(__file__).parent
 VLLM = "vllm==0.33.0"
 TORCH = "torch==2.13.0"
+PHOENIX = "arize-phoenix==20.26.1", "opentelemetry-sdk==1.45.*", "opentelemetry-exporter-otlp==1.45.*"
 MINIO = "minio-server==2025.01.20.14.49.07"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -93,6 +94,13 @@ def npm_packages(folder):
 
 
 @once
+def phoenix(folder):
+    """In an environment of its own, because it cannot be imported beside the service's OpenTelemetry."""
+    run(sys.executable, "-m", "venv", folder)
+    run(folder / "bin" / "python", "-m", "pip", "install", "-q", *PHOENIX)
+
+
+@once
 def vllm(folder):
     """vLLM without the CUDA half of its requirements, which come last in its list."""
     run(sys.executable, "-m", "venv", folder)
@@ -144,7 +152,7 @@ def gguf_models(folder):
 
 
 if __name__ == "__main__":
-    for step in (cross_encoder, weightless_model, gguf_models, promtool):
+    for step in (cross_encoder, weightless_model, gguf_models, promtool, phoenix):
         print(step())
     for name in ("llama-server", "ollama", "prometheus", "grpcurl", "docker-compose", "kustomize"):
         print(tool(name))

@@ -1,4 +1,4 @@
-"""Real model servers and Prometheus, each for the length of a `with` block."""
+"""Real model servers, Prometheus and Phoenix, each for the length of a `with` block."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import random
 import signal
 import socket
 import subprocess
+import sys
 import time
 import urllib.request
 from contextlib import ExitStack, contextmanager, suppress
@@ -41,11 +42,16 @@ def fetch(url):
 
 
 @contextmanager
-def serving(command, ready_url, log, **variables):
+def serving(command, ready_url, log, pass_fds=(), **variables):
     with log.open("wb") as output:
         command = [str(part) for part in command]
         process = subprocess.Popen(
-            command, env=os.environ | variables, stdout=output, stderr=output, start_new_session=True
+            command,
+            env=os.environ | variables,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            pass_fds=pass_fds,
         )
     try:
         _wait(process, ready_url, log)
@@ -127,6 +133,26 @@ def ollama(folder, window):
             (folder / "Modelfile").write_text(f"FROM {models / name}.gguf\n{more}")
             install.run(install.tool("ollama"), "create", name, "--file", folder / "Modelfile", **variables)
         yield f"http://{address}"
+
+
+@contextmanager
+def phoenix(folder):
+    """Gives the URL of its pages, its API and OTLP over HTTP. Its gRPC port would listen on every interface."""
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        url, descriptor = f"http://127.0.0.1:{listening.getsockname()[1]}", listening.fileno()
+        command = ["unshare", "--map-root-user", "--net", sys.executable, install.HERE / "isolated.py"]
+        command += [descriptor, 6006, install.phoenix() / "bin" / "phoenix", "serve"]
+        variables = {
+            "PHOENIX_HOST": "127.0.0.1",
+            "PHOENIX_PORT": "6006",
+            "PHOENIX_WORKING_DIR": str(folder),
+            "PHOENIX_TELEMETRY_ENABLED": "false",
+            "PHOENIX_ALLOW_EXTERNAL_RESOURCES": "false",
+            "PHOENIX_DISABLE_AGENT_ASSISTANT": "true",
+            "PHOENIX_ENABLE_MCP_SERVER": "false",
+        }
+        with serving(command, f"{url}/healthz", folder / "phoenix.log", [descriptor], **variables):
+            yield url
 
 
 @contextmanager

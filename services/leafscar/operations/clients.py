@@ -25,6 +25,8 @@ from leafscar.search.policies.endpoint import PolicyServer
 from leafscar.search.policies.providers import provider_of
 from leafscar.v1.run_facts_pb2 import Wording
 
+_PROVIDER_NAMES = {"azure": "azure.ai.openai", "gemini": "gcp.gemini"}
+
 
 def opensearch(settings: Settings) -> AsyncOpenSearch:
     """The client makes one attempt: retries belong to the run, which records them."""
@@ -140,6 +142,20 @@ def endpoints(settings: Settings) -> dict[str, PolicyServer]:
         found["chat"] = PolicyServer(
             settings.chat_url, settings.chat_model, reveal(settings.chat_api_key), timeout, provider=provider
         )
+    return found
+
+
+def providers(settings: Settings) -> dict[str, str]:
+    """Who serves each GenAI operation, in the names of OpenTelemetry's conventions where they have one."""
+    found = {"text_completion": "vllm", "embeddings": "onnxruntime", "rerank": "onnxruntime"}
+    for operation, url, model, given in [
+        ("chat", settings.chat_url, settings.chat_model, settings.chat_provider),
+        ("embeddings", settings.embedder_url, settings.embedder, None),
+        ("rerank", settings.reranker_url, settings.reranker, None),
+    ]:
+        if url and model:
+            provider = given or provider_of(url, model)
+            found[operation] = _PROVIDER_NAMES.get(provider, provider)
     return found
 
 

@@ -96,7 +96,11 @@ async def service(
 
 async def _ledger(stack: AsyncExitStack, settings: Settings) -> Container:
     keys = Keyring(settings.key_file, settings.key_grace_seconds)
-    telemetry = Telemetry(metrics_listen=settings.metrics_listen, capture_text=settings.capture_text)
+    telemetry = Telemetry(
+        metrics_listen=settings.metrics_listen,
+        capture_text=settings.capture_text,
+        providers=clients.providers(settings),
+    )
     stack.callback(telemetry.close)
     database = await _database(stack, settings, reveal(settings.database_url), settings.database_connections)
     published = await asyncio.to_thread(checkpoints.published, settings, keys)

@@ -13,6 +13,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from leafscar.client import AsyncClient
 from leafscar.errors import RunFailed
+from leafscar.operations import clients
 from leafscar.operations.local.service import Service
 from tests.servers.processes import fetch
 from tests.support.cli import variables_of
@@ -98,6 +99,7 @@ async def test_a_run_is_one_tree_in_the_callers_trace_and_no_signal_holds_text(s
         ("ask", "invoke_agent context-1"),
         ("invoke_agent", "text_completion chromadb/context-1"),
         ("invoke_agent", "execute_tool search_corpus"),
+        ("invoke_agent", "execute_tool prune_chunks"),
         ("execute_tool", "embeddings all-MiniLM-L6-v2"),
         *(("execute_tool", f"retrieval {source}") for source in ("lexical", "dense", "grep", "read")),
     }
@@ -106,6 +108,24 @@ async def test_a_run_is_one_tree_in_the_callers_trace_and_no_signal_holds_text(s
     assert [
         attributes(event)["leafscar.turn"] for event in agent.events if event.name == "leafscar.prune"
     ] == [2]
+    providers = {span.name.split()[0]: attributes(span).get("gen_ai.provider.name") for span in spans}
+    assert providers.items() >= {
+        ("invoke_agent", "vllm"),
+        ("text_completion", "vllm"),
+        ("embeddings", "onnxruntime"),
+    }
+    tools = [attributes(span) for span in spans if span.name.startswith("execute_tool")]
+    results = {
+        tool["gen_ai.tool.name"]: json.loads(tool.get("gen_ai.tool.call.result", "null")) for tool in tools
+    }
+    assert (results["prune_chunks"]["pruned"], results["search_corpus"]["shown"][0]) == (
+        ["3_0", "5_0"],
+        "6_0",
+    )
+    assert (len(tools), [tool["error.type"] for tool in tools if "error.type" in tool]) == (
+        6,
+        ["invalid"] * 2,
+    )
     assert (
         sum(attributes(span).get("gen_ai.usage.input_tokens", 0) for span in spans) == run.usage.input_tokens
     )
@@ -135,6 +155,29 @@ async def test_a_handover_goes_on_in_the_same_trace_and_text_can_be_switched_on(
     assert [link.span_id for link in after.links] == [before.span_id]
     assert attributes(before)["leafscar.query"] == QUERY
     assert "leafscar.query" not in attributes(after)
+
+
+async def test_a_policy_with_no_model_has_no_inference_span(site, collector, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", collector.url)
+    async with site.serve() as replica:
+        await replica.ingest(FIRM)
+        started, *_ = await replica.events((await replica.search(policy="builtin")).name)
+    operations = {span.name.split()[0] for span in collector.spans(started.trace_id)}
+    assert operations == {"invoke_agent", "decide", "execute_tool", "embeddings", "retrieval"}
+
+
+@pytest.mark.parametrize(
+    ("url", "provider"),
+    [
+        ("https://api.openai.com/v1", "openai"),
+        ("https://acme.openai.azure.com", "azure.ai.openai"),
+        ("https://api.anthropic.com/v1", "anthropic"),
+        ("https://generativelanguage.googleapis.com/v1beta/openai", "gcp.gemini"),
+    ],
+)
+def test_a_hosted_provider_has_the_name_that_the_conventions_give_it(site, url, provider):
+    found = clients.providers(site.settings(chat_url=url, chat_model="a-model", embedder_url=url))
+    assert found["chat"] == found["embeddings"] == provider
 
 
 async def test_a_dead_collector_fails_no_search(site, nowhere, monkeypatch):

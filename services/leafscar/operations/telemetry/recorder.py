@@ -15,9 +15,9 @@ from leafscar.harness.state import Run
 from leafscar.operations.telemetry import spans
 from leafscar.operations.telemetry.export import Exporters
 from leafscar.operations.telemetry.metrics import Metrics, Snapshot
-from leafscar.operations.telemetry.spans import RunSpan, Stage, StageName
+from leafscar.operations.telemetry.spans import Description, Providers, RunSpan, Stage, StageName
 from leafscar.v1.events_pb2 import Event
-from leafscar.v1.run_facts_pb2 import RunStarted
+from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_CHAT, RunStarted
 
 logger = structlog.get_logger()
 
@@ -28,8 +28,14 @@ class Telemetry:
     With `capture_text`, spans also hold the query and each tool call's arguments.
     """
 
-    def __init__(self, *, metrics_listen: str | None = None, capture_text: bool = False) -> None:
-        self._capture_text = capture_text
+    def __init__(
+        self,
+        *,
+        metrics_listen: str | None = None,
+        capture_text: bool = False,
+        providers: Providers | None = None,
+    ) -> None:
+        self._capture_text, self._providers = capture_text, providers or {}
         self._exporters = Exporters(metrics_listen)
         self._tracer = self._exporters.traces.get_tracer("leafscar")
         self._metrics = Metrics(self._exporters.metrics.get_meter("leafscar"))
@@ -38,8 +44,12 @@ class Telemetry:
         self, name: str, started: RunStarted, *, traceparent: str = "", resumes: Event | None = None
     ) -> RunSpan:
         """Continues the caller's `traceparent` or, given the run's first event in `resumes`, its trace."""
+        operation = (
+            spans.model_operation(chat=started.prompt_format == PROMPT_FORMAT_CHAT) if started.model else ""
+        )
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.provider.name": self._providers.get(operation, spans.OURSELVES),
             "gen_ai.agent.name": started.policy,
             "gen_ai.conversation.id": name,
             "gen_ai.data_source.id": started.corpus,
@@ -52,7 +62,8 @@ class Telemetry:
         earlier = trace.get_current_span(parent).get_span_context()
         links = [trace.Link(earlier)] if resumes and earlier.is_valid else []
         title = f"invoke_agent {started.policy}"
-        return RunSpan(self._tracer.start_span(title, parent, attributes=attributes, links=links))
+        span = self._tracer.start_span(title, parent, attributes=attributes, links=links)
+        return RunSpan(self._tracer, span, has_model=bool(started.model))
 
     @contextmanager
     def stage(
@@ -61,13 +72,13 @@ class Telemetry:
         """Times a stage and, in a run whose trace is collected, gives it a span. A commit gets none."""
         began = time.perf_counter()
         try:
-            if stage == "commit" or not trace.get_current_span().is_recording():
+            if stage == "commit" or not ((run := spans.ACTIVE.get()) and run.is_recording()):
                 yield Stage(trace.INVALID_SPAN)
                 return
-            title, kind, attributes = spans.describe(stage, name, chat=chat, call_id=call_id)
+            described = spans.describe(stage, name, run, self._providers, chat=chat, call_id=call_id)
             if text and self._capture_text:
-                attributes["gen_ai.tool.call.arguments"] = text
-            with self._span(title, kind, attributes) as span:
+                described.attributes["gen_ai.tool.call.arguments"] = text
+            with self._span(described, run, call_id) as span:
                 yield Stage(span)
         finally:
             if self._exporters.metrics_are_read:
@@ -95,8 +106,8 @@ class Telemetry:
         """`run` is the state after `events`."""
         if self._exporters.metrics_are_read:
             self._metrics.count(run.started, events)
-        if (span := trace.get_current_span()).is_recording():
-            spans.note_prunes(span, events)
+        if (span := spans.ACTIVE.get()) and span.is_recording():
+            span.committed(run, events)
         if run.end and events:
             seconds = (run.end.time.ToMicroseconds() - run.start.time.ToMicroseconds()) / 1e6
             self._metrics.run_duration.record(max(seconds, 0), {"policy": run.started.policy})
@@ -118,12 +129,16 @@ class Telemetry:
         self._exporters.close()
 
     @contextmanager
-    def _span(self, title: str, kind: trace.SpanKind, attributes: dict[str, str]) -> Iterator[trace.Span]:
-        with self._tracer.start_as_current_span(
-            title, kind=kind, attributes=attributes, record_exception=False, set_status_on_exception=False
-        ) as span:
-            try:
+    def _span(self, described: Description, run: RunSpan, call_id: str) -> Iterator[trace.Span]:
+        span = self._tracer.start_span(described.name, kind=described.kind, attributes=described.attributes)
+        try:
+            with trace.use_span(span, record_exception=False, set_status_on_exception=False):
                 yield span
-            except Exception as error:
-                spans.fail(span, type(error).__name__)
-                raise
+        except Exception as error:
+            spans.fail(span, type(error).__name__)
+            raise
+        finally:
+            if call_id:
+                run.await_result(call_id, span)
+            else:
+                span.end()
