@@ -107,7 +107,7 @@ class Settings(BaseSettings):
     oidc_scopes: str = Field("openid", pattern=_SCOPES, max_length=2000)
     """The space-separated OIDC scopes that put the name and groups claims in the ID token."""
     oidc_mcp_scopes: str | None = Field(None, pattern=_SCOPES, max_length=2000)
-    """The scopes that MCP clients are to request. By default the console's or, for Entra, `HTTP_URL/mcp/.default`."""
+    """The scopes that MCP clients are to request. By default the console's, with `HTTP_URL/mcp/.default` for Entra."""
     refusal_interval_seconds: float = Field(10, gt=0)
     """A replica records refused requests in at most one event for each such interval."""
 

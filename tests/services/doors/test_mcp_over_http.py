@@ -99,7 +99,7 @@ async def test_a_client_is_told_where_to_sign_in_and_another_site_is_refused(sit
     [
         ("", {"oidc_scopes": "groups"}, "openid groups"),
         ("", {"oidc_mcp_scopes": "leafscar.search  offline_access"}, "leafscar.search offline_access"),
-        (ENTRA_PATH, {}, "{}/.default"),
+        (ENTRA_PATH, {}, "openid profile {}/.default"),
     ],
 )
 async def test_a_client_is_told_the_scopes_and_a_token_for_the_advertised_resource_works(

@@ -39,7 +39,7 @@ class ClaimRules:
 
     def resource_scopes(self, resource: str, configured: str) -> str:
         """Scopes that get a client an access token for a resource. Entra takes the audience from the scope."""
-        return f"{resource}/.default" if self.is_entra else self.sign_in_scopes(configured)
+        return self.sign_in_scopes(f"{resource}/.default" if self.is_entra else configured)
 
     def check_issuer(self, claims: Claims) -> None:
         if claims.get("iss") == self.issuer:
