@@ -99,10 +99,10 @@ def test_the_chart_installs_and_an_upgrade_rolls_the_replicas(cluster):
     cluster("helm", "upgrade", *release, "--set", "settings.LEAFSCAR_MAX_TURNS=20")
     second = cluster.pods("firm")
     assert {name for name in first if first[name] != second[name]} == {"search"}
-    cluster("helm", "upgrade", *release, "--set", "image.tag=0.3.0")
+    cluster("helm", "upgrade", *release, "--set", "image.tag=next")
     third = cluster.pods("firm")
     [job] = third.keys() - second.keys()
-    assert {third[name]["spec"]["containers"][0]["image"] for name in (job, "search")} == {"leafscar:0.3.0"}
+    assert {third[name]["spec"]["containers"][0]["image"] for name in (job, "search")} == {"leafscar:next"}
     assert len(third) == 3
 
 

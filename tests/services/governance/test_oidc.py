@@ -57,6 +57,7 @@ async def test_bad_tokens_are_refused_with_their_fault(oidc, issuer):
         forged: "wrong signature",
         other_key_type: "malformed",
         "not.a.token": "malformed",
+        issuer.token().replace(".", "." + "W1tb" * 20_000, 1): "malformed",  # Brackets, 60,000 deep.
         "\ud800": "malformed",
         "": "malformed",
     }
