@@ -9,7 +9,12 @@ from opensearchpy import AsyncHttpConnection, AsyncOpenSearch, AWSV4SignerAsyncA
 
 from leafscar.corpus.vectors import Embedder, is_local, parts_of
 from leafscar.errors import InvalidArgument
+from leafscar.governance.access.claims import ClaimRules
+from leafscar.governance.access.oidc import Oidc
+from leafscar.governance.access.renaming import Renaming
+from leafscar.governance.access.signing_keys import SigningKeys
 from leafscar.harness import wording
+from leafscar.ledger import Ledger
 from leafscar.operations.settings import Settings, reveal
 from leafscar.search.models.embedders import OnnxEmbedder
 from leafscar.search.models.http_embedder import HttpEmbedder
@@ -19,6 +24,8 @@ from leafscar.search.policies.context1 import CONTEXT_1, Context1
 from leafscar.search.policies.endpoint import PolicyServer
 from leafscar.search.policies.providers import provider_of
 from leafscar.v1.run_facts_pb2 import Wording
+
+_PROVIDER_NAMES = {"azure": "azure.ai.openai", "gemini": "gcp.gemini"}
 
 
 def opensearch(settings: Settings) -> AsyncOpenSearch:
@@ -61,6 +68,26 @@ def _check_authority(path: Path) -> None:
         raise InvalidArgument(
             f"No certificate can be read from {path}. Set LEAFSCAR_OPENSEARCH_CA_FILE to a PEM file."
         ) from None
+
+
+def claim_rules(settings: Settings) -> ClaimRules:
+    """MCP clients ask for a token whose audience is the URL that the MCP endpoint advertises."""
+    assert settings.oidc_issuer and settings.oidc_audience
+    audiences = [each.strip() for each in settings.oidc_audience.split(",") if each.strip()]
+    if settings.http_url:
+        audiences.append(f"{settings.http_url.rstrip('/')}/mcp")
+    return ClaimRules(
+        settings.oidc_issuer,
+        list(dict.fromkeys(audiences)),
+        settings.oidc_name_claim,
+        settings.oidc_groups_claim,
+        settings.oidc_accept_id_tokens,
+    )
+
+
+def oidc(settings: Settings, ledger: Ledger) -> Oidc:
+    rules, was_chosen = claim_rules(settings), "oidc_name_claim" in settings.model_fields_set
+    return Oidc(rules, SigningKeys(rules.issuer), None if was_chosen else Renaming(ledger).check)
 
 
 def embedder(settings: Settings) -> Embedder:
@@ -115,6 +142,20 @@ def endpoints(settings: Settings) -> dict[str, PolicyServer]:
         found["chat"] = PolicyServer(
             settings.chat_url, settings.chat_model, reveal(settings.chat_api_key), timeout, provider=provider
         )
+    return found
+
+
+def providers(settings: Settings) -> dict[str, str]:
+    """Who serves each GenAI operation, in the names of OpenTelemetry's conventions where they have one."""
+    found = {"text_completion": "vllm", "embeddings": "onnxruntime", "rerank": "onnxruntime"}
+    for operation, url, model, given in [
+        ("chat", settings.chat_url, settings.chat_model, settings.chat_provider),
+        ("embeddings", settings.embedder_url, settings.embedder, None),
+        ("rerank", settings.reranker_url, settings.reranker, None),
+    ]:
+        if url and model:
+            provider = given or provider_of(url, model)
+            found[operation] = _PROVIDER_NAMES.get(provider, provider)
     return found
 
 
