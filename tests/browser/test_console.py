@@ -49,7 +49,7 @@ async def test_an_auditor_goes_from_a_run_to_its_evidence(replica, visitor):
         await officer.follow("Договор аренды")
         await officer.check("document-russian", "480 000 рублей")
         await officer.follow("What changed")
-        await expect(page.locator(".text ins")).to_have_text("480")
+        await expect(page.locator(".text ins")).to_have_text("480 000")
         await officer.check("changes-russian")
         await page.goto("/documents?corpus=leases")
         await officer.follow("חוזה שכירות")

@@ -14,9 +14,9 @@ from leafscar.v1.corpus_pb2 import DocumentVersion
 Piece = tuple[Literal["same", "removed", "added"], str]
 
 MOST_CHARACTERS = 2_000_000
-# A word and the space after it. In a script without spaces, each character is a word.
 _UNSPACED = "\u0e00-\u0eff\u2e80-\u2fff\u3001-\u9fff\uff00-\uffef"
-_WORD = re.compile(rf"([{_UNSPACED}]|[^\s{_UNSPACED}]+)\s*")
+# A word and the space after it. So is a figure such as 450 000, and each character of a script without spaces.
+_WORD = re.compile(rf"([{_UNSPACED}]|(?:[^\s{_UNSPACED}]|(?<=\d)[ \u00a0\u202f](?=\d{{3}}\b))+)\s*")
 _SECONDS = 10
 _CONTEXT = 160
 
