@@ -1,6 +1,9 @@
 """Stand between a replica and a real server, so that a test can watch the connection or spoil it."""
 
 import asyncio
+import ctypes
+import socket
+import struct
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -10,11 +13,17 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from yarl import URL
 
+_SO_ATTACH_FILTER = 26
+_DROP_ALL = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))  # In BPF: return 0.
+
 
 @asynccontextmanager
 async def relay(url):
-    """A way to a server that a test can cut, with `cut(True)`, and mend."""
-    target, writers, state = urlsplit(url), set(), SimpleNamespace(is_cut=False)
+    """A way to a server that a test can cut, with `cut(True)`, and mend.
+
+    After `point_at(url)`, new connections go elsewhere. After `vanish()`, Linux drops each packet that is sent to it.
+    """
+    writers, state = set(), SimpleNamespace(is_cut=False, target=urlsplit(url))
 
     async def pour(reader, writer):
         with suppress(OSError):
@@ -25,7 +34,7 @@ async def relay(url):
     async def serve(reader, writer):
         if state.is_cut:
             return writer.close()
-        far_reader, far_writer = await asyncio.open_connection(target.hostname, target.port)
+        far_reader, far_writer = await asyncio.open_connection(state.target.hostname, state.target.port)
         writers.update((writer, far_writer))
         await asyncio.gather(pour(reader, far_writer), pour(far_reader, writer))
 
@@ -34,8 +43,19 @@ async def relay(url):
         for writer in writers:
             writer.close()
 
+    def point_at(url):
+        state.target = urlsplit(url)
+
+    def vanish():
+        program = struct.pack("HP", 1, ctypes.addressof(_DROP_ALL))
+        for each in (*server.sockets, *(w.get_extra_info("socket") for w in writers if not w.is_closing())):
+            each.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
+
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-        yield SimpleNamespace(url=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", cut=cut)
+        port = server.sockets[0].getsockname()[1]
+        yield SimpleNamespace(
+            url=f"http://127.0.0.1:{port}", port=port, cut=cut, point_at=point_at, vanish=vanish
+        )
         cut(True)
 
 

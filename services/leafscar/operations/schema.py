@@ -1,5 +1,6 @@
 """Migrating the schema, and refusing to serve one that this release cannot."""
 
+import asyncio
 import os
 
 import alembic.util
@@ -8,7 +9,7 @@ import sqlalchemy.exc
 
 from leafscar import migrations
 from leafscar.errors import FailedPrecondition, InvalidArgument
-from leafscar.ledger.postgres import Database, value
+from leafscar.ledger.postgres import Connection, Database, value
 
 
 def migrate_from_environment() -> None:
@@ -17,14 +18,26 @@ def migrate_from_environment() -> None:
             "Set LEAFSCAR_DATABASE_URL to the database, with the role that is to own its schema."
         )
     try:
-        migrations.migrate(url)
+        migrations.migrate(asyncio.run(_primary_of(url)))
+    except psycopg.ProgrammingError:  # Its message quotes the URL, password and all.
+        raise _not_migrated("its URL is not valid") from None
+    except psycopg.Error as error:
+        raise _not_migrated(error) from None
     except sqlalchemy.exc.DBAPIError as error:
-        cause = "its URL is not valid" if type(error.orig) is psycopg.ProgrammingError else str(error.orig)
-        raise FailedPrecondition(f"The database was not migrated: {cause.strip().splitlines()[0]}") from None
+        raise _not_migrated(error.orig) from None
     except alembic.util.CommandError:
         raise FailedPrecondition(
             "The database's schema is newer than this release. Upgrade Leafscar."
         ) from None
+
+
+async def _primary_of(url: str) -> str:
+    async with await Connection.connect(url) as connection:
+        return connection.server
+
+
+def _not_migrated(cause: object) -> FailedPrecondition:
+    return FailedPrecondition(f"The database was not migrated: {str(cause).strip().splitlines()[0]}")
 
 
 async def check_schema(database: Database) -> None:

@@ -1,15 +1,21 @@
-"""One connection to Postgres, which applies our settings even behind a pooler in transaction mode."""
+"""One connection to the primary, which applies our settings even behind a pooler in transaction mode."""
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import Any, Self
 
 import psycopg
+from psycopg.errors import ReadOnlySqlTransaction
 from psycopg.pq import TransactionStatus
 from psycopg.rows import TupleRow
+
+from leafscar.ledger.postgres.servers import note_failure, servers_of
 
 _SETTINGS = (
     "idle_in_transaction_session_timeout = '10s'",  # A frozen process cannot hold a lock for long.
     "tcp_user_timeout = '15s'",  # Nor can one that has stopped reading a reply.
+    "tcp_keepalives_idle = 5",  # Nor one whose host has vanished.
+    "tcp_keepalives_interval = 5",
     "synchronous_commit = on",
     "timezone = 'UTC'",
     "jit = off",
@@ -25,6 +31,44 @@ _FOR_SESSION, _FOR_TRANSACTION = (
 class Connection(psycopg.AsyncConnection[TupleRow]):
     shares_sessions = False
     """True behind a pooler in transaction mode, where no setting or prepared statement outlasts a transaction."""
+
+    server: str
+    """The connection string of the one server that this connection reached."""
+
+    @classmethod
+    async def connect(cls, conninfo: str = "", **options: Any) -> Self:
+        """Connects, in autocommit, to the first of the URL's servers that takes writes."""
+        causes = []
+        for server in await servers_of(conninfo):
+            try:
+                return await cls._connect_if_writable(server, **options)
+            except (psycopg.OperationalError, ReadOnlySqlTransaction) as error:
+                causes.append(str(error).partition("\n")[0])
+                note_failure(server)
+        raise psycopg.OperationalError("; ".join(dict.fromkeys(causes)))
+
+    @classmethod
+    async def _connect_if_writable(cls, server: str, **options: Any) -> Self:
+        connection = await super().connect(server, autocommit=True, **options)
+        connection.server = server
+        try:
+            await connection.check_writable()
+        except BaseException:
+            await connection.close()
+            raise
+        return connection
+
+    async def check_writable(self) -> None:
+        """Asks the server. `target_session_attrs` goes by the greeting, which PgBouncer caches across a failover."""
+        answer = await self.execute("SHOW transaction_read_only", prepare=False)
+        if await answer.fetchone() != ("off",):
+            raise ReadOnlySqlTransaction(f"{self.info.host}:{self.info.port} is a standby, or is read-only")
+
+    async def allow_idling(self, seconds: int) -> None:
+        """For a transaction that does much work between its statements, which on a busy machine can take long."""
+        await self.execute(
+            "SELECT set_config('idle_in_transaction_session_timeout', %s, true)", (f"{seconds}s",)
+        )
 
     async def configure(self, *, keeps_session: bool = False) -> None:
         """Detects a pooler by the process id that it announces, which differs from the backend's."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager, suppress
 from typing import Any, cast
 from weakref import WeakValueDictionary
 
@@ -10,6 +10,7 @@ import psycopg
 from pgvector.psycopg import register_vector_async
 from psycopg import sql
 from psycopg.abc import QueryNoTemplate
+from psycopg.errors import IdleInTransactionSessionTimeout, InsufficientPrivilege, ReadOnlySqlTransaction
 from psycopg.rows import TupleRow
 from psycopg_pool import AsyncConnectionPool
 
@@ -26,12 +27,11 @@ from leafscar.ledger.postgres.connections import Connection
 Parameters = Sequence[Any] | Mapping[str, Any]
 Statement = tuple[QueryNoTemplate, Parameters]
 
-_OPTIONS: dict[str, Any] = {"autocommit": True, "connect_timeout": 5, "tcp_user_timeout": 15_000}
-_LOST = (psycopg.OperationalError, psycopg.errors.IdleInTransactionSessionTimeout)
+_LOST = (psycopg.OperationalError, IdleInTransactionSessionTimeout, ReadOnlySqlTransaction)
 
 
 class DatabaseUnavailable(Unavailable):
-    """Postgres cannot be reached. If this is raised during a commit, the commit may or may not have happened."""
+    """No primary can be reached. If this is raised during a commit, the commit may or may not have happened."""
 
 
 class Busy(DatabaseUnavailable):
@@ -44,6 +44,9 @@ _TRY_LOCKS = (
 )
 _IS_FREE = "SELECT pg_try_advisory_xact_lock_shared(hashtextextended(%s, 0))"
 _POLL_SECONDS = 0.02
+_STALLED_COMMITS = """SELECT true FROM pg_stat_activity
+                      WHERE wait_event = 'SyncRep' AND query_start < now() - make_interval(secs => %s)"""
+_STANDBY_SECONDS = 5
 
 
 class Database:
@@ -60,13 +63,14 @@ class Database:
             url,
             min_size=min(kept_open, connections - 1),
             max_size=connections,
-            kwargs=_OPTIONS,
             connection_class=Connection,
             configure=self._configure,
             timeout=10,
             reconnect_timeout=3,  # Its back-off would else outlast a restart by far.
+            reconnect_failed=AsyncConnectionPool.check,  # Which starts the attempts afresh.
             open=False,
         )
+        self._probe: Connection | None = None
 
     def __reduce__(self) -> tuple[type["Database"], tuple[str, int]]:
         """Another process gets the same database, and none of the connections."""
@@ -77,6 +81,8 @@ class Database:
 
     async def close(self) -> None:
         await self._pool.close()
+        if self._probe:
+            await self._probe.close()
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
@@ -85,10 +91,15 @@ class Database:
             connection = await self._pool.getconn()
             try:
                 yield connection
+            except ReadOnlySqlTransaction:
+                await connection.close()
+                raise
             finally:
-                broken = connection.broken
+                lost = connection.closed
                 await self._pool.putconn(connection)
-                if broken:  # The server has probably restarted, and the idle ones are dead too.
+                if (
+                    lost
+                ):  # The server has probably restarted or been demoted, so the others are no use either.
                     await self._pool.drain()
 
     @asynccontextmanager
@@ -118,7 +129,7 @@ class Database:
     async def session(self) -> AsyncIterator[Connection]:
         """A connection outside the pool, for long work or for work that changes the session."""
         with _our_errors():
-            async with await Connection.connect(self._url, **_OPTIONS) as connection:
+            async with await Connection.connect(self._url) as connection:
                 await connection.configure(keeps_session=self._keeps_sessions)
                 yield connection
 
@@ -129,7 +140,7 @@ class Database:
             await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             if of:
                 await connection.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(of))
-            await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '1h'")
+            await connection.allow_idling(3600)
             yield connection
 
     async def rows(self, query: QueryNoTemplate, parameters: Parameters = ()) -> list[TupleRow]:
@@ -151,6 +162,21 @@ class Database:
     async def execute(self, query: QueryNoTemplate, parameters: Parameters = ()) -> None:
         async with self.connection() as connection:
             await connection.execute(query, parameters)
+
+    async def check_writable(self) -> None:
+        """Checks that a commit could succeed now. It keeps a connection of its own, for a busy pool is no outage."""
+        with _our_errors():
+            self._probe = probe = self._probe or await Connection.connect(self._url, prepare_threshold=None)
+            try:
+                await probe.check_writable()
+                with suppress(InsufficientPrivilege):  # A hardened server may hide that view.
+                    if await value(probe, _STALLED_COMMITS, (_STANDBY_SECONDS,)):
+                        raise DatabaseUnavailable("Postgres's commits are waiting for a synchronous standby.")
+            except (psycopg.Error, asyncio.CancelledError):
+                self._probe = None
+                await probe.close()
+                await self._pool.drain()
+                raise
 
     async def check_durable(self) -> None:
         """Checks that commits are synchronous. Behind a pooler, a single statement may run without our settings."""

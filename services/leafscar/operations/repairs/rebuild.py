@@ -19,6 +19,7 @@ from leafscar.ledger.projections import COLUMNS
 from leafscar.record.format import Newer
 from leafscar.v1.maintenance_pb2 import RebuildResponse
 
+_IDLE_SECONDS = 300  # Ample for a starved process. A frozen one blocks every command for as long.
 _TABLES = list(map(sql.Identifier, ("chunks", *COLUMNS)))
 _REQUEUE = """INSERT INTO leases SELECT name, actor, NULL, now(), created FROM runs WHERE state = 'running'
               ON CONFLICT DO NOTHING"""
@@ -51,6 +52,7 @@ class Rebuilder:
     async def tables(self) -> int:
         """One transaction: readers see the old tables until it commits, and commands wait for it."""
         async with self.ledger.database.session() as connection, connection.transaction():
+            await connection.allow_idling(_IDLE_SECONDS)
             if any(map(releases.is_newer, await releases.started(self.ledger, connection))):
                 raise Newer("A part of this ledger")
             await lock(connection, "sealer")
