@@ -1,12 +1,10 @@
 """A replica's background jobs. Any replica may run each of them, and only the verifier needs a leader."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-
-import structlog
 
 from leafscar.audit.verification.background import BackgroundVerifier
 from leafscar.corpus.index.indexer import Indexer
@@ -17,13 +15,13 @@ from leafscar.ledger import Ledger, Sealer, releases
 from leafscar.ledger.checkpoints import Checkpointer, Stamper, Unpublished
 from leafscar.ledger.keys import once_keys_arrive
 from leafscar.operations.health.monitor import Monitor
+from leafscar.operations.jobs import Job
 from leafscar.operations.settings import Settings
-from leafscar.record.format import NotYet
 from leafscar.search.runs.workers import Workers
 
 _STAMP_LOOK_SECONDS = 15
-
-logger = structlog.get_logger()
+_PROBE_TIMEOUT_SECONDS = 10
+_PASS_TIMEOUT_SECONDS = 600  # Beyond the interval between passes of the verification.
 
 
 @dataclass(frozen=True)
@@ -46,27 +44,9 @@ class BackgroundJobs:
         if self.checkpointer.may_serve:
             with suppress(LedgerBroken):
                 await once_keys_arrive(partial(releases.announce, self.ledger))
-        await self.monitor.observe(listener)
-        lease = self.settings.lease_seconds
-        loops = [
-            _repeat("sign", self.settings.checkpoint_seconds, self.checkpointer.checkpoint),
-            _repeat("keys", 5, self._reload_keys),
-            _repeat("seal", 0.25, self._unless_halted(self.sealer.seal)),
-            _repeat("index", 2, self._unless_halted(self.indexer.catch_up_all)),
-            _repeat("claim", min(lease / 4, 0.5), self._unless_halted(self.workers.claim), self.workers.wake),
-            _repeat("heartbeat", min(lease / 4, 1), self.workers.heartbeat),
-            _repeat("refusals", 0.25, self._unless_halted(self.refusals.flush_when_due)),
-            _repeat("observe", 1, partial(self.monitor.observe, listener)),
-            _repeat("examine", 5, partial(self.monitor.examine, listener)),
-        ]
-        if self.stamper.ask:
-            seconds = min(self.settings.stamp_seconds, _STAMP_LOOK_SECONDS)
-            loops.append(_repeat("stamp", seconds, self._unless_halted(self.stamper.stamp_when_due)))
-        if self.verifier.seconds:
-            loops.append(
-                _repeat("verify", min(self.verifier.seconds, 5), self._unless_halted(self.verifier.lead))
-            )
-        tasks = list(map(asyncio.create_task, loops))
+        await self.monitor.observe()
+        await self.monitor.probe(listener)
+        tasks = [asyncio.create_task(job.repeat()) for job in self._jobs(listener)]
         try:
             yield
         finally:
@@ -79,6 +59,32 @@ class BackgroundJobs:
                     await self.refusals.flush()
                     await self.checkpointer.checkpoint()
 
+    def _jobs(self, listener: Listener) -> Iterator[Job]:
+        lease = self.settings.lease_seconds
+        yield Job("sign", self.settings.checkpoint_seconds, self.checkpointer.checkpoint)
+        yield Job("keys", 5, self._reload_keys)
+        yield Job("seal", 0.25, self._unless_halted(self.sealer.seal))
+        yield Job("index", 2, self._unless_halted(self.indexer.catch_up_all))
+        yield Job(
+            "claim", min(lease / 4, 0.5), self._unless_halted(self.workers.claim), wake=self.workers.wake
+        )
+        yield Job("heartbeat", min(lease / 4, 1), self.workers.heartbeat)
+        yield Job("refusals", 0.25, self._unless_halted(self.refusals.flush_when_due))
+        yield Job("probe", 1, partial(self.monitor.probe, listener), timeout=_PROBE_TIMEOUT_SECONDS)
+        yield Job("observe", 1, self.monitor.observe)
+        yield Job("examine", 5, partial(self.monitor.examine, listener))
+        if self.stamper.ask:
+            seconds = min(self.settings.stamp_seconds, _STAMP_LOOK_SECONDS)
+            yield Job("stamp", seconds, self._unless_halted(self.stamper.stamp_when_due))
+        if seconds := self.verifier.seconds:
+            yield Job(
+                "verify",
+                min(seconds, 5),
+                self._unless_halted(self.verifier.lead),
+                timeout=seconds + _PASS_TIMEOUT_SECONDS,
+                progress=self.monitor.verifications,
+            )
+
     async def _reload_keys(self) -> None:
         self.ledger.keys.refresh()
 
@@ -88,31 +94,3 @@ class BackgroundJobs:
                 await job()
 
         return guarded
-
-
-async def _repeat(
-    name: str, seconds: float, job: Callable[[], Awaitable[object]], wake: asyncio.Event | None = None
-) -> None:
-    """Runs a job in a loop. A failure is logged when it begins, not on every iteration."""
-    wake, trouble = wake or asyncio.Event(), ""
-    while True:
-        wake.clear()
-        try:
-            await job()
-            trouble = ""
-        except NotYet:
-            pass  # Another replica does it, or the health checks report it.
-        except Exception as error:
-            if trouble != (trouble := repr(error)):
-                known = isinstance(error, LeafscarError)
-                logger.error(
-                    "a background job failed",
-                    job=name,
-                    cause=str(error) if known else None,
-                    exc_info=not known,
-                )
-        if (task := asyncio.current_task()) and task.cancelling():
-            return  # In Python 3.11, a `wait_for` inside the job can swallow the cancellation.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await wake.wait()

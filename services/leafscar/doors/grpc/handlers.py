@@ -1,7 +1,8 @@
-"""The gRPC door: credentials from a call's metadata, and errors into its trailers."""
+"""The gRPC door: credentials from a call's metadata, heartbeats, and errors into its trailers."""
 
-from collections.abc import AsyncIterator
 from contextlib import aclosing
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import grpc
@@ -10,7 +11,9 @@ from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
 from grpc_status import rpc_status
 
+from leafscar.doors import heartbeat
 from leafscar.doors.gate import Credentials, Gate
+from leafscar.doors.heartbeat import Heartbeat
 from leafscar.doors.rpc import Rpc, rpcs, status_of
 from leafscar.errors import LeafscarError
 
@@ -23,29 +26,56 @@ def handlers(service: ServiceDescriptor, servicer: object, gate: Gate) -> grpc.G
 
 
 def _handler(rpc: Rpc) -> "grpc.RpcMethodHandler[Any, Any]":
+    response_class = message_factory.GetMessageClass(rpc.method.output_type)
+
     async def unary(request: Message, context: Context) -> Any:
         try:
-            return await rpc.unary(request, _credentials(context))
+            async with Heartbeat(_Reply(context).begin, heartbeat.SECONDS):
+                return await rpc.unary(request, _credentials(context))
         except LeafscarError as error:
             await context.abort_with_status(rpc_status.to_status(status_of(error)))
 
-    async def streaming(request: Message, context: Context) -> AsyncIterator[Any]:
+    async def streaming(request: Message, context: Context) -> None:
+        reply, asked = _Reply(context), heartbeat.asked_for(dict(_headers(context)).get(heartbeat.HEADER))
+        beat = partial(reply.write, response_class()) if asked else reply.begin
         try:
-            async with aclosing(rpc.stream(request, _credentials(context))) as responses:
+            async with (
+                Heartbeat(beat, asked or heartbeat.SECONDS) as beating,
+                aclosing(rpc.stream(request, _credentials(context))) as responses,
+            ):
                 async for response in responses:
-                    yield response
+                    async with beating.paused:
+                        await reply.write(response)
         except LeafscarError as error:
             await context.abort_with_status(rpc_status.to_status(status_of(error)))
 
     read = message_factory.GetMessageClass(rpc.method.input_type).FromString
-    write = message_factory.GetMessageClass(rpc.method.output_type).SerializeToString
+    write = response_class.SerializeToString
     if rpc.method.server_streaming:
         return grpc.unary_stream_rpc_method_handler(streaming, read, write)
     return grpc.unary_unary_rpc_method_handler(unary, read, write)
 
 
+@dataclass
+class _Reply:
+    context: Context
+    begun: bool = False
+
+    async def begin(self) -> None:
+        """Sends the headers early. Until it has those, nginx does not count the server's pings as a sign of life."""
+        if not self.begun:
+            self.begun = True
+            await self.context.send_initial_metadata(())
+
+    async def write(self, response: Message) -> None:
+        self.begun = True
+        await self.context.write(response)
+
+
+def _headers(context: Context) -> list[tuple[str, str]]:
+    return [(key, str(text)) for key, text in context.invocation_metadata() or ()]
+
+
 def _credentials(context: Context) -> Credentials:
     certificate = next(iter(context.auth_context().get("x509_pem_cert", ())), None)
-    return Credentials.of(
-        ((key, str(text)) for key, text in context.invocation_metadata() or ()), certificate
-    )
+    return Credentials.of(_headers(context), certificate)

@@ -9,6 +9,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from leafscar.doors import heartbeat
 from leafscar.doors.gate import Gate
 from leafscar.doors.grpc.handlers import handlers
 from leafscar.doors.rpc import service_of
@@ -19,12 +20,16 @@ MAX_METADATA_BYTES = 128 << 10
 LIVENESS = "liveness"
 """A health service that stays SERVING while Postgres is down or the service is halted. A restart would not help."""
 
+_PING_TIMEOUT_MS = 120_000  # A caller that is only slow keeps its connection.
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     # Between these two, gRPC refuses calls at random. A token with 1,000 groups takes 52 KB.
     ("grpc.max_metadata_size", MAX_METADATA_BYTES),
     ("grpc.absolute_max_metadata_size", MAX_METADATA_BYTES),
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.keepalive_timeout_ms", _PING_TIMEOUT_MS),
+    ("grpc.http2.ping_timeout_ms", _PING_TIMEOUT_MS),
 )
 
 
@@ -40,7 +45,10 @@ class Listener:
     ) -> None:
         """Unless the port is `shared`, a second service fails to bind it, instead of taking half of the calls."""
         self.address, self._tls = address, tls
-        self._server = grpc.aio.server(options=[*_OPTIONS, ("grpc.so_reuseport", int(shared))])
+        # Sent while a connection has a call. They are the only heartbeat that a unary call can have.
+        pings = "grpc.keepalive_time_ms", round(heartbeat.SECONDS * 1000)
+        self._server = grpc.aio.server(options=[*_OPTIONS, pings, ("grpc.so_reuseport", int(shared))])
+        self.ready = False
         self._health = health.aio.HealthServicer()
         self._names = [service_of(servicer).full_name for servicer in servicers]
         self._server.add_generic_rpc_handlers([handlers(service_of(each), each, gate) for each in servicers])
@@ -61,6 +69,7 @@ class Listener:
             await self._server.stop(grace=2)
 
     async def set_ready(self, ready: bool) -> None:
+        self.ready = ready
         for name in ("", *self._names):
             await self.set_health(name, ready)
 

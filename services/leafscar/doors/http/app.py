@@ -1,24 +1,33 @@
 """The routes of the HTTP port."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp
 
 from leafscar.doors.http.connect import Door, refusal
 from leafscar.doors.http.mcp import Mcp
+from leafscar.doors.http.padding import PaddedPages
 from leafscar.doors.rpc import Rpc
 
 
-def application(rpcs: Mapping[str, Rpc], console: ASGIApp, url: str, issuer: str | None) -> ASGIApp:
+def application(
+    rpcs: Mapping[str, Rpc], console: ASGIApp, url: str, issuer: str | None, is_ready: Callable[[], bool]
+) -> ASGIApp:
+    async def healthz(_: Request) -> Response:
+        """Anyone may ask, so it gives no cause."""
+        text, status = ("ready\n", 200) if is_ready() else ("not ready\n", 503)
+        return PlainTextResponse(text, status, {"Cache-Control": "no-store"})
+
     mcp = Mcp(rpcs, url, issuer)
     api = [Route(path, Door(rpc)) for path, rpc in rpcs.items()]
     unknown = Route("/leafscar.v1.{name:path}", _no_such_rpc, methods=["GET", "POST"])
     return Starlette(
-        routes=[*api, unknown, *mcp.routes(), Mount("", console)], lifespan=lambda _: mcp.running()
+        routes=[Route("/healthz", healthz), *api, unknown, *mcp.routes(), Mount("", PaddedPages(console))],
+        lifespan=lambda _: mcp.running(),
     )
 
 

@@ -19,6 +19,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from leafscar.doors.grpc.listener import MAX_REQUEST_BYTES
+from leafscar.doors.http.padding import PaddedRpc, media_type
 from leafscar.doors.http.server import ascii_headers, credentials_of
 from leafscar.doors.rpc import Rpc, status_of
 from leafscar.errors import LeafscarError
@@ -63,11 +64,11 @@ class Door:
             compressions=(),
             codecs=(_Json(), google_protobuf_binary_codec()),
         )
-        await call({**scope, "headers": ascii_headers(scope)}, receive, send)
+        await PaddedRpc(call)({**scope, "headers": ascii_headers(scope)}, receive, send)
 
     def _mistake(self, scope: Scope) -> Response | None:
         """Explains the usual mistakes with curl, which the library would refuse without a reason."""
-        kind = Headers(scope=scope).get("content-type", "").partition(";")[0].strip().lower()
+        kind = media_type(Headers(scope=scope))
         if scope["method"] != "POST":
             return refusal(405, "An RPC is called with POST.", {"Allow": "POST"})
         if self.rpc.method.server_streaming and kind == "application/json":

@@ -16,6 +16,9 @@ from leafscar.doors.grpc.listener import MAX_METADATA_BYTES, Tls
 from leafscar.doors.http.port import Port
 
 _CERTIFICATE = "client_certificate"
+# The load balancer must be the one to close an idle connection, or it may send a request on a closed one.
+# Google's wait the longest, for 600 s.
+_KEEP_ALIVE_SECONDS = 620
 _PRINTABLE = bytes(range(0x20, 0x7F))
 
 
@@ -45,6 +48,7 @@ async def serving(app: ASGIApp, port: Port, tls: Tls) -> AsyncIterator[None]:
         server_header=False,
         proxy_headers=False,
         h11_max_incomplete_event_size=MAX_METADATA_BYTES,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=2,
         ssl_certfile=tls.cert_file,
         ssl_keyfile=tls.key_file,

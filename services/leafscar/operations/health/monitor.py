@@ -70,6 +70,10 @@ class Monitor:
             )
         return checks
 
+    def verifications(self) -> int:
+        """How many verifications are on record, by any replica."""
+        return self._verified.seq
+
     @property
     def _unverified_seconds(self) -> float:
         return max(time.time() - (self._verified.time.seconds or self._since), 0)
@@ -86,19 +90,23 @@ class Monitor:
             logger.warning("a health check fails; `leafscar doctor` has the remedy", check=part)
         self._failing = frozenset(failing)
 
-    async def observe(self, listener: Listener) -> None:
-        database = self.ledger.database
+    async def probe(self, listener: Listener) -> None:
+        """A replica is ready only while it can write. A probe that times out counts as a failure."""
+        ready = False
         try:
-            [(queued, running, index_lag)] = await database.rows(_BACKLOGS)
-            totals = {(policy, name): value for policy, name, value in await database.rows(_TOTALS)}
-            async with database.connection() as connection:
-                sealed, backlog = await log.size(connection), await log.backlog(connection)
-                with suppress(NotYet):
-                    self._verified = await verifications.last(self.ledger.keys, connection)
-        except Unavailable:
-            await listener.set_ready(False)
-            raise
-        await listener.set_ready(self.checkpointer.may_serve)
+            await self.ledger.database.check_writable()
+            ready = self.checkpointer.may_serve
+        finally:
+            await listener.set_ready(ready)
+
+    async def observe(self) -> None:
+        database = self.ledger.database
+        [(queued, running, index_lag)] = await database.rows(_BACKLOGS)
+        totals = {(policy, name): value for policy, name, value in await database.rows(_TOTALS)}
+        async with database.connection() as connection:
+            sealed, backlog = await log.size(connection), await log.backlog(connection)
+            with suppress(NotYet):
+                self._verified = await verifications.last(self.ledger.keys, connection)
         snapshot = Snapshot(
             totals=totals,
             queued=queued,
