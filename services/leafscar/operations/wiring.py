@@ -203,13 +203,19 @@ async def _doors(stack: AsyncExitStack, settings: Settings, parts: Container) ->
     await stack.enter_async_context(parts[BackgroundJobs].running(listener))
     await stack.enter_async_context(listener.open())
     if port:
-        await _serve_http(stack, settings, parts, by_path(servicers, gate), port, tls)
+        await _serve_http(stack, settings, parts, by_path(servicers, gate), port, tls, listener)
     stack.push_async_callback(parts[Workers].hand_over)
     return Service(listener.address, http_url, parts)
 
 
 async def _serve_http(
-    stack: AsyncExitStack, settings: Settings, parts: Container, rpcs: Mapping[str, Rpc], port: Port, tls: Tls
+    stack: AsyncExitStack,
+    settings: Settings,
+    parts: Container,
+    rpcs: Mapping[str, Rpc],
+    port: Port,
+    tls: Tls,
+    listener: Listener,
 ) -> None:
     """The HTTP libraries take a second to import, so only a replica with an HTTP port imports them."""
     from leafscar.doors.console import Issuer, console
@@ -224,9 +230,8 @@ async def _serve_http(
         secret = reveal(settings.oidc_client_secret)
         issuer = Issuer(settings.oidc_issuer, client_id, secret, settings.oidc_scopes, ids)
     pages = console(rpcs, parts[Sessions], parts[Keyring], port.url, issuer)
-    await stack.enter_async_context(
-        server.serving(app.application(rpcs, pages, port.url, settings.oidc_issuer), port, tls)
-    )
+    routes = app.application(rpcs, pages, port.url, settings.oidc_issuer, lambda: listener.ready)
+    await stack.enter_async_context(server.serving(routes, port, tls))
 
 
 async def _diagnose(settings: Settings, monitor: Monitor) -> list[Check]:
