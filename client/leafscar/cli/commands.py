@@ -105,6 +105,9 @@ def _options(
         typer.Option(metavar="HOST:PORT", help="The service, if not the local stack. LEAFSCAR_ADDRESS"),
     ] = None,
     token: Annotated[str | None, typer.Option(help="An API key or OIDC token. LEAFSCAR_TOKEN")] = None,
+    token_file: Annotated[
+        Path | None, typer.Option(help="A file with the token, read for each request. LEAFSCAR_TOKEN_FILE")
+    ] = None,
     tls: Annotated[bool | None, typer.Option(help="On by default, except on loopback. LEAFSCAR_TLS")] = None,
     ca_file: Annotated[
         Path | None, typer.Option(help="The CA that signed the service's certificate. LEAFSCAR_CA_FILE")
@@ -125,6 +128,7 @@ def _options(
     """
     credentials = {
         "token": token,
+        "token_file": token_file,
         "tls": tls,
         "ca_file": ca_file,
         "cert_file": cert_file,

@@ -15,7 +15,7 @@ from leafscar.cli.evidence import KEY, trusted
 from leafscar.cli.exports import check_writable
 from leafscar.cli.values import parse_duration
 from leafscar.distribution import extra
-from leafscar.errors import DeadlineExceeded, InvalidArgument, Unavailable
+from leafscar.errors import DeadlineExceeded, InvalidArgument, Unauthenticated, Unavailable
 from leafscar.proof import ProofError
 from leafscar.proof.merkle import verify_consistency
 from leafscar.v1.audit_pb2 import ProveConsistencyRequest, ProveConsistencyResponse
@@ -57,12 +57,14 @@ def watch(
     pause = None if every is None else parse_duration(every).total_seconds()
     longest, answered = parse_duration(patience).total_seconds(), time.monotonic()
     check_writable(state)
+    outages: tuple[type[Exception], ...] = Unavailable, DeadlineExceeded
     with connect(ctx) as client:
         while True:
             try:
                 _look(client, state, trusted(keys), as_json)
                 answered = time.monotonic()
-            except (Unavailable, DeadlineExceeded) as error:
+                outages = Unavailable, DeadlineExceeded, Unauthenticated  # A token's renewal may come late.
+            except outages as error:
                 if pause is None or time.monotonic() - answered > longest:
                     raise
                 warn(f"No proof this time. {error}")

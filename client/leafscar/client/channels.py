@@ -1,5 +1,6 @@
 """Channels for the generated stubs, which add credentials to each call and raise our errors."""
 
+import re
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from copy import copy
@@ -8,8 +9,14 @@ from typing import Any, Self
 import grpc
 
 from leafscar import errors
+from leafscar.client import tokens
 from leafscar.client.deadline import timed_out
-from leafscar.client.target import Target, Unreachable
+from leafscar.client.target import Interrupted, Target, Unreachable
+
+# A silent stream then carries empty messages, so that no proxy takes it for idle. They go no further than this module.
+_HEARTBEATS = ("leafscar-heartbeat", "2")
+# gRPC gives these no status of their own: a stream that was reset, and a gateway's error page.
+_BY_A_PROXY = re.compile(r"RST_STREAM|Stream removed|http2 header with status: 50[234]")
 
 
 class _Shareable:
@@ -38,7 +45,7 @@ class BlockingChannel(_Shareable):
 
         def call(request: Any, **options: Any) -> Any:
             with _our_errors(self._target):
-                return send(request, metadata=self._target.metadata(), **options)
+                return send(request, metadata=self._metadata(), **options)
 
         return call
 
@@ -46,10 +53,10 @@ class BlockingChannel(_Shareable):
         send = self._channel.unary_stream(method, **codec)
 
         def call(request: Any, **options: Any) -> Iterator[Any]:
-            stream = send(request, metadata=self._target.metadata(), **options)
+            stream = send(request, metadata=(*self._metadata(), _HEARTBEATS), **options)
             try:
                 with _our_errors(self._target):
-                    yield from stream
+                    yield from (response for response in stream if response.ListFields())
             finally:
                 stream.cancel()
 
@@ -58,6 +65,9 @@ class BlockingChannel(_Shareable):
     def close(self) -> None:
         if not self._is_borrowed:
             self._channel.close()
+
+    def _metadata(self) -> tuple[tuple[str, str], ...]:
+        return self._target.metadata(tokens.current(self._target.token))
 
 
 class AsyncChannel(_Shareable):
@@ -75,7 +85,7 @@ class AsyncChannel(_Shareable):
 
         async def call(request: Any, **options: Any) -> Any:
             with _our_errors(self._target):
-                return await send(request, metadata=self._target.metadata(), **options)
+                return await send(request, metadata=await self._metadata(), **options)
 
         return call
 
@@ -83,11 +93,12 @@ class AsyncChannel(_Shareable):
         send: Any = self._channel.unary_stream(method, **codec)
 
         async def call(request: Any, **options: Any) -> AsyncIterator[Any]:
-            stream = send(request, metadata=self._target.metadata(), **options)
+            stream = send(request, metadata=(*await self._metadata(), _HEARTBEATS), **options)
             try:
                 with _our_errors(self._target):
                     async for response in stream:
-                        yield response
+                        if response.ListFields():
+                            yield response
             finally:
                 stream.cancel()
 
@@ -96,6 +107,9 @@ class AsyncChannel(_Shareable):
     async def close(self) -> None:
         if not self._is_borrowed:
             await self._channel.close(None)
+
+    async def _metadata(self) -> tuple[tuple[str, str], ...]:
+        return self._target.metadata(await tokens.current_async(self._target.token))
 
 
 class NeverSuspending:
@@ -145,6 +159,10 @@ def _from_service(error: Any) -> errors.LeafscarError | None:
 def _from_transport(error: Any, target: Target) -> errors.LeafscarError:
     if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
         return timed_out()
+    if not target.local and _BY_A_PROXY.search(str(error.details())):
+        return Interrupted(
+            f"The call to {target.address} was cut off, perhaps by a proxy ({error.details()})."
+        )
     # A replica that stops cancels the calls that it still has open.
     if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
         return errors.by_reason(error.code().name)(f"{target.address}: {error.details()}")

@@ -361,6 +361,10 @@ class Operations:
             if not name:
                 raise
             raise timed_out(f"{name} goes on: watch it, or cancel it.", run=name) from error
+        except Unavailable as error:
+            if not name:
+                raise
+            raise type(error)(f"{error} {name} is on record: watch it, or cancel it.", run=name) from error
 
     async def _pages(
         self, method: Callable[..., Awaitable[Any]], request: Any, timeout: float | None

@@ -12,13 +12,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, Protocol, TypeVar
 
 from leafscar.client.deadline import NO_DEADLINE, Deadline, timed_out
-from leafscar.client.target import Unreachable
+from leafscar.client.target import Interrupted, Unreachable
 from leafscar.errors import DeadlineExceeded, Unavailable
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 _FIRST_CONTACT_PATIENCE = 1.0
+_SHORTEST_IDLE_TIMEOUT = 0.5
 
 
 class Job(Protocol[T_co]):
@@ -72,9 +73,9 @@ class Runtime:
                 now = time.monotonic()
                 answered = answered or self._last_heard is not None or not isinstance(error, Unreachable)
                 # If a long attempt got a response, the earlier outage had ended, and this is a new one.
-                if failing_since is None or (
-                    now - began > self._patience and (self._last_heard or 0) > began
-                ):
+                # A proxy that keeps cutting a long call short is no outage either.
+                long = _SHORTEST_IDLE_TIMEOUT if isinstance(error, Interrupted) else self._patience
+                if failing_since is None or (now - began > long and (self._last_heard or 0) > began):
                     failing_since = now
                 patience = self._patience if answered else min(self._patience, _FIRST_CONTACT_PATIENCE)
                 if now - failing_since >= patience:

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import grpc
 
+from leafscar.client import tokens
 from leafscar.errors import InvalidArgument, Unavailable
 from leafscar.home import Home
 
@@ -32,11 +33,17 @@ class Unreachable(Unavailable):
     """No service answered. The parent class also covers a service that answered with UNAVAILABLE."""
 
 
+class Interrupted(Unavailable):
+    """A proxy ended the call, for example at its idle timeout."""
+
+
 class Credentials(TypedDict, total=False):
     """How a client authenticates. Each field falls back on an environment variable."""
 
-    token: str | None
-    """LEAFSCAR_TOKEN: an API key or an OIDC token."""
+    token: tokens.Source | None
+    """LEAFSCAR_TOKEN: an API key or an OIDC token. A function is asked for the token before each request."""
+    token_file: Path | str | None
+    """LEAFSCAR_TOKEN_FILE: a file that holds the token. It is read again before each request."""
     tls: bool | None
     """LEAFSCAR_TLS. By default it is on, unless the address is loopback and no file below is given."""
     ca_file: Path | str | None
@@ -50,7 +57,7 @@ class Credentials(TypedDict, total=False):
 @dataclass(frozen=True)
 class Target:
     address: str
-    token: str = field(repr=False)
+    token: tokens.Source = field(repr=False)
     tls: grpc.ChannelCredentials | None = None
     local: Home | None = None
     """The local stack's home, if the address is from there."""
@@ -68,10 +75,7 @@ class Target:
                 "TLS is switched off, so the certificates would not be used. Switch it on, or leave them out."
             )
         address = address or os.environ.get("LEAFSCAR_ADDRESS")
-        token = given.get("token")
-        token = (os.environ.get("LEAFSCAR_TOKEN", "") if token is None else token).strip()
-        if not (token.isascii() and token.isprintable()):
-            raise InvalidArgument("The token holds a character that no token has. Copy it again.")
+        token = tokens.choose(given.get("token"), given.get("token_file"))
         if not address:
             if files or given.get("tls"):
                 raise InvalidArgument(
@@ -95,11 +99,11 @@ class Target:
     def options(self) -> list[tuple[str, Any]]:
         return [*_CHANNEL_OPTIONS.items(), ("grpc.enable_http_proxy", int(not _is_loopback(self.address)))]
 
-    def metadata(self) -> tuple[tuple[str, str], ...]:
+    def metadata(self, token: str) -> tuple[tuple[str, str], ...]:
         """Called for each RPC, so a client that outlives the local service sends nothing more to its old port."""
         if self.local and self.local.address() != self.address:
             raise Unreachable(f"The local stack does not answer at {self.address}. Run `leafscar up`.")
-        entries = {"authorization": f"Bearer {self.token}"} if self.token else {}
+        entries = {"authorization": f"Bearer {token}"} if token else {}
         if "opentelemetry.trace" in sys.modules:  # Else the caller has no trace for a run to continue.
             from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
