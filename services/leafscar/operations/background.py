@@ -20,7 +20,7 @@ from leafscar.operations.settings import Settings
 from leafscar.search.runs.workers import Workers
 
 _STAMP_LOOK_SECONDS = 15
-_PROBE_TIMEOUT_SECONDS = 10
+_PROBE_TIMEOUT_SECONDS = 12  # For a server that hangs. TCP notices a vanished host sooner.
 _PASS_TIMEOUT_SECONDS = 600  # Beyond the interval between passes of the verification.
 
 

@@ -201,7 +201,7 @@ async def test_a_host_that_vanishes_in_mid_query_is_given_up_for_the_next(site, 
             assert connection.info.port == primary.port
 
 
-async def test_the_last_primary_is_tried_first(site, primary, nowhere):
+async def test_a_server_that_has_failed_is_tried_last(site, primary, nowhere):
     url = over_tcp(site.usual["database_url"], nowhere.rpartition(":")[2], primary.port)
     listed = await servers.servers_of(url)
     async with Database(url, 2).session():

@@ -23,6 +23,7 @@ from leafscar.errors import (
     Unavailable,
 )
 from leafscar.ledger.postgres.connections import Connection
+from leafscar.ledger.postgres.servers import note_failure
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 Statement = tuple[QueryNoTemplate, Parameters]
@@ -97,10 +98,8 @@ class Database:
             finally:
                 lost = connection.closed
                 await self._pool.putconn(connection)
-                if (
-                    lost
-                ):  # The server has probably restarted or been demoted, so the others are no use either.
-                    await self._pool.drain()
+                if lost:
+                    await self._reconnect(connection)
 
     @asynccontextmanager
     async def transaction(self, *locks: str) -> AsyncIterator[Connection]:
@@ -175,7 +174,7 @@ class Database:
             except (psycopg.Error, asyncio.CancelledError):
                 self._probe = None
                 await probe.close()
-                await self._pool.drain()
+                await self._reconnect(probe)
                 raise
 
     async def check_durable(self) -> None:
@@ -187,6 +186,11 @@ class Database:
                     "Behind this pooler, a commit would be acknowledged before it is on disk. "
                     "Run ALTER ROLE … SET synchronous_commit = on for the service's roles, and restart the pooler."
                 )
+
+    async def _reconnect(self, lost: Connection) -> None:
+        """Its server has probably restarted, vanished or been demoted, so the pool's others are no use either."""
+        note_failure(lost.server)
+        await self._pool.drain()
 
     async def _configure(self, connection: Connection) -> None:
         await connection.configure(keeps_session=self._keeps_sessions)
