@@ -34,6 +34,16 @@ def work(plan: Sequence[Operation], told: Told, stores: Stores) -> None:
     print(f"{takeovers} takeovers, {retried} tool calls tried again, {told.retries} requests sent again")
 
 
+def readiness(seconds: Mapping[str, Sequence[float]]) -> None:
+    for what, each in seconds.items():
+        print(f"Replicas were {what} in {min(each):.1f} to {max(each):.1f} s")
+
+
+def not_injected(causes: Mapping[str, str]) -> None:
+    for fault, cause in causes.items():
+        print(f"NOT INJECTED: {fault}, because {cause}")
+
+
 def findings(
     found: Collection[Violation], caught: Mapping[tuple[Kind, str], bool], problems: Sequence[str]
 ) -> None:

@@ -52,6 +52,19 @@ class Searches:
         request = self._request(request_id, dice)
         await self._follow(dice.choice(self.guests), request, refusals=(*_ENDED, PermissionDenied))
 
+    async def search_during(self, silence: Awaitable[None], request_id: str, dice: Random) -> None:
+        """One search by the model, sent as a stream and as a unary call. Neither can end before `silence` does."""
+        caller, request = dice.choice(self.staff), self._request(request_id, dice)
+        request.policy = "context-1"
+
+        async def unary() -> None:
+            outcome = await caller.send("search_service.RunSearch", request, refusals=_ENDED)
+            if outcome.reply:
+                self.told.runs[request_id].add(outcome.reply.run.name)
+                self._ended(outcome.reply.run)
+
+        await _both(silence, self._follow(caller, request), unary())
+
     async def fork(self, request_id: str, dice: Random) -> None:
         """Plays a recent run's last turn again, with a pruned chunk restored."""
         if not self._parents:

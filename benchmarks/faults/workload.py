@@ -8,8 +8,9 @@ from random import Random
 from typing import NamedTuple
 
 from benchmarks.faults.callers import Caller, NoOutcome
-from benchmarks.faults.fleet import Fleet
+from benchmarks.faults.fleet import IDLE_SECONDS, Fleet
 from benchmarks.faults.grants import Grants
+from benchmarks.faults.model import Model
 from benchmarks.faults.records import Records
 from benchmarks.faults.searches import Searches
 from benchmarks.faults.told import Told
@@ -17,6 +18,7 @@ from leafscar.v1.access_pb2 import CreateApiKeyRequest, WhoAmIRequest
 from leafscar.v1.audit_pb2 import VerifyLedgerRequest, VerifyLedgerResponse
 from leafscar.v1.corpus_pb2 import CreateCorpusRequest
 from leafscar.v1.maintenance_pb2 import RebuildRequest
+from tests.support.nginx import Nginx
 from tests.support.site import ADMIN_TOKEN
 
 MIX = {
@@ -74,6 +76,14 @@ class Workload:
     async def rebuild(self, *_: object) -> None:
         await self.operator.send("maintenance.Rebuild", RebuildRequest(), seconds=_WHOLE_LEDGER_SECONDS)
 
+    async def outlast_silence(self, request_id: str, dice: Random, model: Model, nginx: Nginx) -> None:
+        """The model says nothing for longer than nginx's idle timeout, amid a streamed search and a unary one."""
+        before = nginx.timeouts
+        with suppress(NoOutcome):
+            await self.searches.search_during(model.silence(IDLE_SECONDS + 2), request_id, dice)
+        if ended := nginx.timeouts - before:
+            self.searches.told.unanswered.append(f"nginx ended {ended} calls as idle, during {request_id}")
+
     async def verify(self) -> list[str]:
         """The problems that the service's own check finds."""
         problems = []
@@ -113,7 +123,7 @@ async def prepared(fleet: Fleet, told: Told, dice: Random) -> AsyncIterator[Work
             Searches(told, corpora, staff, guests),
             Records(told, corpora, admin),
             Grants(told, corpora, admin, callers),
-            operator=await connect(ADMIN_TOKEN, [fleet.newest.address]),
+            operator=await connect(ADMIN_TOKEN, fleet.addresses[:1]),
         )
         await workload.grants.prepare(_GUESTS)
         await workload.records.prepare(dice)

@@ -42,11 +42,11 @@ def parser(description):
 
 
 @contextmanager
-def servers(keep=None):
+def servers(keep=None, kind=Postgres):
     with tempfile.TemporaryDirectory() as scratch:
         folder = keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        postgres, opensearch = Postgres(folder / "postgres"), OpenSearch(folder / "opensearch")
+        postgres, opensearch = kind(folder / "postgres"), OpenSearch(folder / "opensearch")
         try:
             opensearch.launch()
             postgres.start()
@@ -64,6 +64,7 @@ def servers(keep=None):
             }
             yield SimpleNamespace(
                 folder=folder,
+                postgres=postgres,
                 settings=settings,
                 url=postgres.url_for(DATABASE),
                 opensearch_url=opensearch.url,
