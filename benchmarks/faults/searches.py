@@ -117,18 +117,19 @@ class Searches:
         hang_up: bool = False,
         refusals: Refusals = _ENDED,
     ) -> None:
-        request_id, pruned = request.request_id, []
+        request_id, pruned = request.request_id, set[str]()
 
         def listen(update: api.SearchResponse | api.ForkRunResponse) -> bool:
             self.told.runs[request_id].add(update.run.name or update.event.stream)
             if update.HasField("event"):
                 self.told.events[update.event.stream, update.event.seq].add(update.event.hash)
-                pruned.extend(update.event.chunks_pruned.chunks)
+                pruned.update(update.event.chunks_pruned.chunks)
+                pruned.difference_update(update.event.chunks_restored.chunks)  # A read can undo a prune.
             else:
                 self._ended(run := update.run)
                 whole = run.state == RUN_STATE_COMPLETED and not run.cut_short
                 if whole and pruned and run.policy == "context-1" and caller in self.staff:
-                    self._parents.append(_Parent(caller, run.name, pruned))
+                    self._parents.append(_Parent(caller, run.name, sorted(pruned)))
             return hang_up
 
         method = "Search" if isinstance(request, api.SearchRequest) else "ForkRun"
