@@ -169,6 +169,9 @@ def fork(
             help="The first turn to play again. By default, the one after the prune.",
         ),
     ] = None,
+    latest: Annotated[
+        bool, typer.Option("--latest", help="Search the corpus as it is now, not as the run did.")
+    ] = False,
     on_behalf_of: OnBehalfOf = None,
     user_groups: UserGroups = None,
     request_id: RequestId = "",
@@ -179,7 +182,12 @@ def fork(
     _follow(
         acting(ctx, on_behalf_of, user_groups),
         lambda client, on_event: client.fork(
-            run_name(run), restore or (), turn=turn or 0, request_id=request_id, on_event=on_event
+            run_name(run),
+            restore or (),
+            turn=turn or 0,
+            latest=latest,
+            request_id=request_id,
+            on_event=on_event,
         ),
         full,
         as_json,

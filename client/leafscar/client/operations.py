@@ -97,13 +97,17 @@ class Operations:
         restore: Iterable[str] = (),
         *,
         turn: int = 0,
+        latest: bool = False,
         request_id: str = "",
         on_event: OnEvent = None,
         timeout: float | None = None,
     ) -> Run:
-        """Continues a run from `turn` as a new run, with the prunes of the chunks in `restore` undone."""
+        """Continues a run from `turn` as a new run, with the prunes of the chunks in `restore` undone.
+
+        It searches the corpus as the run did or, with `latest`, as it is now.
+        """
         request = search_pb2.ForkRunRequest(
-            run=run, turn=turn, restore=several(restore), request_id=request_id or _new_id()
+            run=run, turn=turn, latest=latest, restore=several(restore), request_id=request_id or _new_id()
         )
         return await self._follow(self.search_service.ForkRun, request, on_event, timeout)
 
@@ -361,6 +365,10 @@ class Operations:
             if not name:
                 raise
             raise timed_out(f"{name} goes on: watch it, or cancel it.", run=name) from error
+        except Unavailable as error:
+            if not name:
+                raise
+            raise type(error)(f"{error} {name} is on record: watch it, or cancel it.", run=name) from error
 
     async def _pages(
         self, method: Callable[..., Awaitable[Any]], request: Any, timeout: float | None

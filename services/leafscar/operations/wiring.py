@@ -208,7 +208,7 @@ async def _doors(stack: AsyncExitStack, settings: Settings, parts: Container) ->
     await stack.enter_async_context(parts[BackgroundJobs].running(listener))
     await stack.enter_async_context(listener.open())
     if port:
-        await _serve_http(stack, settings, parts, by_path(servicers, gate), port, tls, oidc)
+        await _serve_http(stack, settings, parts, by_path(servicers, gate), port, tls, oidc, listener)
     stack.push_async_callback(parts[Workers].hand_over)
     return Service(listener.address, http_url, parts)
 
@@ -221,6 +221,7 @@ async def _serve_http(
     port: Port,
     tls: Tls,
     oidc: Oidc | None,
+    listener: Listener,
 ) -> None:
     """The HTTP libraries take a second to import, so only a replica with an HTTP port imports them."""
     from leafscar.doors.console import Issuer, console
@@ -234,9 +235,8 @@ async def _serve_http(
         secret = reveal(settings.oidc_client_secret)
         issuer = Issuer(client_id, secret, settings.oidc_scopes, oidc.for_sign_in(client_id))
     pages = console(rpcs, parts[Sessions], parts[Keyring], port.url, issuer)
-    await stack.enter_async_context(
-        server.serving(app.application(rpcs, pages, port.url, authorization), port, tls)
-    )
+    routes = app.application(rpcs, pages, port.url, authorization, lambda: listener.ready)
+    await stack.enter_async_context(server.serving(routes, port, tls))
 
 
 async def _diagnose(settings: Settings, monitor: Monitor) -> list[Check]:
