@@ -15,7 +15,7 @@ import uvloop
 from leafscar.ledger import writer
 from leafscar.migrations import migrate
 from leafscar.operations.local.postgres import Postgres
-from leafscar.operations.server import tune_gc
+from leafscar.operations.server import tune_interpreter
 from leafscar.search.runs import leases
 from tests.support import throwaway
 from tests.support.embedder import RememberingEmbedder
@@ -35,7 +35,7 @@ def pytest_configure():
 
 
 def pytest_collection_finish():
-    tune_gc()
+    tune_interpreter()
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,7 @@ from leafscar.governance.access.users import Users
 from leafscar.ledger import Author, Keyring, Ledger
 from leafscar.ledger.checkpoints import Checkpointer
 from leafscar.migrations import migrate
-from leafscar.operations.server import tune_gc
+from leafscar.operations.server import tune_interpreter
 from leafscar.operations.settings import Settings
 from leafscar.operations.telemetry import logs
 from leafscar.operations.wiring import service
@@ -67,7 +67,7 @@ async def scripted_replica(settings):
 
 @contextmanager
 def new_site(**more):
-    tune_gc()  # As `leafscar serve` does.
+    tune_interpreter()  # As `leafscar serve` does.
     migrate(url := workload.arguments()[0])
     with tempfile.TemporaryDirectory() as folder:
         Keyring.create(key_file := Path(folder, "keys.json"))

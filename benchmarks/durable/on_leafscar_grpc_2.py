@@ -12,7 +12,7 @@ from benchmarks.durable import scripted, workload
 from benchmarks.durable.on_leafscar import new_site, scripted_replica, search
 from benchmarks.retrieval import stage
 from leafscar.ledger.checkpoints import Checkpointer
-from leafscar.operations.server import tune_gc
+from leafscar.operations.server import tune_interpreter
 from tests.servers.processes import free_port
 
 
@@ -22,7 +22,7 @@ def beside(settings, pipe):
             pipe.send("serving")
             await asyncio.to_thread(pipe.poll, None)
 
-    tune_gc()
+    tune_interpreter()
     uvloop.run(serve())
 
 

@@ -21,6 +21,7 @@ from leafscar.ledger import Keyring
 from leafscar.migrations import migrate
 from leafscar.operations.local.opensearch import OpenSearch
 from leafscar.operations.local.postgres import Postgres
+from leafscar.operations.server import tune_interpreter
 from leafscar.operations.settings import Settings
 from leafscar.operations.telemetry import logs
 from leafscar.operations.wiring import service
@@ -145,6 +146,7 @@ def _serve(settings, parts, pipe):
             await asyncio.to_thread(pipe.poll, None)
 
     logs.configure("warning")
+    tune_interpreter()
     uvloop.run(until_closed())
 
 

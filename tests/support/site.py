@@ -220,13 +220,13 @@ class Replica:
 
         return call
 
-    async def stream(self, name, /, **fields):
+    async def stream(self, name, /, *, seconds=120, **fields):
         method = METHODS[name]
         request, response = map(message_factory.GetMessageClass, (method.input_type, method.output_type))
         path = f"/{method.containing_service.full_name}/{name}"
         metadata = [("authorization", f"Bearer {self.token}")] if self.token else []
         stub = self.channel.unary_stream(path, request.SerializeToString, response.FromString)
-        call = stub(request(**fields), metadata=[*metadata, *self.metadata], timeout=120)
+        call = stub(request(**fields), metadata=[*metadata, *self.metadata], timeout=seconds)
         try:
             async for message in call:
                 yield message

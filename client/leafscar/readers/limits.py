@@ -4,10 +4,12 @@ import zipfile
 from typing import BinaryIO
 
 from leafscar.errors import InvalidArgument
+from leafscar.limits import declared
+from leafscar.v1.corpus_pb2 import Document
 
 MB = 1_000_000
 MAX_FILE_BYTES = 1000 * MB  # JSONL is streamed, so there the limit is on a line.
-MAX_TEXT_BYTES = 100 * MB
+MAX_TEXT_BYTES = declared(Document, "text").bytes
 MAX_UNPACKED_BYTES = 1000 * MB
 MAX_READING_BYTES = 4000 * MB  # The memory of the process that reads a file.
 MAX_READING_SECONDS = 300  # They start again after each page of OCR.

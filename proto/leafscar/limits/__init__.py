@@ -13,6 +13,9 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from leafscar.v1 import options_pb2
 from leafscar.v1.options_pb2 import Limit
 
+LARGEST_REQUEST = 32 << 20
+_LARGEST_COMMAND, _SLACK = 4 << 20, 64 << 10
+
 
 def excess(message: Message, path: str = "") -> str:
     """Says which field of a message first breaks its limit, and how. Empty if none does."""
@@ -36,6 +39,23 @@ def declared(kind: type[Message], name: str) -> Limit:
 def is_ours(kind: Descriptor | None) -> bool:
     """Whether a message's own fields have limits."""
     return kind is not None and kind.full_name.startswith("leafscar.") and not kind.GetOptions().map_entry
+
+
+@cache
+def most_bytes(request: Descriptor) -> int:
+    """The largest body that an RPC reads: room for every field at its limit, within bounds."""
+    is_batch = any(limit_of(field).each_apart for field in request.fields)
+    return LARGEST_REQUEST if is_batch else min(_SLACK + _room_for(request), _LARGEST_COMMAND)
+
+
+def _room_for(kind: Descriptor) -> int:
+    total = 0
+    for field in kind.fields:
+        limit, inner = limit_of(field), field.message_type
+        each = _room_for(inner) if inner and is_ours(inner) else 4 * limit.characters
+        copies = (limit.items or 1) * (2 if inner and inner.GetOptions().map_entry else 1)
+        total += limit.bytes + 8 * copies if limit.bytes else (each + 8) * copies
+    return total
 
 
 def _excess(field: Field, limit: Limit, value: Any, name: str) -> str:

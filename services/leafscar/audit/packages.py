@@ -1,6 +1,5 @@
 """Streams a package, with one run in memory at a time."""
 
-import asyncio
 import json
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from leafscar.governance.access.reading import Reader
 from leafscar.ledger import Ledger, Sealer, stored
 from leafscar.ledger.postgres import Database, compiled
 from leafscar.ledger.projections.tables import runs
+from leafscar.operations.turns import in_thread
 from leafscar.proof.notes import Signer
 from leafscar.record import package
 from leafscar.record.bundle import verify_bundle
@@ -56,7 +56,7 @@ class Packer:
             )
             await guard.check()
             data = await self.prover.bundle(evidence, anchor)
-            await asyncio.to_thread(archive.add_run, data)
+            await in_thread(archive.add_run, data)
             for piece in archive.pieces():
                 yield ExportPackageResponse(data=piece, done=done, total=len(names))
         about = {
@@ -67,7 +67,7 @@ class Packer:
             "onlyReturned": not request.everything_read,
             "checkpoint": anchor.signed.note,
         }
-        await asyncio.to_thread(archive.finish, about, self.ledger.keys.signer)
+        await in_thread(archive.finish, about, self.ledger.keys.signer)
         for piece in archive.pieces():
             yield ExportPackageResponse(data=piece, done=len(names), total=len(names))
 

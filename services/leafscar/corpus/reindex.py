@@ -3,7 +3,6 @@
 Each stage reads its remaining work from what is stored, so an interrupted reindex simply runs again.
 """
 
-import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from hashlib import sha256
@@ -17,6 +16,7 @@ from leafscar.corpus.text.clauses import TABLE_TOKENS
 from leafscar.errors import Unavailable
 from leafscar.ledger import Author, Ledger, passages
 from leafscar.ledger.postgres import rows
+from leafscar.operations.turns import in_thread
 from leafscar.record.format import passages_hash, short_id
 from leafscar.v1.corpus_pb2 import ReindexCorpusResponse as Progress
 from leafscar.v1.events_pb2 import Event
@@ -99,7 +99,7 @@ class Reindexer:
             vectors = await storage.vectors_by_text(connection, corpus, version)
         if not before:
             return  # It has been erased.
-        draft = await asyncio.to_thread(Draft.again, before, corpus.chunk_tokens)
+        draft = await in_thread(Draft.again, before, corpus.chunk_tokens)
         new = [text for text in dict.fromkeys(draft.texts) if text not in vectors]
         async for _ in embedding.embed(corpus, self.embedders.present, new, into=vectors):
             pass

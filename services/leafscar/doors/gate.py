@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
+from leafscar.doors.bodies import Bodies
 from leafscar.doors.fields import asked, named
 from leafscar.doors.target import no_run, target_of
 from leafscar.errors import (
@@ -35,6 +36,7 @@ from leafscar.ledger import Author, Keyring, Ledger
 from leafscar.ledger.checkpoints import Checkpointer
 from leafscar.limits import excess
 from leafscar.operations.telemetry import Telemetry
+from leafscar.operations.turns import Party, party
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_OVERSIGHT, ROLE_SEARCH, Role
 from leafscar.v1.events_pb2 import Request
 from leafscar.v1.options_pb2 import PART_CORPUS, PART_REQUEST_ID
@@ -42,6 +44,7 @@ from leafscar.v1.options_pb2 import PART_CORPUS, PART_REQUEST_ID
 F = TypeVar("F", bound=Callable[..., Any])
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-.*")
+_UNKNOWN = Party("not yet known")
 
 
 class Rule(NamedTuple):
@@ -127,9 +130,12 @@ class Gate:
     refusals: Refusals
     checkpointer: Checkpointer
     telemetry: Telemetry
+    bodies: Bodies
     prefetch: Callable[[Message], Awaitable[None]]
 
-    async def admit(self, method: str, rule: Rule, request: Message, credentials: Credentials) -> CallContext:
+    async def identify(self, method: str, credentials: Credentials) -> Caller:
+        """Needs only the headers, so it comes before the body is read."""
+        party.set(_UNKNOWN)
         try:
             caller = await self.identity.verify(credentials.authorization, credentials.certificate)
         except Unauthenticated:
@@ -137,6 +143,12 @@ class Gate:
             raise
         if user := named_in(credentials.user, credentials.user_groups):
             caller = acting_for(caller, *user)
+        party.set(Party(caller.actor, caller.delegation.user if caller.delegation else ""))
+        return caller
+
+    async def admit(
+        self, method: str, rule: Rule, request: Message, caller: Caller, traceparent: str
+    ) -> CallContext:
         _check_limits(request)
         await self.prefetch(request)
         await self.identity.introduce(caller)
@@ -163,7 +175,8 @@ class Gate:
             )
         if corpus and name and not pseudonym:
             pseudonym = await self.users.introduce(caller.actor, corpus.id, name)
-        author = self._author(caller, pseudonym, request, credentials.traceparent)
+        party.set(Party(caller.actor, pseudonym or name))  # As its runs will be known.
+        author = self._author(caller, pseudonym, request, traceparent)
         return CallContext(method, caller, author, held, corpus, run)
 
     async def admit_again(self, rule: Rule, call: CallContext) -> None:

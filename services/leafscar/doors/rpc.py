@@ -1,19 +1,21 @@
 """An RPC, independent of transport: it passes the gate, calls its servicer, and raises only `LeafscarError`."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import grpc
 import structlog
-from google.protobuf import descriptor_pool
+from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
+from leafscar.doors.bodies import Body
 from leafscar.doors.gate import CallContext, Credentials, Gate, Rule
 from leafscar.errors import LeafscarError, PermissionDenied
+from leafscar.governance.access.permissions import Caller
 
 logger = structlog.get_logger()
 
@@ -26,14 +28,14 @@ class Rpc:
     """The servicer's method, which takes the request and a `CallContext`."""
     gate: Gate
 
-    async def unary(self, request: Message, credentials: Credentials) -> Message:
-        async with self._admitted(request, credentials) as call:
+    async def unary(self, given: Message | Body, credentials: Credentials) -> Message:
+        async with self._admitted(given, credentials) as (request, call):
             response: Message = await self.serve(request, call)
             return response
 
-    async def stream(self, request: Message, credentials: Credentials) -> AsyncGenerator[Message]:
+    async def stream(self, given: Message | Body, credentials: Credentials) -> AsyncGenerator[Message]:
         async with (
-            self._admitted(request, credentials) as call,
+            self._admitted(given, credentials) as (request, call),
             aclosing(self.serve(request, call)) as responses,
         ):
             async for response in responses:
@@ -42,16 +44,20 @@ class Rpc:
                 yield response
 
     @asynccontextmanager
-    async def _admitted(self, request: Message, credentials: Credentials) -> AsyncIterator[CallContext]:
+    async def _admitted(
+        self, given: Message | Body, credentials: Credentials
+    ) -> AsyncIterator[tuple[Message, CallContext]]:
         name = self.method.name
         try:
             with self.gate.observed(f"{self.method.containing_service.full_name}/{name}"):
-                call = await self.gate.admit(name, self.rule, request, credentials)
-                try:
-                    yield call
-                except PermissionDenied:
-                    self.gate.refuse(call.caller.actor, name, call.found)
-                    raise
+                caller = await self.gate.identify(name, credentials)
+                async with self._request(caller, given) as request:
+                    call = await self.gate.admit(name, self.rule, request, caller, credentials.traceparent)
+                    try:
+                        yield request, call
+                    except PermissionDenied:
+                        self.gate.refuse(call.caller.actor, name, call.found)
+                        raise
         except LeafscarError:
             raise
         except Exception as error:  # Its message could hold a caller's text, so only its kind goes out.
@@ -59,6 +65,13 @@ class Rpc:
             raise LeafscarError(
                 f"An internal error ({type(error).__name__}). The service's log has more."
             ) from None
+
+    def _request(self, caller: Caller, given: Message | Body) -> AbstractAsyncContextManager[Message]:
+        if isinstance(given, Message):
+            return nullcontext(given)
+        return self.gate.bodies.request(
+            caller.actor, given, message_factory.GetMessageClass(self.method.input_type)
+        )
 
 
 def service_of(servicer: object) -> ServiceDescriptor:

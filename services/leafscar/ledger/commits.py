@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextvars import Context
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -114,7 +115,10 @@ class Committer:
         a group whose reply was lost may have committed all the same."""
         if commit.corpus not in self._waiting:
             self._waiting[commit.corpus] = []
-            self._senders.add(sender := asyncio.create_task(self._send_groups(commit.corpus)))
+            # A group is everyone's, so it does not wait for the turn of the caller who began it.
+            self._senders.add(
+                sender := asyncio.create_task(self._send_groups(commit.corpus), context=Context())
+            )
             sender.add_done_callback(self._senders.discard)
         self._waiting[commit.corpus].append(
             member := _Member(commit, asyncio.get_running_loop().create_future())

@@ -1,6 +1,5 @@
 """Reads the whole ledger in batches that can be checked independently, a page at a time, in constant memory."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import UTC, datetime
 from itertools import groupby
@@ -14,6 +13,7 @@ from leafscar.ledger.keys import Keyring
 from leafscar.ledger.postgres import Connection, Database, Statement, execute_all, int_array, rows
 from leafscar.ledger.projections import audit, current
 from leafscar.ledger.stored import LAST_SEQ, StoredEvent
+from leafscar.operations.turns import in_thread
 from leafscar.record.format import Broken, NotYet
 from leafscar.v1.events_pb2 import Event
 
@@ -173,5 +173,5 @@ def _time_of(keys: Keyring, row: StoredEvent) -> datetime | None:
 async def _texts(database: Database, query: str, owners: object, least: object) -> AsyncIterator[Texts]:
     after = least, -1
     while page := await database.rows(query.encode(), (owners, *after)):
-        yield await asyncio.to_thread(list, ((owner, at, orjson.loads(body)) for owner, at, body in page))
+        yield await in_thread(list, ((owner, at, orjson.loads(body)) for owner, at, body in page))
         after = page[-1][:2]

@@ -28,15 +28,16 @@ def serve_beside() -> None:
     _run(Settings.from_environment(), is_first=False)
 
 
-def tune_gc() -> None:
-    """Tunes the garbage collector: imports live for good, and reference counts free a run's garbage."""
-    gc.freeze()
+def tune_interpreter() -> None:
+    gc.freeze()  # Imports live for good, and reference counts free a run's garbage.
     gc.set_threshold(20_000)
+    # After each system call, the event loop waits this long for a busy thread to give up the GIL. The default is 5 ms.
+    sys.setswitchinterval(0.0005)
 
 
 def _run(settings: Settings, *, is_first: bool) -> None:
     logs.configure(settings.log_level, capture_text=settings.capture_text)
-    tune_gc()
+    tune_interpreter()
     uvloop.run(_serve(settings, is_first))
 
 

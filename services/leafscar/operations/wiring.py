@@ -13,6 +13,7 @@ from leafscar.corpus.catalog import Catalog
 from leafscar.corpus.embedding import Embedders
 from leafscar.corpus.index.opensearch import ANALYZERS, Indexes
 from leafscar.corpus.vectors import Embedder
+from leafscar.doors.bodies import Bodies
 from leafscar.doors.gate import Gate
 from leafscar.doors.grpc.listener import Listener, Tls
 from leafscar.doors.http.port import Port, bound
@@ -188,6 +189,7 @@ async def _doors(stack: AsyncExitStack, settings: Settings, parts: Container) ->
         settings = settings.model_copy(update={"http_url": port.url})
     http_url, monitor, oidc = port.url if port else "", parts[Monitor], _oidc(stack, settings, parts)
     parts.make(Identity, admin_token=reveal(settings.admin_token), oidc=oidc)
+    _closing(stack, parts[Bodies])
     gate = parts.make(Gate, prefetch=parts[Prefetcher].begin)
     servicers = [
         *(

@@ -1,6 +1,5 @@
 """The rule of an ingest: no document is replaced, made more visible or stripped of data unless the caller asks."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
@@ -15,6 +14,7 @@ from leafscar.corpus.sources import Relation, Sources, is_api, is_file
 from leafscar.ledger import Keyring, passages
 from leafscar.ledger.postgres import Connection, rows
 from leafscar.ledger.projections.documents import name_digest
+from leafscar.operations.turns import in_thread
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.corpus_pb2 import Document, IngestRequest
 
@@ -44,7 +44,7 @@ class Admission:
             for at, (draft, held) in stored.items()
             if draft.document.ocr_skipped and await _has_ocr(connection, held)
         }
-        decisions = await asyncio.to_thread(
+        decisions = await in_thread(
             lambda: {
                 at: self._replacing(*pair, would_lose_ocr=at in recognised) for at, pair in stored.items()
             }

@@ -27,6 +27,7 @@ from leafscar.corpus.vectors import Vectors
 from leafscar.errors import FailedPrecondition, InvalidArgument, LeafscarError, Unavailable
 from leafscar.ledger import Author, Ledger, requested
 from leafscar.ledger.postgres import Connection, rows
+from leafscar.operations.turns import in_thread
 from leafscar.record.format import passages_hash
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.corpus_pb2 import Document, IngestRequest, IngestResponse
@@ -67,7 +68,7 @@ class Ingester:
         self, author: Author, corpus: Corpus, request: IngestRequest
     ) -> AsyncGenerator[IngestResponse]:
         embedder = await self.embedders.of(corpus)
-        drafts, causes = await asyncio.to_thread(self._check, corpus, request.documents)
+        drafts, causes = await in_thread(self._check, corpus, request.documents)
         async with self.ledger.database.connection() as connection:
             earlier = await self.ledger.repeated(connection, author)
             decisions, current = await self._compare(connection, corpus, drafts, request)
@@ -86,7 +87,7 @@ class Ingester:
             )
             return
         changed = {at: draft for at, draft in drafts.items() if decisions[at].is_new_version}
-        await asyncio.to_thread(_cut, changed.values(), corpus.chunk_tokens)
+        await in_thread(_cut, changed.values(), corpus.chunk_tokens)
 
         vectors = await self._reusable(corpus, [current[d.key] for d in changed.values() if d.key in current])
         texts = list(
@@ -128,7 +129,7 @@ class Ingester:
                 for at, draft in drafts.items()
                 if decisions[at].ingested != facts.INGESTED_UNCHANGED
             }
-            await asyncio.to_thread(self._key_texts, corpus, differing.values())
+            await in_thread(self._key_texts, corpus, differing.values())
             barred = await self._barred(connection, corpus, differing.values(), current)
             decisions |= {at: ERASED for at, draft in differing.items() if draft.key in barred}
         return decisions, current

@@ -25,7 +25,10 @@ _CLAUSE = re.compile(
 )
 _SHORTEST_CHARACTERS = 250  # A heading, or a clause of a line or two, goes with what follows it.
 _FIGURE = re.compile(r"(?<!\S)(?:[-+($€£¥]*\d[\d,.]*[%)]*|[$€£|])(?!\S)")
-_PIPE_HEADER = re.compile(r"^(.*\|.*)\n[ |:]*-[-| :]*\|[-| :]*\n(?:.*\|.*(?:\n|\Z))*", re.MULTILINE)
+# Possessive, so that neither a wide row nor a long table is gone through twice.
+_PIPE_HEADER = re.compile(
+    r"^([^|\n]*+\|.*+)\n[ |:]*+-[- :]*+\|[-| :]*+\n(?:[^|\n]*+\|.*+(?:\n|\Z))*+", re.MULTILINE
+)
 _LONGEST_HEADER = 1000
 
 

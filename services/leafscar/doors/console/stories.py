@@ -1,11 +1,11 @@
 """Reads a run for its pages: an auditor's from the verified bundle, and the owner's from the run's events."""
 
-import asyncio
 from contextlib import suppress
 from typing import Any
 
 from leafscar.doors.console.visit import Visit, closing
 from leafscar.errors import NotFound, PermissionDenied, RunCancelled, RunFailed
+from leafscar.operations.turns import in_thread
 from leafscar.record.bundle import verify_bundle
 from leafscar.record.format import inherited
 from leafscar.report import page
@@ -29,12 +29,10 @@ async def story_of(visit: Visit, name: str) -> Story | None:
             parts = visit.audit.ExportRun(audit.ExportRunRequest(run=name, everything_read=True))
             data = b"".join([part.data async for part in parts])
             keys = (await visit.audit.GetVerifierKeys(audit.GetVerifierKeysRequest())).verifier_keys
-            return await asyncio.to_thread(
-                lambda: page.verified_story(verify_bundle(data.split(b"\n"), keys))
-            )
+            return await in_thread(lambda: page.verified_story(verify_bundle(data.split(b"\n"), keys)))
     if (summary := await own_run(visit, name)).state == RUN_STATE_RUNNING:
         return None
-    return await asyncio.to_thread(page.story, await _own_history(visit, name), summary)
+    return await in_thread(page.story, await _own_history(visit, name), summary)
 
 
 async def own_run(visit: Visit, name: str) -> Run:

@@ -12,10 +12,12 @@ from google.protobuf.message import Message
 from grpc_status import rpc_status
 
 from leafscar.doors import heartbeat
+from leafscar.doors.bodies import Body
 from leafscar.doors.gate import Credentials, Gate
 from leafscar.doors.heartbeat import Heartbeat
 from leafscar.doors.rpc import Rpc, rpcs, status_of
-from leafscar.errors import LeafscarError
+from leafscar.errors import InvalidArgument, LeafscarError
+from leafscar.limits import LARGEST_REQUEST
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -28,20 +30,20 @@ def handlers(service: ServiceDescriptor, servicer: object, gate: Gate) -> grpc.G
 def _handler(rpc: Rpc) -> "grpc.RpcMethodHandler[Any, Any]":
     response_class = message_factory.GetMessageClass(rpc.method.output_type)
 
-    async def unary(request: Message, context: Context) -> Any:
+    async def unary(_: object, context: Context) -> Any:
         try:
             async with Heartbeat(_Reply(context).begin, heartbeat.SECONDS):
-                return await rpc.unary(request, _credentials(context))
+                return await rpc.unary(_body(context), _credentials(context))
         except LeafscarError as error:
             await context.abort_with_status(rpc_status.to_status(status_of(error)))
 
-    async def streaming(request: Message, context: Context) -> None:
+    async def streaming(_: object, context: Context) -> None:
         reply, asked = _Reply(context), heartbeat.asked_for(dict(_headers(context)).get(heartbeat.HEADER))
         beat = partial(reply.write, response_class()) if asked else reply.begin
         try:
             async with (
                 Heartbeat(beat, asked or heartbeat.SECONDS) as beating,
-                aclosing(rpc.stream(request, _credentials(context))) as responses,
+                aclosing(rpc.stream(_body(context), _credentials(context))) as responses,
             ):
                 async for response in responses:
                     async with beating.paused:
@@ -49,11 +51,11 @@ def _handler(rpc: Rpc) -> "grpc.RpcMethodHandler[Any, Any]":
         except LeafscarError as error:
             await context.abort_with_status(rpc_status.to_status(status_of(error)))
 
-    read = message_factory.GetMessageClass(rpc.method.input_type).FromString
+    # gRPC reads a unary request before it calls the handler. Taken as a stream, it waits until the caller is known.
     write = response_class.SerializeToString
     if rpc.method.server_streaming:
-        return grpc.unary_stream_rpc_method_handler(streaming, read, write)
-    return grpc.unary_unary_rpc_method_handler(unary, read, write)
+        return grpc.stream_stream_rpc_method_handler(streaming, None, write)
+    return grpc.stream_unary_rpc_method_handler(unary, None, write)
 
 
 @dataclass
@@ -70,6 +72,15 @@ class _Reply:
     async def write(self, response: Message) -> None:
         self.begun = True
         await self.context.write(response)
+
+
+def _body(context: Context) -> Body:
+    async def read(_: int) -> bytes:
+        if not isinstance(data := await context.read(), bytes):
+            raise InvalidArgument(f"The call has no request, or one of over {LARGEST_REQUEST:,} bytes.")
+        return data
+
+    return Body(read)
 
 
 def _headers(context: Context) -> list[tuple[str, str]]:

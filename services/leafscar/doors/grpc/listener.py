@@ -6,23 +6,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_health.v1 import health, health_pb2
 
 from leafscar.doors import heartbeat
 from leafscar.doors.gate import Gate
+from leafscar.doors.grpc import standard
 from leafscar.doors.grpc.handlers import handlers
 from leafscar.doors.rpc import service_of
 from leafscar.errors import FailedPrecondition
+from leafscar.limits import LARGEST_REQUEST
 
-MAX_REQUEST_BYTES = 128 << 20
 MAX_METADATA_BYTES = 128 << 10
 LIVENESS = "liveness"
 """A health service that stays SERVING while Postgres is down or the service is halted. A restart would not help."""
 
 _PING_TIMEOUT_MS = 120_000  # A caller that is only slow keeps its connection.
 _OPTIONS = (
-    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    ("grpc.max_receive_message_length", LARGEST_REQUEST),
+    ("grpc.server_handshake_timeout_ms", 15_000),
+    # Else gRPC widens the windows of a fast connection, and takes in megabytes that nobody has asked for.
+    ("grpc.http2.bdp_probe", 0),
     # Between these two, gRPC refuses calls at random. A token with 1,000 groups takes 52 KB.
     ("grpc.max_metadata_size", MAX_METADATA_BYTES),
     ("grpc.absolute_max_metadata_size", MAX_METADATA_BYTES),
@@ -52,10 +55,7 @@ class Listener:
         self._health = health.aio.HealthServicer()
         self._names = [service_of(servicer).full_name for servicer in servicers]
         self._server.add_generic_rpc_handlers([handlers(service_of(each), each, gate) for each in servicers])
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        reflection.enable_server_reflection(
-            [*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
-        )
+        self._server.add_generic_rpc_handlers(standard.handlers(self._health, self._names))
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:

@@ -22,6 +22,7 @@ from leafscar.v1.access_pb2 import WhoAmIRequest
 PATH = "/mcp"
 _METADATA = "/.well-known/oauth-protected-resource"
 _PATIENCE_SECONDS = 3
+_MOST_BYTES = 512 << 10
 
 
 class Authorization(NamedTuple):
@@ -37,7 +38,10 @@ class Mcp:
         self._server = server_over(self._client_for)
         security = TransportSecuritySettings(validate_host=False, allowed_origins=[url])
         self._app = self._server.streamable_http_app(
-            streamable_http_path=PATH, stateless_http=True, transport_security=security
+            streamable_http_path=PATH,
+            stateless_http=True,
+            max_request_body_size=_MOST_BYTES,
+            transport_security=security,
         )
 
     def routes(self) -> list[Route]:

@@ -4,18 +4,16 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any
 from urllib.parse import quote
 
 import uvicorn
 from starlette.types import ASGIApp, Scope
-from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from leafscar.doors.gate import Credentials
 from leafscar.doors.grpc.listener import MAX_METADATA_BYTES, Tls
 from leafscar.doors.http.port import Port
+from leafscar.doors.http.protocol import CERTIFICATE, Protocol
 
-_CERTIFICATE = "client_certificate"
 # The load balancer must be the one to close an idle connection, or it may send a request on a closed one.
 # Google's wait the longest, for 600 s.
 _KEEP_ALIVE_SECONDS = 620
@@ -25,7 +23,7 @@ _PRINTABLE = bytes(range(0x20, 0x7F))
 def credentials_of(scope: Scope) -> Credentials:
     """Credentials from the headers and the TLS handshake. Only the console accepts a cookie."""
     headers = ((name.decode(), value.decode()) for name, value in ascii_headers(scope))
-    return Credentials.of(headers, scope["state"].get(_CERTIFICATE))
+    return Credentials.of(headers, scope["state"].get(CERTIFICATE))
 
 
 def ascii_headers(scope: Scope) -> list[tuple[bytes, bytes]]:
@@ -40,7 +38,7 @@ def ascii_headers(scope: Scope) -> list[tuple[bytes, bytes]]:
 async def serving(app: ASGIApp, port: Port, tls: Tls) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
-        http=_Protocol,
+        http=Protocol,
         ws="none",
         lifespan="on",
         log_config=None,
@@ -70,14 +68,3 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """Leaves signals to the replica, which must hand over its runs before it stops."""
         yield
-
-
-class _Protocol(H11Protocol):
-    """Passes the client's certificate to the app. uvicorn verifies it, but does not pass it on."""
-
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
-        if (session := transport.get_extra_info("ssl_object")) and (
-            der := session.getpeercert(binary_form=True)
-        ):
-            self.app_state = self.app_state | {_CERTIFICATE: ssl.DER_cert_to_PEM_cert(der).encode()}

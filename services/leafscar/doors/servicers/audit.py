@@ -1,6 +1,5 @@
 """AuditService, which audit.proto documents."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
@@ -19,6 +18,7 @@ from leafscar.governance.access.directory import Directory
 from leafscar.governance.access.listings import Listings
 from leafscar.governance.access.reading import Reader
 from leafscar.ledger import Ledger, verifications
+from leafscar.operations.turns import in_thread
 from leafscar.record import replay
 from leafscar.v1 import audit_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_AUDIT, ROLE_RECORDS
@@ -69,7 +69,7 @@ class AuditService:
     async def GetContext(self, request: api.GetContextRequest, call: CallContext) -> api.GetContextResponse:
         await note_read(self.ledger, call)
         record = await call.reader.read_run(self.ledger, call.run)
-        return await asyncio.to_thread(replay.context_at, record.history, request.turn)
+        return await in_thread(replay.context_at, record.history, request.turn)
 
     @needs(ROLE_AUDIT)
     async def TraceChunk(self, request: api.TraceChunkRequest, call: CallContext) -> api.TraceChunkResponse:

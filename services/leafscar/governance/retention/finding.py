@@ -1,6 +1,5 @@
 """Finds a text wherever the ledger holds it. It scans the ledger itself, because an index leaves things out."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
@@ -19,6 +18,7 @@ from leafscar.governance.retention.plan import Subject
 from leafscar.harness import tokens
 from leafscar.ledger import Ledger, scan
 from leafscar.ledger.projections.spelling import caseless
+from leafscar.operations.turns import in_thread
 from leafscar.record import answers
 from leafscar.record.format import fact_of
 from leafscar.v1.retention_pb2 import Item, Progress
@@ -114,7 +114,7 @@ class _Search:
                 places[version].of_passage(fields)
 
         async for passages in scan.passage_texts(self.ledger.database, list(places)):
-            await asyncio.to_thread(read, passages)
+            await in_thread(read, passages)
         items = [item for item, _ in page if self.is_found(places[item.version])]
         async with self.ledger.database.connection() as connection:
             hidden = await self.reader.hidden(connection, (item.version for item in items))
@@ -132,7 +132,7 @@ class _Search:
 
         streams = [stream for item in page for stream in (item.run, answers.stream_of(item.run))]
         async for contents in scan.content_texts(self.ledger.database, streams):
-            await asyncio.to_thread(read, contents)
+            await in_thread(read, contents)
         for item in page:
             request, turns, answer = (
                 places[item.run, True],

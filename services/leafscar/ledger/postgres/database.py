@@ -2,7 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    aclosing,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from typing import Any, cast
 from weakref import WeakValueDictionary
 
@@ -12,7 +19,7 @@ from psycopg import sql
 from psycopg.abc import QueryNoTemplate
 from psycopg.errors import IdleInTransactionSessionTimeout, InsufficientPrivilege, ReadOnlySqlTransaction
 from psycopg.rows import TupleRow
-from psycopg_pool import AsyncConnectionPool
+from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
 from leafscar.errors import (
     Erased,
@@ -24,6 +31,7 @@ from leafscar.errors import (
 )
 from leafscar.ledger.postgres.connections import Connection
 from leafscar.ledger.postgres.servers import note_failure
+from leafscar.operations.turns import Turns, party
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 Statement = tuple[QueryNoTemplate, Parameters]
@@ -45,14 +53,15 @@ _TRY_LOCKS = (
 )
 _IS_FREE = "SELECT pg_try_advisory_xact_lock_shared(hashtextextended(%s, 0))"
 _POLL_SECONDS = 0.02
+_CONNECT_SECONDS, _CONNECT_AGAIN_SECONDS = 10, 1
 _STALLED_COMMITS = """SELECT true FROM pg_stat_activity
                       WHERE wait_event = 'SyncRep' AND query_start < now() - make_interval(secs => %s)"""
 _STANDBY_SECONDS = 5
 
 
 class Database:
-    """The pool, which all corpora share. So a task waits for a corpus's lock without holding a connection, and one
-    corpus's queries get only a `share` of the pool."""
+    """The pool, which all corpora share. So a task waits for a corpus's lock without holding a connection, one
+    corpus's queries get only a `share` of the pool, and callers take turns."""
 
     def __init__(
         self, url: str, connections: int, *, kept_open: int = 4, keeps_sessions: bool = False
@@ -60,18 +69,20 @@ class Database:
         self._keeps_sessions = keeps_sessions
         self._url, self._connections = url, connections
         self._queues = WeakValueDictionary[str, asyncio.Semaphore]()
+        self._turns, self._shares = Turns(connections, keeps_room=True), WeakValueDictionary[str, Turns]()
         self._pool: AsyncConnectionPool[Connection] = AsyncConnectionPool(
             url,
             min_size=min(kept_open, connections - 1),
             max_size=connections,
             connection_class=Connection,
             configure=self._configure,
-            timeout=10,
             reconnect_timeout=3,  # Its back-off would else outlast a restart by far.
             reconnect_failed=AsyncConnectionPool.check,  # Which starts the attempts afresh.
             open=False,
         )
         self._probe: Connection | None = None
+        self._is_out = False
+        """Whether the last wait for a connection was in vain."""
 
     def __reduce__(self) -> tuple[type["Database"], tuple[str, int]]:
         """Another process gets the same database, and none of the connections."""
@@ -88,18 +99,22 @@ class Database:
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
         """A pooled connection in autocommit. Never wait for a second while holding one: a full pool would deadlock."""
-        with _our_errors():
-            connection = await self._pool.getconn()
-            try:
-                yield connection
-            except ReadOnlySqlTransaction:
-                await connection.close()
-                raise
-            finally:
-                lost = connection.closed
-                await self._pool.putconn(connection)
-                if lost:
-                    await self._reconnect(connection)
+        await self._turns.acquire(who := party.get())
+        try:
+            with _our_errors():
+                connection = await self._pooled()
+                try:
+                    yield connection
+                except ReadOnlySqlTransaction:
+                    await connection.close()
+                    raise
+                finally:
+                    lost = connection.closed
+                    await self._pool.putconn(connection)
+                    if lost:
+                        await self._reconnect(connection)
+        finally:
+            self._turns.release(who)
 
     @asynccontextmanager
     async def transaction(self, *locks: str) -> AsyncIterator[Connection]:
@@ -120,9 +135,12 @@ class Database:
             while await self.rows(_IS_FREE, (lock_name,)) != [(True,)]:
                 await asyncio.sleep(_POLL_SECONDS)
 
-    def share(self, corpus: str) -> asyncio.Semaphore:
-        """A semaphore to hold during a query that may be slow. It leaves half of the pool for other corpora."""
-        return self._queue(f"share {corpus}", max(self._connections // 2, 1))
+    def share(self, corpus: str) -> AbstractAsyncContextManager[None]:
+        """A turn to hold during a query that may be slow. It leaves half of the pool for other corpora."""
+        places = max(self._connections // 2, 1)
+        return (
+            self._shares.get(corpus) or self._shares.setdefault(corpus, Turns(places, keeps_room=True))
+        ).turn()
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator[Connection]:
@@ -186,6 +204,18 @@ class Database:
                     "Behind this pooler, a commit would be acknowledged before it is on disk. "
                     "Run ALTER ROLE … SET synchronous_commit = on for the service's roles, and restart the pooler."
                 )
+
+    async def _pooled(self) -> Connection:
+        """In an outage, each task that was queueing for its turn must not wait the whole time again."""
+        try:
+            connection = await self._pool.getconn(
+                _CONNECT_AGAIN_SECONDS if self._is_out else _CONNECT_SECONDS
+            )
+        except PoolTimeout:
+            self._is_out = True
+            raise
+        self._is_out = False
+        return connection
 
     async def _reconnect(self, lost: Connection) -> None:
         """Its server has probably restarted, vanished or been demoted, so the pool's others are no use either."""

@@ -1,14 +1,15 @@
 """Text to unit vectors, by a local ONNX model or, in `http_embedder`, a server."""
 
-import asyncio
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from leafscar.corpus.vectors import Vectors, identity, unit
+from leafscar.operations.turns import Turns, in_thread
 from leafscar.processes import cores
 from leafscar.search.models.onnx import OnnxModel, Tokens
 
@@ -32,6 +33,7 @@ class OnnxEmbedder:
         self._passage_frame = self._frame(passage_prefix)
         # Queries have threads of their own, so that none waits behind the batches of an ingest.
         self._query_threads = ThreadPoolExecutor(cores(), thread_name_prefix="embed-query")
+        self._query_turns = Turns(cores())
         self._dimensions = len(self._embed_query("warm up"))
         pooling = "cls" if self._pools_first else ""
         self.name = identity(model.name, pooling=pooling, query=query_prefix, passage=passage_prefix)
@@ -40,10 +42,10 @@ class OnnxEmbedder:
         return self._dimensions
 
     async def embed_query(self, text: str) -> Vectors:
-        return await asyncio.get_running_loop().run_in_executor(self._query_threads, self._embed_query, text)
+        return await self._query_turns.run(self._query_threads, partial(self._embed_query, text))
 
     async def embed_passages(self, texts: Sequence[str]) -> list[Vectors]:
-        windows = await asyncio.to_thread(lambda: [self._windows(t, self._passage_frame) for t in texts])
+        windows = await in_thread(lambda: [self._windows(t, self._passage_frame) for t in texts])
         vectors = iter(await self._model.map([row for rows in windows for row in rows], self._pool))
         return [np.stack(list(islice(vectors, len(rows)))) for rows in windows]
 

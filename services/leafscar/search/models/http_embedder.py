@@ -9,6 +9,7 @@ import numpy as np
 from cachetools import TTLCache
 
 from leafscar.corpus.vectors import Vectors, identity, unit
+from leafscar.operations.turns import Turns
 from leafscar.search.models.endpoint import Endpoint
 from leafscar.search.models.refusals import InputRefused
 
@@ -16,6 +17,7 @@ Api = Literal["auto", "openai", "tei", "ollama"]
 
 _SHORTEST_WINDOW = 200  # Characters. Every model takes this much, so a refusal has another cause.
 _QUERY_PATIENCE_SECONDS, _PASSAGE_PATIENCE_SECONDS = 5, 900
+_REQUESTS_AT_ONCE = 32
 _KEPT_BYTES, _KEPT_SECONDS = 128 << 20, 900
 
 
@@ -38,6 +40,7 @@ class HttpEmbedder:
         self._model, self._api = model, api
         self._query_prefix, self._passage_prefix = query_prefix, passage_prefix
         self._dimensions, self._batch = 0, 64
+        self._turns = Turns(_REQUESTS_AT_ONCE, keeps_room=True)
         # Caches recent vectors, for an ingest that fails after embedding and is sent again.
         self._paid_for: TTLCache[bytes, Vectors] = TTLCache(
             _KEPT_BYTES, _KEPT_SECONDS, getsizeof=lambda each: each.nbytes + 400
@@ -99,9 +102,10 @@ class HttpEmbedder:
         }
         route, body = requests[api]
         patience = _QUERY_PATIENCE_SECONDS if is_query else _PASSAGE_PATIENCE_SECONDS
-        answer = await self._endpoint.post(
-            body, route and self._endpoint.root + route, patience=patience, backs_off=not is_query
-        )
+        async with self._turns.turn():
+            answer = await self._endpoint.post(
+                body, route and self._endpoint.root + route, patience=patience, backs_off=not is_query
+            )
         self._api = api  # Only now: a server that was down could not be recognised.
         try:
             vectors = np.array(_rows(api, answer, len(inputs)), np.float32)

@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,6 +16,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as failures
 from tokenizers import Tokenizer
 
 from leafscar.errors import FailedPrecondition
+from leafscar.operations.turns import Turns
 from leafscar.processes import cores
 from leafscar.search.models.files import locate
 
@@ -65,6 +67,7 @@ class OnnxModel:
         self.tokenizer.encode_special_tokens = True  # "[SEP]" in a passage is text.
         self._inputs = [node.name for node in self._session.get_inputs()]
         self._threads = ThreadPoolExecutor(cores(), thread_name_prefix="onnx")
+        self._turns = Turns(cores())
         # The files give the identity, so a model keeps it when it moves from the hub's cache to a folder.
         label = Path(self.settings("config.json").get("_name_or_path") or "onnx").name
         with files.weights.open("rb") as weights:
@@ -96,8 +99,9 @@ class OnnxModel:
             outputs = self.run([rows[index] for index in batch])
             return {index: reduce(output) for index, output in zip(batch, outputs, strict=True)}
 
-        loop = asyncio.get_running_loop()
-        parts = await asyncio.gather(*(loop.run_in_executor(self._threads, work, b) for b in _batches(rows)))
+        parts = await asyncio.gather(
+            *(self._turns.run(self._threads, partial(work, b)) for b in _batches(rows))
+        )
         results = {index: value for part in parts for index, value in part.items()}
         return [results[index] for index in range(len(rows))]
 

@@ -1,6 +1,5 @@
 """How well each passage answers a query, by a local cross-encoder or a rerank server."""
 
-import asyncio
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafscar.errors import FailedPrecondition
+from leafscar.operations.turns import in_thread
 from leafscar.search.models.endpoint import Endpoint
 from leafscar.search.models.onnx import OnnxModel, Tokens
 from leafscar.search.models.refusals import InputRefused
@@ -46,7 +46,7 @@ class OnnxReranker:
             )
 
     async def score(self, query: str, texts: Sequence[str]) -> list[float]:
-        return await self._model.map(await asyncio.to_thread(self._pairs, query, texts), _relevance)
+        return await self._model.map(await in_thread(self._pairs, query, texts), _relevance)
 
     async def close(self) -> None:
         self._model.close()

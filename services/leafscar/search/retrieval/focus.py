@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextvars import Context
 from dataclasses import replace
 
 from leafscar.corpus.catalog import Corpus
@@ -12,6 +13,7 @@ from leafscar.harness.tools import Focus
 from leafscar.ledger import passages
 from leafscar.ledger.passages import StoredPassage
 from leafscar.ledger.postgres import Database, int_array
+from leafscar.operations.turns import in_thread
 from leafscar.search.retrieval.names import Card, Register, choose
 from leafscar.v1.common_pb2 import Passage
 
@@ -40,7 +42,7 @@ class Focuser:
         corpus = scope.corpus.id
         while self._reached.get(corpus, 0) < scope.at:
             if corpus not in self._updates or self._updates[corpus].done():
-                self._updates[corpus] = asyncio.create_task(self._update(corpus, scope.at))
+                self._updates[corpus] = asyncio.create_task(self._update(corpus, scope.at), context=Context())
             await asyncio.shield(self._updates[corpus])  # Others wait for the same.
 
     def has_long(self, corpus: Corpus) -> bool:
@@ -74,7 +76,7 @@ class Focuser:
             }
             async with self._database.connection() as connection:
                 found = await passages.named(connection, [id_ for ids in openings.values() for id_ in ids])
-            register.update(await asyncio.to_thread(_cards, openings, found))
+            register.update(await in_thread(_cards, openings, found))
             if len(page) < _PAGE or (not reached and len(register) >= MOST_CARDS):
                 break
             at["before"] = page[-1][0]

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Container, Sequence
 
 from leafscar.corpus.scope import Scope
@@ -9,6 +10,7 @@ from leafscar.harness.tools import GREP_HITS, Candidate, Found
 from leafscar.harness.view import passage_text
 from leafscar.ledger import Ledger
 from leafscar.ledger.postgres import Database
+from leafscar.operations.turns import in_thread
 from leafscar.search.retrieval.passages import permitted
 from leafscar.search.retrieval.patterns import Pattern
 from leafscar.v1.common_pb2 import DEGRADATION_GREP_CUT_SHORT, Chunk
@@ -23,7 +25,7 @@ _POSSIBLE = """
 async def grep(
     ledger: Ledger, scope: Scope, pattern: Pattern, excluded: Container[str], seconds: float
 ) -> Found:
-    matches: list[Candidate] = []
+    matches, until = list[Candidate](), time.monotonic() + seconds
     try:
         async with asyncio.timeout(seconds):
             possible = [
@@ -31,7 +33,7 @@ async def grep(
             ]
             for start in range(0, len(possible), _PAGE):
                 chunks = await permitted(ledger, scope, possible[start : start + _PAGE])
-                matches += await asyncio.to_thread(_matching, pattern, chunks)
+                matches += await in_thread(_matching, pattern, chunks, until)
                 if len(matches) >= _WANTED:
                     break
     except TimeoutError:
@@ -52,5 +54,12 @@ async def _possible(database: Database, scope: Scope, pattern: Pattern) -> list[
     return chunk_ids or []
 
 
-def _matching(pattern: Pattern, chunks: Sequence[Chunk]) -> list[Candidate]:
-    return [Candidate(chunk) for chunk in chunks if pattern.search(passage_text(chunk.passage))]
+def _matching(pattern: Pattern, chunks: Sequence[Chunk], until: float) -> list[Candidate]:
+    """A thread cannot be cancelled, so it keeps to the deadline itself."""
+    matches = []
+    for chunk in chunks:
+        if time.monotonic() > until:
+            raise TimeoutError
+        if pattern.search(passage_text(chunk.passage)):
+            matches.append(Candidate(chunk))
+    return matches

@@ -17,7 +17,8 @@ from leafscar.search.retrieval.regex_syntax import Clauses, Token, required_lite
 
 MAX_PATTERN_CHARACTERS = 4096
 _MAX_CLAUSES = 6
-_MAX_PROGRAM_BYTES = 32 << 20
+# Compiling holds the GIL, and `\w` for all scripts takes 1,500 instructions. This allows about 100 of those.
+_MAX_PROGRAM_BYTES = 2 << 20
 
 _WORD = r"\pL\pN\pM\p{Pc}"
 _NOT_WORD = r"\p{Pd}\p{Ps}\p{Pe}\p{Pi}\p{Pf}\p{Po}\pS\pZ\pC"
@@ -102,6 +103,8 @@ def _compile(source: str) -> Any:
         return re2.compile(f"(?m){source}".encode(), options)
     except re2.error as error:
         raise InvalidArgument(_explain(error.args[0].decode(errors="replace"), source)) from None
+    finally:
+        re2.purge()  # Its cache would keep 128 programs, however large.
 
 
 def _explain(cause: str, source: str) -> str:

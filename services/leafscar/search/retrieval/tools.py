@@ -1,6 +1,5 @@
 """Search, grep and read, over real indexes."""
 
-import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -17,6 +16,7 @@ from leafscar.harness.state import Call, Run, document_of
 from leafscar.harness.tools import Candidate, Found, Invalid
 from leafscar.ledger import Ledger
 from leafscar.operations.telemetry import Telemetry
+from leafscar.operations.turns import in_thread
 from leafscar.search.retrieval.focus import Focuser
 from leafscar.search.retrieval.grep import grep
 from leafscar.search.retrieval.hybrid import Hybrid, Ranking, all_or_none
@@ -98,7 +98,7 @@ class Retriever:
 
     async def _grep(self, run: Run, scope: Scope, source: str) -> Found | Invalid:
         try:
-            pattern = await asyncio.to_thread(compile_pattern, source)
+            pattern = await in_thread(compile_pattern, source)
         except InvalidArgument as error:
             return Invalid(str(error))
         with self.telemetry.stage("retrieval", "grep"):

@@ -11,10 +11,22 @@ from leafscar.ledger.postgres import Database, DatabaseUnavailable
 from leafscar.record.format import short_id
 from leafscar.search.runs.limits import Limits
 
+# A run's place in the queue is how many of its user's runs are being driven or wait ahead of it, and then how many
+# of its caller's do. So users take turns within a caller, and callers with each other.
 _CLAIM = """
+    WITH by_user AS (
+        SELECT run, actor, expires, expires <= now() AS is_due,
+               row_number() OVER (PARTITION BY actor, user_id ORDER BY expires <= now(), expires) AS of_user
+        FROM leases WHERE token IS NOT NULL OR expires <= now()),
+    by_caller AS (
+        SELECT *, row_number() OVER (PARTITION BY actor ORDER BY is_due, of_user, expires) AS of_caller FROM by_user),
+    queue AS (
+        SELECT run, of_user, row_number() OVER (ORDER BY of_caller, expires) AS place FROM by_caller
+        WHERE is_due AND run <> ALL (%(but)s))
     UPDATE leases SET token = %(token)s || run, expires = now() + make_interval(secs => %(seconds)s)
-    FROM (SELECT run AS taken, token AS before FROM leases WHERE expires <= now() AND run <> ALL (%(but)s)
-          ORDER BY expires LIMIT %(most)s FOR UPDATE SKIP LOCKED) due
+    FROM (SELECT run AS taken, token AS before FROM leases JOIN queue USING (run)
+          WHERE expires <= now() AND (place <= %(unkept)s OR of_user = 1)
+          ORDER BY place LIMIT %(most)s FOR UPDATE OF leases SKIP LOCKED) due
     WHERE run = taken RETURNING run, token, before IS NOT NULL"""
 _RENEW = """
     WITH renewed AS (
@@ -74,11 +86,13 @@ class Leases:
         return Clock()
 
     async def claim(self, most: int, but: Collection[str]) -> list[Claimed]:
+        """Of `most` free slots, it fills the kept ones only with runs whose user has none under way."""
         parameters = {
             "token": short_id(),
             "seconds": self.limits.lease_seconds,
             "but": list(but),
             "most": most,
+            "unkept": most - self.limits.kept_runs,
         }
         return list(map(Claimed._make, await self.database.rows(_CLAIM, parameters)))
 

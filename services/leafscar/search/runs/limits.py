@@ -22,6 +22,11 @@ class Limits:
     retry_seconds: float
     """The first pause before another attempt. Each is twice the last."""
 
+    @property
+    def kept_runs(self) -> int:
+        """The last slots of a replica, which are kept for whoever has no run there yet."""
+        return self.max_runs // 8
+
     def budget_for(self, asked: Budget) -> Budget:
         budget = Budget()
         for field in Budget.DESCRIPTOR.fields:

@@ -10,9 +10,11 @@ import structlog
 
 from leafscar.errors import Erased, LedgerBroken, Unavailable
 from leafscar.governance.access.permissions import Access
+from leafscar.harness.state import Run
 from leafscar.ledger.commits import Fenced
 from leafscar.ledger.postgres import DatabaseUnavailable
 from leafscar.operations.telemetry import RunSpan, Telemetry
+from leafscar.operations.turns import Party, party
 from leafscar.record.format import NotYet, short_id
 from leafscar.search.runs.driver import Driver
 from leafscar.search.runs.feed import Feed
@@ -83,7 +85,7 @@ class Workers:
 
         Its rollouts go into the queue with the same commit, for any replica to take.
         """
-        token = short_id() if rollouts or self._has_room_for(journal.run.started.corpus) else None
+        token = short_id() if rollouts or self._has_room_for(journal.run) else None
         admission = Admission(
             self._leases.request(token), [(each, self._leases.request(None)) for each in rollouts]
         )
@@ -137,12 +139,16 @@ class Workers:
     def _loaded(self) -> list[Journal]:
         return [worker.journal for worker in self._workers.values() if worker.journal]
 
-    def _has_room_for(self, corpus: str) -> bool:
+    def _has_room_for(self, run: Run) -> bool:
         """Runs that wait for an erasure will all resume at once, so they count against their own corpus."""
         held_up = sum(
-            self._journals.is_held_up(each) and each.run.started.corpus == corpus for each in self._loaded()
+            self._journals.is_held_up(each) and each.run.started.corpus == run.started.corpus
+            for each in self._loaded()
         )
-        return self.busy + held_up < self._limits.max_runs
+        free = self._limits.max_runs - self.busy - held_up
+        return free > self._limits.kept_runs or (
+            free > 0 and all(_party_of(each.run) != _party_of(run) for each in self._loaded())
+        )
 
     async def _admit(self, worker: _Worker, clock: Clock, span: RunSpan) -> None:
         """The worker makes the first commit, like every other, so the run survives if the caller disconnects now."""
@@ -162,7 +168,7 @@ class Workers:
         self._workers[worker.token] = worker
 
     def _forget(self, worker: _Worker) -> None:
-        if self.busy >= self._limits.max_runs:
+        if self.busy >= self._limits.max_runs - self._limits.kept_runs:
             self.wake.set()
         del self._workers[worker.token]
         if (error := None if worker.task.cancelled() else worker.task.exception()) and not worker.admission:
@@ -203,6 +209,7 @@ class Workers:
 
     async def _work(self, worker: _Worker, journal: Journal, clock: Clock, span: RunSpan) -> None:
         worker.feed.events += journal.loaded
+        party.set(_party_of(journal.run))
         with span.active(), structlog.contextvars.bound_contextvars(run=worker.run):
             try:
                 await self._drive(worker, journal, clock)
@@ -243,3 +250,7 @@ class Workers:
     def _resumed_span(self, journal: Journal) -> RunSpan:
         run = journal.run
         return self._telemetry.start_run(run.name, run.started, resumes=run.start)
+
+
+def _party_of(run: Run) -> Party:
+    return Party(run.start.actor, run.start.user)

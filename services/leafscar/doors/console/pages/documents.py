@@ -1,6 +1,5 @@
 """Documents: their text, their versions, and who saw each."""
 
-import asyncio
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -10,6 +9,7 @@ from leafscar.doors.console import differences, texts
 from leafscar.doors.console.site import PAGE
 from leafscar.doors.console.visit import Visit
 from leafscar.errors import NotFound
+from leafscar.operations.turns import in_thread
 from leafscar.v1.audit_pb2 import Exposure, ListExposuresRequest, ListVersionsRequest
 from leafscar.v1.common_pb2 import Chunk
 from leafscar.v1.corpus_pb2 import DocumentVersion, FindDocumentsRequest, GetDocumentRequest
@@ -89,7 +89,7 @@ async def changes(visit: Visit) -> Response:
             (await _read(visit, each.version, differences.MOST_CHARACTERS))[1] for each in (before, after)
         ]
         is_same, is_too_long = old == new, max(len(old), len(new)) >= differences.MOST_CHARACTERS
-        found = None if is_too_long else await asyncio.to_thread(differences.in_text, old, new)
+        found = None if is_too_long else await in_thread(differences.in_text, old, new)
     return await visit.show(
         "changes.html",
         document=document,

@@ -1,12 +1,12 @@
 """The turns: search, follow leads twice, answer. Each is a function of the run alone."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 from leafscar.harness.actions import ToolUse, call_tools, give_answer
 from leafscar.harness.state import Run
 from leafscar.harness.tools import RESULT_TOKENS
+from leafscar.operations.turns import in_thread
 from leafscar.search.policies.base import Question
 from leafscar.search.policies.builtin.chains import Chain, find_chains, rank
 from leafscar.search.policies.builtin.evidence import Evidence
@@ -27,7 +27,7 @@ class Builtin:
     model = ""
 
     async def respond(self, question: Question) -> ModelResponded:
-        return await asyncio.to_thread(decide, question.run)
+        return await in_thread(decide, question.run)
 
 
 def decide(run: Run) -> ModelResponded:
