@@ -43,7 +43,7 @@ async def test_the_choice_of_a_document_is_explained_and_results_have_a_score_an
     run, chunk = out.split()[0], re.search(r"chunk (\d+_\d+)", out)[1]
     assert "This chunk is from a document so named." in await words(replica, "audit", "chunk", run, chunk)
     page = await report(replica, run, tmp_path)
-    assert "Exmouth, Terms › [red]<b>Notice</b>, characters" in page
+    assert "Exmouth, Terms › [red]<b>Notice</b> " in page
     assert "to name 1 document, and searched there first" in page
 
     await replica.EraseRun(run=run, reason="The user asked.")

@@ -111,7 +111,7 @@ async def test_until_a_date_includes_that_day(replica):
         leafscar(replica, "audit", "runs", "--since", day, "--until", "2020-01-01", status=1),
     )
     assert (len(within.lines), before.lines) == (1, [])
-    assert "`since` is later than `until`" in backwards.err
+    assert "The period ends before it begins" in backwards.err
 
 
 async def test_a_key_is_revoked_by_its_name_unless_another_has_that_too(replica):

@@ -91,7 +91,7 @@ async def test_a_fork_still_has_the_versions_that_its_parent_saw(site):
         parent = await replica.search(policy="script")
         await replica.ingest({"cap": "Withdrawn."})
         await replica.DeleteDocuments(corpus="firm", document_ids=["fleet", "parking"])
-        fork = (await replica.ForkRun(run=parent.name, restore=["1_0"]))[-1].run
+        fork = (await replica.ForkRun(run=parent.name, restore=["1_0"], latest=True))[-1].run
         assert await why(replica, fork, "cap", "fleet", "parking") == ["returned", "returned", "not there"]
         assert await why(replica, fork, "cap", text="any single vessel") == ["returned"]
         assert await why(replica, fork, "cap", text="withdrawn") == ["ranked too low"]

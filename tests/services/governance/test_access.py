@@ -19,14 +19,15 @@ ROLES = ("search", "ingest", "review", "audit", "records", "delegate", "admin")
 # Written out here, apart from the service's own rules: a new RPC fails the test until it is listed.
 ON_A_CORPUS = {
     "search": "Search RunSearch WatchRun GetRun CancelRun ForkRun OpenRun ExecuteTool CloseRun "
-    "RecordAnswer GetCorpus GetDocument ListDocuments RecordJudgment",
-    "ingest": "GetCorpus Ingest GetDocument ListDocuments DeleteDocuments",
-    "review": "GetCorpus SamplePrunes ListSuspects RecordJudgment GetPruneAccuracy GetActivity",
+    "RecordAnswer ListForks GetCorpus GetDocument ListDocuments FindDocuments RecordJudgment",
+    "ingest": "GetCorpus Ingest GetDocument ListDocuments FindDocuments DeleteDocuments",
+    "review": "GetCorpus SamplePrunes ListSuspects GetPrune RecordJudgment GetPruneAccuracy GetActivity",
     "audit": "GetCorpus ListRuns DescribeRun ListEvents GetContext TraceChunk ListExposures ListVersions "
     "ListStaleAnswers ExplainMissing ListSuspects ExportRun ExportPackage ExportCertificate GetPruneAccuracy "
-    "GetActivity GetDocument ListDocuments ListErasures ListHolds ListGrants",
+    "GetActivity GetDocument ListDocuments ListErasures ListHolds ListGrants "
+    "ListForks FindDocuments GetPrune GetHold CountDue",
     "records": "GetCorpus FindText EraseFound Dispose EraseDocument EraseRun PlaceHold ListHolds SetRetention "
-    "ListErasures ExportCertificate RecordJudgment",
+    "ListErasures ExportCertificate RecordJudgment GetHold CountDue",
     "admin": "DeleteCorpus ReindexCorpus ReleaseHold GrantRole RevokeRole",
 }
 ON_EVERY_CORPUS = {
@@ -34,7 +35,7 @@ ON_EVERY_CORPUS = {
     "audit": "ListStream VerifyLedger GetLastVerification ProveInclusion ProveConsistency ListApiKeys",
     "admin": "CreateApiKey RevokeApiKey Diagnose GetHealth Rebuild Recover",
 }
-FOR_ANYONE = {"WhoAmI", "CreateSignInLink", "ListCorpora", "GetVerifierKeys"}
+FOR_ANYONE = {"WhoAmI", "CreateSignInLink", "ListCorpora", "ListPolicies", "GetVerifierKeys"}
 SECRET = {"secret": {"text": "The merger with Gannet Marine is codenamed Petrel.", "readers": ["board"]}}
 
 

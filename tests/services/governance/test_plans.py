@@ -172,9 +172,9 @@ async def test_a_hold_means_the_same_in_the_console_and_on_the_command_line(site
         )
         await replica.search(labels={"client": "Smith, Jones", "year": "2020"})
         async with browsing(replica) as reader:
-            form = await reader.get("/requests/holds")
-            placed = await reader.submit(form, "/holds", metadata=typed, label=typed, reason="Case 1")
-        assert "1 document so far" in placed.text and "1 run so far" in placed.text
+            form = await reader.get("/requests/holds/new")
+            placed = await reader.submit(form, "/new", metadata=typed, label=typed, reason="Case 1")
+        assert "1 document so far" in placed.text and "1 search so far" in placed.text
         await leafscar(
             replica, "hold", "place", "firm", "--filter", typed, "--label", typed, "--reason", "Case 1"
         )

@@ -81,7 +81,7 @@ async def test_find_lists_every_place_and_erasing_them_leaves_no_trace(site, mon
             4,
             2,
             1,
-            3,
+            2,
         )
         assert places_holding(site) == set()
         assert (await replica.GetDocument(corpus="firm", document_id="chair")).chunks
@@ -196,7 +196,7 @@ async def test_a_users_name_is_erased_from_one_corpus_at_a_time_unless_their_run
         i.kind: bool(i.blocked_by)
         for i in await replica.parts("item", "EraseFound", corpus="firm", user="ada", **WHY)
     }
-    assert stays == {Item.KIND_USER: True, Item.KIND_HOLD: True, Item.KIND_REQUEST: False}
+    assert stays == {Item.KIND_USER: True, Item.KIND_HOLD: True}
 
     await replica.ReleaseHold(corpus="firm", hold_id=hold, reason="Closed.")
     await replica.EraseFound(corpus="firm", user="ada", **WHY)
@@ -342,7 +342,7 @@ async def test_a_hold_on_one_corpus_does_not_keep_the_terms_of_requests_about_al
     await replica.FindText(text="Qwertz")
     assert [item.blocked_by for item in await replica.parts("item", "EraseFound", text="Qwertz", **WHY)] == [
         ""
-    ] * 3
+    ] * 2
 
 
 async def test_find_calls_a_deleted_corpus_by_its_id_once_its_name_is_taken(replica):

@@ -28,9 +28,11 @@ async def test_a_fork_finds_neither_a_deleted_document_nor_a_private_version(rep
     run = await outsider.search("Petrel lease")
     await replica.ingest({"deal": "Petrel: no comment."}, allow_public=True)
     await replica.DeleteDocuments(corpus="firm", document_ids=["cap"])
-    fork = (await outsider.ForkRun(run=run.name, turn=1))[-1].run
-    assert set(documents_of(run)) - set(documents_of(fork)) == {"cap"}
-    assert [r.text for r in fork.results if r.document_id == "deal"] == ["Petrel: no comment."]
+    for latest, of_the_deal in ((False, []), (True, ["Petrel: no comment."])):
+        fork = (await outsider.ForkRun(run=run.name, turn=1, latest=latest))[-1].run
+        assert set(documents_of(run)) - set(documents_of(fork)) == {"cap"}
+        assert [r.text for r in fork.results if r.document_id == "deal"] == of_the_deal
+        assert fork.deleted_left_out == (not latest)
 
 
 @pytest.mark.parametrize("blow", ["erase", "cancel"])

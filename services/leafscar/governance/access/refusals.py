@@ -1,5 +1,6 @@
 """Records refused requests in batches, so that a flood of them cannot flood the ledger."""
 
+import asyncio
 import time
 from collections import Counter
 
@@ -18,7 +19,7 @@ class Refusals:
     def __init__(self, ledger: Ledger, interval_seconds: float) -> None:
         self._ledger, self._interval = ledger, interval_seconds
         self._counts: Counter[tuple[str, str, str]] = Counter()
-        self._quiet_until = 0.0
+        self._quiet_until, self._flushing = 0.0, asyncio.Lock()
 
     def note(self, actor: str, method: str, corpus: str) -> None:
         kind = actor, method, corpus
@@ -29,6 +30,10 @@ class Refusals:
             await self.flush()
 
     async def flush(self) -> None:
+        async with self._flushing:  # Else the same counts could be written twice.
+            await self._write()
+
+    async def _write(self) -> None:
         if not (counts := self._counts.copy()):
             return
         refusals = [

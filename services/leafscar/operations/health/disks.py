@@ -34,11 +34,6 @@ async def check_writable(connection: Connection) -> None:
             await connection.execute("CREATE TEMPORARY TABLE doctor AS SELECT true")
     except errors.DiskFull:
         raise CheckFailed("Its disk is full.", _MAKE_ROOM) from None
-    except errors.ReadOnlySqlTransaction:
-        raise CheckFailed(
-            "It is read-only, which some managed services enforce when the disk is nearly full.",
-            f"{_MAKE_ROOM} Then switch off default_transaction_read_only.",
-        ) from None
     except errors.InsufficientPrivilege:
         raise CheckFailed(
             "Its role may not create the temporary tables that verification needs.",
@@ -50,6 +45,12 @@ async def check_postgres(settings: Settings, error: Exception) -> None:
     """Raises if a full disk explains a failure to connect, which comes with no SQLSTATE."""
     if "No space left on device" in str(error):
         raise CheckFailed(f"Its disk is full. {error}", _MAKE_ROOM)
+    if "read-only" in str(error):
+        raise CheckFailed(
+            f"{error}. Some managed services make a server read-only when its disk is nearly full.",
+            "Point LEAFSCAR_DATABASE_URL at the primary, or else free space on it and switch off "
+            "default_transaction_read_only.",
+        )
     await check_server(settings, str(conninfo_to_dict(reveal(settings.database_url)).get("host") or "/"))
 
 

@@ -126,8 +126,7 @@ async def _postgres(settings: Settings) -> str:
             [(version, fsync)] = await rows(
                 connection, "SELECT current_setting('server_version'), current_setting('fsync')"
             )
-            if not (standby := await value(connection, "SELECT pg_is_in_recovery()")):
-                await disks.check_writable(connection)
+            await disks.check_writable(connection)
     except Unavailable as error:
         await disks.check_postgres(settings, error)
         raise CheckFailed(str(error), remedy) from None
@@ -138,10 +137,6 @@ async def _postgres(settings: Settings) -> str:
             "A pooler shares its sessions between clients.", "Unset LEAFSCAR_DATABASE_KEEPS_SESSIONS."
         )
     await _database(settings).check_durable()
-    if standby:
-        raise CheckFailed(
-            "It is a standby, which takes no writes.", "Point LEAFSCAR_DATABASE_URL at the primary."
-        )
     if fsync != "on":
         raise _Unsafe("fsync is off, so a power cut can lose acknowledged events.", "Set fsync = on.")
     return f"PostgreSQL {version}" + (", behind a pooler" if connection.shares_sessions else "")

@@ -160,7 +160,7 @@ async def test_documents_are_listed_by_title_across_pages(replica):
     titles = [f"{'Äa'[n % 2]}ct {n:02}" for n in range(60)]
     shuffled = random.Random(1).sample(titles, len(titles))
     await replica.ingest(
-        {f"f{at + 700}": {"text": title, "title": title} for at, title in enumerate(shuffled)}, corpus="acts"
+        {"f" * (at + 1): {"text": title, "title": title} for at, title in enumerate(shuffled)}, corpus="acts"
     )
     async with browsing(replica) as reader:
         first = await reader.get("/documents", corpus="acts")

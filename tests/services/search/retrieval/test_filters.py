@@ -205,7 +205,7 @@ async def test_bm25_finds_by_id_and_address_once_an_index_of_the_first_release_i
         await replica.ingest(others | {"mail": mail})
     before = site.index_of("firm")
     site.sql("UPDATE search_indexes SET generation = 'early'")
-    site.sql(files("leafscar.migrations").joinpath("versions/r0009_commits/2_early_corpora.sql").read_text())
+    site.sql(files("leafscar.migrations").joinpath("versions/r0010_commits/2_early_corpora.sql").read_text())
     async with site.serve() as replica:
         for filter_ in (where("$id", "STARTS_WITH", "ma"), where("from", "EQUALS", "sales@example.com")):
             searched = await replica.tool("search_corpus", filters=[filter_], query="demurrage")
