@@ -31,6 +31,7 @@ from leafscar.errors import LeafscarError
 from leafscar.limits import declared
 from leafscar.readers import read_paths
 from leafscar.search.models.embedders import OnnxEmbedder
+from leafscar.v1.common_pb2 import Filter
 from leafscar.v1.corpus_pb2 import Document
 from leafscar.v1.search_pb2 import SearchRequest
 from tests.support.site import Replica
@@ -103,15 +104,15 @@ async def _(other):
     return await asyncio.gather(*(stall(*each) for each in stalls))
 
 
-@disturbance("30 MB of empty documents, as JSON")
+@disturbance("20 MB of empty documents, as JSON")
 async def _(other):
-    body = b'{"documents": [' + b"{}," * 10_000_000 + b"{}]}"
+    body = b'{"documents": [' + b"{}," * 6_900_000 + b"{}]}"
     return [await other.post(INGEST, struct.pack(">BI", 0, len(body)) + body, "application/connect+json")]
 
 
-@disturbance("30 MB of empty documents, over gRPC")
+@disturbance("20 MB of empty documents, over gRPC")
 async def _(other):
-    return [await other.raw(INGEST, b"\x12\x00" * 15_000_000)]
+    return [await other.raw(INGEST, b"\x12\x00" * 10_000_000)]
 
 
 @disturbance("grep: `\\w{1000}`, and the costliest pattern that is accepted")
@@ -166,9 +167,9 @@ async def _(other):
     return [await outcome(other.ingest({"long": {"text": prose(declared(Document, "text").bytes)}}))]
 
 
-@disturbance("ingest: 1,000 documents with 30 KB of metadata each")
+@disturbance("ingest: 1,000 documents with 19 KB of metadata each")
 async def _(other):
-    metadata = {f"field {n}": WORDS[n % len(WORDS)] * 9 for n in range(330)}
+    metadata = {f"field {n}": WORDS[n % len(WORDS)] * 9 for n in range(215)}
     return [
         await outcome(
             other.ingest({f"m{n}": {"text": f"zq {n}.", "metadata": metadata} for n in range(1000)})
@@ -197,9 +198,9 @@ def burst(api):
 
 
 def filtered_search(other):
-    limit, filters = declared(SearchRequest, "filters"), []
-    for n in range(limit.items):
-        values = [{"string_value": str(at)} for at in range(n, n + limit.bytes // limit.items // 8)]
+    most, filters = declared(Filter, "values").items, []
+    for n in range(declared(SearchRequest, "filters").values // most):
+        values = [{"string_value": str(at)} for at in range(300 + n, 300 + n + most)]
         filters.append({"field": "number", "operator": "OPERATOR_IN", "values": values})
     return outcome(
         other.api.search(sample.QUESTION, "builtin", "bank", filters=filters, rollouts=8, seconds=None)

@@ -59,7 +59,13 @@ def limits():
     """Fields of one name that agree in every request share a row."""
     by_name, units = (
         defaultdict(set),
-        {"items": "entries", "characters": "characters", "bytes": "bytes", "value": ""},
+        {
+            "items": "entries",
+            "values": "values in all",
+            "characters": "characters",
+            "bytes": "bytes",
+            "value": "",
+        },
     )
     for field in INPUTS:
         limit = limit_of(field)

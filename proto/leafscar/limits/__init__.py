@@ -13,7 +13,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from leafscar.v1 import options_pb2
 from leafscar.v1.options_pb2 import Limit
 
-LARGEST_REQUEST = 32 << 20
+LARGEST_REQUEST = 20 << 20
 _LARGEST_COMMAND, _SLACK = 4 << 20, 64 << 10
 
 
@@ -62,6 +62,8 @@ def _excess(field: Field, limit: Limit, value: Any, name: str) -> str:
     values = value if field.is_repeated else [value]
     if limit.items and len(values) > limit.items:
         return _over(name, len(values), limit.items, "entries")
+    if limit.values and (count := sum(len(each.values) for each in values)) > limit.values:
+        return _over(name, count, limit.values, "values")
     if isinstance(value, Mapping) and field.is_repeated:  # A map of texts.
         values = [*value, *value.values()]
     if limit.bytes and (size := sum(map(_size, values))) > limit.bytes:

@@ -62,6 +62,7 @@ class Limit(_message.Message):
     OTHERWISE_FIELD_NUMBER: _builtins.int
     EACH_APART_FIELD_NUMBER: _builtins.int
     DEPTH_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
     characters: _builtins.int
     """Unicode code points in a string, or in each string of a list."""
     items: _builtins.int
@@ -76,6 +77,8 @@ class Limit(_message.Message):
     """Each entry is checked, and refused, on its own."""
     depth: _builtins.int
     """The nesting depth of a Struct."""
+    values: _builtins.int
+    """For a list of filters: their values, together."""
     def __init__(
         self,
         *,
@@ -86,10 +89,11 @@ class Limit(_message.Message):
         otherwise: _builtins.str = ...,
         each_apart: _builtins.bool = ...,
         depth: _builtins.int = ...,
+        values: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "characters", b"characters", "depth", b"depth", "each_apart", b"each_apart", "items", b"items", "otherwise", b"otherwise", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "characters", b"characters", "depth", b"depth", "each_apart", b"each_apart", "items", b"items", "otherwise", b"otherwise", "value", b"value", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

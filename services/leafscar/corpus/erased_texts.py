@@ -1,5 +1,6 @@
 """Recognises an erased text when it is ingested again, under any id, in any corpus of the same name."""
 
+import re
 import unicodedata
 from collections.abc import Collection
 from hashlib import sha256
@@ -8,9 +9,14 @@ from leafscar.corpus.catalog import Corpus
 from leafscar.ledger import Keyring, passages
 from leafscar.ledger.postgres import Connection, rows, value
 
+_PIECE = re.compile(r"(?s).{1,65536}\S*")  # One call on a long text would hold the GIL.
+
 
 def text_key(keys: Keyring, corpus: Corpus, text: str) -> str:
-    return keys.hide("erased text", corpus.name, sha256(_letters(text)).digest())
+    digest = sha256()
+    for piece in _PIECE.finditer(text):
+        digest.update(_letters(piece[0]))
+    return keys.hide("erased text", corpus.name, digest.digest())
 
 
 async def text_key_of(connection: Connection, keys: Keyring, corpus: Corpus, version: int) -> str:

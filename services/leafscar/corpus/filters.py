@@ -3,10 +3,13 @@
 import math
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 
+from cachetools import LRUCache, cached
 from google.protobuf.struct_pb2 import Value
 
 from leafscar.errors import InvalidArgument
+from leafscar.ledger.postgres import as_json, text_array
 from leafscar.ledger.projections.facets import (
     LONGEST,
     address_facet,
@@ -40,7 +43,19 @@ class Condition:
     days: tuple[str, ...] = ()
     """Each is a date's facet without its time."""
 
+    @cached_property
+    def parameters(self) -> dict[str, str | None]:
+        """For SQL. They are packed once, because each of a run's queries sends them."""
+        return {
+            "terms": text_array(self.terms),
+            "keys": as_json(dict.fromkeys(self.terms)),
+            "lows": text_array(low for low, _ in self.ranges),
+            "highs": text_array(high for _, high in self.ranges),
+            "days": text_array(self.days),
+        }
 
+
+@cached(LRUCache(100), key=common.Filter.SerializeToString)  # Each of a run's tool calls asks again.
 def condition_for(filter_: common.Filter) -> Condition:
     field, values = filter_.field, filter_.values
     for value in values:

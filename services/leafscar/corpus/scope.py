@@ -21,6 +21,8 @@ _VISIBLE = """
     d.corpus = %(corpus)s AND d.valid_from <= %(at)s AND coalesce(d.valid_to > %(at)s, true) AND NOT d.erased
     AND may_read(d, %(groups)s::text[], %(with_deleted)s)"""
 _TERMS = "d.facets && %(terms{n})s::text[]"
+# `&&` can use the index, but compares every pair. `?|` first rules most rows out, by binary search.
+_MANY_TERMS, _MANY = f"(%(keys{{n}})s::jsonb ?| d.facets AND {_TERMS})", 50
 _RANGES = """EXISTS (
     SELECT FROM unnest(d.facets) f, unnest(%(lows{n})s::text[], %(highs{n})s::text[]) AS r (low, high)
     WHERE f >= low COLLATE "C" AND f < high COLLATE "C")"""
@@ -119,12 +121,10 @@ def predicate_for(conditions: Sequence[Condition]) -> tuple[str, dict[str, Any]]
     """An SQL predicate on `versions AS d`, with its parameters."""
     clauses, parameters = [], {}
     for n, condition in enumerate(conditions):
-        ways = [_TERMS, *([_RANGES] if condition.ranges else []), *([_DAYS] if condition.days else [])]
+        terms = _MANY_TERMS if len(condition.terms) > _MANY else _TERMS
+        ways = [terms, *([_RANGES] if condition.ranges else []), *([_DAYS] if condition.days else [])]
         clauses.append(f"({' OR '.join(ways)})".format(n=n))
-        parameters[f"days{n}"] = list(condition.days)
-        parameters[f"terms{n}"] = list(condition.terms)
-        parameters[f"lows{n}"] = [low for low, _ in condition.ranges]
-        parameters[f"highs{n}"] = [high for _, high in condition.ranges]
+        parameters |= {f"{name}{n}": each for name, each in condition.parameters.items()}
     return " AND ".join(clauses) or "true", parameters
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.postgres import Connection, execute_all
@@ -69,7 +70,6 @@ class Writer:
                 _APPEND,
                 (self.stream, events[0].seq, key_id, *map(ByteaArray, zip(*encoded, strict=True))),
             )
-            await execute_all(
-                connection, [append, *(each for event in events for each in current.changes(event))]
-            )
+            changes = (each for event in events for each in current.changes(event))
+            await execute_all(connection, chain([append], changes))
             self.committed()

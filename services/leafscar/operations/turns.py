@@ -4,19 +4,22 @@ The party whose work a task does is in its context, so the code that waits for a
 """
 
 import asyncio
+import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import NamedTuple, ParamSpec, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _THREADS = 8
+_WORK_OF_A_USER, _WORK_OF_A_CALLER = 1, 8
+_BURST, _NAP_SECONDS = 16, 0.01
 
 
 class Party(NamedTuple):
@@ -109,6 +112,67 @@ class Turns:
         if users:
             self._waiting[who.caller] = users
         return turn
+
+
+class Pace:
+    """Keeps the event loop's rounds short, by starting a party's work no faster than the loop gets through it.
+
+    A search takes hundreds of rounds, and each round gives every piece of work that is under way its go. Work that only
+    waits for a slow server leaves the loop idle, so any amount of that may start.
+    """
+
+    def __init__(self) -> None:
+        self._queues = WeakValueDictionary[Party, _Queue]()
+        self._callers, self._users = Counter[str](), Counter[Party]()
+
+    @asynccontextmanager
+    async def work(self) -> AsyncIterator[None]:
+        if self._has_much(who := party.get()) or who in self._queues:
+            await self._wait(who)
+        self._callers[who.caller] += 1
+        self._users[who] += 1
+        try:
+            yield
+        finally:
+            _count_down(self._callers, who.caller)
+            _count_down(self._users, who)
+
+    async def _wait(self, who: Party) -> None:
+        """It also waits out the party's burst, because others' calls are accepted only after all of that."""
+        queue = self._queues.setdefault(who, _Queue())
+        queue.length += 1
+        try:
+            async with queue:
+                before = queue.length
+                while self._has_much(who) or queue.length > max(before, _BURST):
+                    before = queue.length
+                    if not await _is_busy():
+                        return
+        finally:
+            queue.length -= 1
+
+    def _has_much(self, who: Party) -> bool:
+        return self._users[who] >= _WORK_OF_A_USER or self._callers[who.caller] >= _WORK_OF_A_CALLER
+
+
+class _Queue(asyncio.Lock):
+    length = 0
+
+
+async def _is_busy() -> bool:
+    began, used = time.monotonic(), time.thread_time()
+    await asyncio.sleep(_NAP_SECONDS)
+    return time.thread_time() - used > _NAP_SECONDS / 4 or time.monotonic() - began > 1.2 * _NAP_SECONDS
+
+
+async def unhurried(items: Iterable[T]) -> AsyncIterator[T]:
+    """For a long loop that never waits: lets other tasks run after each millisecond."""
+    since = time.monotonic()
+    for item in items:
+        yield item
+        if time.monotonic() - since > 0.001:
+            await asyncio.sleep(0)
+            since = time.monotonic()
 
 
 def _count_down(counts: Counter[T], key: T) -> None:

@@ -45,6 +45,7 @@ from leafscar.operations.repairs.recovery import Recovery
 from leafscar.operations.schema import check_schema
 from leafscar.operations.settings import Settings, reveal
 from leafscar.operations.telemetry import Telemetry
+from leafscar.operations.turns import Pace
 from leafscar.search.policies.base import Plan, Policies, Policy
 from leafscar.search.policies.builtin import Builtin
 from leafscar.search.policies.single_pass import SinglePass
@@ -174,7 +175,9 @@ async def _search(
         sampling=Sampling(temperature=settings.temperature, top_p=settings.top_p),
         **settings.model_dump(include={field.name for field in fields(Limits)}),
     )
-    driver = partial(Driver, parts[Ledger], parts[Permissions], policies, tools, limits, parts[Telemetry])
+    driver = partial(
+        Driver, parts[Ledger], parts[Permissions], policies, tools, limits, parts[Telemetry], Pace()
+    )
     parts.make(Workers, driver=driver)
     parts.make(Starter, reranker=tools.reranker, wording=clients.wording_of(settings))
 

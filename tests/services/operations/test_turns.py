@@ -3,12 +3,13 @@
 import asyncio
 import random
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from leafscar.operations.turns import Party, Turns
+from leafscar.operations.turns import Pace, Party, Turns, party
 
 
 async def settle():
@@ -67,3 +68,37 @@ async def test_a_turn_in_a_thread_lasts_until_the_thread_is_done():
         await settle()
         release.set()
         assert await following
+
+
+async def most_at_once(pieces):
+    """Runs each party's piece of work at one pace, and counts how many each had under way together."""
+    pace, now, most = Pace(), Counter(), Counter()
+
+    async def run(who, piece):
+        party.set(who)
+        async with pace.work():
+            now[who] += 1
+            most[who] = max(most[who], now[who])
+            await piece()
+            now[who] -= 1
+
+    await asyncio.gather(*(run(*each) for each in pieces))
+    return most
+
+
+async def test_on_a_busy_loop_a_partys_work_goes_one_at_a_time_and_a_newcomers_at_once():
+    order, busy, quiet = [], Party("app", "busy"), Party("app", "quiet")
+
+    async def compute():
+        order.append(party.get())
+        for _ in range(3):
+            time.sleep(0.015)
+            await asyncio.sleep(0)
+
+    assert await most_at_once([*[(busy, compute)] * 5, (quiet, compute)]) == {busy: 1, quiet: 1}
+    assert order[:2] == [busy, quiet]
+
+
+async def test_work_that_only_waits_holds_up_no_other():
+    who, all_in = Party("app"), asyncio.Barrier(5)
+    assert await most_at_once([(who, all_in.wait)] * 5) == {who: 5}

@@ -27,13 +27,13 @@ from leafscar.corpus.vectors import Vectors
 from leafscar.errors import FailedPrecondition, InvalidArgument, LeafscarError, Unavailable
 from leafscar.ledger import Author, Ledger, requested
 from leafscar.ledger.postgres import Connection, rows
-from leafscar.operations.turns import in_thread
+from leafscar.operations.turns import in_thread, unhurried
 from leafscar.record.format import passages_hash
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.corpus_pb2 import Document, IngestRequest, IngestResponse
 from leafscar.v1.events_pb2 import Event
 
-_BATCHES_AT_ONCE = 2
+_BATCHES_AT_ONCE, _EVENTS_AT_ONCE = 2, 100
 
 Decisions = dict[int, Decision]
 
@@ -195,10 +195,12 @@ class Ingester:
             numbered = list(zip(numbers, changed, strict=True))
             new = [(version, 0, drafts[at]) for version, at in numbered]
             await storage.write_chunks(connection, self.ledger.keys, corpus, new, vectors)
-            for version, at in numbered:
+            async for version, at in unhurried(numbered):
                 writer.add(
                     Event(document_added=_added(version, drafts[at], decisions[at], corpus.chunk_tokens))
                 )
+                if len(writer.staged) == _EVENTS_AT_ONCE:  # Postgres ends a transaction that idles.
+                    await writer.flush(connection)
             if claims := [
                 facts.Claim(version=current[draft.key].described.version, owner=decisions[at].owner)
                 for at, draft in pending.items()

@@ -25,10 +25,10 @@ _CLAUSE = re.compile(
 )
 _SHORTEST_CHARACTERS = 250  # A heading, or a clause of a line or two, goes with what follows it.
 _FIGURE = re.compile(r"(?<!\S)(?:[-+($€£¥]*\d[\d,.]*[%)]*|[$€£|])(?!\S)")
-# Possessive, so that neither a wide row nor a long table is gone through twice.
-_PIPE_HEADER = re.compile(
-    r"^([^|\n]*+\|.*+)\n[ |:]*+-[- :]*+\|[-| :]*+\n(?:[^|\n]*+\|.*+(?:\n|\Z))*+", re.MULTILINE
-)
+# Possessive, so that a wide row is not gone through twice. A match holds the GIL, so rows come a few at a time.
+_PIPE_HEADER = re.compile(r"([^|\n]*+\|.*+)\n[ |:]*+-[- :]*+\|[-| :]*+\n")
+_PIPE_ROWS = re.compile(r"(?:[^|\n]*+\|.*+(?:\n|\Z)){1,1000}+")
+_RULE = re.compile(r"\n[ |:]*+-[- :]*+\|")
 _LONGEST_HEADER = 1000
 
 
@@ -63,16 +63,20 @@ class TableHeaders:
     """Finds the header of the Markdown table that contains an offset, if the header comes before that offset."""
 
     def __init__(self, text: str) -> None:
-        self._tables = (
-            list(_PIPE_HEADER.finditer(text)) if "-|" in text or "- |" in text or ":|" in text else []
-        )
-        self._starts = [table.end(1) for table in self._tables]
+        self._tables: list[tuple[int, int, str]] = []
+        end = 0
+        for rule in _RULE.finditer(text):
+            start = text.rfind("\n", 0, rule.start()) + 1
+            if start >= end and (header := _PIPE_HEADER.match(text, start)):
+                end = header.end()
+                while rows := _PIPE_ROWS.match(text, end):
+                    end = rows.end()
+                self._tables.append((header.end(1), end, header[1].strip()[:_LONGEST_HEADER]))
 
     def at(self, offset: int) -> str:
-        before = bisect_right(self._starts, offset)
-        if before and offset < (table := self._tables[before - 1]).end():
-            return table[1].strip()[:_LONGEST_HEADER]
-        return ""
+        before = bisect_right(self._tables, offset, key=lambda table: table[0])
+        _, end, header = self._tables[before - 1] if before else (0, 0, "")
+        return header if offset < end else ""
 
 
 def _clause_starts(text: str, edges: Sequence[int]) -> Iterator[int]:

@@ -10,7 +10,7 @@ from grpc_health.v1 import health, health_pb2
 
 from leafscar.doors import heartbeat
 from leafscar.doors.gate import Gate
-from leafscar.doors.grpc import standard
+from leafscar.doors.grpc import completions, standard
 from leafscar.doors.grpc.handlers import handlers
 from leafscar.doors.rpc import service_of
 from leafscar.errors import FailedPrecondition
@@ -50,7 +50,8 @@ class Listener:
         self.address, self._tls = address, tls
         # Sent while a connection has a call. They are the only heartbeat that a unary call can have.
         pings = "grpc.keepalive_time_ms", round(heartbeat.SECONDS * 1000)
-        self._server = grpc.aio.server(options=[*_OPTIONS, pings, ("grpc.so_reuseport", int(shared))])
+        with completions.drained():
+            self._server = grpc.aio.server(options=[*_OPTIONS, pings, ("grpc.so_reuseport", int(shared))])
         self.ready = False
         self._health = health.aio.HealthServicer()
         self._names = [service_of(servicer).full_name for servicer in servicers]

@@ -1,6 +1,6 @@
 """Postgres itself: the pool, its errors and its statements. Every room uses it for its own tables."""
 
-from leafscar.ledger.postgres.arrays import as_json, int_array
+from leafscar.ledger.postgres.arrays import as_json, int_array, text_array
 from leafscar.ledger.postgres.connections import Connection
 from leafscar.ledger.postgres.database import (
     Database,
@@ -30,5 +30,6 @@ __all__ = [
     "int_array",
     "lock",
     "rows",
+    "text_array",
     "value",
 ]

@@ -18,6 +18,12 @@ def int_array(numbers: Iterable[int]) -> str:
     return f"{{{','.join(map(str, numbers))}}}"
 
 
+def text_array(texts: Iterable[str]) -> str:
+    """For `%s::text[]`."""
+    quoted = ('"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"' for text in texts)
+    return f"{{{','.join(quoted)}}}"
+
+
 def as_json(value: object) -> str | None:
     """For a `%s` that takes `json`. None stays null."""
     return None if value is None else orjson.dumps(value).decode()

@@ -31,7 +31,7 @@ from leafscar.errors import (
 )
 from leafscar.ledger.postgres.connections import Connection
 from leafscar.ledger.postgres.servers import note_failure
-from leafscar.operations.turns import Turns, party
+from leafscar.operations.turns import Turns, party, unhurried
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 Statement = tuple[QueryNoTemplate, Parameters]
@@ -252,7 +252,7 @@ async def copy_into(
 ) -> None:
     async with connection.cursor().copy(sql.SQL("COPY {} FROM STDIN (FORMAT BINARY)").format(table)) as copy:
         copy.set_types(types)
-        for record in records:
+        async for record in unhurried(records):  # libpq buffers the rows, so writing one never waits.
             await copy.write_row(record)
 
 

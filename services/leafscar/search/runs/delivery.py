@@ -1,6 +1,5 @@
 """Delivers a run's events and results to a caller, after checking again that the caller may read them."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import reduce
@@ -12,11 +11,10 @@ from leafscar.harness.fold import apply, fold
 from leafscar.harness.state import Run
 from leafscar.ledger import Ledger
 from leafscar.record.format import chunks_of
+from leafscar.search.runs.polling import Poller
 from leafscar.search.runs.workers import Workers
 from leafscar.v1 import search_pb2
 from leafscar.v1.events_pb2 import Event
-
-_POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,7 @@ class Delivery:
     ledger: Ledger
     permissions: Permissions
     workers: Workers
+    poller: Poller
 
     async def get(self, caller: Caller, name: str) -> search_pb2.Run:
         return await self.summarise(caller, fold(await self.ledger.read_history(name)))
@@ -62,7 +61,7 @@ class Delivery:
                 feed = self.workers.feed_of(name)
             if feed and results_only:
                 await feed.until_over()
-            events = (await feed.after(seq) if feed else []) or await self._poll(name, seq)
+            events = (await feed.after(seq) if feed else []) or await self.poller.after(name, seq)
             run = feed.run if feed and feed.run and feed.run.end is events[-1] else reduce(apply, events, run)
         yield await (describe(self.ledger, run) if wanted else self.summarise(caller, run))
         raise_unless_completed(run)
@@ -71,14 +70,6 @@ class Delivery:
         """A fused answer has its rollouts' justifications, which may quote anything that the rollouts were shown."""
         for rollout in run.started.rollouts if run.end else ():
             await self.permissions.check_run(caller, fold(await self.ledger.read_history(rollout)))
-
-    async def _poll(self, name: str, seq: int) -> list[Event]:
-        """For a run that another replica drives. LISTEN would not pass through a connection pooler."""
-        while True:
-            async with self.ledger.database.connection() as connection:
-                if events := await self.ledger.events(connection, name, after=seq):
-                    return events
-            await asyncio.sleep(_POLL_SECONDS)
 
 
 def _returned(run: Run) -> list[str]:

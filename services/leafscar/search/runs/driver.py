@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -18,6 +18,7 @@ from leafscar.harness.tools import Found, Invalid
 from leafscar.harness.usage import explain_cut, was_cut
 from leafscar.ledger import Ledger
 from leafscar.operations.telemetry import Telemetry
+from leafscar.operations.turns import Pace
 from leafscar.record.format import NotYet
 from leafscar.search.models.refusals import seconds_to_wait
 from leafscar.search.policies.base import Plan, Policies, Question
@@ -41,7 +42,7 @@ class Tools(Protocol):
 
 @dataclass
 class Driver:
-    """Drives one run. The wiring gives it the first six fields, and a worker the rest."""
+    """Drives one run. The wiring gives it the first seven fields, and a worker the rest."""
 
     ledger: Ledger
     permissions: Permissions
@@ -49,6 +50,7 @@ class Driver:
     tools: Tools
     limits: Limits
     telemetry: Telemetry
+    pace: Pace
     journal: Journal
     clock: Clock
     commit: Callable[[Access | None], Awaitable[None]]
@@ -109,7 +111,7 @@ class Driver:
         salt = self.ledger.keys.hide("cache", run.start.actor + run.start.user, run.started.corpus)
         is_chat = policy.prompt_format == facts.PROMPT_FORMAT_CHAT
         try:
-            async with self._in_time():
+            async with self._in_time(), nullcontext() if policy.model else self.pace.work():
                 with self.telemetry.stage("model", policy.model or run.started.policy, chat=is_chat) as stage:
                     response = within_limits(
                         await policy.respond(Question(run, self.renderer.recorded(run), salt))
@@ -147,7 +149,7 @@ class Driver:
             return self.journal.fail(common.FAILURE_ACCESS_LOST, str(error))
         wanted = results.worth_fetching(run, self.renderer)
         try:
-            async with self._in_time():
+            async with self._in_time(), self.pace.work():
                 found = dict(zip([c.id for c in wanted], await self.tools.fetch(run, wanted), strict=True))
                 for call in calls:
                     self.journal.extend(

@@ -1,7 +1,7 @@
 """Commands that begin a run: a search, its rollouts, a run that the caller drives, and a fork."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from leafscar.corpus.catalog import Corpus, version_at
@@ -18,6 +18,7 @@ from leafscar.ledger import Author, Ledger, check_same, requested
 from leafscar.ledger.commits import Fenced
 from leafscar.ledger.releases import CODE_VERSION
 from leafscar.operations.telemetry import Telemetry
+from leafscar.operations.turns import Pace
 from leafscar.record.format import short_id
 from leafscar.search.policies.base import Policies
 from leafscar.search.policies.chat import ChatPolicy
@@ -43,22 +44,24 @@ class Starter:
     telemetry: Telemetry
     reranker: str
     wording: facts.Wording
+    _pace: Pace = field(default_factory=Pace)
 
     async def search(
         self, author: Author, caller: Caller, roles: Roles, corpus: Corpus, request: SearchRequest
     ) -> str:
         policy = self.policies.named(name := request.policy or self.policies.default)
-        started = await self._started(caller, roles, corpus, request)
-        started.policy, started.model, started.prompt_format = name, policy.model, policy.prompt_format
-        if policy.model or policy.prompt_format != facts.PROMPT_FORMAT_STATE:
-            started.content.wording.CopyFrom(self.wording)
-        if isinstance(policy, ChatPolicy):
-            policy.describe(started)
-        if request.rollouts > 1:
-            started.rollouts.extend(f"runs/{short_id()}" for _ in range(request.rollouts))
-        if started.budget.max_tokens and policy.model:
-            _check_affordable(started)
-        return await self._start(author, started)
+        async with self._pace.work():
+            started = await self._started(caller, roles, corpus, request)
+            started.policy, started.model, started.prompt_format = name, policy.model, policy.prompt_format
+            if policy.model or policy.prompt_format != facts.PROMPT_FORMAT_STATE:
+                started.content.wording.CopyFrom(self.wording)
+            if isinstance(policy, ChatPolicy):
+                policy.describe(started)
+            if request.rollouts > 1:
+                started.rollouts.extend(f"runs/{short_id()}" for _ in range(request.rollouts))
+            if started.budget.max_tokens and policy.model:
+                _check_affordable(started)
+            return await self._start(author, started)
 
     async def earlier(self, author: Author) -> str:
         """The run that this request id has already started, or an empty string."""
