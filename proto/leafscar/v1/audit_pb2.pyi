@@ -940,6 +940,78 @@ class VerifyLedgerRequest(_message.Message):
 Global___VerifyLedgerRequest: _TypeAlias = VerifyLedgerRequest  # noqa: Y015
 
 @_typing.final
+class GetLedgerStateRequest(_message.Message):
+    """See GetLedgerState."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetLedgerStateRequest: _TypeAlias = GetLedgerStateRequest  # noqa: Y015
+
+@_typing.final
+class GetLedgerStateResponse(_message.Message):
+    """See GetLedgerState."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FAILS_FIELD_NUMBER: _builtins.int
+    RESTORES_FIELD_NUMBER: _builtins.int
+    fails: _builtins.bool
+    @_builtins.property
+    def restores(self) -> _containers.RepeatedCompositeFieldContainer[Global___Restore]:
+        """Oldest first."""
+
+    def __init__(
+        self,
+        *,
+        fails: _builtins.bool = ...,
+        restores: _abc.Iterable[Global___Restore] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fails", b"fails", "restores", b"restores"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetLedgerStateResponse: _TypeAlias = GetLedgerStateResponse  # noqa: Y015
+
+@_typing.final
+class Restore(_message.Message):
+    """A restore from a backup, which lost the searches and ingests between its two times."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOST_SINCE_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def lost_since(self) -> _timestamp_pb2.Timestamp:
+        """Absent if the backup agreed with no checkpoint."""
+
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        lost_since: _timestamp_pb2.Timestamp | None = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lost_since", b"lost_since", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lost_since", b"lost_since", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Restore: _TypeAlias = Restore  # noqa: Y015
+
+@_typing.final
 class GetLastVerificationRequest(_message.Message):
     """See GetLastVerification."""
 

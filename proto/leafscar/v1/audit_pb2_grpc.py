@@ -98,6 +98,11 @@ class AuditServiceStub:
                 request_serializer=leafscar_dot_v1_dot_audit__pb2.GetLastVerificationRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_audit__pb2.GetLastVerificationResponse.FromString,
                 _registered_method=True)
+        self.GetLedgerState = channel.unary_unary(
+                '/leafscar.v1.AuditService/GetLedgerState',
+                request_serializer=leafscar_dot_v1_dot_audit__pb2.GetLedgerStateRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_audit__pb2.GetLedgerStateResponse.FromString,
+                _registered_method=True)
         self.ExportRun = channel.unary_stream(
                 '/leafscar.v1.AuditService/ExportRun',
                 request_serializer=leafscar_dot_v1_dot_audit__pb2.ExportRunRequest.SerializeToString,
@@ -225,6 +230,14 @@ class AuditServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetLedgerState(self, request, context):
+        """Says whether the ledger fails its verification, and when it was restored from a backup. Any caller
+        may ask, and the call is not recorded.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ExportRun(self, request, context):
         """Streams a run's evidence bundle.
         """
@@ -330,6 +343,11 @@ def add_AuditServiceServicer_to_server(servicer, server):
                     servicer.GetLastVerification,
                     request_deserializer=leafscar_dot_v1_dot_audit__pb2.GetLastVerificationRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_audit__pb2.GetLastVerificationResponse.SerializeToString,
+            ),
+            'GetLedgerState': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetLedgerState,
+                    request_deserializer=leafscar_dot_v1_dot_audit__pb2.GetLedgerStateRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_audit__pb2.GetLedgerStateResponse.SerializeToString,
             ),
             'ExportRun': grpc.unary_stream_rpc_method_handler(
                     servicer.ExportRun,
@@ -690,6 +708,33 @@ class AuditService:
             '/leafscar.v1.AuditService/GetLastVerification',
             leafscar_dot_v1_dot_audit__pb2.GetLastVerificationRequest.SerializeToString,
             leafscar_dot_v1_dot_audit__pb2.GetLastVerificationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetLedgerState(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.AuditService/GetLedgerState',
+            leafscar_dot_v1_dot_audit__pb2.GetLedgerStateRequest.SerializeToString,
+            leafscar_dot_v1_dot_audit__pb2.GetLedgerStateResponse.FromString,
             options,
             channel_credentials,
             insecure,

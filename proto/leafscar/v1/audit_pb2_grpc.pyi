@@ -67,6 +67,10 @@ class AuditServiceStub:
     """Verifies the whole ledger, or a period of it. Streams the findings, then a summary."""
     GetLastVerification: _grpc.UnaryUnaryMultiCallable[_audit_pb2.GetLastVerificationRequest, _audit_pb2.GetLastVerificationResponse]
     """Returns the status of the background verification. This call is not recorded."""
+    GetLedgerState: _grpc.UnaryUnaryMultiCallable[_audit_pb2.GetLedgerStateRequest, _audit_pb2.GetLedgerStateResponse]
+    """Says whether the ledger fails its verification, and when it was restored from a backup. Any caller
+    may ask, and the call is not recorded.
+    """
     ExportRun: _grpc.UnaryStreamMultiCallable[_audit_pb2.ExportRunRequest, _audit_pb2.ExportRunResponse]
     """Streams a run's evidence bundle."""
     ExportPackage: _grpc.UnaryStreamMultiCallable[_audit_pb2.ExportPackageRequest, _audit_pb2.ExportPackageResponse]
@@ -121,6 +125,10 @@ class AuditServiceAsyncStub(AuditServiceStub):
     """Verifies the whole ledger, or a period of it. Streams the findings, then a summary."""
     GetLastVerification: _aio.UnaryUnaryMultiCallable[_audit_pb2.GetLastVerificationRequest, _audit_pb2.GetLastVerificationResponse]  # type: ignore[assignment]
     """Returns the status of the background verification. This call is not recorded."""
+    GetLedgerState: _aio.UnaryUnaryMultiCallable[_audit_pb2.GetLedgerStateRequest, _audit_pb2.GetLedgerStateResponse]  # type: ignore[assignment]
+    """Says whether the ledger fails its verification, and when it was restored from a backup. Any caller
+    may ask, and the call is not recorded.
+    """
     ExportRun: _aio.UnaryStreamMultiCallable[_audit_pb2.ExportRunRequest, _audit_pb2.ExportRunResponse]  # type: ignore[assignment]
     """Streams a run's evidence bundle."""
     ExportPackage: _aio.UnaryStreamMultiCallable[_audit_pb2.ExportPackageRequest, _audit_pb2.ExportPackageResponse]  # type: ignore[assignment]
@@ -244,6 +252,16 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_audit_pb2.GetLastVerificationResponse, _abc.Awaitable[_audit_pb2.GetLastVerificationResponse]]:
         """Returns the status of the background verification. This call is not recorded."""
+
+    @_abc_1.abstractmethod
+    def GetLedgerState(
+        self,
+        request: _audit_pb2.GetLedgerStateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_audit_pb2.GetLedgerStateResponse, _abc.Awaitable[_audit_pb2.GetLedgerStateResponse]]:
+        """Says whether the ledger fails its verification, and when it was restored from a backup. Any caller
+        may ask, and the call is not recorded.
+        """
 
     @_abc_1.abstractmethod
     def ExportRun(

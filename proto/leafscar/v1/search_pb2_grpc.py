@@ -68,6 +68,11 @@ class SearchServiceStub:
                 request_serializer=leafscar_dot_v1_dot_search__pb2.ForkRunRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_search__pb2.ForkRunResponse.FromString,
                 _registered_method=True)
+        self.ListOwnRuns = channel.unary_unary(
+                '/leafscar.v1.SearchService/ListOwnRuns',
+                request_serializer=leafscar_dot_v1_dot_search__pb2.ListOwnRunsRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_search__pb2.ListOwnRunsResponse.FromString,
+                _registered_method=True)
         self.ListForks = channel.unary_unary(
                 '/leafscar.v1.SearchService/ListForks',
                 request_serializer=leafscar_dot_v1_dot_search__pb2.ListForksRequest.SerializeToString,
@@ -153,6 +158,13 @@ class SearchServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListOwnRuns(self, request, context):
+        """Lists the caller's own runs in a corpus or, on behalf of a user, that user's. Newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListForks(self, request, context):
         """Lists a run's forks, and the prunes that the caller can undo with ForkRun.
         """
@@ -228,6 +240,11 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     servicer.ForkRun,
                     request_deserializer=leafscar_dot_v1_dot_search__pb2.ForkRunRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_search__pb2.ForkRunResponse.SerializeToString,
+            ),
+            'ListOwnRuns': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListOwnRuns,
+                    request_deserializer=leafscar_dot_v1_dot_search__pb2.ListOwnRunsRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_search__pb2.ListOwnRunsResponse.SerializeToString,
             ),
             'ListForks': grpc.unary_unary_rpc_method_handler(
                     servicer.ListForks,
@@ -426,6 +443,33 @@ class SearchService:
             '/leafscar.v1.SearchService/ForkRun',
             leafscar_dot_v1_dot_search__pb2.ForkRunRequest.SerializeToString,
             leafscar_dot_v1_dot_search__pb2.ForkRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListOwnRuns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.SearchService/ListOwnRuns',
+            leafscar_dot_v1_dot_search__pb2.ListOwnRunsRequest.SerializeToString,
+            leafscar_dot_v1_dot_search__pb2.ListOwnRunsResponse.FromString,
             options,
             channel_credentials,
             insecure,

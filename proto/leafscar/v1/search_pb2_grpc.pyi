@@ -56,6 +56,8 @@ class SearchServiceStub:
     """Starts a run from another run's state before a turn, with the chosen prunes undone, and follows
     it. The fork searches the corpus as its parent did, under today's permissions and erasures.
     """
+    ListOwnRuns: _grpc.UnaryUnaryMultiCallable[_search_pb2.ListOwnRunsRequest, _search_pb2.ListOwnRunsResponse]
+    """Lists the caller's own runs in a corpus or, on behalf of a user, that user's. Newest first."""
     ListForks: _grpc.UnaryUnaryMultiCallable[_search_pb2.ListForksRequest, _search_pb2.ListForksResponse]
     """Lists a run's forks, and the prunes that the caller can undo with ForkRun."""
     ListPolicies: _grpc.UnaryUnaryMultiCallable[_search_pb2.ListPoliciesRequest, _search_pb2.ListPoliciesResponse]
@@ -99,6 +101,8 @@ class SearchServiceAsyncStub(SearchServiceStub):
     """Starts a run from another run's state before a turn, with the chosen prunes undone, and follows
     it. The fork searches the corpus as its parent did, under today's permissions and erasures.
     """
+    ListOwnRuns: _aio.UnaryUnaryMultiCallable[_search_pb2.ListOwnRunsRequest, _search_pb2.ListOwnRunsResponse]  # type: ignore[assignment]
+    """Lists the caller's own runs in a corpus or, on behalf of a user, that user's. Newest first."""
     ListForks: _aio.UnaryUnaryMultiCallable[_search_pb2.ListForksRequest, _search_pb2.ListForksResponse]  # type: ignore[assignment]
     """Lists a run's forks, and the prunes that the caller can undo with ForkRun."""
     ListPolicies: _aio.UnaryUnaryMultiCallable[_search_pb2.ListPoliciesRequest, _search_pb2.ListPoliciesResponse]  # type: ignore[assignment]
@@ -175,6 +179,14 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         """Starts a run from another run's state before a turn, with the chosen prunes undone, and follows
         it. The fork searches the corpus as its parent did, under today's permissions and erasures.
         """
+
+    @_abc_1.abstractmethod
+    def ListOwnRuns(
+        self,
+        request: _search_pb2.ListOwnRunsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_search_pb2.ListOwnRunsResponse, _abc.Awaitable[_search_pb2.ListOwnRunsResponse]]:
+        """Lists the caller's own runs in a corpus or, on behalf of a user, that user's. Newest first."""
 
     @_abc_1.abstractmethod
     def ListForks(

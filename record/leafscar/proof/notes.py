@@ -52,7 +52,7 @@ def open_note(note: str, verifier_keys: Iterable[str]) -> str:
 
     Signatures by other keys, such as a witness's, are ignored. A bad one by a given key is an error.
     """
-    trusted = dict(_parse_key(key) for key in verifier_keys)
+    trusted = dict(parse_key(key) for key in verifier_keys)
     text, signatures = _split(note)
     known = [(name, signature) for name, signature in signatures if (name, signature[:4]) in trusted]
     if not known:
@@ -95,13 +95,15 @@ def _split(note: str) -> tuple[str, list[tuple[str, bytes]]]:
     return body + "\n", [(match[1], _decode(match[2])) for match in matches]
 
 
-def _parse_key(key: str) -> tuple[tuple[str, bytes], Ed25519PublicKey]:
+def parse_key(key: str) -> tuple[tuple[str, bytes], Ed25519PublicKey]:
     if match := _VERIFIER_KEY.fullmatch(key.strip()):
         name, key_id, public = match[1], bytes.fromhex(match[2]), _decode(match[3])
         if public.startswith(_ED25519) and key_id == _key_id(name, public):
             return (name, key_id), Ed25519PublicKey.from_public_bytes(public[1:])
     # The text is not repeated, in case someone has passed a private key.
-    raise InvalidArgument("That is not an Ed25519 verifier key. Copy it whole: it reads NAME+ID+BASE64.")
+    raise InvalidArgument(
+        "That is not an Ed25519 verifier key. Copy it whole: it reads NAME+ID+BASE64.", field="key"
+    )
 
 
 def _key_id(name: str, public: bytes) -> bytes:

@@ -216,7 +216,7 @@ def readable(what: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, StopIteration, RecursionError) as error:
-        raise ProofError(f"This is not {what}, or it is damaged ({type(error).__name__}).") from error
+        raise ProofError(f"This is not {what}, or it is damaged.") from error
 
 
 def proved_event(entry: Json, checkpoint: Checkpoint) -> Event:

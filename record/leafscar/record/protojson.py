@@ -17,6 +17,7 @@ from google.protobuf import json_format, message_factory
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import Message
+from google.protobuf.struct_pb2 import Value
 from google.protobuf.timestamp_pb2 import Timestamp
 
 M = TypeVar("M", bound=Message)
@@ -75,6 +76,8 @@ def _writer(field: Field) -> Convert | None:
         return lambda entries: dict(sorted(entries.items()))
     if field.message_type is Timestamp.DESCRIPTOR:
         convert = _time_text
+    elif field.message_type is Value.DESCRIPTOR:
+        convert = lambda value: value.string_value or json_format.MessageToDict(value)  # noqa: E731
     elif field.message_type:
         convert = json_format.MessageToDict if _is_well_known(field.message_type) else _to_json
     elif field.enum_type:
@@ -104,6 +107,8 @@ def _reader(field: Field) -> Convert | None:
     if (inner := field.message_type) and not _is_map(field):
         if inner is Timestamp.DESCRIPTOR:
             return _time
+        if inner is Value.DESCRIPTOR:
+            return _value
         if _is_well_known(inner):
             return lambda value: json_format.ParseDict(value, message_factory.GetMessageClass(inner)())
         return partial(_from_json, inner)
@@ -114,6 +119,11 @@ def _reader(field: Field) -> Convert | None:
 
 def _each(convert: Convert) -> Convert:
     return lambda values: [*map(convert, values)]
+
+
+def _value(value: Any) -> Value:
+    """A filter can have thousands, and protobuf's parser is slow to start."""
+    return Value(string_value=value) if isinstance(value, str) else json_format.ParseDict(value, Value())
 
 
 def _time_text(time: Timestamp) -> str:

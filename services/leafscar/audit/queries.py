@@ -43,10 +43,14 @@ class Queries:
     async def forks(
         self, name: str, owner: Author | None, reader: Reader, before: str, limit: int
     ) -> list[Run]:
-        """A run's forks or, with `owner`, only those that this caller made for this user."""
-        filters = [runs.c.fork_of == name]
-        if owner:
-            filters += [runs.c.actor == owner.actor, runs.c.user_id == (owner.user or None)]
+        """A run's forks or, with `owner`, only that one's own."""
+        filters = [runs.c.fork_of == name, *(_made_by(owner) if owner else ())]
+        return await self._listed(filters, reader, before, limit, with_documents=False)
+
+    async def own_runs(
+        self, corpus: Corpus, owner: Author, reader: Reader, before: str, limit: int
+    ) -> list[Run]:
+        filters = [runs.c.corpus == corpus.id, runs.c.rollout_of.is_(None), *_made_by(owner)]
         return await self._listed(filters, reader, before, limit, with_documents=False)
 
     async def run(self, name: str, reader: Reader) -> Run:
@@ -122,3 +126,8 @@ class Queries:
             yield runs.c.policy == asked.policy
         if asked.suspect:
             yield runs.c.suspects > 0
+
+
+def _made_by(owner: Author) -> list[ColumnElement[bool]]:
+    """By this caller, for this user."""
+    return [runs.c.actor == owner.actor, runs.c.user_id == (owner.user or None)]

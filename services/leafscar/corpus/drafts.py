@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -48,7 +49,7 @@ class Draft:
         document, text = self.document, self.document.text
         sections = [Section(), *document.sections]
         starts = [section.start for section in sections]
-        spans = list(split_clauses(text, tokens.count, limit=chunk_tokens, breaks=[*starts, *unknown_gaps]))
+        spans = list(split_clauses(text, _count, limit=chunk_tokens, breaks=[*starts, *unknown_gaps]))
         headers, last_end = TableHeaders(text), 0
         for span in spans:
             section = sections[bisect_right(starts, span.start) - 1]
@@ -67,7 +68,7 @@ class Draft:
                 excerpt=len(spans) >= LONG_CHUNKS,
             )
             read, last_end = passage_text(passage), span.end
-            passage.tokens = span.tokens + tokens.count(read.removesuffix(passage.text))
+            passage.tokens = span.tokens + _count(read.removesuffix(passage.text))
             self.passages.append(Salted.of(passage))
             self.texts.append(embedded(passage))
             self.folded.append(fold(read))
@@ -94,6 +95,12 @@ class Draft:
         draft = cls(document, key="", digest=b"")
         draft.cut(chunk_tokens, unknown)
         return draft
+
+
+def _count(text: str) -> int:
+    # A thread that drops the GIL often, and only for a moment, takes it back before the event loop has woken.
+    time.sleep(0)
+    return tokens.count(text)
 
 
 def _place(passage: Passage) -> tuple[object, ...]:

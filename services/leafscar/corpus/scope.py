@@ -119,7 +119,7 @@ class Scope:
 
 def predicate_for(conditions: Sequence[Condition]) -> tuple[str, dict[str, Any]]:
     """An SQL predicate on `versions AS d`, with its parameters."""
-    clauses, parameters = [], {}
+    clauses, parameters = [], dict[str, Any]()
     for n, condition in enumerate(conditions):
         terms = _MANY_TERMS if len(condition.terms) > _MANY else _TERMS
         ways = [terms, *([_RANGES] if condition.ranges else []), *([_DAYS] if condition.days else [])]

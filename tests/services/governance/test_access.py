@@ -19,7 +19,7 @@ ROLES = ("search", "ingest", "review", "audit", "records", "delegate", "admin")
 # Written out here, apart from the service's own rules: a new RPC fails the test until it is listed.
 ON_A_CORPUS = {
     "search": "Search RunSearch WatchRun GetRun CancelRun ForkRun OpenRun ExecuteTool CloseRun "
-    "RecordAnswer ListForks GetCorpus GetDocument ListDocuments FindDocuments RecordJudgment",
+    "RecordAnswer ListOwnRuns ListForks GetCorpus GetDocument ListDocuments FindDocuments RecordJudgment",
     "ingest": "GetCorpus Ingest GetDocument ListDocuments FindDocuments DeleteDocuments",
     "review": "GetCorpus SamplePrunes ListSuspects GetPrune RecordJudgment GetPruneAccuracy GetActivity",
     "audit": "GetCorpus ListRuns DescribeRun ListEvents GetContext TraceChunk ListExposures ListVersions "
@@ -35,7 +35,14 @@ ON_EVERY_CORPUS = {
     "audit": "ListStream VerifyLedger GetLastVerification ProveInclusion ProveConsistency ListApiKeys",
     "admin": "CreateApiKey RevokeApiKey Diagnose GetHealth Rebuild Recover",
 }
-FOR_ANYONE = {"WhoAmI", "CreateSignInLink", "ListCorpora", "ListPolicies", "GetVerifierKeys"}
+FOR_ANYONE = {
+    "WhoAmI",
+    "CreateSignInLink",
+    "ListCorpora",
+    "ListPolicies",
+    "GetVerifierKeys",
+    "GetLedgerState",
+}
 SECRET = {"secret": {"text": "The merger with Gannet Marine is codenamed Petrel.", "readers": ["board"]}}
 
 

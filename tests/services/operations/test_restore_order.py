@@ -12,6 +12,7 @@ from leafscar.v1 import service_facts_pb2 as facts
 from tests.services.governance.test_plans import WHY, left, outcome
 from tests.services.operations.test_restore import backup_of, recover
 from tests.support.site import FIRM, documents_of
+from tests.support.web import browsing
 
 THREE = {"one": "The first deed.", "two": "The second deed.", "three": "The third deed."}
 
@@ -206,6 +207,28 @@ async def test_a_corpus_that_a_restore_lost_binds_a_later_backup_of_it(site, fir
         assert await replica.parts("item", "FindText", corpus="late", text="first deed") == []
         with pytest.raises(errors.ErasureBlocked):
             await replica.EraseDocument(**late, document_id="three")
+
+
+async def test_what_came_and_went_after_the_backup_is_accounted_for_and_every_page_tells_of_the_loss(
+    site, first
+):
+    async with site.serve() as replica:
+        await replica.ingest(THREE, corpus="late")
+        erasure = (await replica.EraseDocument(corpus="late", document_id="one", reason="Asked.")).erasure
+        await replica.DeleteCorpus(corpus="late")
+        hold = (await replica.PlaceHold(**WHY)).hold_id
+        await replica.ReleaseHold(**WHY, hold_id=hold)
+        run = await replica.search()
+    async with first.serve(http_listen="127.0.0.1:0") as replica:
+        _, lost = await recover(replica)
+        assert f"Hold {hold} in firm was placed and released." in lost
+        assert [past.erasure.id for past in (await replica.ListErasures()).erasures] == [erasure.id]
+        assert [each.name for each in (await replica.ListCorpora()).corpora] == ["firm"]
+        async with browsing(replica) as reader:
+            assert "It may have been lost" in (await reader.get(f"/{run.name}", 404)).text
+        async with browsing(await replica.user("clerk", "search")) as reader:
+            assert "A restore from a backup lost" in (await reader.get("/search")).tree.text_content()
+        assert await replica.problems() == []
 
 
 async def test_a_hold_by_filter_covers_a_document_whose_metadata_a_restore_lost(site, first):

@@ -20,6 +20,7 @@ from leafscar.ledger import Keyring
 
 VIEWS: Mapping[str, View] = {
     "GET /": runs.first_page,
+    "GET /runs": runs.first_page,
     "GET /export": runs.export,
     "GET /export/check": runs.check_export,
     "GET /runs/{run}": run.story,

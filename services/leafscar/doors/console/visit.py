@@ -29,6 +29,7 @@ from leafscar.v1 import (
     search_pb2_grpc,
 )
 from leafscar.v1.access_pb2 import WhoAmIRequest, WhoAmIResponse
+from leafscar.v1.audit_pb2 import GetLedgerStateRequest, GetLedgerStateResponse
 from leafscar.v1.common_pb2 import Role
 
 T = TypeVar("T")
@@ -56,7 +57,7 @@ class Visit:
         self.site, self.request, self.token = site, request, request.cookies.get(site.cookie(), "")
         self.csrf = site.secret("csrf", self.token)
         self.form = Form(request.query_params)
-        self.me = WhoAmIResponse()
+        self.me, self.ledger = WhoAmIResponse(), GetLedgerStateResponse()
         channel = cast(
             grpc.aio.Channel, InProcessChannel(site.rpcs, Credentials(f"Bearer {self.token}", None, ""))
         )
@@ -159,6 +160,7 @@ async def serve(site: Site, view: View, request: Request) -> Response:
     visit = Visit(site, request)
     try:
         visit.me = await visit.access.WhoAmI(WhoAmIRequest())
+        visit.ledger = await visit.audit.GetLedgerState(GetLedgerStateRequest())
         if request.method == "POST" and not getattr(view, "takes_a_file", False):
             await visit.read_form()
         return await view(visit)

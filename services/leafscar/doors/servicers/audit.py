@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from leafscar.audit import exposures, stale
+from leafscar.audit import exposures, ledger_state, stale
 from leafscar.audit.export import PIECE_BYTES, Prover
 from leafscar.audit.exposures import Exposures
 from leafscar.audit.packages import Packer
@@ -134,6 +134,12 @@ class AuditService:
         async with self.ledger.database.connection() as connection:
             last = await verifications.last(self.ledger.keys, connection)
         return api.GetLastVerificationResponse(event=last if last.seq else None)
+
+    @needs(while_halted=True)
+    async def GetLedgerState(
+        self, request: api.GetLedgerStateRequest, call: CallContext
+    ) -> api.GetLedgerStateResponse:
+        return await ledger_state.state_of(self.ledger)
 
     @needs(ROLE_AUDIT, throughout=True)
     async def ExportRun(

@@ -92,6 +92,17 @@ class SearchService:
         async for update in self.delivery.follow(call.caller, run):
             yield api.ForkRunResponse(**_as_field(update))
 
+    @needs(ROLE_SEARCH)
+    async def ListOwnRuns(
+        self, request: api.ListOwnRunsRequest, call: CallContext
+    ) -> api.ListOwnRunsResponse:
+        page = Page(request, "")
+        found = await self.queries.own_runs(
+            call.live_corpus, call.author, call.reader, page.after, page.limit
+        )
+        runs, token = page.cut(found, lambda run: run.name)
+        return api.ListOwnRunsResponse(runs=runs, next_page_token=token)
+
     @needs(ROLE_SEARCH, ROLE_AUDIT)
     async def ListForks(self, request: api.ListForksRequest, call: CallContext) -> api.ListForksResponse:
         page, owner = Page(request, ""), None if ROLE_AUDIT in call.roles else call.author

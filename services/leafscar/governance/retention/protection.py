@@ -14,9 +14,11 @@ from leafscar.governance.retention.plan import WHOLE_CORPUS, Extent, Protection
 from leafscar.ledger import Ledger
 from leafscar.ledger.postgres import Connection, compiled, int_array, rows
 from leafscar.ledger.projections import tables
-from leafscar.record.format import name_of
+from leafscar.record.format import Broken, name_of
 
 _HOLDS = "SELECT id, document_key, run, seq, scoped, with_runs FROM holds WHERE corpus = %s"
+_HOLD_GONE = """SELECT seq FROM hold_history h
+                WHERE corpus = %s AND released_seq IS NULL AND NOT EXISTS (SELECT FROM holds WHERE id = h.id)"""
 _OUTDATED = "SELECT document_key FROM versions WHERE corpus = %s AND outdated AND NOT erased"
 _YOUNG = """
     SELECT ARRAY(SELECT version FROM versions WHERE version = ANY (%s::int[]) AND created > cutoff),
@@ -29,6 +31,10 @@ async def protection_of(
     ledger: Ledger, connection: Connection, corpus: Corpus, extents: Sequence[Extent], time: datetime
 ) -> Protection:
     """Selectors are evaluated now, so a hold also covers what was added after it."""
+    for (seq,) in await rows(connection, _HOLD_GONE, (corpus.id,)):
+        raise Broken(
+            stream_of(corpus), seq, "its hold is missing from the table of holds. Run `leafscar rebuild`"
+        )
     runs = list({run for each in extents for run in (*each.runs, *each.nameless)})
     versions = int_array(version for each in extents for version in each.versions)
     found = await rows(connection, _YOUNG, (versions, runs, time, corpus.id))

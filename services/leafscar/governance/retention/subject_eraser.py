@@ -55,14 +55,19 @@ class SubjectEraser:
             if request.text
             else self.finder.user(corpora, request.user, everywhere=everywhere)
         )
-        matches, home = _Matches(request), await self._home(corpora)
+        matches, homeless = _Matches(request), []
         async for update in updates:
             if isinstance(update, Progress):
                 yield EraseFoundResponse(progress=update)
             elif isinstance(update, int):
                 yield EraseFoundResponse(partial_matches=update)
-            elif corpus := update[0] or home:
-                matches.add(corpus, update[1])
+            elif update[0]:
+                matches.add(update[0], update[1])
+            else:
+                homeless.append(update[1])
+        if home := await self._home(corpora, matches):
+            for found in homeless:
+                matches.add(home, found)
         matches.check_kept()
         sweep = Sweep(
             self.eraser, order, matches.batches(with_requests=await self._takes_requests(order, matches))
@@ -85,10 +90,11 @@ class SubjectEraser:
                 return True
         return False
 
-    async def _home(self, corpora: Sequence[Corpus]) -> Corpus | None:
-        """The corpus under which to erase a request that was about every corpus: any that is not held whole."""
+    async def _home(self, corpora: Sequence[Corpus], matches: "_Matches") -> Corpus | None:
+        """The corpus under which to erase a request that was about every corpus: one that is not held whole and, if
+        it can be, one with other matches."""
         held = {corpus for (corpus,) in await self.ledger.database.rows(_HELD_WHOLE)}
-        return min(corpora, key=lambda corpus: corpus.id in held, default=None)
+        return min(corpora, key=lambda corpus: (corpus.id in held, corpus not in matches), default=None)
 
 
 class _Matches:
@@ -98,6 +104,9 @@ class _Matches:
         self._found = defaultdict[Corpus, list[Found]](list)
         self._kept, self._leave_out = dict.fromkeys(request.keep, False), set(request.leave_out)
         self._listed = self.requests = self.others = 0
+
+    def __contains__(self, corpus: Corpus) -> bool:
+        return corpus in self._found
 
     def add(self, corpus: Corpus, found: Found) -> None:
         item = found.item

@@ -10,6 +10,7 @@ from datetime import UTC
 
 from leafscar.corpus import catalog
 from leafscar.governance.access import grants
+from leafscar.governance.access.users import name_actors
 from leafscar.harness.names import word
 from leafscar.ledger import Author, Ledger, stored
 from leafscar.ledger.checkpoints import Published, in_store_thread, rules
@@ -24,7 +25,8 @@ from leafscar.v1.service_facts_pb2 import ApiKeyRevoked
 _Outcome = tuple[str, bool] | None
 """What was lost, and whether it was reapplied. None if the backup already has the change's effect."""
 
-_AGAIN = "(Made again after a restore; first on {:%Y-%m-%d %H:%M:%SZ}.)"
+_AGAIN = "(Made again after a restore; first on {:%Y-%m-%d %H:%M:%SZ}, by {}.)"
+_WAS_PLACED = "SELECT true FROM hold_history WHERE id = %s LIMIT 1"
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,8 @@ class LostRules:
             case "hold_released" if await _stands(connection, event.hold_released.hold):
                 await self._again(connection, event)
                 return f"Hold {event.hold_released.hold} in {name} was released.", True
+            case "hold_released" if not await value(connection, _WAS_PLACED, (event.hold_released.hold,)):
+                return f"Hold {event.hold_released.hold} in {name} was placed and released.", False
         return None
 
     async def _created(self, connection: Connection, event: Event, name: str) -> _Outcome:
@@ -166,11 +170,13 @@ class LostRules:
 
     async def _again(self, connection: Connection, *events: Event, remark: str = "") -> None:
         writer = await self.ledger.writer(connection, events[0].stream, self.author)
+        await name_actors(connection, events)
         for event in events:
             again = Event(**{str(event.WhichOneof("fact")): fact_of(event)})
             if event.WhichOneof("fact") in ("hold_placed", "hold_released", "retention_set"):
                 content = fact_of(again).content
-                content.reason = f"{content.reason} {_AGAIN.format(event.time.ToDatetime())}{remark}".strip()
+                first = _AGAIN.format(event.time.ToDatetime(), event.actor_name or event.actor)
+                content.reason = f"{content.reason} {first}{remark}".strip()
             writer.add(again)
         await writer.flush(connection)
 
@@ -184,6 +190,8 @@ def _subject(event: Event) -> Hashable:
             return fact.principal_key, fact.corpus, fact.role
         case "api_key_created" | "api_key_revoked":
             return "key", fact.id
+        case "corpus_created":  # Even one that was deleted since has erasures to keep on record.
+            return "created", event.stream
     return event.stream
 
 

@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from google.protobuf.timestamp_pb2 import Timestamp
-
+from leafscar.audit.ledger_state import lost_since
 from leafscar.corpus import catalog
 from leafscar.corpus.index.opensearch import Indexes
 from leafscar.errors import FailedPrecondition
 from leafscar.governance.retention.erasure import Eraser
 from leafscar.governance.retention.holds import reason_of
-from leafscar.ledger import Author, Ledger, log, releases, stored
+from leafscar.ledger import Author, Ledger, log, releases
 from leafscar.ledger.checkpoints import Checkpointer, Published, in_store_thread, restrictions
 from leafscar.ledger.checkpoints.checkpointer import LOG_STREAM, agrees, current_epoch
 from leafscar.ledger.checkpoints.published import size_of
@@ -56,11 +55,11 @@ class Recovery:
         lost = await LostRules.find(self.ledger, published, ours, epoch)
         recovered.lost_from = _shared_size(recovered, lost.recoveries)
         recovered.content.CopyFrom(content)
-        done = RecoverResponse(lost_since=await self._time_before(max(recovered.agreed_sizes)))
+        async with self.ledger.database.connection() as connection:
+            done = RecoverResponse(lost_since=await lost_since(self.ledger, connection, recovered))
         await self.rebuilder.tables()
-        done.changes.extend(
-            [change async for change in lost.apply()]
-        )  # First, so that erasures meet today's holds.
+        # First, so that erasures meet today's holds.
+        done.changes.extend([change async for change in lost.apply()])
         async with self.ledger.database.connection() as connection:
             corpora = {corpus.id: corpus for corpus in await catalog.every(connection)}
         documents = await in_store_thread(LostDocuments.find, published, epoch)
@@ -92,12 +91,6 @@ class Recovery:
         """Drops the indexes of lost corpora, because no erasure could ever reach their text."""
         for corpus_id in lost_corpora:
             await self.indexes.drop(f"leafscar-{corpus_id.removeprefix('corpora/')}-")
-
-    async def _time_before(self, position: int) -> Timestamp | None:
-        async with self.ledger.database.connection() as connection:
-            place = await log.place_at(connection, position - 1)
-            events = await stored.at(connection, [place] if place else [])
-        return next((each.open(self.ledger.keys).time for each in events.values()), None)
 
     async def _loss(self, connection: Connection) -> LogRecovered:
         last = await in_store_thread(self.published.latest)

@@ -5,6 +5,7 @@ from zipfile import ZipFile
 
 import pytest
 
+from leafscar import errors
 from leafscar.ledger import Keyring
 from tests.support.web import browsing
 
@@ -223,4 +224,27 @@ async def test_a_bundle_a_package_and_a_certificate_are_checked_by_uploading_the
                 "does not verify" in page.text
             )
         assert (await reader.get(page.url.path_qs)).text == page.text
+        mistyped = await reader.upload(bundle, 400, key=stranger[:-3])
+        assert "not an Ed25519 verifier key" in mistyped.text and "does not verify" not in mistyped.text
         await reader.get("/requests/check", 404, result=page.url.query["result"][1:])
+
+
+async def test_a_preview_says_which_searches_lose_their_questions_and_can_be_shared_once_updated(replica):
+    await replica.ingest({"menu": "Soup."}, corpus="canteen")
+    await replica.FindText(text="Zyxwvut")
+    run = await replica.search("Who is Zyxwvut?")
+    async with browsing(replica) as reader:
+        preview = await reader.get("/requests/erase", text="Zyxwvut")
+        assert "1 will also lose the question" in preview.text and preview.link("Search 1") == f"/{run.name}"
+        updated = await reader.submit(preview, "/erase", leave_out=run.name, again="yes")
+        assert "left out" in (await reader.get(updated.url.path_qs)).text
+        done = await reader.submit(updated, "/erase", **CONFIRMED)
+    assert "1 item stayed" in done.text and [row[2] for row in done.rows] == ["firm"]
+
+
+async def test_a_hold_whose_row_was_deleted_still_stops_an_erasure(site, replica):
+    await replica.PlaceHold(corpus="firm", document_id="chair", reason="A case.")
+    site.sql("DELETE FROM holds")
+    with pytest.raises(errors.LedgerBroken, match="hold is missing"):
+        await replica.EraseDocument(corpus="firm", document_id="chair", reason="Asked.")
+    assert await replica.GetDocument(corpus="firm", document_id="chair")

@@ -278,3 +278,15 @@ async def test_the_overview_leads_with_what_needs_attention(replica, long_ago):
         )
         assert "Erase 1 item" in (await reader.get(page.link("1 past retention in old"))).text
     assert await replica.problems() == []
+
+
+async def test_a_searcher_finds_their_own_earlier_searches_and_no_others(replica):
+    app = await replica.user("app", "search", "delegate")
+    await replica.search("The admin's question")
+    await app.acting_for("ines").search("A user's question")
+    run = await app.search("Its own question", rollouts=2)
+    async with browsing(app) as reader:
+        page = await reader.get("/search")
+    assert [row[1] for row in page.rows] == ["Its own question"] and page.link("Its own") == f"/{run.name}"
+    [hers] = (await app.acting_for("ines").ListOwnRuns(corpus="firm")).runs
+    assert hers.query == "A user's question"

@@ -153,13 +153,22 @@ async def test_a_comparison_of_dates_does_not_pass_over_those_written_another_wa
 
 async def test_the_largest_filters_go_with_the_longest_query(tagged):
     days = [str(date(2024, 3, 1) - timedelta(days=n)) for n in range(1000)]
-    for words, filters in ((15, 1), (2000, 20)):
+    for words, values, filters in ((15, 1000, 2), (2000, 100, 20)):
         query = "demurrage " + " ".join(f"w{n}" for n in range(words))
         searched = await tagged.tool(
-            "search_corpus", filters=[where("signed", "IN", *days)] * filters, query=query
+            "search_corpus", filters=[where("signed", "IN", *days[:values])] * filters, query=query
         )
         assert sorted(documents_of(searched)) == ["a", "b"]
         assert all(searched.result.lexical_ranks)
+
+
+async def test_a_long_list_matches_any_text_and_too_many_values_are_refused(replica):
+    odd = 'a "b", {c} \\ NULL é'
+    await replica.ingest({id_: {"text": "Demurrage.", "metadata": {"tag": id_}} for id_ in (odd, "other")})
+    many = where("tag", "IN", odd, *(f"tag {n}" for n in range(999)))
+    assert documents_of(await replica.search("Demurrage", filters=[many] * 2)) == [odd]
+    with pytest.raises(errors.InvalidArgument, match="`filters` has 3,000 values"):
+        await replica.search(filters=[many] * 3)
 
 
 async def test_a_day_is_found_in_a_field_of_any_name(replica):

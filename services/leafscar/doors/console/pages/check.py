@@ -10,6 +10,7 @@ from leafscar.doors.console import uploads
 from leafscar.doors.console.site import go_to
 from leafscar.doors.console.visit import Visit, takes_a_file
 from leafscar.errors import InvalidArgument, NotFound
+from leafscar.proof.notes import parse_key
 from leafscar.record.times import written
 from leafscar.v1.audit_pb2 import GetVerifierKeysRequest
 
@@ -35,6 +36,8 @@ async def upload(visit: Visit) -> Response:
         if not isinstance(file := visit.form.fields.get("file"), UploadFile) or not file.filename:
             raise InvalidArgument("Choose the file to check.", field="file")
         own_keys = visit.form.text("key").split()
+        for key in own_keys:  # A mistyped key says nothing of the file.
+            parse_key(key)
         keys = own_keys or list((await visit.audit.GetVerifierKeys(GetVerifierKeysRequest())).verifier_keys)
         async with visit.site.checking:
             report = await uploads.check(file.file, keys)

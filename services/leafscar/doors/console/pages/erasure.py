@@ -6,7 +6,7 @@ from functools import partial
 from starlette.responses import Response
 
 from leafscar.doors.console.downloads import download
-from leafscar.doors.console.site import PAGE, go_to
+from leafscar.doors.console.site import PAGE, go_to, url
 from leafscar.doors.console.visit import Visit, begun
 from leafscar.errors import FailedPrecondition, InvalidArgument, LeafscarError, Unavailable
 from leafscar.governance.retention.plan import PlanChanged
@@ -14,6 +14,9 @@ from leafscar.v1 import retention_pb2 as api
 from leafscar.v1.audit_pb2 import ExportCertificateRequest
 
 Update = api.EraseFoundResponse | api.DisposeResponse
+
+_ASKED = "corpus", "what", "text", "override", "partial", "leave_out"
+_LONGEST_URL = 4000
 
 
 async def find(visit: Visit) -> Response:
@@ -40,7 +43,9 @@ async def erase(visit: Visit) -> Response:
     request, fields = _erasure(visit), visit.form.fields
     with visit.form:
         if fields.get("again"):
-            return await preview(visit)
+            asked = {name: fields.getlist(name) for name in _ASKED}
+            fits = len(url("", **asked)) < _LONGEST_URL and not visit.form.text("reason")
+            return go_to("/requests/erase", **asked) if fits else await preview(visit)
         if set(request.leave_out) != set(fields.getlist("left_out")):
             raise FailedPrecondition(
                 "Nothing was erased yet. You changed what is left out, so check the new preview."
@@ -125,7 +130,7 @@ async def _carry_out(
     stayed = 0
     try:
         async for update in send():
-            stayed += bool(update.item.blocked_by)
+            stayed += bool(update.item.blocked_by or update.item.left_out)
     except LeafscarError as error:
         if await has_erased():
             raise Unavailable(

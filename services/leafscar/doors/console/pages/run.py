@@ -28,11 +28,7 @@ async def story(visit: Visit) -> Response:
     forks = await visit.search.ListForks(
         ListForksRequest(run=visit.run, page_size=PAGE, page_token=visit.form.text("page"))
     )
-    is_sound = True
-    if visit.may("audit", on=""):
-        last = await visit.audit.GetLastVerification(audit.GetLastVerificationRequest())
-        is_sound = not last.event.ledger_verified.failed_seq
-    return await visit.show("run.html", **fields, forks=forks, is_sound=is_sound, request_id=short_id())
+    return await visit.show("run.html", **fields, forks=forks, request_id=short_id())
 
 
 async def context(visit: Visit) -> Response:

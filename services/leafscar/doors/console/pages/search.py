@@ -1,17 +1,25 @@
 """The search form, and the page that shows a run's steps as they happen."""
 
+from contextlib import suppress
+
 from starlette.responses import Response
 
 from leafscar.doors.console.site import go_to
 from leafscar.doors.console.stories import own_run
 from leafscar.doors.console.visit import Visit, closing
-from leafscar.errors import PermissionDenied
+from leafscar.errors import NotFound, PermissionDenied
 from leafscar.record.format import short_id
 from leafscar.report.page import POLICIES, asked
 from leafscar.selectors import parse_labels
-from leafscar.v1.search_pb2 import CancelRunRequest, ListPoliciesRequest, SearchRequest, WatchRunRequest
+from leafscar.v1.search_pb2 import (
+    CancelRunRequest,
+    ListOwnRunsRequest,
+    ListPoliciesRequest,
+    SearchRequest,
+    WatchRunRequest,
+)
 
-_RESULTS = 10
+_RESULTS = _OWN_RUNS = 10
 
 
 def watching(run: str) -> str:
@@ -21,8 +29,12 @@ def watching(run: str) -> str:
 async def form(visit: Visit) -> Response:
     corpus, offered = visit.corpus("search"), await visit.search.ListPolicies(ListPoliciesRequest())
     policies = {name: POLICIES.get(name, name).capitalize() for name in offered.policies}
+    own = None
+    with suppress(NotFound, PermissionDenied):  # The form is still needed, to choose another collection.
+        request = ListOwnRunsRequest(corpus=corpus, page_size=_OWN_RUNS, page_token=visit.form.text("page"))
+        own = await visit.search.ListOwnRuns(request)
     return await visit.show(
-        "search.html", corpus=corpus, policies=policies, most=_RESULTS, request_id=short_id()
+        "search.html", own=own, corpus=corpus, policies=policies, most=_RESULTS, request_id=short_id()
     )
 
 
