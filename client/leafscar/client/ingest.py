@@ -12,6 +12,7 @@ from leafscar.client.deadline import NO_DEADLINE, Deadline
 from leafscar.client.runtime import Job, Runtime
 from leafscar.client.values import as_json
 from leafscar.errors import InvalidArgument, Unavailable
+from leafscar.limits import LARGEST_REQUEST
 from leafscar.v1 import corpus_pb2 as api
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.common_pb2 import Origin
@@ -24,7 +25,7 @@ Item: TypeAlias = "api.Document | Mapping[str, Any] | Unreadable"
 
 # Small enough that an interrupted ingest loses little work. A larger document is a batch of its own.
 _BATCH_DOCUMENTS, _BATCH_BYTES = 250, 1 << 20
-_LARGEST_DOCUMENT = 120 << 20
+_LARGEST_DOCUMENT = LARGEST_REQUEST - (64 << 10)
 _LONGEST_PREFIX = 1000
 # A single file that is one document has nothing to delete. So one source, which owns nothing, represents them all.
 _LONE_FILES = Origin(alone=True, container="lone files")
