@@ -12,6 +12,7 @@ from functools import partial
 from typing import BinaryIO
 
 from leafscar.errors import InvalidArgument
+from leafscar.readers.decoding import likeliest
 from leafscar.readers.formats import Member, damaged, is_litter
 from leafscar.readers.reading import Reading
 
@@ -25,21 +26,34 @@ def zip_members(file: BinaryIO, reading: Reading) -> Iterator[Member]:
     with zipfile.ZipFile(file) as archive:
         entries = archive.infolist()
         reading.unpacked.count(sum(entry.file_size for entry in entries))
-        paths = ((_path(entry, reading), entry) for entry in entries if not entry.is_dir())
+        encoding, notice = _encoding_of_names(entries, reading)
+        paths = ((_path(entry, encoding), entry) for entry in entries if not entry.is_dir())
         wanted = [("/".join(path), entry) for path, entry in paths if path and not any(map(is_litter, path))]
         if not wanted:
             raise InvalidArgument("It holds no files. Check the export that made it.")
         for name, entry in sorted(wanted, key=lambda each: each[0]):
-            yield Member(name, partial(_unpacked, archive, entry), reading)
+            yield Member(name, partial(_unpacked, archive, entry), reading, notice)
+            notice = ""
 
 
-def _path(entry: zipfile.ZipInfo, reading: Reading) -> list[str]:
+def _encoding_of_names(entries: list[zipfile.ZipInfo], reading: Reading) -> tuple[str, str]:
+    """That of the names which do not say that they are UTF-8, and a notice if it is a guess."""
+    names = (each.filename for each in entries if not each.flag_bits & _NAME_IS_UTF8)
+    parts = dict.fromkeys(part for name in names for part in name.split("/") if not part.isascii())
+    if not parts:
+        return "ascii", ""
+    found = likeliest(" ".join(parts).encode("cp437"))
+    if found == "utf-8" or reading.encoding:  # macOS writes UTF-8 without saying so.
+        return "utf-8" if found == "utf-8" else reading.encoding or found, ""
+    return found, f"The names in it are taken to be {found}. If they come out wrong, name it with --encoding."
+
+
+def _path(entry: zipfile.ZipInfo, encoding: str) -> list[str]:
     """The folders and the name, with no way out of the archive."""
     name = entry.filename
-    if not entry.flag_bits & _NAME_IS_UTF8:  # macOS writes UTF-8 without saying so.
-        for encoding in (reading.encoding or "cp437", "utf-8"):
-            with suppress(UnicodeError):
-                name = entry.filename.encode("cp437").decode(encoding)
+    if not entry.flag_bits & _NAME_IS_UTF8:
+        with suppress(UnicodeError):
+            name = name.encode("cp437").decode(encoding)
     return [part for part in re.split(r"[/\\]", name) if part not in ("", ".", "..")]
 
 

@@ -11,10 +11,6 @@ from leafscar.distribution import extra
 from leafscar.errors import InvalidArgument
 from leafscar.readers.draft import well_formed
 
-_UNMARKED = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
-_WIDE = ("utf-16", "utf-32", *_UNMARKED)
-_UTF_8 = ("utf-8", "utf-8-sig")
-_UNICODE = (*_UTF_8, *_WIDE)
 _LEAST_CONFIDENCE = 0.12  # chardet is right about a sentence from here up, and about a table only by chance.
 # What declares UTF-16 in ASCII is not UTF-16, and the other two are a browser's placeholders.
 _EMPTY_DECLARATIONS = ("utf-16le", "utf-16be", "replacement", "x-user-defined")
@@ -34,19 +30,16 @@ def decode(
     """
     found, confidence = _detect(data)
     charset = _declared_codec(declared) if declared else None
-    if charset and found in _UNMARKED:  # A stray NUL is enough to suggest these.
-        found = None
     if encoding:
-        text = _decode_as(data, found if found in _UTF_8 and data.strip() else encoding)
-    elif charset and found not in _UNICODE and not (found and charset == "utf-8"):
+        text = _decode_as(data, found if found.startswith("utf-8") and data.strip() else encoding)
+    elif charset and charset != "utf-8" and not (found.startswith("utf-") and not data.isascii()):
         text = data.decode(charset, "replace")
-    elif found is None:
-        raise _binary()
-    elif found in _UNICODE or data.isascii():
-        text = data.decode(found, "replace")
     else:
         text = _guessed(data, found, confidence)
-        notice(f"Its encoding is taken to be {found}. If letters come out wrong, name it with --encoding.")
+        if not found.startswith("utf-") and not data.isascii():
+            notice(
+                f"Its encoding is taken to be {found}. If letters come out wrong, name it with --encoding."
+            )
     if "\ufffd" in text:
         notice("Some of its characters are damaged, and are read as \ufffd.")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
@@ -57,18 +50,13 @@ def decode_escaped(text: str, encoding: str | None = None) -> str:
     if text == well_formed(text):
         return text
     data = text.encode("utf-8", "surrogateescape")
-    if encoding:
-        return _decode_as(data, encoding)
-    found, confidence = _detect(data)
-    if found is None:
-        raise _binary()
-    return _guessed(data, found, confidence)
+    return _decode_as(data, encoding) if encoding else _guessed(data, *_detect(data))
 
 
 def wide_encoding(head: bytes) -> str | None:
     """UTF-16 or UTF-32, if a file that begins so is in either. Those cannot be split into lines as bytes."""
     found, _ = _detect(head)
-    return found if found in _WIDE else None
+    return found if found.startswith(("utf-16", "utf-32")) else None
 
 
 def codec_named(name: str) -> str:
@@ -81,26 +69,35 @@ def codec_named(name: str) -> str:
     raise InvalidArgument(f"There is no encoding {name!r}. Try utf-8, utf-16, windows-1252 or shift_jis.")
 
 
+def code_page(number: int) -> str | None:
+    """Python's name for a code page of Windows, if it has one by that number."""
+    with suppress(LookupError):
+        return codecs.lookup(f"cp{number}").name
+    return None
+
+
+def likeliest(names: bytes) -> str:
+    """For the names in an archive, which Windows writes in a code page of DOS. They are too short for a sure guess."""
+    return _detect(names, dos=True)[0] or "cp437"
+
+
 def not_in(encoding: str) -> InvalidArgument:
     return InvalidArgument(f"It has bytes that are not {encoding}. Name another --encoding, or none.")
 
 
-def _binary() -> InvalidArgument:
-    return InvalidArgument(
-        "It is binary data, not text. Check that its extension is right, or name its --encoding."
-    )
-
-
 def _guessed(data: bytes, found: str, confidence: float) -> str:
-    """A table or a name is too short for a sure guess. A weak one holds if it is what Excel saves in the West."""
-    if found not in _UNICODE and _is_mostly_utf_8(data):
-        raise _stray_byte(data)
-    text = data.decode(found, "replace")
-    if confidence < _LEAST_CONFIDENCE and text != data.decode("cp1252", "replace"):
+    if not found:
         raise InvalidArgument(
-            "Its encoding is in doubt. Save it as UTF-8, or name it, as in --encoding windows-1252."
+            "It is binary data, not text. Check that its extension is right, or name its --encoding."
         )
-    return text
+    if not found.startswith("utf-") and not data.isascii():
+        if _is_mostly_utf_8(data):
+            raise _stray_byte(data)
+        if confidence < _LEAST_CONFIDENCE:
+            raise InvalidArgument(
+                "Its encoding is in doubt. Save it as UTF-8, or name it, as in --encoding windows-1252."
+            )
+    return data.decode(found, "replace")
 
 
 def _is_mostly_utf_8(data: bytes) -> bool:
@@ -123,19 +120,23 @@ def _decode_as(data: bytes, encoding: str) -> str:
         raise not_in(encoding) from None
 
 
-def _detect(data: bytes) -> tuple[str | None, float]:
-    """The encoding, or None for binary data, and chardet's confidence in it."""
+def _detect(data: bytes, *, dos: bool = False) -> tuple[str, float]:
+    """The encoding, which is empty for binary data, and chardet's confidence in it."""
     with extra("readers"):
         import chardet
 
+    era = chardet.EncodingEra.MODERN_WEB
     found = chardet.detect(
         data,
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        encoding_era=era | chardet.EncodingEra.DOS if dos else era,
         max_bytes=len(data) or 1,  # The first accent may be on the last line.
         prefer_superset=True,
         compat_names=False,
     )
-    return found["encoding"], found["confidence"]
+    # It takes text for binary if that begins as a bitmap does, or has a terminal's colours.
+    if not found["encoding"] and b"\0" not in data and data == data.decode(errors="ignore").encode():
+        return "utf-8", 1
+    return found["encoding"] or "", found["confidence"]
 
 
 def _declared_codec(label: str) -> str | None:

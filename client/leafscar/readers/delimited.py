@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from _csv import Reader
 
 _DELIMITERS = "\t;,|"  # A tie goes to the earlier, which is the rarer within a cell.
+_GUARDED = re.compile(r'="((?:[^"]|"")*+)"\s*')
 _DECLARED = re.compile(r'"?sep=(.)"?[,;]*\n', re.IGNORECASE)  # Excel's own hint.
 
 
@@ -33,9 +34,16 @@ def read_delimited(file: BinaryIO, reading: Reading = USUAL) -> Draft:
         delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text[:200_000], candidate))
     if not _regularity(text[:200_000], delimiter)[0]:
         delimiter = "\t"  # One column, in which a comma is just a comma.
-    rows = (enumerate(map(one_line, row)) for row in _rows(text, delimiter))
+    rows = (enumerate(map(_shown, row)) for row in _rows(text, delimiter))
     write_grid(draft, ([Cell(value, column) for column, value in row if value] for row in rows), headed=True)
     return draft
+
+
+def _shown(cell: str) -> str:
+    """Exports write `="00417"`, so that Excel keeps the zeros."""
+    if cell.startswith('="') and (guarded := _GUARDED.fullmatch(cell)):
+        cell = guarded[1].replace('""', '"')
+    return one_line(cell)
 
 
 def _reader(text: str, delimiter: str, *, strict: bool = False) -> "Reader":

@@ -33,6 +33,10 @@ _READERS = (
     ("rtf", "rich_text", "read_rtf", (".rtf",)),
     ("odt", "opendocument", "read_odt", (".odt",)),
     ("ods", "opendocument", "read_ods", (".ods",)),
+    ("odp", "opendocument", "read_odp", (".odp",)),
+    ("json", "trees", "read_json", (".json",)),
+    ("xml", "trees", "read_xml", (".xml",)),
+    ("tnef", "winmail", "read_winmail", (".tnef",)),
     ("epub", "epub", "read_epub", (".epub",)),
     ("msg", "outlook", "read_msg", (".msg",)),
     ("mhtml", "mail", "read_eml", (".mht", ".mhtml")),
@@ -54,6 +58,8 @@ class Member(NamedTuple):
     open: Callable[[], BinaryIO]
     """Raises InvalidArgument with the cause."""
     reading: Reading
+    notice: str = ""
+    """What to report of the whole archive."""
 
 
 def extension(name: str) -> str:
@@ -84,6 +90,8 @@ def holds_many(name: str) -> bool:
 
 def read(name: str, file: BinaryIO, reading: Reading = USUAL) -> Draft:
     """Reads a file by its name's extension, as one document. Raises InvalidArgument with the cause."""
+    if PurePath(name).name.lower() == "winmail.dat":
+        name = "winmail.tnef"
     if extension(name) in _LOOSE:
         name = "file" + _load("signatures", "real_extension")(file, extension(name))
     if extension(name) in _ARCHIVES:
@@ -112,6 +120,8 @@ def members(name: str, file: BinaryIO, reading: Reading) -> Iterator[Member]:
 
 def attach(draft: Draft, label: str, member: Member) -> None:
     """Appends a file under `label`. One that cannot be read is a gap, and the rest still goes in."""
+    if member.notice:
+        draft.notice(member.notice)
     try:
         enclosed = read(member.name, member.open(), member.reading)
     except InvalidArgument as error:

@@ -1,12 +1,14 @@
 """EML: one document of the headers, the body, and each attachment that we can read."""
 
+import base64
 import email
 import email.policy
 import email.utils
 import io
 import mimetypes
+import quopri
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC
@@ -30,6 +32,12 @@ _CALENDARS = ("text/calendar", "application/ics")
 _TEXTS = {"text/plain": ".txt", "text/html": ".html", "text/csv": ".csv", "text/markdown": ".md"}
 _TEXTS |= {"text/tab-separated-values": ".tsv", **dict.fromkeys(_CALENDARS, ".ics")}
 _TYPES = mimetypes.MimeTypes()  # Python's own table, and not this machine's.
+# The standard allows neither for an attached message, so Python does not undo them.
+_TRANSFER_ENCODINGS: dict[str, Callable[[bytes], bytes]] = {
+    "base64": base64.b64decode,
+    "quoted-printable": quopri.decodestring,
+}
+_AS_IT_CAME = email.policy.default.clone(refold_source="none")
 _ENCRYPTED = ("encrypted", "pkcs7-mime", "x-pkcs7-mime")
 
 
@@ -58,7 +66,7 @@ def read_message(message: EmailMessage, reading: Reading) -> Draft:
     for part in filter(_is_body, parts):
         text = decode(_payload(part), part.get_content_charset(), encoding=encoding, notice=draft.notice)
         if part.get_content_subtype() == "html":
-            write_html(draft, text, reading, css=css)
+            write_html(draft, text, reading, css=css, is_mail="Snapshot-Content-Location" not in message)
         else:
             draft.paragraph(text.replace(" \n", "") if part.get_param("delsp") == "yes" else text)
     _write_enclosures(draft, [part for part in parts if not _is_body(part)], reading)
@@ -73,8 +81,16 @@ def read_message(message: EmailMessage, reading: Reading) -> Draft:
 def _header(message: EmailMessage, name: str, encoding: str | None) -> str:
     """Read as free text: the strict parsers drop what they cannot read, and raw 8-bit headers are common."""
     raw = ", ".join(value for key, value in message.raw_items() if key.lower() == name.lower())
-    unfolded = _ENCODED_WORD.sub(_in_known_charset, one_line(decode_escaped(raw, encoding)))
+    unfolded = _ENCODED_WORD.sub(_in_known_charset, one_line(_as_text(raw, message, encoding)))
     return one_line(str(email.policy.default.header_factory("Comments", unfolded)))
+
+
+def _as_text(header: str, message: EmailMessage, encoding: str | None) -> str:
+    """A header is too short for a sure guess, so the charset of the body is tried first."""
+    charset = next(filter(None, message.get_charsets()), None)
+    if charset and not encoding and not header.isascii():
+        return decode(header.encode("utf-8", "surrogateescape"), charset)
+    return decode_escaped(header, encoding)
 
 
 def _in_known_charset(word: re.Match[str]) -> str:
@@ -140,9 +156,11 @@ def _attach(draft: Draft, label: str, part: EmailMessage, reading: Reading) -> N
     name, kind = _name(part), part.get_content_type()
     if kind in ("message/rfc822", "message/global"):
         name = "message.eml"
+    elif part.get_content_subtype().endswith("ms-tnef"):
+        name = "winmail.dat"
     elif kind.startswith("message/"):  # A report on delivery.
         name = "report.txt"
-    elif not formats.is_supported(name):
+    elif not formats.is_supported(name) and name.lower() != "winmail.dat":
         name = (name or "file") + _declared_extension(name, kind)
     formats.attach(
         draft, label, formats.Member(name, partial(_content, part, name, reading), reading.within())
@@ -159,7 +177,12 @@ def _declared_extension(name: str, kind: str) -> str:
 
 def _content(part: EmailMessage, name: str, reading: Reading) -> BinaryIO:
     if part.is_multipart():
-        return io.BytesIO(b"".join(each.as_bytes() for each in cast(list[EmailMessage], part.get_payload())))
+        inner = cast(list[EmailMessage], part.get_payload())
+        unpack = _TRANSFER_ENCODINGS.get(
+            str(part.get("Content-Transfer-Encoding", "")).strip().lower(), bytes
+        )
+        with formats.damaged("eml"):
+            return io.BytesIO(unpack(b"".join(each.as_bytes(policy=_AS_IT_CAME) for each in inner)))
     data, charset = _payload(part), part.get_content_charset("us-ascii")
     if charset != "us-ascii" and formats.extension(name) in _TEXTS.values() and not reading.encoding:
         data = decode(data, charset).encode("utf-8-sig")  # Its reader cannot know what the mail declared.

@@ -8,8 +8,10 @@ from functools import lru_cache, partial
 from openpyxl.styles.numbers import is_date_format, is_timedelta_format
 from openpyxl.utils.datetime import CALENDAR_MAC_1904, CALENDAR_WINDOWS_1900, from_excel
 
-_CURRENCY = re.compile(r"\[\$([^-\]]+)|([$€£¥₹])(?!-)")
-_CURRENCY_CODE = re.compile(r'" ?([A-Z]{3}) ?"')
+_PIECE = re.compile(
+    r'"([^"]*)"|\\(.)|\[\$([^-\]]*)[^\]]*\]|[_*].|\[[^\]]*\]|([0#?](?:[eE][-+])?|(?i:general))|(.)'
+)
+_CONDITION, _SIGNS = re.compile(r"\[[<>=]"), frozenset("$€£¥₹")
 _LITERAL = re.compile(r'"([^"]*)"|\\(.)')
 _CODE = re.compile(r'(?:"[^"0]*"|\\[^0]|[-/( ])*0(?:0|"[^"0]*"|\\[^0]|[-/() ])*')  # Such as `"INV-"0000`.
 
@@ -25,12 +27,35 @@ def speller(style: str, *, from_1904: bool = False) -> Callable[[float], str]:
         return lambda value: f"{value * 100:.13g}%"
     if _CODE.fullmatch(style) and "00" in style:
         return partial(_code, _LITERAL.sub(r"\1\2", style))
-    style = re.sub(r"[_*].", "", style)  # Padding as wide as a character, which is not shown.
-    if currency := _CURRENCY.search(style):
-        return lambda value: f"{currency[1] or currency[2]}{_digits(value)}"
-    if code := _CURRENCY_CODE.search(style):
-        return lambda value: f"{_digits(value)} {code[1]}"
-    return _digits
+    before, after, thousands = _units(style)
+    if not before and not after:
+        return _digits
+    if thousands:  # As in `0.0,,"m"`. The unit is true only of the figure as it is scaled.
+        return lambda value: f"{before}{_digits(value / 1000**thousands)}{after}"
+    return lambda value: f"{before}{_digits(value)}{after}"
+
+
+def _units(style: str) -> tuple[str, str, int]:
+    """The currency or unit that stands before a positive number and after it, and how often 1,000 divides it."""
+    sides, thousands = [""], 0
+    for piece in _PIECE.finditer(style):
+        quoted, escaped, currency, digit, bare = piece.groups("")
+        if bare == ";":
+            if _CONDITION.search(style):
+                return "", "", 0  # Each range of values has a unit of its own.
+            break
+        if digit:
+            sides[1:], thousands = [""], 0
+        elif bare == ",":
+            thousands += len(sides) > 1
+        elif bare not in (".", "@"):
+            sides[-1] += quoted + escaped + currency + bare
+    if len(sides) == 1:
+        return "", "", 0
+    before, after = (side.strip(" ()+-\xa0") for side in sides)
+    if after in _SIGNS and not before:
+        return after, "", 0
+    return before + " " * before[-1:].isalpha(), f" {after}".rstrip(), thousands if after else 0
 
 
 def iso_moment(text: str) -> str:

@@ -1,4 +1,4 @@
-"""ODT and ODS, which read as the same document in DOCX or XLSX does.
+"""ODT, ODS and ODP, which read as the same document in DOCX, XLSX or PPTX does.
 
 We walk the XML ourselves. anydoc runs a comment into the sentence that it is on, reads hidden text and
 sheets as shown, joins a raised digit to its figure, and miscounts clauses after a break in their list.
@@ -28,6 +28,7 @@ from leafscar.readers.tables import nested, write_rows
 _LIST, _TABLE, _COLUMN = f"{TEXT}list", f"{TABLE}table", f"{TABLE}table-column"
 _BLOCKS = PARAGRAPHS | {_LIST, _TABLE}
 _TYPED = etree.XPath(".//text:p/text() | .//text:span/text()", namespaces={"text": TEXT.strip("{}")})
+_SHOW = "{urn:oasis:names:tc:opendocument:xmlns:presentation:1.0}"
 _MARGINS = {"header": "Page header", "footer": "Page footer"}
 
 
@@ -37,6 +38,10 @@ def read_odt(file: BinaryIO, reading: Reading = USUAL) -> Draft:
 
 def read_ods(file: BinaryIO, reading: Reading = USUAL) -> Draft:
     return _Spreadsheet(Package(file), "spreadsheet").read(reading)
+
+
+def read_odp(file: BinaryIO, reading: Reading = USUAL) -> Draft:
+    return _Slides(Package(file), "presentation").read(reading)
 
 
 class _File:
@@ -159,6 +164,39 @@ class _Writing(_File):
                 subjects[paragraph] = self._text.of(paragraph)
             author, words = remark(annotation, self._text)
             yield comment(words, author, subjects[paragraph])
+
+
+class _Slides(_Writing):
+    def _write(self) -> None:
+        draft, text, hidden = self._draft, self._text, []
+        self._outline, self._lists = Numbering(self._styles.levels("Outline")), {}
+        for number, slide in enumerate(self._body.iterchildren(f"{DRAW}page"), 1):
+            if (
+                self._styles.look("drawing-page", slide.get(f"{DRAW}style-name")).get("visibility")
+                == "hidden"
+            ):
+                hidden.append(str(number))
+                continue
+            title = " ".join(text.within(each) for each in slide if each.get(f"{_SHOW}class") == "title")
+            draft.title = draft.title or title
+            draft.section(title, number)
+            for shape in slide:
+                self._write_shape(shape)
+        note_hidden(draft, "slides", hidden)
+
+    def _write_shape(self, shape: Any) -> None:
+        draft, text = self._draft, self._text
+        if shape.tag.endswith("}annotation"):
+            author, words = remark(shape, text)
+            draft.paragraph(comment(words, author))
+        elif shape.tag == f"{_SHOW}notes":
+            draft.paragraph(f"Speaker notes: {notes}" if (notes := text.within(shape)) else "")
+        else:
+            for label, block in self._blocks(shape):
+                if block.tag == _TABLE:
+                    write_rows(draft, self._rows(block))
+                elif words := text.of(block):
+                    draft.paragraph(f"{label.strip('-')} {words}")
 
 
 class _Spreadsheet(_File):

@@ -31,9 +31,13 @@ class Styles:
         self._looks: dict[tuple[str, str | None], Look] = {}
 
     def look(self, family: str, name: str | None) -> Look:
-        """The properties of the text, and whether a sheet is shown, by their names with no prefix."""
+        """The properties of the text, and whether a sheet or a slide is shown, by their names with no prefix."""
         if (family, name) not in self._looks:
-            holders = (f"{STYLE}text-properties", f"{STYLE}table-properties")
+            holders = (
+                f"{STYLE}text-properties",
+                f"{STYLE}table-properties",
+                f"{STYLE}drawing-page-properties",
+            )
             layers = (each for style in self._lineage(family, name) for each in style.iterchildren(holders))
             self._looks[family, name] = dict(ChainMap(*map(_attributes, layers)))
         return self._looks[family, name]

@@ -11,11 +11,13 @@ from typing import Any, BinaryIO
 
 import compressed_rtf
 import olefile
-from oxmsg.properties import Properties
+from oxmsg import properties as stored
+from oxmsg.domain.encodings import encoding_from_codepage
 from oxmsg.storage import Storage
 
 from leafscar.errors import InvalidArgument
 from leafscar.readers import limits
+from leafscar.readers.decoding import code_page, decode
 from leafscar.readers.draft import Draft, one_line
 from leafscar.readers.mail import read_message
 from leafscar.readers.reading import USUAL, Reading
@@ -27,9 +29,29 @@ _RECIPIENT_KIND, _NAME, _ADDRESSES = 0x0C15, 0x3001, (0x39FE, 0x3003)
 _TEXT, _RTF, _HTML = 0x1000, 0x1009, 0x1013
 _DATA, _FILE_NAMES, _MEDIA_TYPE, _CONTENT_ID = 0x3701, (0x3707, 0x3704, _NAME), 0x370E, 0x3712
 _STARTS, _ENDS, _LOCATION = 0x820D, 0x820E, 0x8208  # Each file gives these ids of its own.
+_CODE_PAGE, _INTERNET_CODE_PAGE, _NARROW_STRING = 0x3FFD, 0x3FDE, 0x001E
 _INNER_MESSAGE = "__substg1.0_3701000D"
 # How many bytes come before the properties.
 _OF_FILE, _OF_INNER_MESSAGE, _OF_PART = 32, 24, 8
+
+
+class Properties(stored.Properties):
+    """The library has names that Python lacks for some code pages, and reads a message's parts in Latin-9."""
+
+    def __init__(self, storage: Any, offset: int, message: "Properties | None" = None) -> None:
+        super().__init__(storage, offset)
+        self._narrow = {each.name: each.bytes_ for each in storage.streams}
+        self.codec: str | None = self.codec_of(_CODE_PAGE) or (message.codec if message else None)
+
+    def codec_of(self, key: int) -> str | None:
+        number = self.int_prop_value(key)
+        return (code_page(number) or encoding_from_codepage(number)) if number else None
+
+    def str_prop_value(self, pid: int) -> str | None:
+        if (data := self._narrow.get(f"__substg1.0_{pid:04X}{_NARROW_STRING:04X}")) is None:
+            return super().str_prop_value(pid)
+        codec = self.codec or self.codec_of(_INTERNET_CODE_PAGE)
+        return data.decode(codec, "replace") if codec else decode(data.rstrip(b"\0"))
 
 
 def read_msg(file: BinaryIO, reading: Reading = USUAL) -> Draft:
@@ -48,14 +70,14 @@ def _message(storage: Any, properties: Properties, ids: dict[int, int]) -> Email
     message.attach(_part("text/plain; charset=utf-8", "\n".join(_meeting(properties, ids)).encode()))
     message.attach(_body(properties))
     for attachment in storage.iter_attachment_storages():
-        message.attach(_attachment(attachment, ids))
+        message.attach(_attachment(attachment, properties, ids))
     return message
 
 
 def _headers(storage: Any, properties: Properties) -> dict[str, str]:
     """Those that it travelled with, where it has any. Mail within one Exchange server has none."""
     sent = properties.date_prop_value(_SENT) or properties.date_prop_value(_DELIVERED)
-    people = [Properties(each, _OF_PART) for each in storage.iter_recipient_storages()]
+    people = [Properties(each, _OF_PART, properties) for each in storage.iter_recipient_storages()]
     headers = {
         "From": _person(properties, _SENDER, _SENDER_ADDRESSES),
         "Date": email.utils.format_datetime(sent) if sent else "",
@@ -90,9 +112,9 @@ def _body(properties: Properties) -> EmailMessage:
     forms.make_alternative()
     forms.attach(_part("text/plain; charset=utf-8", (text := _first(properties, _TEXT)).encode()))
     if html := properties.binary_prop_value(_HTML):
-        forms.attach(
-            _part("text/html; charset=utf-8", html.decode(properties.body_encoding, "replace").encode())
-        )
+        codec = properties.codec_of(_INTERNET_CODE_PAGE) or properties.codec
+        page = html.decode(codec, "replace") if codec else decode(html)
+        forms.attach(_part("text/html; charset=utf-8", page.encode()))
     elif page := _first(properties, _HTML):
         forms.attach(_part("text/html; charset=utf-8", page.encode()))
     elif packed := properties.binary_prop_value(_RTF):
@@ -102,14 +124,14 @@ def _body(properties: Properties) -> EmailMessage:
     return forms
 
 
-def _attachment(storage: Any, ids: dict[int, int]) -> EmailMessage:
-    properties = Properties(storage, _OF_PART)
+def _attachment(storage: Any, message: Properties, ids: dict[int, int]) -> EmailMessage:
+    properties = Properties(storage, _OF_PART, message)
     inner = next((each for each in storage.storages if each.name == _INNER_MESSAGE), None)
     kind = _first(properties, _MEDIA_TYPE).lower() or "application/octet-stream"
     if inner and any(stream.name.startswith("__properties") for stream in inner.streams):
         part = EmailMessage()
         part["Content-Type"] = "message/rfc822"
-        part.attach(_message(inner, Properties(inner, _OF_INNER_MESSAGE), ids))
+        part.attach(_message(inner, Properties(inner, _OF_INNER_MESSAGE, message), ids))
     elif kind == "multipart/signed":  # It is the whole of a signed message, in MIME.
         return email.message_from_bytes(
             properties.binary_prop_value(_DATA) or b"", policy=email.policy.default

@@ -2,9 +2,10 @@
 
 import io
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -12,19 +13,24 @@ import pypdfium2
 from pypdfium2 import raw
 
 from leafscar.errors import InvalidArgument
-from leafscar.readers import formats, layout, limits, ocr, pdf_pictures
+from leafscar.readers import formats, layout, limits, ocr, pdf_pictures, pdf_vertical
 from leafscar.readers.clauses import Start, clause_starts
 from leafscar.readers.draft import Draft, Outline, one_line, pages_are
 from leafscar.readers.layout import Box, Page, Run
 from leafscar.readers.layout.rows import text_of
-from leafscar.readers.pdf_marks import marks_on
+from leafscar.readers.pdf_marks import Marks, marks_on
 from leafscar.readers.pdf_runs import Inspection, Letters, laid_out
+from leafscar.readers.pdf_visibility import hidden_letters
 from leafscar.readers.reading import USUAL, Reading
 
 # What programs put in the title when the author gave none.
 _NO_TITLE = re.compile(r"untitled.*|\(anonymous\)|microsoft \w+ - .*|.*\.(docx?|pdf|rtf|indd|dvi)", re.I)
 _UNMAPPED = re.compile("[\x00-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
-_RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
+_SCANNED = f"scanned, with no text that can be read. {ocr.REMEDY}"
+_PICTURED = f"partly a picture that seems to hold text. {ocr.REMEDY}"
+_PLAIN = "read as plain lines, since finding tables and columns there would lose or double text."
+_HIDDEN = "read without some text that a person cannot see: it is covered, unpainted, tiny or off the page."
+_UNNAMED = "set in a font that does not say what some of its letters are. Those are read as \ufffd."
 
 
 @dataclass
@@ -33,7 +39,8 @@ class _Leaf:
     lack: str = ""
     """What is wrong with it, as the end of a sentence."""
     by_ocr: bool = False
-    is_dense: bool = False
+    remarks: list[str] = field(default_factory=list)
+    """What is worth reporting and is no failure, each as the end of a sentence."""
     pictured: str = ""
     """What OCR read in the pictures on a page that has text of its own."""
 
@@ -50,17 +57,22 @@ def read_pdf(file: BinaryIO, reading: Reading = USUAL) -> Draft:
         starts = _bookmark_starts(bookmarks, len(pages)) if bookmarks else clause_starts(pages)
         for number, (leaf, text, on_page) in enumerate(zip(leaves, pages, starts, strict=True), 1):
             _write_page(draft, number, leaf, text, on_page)
-        for lack in dict.fromkeys(leaf.lack for leaf in leaves if leaf.lack):
-            numbers = [number for number, leaf in enumerate(leaves, 1) if leaf.lack == lack]
-            draft.gaps.append(f"{pages_are(numbers, len(leaves))} {lack}")
-        if dense := [number for number, leaf in enumerate(leaves, 1) if leaf.is_dense]:
-            draft.notices.append(
-                f"{pages_are(dense, len(leaves))} over the limit of {limits.MAX_PAGE_CHARACTERS:,} characters a page, "
-                "so tables and columns there are read as plain lines."
-            )
+        _report(draft, leaves)
         for member in _attachments(pdf, reading):
             formats.attach(draft, f"Attachment {member.name}", member)
     return draft
+
+
+def _report(draft: Draft, leaves: Sequence[_Leaf]) -> None:
+    lacks, remarks = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
+    has_text = any(leaf.page.rows for leaf in leaves)
+    for number, leaf in enumerate(leaves, 1):
+        if leaf.lack:  # Among typed pages, a picture is as likely to be a cover or a chart as a scan.
+            (remarks if has_text and leaf.lack in (_SCANNED, _PICTURED) else lacks)[leaf.lack].append(number)
+        for remark in [*leaf.remarks, _PLAIN] if leaf.page.is_plain else leaf.remarks:
+            remarks[remark].append(number)
+    for report, found in ((draft.gaps, lacks), (draft.notices, remarks)):
+        report += (f"{pages_are(numbers, len(leaves))} {end}" for end, numbers in found.items())
 
 
 def _leaves(pdf: Any, inspection: Inspection, reading: Reading) -> Iterator[_Leaf]:
@@ -80,30 +92,42 @@ def _leaves(pdf: Any, inspection: Inspection, reading: Reading) -> Iterator[_Lea
 
 def _leaf(pdf: Any, page: Any, number: int, inspection: Inspection, reading: Reading) -> _Leaf:
     marks, box = marks_on(pdf, page), Box(*page.get_bbox())
+    items, turn = inspection.items.pop(number, []), inspection.turns.get(number, 0)
+    pdf_vertical.reveal(marks)
     with closing(page.get_textpage()) as textpage:
-        letters = Letters(textpage)
-        text = letters.text
-        is_garbled = len(_UNMAPPED.findall(text)) * 2 > len(text)
-        if is_garbled:
+        letters = Letters(textpage, hidden := hidden_letters(page, textpage, marks, box))
+        text, remarks = letters.text, [_HIDDEN] if hidden else []
+        if is_garbled := len(_UNMAPPED.findall(text)) * 2 > len(text):
             typed = Page([], box)
-        elif len(text) > limits.MAX_PAGE_CHARACTERS:
-            return _Leaf(replace(_as_drawn(text, box), notes=marks.notes), is_dense=True)
-        elif not text.isascii() and len(_RIGHT_TO_LEFT.findall(text)) > 1:
-            typed = _as_drawn(text, box)
+        elif len(text) > (most := limits.MAX_PAGE_CHARACTERS):
+            typed = _as_lines(text.splitlines(), box)
+            remarks.append(
+                f"over the limit of {most:,} characters a page, so tables and columns there are read as plain lines."
+            )
+        elif pdf_vertical.may_be_vertical(text) and (lines := pdf_vertical.vertical_lines(letters.in_turn())):
+            typed = _as_lines(lines, box)
         else:
-            items, turn = inspection.items.pop(number, []), inspection.turns.get(number, 0)
-            typed = laid_out(letters, items, turn, box, marks)
+            typed = laid_out(letters, items, turn, box, marks) or _as_lines(
+                text.splitlines(), box, failed=True
+            )
+    if "\ufffd" in text and not is_garbled:
+        remarks.append(_UNNAMED)
+    if not any("☒" in cell.text for row in (typed.rows if marks.ticks else ()) for cell in row):
+        marks.notes += (tick.note for tick in marks.ticks if tick.note)
+    leaf = _with_pictures(page, typed, marks, reading, is_garbled=is_garbled)
+    leaf.remarks = remarks
+    return leaf
+
+
+def _with_pictures(page: Any, typed: Page, marks: Marks, reading: Reading, *, is_garbled: bool) -> _Leaf:
+    box = Box(*page.get_bbox())
     is_scan = is_garbled or pdf_pictures.is_scan(marks, typed, box)
     typed.notes += marks.notes
     if not is_scan and not pdf_pictures.has_pictured_text(marks, box):
         return _Leaf(typed)
-    if not reading.ocr and is_scan:
-        return _Leaf(
-            Page([], box, notes=marks.notes), f"scanned, with no text that can be read. {ocr.REMEDY}"
-        )
     if not reading.ocr:
-        return _Leaf(typed, f"partly a picture that seems to hold text. {ocr.REMEDY}")
-    image, dpi = pdf_pictures.drawn(page, without=[] if is_garbled else [each[0] for each in marks.texts])
+        return _Leaf(Page([], box, notes=marks.notes), _SCANNED) if is_scan else _Leaf(typed, _PICTURED)
+    image, dpi = pdf_pictures.drawn(page, without=[] if is_garbled else [each.thing for each in marks.texts])
     try:
         [scan] = ocr.recognise(image, reading.ocr_language, dpi)
     except InvalidArgument as error:
@@ -117,10 +141,12 @@ def _leaf(pdf: Any, page: Any, number: int, inspection: Inspection, reading: Rea
     return _Leaf(scan.page, lack, by_ocr=True)
 
 
-def _as_drawn(text: str, box: Box) -> Page:
-    """PDFium's own lines, for a page that our layout would read backwards, or too slowly."""
-    lines = filter(None, map(one_line, text.splitlines()))
-    return Page([[Run(line, 0, 1, (box.top + box.bottom) / 2 - at, 1)] for at, line in enumerate(lines)], box)
+def _as_lines(lines: Sequence[str], box: Box, *, failed: bool = False) -> Page:
+    """A page that our layout would read wrongly, or too slowly. Its rows stay clear of the margins."""
+    texts = [text for line in lines if (text := one_line(line))]
+    middle = (box.top + box.bottom) / 2
+    rows = [[Run(text, 0, 1, middle - at / len(texts), 1)] for at, text in enumerate(texts)]
+    return Page(rows, box, is_plain=failed)
 
 
 def _write_page(draft: Draft, number: int, leaf: _Leaf, text: str, starts: Sequence[Start]) -> None:

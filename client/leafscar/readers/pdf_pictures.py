@@ -8,11 +8,11 @@ from typing import Any
 from pypdfium2 import PdfBitmap, raw
 
 from leafscar.readers.layout import Box, Page
-from leafscar.readers.pdf_marks import Marks, bounds
+from leafscar.readers.pdf_marks import Marks
 
 _STAMP = 80  # A scan may have this many characters of real text, and any number in its margins.
 _MARGIN, _SMALLEST = 0.12, 0.03  # Of a page's height; of its area.
-_CURVES_OF_TEXT = 100
+CURVES_OF_TEXT = 100
 _DPI, _MOST_PIXELS = 300, 40_000_000
 _SAMPLED_ROWS = 120
 _INK = bytes(shade < 150 for shade in range(256))
@@ -21,8 +21,8 @@ _INK = bytes(shade < 150 for shade in range(256))
 def is_scan(marks: Marks, page: Page, box: Box) -> bool:
     """Whether pictures or outlines are all that it has, but for a stamp."""
     if not page.rows:
-        return _cover(marks.pictures, box) > 0.25 or marks.curves > _CURVES_OF_TEXT
-    if _cover(marks.pictures, box) <= 0.5:
+        return cover(marks.pictures, box) > 0.25 or marks.curves > CURVES_OF_TEXT
+    if cover(marks.pictures, box) <= 0.5:
         return False
     margin = _MARGIN * (page.box.top - page.box.bottom)
     inner = [row for row in page.rows if page.box.bottom + margin < row[0].y < page.box.top - margin]
@@ -34,8 +34,8 @@ def is_scan(marks: Marks, page: Page, box: Box) -> bool:
 
 def has_pictured_text(marks: Marks, box: Box) -> bool:
     """A page's strips count together, since some scanners cut a page into many."""
-    large = [at for at, each in enumerate(marks.pictures) if _cover([each], box) > _SMALLEST]
-    return any(not _is_transcribed(marks, at) and _looks_like_text(marks.pictures[at][0]) for at in large)
+    large = [at for at, each in enumerate(marks.pictures) if cover([each], box) > _SMALLEST]
+    return any(not _is_transcribed(marks, at) and looks_like_text(marks.pictures[at][0]) for at in large)
 
 
 def drawn(page: Any, without: Sequence[Any]) -> tuple[bytes, int]:
@@ -49,7 +49,7 @@ def drawn(page: Any, without: Sequence[Any]) -> tuple[bytes, int]:
         return header + b"".join(_rows(bitmap, 1)), round(scale * 72)
 
 
-def _cover(pictures: Sequence[tuple[Any, Box]], page: Box) -> float:
+def cover(pictures: Sequence[tuple[Any, Box]], page: Box) -> float:
     def area(box: Box) -> float:
         return (box.right - box.left) * (box.top - box.bottom)
 
@@ -59,16 +59,16 @@ def _cover(pictures: Sequence[tuple[Any, Box]], page: Box) -> float:
 def _is_transcribed(marks: Marks, index: int) -> bool:
     """Whether earlier OCR has left text there, which is invisible or lies under the picture."""
     left, bottom, right, top = marks.pictures[index][1]
-    for thing, placing, pictures_below in marks.texts:
+    for thing, _, box, _, pictures_below in marks.texts:
         is_invisible = raw.FPDFTextObj_GetTextRenderMode(thing) == raw.FPDF_TEXTRENDERMODE_INVISIBLE
         if is_invisible or pictures_below <= index:
-            box, margin = bounds(thing, placing), 0 if is_invisible else _MARGIN * (top - bottom)
+            margin = 0 if is_invisible else _MARGIN * (top - bottom)
             if left < (box.left + box.right) / 2 < right and bottom + margin < box.top < top - margin:
                 return True
     return False
 
 
-def _looks_like_text(picture: Any) -> bool:
+def looks_like_text(picture: Any) -> bool:
     """Mostly paper, with lines that cross many strokes of ink. A photograph or a logo is neither."""
     rows = [row.translate(_INK) for row in _sample(picture)[0]]
     is_paper = sum(row.count(1) for row in rows) * 4 < sum(map(len, rows))

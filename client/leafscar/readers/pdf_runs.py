@@ -3,6 +3,7 @@
 pdf-inspector gives whole runs, and is fast. But it may drop text or spaces, and it cannot say where in a run a
 letter stands. PDFium can, at several times the cost. So each run is checked against PDFium's text, and PDFium is
 asked letter by letter only for what differs, and for the lines where something is drawn over the text.
+The two may disagree on where a line stands, so the result is checked again, and PDFium alone reads a page that fails.
 """
 
 import ctypes
@@ -10,7 +11,7 @@ import math
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -21,11 +22,12 @@ import pdf_inspector
 from pdf_inspector import TextItem
 from pypdfium2 import raw
 
-from leafscar.readers.layout import Box, Page, Run, rows_of
+from leafscar.readers.layout import Box, Page, Run, bidi, rows_of
+from leafscar.readers.layout.check import has_letters_of, same_letters
 from leafscar.readers.layout.columns import mark_flows
 from leafscar.readers.layout.hyphens import BREAK
 from leafscar.readers.layout.rows import has_wall, rules_between, text_of
-from leafscar.readers.pdf_marks import Marks
+from leafscar.readers.pdf_marks import Marks, Tick
 
 _STRIKE = 0.17, 0.52  # Ems above the baseline.
 _NEIGHBOURS = 40
@@ -49,6 +51,8 @@ _PIECE, _TYPED_PIECE, _WORD = (
     re.compile(r"\S+(?: \S+)*"),
     re.compile(r"\S+"),
 )
+_SPACED_LETTER = re.compile(r" ?\S")
+_MARK = re.compile(f"[\x02{BREAK}]")
 _LINE = re.compile(rf"[^\r\n{BREAK}]+{BREAK}?")
 
 _Stroke = tuple[float, float, float]
@@ -76,30 +80,88 @@ class Inspection:
         self.turns = {each.page: 1 if each.rotation == "ccw" else 3 for each in found.page_rotations}
 
 
-def laid_out(letters: "Letters", items: Sequence[TextItem], turn: int, box: Box, marks: Marks) -> Page:
-    """`turn` is in quarters, anticlockwise, and pdf-inspector has undone it."""
-    upright = [item for item in items if not item.rotation]
-    is_usable = len(upright) * 2 > len(items) and not (turn and (box.left or box.bottom))
-    if is_usable and all(map(_is_plain, items)) and letters.are_those_of(items):
-        rules, walls = _level(marks.strokes, turn), _upright(marks.strokes, turn)
-        runs = [run for item in upright for run in _pieces(item, box)]
-        # pdf-inspector may have joined a raised digit to its figure, if it made fewer runs than were drawn.
-        uneven = letters.uneven(turn) if len(items) < len(marks.texts) else set()
-        if bands := _doubtful(runs, rules, walls, uneven, letters):
-            runs = [run for run in runs if not _within(run.y, bands)]
-            runs += _words(
-                [each for each in letters.read(turn, bands)[turn] if _within(each.y, bands)], rules
-            )
-        notes = [item.text.strip() for item in items if item.rotation]
-    else:
-        by_turn = letters.read()
-        turn = max(range(_SLANTED), key=lambda each: len(by_turn[each]))
-        rules, walls = _level(marks.strokes, turn), _upright(marks.strokes, turn)
-        runs, slanted = _words(by_turn.pop(turn), rules), by_turn.pop(_SLANTED, [])
-        notes = [text_of(row) for other in by_turn.values() for row in rows_of(_words(other, ()))]
-        notes.append("".join(letter.text for letter in slanted).strip())
+def laid_out(letters: "Letters", items: Sequence[TextItem], turn: int, box: Box, marks: Marks) -> Page | None:
+    """None if it would lose or double a letter. pdf-inspector has undone `turn`, in quarters anticlockwise."""
+    is_bidi = not letters.text.isascii() and bool(bidi.RIGHT_TO_LEFT.search(letters.text))
+    is_usable = sum(not item.rotation for item in items) * 2 > len(items) and not (
+        turn and (box.left or box.bottom)
+    )
+    if is_usable and not is_bidi and all(map(_is_plain, items)):
+        page = _from_items(letters, items, turn, box, marks)
+        if page and has_letters_of(page, letters.text):
+            return page
+    page = _from_letters(letters, box, marks, is_bidi=is_bidi)
+    return page if has_letters_of(page, letters.text) else None
+
+
+def _from_items(
+    letters: "Letters", items: Sequence[TextItem], turn: int, box: Box, marks: Marks
+) -> Page | None:
+    if not same_letters("".join(item.text for item in items), letters.text):
+        return None
+    rules, walls = _level(marks.strokes, turn), _upright(marks.strokes, turn)
+    runs = [run for item in items if not item.rotation for run in _pieces(item, box)]
+    # pdf-inspector may have joined a raised digit to its figure, if it made fewer runs than were drawn.
+    uneven = letters.uneven(turn) if len(items) < len(marks.texts) else set()
+    if bands := _doubtful(runs, rules, walls, uneven, letters):
+        runs = [run for run in runs if not _within(run.y, bands)]
+        runs += _words([each for each in letters.read(turn, bands)[turn] if _within(each.y, bands)], rules)
+    runs += _ticks(marks.ticks, runs, turn)
     mark_flows(runs, letters.lines(turn))
+    notes = [item.text.strip() for item in items if item.rotation]
     return Page(rows_of(runs, walls), _turned(box, turn), rules, list(filter(None, notes)), walls)
+
+
+def _from_letters(letters: "Letters", box: Box, marks: Marks, *, is_bidi: bool) -> Page:
+    by_turn = letters.read()
+    turn = max(range(_SLANTED), key=lambda each: len(by_turn[each]))
+    rules, walls = _level(marks.strokes, turn), _upright(marks.strokes, turn)
+    upright, slanted = by_turn.pop(turn), by_turn.pop(_SLANTED, [])
+    runs = _words(_from_the_left(upright) if is_bidi else upright, rules)
+    notes = [text_of(row) for other in by_turn.values() for row in rows_of(_words(other, ()))]
+    notes.append("".join(letter.text for letter in slanted).strip())
+    runs += _ticks(marks.ticks, runs, turn)
+    from_right = is_bidi and bidi.runs_from_right(letters.text)
+    mark_flows(runs, [] if from_right else letters.lines(turn))
+    page = Page(rows_of(runs, walls), _turned(box, turn), rules, list(filter(None, notes)), walls)
+    return bidi.as_read(page, from_right=from_right) if is_bidi else page
+
+
+def _from_the_left(letters: list[Run]) -> list[Run]:
+    """With spaces by their places. PDFium turns Hebrew and Arabic words round, but not always their order."""
+    placed: list[Run] = []
+    for letter in letters:
+        letter.text = letter.text.lstrip()
+        # A vowel sign goes with its letter, and the letters of a ligature share one box.
+        last = placed[-1] if placed and abs(placed[-1].y - letter.y) < letter.size / 2 else None
+        is_part = last and (
+            unicodedata.combining(letter.text) or (last.left, last.right) == (letter.left, letter.right)
+        )
+        if last and is_part:
+            is_turned = bidi.RIGHT_TO_LEFT.match(letter.text)
+            last.text = letter.text + last.text if is_turned else last.text + letter.text
+        else:
+            placed.append(letter)
+    placed.sort(key=lambda letter: (-round(letter.y), letter.left))
+    for last, letter in pairwise(placed):
+        if letter.left - last.right > 0.15 * letter.size:
+            letter.text = f" {letter.text}"
+    return placed
+
+
+def _ticks(ticks: Sequence[Tick], runs: Sequence[Run], turn: int) -> list[Run]:
+    """Each on the line of the printed words that it stands beside."""
+    placed, height = [], attrgetter("y")
+    lines = sorted(runs, key=height) if ticks else []
+    for tick in ticks:
+        box = _turned(tick.box, turn)
+        level = lines[
+            bisect_left(lines, box.bottom - 3, key=height) : bisect_left(lines, box.top, key=height)
+        ]
+        if level:
+            beside = min(level, key=lambda run: max(run.left - box.right, box.left - run.right))
+            placed.append(Run(f" {tick.sign} ", box.left, box.right, beside.y, beside.size))
+    return placed
 
 
 def _is_plain(item: TextItem) -> bool:
@@ -216,25 +278,35 @@ def _plain(text: str) -> str:
     )
 
 
-class Letters:
-    """PDFium's text of a page."""
+def _by_index(textpage: Any) -> str:
+    """The text with a character for each that PDFium counts, whose mark for a hyphen is also for an unknown glyph."""
+    text: str = textpage.get_text_range(errors="replace")
+    if len(text) != (count := textpage.count_chars()):
+        codes = (raw.FPDFText_GetUnicode(textpage.raw, at) for at in range(count))
+        text = "".join(chr(code if 0 < code <= 0x10FFFF else 0xFFFD) for code in codes)
+    return _MARK.sub(
+        lambda mark: BREAK if raw.FPDFText_IsHyphen(textpage.raw, mark.start()) else "\ufffd", text
+    )
 
-    def __init__(self, textpage: Any) -> None:
+
+def _paired(text: str) -> str:
+    """PDFium may give the two halves of a character beyond U+FFFF."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+class Letters:
+    """PDFium's text of a page, with a space for each letter that is `hidden`."""
+
+    def __init__(self, textpage: Any, hidden: Set[int] = frozenset()) -> None:
         self._page = textpage.raw
-        self.text: str = textpage.get_text_range(errors="replace").replace("\x02", BREAK)
+        self._by_index = _by_index(textpage)
+        if hidden:
+            self._by_index = "".join(" " if at in hidden else each for at, each in enumerate(self._by_index))
+        self.text = _paired(self._by_index)
         self._words = _plain(self.text.replace(BREAK, "- ")).split()
         self._spaced, self._known = " ".join(self._words), set(self._words)
         self._box, self._matrix = raw.FS_RECTF(), raw.FS_MATRIX()
         self._x, self._y = ctypes.c_double(), ctypes.c_double()
-
-    def are_those_of(self, items: Sequence[TextItem]) -> bool:
-        """Whether the runs have each of its letters and digits, and no more."""
-        theirs, ours = "".join(self._words), "".join(_plain("".join(item.text for item in items)).split())
-        if ours == theirs:
-            return True
-        counts = Counter(ours)
-        counts.subtract(Counter(theirs))
-        return not any(count and letter.isalnum() for letter, count in counts.items())
 
     def respell(self, run: Run) -> bool:
         """Gives a run the spaces that PDFium has in it. False if PDFium lacks these letters in this order."""
@@ -256,14 +328,6 @@ class Letters:
     def _squeezed(self) -> tuple[str, list[int]]:
         """The text with no spaces, and where in it each word ends."""
         return "".join(self._words), list(accumulate(map(len, self._words)))
-
-    @cached_property
-    def _by_index(self) -> str:
-        """The text with a character for each that PDFium counts."""
-        if len(self.text) == (count := raw.FPDFText_CountChars(self._page)):
-            return self.text
-        codes = (raw.FPDFText_GetUnicode(self._page, at) for at in range(count))
-        return "".join(chr(code if 0 < code <= 0x10FFFF else 0xFFFD) for code in codes).replace("\x02", BREAK)
 
     def lines(self, turn: int) -> list[Run]:
         """In the order in which they were drawn. Empty unless the pen leaps up and right, as to a new column."""
@@ -307,6 +371,14 @@ class Letters:
                     continue
             self._read_line(line[0].replace(BREAK, "-"), line.start(), by_turn)
         return by_turn
+
+    def in_turn(self) -> list[Run]:
+        """Each letter at its origin, in the order in which they were drawn."""
+        letters = []
+        for found in _SPACED_LETTER.finditer(self._by_index):
+            (x, y), size = self._origin(at := found.end() - 1, 0), self._style(at)[2]
+            letters.append(Run(found[0], x, x, y, size))
+        return letters
 
     def _read_line(self, line: str, start: int, by_turn: dict[int, list[Run]]) -> None:
         box, last, space = self._box, None, ""
@@ -360,9 +432,8 @@ def _words(letters: list[Run], rules: Sequence[Box]) -> list[Run]:
             y = words[-1].y if is_next else letter.y
             words.append(Run(text, letter.left, letter.right, y, size, letter.bold, letter.struck))
         last = letter
-    for word in words:  # PDFium may give the two halves of a character beyond U+FFFF.
-        if not word.text.isascii():
-            word.text = word.text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    for word in words:
+        word.text = _paired(word.text)
     return words
 
 

@@ -11,6 +11,7 @@ from PIL import Image
 
 from leafscar.errors import InvalidArgument
 from leafscar.readers import formats
+from leafscar.readers.charts import write_chart
 from leafscar.readers.draft import Draft, listed
 from leafscar.readers.package import Link, Package
 from leafscar.readers.reading import Reading
@@ -55,6 +56,8 @@ def write_objects(draft: Draft, package: Package, links: Iterable[Link], reading
             pictures.append((name, target))
         elif kind == "diagramData":
             write_shapes(draft, package.xml(target))
+        elif kind == "chart" and write_chart(draft, package.xml(target)):
+            continue
         elif kind in ("package", "oleObject") and formats.is_supported(name):
             member = formats.Member(name, partial(package.open, target), reading.within())
             formats.attach(draft, f"Embedded {name}", member)

@@ -1,4 +1,4 @@
-"""Text and Markdown. The text stays as it was written, so offsets point into the file."""
+"""Text and Markdown. The text stays as it was written, but for a terminal's colours."""
 
 import re
 from typing import BinaryIO
@@ -8,6 +8,7 @@ from leafscar.readers.draft import Draft
 from leafscar.readers.reading import USUAL, Reading
 
 _FRONT_MATTER = re.compile(r"---[ \t]*\n((?:[\w-]+:.*\n)(?:.*\n){0,200}?)(?:---|\.\.\.)[ \t]*(?:\n|\Z)")
+_COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\(B)")  # And any other order to a terminal, as in a log.
 _TITLE = re.compile(r"^title:[ \t]*(.*)", re.MULTILINE)
 _BLOCK = re.compile(
     r"""
@@ -21,7 +22,7 @@ _BLOCK = re.compile(
 
 def read_text(file: BinaryIO, reading: Reading = USUAL) -> Draft:
     draft = Draft()
-    draft.write(decode(file.read(), encoding=reading.encoding, notice=draft.notice))
+    draft.write(_COLOUR.sub("", decode(file.read(), encoding=reading.encoding, notice=draft.notice)))
     return draft
 
 

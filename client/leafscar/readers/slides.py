@@ -1,13 +1,18 @@
 """PPTX and PPT: each slide is a page, under its title, with its notes and comments."""
 
+import io
 import posixpath
+from collections.abc import Mapping
 from typing import Any, BinaryIO
+
+import olefile
 
 from leafscar.readers import limits, oxide
 from leafscar.readers.draft import Draft, listed
 from leafscar.readers.package import Package
 from leafscar.readers.reading import USUAL, Reading
 from leafscar.readers.sheets import note_hidden
+from leafscar.readers.slide_comments import comments_by_slide
 
 
 def read_pptx(file: BinaryIO, reading: Reading = USUAL) -> Draft:
@@ -16,7 +21,7 @@ def read_pptx(file: BinaryIO, reading: Reading = USUAL) -> Draft:
         if part.endswith((".xml", ".rels")):
             package.markup(part)
     file.seek(0)
-    draft = _read(oxide.parse(limits.read_binary(file), "pptx"), reading)
+    draft = _read(oxide.parse(limits.read_binary(file), "pptx"), reading, {})
     links = (link for slide in package.links(package.main(), "slide") for link in package.links(slide.target))
     if objects := [
         posixpath.basename(link.target) for link in links if link.kind in ("package", "oleObject")
@@ -26,14 +31,17 @@ def read_pptx(file: BinaryIO, reading: Reading = USUAL) -> Draft:
 
 
 def read_ppt(file: BinaryIO, reading: Reading = USUAL) -> Draft:
-    draft = _read(oxide.parse(limits.read_binary(file), "ppt"), reading)
+    presentation = oxide.parse(data := limits.read_binary(file), "ppt")
+    with olefile.OleFileIO(io.BytesIO(data)) as ole:
+        comments = comments_by_slide(ole.openstream("PowerPoint Document").read())
+    draft = _read(presentation, reading, comments)
     draft.notices.append(
         "Struck text is not marked in a PPT, and tables may come cell by cell. Save it as .pptx."
     )
     return draft
 
 
-def _read(presentation: Any, reading: Reading) -> Draft:
+def _read(presentation: Any, reading: Reading, comments: Mapping[int, list[str]]) -> Draft:
     draft, hidden = Draft(), []
     writer = oxide.Writer(draft)
     for number, slide in enumerate(presentation["sections"], 1):
@@ -46,7 +54,13 @@ def _read(presentation: Any, reading: Reading) -> Draft:
         writer.write(slide.get("elements") or (), outline=False)
         notes = writer.text(slide.get("speaker_notes") or ())
         draft.paragraph(
-            "\n".join([f"Speaker notes: {notes}" if notes else "", *writer.notes, *writer.comments])
+            "\n".join(
+                [
+                    f"Speaker notes: {notes}" if notes else "",
+                    *writer.notes,
+                    *(writer.comments or comments.get(number, ())),
+                ]
+            )
         )
         writer.notes, writer.comments = [], []
     note_hidden(draft, "slides", hidden)

@@ -3,8 +3,10 @@
 import base64
 import binascii
 import re
+import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any, BinaryIO
 
 from lxml import etree
@@ -19,8 +21,9 @@ from leafscar.readers.reading import USUAL, Reading
 from leafscar.readers.runs import Run, all_bold, marked
 from leafscar.readers.tables import nested, write_rows
 from leafscar.readers.web_marks import whole, write_out_marks
+from leafscar.readers.web_pages import Block, heading_level, without_margins
 from leafscar.readers.web_styles import apply_style_sheets
-from leafscar.readers.web_text import HEADINGS, Look, flow, is_hidden
+from leafscar.readers.web_text import HEADINGS, NEW_PAGE, NEW_PARAGRAPH, QUOTE, UNQUOTE, Look, flow, is_hidden
 from leafscar.readers.web_visibility import WHITE, Ink
 
 _CHARSET = re.compile(rb"""<(?:meta|\?xml)[^>]*?(?:charset|encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
@@ -36,14 +39,21 @@ _HAS_LOOSE_TEXT = etree.XPath(
 def read_html(file: BinaryIO, reading: Reading = USUAL) -> Draft:
     data, draft = file.read(limits.MAX_MARKUP_BYTES + 1), Draft()
     limits.Markup().count(data)
-    declared = _CHARSET.search(data[:4096])
-    charset = declared[1].decode() if declared else None
-    write_html(draft, decode(data, charset, encoding=reading.encoding, notice=draft.notice), reading)
+    write_html(
+        draft, decode(data, declared_charset(data), encoding=reading.encoding, notice=draft.notice), reading
+    )
     return draft
 
 
-def write_html(draft: Draft, html: str, reading: Reading = USUAL, *, css: str = "") -> None:
-    """`css` is that of the style sheets that it links to."""
+def declared_charset(markup: bytes) -> str | None:
+    declared = _CHARSET.search(markup[:4096])
+    return declared[1].decode() if declared else None
+
+
+def write_html(
+    draft: Draft, html: str, reading: Reading = USUAL, *, css: str = "", is_mail: bool = False
+) -> None:
+    """`css` is that of the style sheets that it links to. In mail, what is quoted starts with `>`."""
     parser = etree.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
     # The parser would drop whatever follows these end tags, and a browser shows it.
     html = re.sub(r"(?i)</(?:body|html)\s*>", "", _SELF_CLOSED.sub("", html))
@@ -60,18 +70,48 @@ def write_html(draft: Draft, html: str, reading: Reading = USUAL, *, css: str = 
     if lacks_sheets:
         draft.notice("The style sheets that it links to are not fetched, so any text that they hide is read.")
     page = Look(ink=Ink(background=None if lacks_sheets else WHITE))
-    pending: list[Run] = []
-    for piece in flow(
-        draft, root, page, lambda element: element.tag in (*HEADINGS, "pre") or _holds_data(element)
-    ):
-        if isinstance(piece, Run):
-            pending.append(piece)
-            continue
-        draft.paragraph(_tidy(pending))
-        pending.clear()
-        _write_structure(draft, *piece)
-    draft.paragraph(_tidy(pending))
+    blocks, margins = without_margins(list(_blocks(draft, root, page)))
+    has_headings = is_mail or sum(1 for _ in root.iter(*HEADINGS)) > 1  # One alone is the title.
+    for block in blocks:
+        if is_mail and block.quoted:
+            _write_quoted(draft, block)
+        elif block.structure:
+            _write_structure(draft, *block.structure)
+        elif not has_headings and (level := heading_level(block)):
+            draft.heading(block.text, level=level + 1)
+        else:
+            draft.paragraph(block.text)
+    draft.aside("Page header and footer", margins)
     write_pictures(draft, _pictures(root), reading)
+
+
+def _blocks(draft: Draft, root: Any, page: Look) -> Iterator[Block]:
+    runs: list[Run] = []
+    quoted = 0
+    pieces = flow(
+        draft, root, page, lambda element: element.tag in (*HEADINGS, "pre") or _holds_data(element)
+    )
+    for piece in chain(pieces, [NEW_PARAGRAPH]):
+        if isinstance(piece, Run) and piece != NEW_PARAGRAPH:
+            runs.append(piece)
+            continue
+        if runs and (text := _tidy(runs).strip()):
+            yield Block(text, all_bold(runs), quoted)
+        runs.clear()
+        quoted += (piece is QUOTE) - (piece is UNQUOTE)
+        if piece is NEW_PAGE:
+            yield Block(is_break=True)
+        elif not isinstance(piece, Run):
+            yield Block(quoted=quoted, structure=piece)
+
+
+def _write_quoted(draft: Draft, block: Block) -> None:
+    (quotation := Draft()).write(block.text)
+    if block.structure:
+        _write_structure(quotation, *block.structure)
+    draft.paragraph(textwrap.indent(quotation.text(), ">" * block.quoted + " "))
+    for notice in quotation.notices:
+        draft.notice(notice)
 
 
 def _write_structure(draft: Draft, element: Any, outer: Look) -> None:

@@ -20,6 +20,7 @@ _DECLARATION = re.compile(
 )
 _FROM_SHEETS = (
     *("text-decoration", "list-style", "counter", "content", "vertical-align", "font", "position"),
+    *("page-break", "break-"),
     *("-webkit-background-clip", *web_visibility.PROPERTIES),
 )
 _SCREEN_WIDTH = 1280

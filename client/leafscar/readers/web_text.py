@@ -27,7 +27,10 @@ _AS_STYLE = {
     "bgcolor": "background-color",
     "background": "background-image",
 }
-_NEW_LINE, _NEW_PARAGRAPH = Run("\n"), Run("\n\n")
+_NEW_LINE = Run("\n")
+NEW_PARAGRAPH, NEW_PAGE, QUOTE, UNQUOTE = (Run("\n\n") for _ in range(4))
+"""They read alike, and are told apart with `is`."""
+_PAGE_BREAK = re.compile(r"break-(before|after)\s*:\s*(?:always|page)")
 _SPACE = re.compile(r"\s+")
 _BOLD = re.compile(r"bold|\b[6-9]00\b")
 _LIFTED = re.compile(r"-\.?\d")
@@ -65,13 +68,19 @@ def flow(
         if event == "end":
             looks.pop()
             if element.tag in _BLOCKS:
-                yield _NEW_PARAGRAPH
+                yield UNQUOTE if element.tag == "blockquote" else NEW_PARAGRAPH
+            if _breaks(element, "after"):
+                yield NEW_PAGE
             if element.tail and element is not root:
                 yield looks[-1].run(draft, element.tail)
             continue
         looks.append(look := looks[-1].within(element))
-        if element.tag in _BLOCKS or element.tag in _LINES:
-            yield _NEW_PARAGRAPH if element.tag in _BLOCKS else _NEW_LINE
+        if _breaks(element, "before"):
+            yield NEW_PAGE
+        if element.tag in _BLOCKS:
+            yield QUOTE if element.tag == "blockquote" else NEW_PARAGRAPH
+        elif element.tag in _LINES:
+            yield _NEW_LINE
         if element.tag in _UNSEEN or is_hidden(draft, element, look):
             walk.skip_subtree()
         elif element is not root and stands_apart(element):
@@ -79,6 +88,13 @@ def flow(
             walk.skip_subtree()
         elif element.text:
             yield look.run(draft, element.text)
+
+
+def _breaks(element: Any, side: str) -> bool:
+    style = element.get("style")
+    return (
+        bool(style) and ("reak-" in style or "REAK-" in style) and side in _PAGE_BREAK.findall(style.lower())
+    )
 
 
 def is_hidden(draft: Draft, element: Any, look: Look) -> bool:

@@ -13,6 +13,7 @@ _AMOUNT = re.compile(
 _DIGITS = re.compile(r"\d+")
 _AFTER_LABEL = re.compile(r": \| (?![^|]*:(?: |$))")
 MOST_COLUMNS, LONGEST_NAME = 60, 80
+EMPTY_COLUMNS = "Empty columns"
 
 
 def is_amount(cell: Run) -> bool:
@@ -40,4 +41,4 @@ def joined(cells: Iterable[str]) -> str:
 def unused(names: Sequence[str], used: Container[str]) -> list[str]:
     """A line for the names that no row shows, if there are any."""
     empty = [name for name in dict.fromkeys(names) if name and name not in used]
-    return [f"Empty columns: {', '.join(empty)}"] if empty else []
+    return [f"{EMPTY_COLUMNS}: {', '.join(empty)}"] if empty else []

@@ -30,9 +30,12 @@ class Tables:
     def __init__(self) -> None:
         self._header: Row = []
         """Of the table that was last read, with each name as wide as its column."""
+        self.repeated: list[str] = []
+        """The names that the last page's rows were given."""
 
     def lines(self, blocks: Sequence[Sequence[Row]], rules: Sequence[Box]) -> list[str]:
         lines: list[str] = []
+        self.repeated = []
         for rows in (stretch for block in blocks for stretch in _stretches(block)):
             carried, self._header = self._header, []
             above, head, body = _parts(rows)
@@ -69,6 +72,7 @@ class Tables:
             is_sure = len(rows) > 2 or len(body) > len(grid) or is_named
             return list(map(joined, rows)) if is_sure else []
         self._header = [replace(each, text=name) for each, name in zip(columns, names, strict=True) if name]
+        self.repeated += names
         used = {name for row in grid for name in compress(names, row)}
         return [written(names, row) for row in grid] + ([] if head[0] is carried else unused(names, used))
 

@@ -67,10 +67,13 @@ class Lattices:
     def __init__(self) -> None:
         self._open: tuple[list[float], list[str]] = [], []
         """The edges and names of the columns of a table that ended the last page."""
+        self.repeated: list[str] = []
+        """The names, and the cells that span rows, of the last page's tables."""
 
     def collapsed(self, rows: list[Row], page: Page) -> list[Row]:
         """The rows, with a block in the place of each such table."""
         (xs, names), self._open = self._open, ([], [])
+        self.repeated = []
         for lattice in _lattices(page):
             cells: _Cells = defaultdict(list)
             rest = [others for row in rows if (others := list(_sorted_into(cells, row, lattice)))]
@@ -82,12 +85,14 @@ class Lattices:
             carried = names if is_alike and not place else []
             if not _is_table(cells, len(lattice.xs) - 1, goes_on=bool(carried)):
                 continue
-            found, lines = _lines(cells, len(lattice.xs) - 1, carried)
+            names_given, lines = _lines(cells, len(lattice.xs) - 1, carried)
+            self.repeated += (name for each in names_given for name in each)
+            self.repeated += (_text(runs) for span, runs in cells.items() if len(span.rows) > 1)
             first = next(iter(cells.values()))[0]
             block = Block("\n".join(lines), lattice.xs[0], lattice.xs[-1], top, first.size, flow=first.flow)
             rows = [*rest[:place], [block], *rest[place:]]
             if not rest or rest[-1][0].y > bottom:
-                self._open = lattice.xs, found
+                self._open = lattice.xs, names_given[-1]
         return rows
 
 
@@ -141,19 +146,20 @@ def _is_table(cells: _Cells, width: int, *, goes_on: bool) -> bool:
     return height > 3 or all(any(run.text[0].islower() for run in runs) for runs in stubs)
 
 
-def _lines(cells: _Cells, width: int, carried: list[str]) -> tuple[list[str], list[str]]:
-    """The names of its columns, and its text."""
+def _lines(cells: _Cells, width: int, carried: list[str]) -> tuple[list[list[str]], list[str]]:
+    """The names of its columns under each of its headers, and its text."""
     by_row: dict[int, _Cells] = defaultdict(dict)
     for span, runs in cells.items():
         for at in span.rows:
             by_row[at][span] = runs
     rows = [by_row[at] for at in sorted({span.rows.start for span in cells})]
     starts = [at for at in range(1, len(rows) - 1) if _is_another_header(*rows[at - 1 : at + 2])]
-    lines: list[str] = []
+    headers, lines = [], []
     for start, end in pairwise([0, *starts, len(rows)]):
         names, more = _table(rows[start:end], width, [] if start else carried)
+        headers.append(names)
         lines += more
-    return names, lines
+    return headers, lines
 
 
 def _is_another_header(above: _Cells, row: _Cells, below: _Cells) -> bool:

@@ -33,7 +33,10 @@ def divide(pages: Sequence[Page]) -> list[Parts]:
 
     def news(rows: Sequence[Row]) -> Iterator[str]:
         for row in rows:
-            cells = (_PAGE_NUMBER.sub("", cell.text) for cell in row if not _FOLIO.fullmatch(cell.text))
+            words = [cell.text for cell in row if not _FOLIO.fullmatch(cell.text)]
+            if len(row) - len(words) > 1:  # A page has one number. These may be the years over a table.
+                words = [cell.text for cell in row]
+            cells = (_PAGE_NUMBER.sub("", each) for each in words)
             if (line := " ".join(cells).strip()) and line not in seen:
                 seen.add(line)
                 yield line

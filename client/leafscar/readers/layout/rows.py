@@ -65,6 +65,8 @@ class Page:
     """Text that belongs to no row, such as a comment or a watermark."""
     walls: Sequence[Box] = ()
     """The upright lines, from the left."""
+    is_plain: bool = False
+    """Its layout would have lost or doubled text, so it is given as plain lines."""
 
 
 def rows_of(runs: Sequence[Run], walls: Sequence[Box] = ()) -> list[Row]:

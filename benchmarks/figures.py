@@ -1,0 +1,92 @@
+"""Whether each figure that PDFium sees in a PDF is in its text once. It shares no code with the reader's own check.
+
+python -m benchmarks.figures FILE.pdf ...
+
+A figure is a run of digits, with the points and commas between them. They are counted page by page.
+"""
+
+import argparse
+import re
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import pypdfium2
+
+from leafscar.readers import read_paths
+
+FIGURE = re.compile(r"[0-9]+(?:[.,][0-9]+)*")
+RAISED = re.compile(r"([0-9][0-9.,]*)\^([0-9]+(?:[.,][0-9]+)*)")
+PAGE_NUMBER = re.compile(r"(?i)^\W*(?:page )?\d+(?: of \d+)?\W*$|^\d+ | (?:page )?\d+(?: of \d+)?$")
+REPORTED = re.compile(r"(?:It|Pages? ([\d, ]+?)(?: and ([\d,]+) more)?) (?:is|are) ")
+MARGIN = 0.15  # Of a page's height.
+COLUMNS = "Pages", "Plain", "With hidden text", "Figures", "In running lines", "Missing", "Doubled"
+
+
+def figures(texts: Iterable[str]) -> Counter[str]:
+    return Counter(figure for text in texts for figure in FIGURE.findall(text))
+
+
+def seen(path: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each page's text, and the lines in its top and bottom margins."""
+    for page in pypdfium2.PdfDocument(path):
+        text, (_, bottom, _, top) = page.get_textpage(), page.get_bbox()
+        margin = MARGIN * (top - bottom)
+        edges = text.get_text_bounded(top=bottom + margin), text.get_text_bounded(bottom=top - margin)
+        yield text.get_text_range(), [" ".join(line.split()) for edge in edges for line in edge.splitlines()]
+
+
+def without_names(text: str, names: Counter[str]) -> Iterator[str]:
+    """A column's name is written in each of its rows, on purpose."""
+    for cell in re.split(r" \| |\n", text):
+        name, _, value = cell.rpartition(": ")
+        yield value if names[name] > 1 else cell
+
+
+def pages_reported(causes: list[str], words: str, of: int) -> int:
+    found = [REPORTED.match(cause) for cause in causes if words in cause]
+    counts = (len(each[1].split()) + int((each[2] or "0").replace(",", "")) if each[1] else of for each in found)
+    return sum(counts)
+
+
+def compare(path: Path) -> Counter[str]:
+    document, *reports = read_paths([path])
+    ends = [*(section.start for section in document.sections[1:]), len(document.text)]
+    ours: dict[int, str] = defaultdict(str)
+    for section, end in zip(document.sections, ends, strict=True):
+        ours[section.page] += document.text[section.start : end]
+    names = Counter(cell.rpartition(": ")[0] for cell in re.split(r" \| |\n", document.text))
+    pages, causes = list(seen(path)), [each.cause for each in reports]
+    running = Counter(key for _, edges in pages for key in {PAGE_NUMBER.sub("", line) for line in edges})
+    totals = Counter({"Pages": len(pages)})
+    totals["Plain"] = pages_reported(causes, "plain lines", len(pages))
+    totals["With hidden text"] = pages_reported(causes, "cannot see", len(pages))
+    for number, (text, edges) in enumerate(pages, 1):
+        theirs = figures([text])
+        # PDFium joins a raised digit to its figure, or does not.
+        written = RAISED.sub(lambda each: each[1] + each[2] if each[1] + each[2] in theirs else each[0], ours[number])  # noqa: B023
+        lacking = theirs - figures([written])
+        missing = lacking - figures(line for line in edges if running[PAGE_NUMBER.sub("", line)] > 1)
+        # A running line of the page before may have waited for the end of a sentence.
+        doubled = figures(without_names(written, names)) - theirs - figures(pages[number - 2][1] if number > 1 else ())
+        totals.update({"Figures": theirs.total(), "In running lines": lacking.total() - missing.total()})
+        totals.update({"Missing": missing.total(), "Doubled": doubled.total()})
+        if missing or doubled:
+            print(f"{path.name}, page {number}: missing {[*missing]}, doubled {[*doubled]}", file=sys.stderr)
+    return totals
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path)
+    totals = Counter[str]()
+    for path in parser.parse_args().files:
+        totals.update(compare(path))
+    for row in (COLUMNS, ["---"] * len(COLUMNS), [f"{totals[column]:,}" for column in COLUMNS]):
+        print("|", " | ".join(row), "|")
+    sys.exit(bool(totals["Missing"] or totals["Doubled"]))
+
+
+if __name__ == "__main__":
+    main()
