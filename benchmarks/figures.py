@@ -17,6 +17,7 @@ import pypdfium2
 from leafscar.readers import read_paths
 
 FIGURE = re.compile(r"[0-9]+(?:[.,][0-9]+)*")
+SPLIT = re.compile(r"(?<=[0-9]) (?=\.[0-9])")  # PDFium may give 3.1 as `3 .1`.
 RAISED = re.compile(r"([0-9][0-9.,]*)\^([0-9]+(?:[.,][0-9]+)*)")
 PAGE_NUMBER = re.compile(r"(?i)^\W*(?:page )?\d+(?: of \d+)?\W*$|^\d+ | (?:page )?\d+(?: of \d+)?$")
 REPORTED = re.compile(r"(?:It|Pages? ([\d, ]+?)(?: and ([\d,]+) more)?) (?:is|are) ")
@@ -25,7 +26,7 @@ COLUMNS = "Pages", "Plain", "With hidden text", "Figures", "In running lines", "
 
 
 def figures(texts: Iterable[str]) -> Counter[str]:
-    return Counter(figure for text in texts for figure in FIGURE.findall(text))
+    return Counter(figure for text in texts for figure in FIGURE.findall(SPLIT.sub("", text)))
 
 
 def seen(path: Path) -> Iterator[tuple[str, list[str]]]:
@@ -39,14 +40,17 @@ def seen(path: Path) -> Iterator[tuple[str, list[str]]]:
 
 def without_names(text: str, names: Counter[str]) -> Iterator[str]:
     """A column's name is written in each of its rows, on purpose."""
-    for cell in re.split(r" \| |\n", text):
-        name, _, value = cell.rpartition(": ")
-        yield value if names[name] > 1 else cell
+    for line in text.splitlines():
+        for cell in line.split(" | "):
+            name, _, value = cell.rpartition(": ")
+            yield value if cell != line or names[name] > 1 else cell
 
 
 def pages_reported(causes: list[str], words: str, of: int) -> int:
     found = [REPORTED.match(cause) for cause in causes if words in cause]
-    counts = (len(each[1].split()) + int((each[2] or "0").replace(",", "")) if each[1] else of for each in found)
+    counts = (
+        len(each[1].split()) + int((each[2] or "0").replace(",", "")) if each[1] else of for each in found
+    )
     return sum(counts)
 
 
@@ -65,11 +69,17 @@ def compare(path: Path) -> Counter[str]:
     for number, (text, edges) in enumerate(pages, 1):
         theirs = figures([text])
         # PDFium joins a raised digit to its figure, or does not.
-        written = RAISED.sub(lambda each: each[1] + each[2] if each[1] + each[2] in theirs else each[0], ours[number])  # noqa: B023
+        written = RAISED.sub(
+            lambda each: each[1] + each[2] if each[1] + each[2] in theirs else each[0], ours[number]
+        )  # noqa: B023
         lacking = theirs - figures([written])
         missing = lacking - figures(line for line in edges if running[PAGE_NUMBER.sub("", line)] > 1)
         # A running line of the page before may have waited for the end of a sentence.
-        doubled = figures(without_names(written, names)) - theirs - figures(pages[number - 2][1] if number > 1 else ())
+        doubled = (
+            figures(without_names(written, names))
+            - theirs
+            - figures(pages[number - 2][1] if number > 1 else ())
+        )
         totals.update({"Figures": theirs.total(), "In running lines": lacking.total() - missing.total()})
         totals.update({"Missing": missing.total(), "Doubled": doubled.total()})
         if missing or doubled:

@@ -42,7 +42,7 @@ _TITLE_END = re.compile(r"[.:](?:\s|$)")
 _SHORT_LINE = 60  # Characters. A longer line that has no stop has been wrapped.
 _TITLE_WORDS, _PROSE_WORDS = 10, 3
 _WIDEST_STEP = 2  # One clause in a row may have been missed.
-_LOOK_AHEAD = 30
+_LOOK_AHEAD, _TALLEST_HEADING = 30, 2
 
 
 class Start(NamedTuple):
@@ -51,6 +51,8 @@ class Start(NamedTuple):
     offset: int
     path: tuple[str, ...]
     """Its heading, after those that it stands under."""
+    is_bare: bool = False
+    """It is only a heading, whose text is on the next page."""
 
 
 class _Line(NamedTuple):
@@ -101,18 +103,46 @@ def clause_starts(pages: Sequence[str]) -> list[list[Start]]:
     found = [clause for at in range(len(lines)) if (clause := _clause_at(lines, at))]
     by_page: list[list[Start]] = [[] for _ in pages]
     above: list[_Clause] = []
+    opened = 0  # The first line of the last section.
     for clause in _in_step(list(_with_prose(found, lines))):
-        page, offset, _ = lines[clause.line]
-        if by_page[page] and above[-1].line + above[-1].heading_lines == clause.line:
-            offset = by_page[page].pop().offset  # A heading goes with the clause right under it.
-        above = [*(outer for outer in above if outer.holds(clause)), clause]
-        by_page[page].append(Start(offset, tuple(f"{each.label} {each.title}".strip() for each in above)))
-    path: tuple[str, ...] = ()
+        first, end = clause.line, clause.line + clause.heading_lines
+        if above:
+            floor = above[-1].line + above[-1].heading_lines
+            while first > max(floor, clause.line - _TALLEST_HEADING) and _is_caption(lines, first - 1, floor):
+                first -= 1
+            if first == floor and (starts := by_page[lines[above[-1].line].page]):
+                first = opened  # A heading goes with the clause right under it.
+                del starts[-1]
+        above, opened = [*(outer for outer in above if outer.holds(clause)), clause], first
+        path = tuple(f"{each.label} {each.title}".strip() for each in above)
+        is_bare = clause.heading_lines > 0 and end < len(lines) and lines[end].page > lines[end - 1].page
+        page, offset, _ = lines[first]
+        if page < lines[clause.line].page:
+            by_page[page].append(Start(offset, path, is_bare=True))
+            page, offset, _ = lines[
+                opened := next(n for n in range(first, end + 1) if lines[n].page == lines[clause.line].page)
+            ]
+        by_page[page].append(Start(offset, path, is_bare))
+    path = ()
     for starts in by_page:
         if not starts or starts[0].offset:
             starts.insert(0, Start(0, path))
         path = starts[-1].path
     return by_page
+
+
+def _is_caption(lines: Sequence[_Line], at: int, floor: int) -> bool:
+    """Whether a line over a clause is a heading with no number. `floor` is the first after the last heading."""
+    text, before = lines[at].text, lines[at - 1].text
+    if (
+        len(text) >= _SHORT_LINE
+        or not text[0].isupper()
+        or _ENDED.search(text)
+        or _is_row(text)
+        or "|" in text
+    ):
+        return False
+    return not _LABEL.match(text) and (at == floor or bool(_ENDED.search(before)) or before.isupper())
 
 
 def _clause_at(lines: Sequence[_Line], at: int) -> _Clause | None:

@@ -32,7 +32,7 @@ def decode(
     charset = _declared_codec(declared) if declared else None
     if encoding:
         text = _decode_as(data, found if found.startswith("utf-8") and data.strip() else encoding)
-    elif charset and charset != "utf-8" and not (found.startswith("utf-") and not data.isascii()):
+    elif charset and not _belies(data, found, charset):
         text = data.decode(charset, "replace")
     else:
         text = _guessed(data, found, confidence)
@@ -83,6 +83,13 @@ def likeliest(names: bytes) -> str:
 
 def not_in(encoding: str) -> InvalidArgument:
     return InvalidArgument(f"It has bytes that are not {encoding}. Name another --encoding, or none.")
+
+
+def _belies(data: bytes, found: str, declared: str) -> bool:
+    """A stray NUL is enough to suggest UTF-16 with no byte-order mark, so that belies nothing."""
+    return found in ("utf-8", "utf-8-sig", "utf-16", "utf-32") or (
+        declared == "utf-8" and bool(found) and not found.startswith("utf-")
+    )
 
 
 def _guessed(data: bytes, found: str, confidence: float) -> str:

@@ -37,7 +37,6 @@ _TRANSFER_ENCODINGS: dict[str, Callable[[bytes], bytes]] = {
     "base64": base64.b64decode,
     "quoted-printable": quopri.decodestring,
 }
-_AS_IT_CAME = email.policy.default.clone(refold_source="none")
 _ENCRYPTED = ("encrypted", "pkcs7-mime", "x-pkcs7-mime")
 
 
@@ -182,7 +181,7 @@ def _content(part: EmailMessage, name: str, reading: Reading) -> BinaryIO:
             str(part.get("Content-Transfer-Encoding", "")).strip().lower(), bytes
         )
         with formats.damaged("eml"):
-            return io.BytesIO(unpack(b"".join(each.as_bytes(policy=_AS_IT_CAME) for each in inner)))
+            return io.BytesIO(unpack(b"".join(each.as_bytes() for each in inner)))
     data, charset = _payload(part), part.get_content_charset("us-ascii")
     if charset != "us-ascii" and formats.extension(name) in _TEXTS.values() and not reading.encoding:
         data = decode(data, charset).encode("utf-8-sig")  # Its reader cannot know what the mail declared.

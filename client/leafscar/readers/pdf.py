@@ -127,7 +127,9 @@ def _with_pictures(page: Any, typed: Page, marks: Marks, reading: Reading, *, is
         return _Leaf(typed)
     if not reading.ocr:
         return _Leaf(Page([], box, notes=marks.notes), _SCANNED) if is_scan else _Leaf(typed, _PICTURED)
-    image, dpi = pdf_pictures.drawn(page, without=[] if is_garbled else [each.thing for each in marks.texts])
+    image, dpi = pdf_pictures.drawn(
+        page, without=[] if is_garbled else [*map(marks.objects.thing, marks.texts)]
+    )
     try:
         [scan] = ocr.recognise(image, reading.ocr_language, dpi)
     except InvalidArgument as error:
@@ -151,10 +153,12 @@ def _as_lines(lines: Sequence[str], box: Box, *, failed: bool = False) -> Page:
 
 def _write_page(draft: Draft, number: int, leaf: _Leaf, text: str, starts: Sequence[Start]) -> None:
     ends = [*(start.offset for start in starts[1:]), len(text)]
-    for (offset, path), end in zip(starts, ends, strict=True):
+    for (offset, path, is_bare), end in zip(starts, ends, strict=True):
         if text:
             draft.section(path[-1] if path else "", number, path[:-1], ocr=leaf.by_ocr)
             draft.write(text[offset:end] + ("\n\n" if end == len(text) else ""))
+        if is_bare:
+            draft.hold()
     if leaf.pictured:
         draft.section(path[-1] if path else "", number, path[:-1], ocr=True)
         draft.paragraph(leaf.pictured)

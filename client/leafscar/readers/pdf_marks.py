@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from pypdfium2 import PdfMatrix, raw
+from pypdfium2 import raw
 
 from leafscar.readers.draft import one_line
 from leafscar.readers.layout import Box
+from leafscar.readers.pdf_objects import Objects
 
 _THIN = 3  # Points.
-_DEEPEST_FORM, _MOST_SEGMENTS = 15, 2000
+_MOST_SEGMENTS = 2000
 _NO_NOTES = (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP)  # A popup shows the text of its parent.
 _UNSEEN = raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW
 _MAY_COVER = (
@@ -22,26 +23,11 @@ _MAY_COVER = (
 _TICKED = (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON)
 _CHOSEN = (raw.FPDF_FORMFIELD_COMBOBOX, raw.FPDF_FORMFIELD_LISTBOX)
 
-Colour = tuple[int, int, int, int]
-"""Red, green, blue and opacity, from 0 to 255."""
 
-
-class Text(NamedTuple):
-    thing: Any
-    placing: PdfMatrix | None
+class Placed(NamedTuple):
+    at: int
+    """Its index among the page's objects. An annotation lies over them all."""
     box: Box
-    order: int
-    """How many texts were drawn before it."""
-    pictures_below: int
-
-
-class Cover(NamedTuple):
-    """A filled shape, which may hide what was drawn before it."""
-
-    box: Box
-    colour: Colour
-    texts_below: int
-    pictures_below: int
 
 
 class Tick(NamedTuple):
@@ -55,24 +41,24 @@ class Tick(NamedTuple):
 
 @dataclass
 class Marks:
+    objects: Objects
+    texts: list[int]
     strokes: list[Box] = field(default_factory=list)
     """Straight lines, level or upright. One may rule a table, or strike out a word."""
-    pictures: list[tuple[Any, Box]] = field(default_factory=list)
-    texts: list[Text] = field(default_factory=list)
-    covers: list[Cover] = field(default_factory=list)
+    pictures: list[Placed] = field(default_factory=list)
+    covers: list[Placed] = field(default_factory=list)
+    """Filled shapes, which may hide what was drawn before them."""
     ticks: list[Tick] = field(default_factory=list)
     curves: int = 0
     notes: list[str] = field(default_factory=list)
 
 
 def marks_on(pdf: Any, page: Any) -> Marks:
-    marks = Marks()
-    _walk(
-        marks,
-        (raw.FPDFPage_GetObject(page.raw, at) for at in range(raw.FPDFPage_CountObjects(page))),
-        None,
-        0,
-    )
+    objects = Objects(page)
+    marks = Marks(objects, objects.of_kind(raw.FPDF_PAGEOBJ_TEXT))
+    marks.pictures = [Placed(at, objects.box(at)) for at in objects.of_kind(raw.FPDF_PAGEOBJ_IMAGE)]
+    for at in objects.of_kind(raw.FPDF_PAGEOBJ_PATH):
+        _trace(marks, at)
     for index in range(raw.FPDFPage_GetAnnotCount(page)):
         annotation = raw.FPDFPage_GetAnnot(page, index)
         if not raw.FPDFAnnot_GetFlags(annotation) & _UNSEEN:
@@ -82,59 +68,21 @@ def marks_on(pdf: Any, page: Any) -> Marks:
     return marks
 
 
-# Made once, since a page has thousands of objects. PDFium serves one thread at a time in any case.
-_LEFT, _BOTTOM, _RIGHT, _TOP = (ctypes.c_float() for _ in range(4))
-_RED, _GREEN, _BLUE, _ALPHA = (ctypes.c_uint() for _ in range(4))
-
-
-def fill_of(thing: Any) -> Colour:
-    if not raw.FPDFPageObj_GetFillColor(thing, _RED, _GREEN, _BLUE, _ALPHA):
-        return 0, 0, 0, 255
-    return _RED.value, _GREEN.value, _BLUE.value, _ALPHA.value
-
-
-def _bounds(thing: Any, placing: PdfMatrix | None) -> Box:
-    raw.FPDFPageObj_GetBounds(thing, _LEFT, _BOTTOM, _RIGHT, _TOP)
-    box = Box(_LEFT.value, _BOTTOM.value, _RIGHT.value, _TOP.value)
-    return Box(*placing.on_rect(*box)) if placing else box
-
-
-def _walk(marks: Marks, things: Iterator[Any], placing: PdfMatrix | None, depth: int) -> None:
-    for thing in things:
-        match raw.FPDFPageObj_GetType(thing):
-            case raw.FPDF_PAGEOBJ_TEXT:
-                box = _bounds(thing, placing)
-                marks.texts.append(Text(thing, placing, box, len(marks.texts), len(marks.pictures)))
-            case raw.FPDF_PAGEOBJ_PATH:
-                _trace(marks, thing, placing)
-            case raw.FPDF_PAGEOBJ_IMAGE:
-                marks.pictures.append((thing, _bounds(thing, placing)))
-            case raw.FPDF_PAGEOBJ_FORM if depth < _DEEPEST_FORM:
-                inner = (
-                    raw.FPDFFormObj_GetObject(thing, at) for at in range(raw.FPDFFormObj_CountObjects(thing))
-                )
-                _walk(marks, inner, matrix_of(thing, placing), depth + 1)
-
-
-def matrix_of(thing: Any, placing: PdfMatrix | None) -> PdfMatrix:
-    raw.FPDFPageObj_GetMatrix(thing, found := raw.FS_MATRIX())
-    return PdfMatrix.from_raw(found).multiply(placing) if placing else PdfMatrix.from_raw(found)
-
-
-def _trace(marks: Marks, path: Any, placing: PdfMatrix | None) -> None:
+def _trace(marks: Marks, index: int) -> None:
     """A line may be drawn as one, as a thin bar, or as a side of a larger outline."""
-    box, count = _bounds(path, placing), raw.FPDFPath_CountSegments(path)
+    box, path = marks.objects.box(index), marks.objects.thing(index)
+    count = raw.FPDFPath_CountSegments(path)
     if count <= 5 and min(box.right - box.left, box.top - box.bottom) <= _THIN:
         marks.strokes.append(box)
         return
     raw.FPDFPath_GetDrawMode(path, filled := ctypes.c_int(), stroked := ctypes.c_int())
     is_wide = min(box.right - box.left, box.top - box.bottom) > _THIN
     if is_wide and (filled.value or count == 2):  # One broad stroke is a marker pen's.
-        marks.covers.append(Cover(box, fill_of(path), len(marks.texts), len(marks.pictures)))
+        marks.covers.append(Placed(index, box))
     if is_wide and not stroked.value:
         marks.curves += count // 10
         return
-    matrix, x, y, points = matrix_of(path, placing), ctypes.c_float(), ctypes.c_float(), []
+    matrix, x, y, points = marks.objects.matrix(index), ctypes.c_float(), ctypes.c_float(), []
     for at in range(min(count, _MOST_SEGMENTS)):
         segment = raw.FPDFPath_GetPathSegment(path, at)
         raw.FPDFPathSegment_GetPoint(segment, x, y)
@@ -147,7 +95,7 @@ def _trace(marks: Marks, path: Any, placing: PdfMatrix | None) -> None:
 def _annotate(marks: Marks, annotation: Any, forms: Any) -> None:
     kind = raw.FPDFAnnot_GetSubtype(annotation)
     if kind in _MAY_COVER:
-        marks.covers.append(Cover(_rect(annotation), (0, 0, 0, 255), len(marks.texts), len(marks.pictures)))
+        marks.covers.append(Placed(len(marks.objects.kinds), _rect(annotation)))
     if kind == raw.FPDF_ANNOT_WIDGET:
         if forms:
             _answer(marks, annotation, forms)

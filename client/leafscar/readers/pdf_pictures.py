@@ -8,7 +8,7 @@ from typing import Any
 from pypdfium2 import PdfBitmap, raw
 
 from leafscar.readers.layout import Box, Page
-from leafscar.readers.pdf_marks import Marks
+from leafscar.readers.pdf_marks import Marks, Placed
 
 _STAMP = 80  # A scan may have this many characters of real text, and any number in its margins.
 _MARGIN, _SMALLEST = 0.12, 0.03  # Of a page's height; of its area.
@@ -27,15 +27,19 @@ def is_scan(marks: Marks, page: Page, box: Box) -> bool:
     margin = _MARGIN * (page.box.top - page.box.bottom)
     inner = [row for row in page.rows if page.box.bottom + margin < row[0].y < page.box.top - margin]
     is_stamp = len(page.rows) <= 5 or sum(len(cell.text) for row in inner for cell in row) < _STAMP
-    if not is_stamp or (inner and _is_colourful(marks.pictures[0][0])):  # As a cover or a slide is.
+    if not is_stamp or (
+        inner and _is_colourful(marks.objects.thing(marks.pictures[0].at))
+    ):  # As a cover or a slide is.
         return False
-    return not any(_is_transcribed(marks, at) for at in range(len(marks.pictures)))
+    return not any(_is_transcribed(marks, each) for each in marks.pictures)
 
 
 def has_pictured_text(marks: Marks, box: Box) -> bool:
     """A page's strips count together, since some scanners cut a page into many."""
-    large = [at for at, each in enumerate(marks.pictures) if cover([each], box) > _SMALLEST]
-    return any(not _is_transcribed(marks, at) and looks_like_text(marks.pictures[at][0]) for at in large)
+    large = [each for each in marks.pictures if cover([each], box) > _SMALLEST]
+    return any(
+        not _is_transcribed(marks, each) and looks_like_text(marks.objects.thing(each.at)) for each in large
+    )
 
 
 def drawn(page: Any, without: Sequence[Any]) -> tuple[bytes, int]:
@@ -49,20 +53,20 @@ def drawn(page: Any, without: Sequence[Any]) -> tuple[bytes, int]:
         return header + b"".join(_rows(bitmap, 1)), round(scale * 72)
 
 
-def cover(pictures: Sequence[tuple[Any, Box]], page: Box) -> float:
+def cover(pictures: Sequence[Placed], page: Box) -> float:
     def area(box: Box) -> float:
         return (box.right - box.left) * (box.top - box.bottom)
 
     return sum(area(box) for _, box in pictures) / max(area(page), 1)
 
 
-def _is_transcribed(marks: Marks, index: int) -> bool:
+def _is_transcribed(marks: Marks, picture: Placed) -> bool:
     """Whether earlier OCR has left text there, which is invisible or lies under the picture."""
-    left, bottom, right, top = marks.pictures[index][1]
-    for thing, _, box, _, pictures_below in marks.texts:
-        is_invisible = raw.FPDFTextObj_GetTextRenderMode(thing) == raw.FPDF_TEXTRENDERMODE_INVISIBLE
-        if is_invisible or pictures_below <= index:
-            margin = 0 if is_invisible else _MARGIN * (top - bottom)
+    left, bottom, right, top = picture.box
+    for at, mode in zip(marks.texts, marks.objects.modes(marks.texts), strict=True):
+        is_invisible = mode == raw.FPDF_TEXTRENDERMODE_INVISIBLE
+        if is_invisible or at < picture.at:
+            box, margin = marks.objects.box(at), 0 if is_invisible else _MARGIN * (top - bottom)
             if left < (box.left + box.right) / 2 < right and bottom + margin < box.top < top - margin:
                 return True
     return False
@@ -84,8 +88,8 @@ def _sample(picture: Any) -> list[list[bytes]]:
     """Some rows of each colour."""
     if not (found := raw.FPDFImageObj_GetBitmap(picture)):
         return [[]]
-    with closing(PdfBitmap.from_raw(found)) as bitmap:
-        rows, colours = _rows(bitmap, max(1, bitmap.height // _SAMPLED_ROWS)), bitmap.n_channels
+    bitmap = PdfBitmap.from_raw(found)  # It is freed with its buffer.
+    rows, colours = _rows(bitmap, max(1, bitmap.height // _SAMPLED_ROWS)), bitmap.n_channels
     return [[row[colour::colours] for row in rows] for colour in range(min(colours, 3))]
 
 

@@ -52,6 +52,9 @@ _PIECE, _TYPED_PIECE, _WORD = (
     re.compile(r"\S+"),
 )
 _SPACED_LETTER = re.compile(r" ?\S")
+_LONE_LINE_END = re.compile(
+    r"\n(?<!\r\n)|\r(?!\n)"
+)  # Some fonts say so of their space. PDFium ends a line with both.
 _MARK = re.compile(f"[\x02{BREAK}]")
 _LINE = re.compile(rf"[^\r\n{BREAK}]+{BREAK}?")
 
@@ -284,6 +287,7 @@ def _by_index(textpage: Any) -> str:
     if len(text) != (count := textpage.count_chars()):
         codes = (raw.FPDFText_GetUnicode(textpage.raw, at) for at in range(count))
         text = "".join(chr(code if 0 < code <= 0x10FFFF else 0xFFFD) for code in codes)
+    text = _LONE_LINE_END.sub(" ", text)
     return _MARK.sub(
         lambda mark: BREAK if raw.FPDFText_IsHyphen(textpage.raw, mark.start()) else "\ufffd", text
     )

@@ -15,9 +15,9 @@ _SLANT = 0.001
 
 def reveal(marks: Marks) -> None:
     """PDFium skips text with no width, which a vertical line has if its font is not at hand. A slant gives it some."""
-    for text in marks.texts:
-        if text.box.right - text.box.left < 0.01 < text.box.top - text.box.bottom:
-            raw.FPDFPageObj_Transform(text.thing, 1, 0, _SLANT, 1, -_SLANT * text.box.top, 0)
+    lefts, bottoms, rights, tops = marks.objects.edges
+    for at in [at for at in marks.texts if rights[at] - lefts[at] < 0.01 < tops[at] - bottoms[at]]:
+        raw.FPDFPageObj_Transform(marks.objects.thing(at), 1, 0, _SLANT, 1, -_SLANT * tops[at], 0)
 
 
 def may_be_vertical(text: str) -> bool:

@@ -7,7 +7,7 @@ that makes no difference is hidden. So white on a dark band, or text under a hig
 import ctypes
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -15,7 +15,8 @@ from pypdfium2 import raw
 
 from leafscar.readers import pdf_pictures
 from leafscar.readers.layout import Box
-from leafscar.readers.pdf_marks import Colour, Marks, Text, fill_of, matrix_of
+from leafscar.readers.pdf_marks import Marks
+from leafscar.readers.pdf_objects import Colour, Objects
 
 _PAPER = 255, 255, 255, 255
 _ALIKE, _FAINT = 40, 12  # Of 255: colours that may not be told apart, and a change that cannot be seen.
@@ -26,97 +27,124 @@ _MOST_COVERS = 5000  # Under more, all text is suspect.
 
 def hidden_letters(page: Any, textpage: Any, marks: Marks, box: Box) -> set[int]:
     """Their indexes in PDFium's text."""
-    texts = [text for text in marks.texts if text.box.left < text.box.right]
-    colours = [fill_of(text.thing) for text in texts]
-    unpainted = {at for at, text in enumerate(texts) if _is_unpainted(text, colours[at])}
-    transcript, suspects = _by_pictures(texts, unpainted, marks, box)
-    suspects |= unpainted | _by_covers(texts, colours, marks)
-    if pale := {colour for colour in set(colours) if _are_alike(colour, _PAPER)}:
-        suspects |= {at for at, colour in enumerate(colours) if colour in pale}
+    objects, texts = marks.objects, _Texts(marks)
+    transcript, suspects = texts.by_pictures(box)
+    suspects |= texts.unpainted | texts.coloured_like(_PAPER) | texts.by_covers()
+    hidden = {at for at, _ in _letters(textpage, objects, texts.tiny())}
+    hidden |= {
+        at for at, place in _letters(textpage, objects, texts.astray(box)) if not _overlap(place, box, 0)
+    }
     # A font that is neither in the file nor on this machine draws nothing, and its text has no height.
-    drawn = [texts[at] for at in suspects - transcript if texts[at].box.bottom < texts[at].box.top]
-    boxes = [cover.box for cover in marks.covers if cover.pictures_below] if transcript else []
-    blotted = [texts[at] for at in transcript if any(_overlap(texts[at].box, each) for each in boxes)]
-    astray = [text for text in texts if not _is_within(text.box, box)]
-    hidden = {at for at, _ in _letters(textpage, list(filter(_is_tiny, texts)))}
-    hidden |= {at for at, place in _letters(textpage, astray) if not _overlap(place, box, 0)}
-    if letters := [each for each in _letters(textpage, drawn) if _overlap(each[1], box, 0)]:
-        shows = _contrast(page, box, letters, without=drawn)
+    drawn = [at for at in suspects - transcript if objects.box(at).bottom < objects.box(at).top]
+    if letters := [each for each in _letters(textpage, objects, drawn) if _overlap(each[1], box, 0)]:
+        shows = _contrast(page, box, letters, without=list(map(objects.thing, drawn)))
         hidden |= {at for at, place in letters if not shows(place)}
-    if letters := [
-        each for each in _letters(textpage, blotted) if any(_overlap(each[1], cover) for cover in boxes)
-    ]:
-        shows = _contrast(page, box, letters, without=())
-        hidden |= {at for at, place in letters if not shows(place)}
+    if transcript and marks.pictures:  # A box on a scan hides the words that spell it out.
+        blots = [cover.box for cover in marks.covers if cover.at > marks.pictures[0].at][:_MOST_COVERS]
+        letters = _letters(
+            textpage, objects, transcript & {at for blot in blots for at in texts.within(blot)}
+        )
+        if letters := [
+            each
+            for each in letters
+            if _overlap(each[1], box) and any(_overlap(each[1], blot) for blot in blots)
+        ]:
+            shows = _contrast(page, box, letters, without=())
+            hidden |= {at for at, place in letters if not shows(place)}
     return hidden
 
 
-def _is_unpainted(text: Text, colour: Colour) -> bool:
-    mode = raw.FPDFTextObj_GetTextRenderMode(text.thing)
-    return bool(mode == raw.FPDF_TEXTRENDERMODE_INVISIBLE or colour[3] < _ALIKE)
+class _Texts:
+    """A page's objects of text. Each method gives the indexes of some."""
+
+    def __init__(self, marks: Marks) -> None:
+        self._marks, self._objects = marks, marks.objects
+        lefts, bottoms, rights, tops = marks.objects.edges
+        self._all = sorted((at for at in marks.texts if lefts[at] < rights[at]), key=bottoms.__getitem__)
+        self._heights = [tops[at] - bottoms[at] for at in self._all]
+        self._tallest = max(self._heights, default=0)
+        self._colours = marks.objects.fills(self._all)
+        self._inks = set(self._colours)
+        modes = zip(self._all, marks.objects.modes(self._all), strict=True)
+        self.unpainted = {at for at, mode in modes if mode == raw.FPDF_TEXTRENDERMODE_INVISIBLE}
+        self.unpainted |= self._in({ink for ink in self._inks if ink[3] < _ALIKE})
+
+    def coloured_like(self, colour: Colour) -> set[int]:
+        return self._in({ink for ink in self._inks if _are_alike(ink, colour)})
+
+    def tiny(self) -> list[int]:
+        low = (at for at, height in zip(self._all, self._heights, strict=True) if height < _SMALLEST)
+        return [at for at in low if 0 < self._size(at) < _SMALLEST]
+
+    def astray(self, page: Box) -> list[int]:
+        """Those that are not wholly on the page."""
+        (lefts, bottoms, rights, tops), (left, bottom, right, top) = self._objects.edges, page
+        return [
+            at
+            for at in self._all
+            if lefts[at] < left or rights[at] > right or bottoms[at] < bottom or tops[at] > top
+        ]
+
+    def within(self, box: Box) -> list[int]:
+        """Those that overlap it."""
+        lefts, bottoms, rights, tops = self._objects.edges
+        left, bottom, right, top = (
+            box.left + _GRAZE,
+            box.bottom + _GRAZE,
+            box.right - _GRAZE,
+            box.top - _GRAZE,
+        )
+        start, end = (
+            bisect_left(self._all, y, key=bottoms.__getitem__) for y in (bottom - self._tallest, top)
+        )
+        return [
+            at for at in self._all[start:end] if tops[at] > bottom and lefts[at] < right and rights[at] > left
+        ]
+
+    def by_pictures(self, page: Box) -> tuple[set[int], set[int]]:
+        """Those that spell out what a scan or outlined letters show, and others that are under a picture."""
+        marks, covered = self._marks, set[int]()
+        transcript = set(self.unpainted if marks.curves > pdf_pictures.CURVES_OF_TEXT else ())
+        is_scan = pdf_pictures.cover(marks.pictures, page) > 0.5
+        for picture in marks.pictures:
+            met = set(self.within(picture.box))
+            under = {at for at in met if at < picture.at}
+            transcript |= met & self.unpainted
+            if under and (is_scan or pdf_pictures.looks_like_text(self._objects.thing(picture.at))):
+                transcript |= under
+            else:
+                covered |= under
+        return transcript, covered
+
+    def by_covers(self) -> set[int]:
+        """Those that are under a filled shape, or on one of their own colour."""
+        covers, found = self._marks.covers, set[int]()
+        if len(covers) > _MOST_COVERS:
+            return set(self._all)
+        shapes = [cover.at for cover in covers if cover.at < len(self._objects.kinds)]
+        colours = dict(zip(shapes, self._objects.fills(shapes), strict=True))
+        alike = {colour: self.coloured_like(colour) for colour in set(colours.values())}
+        first = min(self._all, default=0)
+        for at, box in covers:
+            like = alike[colours[at]] if at in colours else ()
+            if like or at > first:
+                found.update(text for text in self.within(box) if text < at or text in like)
+        return found
+
+    def _in(self, inks: set[Colour]) -> set[int]:
+        return (
+            {at for at, ink in zip(self._all, self._colours, strict=True) if ink in inks} if inks else set()
+        )
+
+    def _size(self, at: int) -> float:
+        raw.FPDFTextObj_GetFontSize(self._objects.thing(at), size := ctypes.c_float())
+        matrix = self._objects.matrix(at)
+        return abs(size.value) * math.hypot(matrix.c, matrix.d)
 
 
-def _is_tiny(text: Text) -> bool:
-    if text.box.top - text.box.bottom > _SMALLEST:
-        return False
-    raw.FPDFTextObj_GetFontSize(text.thing, size := ctypes.c_float())
-    matrix = matrix_of(text.thing, text.placing)
-    return 0 < abs(size.value) * math.hypot(matrix.c, matrix.d) < _SMALLEST
-
-
-def _by_pictures(
-    texts: Sequence[Text], unpainted: set[int], marks: Marks, page: Box
-) -> tuple[set[int], set[int]]:
-    """The text that spells out what a scan or outlined letters show, and other text under a picture."""
-    transcript, covered = set(unpainted if marks.curves > pdf_pictures.CURVES_OF_TEXT else ()), set[int]()
-    is_scan = pdf_pictures.cover(marks.pictures, page) > 0.5
-    near = _finder(texts) if marks.pictures else None
-    for number, (picture, box) in enumerate(marks.pictures):
-        met = set(near(box)) if near else set()
-        under = {at for at in met if texts[at].pictures_below <= number}
-        transcript |= met & unpainted
-        if under and (is_scan or pdf_pictures.looks_like_text(picture)):
-            transcript |= under
-        else:
-            covered |= under
-    return transcript, covered
-
-
-def _by_covers(texts: Sequence[Text], colours: Sequence[Colour], marks: Marks) -> set[int]:
-    """The text that is under a filled shape, or on one of its own colour."""
-    if len(marks.covers) > _MOST_COVERS:
-        return set(range(len(texts)))
-    inks = set(colours)
-    like = {
-        colour: {ink for ink in inks if _are_alike(ink, colour)}
-        for colour in {cover.colour for cover in marks.covers}
-    }
-    covers = [cover for cover in marks.covers if cover.texts_below or like[cover.colour]]
-    near = _finder(texts) if covers else None
-    return {
-        at
-        for cover in covers
-        for at in (near(cover.box) if near else ())
-        if texts[at].order < cover.texts_below or colours[at] in like[cover.colour]
-    }
-
-
-def _finder(texts: Sequence[Text]) -> Callable[[Box], Iterator[int]]:
-    """Gives the indexes of the texts that overlap a box."""
-    order = sorted(range(len(texts)), key=lambda at: texts[at].box.bottom)
-    bottoms = [texts[at].box.bottom for at in order]
-    tallest = max((text.box.top - text.box.bottom for text in texts), default=0)
-
-    def near(box: Box) -> Iterator[int]:
-        level = order[bisect_left(bottoms, box.bottom - tallest) : bisect_left(bottoms, box.top)]
-        return (at for at in level if _overlap(texts[at].box, box))
-
-    return near
-
-
-def _letters(textpage: Any, texts: Sequence[Text]) -> list[tuple[int, Box]]:
+def _letters(textpage: Any, objects: Objects, texts: Collection[int]) -> list[tuple[int, Box]]:
     """The index and the place of each letter of these texts."""
-    wanted, letters = {ctypes.addressof(text.thing.contents) for text in texts}, []
+    wanted, letters = {objects.addresses[at] for at in texts}, []
     for at in range(textpage.count_chars() if wanted else 0):
         thing = raw.FPDFText_GetTextObject(textpage.raw, at)
         if thing and ctypes.addressof(thing.contents) in wanted:
@@ -127,7 +155,7 @@ def _letters(textpage: Any, texts: Sequence[Text]) -> list[tuple[int, Box]]:
 
 
 def _contrast(
-    page: Any, box: Box, letters: Sequence[tuple[int, Box]], *, without: Sequence[Text]
+    page: Any, box: Box, letters: Sequence[tuple[int, Box]], *, without: Sequence[Any]
 ) -> Callable[[Box], bool]:
     """Tells whether those texts change a letter's place. With no texts, whether the place has any detail."""
     from PIL import ImageChops
@@ -145,10 +173,10 @@ def _contrast(
     image, places = drawn()
     if without:
         for text in without:
-            raw.FPDFPageObj_SetIsActive(text.thing, False)
+            raw.FPDFPageObj_SetIsActive(text, False)
         image = ImageChops.difference(image, drawn()[0])
         for text in without:
-            raw.FPDFPageObj_SetIsActive(text.thing, True)
+            raw.FPDFPageObj_SetIsActive(text, True)
 
     def shows(place: Box) -> bool:
         left, top = places.to_bitmap(place.left, place.top)
@@ -169,10 +197,4 @@ def _overlap(one: Box, other: Box, least: float = _GRAZE) -> bool:
         and other.left + least < one.right
         and one.bottom + least < other.top
         and other.bottom + least < one.top
-    )
-
-
-def _is_within(box: Box, page: Box) -> bool:
-    return (
-        page.left <= box.left and box.right <= page.right and page.bottom <= box.bottom <= box.top <= page.top
     )

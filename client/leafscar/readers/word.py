@@ -17,7 +17,7 @@ from leafscar.readers.pictures import write_objects
 from leafscar.readers.reading import USUAL, Reading
 from leafscar.readers.runs import HIDDEN_TEXT, all_bold, marked
 from leafscar.readers.tables import nested, write_rows
-from leafscar.readers.word_styles import OFF, Styles, W, value_of
+from leafscar.readers.word_styles import OFF, Styles, W, has_backdrop, value_of
 from leafscar.readers.word_text import PARAGRAPH, find, runs_of, text_of
 
 _TABLE, _CHUNK = f"{W}tbl", f"{W}altChunk"
@@ -40,6 +40,12 @@ class _Document:
     def read(self) -> Draft:
         package, draft = self._package, self._draft
         [body] = package.xml(self._main).iterchildren(f"{W}body")
+        parts = [
+            body.getparent(),
+            *package.linked(self._main, "header"),
+            *package.linked(self._main, "footer"),
+        ]
+        self._styles.is_on_paper = not any(map(has_backdrop, parts))
         self._write_blocks(body)
         for kind, heading in _ASIDES.items():
             texts = (text for part in package.linked(self._main, kind) for text in self._paragraphs(part))

@@ -15,7 +15,24 @@ W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 OFF = ("0", "false", "off")
 
 _BODY_TEXT = "9"  # The outline level of a paragraph that is no heading.
-_LOOKS = tuple(W + name for name in ("b", "strike", "dstrike", "vanish", "vertAlign", "position", "rFonts"))
+_LOOKS = tuple(
+    W + name
+    for name in (
+        "b",
+        "strike",
+        "dstrike",
+        "vanish",
+        "vertAlign",
+        "position",
+        "rFonts",
+        "color",
+        "sz",
+        "shd",
+        "highlight",
+    )
+)
+_WHITE = re.compile("(?:F[3-9A-F]){3}", re.IGNORECASE)
+_BACKDROPS = (f"{W}background", f"{W}pict", "{*}anchor")
 _LONGEST_LINEAGE = 20
 
 
@@ -38,10 +55,14 @@ def _index(parents: Sequence[Any], tag: str, key: str) -> dict[str, Any]:
 
 def _own_look(holder: Any) -> dict[str, str]:
     return {
-        each.tag.removeprefix(W): each.get(f"{W}val") or each.get(f"{W}ascii", "")
+        each.tag.removeprefix(W): each.get(f"{W}fill") or each.get(f"{W}val") or each.get(f"{W}ascii", "")
         for properties in holder.iterchildren(f"{W}rPr")
         for each in properties.iterchildren(_LOOKS)
     }
+
+
+def has_backdrop(part: Any) -> bool:
+    return next(part.iter(*_BACKDROPS), None) is not None
 
 
 class Styles:
@@ -52,6 +73,8 @@ class Styles:
         self._counters: dict[str, dict[int, int]] = {}
         self._begun: set[tuple[str, int]] = set()
         self._looks: dict[str | None, dict[str, str]] = {}
+        self.is_on_paper = False
+        """Whether the pages are white, with nothing floating on them that white text could stand on."""
         self.hid_text = False
         """Whether any text so far was hidden by its look."""
 
@@ -63,6 +86,22 @@ class Styles:
             | _own_look(run)
         )
         return {name: value for name, value in look.items() if value not in OFF}
+
+    def hides(self, look: dict[str, str], paragraph: Any) -> bool:
+        """Whether text is marked as hidden, is at most a point high, or is white on white."""
+        if "vanish" in look or look.get("sz") in ("1", "2"):
+            return True
+        if not (self.is_on_paper and _WHITE.fullmatch(look.get("color", ""))):
+            return False
+        holders = [paragraph, *self._lineage(paragraph)]
+        for cell in paragraph.iterancestors(f"{W}tc"):
+            table = next(cell.iterancestors(f"{W}tbl"))
+            holders += [cell, table]
+            if (style := self._styles.get(value_of(table, "w:tblPr", "w:tblStyle") or "")) is not None:
+                holders += [style, *style.iterchildren(f"{W}tblStylePr")]
+        fills = [shade.get(f"{W}fill", "") for each in holders for shade in each.iterfind(f"*/{W}shd")]
+        fills += [look.get("shd", "auto"), look.get("highlight", "none")]
+        return all(fill in ("auto", "none", "white") or _WHITE.fullmatch(fill) for fill in fills)
 
     def role(self, paragraph: Any) -> str:
         """`title`, `heading`, or nothing."""

@@ -37,7 +37,7 @@ def runs_of(paragraph: Any, styles: Styles) -> Iterator[Run]:
             yield Run(linear(node) + ("\n" if node.getparent().tag == f"{MATH}oMathPara" else ""))
         elif node.tag == f"{W}ffData":
             yield Run(_answer(node))
-        elif "vanish" in (look := styles.look(node.getparent(), paragraph_style)):
+        elif styles.hides(look := styles.look(node.getparent(), paragraph_style), paragraph):
             styles.hid_text |= bool((node.text or "").strip())
         else:
             yield Run(

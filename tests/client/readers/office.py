@@ -12,6 +12,8 @@ _ODF = " ".join(
     for prefix, name in {
         **{n: n for n in ("office", "style", "text", "table")},
         "fo": "xsl-fo-compatible",
+        "draw": "drawing",
+        "presentation": "presentation",
     }.items()
 )
 _END, _FREE, _OF_TABLE, _SECTOR, _SMALL_SECTOR = 0xFFFFFFFE, 0xFFFFFFFF, 0xFFFFFFFD, 512, 64
@@ -42,7 +44,7 @@ def picture(width=800, height=300):
 
 
 def opendocument(kind, body, styles=""):
-    """`kind` is `text` or `spreadsheet`."""
+    """`kind` is `text`, `spreadsheet` or `presentation`."""
     content = (
         f'<office:document-content {_ODF} xmlns:dc="http://purl.org/dc/elements/1.1/">'
         f"<office:automatic-styles>{styles}</office:automatic-styles>"
@@ -81,6 +83,9 @@ def msg_storage(properties, header=8, **children):
             case datetime():
                 ticks = int((value - datetime(1601, 1, 1, tzinfo=UTC)).total_seconds()) * 10**7
                 table += struct.pack("<HHIq", 0x40, key, 0, ticks)
+            case bytearray():  # A string in a code page.
+                streams[f"__substg1.0_{key:04X}001E"] = bytes(value)
+                table += struct.pack("<HHIq", 0x1E, key, 0, len(value))
             case _:
                 kind, data = (0x1F, value.encode("utf-16-le")) if isinstance(value, str) else (0x102, value)
                 streams[f"__substg1.0_{key:04X}{kind:04X}"] = data

@@ -212,3 +212,14 @@ def test_the_limits_on_pages(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_PDF_PAGES", 1)
     [refusal] = read(tmp_path, "a.pdf", content)
     assert "over the limit of 1 pages" in refusal.cause
+
+
+def test_a_forms_choices_read_as_they_show(tmp_path):
+    def page(canvas):
+        form, options = canvas.acroForm, [("Monthly", "m"), ("Every quarter", "q")]
+        for x, words, value in ((60, "Owner", "Choice1"), (160, "Tenant", "Choice2")):
+            form.radio(name="role", value=value, selected=words == "Tenant", x=x, y=698, size=10)
+            canvas.drawString(x + 14, 700, words)
+        form.choice(name="f2", tooltip="Rent is paid", value="q", options=options, x=60, y=600)
+
+    assert text_of(tmp_path, drawn(page)).splitlines() == ["☐ Owner ☒ Tenant", "Rent is paid: Every quarter"]

@@ -7,7 +7,8 @@ from leafscar.readers.layout.rows import Run
 
 _AMOUNT = re.compile(
     r"""(?! (19|20)\d\d(\^\S+)?$ | \d\d?\.\d\d?\.\d{2,4}$ )
-        [-+−–(]? ([$€£¥]|[A-Z]{3}[ ])? [ ]? [-−(]? \.? \d [\d.,'’ ]* [%)]* [ ]? (CR|DR|[-€*])? (\^\S+)?""",
+        [-+−–(]? ([$€£¥]|[A-Z]{3}[ ])? [ ]? [-−(]? \.? \d [\d.,'’ ]* [%)]* [ ]? (CR|DR|[-€*])? (\^\S+)?
+        | [$€£¥]?[ ]?[—–-]+[ ]?%?""",
     re.VERBOSE,
 )
 _DIGITS = re.compile(r"\d+")
@@ -17,7 +18,7 @@ EMPTY_COLUMNS = "Empty columns"
 
 
 def is_amount(cell: Run) -> bool:
-    """A year or a date is none, since it may name a column."""
+    """A dash is one, as it stands for nil. A year or a date is none, since it may name a column."""
     return bool(_AMOUNT.fullmatch(cell.text))
 
 

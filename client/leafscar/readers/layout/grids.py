@@ -20,6 +20,7 @@ from leafscar.readers.layout.hyphens import wrapped
 from leafscar.readers.layout.rows import LABEL, Block, Box, Row, Run, drop, rules_between, text_of
 
 _LEADER = re.compile(r"(?<![. ])(?: ?\.){4,}+$")
+_LEADS_ON = re.compile(r"(?:[,&/-]|\b(?:and|or|of|in|on|to|the|for|from|by|with|at))$", re.IGNORECASE)
 _YEAR = re.compile(r"(19|20)\d\d")
 _WIDEST_DROP, _NEXT_LINE, _BESIDE = 4, 1.5, 0.85  # Ems.
 
@@ -71,10 +72,16 @@ class Tables:
             rows = [[cell.text for cell in row] for row in head if row is not carried] + grid
             is_sure = len(rows) > 2 or len(body) > len(grid) or is_named
             return list(map(joined, rows)) if is_sure else []
+        units = [names[0]] if names[0].startswith("(") and names[0].endswith(")") else []  # "(in millions)"
+        names[0] = "" if units else names[0]
         self._header = [replace(each, text=name) for each, name in zip(columns, names, strict=True) if name]
         self.repeated += names
         used = {name for row in grid for name in compress(names, row)}
-        return [written(names, row) for row in grid] + ([] if head[0] is carried else unused(names, used))
+        return (
+            units
+            + [written(names, row) for row in grid]
+            + ([] if head[0] is carried else unused(names, used))
+        )
 
 
 def _may_be_a_cell(row: Row, header: Row) -> bool:
@@ -335,6 +342,11 @@ def _place(cell: Run, columns: Sequence[Run]) -> int:
     return min(range(len(columns)), key=lambda at: abs(columns[at].left - cell.left))
 
 
+def _is_new_label(above: str, label: str) -> bool:
+    """Whether either is a heading among the rows, and they are not two lines of one label."""
+    return above.endswith(":") or (bool(above) and label[0].isupper() and not _LEADS_ON.search(above))
+
+
 def _grid(rows: Sequence[Row], columns: Sequence[Run], rules: Sequence[Box]) -> list[list[str]]:
     """The text of each cell, with the lines that it wraps onto."""
     drops = [drop(*pair) for pair in pairwise(rows)]
@@ -349,7 +361,9 @@ def _grid(rows: Sequence[Row], columns: Sequence[Run], rules: Sequence[Box]) -> 
     leads_in = False  # Whether it has only begun, with a tall cell that the others are centred beside.
     for at, row in enumerate(rows):
         places = [_place(cell, columns) for cell in row]
-        if not at or ruled[at - 1] or (taken and has_amounts[at]):
+        is_label = bool(at) and is_of_figures and not places[0] and drops[at - 1] >= _BESIDE
+        is_apart = is_label and _is_new_label(grid[-1][0], row[0].text)
+        if not at or ruled[at - 1] or (taken and has_amounts[at]) or is_apart:
             goes_on = False
         elif drops[at - 1] < max(within_rules, _BESIDE) or leads_in:
             goes_on = True

@@ -1,0 +1,106 @@
+"""All that a PDF page draws, in order. A page may have an object for each letter, so PDFium is asked in bulk."""
+
+import ctypes
+from array import array
+from collections.abc import Sequence
+from itertools import repeat
+from typing import Any
+
+from pypdfium2 import PdfMatrix, raw
+
+from leafscar.readers.layout import Box
+
+Colour = tuple[int, int, int, int]
+"""Red, green, blue and opacity, from 0 to 255."""
+
+_DEEPEST_FORM = 15
+_ADDRESS, _INT = ctypes.c_void_p, ctypes.c_int
+
+
+def _by_address(function: Any, result: Any, *arguments: Any) -> Any:
+    """The same function with plain integers for its pointers, which makes a call several times as fast."""
+    return ctypes.PYFUNCTYPE(result, *arguments)(ctypes.cast(function, _ADDRESS).value)
+
+
+_ON_PAGE = _by_address(raw.FPDFPage_GetObject, _ADDRESS, _ADDRESS, _INT)
+_IN_FORM = _by_address(raw.FPDFFormObj_GetObject, _ADDRESS, _ADDRESS, ctypes.c_ulong)
+_KIND = _by_address(raw.FPDFPageObj_GetType, _INT, _ADDRESS)
+_MODE = _by_address(raw.FPDFTextObj_GetTextRenderMode, _INT, _ADDRESS)
+_BOUNDS = _by_address(raw.FPDFPageObj_GetBounds, _INT, *[_ADDRESS] * 5)
+_FILL = _by_address(raw.FPDFPageObj_GetFillColor, _INT, *[_ADDRESS] * 5)
+
+
+class Objects:
+    """An object is known by its index, and lies over those before it. Forms are opened out."""
+
+    def __init__(self, page: Any) -> None:
+        self.addresses: list[int] = []
+        self.kinds: list[int] = []
+        self.edges: tuple[list[float], ...] = [], [], [], []
+        """The left, bottom, right and top of each."""
+        self._placings: list[PdfMatrix | None] = []
+        count, address = raw.FPDFPage_CountObjects(page), ctypes.cast(page.raw, _ADDRESS).value
+        self._add(list(map(_ON_PAGE, repeat(address), range(count))), None, 0)
+
+    def of_kind(self, kind: int) -> list[int]:
+        return [at for at, each in enumerate(self.kinds) if each == kind]
+
+    def thing(self, at: int) -> Any:
+        """As PDFium's own functions take it."""
+        return ctypes.cast(self.addresses[at], raw.FPDF_PAGEOBJECT)
+
+    def box(self, at: int) -> Box:
+        lefts, bottoms, rights, tops = self.edges
+        return Box(lefts[at], bottoms[at], rights[at], tops[at])
+
+    def matrix(self, at: int) -> PdfMatrix:
+        return _matrix(self.thing(at), self._placings[at])
+
+    def fills(self, indexes: Sequence[int]) -> list[Colour]:
+        """Black where an object has no colour of its own."""
+        channels = array("I", (0, 0, 0, 255)) * len(indexes)
+        return list(zip(*_four_of_each(_FILL, [self.addresses[at] for at in indexes], channels), strict=True))
+
+    def modes(self, texts: Sequence[int]) -> list[int]:
+        """How each is painted."""
+        return list(map(_MODE, map(self.addresses.__getitem__, texts)))
+
+    def _add(self, addresses: list[int], placing: PdfMatrix | None, depth: int) -> None:
+        kinds, start = list(map(_KIND, addresses)), 0
+        forms = [at for at, kind in enumerate(kinds) if kind == raw.FPDF_PAGEOBJ_FORM]
+        for end in (*forms, len(kinds)):
+            edges = _four_of_each(_BOUNDS, addresses[start:end], array("f", (0, 0, 0, 0)) * (end - start))
+            for held, more in zip(self.edges, _placed(edges, placing), strict=True):
+                held.extend(more)
+            self.addresses += addresses[start:end]
+            self.kinds += kinds[start:end]
+            self._placings += [placing] * (end - start)
+            if end < len(kinds) and depth < _DEEPEST_FORM:
+                form = ctypes.cast(addresses[end], raw.FPDF_PAGEOBJECT)
+                inner = map(_IN_FORM, repeat(addresses[end]), range(raw.FPDFFormObj_CountObjects(form)))
+                self._add(list(inner), _matrix(form, placing), depth + 1)
+            start = end + 1
+
+
+def _four_of_each(get: Any, addresses: Sequence[int], values: "array[Any]") -> list[Sequence[Any]]:
+    """Calls a function that writes four values for each object. `values` has room for them all."""
+    start, size = values.buffer_info()[0], values.itemsize
+    places = (range(start + n * size, start + len(values) * size, 4 * size) for n in range(4))
+    sum(map(get, addresses, *places))
+    return [values[n::4] for n in range(4)]
+
+
+def _placed(edges: list[Sequence[float]], placing: PdfMatrix | None) -> Sequence[Sequence[float]]:
+    if not placing or not edges[0]:
+        return edges
+    a, b, c, d, e, f = placing.get()
+    if b or c:
+        return list(zip(*map(placing.on_rect, *edges), strict=True))
+    left, right = ([a * x + e for x in side] for side in edges[0::2][:: 1 if a > 0 else -1])
+    bottom, top = ([d * y + f for y in side] for side in edges[1::2][:: 1 if d > 0 else -1])
+    return left, bottom, right, top
+
+
+def _matrix(thing: Any, placing: PdfMatrix | None) -> PdfMatrix:
+    raw.FPDFPageObj_GetMatrix(thing, found := raw.FS_MATRIX())
+    return PdfMatrix.from_raw(found).multiply(placing) if placing else PdfMatrix.from_raw(found)
