@@ -46,6 +46,11 @@ def without_names(text: str, names: Counter[str]) -> Iterator[str]:
             yield value if cell != line or names[name] > 1 else cell
 
 
+def as_joined(text: str, theirs: Counter[str]) -> str:
+    """PDFium joins some raised digits to the figure before them."""
+    return RAISED.sub(lambda each: each[1] + each[2] if each[1] + each[2] in theirs else each[0], text)
+
+
 def pages_reported(causes: list[str], words: str, of: int) -> int:
     found = [REPORTED.match(cause) for cause in causes if words in cause]
     counts = (
@@ -68,10 +73,7 @@ def compare(path: Path) -> Counter[str]:
     totals["With hidden text"] = pages_reported(causes, "cannot see", len(pages))
     for number, (text, edges) in enumerate(pages, 1):
         theirs = figures([text])
-        # PDFium joins a raised digit to its figure, or does not.
-        written = RAISED.sub(
-            lambda each: each[1] + each[2] if each[1] + each[2] in theirs else each[0], ours[number]
-        )  # noqa: B023
+        written = as_joined(ours[number], theirs)
         lacking = theirs - figures([written])
         missing = lacking - figures(line for line in edges if running[PAGE_NUMBER.sub("", line)] > 1)
         # A running line of the page before may have waited for the end of a sentence.

@@ -18,8 +18,9 @@ from leafscar.readers.clauses import Start, clause_starts
 from leafscar.readers.draft import Draft, Outline, one_line, pages_are
 from leafscar.readers.layout import Box, Page, Run
 from leafscar.readers.layout.rows import text_of
+from leafscar.readers.pdf_letters import Letters
 from leafscar.readers.pdf_marks import Marks, marks_on
-from leafscar.readers.pdf_runs import Inspection, Letters, laid_out
+from leafscar.readers.pdf_runs import Inspection, laid_out
 from leafscar.readers.pdf_visibility import hidden_letters
 from leafscar.readers.reading import USUAL, Reading
 

@@ -6,33 +6,31 @@ asked letter by letter only for what differs, and for the lines where something 
 The two may disagree on where a line stands, so the result is checked again, and PDFium alone reads a page that fails.
 """
 
-import ctypes
 import math
 import re
 import unicodedata
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
-from functools import cached_property
 from itertools import accumulate, pairwise
 from operator import attrgetter
-from typing import Any
 
 import pdf_inspector
 from pdf_inspector import TextItem
-from pypdfium2 import raw
 
 from leafscar.readers.layout import Box, Page, Run, bidi, rows_of
 from leafscar.readers.layout.check import has_letters_of, same_letters
 from leafscar.readers.layout.columns import mark_flows
-from leafscar.readers.layout.hyphens import BREAK
 from leafscar.readers.layout.rows import has_wall, rules_between, text_of
+from leafscar.readers.pdf_letters import SLANTED, Band, Letters, paired, turned, within
 from leafscar.readers.pdf_marks import Marks, Tick
 
 _STRIKE = 0.17, 0.52  # Ems above the baseline.
 _NEIGHBOURS = 40
-_LEAP, _CRACK = 30, 1.5  # Points.
-_SLANTED = 4  # Beside the quarter turns, 0 to 3.
+_LAM_ALEF = frozenset(
+    f"{alef}\u0644" for alef in "\u0622\u0623\u0625\u0627"
+)  # A ligature that PDFium gives backwards.
+_CRACK = 1.5  # Points.
 _ACCENTS = dict(
     zip(
         "`´ˆ^˜~¯˘˙¨˚˝ˇ¸˛",
@@ -41,9 +39,7 @@ _ACCENTS = dict(
     )
 )
 _LOOSE_ACCENT = re.compile(r"[´ˆ˜¯˘˙¨˚˝ˇ¸˛]|[`^~](?:(?<=[aeiounAEIOUN].)| ?[aeiouınAEIOUN])")
-_WITH_DIGIT = re.compile(r"(?<!\S)(?:\S+\d|\d\S+)")
 _FUSED_SCRIPT = re.compile("[²³¹⁰-₉]")
-_COMPOUND = re.compile("[²³¹⁰-₉ﬀ-ﬆ]")
 _FIGURE = r"(?:[$(-]*\d+[.,][\d.,]*\d[%)]*|[$—])"
 _ROW_OF_FIGURES = re.compile(rf"\s*{_FIGURE}(?: +{_FIGURE})+\s*")
 _PIECE, _TYPED_PIECE, _WORD = (
@@ -51,18 +47,9 @@ _PIECE, _TYPED_PIECE, _WORD = (
     re.compile(r"\S+(?: \S+)*"),
     re.compile(r"\S+"),
 )
-_SPACED_LETTER = re.compile(r" ?\S")
-_LONE_LINE_END = re.compile(
-    r"\n(?<!\r\n)|\r(?!\n)"
-)  # Some fonts say so of their space. PDFium ends a line with both.
-_MARK = re.compile(f"[\x02{BREAK}]")
-_LINE = re.compile(rf"[^\r\n{BREAK}]+{BREAK}?")
 
 _Stroke = tuple[float, float, float]
 """Where a straight line lies, and where along its way it starts and ends."""
-
-Band = tuple[float, float]
-"""The lowest and the highest baseline of a line."""
 
 
 class Inspection:
@@ -83,7 +70,7 @@ class Inspection:
         self.turns = {each.page: 1 if each.rotation == "ccw" else 3 for each in found.page_rotations}
 
 
-def laid_out(letters: "Letters", items: Sequence[TextItem], turn: int, box: Box, marks: Marks) -> Page | None:
+def laid_out(letters: Letters, items: Sequence[TextItem], turn: int, box: Box, marks: Marks) -> Page | None:
     """None if it would lose or double a letter. pdf-inspector has undone `turn`, in quarters anticlockwise."""
     is_bidi = not letters.text.isascii() and bool(bidi.RIGHT_TO_LEFT.search(letters.text))
     is_usable = sum(not item.rotation for item in items) * 2 > len(items) and not (
@@ -98,7 +85,7 @@ def laid_out(letters: "Letters", items: Sequence[TextItem], turn: int, box: Box,
 
 
 def _from_items(
-    letters: "Letters", items: Sequence[TextItem], turn: int, box: Box, marks: Marks
+    letters: Letters, items: Sequence[TextItem], turn: int, box: Box, marks: Marks
 ) -> Page | None:
     if not same_letters("".join(item.text for item in items), letters.text):
         return None
@@ -107,26 +94,26 @@ def _from_items(
     # pdf-inspector may have joined a raised digit to its figure, if it made fewer runs than were drawn.
     uneven = letters.uneven(turn) if len(items) < len(marks.texts) else set()
     if bands := _doubtful(runs, rules, walls, uneven, letters):
-        runs = [run for run in runs if not _within(run.y, bands)]
-        runs += _words([each for each in letters.read(turn, bands)[turn] if _within(each.y, bands)], rules)
+        runs = [run for run in runs if not within(run.y, bands)]
+        runs += _words([each for each in letters.read(turn, bands)[turn] if within(each.y, bands)], rules)
     runs += _ticks(marks.ticks, runs, turn)
     mark_flows(runs, letters.lines(turn))
     notes = [item.text.strip() for item in items if item.rotation]
-    return Page(rows_of(runs, walls), _turned(box, turn), rules, list(filter(None, notes)), walls)
+    return Page(rows_of(runs, walls), turned(box, turn), rules, list(filter(None, notes)), walls)
 
 
-def _from_letters(letters: "Letters", box: Box, marks: Marks, *, is_bidi: bool) -> Page:
+def _from_letters(letters: Letters, box: Box, marks: Marks, *, is_bidi: bool) -> Page:
     by_turn = letters.read()
-    turn = max(range(_SLANTED), key=lambda each: len(by_turn[each]))
+    turn = max(range(SLANTED), key=lambda each: len(by_turn[each]))
     rules, walls = _level(marks.strokes, turn), _upright(marks.strokes, turn)
-    upright, slanted = by_turn.pop(turn), by_turn.pop(_SLANTED, [])
+    upright, slanted = by_turn.pop(turn), by_turn.pop(SLANTED, [])
     runs = _words(_from_the_left(upright) if is_bidi else upright, rules)
     notes = [text_of(row) for other in by_turn.values() for row in rows_of(_words(other, ()))]
     notes.append("".join(letter.text for letter in slanted).strip())
     runs += _ticks(marks.ticks, runs, turn)
     from_right = is_bidi and bidi.runs_from_right(letters.text)
     mark_flows(runs, [] if from_right else letters.lines(turn))
-    page = Page(rows_of(runs, walls), _turned(box, turn), rules, list(filter(None, notes)), walls)
+    page = Page(rows_of(runs, walls), turned(box, turn), rules, list(filter(None, notes)), walls)
     return bidi.as_read(page, from_right=from_right) if is_bidi else page
 
 
@@ -141,7 +128,7 @@ def _from_the_left(letters: list[Run]) -> list[Run]:
             unicodedata.combining(letter.text) or (last.left, last.right) == (letter.left, letter.right)
         )
         if last and is_part:
-            is_turned = bidi.RIGHT_TO_LEFT.match(letter.text)
+            is_turned = bidi.RIGHT_TO_LEFT.match(letter.text) and last.text + letter.text not in _LAM_ALEF
             last.text = letter.text + last.text if is_turned else last.text + letter.text
         else:
             placed.append(letter)
@@ -157,7 +144,7 @@ def _ticks(ticks: Sequence[Tick], runs: Sequence[Run], turn: int) -> list[Run]:
     placed, height = [], attrgetter("y")
     lines = sorted(runs, key=height) if ticks else []
     for tick in ticks:
-        box = _turned(tick.box, turn)
+        box = turned(tick.box, turn)
         level = lines[
             bisect_left(lines, box.bottom - 3, key=height) : bisect_left(lines, box.top, key=height)
         ]
@@ -190,7 +177,7 @@ def _pieces(item: TextItem, box: Box) -> Iterator[Run]:
 
 
 def _doubtful(
-    runs: list[Run], rules: Sequence[Box], walls: Sequence[Box], uneven: Set[int], letters: "Letters"
+    runs: list[Run], rules: Sequence[Box], walls: Sequence[Box], uneven: Set[int], letters: Letters
 ) -> list[Band]:
     """The lines that PDFium spells otherwise, or that have a stroke, an accent or other text over them."""
     runs.sort(key=attrgetter("y"))
@@ -214,11 +201,6 @@ def _doubtful(
     return sorted(bands, key=lambda band: band[1])
 
 
-def _within(y: float, bands: Sequence[Band], above: float = 0) -> bool:
-    at = bisect_left(bands, y, key=lambda band: band[1])
-    return at < len(bands) and bands[at][0] <= y + above
-
-
 def _through(run: Run, rules: Sequence[Box]) -> Sequence[Box]:
     return rules_between(rules, run.y + _STRIKE[0] * run.size, run.y + _STRIKE[1] * run.size)
 
@@ -232,7 +214,7 @@ def _is_struck(run: Run, rules: Sequence[Box]) -> bool:
 
 def _level(strokes: Sequence[Box], turn: int) -> list[Box]:
     """From the bottom up."""
-    boxes = (_turned(stroke, turn) for stroke in strokes)
+    boxes = (turned(stroke, turn) for stroke in strokes)
     return [
         Box(start, y, end, y)
         for y, start, end in _joined(
@@ -245,7 +227,7 @@ def _level(strokes: Sequence[Box], turn: int) -> list[Box]:
 
 def _upright(strokes: Sequence[Box], turn: int) -> list[Box]:
     """From the left."""
-    boxes = (_turned(stroke, turn) for stroke in strokes)
+    boxes = (turned(stroke, turn) for stroke in strokes)
     return [
         Box(x, start, x, end)
         for x, start, end in _joined(
@@ -265,155 +247,6 @@ def _joined(lines: Iterable[_Stroke]) -> list[_Stroke]:
             end = max(end, before)
         joined.append((place, start, end))
     return joined
-
-
-def _turned(box: Box, turn: int) -> Box:
-    """As it is seen by one who reads text of that turn."""
-    for _ in range(turn % _SLANTED):
-        box = Box(box.bottom, -box.right, box.top, -box.left)
-    return box
-
-
-def _plain(text: str) -> str:
-    """With ligatures and raised digits spelled out, since the libraries differ in that."""
-    return (
-        text if text.isascii() else _COMPOUND.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
-    )
-
-
-def _by_index(textpage: Any) -> str:
-    """The text with a character for each that PDFium counts, whose mark for a hyphen is also for an unknown glyph."""
-    text: str = textpage.get_text_range(errors="replace")
-    if len(text) != (count := textpage.count_chars()):
-        codes = (raw.FPDFText_GetUnicode(textpage.raw, at) for at in range(count))
-        text = "".join(chr(code if 0 < code <= 0x10FFFF else 0xFFFD) for code in codes)
-    text = _LONE_LINE_END.sub(" ", text)
-    return _MARK.sub(
-        lambda mark: BREAK if raw.FPDFText_IsHyphen(textpage.raw, mark.start()) else "\ufffd", text
-    )
-
-
-def _paired(text: str) -> str:
-    """PDFium may give the two halves of a character beyond U+FFFF."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-class Letters:
-    """PDFium's text of a page, with a space for each letter that is `hidden`."""
-
-    def __init__(self, textpage: Any, hidden: Set[int] = frozenset()) -> None:
-        self._page = textpage.raw
-        self._by_index = _by_index(textpage)
-        if hidden:
-            self._by_index = "".join(" " if at in hidden else each for at, each in enumerate(self._by_index))
-        self.text = _paired(self._by_index)
-        self._words = _plain(self.text.replace(BREAK, "- ")).split()
-        self._spaced, self._known = " ".join(self._words), set(self._words)
-        self._box, self._matrix = raw.FS_RECTF(), raw.FS_MATRIX()
-        self._x, self._y = ctypes.c_double(), ctypes.c_double()
-
-    def respell(self, run: Run) -> bool:
-        """Gives a run the spaces that PDFium has in it. False if PDFium lacks these letters in this order."""
-        if (
-            run.text in self._known
-            or run.text in self._spaced
-            or " ".join(parts := _plain(run.text).split()) in self._spaced
-        ):
-            return True
-        squeezed, ends = self._squeezed
-        if (start := squeezed.find(wanted := "".join(parts))) < 0:
-            return False
-        end = start + len(wanted)
-        cuts = [start, *ends[bisect_right(ends, start) : bisect_left(ends, end)], end]
-        run.text = run.text.replace(run.text.strip(), " ".join(squeezed[a:b] for a, b in pairwise(cuts)))
-        return True
-
-    @cached_property
-    def _squeezed(self) -> tuple[str, list[int]]:
-        """The text with no spaces, and where in it each word ends."""
-        return "".join(self._words), list(accumulate(map(len, self._words)))
-
-    def lines(self, turn: int) -> list[Run]:
-        """In the order in which they were drawn. Empty unless the pen leaps up and right, as to a new column."""
-        found = [line for line in _LINE.finditer(self._by_index) if not line[0].isspace()]
-        starts = [self._origin(line.start(), turn) for line in found]
-        if not any(
-            next_x > x + _LEAP and next_y > y + _LEAP for (x, y), (next_x, next_y) in pairwise(starts)
-        ):
-            return []
-        lines = []
-        for line, (_, y) in zip(found, starts, strict=True):
-            first, last = (
-                self._place(at, turn) for at in (line.start(), line.start() + len(line[0].rstrip()) - 1)
-            )
-            lines.append(Run(line[0].strip(), first.left, last.right, y, max(1, first.top - first.bottom)))
-        return lines
-
-    def uneven(self, turn: int) -> set[int]:
-        """The baselines, to a point, of the words whose first letter and last digit are not level."""
-        ends = ((word.start(), word.end() - 1) for word in _WITH_DIGIT.finditer(self._by_index))
-        pairs = ((self._baseline(first, turn), self._baseline(last, turn)) for first, last in ends)
-        return {
-            round(y + slip)
-            for pair in pairs
-            if abs(pair[0] - pair[1]) > 1
-            for y in pair
-            for slip in (-0.3, 0.3)
-        }
-
-    def _place(self, at: int, turn: int) -> Box:
-        raw.FPDFText_GetLooseCharBox(self._page, at, box := self._box)
-        return _turned(Box(box.left, box.bottom, box.right, box.top), turn)
-
-    def read(self, turn: int = 0, bands: Sequence[Band] = ()) -> dict[int, list[Run]]:
-        """By their turn, in the order in which they were drawn. With `bands`, only the lines that touch one."""
-        by_turn = defaultdict[int, list[Run]](list)
-        for line in _LINE.finditer(self._by_index):
-            if bands:
-                low, high = sorted(self._baseline(at, turn) for at in (line.start(), line.end() - 1))
-                if not _within(low, bands, high - low):
-                    continue
-            self._read_line(line[0].replace(BREAK, "-"), line.start(), by_turn)
-        return by_turn
-
-    def in_turn(self) -> list[Run]:
-        """Each letter at its origin, in the order in which they were drawn."""
-        letters = []
-        for found in _SPACED_LETTER.finditer(self._by_index):
-            (x, y), size = self._origin(at := found.end() - 1, 0), self._style(at)[2]
-            letters.append(Run(found[0], x, x, y, size))
-        return letters
-
-    def _read_line(self, line: str, start: int, by_turn: dict[int, list[Run]]) -> None:
-        box, last, space = self._box, None, ""
-        for at, letter in enumerate(line, start):
-            if letter.isspace():
-                space = " "
-                continue
-            raw.FPDFText_GetLooseCharBox(self._page, at, box)
-            left, bottom, right, top = box.left, box.bottom, box.right, box.top
-            if (bottom, top) != last:  # Else it is like the letter before, which saves four calls.
-                last, (turn, y, size, bold) = (bottom, top), self._style(at)
-            if turn:
-                left, _, right, _ = _turned(Box(left, bottom, right, top), turn)
-            by_turn[turn].append(Run(space + letter, left, right, y, size, bold))
-            space = ""
-
-    def _style(self, at: int) -> tuple[int, float, float, bool]:
-        matrix = self._matrix
-        raw.FPDFText_GetMatrix(self._page, at, matrix)
-        quarters = math.atan2(matrix.b, matrix.a) / (math.pi / 2)
-        turn = round(quarters) % 4 if abs(quarters - round(quarters)) < 0.1 else _SLANTED
-        size = abs(raw.FPDFText_GetFontSize(self._page, at)) * math.hypot(matrix.c, matrix.d)
-        return turn, self._baseline(at, turn), max(size, 1), raw.FPDFText_GetFontWeight(self._page, at) >= 600
-
-    def _baseline(self, at: int, turn: int) -> float:
-        return self._origin(at, turn)[1]
-
-    def _origin(self, at: int, turn: int) -> tuple[float, float]:
-        raw.FPDFText_GetCharOrigin(self._page, at, self._x, self._y)
-        x, y = self._x.value, self._y.value
-        return ((x, y), (y, -x), (-x, -y), (-y, x))[turn % _SLANTED]
 
 
 def _words(letters: list[Run], rules: Sequence[Box]) -> list[Run]:
@@ -437,7 +270,7 @@ def _words(letters: list[Run], rules: Sequence[Box]) -> list[Run]:
             words.append(Run(text, letter.left, letter.right, y, size, letter.bold, letter.struck))
         last = letter
     for word in words:
-        word.text = _paired(word.text)
+        word.text = paired(word.text)
     return words
 
 

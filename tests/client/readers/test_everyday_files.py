@@ -1,7 +1,6 @@
 """Files as exports, mail programs and filings have them."""
 
 import base64
-import gzip
 import io
 import quopri
 import struct
@@ -9,13 +8,12 @@ import zipfile
 from pathlib import Path
 
 import docx
-import olefile
 import openpyxl
 import pytest
 from pptx.chart.data import CategoryChartData
 from pptx.enum.chart import XL_CHART_TYPE
 
-from tests.client.readers.files import read, read_noted, read_one, saved, sections
+from tests.client.readers.files import read, read_one, saved, sections
 from tests.client.readers.office import compound_file, edited, msg_storage, opendocument, unzipped, zipped
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -76,7 +74,7 @@ def test_a_chart_in_a_docx(tmp_path):
 
 
 def test_bold_lines_are_the_headings_of_a_page_that_has_none(tmp_path):
-    page = "<p><b>PART I</b><p><b>Item 1. Business</b><p>We sell <b>rope</b>.<p><b>Do not smoke.</b><p><b>Staff</b><p>Nine."
+    page = "<p><b>PART I</b><p><b>Item 1. Business</b><p>We sell <b>rope</b>.<p><b>No fires.</b><p><b>Staff</b><p>Nine."
     document = read_one(tmp_path, "a.html", page)
     assert [(each.heading, each.parents) for each in document.sections] == [
         ("Item 1. Business", ["PART I"]),
@@ -220,8 +218,8 @@ def test_an_odp(tmp_path):
     document, notice = read(tmp_path, "a.odp", zipped({"content.xml": (SAMPLES / "plan.fodp").read_bytes()}))
     assert sections(document) == [
         (1, "Depots", "Depots\n\nClose the yard"),
-        (3, "Costs", "Costs\n\nRent is up"),
+        (3, "Costs", "Costs\n\nRent is up\n\nComment by Ada: By how much?"),
     ]
     assert notice.cause == "Its hidden slides are left out: 2."
-    notes = "<draw:page><presentation:notes><draw:frame><text:p>Smile</text:p></draw:frame></presentation:notes></draw:page>"
+    notes = "<draw:page><presentation:notes><text:p>Smile</text:p></presentation:notes></draw:page>"
     assert read_one(tmp_path, "a.odp", opendocument("presentation", notes)).text == "Speaker notes: Smile"

@@ -123,7 +123,7 @@ def test_a_slide_is_a_page_and_a_hidden_one_is_named(tmp_path, name, content):
     assert ["Struck text is not marked" in each.cause for each in rest] == ([True] if name == "a.ppt" else [])
     assert sections(document) == [
         (1, "Depots", "Depots\n\nClose the yard"),
-        (3, "Costs", "Costs\n\nRent is up"),
+        (3, "Costs", "Costs\n\nRent is up" + "\n\nComment by Ada: By how much?" * (name == "a.ppt")),
     ]
     assert (document.title, notice.cause) == ("Depots", "Its hidden slides are left out: 2.")
 

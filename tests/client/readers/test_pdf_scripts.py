@@ -13,8 +13,12 @@ def shown(*pieces):
     codes = {
         letter: 33 + n for n, letter in enumerate(sorted({*"".join(text for *_, text in pieces)} - {" "}))
     }
-    pairs = "".join(f"<{code:02x}> <{ord(letter):04x}>\n" for letter, code in codes.items())
-    meanings = f"begincmap 1 begincodespacerange <00> <ff> endcodespacerange {len(codes)} beginbfchar\n{pairs}endbfchar endcmap"
+    pairs = "".join(
+        f"<{code:02x}> <{letter.replace('ﻻ', 'لا').encode('utf-16-be').hex()}>\n"
+        for letter, code in codes.items()
+    )
+    span = "1 begincodespacerange <00> <ff> endcodespacerange"
+    meanings = f"begincmap {span} {len(codes)} beginbfchar\n{pairs}endbfchar endcmap"
     content = "".join(
         f"BT /F 11 Tf {x} {y} Td <{bytes(codes.get(letter, 32) for letter in text).hex()}> Tj ET\n"
         for x, y, text in pieces
@@ -39,6 +43,7 @@ BANK, COAST = "بنك", "الساحل"
     [
         (f"It trades as {f'{HOUSE} {PEACE}'[::-1]} since 2019.", f"It trades as {HOUSE} {PEACE} since 2019."),
         (f"Pay it to {f'{BANK} {COAST}'[::-1]}, in full.", f"Pay it to {BANK} {COAST}, in full."),
+        ("ﻻ".join(["م", "س"]), "سلام"),
         (f".{OLD[::-1]} 1,250.00 {PEACE[::-1]} {HOUSE[::-1]}", f"{HOUSE} {PEACE} 1,250.00 {OLD}."),
         (f"{OLD[::-1]} (Big Co) {PEACE[::-1]} {HOUSE[::-1]}", f"{HOUSE} {PEACE} (Big Co) {OLD}"),
     ],

@@ -15,7 +15,8 @@ _FROM_RIGHT = re.compile(rf"[{_RIGHT}](?:(?:(?!{_LETTER}).)*[{_RIGHT}])?")
 _FROM_LEFT = re.compile(
     rf"{_LETTER}(?:[^{_RIGHT}]*{_LETTER})?(?:[-/.]?\d)* | [$€£₪%]?\d(?:[-+.,:/٫٬]?\d)*[$€£₪%]?", re.VERBOSE
 )
-_BRACKET, _MIRRORED = re.compile(r"[()\[\]]"), str.maketrans("()[]", ")(][")
+_OPENS, _CLOSES = re.compile(r"(?<!\S)[)\]](?=\w)"), re.compile(r"(?<=\S)[(\[](?![\w$€£₪])")
+_MIRRORED = str.maketrans("()[]", ")(][")
 
 
 def runs_from_right(text: str) -> bool:
@@ -39,8 +40,9 @@ def as_read(page: Page, *, from_right: bool) -> Page:
 def _reversed(shown: str) -> str:
     """Figures and the words of other scripts keep their order. Files differ in which way a bracket faces."""
     text = _FROM_LEFT.sub(lambda found: found[0][::-1], shown)[::-1]
-    first = _BRACKET.search(text)
-    return text.translate(_MIRRORED) if first and first[0] in ")]" else text
+    for wrong in (_OPENS, _CLOSES):
+        text = wrong.sub(lambda found: found[0].translate(_MIRRORED), text)
+    return text
 
 
 def _mirrored(box: Box) -> Box:
