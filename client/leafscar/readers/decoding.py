@@ -11,7 +11,8 @@ from leafscar.distribution import extra
 from leafscar.errors import InvalidArgument
 from leafscar.readers.draft import well_formed
 
-_LEAST_CONFIDENCE = 0.12  # chardet is right about a sentence from here up, and about a table only by chance.
+# chardet is sure if its best reading has this score, as sentences do, or this many times the score of any other.
+_LEAST_SCORE, _LEAST_LEAD = 0.12, 1.5
 # What declares UTF-16 in ASCII is not UTF-16, and the other two are a browser's placeholders.
 _EMPTY_DECLARATIONS = ("utf-16le", "utf-16be", "replacement", "x-user-defined")
 
@@ -28,14 +29,14 @@ def decode(
     `declared` is what the file says of itself, and `encoding` what the caller says. Unicode shows in the bytes,
     so that outweighs both. `notice` is told where the text may be wrong.
     """
-    found, confidence = _detect(data)
+    found, is_sure = _detect(data)
     charset = _declared_codec(declared) if declared else None
     if encoding:
         text = _decode_as(data, found if found.startswith("utf-8") and data.strip() else encoding)
     elif charset and not _belies(data, found, charset):
         text = data.decode(charset, "replace")
     else:
-        text = _guessed(data, found, confidence)
+        text = _guessed(data, found, is_sure)
         if not found.startswith("utf-") and not data.isascii():
             notice(
                 f"Its encoding is taken to be {found}. If letters come out wrong, name it with --encoding."
@@ -92,7 +93,7 @@ def _belies(data: bytes, found: str, declared: str) -> bool:
     )
 
 
-def _guessed(data: bytes, found: str, confidence: float) -> str:
+def _guessed(data: bytes, found: str, is_sure: bool) -> str:
     if not found:
         raise InvalidArgument(
             "It is binary data, not text. Check that its extension is right, or name its --encoding."
@@ -100,7 +101,7 @@ def _guessed(data: bytes, found: str, confidence: float) -> str:
     if not found.startswith("utf-") and not data.isascii():
         if _is_mostly_utf_8(data):
             raise _stray_byte(data)
-        if confidence < _LEAST_CONFIDENCE:
+        if not is_sure:
             raise InvalidArgument(
                 "Its encoding is in doubt. Save it as UTF-8, or name it, as in --encoding windows-1252."
             )
@@ -127,23 +128,28 @@ def _decode_as(data: bytes, encoding: str) -> str:
         raise not_in(encoding) from None
 
 
-def _detect(data: bytes, *, dos: bool = False) -> tuple[str, float]:
-    """The encoding, which is empty for binary data, and chardet's confidence in it."""
+def _detect(data: bytes, *, dos: bool = False) -> tuple[str, bool]:
+    """The encoding, which is empty for binary data, and whether chardet is sure of it."""
     with extra("readers"):
         import chardet
 
     era = chardet.EncodingEra.MODERN_WEB
-    found = chardet.detect(
+    best, *others = chardet.detect_all(
         data,
+        ignore_threshold=True,
         encoding_era=era | chardet.EncodingEra.DOS if dos else era,
         max_bytes=len(data) or 1,  # The first accent may be on the last line.
         prefer_superset=True,
         compat_names=False,
     )
-    # It takes text for binary if that begins as a bitmap does, or has a terminal's colours.
-    if not found["encoding"] and b"\0" not in data and data == data.decode(errors="ignore").encode():
-        return "utf-8", 1
-    return found["encoding"] or "", found["confidence"]
+    if not (found := best["encoding"]):
+        # It takes text for binary if that begins as a bitmap does, or has a terminal's colours.
+        is_text = b"\0" not in data and data == data.decode(errors="ignore").encode()
+        return "utf-8" if is_text else "", True
+    rivals = (each["encoding"] for each in others if each["confidence"] * _LEAST_LEAD > best["confidence"])
+    return found, best["confidence"] >= _LEAST_SCORE or all(
+        data.decode(rival or found, "replace") == data.decode(found, "replace") for rival in rivals
+    )
 
 
 def _declared_codec(label: str) -> str | None:

@@ -97,8 +97,6 @@ def refusal(source: str, name: str, cause: str) -> Unreadable:
 def _members(source: str, name: str, file: BinaryIO, reading: Reading) -> Iterator[Found | Single]:
     for member in formats.members(name, file, reading):
         place = f"{source}/{member.name}", f"{name}/{member.name}"
-        if member.notice:
-            yield Unreadable(source, member.notice, place[1], partial=True, notice=True)
         try:
             content = member.open()
         except InvalidArgument as error:

@@ -20,13 +20,18 @@ from leafscar.readers.number_formats import iso_moment, speller
 from leafscar.readers.package import LINK_ID, Package
 from leafscar.readers.pictures import write_objects, write_shapes
 from leafscar.readers.reading import USUAL, Reading
-from leafscar.readers.runs import Run, marked
+from leafscar.readers.runs import HIDDEN_TEXT, Run, is_white, marked
 from leafscar.readers.sheets import Place, Sheet, margin_text, note_hidden, write_sheet
 from leafscar.readers.symbols import in_font
 
 _TRUE = ("1", "true")
 _MERGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3}\d+):([A-Z]{1,3}\d+)""")
 _FILTER = re.compile(rb"""autoFilter\s[^<>]*?\bref=["'][A-Z]+(\d+):[A-Z]+(\d+)""")
+_COLOURING = (
+    b"conditionalFormatting",
+    b"tablePart ",
+    b"picture ",
+)  # Each may show a cell that its own look does not.
 _MARGINS = {
     f"{page}{edge}": f"Page {edge.lower()}"
     for page in ("odd", "even", "first")
@@ -43,6 +48,8 @@ class _Look(NamedTuple):
     bold: bool = False
     struck: bool = False
     font: str = ""
+    blank: bool = False
+    """It is white on white, or its format shows nothing."""
 
 
 def read_xlsx(file: BinaryIO, reading: Reading = USUAL) -> Draft:
@@ -61,7 +68,7 @@ class _Workbook:
         self._strings = [_string(item) for table in tables for item in package.stream(table, "{*}si")]
         people = (person for part in package.linked(main, "person") for person in part)
         self._people = {person.get("id"): person.get("displayName", "") for person in people}
-        self._uncalculated = False
+        self._uncalculated = self._may_be_coloured = False
 
     def read(self) -> Draft:
         package, draft, hidden = self._package, self._draft, []
@@ -88,7 +95,9 @@ class _Workbook:
     def _write_sheet(self, sheet: Sheet, part: str) -> None:
         package = self._package
         elements = package.stream(part, "{*}col", "{*}row", *(f"{{*}}{tag}" for tag in _MARGINS))
+        self._may_be_coloured = False
         for chunk in package.chunks(part):  # They are listed after the rows that they bear on.
+            self._may_be_coloured |= any(tag in chunk for tag in _COLOURING)
             sheet.merges |= {
                 _place(first.decode()): _place(last.decode()) for first, last in _MERGE.findall(chunk)
             }
@@ -146,7 +155,16 @@ class _Workbook:
             column = column_index_from_string(reference.rstrip("0123456789")) - 1 if reference else column + 1
             look = self._looks.get(cell.get("s", "0")) or _Look()
             if len(cell) and (text := one_line(self._value(cell, look))):
-                yield Cell(text, column, bold=look.bold)
+                if look.blank and not self._may_be_coloured and not self._has_own_colours(cell):
+                    self._draft.notice(HIDDEN_TEXT)
+                else:
+                    yield Cell(text, column, bold=look.bold)
+
+    def _has_own_colours(self, cell: Any) -> bool:
+        """Text in pieces has a font for each."""
+        if cell.get("t") == "s":
+            return not isinstance(self._strings[int(cell.findtext("{*}v"))], str)
+        return cell.find("{*}is/{*}r") is not None
 
     def _value(self, cell: Any, look: _Look) -> str:
         parts = {child.tag.rpartition("}")[2]: child for child in cell}
@@ -206,9 +224,31 @@ def _looks(styles: Any, from_1904: bool) -> Iterator[_Look]:
     own = {int(each.get("numFmtId")): each.get("formatCode", "") for each in styles.iterfind("{*}numFmts/*")}
     formats = BUILTIN_FORMATS | _EASTERN_DATES | own
     fonts = {str(number): _properties(font) for number, font in enumerate(styles.iterfind("{*}fonts/*"))}
+    inks = {
+        str(n) for n, font in enumerate(styles.iterfind("{*}fonts/*")) if _is_white(font.find("{*}color"))
+    }
+    papers = {
+        str(n)
+        for n, fill in enumerate(styles.iterfind("{*}fills/*"))
+        if _is_paper(fill.find("{*}patternFill"))
+    }
     for each in styles.iterfind("{*}cellXfs/*"):
         font, style = fonts.get(each.get("fontId"), {}), formats.get(int(each.get("numFmtId", 0)), "General")
-        yield _Look(speller(style, from_1904=from_1904), "b" in font, "strike" in font, font.get("name", ""))
+        blank = style == ";;;" or (each.get("fontId") in inks and each.get("fillId", "0") in papers)
+        spell = speller(style, from_1904=from_1904)
+        yield _Look(spell, "b" in font, "strike" in font, font.get("name", ""), blank)
+
+
+def _is_white(colour: Any) -> bool:
+    """A theme's first colour is that of the paper."""
+    if colour is None or float(colour.get("tint", 0)) < 0:
+        return False
+    return colour.get("theme") == "0" or is_white(colour.get("rgb", "")[-6:])
+
+
+def _is_paper(fill: Any) -> bool:
+    pattern = None if fill is None else fill.get("patternType", "none")
+    return pattern == "none" or (pattern == "solid" and _is_white(fill.find("{*}fgColor")))
 
 
 def _properties(font: Any) -> dict[str, str]:

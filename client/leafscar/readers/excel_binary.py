@@ -3,6 +3,8 @@
 import io
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import takewhile
 from typing import Any, BinaryIO
 
 import xlrd
@@ -18,7 +20,13 @@ from leafscar.readers.sheets import Sheet, margin_text, note_hidden, write_sheet
 from leafscar.readers.symbols import in_font
 
 _SUPERSCRIPT = 1
-_HEADER, _FOOTER, _OBJECT = 0x14, 0x15, 0x5D  # The types of records, from [MS-XLS].
+_END, _HEADER, _FOOTER, _OBJECT, _FILTER_IN_USE = (
+    0x0A,
+    0x14,
+    0x15,
+    0x5D,
+    0x9B,
+)  # The types of records, from [MS-XLS].
 _SHAPES = {b"\x05\0": "charts", b"\x06\0": "text boxes", b"\x08\0": "pictures and embedded objects"}
 _PICTURE_STARTS = (b"\x89PNG\r\n", b"\xff\xd8\xff\xe0\x00\x10JFIF", b"\xff\xd8\xff\xe1")
 
@@ -52,23 +60,41 @@ def _open(data: bytes) -> Any:
         raise
 
 
-def _unread(book: Any) -> Iterator[str]:
-    """What the workbook's records hold that xlrd passes over."""
-    at = book.base
+def _records(book: Any, at: int) -> Iterator[tuple[int, bytes]]:
     while at + 4 <= book.base + book.stream_len:
         kind, size = struct.unpack_from("<HH", book.mem, at)
-        body, at = book.mem[at + 4 : at + 4 + size], at + 4 + size
+        yield kind, book.mem[at + 4 : at + 4 + size]
+        at += 4 + size
+
+
+def _unread(book: Any) -> Iterator[str]:
+    """What the workbook's records hold that xlrd passes over."""
+    for kind, body in _records(book, book.base):
         if kind in (_HEADER, _FOOTER) and margin_text(body[3:].replace(b"\0", b"").decode("latin-1")):
             yield "page headers and footers"
         elif kind == _OBJECT and body[4:6] in _SHAPES:
             yield _SHAPES[body[4:6]]
 
 
+def _filtered(source: Any) -> range:
+    """The rows under the sheet's filter, if it is in use."""
+    book = source.book
+    name = book.name_and_scope_map.get(("_filterdatabase", source.number))
+    kinds = (kind for kind, _ in _records(book, book._sh_abs_posn[source.number]))
+    if name and _FILTER_IN_USE in takewhile(lambda kind: kind != _END, kinds):
+        with suppress(xlrd.XLRDError):  # Its cells have been deleted.
+            return range(*name.area2d()[1:3])
+    return range(0)
+
+
 def _sheet(source: Any) -> Sheet:
+    filtered = _filtered(source)
     sheet = Sheet(
         source.name,
         merges={(top, left): (bottom - 1, right - 1) for top, bottom, left, right in source.merged_cells},
-        hidden_rows={number for number, row in source.rowinfo_map.items() if row.hidden},
+        hidden_rows={
+            number for number, row in source.rowinfo_map.items() if row.hidden and number not in filtered
+        },
         hidden_columns={number for number, column in source.colinfo_map.items() if column.hidden},
     )
     for (row, column), note in sorted(source.cell_note_map.items()):

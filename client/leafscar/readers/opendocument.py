@@ -243,9 +243,10 @@ class _Spreadsheet(_File):
             look = self._styles.look("table-cell", element.get(f"{TABLE}style-name", usual))
             paragraphs = self._text.find(element, PARAGRAPHS)
             runs = [run for each in paragraphs for run in (*self._text.runs(each, look), Run(" "))]
+            is_unseen = bool(runs) and self._styles.hides(look) and not marked(runs).strip()
             if runs and (day := element.get(f"{OFFICE}date-value")):  # As shown, 01/02 could be either.
                 runs = [max(runs, key=lambda run: len(run.text))._replace(text=iso_moment(day))]
-            text = one_line(marked(runs)) or element.get(f"{OFFICE}value", "")
+            text = "" if is_unseen else one_line(marked(runs)) or element.get(f"{OFFICE}value", "")
             yield from _copies(self._draft, element, Cell(text, column, bold=all_bold(runs)))
             for annotation in element.iterchildren(ANNOTATION):
                 sheet.comments.setdefault(number, []).append((column, *remark(annotation, self._text)))

@@ -1,16 +1,33 @@
 """What an OpenDocument style makes of text: how it looks, and the number of its clause."""
 
+import re
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from lxml import etree
+
 from leafscar.readers.numerals import BY_EXAMPLE, spell
-from leafscar.readers.runs import Run
+from leafscar.readers.runs import Run, is_white
 from leafscar.readers.symbols import in_font
 
 _URN = "{urn:oasis:names:tc:opendocument:xmlns:%s:1.0}"
 OFFICE, STYLE, TABLE, TEXT, DRAW = (_URN % name for name in ("office", "style", "table", "text", "drawing"))
 _LONGEST_LINEAGE, _DEEPEST_LIST = 20, 10
+_TINY = re.compile(r"(?:1|0?\.\d+)pt")
+_BACKDROPS = etree.XPath(
+    "boolean(//@fo:background-color[. != 'transparent' and . != '#ffffff'] | //style:background-image/@*"
+    " | //style:map[@style:apply-style-name][not(parent::number:*)] | //draw:*)",
+    namespaces={
+        prefix: (_URN % name).strip("{}")
+        for prefix, name in (
+            ("fo", "xsl-fo-compatible"),
+            ("style", "style"),
+            ("draw", "drawing"),
+            ("number", "datastyle"),
+        )
+    },
+)
 
 Look = dict[str, str]
 
@@ -28,6 +45,7 @@ class Styles:
             for group in groups
             for style in group.iterchildren(f"{STYLE}style", f"{TEXT}list-style", f"{TEXT}outline-style")
         }
+        self._is_on_paper = not any(map(_BACKDROPS, parts))
         self._looks: dict[tuple[str, str | None], Look] = {}
 
     def look(self, family: str, name: str | None) -> Look:
@@ -41,6 +59,13 @@ class Styles:
             layers = (each for style in self._lineage(family, name) for each in style.iterchildren(holders))
             self._looks[family, name] = dict(ChainMap(*map(_attributes, layers)))
         return self._looks[family, name]
+
+    def hides(self, look: Look) -> bool:
+        """Whether text is marked as hidden, is at most a point high, or is white in a file with no other ground."""
+        if look.get("display") == "none" or _TINY.fullmatch(look.get("font-size", "")):
+            return True
+        is_automatic = look.get("use-window-font-color") == "true"
+        return self._is_on_paper and not is_automatic and is_white(look.get("color", ""))
 
     def is_title(self, name: str | None) -> bool:
         return any(style.get(f"{STYLE}name") == "Title" for style in self._lineage("paragraph", name))

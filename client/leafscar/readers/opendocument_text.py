@@ -60,9 +60,10 @@ class Text:
             yield from self.runs(element, look)
 
     def _run(self, text: str | None, look: Look) -> Run:
-        if text and look.get("display") == "none":
-            self._draft.notice(HIDDEN_TEXT)
-            return Run("")
+        if text and self.styles.hides(look):
+            if text.strip():
+                self._draft.notice(HIDDEN_TEXT)
+            return Run(" " if text.isspace() else "")
         return run_in(look, _SPACE.sub(" ", text)) if text else Run("")
 
 

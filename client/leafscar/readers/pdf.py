@@ -30,7 +30,7 @@ _UNMAPPED = re.compile("[\x00-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
 _SCANNED = f"scanned, with no text that can be read. {ocr.REMEDY}"
 _PICTURED = f"partly a picture that seems to hold text. {ocr.REMEDY}"
 _PLAIN = "read as plain lines, since finding tables and columns there would lose or double text."
-_HIDDEN = "read without some text that a person cannot see: it is covered, unpainted, tiny or off the page."
+_HIDDEN = "read without some text that a person cannot see: it is covered, clipped, unpainted, tiny or off the page."
 _UNNAMED = "set in a font that does not say what some of its letters are. Those are read as \ufffd."
 
 
@@ -66,10 +66,9 @@ def read_pdf(file: BinaryIO, reading: Reading = USUAL) -> Draft:
 
 def _report(draft: Draft, leaves: Sequence[_Leaf]) -> None:
     lacks, remarks = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
-    has_text = any(leaf.page.rows for leaf in leaves)
     for number, leaf in enumerate(leaves, 1):
-        if leaf.lack:  # Among typed pages, a picture is as likely to be a cover or a chart as a scan.
-            (remarks if has_text and leaf.lack in (_SCANNED, _PICTURED) else lacks)[leaf.lack].append(number)
+        if leaf.lack:
+            lacks[leaf.lack].append(number)
         for remark in [*leaf.remarks, _PLAIN] if leaf.page.is_plain else leaf.remarks:
             remarks[remark].append(number)
     for report, found in ((draft.gaps, lacks), (draft.notices, remarks)):
@@ -96,7 +95,11 @@ def _leaf(pdf: Any, page: Any, number: int, inspection: Inspection, reading: Rea
     items, turn = inspection.items.pop(number, []), inspection.turns.get(number, 0)
     pdf_vertical.reveal(marks)
     with closing(page.get_textpage()) as textpage:
-        letters = Letters(textpage, hidden := hidden_letters(page, textpage, marks, box))
+        letters = Letters(textpage)
+        # pdf-inspector leaves out what is clipped away, and PDFium does not.
+        lacks_some = len("".join("".join(item.text for item in items).split())) < letters.count
+        if hidden := hidden_letters(page, textpage, marks, box, may_be_clipped=lacks_some):
+            letters = Letters(textpage, hidden)
         text, remarks = letters.text, [_HIDDEN] if hidden else []
         if is_garbled := len(_UNMAPPED.findall(text)) * 2 > len(text):
             typed = Page([], box)

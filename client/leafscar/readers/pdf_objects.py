@@ -2,8 +2,8 @@
 
 import ctypes
 from array import array
-from collections.abc import Sequence
-from itertools import repeat
+from collections.abc import Iterator, Sequence
+from itertools import compress, repeat
 from typing import Any
 
 from pypdfium2 import PdfMatrix, raw
@@ -26,6 +26,10 @@ _ON_PAGE = _by_address(raw.FPDFPage_GetObject, _ADDRESS, _ADDRESS, _INT)
 _IN_FORM = _by_address(raw.FPDFFormObj_GetObject, _ADDRESS, _ADDRESS, ctypes.c_ulong)
 _KIND = _by_address(raw.FPDFPageObj_GetType, _INT, _ADDRESS)
 _MODE = _by_address(raw.FPDFTextObj_GetTextRenderMode, _INT, _ADDRESS)
+_MARKS = _by_address(raw.FPDFPageObj_CountMarks, _INT, _ADDRESS)
+_MARK = _by_address(raw.FPDFPageObj_GetMark, _ADDRESS, _ADDRESS, ctypes.c_ulong)
+_MARK_NAME = _by_address(raw.FPDFPageObjMark_GetName, _INT, _ADDRESS, _ADDRESS, ctypes.c_ulong, _ADDRESS)
+_LAYER = "OC\0".encode("utf-16-le")
 _BOUNDS = _by_address(raw.FPDFPageObj_GetBounds, _INT, *[_ADDRESS] * 5)
 _FILL = _by_address(raw.FPDFPageObj_GetFillColor, _INT, *[_ADDRESS] * 5)
 
@@ -64,6 +68,21 @@ class Objects:
     def modes(self, texts: Sequence[int]) -> list[int]:
         """How each is painted."""
         return list(map(_MODE, map(self.addresses.__getitem__, texts)))
+
+    def on_layers(self, indexes: Sequence[int]) -> Iterator[int]:
+        """Those in optional content, which may be switched off."""
+        addresses = [self.addresses[at] for at in indexes]
+        name, size = ctypes.create_string_buffer(len(_LAYER)), ctypes.c_ulong()
+        counts = list(map(_MARKS, addresses))
+        for at, address, count in compress(zip(indexes, addresses, counts, strict=True), counts):
+            for mark in map(_MARK, repeat(address), range(count)):
+                _MARK_NAME(mark, name, len(_LAYER), ctypes.addressof(size))
+                if size.value == len(_LAYER) and name.raw == _LAYER:
+                    yield at
+
+    def is_clipped(self, at: int) -> bool:
+        """Whether it is drawn through a clipping path, which may leave none of it."""
+        return bool(raw.FPDFClipPath_CountPaths(raw.FPDFPageObj_GetClipPath(self.thing(at))) > 0)
 
     def _add(self, addresses: list[int], placing: PdfMatrix | None, depth: int) -> None:
         kinds, start = list(map(_KIND, addresses)), 0

@@ -7,8 +7,9 @@ that makes no difference is hidden. So white on a dark band, or text under a hig
 import ctypes
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
+from itertools import compress
 from typing import Any
 
 from pypdfium2 import raw
@@ -25,33 +26,31 @@ _SCALE, _MOST_PIXELS = 2, 16_000_000
 _MOST_COVERS = 5000  # Under more, all text is suspect.
 
 
-def hidden_letters(page: Any, textpage: Any, marks: Marks, box: Box) -> set[int]:
+def hidden_letters(page: Any, textpage: Any, marks: Marks, box: Box, *, may_be_clipped: bool) -> set[int]:
     """Their indexes in PDFium's text."""
     objects, texts = marks.objects, _Texts(marks)
     transcript, suspects = texts.by_pictures(box)
     suspects |= texts.unpainted | texts.coloured_like(_PAPER) | texts.by_covers()
+    suspects.update(
+        objects.on_layers(marks.texts), filter(objects.is_clipped, marks.texts if may_be_clipped else ())
+    )
     hidden = {at for at, _ in _letters(textpage, objects, texts.tiny())}
     hidden |= {
         at for at, place in _letters(textpage, objects, texts.astray(box)) if not _overlap(place, box, 0)
     }
     # A font that is neither in the file nor on this machine draws nothing, and its text has no height.
-    drawn = [at for at in suspects - transcript if objects.box(at).bottom < objects.box(at).top]
-    if letters := [each for each in _letters(textpage, objects, drawn) if _overlap(each[1], box, 0)]:
-        shows = _contrast(page, box, letters, without=list(map(objects.thing, drawn)))
-        hidden |= {at for at, place in letters if not shows(place)}
+    drawn = [
+        at for at in suspects - transcript - texts.stencils if objects.box(at).bottom < objects.box(at).top
+    ]
+    hidden |= _blank(page, box, _letters(textpage, objects, drawn), without=list(map(objects.thing, drawn)))
+    doubtful = _letters(textpage, objects, texts.stencils)
     if transcript and marks.pictures:  # A box on a scan hides the words that spell it out.
         blots = [cover.box for cover in marks.covers if cover.at > marks.pictures[0].at][:_MOST_COVERS]
         letters = _letters(
             textpage, objects, transcript & {at for blot in blots for at in texts.within(blot)}
         )
-        if letters := [
-            each
-            for each in letters
-            if _overlap(each[1], box) and any(_overlap(each[1], blot) for blot in blots)
-        ]:
-            shows = _contrast(page, box, letters, without=())
-            hidden |= {at for at, place in letters if not shows(place)}
-    return hidden
+        doubtful += [each for each in letters if any(_overlap(each[1], blot) for blot in blots)]
+    return hidden | _blank(page, box, doubtful, without=())
 
 
 class _Texts:
@@ -65,8 +64,11 @@ class _Texts:
         self._tallest = max(self._heights, default=0)
         self._colours = marks.objects.fills(self._all)
         self._inks = set(self._colours)
-        modes = zip(self._all, marks.objects.modes(self._all), strict=True)
-        self.unpainted = {at for at, mode in modes if mode == raw.FPDF_TEXTRENDERMODE_INVISIBLE}
+        modes = marks.objects.modes(self._all)
+        odd = list(compress(zip(self._all, modes, strict=True), modes))
+        self.stencils = {at for at, mode in odd if mode == raw.FPDF_TEXTRENDERMODE_CLIP}
+        """Those that show only if something is painted through them."""
+        self.unpainted = {at for at, mode in odd if mode == raw.FPDF_TEXTRENDERMODE_INVISIBLE}
         self.unpainted |= self._in({ink for ink in self._inks if ink[3] < _ALIKE})
 
     def coloured_like(self, colour: Colour) -> set[int]:
@@ -154,10 +156,10 @@ def _letters(textpage: Any, objects: Objects, texts: Collection[int]) -> list[tu
     return letters
 
 
-def _contrast(
-    page: Any, box: Box, letters: Sequence[tuple[int, Box]], *, without: Sequence[Any]
-) -> Callable[[Box], bool]:
-    """Tells whether those texts change a letter's place. With no texts, whether the place has any detail."""
+def _blank(page: Any, box: Box, letters: Sequence[tuple[int, Box]], *, without: Sequence[Any]) -> set[int]:
+    """The letters whose place looks the same `without` those texts. With none, those whose place has no detail."""
+    if not (letters := [each for each in letters if _overlap(each[1], box, 0)]):
+        return set()
     from PIL import ImageChops
 
     lefts, bottoms, rights, tops = zip(*(place for _, place in letters), strict=True)
@@ -184,7 +186,7 @@ def _contrast(
         ranges = image.crop((left, top, max(right, left + 1), max(bottom, top + 1))).getextrema()
         return any(high - (0 if without else low) > _FAINT for low, high in ranges)
 
-    return shows
+    return {at for at, place in letters if not shows(place)}
 
 
 def _are_alike(one: Colour, other: Colour) -> bool:

@@ -22,6 +22,9 @@ _GROUP = rb"\{(?:[^{}]++|%s)*+\}"
 # What a group holds, up to five groups deep.
 _INSIDE = rb"(?:[^{}]++|%s)*+" % (_GROUP % (_GROUP % (_GROUP % (_GROUP % rb"\{[^{}]*+\}"))))
 _FONT_TABLE = re.compile(rb"\{\\fonttbl%s\}" % _INSIDE)
+_COLOUR_TABLE = re.compile(rb"\{\\colortbl(%s)\}" % _INSIDE)
+_BRIGHT = re.compile(rb"\\(?:red|green|blue)2(?:4[3-9]|5\d)")
+_BACKDROP = re.compile(rb"\\(?:(?:cb|highlight|[a-z]{0,6}(?:cbpat|shading|shdng)[a-z]{0,6})[1-9]|shp\b|background\b)")
 _FIELD = re.compile(rb"\{\\field\b%s\}" % _INSIDE)
 _SYMBOL = re.compile(rb'SYMBOL\s+(\d{1,5})\s+\\\\f\s+"([^"]+)"')
 _CHARACTER_WORDS = (
@@ -70,6 +73,8 @@ class _Group:
     is_text: bool = True
     deleted: bool = False
     hidden: bool = False
+    white: bool = False
+    tiny: bool = False
     raised: bool = False
     font: str = ""
     """If it is one of symbols."""
@@ -89,6 +94,13 @@ class _Rewritten:
         self._draft, self._data, self._groups = draft, data, [_Group(self.body)]
         names = ((int(number), name.decode("latin-1").strip()) for number, name in _FONT.findall(fonts))
         self._fonts = {number: name for number, name in names if is_symbolic(name)}
+        colours = (
+            found[1].split(b";")
+            if (found := _COLOUR_TABLE.search(data)) and not _BACKDROP.search(data)
+            else []
+        )
+        self._whites = {n for n, colour in enumerate(colours) if len(_BRIGHT.findall(colour)) == 3}
+        """The numbers of the colours that cannot be seen, in a file with no shading or shapes."""
         self._in_figure, self._skip, self._at = False, 0, 0
         while token := _TOKEN.match(data, self._at):
             self._at = token.end()
@@ -123,7 +135,7 @@ class _Rewritten:
 
     def _write(self, group: _Group, token: re.Match[bytes]) -> None:
         text = token[0].strip(b"\r\n") if token[0][0] in b"\r\n" else token[0]
-        if group.deleted or group.hidden:
+        if group.deleted or group.hidden or group.white or group.tiny:
             if not group.deleted and text.strip():
                 self._draft.notice(HIDDEN_TEXT)
             group.out += b"{}"  # Else the word before would run on into the text after.
@@ -149,12 +161,16 @@ class _Rewritten:
     def _obey(self, group: _Group, word: bytes, value: int) -> None:
         match word:
             case b"plain":
-                group.deleted = group.hidden = group.raised = False
+                group.deleted = group.hidden = group.white = group.tiny = group.raised = False
                 group.font = ""
             case b"deleted":
                 group.deleted = bool(value)
             case b"v":
                 group.hidden = bool(value)
+            case b"cf":
+                group.white = value in self._whites
+            case b"fs":
+                group.tiny = 0 < value <= 2  # Half points.
             case b"super" | b"up" | b"nosupersub" | b"sub":
                 group.raised = word in (b"super", b"up") and value > 0
             case b"f":

@@ -1,5 +1,6 @@
 """A paragraph's text in runs of one look, and what of that look must survive in plain text."""
 
+import re
 from collections.abc import Iterable
 from itertools import groupby
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from leafscar.readers.draft import raised, struck
 
 HIDDEN_TEXT = "Its hidden text is left out."
+_WHITE = re.compile("#?(?:F[3-9A-F]){3}", re.IGNORECASE)
 
 
 class Run(NamedTuple):
@@ -29,3 +31,8 @@ def marked(runs: Iterable[Run]) -> str:
 
 def all_bold(runs: Iterable[Run]) -> bool:
     return all(run.bold for run in runs if run.text.strip())
+
+
+def is_white(colour: str) -> bool:
+    """Whether text in a colour such as `FFFFFF` or `#fdfdfd` cannot be seen on paper."""
+    return bool(_WHITE.fullmatch(colour))

@@ -11,8 +11,10 @@ from leafscar.readers import limits, oxide
 from leafscar.readers.draft import Draft, listed
 from leafscar.readers.package import Package
 from leafscar.readers.reading import USUAL, Reading
+from leafscar.readers.runs import HIDDEN_TEXT
 from leafscar.readers.sheets import note_hidden
 from leafscar.readers.slide_comments import comments_by_slide
+from leafscar.readers.slide_visibility import without_unseen
 
 
 def read_pptx(file: BinaryIO, reading: Reading = USUAL) -> Draft:
@@ -21,7 +23,11 @@ def read_pptx(file: BinaryIO, reading: Reading = USUAL) -> Draft:
         if part.endswith((".xml", ".rels")):
             package.markup(part)
     file.seek(0)
-    draft = _read(oxide.parse(limits.read_binary(file), "pptx"), reading, {})
+    data = limits.read_binary(file)
+    shown = without_unseen(package := Package(io.BytesIO(data)))  # The limits count each reading of a part.
+    draft = _read(oxide.parse(shown or data, "pptx"), reading, {})
+    if shown:
+        draft.notice(HIDDEN_TEXT)
     links = (link for slide in package.links(package.main(), "slide") for link in package.links(slide.target))
     if objects := [
         posixpath.basename(link.target) for link in links if link.kind in ("package", "oleObject")

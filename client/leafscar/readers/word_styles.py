@@ -10,28 +10,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from leafscar.readers.numerals import spell
+from leafscar.readers.runs import is_white
 
 W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 OFF = ("0", "false", "off")
 
 _BODY_TEXT = "9"  # The outline level of a paragraph that is no heading.
-_LOOKS = tuple(
-    W + name
-    for name in (
-        "b",
-        "strike",
-        "dstrike",
-        "vanish",
-        "vertAlign",
-        "position",
-        "rFonts",
-        "color",
-        "sz",
-        "shd",
-        "highlight",
-    )
+_MARKS, _INKS = (
+    ("b", "strike", "dstrike", "vertAlign", "position", "rFonts"),
+    ("vanish", "color", "sz", "shd", "highlight"),
 )
-_WHITE = re.compile("(?:F[3-9A-F]){3}", re.IGNORECASE)
+_LOOKS = tuple(W + name for name in (*_MARKS, *_INKS))
 _BACKDROPS = (f"{W}background", f"{W}pict", "{*}anchor")
 _LONGEST_LINEAGE = 20
 
@@ -91,7 +80,7 @@ class Styles:
         """Whether text is marked as hidden, is at most a point high, or is white on white."""
         if "vanish" in look or look.get("sz") in ("1", "2"):
             return True
-        if not (self.is_on_paper and _WHITE.fullmatch(look.get("color", ""))):
+        if not (self.is_on_paper and is_white(look.get("color", ""))):
             return False
         holders = [paragraph, *self._lineage(paragraph)]
         for cell in paragraph.iterancestors(f"{W}tc"):
@@ -101,7 +90,7 @@ class Styles:
                 holders += [style, *style.iterchildren(f"{W}tblStylePr")]
         fills = [shade.get(f"{W}fill", "") for each in holders for shade in each.iterfind(f"*/{W}shd")]
         fills += [look.get("shd", "auto"), look.get("highlight", "none")]
-        return all(fill in ("auto", "none", "white") or _WHITE.fullmatch(fill) for fill in fills)
+        return all(fill in ("auto", "none", "white") or is_white(fill) for fill in fills)
 
     def role(self, paragraph: Any) -> str:
         """`title`, `heading`, or nothing."""

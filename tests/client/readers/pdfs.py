@@ -41,6 +41,24 @@ def flowed(*story):
     return file.getvalue()
 
 
+def stream(content):
+    return f"<</Length {len(content)}>>stream\n{content}\nendstream"
+
+
+def by_hand(content, sixth, *, catalog="", resources="", font=""):
+    """One page in the font `/F`, for what ReportLab cannot write. The other entries may refer to object 6."""
+    objects = [
+        f"<</Type/Catalog/Pages 2 0 R{catalog}>>",
+        "<</Type/Pages/Kids[3 0 R]/Count 1>>",
+        f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 595 842]/Resources<</Font<</F 4 0 R>>{resources}>>/Contents 5 0 R>>",
+        f"<</Type/Font/Subtype/Type1/BaseFont/Courier/Encoding/WinAnsiEncoding{font}>>",
+        stream(content),
+        sixth,
+    ]
+    body = "".join(f"{number} 0 obj\n{each}\nendobj\n" for number, each in enumerate(objects, 1))
+    return f"%PDF-1.4\n{body}trailer<</Root 1 0 R>>\n%%EOF".encode()
+
+
 def image_of(page, size=A4):
     return pypdfium2.PdfDocument(drawn(page, size=size))[0].render(200 / 72, grayscale=True).to_pil()
 

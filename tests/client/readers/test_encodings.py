@@ -47,12 +47,10 @@ def test_an_older_encoding_is_read_and_the_guess_is_reported(tmp_path, text, enc
     assert (found, "is taken to be" in notice) == (text, True)
 
 
-def test_a_table_that_excel_saved_in_windows_1252_needs_its_encoding_named(tmp_path):
+def test_a_table_that_excel_saved_in_windows_1252_is_read_and_the_guess_is_reported(tmp_path):
     table = "Client,City,Fee\r\nZoë Müller,Zürich,£1200\r\nJoão Conceição,São Paulo,€40\r\n"
-    [refusal] = read(tmp_path, "a.csv", table.encode("cp1252"))
-    assert "--encoding windows-1252" in refusal.cause
-    [document] = read_paths(tmp_path, encoding="windows-1252")
-    assert document.text == read_one(tmp_path, "a.csv", table).text
+    found, [notice] = read_noted(tmp_path, "a.csv", table.encode("cp1252"))
+    assert (found, "is taken to be" in notice) == (read_one(tmp_path, "a.csv", table).text, True)
 
 
 @pytest.mark.parametrize(
@@ -104,8 +102,7 @@ def test_the_first_accent_may_be_megabytes_in(tmp_path, encoding):
 
 def test_one_line_in_another_encoding_spoils_no_other(tmp_path):
     lines = '{"id": "a", "text": "契約"}\n'.encode() + '{"id": "b", "text": "Le café"}'.encode("cp1252")
-    document, refusal = read(tmp_path, "a.jsonl", lines)
-    assert (document.text, refusal.source[-2:], "--encoding" in refusal.cause) == ("契約", ":2", True)
+    assert [each.text for each in read(tmp_path, "a.jsonl", lines)] == ["契約", "Le café"]
 
 
 @pytest.mark.parametrize(

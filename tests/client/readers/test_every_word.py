@@ -227,3 +227,12 @@ def test_the_years_over_a_table_are_no_page_numbers(tmp_path):
         tmp_path, "a.pdf", drawn(*(together(years, lines(f"Note {n} is short.", y=600)) for n in "AB"))
     )
     assert "2024 2023" in text
+
+
+@pytest.mark.parametrize("numbers", [["730", "730", "730"], ["4101", "4102", "4103"]])
+def test_a_number_in_the_margin_that_is_not_the_pages_is_kept(tmp_path, numbers):
+    pages = (
+        together(lines("Account", y=810), lines(number, x=400, y=810), lines(f"Note {note} is short.", y=600))
+        for number, note in zip(numbers, "ABC", strict=True)
+    )
+    assert re.findall(r"\d+", read_noted(tmp_path, "a.pdf", drawn(*pages))[0]) == sorted(set(numbers))

@@ -13,6 +13,7 @@ import pytest
 from pptx.chart.data import CategoryChartData
 from pptx.enum.chart import XL_CHART_TYPE
 
+from leafscar.readers import formats
 from tests.client.readers.files import read, read_one, saved, sections
 from tests.client.readers.office import compound_file, edited, msg_storage, opendocument, unzipped, zipped
 
@@ -172,10 +173,10 @@ def test_the_names_in_a_zip_that_windows_made(tmp_path, name, encoding):
     stand_in = b"x" * len(raw := name.encode(encoding))
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         archive.writestr(stand_in.decode(), "Agreed.")
-    notice, document = sorted(
-        read(tmp_path, "a.zip", file.getvalue().replace(stand_in, raw)), key=lambda each: hasattr(each, "id")
-    )
-    assert (document.id, notice.notice, "--encoding" in notice.cause) == (f"a.zip/{name}", True, True)
+    content = file.getvalue().replace(stand_in, raw)
+    assert read(tmp_path, "a.zip", content)[-1].id == f"a.zip/{name}"
+    [notice] = formats.read("a.zip", io.BytesIO(content)).notices
+    assert "--encoding" in notice
 
 
 @pytest.mark.parametrize(

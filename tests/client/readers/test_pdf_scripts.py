@@ -5,7 +5,7 @@ from reportlab.pdfbase import pdfmetrics
 from reportlab.pdfbase.cidfonts import UnicodeCIDFont
 
 from tests.client.readers.files import read_noted
-from tests.client.readers.pdfs import drawn, text_of
+from tests.client.readers.pdfs import by_hand, drawn, stream, text_of
 
 
 def shown(*pieces):
@@ -23,15 +23,7 @@ def shown(*pieces):
         f"BT /F 11 Tf {x} {y} Td <{bytes(codes.get(letter, 32) for letter in text).hex()}> Tj ET\n"
         for x, y, text in pieces
     )
-    objects = [
-        "<</Type/Catalog/Pages 2 0 R>>",
-        "<</Type/Pages/Kids[3 0 R]/Count 1>>",
-        "<</Type/Page/Parent 2 0 R/MediaBox[0 0 595 842]/Resources<</Font<</F 4 0 R>>>>/Contents 5 0 R>>",
-        "<</Type/Font/Subtype/Type1/BaseFont/Courier/Encoding/WinAnsiEncoding/ToUnicode 6 0 R>>",
-        *(f"<</Length {len(each)}>>stream\n{each}\nendstream" for each in (content, meanings)),
-    ]
-    body = "".join(f"{number} 0 obj\n{each}\nendobj\n" for number, each in enumerate(objects, 1))
-    return f"%PDF-1.4\n{body}trailer<</Root 1 0 R>>\n%%EOF".encode()
+    return by_hand(content, stream(meanings), font="/ToUnicode 6 0 R")
 
 
 HOUSE, PEACE, OLD = "בית", "שלום", "ישן"

@@ -54,7 +54,7 @@ def saved_as(kind, first, *others):
 )
 def test_without_ocr_a_scanned_page_is_reported_stamp_or_no_stamp(tmp_path, stamp):
     document, gap = read(tmp_path, "a.pdf", drawn(lines("Typed."), together(scanned(CLAUSE), stamp)))
-    assert (gap.partial, gap.notice, document.text) == (True, True, "Typed.")
+    assert (gap.partial, gap.notice, document.text) == (True, False, "Typed.")
     assert gap.cause == "Page 2 is scanned, with no text that can be read. Use --ocr to read it."
 
 
@@ -102,7 +102,7 @@ class TestWithTesseract:
             scanned(CLAUSE),
         )
         (path := tmp_path / "contract.pdf").write_bytes(drawn(*pages))
-        done = await leafscar(replica, "ingest", "firm", path)
+        done = await leafscar(replica, "ingest", "firm", path, status=1)
         assert "Pages 2, 3 are scanned" in done.err
         assert await leafscar(replica, "ingest", "firm", path, "--ocr") == (0, "firm: 1 updated.\n", "")
 

@@ -1,4 +1,5 @@
 import datetime
+import struct
 
 import openpyxl
 import pytest
@@ -167,6 +168,27 @@ def test_a_row_that_a_filter_hides_is_read_and_one_hidden_by_hand_is_not(tmp_pat
     text, [notice] = read_noted(tmp_path, "a.xlsx", saved(book))
     assert ("Item: Sand" in text, "Lime" in text) == (filtered != "nothing", False)
     assert notice.endswith("rows 2, 4." if filtered == "nothing" else "row 4.")
+
+
+@pytest.mark.parametrize("in_use", [True, False])
+def test_a_row_that_a_filter_hides_in_xls(tmp_path, in_use):
+    def record(kind, body=b""):
+        return struct.pack("<HH", kind, len(body)) + body
+
+    sheet = (book := xlwt.Workbook()).add_sheet("Stock")
+    for number, row in enumerate(ROWS):
+        for column, value in enumerate(row):
+            sheet.write(number, column, value)
+    sheet.row(1).hidden = sheet.row(3).hidden = True
+    # xlwt writes no filter, so its records are added: this book, its first sheet, and the name of A1:C3.
+    area = struct.pack("<B5H", 0x3B, 0, 0, 2, 0, 2)
+    name = struct.pack("<HBBHHH4x", 0x21, 0, 1, len(area), 0, 1) + b"\0\x0d" + area
+    links = record(0x1AE, b"\1\0\1\4") + record(0x17, b"\1" + bytes(7)) + record(0x18, name)
+    book._Workbook__all_links_rec = lambda: links
+    sheet._Worksheet__wsbool_rec = lambda: record(0x9B) if in_use else b""
+    text, notices = read_noted(tmp_path, "a.xls", saved(book))
+    assert ("Item: Sand" in text, "Lime" in text) == (in_use, False)
+    assert notices[-1].endswith("row 4." if in_use else "rows 2, 4.")
 
 
 def test_a_row_that_a_filter_hides_in_ods(tmp_path):

@@ -31,11 +31,12 @@ def divide(pages: Sequence[Page]) -> list[Parts]:
     edges = [(_edge(page, page.rows), _edge(page, page.rows[::-1])) for page in pages]
     seen: set[str] = set()
 
-    def news(rows: Sequence[Row]) -> Iterator[str]:
+    def news(rows: Sequence[Row], nearby: Sequence[Row]) -> Iterator[str]:
+        constant = {cell.text for row in nearby for cell in row}  # Such as a year, or an account's number.
         for row in rows:
-            words = [cell.text for cell in row if not _FOLIO.fullmatch(cell.text)]
-            if len(row) - len(words) > 1:  # A page has one number. These may be the years over a table.
-                words = [cell.text for cell in row]
+            words = (
+                cell.text for cell in row if cell.text in constant or not _is_folio(cell.text, len(pages))
+            )
             cells = (_PAGE_NUMBER.sub("", each) for each in words)
             if (line := " ".join(cells).strip()) and line not in seen:
                 seen.add(line)
@@ -51,7 +52,8 @@ def divide(pages: Sequence[Page]) -> list[Parts]:
         end = len(page.rows) - bottom
         if top >= end:
             top, end = 0, len(page.rows)
-        head, foot = list(news(page.rows[:top])), [*news(page.rows[end:]), *page.notes]
+        heads, feet = ([row for n in near for row in edges[n][side]] for side in (0, 1))
+        head, foot = list(news(page.rows[:top], heads)), [*news(page.rows[end:], feet), *page.notes]
         parts.append(Parts(head, page.rows[top:end], foot))
     return parts
 
@@ -72,6 +74,11 @@ def placed(bodies: Sequence[Sequence[str]], parts: Sequence[Parts]) -> Iterator[
                 lines[breaks[0] : breaks[0]] = head
         is_open = bool(body) and not _ENDED.search(body[-1])
         yield lines
+
+
+def _is_folio(text: str, pages: int) -> bool:
+    """A large number that rises with the pages is more likely an invoice's."""
+    return bool(_FOLIO.fullmatch(text)) and all(int(n) <= max(999, pages) for n in _NUMBER.findall(text))
 
 
 def _edge(page: Page, rows: Sequence[Row]) -> list[Row]:
