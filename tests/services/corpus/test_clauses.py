@@ -98,3 +98,12 @@ def test_a_version_that_is_cut_again_still_quotes_its_text_exactly(seed, has_gap
     assert all(passage.text == text[passage.start : passage.end] for passage in again)
     assert "".join("".join(passage.text for passage in again).split()) == "".join(text.split())
     assert all((passage.page == 2) == (passage.start >= len(text) // 2) for passage in again)
+
+
+@pytest.mark.parametrize("window", [7, 64, 1000])
+def test_a_text_is_cut_the_same_whatever_the_window_of_the_scan(window, monkeypatch):
+    rng = random.Random(window)
+    texts = [random_text(rng) for _ in range(20)]
+    whole = [pieces(text) for text in texts]
+    monkeypatch.setattr("leafscar.corpus.text.clauses._WINDOW", window)
+    assert [pieces(text) for text in texts] == whole

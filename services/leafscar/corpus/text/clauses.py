@@ -30,6 +30,7 @@ _PIPE_HEADER = re.compile(r"([^|\n]*+\|.*+)\n[ |:]*+-[- :]*+\|[-| :]*+\n")
 _PIPE_ROWS = re.compile(r"(?:[^|\n]*+\|.*+(?:\n|\Z)){1,1000}+")
 _RULE = re.compile(r"\n[ |:]*+-[- :]*+\|")
 _LONGEST_HEADER = 1000
+_WINDOW, _LONGEST_MATCH = 1 << 16, 1000
 
 
 def split_clauses(
@@ -65,7 +66,7 @@ class TableHeaders:
     def __init__(self, text: str) -> None:
         self._tables: list[tuple[int, int, str]] = []
         end = 0
-        for rule in _RULE.finditer(text):
+        for rule in _matches(_RULE, text):
             start = text.rfind("\n", 0, rule.start()) + 1
             if start >= end and (header := _PIPE_HEADER.match(text, start)):
                 end = header.end()
@@ -79,9 +80,19 @@ class TableHeaders:
         return header if offset < end else ""
 
 
+def _matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    """`finditer`, a window at a time: a search holds the GIL until it finds something."""
+    end = 0
+    for start in range(0, len(text), _WINDOW):
+        for match in pattern.finditer(text, max(start, end), start + _WINDOW + _LONGEST_MATCH):
+            if match.start() < start + _WINDOW:
+                end = match.end()
+                yield match
+
+
 def _clause_starts(text: str, edges: Sequence[int]) -> Iterator[int]:
     last = 0
-    for clause in _CLAUSE.finditer(text):
+    for clause in _matches(_CLAUSE, text):
         section = edges[at - 1] if (at := bisect_right(edges, clause.end())) else 0
         if clause.end() - max(last, section) >= _SHORTEST_CHARACTERS:
             yield (last := clause.end())
