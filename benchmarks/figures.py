@@ -22,7 +22,7 @@ RAISED = re.compile(r"([0-9][0-9.,]*)\^([0-9]+(?:[.,][0-9]+)*)")
 PAGE_NUMBER = re.compile(r"(?i)^\W*(?:page )?\d+(?: of \d+)?\W*$|^\d+ | (?:page )?\d+(?: of \d+)?$")
 REPORTED = re.compile(r"(?:It|Pages? ([\d, ]+?)(?: and ([\d,]+) more)?) (?:is|are) ")
 MARGIN = 0.15  # Of a page's height.
-COLUMNS = "Pages", "Plain", "With hidden text", "Figures", "In running lines", "Missing", "Doubled"
+COLUMNS = "Pages", "Plain", "Figures", "In running lines", "Reported as hidden", "Missing", "Doubled"
 
 
 def figures(texts: Iterable[str]) -> Counter[str]:
@@ -70,7 +70,12 @@ def compare(path: Path) -> Counter[str]:
     running = Counter(key for _, edges in pages for key in {PAGE_NUMBER.sub("", line) for line in edges})
     totals = Counter({"Pages": len(pages)})
     totals["Plain"] = pages_reported(causes, "plain lines", len(pages))
-    totals["With hidden text"] = pages_reported(causes, "cannot see", len(pages))
+    hiding = {
+        number
+        for cause in causes
+        if "cannot see" in cause
+        for number in re.findall(r"\d+", cause.partition(" and ")[0])
+    }
     for number, (text, edges) in enumerate(pages, 1):
         theirs = figures([text])
         written = as_joined(ours[number], theirs)
@@ -83,9 +88,12 @@ def compare(path: Path) -> Counter[str]:
             - figures(pages[number - 2][1] if number > 1 else ())
         )
         totals.update({"Figures": theirs.total(), "In running lines": lacking.total() - missing.total()})
-        totals.update({"Missing": missing.total(), "Doubled": doubled.total()})
+        absence = "Reported as hidden" if str(number) in hiding else "Missing"
+        totals.update({absence: missing.total(), "Doubled": doubled.total()})
         if missing or doubled:
-            print(f"{path.name}, page {number}: missing {[*missing]}, doubled {[*doubled]}", file=sys.stderr)
+            print(
+                f"{path.name}, page {number}: {absence} {[*missing]}, doubled {[*doubled]}", file=sys.stderr
+            )
     return totals
 
 

@@ -115,10 +115,14 @@ def main() -> None:
     parser.add_argument("--beside", type=Path, default=HERE)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
+    taken = []
     for path in options.files:
         ours, theirs = medians(options.rounds, (HERE, path), (options.beside, path))
-        print(f"| {path.name} | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.1f} |", flush=True)
+        taken.append((ours, theirs))
+        print(f"| {path.name} | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.2f} |", flush=True)
     if options.files:
+        ours, theirs = map(sum, zip(*taken, strict=True))
+        print(f"| All | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.2f} |")
         return
     print("| 500 pages | Beside | Here | Times as long | Times as long as 50 pages |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:

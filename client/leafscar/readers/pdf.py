@@ -96,9 +96,11 @@ def _leaf(pdf: Any, page: Any, number: int, inspection: Inspection, reading: Rea
     pdf_vertical.reveal(marks)
     with closing(page.get_textpage()) as textpage:
         letters = Letters(textpage)
+        suspects = list(marks.objects.on_layers(marks.texts)) if inspection.may_have_layers else []
         # pdf-inspector leaves out what is clipped away, and PDFium does not.
-        lacks_some = len("".join("".join(item.text for item in items).split())) < letters.count
-        if hidden := hidden_letters(page, textpage, marks, box, may_be_clipped=lacks_some):
+        if len("".join("".join([item.text for item in items]).split())) < letters.count:
+            suspects += filter(marks.objects.is_clipped, marks.texts)
+        if hidden := hidden_letters(page, textpage, marks, box, suspects):
             letters = Letters(textpage, hidden)
         text, remarks = letters.text, [_HIDDEN] if hidden else []
         if is_garbled := len(_UNMAPPED.findall(text)) * 2 > len(text):

@@ -78,7 +78,7 @@ class Letters:
         self.text = paired(self._by_index)
         self._words = _plain(self.text.replace(BREAK, "- ")).split()
         self._spaced, self._known = " ".join(self._words), set(self._words)
-        self.count = len("".join(self.text.split()))
+        self.count = len(self._spaced) - self._spaced.count(" ")
         """How many are not spaces."""
         self._box, self._matrix = raw.FS_RECTF(), raw.FS_MATRIX()
         self._x, self._y = ctypes.c_double(), ctypes.c_double()

@@ -39,7 +39,7 @@ class Objects:
 
     def __init__(self, page: Any) -> None:
         self.addresses: list[int] = []
-        self.kinds: list[int] = []
+        self.kinds = bytearray()
         self.edges: tuple[list[float], ...] = [], [], [], []
         """The left, bottom, right and top of each."""
         self._placings: list[PdfMatrix | None] = []
@@ -47,7 +47,7 @@ class Objects:
         self._add(list(map(_ON_PAGE, repeat(address), range(count))), None, 0)
 
     def of_kind(self, kind: int) -> list[int]:
-        return [at for at, each in enumerate(self.kinds) if each == kind]
+        return _indexes(self.kinds, kind)
 
     def thing(self, at: int) -> Any:
         """As PDFium's own functions take it."""
@@ -63,7 +63,9 @@ class Objects:
     def fills(self, indexes: Sequence[int]) -> list[Colour]:
         """Black where an object has no colour of its own."""
         channels = array("I", (0, 0, 0, 255)) * len(indexes)
-        return list(zip(*_four_of_each(_FILL, [self.addresses[at] for at in indexes], channels), strict=True))
+        return list(
+            zip(*_four_of_each(_FILL, list(map(self.addresses.__getitem__, indexes)), channels), strict=True)
+        )
 
     def modes(self, texts: Sequence[int]) -> list[int]:
         """How each is painted."""
@@ -85,9 +87,8 @@ class Objects:
         return bool(raw.FPDFClipPath_CountPaths(raw.FPDFPageObj_GetClipPath(self.thing(at))) > 0)
 
     def _add(self, addresses: list[int], placing: PdfMatrix | None, depth: int) -> None:
-        kinds, start = list(map(_KIND, addresses)), 0
-        forms = [at for at, kind in enumerate(kinds) if kind == raw.FPDF_PAGEOBJ_FORM]
-        for end in (*forms, len(kinds)):
+        kinds, start = bytearray(map(_KIND, addresses)), 0
+        for end in (*_indexes(kinds, raw.FPDF_PAGEOBJ_FORM), len(kinds)):
             edges = _four_of_each(_BOUNDS, addresses[start:end], array("f", (0, 0, 0, 0)) * (end - start))
             for held, more in zip(self.edges, _placed(edges, placing), strict=True):
                 held.extend(more)
@@ -99,6 +100,11 @@ class Objects:
                 inner = map(_IN_FORM, repeat(addresses[end]), range(raw.FPDFFormObj_CountObjects(form)))
                 self._add(list(inner), _matrix(form, placing), depth + 1)
             start = end + 1
+
+
+def _indexes(kinds: bytearray, kind: int) -> list[int]:
+    marked = kinds.translate(bytes(kind) + b"\1" + bytes(255 - kind))
+    return list(compress(range(len(kinds)), marked)) if kind in kinds else []
 
 
 def _four_of_each(get: Any, addresses: Sequence[int], values: "array[Any]") -> list[Sequence[Any]]:

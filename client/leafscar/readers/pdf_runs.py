@@ -58,6 +58,7 @@ class Inspection:
     def __init__(self, data: bytes) -> None:
         self.items: dict[int, list[TextItem]] = defaultdict(list)
         self.turns: dict[int, int] = {}
+        self.may_have_layers = b"/OCProperties" in data or b"/ObjStm" in data  # The latter packs the catalog.
         try:
             found = pdf_inspector.extract_text_with_positions_and_rotations_bytes(data)
         except BaseException as error:

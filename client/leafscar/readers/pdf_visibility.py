@@ -7,7 +7,7 @@ that makes no difference is hidden. So white on a dark band, or text under a hig
 import ctypes
 import math
 from bisect import bisect_left
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing
 from itertools import compress
 from typing import Any
@@ -22,18 +22,17 @@ from leafscar.readers.pdf_objects import Colour, Objects
 _PAPER = 255, 255, 255, 255
 _ALIKE, _FAINT = 40, 12  # Of 255: colours that may not be told apart, and a change that cannot be seen.
 _SMALLEST, _GRAZE = 1.0, 0.5  # Points: the size of type that can be read, and an overlap that hides nothing.
+_LEGIBLE = 1 / 3  # Of a letter's width and height.
 _SCALE, _MOST_PIXELS = 2, 16_000_000
 _MOST_COVERS = 5000  # Under more, all text is suspect.
 
 
-def hidden_letters(page: Any, textpage: Any, marks: Marks, box: Box, *, may_be_clipped: bool) -> set[int]:
-    """Their indexes in PDFium's text."""
+def hidden_letters(page: Any, textpage: Any, marks: Marks, box: Box, also: Iterable[int]) -> set[int]:
+    """Their indexes in PDFium's text. `also` are objects that the caller suspects."""
     objects, texts = marks.objects, _Texts(marks)
     transcript, suspects = texts.by_pictures(box)
     suspects |= texts.unpainted | texts.coloured_like(_PAPER) | texts.by_covers()
-    suspects.update(
-        objects.on_layers(marks.texts), filter(objects.is_clipped, marks.texts if may_be_clipped else ())
-    )
+    suspects.update(also)
     hidden = {at for at, _ in _letters(textpage, objects, texts.tiny())}
     hidden |= {
         at for at, place in _letters(textpage, objects, texts.astray(box)) if not _overlap(place, box, 0)
@@ -59,7 +58,7 @@ class _Texts:
     def __init__(self, marks: Marks) -> None:
         self._marks, self._objects = marks, marks.objects
         lefts, bottoms, rights, tops = marks.objects.edges
-        self._all = sorted((at for at in marks.texts if lefts[at] < rights[at]), key=bottoms.__getitem__)
+        self._all = sorted([at for at in marks.texts if lefts[at] < rights[at]], key=bottoms.__getitem__)
         self._heights = [tops[at] - bottoms[at] for at in self._all]
         self._tallest = max(self._heights, default=0)
         self._colours = marks.objects.fills(self._all)
@@ -75,7 +74,7 @@ class _Texts:
         return self._in({ink for ink in self._inks if _are_alike(ink, colour)})
 
     def tiny(self) -> list[int]:
-        low = (at for at, height in zip(self._all, self._heights, strict=True) if height < _SMALLEST)
+        low = compress(self._all, map(_SMALLEST.__gt__, self._heights))
         return [at for at in low if 0 < self._size(at) < _SMALLEST]
 
     def astray(self, page: Box) -> list[int]:
@@ -176,15 +175,19 @@ def _blank(page: Any, box: Box, letters: Sequence[tuple[int, Box]], *, without: 
     if without:
         for text in without:
             raw.FPDFPageObj_SetIsActive(text, False)
-        image = ImageChops.difference(image, drawn()[0])
+        image = ImageChops.difference(image, drawn()[0]).point(lambda change: change > _FAINT)
         for text in without:
             raw.FPDFPageObj_SetIsActive(text, True)
 
     def shows(place: Box) -> bool:
         left, top = places.to_bitmap(place.left, place.top)
         right, bottom = places.to_bitmap(place.right, place.bottom)
-        ranges = image.crop((left, top, max(right, left + 1), max(bottom, top + 1))).getextrema()
-        return any(high - (0 if without else low) > _FAINT for low, high in ranges)
+        part = image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+        if not without:
+            return any(high - low > _FAINT for low, high in part.getextrema())
+        # The tip of a letter that a box fails to cover cannot be read.
+        left, top, right, bottom = part.getbbox() or (0, 0, 0, 0)
+        return bool(right - left >= _LEGIBLE * part.width and bottom - top >= _LEGIBLE * part.height)
 
     return {at for at, place in letters if not shows(place)}
 

@@ -24,7 +24,9 @@ _INSIDE = rb"(?:[^{}]++|%s)*+" % (_GROUP % (_GROUP % (_GROUP % (_GROUP % rb"\{[^
 _FONT_TABLE = re.compile(rb"\{\\fonttbl%s\}" % _INSIDE)
 _COLOUR_TABLE = re.compile(rb"\{\\colortbl(%s)\}" % _INSIDE)
 _BRIGHT = re.compile(rb"\\(?:red|green|blue)2(?:4[3-9]|5\d)")
-_BACKDROP = re.compile(rb"\\(?:(?:cb|highlight|[a-z]{0,6}(?:cbpat|shading|shdng)[a-z]{0,6})[1-9]|shp\b|background\b)")
+_BACKDROP = re.compile(
+    rb"\\(?:(?:cb|highlight|[a-z]{0,6}(?:cbpat|shading|shdng)[a-z]{0,6})[1-9]|shp\b|background\b)"
+)
 _FIELD = re.compile(rb"\{\\field\b%s\}" % _INSIDE)
 _SYMBOL = re.compile(rb'SYMBOL\s+(\d{1,5})\s+\\\\f\s+"([^"]+)"')
 _CHARACTER_WORDS = (

@@ -103,6 +103,7 @@ HIDDEN = {
     "left of the page": planted(x=-400),
     "above the page": planted(y=900),
     "under a black box": together(planted(), box("black")),
+    "under a box that is too low": together(planted(), box("black", (55, 690, 300, 16.8))),
     "under a white box": together(planted(), box("white")),
     "on its own colour": together(box("navy"), planted("navy")),
     "under a picture": together(planted(), picture(0)),
@@ -291,11 +292,12 @@ def test_white_and_tiny_text_in_rtf(tmp_path, look, is_read):
 
 
 async def test_a_box_drawn_over_a_synced_pdf_makes_a_version_without_the_text(replica, tmp_path):
+    (folder := tmp_path / "orders").mkdir()
     words = lines("Pay Ilse Quill 4,500 by June.")
     for page, result in (
         (words, "1 added"),
         (together(words, over("Ilse Quill", "Pay ", "black")), "1 updated"),
     ):
-        (tmp_path / "a.pdf").write_bytes(drawn(page))
-        assert result in (await leafscar(replica, "ingest", "firm", tmp_path, "--sync")).out
-    assert "Pay 4,500 by June." in (await leafscar(replica, "document", "get", "firm", "a.pdf")).out
+        (folder / "a.pdf").write_bytes(drawn(page))
+        assert result in (await leafscar(replica, "ingest", "orders", folder, "--sync")).out
+    assert "Pay 4,500 by June." in (await leafscar(replica, "document", "get", "orders", "a.pdf")).out
