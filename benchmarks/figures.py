@@ -17,7 +17,7 @@ import pypdfium2
 from leafscar.readers import read_paths
 
 FIGURE = re.compile(r"[0-9]+(?:[.,][0-9]+)*")
-SPLIT = re.compile(r"(?<=[0-9]) (?=\.[0-9])")  # PDFium may give 3.1 as `3 .1`.
+SPLIT = re.compile(r"([0-9][0-9.,]*) (\.[0-9]+(?:[.,][0-9]+)*)")
 RAISED = re.compile(r"([0-9][0-9.,]*)\^([0-9]+(?:[.,][0-9]+)*)")
 PAGE_NUMBER = re.compile(r"(?i)^\W*(?:page )?\d+(?: of \d+)?\W*$|^\d+ | (?:page )?\d+(?: of \d+)?$")
 REPORTED = re.compile(r"(?:It|Pages? ([\d, ]+?)(?: and ([\d,]+) more)?) (?:is|are) ")
@@ -26,7 +26,7 @@ COLUMNS = "Pages", "Plain", "Figures", "In running lines", "Reported as hidden",
 
 
 def figures(texts: Iterable[str]) -> Counter[str]:
-    return Counter(figure for text in texts for figure in FIGURE.findall(SPLIT.sub("", text)))
+    return Counter(figure for text in texts for figure in FIGURE.findall(text))
 
 
 def seen(path: Path) -> Iterator[tuple[str, list[str]]]:
@@ -46,9 +46,10 @@ def without_names(text: str, names: Counter[str]) -> Iterator[str]:
             yield value if cell != line or names[name] > 1 else cell
 
 
-def as_joined(text: str, theirs: Counter[str]) -> str:
-    """PDFium joins some raised digits to the figure before them."""
-    return RAISED.sub(lambda each: each[1] + each[2] if each[1] + each[2] in theirs else each[0], text)
+def as_joined(text: str, parted: re.Pattern[str], other: str) -> str:
+    """PDFium may give 3.1 as `3 .1`, and 450^1 as `4501`. Parts count as one where the other text has them so."""
+    whole = figures([other])
+    return parted.sub(lambda each: each[1] + each[2] if each[1] + each[2] in whole else each[0], text)
 
 
 def pages_reported(causes: list[str], words: str, of: int) -> int:
@@ -77,8 +78,8 @@ def compare(path: Path) -> Counter[str]:
         for number in re.findall(r"\d+", cause.partition(" and ")[0])
     }
     for number, (text, edges) in enumerate(pages, 1):
-        theirs = figures([text])
-        written = as_joined(ours[number], theirs)
+        theirs = figures([as_joined(text, SPLIT, ours[number])])
+        written = as_joined(ours[number], RAISED, text)
         lacking = theirs - figures([written])
         missing = lacking - figures(line for line in edges if running[PAGE_NUMBER.sub("", line)] > 1)
         # A running line of the page before may have waited for the end of a sentence.

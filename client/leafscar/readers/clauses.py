@@ -51,8 +51,6 @@ class Start(NamedTuple):
     offset: int
     path: tuple[str, ...]
     """Its heading, after those that it stands under."""
-    is_bare: bool = False
-    """It is only a heading, whose text is on the next page."""
 
 
 class _Line(NamedTuple):
@@ -103,27 +101,14 @@ def clause_starts(pages: Sequence[str]) -> list[list[Start]]:
     found = [clause for at in range(len(lines)) if (clause := _clause_at(lines, at))]
     by_page: list[list[Start]] = [[] for _ in pages]
     above: list[_Clause] = []
-    opened = 0  # The first line of the last section.
     for clause in _in_step(list(_with_prose(found, lines))):
-        first, end = clause.line, clause.line + clause.heading_lines
-        if above:
-            floor = above[-1].line + above[-1].heading_lines
-            while first > max(floor, clause.line - _TALLEST_HEADING) and _is_caption(lines, first - 1, floor):
-                first -= 1
-            if first == floor and (starts := by_page[lines[above[-1].line].page]):
-                first = opened  # A heading goes with the clause right under it.
-                del starts[-1]
-        above, opened = [*(outer for outer in above if outer.holds(clause)), clause], first
-        path = tuple(f"{each.label} {each.title}".strip() for each in above)
-        is_bare = clause.heading_lines > 0 and end < len(lines) and lines[end].page > lines[end - 1].page
-        page, offset, _ = lines[first]
-        if page < lines[clause.line].page:
-            by_page[page].append(Start(offset, path, is_bare=True))
-            page, offset, _ = lines[
-                opened := next(n for n in range(first, end + 1) if lines[n].page == lines[clause.line].page)
-            ]
-        by_page[page].append(Start(offset, path, is_bare))
-    path = ()
+        floor = above[-1].line + above[-1].heading_lines if above else clause.line
+        page, offset, _ = lines[first := _with_caption(lines, clause.line, floor)]
+        if by_page[page] and first == floor:
+            offset = by_page[page].pop().offset  # A heading goes with the clause right under it.
+        above = [*(outer for outer in above if outer.holds(clause)), clause]
+        by_page[page].append(Start(offset, tuple(f"{each.label} {each.title}".strip() for each in above)))
+    path: tuple[str, ...] = ()
     for starts in by_page:
         if not starts or starts[0].offset:
             starts.insert(0, Start(0, path))
@@ -131,18 +116,23 @@ def clause_starts(pages: Sequence[str]) -> list[list[Start]]:
     return by_page
 
 
-def _is_caption(lines: Sequence[_Line], at: int, floor: int) -> bool:
-    """Whether a line over a clause is a heading with no number. `floor` is the first after the last heading."""
-    text, before = lines[at].text, lines[at - 1].text
-    if (
-        len(text) >= _SHORT_LINE
-        or not text[0].isupper()
-        or _ENDED.search(text)
-        or _is_row(text)
-        or "|" in text
-    ):
-        return False
-    return not _LABEL.match(text) and (at == floor or bool(_ENDED.search(before)) or before.isupper())
+def _with_caption(lines: Sequence[_Line], at: int, floor: int) -> int:
+    """Where a clause starts, with any unnumbered heading over it. `floor` is the line after the last heading."""
+    first = at
+    for above in range(at - 1, max(floor, at - _TALLEST_HEADING) - 1, -1):
+        text, before = lines[above].text, lines[above - 1].text
+        is_title = len(text) < _SHORT_LINE and text[0].isupper() and not _ENDED.search(text)
+        if (
+            not is_title
+            or _is_row(text)
+            or "|" in text
+            or _LABEL.match(text)
+            or lines[above].page < lines[at].page
+        ):
+            break
+        if above == floor or _ENDED.search(before) or before.isupper():
+            first = above
+    return first
 
 
 def _clause_at(lines: Sequence[_Line], at: int) -> _Clause | None:

@@ -107,10 +107,6 @@ class Draft:
         self.write(f"{heading}\n\n" if written is None else written)
         self._after_heading = True
 
-    def hold(self) -> None:
-        """Says that this section has only a heading so far, so that the next one starts where it did."""
-        self._after_heading = True
-
     def aside(self, heading: str, paragraphs: Iterable[str]) -> None:
         """A section of what stands outside the body, such as its footnotes, if there is any."""
         if texts := [text for text in paragraphs if text.strip()]:

@@ -159,12 +159,10 @@ def _as_lines(lines: Sequence[str], box: Box, *, failed: bool = False) -> Page:
 
 def _write_page(draft: Draft, number: int, leaf: _Leaf, text: str, starts: Sequence[Start]) -> None:
     ends = [*(start.offset for start in starts[1:]), len(text)]
-    for (offset, path, is_bare), end in zip(starts, ends, strict=True):
+    for (offset, path), end in zip(starts, ends, strict=True):
         if text:
             draft.section(path[-1] if path else "", number, path[:-1], ocr=leaf.by_ocr)
             draft.write(text[offset:end] + ("\n\n" if end == len(text) else ""))
-        if is_bare:
-            draft.hold()
     if leaf.pictured:
         draft.section(path[-1] if path else "", number, path[:-1], ocr=True)
         draft.paragraph(leaf.pictured)

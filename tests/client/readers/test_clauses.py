@@ -76,14 +76,12 @@ def test_a_schedule_numbers_its_clauses_afresh():
 @pytest.mark.parametrize(
     "heading", ["PAYMENT", "Payment of the price", "2. Payment", "ARTICLE II\nPayment of the price"]
 )
-@pytest.mark.parametrize("ends_its_page", [False, True])
-def test_a_heading_goes_with_the_clause_after_it(tmp_path, heading, ends_its_page):
+def test_a_heading_goes_with_the_clause_after_it(tmp_path, heading):
     before, after = f"1.1 {PROSE}\n1.2 {PROSE}", f"2.1 {PROSE}\n2.2 {PROSE}"
-    pages = [f"{before}\n{heading}", after] if ends_its_page else [f"{before}\n{heading}\n{after}"]
-    found = sections(read_one(tmp_path, "a.pdf", pdf(pages)))
-    assert [(page, label, text.replace("\n\n", "\n")) for page, label, text in found[1:3]] == [
+    found = sections(read_one(tmp_path, "a.pdf", pdf([f"{before}\n{heading}\n{after}"])))
+    assert found[1:3] == [
         (1, "1.2", f"1.2 {PROSE}"),
-        (len(pages), "2.1", f"{heading}\n2.1 {PROSE}"),
+        (1, "2.1", f"{heading}\n2.1 {PROSE}"),
     ]
 
 

@@ -18,7 +18,7 @@ from reportlab.platypus import PageBreak, Paragraph, Table
 
 from leafscar.readers import formats, pdf_runs
 from leafscar.readers.layout import grids
-from tests.client.readers.files import read_noted, read_one, saved
+from tests.client.readers.files import read_noted, saved
 from tests.client.readers.office import compound_file, epub, msg_storage, opendocument
 from tests.client.readers.pdfs import PROSE, drawn, flowed, lines, together
 
@@ -236,13 +236,3 @@ def test_a_number_in_the_margin_that_is_not_the_pages_is_kept(tmp_path, numbers)
         for number, note in zip(numbers, "ABC", strict=True)
     )
     assert re.findall(r"\d+", read_noted(tmp_path, "a.pdf", drawn(*pages))[0]) == sorted(set(numbers))
-
-
-def test_a_foot_that_starts_with_the_pages_number_is_no_clause(tmp_path):
-    pages = (
-        together(lines(f"Sales of {item} rose in the year."), lines(f"{n} QUAY, INC.", y=30))
-        for n, item in enumerate(["rope", "tar", "nets"], 1)
-    )
-    document = read_one(tmp_path, "a.pdf", drawn(*pages))
-    assert (document.text.count("QUAY"), re.findall(r"\d", document.text)) == (1, [])
-    assert [each.page for each in document.sections] == [1, 2, 3]

@@ -41,4 +41,4 @@ def has_words_of(lines: Sequence[str], rows: Sequence[Row], repeated: Iterable[s
         return True
     ours, theirs = (Counter(_WORD.findall("\n".join(each))) for each in (lines, given))
     differing = {word for word, _ in ours.items() ^ theirs.items()}
-    return theirs.keys() <= ours.keys() and differing <= set(_WORD.findall("\n".join(repeated)))
+    return theirs <= ours and differing <= set(_WORD.findall("\n".join(repeated)))

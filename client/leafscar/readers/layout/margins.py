@@ -4,7 +4,7 @@ Only page numbers are dropped. Any other such line is kept the first time that i
 """
 
 import re
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from leafscar.readers.layout.rows import Page, Row, drop, text_of
@@ -13,7 +13,6 @@ _MARGIN = 0.15  # Of the page's height.
 _MOST_LINES, _REACH = 4, 2  # In a head; pages, since left and right ones may differ.
 _APART = 1.7  # Ems.
 _NUMBER = re.compile(r"(\d{1,9})")
-_AT_EDGE = re.compile(r"^\d{1,5} | \d{1,5}$")
 _FOLIO = re.compile(r"[-–—\[( ]*(\d{1,4}( ?/ ?\d{1,4}| of \d{1,4})?|[ivx]{1,6})[-–—\]) ]*")
 _PAGE_NUMBER = re.compile(
     r"[-–—|·, ]*\b(page|p\.|seite|página|pagina) ?\d+( ?(of|/|von|de|sur) ?\d+)?\b", re.I
@@ -32,10 +31,13 @@ def divide(pages: Sequence[Page]) -> list[Parts]:
     edges = [(_edge(page, page.rows), _edge(page, page.rows[::-1])) for page in pages]
     seen: set[str] = set()
 
-    def news(rows: Sequence[Row], nearby: Sequence[Row], *, is_foot: bool) -> Iterator[str]:
-        constant = {word for row in nearby for word in text_of(row).split()} if rows else set()
+    def news(rows: Sequence[Row], nearby: Sequence[Row]) -> Iterator[str]:
+        constant = {cell.text for row in nearby for cell in row}  # Such as a year, or an account's number.
         for row in rows:
-            cells = (_unnumbered(cell.text, constant, len(pages), is_foot=is_foot) for cell in row)
+            words = (
+                cell.text for cell in row if cell.text in constant or not _is_folio(cell.text, len(pages))
+            )
+            cells = (_PAGE_NUMBER.sub("", each) for each in words)
             if (line := " ".join(cells).strip()) and line not in seen:
                 seen.add(line)
                 yield line
@@ -51,8 +53,7 @@ def divide(pages: Sequence[Page]) -> list[Parts]:
         if top >= end:
             top, end = 0, len(page.rows)
         heads, feet = ([row for n in near for row in edges[n][side]] for side in (0, 1))
-        head = list(news(page.rows[:top], heads, is_foot=False))
-        foot = [*news(page.rows[end:], feet, is_foot=True), *page.notes]
+        head, foot = list(news(page.rows[:top], heads)), [*news(page.rows[end:], feet), *page.notes]
         parts.append(Parts(head, page.rows[top:end], foot))
     return parts
 
@@ -75,21 +76,9 @@ def placed(bodies: Sequence[Sequence[str]], parts: Sequence[Parts]) -> Iterator[
         yield lines
 
 
-def _unnumbered(text: str, constant: Set[str], pages: int, *, is_foot: bool) -> str:
-    """Without the page's number. One that is `constant` may be a year, and a large one an invoice's."""
-
-    def counts(number: str, most: int) -> bool:
-        return number not in constant and int(number) <= most
-
-    if _FOLIO.fullmatch(text):
-        return "" if all(counts(number, max(999, pages)) for number in _NUMBER.findall(text)[:1]) else text
-    text = _PAGE_NUMBER.sub("", text)
-    # At the top of a page, `Step 4` is a heading.
-    return (
-        _AT_EDGE.sub(lambda found: "" if counts(found[0].strip(), pages) else found[0], text)
-        if is_foot
-        else text
-    )
+def _is_folio(text: str, pages: int) -> bool:
+    """A large number that rises with the pages is more likely an invoice's."""
+    return bool(_FOLIO.fullmatch(text)) and all(int(n) <= max(999, pages) for n in _NUMBER.findall(text))
 
 
 def _edge(page: Page, rows: Sequence[Row]) -> list[Row]:
