@@ -4,6 +4,7 @@ The libraries are imported when first needed: a client that ingests only dicts h
 """
 
 import codecs
+import re
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -12,7 +13,8 @@ from leafscar.errors import InvalidArgument
 from leafscar.readers.draft import well_formed
 
 # chardet is sure if its best reading has this score, as sentences do, or this many times the score of any other.
-_LEAST_SCORE, _LEAST_LEAD = 0.12, 1.5
+_LEAST_SCORE, _LEAST_LEAD = 0.12, 1.35
+_CONTROL = re.compile("[\x80-\x9f]")  # A reading that has one is no rival.
 # What declares UTF-16 in ASCII is not UTF-16, and the other two are a browser's placeholders.
 _EMPTY_DECLARATIONS = ("utf-16le", "utf-16be", "replacement", "x-user-defined")
 
@@ -133,13 +135,13 @@ def _detect(data: bytes, *, dos: bool = False) -> tuple[str, bool]:
     with extra("readers"):
         import chardet
 
-    era = chardet.EncodingEra.MODERN_WEB
+    eras = chardet.EncodingEra
     best, *others = chardet.detect_all(
         data,
         ignore_threshold=True,
-        encoding_era=era | chardet.EncodingEra.DOS if dos else era,
+        encoding_era=eras.MODERN_WEB | (eras.DOS if dos else eras.LEGACY_ISO),
         max_bytes=len(data) or 1,  # The first accent may be on the last line.
-        prefer_superset=True,
+        prefer_superset=False,  # It would read ISO 8859-2 as Windows-1250, which is none.
         compat_names=False,
     )
     if not (found := best["encoding"]):
@@ -147,8 +149,9 @@ def _detect(data: bytes, *, dos: bool = False) -> tuple[str, bool]:
         is_text = b"\0" not in data and data == data.decode(errors="ignore").encode()
         return "utf-8" if is_text else "", True
     rivals = (each["encoding"] for each in others if each["confidence"] * _LEAST_LEAD > best["confidence"])
+    readings = (data.decode(rival or found, "replace") for rival in rivals)
     return found, best["confidence"] >= _LEAST_SCORE or all(
-        data.decode(rival or found, "replace") == data.decode(found, "replace") for rival in rivals
+        text == data.decode(found, "replace") or _CONTROL.search(text) for text in readings
     )
 
 

@@ -8,7 +8,16 @@ from itertools import pairwise
 from statistics import median_high
 
 from leafscar.readers.grid import Cell, Row
-from leafscar.readers.values import SIGNS, TICKS, is_figure, is_filler, is_role, is_usual_name, kind
+from leafscar.readers.values import (
+    SIGNS,
+    TICKS,
+    is_figure,
+    is_filler,
+    is_full_name,
+    is_role,
+    is_usual_name,
+    kind,
+)
 
 SAMPLE_ROWS = 50
 _MOST_TIERS, _LONGEST_NAME = 5, 200
@@ -118,14 +127,13 @@ def is_data(row: Row, below: Sequence[Row]) -> bool:
 
 def _looks_like_names(row: Row, below: Sequence[Row]) -> bool:
     """Plain words over plain words are as likely to be the first row of data."""
-    return (
-        is_marked(row, below)
-        or row[0].column > below[0][0].column
-        or any(map(Columns(below).are_named_by, row))
-        or any(is_usual_name(cell.text) and not is_role(cell.text) for cell in row)
-        or is_usual_name(row[0].text)
-        or sum(is_usual_name(cell.text) for cell in row) * 2 >= len(row)
-    )
+    columns, usual = Columns(below), [cell.text for cell in row if is_usual_name(cell.text)]
+    if is_marked(row, below) or row[0].column > below[0][0].column or any(map(columns.are_named_by, row)):
+        return True
+    first, *others = map(is_full_name, [row[0].text, *columns.under(row[0])])
+    if first and sum(others) * 2 > len(others):  # As in `Ada Byron, Clerk, Office`.
+        return len(usual) * 2 > len(row)
+    return not all(map(is_role, usual)) or is_usual_name(row[0].text) or len(usual) * 2 >= len(row)
 
 
 def _is_like(text: str, under: Sequence[str]) -> bool:

@@ -8,7 +8,8 @@ from leafscar.readers.draft import Draft
 from leafscar.readers.reading import USUAL, Reading
 
 _FRONT_MATTER = re.compile(r"---[ \t]*\n((?:[\w-]+:.*\n)(?:.*\n){0,200}?)(?:---|\.\.\.)[ \t]*(?:\n|\Z)")
-_COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\(B)")  # And any other order to a terminal, as in a log.
+# And any other order to a terminal, as in a log.
+_COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\(B|\][^\a\x1b\n]*(?:\a|\x1b\\))")
 _TITLE = re.compile(r"^title:[ \t]*(.*)", re.MULTILINE)
 _BLOCK = re.compile(
     r"""

@@ -60,6 +60,12 @@ def is_filler(text: str) -> bool:
     return bool(_NO_VALUE.fullmatch(text))
 
 
+def is_full_name(text: str) -> bool:
+    """Such as `Ada Byron`, and not `Job Title`."""
+    words = text.split() if len(text) <= _LONGEST else []
+    return 1 < len(words) <= 3 and text.istitle() and not any(map(is_usual_name, words))
+
+
 def is_role(text: str) -> bool:
     """A usual name that is also a value, as in `Ada, Leeds, Manager`."""
     return bool(_ROLE.fullmatch(text))

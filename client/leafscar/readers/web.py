@@ -71,7 +71,8 @@ def write_html(
         draft.notice("The style sheets that it links to are not fetched, so any text that they hide is read.")
     page = Look(ink=Ink(background=None if lacks_sheets else WHITE))
     blocks, margins = without_margins(list(_blocks(draft, root, page)))
-    has_headings = is_mail or sum(1 for _ in root.iter(*HEADINGS)) > 1  # One alone is the title.
+    tagged = sum(block.structure[0].tag in HEADINGS for block in blocks if block.structure)
+    has_headings = is_mail or tagged > 1  # One alone is the title.
     for block in blocks:
         if is_mail and block.quoted:
             _write_quoted(draft, block)
@@ -102,13 +103,20 @@ def _blocks(draft: Draft, root: Any, page: Look) -> Iterator[Block]:
         if piece is NEW_PAGE:
             yield Block(is_break=True)
         elif not isinstance(piece, Run):
-            yield Block(quoted=quoted, structure=piece)
+            yield Block(_heading(*piece), quoted=quoted, structure=piece)
+
+
+def _heading(element: Any, outer: Look) -> str:
+    """A filing may set its running head as one."""
+    return _tidy(_runs(Draft(), element, outer)).strip() if element.tag in HEADINGS else ""
 
 
 def _write_quoted(draft: Draft, block: Block) -> None:
-    (quotation := Draft()).write(block.text)
+    quotation = Draft()
     if block.structure:
         _write_structure(quotation, *block.structure)
+    else:
+        quotation.write(block.text)
     draft.paragraph(textwrap.indent(quotation.text(), ">" * block.quoted + " "))
     for notice in quotation.notices:
         draft.notice(notice)

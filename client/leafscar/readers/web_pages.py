@@ -55,7 +55,8 @@ def without_margins(blocks: Sequence[Block]) -> tuple[list[Block], list[str]]:
     body: list[Block] = []
     after_break = False
     for block in (block for at, block in enumerate(blocks) if at not in running):
-        if after_break and body and body[-1].text[-1:].isalnum() and block.text[:1].islower():
+        is_prose = after_break and body and not (body[-1].structure or block.structure)
+        if is_prose and body[-1].text[-1:].isalnum() and block.text[:1].islower():
             block.text, block.bold = f"{body.pop().text} {block.text}", False
         if not (after_break := block.is_break):
             body.append(block)

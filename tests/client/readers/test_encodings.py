@@ -38,6 +38,10 @@ def test_text_and_jsonl_read_alike_however_they_were_saved(tmp_path, encoding, n
             "Nájemce je povinen platit nájemné vždy do pátého dne v měsíci a udržovat věc v řádném stavu.",
             "cp1250",
         ),
+        (
+            "Najemca zgłosi usterkę właścicielowi w ciągu trzech dni, a naprawę pokrywają obie strony.",
+            "iso8859-2",
+        ),
         ("Kiracı, kira bedelini her ayın beşinci gününe kadar ödemekle yükümlüdür.", "cp1254"),
         ("สัญญาฉบับนี้ทำขึ้นระหว่างผู้ให้เช่าและผู้เช่า", "cp874"),
     ],
@@ -58,7 +62,7 @@ def test_a_table_that_excel_saved_in_windows_1252_is_read_and_the_guess_is_repor
     [
         ("MZ-4 pumps are serviced in May.", "MZ-4 pumps are serviced in May."),
         ("ID3 badges open the Zoë wing.", "ID3 badges open the Zoë wing."),
-        ("\x1b[1;33mWARN\x1b[0m disk \x1b[Kfull", "WARN disk full"),
+        ("\x1b[1;33mWARN\x1b[0m disk \x1b[K\x1b]0;Title\afull", "WARN disk full"),
     ],
 )
 def test_text_that_only_looks_binary(tmp_path, content, text):

@@ -28,8 +28,13 @@ SAMPLES = Path(__file__).parent / "samples"
             "Ada Byron,Leeds,Manager\nBo Quill,Hull,Clerk\n",
             "Ada Byron | Leeds | Manager\nBo Quill | Hull | Clerk",
         ),
+        (
+            "Ada Byron,Clerk,Office\nBo Quill,Cook,Yard\n",
+            "Ada Byron | Clerk | Office\nBo Quill | Cook | Yard",
+        ),
+        ("Full Name,Grade\nBo Quill,Cook\n", "Full Name: Bo Quill | Grade: Cook"),
     ],
-    ids=["guarded zeros", "no header"],
+    ids=["guarded zeros", "no header", "a value that is a usual name", "a header over names"],
 )
 def test_a_csv(tmp_path, content, text):
     assert read_one(tmp_path, "a.csv", content).text == text
@@ -93,6 +98,16 @@ def test_page_numbers_and_running_heads_stay_out_of_sentences(tmp_path, foot, ru
         " ".join(bodies),
         *["Quay Ltd | Annual report"] * ("Quay" in foot),
         "Contents",
+    ]
+
+
+def test_a_running_head_in_a_heading_tag_heads_nothing(tmp_path):
+    bodies = "<b>Item 2. Properties</b><p>We own", "one yard and", "two sheds."
+    pages = (f"<h5><a href=#toc>Contents</a></h5><p>{body}<p>{n}" for n, body in enumerate(bodies, 1))
+    document = read_one(tmp_path, "a.html", '<hr style="page-break-after: always">'.join(["", *pages, ""]))
+    assert sections(document) == [
+        (0, "Item 2. Properties", "Item 2. Properties\n\nWe own one yard and two sheds."),
+        (0, "Page header and footer", "Contents"),
     ]
 
 

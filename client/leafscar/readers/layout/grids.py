@@ -21,6 +21,7 @@ from leafscar.readers.layout.rows import LABEL, Block, Box, Row, Run, drop, rule
 
 _LEADER = re.compile(r"(?<![. ])(?: ?\.){4,}+$")
 _LEADS_ON = re.compile(r"(?:[,&/-]|\b(?:and|or|of|in|on|to|the|for|from|by|with|at))$", re.IGNORECASE)
+_OF_WHOLE_TABLE = re.compile(r"\(.*\)|.*,")  # "(in millions)", or "As of June 30,".
 _YEAR = re.compile(r"(19|20)\d\d")
 _WIDEST_DROP, _NEXT_LINE, _BESIDE = 4, 1.5, 0.85  # Ems.
 
@@ -72,7 +73,7 @@ class Tables:
             rows = [[cell.text for cell in row] for row in head if row is not carried] + grid
             is_sure = len(rows) > 2 or len(body) > len(grid) or is_named
             return list(map(joined, rows)) if is_sure else []
-        units = [names[0]] if names[0].startswith("(") and names[0].endswith(")") else []  # "(in millions)"
+        units = [names[0]] if _OF_WHOLE_TABLE.fullmatch(names[0]) else []
         names[0] = "" if units else names[0]
         self._header = [replace(each, text=name) for each, name in zip(columns, names, strict=True) if name]
         self.repeated += names
@@ -344,7 +345,9 @@ def _place(cell: Run, columns: Sequence[Run]) -> int:
 
 def _is_new_label(above: str, label: str) -> bool:
     """Whether either is a heading among the rows, and they are not two lines of one label."""
-    return above.endswith(":") or (bool(above) and label[0].isupper() and not _LEADS_ON.search(above))
+    if above.endswith(":") or not above:
+        return bool(above)
+    return label[0].isupper() and not label.startswith("AND ") and not _LEADS_ON.search(above)
 
 
 def _grid(rows: Sequence[Row], columns: Sequence[Run], rules: Sequence[Box]) -> list[list[str]]:
