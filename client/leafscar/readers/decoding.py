@@ -142,6 +142,7 @@ def _detect(data: bytes, *, dos: bool = False) -> tuple[str, bool]:
         encoding_era=eras.MODERN_WEB | (eras.DOS if dos else eras.LEGACY_ISO),
         max_bytes=len(data) or 1,  # The first accent may be on the last line.
         prefer_superset=False,  # It would read ISO 8859-2 as Windows-1250, which is none.
+        exclude_encodings=["iso8859-15"],  # It would win over Windows-1252, and read ½ as œ.
         compat_names=False,
     )
     if not (found := best["encoding"]):

@@ -19,7 +19,7 @@ _ADDRESS, _INT = ctypes.c_void_p, ctypes.c_int
 
 def _by_address(function: Any, result: Any, *arguments: Any) -> Any:
     """The same function with plain integers for its pointers, which makes a call several times as fast."""
-    return ctypes.PYFUNCTYPE(result, *arguments)(ctypes.cast(function, _ADDRESS).value)
+    return ctypes.PYFUNCTYPE(result, *arguments)(ctypes.cast(function, _ADDRESS).value or 0)
 
 
 _ON_PAGE = _by_address(raw.FPDFPage_GetObject, _ADDRESS, _ADDRESS, _INT)

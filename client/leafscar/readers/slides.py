@@ -64,7 +64,7 @@ def _read(presentation: Any, reading: Reading, comments: Mapping[int, list[str]]
                 [
                     f"Speaker notes: {notes}" if notes else "",
                     *writer.notes,
-                    *(writer.comments or comments.get(number, ())),
+                    *(writer.comments or comments.get(number, [])),
                 ]
             )
         )

@@ -49,7 +49,7 @@ def read_xml(file: BinaryIO, reading: Reading = USUAL) -> Draft:
         encoding="utf-8", resolve_entities="internal", remove_comments=True, remove_pis=True
     )
     try:
-        root = etree.fromstring(text.encode(), parser)
+        root: Any = etree.fromstring(text.encode(), parser)
     except etree.XMLSyntaxError as error:
         raise InvalidArgument(f"It is not well-formed XML ({error.msg}). Mend that.") from None
     if root.tag.lstrip("{").startswith(_OFFICE):

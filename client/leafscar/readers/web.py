@@ -108,7 +108,7 @@ def _blocks(draft: Draft, root: Any, page: Look) -> Iterator[Block]:
 
 def _heading(element: Any, outer: Look) -> str:
     """A filing may set its running head as one."""
-    return _tidy(_runs(Draft(), element, outer)).strip() if element.tag in HEADINGS else ""
+    return one_line(marked(_runs(Draft(), element, outer))) if element.tag in HEADINGS else ""
 
 
 def _write_quoted(draft: Draft, block: Block) -> None:

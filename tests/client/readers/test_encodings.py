@@ -42,6 +42,7 @@ def test_text_and_jsonl_read_alike_however_they_were_saved(tmp_path, encoding, n
             "Najemca zgłosi usterkę właścicielowi w ciągu trzech dni, a naprawę pokrywają obie strony.",
             "iso8859-2",
         ),
+        ("Die Kündigung kostet für jeden angefangenen Monat zusätzlich ½ Prozent der Gebühr.", "cp1252"),
         ("Kiracı, kira bedelini her ayın beşinci gününe kadar ödemekle yükümlüdür.", "cp1254"),
         ("สัญญาฉบับนี้ทำขึ้นระหว่างผู้ให้เช่าและผู้เช่า", "cp874"),
     ],
