@@ -19,6 +19,7 @@ from leafscar.readers import read_paths
 FIGURE = re.compile(r"[0-9]+(?:[.,][0-9]+)*")
 SPLIT = re.compile(r"([0-9][0-9.,]*) (\.[0-9]+(?:[.,][0-9]+)*)")
 RAISED = re.compile(r"([0-9][0-9.,]*)\^([0-9]+(?:[.,][0-9]+)*)")
+BROKEN = re.compile(r"(?<=[0-9.,])\r\n(?=[0-9.,])")
 PAGE_NUMBER = re.compile(r"(?i)^\W*(?:page )?\d+(?: of \d+)?\W*$|^\d+ | (?:page )?\d+(?: of \d+)?$")
 REPORTED = re.compile(r"(?:It|Pages? ([\d, ]+?)(?: and ([\d,]+) more)?) (?:is|are) ")
 MARGIN = 0.15  # Of a page's height.
@@ -35,7 +36,17 @@ def seen(path: Path) -> Iterator[tuple[str, list[str]]]:
         text, (_, bottom, _, top) = page.get_textpage(), page.get_bbox()
         margin = MARGIN * (top - bottom)
         edges = text.get_text_bounded(top=bottom + margin), text.get_text_bounded(bottom=top - margin)
-        yield text.get_text_range(), [" ".join(line.split()) for edge in edges for line in edge.splitlines()]
+        yield unbroken(text), [" ".join(line.split()) for edge in edges for line in edge.splitlines()]
+
+
+def unbroken(text: pypdfium2.PdfTextPage) -> str:
+    """PDFium may end a line inside a figure. Where the two parts touch on the page, they are one."""
+
+    def mended(found: re.Match[str]) -> str:
+        last, next_ = (text.get_charbox(at, loose=True) for at in (found.start() - 1, found.end()))
+        return "" if abs(last[1] - next_[1]) < 1 and abs(next_[0] - last[2]) < 1 else found[0]
+
+    return BROKEN.sub(mended, text.get_text_range())
 
 
 def without_names(text: str, names: Counter[str]) -> Iterator[str]:
@@ -79,7 +90,7 @@ def compare(path: Path) -> Counter[str]:
     }
     for number, (text, edges) in enumerate(pages, 1):
         theirs = figures([as_joined(text, SPLIT, ours[number])])
-        written = as_joined(ours[number], RAISED, text)
+        written = as_joined(as_joined(ours[number], SPLIT, ours[number]), RAISED, text)
         lacking = theirs - figures([written])
         missing = lacking - figures(line for line in edges if running[PAGE_NUMBER.sub("", line)] > 1)
         # A running line of the page before may have waited for the end of a sentence.

@@ -20,7 +20,7 @@ from leafscar.readers.layout import Box, Page, Run
 from leafscar.readers.layout.rows import text_of
 from leafscar.readers.pdf_letters import Letters
 from leafscar.readers.pdf_marks import Marks, marks_on
-from leafscar.readers.pdf_runs import Inspection, laid_out
+from leafscar.readers.pdf_runs import laid_out
 from leafscar.readers.pdf_visibility import hidden_letters
 from leafscar.readers.reading import USUAL, Reading
 
@@ -47,13 +47,13 @@ class _Leaf:
 
 
 def read_pdf(file: BinaryIO, reading: Reading = USUAL) -> Draft:
-    draft, data = Draft(), file.read()
-    with closing(_open(data)) as pdf:
+    draft = Draft()
+    with closing(_open(file.read())) as pdf:
         limits.check_count(len(pdf), limits.MAX_PDF_PAGES, "pages")
         pdf.init_forms()
         title = pdf.get_metadata_value("Title").strip()
         draft.title = "" if _NO_TITLE.fullmatch(title) else title
-        bookmarks, leaves = _bookmarks(pdf), list(_leaves(pdf, Inspection(data), reading))
+        bookmarks, leaves = _bookmarks(pdf), list(_leaves(pdf, reading))
         pages = layout.texts([leaf.page for leaf in leaves])
         starts = _bookmark_starts(bookmarks, len(pages)) if bookmarks else clause_starts(pages)
         for number, (leaf, text, on_page) in enumerate(zip(leaves, pages, starts, strict=True), 1):
@@ -75,12 +75,12 @@ def _report(draft: Draft, leaves: Sequence[_Leaf]) -> None:
         report += (f"{pages_are(numbers, len(leaves))} {end}" for end, numbers in found.items())
 
 
-def _leaves(pdf: Any, inspection: Inspection, reading: Reading) -> Iterator[_Leaf]:
+def _leaves(pdf: Any, reading: Reading) -> Iterator[_Leaf]:
     length = 0
-    for number in range(1, len(pdf) + 1):
+    for number in range(len(pdf)):
         try:
-            with closing(pdf[number - 1]) as page:
-                leaf = _leaf(pdf, page, number, inspection, reading)
+            with closing(pdf[number]) as page:
+                leaf = _leaf(pdf, page, reading)
         except pypdfium2.PdfiumError:
             leaf = _Leaf(
                 Page([], Box(0, 0, 0, 0)), "corrupt. Open the file in its own program and save it again."
@@ -90,18 +90,11 @@ def _leaves(pdf: Any, inspection: Inspection, reading: Reading) -> Iterator[_Lea
         yield leaf
 
 
-def _leaf(pdf: Any, page: Any, number: int, inspection: Inspection, reading: Reading) -> _Leaf:
+def _leaf(pdf: Any, page: Any, reading: Reading) -> _Leaf:
     marks, box = marks_on(pdf, page), Box(*page.get_bbox())
-    items, turn = inspection.items.pop(number, []), inspection.turns.get(number, 0)
     pdf_vertical.reveal(marks)
     with closing(page.get_textpage()) as textpage:
-        letters = Letters(textpage)
-        suspects = list(marks.objects.on_layers(marks.texts)) if inspection.may_have_layers else []
-        # pdf-inspector leaves out what is clipped away, and PDFium does not.
-        if len("".join("".join([item.text for item in items]).split())) < letters.count:
-            suspects += filter(marks.objects.is_clipped, marks.texts)
-        if hidden := hidden_letters(page, textpage, marks, box, suspects):
-            letters = Letters(textpage, hidden)
+        letters = Letters(textpage, hidden := hidden_letters(page, textpage, marks, box))
         text, remarks = letters.text, [_HIDDEN] if hidden else []
         if is_garbled := len(_UNMAPPED.findall(text)) * 2 > len(text):
             typed = Page([], box)
@@ -113,9 +106,7 @@ def _leaf(pdf: Any, page: Any, number: int, inspection: Inspection, reading: Rea
         elif pdf_vertical.may_be_vertical(text) and (lines := pdf_vertical.vertical_lines(letters.in_turn())):
             typed = _as_lines(lines, box)
         else:
-            typed = laid_out(letters, items, turn, box, marks) or _as_lines(
-                text.splitlines(), box, failed=True
-            )
+            typed = laid_out(letters, box, marks) or _as_lines(text.splitlines(), box, failed=True)
     if "\ufffd" in text and not is_garbled:
         remarks.append(_UNNAMED)
     if not any("☒" in cell.text for row in (typed.rows if marks.ticks else ()) for cell in row):

@@ -14,24 +14,26 @@ Colour = tuple[int, int, int, int]
 """Red, green, blue and opacity, from 0 to 255."""
 
 _DEEPEST_FORM = 15
-_ADDRESS, _INT = ctypes.c_void_p, ctypes.c_int
+ADDRESS, INT = ctypes.c_void_p, ctypes.c_int
 
 
-def _by_address(function: Any, result: Any, *arguments: Any) -> Any:
+def by_address(function: Any, result: Any, *arguments: Any) -> Any:
     """The same function with plain integers for its pointers, which makes a call several times as fast."""
-    return ctypes.PYFUNCTYPE(result, *arguments)(ctypes.cast(function, _ADDRESS).value or 0)
+    return ctypes.PYFUNCTYPE(result, *arguments)(ctypes.cast(function, ADDRESS).value or 0)
 
 
-_ON_PAGE = _by_address(raw.FPDFPage_GetObject, _ADDRESS, _ADDRESS, _INT)
-_IN_FORM = _by_address(raw.FPDFFormObj_GetObject, _ADDRESS, _ADDRESS, ctypes.c_ulong)
-_KIND = _by_address(raw.FPDFPageObj_GetType, _INT, _ADDRESS)
-_MODE = _by_address(raw.FPDFTextObj_GetTextRenderMode, _INT, _ADDRESS)
-_MARKS = _by_address(raw.FPDFPageObj_CountMarks, _INT, _ADDRESS)
-_MARK = _by_address(raw.FPDFPageObj_GetMark, _ADDRESS, _ADDRESS, ctypes.c_ulong)
-_MARK_NAME = _by_address(raw.FPDFPageObjMark_GetName, _INT, _ADDRESS, _ADDRESS, ctypes.c_ulong, _ADDRESS)
+_ON_PAGE = by_address(raw.FPDFPage_GetObject, ADDRESS, ADDRESS, INT)
+_IN_FORM = by_address(raw.FPDFFormObj_GetObject, ADDRESS, ADDRESS, ctypes.c_ulong)
+_KIND = by_address(raw.FPDFPageObj_GetType, INT, ADDRESS)
+_MODE = by_address(raw.FPDFTextObj_GetTextRenderMode, INT, ADDRESS)
+_MARKS = by_address(raw.FPDFPageObj_CountMarks, INT, ADDRESS)
+_MARK = by_address(raw.FPDFPageObj_GetMark, ADDRESS, ADDRESS, ctypes.c_ulong)
+_MARK_NAME = by_address(raw.FPDFPageObjMark_GetName, INT, ADDRESS, ADDRESS, ctypes.c_ulong, ADDRESS)
+_CLIP = by_address(raw.FPDFPageObj_GetClipPath, ADDRESS, ADDRESS)
+_CLIP_PATHS = by_address(raw.FPDFClipPath_CountPaths, INT, ADDRESS)
 _LAYER = "OC\0".encode("utf-16-le")
-_BOUNDS = _by_address(raw.FPDFPageObj_GetBounds, _INT, *[_ADDRESS] * 5)
-_FILL = _by_address(raw.FPDFPageObj_GetFillColor, _INT, *[_ADDRESS] * 5)
+_BOUNDS = by_address(raw.FPDFPageObj_GetBounds, INT, *[ADDRESS] * 5)
+_FILL = by_address(raw.FPDFPageObj_GetFillColor, INT, *[ADDRESS] * 5)
 
 
 class Objects:
@@ -43,7 +45,7 @@ class Objects:
         self.edges: tuple[list[float], ...] = [], [], [], []
         """The left, bottom, right and top of each."""
         self._placings: list[PdfMatrix | None] = []
-        count, address = raw.FPDFPage_CountObjects(page), ctypes.cast(page.raw, _ADDRESS).value
+        count, address = raw.FPDFPage_CountObjects(page), ctypes.cast(page.raw, ADDRESS).value
         self._add(list(map(_ON_PAGE, repeat(address), range(count))), None, 0)
 
     def of_kind(self, kind: int) -> list[int]:
@@ -82,9 +84,10 @@ class Objects:
                 if size.value == len(_LAYER) and name.raw == _LAYER:
                     yield at
 
-    def is_clipped(self, at: int) -> bool:
-        """Whether it is drawn through a clipping path, which may leave none of it."""
-        return bool(raw.FPDFClipPath_CountPaths(raw.FPDFPageObj_GetClipPath(self.thing(at))) > 0)
+    def clipped(self, indexes: Sequence[int]) -> Iterator[int]:
+        """Those that a clipping path may cut. PDFium drops a rectangular one that holds all of its object."""
+        counts = map(_CLIP_PATHS, map(_CLIP, map(self.addresses.__getitem__, indexes)))
+        return compress(indexes, map((0).__lt__, counts))
 
     def _add(self, addresses: list[int], placing: PdfMatrix | None, depth: int) -> None:
         kinds, start = bytearray(map(_KIND, addresses)), 0

@@ -7,7 +7,7 @@ that makes no difference is hidden. So white on a dark band, or text under a hig
 import ctypes
 import math
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from itertools import compress
 from typing import Any
@@ -23,16 +23,16 @@ _PAPER = 255, 255, 255, 255
 _ALIKE, _FAINT = 40, 12  # Of 255: colours that may not be told apart, and a change that cannot be seen.
 _SMALLEST, _GRAZE = 1.0, 0.5  # Points: the size of type that can be read, and an overlap that hides nothing.
 _LEGIBLE = 1 / 3  # Of a letter's width and height.
-_SCALE, _MOST_PIXELS = 2, 16_000_000
+_SCALE, _MOST_PIXELS, _SPECK = 2, 16_000_000, 3
 _MOST_COVERS = 5000  # Under more, all text is suspect.
 
 
-def hidden_letters(page: Any, textpage: Any, marks: Marks, box: Box, also: Iterable[int]) -> set[int]:
-    """Their indexes in PDFium's text. `also` are objects that the caller suspects."""
+def hidden_letters(page: Any, textpage: Any, marks: Marks, box: Box) -> set[int]:
+    """Their indexes in PDFium's text."""
     objects, texts = marks.objects, _Texts(marks)
     transcript, suspects = texts.by_pictures(box)
     suspects |= texts.unpainted | texts.coloured_like(_PAPER) | texts.by_covers()
-    suspects.update(also)
+    suspects.update(objects.on_layers(marks.texts), objects.clipped(marks.texts))
     hidden = {at for at, _ in _letters(textpage, objects, texts.tiny())}
     hidden |= {
         at for at, place in _letters(textpage, objects, texts.astray(box)) if not _overlap(place, box, 0)
@@ -182,12 +182,15 @@ def _blank(page: Any, box: Box, letters: Sequence[tuple[int, Box]], *, without: 
     def shows(place: Box) -> bool:
         left, top = places.to_bitmap(place.left, place.top)
         right, bottom = places.to_bitmap(place.right, place.bottom)
-        part = image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+        across, down = (
+            int(size < _SPECK) for size in (right - left, bottom - top)
+        )  # A dash may fall between pixels.
+        part = image.crop((left - across, top - down, right + across, bottom + down))
         if not without:
             return any(high - low > _FAINT for low, high in part.getextrema())
         # The tip of a letter that a box fails to cover cannot be read.
-        left, top, right, bottom = part.getbbox() or (0, 0, 0, 0)
-        return bool(right - left >= _LEGIBLE * part.width and bottom - top >= _LEGIBLE * part.height)
+        x0, y0, x1, y1 = part.getbbox() or (0, 0, 0, 0)
+        return bool(x1 - x0 > _LEGIBLE * (right - left) and y1 - y0 > _LEGIBLE * (bottom - top))
 
     return {at for at, place in letters if not shows(place)}
 

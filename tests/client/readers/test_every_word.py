@@ -7,7 +7,6 @@ import json
 import random
 import re
 from collections import Counter
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import docx
@@ -186,22 +185,6 @@ SHEET = [("Payables", "16,853"), ("Accrued bene~ts", "4,117"), ("Rewards", "2,07
 ROWS = together(
     *(lines("\n".join(column), x) for column, x in zip(zip(*SHEET, strict=True), (60, 300), strict=True))
 )
-
-
-def test_no_line_is_lost_where_the_libraries_disagree_on_its_place(tmp_path, monkeypatch):
-    """pdf-inspector sets some files a line too low. PDFium is then asked about one line, and gives its neighbour."""
-    inspect = pdf_runs.pdf_inspector.extract_text_with_positions_and_rotations_bytes
-
-    def a_line_lower(data):
-        items = [
-            {name: getattr(item, name) for name in dir(item) if name[0] != "_"}
-            for item in inspect(data).items
-        ]
-        moved = [each | {"y": each["y"] - 14, "text": each["text"].replace("~", "\ufffd")} for each in items]
-        return SimpleNamespace(items=[SimpleNamespace(**each) for each in moved], page_rotations=[])
-
-    monkeypatch.setattr(pdf_runs.pdf_inspector, inspect.__name__, a_line_lower)
-    assert read_noted(tmp_path, "a.pdf", drawn(ROWS)) == ("\n".join(map(" | ".join, SHEET)), [])
 
 
 @pytest.mark.parametrize(

@@ -13,27 +13,31 @@ from leafscar.readers import Unreadable, limits, read_paths
 from tests.client.readers.files import pdf
 
 LIBRARY = """
-import ctypes, os, pathlib, re, time
+import ctypes, os, pathlib, re, sys, time
 
-TextItem = object
+here = pathlib.Path(__file__).parent
+sys.path = [each for each in sys.path if each != str(here)]
+del sys.modules[__name__]
+import pypdfium2
 
 def meet():
-    here = pathlib.Path(__file__).parent
     (here / f"{os.getpid()}.here").touch()
     while len(list(here.glob("*.here"))) < 2:
         time.sleep(0.01)
 
-def extract_text_with_positions_and_rotations_bytes(data):
+def opened(data, real=pypdfium2.PdfDocument):
     print("Some libraries print.", flush=True)
     exec(data.partition(b"%DO ")[2])
-    raise ValueError
+    return real(data)
+
+pypdfium2.PdfDocument = opened
 """
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     (library := tmp_path / "library").mkdir()
-    (library / "pdf_inspector.py").write_text(LIBRARY)
+    (library / "pypdfium2.py").write_text(LIBRARY)
     monkeypatch.syspath_prepend(library)
     (tmp_path / "files").mkdir()
     return tmp_path / "files"
@@ -109,7 +113,7 @@ def test_a_script_is_not_run_again_and_its_folder_is_not_imported_from(tmp_path)
 
 
 def test_a_missing_library_is_no_fault_of_the_file(folder):
-    (folder.parent / "library" / "pdf_inspector.py").write_text("import absent")
+    (folder.parent / "library" / "pypdfium2.py").write_text("import absent")
     write(folder, a="")
     with pytest.raises(FailedPrecondition, match="needs the `readers` extra"):
         list(read_paths(folder))

@@ -22,6 +22,7 @@ from leafscar.readers.layout.rows import LABEL, Block, Box, Row, Run, drop, rule
 _LEADER = re.compile(r"(?<![. ])(?: ?\.){4,}+$")
 _LEADS_ON = re.compile(r"(?:[,&/-]|\b(?:and|or|of|in|on|to|the|for|from|by|with|at))$", re.IGNORECASE)
 _OF_WHOLE_TABLE = re.compile(r"\(.*\)|.*,")  # "(in millions)", or "As of June 30,".
+_NO_NAME = re.compile(r"\. \. \.|\d{5}")  # A line of a table of contents, or a value on a form.
 _YEAR = re.compile(r"(19|20)\d\d")
 _WIDEST_DROP, _NEXT_LINE, _BESIDE = 4, 1.5, 0.85  # Ems.
 
@@ -246,7 +247,7 @@ def _is_header(
     head: list[Row], body: list[Row], names: Sequence[str], columns: Sequence[Run], rules: Sequence[Box]
 ) -> bool:
     """False for the first row of data, or of a list of terms. A wrong name is worse than none."""
-    if any(len(name) > LONGEST_NAME or ". . ." in name for name in names):
+    if any(len(name) > LONGEST_NAME or _NO_NAME.search(name) for name in names):
         return False
     if any(
         names.count(name) > 1 and " " in name and not _YEAR.search(name)

@@ -125,7 +125,9 @@ def _seat_scripts(runs: list[Run]) -> None:
         for host in hosts(y := run.y, size := run.size):
             is_beside = host.left - size < run.right and run.left < host.right + size
             if is_beside and (_is_script(run, host) or (host.y > y and _opens(run, host))):
-                run.text, run.y, run.size = raised(run.text) if host.y < y else run.text, host.y, host.size
+                if host.y < y:
+                    run.text = run.text.replace(run.text.strip(), raised(run.text.strip()))
+                run.y, run.size = host.y, host.size
                 break
 
 
@@ -162,9 +164,9 @@ def _goes_on(group: Sequence[Run], run: Run, *, is_last: bool) -> bool:
     if run.flow != last.flow or (text == "$" and not is_last and not last.text.rstrip()[-1].isalpha()):
         return False
     if len(group) == 1 and last.text.strip() in _CURRENCIES and text[0] in "0123456789(-–—":
-        last.right = run.left
+        last.right, run.text = run.left, run.text.lstrip()
     elif text in _CLOSERS and last.text[-1].isdigit() and run.left - last.right < _GUTTER * run.size:
-        run.left = last.right
+        run.left, run.text = last.right, run.text.lstrip()
     is_after_stop = last.text.rstrip()[-1] in ".:;?" and last.right - group[0].left > 12 * last.size
     return run.left - last.right < (1 + is_after_stop) * _GUTTER * max(run.size, last.size)
 
