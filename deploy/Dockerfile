@@ -30,6 +30,6 @@ ENV PATH=/app/venv/bin:$PATH \
     LEAFSCAR_KEY_FILE=/data/keys/keys.json \
     LEAFSCAR_CHECKPOINT_DIR=/data/checkpoints
 USER 10001
-EXPOSE 50051 8080 9464
+EXPOSE 50051 8080 8081 9464
 ENTRYPOINT ["leafscar"]
 CMD ["serve"]

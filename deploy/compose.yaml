@@ -33,7 +33,7 @@ x-passed-on: &passed-on {
 services:
   leafscar:
     <<: *leafscar
-    build: {context: .., dockerfile: deploy/Dockerfile}  # Only here, or three builds would race for one tag.
+    build: {context: .., dockerfile: deploy/Dockerfile}  # Only here, or four builds would race for one tag.
     pull_policy: build
     restart: unless-stopped
     depends_on:
@@ -50,12 +50,26 @@ services:
       LEAFSCAR_MODEL_API_KEY: ${LEAFSCAR_MODEL_API_KEY:-${MODEL_API_KEY:?}}
       LEAFSCAR_HTTP_URL: ${LEAFSCAR_HTTP_URL:-${HTTP_URL:-http://127.0.0.1:8080}}
       LEAFSCAR_VERIFY_PROCESSES: ${LEAFSCAR_VERIFY_PROCESSES:-2}
+      LEAFSCAR_INTAKE_URL: http://intake:8081
       LEAFSCAR_TLS_BY_PROXY: "true"  # Other hosts can only come through a proxy that you add.
       OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: http://collector:4317
     ports: ["127.0.0.1:50051:50051", "127.0.0.1:8080:8080"]
-    networks: [default, data, model]
+    networks: [default, data, model, intake]
     working_dir: /etc/leafscar  # So that a setting can name a file in ./files by its name alone.
     volumes: ["keys:/data/keys:ro", "checkpoints:/data/checkpoints", "./files:/etc/leafscar:ro"]
+
+  # It parses callers' files, so it has no secret, no volume, and a network with the service alone.
+  intake:
+    <<: *leafscar
+    command: [intake, --listen=0.0.0.0:8081, --tls-by-proxy]
+    restart: unless-stopped
+    depends_on:
+      leafscar: {condition: service_started}
+    environment:
+      LEAFSCAR_ADDRESS: leafscar:50051
+      LEAFSCAR_TLS: "false"
+    ports: ["127.0.0.1:8081:8081"]
+    networks: [intake]
 
   keys:
     <<: *leafscar
@@ -164,6 +178,7 @@ services:
 
 networks:
   data: {internal: true}
+  intake: {}
   model: {}
 
 volumes:

@@ -51,7 +51,7 @@ class Tools:
             for each in self._fitting
         ]
 
-    async def fetch(self, run, calls):
+    async def fetch(self, run, calls, clearance):
         return [self._found(int(run.query), len(run.turns) - 1, call.index) for call in calls]
 
     def _found(self, run, turn, tool):

@@ -1,5 +1,64 @@
 # Made from deploy/helm/leafscar, by `python -m tests.deploy.manifests`.
 ---
+# Source: leafscar/templates/intake.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: leafscar-intake
+spec:
+  selector: {app.kubernetes.io/name: leafscar-intake}
+  ports:
+    - {name: https, port: 443, targetPort: web, appProtocol: https}
+---
+# Source: leafscar/templates/intake.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: leafscar-intake
+spec:
+  replicas: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: leafscar-intake}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: leafscar-intake}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false  # Else a Service named leafscar or vllm would set variables that those programs read.
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: intake
+          image: leafscar:0.3.0
+          args:
+            - intake
+            - --listen=0.0.0.0:8081
+            - --tls-cert-file=/etc/leafscar/tls/tls.crt
+            - --tls-key-file=/etc/leafscar/tls/tls.key
+          env:
+            - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: LEAFSCAR_ADDRESS, value: "leafscar.$(NAMESPACE).svc:50051"}
+            - {name: LEAFSCAR_CA_FILE, value: /etc/leafscar/tls/ca.crt}
+          ports:
+            - {name: web, containerPort: 8081}
+          readinessProbe: {httpGet: {port: web, path: /healthz, scheme: HTTPS}, timeoutSeconds: 4}
+          livenessProbe: {tcpSocket: {port: web}, failureThreshold: 6}
+          resources: {"limits":{"memory":"4Gi"},"requests":{"cpu":"250m","memory":"512Mi"}}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            - {name: tls, mountPath: /etc/leafscar/tls}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+        - {name: tls, secret: {secretName: leafscar-intake-tls}}
+---
 # Source: leafscar/templates/migrate.yaml
 # The only pod that holds the schema owner's password. Until it is done, new replicas exit and old ones serve.
 # A Job cannot be changed, so it takes none of the settings, and its name follows from what it is.
@@ -168,6 +227,9 @@ spec:
             - {name: LEAFSCAR_OPENSEARCH_CA_FILE, value: /etc/leafscar/ca/opensearch.crt}
             - {name: LEAFSCAR_TLS_CERT_FILE, value: /etc/leafscar/tls/tls.crt}
             - {name: LEAFSCAR_TLS_KEY_FILE, value: /etc/leafscar/tls/tls.key}
+            - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: LEAFSCAR_INTAKE_URL, value: "https://leafscar-intake.$(NAMESPACE).svc"}
+            - {name: LEAFSCAR_INTAKE_CA_FILE, value: /etc/leafscar/intake/ca.crt}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: web, containerPort: 8080}
@@ -192,7 +254,10 @@ spec:
             - {name: checkpoints, mountPath: /data/checkpoints}
             - {name: ca, mountPath: /etc/leafscar/ca}
             - {name: tls, mountPath: /etc/leafscar/tls}
+            - {name: intake, mountPath: /etc/leafscar/intake}
       volumes:
+        - name: intake
+          secret: {secretName: leafscar-intake-tls, items: [{key: ca.crt, path: ca.crt}], optional: true}
         - {name: keys, secret: {secretName: leafscar-keys}}
         - {name: tmp, emptyDir: {}}
         - {name: checkpoints, persistentVolumeClaim: {claimName: leafscar-checkpoints}}

@@ -346,18 +346,18 @@ async def test_a_line_that_loses_its_readers_does_not_get_the_command_s(client, 
     )
     jsonl(path, {"id": "a", "text": "Rain."})
     done = await leafscar(client.replica, "ingest", "firm", path, "--readers", "staff", status=1)
-    assert ("named its own readers before" in done.err, await held(client)) == (True, {"a": ["hr"]})
+    assert ("named its readers before" in done.err, await held(client)) == (True, {"a": ["hr"]})
 
 
 async def test_doubt_about_readers_refuses_the_document(client, tmp_path):
     doubts = [
         *(
             {name: ["hr"]}
-            for name in ("reader", "ACL", "denied", "groups", "allowedGroups", "visible_to", "raeders")
+            for name in ("reader", "ACL", "deny", "groups", "allowedGroups", "visible_to", "raeders")
         ),
         *({"readers": value} for value in (None, "", "hr,legal", [""], [" "], [None], list("legal"))),
         {"readers": ["hr"], "Readers": []},
-        {"readers": ["hr"], "denied": ["ines"]},
+        {"readers": ["hr"], "blocked": ["ines"]},
         {"extra": {"permissions": ["hr"]}},
         {"metadata": {"readers": ["hr"]}},
         {"metadata": {"Readers": ["hr"]}, "readers": ["staff"]},

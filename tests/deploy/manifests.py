@@ -21,7 +21,7 @@ def rendered(*options):
 
 def plain():
     """Without the settings, which kustomize makes."""
-    parts = [f"--show-only=templates/{name}.yaml" for name in ("migrate", "service", "vllm")]
+    parts = [f"--show-only=templates/{name}.yaml" for name in ("intake", "migrate", "service", "vllm")]
     heading = "# Made from deploy/helm/leafscar, by `python -m tests.deploy.manifests`.\n"
     return heading + rendered("--set=vllm.enabled=true,vllm.name=vllm", *parts).rstrip() + "\n"
 

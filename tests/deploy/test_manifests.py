@@ -98,7 +98,8 @@ def test_every_setting_reaches_the_container_but_those_of_its_own_layout(place, 
     (file := tmp_path / ".env").write_text("".join(f"{name}={value}\n" for name, value in given.items()))
     services = composed(**given) if place == "shell" else composed("--env-file", file)
     reached = services["leafscar"]["environment"]
-    layout = r"LEAFSCAR_(\w*DATABASE_URL|OPENSEARCH_(URL|CA_FILE|AWS_REGION)|KEY_FILE|CHECKPOINT_DIR|\w*LISTEN|TLS_\w+)"
+    layout = r"LEAFSCAR_(\w*DATABASE_URL|OPENSEARCH_(URL|CA_FILE|AWS_REGION)|KEY_FILE|CHECKPOINT_DIR|\w*LISTEN|TLS_\w+"
+    layout += r"|INTAKE_\w+)"
     assert {name for name in given if reached.get(name) != given[name]} == {
         name for name in ours if re.fullmatch(layout, name)
     }
@@ -116,6 +117,19 @@ def test_compose_publishes_on_loopback_and_mounts_files_that_exist(compose):
         "leafscar",
         "vllm",
     }
+
+
+def test_the_intake_has_none_of_the_services_secrets(compose, pods):
+    intake = compose["intake"]
+    assert intake["environment"].keys() == {"LEAFSCAR_ADDRESS", "LEAFSCAR_TLS"} and "volumes" not in intake
+    assert {name for name, each in compose.items() if "intake" in each.get("networks", ())} == {
+        "intake",
+        "leafscar",
+    }
+    assert list(intake["networks"]) == ["intake"]
+    pod = pods["leafscar-intake"]
+    assert re.findall(r'"secret\w+": "?([^,}"]*)', json.dumps(pod)) == ["leafscar-intake-tls"]
+    assert "envFrom" not in pod["containers"][0] and "serviceAccountName" not in pod
 
 
 def test_the_kubernetes_files_fit_the_schemas(manifests, tmp_path):
@@ -201,9 +215,9 @@ def test_the_kubelet_and_load_balancers_are_pointed_at_the_health_path(tls, sche
     assert {value.upper() for name, value in annotations.items() if name.endswith("protocol")} == {scheme}
     [rule], [port] = ingress["spec"]["rules"], service["spec"]["ports"]
     assert (rule["host"], annotations["ours"]) == ("leafscar.example.com", "kept")
-    assert rule["http"]["paths"][0]["backend"]["service"] == {
-        "name": "leafscar-http",
-        "port": {"name": port["name"]},
+    assert {each["path"]: each["backend"]["service"] for each in rule["http"]["paths"]} == {
+        path: {"name": f"leafscar-{name}", "port": {"name": port["name"]}}
+        for path, name in (("/", "http"), ("/corpora", "intake"))
     }
 
 

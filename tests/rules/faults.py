@@ -1,10 +1,12 @@
-"""Faults that release 0.2.0 had. Each function puts one back, for the model to find."""
+"""Faults that release 0.2.0 had, and others like them. Each function puts one in, for the model to find."""
 
 from dataclasses import replace
 
+from leafscar.corpus.ingest import walls
 from leafscar.governance.retention import erasure, protection
 from leafscar.governance.retention.plan import Obstacle, Plan
-from leafscar.operations.repairs import recovery
+from leafscar.ledger import erasing
+from leafscar.operations.repairs import lost_documents, recovery
 from leafscar.operations.repairs.lost_documents import LostDocuments
 from leafscar.operations.repairs.lost_erasures import LostErasure
 from leafscar.record.withholding import RunRecord
@@ -54,6 +56,19 @@ def an_export_holds_all_that_was_read(patch):
     patch.setattr(RunRecord, "withhold_unreturned", lambda _: None)
 
 
+def a_wall_is_lowered_by_forgetting_it(patch):
+    patch.setattr(walls, "lowers", lambda *_: False)
+
+
+def a_restore_lowers_walls(patch):
+    restriction = lost_documents.restriction
+    patch.setattr(lost_documents, "restriction", lambda key, readers, _: restriction(key, readers))
+
+
+def an_erasure_leaves_the_source(patch):
+    patch.setattr(erasing, "_OF_ORIGINALS", "SELECT %s::int[]")
+
+
 FAULTS = (
     a_restore_erases_by_numbers_that_are_used_again,
     a_hold_with_runs_lets_them_be_redacted,
@@ -61,4 +76,7 @@ FAULTS = (
     a_restore_reopens_documents,
     an_auditor_reads_past_readers,
     an_export_holds_all_that_was_read,
+    a_wall_is_lowered_by_forgetting_it,
+    a_restore_lowers_walls,
+    an_erasure_leaves_the_source,
 )

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack
 from datetime import UTC, datetime, timedelta
+from hashlib import sha256
 from itertools import product
 from pathlib import Path
 from random import Random
@@ -39,6 +40,11 @@ searchers = list(PEOPLE)[:5]
 roles = "search", "audit", "oversight", "review", "records", "ingest", "delegate"
 documents, folders = ("deed", "lease", "memo", "will", "bond"), ("north", "south")
 readers = [frozenset(each) for each in ((), ("legal",), ("board",), ("board", "legal"))]
+readers += [frozenset({"user:Ines", "user:key:auditor"})]
+walls = [
+    frozenset(each)
+    for each in ((), (), (), ("Board",), ("user:ines",), ("user:key:insider", "user:key:lawyer"))
+]
 topics, matters, names = ("ships", "land"), ("A", "B"), ("none", "Ann", "annual")
 holds = list(product(("document", "metadata", "label", "run", "document") * 2 + ("corpus",), picks, either))
 erasures = list(product(("document", "found", "old", "run", "due"), picks, either, either))
@@ -128,9 +134,31 @@ class Firm:
 
     # Documents.
 
-    @step(12, document=documents, topic=topics, name=names, matter=matters, groups=readers, opens=either)
-    async def ingest(self, document, topic, name, matter, groups, opens):
-        await self._ingest(document, self._text(topic, name), matter, groups, allow_public=opens)
+    @step(
+        12,
+        document=documents,
+        topic=topics,
+        name=names,
+        matter=matters,
+        groups=readers,
+        opens=either,
+        denied=walls,
+    )
+    async def ingest(self, document, topic, name, matter, groups, opens, denied):
+        await self._ingest(document, self._text(topic, name), matter, groups, denied, allow_public=opens)
+
+    @step(5, lambda self: self._current(), which=picks, denied=walls, names_denied=either)
+    async def move_the_wall(self, which, denied, names_denied):
+        held = pick(self._current(), which)
+        same = held.document, held.text, held.matter, held.readers
+        await self._ingest(*same, denied, folder=held.source, names_denied=names_denied)
+
+    @step(3, lambda self: self._current(), which=picks)
+    async def save_again(self, which):
+        """Other bytes give the same text."""
+        held = pick(self._current(), which)
+        same = held.document, held.text, held.matter, held.readers, held.denied
+        await self._ingest(*same, folder=held.source, saved=self.model.serial())
 
     @step(5, document=documents, which=picks, groups=readers)
     async def ingest_a_text_again(self, document, which, groups):
@@ -147,7 +175,9 @@ class Firm:
         for document, groups in files.items():
             held = self.model.current(document) if groups is None else None
             file = (
-                (held.text, held.matter, held.readers) if held else (self._text("land", "none"), "A", groups)
+                (held.text, held.matter, held.readers, held.denied)
+                if held
+                else (self._text("land", "none"), "A", groups)
             )
             await self._ingest(document, *file, folder=folder, allow_takeover=takes)
         others = [each for each in self._current() if each.document not in files]
@@ -162,7 +192,9 @@ class Firm:
     @step(6, lambda self: self._current(), which=picks, groups=readers[1:])
     async def narrow(self, which, groups):
         current = pick(self._current(), which)
-        await self._ingest(current.document, current.text, current.matter, groups, folder=current.source)
+        await self._ingest(
+            current.document, current.text, current.matter, groups, current.denied, folder=current.source
+        )
 
     @step(4, lambda self: self._current(), which=picks)
     async def delete(self, which):
@@ -352,7 +384,7 @@ class Firm:
         self.tokens[name].add(made.token)
 
     async def _grant(self, name, role):
-        groups = PEOPLE["app"][0] if role == "delegate" else ()
+        groups = [*PEOPLE["app"][0], "user:*"] if role == "delegate" else ()
         grant = {"principal": f"key:{name}", "role": f"ROLE_{role.upper()}", "groups": groups}
         await self.admin.GrantRole(corpus="*", grant=grant)
         self.model.db.grants.add(granted := (name, self.model.db.keys[name][0], role))
@@ -370,32 +402,41 @@ class Firm:
             return False
 
     async def _ingest(
-        self, document, text, matter, groups, *, folder="", allow_public=False, allow_takeover=False
+        self, document, text, matter, groups, denied=frozenset(), *, folder="", saved=0, **asked
     ):
-        model, [mark] = self.model, MARK.findall(text)
+        model, [mark], serial = self.model, MARK.findall(text), self.model.serial()
+        source = {
+            "sha256": sha256(f"{text}{saved}".encode()).hexdigest(),
+            "url": f"https://example.com/{mark}",
+        }
         new = Version(
-            model.serial(), document, text, mark, matter, frozenset(groups or ()), self.is_past, folder
+            *(serial, document, text, mark, matter, frozenset(groups or ()), self.is_past, folder),
+            *(denied, denied, {serial: source["sha256"]}),
         )
+        allowed = {name: asked.get(name, False) for name in ("allow_public", "allow_takeover")}
+        origin = {"names_denied": asked.get("names_denied", False)}
         fields = {
             "text": text,
             "title": mark,
             "metadata": {"matter": matter, "about": mark},
             "readers": groups,
+            "denied": denied,
+            "source": source,
+            "origin": origin | ({"folder": folder, "file": f"{folder}/{document}"} if folder else {}),
         }
-        if folder:
-            fields["origin"] = {"folder": folder, "file": f"{folder}/{document}"}
-        allowed = {"allow_public": allow_public, "allow_takeover": allow_takeover}
         [outcome] = (await self.admin.ingest({document: fields}, **allowed)).outcomes
         became = facts.Ingested.Name(outcome.ingested).removeprefix("INGESTED_")
-        assert became in model.outcomes(new, **allowed), outcome
-        if became in ("ADDED", "UPDATED"):
+        assert became in model.outcomes(new, **allowed, **origin), outcome
+        if model.is_current(new):
+            held = model.current(document)
+            held.files |= new.files if became == "UPDATED" else {}
+            held.source = folder if allowed["allow_takeover"] else held.source
+        elif became in ("ADDED", "UPDATED"):
             new.number = (await self.admin.GetDocument(**FIRM, document_id=document)).document.version
             assert new.number not in self.numbers, "a version's number was given twice"
             self.numbers.add(new.number)
             model.add(new)
             model.db.moments[model.serial()] = datetime.now(UTC) - timedelta(100 if self.is_past else 0)
-        elif became == "UNCHANGED" and allow_takeover:
-            model.current(document).source = folder
 
     async def _search(self, who, topic, name, matter, *, as_of=None, rollouts=0):
         (person, caller), model = self._person(who), self.model
@@ -411,8 +452,8 @@ class Firm:
             (each for each in found if topic in ("all", *each.text.split())), key=lambda each: each.number
         )
         run, [mark], serial = updates[-1].run, MARK.findall(query), model.serial()
-        assert ({each.chunk_id for each in run.results}, run.deleted_left_out) == (
-            {f"{each.number}_0" for each in seen[1:]},
+        assert ({(each.chunk_id, each.source.sha256) for each in run.results}, run.deleted_left_out) == (
+            {(f"{each.number}_0", each.file_at(as_of or serial)) for each in seen[1:]},
             left_out,
         )
         serials, marks = (

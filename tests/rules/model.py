@@ -23,11 +23,19 @@ class Version:
     """It is past the retention period."""
     source: str
     """A folder, or empty for the API."""
+    denied: frozenset
+    walls: frozenset
+    """Those whom it came with, and those who are denied its document now."""
+    files: dict
+    """The SHA-256 of each file that gave its text, by the serial of that ingest."""
     number: int = 0
     """The service's."""
     ended: int | None = None
     deleted: bool = False
     erased: bool = False
+
+    def file_at(self, serial=float("inf")):
+        return [sha256 for since, sha256 in self.files.items() if since < serial][-1]
 
 
 @dataclass
@@ -60,6 +68,7 @@ class Person(NamedTuple):
     key: tuple
     roles: frozenset
     groups: frozenset
+    """With `user:NAME`."""
 
 
 class Step(NamedTuple):
@@ -90,6 +99,7 @@ class Database:
     """The documents whose later metadata a restore has lost."""
     lost_restricted: set = field(default_factory=set)
     """The documents that had readers when a restore lost them."""
+    lost_walled: set = field(default_factory=set)
     grants: set = field(default_factory=set)
     keys: dict = field(default_factory=dict)
     """By name: the generation and the token."""
@@ -105,7 +115,7 @@ class Model:
         # No restore takes these back.
         self.holds, self.erasures, self.retention = {}, [], False
         self.revoked_grants, self.revoked_keys = set(), set()
-        self.latest, self.deleted = {}, {}
+        self.latest, self.deleted, self.latest_denied = {}, {}, {}
 
     def serial(self):
         return next(self._serials)
@@ -123,14 +133,17 @@ class Model:
             roles.add("audit")
         if for_a_user:
             roles = roles & {"search", "ingest"} if "delegate" in roles else set()
-        return Person(
-            (name, generation), frozenset(() if token in self.revoked_keys else roles), frozenset(groups)
-        )
+        names = frozenset({*groups, "user:Ines" if for_a_user else f"user:key:{name}"})
+        return Person((name, generation), frozenset(() if token in self.revoked_keys else roles), names)
 
     # The rule for reading.
 
     def is_reader(self, groups, version):
-        """Narrowing a document's readers reaches its old versions, and widening does not."""
+        """Narrowing a document's readers reaches its old versions, and widening does not. A wall wins."""
+        if not version.erased and {name.lower() for name in groups} & {
+            name.lower() for name in version.walls
+        }:
+            return False
         both = version.readers, self.db.readers[version.document]
         return version.erased or all(not readers or readers & groups for readers in both)
 
@@ -204,19 +217,39 @@ class Model:
         is_erased = any(text == erased for each in erasures for _, erased in each.texts)
         return is_erased and not (current and current.text == text)
 
-    def outcomes(self, new, *, allow_public, allow_takeover):
+    def is_current(self, new):
+        """Whether the corpus has this version already, from whatever file."""
+        if not (held := self.current(new.document)):
+            return False
+        readers = held.readers == self.db.readers[new.document] == new.readers
+        walls = held.denied == held.walls == new.denied
+        return readers and walls and (held.text, held.matter) == (new.text, new.matter)
+
+    def outcomes(self, new, *, allow_public, allow_takeover, names_denied):
         """What an ingest may make of a version. Nothing is replaced or opened unless the caller asks for that."""
-        held, readers = self.current(new.document), self.db.readers.get(new.document)
-        if held and (held.text, held.matter, held.readers, readers) == (
-            new.text,
-            new.matter,
-            *[new.readers] * 2,
-        ):
-            return {"UNCHANGED"}
+        held = self.current(new.document)
+        is_anothers = held and held.source != new.source and not allow_takeover
+        if self.is_current(new):
+            return {"UNCHANGED" if is_anothers or held.file_at() == new.file_at() else "UPDATED"}
         if self.is_barred(new.document, new.text):
             return {"ERASED"}
-        if held and held.source != new.source and not allow_takeover:
+        if is_anothers:
             return {"OTHER_SOURCE", "RESTRICTED"}
+        by_readers = self._by_readers(new, allow_public)
+        if allow_public or (names_denied and (not held or held.source == new.source)):
+            return by_readers
+        past = [each for each in self.versions_of(new.document) if not each.erased]
+        was_lost = new.document in self.db.lost_walled and not self.versions_of(new.document)
+        if (past and not past[-1].walls <= new.denied) or (was_lost and not new.denied):
+            return {"RESTRICTED"}
+        kin = (
+            each for each in self.db.versions.values() if each.source == new.source or each.text == new.text
+        )
+        may_be_meant = not held and new.source and any(each.walls for each in kin)
+        return by_readers | {"RESTRICTED"} if may_be_meant else by_readers
+
+    def _by_readers(self, new, allow_public):
+        held, readers = self.current(new.document), self.db.readers.get(new.document)
         if new.readers or allow_public:
             return {"UPDATED" if held else "ADDED"}
         if readers and not all(each.erased for each in self.versions_of(new.document)):
@@ -238,6 +271,9 @@ class Model:
         if current := self.current(version.document):
             current.ended = version.serial
         self.db.versions[version.serial], self.db.readers[version.document] = version, version.readers
+        for each in self.versions_of(version.document):
+            each.walls = each.denied | version.denied
+        self.latest_denied[version.document] = version.denied
         self.db.outdated.discard(version.document)
         self.latest[version.document] = version.serial, version.readers
 
@@ -357,10 +393,13 @@ class Model:
         self.db = deepcopy(backup)
         self.db.grants -= self.revoked_grants
         self.db.lost_restricted |= {document for document, (_, readers) in self.latest.items() if readers}
+        self.db.lost_walled |= {document for document, denied in self.latest_denied.items() if denied}
         for document in self.db.readers:
             newest, (serial, readers) = self.versions_of(document)[-1].serial, self.latest[document]
             if serial > newest and readers and self.db.readers[document] != NOBODY:
                 self.db.readers[document] = readers
+            for each in self.versions_of(document) if serial > newest else ():
+                each.walls |= self.latest_denied[document]
             if serial > newest and any(hold.kind == "metadata" for hold in self.holds.values()):
                 self.db.outdated.add(document)
             if self.deleted.get(document, 0) >= newest and not all(

@@ -15,6 +15,7 @@ from leafscar.cli import (
     evaluate,
     evidence,
     ingest,
+    intake,
     operate,
     retention,
     review,
@@ -66,6 +67,7 @@ _COMMANDS: dict[str, dict[str, Any]] = {
     },
     "Operate": {
         "serve": operate.serve,
+        "intake": intake.intake,
         "migrate": operate.migrate,
         "doctor": operate.doctor,
         "trial": context1.trial,

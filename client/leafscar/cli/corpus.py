@@ -134,7 +134,10 @@ def get_document(
             "Title": about.title,
             "Ingested": when(about.create_time),
             "Readers": ", ".join(about.readers),
+            "Denied": ", ".join(about.denied),
             "Metadata": _as_typed(about.metadata),
+            "URL": about.source.url,
+            "SHA-256": about.source.sha256,
         }
     )
     for chunk in found.chunks:

@@ -151,9 +151,9 @@ def ensure_corpus(client: "Client", corpus: str, documents: Path, chunk_tokens: 
         errors.print(
             one_line(f"Ingesting {documents}. If this is interrupted, finish it with `leafscar ingest`.")
         )
-        with progress_bars([documents], read_paths([documents])) as (items, advance):
+        with progress_bars([documents], files := read_paths([documents])) as advance:
             for refusal in client.ingest(
-                corpus, items, on_progress=advance, chunk_tokens=chunk_tokens
+                corpus, files, on_progress=advance, chunk_tokens=chunk_tokens
             ).refused:
                 warn(str(refusal))
 

@@ -36,7 +36,10 @@ if TYPE_CHECKING:
     from leafscar.record.bundle import Verified
     from leafscar.record.certificate import Certified
     from leafscar.record.package import VerifiedPackage
+    from leafscar.record.sources import Sourced
     from leafscar.record.stamps import Dated, Dating
+
+    _Proved = dict[Path, list[Sourced]]
 
 KEY = typer.Option(
     "--key", metavar="KEY", help="A verifier key that you trust, or a file of them. May be repeated."
@@ -160,32 +163,46 @@ def verify_bundle(
         str | None,
         typer.Option(metavar="DURATION", help="Refuse any event that was not stamped this soon, such as 1h."),
     ] = None,
+    originals: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--original",
+            metavar="PATH",
+            help="Also prove that a passage came from this file.",
+        ),
+    ] = None,
 ) -> None:
     """Check an evidence bundle, a package or a certificate, with no server and no network."""
     dating = _dating(stamp_roots or [], stamped_within)
     with extra("cli"):
         from leafscar.record.bundle import Verified
         from leafscar.record.files import verify_file
+        from leafscar.record.sources import passages_from
 
     try:
         with file.open("rb") as opened:
             verified = verify_file(opened, trusted(keys), dating)
     except OSError as error:
         raise InvalidArgument(f"Cannot read {file}: {error.strerror}.") from None
+    known = () if isinstance(verified, list) else verified.sourced
+    proved = {path: sorted(passages_from(path, known)) for path in originals or ()}
     if isinstance(verified, Verified):
-        _print_bundle(verified, dating, page, as_json)
+        _print_bundle(verified, dating, proved, page, as_json)
     elif page:
         raise InvalidArgument("--report is for one run's bundle. A package has its pages in it.")
     elif isinstance(verified, list):
         _print_certificates(verified, dating, as_json)
     else:
-        _print_package(verified, dating, as_json)
+        _print_package(verified, dating, proved, as_json)
 
 
-def _print_bundle(verified: "Verified", dating: "Dating", page: Path | None, as_json: bool) -> None:
+def _print_bundle(
+    verified: "Verified", dating: "Dating", proved: "_Proved", page: Path | None, as_json: bool
+) -> None:
     from leafscar.record.package import summary_of
 
     summary = summary_of(verified)
+    summary.original_chunks.extend(each.chunk for found in proved.values() for each in found)
     if page:
         write(page, [_page(verified, own_key=True)])
     if as_json:
@@ -198,6 +215,7 @@ def _print_bundle(verified: "Verified", dating: "Dating", page: Path | None, as_
         )
         console.print(f"{verified.run}: {', '.join(counted(*count) for count in counts)}.")
         _say_as_written(verified.checkpoint, verified.dated, dating)
+        _say_proved(proved)
         for lack in summary.not_checked:
             console.print(lack, style="yellow")
         for event in verified.answers:
@@ -230,8 +248,9 @@ def _located(problem: api.Problem) -> str:
     return one_line(f"{place}: {problem.message}" if place else problem.message)
 
 
-def _print_package(verified: "VerifiedPackage", dating: "Dating", as_json: bool) -> None:
+def _print_package(verified: "VerifiedPackage", dating: "Dating", proved: "_Proved", as_json: bool) -> None:
     summary = verified.summary
+    summary.original_chunks.extend(each.chunk for found in proved.values() for each in found)
     if as_json:
         return print_json(_with_stamps(summary, verified.dated, dating))
     counts = {
@@ -243,6 +262,7 @@ def _print_package(verified: "VerifiedPackage", dating: "Dating", as_json: bool)
     }
     console.print(f"The package holds {', '.join(counted(count, noun) for noun, count in counts.items())}.")
     _say_as_written(verified.checkpoint, verified.dated, dating)
+    _say_proved(proved)
     for lack in summary.not_checked:
         console.print(lack, style="yellow")
 
@@ -278,6 +298,14 @@ def _say_as_written(signed: "Checkpoint", dated: "Dated", dating: "Dating") -> N
         console.print(f"This existed no later than {dated.existed_by:%Y-%m-%d %H:%M:%SZ}.", style="green")
     elif lack := _undated(dated, dating):
         console.print(lack, style="yellow")
+
+
+def _say_proved(proved: "_Proved") -> None:
+    for path, found in proved.items():
+        pages = ", ".join(map(str, sorted({each.page for each in found} - {0})))
+        documents = ", ".join(sorted({each.document for each in found}))
+        said = f"{path} is the original of {counted(len(found), 'passage')} of {documents}"
+        console.print(one_line(f"{said}{f' (page {pages})' if pages else ''}."), style="green")
 
 
 def _with_stamps(summary: api.Verification, dated: "Dated", dating: "Dating") -> api.Verification:

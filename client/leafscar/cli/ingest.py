@@ -1,10 +1,10 @@
 """The `ingest` command."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,27 +14,25 @@ from leafscar.cli.common import (
     RequestId,
     connect,
     console,
-    counted,
     errors,
     one_line,
     print_table,
     warn,
 )
 from leafscar.cli.listing import named_bars
-from leafscar.cli.values import parse_metadata
 from leafscar.v1.corpus_pb2 import Document
 
 if TYPE_CHECKING:
-    from leafscar.client import Change, IngestReport, Refusal
-    from leafscar.readers import Unreadable
-
-_Items = Iterator["Document | Unreadable"]
+    from leafscar.client import IngestReport
+    from leafscar.readers.files import Files
 
 
 def ingest(
     ctx: typer.Context,
     corpus: CorpusName,
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files or folders.")],
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="Files or folders, here or at s3:// or smb://.")
+    ],
     sync: Annotated[
         bool, typer.Option("--sync", help="Also delete documents that are no longer in these paths.")
     ] = False,
@@ -57,7 +55,19 @@ def ingest(
     ] = "",
     readers: Annotated[
         list[str] | None,
-        typer.Option(metavar="GROUP", help="A group that may read the documents. May be repeated."),
+        typer.Option(
+            metavar="NAME", help="A group, or user:NAME, that may read the documents. May be repeated."
+        ),
+    ] = None,
+    denied: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="A group, or user:NAME, that may not, even as a reader. May be repeated."
+        ),
+    ] = None,
+    manifest: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.csv", help="Each file's path, readers, denied, url and metadata."),
     ] = None,
     metadata: Annotated[
         list[str] | None,
@@ -76,7 +86,10 @@ def ingest(
         bool, typer.Option("--allow-erased", help="Let erased documents back in.")
     ] = False,
     allow_public: Annotated[
-        bool, typer.Option("--allow-public", help="Let restricted documents or folders lose their readers.")
+        bool,
+        typer.Option(
+            "--allow-public", help="Let restricted documents or folders lose their readers or walls."
+        ),
     ] = False,
     allow_takeover: Annotated[
         bool,
@@ -97,26 +110,32 @@ def ingest(
     Creates the corpus if it is new, and returns when the documents are searchable. If some files cannot be read, they
     are listed, the rest are ingested, and the exit status is 1.
     """
-    from leafscar.client.ingest import group_name
     from leafscar.processes import cores
     from leafscar.readers import read_paths
+    from leafscar.selectors import parse_metadata
 
     if ocr_language is not None and not ocr:
         raise typer.BadParameter("It needs --ocr.", param_hint="--ocr-language")
-    groups = [group_name(each) for each in readers or ()]
-    found = read_paths(
-        paths, encoding=encoding, ocr=ocr, ocr_language=ocr_language or "eng", processes=cores()
+    files = read_paths(
+        paths,
+        readers=readers or (),
+        denied=denied or (),
+        metadata=parse_metadata(metadata or ()),
+        manifest=manifest,
+        encoding=encoding,
+        ocr=ocr,
+        ocr_language=ocr_language or "eng",
+        processes=cores(),
     )
-    labelled = _labelled(found, groups, parse_metadata(metadata or ()))
     with (
         _explaining_interrupts(),
-        closing(found),
+        closing(files),
         connect(ctx) as client,
-        progress_bars([Path(path) for path in paths if path], labelled) as (items, advance),
+        progress_bars([Path(path) for path in paths if path], files) as advance,
     ):
         report = client.ingest(
             corpus,
-            items,
+            files,
             sync=sync,
             prefix=prefix,
             dry_run=dry_run,
@@ -143,39 +162,26 @@ def _explaining_interrupts() -> Iterator[None]:
         raise
 
 
-def _labelled(items: _Items, readers: Sequence[str], metadata: Mapping[str, Any]) -> _Items:
-    """A document that names its own readers keeps them, so that an option cannot open it to more."""
-    kept = 0
-    for item in items:
-        if isinstance(item, Document):
-            if metadata:
-                item.metadata.update(metadata)
-                item.file_fields[:] = [key for key in item.file_fields if key not in metadata]
-            if not item.readers:
-                item.readers.extend(readers)
-            kept += set(item.readers) != set(readers)
-        yield item
-    if readers and kept:
-        warn(f"--readers was not applied to {counted(kept, 'document')} with readers of their own.")
-
-
 @contextmanager
-def progress_bars(paths: Sequence[Path], items: _Items) -> Iterator[tuple[_Items, Callable[[float], None]]]:
-    """Yields the items, which advance one bar as they are read, and a function that advances the other."""
+def progress_bars(paths: Sequence[Path], files: "Files") -> Iterator[Callable[[float], None]]:
+    """One bar advances as the files are read. Yields a function that advances the other."""
+    from leafscar.readers import Unreadable
+
     with named_bars() as bars:
         expected = sum(map(_documents_in, paths)) if errors.is_terminal else 0
         reading, sending = (bars.add_task(name, total=expected) for name in ("Reading", "Ingesting"))
+        done = unsent = 0
 
-        def read() -> _Items:
-            done = refused = 0
-            for item in items:
-                if isinstance(item, Document) or not item.partial:
-                    done, refused = done + 1, refused + (not isinstance(item, Document))
-                    bars.update(reading, completed=done, total=max(done, expected))
-                    bars.update(sending, total=max(done, expected) - refused)
-                yield item
+        def count(item: object) -> None:
+            nonlocal done, unsent
+            if not (isinstance(item, Unreadable) and item.partial):
+                done, unsent = done + 1, unsent + (not isinstance(item, Document))
+                bars.update(reading, completed=done, total=max(done, expected))
+                bars.update(sending, total=max(done, expected) - unsent)
 
-        yield items if bars.disable else read(), lambda done: bars.update(sending, completed=done)
+        if not bars.disable:
+            files.on_item = count
+        yield lambda sent: bars.update(sending, completed=sent)
 
 
 def _documents_in(path: Path) -> int:
@@ -197,15 +203,12 @@ def _show(corpus: str, report: "IngestReport", *, dry_run: bool, as_json: bool) 
         errors.print(one_line(f"Note: {notice}"))
     for refusal in report.refused:
         warn(str(refusal))
-    counts = {name: getattr(report, name) for name in ("added", "updated", "unchanged", "deleted")}
     if as_json:
-        found: dict[str, Sequence[Refusal | Change]] = {"notices": report.notices, "planned": report.planned}
-        lists = {"refused": report.refused} | {name: items for name, items in found.items() if items}
-        return print(json.dumps(counts | {name: [each._asdict() for each in lists[name]] for name in lists}))
+        return print(json.dumps(report.as_json()))
     if report.planned:
         rows = ((each.action, each.id, ", ".join(each.readers) or "public") for each in report.planned)
         print_table(("Would", "Document", "Readers"), rows, empty="")
-    counts["refused"] = len(report.refused)
+    counts = report.counts | {"refused": len(report.refused)}
     summary = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     console.print(f"{one_line(corpus)}: {summary or 'no documents were found'}.")
     if dry_run:

@@ -80,6 +80,7 @@ def _show(found: Status, as_json: bool) -> None:
         ("home", "Home", str(Home.from_environment().path)),
         ("address", "Service", found.address),
         ("httpUrl", "HTTP and console", found.http_url),
+        ("intakeUrl", "File intake", found.intake_url),
         ("pid", "Service pid", found.pid),
         ("databaseUrl", "PostgreSQL", found.database_url),
         ("opensearchUrl", "OpenSearch", found.opensearch_url),

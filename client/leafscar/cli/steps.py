@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from leafscar.cli.common import console, counted, missing_text, one_line, print_fields, safe, when
+from leafscar.harness.links import link_to
 from leafscar.harness.names import phrase
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import run_facts_pb2 as facts
@@ -210,6 +211,8 @@ def _result(rank: int, result: Result, full: bool) -> None:
         f"chunk {result.chunk_id}",
     ]
     console.print(f"    {one_line(', '.join(map(str, filter(None, place))))}", style="cyan")
+    if link := link_to(result.source, result.page):
+        console.print(f"    {one_line(link)}", style="cyan")
     if result.table_header:
         _indented(one_line(result.table_header, 0 if full else _EXCERPT), "dim")
     _indented(one_line(result.text) if full else _excerpt(result), "")

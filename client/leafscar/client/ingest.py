@@ -1,11 +1,11 @@
 """Sends any number of documents as batches, holding only a few batches in memory."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Set
 from copy import copy
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
 from unicodedata import normalize
 
 from leafscar.client.deadline import NO_DEADLINE, Deadline
@@ -19,6 +19,7 @@ from leafscar.v1.common_pb2 import Origin
 
 if TYPE_CHECKING:
     from leafscar.readers import Unreadable
+    from leafscar.readers.files import Unchanged
     from leafscar.v1.corpus_pb2_grpc import CorpusServiceAsyncStub
 
 Item: TypeAlias = "api.Document | Mapping[str, Any] | Unreadable"
@@ -60,6 +61,20 @@ class IngestReport:
     planned: list[Change] = field(default_factory=list)
     """What a dry run would change."""
 
+    @property
+    def counts(self) -> dict[str, int]:
+        return {
+            "added": self.added,
+            "updated": self.updated,
+            "unchanged": self.unchanged,
+            "deleted": self.deleted,
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        lists = {name: getattr(self, name) for name in ("refused", "notices", "planned")}
+        listed = {name: [each._asdict() for each in items] for name, items in lists.items() if items}
+        return self.counts | {"refused": []} | listed
+
 
 @dataclass(frozen=True)
 class Terms:
@@ -84,16 +99,13 @@ def as_folder(prefix: str | None) -> str:
     return f"{prefix.rstrip('/')}/"
 
 
-def group_name(text: str) -> str:
-    """Checks one reader, and refuses what looks like a list. An LDAP name such as `cn=legal,dc=firm` is allowed."""
-    if not text.strip():
-        raise InvalidArgument("The name of a reader is empty. Name a group, or leave the readers out.")
-    if ("," in text or ";" in text) and "=" not in text:
-        raise InvalidArgument(
-            f"The reader {text[:100]!r} would be one group of that name. "
-            "For several, repeat --readers, or in Python give a list."
-        )
-    return text
+@runtime_checkable
+class Skipping(Protocol):
+    """What `read_paths` gives."""
+
+    def sources(self) -> list[Origin]: ...
+
+    def passing_over(self, fingerprints: Container[str], prefix: str) -> "Iterator[Item | Unchanged]": ...
 
 
 class Upload:
@@ -103,7 +115,7 @@ class Upload:
         self,
         runtime: Runtime,
         service: "CorpusServiceAsyncStub",
-        items: "Iterable[Item] | Item",
+        items: "Iterable[Item | Unchanged] | Item",
         on_progress: Callable[[float], None] | None,
         deadline: Deadline = NO_DEADLINE,
         terms: Terms = _PLAIN,
@@ -113,9 +125,14 @@ class Upload:
         self._batches = _batched(self._documents(_each(items)))
         self._done: dict[int, float] = {}
         self._unread: set[str] = set()
+        self._gaps: dict[str, list[Refusal]] = {}
+        """By id: the parts of a document that could not be read."""
+        self._unchanged: set[str] = set()
         self._overlaps = False
         """Whether another source has one of the ids that were offered."""
         self.report = IngestReport()
+        self.passed_over = 0
+        """The unchanged files that were not read. The thread that reads counts them."""
         self.ids: set[str] = set()
         """The id of every document that was offered, whether or not it was ingested."""
         self.sources: dict[tuple[str, str], Origin] = {}
@@ -175,6 +192,10 @@ class Upload:
         finally:
             for _, job in flying:
                 job.cancel()
+        self.report.unchanged += self.passed_over
+        # They were reported when the document went in.
+        known = {gap for id_ in self._unchanged & self._gaps.keys() for gap in self._gaps[id_]}
+        self.report.refused[:] = [each for each in self.report.refused if each not in known]
 
     async def _send(self, request: api.IngestRequest, number: int) -> api.IngestResponse:
         async def attempt() -> api.IngestResponse:
@@ -205,6 +226,7 @@ class Upload:
                 self._plan("update", document)
             case facts.INGESTED_UNCHANGED:
                 report.unchanged += 1
+                self._unchanged.add(document.id)
             case facts.INGESTED_ERASED if self._terms.sync:  # The file may stay in its folder for years.
                 return report.notices.append(Refusal(name, outcome.cause))
             case _:
@@ -218,19 +240,18 @@ class Upload:
         if self._terms.dry_run:
             self.report.planned.append(Change(action, document.id, tuple(document.readers)))
 
-    def _documents(self, items: Iterable[Item]) -> Iterator[api.Document]:
+    def _documents(self, items: "Iterable[Item | Unchanged]") -> Iterator[api.Document]:
         prefix = self._terms.prefix
         for number, item in enumerate(items, 1):
             if isinstance(item, Mapping):
                 item = _from_record(item, number)
+            if isinstance(item, tuple):
+                self.passed_over += 1
+                self._keep(item.id)
+                self._note_source(item.source)
+                continue
             if not isinstance(item, api.Document):
-                (self.report.notices if item.notice else self.report.refused).append(
-                    Refusal(item.source, item.cause)
-                )
-                id_ = prefix + item.document_id
-                self._unread |= {id_, normalize("NFC", id_), normalize("NFD", id_)}
-                if not item.document_id:
-                    self.doubt = "what could not be read may hold any document."
+                self._note_unread(item)
                 continue
             if prefix and item.id:
                 item = copy(item)  # It is the caller's.
@@ -244,6 +265,21 @@ class Upload:
             self.ids.add(item.id)
             self._note_source(item.origin)
 
+    def _note_unread(self, unread: "Unreadable") -> None:
+        refusal = Refusal(unread.source, unread.cause)
+        (self.report.notices if unread.notice else self.report.refused).append(refusal)
+        if unread.partial:
+            self._gaps.setdefault(self._terms.prefix + unread.document_id, []).append(refusal)
+        elif unread.document_id:
+            self._keep(unread.document_id)
+        else:
+            self.doubt = "what could not be read may hold any document."
+
+    def _keep(self, document_id: str) -> None:
+        """Keeps a sync from deleting a document that is not sent."""
+        id_ = self._terms.prefix + document_id
+        self._unread |= {id_, normalize("NFC", id_), normalize("NFD", id_)}
+
     def _note_source(self, origin: Origin) -> None:
         if origin.alone and origin.file == origin.container:
             origin = _LONE_FILES
@@ -252,7 +288,7 @@ class Upload:
             self.sources[source] = copy(origin)
 
 
-def _each(items: Any) -> Iterator[Item]:
+def _each(items: Any) -> "Iterator[Item | Unchanged]":
     """A single document is one item. A dict is never iterated by its keys."""
     for item in items if isinstance(items, Iterable) and not isinstance(items, str | Mapping) else [items]:
         if isinstance(item, str | PathLike):
@@ -264,7 +300,7 @@ def _each(items: Any) -> Iterator[Item]:
 
 def _from_record(record: Mapping[str, Any], number: int) -> "api.Document | Unreadable":
     """Reads a dict by the same rules as a line of JSONL."""
-    from leafscar.readers import Unreadable, jsonl
+    from leafscar.readers import Unreadable, jsonl, labels
 
     fields, document_id = jsonl.known_fields(record), ""
     try:
@@ -272,8 +308,11 @@ def _from_record(record: Mapping[str, Any], number: int) -> "api.Document | Unre
         jsonl.check_other_fields(record)
         if "metadata" in fields:
             fields["metadata"] = as_json(fields["metadata"])
-        if (readers := fields.get("readers")) and isinstance(readers, str | tuple | Set):
-            fields["readers"] = [group_name(readers)] if isinstance(readers, str) else list(readers)
+        for field_name in ("readers", "denied"):
+            if (given := fields.get(field_name)) and isinstance(given, str | tuple | Set):
+                fields[field_name] = (
+                    labels.names(given, field_name) if isinstance(given, str) else list(given)
+                )
         return jsonl.to_document(fields)
     except (InvalidArgument, RecursionError) as error:
         return Unreadable(document_id or f"Document {number}", str(error), document_id)

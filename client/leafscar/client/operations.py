@@ -4,23 +4,27 @@ A `timeout` is in seconds, and covers all of a call's attempts, pages and batche
 """
 
 import uuid
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import date
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import grpc
 
 from leafscar.client.deadline import Deadline, timed_out
 from leafscar.client.filters import Filters, as_messages
-from leafscar.client.ingest import IngestReport, Item, Refusal, Terms, Upload, as_folder
+from leafscar.client.ingest import IngestReport, Item, Refusal, Skipping, Terms, Upload, as_folder
 from leafscar.client.open_run import AsyncOpenRun
 from leafscar.client.runtime import Runtime
 from leafscar.client.values import Citations, as_labels, as_quotes, as_time, several
 from leafscar.errors import DeadlineExceeded, InvalidArgument, NotFound, Unavailable
 from leafscar.v1 import corpus_pb2, corpus_pb2_grpc, search_pb2, search_pb2_grpc
-from leafscar.v1.common_pb2 import Budget, Chunk, RunState, Sampling
+from leafscar.v1.common_pb2 import Budget, Chunk, Origin, RunState, Sampling
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import Run
+
+if TYPE_CHECKING:
+    from leafscar.readers.files import Unchanged
 
 OnEvent = Callable[[Event], None] | None
 
@@ -186,6 +190,7 @@ class Operations:
             report = client.ingest("contracts", read_paths(["contracts"]), sync=True)
 
         Takes `Document`s, dicts shaped like lines of JSONL, or what `leafscar.readers.read_paths` yields.
+        Given `read_paths` itself, it reads only the files that have changed.
         What cannot go in is listed in the report's `refused`, and the rest goes in. `prefix` is a folder that
         each id is put under. With `sync`, the other documents that the same source put under it are deleted.
         A document keeps the metadata that it was given before, unless `clear_metadata`.
@@ -198,12 +203,19 @@ class Operations:
         wanted = corpus_pb2.CreateCorpusRequest(
             name=corpus, analyzer=analyzer, chunk_tokens=_size(chunk_tokens)
         )
-        upload = Upload(self._runtime, self.corpus_service, documents, on_progress, deadline, terms)
+        items: Iterable[Item | Unchanged] | Item = documents
+        if isinstance(documents, Skipping):
+            # A repeated request must have the same batches, and the other two change even an unchanged file.
+            reads_all = request_id or allow_takeover or clear_metadata
+            known = () if reads_all else await self._fingerprints(corpus, documents.sources(), deadline)
+            items = documents.passing_over(known, terms.prefix)
+        upload = Upload(self._runtime, self.corpus_service, items, on_progress, deadline, terms)
         first = await upload.next_batch()
-        if sync and not first:  # A share that is not mounted looks like an empty folder.
+        is_empty = not (first or upload.passed_over)
+        if sync and is_empty:  # A share that is not mounted looks like an empty folder.
             why = "none could go in." if upload.report.refused else _NONE_GIVEN
             upload.report.refused.append(Refusal("Sync", f"Nothing was deleted, because {why}"))
-        if upload.report.refused and not first:
+        if upload.report.refused and is_empty:
             return upload.report  # A mistyped path leaves no corpus behind.
         if not await self._ensure_corpus(wanted, deadline, create=not dry_run):
             await upload.count_as_new(first)
@@ -312,6 +324,17 @@ class Operations:
             request.MergeFrom(template)
             kept += (await self._runtime.call(self.corpus_service.DeleteDocuments, request, deadline)).kept
         return kept
+
+    async def _fingerprints(self, corpus: str, sources: Sequence[Origin], deadline: Deadline) -> set[str]:
+        known: set[str] = set()
+        with suppress(NotFound):
+            for start in range(0, len(sources), _PAGE):
+                request = corpus_pb2.ListFingerprintsRequest(corpus=corpus, page_size=_PAGE)
+                for each in sources[start : start + _PAGE]:
+                    request.sources.add(folder=each.folder, container=each.container, alone=each.alone)
+                for page in await self._pages(self.corpus_service.ListFingerprints, request, deadline.left()):
+                    known.update(each.value for each in page.fingerprints)
+        return known
 
     async def _ensure_corpus(
         self, wanted: corpus_pb2.CreateCorpusRequest, deadline: Deadline, *, create: bool

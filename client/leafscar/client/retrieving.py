@@ -8,6 +8,7 @@ from google.protobuf.json_format import MessageToDict
 from leafscar.client.blocking import Client
 from leafscar.client.filters import Filters
 from leafscar.errors import InvalidArgument
+from leafscar.harness.links import link_to
 from leafscar.v1.search_pb2 import Result, Run
 
 
@@ -51,4 +52,6 @@ def _about(run: Run, result: Result) -> dict[str, Any]:
         "start": result.start,
         "end": result.end,
         "score": result.score,
+        "source_url": link_to(result.source, result.page),
+        "source_sha256": result.source.sha256,
     }

@@ -97,7 +97,7 @@ class Target:
         )
 
     def options(self) -> list[tuple[str, Any]]:
-        return [*_CHANNEL_OPTIONS.items(), ("grpc.enable_http_proxy", int(not _is_loopback(self.address)))]
+        return [*_CHANNEL_OPTIONS.items(), ("grpc.enable_http_proxy", int(not is_loopback(self.address)))]
 
     def metadata(self, token: str) -> tuple[tuple[str, str], ...]:
         """Called for each RPC, so a client that outlives the local service sends nothing more to its old port."""
@@ -121,7 +121,7 @@ def _tls(address: str, given: Credentials) -> grpc.ChannelCredentials | None:
     if wanted is None and (variable := os.environ.get("LEAFSCAR_TLS")):
         wanted = variable.lower() not in ("0", "false", "no", "off")
     if wanted is None:
-        wanted = bool(authority or certificate) or not _is_loopback(address)
+        wanted = bool(authority or certificate) or not is_loopback(address)
     return grpc.ssl_channel_credentials(authority, key, certificate) if wanted else None
 
 
@@ -137,7 +137,7 @@ def _read(path: Path | str | None) -> bytes | None:
     return pem
 
 
-def _is_loopback(address: str) -> bool:
+def is_loopback(address: str) -> bool:
     """Also reads gRPC's list form, `ipv4:HOST:PORT,HOST:PORT`."""
     hosts = [each.rpartition(":")[0].strip("[]") for each in address.removeprefix("ipv4:").split(",")]
     try:

@@ -25,6 +25,7 @@ class Status:
     metrics_url: str | None
     verifier_key: str | None
     http_url: str | None = None
+    intake_url: str | None = None
 
     @property
     def running(self) -> bool:

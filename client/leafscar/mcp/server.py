@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 from leafscar.client.operations import Operations
 from leafscar.distribution import version
 from leafscar.errors import InvalidArgument, LeafscarError
+from leafscar.harness.links import link_to
 from leafscar.v1.common_pb2 import CutShort
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import Result, Run
@@ -50,6 +51,7 @@ class Passage(BaseModel):
     section: str | None
     parents: list[str] = Field(default=[], description="The headings above `section`, outermost first.")
     page: int | None
+    url: str | None = Field(default=None, description="Where a person can open its file, at its page.")
     ocr: bool = Field(default=False, description="It was recognised in a scan, so it may have mistakes.")
     start: int = Field(description="The passage's place in its document, in characters.")
     end: int
@@ -188,6 +190,7 @@ def _passage(result: Result) -> Passage:
         section=result.section or None,
         parents=list(result.parents),
         page=result.page or None,
+        url=link_to(result.source, result.page) or None,
         ocr=result.ocr,
         start=result.start,
         end=result.end,

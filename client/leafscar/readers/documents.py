@@ -45,19 +45,21 @@ class Single:
     """Its id."""
     content: Path | bytes
     reading: Reading
+    sha256: str = ""
+    """Of the content, when it was handed over."""
+    extension: str = ""
 
     def read(self) -> list[Found]:
         source, name = self.source, self.name
         try:
             with self._open() as file:
-                draft = formats.read(name, file, self.reading)
+                draft = formats.read(name + self.extension, file, self.reading)
             document = draft.finish(name, default_title=formats.stem(name))
             document.file_fields.extend(sorted(document.metadata.fields))
             left_out = [*draft.gaps, *draft.notices]
             document.ocr_skipped = not self.reading.ocr and any("--ocr" in each for each in left_out)
-            if document.ocr_skipped or any(section.ocr for section in document.sections):
-                with self._open() as file:
-                    document.scan_digest = file_digest(file, "sha256").hexdigest()
+            if self.sha256 and self.sha256 != digest_of(self.content)[0]:
+                raise InvalidArgument("It changed while it was being read. Ingest it again.")
         except (InvalidArgument, MemoryError) as error:
             is_too_large = isinstance(error.__cause__ or error, MemoryError)
             return [Unreadable(source, _out_of_memory() if is_too_large else str(error), name)]
@@ -71,6 +73,12 @@ class Single:
 
     def _open(self) -> io.BufferedReader | io.BytesIO:
         return self.content.open("rb") if isinstance(self.content, Path) else io.BytesIO(self.content)
+
+
+def digest_of(content: Path | bytes) -> tuple[str, int]:
+    """The SHA-256 in hex, and the size."""
+    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+        return file_digest(file, "sha256").hexdigest(), file.seek(0, io.SEEK_END)
 
 
 def _out_of_memory() -> str:

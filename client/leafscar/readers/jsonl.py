@@ -1,4 +1,4 @@
-"""JSON Lines: a document a line, with `id` or `_id`, `text`, and maybe `title`, `metadata`, `readers`."""
+"""JSON Lines: a document a line, with `id` or `_id`, `text`, and maybe `title`, `metadata`, `readers`, `denied`."""
 
 import io
 import json
@@ -16,7 +16,8 @@ from leafscar.readers.draft import well_formed
 from leafscar.v1.corpus_pb2 import Document
 
 _LARGEST_EXACT_INTEGER = 2**53
-_FIELDS = ("id", "_id", "title", "text", "metadata", "readers")
+_FIELDS = ("id", "_id", "title", "text", "metadata", "readers", "denied")
+_ACCESS = ("readers", "denied")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ACCESS_WORD = re.compile(
     r"(acl|group|role|team|member|owner|principal|viewer|audience|grant(ee)?|perm|right|wall|tenant|scope)s?"
@@ -70,32 +71,32 @@ def parse(line: str) -> dict[str, Any]:
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """JSON lets the last of two fields of one name win. Here `readers` is then a null, which is refused."""
+    """JSON lets the last of two fields of one name win. Here `readers` or `denied` is then a null, which is refused."""
     found = dict(pairs)
-    if len(found) < len(pairs) and any(name == "readers" and value != found[name] for name, value in pairs):
-        found["readers"] = None
+    if len(found) < len(pairs):
+        found |= {name: None for name, value in pairs if name in _ACCESS and value != found[name]}
     return found
 
 
 def known_fields(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Their names may be in any case. A null counts as absent, except as `readers`."""
+    """Their names may be in any case. A null counts as absent, except as `readers` or `denied`."""
     fields = {str(key).strip().lower(): value for key, value in record.items()} | dict(record)
     return {
         name: fields[name]
         for name in _FIELDS
-        if name in fields and (fields[name] is not None or name == "readers")
+        if name in fields and (fields[name] is not None or name in _ACCESS)
     }
 
 
 def check_other_fields(record: Mapping[str, Any]) -> None:
     """Other fields are ignored, but one that may be meant to restrict the document must not be."""
     names = [str(key).strip().lower() for key in record]
-    if names.count("readers") > 1:
-        raise InvalidArgument('It has "readers" twice, in different spellings. Keep one.')
+    if twice := next((name for name in _ACCESS if names.count(name) > 1), None):
+        raise InvalidArgument(f'It has "{twice}" twice, in different spellings. Keep one.')
     others = {key: record[key] for key, name in zip(record, names, strict=True) if name not in _FIELDS}
-    if found := next(filter(_may_mean_access, _names_in(others)), None):
+    if found := next(filter(may_mean_access, _names_in(others)), None):
         raise InvalidArgument(
-            f'It has the field {found[:100]!r}, which may be meant to restrict it, but only "readers" does. '
+            f'It has the field {found[:100]!r}, which may be meant to restrict it, but only "readers" and "denied" do. '
             'List the groups that may read it as "readers", and remove that field or rename it.'
         )
 
@@ -108,7 +109,7 @@ def _names_in(fields: Mapping[str, Any], depth: int = 0) -> Iterator[str]:
 
 
 @lru_cache(maxsize=1000)
-def _may_mean_access(name: str) -> bool:
+def may_mean_access(name: str) -> bool:
     words = [word.lower() for word in _WORD.findall(name[:200])]
     return any(_ACCESS_WORD.fullmatch(word) or _is_typo(word) for word in words)
 
@@ -135,12 +136,17 @@ def to_document(record: dict[str, Any]) -> Document:
         raise InvalidArgument(
             'Its "readers" must be one list of the names of groups. For a public document, leave the field out.'
         )
+    denied = record.get("denied", [])
+    if not isinstance(denied, list) or not all(isinstance(name, str) and name for name in denied):
+        raise InvalidArgument('Its "denied" must be one list of the names of groups or people.')
     title = well_formed(str(title))
     text = well_formed(text) if text.strip() else title  # Public sets have records that are only a title.
     if not text.strip():
         raise InvalidArgument("It holds no text.")
     limits.check_size("Its text", len(text.encode()), limits.MAX_TEXT_BYTES)
     document = Document(id=id_of(record), title=title, text=text, readers=map(well_formed, readers))
+    if "denied" in record:
+        document.denied[:], document.origin.names_denied = map(well_formed, denied), True
     document.metadata.update(_portable(metadata))
     return document
 

@@ -6,8 +6,10 @@ import os
 import struct
 import sys
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import Self
 
+from leafscar.readers.formats import holds_many
 from leafscar.v1.common_pb2 import Origin
 
 _AT_FDCWD, _STATX_BTIME, _BTIME_OFFSET = -100, 0x800, 80
@@ -16,9 +18,18 @@ _AT_FDCWD, _STATX_BTIME, _BTIME_OFFSET = -100, 0x800, 80
 class Origins:
     """Of one path that was given. `container` and `name` are paths within the folder."""
 
-    def __init__(self, given: Path, *, is_folder: bool) -> None:
-        self._root = Path(os.path.realpath(given if is_folder else given.parent))
-        self._folder, self._alone, self._inode = _digest(self._root), not is_folder, _inode(given)
+    def __init__(self, path: PurePath, *, alone: str = "", inode: str = "") -> None:
+        """`alone` is the file's name, if the path is a file's."""
+        self._root = path.parent if alone else path
+        self._folder, self._alone, self._inode = _digest(self._root), bool(alone), inode
+        self.source = self._origin(alone, "" if holds_many(alone) else _digest(path))
+        """Stands for all of its documents."""
+
+    @classmethod
+    def of_path(cls, given: Path, *, is_folder: bool) -> Self:
+        if is_folder:
+            return cls(Path(os.path.realpath(given)), inode=_inode(given))
+        return cls(Path(os.path.realpath(given.parent), given.name), alone=given.name, inode=_inode(given))
 
     def of_file(self, container: str, name: str) -> Origin:
         return self._origin(container, _digest(self._root / name))
@@ -37,8 +48,8 @@ class Origins:
         )
 
 
-def _digest(name: Path | str) -> str:
-    text = name.as_posix() if isinstance(name, Path) else name
+def _digest(name: PurePath | str) -> str:
+    text = name.as_posix() if isinstance(name, PurePath) else name
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
 
 

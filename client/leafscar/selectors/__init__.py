@@ -1,4 +1,4 @@
-"""Reads the labels, filters and times that people type, alike on the command line and in the console.
+"""Reads the labels, metadata, filters and times that people type, alike on the command line and in the console.
 
     matter=17, client="Smith, Jones"
     region in EU,UK, year>=2020
@@ -9,6 +9,7 @@ follow it.
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -123,3 +124,17 @@ def _label_part(text: str) -> str:
             f"Cannot read {text!r}. What starts with a double quote must be one JSON string."
         )
     return _unquoted(text)
+
+
+def parse_metadata(pairs: Iterable[str]) -> dict[str, "Scalar | list[Scalar]"]:
+    """A key that is given several values holds a list of them."""
+    texts: defaultdict[str, list[str]] = defaultdict(list)
+    for pair in dict.fromkeys(pairs):
+        key, equals, text = pair.partition("=")
+        if not (key and equals):
+            raise InvalidArgument(f"--metadata takes KEY=VALUE, not {pair!r}.")
+        texts[key].append(text)
+    return {
+        key: [*map(parse_value, given)] if len(given) > 1 else parse_value(given[0])
+        for key, given in texts.items()
+    }

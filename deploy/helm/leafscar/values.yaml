@@ -16,6 +16,7 @@ secrets:
   owner: leafscar-owner
   keys: leafscar-keys
   tls: leafscar-tls  # Empty where a mesh or a proxy provides TLS.
+  intakeTls: leafscar-intake-tls  # Unused where `tls` is empty.
   ca: leafscar-ca  # Empty where the system trusts Postgres and OpenSearch.
 postgresSslMode: verify-full
 
@@ -40,6 +41,14 @@ ingress: {enabled: false, className: "", tlsSecret: "", annotations: {}}
 
 # Any other variables, such as LEAFSCAR_CHAT_URL. A change rolls the replicas.
 settings: {}
+
+# Takes files from apps and from the console. It parses them, so it gets none of the service's Secrets.
+intake:
+  enabled: true
+  replicas: 1
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+    limits: {memory: 4Gi}
 
 vllm:
   enabled: false  # Context-1 needs a GPU of 80 GB.

@@ -1144,6 +1144,7 @@ class Verification(_message.Message):
     RUNS_FIELD_NUMBER: _builtins.int
     NOT_CHECKED_FIELD_NUMBER: _builtins.int
     STAMP_TIME_FIELD_NUMBER: _builtins.int
+    ORIGINAL_CHUNKS_FIELD_NUMBER: _builtins.int
     ok: _builtins.bool
     problems: _builtins.int
     events: _builtins.int
@@ -1171,6 +1172,10 @@ class Verification(_message.Message):
     def stamp_time(self) -> _timestamp_pb2.Timestamp:
         """For a file: a time-stamping authority says that its runs and answers existed no later than this."""
 
+    @_builtins.property
+    def original_chunks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With `verify --original`: the passages that came from that file."""
+
     def __init__(
         self,
         *,
@@ -1188,10 +1193,11 @@ class Verification(_message.Message):
         runs: _builtins.int = ...,
         not_checked: _abc.Iterable[_builtins.str] | None = ...,
         stamp_time: _timestamp_pb2.Timestamp | None = ...,
+        original_chunks: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stamp_time", b"stamp_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "checkpoints", b"checkpoints", "erased_events", b"erased_events", "events", b"events", "not_checked", b"not_checked", "ok", b"ok", "oldest_checkpoint_size", b"oldest_checkpoint_size", "passages", b"passages", "problems", b"problems", "prompts", b"prompts", "runs", b"runs", "stamp_time", b"stamp_time", "uncovered_events", b"uncovered_events", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "checkpoints", b"checkpoints", "erased_events", b"erased_events", "events", b"events", "not_checked", b"not_checked", "ok", b"ok", "oldest_checkpoint_size", b"oldest_checkpoint_size", "original_chunks", b"original_chunks", "passages", b"passages", "problems", b"problems", "prompts", b"prompts", "runs", b"runs", "stamp_time", b"stamp_time", "uncovered_events", b"uncovered_events", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -400,6 +400,7 @@ class Chunk(_message.Message):
     PASSAGE_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
     DOCUMENT_ID_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """`{document version}_{index}`: the id that the model sees."""
     tokens: _builtins.int
@@ -414,6 +415,10 @@ class Chunk(_message.Message):
     def passage(self) -> Global___Passage:
         """Joined in on reading, never stored in the event. Absent once erased."""
 
+    @_builtins.property
+    def source(self) -> Global___Source:
+        """Joined in when a bundle is verified."""
+
     def __init__(
         self,
         *,
@@ -424,16 +429,55 @@ class Chunk(_message.Message):
         passage: Global___Passage | None = ...,
         withheld: _builtins.bool = ...,
         document_id: _builtins.str = ...,
+        source: Global___Source | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "passage", b"passage", "score", b"score"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "passage", b"passage", "score", b"score", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "commitment", b"commitment", "document_id", b"document_id", "id", b"id", "passage", b"passage", "score", b"score", "tokens", b"tokens", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "commitment", b"commitment", "document_id", b"document_id", "id", b"id", "passage", b"passage", "score", b"score", "source", b"source", "tokens", b"tokens", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
 
 Global___Chunk: _TypeAlias = Chunk  # noqa: Y015
+
+@_typing.final
+class Source(_message.Message):
+    """The file that a document was read from, as the ingesting client described it. The service keeps no copy."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHA256_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    MODIFY_TIME_FIELD_NUMBER: _builtins.int
+    READER_FIELD_NUMBER: _builtins.int
+    sha256: _builtins.str
+    """The SHA-256 of the file's bytes, in lower-case hex."""
+    size: _builtins.int
+    """In bytes."""
+    url: _builtins.str
+    """Where people can open the file. It may not hold a password."""
+    reader: _builtins.str
+    """The program that read the file, with its version."""
+    @_builtins.property
+    def modify_time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        sha256: _builtins.str = ...,
+        size: _builtins.int = ...,
+        url: _builtins.str = ...,
+        modify_time: _timestamp_pb2.Timestamp | None = ...,
+        reader: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["modify_time", b"modify_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["modify_time", b"modify_time", "reader", b"reader", "sha256", b"sha256", "size", b"size", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Source: _TypeAlias = Source  # noqa: Y015
 
 @_typing.final
 class Budget(_message.Message):
@@ -767,6 +811,7 @@ class Origin(_message.Message):
     LINE_FIELD_NUMBER: _builtins.int
     NAMES_READERS_FIELD_NUMBER: _builtins.int
     FOLDERS_FIELD_NUMBER: _builtins.int
+    NAMES_DENIED_FIELD_NUMBER: _builtins.int
     folder: _builtins.str
     """The folder that was ingested, or that holds a file that was given alone. An app may name a feed of its own here."""
     file: _builtins.str
@@ -780,7 +825,9 @@ class Origin(_message.Message):
     line: _builtins.bool
     """The document is a line of JSONL, so its id comes from that line and not from a file's name."""
     names_readers: _builtins.bool
-    """The JSONL line names its own readers."""
+    """The JSONL line or the manifest's row names the readers. If it names none, it says that the document is public."""
+    names_denied: _builtins.bool
+    """The JSONL line or the manifest's row says who is denied, even if that is nobody."""
     @_builtins.property
     def folders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Each folder above the file, nearest first, in the same form as `folder`. These are not stored."""
@@ -796,10 +843,11 @@ class Origin(_message.Message):
         line: _builtins.bool = ...,
         names_readers: _builtins.bool = ...,
         folders: _abc.Iterable[_builtins.str] | None = ...,
+        names_denied: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "container", b"container", "file", b"file", "folder", b"folder", "folders", b"folders", "inode", b"inode", "line", b"line", "names_readers", b"names_readers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "container", b"container", "file", b"file", "folder", b"folder", "folders", b"folders", "inode", b"inode", "line", b"line", "names_denied", b"names_denied", "names_readers", b"names_readers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -87,22 +87,25 @@ class Document(_message.Message):
     ORIGIN_FIELD_NUMBER: _builtins.int
     FILE_FIELDS_FIELD_NUMBER: _builtins.int
     OCR_SKIPPED_FIELD_NUMBER: _builtins.int
-    SCAN_DIGEST_FIELD_NUMBER: _builtins.int
+    DENIED_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
+    CLEARED_FIELDS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The caller's own id. It comes back unchanged."""
     title: _builtins.str
     text: _builtins.str
     ocr_skipped: _builtins.bool
     """The file has scans or pictures that were left out, because it was read without OCR."""
-    scan_digest: _builtins.str
-    """The SHA-256 of a file that has scans or pictures, in hex. It detects a change to the file
-    without OCR.
-    """
+    fingerprint: _builtins.str
+    """With a source: the client's hash of all that decided this document. See ListFingerprints."""
     @_builtins.property
     def metadata(self) -> _struct_pb2.Struct: ...
     @_builtins.property
     def readers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The groups that may read the document. With none, anyone who may search the corpus can."""
+        """The groups that may read the document, and the people, as `user:NAME`. With none, anyone who
+        may search the corpus can.
+        """
 
     @_builtins.property
     def sections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Section]:
@@ -118,6 +121,16 @@ class Document(_message.Message):
         until they are cleared.
         """
 
+    @_builtins.property
+    def denied(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Groups and people that may not read the document, even if they are among its readers."""
+
+    @_builtins.property
+    def source(self) -> _common_pb2.Source: ...
+    @_builtins.property
+    def cleared_fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Keys of metadata that the document was given before, and is to lose."""
+
     def __init__(
         self,
         *,
@@ -130,11 +143,14 @@ class Document(_message.Message):
         origin: _common_pb2.Origin | None = ...,
         file_fields: _abc.Iterable[_builtins.str] | None = ...,
         ocr_skipped: _builtins.bool = ...,
-        scan_digest: _builtins.str = ...,
+        denied: _abc.Iterable[_builtins.str] | None = ...,
+        source: _common_pb2.Source | None = ...,
+        fingerprint: _builtins.str = ...,
+        cleared_fields: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["metadata", b"metadata", "origin", b"origin"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["metadata", b"metadata", "origin", b"origin", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["file_fields", b"file_fields", "id", b"id", "metadata", b"metadata", "ocr_skipped", b"ocr_skipped", "origin", b"origin", "readers", b"readers", "scan_digest", b"scan_digest", "sections", b"sections", "text", b"text", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cleared_fields", b"cleared_fields", "denied", b"denied", "file_fields", b"file_fields", "fingerprint", b"fingerprint", "id", b"id", "metadata", b"metadata", "ocr_skipped", b"ocr_skipped", "origin", b"origin", "readers", b"readers", "sections", b"sections", "source", b"source", "text", b"text", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -200,6 +216,8 @@ class DocumentVersion(_message.Message):
     ORIGIN_FIELD_NUMBER: _builtins.int
     OWN_READERS_FIELD_NUMBER: _builtins.int
     DELETE_TIME_FIELD_NUMBER: _builtins.int
+    DENIED_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     version: _builtins.int
     """The number before the underscore in its chunks' ids."""
@@ -235,6 +253,14 @@ class DocumentVersion(_message.Message):
     def delete_time(self) -> _timestamp_pb2.Timestamp:
         """From ListVersions and FindDocuments: set if a deletion ended this version."""
 
+    @_builtins.property
+    def denied(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those whom this version came with, and those who are denied the document now."""
+
+    @_builtins.property
+    def source(self) -> _common_pb2.Source:
+        """From GetDocument and ListVersions: the last file that gave this text."""
+
     def __init__(
         self,
         *,
@@ -253,10 +279,12 @@ class DocumentVersion(_message.Message):
         origin: _common_pb2.Origin | None = ...,
         own_readers: _abc.Iterable[_builtins.str] | None = ...,
         delete_time: _timestamp_pb2.Timestamp | None = ...,
+        denied: _abc.Iterable[_builtins.str] | None = ...,
+        source: _common_pb2.Source | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "delete_time", b"delete_time", "metadata", b"metadata", "origin", b"origin"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "delete_time", b"delete_time", "metadata", b"metadata", "origin", b"origin", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "create_time", b"create_time", "delete_time", b"delete_time", "erased", b"erased", "first_chunk", b"first_chunk", "id", b"id", "metadata", b"metadata", "origin", b"origin", "own_readers", b"own_readers", "readers", b"readers", "title", b"title", "valid_from", b"valid_from", "valid_to", b"valid_to", "version", b"version", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "create_time", b"create_time", "delete_time", b"delete_time", "denied", b"denied", "erased", b"erased", "first_chunk", b"first_chunk", "id", b"id", "metadata", b"metadata", "origin", b"origin", "own_readers", b"own_readers", "readers", b"readers", "source", b"source", "title", b"title", "valid_from", b"valid_from", "valid_to", b"valid_to", "version", b"version", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -562,7 +590,7 @@ class IngestRequest(_message.Message):
     reuse a request id.
     """
     allow_public: _builtins.bool
-    """Accepts a document without readers even though it, its file or its source had readers before."""
+    """Accepts a document without the readers, or the denied names, that it, its file or its source had before."""
     allow_takeover: _builtins.bool
     """Lets the batch replace other sources' documents. The batch's source then owns them, even the
     unchanged ones.
@@ -787,6 +815,86 @@ class ListDocumentsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListDocumentsResponse: _TypeAlias = ListDocumentsResponse  # noqa: Y015
+
+@_typing.final
+class ListFingerprintsRequest(_message.Message):
+    """See ListFingerprints."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORPUS_FIELD_NUMBER: _builtins.int
+    SOURCES_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    corpus: _builtins.str
+    page_size: _builtins.int
+    page_token: _builtins.str
+    @_builtins.property
+    def sources(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Origin]:
+        """One origin for each source."""
+
+    def __init__(
+        self,
+        *,
+        corpus: _builtins.str = ...,
+        sources: _abc.Iterable[_common_pb2.Origin] | None = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "page_size", b"page_size", "page_token", b"page_token", "sources", b"sources"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListFingerprintsRequest: _TypeAlias = ListFingerprintsRequest  # noqa: Y015
+
+@_typing.final
+class ListFingerprintsResponse(_message.Message):
+    """See ListFingerprints."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Fingerprint(_message.Message):
+        """That of one current version."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        VERSION_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        version: _builtins.int
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            version: _builtins.int = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["value", b"value", "version", b"version"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    FINGERPRINTS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def fingerprints(self) -> _containers.RepeatedCompositeFieldContainer[Global___ListFingerprintsResponse.Fingerprint]: ...
+    def __init__(
+        self,
+        *,
+        fingerprints: _abc.Iterable[Global___ListFingerprintsResponse.Fingerprint] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprints", b"fingerprints", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListFingerprintsResponse: _TypeAlias = ListFingerprintsResponse  # noqa: Y015
 
 @_typing.final
 class FindDocumentsRequest(_message.Message):

@@ -78,6 +78,11 @@ class CorpusServiceStub:
                 request_serializer=leafscar_dot_v1_dot_corpus__pb2.ListDocumentsRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_corpus__pb2.ListDocumentsResponse.FromString,
                 _registered_method=True)
+        self.ListFingerprints = channel.unary_unary(
+                '/leafscar.v1.CorpusService/ListFingerprints',
+                request_serializer=leafscar_dot_v1_dot_corpus__pb2.ListFingerprintsRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_corpus__pb2.ListFingerprintsResponse.FromString,
+                _registered_method=True)
         self.FindDocuments = channel.unary_unary(
                 '/leafscar.v1.CorpusService/FindDocuments',
                 request_serializer=leafscar_dot_v1_dot_corpus__pb2.FindDocumentsRequest.SerializeToString,
@@ -155,6 +160,14 @@ class CorpusServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListFingerprints(self, request, context):
+        """Lists the fingerprints of some sources' current documents. A client need not read or send a file
+        whose fingerprint is listed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def FindDocuments(self, request, context):
         """Lists documents in the order of their titles, or finds them by title or file name. An auditor
         also gets the deleted documents, and the ids of those that they may not read.
@@ -212,6 +225,11 @@ def add_CorpusServiceServicer_to_server(servicer, server):
                     servicer.ListDocuments,
                     request_deserializer=leafscar_dot_v1_dot_corpus__pb2.ListDocumentsRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_corpus__pb2.ListDocumentsResponse.SerializeToString,
+            ),
+            'ListFingerprints': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListFingerprints,
+                    request_deserializer=leafscar_dot_v1_dot_corpus__pb2.ListFingerprintsRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_corpus__pb2.ListFingerprintsResponse.SerializeToString,
             ),
             'FindDocuments': grpc.unary_unary_rpc_method_handler(
                     servicer.FindDocuments,
@@ -444,6 +462,33 @@ class CorpusService:
             '/leafscar.v1.CorpusService/ListDocuments',
             leafscar_dot_v1_dot_corpus__pb2.ListDocumentsRequest.SerializeToString,
             leafscar_dot_v1_dot_corpus__pb2.ListDocumentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListFingerprints(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.CorpusService/ListFingerprints',
+            leafscar_dot_v1_dot_corpus__pb2.ListFingerprintsRequest.SerializeToString,
+            leafscar_dot_v1_dot_corpus__pb2.ListFingerprintsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -56,6 +56,10 @@ class CorpusServiceStub:
     """Returns a version of a document, by default the current one, with a page of its passages."""
     ListDocuments: _grpc.UnaryUnaryMultiCallable[_corpus_pb2.ListDocumentsRequest, _corpus_pb2.ListDocumentsResponse]
     """Lists the current documents that the caller may read."""
+    ListFingerprints: _grpc.UnaryUnaryMultiCallable[_corpus_pb2.ListFingerprintsRequest, _corpus_pb2.ListFingerprintsResponse]
+    """Lists the fingerprints of some sources' current documents. A client need not read or send a file
+    whose fingerprint is listed.
+    """
     FindDocuments: _grpc.UnaryUnaryMultiCallable[_corpus_pb2.FindDocumentsRequest, _corpus_pb2.FindDocumentsResponse]
     """Lists documents in the order of their titles, or finds them by title or file name. An auditor
     also gets the deleted documents, and the ids of those that they may not read.
@@ -91,6 +95,10 @@ class CorpusServiceAsyncStub(CorpusServiceStub):
     """Returns a version of a document, by default the current one, with a page of its passages."""
     ListDocuments: _aio.UnaryUnaryMultiCallable[_corpus_pb2.ListDocumentsRequest, _corpus_pb2.ListDocumentsResponse]  # type: ignore[assignment]
     """Lists the current documents that the caller may read."""
+    ListFingerprints: _aio.UnaryUnaryMultiCallable[_corpus_pb2.ListFingerprintsRequest, _corpus_pb2.ListFingerprintsResponse]  # type: ignore[assignment]
+    """Lists the fingerprints of some sources' current documents. A client need not read or send a file
+    whose fingerprint is listed.
+    """
     FindDocuments: _aio.UnaryUnaryMultiCallable[_corpus_pb2.FindDocumentsRequest, _corpus_pb2.FindDocumentsResponse]  # type: ignore[assignment]
     """Lists documents in the order of their titles, or finds them by title or file name. An auditor
     also gets the deleted documents, and the ids of those that they may not read.
@@ -171,6 +179,16 @@ class CorpusServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_corpus_pb2.ListDocumentsResponse, _abc.Awaitable[_corpus_pb2.ListDocumentsResponse]]:
         """Lists the current documents that the caller may read."""
+
+    @_abc_1.abstractmethod
+    def ListFingerprints(
+        self,
+        request: _corpus_pb2.ListFingerprintsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_corpus_pb2.ListFingerprintsResponse, _abc.Awaitable[_corpus_pb2.ListFingerprintsResponse]]:
+        """Lists the fingerprints of some sources' current documents. A client need not read or send a file
+        whose fingerprint is listed.
+        """
 
     @_abc_1.abstractmethod
     def FindDocuments(

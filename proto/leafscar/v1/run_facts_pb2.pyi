@@ -211,8 +211,12 @@ class RunStarted(_message.Message):
         PURPOSE_FIELD_NUMBER: _builtins.int
         CALLER_GROUPS_FIELD_NUMBER: _builtins.int
         DIALECT_FIELD_NUMBER: _builtins.int
+        VOUCHED_FOR_FIELD_NUMBER: _builtins.int
+        UNVOUCHED_GROUPS_FIELD_NUMBER: _builtins.int
         query: _builtins.str
         purpose: _builtins.str
+        vouched_for: _builtins.bool
+        """With a user: the caller could vouch for the user's name, so `user:NAME` among a document's readers counts."""
         @_builtins.property
         def filters(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Filter]: ...
         @_builtins.property
@@ -233,6 +237,10 @@ class RunStarted(_message.Message):
         def dialect(self) -> Global___ChatDialect:
             """For `chat`, from render version 2."""
 
+        @_builtins.property
+        def unvouched_groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """With a user: their groups for which the caller could not vouch. These open nothing, but can be denied."""
+
         def __init__(
             self,
             *,
@@ -244,10 +252,12 @@ class RunStarted(_message.Message):
             purpose: _builtins.str = ...,
             caller_groups: _abc.Iterable[_builtins.str] | None = ...,
             dialect: Global___ChatDialect | None = ...,
+            vouched_for: _builtins.bool = ...,
+            unvouched_groups: _abc.Iterable[_builtins.str] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["dialect", b"dialect", "wording", b"wording"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["caller_groups", b"caller_groups", "dialect", b"dialect", "filters", b"filters", "groups", b"groups", "labels", b"labels", "purpose", b"purpose", "query", b"query", "wording", b"wording"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["caller_groups", b"caller_groups", "dialect", b"dialect", "filters", b"filters", "groups", b"groups", "labels", b"labels", "purpose", b"purpose", "query", b"query", "unvouched_groups", b"unvouched_groups", "vouched_for", b"vouched_for", "wording", b"wording"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

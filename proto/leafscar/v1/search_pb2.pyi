@@ -317,6 +317,7 @@ class Result(_message.Message):
     TABLE_HEADER_FIELD_NUMBER: _builtins.int
     OCR_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
     chunk_id: _builtins.str
     document_id: _builtins.str
     """The id under which the document was ingested."""
@@ -351,6 +352,10 @@ class Result(_message.Message):
     def parents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The headings above `section`, outermost first."""
 
+    @_builtins.property
+    def source(self) -> _common_pb2.Source:
+        """The file that the passage came from, if one was on record when the run searched."""
+
     def __init__(
         self,
         *,
@@ -372,10 +377,11 @@ class Result(_message.Message):
         table_header: _builtins.str = ...,
         ocr: _builtins.bool = ...,
         withheld: _builtins.bool = ...,
+        source: _common_pb2.Source | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "metadata", b"metadata", "score", b"score"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "metadata", b"metadata", "score", b"score", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "chunk_id", b"chunk_id", "document_id", b"document_id", "end", b"end", "erased", b"erased", "justification", b"justification", "metadata", b"metadata", "ocr", b"ocr", "page", b"page", "parents", b"parents", "pruned", b"pruned", "rescued", b"rescued", "score", b"score", "section", b"section", "start", b"start", "table_header", b"table_header", "text", b"text", "title", b"title", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "chunk_id", b"chunk_id", "document_id", b"document_id", "end", b"end", "erased", b"erased", "justification", b"justification", "metadata", b"metadata", "ocr", b"ocr", "page", b"page", "parents", b"parents", "pruned", b"pruned", "rescued", b"rescued", "score", b"score", "section", b"section", "source", b"source", "start", b"start", "table_header", b"table_header", "text", b"text", "title", b"title", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015

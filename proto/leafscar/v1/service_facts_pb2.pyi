@@ -39,7 +39,7 @@ class _IngestedEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Ingested.Val
     INGESTED_ERASED: _Ingested.ValueType  # 5
     """Refused: the document was erased, and no admin allowed it back."""
     INGESTED_RESTRICTED: _Ingested.ValueType  # 6
-    """Refused: the document has no readers, though it, its file or its source had readers before."""
+    """Refused: the document lacks the readers, or the denied names, that it, its file or its source had before."""
     INGESTED_OTHER_SOURCE: _Ingested.ValueType  # 7
     """Refused: it would replace another source's document, or give that source's file other readers."""
     INGESTED_NEEDS_OCR: _Ingested.ValueType  # 8
@@ -57,7 +57,7 @@ INGESTED_INVALID: Ingested.ValueType  # 4
 INGESTED_ERASED: Ingested.ValueType  # 5
 """Refused: the document was erased, and no admin allowed it back."""
 INGESTED_RESTRICTED: Ingested.ValueType  # 6
-"""Refused: the document has no readers, though it, its file or its source had readers before."""
+"""Refused: the document lacks the readers, or the denied names, that it, its file or its source had before."""
 INGESTED_OTHER_SOURCE: Ingested.ValueType  # 7
 """Refused: it would replace another source's document, or give that source's file other readers."""
 INGESTED_NEEDS_OCR: Ingested.ValueType  # 8
@@ -235,12 +235,11 @@ class DocumentAdded(_message.Message):
         DIGEST_FIELD_NUMBER: _builtins.int
         ORIGIN_FIELD_NUMBER: _builtins.int
         FILE_FIELDS_FIELD_NUMBER: _builtins.int
-        SCAN_DIGEST_FIELD_NUMBER: _builtins.int
+        DENIED_FIELD_NUMBER: _builtins.int
         id: _builtins.str
         title: _builtins.str
         digest: _builtins.bytes
         """Detects whether the same document is ingested again."""
-        scan_digest: _builtins.str
         @_builtins.property
         def metadata(self) -> _struct_pb2.Struct: ...
         @_builtins.property
@@ -251,6 +250,8 @@ class DocumentAdded(_message.Message):
         def file_fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
             """As in `Document`."""
 
+        @_builtins.property
+        def denied(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
         def __init__(
             self,
             *,
@@ -261,11 +262,11 @@ class DocumentAdded(_message.Message):
             digest: _builtins.bytes = ...,
             origin: _common_pb2.Origin | None = ...,
             file_fields: _abc.Iterable[_builtins.str] | None = ...,
-            scan_digest: _builtins.str = ...,
+            denied: _abc.Iterable[_builtins.str] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["metadata", b"metadata", "origin", b"origin"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "file_fields", b"file_fields", "id", b"id", "metadata", b"metadata", "origin", b"origin", "readers", b"readers", "scan_digest", b"scan_digest", "title", b"title"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["denied", b"denied", "digest", b"digest", "file_fields", b"file_fields", "id", b"id", "metadata", b"metadata", "origin", b"origin", "readers", b"readers", "title", b"title"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -306,6 +307,57 @@ class DocumentAdded(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DocumentAdded: _TypeAlias = DocumentAdded  # noqa: Y015
+
+@_typing.final
+class OriginalRecorded(_message.Message):
+    """The file that a version was read from. It comes just before the version's `documentAdded`, and again
+    whenever another file gives the same text.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Content(_message.Message):
+        """It is erased with the version."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        SOURCE_FIELD_NUMBER: _builtins.int
+        FINGERPRINT_FIELD_NUMBER: _builtins.int
+        fingerprint: _builtins.str
+        """As in `Document`."""
+        @_builtins.property
+        def source(self) -> _common_pb2.Source: ...
+        def __init__(
+            self,
+            *,
+            source: _common_pb2.Source | None = ...,
+            fingerprint: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "source", b"source"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    @_builtins.property
+    def content(self) -> Global___OriginalRecorded.Content: ...
+    def __init__(
+        self,
+        *,
+        version: _builtins.int = ...,
+        content: Global___OriginalRecorded.Content | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OriginalRecorded: _TypeAlias = OriginalRecorded  # noqa: Y015
 
 @_typing.final
 class Owner(_message.Message):
@@ -393,8 +445,7 @@ Global___DocumentDeleted: _TypeAlias = DocumentDeleted  # noqa: Y015
 @_typing.final
 class DocumentRestricted(_message.Message):
     """A recovery gives a document the readers that it had before the restore, with no new version. If
-    the restore lost the whole document, the event has no content and records only that the document
-    had readers.
+    the restore lost the whole document, the event has no content.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -406,33 +457,46 @@ class DocumentRestricted(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
         READERS_FIELD_NUMBER: _builtins.int
+        DENIED_FIELD_NUMBER: _builtins.int
         @_builtins.property
         def readers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        @_builtins.property
+        def denied(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """These are added to those who are denied already."""
+
         def __init__(
             self,
             *,
             readers: _abc.Iterable[_builtins.str] | None = ...,
+            denied: _abc.Iterable[_builtins.str] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["readers", b"readers"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["denied", b"denied", "readers", b"readers"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     DOCUMENT_KEY_FIELD_NUMBER: _builtins.int
+    HAD_READERS_FIELD_NUMBER: _builtins.int
+    HAD_DENIED_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     document_key: _builtins.str
+    had_readers: _builtins.bool
+    """For a document that was lost: whether it had readers, and whether anyone was denied."""
+    had_denied: _builtins.bool
     @_builtins.property
     def content(self) -> Global___DocumentRestricted.Content: ...
     def __init__(
         self,
         *,
         document_key: _builtins.str = ...,
+        had_readers: _builtins.bool = ...,
+        had_denied: _builtins.bool = ...,
         content: Global___DocumentRestricted.Content | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "document_key", b"document_key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "document_key", b"document_key", "had_denied", b"had_denied", "had_readers", b"had_readers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

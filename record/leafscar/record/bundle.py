@@ -30,6 +30,7 @@ from leafscar.record.format import (
     takes,
 )
 from leafscar.record.replay import check_prompts
+from leafscar.record.sources import Sourced
 from leafscar.record.stamps import Dated, Dating, Stamp
 from leafscar.v1.events_pb2 import Event
 
@@ -66,6 +67,12 @@ class Verified:
     @property
     def answers(self) -> Sequence[Event]:
         return self.streams.get(answers.stream_of(self.run), ())
+
+    @property
+    def sourced(self) -> set[Sourced]:
+        """The passages whose original file is on record."""
+        chunks = (chunk for events in self.streams.values() for event in events for chunk in chunks_of(event))
+        return {Sourced.of(chunk) for chunk in chunks if chunk.source.sha256}
 
     def name_of(self, stream: str) -> str:
         """The name of a corpus, a caller or a user. For a user whose name was erased, the pseudonym."""
@@ -110,8 +117,14 @@ def _statement(run: str, listed: str) -> str:
     return f"Leafscar withholds from {run}\n{sha256(listed.encode()).hexdigest()}\n"
 
 
-def header_line(run: str, note: str, withheld: Json, stamps: Sequence[Stamp]) -> bytes:
-    return line({"leafscarBundle": FORMAT, "run": run, "checkpoint": note} | withheld | stamps_field(stamps))
+def header_line(
+    run: str, note: str, withheld: Json, stamps: Sequence[Stamp], originals: Sequence[bytes]
+) -> bytes:
+    """`originals` are events' lines. In the header, they do not trouble a verifier that lacks that event."""
+    files = {"originals": [*map(json.loads, originals)]} if originals else {}
+    return line(
+        {"leafscarBundle": FORMAT, "run": run, "checkpoint": note} | withheld | stamps_field(stamps) | files
+    )
 
 
 def stamps_field(stamps: Sequence[Stamp]) -> Json:
@@ -174,6 +187,7 @@ def verify_bundle(
         for entry in entries:
             contents.add(entry)
         run, stamps = str(header["run"]), stamps_in(header)
+        originals = [proved_event(entry, contents.checkpoint) for entry in header.get("originals", ())]
         withheld = contents.lacking() if unlisted else Withheld.read(header, verifier_keys)
 
     # 3. Each stream is a chain from its first event, and the corpus and each caller and user are named.
@@ -195,6 +209,8 @@ def verify_bundle(
     checked = sum(answers.check_again(event, history) for event in answered)
     # 8. Each time stamp is of this history. Given a root, each is also from a trusted authority, and timely.
     dated = (dating or Dating()).check(stamps, contents.checkpoint, contents.placed)
+    # 9. Each original is of a passage here, and was on record when the run searched.
+    contents.add_sources(run, originals)
     return Verified(
         contents.checkpoint,
         history,
@@ -292,6 +308,23 @@ class _Contents:
         if stray := self.passages.keys() - {chunk.id for event in events for chunk in chunks_of(event)}:
             raise ProofError(f"No event in the bundle vouches for passage {min(stray)!r}.")
         return len(passages), contents
+
+    def add_sources(self, run: str, originals: Sequence[Event]) -> None:
+        started, sources = self.streams[run][0].run_started, {}
+        versions = set(map(version_of, self.passages))
+        for event in originals:
+            fact = event.original_recorded
+            is_in_force = event.stream == started.corpus and event.seq <= started.corpus_version
+            if not (is_in_force and fact.version in versions and fact.HasField("content")):
+                raise Broken(
+                    event.stream, event.seq, "it is not the original of a passage that this run was shown"
+                )
+            sources[fact.version] = fact.content.source
+        for chunk in (
+            chunk for events in self.streams.values() for event in events for chunk in chunks_of(event)
+        ):
+            if chunk.HasField("passage") and version_of(chunk.id) in sources:
+                chunk.source.CopyFrom(sources[version_of(chunk.id)])
 
     def history(self, run: str) -> list[Event]:
         if not (events := self.streams.get(run)) or not events[0].HasField("run_started"):

@@ -211,7 +211,7 @@ def takes(erasure: ErasureApplied, event: Event) -> bool:
     """Whether an erasure removes an event's content. An answer is erased along with its run's reasoning."""
     run = event.answer_recorded.run or event.stream
     return (
-        event.document_added.version in erasure.versions
+        (event.document_added.version or event.original_recorded.version) in erasure.versions
         or run in erasure.erased_runs
         or (run in erasure.redacted_runs and not is_opening(event))
         or name_of(event.stream, event.seq) in erasure.notes

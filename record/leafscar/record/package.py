@@ -13,6 +13,7 @@ from leafscar.harness.fold import ENDINGS
 from leafscar.proof import ProofError
 from leafscar.proof.notes import Checkpoint, open_note
 from leafscar.record.bundle import Json, Verified, readable, verify_bundle
+from leafscar.record.sources import Sourced
 from leafscar.record.stamps import Dated, Dating
 from leafscar.v1.audit_pb2 import Verification
 
@@ -27,6 +28,7 @@ class VerifiedPackage:
     manifest: Json
     summary: Verification
     dated: Dated
+    sourced: set[Sourced]
 
 
 def statement(manifest: bytes) -> str:
@@ -83,7 +85,7 @@ def _verify(archive: ZipFile, verifier_keys: Sequence[str], dating: Dating | Non
         if sha256(_read(archive, name)).hexdigest() != digest:
             raise ProofError(f"{name} is not the file that the manifest lists.")
     # 3. Each run's bundle verifies, under the manifest's checkpoint, and withholds what the manifest says.
-    tally, dated = Tally(Verification(ok=True, checkpoints=1)), []
+    tally, dated, sourced = Tally(Verification(ok=True, checkpoints=1)), [], set[Sourced]()
     for entry in manifest["runs"]:
         lines = _read(archive, bundle_path(entry["run"])).split(b"\n")
         verified = verify_bundle(lines, verifier_keys, vouched_for=True, dating=dating)
@@ -91,8 +93,9 @@ def _verify(archive: ZipFile, verifier_keys: Sequence[str], dating: Dating | Non
             raise ProofError(f"The bundle of {entry['run']} is not as the manifest describes it.")
         tally.add(verified)
         dated.append(verified.dated)
+        sourced |= verified.sourced
     tally.summary.not_checked.extend(tally.not_checked())
-    return VerifiedPackage(checkpoint, manifest, tally.summary, Dated.of_all(dated))
+    return VerifiedPackage(checkpoint, manifest, tally.summary, Dated.of_all(dated), sourced)
 
 
 def _read(archive: ZipFile, name: str) -> bytes:

@@ -73,4 +73,5 @@ def _result(ranked: Ranked, justification: str) -> search_pb2.Result:
         rescued=ranked.rescued,
         erased=not (ranked.chunk.withheld or ranked.chunk.HasField("passage")),
         withheld=ranked.chunk.withheld,
+        source=ranked.chunk.source if ranked.chunk.HasField("source") else None,
     )

@@ -45,6 +45,10 @@ def verified_story(verified: Verified) -> dict[str, Any]:
 def story(history: Sequence[Event], summary: Run) -> dict[str, Any]:
     """What `facts.html` and `story.html` need."""
     run = fold(history)
+    chunks = {**run.seen, **{chunk.id: chunk for chunk in chunks_of(history[-1])}}
+    for result in summary.results:
+        if result.HasField("source"):
+            chunks[result.chunk_id].source.CopyFrom(result.source)
     return {
         "run": run,
         "summary": summary,
@@ -52,7 +56,7 @@ def story(history: Sequence[Event], summary: Run) -> dict[str, Any]:
         "gone": "erased",
         "decided_by": POLICIES.get(run.started.policy, "a policy of the operator's"),
         "chart": chart_of(history),
-        "chunks": {**run.seen, **{chunk.id: chunk for chunk in chunks_of(history[-1])}},
+        "chunks": chunks,
         "returned": {result.chunk_id: rank for rank, result in enumerate(summary.results, 1)},
         "suspects": {suspect.chunk for suspect in summary.suspects},
         "restored": [chunk_id for event in history for chunk_id in event.chunks_restored.chunks],

@@ -5,6 +5,7 @@ from datetime import UTC
 
 import jinja2
 
+from leafscar.harness.links import link_to
 from leafscar.harness.names import phrase
 from leafscar.record import times
 from leafscar.v1 import common_pb2, run_facts_pb2
@@ -47,7 +48,13 @@ def environment(*loaders: jinja2.BaseLoader, enable_async: bool = False) -> jinj
         "last_day": lambda time: times.last_day(time.ToDatetime(UTC)),
         "person": _person,
     }
-    made.globals |= {"words": phrase, "counted": counted, "common": common_pb2, "facts": run_facts_pb2}
+    made.globals |= {
+        "words": phrase,
+        "counted": counted,
+        "link_to": link_to,
+        "common": common_pb2,
+        "facts": run_facts_pb2,
+    }
     return made
 
 

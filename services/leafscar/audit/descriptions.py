@@ -1,5 +1,6 @@
 """A run as the API shows it, with the names and metadata that its own events do not contain."""
 
+from leafscar.corpus import originals
 from leafscar.governance.access.permissions import Access
 from leafscar.harness.state import Run, version_of
 from leafscar.ledger import Ledger, stored
@@ -10,15 +11,16 @@ from leafscar.v1 import search_pb2
 
 # Only a version with more facets than its id's has metadata. Behind a subquery the list's length is hidden from
 # Postgres, which then keeps one plan for all.
-_LOOK_UP = """
+_LOOK_UP = f"""
     SELECT check_run(%(access)s)::text, (SELECT name FROM corpora WHERE id = %(corpus)s),
            (SELECT name FROM callers WHERE actor = %(caller)s), (SELECT name FROM users WHERE id = %(user)s),
            ARRAY(SELECT valid_from FROM versions
-                 WHERE version = ANY ((SELECT %(versions)s::int[])::int[]) AND cardinality(facets) > 1)"""
+                 WHERE version = ANY ((SELECT %(versions)s::int[])::int[]) AND cardinality(facets) > 1)
+           || ARRAY({originals.SEQS})"""
 
 
 async def describe(ledger: Ledger, run: Run, access: Access | None = None) -> search_pb2.Run:
-    """The summary, with the names of its corpus, caller and user, and its results' metadata.
+    """The summary, with the names of its corpus, caller and user, and its results' metadata and sources.
 
     With `access`, it first checks that the caller may have the run, in the same round trip.
     """
@@ -30,6 +32,7 @@ async def describe(ledger: Ledger, run: Run, access: Access | None = None) -> se
         "caller": summary.caller,
         "user": summary.user,
         "versions": int_array(wanted),
+        "at": run.started.corpus_version,
     }
     async with ledger.database.connection() as connection:
         [(_, corpus, caller, user, seqs)] = await rows(
@@ -38,11 +41,15 @@ async def describe(ledger: Ledger, run: Run, access: Access | None = None) -> se
         events = await stored.at(connection, [(summary.corpus, seq) for seq in seqs])
     summary.user = user or summary.user
     summary.corpus, summary.caller = corpus or summary.corpus, caller or summary.caller
-    documents = (each.open(ledger.keys).document_added for each in events.values())
+    opened = [each.open(ledger.keys) for each in events.values()]
+    documents, files = (each.document_added for each in opened), (each.original_recorded for each in opened)
+    sources = {file.version: file.content.source for file in files if file.HasField("content")}
     metadata = {added.version: added.content.metadata for added in documents if added.content.metadata}
     for result, version in zip(results, wanted, strict=True):
         if version in metadata:
             result.metadata.CopyFrom(metadata[version])
+        if version in sources:
+            result.source.CopyFrom(sources[version])
     return summary
 
 

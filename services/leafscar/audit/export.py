@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from leafscar.corpus import originals
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import Erased, InvalidArgument, NotFound, PermissionDenied
 from leafscar.governance.access.reading import Reader
@@ -33,6 +34,7 @@ class Evidence:
     events: Sequence[Event]
     rows: Sequence[StoredEvent]
     passages: Collection[StoredPassage]
+    originals: Sequence[StoredEvent]
     erasures: Sequence[int]
     withheld: Withheld
     readable: Collection[int]
@@ -116,7 +118,11 @@ class Prover:
                 row.without_content() if name_of(row.stream, row.seq) in withheld.contents else row
                 for row in await _rows(connection, events, erasures)
             ]
-            return Evidence(run, events, given, found.values(), erasures, withheld, readable)
+            started = next(event.run_started for event in events if event.stream == run)
+            files = await originals.rows_of(
+                connection, started.corpus, set(map(version_of, found)), started.corpus_version
+            )
+            return Evidence(run, events, given, found.values(), files, erasures, withheld, readable)
 
     async def anchor(self) -> Anchor:
         signed = await self.checkpointer.checkpoint()
@@ -133,7 +139,8 @@ class Prover:
         stamps = await anchor.stamps.covering(ends.values())
         stamps = stamps[: bundle.MOST_STAMPS - 1] + stamps[bundle.MOST_STAMPS - 1 :][-1:]
         withheld = evidence.withheld.signed(evidence.run, self.ledger.keys.signer)
-        header = bundle.header_line(evidence.run, anchor.signed.note, withheld, stamps)
+        files, _ = await self._event_lines(evidence.originals, anchor.signed)
+        header = bundle.header_line(evidence.run, anchor.signed.note, withheld, stamps, files)
         return b"".join((header, *lines, *map(StoredPassage.bundle_line, evidence.passages)))
 
     async def certificate(self, corpus: Corpus, erasure_id: str) -> bytes:

@@ -62,7 +62,7 @@ class Queries:
     async def events(self, stream: str, reader: Reader, after: int, limit: int) -> Sequence[Event]:
         async with self.ledger.database.connection() as connection:
             events = await self.ledger.events(connection, stream, after=after, limit=limit)
-            if events and reader.groups is not None:
+            if events and reader.clearance is not None:
                 events = await self._withheld(connection, events, reader)
             await name_actors(connection, events)
         return events
@@ -80,7 +80,7 @@ class Queries:
             self.ledger, self.sealer, filters, before, limit, with_documents=with_documents
         )
         for run in listed:
-            if run.state == RUN_STATE_FAILED and reader.groups is not None:
+            if run.state == RUN_STATE_FAILED and reader.clearance is not None:
                 await self._withhold_failure(run, reader)
         return listed
 
@@ -91,14 +91,20 @@ class Queries:
         if kind in ("runs", "answers"):
             record = await reader.run(self.ledger, connection, f"runs/{id_}")
             return [event for event in record.events if event.stream == stream and event.seq in seqs]
-        versions = await reader.hidden(connection, [event.document_added.version for event in page])
+        named = [event.document_added.version or event.original_recorded.version for event in page]
+        versions = await reader.hidden(connection, named)
         documents = await reader.hidden_documents(
             connection, {event.record_read.document_key for event in page}
         )
         for event in page:
             if event.document_added.version in versions:
                 content = event.document_added.content
-                content.CopyFrom(DocumentAdded.Content(id=content.id, readers=content.readers))
+                content.CopyFrom(
+                    DocumentAdded.Content(id=content.id, readers=content.readers, denied=content.denied)
+                )
+                event.withheld = True
+            elif event.original_recorded.version in versions:
+                event.original_recorded.ClearField("content")
                 event.withheld = True
             elif event.record_read.document_key in documents and event.record_read.content.text:
                 event.record_read.ClearField("content")  # The words of a clause, which a reader asked about.

@@ -9,6 +9,7 @@ from leafscar.corpus.filters import condition_for
 from leafscar.corpus.scope import predicate_for
 from leafscar.corpus.text.search_term import SearchTerm
 from leafscar.errors import PermissionDenied
+from leafscar.governance.access.permissions import searcher_of
 from leafscar.governance.access.reading import Reader
 from leafscar.harness.fold import fold
 from leafscar.harness.state import Run, version_of
@@ -26,8 +27,9 @@ _THEN = """SELECT version, valid_from, valid_to, erased, created FROM versions W
 _SEEN = "SELECT version, erased FROM versions WHERE document_key = %s AND version = ANY (%s::int[])"
 # The document's readers were those of its latest version when the run began, which `as_of` does not change.
 _WAS_READABLE = """
-    SELECT readable(latest.own_readers, d.own_readers, %(groups)s::text[]) FROM versions d, LATERAL (
-        SELECT own_readers FROM versions WHERE document_key = d.document_key AND NOT erased
+    SELECT readable(latest.own_readers, d.own_readers, %(groups)s::text[])
+           AND NOT (latest.own_walls || d.own_walls) && %(groups)s::text[] FROM versions d, LATERAL (
+        SELECT own_readers, own_walls FROM versions WHERE document_key = d.document_key AND NOT erased
         AND (version = d.version OR (version > d.version AND created <= %(began)s)) ORDER BY version DESC LIMIT 1
     ) latest WHERE version = %(version)s"""
 
@@ -103,12 +105,12 @@ class Explainer:
 
 
 async def _out_of_scope(connection: Connection, run: Run, version: int) -> Why | None:
-    content = run.started.content
-    asked = {"version": version, "groups": list(content.groups), "began": run.start.time.ToDatetime(UTC)}
+    content, searcher = run.started.content, await searcher_of(connection, run.start)
+    asked = {"version": version, "groups": list(searcher.clearance), "began": run.start.time.ToDatetime(UTC)}
     if not await value(connection, _WAS_READABLE, asked):
         return Why(
             reason=api.MISSING_NOT_PERMITTED,
-            explanation="The searcher was in none of the groups that could read the document.",
+            explanation="The searcher was not among the document's readers, or was denied it.",
         )
     if run.started.deleted_left_out and await value(
         connection, "SELECT deleted FROM versions WHERE version = %s", (version,)

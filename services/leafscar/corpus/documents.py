@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import LiteralString
 from unicodedata import normalize
 
-from leafscar.corpus import catalog
+from leafscar.corpus import catalog, originals
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.sources import Sources, is_file
 from leafscar.errors import InvalidArgument, NotFound
 from leafscar.ledger import Author, Keyring, Ledger, passages, requested, stored
 from leafscar.ledger.postgres import Connection, Parameters, int_array, rows
+from leafscar.ledger.projections.spelling import denied_by, walls_of
 from leafscar.v1.common_pb2 import Chunk
 from leafscar.v1.corpus_pb2 import DeleteDocumentsRequest, Document, DocumentVersion
 from leafscar.v1.events_pb2 import Event
@@ -39,11 +40,12 @@ async def select_versions(
     connection: Connection, keys: Keyring, condition: LiteralString, parameters: Parameters
 ) -> list[Version]:
     """`condition` follows WHERE in a query on `versions`."""
-    query = f"""SELECT corpus, valid_from, valid_to, readers, first_chunk, chunks, source, file, inode, restricted
+    query = f"""SELECT corpus, valid_from, valid_to, readers, walls, first_chunk, chunks,
+                       source, file, inode, restricted
                 FROM (SELECT * FROM versions WHERE {condition}) v ORDER BY version"""
     found = await rows(connection, query, parameters)
     events, versions = await stored.at(connection, [row[:2] for row in found]), []
-    for corpus, seq, valid_to, readers, first_chunk, chunks, source, file, inode, restricted in found:
+    for corpus, seq, valid_to, readers, walls, first_chunk, chunks, source, file, inode, restricted in found:
         if (corpus, seq) not in events:
             continue  # Verification reports it.
         event = events[corpus, seq].open(keys)
@@ -55,6 +57,7 @@ async def select_versions(
             metadata=added.content.metadata,
             readers=readers,
             own_readers=added.content.readers,
+            denied=[*added.content.denied, *denied_by(sorted({*walls} - {*walls_of(added.content.denied)}))],
             first_chunk=first_chunk,
             chunks=chunks,
             create_time=event.time,
@@ -96,9 +99,9 @@ class Documents:
         condition = "document_key = %s AND %s IN (version, 0) ORDER BY version DESC LIMIT 1"
         parameters = document_key(self.ledger.keys, corpus, document_id), version
         async with self.ledger.database.connection() as connection:
-            return next(
-                iter(await select_versions(connection, self.ledger.keys, condition, parameters)), None
-            )
+            found = await select_versions(connection, self.ledger.keys, condition, parameters)
+            await originals.add_to(connection, self.ledger.keys, corpus, [each.described for each in found])
+        return found[0] if found else None
 
     async def chunks(self, version: DocumentVersion, start: int, limit: int) -> list[Chunk]:
         indexes = range(max(start, version.first_chunk), version.first_chunk + version.chunks)
@@ -112,7 +115,9 @@ class Documents:
         key = document_key(self.ledger.keys, corpus, document_id)
         async with self.ledger.database.connection() as connection:
             found = await select_versions(connection, self.ledger.keys, condition, (key, after, limit))
-            await mark_deleted(connection, self.ledger.keys, corpus, [each.described for each in found])
+            described = [each.described for each in found]
+            await mark_deleted(connection, self.ledger.keys, corpus, described)
+            await originals.add_to(connection, self.ledger.keys, corpus, described)
         if not found and not after:
             raise not_found(corpus, document_id)
         return found

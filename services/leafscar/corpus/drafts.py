@@ -11,12 +11,14 @@ from typing import Self
 
 from google.protobuf import json_format
 
+from leafscar.corpus import originals
 from leafscar.corpus.text.clauses import LONG_CHUNKS, TableHeaders, split_clauses
 from leafscar.corpus.text.context import embedded
 from leafscar.corpus.text.folding import fold
 from leafscar.harness import tokens
 from leafscar.harness.view import passage_text
 from leafscar.ledger.projections.facets import facets_of
+from leafscar.ledger.projections.spelling import WALL, walls_of
 from leafscar.limits import declared, excess
 from leafscar.record.format import Salted
 from leafscar.v1.common_pb2 import Passage
@@ -123,8 +125,10 @@ def objection(document: Document, chunk_tokens: int) -> str:
         json_format.MessageToDict(document.metadata)
     except (ValueError, json_format.Error):
         return "Its metadata holds a number that is not finite."
-    if cause := _problem_with_readers(document):
+    if cause := _problem_with_readers(document) or originals.objection(document.source):
         return cause
+    if not re.fullmatch("[0-9a-f]*", document.fingerprint):
+        return "Its fingerprint must be lower-case hex."
     if (size := weight(document, chunk_tokens)) > MAX_WEIGHT_BYTES:
         return (
             f"Its id, title, metadata and readers go with each of its chunks, which would take {size // 10**6:,} MB, "
@@ -135,11 +139,14 @@ def objection(document: Document, chunk_tokens: int) -> str:
 
 def _problem_with_readers(document: Document) -> str:
     readers = list(document.readers)
-    if not all(reader.strip() and "\0" not in reader for reader in readers):
-        return "The name of one of its readers is empty, or holds a NUL."
-    if len(readers) > 1 and all(len(reader) == 1 for reader in readers):
-        name = "".join(readers)[:100]
-        return f"Its readers are single letters, so a string was probably given for a list. Write readers=[{name!r}]."
+    for field_name, names in (("readers", readers), ("denied", document.denied)):
+        if WALL in walls_of(names) or any("\0" in name or WALL in name for name in names):
+            return f"A name among its {field_name} is empty, or holds a NUL or another control character."
+        if len(names) > 1 and all(len(name) == 1 for name in names):
+            return (
+                f"Its {field_name} are single letters, so a string was probably given for a list. "
+                f"Write {field_name}=[{''.join(names)[:100]!r}]."
+            )
     for key, value in json_format.MessageToDict(document.metadata).items():
         if not (match := _ACCESS_FIELD.fullmatch(key.strip())):
             continue
@@ -147,7 +154,7 @@ def _problem_with_readers(document: Document) -> str:
         if not readers or match["denied"] or (match["readers"] and not is_copy):
             return (
                 f"Its metadata has {key!r}, but metadata restricts nobody. "
-                "Name the groups that may read it in `readers` or with --readers, or rename that key."
+                "Use `readers` and `denied`, or --readers and --denied, or rename that key."
             )
     return ""
 
@@ -155,7 +162,13 @@ def _problem_with_readers(document: Document) -> str:
 def weight(document: Document, chunk_tokens: int) -> int:
     """About how many bytes a document's chunks take in addition to their text, in memory and in the indexes."""
     chunks = 1 + len(document.sections) + len(document.text) // (4 * chunk_tokens)
-    repeated = (document.id, document.title, *document.readers, *facets_of(document.metadata))
+    repeated = (
+        document.id,
+        document.title,
+        *document.readers,
+        *document.denied,
+        *facets_of(document.metadata),
+    )
     headings = max((section.ByteSize() for section in document.sections), default=0)
     return chunks * (_BYTES_OF_ANY_CHUNK + sum(map(len, repeated)) + headings)
 
@@ -171,5 +184,6 @@ def digest_of(document: Document) -> bytes:
         json_format.MessageToDict(document.metadata),
         sorted(document.readers),
         sections,
+        *([sorted(document.denied)] if document.denied else []),
     ]
     return sha256(json.dumps(around, sort_keys=True).encode() + document.text.encode()).digest()

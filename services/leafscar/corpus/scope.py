@@ -11,6 +11,7 @@ from psycopg.rows import TupleRow
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.filters import Condition, condition_for
 from leafscar.ledger.postgres import Database, int_array, rows
+from leafscar.ledger.projections.spelling import WALL
 from leafscar.v1.run_facts_pb2 import RunStarted
 
 EVERYONE = ""
@@ -38,7 +39,7 @@ class Scope:
     corpus: Corpus
     at: int
     """The corpus version."""
-    groups: tuple[str, ...]
+    clearance: Sequence[str]
     conditions: tuple[Condition, ...]
     with_deleted: bool = True
     """A run's snapshot keeps what is deleted while it runs. A run `as_of` an earlier time may not."""
@@ -50,11 +51,10 @@ class Scope:
     """The deleted versions, which an index cannot distinguish from replaced ones."""
 
     @classmethod
-    def of(cls, started: RunStarted, corpus: Corpus) -> Self:
-        content = started.content
-        conditions = tuple(map(condition_for, content.filters))
+    def of(cls, started: RunStarted, corpus: Corpus, clearance: Sequence[str]) -> Self:
+        conditions = tuple(map(condition_for, started.content.filters))
         with_deleted = started.with_deleted or not started.HasField("as_of")
-        return cls(corpus, started.corpus_version, tuple(content.groups), conditions, with_deleted)
+        return cls(corpus, started.corpus_version, clearance, conditions, with_deleted)
 
     def statement(self, template: str, **parameters: Any) -> tuple[bytes, dict[str, Any]]:
         """Fills in `{visible}`, a predicate on `versions AS d`, and `{vectors}`, the corpus's table."""
@@ -84,7 +84,7 @@ class Scope:
         parameters = {
             "corpus": self.corpus.id,
             "at": self.at,
-            "groups": [*self.groups],
+            "groups": [*self.clearance],
             "with_deleted": self.with_deleted,
             "version": self.version,
             "among": int_array(self.versions),
@@ -97,10 +97,13 @@ class Scope:
         return " AND ".join([*clauses, met]), parameters | values
 
     def index_filters(self) -> list[dict[str, Any]]:
+        walls = [name for name in self.clearance if name.startswith(WALL)]
+        names = [name for name in self.clearance if not name.startswith(WALL)]
         filters: list[dict[str, Any]] = [
             {"range": {"valid_from": {"lte": self.at}}},
             {"range": {"valid_to": {"gt": self.at}}},
-            {"terms": {"readers": [EVERYONE, *self.groups]}},
+            {"terms": {"readers": [EVERYONE, *names]}},
+            {"bool": {"must_not": {"terms": {"readers": walls}}}},  # That field holds a version's walls too.
         ]
         if self.version is not None:
             filters.append({"term": {"version": self.version}})

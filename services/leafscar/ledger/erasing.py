@@ -20,6 +20,9 @@ _AFTER = """DELETE FROM contents USING unnest(%s::text[] COLLATE "C", %s::int[])
 _AT = 'DELETE FROM contents WHERE (stream, seq) IN (SELECT * FROM unnest(%s::text[] COLLATE "C", %s::int[]))'
 _OF_VERSIONS = """DELETE FROM contents
                   WHERE (stream, seq) IN (SELECT corpus, valid_from FROM versions WHERE version = ANY (%s))"""
+_OF_ORIGINALS = """
+    DELETE FROM contents
+    WHERE (stream, seq) IN (SELECT corpus, seq FROM originals JOIN versions USING (version) WHERE version = ANY (%s))"""
 
 
 async def erase_text(connection: Connection, erasure: ErasureApplied) -> None:
@@ -36,6 +39,7 @@ async def erase_text(connection: Connection, erasure: ErasureApplied) -> None:
         connection,
         [
             (_OF_VERSIONS, versions),
+            (_OF_ORIGINALS, versions),
             (_AFTER, stored.as_arrays(last_kept.items())),
             (_AT, stored.as_arrays(map(place_of, erasure.notes))),
             ("DELETE FROM passages WHERE version = ANY (%s)", versions),

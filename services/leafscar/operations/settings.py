@@ -80,6 +80,10 @@ class Settings(BaseSettings):
     """The address for JSON, MCP and the console, with the same TLS as gRPC. Without it, none of them is served."""
     http_url: str | None = Field(None, pattern=r"^https?://[^/?#@\s]+/?$")
     """The public URL of the HTTP port, such as `https://leafscar.example.com`, with no path."""
+    intake_url: str | None = Field(None, pattern=r"^https?://[^/?#@\s]+/?$")
+    """Where the service reaches `leafscar intake`. With it, the console can add files."""
+    intake_ca_file: Path | None = None
+    """The authority that signed the intake's certificate, if the system does not trust it."""
     tls_cert_file: Path | None = None
     """The server's certificate chain, in PEM."""
     tls_key_file: Path | None = None
@@ -263,6 +267,10 @@ class Settings(BaseSettings):
                     f"LEAFSCAR_{name} is not a loopback address, so it needs TLS. Set LEAFSCAR_TLS_CERT_FILE and "
                     "LEAFSCAR_TLS_KEY_FILE or, if a proxy provides TLS, LEAFSCAR_TLS_BY_PROXY=true"
                 )
+        _check_url("intake", self.intake_url, None)
+        intake = URL(self.intake_url or "")
+        if intake.scheme == "http" and not (self.tls_by_proxy or _is_loopback(f"{intake.host}:")):
+            raise ValueError("LEAFSCAR_INTAKE_URL would carry sessions and files unencrypted. Use https://")
         if self.oidc_client_id and self.http_listen and not (self.http_url or _is_loopback(self.http_listen)):
             raise ValueError(
                 "LEAFSCAR_OIDC_CLIENT_ID needs LEAFSCAR_HTTP_URL, to which the issuer sends people back"

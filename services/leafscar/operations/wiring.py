@@ -229,7 +229,7 @@ async def _serve_http(
     listener: Listener,
 ) -> None:
     """The HTTP libraries take a second to import, so only a replica with an HTTP port imports them."""
-    from leafscar.doors.console import Issuer, console
+    from leafscar.doors.console import Intake, Issuer, console
     from leafscar.doors.http import app, mcp, server
 
     issuer = authorization = None
@@ -239,7 +239,8 @@ async def _serve_http(
     if oidc and (client_id := settings.oidc_client_id):
         secret = reveal(settings.oidc_client_secret)
         issuer = Issuer(client_id, secret, settings.oidc_scopes, oidc.for_sign_in(client_id))
-    pages = console(rpcs, parts[Sessions], parts[Keyring], port.url, issuer)
+    intake = Intake(settings.intake_url, settings.intake_ca_file) if settings.intake_url else None
+    pages = console(rpcs, parts[Sessions], parts[Keyring], port.url, issuer, intake)
     routes = app.application(rpcs, pages, port.url, authorization, lambda: listener.ready)
     await stack.enter_async_context(server.serving(routes, port, tls))
 

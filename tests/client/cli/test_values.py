@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leafscar.cli.values import parse_duration, parse_metadata
+from leafscar.cli.values import parse_duration
 from leafscar.client.filters import condition
 from leafscar.client.values import as_quotes
 from leafscar.errors import InvalidArgument
-from leafscar.selectors import parse_filters, parse_time, parse_value
+from leafscar.selectors import parse_filters, parse_metadata, parse_time, parse_value
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,8 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from leafscar import errors
+from leafscar import errors, listening
 from leafscar.doors import bodies
-from leafscar.doors.http import protocol
 from leafscar.ledger import Ledger
 from leafscar.limits import LARGEST_REQUEST, most_bytes
 from leafscar.operations.turns import Party, party
@@ -103,7 +102,7 @@ async def test_a_callers_large_requests_have_a_budget_which_leaves_others_theirs
 
 
 async def test_stalled_connections_are_closed_and_an_idle_or_a_waiting_one_is_not(site, monkeypatch):
-    monkeypatch.setattr(protocol, "STALL_SECONDS", 0.5)
+    monkeypatch.setattr(listening, "STALL_SECONDS", 0.5)
     pause = Pause(answer())
     async with site.serve(script=Script(pause), **HTTP) as replica, socket_to(replica) as (idle, asking):
         asking.write(probe := b"GET /healthz HTTP/1.1\r\nhost: x\r\n\r\n")

@@ -20,7 +20,7 @@ ROLES = ("search", "ingest", "review", "audit", "records", "delegate", "admin")
 ON_A_CORPUS = {
     "search": "Search RunSearch WatchRun GetRun CancelRun ForkRun OpenRun ExecuteTool CloseRun "
     "RecordAnswer ListOwnRuns ListForks GetCorpus GetDocument ListDocuments FindDocuments RecordJudgment",
-    "ingest": "GetCorpus Ingest GetDocument ListDocuments FindDocuments DeleteDocuments",
+    "ingest": "GetCorpus Ingest GetDocument ListDocuments ListFingerprints FindDocuments DeleteDocuments",
     "review": "GetCorpus SamplePrunes ListSuspects GetPrune RecordJudgment GetPruneAccuracy GetActivity",
     "audit": "GetCorpus ListRuns DescribeRun ListEvents GetContext TraceChunk ListExposures ListVersions "
     "ListStaleAnswers ExplainMissing ListSuspects ExportRun ExportPackage ExportCertificate GetPruneAccuracy "

@@ -111,8 +111,8 @@ async def test_a_document_that_is_erased_after_it_was_fetched_is_never_shown(sit
     fetched, erased = asyncio.Event(), asyncio.Event()
 
     class SlowToReturn(CountedTools):
-        async def fetch(self, run, calls):
-            found = await super().fetch(run, calls)
+        async def fetch(self, run, calls, clearance):
+            found = await super().fetch(run, calls, clearance)
             fetched.set()
             await erased.wait()
             return found

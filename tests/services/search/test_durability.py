@@ -36,11 +36,11 @@ class CountedTools:
     def using(self, replica):
         self.real = replica.service.parts[Retriever]
 
-    async def fetch(self, run, calls):
+    async def fetch(self, run, calls, clearance):
         self.executions.update(call.id for call in calls)
         if self._before:
             await self._before(run)
-        return await self.real.fetch(run, calls) if self.real else [Found([]) for _ in calls]
+        return await self.real.fetch(run, calls, clearance) if self.real else [Found([]) for _ in calls]
 
 
 async def start(replica, **fields):

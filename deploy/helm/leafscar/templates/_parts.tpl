@@ -10,6 +10,11 @@
 {{ .Values.secrets.tls | empty | ternary "http" "https" }}
 {{- end }}
 
+{{/* Under mutual TLS the intake would need a client certificate, and the chart has none to give it. */}}
+{{- define "hasIntake" -}}
+{{ if and .Values.intake.enabled (not .Values.settings.LEAFSCAR_TLS_CLIENT_CA_FILE) }}true{{ end }}
+{{- end }}
+
 {{- define "hasVolume" -}}
 {{ if or (not .Values.checkpoints.url) .Values.checkpoints.volume.keep }}true{{ end }}
 {{- end }}

@@ -29,6 +29,11 @@ spec:
     - host: {{ quote $host }}
       http:
         paths:
+          {{- if (include "hasIntake" .) }}
+          - path: /corpora
+            pathType: Prefix
+            backend: {service: {name: {{ .Release.Name }}-intake, port: {name: {{ $scheme }}}}}
+          {{- end }}
           - path: /
             pathType: Prefix
             backend: {service: {name: {{ .Release.Name }}-http, port: {name: {{ $scheme }}}}}

@@ -48,6 +48,13 @@ spec:
             {{- else }}
             - {name: LEAFSCAR_TLS_BY_PROXY, value: "true"}
             {{- end }}
+            {{- if (include "hasIntake" .) }}
+            - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: LEAFSCAR_INTAKE_URL, value: "{{ include "scheme" . }}://{{ .Release.Name }}-intake.$(NAMESPACE).svc"}
+            {{- if .Values.secrets.tls }}
+            - {name: LEAFSCAR_INTAKE_CA_FILE, value: /etc/leafscar/intake/ca.crt}
+            {{- end }}
+            {{- end }}
             {{- if not (include "hasVolume" .) }}
             - {name: LEAFSCAR_CHECKPOINT_DIR, value: ""}
             {{- end }}
@@ -82,7 +89,14 @@ spec:
             {{- range $name, $secret := pick .Values.secrets "tls" "ca" }}{{ if $secret }}
             - {name: {{ $name }}, mountPath: /etc/leafscar/{{ $name }}}
             {{- end }}{{ end }}
+            {{- if and (include "hasIntake" .) .Values.secrets.tls }}
+            - {name: intake, mountPath: /etc/leafscar/intake}
+            {{- end }}
       volumes:
+        {{- if and (include "hasIntake" .) .Values.secrets.tls }}
+        - name: intake
+          secret: {secretName: {{ .Values.secrets.intakeTls }}, items: [{key: ca.crt, path: ca.crt}], optional: true}
+        {{- end }}
         - {name: keys, secret: {secretName: {{ .Values.secrets.keys }}}}
         - {name: tmp, emptyDir: {}}
         {{- if include "hasVolume" . }}

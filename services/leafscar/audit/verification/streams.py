@@ -128,6 +128,11 @@ class StreamCheck:
             self._documents.append(event)
         elif event.HasField("answer_recorded"):
             await self._answer(event)
+        elif event.HasField("original_recorded"):
+            query = "SELECT erased FROM versions WHERE version = %s"
+            self._check_erased(
+                event, bool(await value(self._connection, query, (event.original_recorded.version,)))
+            )
         elif is_note(event):
             query = "SELECT true FROM erasures WHERE notes @> ARRAY[%s]"
             erased = await value(self._connection, query, (name_of(event.stream, event.seq),))

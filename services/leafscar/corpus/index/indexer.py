@@ -23,7 +23,7 @@ _CORPORA_AT_ONCE = 4
 # Each chunk of each changed version. Fields that a version's chunks share come with its first chunk on the page.
 _CHANGES = """
     SELECT version, n, n >= first_chunk, changed, valid_from, valid_to,
-           CASE WHEN opens THEN readers END, CASE WHEN opens THEN facets END
+           CASE WHEN opens THEN readers END, CASE WHEN opens THEN own_walls END, CASE WHEN opens THEN facets END
     FROM (SELECT d.*, n, n = CASE d.version WHEN %(version)s THEN %(chunk)s + 1 ELSE 0 END AS opens
           FROM (SELECT * FROM versions WHERE corpus = %(corpus)s AND changed > %(reached)s
                 AND valid_from <= %(target)s AND version >= %(version)s ORDER BY version LIMIT %(versions)s) d,
@@ -188,13 +188,13 @@ class Indexer:
                     connection, [f"{v}_{n}" for v, n, is_live, *_ in page if is_live]
                 )
             changes = []
-            for version, chunk, _, changed, valid_from, valid_to, readers, facets in page:
+            for version, chunk, _, changed, valid_from, valid_to, readers, walls, facets in page:
                 if facets is not None:
                     shared = {
                         "version": version,
                         "valid_from": valid_from,
                         "valid_to": valid_to or STILL_VALID,
-                        "readers": readers or [EVERYONE],
+                        "readers": (readers or [EVERYONE]) + walls,
                         "facets": facets,
                     }
                 passage = found.get(id_ := f"{version}_{chunk}")

@@ -5,11 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 
+from leafscar.corpus import originals
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Version, select_versions
 from leafscar.corpus.drafts import Draft, digest_of, objection
-from leafscar.corpus.ingest import outcomes
+from leafscar.corpus.ingest import outcomes, walls
 from leafscar.corpus.ingest.outcomes import Decision
+from leafscar.corpus.originals import Original
 from leafscar.corpus.sources import Relation, Sources, is_api, is_file
 from leafscar.ledger import Keyring, passages
 from leafscar.ledger.postgres import Connection, rows
@@ -20,7 +22,7 @@ from leafscar.v1.corpus_pb2 import Document, IngestRequest
 
 _HAD_READERS = """
     SELECT document_key FROM versions WHERE document_key = ANY (%(keys)s) AND readers <> '{}'
-    UNION SELECT document_key FROM restricted_documents lost WHERE document_key = ANY (%(keys)s)
+    UNION SELECT document_key FROM restricted_documents lost WHERE document_key = ANY (%(keys)s) AND had_readers
     AND NOT EXISTS (SELECT FROM versions WHERE document_key = lost.document_key)"""
 
 
@@ -44,16 +46,27 @@ class Admission:
             for at, (draft, held) in stored.items()
             if draft.document.ocr_skipped and await _has_ocr(connection, held)
         }
+        numbers = [held.described.version for _, held in stored.values()]
+        files = await originals.latest(connection, self.keys, self.corpus, numbers)
         decisions = await in_thread(
             lambda: {
-                at: self._replacing(*pair, would_lose_ocr=at in recognised) for at, pair in stored.items()
+                at: self._replacing(
+                    draft,
+                    held,
+                    files.get(held.described.version, Original()),
+                    would_lose_ocr=at in recognised,
+                )
+                for at, (draft, held) in stored.items()
             }
         )
         new = {at: draft for at, draft in drafts.items() if at not in stored}
         decisions |= await self._refused_for_own_past(connection, new)
-        refused = [drafts[at] for at, each in decisions.items() if each.ingested == facts.INGESTED_RESTRICTED]
+        refused = [drafts[at] for at, each in decisions.items() if each.lacks_readers]
         others = {at: draft for at, draft in new.items() if at not in decisions}
         decisions |= await self._refused_for_source(connection, others, refused)
+        if not self.request.allow_public:
+            lowered = await walls.lowered_by_new(connection, self.sources, new, sync=self.request.sync)
+            decisions = dict.fromkeys(lowered, outcomes.LOWERS_WALL) | decisions
         for at, draft in new.items():
             if at not in decisions:
                 owner = self.sources.owner_of(draft.document.origin)
@@ -61,13 +74,15 @@ class Admission:
                     bool(draft.document.readers),
                     self.sources.likeness(draft.document),
                 )
-                decisions[at] = Decision(facts.INGESTED_ADDED, owner=owner)
+                decisions[at] = Decision(
+                    facts.INGESTED_ADDED, owner=owner, original=originals.offered_by(draft.document)
+                )
         return decisions
 
-    def _replacing(self, draft: Draft, held: Version, *, would_lose_ocr: bool) -> Decision:
+    def _replacing(self, draft: Draft, held: Version, file: Original, *, would_lose_ocr: bool) -> Decision:
         request, offered = self.request, draft.document
         merged = None if request.clear_metadata else _with_kept_metadata(draft, held)
-        is_same = _is_same(merged or draft, held, would_lose_ocr=would_lose_ocr)
+        is_same = _is_same(merged or draft, held, file, would_lose_ocr=would_lose_ocr)
         earlier = held.owner or self.sources.owner_before(held.content)
         relation = self._relation(offered, held, earlier, is_same=is_same)
         if relation == Relation.OTHER and not request.allow_takeover:
@@ -75,7 +90,9 @@ class Admission:
                 return outcomes.COPY
             is_opened = not request.allow_public and _differs_only_by_having_no_readers(merged or draft, held)
             return outcomes.HAS_READERS if is_opened else outcomes.OTHER_SOURCE
-        if refusal := self._refused_widening(offered, held, relation):
+        if refusal := self._refused_widening(offered, held, relation) or self._refused_lowering(
+            offered, held, relation
+        ):
             return refusal
         if relation == Relation.UNKNOWN and not request.allow_takeover:
             return outcomes.UNKNOWN_SOURCE
@@ -83,11 +100,15 @@ class Admission:
         stays = relation == Relation.PART or (relation == Relation.SAME_FILE and not request.allow_takeover)
         owner = copy(earlier) if stays and earlier else self.sources.owner_of(offered.origin)
         owner.restricted, owner.likeness = bool(offered.readers), self.sources.likeness(offered)
+        keeps_url = relation != Relation.OTHER and not request.clear_metadata
+        original = originals.offered_by(offered, file.source.url if keeps_url else "")
         if is_same:
             # An export that is written anew each night has a new inode, which is not worth an event.
             is_recorded = held.owner and (held.owner.source, held.owner.file) == (owner.source, owner.file)
-            notice = outcomes.KEEPS_OCR if would_lose_ocr else ""
-            return Decision(facts.INGESTED_UNCHANGED, notice=notice, owner=None if is_recorded else owner)
+            claim = None if is_recorded else owner
+            if would_lose_ocr:
+                return Decision(facts.INGESTED_UNCHANGED, notice=outcomes.KEEPS_OCR, owner=claim)
+            return _with_same_text(claim, original, file)
         if would_lose_ocr:
             return outcomes.NEEDS_OCR
         if merged and (cause := objection(merged.document, self.corpus.chunk_tokens)):
@@ -96,16 +117,31 @@ class Admission:
         notices = [outcomes.TAKEN_OVER] if relation == Relation.OTHER else []
         if held.described.readers and not offered.readers:
             notices.append(outcomes.OPENED)
-        return Decision(facts.INGESTED_UPDATED, notice=" ".join(notices), owner=owner, merged=merged)
+        if walls.lowers(offered, held.described.denied):
+            notices.append(outcomes.WALL_LOWERED)
+        return Decision(
+            facts.INGESTED_UPDATED, notice=" ".join(notices), owner=owner, merged=merged, original=original
+        )
+
+    def _may_be_public(self, document: Document) -> bool:
+        """For a document with no readers. A manifest's row can say that it is public."""
+        return self.request.allow_public or document.origin.names_readers
+
+    def _refused_lowering(self, offered: Document, held: Version, relation: Relation) -> Decision | None:
+        is_asked = self.request.allow_public or (offered.origin.names_denied and relation == Relation.OWN)
+        return outcomes.LOWERS_WALL if walls.lowers(offered, held.described.denied) and not is_asked else None
 
     def _refused_widening(self, offered: Document, held: Version, relation: Relation) -> Decision | None:
         """Refuses to widen a document's readers, unless its own source names the new readers for it."""
         if not _widens(offered.readers, held.described.readers):
             return None
         if not offered.readers:
-            return None if self.request.allow_public else outcomes.HAS_READERS
+            is_asked = self.request.allow_public or (
+                offered.origin.names_readers and relation == Relation.OWN
+            )
+            return None if is_asked else outcomes.HAS_READERS
         before, now = held.content.origin, offered.origin
-        if before.names_readers and now.line and not now.names_readers and not self.request.allow_public:
+        if before.names_readers and not now.names_readers and not self.request.allow_public:
             return outcomes.LINE_HAD_READERS
         was_singled_out = before.alone and not now.alone and not now.names_readers
         if (relation == Relation.SAME_FILE or was_singled_out) and not self.request.allow_takeover:
@@ -139,7 +175,7 @@ class Admission:
         originals = {each for (each,) in await rows(connection, query, (list(likenesses.values()),))}
         for at, draft in new.items():
             document = draft.document
-            if not document.readers and not self.request.allow_public:
+            if not document.readers and not self._may_be_public(document):
                 if draft.key in deleted:
                     refused[at] = outcomes.HAS_READERS
                 elif twins[document.id]:
@@ -198,7 +234,7 @@ class Admission:
         enclosing = await self.sources.enclosing(connection, [each.origin for each in offered.values()])
         for (at, document), (own, nearest, is_within) in zip(offered.items(), enclosing, strict=True):
             is_wider = _widens(document.readers, nearest.readers)
-            if not document.readers and not request.allow_public:
+            if not document.readers and not self._may_be_public(document):
                 if (
                     own.restricted
                     or nearest.restricted
@@ -220,14 +256,26 @@ def _widens(new: Collection[str], old: Collection[str]) -> bool:
     return bool(old) and not (new and set(new) <= set(old))
 
 
-def _is_same(draft: Draft, held: Version, *, would_lose_ocr: bool) -> bool:
+def _with_same_text(claim: facts.Owner | None, offered: Original | None, held: Original) -> Decision:
+    """Other bytes, or another URL, are an update. The version stays, so no answer that cites it goes stale."""
+    if offered is None or not originals.is_news(offered, held):
+        return Decision(facts.INGESTED_UNCHANGED, owner=claim)
+    before, now = held.source, offered.source
+    is_update = held.HasField("source") and (before.sha256, before.url) != (now.sha256, now.url)
+    ingested = facts.INGESTED_UPDATED if is_update else facts.INGESTED_UNCHANGED
+    return Decision(ingested, owner=claim, original=offered, keeps_version=True)
+
+
+def _is_same(draft: Draft, held: Version, file: Original, *, would_lose_ocr: bool) -> bool:
     offered = draft.document
-    # After a restore, a document's readers may be narrower than those in its digest.
-    if set(offered.readers) != set(held.described.readers):
+    # After a restore, a document may have fewer readers and more walls than those in its digest.
+    if set(offered.readers) != set(held.described.readers) or set(offered.denied) != set(
+        held.described.denied
+    ):
         return False
     if not would_lose_ocr:
         return draft.digest == held.digest
-    is_same_file = bool(offered.scan_digest) and offered.scan_digest == held.content.scan_digest
+    is_same_file = bool(offered.source.sha256) and offered.source.sha256 == file.source.sha256
     return is_same_file and offered.metadata == held.content.metadata
 
 
@@ -249,7 +297,7 @@ def _with_kept_metadata(draft: Draft, held: Version) -> Draft | None:
     # Earlier releases did not record which fields came from the file.
     was_from_file = set(before.file_fields) or from_file
     given = set(offered.metadata.fields) - from_file
-    if not (kept := set(before.metadata.fields) - was_from_file - given):
+    if not (kept := set(before.metadata.fields) - was_from_file - given - set(offered.cleared_fields)):
         return None
     document = copy(offered)
     for key in kept:

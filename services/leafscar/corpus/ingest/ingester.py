@@ -182,7 +182,9 @@ class Ingester:
             if not corpus.is_set_up_like(await catalog.live(connection, corpus.id)):
                 raise Unavailable("The corpus was reindexed while this batch was embedded. Send it again.")
             # Another ingest, or an erasure, may have come while this one was embedding.
-            pending = {at: draft for at, draft in drafts.items() if decisions[at].owner}
+            pending = {
+                at: draft for at, draft in drafts.items() if decisions[at].owner or decisions[at].original
+            }
             again, current = await self._compare(connection, corpus, pending, request)
             if any(again[at].is_new_version and not draft.passages for at, draft in pending.items()):
                 raise Unavailable(
@@ -195,11 +197,21 @@ class Ingester:
             numbered = list(zip(numbers, changed, strict=True))
             new = [(version, 0, drafts[at]) for version, at in numbered]
             await storage.write_chunks(connection, self.ledger.keys, corpus, new, vectors)
-            async for version, at in unhurried(numbered):
-                writer.add(
-                    Event(document_added=_added(version, drafts[at], decisions[at], corpus.chunk_tokens))
-                )
-                if len(writer.staged) == _EVENTS_AT_ONCE:  # Postgres ends a transaction that idles.
+            kept = [
+                (current[draft.key].described.version, at)
+                for at, draft in pending.items()
+                if decisions[at].keeps_version
+            ]
+            async for version, at in unhurried([*numbered, *kept]):
+                if original := decisions[at].original:
+                    writer.add(
+                        Event(original_recorded=facts.OriginalRecorded(version=version, content=original))
+                    )
+                if decisions[at].is_new_version:
+                    writer.add(
+                        Event(document_added=_added(version, drafts[at], decisions[at], corpus.chunk_tokens))
+                    )
+                if len(writer.staged) >= _EVENTS_AT_ONCE:  # Postgres ends a transaction that idles.
                     await writer.flush(connection)
             if claims := [
                 facts.Claim(version=current[draft.key].described.version, owner=decisions[at].owner)
@@ -246,7 +258,7 @@ def _added(version: int, draft: Draft, decision: Decision, chunk_tokens: int) ->
         digest=stored.digest,
         origin=document.origin if document.HasField("origin") else None,
         file_fields=document.file_fields,
-        scan_digest=document.scan_digest,
+        denied=document.denied,
     )
     if content.origin.folders:
         del content.origin.folders[:]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from leafscar.corpus.drafts import Draft
+from leafscar.corpus.originals import Original
 from leafscar.corpus.sources import is_file
 from leafscar.v1 import service_facts_pb2 as facts
 from leafscar.v1.corpus_pb2 import Document, IngestOutcome
@@ -18,10 +19,18 @@ class Decision:
     """The owner to record: of a new version, or of an unchanged one that is claimed."""
     merged: Draft | None = None
     """The document with the metadata that it keeps, if it keeps any."""
+    original: Original | None = None
+    """The file to record."""
+    keeps_version: bool = False
+    """The document is updated only in that another file, or another URL, now gives its text."""
+
+    @property
+    def lacks_readers(self) -> bool:
+        return self.ingested == facts.INGESTED_RESTRICTED and self is not LOWERS_WALL
 
     @property
     def is_new_version(self) -> bool:
-        return self.ingested in (facts.INGESTED_ADDED, facts.INGESTED_UPDATED)
+        return self.ingested in (facts.INGESTED_ADDED, facts.INGESTED_UPDATED) and not self.keeps_version
 
 
 def _restricted(why: str) -> Decision:
@@ -41,10 +50,15 @@ ORIGINAL_HAS_READERS = _restricted(
 SOURCE_HAS_READERS = _restricted(
     "The other documents of its source or its folder have readers, and it would be public."
 )
+LOWERS_WALL = Decision(
+    facts.INGESTED_RESTRICTED,
+    "Someone who is denied it, its file or the other documents of its source could read it. "
+    "Name them again, as with --denied, or lower the wall with --allow-public.",
+)
 LINE_HAD_READERS = Decision(
     facts.INGESTED_RESTRICTED,
-    "Its line named its own readers before, and --readers would open it to others. "
-    "Name them in the line again, or open it with --allow-public.",
+    "Its line or its row in a manifest named its readers before, and --readers would open it to others. "
+    "Name them there again, or open it with --allow-public.",
 )
 OTHER_SOURCE = Decision(
     facts.INGESTED_OTHER_SOURCE,
@@ -79,6 +93,7 @@ NEEDS_OCR = Decision(
 
 TAKEN_OVER = "It replaces a document that came from another source."
 OPENED = "It loses its readers, and is open to all who may search the corpus."
+WALL_LOWERED = "Someone who was denied it no longer is."
 KEEPS_OCR = "It is unchanged, and keeps the text that OCR read before."
 
 

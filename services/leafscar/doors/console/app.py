@@ -10,7 +10,19 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from leafscar.doors.console.pages import check, documents, erasure, holds, overview, review, run, runs, search
+from leafscar.doors.console.intake import Intake
+from leafscar.doors.console.pages import (
+    adding,
+    check,
+    documents,
+    erasure,
+    holds,
+    overview,
+    review,
+    run,
+    runs,
+    search,
+)
 from leafscar.doors.console.signing_in import Issuer, SignIn, sign_out
 from leafscar.doors.console.site import Site
 from leafscar.doors.console.visit import View, not_found, serve
@@ -34,6 +46,8 @@ VIEWS: Mapping[str, View] = {
     "GET /search/{run}": search.watch,
     "POST /search/{run}/cancel": search.cancel,
     "GET /documents": documents.listing,
+    "GET /documents/add": adding.form,
+    "POST /documents/add": adding.upload,
     "GET /documents/view": documents.text,
     "GET /documents/changes": documents.changes,
     "GET /documents/seen": documents.seen,
@@ -75,9 +89,14 @@ _HEADERS = {
 
 
 def console(
-    rpcs: Mapping[str, Rpc], sessions: Sessions, keys: Keyring, url: str, issuer: Issuer | None
+    rpcs: Mapping[str, Rpc],
+    sessions: Sessions,
+    keys: Keyring,
+    url: str,
+    issuer: Issuer | None,
+    intake: Intake | None,
 ) -> ASGIApp:
-    site = Site(rpcs, sessions, keys, url)
+    site = Site(rpcs, sessions, keys, url, intake)
     sign_in = SignIn(site, issuer)
     pages = [
         Route(path, partial(serve, site, view), methods=[method])

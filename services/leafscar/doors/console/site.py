@@ -11,6 +11,7 @@ from google.protobuf.json_format import MessageToDict
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from leafscar.doors.console import texts
+from leafscar.doors.console.intake import Intake
 from leafscar.doors.rpc import Rpc
 from leafscar.governance.access.sessions import LIFETIME, Sessions
 from leafscar.harness.state import version_of
@@ -54,6 +55,7 @@ class Site:
     sessions: Sessions
     keys: Keyring
     url: str
+    intake: Intake | None
     checking: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held while an uploaded file is checked."""
 

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Scope
 from leafscar.doors.gate import Credentials
 from leafscar.doors.grpc.listener import MAX_METADATA_BYTES, Tls
 from leafscar.doors.http.port import Port
-from leafscar.doors.http.protocol import CERTIFICATE, Protocol
+from leafscar.listening import CERTIFICATE, Protocol
 
 # The load balancer must be the one to close an idle connection, or it may send a request on a closed one.
 # Google's wait the longest, for 600 s.

@@ -92,7 +92,7 @@ class CorpusService:
         if await self._hidden_from_user(call, [document.id for document in request.documents]):
             raise PermissionDenied("The batch would replace a document that this user may not read.")
         async for response in self.ingester.ingest(call.author, call.live_corpus, request):
-            if response.corpus_version and any(document.readers for document in request.documents):
+            if response.corpus_version and any(each.readers or each.denied for each in request.documents):
                 await self.checkpointer.publish_now()
             yield response
 
@@ -119,6 +119,17 @@ class CorpusService:
         await self.listings.withhold(call.reader, described)
         documents, token = page.cut(described, lambda document: document.version)
         return api.ListDocumentsResponse(documents=documents, next_page_token=token)
+
+    @needs(ROLE_INGEST)
+    async def ListFingerprints(
+        self, request: api.ListFingerprintsRequest, call: CallContext
+    ) -> api.ListFingerprintsResponse:
+        page = Page(request, 0)
+        found = await self.listings.fingerprints(
+            call.live_corpus, _lister(call), request.sources, page.after, page.limit
+        )
+        listed, token = page.cut(found, lambda each: each.version)
+        return api.ListFingerprintsResponse(fingerprints=listed, next_page_token=token)
 
     @needs(ROLE_SEARCH, ROLE_INGEST, ROLE_AUDIT)
     async def FindDocuments(
@@ -161,7 +172,7 @@ class CorpusService:
     async def _hidden_from_user(self, call: CallContext, document_ids: Sequence[str]) -> list[str]:
         if not call.caller.delegation:
             return []
-        return await self.listings.hidden(call.corpus, call.caller.groups, document_ids)
+        return await self.listings.hidden(call.corpus, call.caller.clearance, document_ids)
 
     async def _counted_for(self, call: CallContext, corpus: Corpus) -> Reader:
         if call.caller.delegation:

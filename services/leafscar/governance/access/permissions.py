@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 from leafscar.errors import PermissionDenied
 from leafscar.harness.state import Run, version_of
 from leafscar.ledger import Ledger
-from leafscar.ledger.postgres import as_json
+from leafscar.ledger.postgres import Connection, as_json, rows
+from leafscar.ledger.projections.spelling import walls_of
 from leafscar.v1.access_pb2 import Standing
 from leafscar.v1.common_pb2 import (
     ROLE_ADMIN,
@@ -20,10 +21,14 @@ from leafscar.v1.common_pb2 import (
     ROLE_UNSPECIFIED,
     Role,
 )
+from leafscar.v1.events_pb2 import Event
+from leafscar.v1.run_facts_pb2 import RunStarted
 
 ROOT = "admin"
 """The principal of the admin token, which has every role."""
 EVERY_CORPUS = "*"
+PERSON = "user:"
+"""Among a document's readers or its denied, this prefix marks a person's name."""
 ALL_ROLES = frozenset(Role.values()) - {ROLE_UNSPECIFIED}
 USERS_ROLES = frozenset((ROLE_SEARCH, ROLE_INGEST))
 """The roles that an app can use for a user. Any other role would show the user other people's runs."""
@@ -39,7 +44,10 @@ class Delegation(NamedTuple):
     own_groups: Sequence[str]
     """The app's own groups. Only these grant roles."""
     attested: bool = False
-    """The user's groups come from the user's OIDC issuer, not from the app."""
+    """The user's name and groups come from the user's OIDC issuer, not from the app."""
+    vouched_for: bool = False
+    """The user's name can open a document to them."""
+    unvouched_groups: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -54,15 +62,15 @@ class Caller:
     key_id: str = ""
     """The API key behind the call, directly or through a sign-in. Revoking the key ends calls in progress."""
 
-    @classmethod
-    def of(cls, run: Run) -> "Caller":
-        """The run's caller, as verified when the run started."""
-        content, user = run.started.content, run.start.user
-        return cls(
-            run.start.actor,
-            content.groups,
-            delegation=Delegation(user, content.caller_groups) if user else None,
-        )
+    @cached_property
+    def clearance(self) -> tuple[str, ...]:
+        """What `may_read` compares with a document's readers and walls. Any name can be denied, vouched or not."""
+        if not (delegation := self.delegation):
+            opening = [*self.groups, PERSON + self.principal.removeprefix("oidc:")]
+            return *opening, *walls_of(opening)
+        person = PERSON + delegation.user
+        opening = [*self.groups, person] if delegation.vouched_for else [*self.groups]
+        return *opening, *walls_of([*self.groups, person, *delegation.unvouched_groups])
 
     @property
     def own_groups(self) -> Sequence[str]:
@@ -123,15 +131,20 @@ class Permissions:
                 f"{caller.principal} needs the delegate role here, to act for a user. An admin can grant it."
             )
         for_any = any(any_group or role == ROLE_ADMIN for role, _, any_group in delegations)
-        others = set(caller.groups).difference(*(groups for _, groups, _ in delegations))
-        if others and not for_any:
-            if not delegation.attested:
-                raise PermissionDenied(
-                    f"{caller.principal} may not vouch for the group {min(others)!r} here. An admin can grant "
-                    "the delegate role with --group or --any-group."
-                )
-            caller = replace(caller, groups=[group for group in caller.groups if group not in others])
-        return caller, _roles(grants) & USERS_ROLES
+        listed = {group for _, groups, _ in delegations for group in groups}
+        others = set() if for_any else set(caller.groups) - listed
+        if others and not delegation.attested:
+            raise PermissionDenied(
+                f"{caller.principal} may not vouch for the group {min(others)!r} here. An admin can grant "
+                "the delegate role with --group or --any-group."
+            )
+        is_listed = not listed.isdisjoint((PERSON + "*", PERSON + delegation.user))
+        delegation = delegation._replace(
+            vouched_for=for_any or is_listed or delegation.attested,
+            unvouched_groups=sorted({*others, *delegation.unvouched_groups}),
+        )
+        groups = [group for group in caller.groups if group not in others]
+        return replace(caller, groups=groups, delegation=delegation), _roles(grants) & USERS_ROLES
 
     async def everywhere(self, caller: Caller) -> list[Standing]:
         """The caller's own roles on `*` and on each corpus where it has any, in the order of their names."""
@@ -167,7 +180,7 @@ class Permissions:
             run=run.name,
             key=caller.key_id,
             principals=None if self.is_root(caller) else self.keys_of(caller),
-            groups=list(caller.groups),
+            groups=caller.clearance,
             shown=list(set(map(version_of, (*run.seen, *also)))),
             knows_erased=run.erased,
             delegate_roles=(ROLE_DELEGATE, ROLE_ADMIN) if caller.delegation else None,
@@ -177,6 +190,24 @@ class Permissions:
         """Checks that the API key with which the call began is still valid."""
         if caller.key_id:
             await self._ledger.database.execute("SELECT check_key(%s)", (caller.key_id,))
+
+
+def record_searcher(caller: Caller, content: RunStarted.Content) -> None:
+    """A user's name is not among what a run records, so that it can be erased in one place."""
+    delegation = caller.delegation or Delegation("", ())
+    content.groups[:], content.caller_groups[:] = caller.groups, delegation.own_groups
+    content.vouched_for, content.unvouched_groups[:] = delegation.vouched_for, delegation.unvouched_groups
+
+
+async def searcher_of(connection: Connection, start: Event) -> Caller:
+    """The run's caller, as verified when the run started."""
+    query = "SELECT (SELECT name FROM callers WHERE actor = %s), (SELECT name FROM users WHERE id = %s)"
+    [(principal, user)] = await rows(connection, query, (start.actor, start.user))
+    content = start.run_started.content
+    delegation = Delegation(
+        user or start.user, content.caller_groups, False, content.vouched_for, content.unvouched_groups
+    )
+    return Caller(start.actor, content.groups, principal or "", delegation if start.user else None)
 
 
 def _roles(grants: Iterable[Grant]) -> Roles:

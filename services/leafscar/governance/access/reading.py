@@ -1,6 +1,7 @@
 """The one rule for reading. All code that returns text asks a `Reader`, which calls the SQL function `may_read`.
 
-1. To read a passage, a caller must be among its document's readers, or have the `oversight` or `admin` role.
+1. To read a passage, a caller must be among its document's readers and not be denied, or else have the `oversight`
+   or `admin` role.
 2. If the document was deleted, the caller also needs the `audit` role.
 3. Whatever a run or an app wrote after it was shown a passage needs the same access as that passage.
 """
@@ -26,17 +27,18 @@ MAY_READ = "may_read(versions, %(groups)s::text[], %(with_deleted)s)"
 
 @dataclass(frozen=True)
 class Reader:
-    groups: Sequence[str] | None
-    """The reader's groups. None means that the reader may read a document whatever its readers."""
+    clearance: Sequence[str] | None
+    """None means that the reader may read a document whatever its readers and walls."""
     with_deleted: bool
 
     @classmethod
     def of(cls, caller: Caller, roles: Roles) -> Self:
-        return cls(None if ROLE_OVERSIGHT in roles else caller.groups, ROLE_AUDIT in roles)
+        return cls(None if ROLE_OVERSIGHT in roles else caller.clearance, ROLE_AUDIT in roles)
 
     @property
     def parameters(self) -> dict[str, object]:
-        return {"groups": None if self.groups is None else [*self.groups], "with_deleted": self.with_deleted}
+        groups = None if self.clearance is None else [*self.clearance]
+        return {"groups": groups, "with_deleted": self.with_deleted}
 
     def may_read(self, versions: Table) -> ColumnElement[bool]:
         """`MAY_READ`, for SQLAlchemy."""

@@ -106,7 +106,8 @@ class _Search:
         for item, version in page:
             described = MessageToDict(version.described)
             places[item.version].of(
-                {key: described.get(key) for key in ("id", "title", "metadata", "readers")}
+                {key: described.get(key) for key in ("id", "title", "metadata", "readers", "denied")}
+                | {"source": version.described.source.url}
             )
 
         def read(passages: scan.Texts) -> None:

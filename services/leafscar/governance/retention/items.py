@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, select, tuple_
 
+from leafscar.corpus import originals
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Version, select_versions
 from leafscar.governance.access.reading import Reader
@@ -65,6 +66,9 @@ class Inventory:
                     connection, self.ledger.keys, _VERSIONS, (self.corpus.id, after, PAGE)
                 )
                 hidden = await self.reader.hidden(connection, (each.described.version for each in page))
+                await originals.add_to(
+                    connection, self.ledger.keys, self.corpus, [each.described for each in page]
+                )
             if not page:
                 return
             yield [(self._document(each, hidden), each) for each in page]

@@ -1,7 +1,7 @@
 """Each version's readers and each deletion, published so that a restore reopens no document.
 
 An ingest makes many such events, so a file holds a range of a corpus's stream. It is encrypted, and has no text
-but the names of readers.
+but the names of readers and of the denied.
 """
 
 from base64 import b64decode, b64encode
@@ -31,6 +31,7 @@ class Restriction(NamedTuple):
     readers: Sequence[str] | None = None
     """The readers that the version was ingested with. None if they have been erased, and for a deletion."""
     deleted: bool = False
+    denied: Sequence[str] = ()
 
 
 async def publish(published: Published, connection: Connection, epoch: int, corpus: str, seqs: range) -> None:
@@ -78,8 +79,9 @@ async def _restrictions(
         with suppress(Broken):
             event = row.envelope()
             if added := event.document_added.document_key:
-                readers = orjson.loads(row.body).get("readers", []) if row.body else None
-                restrictions.append(Restriction(added, event.document_added.version, readers))
+                content = orjson.loads(row.body) if row.body else {"readers": None}
+                readers, denied = content.get("readers", []), content.get("denied") or []
+                restrictions.append(Restriction(added, event.document_added.version, readers, denied=denied))
             elif deleted := event.document_deleted.document_key:
                 deletions.add((deleted, row.seq))
     if deletions:

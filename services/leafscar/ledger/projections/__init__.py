@@ -9,7 +9,8 @@ COLUMNS = {
     "chunk_tokens, vectors, settings_seq",
     "versions": "version, corpus, document_key, chunks, created, valid_from, valid_to, changed, readers, "
     "own_readers, facets, erased, first_chunk, chunk_tokens, deleted, outdated, source, file, inode,"
-    " restricted, likeness, title_words, id_words",
+    " restricted, likeness, title_words, id_words, walls, own_walls",
+    "originals": "version, seq, fingerprint",
     "runs": "name, corpus, actor, policy, created, fork_of, rollout_of, state, ended, suspects, erased, "
     "user_id, labels, words, weak",
     "unsupported": "run, seq",
@@ -30,7 +31,7 @@ COLUMNS = {
     "recoveries": "epoch",
     "key_names": "name, generation",
     "barred_texts": "text_key",
-    "restricted_documents": "document_key",
+    "restricted_documents": "document_key, had_readers, had_denied",
     "exposures": "run, passed_over, shown, pruned, returned",
     "prunes": "run, chunk, turn",
     "suspects": "run, chunk, strength",

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from leafscar.ledger.postgres import Statement
 from leafscar.ledger.postgres.statements import insert, update
 from leafscar.ledger.projections.facets import document_facets
-from leafscar.ledger.projections.spelling import words_of
+from leafscar.ledger.projections.spelling import walls_of, words_of
 from leafscar.record.format import place_of
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import DocumentAdded, Owner
@@ -22,13 +22,19 @@ def name_digest(document_id: str) -> str:
 
 
 _SETTINGS = "embedder", "dimensions", "analyzer"
-_SET_READERS = "UPDATE versions SET readers = %s WHERE document_key = %s AND NOT erased"
+_RESTRICT = """
+    UPDATE versions SET readers = %s, walls = ARRAY(SELECT DISTINCT unnest(walls || %s::text[]) ORDER BY 1)
+    WHERE document_key = %s AND NOT erased"""
 SET_VERSION = "UPDATE corpora SET version = %s WHERE id = %s"
-_SUPERSEDE = "UPDATE versions SET readers = %s, outdated = false WHERE document_key = %s AND NOT erased"
+_SUPERSEDE = """
+    UPDATE versions SET readers = %s, walls = ARRAY(SELECT DISTINCT unnest(own_walls || %s::text[]) ORDER BY 1),
+        outdated = false WHERE document_key = %s AND NOT erased"""
 _END_VALIDITY = "UPDATE versions SET valid_to = %s, changed = %s WHERE document_key = %s AND valid_to IS NULL"
 _MARK_DELETED = "UPDATE versions SET deleted = true WHERE document_key = %s"
 _MARK_OUTDATED = "UPDATE versions SET outdated = true WHERE document_key = %s"
-_NOTE_RESTRICTED = "INSERT INTO restricted_documents VALUES (%s) ON CONFLICT DO NOTHING"
+_NOTE_LOST = """
+    INSERT INTO restricted_documents VALUES (%s, %s, %s) ON CONFLICT (document_key)
+    DO UPDATE SET had_readers = excluded.had_readers, had_denied = excluded.had_denied"""
 
 
 def changes(event: Event) -> Iterator[Statement]:
@@ -65,8 +71,9 @@ def changes(event: Event) -> Iterator[Statement]:
         case "document_added":
             added = event.document_added
             key, readers = added.document_key, list(added.content.readers)
+            walls = walls_of(added.content.denied)
             yield _END_VALIDITY, (seq, seq, key)
-            yield _SUPERSEDE, (readers, key)
+            yield _SUPERSEDE, (readers, walls, key)
             yield insert(
                 "versions",
                 version=added.version,
@@ -79,6 +86,8 @@ def changes(event: Event) -> Iterator[Statement]:
                 changed=seq,
                 readers=readers,
                 own_readers=readers,
+                walls=walls,
+                own_walls=walls,
                 facets=document_facets(added.content.id, added.content.metadata),
                 title_words=" ".join(words_of(added.content.title)),
                 id_words=" ".join(words_of(added.content.id)),
@@ -89,6 +98,11 @@ def changes(event: Event) -> Iterator[Statement]:
                 outdated=False,
                 **(_owned(added.owner) if added.HasField("owner") else _unowned(added.content)),
             )
+        case "original_recorded":
+            original = event.original_recorded
+            yield insert(
+                "originals", version=original.version, seq=seq, fingerprint=original.content.fingerprint
+            )
         case "documents_claimed":
             for claim in event.documents_claimed.claims:
                 yield update("versions", "version", version=claim.version, **_owned(claim.owner))
@@ -97,10 +111,15 @@ def changes(event: Event) -> Iterator[Statement]:
             yield _MARK_DELETED, (event.document_deleted.document_key,)
         case "document_outdated":
             yield _MARK_OUTDATED, (event.document_outdated.document_key,)
-        case "document_restricted":
+        case "document_restricted" if event.document_restricted.HasField("content"):
             closed = event.document_restricted
-            yield _NOTE_RESTRICTED, (closed.document_key,)
-            yield _SET_READERS, (list(closed.content.readers), closed.document_key)
+            yield (
+                _RESTRICT,
+                (list(closed.content.readers), walls_of(closed.content.denied), closed.document_key),
+            )
+        case "document_restricted":
+            lost = event.document_restricted
+            yield _NOTE_LOST, (lost.document_key, lost.had_readers, lost.had_denied)
         case "erasure_applied":
             yield from _erasure(event)
     yield SET_VERSION, (seq, corpus)
@@ -137,9 +156,10 @@ def _unowned(content: DocumentAdded.Content) -> dict[str, str | bool | None]:
 # An owner is keyed hashes, which stay. Where `restricted` is null, `source` and `file` came from the content.
 _ERASE_VERSIONS = """
     UPDATE versions SET erased = true, readers = '{}', own_readers = '{}', facets = '{}',
-        title_words = '', id_words = '',
+        walls = '{}', own_walls = '{}', title_words = '', id_words = '',
         source = CASE WHEN restricted IS NOT NULL THEN source END, valid_to = coalesce(valid_to, %s),
         file = CASE WHEN restricted IS NOT NULL THEN file END, changed = %s WHERE version = ANY (%s::int[])"""
+_ERASE_ORIGINALS = "UPDATE originals SET fingerprint = '' WHERE version = ANY (%s::int[])"
 _ERASE_RUNS = "UPDATE runs SET erased = 'whole', labels = NULL, words = NULL WHERE name = ANY (%s::text[])"
 _REDACT_RUNS = "UPDATE runs SET erased = coalesce(erased, 'redacted') WHERE name = ANY (%s::text[])"
 _ERASE_NAMES = "UPDATE users SET name = NULL, caseless = NULL WHERE id = ANY (%s::text[])"
@@ -163,6 +183,7 @@ def _erasure(event: Event) -> Iterator[Statement]:
         previewed=erasure.previewed or None,
     )
     yield _ERASE_VERSIONS, (event.seq, event.seq, erased)
+    yield _ERASE_ORIGINALS, (erased,)
     yield _ERASE_RUNS, (whole,)
     yield _REDACT_RUNS, (redacted,)
     yield _ERASE_NAMES, ([place_of(note)[0] for note in erasure.notes],)

@@ -3,14 +3,27 @@
 import json
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 _WORD = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]|[^\W_\u0e00-\u0eff\u2e80-\u9fff]{1,60}")
+
+WALL = "\x1f"
+"""The first character of a wall. No reader's name may have it."""
+_KINDS = re.compile(r"^(?:(?:user|group|oidc)\s*:\s*)+")
 
 
 def caseless(text: str) -> str:
     """A name or a label as selectors compare it: case-folded and normalised to NFKC."""
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()).strip()
+
+
+def walls_of(denied: Iterable[str]) -> list[str]:
+    """Denied names as `may_read` compares them. Neither case nor a prefix counts, so no spelling gets round a wall."""
+    return sorted({WALL + _KINDS.sub("", caseless(name)) for name in denied})
+
+
+def denied_by(walls: Iterable[str]) -> list[str]:
+    return [wall.removeprefix(WALL) for wall in walls]
 
 
 def labels_of(labels: Mapping[str, str]) -> list[str]:

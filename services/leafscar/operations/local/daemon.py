@@ -11,6 +11,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -19,6 +20,7 @@ from pathlib import Path
 import psutil
 
 from leafscar.errors import Unavailable
+from leafscar.operations.local import port_holder
 from leafscar.operations.local.account import Identity, is_ours
 
 LOOPBACK = "127.0.0.1"
@@ -111,8 +113,12 @@ class Daemon(ABC):
         shutil.rmtree((self.folder / "state").resolve(), ignore_errors=True)
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    @property
+    def _holder_marker(self) -> str:
+        return f"-X{self.tag}-port"
+
     def _owns(self, arguments: list[str]) -> bool:
-        return self._marker in arguments
+        return self._marker in arguments or self._holder_marker in arguments
 
     def _processes(self) -> list[psutil.Process]:
         """Anyone can put the tag on a command line, so the process's owner counts too."""
@@ -162,6 +168,19 @@ class Daemon(ABC):
             port = random.SystemRandom().choice(_PORTS)
         (self.folder / name).write_text(str(port))
         return port
+
+    def _hold_port(self) -> None:
+        with socket.socket() as held:
+            held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            held.bind((LOOPBACK, self._port()))
+            subprocess.Popen(
+                [sys.executable, self._holder_marker, "-I", "-S", port_holder.__file__],
+                cwd="/",
+                stdin=held.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
 
     def _failure(self, what: str) -> Unavailable:
         with self.log.open("rb") as log:

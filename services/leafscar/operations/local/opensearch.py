@@ -7,12 +7,11 @@ import os
 import secrets
 import shutil
 import socket
-import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
 
-from leafscar.operations.local import account, guard, packages, port_holder
+from leafscar.operations.local import account, guard, packages
 from leafscar.operations.local.daemon import LOOPBACK, Daemon
 
 _USER = "leafscar"
@@ -66,13 +65,6 @@ class OpenSearch(Daemon):
         return f"Basic {base64.b64encode(self._credentials.encode()).decode()}"
 
     @property
-    def _holder_marker(self) -> str:
-        return f"-X{self.tag}"
-
-    def _owns(self, arguments: list[str]) -> bool:
-        return super()._owns(arguments) or self._holder_marker in arguments
-
-    @property
     def _marker(self) -> str:
         return f"-Dleafscar.tag={self.tag}"
 
@@ -98,19 +90,6 @@ class OpenSearch(Daemon):
             *("-cp", f"{distribution / 'lib'}/*", "org.opensearch.bootstrap.OpenSearch"),
         ]
         self._spawn(command, {"PATH": os.defpath, "LC_ALL": "C.UTF-8"}, state, account.server_identity())
-
-    def _hold_port(self) -> None:
-        with socket.socket() as held:
-            held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            held.bind((LOOPBACK, self._port()))
-            subprocess.Popen(
-                [sys.executable, self._holder_marker, "-I", "-S", port_holder.__file__],
-                cwd="/",
-                stdin=held.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
 
     def _lay_out(self, state: Path, distribution: Path) -> None:
         """Recreates everything except the data, so that it matches the installed version."""

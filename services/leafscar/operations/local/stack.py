@@ -1,4 +1,4 @@
-"""Brings the three processes of one home up and down."""
+"""Brings the four processes of one home up and down."""
 
 import os
 import re
@@ -16,6 +16,7 @@ from leafscar.home import Home, Replaced, Status
 from leafscar.ledger import Keyring
 from leafscar.operations.local import account, packages
 from leafscar.operations.local.backups import Backup
+from leafscar.operations.local.intake import Intake
 from leafscar.operations.local.opensearch import OpenSearch
 from leafscar.operations.local.packages import Progress, quiet
 from leafscar.operations.local.postgres import Postgres, login_of
@@ -36,6 +37,7 @@ class Stack:
         self.postgres = Postgres(home.path / "postgres")
         self.opensearch = OpenSearch(home.path / "opensearch")
         self.service = Service(home.path / "service")
+        self.intake = Intake(home.path)
 
     def up(self, progress: Progress = quiet) -> Status:
         """Starts whatever is not running, and returns when all of it answers.
@@ -112,6 +114,7 @@ class Stack:
             metrics_url=self.service.metrics_url if pid else None,
             verifier_key=keys.signer.verifier_key if keys else None,
             http_url=self.service.http_url if pid else None,
+            intake_url=self.intake.url if self.intake.running else None,
         )
 
     def environment(self) -> dict[str, str]:
@@ -124,6 +127,7 @@ class Stack:
             "DATABASE_URL": self.postgres.url_for(DATABASE, login_of(_SERVE)),
             "ERASURE_DATABASE_URL": self.postgres.url_for(DATABASE, login_of(_ERASE)),
             "OPENSEARCH_URL": self.opensearch.url,
+            "INTAKE_URL": self.intake.url,
             "KEY_FILE": str(self.home.key_file),
             "CHECKPOINT_DIR": str(self.home.checkpoints),
             "ADMIN_TOKEN": self.home.token(),
@@ -163,6 +167,8 @@ class Stack:
         self.postgres.start()
         if remembered.get(_RELEASE) != version("leafscar"):
             self._stop_service()  # The schema may have to change.
+            self.intake.stop()
+        self.intake.launch()
         if not self.service.running or not self.home.key_file.exists():
             progress("Preparing the database")
             self._prepare()
@@ -173,6 +179,7 @@ class Stack:
         if not self.service.is_as_asked:
             self._stop_service()
         self.service.start()
+        self.intake.wait()
         self.home.address_file.write_text(self.service.address)
 
     def _prepare(self) -> None:
@@ -213,7 +220,7 @@ class Stack:
 
     def _down(self) -> None:
         self._stop_service()
-        for daemon in (self.opensearch, self.postgres):
+        for daemon in (self.intake, self.opensearch, self.postgres):
             daemon.stop()
 
 

@@ -11,6 +11,7 @@ from leafscar.ledger import Author, Ledger
 from leafscar.ledger.checkpoints import Published, restrictions
 from leafscar.ledger.checkpoints.restrictions import Restriction
 from leafscar.ledger.postgres import rows
+from leafscar.ledger.projections.spelling import walls_of
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.maintenance_pb2 import LostChange
 from leafscar.v1.service_facts_pb2 import DocumentDeleted, DocumentOutdated, DocumentRestricted
@@ -21,11 +22,13 @@ NOBODY = "erased-"
 _PAGE = 1000
 _DOCUMENTS = """
     SELECT document_key, max(version), bool_and(deleted) FILTER (WHERE NOT erased), max(readers),
-           bool_and(outdated) FILTER (WHERE NOT erased)
+           bool_and(outdated) FILTER (WHERE NOT erased),
+           json_agg(walls ORDER BY version) FILTER (WHERE NOT erased) -> -1
     FROM versions WHERE corpus = %s AND document_key = ANY (%s) GROUP BY document_key HAVING NOT bool_and(erased)"""
-_UNKNOWN = """SELECT key FROM unnest(%s::text[] COLLATE "C") AS key
-              WHERE NOT EXISTS (SELECT FROM versions WHERE document_key = key)
-              AND NOT EXISTS (SELECT FROM restricted_documents WHERE document_key = key)"""
+_UNKNOWN = """
+    SELECT key, coalesce(had_readers, false), coalesce(had_denied, false)
+    FROM unnest(%s::text[] COLLATE "C") AS key LEFT JOIN restricted_documents ON document_key = key
+    WHERE NOT EXISTS (SELECT FROM versions WHERE document_key = key)"""
 
 
 class _Kept(NamedTuple):
@@ -36,6 +39,7 @@ class _Kept(NamedTuple):
     deleted: bool
     readers: Sequence[str]
     outdated: bool
+    walls: Sequence[str]
 
 
 @dataclass
@@ -71,9 +75,14 @@ class LostDocuments:
                 writer = await ledger.writer(connection, corpus.id, author)
                 may_be_held = await holds.any_has_filters(ledger, connection, corpus)
                 page = keys[start : start + _PAGE]
-                restricted = [key for key in page if key in self.latest and self.latest[key].readers]
-                for (key,) in await rows(connection, _UNKNOWN, (restricted,)):
-                    writer.add(Event(document_restricted=DocumentRestricted(document_key=key)))
+                for key, *noted in await rows(connection, _UNKNOWN, ([*self.latest.keys() & page],)):
+                    readers, denied = (
+                        noted[0] or bool(self.latest[key].readers),
+                        noted[1] or bool(self.latest[key].denied),
+                    )
+                    if [readers, denied] != noted:
+                        lost = DocumentRestricted(document_key=key, had_readers=readers, had_denied=denied)
+                        writer.add(Event(document_restricted=lost))
                 for row in await rows(connection, _DOCUMENTS, (corpus.id, page)):
                     events = self._events(_Kept(*row), may_be_held=may_be_held)
                     made.update(writer.add(event).WhichOneof("fact") for event in events)
@@ -87,19 +96,20 @@ class LostDocuments:
                 yield LostChange(description=f"{what} in {corpus.name}: {made[fact]:,}.", restored=True)
 
     def _events(self, kept: _Kept, *, may_be_held: bool) -> Iterator[Event]:
-        """A document that was later made public keeps the backup's readers."""
+        """A document that was later made public keeps the backup's readers, and any document keeps its walls."""
         if (later := self.latest.get(kept.key)) and later.version > kept.version:
             is_closed = any(reader.startswith(NOBODY) for reader in kept.readers)
-            if later.readers and set(later.readers) != set(kept.readers) and not is_closed:
-                yield restriction(kept.key, later.readers)
+            readers = later.readers if later.readers and not is_closed else kept.readers
+            if set(readers) != set(kept.readers) or set(walls_of(later.denied)) - set(kept.walls):
+                yield restriction(kept.key, readers, later.denied)
             if may_be_held and not kept.outdated:
                 yield Event(document_outdated=DocumentOutdated(document_key=kept.key))
         if not kept.deleted and self.deleted.get(kept.key, 0) >= kept.version:
             yield deletion(kept.key)
 
 
-def restriction(key: str, readers: Sequence[str]) -> Event:
-    content = DocumentRestricted.Content(readers=readers)
+def restriction(key: str, readers: Sequence[str], denied: Sequence[str] = ()) -> Event:
+    content = DocumentRestricted.Content(readers=readers, denied=denied)
     return Event(document_restricted=DocumentRestricted(document_key=key, content=content))
 
 

@@ -13,6 +13,7 @@ from leafscar.governance.retention.plan import Extent, Order, Subject, Thing
 from leafscar.governance.retention.reach import first_events
 from leafscar.ledger import Author, Ledger
 from leafscar.ledger.postgres import Connection, int_array, rows
+from leafscar.ledger.projections.spelling import denied_by
 from leafscar.operations.repairs.lost_documents import NOBODY, deletion, restriction
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.maintenance_pb2 import LostChange
@@ -21,7 +22,8 @@ from leafscar.v1.service_facts_pb2 import ErasureApplied
 _AGAIN = "{} (Applied again after a restore; first on {:%Y-%m-%d %H:%M:%SZ}, by {}.)"
 _VERSIONS = "SELECT version, document_key, valid_from FROM versions WHERE version = ANY (%s::int[])"
 _LATEST_READERS = """
-    SELECT document_key, readers FROM versions d WHERE version = ANY (%(going)s::int[]) AND readers <> '{}'
+    SELECT document_key, readers, walls FROM versions d WHERE version = ANY (%(going)s::int[])
+    AND (readers <> '{}' OR walls <> '{}')
     AND EXISTS (SELECT FROM versions WHERE document_key = d.document_key AND version <> ALL (%(going)s::int[]))
     AND NOT EXISTS (SELECT FROM versions WHERE document_key = d.document_key AND version > d.version)"""
 _CURRENT = "SELECT document_key FROM versions WHERE version = ANY (%s::int[]) AND valid_to IS NULL"
@@ -47,7 +49,7 @@ class LostErasure:
             versions = {each for each in taken if isinstance(each, int)} | await self._same_texts(connection)
             latest = await rows(connection, _LATEST_READERS, {"going": int_array(versions)})
         # The latest version decides who may read the others. If it is erased, an event must record its readers.
-        await self._append(restriction(key, readers) for key, readers in latest)
+        await self._append(restriction(key, readers, denied_by(walls)) for key, readers, walls in latest)
         keys = [] if first.disposal else filter(None, (first.document_key, *first.document_keys))
         subjects = [
             *(Subject(document=key, whole=first.whole_runs) for key in keys),

@@ -40,18 +40,20 @@ class Retriever:
     grep_seconds: float
     _corpora: dict[str, Corpus] = field(default_factory=dict)
 
-    async def fetch(self, run: Run, calls: Sequence[Call]) -> list[Found | Invalid]:
+    async def fetch(self, run: Run, calls: Sequence[Call], clearance: Sequence[str]) -> list[Found | Invalid]:
         """Retrieves for all of a turn's calls concurrently. No call's result depends on another's."""
         if run.started.reranker != self.reranker:
             raise FailedPrecondition("The run began with another reranker than this replica has.")
         try:
-            return await self._fetch_all(run, calls)
+            return await self._fetch_all(run, calls, clearance)
         except UndefinedTable:  # A reindex has just moved the corpus to other vectors.
             self._corpora.pop(run.started.corpus, None)
-            return await self._fetch_all(run, calls)
+            return await self._fetch_all(run, calls, clearance)
 
-    async def _fetch_all(self, run: Run, calls: Sequence[Call]) -> list[Found | Invalid]:
-        scope = Scope.of(run.started, await self._corpus(run))
+    async def _fetch_all(
+        self, run: Run, calls: Sequence[Call], clearance: Sequence[str]
+    ) -> list[Found | Invalid]:
+        scope = Scope.of(run.started, await self._corpus(run), clearance)
         findings = await all_or_none(*(self._fetch(run, scope, call) for call in calls))
         found = {call: each for call, each in zip(calls, findings, strict=True) if isinstance(each, Found)}
         if chunks := [

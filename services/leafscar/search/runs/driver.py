@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Protocol
 
 from leafscar.errors import FailedPrecondition, LedgerBroken, NotFound, PermissionDenied, Unavailable
-from leafscar.governance.access.permissions import Access, Caller, Permissions
+from leafscar.governance.access.permissions import Access, Permissions
 from leafscar.harness import answers, results, steps
 from leafscar.harness.actions import within_limits
 from leafscar.harness.fold import fold
@@ -37,7 +37,9 @@ class Tools(Protocol):
     @property
     def reranker(self) -> str: ...
 
-    async def fetch(self, run: Run, calls: Sequence[Call]) -> list[Found | Invalid]: ...
+    async def fetch(
+        self, run: Run, calls: Sequence[Call], clearance: Sequence[str]
+    ) -> list[Found | Invalid]: ...
 
 
 @dataclass
@@ -139,18 +141,17 @@ class Driver:
 
     async def _execute(self, calls: Sequence[Call]) -> None:
         attempt = calls[0].attempts + 1
-        run = self.journal.run
+        run, searcher = self.journal.run, self.journal.searcher
         try:
             # For a new run, the gate has just checked the caller's access.
-            await self.commit(
-                None if self.journal.is_new else self.permissions.access_to(Caller.of(run), run)
-            )
+            await self.commit(None if self.journal.is_new else self.permissions.access_to(searcher, run))
         except PermissionDenied as error:
             return self.journal.fail(common.FAILURE_ACCESS_LOST, str(error))
         wanted = results.worth_fetching(run, self.renderer)
         try:
             async with self._in_time(), self.pace.work():
-                found = dict(zip([c.id for c in wanted], await self.tools.fetch(run, wanted), strict=True))
+                fetched = await self.tools.fetch(run, wanted, searcher.clearance)
+                found = dict(zip([call.id for call in wanted], fetched, strict=True))
                 for call in calls:
                     self.journal.extend(
                         *results.settle(self.journal.run, call, found.get(call.id), self.renderer)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from leafscar.governance.access.permissions import Access
+from leafscar.governance.access.permissions import Access, Caller, searcher_of
 from leafscar.harness.fold import apply, fold
 from leafscar.harness.state import Run
 from leafscar.ledger import Author, Ledger, Sealer, Writer
@@ -22,8 +22,8 @@ _WORKERS_SECONDS, _CALLERS_SECONDS = 60, 3
 class Journal:
     """A run's state and its uncommitted events. A journal does no I/O."""
 
-    def __init__(self, history: Sequence[Event], writer: Writer) -> None:
-        self.writer = writer
+    def __init__(self, history: Sequence[Event], writer: Writer, searcher: Caller) -> None:
+        self.writer, self.searcher = writer, searcher
         self.run = fold([*history, *writer.staged])
         """The state including the staged events. No staged event may leave the process until it is committed."""
         self.loaded = [event for event in history if event.stream == writer.stream]
@@ -60,17 +60,21 @@ class Journals:
     sealer: Sealer
     telemetry: Telemetry
 
-    def begin(self, name: str, author: Author, start: Event, inherited: Sequence[Event] = ()) -> Journal:
+    def begin(
+        self, name: str, author: Author, searcher: Caller, start: Event, inherited: Sequence[Event] = ()
+    ) -> Journal:
         writer = Writer(self.ledger.keys, name, author)
         writer.add(start)
-        return Journal(inherited, writer)
+        return Journal(inherited, writer, searcher)
 
     async def load(self, name: str, actor: str = "", user: str = "") -> Journal:
         """Loads a run's journal. New events are written as the run's owner, unless an actor is given."""
         history = await self.ledger.read_history(name)
         start, last = next(event for event in history if event.stream == name), history[-1]
         author = Author(actor or start.actor, start.trace_id, user=user if actor else start.user)
-        return Journal(history, Writer(self.ledger.keys, name, author, last.seq, last.hash))
+        async with self.ledger.database.connection() as connection:
+            searcher = await searcher_of(connection, start)
+        return Journal(history, Writer(self.ledger.keys, name, author, last.seq, last.hash), searcher)
 
     async def commit(
         self,

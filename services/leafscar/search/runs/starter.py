@@ -8,7 +8,7 @@ from leafscar.corpus.catalog import Corpus, version_at
 from leafscar.corpus.scope import Scope
 from leafscar.errors import InvalidArgument
 from leafscar.governance.access.filters import check_filters
-from leafscar.governance.access.permissions import Caller, Roles
+from leafscar.governance.access.permissions import Caller, Roles, record_searcher
 from leafscar.governance.access.reading import Reader
 from leafscar.harness import render2, steps
 from leafscar.harness.fold import fold
@@ -61,7 +61,7 @@ class Starter:
                 started.rollouts.extend(f"runs/{short_id()}" for _ in range(request.rollouts))
             if started.budget.max_tokens and policy.model:
                 _check_affordable(started)
-            return await self._start(author, started)
+            return await self._start(author, caller, started)
 
     async def earlier(self, author: Author) -> str:
         """The run that this request id has already started, or an empty string."""
@@ -77,7 +77,7 @@ class Starter:
     ) -> str:
         started = await self._started(caller, roles, corpus, request)
         started.policy, started.prompt_format = EXTERNAL, facts.PROMPT_FORMAT_STATE
-        return await self._start(author, started)
+        return await self._start(author, caller, started)
 
     async def fork(
         self,
@@ -102,14 +102,12 @@ class Starter:
             started.ClearField("as_of")
         elif not started.HasField("as_of"):  # It is a search of an earlier time, under that search's rules.
             started.as_of.CopyFrom(whole.start.time)
-        started.content.groups[:] = caller.groups
-        started.content.caller_groups[:] = caller.own_groups if caller.delegation else ()
-        await self._settle_deleted(started, corpus, Reader.of(caller, roles))
+        await self._settle_access(started, corpus, caller, roles)
         started.fork.CopyFrom(
             facts.ForkPoint(run=last.stream, seq=last.seq, hash=last.hash, shown=before.seen)
         )
         restored = Event(chunks_restored=facts.ChunksRestored(chunks=dict.fromkeys(request.restore)))
-        return await self._start(author, started, inherited, restored)
+        return await self._start(author, caller, started, inherited, restored)
 
     async def _started(
         self, caller: Caller, roles: Roles, corpus: Corpus, request: SearchRequest
@@ -118,7 +116,7 @@ class Starter:
             raise InvalidArgument("The query is empty. Say what to search for.", field="query")
         if not all(key.strip() and value.strip() for key, value in request.labels.items()):
             raise InvalidArgument("A label needs a key and a value, as in matter=2024-017.", field="labels")
-        reader = replace(Reader.of(caller, roles), groups=caller.groups)  # No role searches past its groups.
+        reader = replace(Reader.of(caller, roles), clearance=caller.clearance)  # No role searches past it.
         await check_filters(self.ledger.database, corpus, reader, request.filters)
         as_of = request.as_of if request.HasField("as_of") else None
         started = facts.RunStarted(
@@ -137,25 +135,28 @@ class Starter:
             content=facts.RunStarted.Content(
                 query=request.query,
                 filters=request.filters,
-                groups=caller.groups,
                 wording=without_prompt(self.wording),
                 labels=request.labels,
                 purpose=request.purpose,
-                caller_groups=caller.own_groups if caller.delegation else (),
             ),
         )
-        await self._settle_deleted(started, corpus, reader)
+        await self._settle_access(started, corpus, caller, roles)
         return started
 
-    async def _settle_deleted(self, started: facts.RunStarted, corpus: Corpus, reader: Reader) -> None:
-        """For an `as_of` search: sets whether it finds documents deleted since, or else counts those it leaves out."""
+    async def _settle_access(
+        self, started: facts.RunStarted, corpus: Corpus, caller: Caller, roles: Roles
+    ) -> None:
+        """Records who searches. An `as_of` search finds documents deleted since, or counts them."""
+        record_searcher(caller, started.content)
         if started.HasField("as_of"):
-            started.with_deleted = reader.with_deleted
-            started.deleted_left_out = len(await Scope.of(started, corpus).deleted(self.ledger.database))
+            started.with_deleted = Reader.of(caller, roles).with_deleted
+            scope = Scope.of(started, corpus, caller.clearance)
+            started.deleted_left_out = len(await scope.deleted(self.ledger.database))
 
     async def _start(
         self,
         author: Author,
+        caller: Caller,
         started: facts.RunStarted,
         inherited: Sequence[Event] = (),
         then: Event | None = None,
@@ -164,16 +165,20 @@ class Starter:
         name = f"runs/{author.request.key if author.request else short_id()}"
         span = self.telemetry.start_run(name, started, traceparent=author.traceparent)
         author, started.span_id = replace(author, trace_id=span.trace_id), span.span_id
-        journal = self.journals.begin(name, author, requested(Event(run_started=started), author), inherited)
+        journal = self.journals.begin(
+            name, author, caller, requested(Event(run_started=started), author), inherited
+        )
         if then:
             journal.add(then)
         try:
-            await self.workers.start(journal, span, self._rollouts(author, name, started))
+            await self.workers.start(journal, span, self._rollouts(author, caller, name, started))
         except Fenced:
             return await self.earlier(author)
         return name
 
-    def _rollouts(self, author: Author, parent: str, started: facts.RunStarted) -> list[Journal]:
+    def _rollouts(
+        self, author: Author, caller: Caller, parent: str, started: facts.RunStarted
+    ) -> list[Journal]:
         journals = []
         for offset, name in enumerate(started.rollouts):
             event = Event(run_started=started)
@@ -183,7 +188,7 @@ class Starter:
                 event.run_started.sampling.seed += offset
             if started.budget.max_tokens:
                 event.run_started.budget.max_tokens = _share(started)
-            journals.append(self.journals.begin(name, author, event))
+            journals.append(self.journals.begin(name, author, caller, event))
         return journals
 
 
