@@ -18,6 +18,7 @@ def test_the_wheels_are_one_release():
 def test_the_full_wheel_has_each_of_the_clients_requirements_with_the_same_bounds():
     wanted = chain(LIGHT["dependencies"], *LIGHT["optional-dependencies"].values())
     offered = chain(
-        FULL["dependencies"], *(FULL["optional-dependencies"][each] for each in ("langchain", "llama-index"))
+        FULL["dependencies"],
+        *(FULL["optional-dependencies"][each] for each in ("azure", "gcs", "langchain", "llama-index")),
     )
     assert {each for each in wanted if not each.startswith("leafscar-client")} <= set(offered)

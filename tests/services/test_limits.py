@@ -62,23 +62,24 @@ async def test_each_string_of_each_request_is_refused_past_its_limit(shared_repl
 async def test_what_is_too_large_is_refused_and_not_stored(site, replica):
     run = (await replica.OpenRun(corpus="firm", query="q")).run.name
     [(before,)] = site.sql("SELECT count(*) FROM events")
-    long_values = where("kind", "IN", *["x" * 20_000] * 1000)
+    long_values = where("kind", "IN", *["x" * 200] * 1000)
     for call, words in [
         (
             replica.CloseRun(run=run, answer=[{"id": "1", "justification": "x" * 190_000}]),
             "answer.justification",
         ),
-        (replica.ForkRun(run=run, restore=["1_0"] * 1_000_000), "1,000,000 entries"),
-        (replica.search(filters=[long_values]), "`filters` has 20,0"),
+        (replica.ForkRun(run=run, restore=["1_0"] * 10_001), "10,001 entries"),
+        (replica.ForkRun(run=run, restore=["1_0"] * 1_000_000), "The request is too large"),
+        (replica.search(filters=[long_values]), "`filters` has 20"),
         (replica.search(rollouts=9), "limit is 8"),
         (replica.ListRuns(state=99), "`state` is no"),
         (replica.ListRuns(since={"seconds": 2**50}), "years 1 and 9999"),
     ]:
         with pytest.raises(errors.InvalidArgument, match=words):
             await call
-    outcomes = (await replica.ingest({"huge": "word " * 20_000_001, "small": "Rain."})).outcomes
+    outcomes = (await replica.ingest({"huge": "word " * 3_200_001, "small": "Rain."})).outcomes
     assert [outcome.ingested for outcome in outcomes] == [INGESTED_INVALID, INGESTED_ADDED]
-    assert "`text` has 100,000,005 bytes" in outcomes[0].cause
+    assert "`text` has 16,000,005 bytes" in outcomes[0].cause
     assert site.sql("SELECT count(*) FROM events") == [(before + 1,)]
 
 

@@ -107,8 +107,8 @@ class Files:
         if self.manifest:
             yield from self.manifest.unused()
         if self._overruled:
-            cause = f"Documents that name their own readers, and keep them: {self._overruled:,}."
-            yield Unreadable("Readers", cause, partial=True, notice=True)
+            cause = f"They were not applied to documents with readers of their own: {self._overruled:,}."
+            yield Unreadable("The given readers", cause, partial=True, notice=True)
 
     def _jobs(self, folder: Folder, workers: Workers) -> Iterator[_Job]:
         origins = folder.origins

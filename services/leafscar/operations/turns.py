@@ -40,8 +40,8 @@ class Turns:
 
     def __init__(self, places: int, *, keeps_room: bool = False) -> None:
         self._free = places
-        self._most_for_user = max(places // 2, 2) if keeps_room else places
-        self._most_for_caller = max(places * 3 // 4, 2) if keeps_room else places
+        self._most_for_user = max(places // 2, 1) if keeps_room else places
+        self._most_for_caller = max(places * 3 // 4, 1) if keeps_room else places
         self._callers, self._users = Counter[str](), Counter[Party]()
         self._waiting: dict[str, dict[Party, deque[asyncio.Future[None]]]] = {}
 

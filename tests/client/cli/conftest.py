@@ -8,5 +8,5 @@ from leafscar.operations.local.stack import Stack
 def stack(tmp_path):
     stack = Stack(Home(tmp_path / "home"))
     yield stack
-    for daemon in (stack.service, stack.opensearch, stack.postgres):
+    for daemon in (stack.service, stack.intake, stack.opensearch, stack.postgres):
         daemon.destroy()

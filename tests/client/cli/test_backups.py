@@ -84,7 +84,7 @@ async def test_back_up_then_hold_revoke_and_erase_then_restore(stack, tmp_path):
         assert connection.execute("SELECT FROM events").rowcount
     assert "was revoked" in (await search_over_mcp(stack)).content[0].text
 
-    for daemon in (stack.service, stack.opensearch, stack.postgres):
+    for daemon in (stack.service, stack.intake, stack.opensearch, stack.postgres):
         daemon.destroy()
     shutil.rmtree(stack.home.path)
     await run("restore", second, "--reason", "The disk failed.")

@@ -36,7 +36,9 @@ def check_closed_to_others(stack, url, printed):
     assert [each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN] == [port]
 
     commands = [" ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])]
-    logs = [daemon.log.read_text() for daemon in (stack.service, stack.opensearch, stack.postgres)]
+    logs = [
+        daemon.log.read_text() for daemon in (stack.service, stack.intake, stack.opensearch, stack.postgres)
+    ]
     for secret in (password, stack.home.token()):
         assert secret not in " ".join([printed, *commands, *logs])
     assert stack.home.path.stat().st_mode & 0o067 == 0
@@ -108,7 +110,10 @@ async def test_demo_then_a_crash_and_a_taken_port_then_down(stack, monkeypatch):
         (False, True)
     ]
 
-    servers = [psutil.Process(daemon.pid) for daemon in (stack.service, stack.opensearch, stack.postgres)]
+    servers = [
+        psutil.Process(daemon.pid)
+        for daemon in (stack.service, stack.intake, stack.opensearch, stack.postgres)
+    ]
     family = servers + [child for server in servers for child in server.children(recursive=True)]
     await leafscar(None, "down", **home)
     assert not [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]

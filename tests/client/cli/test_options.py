@@ -136,7 +136,7 @@ async def test_an_option_that_has_no_effect_is_pointed_out(replica, tmp_path):
         leafscar(replica, "retention", "firm", "--reason", "Rule 17a-4."),
         leafscar(None, "--address", replica.address, "status", LEAFSCAR_HOME=tmp_path),
     )
-    assert "--readers was not applied to 1 document" in readers.err
+    assert "not applied to documents with readers of their own: 1" in readers.err
     assert "without --days" in retention.err
     assert "no use of --address" in status.err
 

@@ -166,11 +166,11 @@ async def test_a_client_that_gives_up_names_the_run(behind_nginx, pause):
 async def test_an_idle_connection_is_kept_for_longer_than_a_load_balancer_keeps_it(replica, monkeypatch):
     loop, delays = asyncio.get_running_loop(), []
 
-    def note(protocol, complete=server._Protocol.on_response_complete):
+    def note(protocol, complete=server.Protocol.on_response_complete):
         complete(protocol)
         delays.append(protocol.timeout_keep_alive_task.when() - loop.time())
 
-    monkeypatch.setattr(server._Protocol, "on_response_complete", note)
+    monkeypatch.setattr(server.Protocol, "on_response_complete", note)
     async with (
         aiohttp.ClientSession() as session,
         session.get(f"{replica.service.http_url}/healthz") as reply,

@@ -4,7 +4,6 @@ from itsdangerous import BadSignature, URLSafeSerializer
 from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
-from leafscar.doors.console.intake import Intake
 from leafscar.doors.console.site import go_to
 from leafscar.doors.console.visit import Visit, takes_a_file
 from leafscar.errors import InvalidArgument, NotFound
@@ -14,7 +13,7 @@ _LISTED = 5
 
 
 async def form(visit: Visit) -> Response:
-    _intake(visit)
+    visit.needs("ingest")
     try:
         report = _signer(visit).loads(signed) if (signed := visit.form.text("result")) else None
     except BadSignature:
@@ -24,9 +23,11 @@ async def form(visit: Visit) -> Response:
 
 @takes_a_file
 async def upload(visit: Visit) -> Response:
-    intake = _intake(visit)
+    visit.needs("ingest")
     await visit.read_form(MOST_BYTES, files=1)
     with visit.form:
+        if not (intake := visit.site.intake):
+            raise NotFound("The file was not added.")
         if not isinstance(file := visit.form.fields.get("file"), UploadFile) or not file.filename:
             raise InvalidArgument("Choose the file to add.", field="file")
         if not _names(visit.form.text("readers")):
@@ -40,13 +41,6 @@ async def upload(visit: Visit) -> Response:
         result = counts | {"name": name, "causes": causes[:_LISTED], "more": len(causes[_LISTED:])}
         return go_to("/documents/add", corpus=corpus, result=_signer(visit).dumps(result))
     return await form(visit)
-
-
-def _intake(visit: Visit) -> Intake:
-    visit.needs("ingest")
-    if not visit.site.intake:
-        raise NotFound("Files cannot be added here, because this service has no LEAFSCAR_INTAKE_URL.")
-    return visit.site.intake
 
 
 def _names(typed: str) -> list[str]:
