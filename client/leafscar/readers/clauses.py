@@ -42,7 +42,7 @@ _TITLE_END = re.compile(r"[.:](?:\s|$)")
 _SHORT_LINE = 60  # Characters. A longer line that has no stop has been wrapped.
 _TITLE_WORDS, _PROSE_WORDS = 10, 3
 _WIDEST_STEP = 2  # One clause in a row may have been missed.
-_LOOK_AHEAD = 30
+_LOOK_AHEAD, _TALLEST_HEADING = 30, 2
 
 
 class Start(NamedTuple):
@@ -102,8 +102,9 @@ def clause_starts(pages: Sequence[str]) -> list[list[Start]]:
     by_page: list[list[Start]] = [[] for _ in pages]
     above: list[_Clause] = []
     for clause in _in_step(list(_with_prose(found, lines))):
-        page, offset, _ = lines[clause.line]
-        if by_page[page] and above[-1].line + above[-1].heading_lines == clause.line:
+        floor = above[-1].line + above[-1].heading_lines if above else clause.line
+        page, offset, _ = lines[first := _with_caption(lines, clause.line, floor)]
+        if by_page[page] and first == floor:
             offset = by_page[page].pop().offset  # A heading goes with the clause right under it.
         above = [*(outer for outer in above if outer.holds(clause)), clause]
         by_page[page].append(Start(offset, tuple(f"{each.label} {each.title}".strip() for each in above)))
@@ -113,6 +114,25 @@ def clause_starts(pages: Sequence[str]) -> list[list[Start]]:
             starts.insert(0, Start(0, path))
         path = starts[-1].path
     return by_page
+
+
+def _with_caption(lines: Sequence[_Line], at: int, floor: int) -> int:
+    """Where a clause starts, with any unnumbered heading over it. `floor` is the line after the last heading."""
+    first = at
+    for above in range(at - 1, max(floor, at - _TALLEST_HEADING) - 1, -1):
+        text, before = lines[above].text, lines[above - 1].text
+        is_title = len(text) < _SHORT_LINE and text[0].isupper() and not _ENDED.search(text)
+        if (
+            not is_title
+            or _is_row(text)
+            or "|" in text
+            or _LABEL.match(text)
+            or lines[above].page < lines[at].page
+        ):
+            break
+        if above == floor or _ENDED.search(before) or before.isupper():
+            first = above
+    return first
 
 
 def _clause_at(lines: Sequence[_Line], at: int) -> _Clause | None:

@@ -73,6 +73,18 @@ def test_a_schedule_numbers_its_clauses_afresh():
     ]
 
 
+@pytest.mark.parametrize(
+    "heading", ["PAYMENT", "Payment of the price", "2. Payment", "ARTICLE II\nPayment of the price"]
+)
+def test_a_heading_goes_with_the_clause_after_it(tmp_path, heading):
+    before, after = f"1.1 {PROSE}\n1.2 {PROSE}", f"2.1 {PROSE}\n2.2 {PROSE}"
+    found = sections(read_one(tmp_path, "a.pdf", pdf([f"{before}\n{heading}\n{after}"])))
+    assert found[1:3] == [
+        (1, "1.2", f"1.2 {PROSE}"),
+        (1, "2.1", f"{heading}\n2.1 {PROSE}"),
+    ]
+
+
 WORDS = [
     "1",
     "1.",

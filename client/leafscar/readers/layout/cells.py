@@ -7,16 +7,18 @@ from leafscar.readers.layout.rows import Run
 
 _AMOUNT = re.compile(
     r"""(?! (19|20)\d\d(\^\S+)?$ | \d\d?\.\d\d?\.\d{2,4}$ )
-        [-+−–(]? ([$€£¥]|[A-Z]{3}[ ])? [ ]? [-−(]? \.? \d [\d.,'’ ]* [%)]* [ ]? (CR|DR|[-€*])? (\^\S+)?""",
+        [-+−–(]? ([$€£¥]|[A-Z]{3}[ ])? [ ]? [-−(]? \.? \d [\d.,'’ ]* [%)]* [ ]? (CR|DR|[-€*])? (\^\S+)?
+        | [$€£¥]?[ ]?[—–-]+[ ]?%?""",
     re.VERBOSE,
 )
 _DIGITS = re.compile(r"\d+")
 _AFTER_LABEL = re.compile(r": \| (?![^|]*:(?: |$))")
 MOST_COLUMNS, LONGEST_NAME = 60, 80
+EMPTY_COLUMNS = "Empty columns"
 
 
 def is_amount(cell: Run) -> bool:
-    """A year or a date is none, since it may name a column."""
+    """A dash is one, as it stands for nil. A year or a date is none, since it may name a column."""
     return bool(_AMOUNT.fullmatch(cell.text))
 
 
@@ -40,4 +42,4 @@ def joined(cells: Iterable[str]) -> str:
 def unused(names: Sequence[str], used: Container[str]) -> list[str]:
     """A line for the names that no row shows, if there are any."""
     empty = [name for name in dict.fromkeys(names) if name and name not in used]
-    return [f"Empty columns: {', '.join(empty)}"] if empty else []
+    return [f"{EMPTY_COLUMNS}: {', '.join(empty)}"] if empty else []
