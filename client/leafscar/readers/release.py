@@ -11,7 +11,7 @@ from leafscar.distribution import version
 
 _LIBRARIES = (
     "chardet", "compressed-rtf", "cssselect2", "firecrawl-anydoc", "icalendar", "lxml", "office-oxide", "olefile",
-    "openpyxl", "pdf-inspector", "pillow", "pypdfium2", "python-oxmsg", "tinycss2", "webencodings", "xlrd",
+    "openpyxl", "pillow", "pypdfium2", "python-oxmsg", "tinycss2", "webencodings", "xlrd",
 )  # fmt: skip
 
 
