@@ -480,7 +480,12 @@ async def test_a_dry_run_lists_what_the_sync_then_does_and_records_nothing(site,
     ]
     assert done.err.count("It loses its readers") == 2
     [told] = (await leafscar(client.replica, *line, "--json")).lines
-    assert told["planned"][-1] == {"action": "delete", "id": "smith/will.txt", "readers": ["smith"]}
+    assert told["planned"][-1] == {
+        "action": "delete",
+        "id": "smith/will.txt",
+        "readers": ["smith"],
+        "denied": [],
+    }
 
     foreseen = await client.ingest("firm", files(smith, "smith"), dry_run=True, **terms)
     assert site.sql(counting) == before
@@ -535,3 +540,13 @@ async def test_a_corpus_that_is_made_again_does_not_open_its_restricted_files(cl
     await client.delete_corpus("firm")
     report = await client.ingest("firm", files(matters / "smith"))
     assert (report.added, len(report.refused)) == (0, 2)
+
+
+async def test_a_file_that_was_renamed_behind_its_manifest_is_not_deleted(client, matters, tmp_path):
+    (manifest := tmp_path / "m.csv").write_text("path,readers\nengagement.txt,smith\nwill.txt,smith\n")
+    await client.ingest("firm", read_paths(matters / "smith", manifest=manifest, processes=0), sync=True)
+    (matters / "smith" / "will.txt").rename(matters / "smith" / "testament.txt")
+    report = await client.ingest(
+        "firm", read_paths(matters / "smith", manifest=manifest, processes=0), sync=True
+    )
+    assert "lack of readers" in report.refused[-1].cause and "will.txt" in await held(client)

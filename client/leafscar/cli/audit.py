@@ -290,6 +290,7 @@ def versions(
             else "current"
         ),
         "readers": lambda v: ", ".join(v.own_readers),
+        "denied": lambda v: ", ".join(v.own_denied),
         "chunks": lambda v: v.chunks,
         "title": lambda v: v.title,
     }

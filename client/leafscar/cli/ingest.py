@@ -206,8 +206,11 @@ def _show(corpus: str, report: "IngestReport", *, dry_run: bool, as_json: bool) 
     if as_json:
         return print(json.dumps(report.as_json()))
     if report.planned:
-        rows = ((each.action, each.id, ", ".join(each.readers) or "public") for each in report.planned)
-        print_table(("Would", "Document", "Readers"), rows, empty="")
+        rows = (
+            (each.action, each.id, ", ".join(each.readers) or "public", ", ".join(each.denied))
+            for each in report.planned
+        )
+        print_table(("Would", "Document", "Readers", "Denied"), rows, empty="")
     counts = report.counts | {"refused": len(report.refused)}
     summary = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     console.print(f"{one_line(corpus)}: {summary or 'no documents were found'}.")

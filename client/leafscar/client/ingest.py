@@ -30,6 +30,7 @@ _LARGEST_DOCUMENT = LARGEST_REQUEST - (64 << 10)
 _LONGEST_PREFIX = 1000
 # A single file that is one document has nothing to delete. So one source, which owns nothing, represents them all.
 _LONE_FILES = Origin(alone=True, container="lone files")
+_LACKS_READERS = "a document was refused for its lack of readers."  # It may be a missing one, under a new id.
 _IN_FLIGHT = 2  # One is embedded while the other is stored and indexed.
 
 
@@ -47,6 +48,7 @@ class Change(NamedTuple):
     action: Literal["add", "update", "delete"]
     id: str
     readers: tuple[str, ...]
+    denied: tuple[str, ...] = ()
 
 
 @dataclass
@@ -215,8 +217,8 @@ class Upload:
         report, name = self.report, document.id[:200] or "A document"
         self.ids.add(outcome.id)
         self._overlaps |= outcome.other_source
-        if outcome.ingested == facts.INGESTED_RESTRICTED:  # It may be a missing one, under a new id.
-            self.doubt = self.doubt or "a document was refused for its lack of readers."
+        if outcome.ingested == facts.INGESTED_RESTRICTED:
+            self.doubt = self.doubt or _LACKS_READERS
         match outcome.ingested:
             case facts.INGESTED_ADDED:
                 report.added += 1
@@ -238,7 +240,9 @@ class Upload:
         self, action: Literal["add", "update", "delete"], document: api.Document | api.DocumentVersion
     ) -> None:
         if self._terms.dry_run:
-            self.report.planned.append(Change(action, document.id, tuple(document.readers)))
+            self.report.planned.append(
+                Change(action, document.id, tuple(document.readers), tuple(document.denied))
+            )
 
     def _documents(self, items: "Iterable[Item | Unchanged]") -> Iterator[api.Document]:
         prefix = self._terms.prefix
@@ -268,6 +272,8 @@ class Upload:
     def _note_unread(self, unread: "Unreadable") -> None:
         refusal = Refusal(unread.source, unread.cause)
         (self.report.notices if unread.notice else self.report.refused).append(refusal)
+        if unread.lacks_readers:
+            self.doubt = self.doubt or _LACKS_READERS
         if unread.partial:
             self._gaps.setdefault(self._terms.prefix + unread.document_id, []).append(refusal)
         elif unread.document_id:

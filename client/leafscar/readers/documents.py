@@ -26,6 +26,8 @@ class Unreadable:
     """The document did go in, without the pages or attachments that `cause` names."""
     notice: bool = False
     """It is left out by design, as a hidden sheet is. That is worth reporting, and is no failure."""
+    lacks_readers: bool = False
+    """A manifest left doubt about who may read it."""
 
     def __str__(self) -> str:
         return f"{self.source}: {self.cause}"

@@ -4,7 +4,7 @@ import json
 from collections import deque
 from collections.abc import Callable, Container, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from hashlib import sha256
 from pathlib import Path
@@ -132,7 +132,11 @@ class Files:
         return []
 
     def _jobs_of(self, file: File, origins: Origins, copy: ExitStack, workers: Workers) -> Iterator[_Job]:
-        labels = self.manifest.labels(file) if self.manifest else self.labels
+        try:
+            labels = self.manifest.labels(file) if self.manifest else self.labels
+        except InvalidArgument as error:
+            yield _ready(replace(refusal(file.place, file.name, str(error)), lacks_readers=True))
+            return
         if not file.size:
             raise InvalidArgument("It is empty. Check the export that made it.")
         if formats.extension(file.name) not in formats.JSON_LINES:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from unicodedata import normalize
 
 from leafscar.errors import InvalidArgument
-from leafscar.readers import limits
+from leafscar.readers import formats, limits
 from leafscar.readers.decoding import decode
 from leafscar.readers.documents import Unreadable, digest_of
 from leafscar.readers.folders import File, Folder
@@ -18,7 +18,7 @@ from leafscar.readers.labels import PUBLIC, Labels, names, readers_named
 MOST_BYTES = 200 * limits.MB
 _COLUMNS = ("path", "readers", "denied", "url")
 _WALL = re.compile(
-    r"den[yie]{1,3}(d|al)?s?\b.*|.*\b(denied|blocked|excluded|walls?|walled|screened|barred)\b.*"
+    r"den[yie]{1,3}(d|al)?s?\b.*|.*\b(denied|blocked|excluded|walls?|walled|screened|barred|conflicted|no access)\b.*"
 )
 
 
@@ -26,7 +26,7 @@ class Manifest:
     """`common` are the labels that the command gives to every file."""
 
     def __init__(self, folder: Folder, common: Labels, encoding: str | None) -> None:
-        self._common, self._used = common, set[str]()
+        self._common, self._asked = common, set[str]()
         self._rows: dict[str, list[tuple[int, list[str]]]] = {}
         self.file, self._digest, text = _load(folder, encoding)
         try:
@@ -40,9 +40,8 @@ class Manifest:
 
     def labels(self, file: File) -> Labels:
         """Raises `InvalidArgument` if the manifest leaves any doubt about the file."""
-        keys = self._rows.keys() & {_key(file.name), _key(file.place)}
-        self._used |= keys
-        if not (found := sorted(row for key in keys for row in self._rows[key])):
+        self._asked |= (keys := {_key(file.name), _key(file.place)})
+        if not (found := sorted(row for key in keys for row in self._rows.get(key, ()))):
             raise InvalidArgument(f"The manifest has no row for it. Add one with the path {file.name!r}.")
         labels = []
         for line, cells in found:
@@ -64,7 +63,8 @@ class Manifest:
             return digest_of(path)[0] == self._digest
 
     def unused(self) -> Iterator[Unreadable]:
-        if spare := sorted((rows[0][0], key) for key, rows in self._rows.items() if key not in self._used):
+        spare = sorted((rows[0][0], key) for key, rows in self._rows.items() if key not in self._asked)
+        if spare and self._asked:  # With no files at all, their absence is the news.
             line, path = spare[0]
             cause = f"Rows that match no file: {len(spare):,}, such as {path[:200]!r} on line {line:,}."
             yield Unreadable(self.file.place, cause, partial=True, notice=True)
@@ -82,6 +82,13 @@ class Manifest:
         if "readers" in row and not (readers or common.readers):
             raise InvalidArgument(f"Its readers are blank. Name them, or write `{PUBLIC}`.")
         given: Mapping[str, str] = {key: value for key, value in row.items() if key not in _COLUMNS}
+        if "denied" not in row and (
+            people := [key for key, value in given.items() if value.lower().startswith("user:")]
+        ):
+            raise InvalidArgument(
+                f"It names a person under {people[0][:100]!r}, which is only metadata and restricts nobody. "
+                "For a wall, call that column `denied`. Otherwise add an empty column of that name."
+            )
         return replace(
             common,
             readers=readers_named(readers) if readers else common.readers,
@@ -101,6 +108,8 @@ def _load(folder: Folder, encoding: str | None) -> tuple[File, str, str]:
             f"The manifest cannot be used. {file or 'It must be one CSV file, and be there.'}"
         )
     try:
+        if formats.extension(file.name) in (".xlsx", ".xlsm", ".xls", ".ods"):
+            raise InvalidArgument("It is a workbook. Save it as CSV UTF-8.")
         limits.check_size("It", file.size, MOST_BYTES)
         with file.on_disk() as path:
             return file, digest_of(path)[0], decode(path.read_bytes(), encoding=encoding)
@@ -136,7 +145,7 @@ def _columns(header: Sequence[str], *, has_readers: bool) -> list[str]:
 
 
 def _listed(cell: str) -> list[str]:
-    return [name.strip() for name in re.split(r"[;\n]", cell) if name.strip()]
+    return [name.strip() for name in re.split(r"[;；\n]", cell) if name.strip()]
 
 
 def _key(path: str) -> str:

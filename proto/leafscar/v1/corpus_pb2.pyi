@@ -218,6 +218,7 @@ class DocumentVersion(_message.Message):
     DELETE_TIME_FIELD_NUMBER: _builtins.int
     DENIED_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
+    OWN_DENIED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     version: _builtins.int
     """The number before the underscore in its chunks' ids."""
@@ -261,6 +262,10 @@ class DocumentVersion(_message.Message):
     def source(self) -> _common_pb2.Source:
         """From GetDocument and ListVersions: the last file that gave this text."""
 
+    @_builtins.property
+    def own_denied(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those whom this version came with."""
+
     def __init__(
         self,
         *,
@@ -281,10 +286,11 @@ class DocumentVersion(_message.Message):
         delete_time: _timestamp_pb2.Timestamp | None = ...,
         denied: _abc.Iterable[_builtins.str] | None = ...,
         source: _common_pb2.Source | None = ...,
+        own_denied: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "delete_time", b"delete_time", "metadata", b"metadata", "origin", b"origin", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "create_time", b"create_time", "delete_time", b"delete_time", "denied", b"denied", "erased", b"erased", "first_chunk", b"first_chunk", "id", b"id", "metadata", b"metadata", "origin", b"origin", "own_readers", b"own_readers", "readers", b"readers", "source", b"source", "title", b"title", "valid_from", b"valid_from", "valid_to", b"valid_to", "version", b"version", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "create_time", b"create_time", "delete_time", b"delete_time", "denied", b"denied", "erased", b"erased", "first_chunk", b"first_chunk", "id", b"id", "metadata", b"metadata", "origin", b"origin", "own_denied", b"own_denied", "own_readers", b"own_readers", "readers", b"readers", "source", b"source", "title", b"title", "valid_from", b"valid_from", "valid_to", b"valid_to", "version", b"version", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -38,5 +38,9 @@ def passages_from(original: Path, passages: Iterable[Sourced]) -> list[Sourced]:
     if found := [each for each in known if each.sha256 == digest]:
         return found
     namesakes = {each.sha256 for each in known if each.document.rpartition("/")[2] == original.name}
-    other = f" The file of that name had {min(namesakes)}." if namesakes else ""
+    other = (
+        f" The file of that name had {min(namesakes)}."
+        if namesakes
+        else " Passages that are withheld or erased cannot be checked."
+    )
     raise ProofError(f"No passage here came from {original}, whose SHA-256 is {digest}.{other}")

@@ -57,6 +57,7 @@ async def select_versions(
             metadata=added.content.metadata,
             readers=readers,
             own_readers=added.content.readers,
+            own_denied=added.content.denied,
             denied=[*added.content.denied, *denied_by(sorted({*walls} - {*walls_of(added.content.denied)}))],
             first_chunk=first_chunk,
             chunks=chunks,

@@ -27,6 +27,8 @@ from leafscar.v1.corpus_pb2 import Document, Section
 MAX_TITLE_CHARACTERS = declared(Document, "title").characters
 MAX_WEIGHT_BYTES = 256_000_000
 _BYTES_OF_ANY_CHUNK = 1000
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+_SEVERAL_PEOPLE = re.compile(r"[^\w:](?:user|group):", re.IGNORECASE)
 _ACCESS_FIELD = re.compile(
     r"(?P<readers>readers)|(?P<denied>den(y|ied)(.?(groups|users))?)|reader|acls?|permissions"
     r"|(allow(ed)?|access|read(er)?|security).?(groups|users|roles)|(visible|restricted).?to",
@@ -140,8 +142,12 @@ def objection(document: Document, chunk_tokens: int) -> str:
 def _problem_with_readers(document: Document) -> str:
     readers = list(document.readers)
     for field_name, names in (("readers", readers), ("denied", document.denied)):
-        if WALL in walls_of(names) or any("\0" in name or WALL in name for name in names):
+        if WALL in walls_of(names) or any(map(_CONTROL.search, names)):
             return f"A name among its {field_name} is empty, or holds a NUL or another control character."
+        if several := next((name for name in names if _SEVERAL_PEOPLE.search(name.strip())), None):
+            return (
+                f"Among its {field_name}, {several[:100]!r} would be one name. Give each person separately."
+            )
         if len(names) > 1 and all(len(name) == 1 for name in names):
             return (
                 f"Its {field_name} are single letters, so a string was probably given for a list. "

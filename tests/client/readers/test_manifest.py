@@ -98,12 +98,19 @@ def test_doubt_about_a_file_refuses_that_file_alone(read, row, cause):
         ("path,groups", "'groups' would only be metadata"),
         ("path,readers,deny", "'deny' would only be metadata"),
         ("path,readers,Ethical wall", "would only be metadata"),
+        ("path,readers,No access", "would only be metadata"),
         ('path,"readers', "cannot be used"),
     ],
 )
 def test_doubt_about_the_columns_refuses_the_manifest(read, header, cause):
     with pytest.raises(InvalidArgument, match=cause):
         read(f"{header}\nb.txt,legal\n")
+
+
+def test_a_person_in_a_column_of_metadata_may_be_meant_as_a_wall(read):
+    labels, causes = read("path,readers,Conflicts\nb.txt,legal,user:omar\n")
+    assert not labels and "names a person under 'Conflicts'" in causes
+    assert list(read("path,readers,denied,Author\nb.txt,legal,,user:omar\n")[0]) == ["b.txt"]
 
 
 def test_options_fill_blank_readers_and_add_to_the_denied(read):

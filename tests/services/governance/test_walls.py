@@ -42,7 +42,17 @@ async def test_a_name_opens_a_document_only_if_the_app_may_vouch_for_it(replica,
 
 
 @pytest.mark.parametrize(
-    "denied", ["user:omar", "user:OMAR", "omar", "oidc:omar", "user: Omar", "group:Interns", "interns"]
+    "denied",
+    [
+        "user:omar",
+        "user:OMAR",
+        "omar",
+        "oidc:omar",
+        "user: Omar",
+        "user:omar\u200b",
+        "group:Interns",
+        "interns",
+    ],
 )
 async def test_a_wall_wins_however_it_is_spelled(replica, denied):
     await replica.ingest({"deal": DEAL | {"readers": ["legal", "user:Omar"], "denied": [denied]}})
@@ -54,6 +64,21 @@ async def test_a_wall_wins_however_it_is_spelled(replica, denied):
         await omar.GetDocument(corpus="firm", document_id="deal")
     run = await omar.search("bid for Tern Leasing")
     assert (await replica.ExplainMissing(run=run.name, document_id="deal")).reason == MISSING_NOT_PERMITTED
+
+
+@pytest.mark.parametrize(
+    "denied", ["user:pat user:omar", "user:pat|user:omar", "interns and user:omar", "omar\t1"]
+)
+async def test_a_wall_that_would_match_nobody_is_refused(replica, denied):
+    [outcome] = (await replica.ingest({"deal": DEAL | {"denied": [denied]}})).outcomes
+    assert outcome.ingested == facts.INGESTED_INVALID and "its denied" in outcome.cause
+
+
+async def test_an_old_version_tells_its_own_wall_from_a_later_one(replica):
+    await replica.ingest({"deal": DEAL})
+    await replica.ingest({"deal": DEAL | {"denied": ["user:omar"]}})
+    versions = (await replica.ListVersions(corpus="firm", document_id="deal")).versions
+    assert sorted((each.version, each.own_denied, each.denied) for each in versions)[0][1:] == ([], ["omar"])
 
 
 async def test_a_new_wall_closes_old_versions_and_runs_to_all_but_oversight(replica):

@@ -62,7 +62,7 @@ def in_values(before: DocumentVersion, after: DocumentVersion) -> list[tuple[str
 
 def _values(version: DocumentVersion, *, only_readers: bool) -> dict[tuple[str, str], object]:
     values: dict[tuple[str, str], object] = {("own", "Readers"): sorted(version.own_readers) or "Everyone"}
-    values["own", "Denied"] = sorted(version.denied) or "Nobody"
+    values["own", "Denied"] = sorted(version.own_denied) or "Nobody"
     if not only_readers:
         values["own", "Title"] = version.title or "Not set"
         values |= {

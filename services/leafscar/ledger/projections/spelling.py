@@ -18,8 +18,9 @@ def caseless(text: str) -> str:
 
 
 def walls_of(denied: Iterable[str]) -> list[str]:
-    """Denied names as `may_read` compares them. Neither case nor a prefix counts, so no spelling gets round a wall."""
-    return sorted({WALL + _KINDS.sub("", caseless(name)) for name in denied})
+    """Denied names as `may_read` compares them. No spelling gets round a wall: not case, a prefix or an unseen mark."""
+    seen = ("".join(each for each in name if unicodedata.category(each) != "Cf") for name in denied)
+    return sorted({WALL + _KINDS.sub("", " ".join(caseless(name).split())) for name in seen})
 
 
 def denied_by(walls: Iterable[str]) -> list[str]:
