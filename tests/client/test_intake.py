@@ -2,9 +2,11 @@
 
 import asyncio
 import hashlib
+import io
 import json
 import shutil
 import subprocess
+import zipfile
 from contextlib import contextmanager
 
 import aiohttp
@@ -154,3 +156,19 @@ async def test_the_console_adds_a_file_and_keeps_the_form_after_a_mistake(served
 
 async def test_it_does_not_listen_beyond_loopback_without_tls():
     assert "unencrypted" in (await leafscar(None, "intake", "--listen", "0.0.0.0:8081", status=1)).err
+
+
+async def test_an_archive_replaces_the_one_of_its_id(served):
+    def zipped(*names):
+        with zipfile.ZipFile(body := io.BytesIO(), "w") as archive:
+            for name in names:
+                archive.writestr(name, f"The memo {name}.")
+        return body.getvalue()
+
+    await put(served, "memos/documents/other.zip", zipped("c.txt"))
+    await put(served, "memos/documents/up/a.zip", zipped("a.txt", "b.txt"))
+    assert (await put(served, "memos/documents/up/a.zip", b"PK damaged"))[0] == 422
+    _, told = await put(served, "memos/documents/up/a.zip?denied=user:omar", zipped("a.txt"))
+    assert (told["updated"], told["deleted"]) == (1, 1)
+    listed = (await served.ListDocuments(corpus="memos")).documents
+    assert {each.id for each in listed} == {"other.zip/c.txt", "up/a.zip/a.txt"}

@@ -4,6 +4,7 @@ import itertools
 import json
 import shutil
 import unicodedata
+import zipfile
 
 import pytest
 
@@ -12,6 +13,7 @@ from leafscar.corpus.ingest import ingester
 from leafscar.errors import InvalidArgument
 from leafscar.readers import Unreadable, read_paths
 from leafscar.v1.corpus_pb2 import Document
+from tests.client.readers.files import pdf
 from tests.client.readers.pdfs import drawn, lines, scanned
 from tests.client.readers.test_scans import CLAUSE, needs_tesseract
 from tests.support.cli import leafscar
@@ -550,3 +552,44 @@ async def test_a_file_that_was_renamed_behind_its_manifest_is_not_deleted(client
         "firm", read_paths(matters / "smith", manifest=manifest, processes=0), sync=True
     )
     assert "lack of readers" in report.refused[-1].cause and "will.txt" in await held(client)
+
+
+@pytest.mark.parametrize("name", ["will.pdf", "will.zip"])
+async def test_a_file_that_cannot_be_read_still_gets_narrower_readers_and_walls(client, tmp_path, name):
+    (folder := tmp_path / "files").mkdir()
+    with zipfile.ZipFile(folder / "will.zip", "w") as archive:
+        archive.writestr("a.txt", "The will of Smith.")
+    (folder / "will.pdf").write_bytes(pdf(["The will of Smith."]))
+    next(each for each in folder.iterdir() if each.name != name).unlink()
+
+    async def sync(readers, denied=""):
+        (manifest := tmp_path / "m.csv").write_text(f"path,readers,denied\n{name},{readers},{denied}\n")
+        report = await client.ingest("firm", read_paths(folder, manifest=manifest, processes=0), sync=True)
+        [document] = await client.documents("firm")
+        return report.updated, document.readers, document.denied, await text_of(client, document.id)
+
+    await sync("legal;interns")
+    good = (folder / name).read_bytes()
+    (folder / name).write_bytes(good[:60])
+    assert await sync("legal;interns;sales") == (0, ["legal", "interns"], [], "The will of Smith.")
+    assert await sync("legal;sales", "user:omar") == (1, ["legal"], ["user:omar"], "The will of Smith.")
+    assert await sync("public") == (0, ["legal"], ["user:omar"], "The will of Smith.")
+    (folder / name).write_bytes(good)
+    assert await sync("legal;sales", "user:omar") == (
+        1,
+        ["legal", "sales"],
+        ["user:omar"],
+        "The will of Smith.",
+    )
+
+
+async def test_a_name_in_a_replaced_url_is_found_and_erased_with_its_old_version(client, matters, tmp_path):
+    for url in ("https://dms.example/Tariq%20Velloso", "https://dms.example/1"):
+        (manifest := tmp_path / "m.csv").write_text(f"path,url\nwill.txt,{url}\n")
+        await client.ingest("firm", read_paths(matters / "smith" / "will.txt", manifest=manifest))
+    assert "will.txt" in (await leafscar(client.replica, "audit", "find", "Tariq Velloso")).out
+    await leafscar(
+        client.replica, "erase", "firm", "will.txt", "--old-versions", "--reason", "Asked", "--yes"
+    )
+    assert "will.txt" not in (await leafscar(client.replica, "audit", "find", "Tariq Velloso")).out
+    assert (await client.get_document("firm", "will.txt")).document.source.url == "https://dms.example/1"

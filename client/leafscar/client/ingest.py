@@ -130,6 +130,8 @@ class Upload:
         self._gaps: dict[str, list[Refusal]] = {}
         """By id: the parts of a document that could not be read."""
         self._unchanged: set[str] = set()
+        self.labelled: dict[tuple[str, str], api.Document] = {}
+        """The readers and walls of what did not go in, by its file and, if that is known, its id."""
         self._overlaps = False
         """Whether another source has one of the ids that were offered."""
         self.report = IngestReport()
@@ -199,6 +201,31 @@ class Upload:
         known = {gap for id_ in self._unchanged & self._gaps.keys() for gap in self._gaps[id_]}
         self.report.refused[:] = [each for each in self.report.refused if each not in known]
 
+    async def narrow(self, held: Iterable[api.DocumentVersion], template: api.IngestRequest) -> None:
+        """Gives the stored text of each refused file its readers and walls, in case they have changed."""
+        for each in held:
+            file = each.origin.container
+            of_whole_file = None if each.id in self.ids else self.labelled.get((file, ""))
+            if not (labelled := self.labelled.get((file, normalize("NFC", each.id)), of_whole_file)):
+                continue
+            document = api.Document(
+                id=each.id, origin=labelled.origin, denied=labelled.denied, keeps_text=True
+            )
+            document.origin.file, document.origin.line = each.origin.file, each.origin.line
+            if labelled.origin.line or not each.origin.line:  # Else it may have readers of its own.
+                document.readers.extend(labelled.readers)
+            request, number = api.IngestRequest(documents=[document]), len(self._done)
+            request.MergeFrom(template)
+            request.request_id = f"{template.request_id}/{number}"
+            [outcome] = (await self._send(request, number)).outcomes
+            if outcome.ingested == facts.INGESTED_UPDATED:
+                outcome.notice = "Its earlier text stays, under the new readers and walls."
+                self._tally(document, outcome)
+            elif outcome.cause and each.id not in self.ids:
+                self.report.refused.append(
+                    Refusal(each.id, f"Its new readers and walls do not apply. {outcome.cause}")
+                )
+
     async def _send(self, request: api.IngestRequest, number: int) -> api.IngestResponse:
         async def attempt() -> api.IngestResponse:
             last = api.IngestResponse()
@@ -232,6 +259,8 @@ class Upload:
             case facts.INGESTED_ERASED if self._terms.sync:  # The file may stay in its folder for years.
                 return report.notices.append(Refusal(name, outcome.cause))
             case _:
+                if outcome.ingested in (facts.INGESTED_INVALID, facts.INGESTED_NEEDS_OCR):
+                    self._note_labels(document, document.id)
                 return report.refused.append(Refusal(name, outcome.cause))
         if outcome.notice:
             report.notices.append(Refusal(name, outcome.notice))
@@ -264,6 +293,7 @@ class Upload:
                 self.report.refused.append(Refusal(item.id, "An earlier document has the same id."))
             elif item.ByteSize() > _LARGEST_DOCUMENT:
                 self.report.refused.append(Refusal(item.id, "It is too large to send. Split it."))
+                self._note_labels(item, item.id)
             else:
                 yield item
             self.ids.add(item.id)
@@ -272,6 +302,8 @@ class Upload:
     def _note_unread(self, unread: "Unreadable") -> None:
         refusal = Refusal(unread.source, unread.cause)
         (self.report.notices if unread.notice else self.report.refused).append(refusal)
+        if unread.labelled:
+            self._note_labels(unread.labelled, unread.document_id and self._terms.prefix + unread.document_id)
         if unread.lacks_readers:
             self.doubt = self.doubt or _LACKS_READERS
         if unread.partial:
@@ -280,6 +312,11 @@ class Upload:
             self._keep(unread.document_id)
         else:
             self.doubt = "what could not be read may hold any document."
+
+    def _note_labels(self, refused: api.Document, id_: str) -> None:
+        if (file := refused.origin.container) and (refused.readers or refused.denied):
+            labelled = api.Document(origin=refused.origin, readers=refused.readers, denied=refused.denied)
+            self.labelled[file, normalize("NFC", id_)] = labelled
 
     def _keep(self, document_id: str) -> None:
         """Keeps a sync from deleting a document that is not sent."""

@@ -215,9 +215,10 @@ class Operations:
         if sync and is_empty:  # A share that is not mounted looks like an empty folder.
             why = "none could go in." if upload.report.refused else _NONE_GIVEN
             upload.report.refused.append(Refusal("Sync", f"Nothing was deleted, because {why}"))
-        if upload.report.refused and is_empty:
-            return upload.report  # A mistyped path leaves no corpus behind.
-        if not await self._ensure_corpus(wanted, deadline, create=not dry_run):
+        is_refused = bool(upload.report.refused) and is_empty  # A mistyped path leaves no corpus behind.
+        if is_refused and not upload.labelled:
+            return upload.report
+        if not await self._ensure_corpus(wanted, deadline, create=not (dry_run or is_refused)):
             await upload.count_as_new(first)
             return upload.report
         template = corpus_pb2.IngestRequest(
@@ -231,6 +232,10 @@ class Operations:
             sync=sync,
         )
         await upload.send(first, template)
+        if upload.labelled:
+            await upload.narrow(await self.documents(corpus, timeout=deadline.left()), template)
+        if is_refused:
+            return upload.report
         if sync and upload.doubt:
             upload.report.refused.append(Refusal("Sync", f"Nothing was deleted, because {upload.doubt}"))
         elif sync:

@@ -1,10 +1,11 @@
 """Takes a file over HTTP, and ingests it with its caller's token."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Set
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unicodedata import normalize
 from urllib.parse import unquote
 from weakref import WeakValueDictionary
 
@@ -22,7 +23,7 @@ from leafscar.home import Home
 from leafscar.intake.uploads import Upload
 from leafscar.listening import Protocol
 from leafscar.readers.limits import MAX_FILE_BYTES, MB
-from leafscar.v1.corpus_pb2 import ListFingerprintsRequest
+from leafscar.v1.corpus_pb2 import Document, ListFingerprintsRequest
 
 _USAGE = "Send the file as the body of PUT /corpora/CORPUS/documents/ID, as `curl -T` does."
 _MOST_CONNECTIONS, _LARGEST_HEAD = 1000, 128 << 10
@@ -78,6 +79,8 @@ class Intake:
             share = self._shares.setdefault(token, asyncio.Semaphore(self._share))
             async with share, self._slots, _received(request) as body:
                 with closing(upload.files(body)) as files:
+                    sent = set[str]()
+                    files.on_item = lambda item: sent.add(item.id if isinstance(item, Document) else "")
                     report = await client.ingest(
                         corpus,
                         (each for each in files),  # Asking which files are unchanged would list every upload.
@@ -85,6 +88,8 @@ class Intake:
                         allow_takeover="allow-takeover" in upload.flags,
                         clear_metadata="clear-metadata" in upload.flags,
                     )
+            if upload.is_archive and any(report.counts.values()) and not report.refused:
+                report.deleted = await _delete_former_members(client, corpus, upload, sent)
         return _answer(report)
 
     @asynccontextmanager
@@ -100,6 +105,15 @@ class Intake:
         async with AsyncClient(address, **credentials) as client:
             listed = [_decoded(group.strip()) for header in groups if header for group in header.split(",")]
             yield client.on_behalf_of(_decoded(users[0]), listed) if users else client
+
+
+async def _delete_former_members(client: AsyncClient, corpus: str, upload: Upload, sent: Set[str]) -> int:
+    """An archive replaces the one of its id."""
+    kept = {normalize("NFC", id_) for id_ in sent}
+    held = (each.id for each in await client.documents(corpus) if each.origin.container == upload.container)
+    gone = [id_ for id_ in held if normalize("NFC", id_) not in kept]
+    await client.delete_documents(corpus, gone)
+    return len(gone)
 
 
 def _decoded(header: str) -> str:

@@ -67,6 +67,15 @@ class Upload:
         extension = hinted if not is_named and formats.is_supported(f"file{hinted}") else ""
         return cls(document_id, extension, reading, labels, flags)
 
+    @property
+    def is_archive(self) -> bool:
+        return formats.holds_many(self.id)
+
+    @property
+    def container(self) -> str:
+        """What the origins of its documents share."""
+        return _Sent.origins.of_file(self.id, self.id).container
+
     def files(self, body: Path) -> Files:
         """Each upload gets a new worker process, so that no file can reach another caller's."""
         file = File(

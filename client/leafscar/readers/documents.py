@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import file_digest
 from pathlib import Path
 from typing import BinaryIO
@@ -28,6 +28,8 @@ class Unreadable:
     """It is left out by design, as a hidden sheet is. That is worth reporting, and is no failure."""
     lacks_readers: bool = False
     """A manifest left doubt about who may read it."""
+    labelled: Document | None = field(default=None, compare=False, repr=False)
+    """The origin, readers and walls that it would have had."""
 
     def __str__(self) -> str:
         return f"{self.source}: {self.cause}"

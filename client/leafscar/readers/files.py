@@ -111,19 +111,21 @@ class Files:
             yield Unreadable("The given readers", cause, partial=True, notice=True)
 
     def _jobs(self, folder: Folder, workers: Workers) -> Iterator[_Job]:
-        origins = folder.origins
         for file in folder.files():
             if isinstance(file, Unreadable):
                 yield _ready(file)
                 continue
             self._copies.add(copy := ExitStack())
+            labels = None
             try:
                 if not (self.manifest and self.manifest.is_itself(file)):
-                    yield from self._jobs_of(file, origins, copy, workers)
-            except InvalidArgument as error:
-                yield _ready(refusal(file.place, file.name, str(error)))
-            except OSError as error:
-                yield _ready(refusal(file.place, file.name, f"It cannot be read: {error.strerror}."))
+                    labels = self.manifest.labels(file) if self.manifest else self.labels
+                    yield from self._jobs_of(file, labels, folder.origins, copy, workers)
+            except (InvalidArgument, OSError) as error:
+                cause = f"It cannot be read: {error.strerror}." if isinstance(error, OSError) else str(error)
+                unread = replace(refusal(file.place, file.name, cause), lacks_readers=labels is None)
+                whole = Document(origin=folder.origins.of_file(file.name, file.name))
+                yield _ready(self._labelled(unread, whole, labels) if labels else unread)
             yield _Job(partial(self._discard, copy))
 
     def _discard(self, copy: ExitStack) -> list[Found]:
@@ -131,12 +133,9 @@ class Files:
         copy.close()
         return []
 
-    def _jobs_of(self, file: File, origins: Origins, copy: ExitStack, workers: Workers) -> Iterator[_Job]:
-        try:
-            labels = self.manifest.labels(file) if self.manifest else self.labels
-        except InvalidArgument as error:
-            yield _ready(replace(refusal(file.place, file.name, str(error)), lacks_readers=True))
-            return
+    def _jobs_of(
+        self, file: File, labels: Labels, origins: Origins, copy: ExitStack, workers: Workers
+    ) -> Iterator[_Job]:
         if not file.size:
             raise InvalidArgument("It is empty. Check the export that made it.")
         if formats.extension(file.name) not in formats.JSON_LINES:
@@ -167,7 +166,11 @@ class Files:
                     if isinstance(part, Single):
                         yield job(part.name, part.source, part.content, part.reading)
                     elif isinstance(part, Unreadable):
-                        yield _ready(part)
+                        yield _ready(
+                            self._labelled(
+                                part, Document(origin=origins.of_file(file.name, file.name)), labels
+                            )
+                        )
                     else:
                         line = Document(origin=origins.of_line(file.name, part[1].id))
                         yield _ready(self._labelled(part, line, labels))
@@ -186,6 +189,9 @@ class Files:
             document.MergeFrom(extras)
             labels.give(document)
             self._overruled += bool(labels.readers) and set(document.readers) != set(labels.readers)
+        elif not found.partial:
+            labels.give(labelled := Document(origin=extras.origin))
+            return replace(found, labelled=labelled)
         return found
 
 

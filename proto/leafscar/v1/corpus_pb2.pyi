@@ -91,6 +91,7 @@ class Document(_message.Message):
     SOURCE_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     CLEARED_FIELDS_FIELD_NUMBER: _builtins.int
+    KEEPS_TEXT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The caller's own id. It comes back unchanged."""
     title: _builtins.str
@@ -99,6 +100,11 @@ class Document(_message.Message):
     """The file has scans or pictures that were left out, because it was read without OCR."""
     fingerprint: _builtins.str
     """With a source: the client's hash of all that decided this document. See ListFingerprints."""
+    keeps_text: _builtins.bool
+    """Its file cannot be read. If `readers` and `denied` shut anyone out, the stored text gets a new
+    version with them. It gains readers only if it would otherwise have none left. Such a
+    document must be alone in its batch.
+    """
     @_builtins.property
     def metadata(self) -> _struct_pb2.Struct: ...
     @_builtins.property
@@ -147,10 +153,11 @@ class Document(_message.Message):
         source: _common_pb2.Source | None = ...,
         fingerprint: _builtins.str = ...,
         cleared_fields: _abc.Iterable[_builtins.str] | None = ...,
+        keeps_text: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["metadata", b"metadata", "origin", b"origin", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cleared_fields", b"cleared_fields", "denied", b"denied", "file_fields", b"file_fields", "fingerprint", b"fingerprint", "id", b"id", "metadata", b"metadata", "ocr_skipped", b"ocr_skipped", "origin", b"origin", "readers", b"readers", "sections", b"sections", "source", b"source", "text", b"text", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cleared_fields", b"cleared_fields", "denied", b"denied", "file_fields", b"file_fields", "fingerprint", b"fingerprint", "id", b"id", "keeps_text", b"keeps_text", "metadata", b"metadata", "ocr_skipped", b"ocr_skipped", "origin", b"origin", "readers", b"readers", "sections", b"sections", "source", b"source", "text", b"text", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -41,6 +41,6 @@ def passages_from(original: Path, passages: Iterable[Sourced]) -> list[Sourced]:
     other = (
         f" The file of that name had {min(namesakes)}."
         if namesakes
-        else " Passages that are withheld or erased cannot be checked."
+        else " Withheld passages cannot be checked. For an archive, give the file inside it."
     )
     raise ProofError(f"No passage here came from {original}, whose SHA-256 is {digest}.{other}")

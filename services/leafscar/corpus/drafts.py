@@ -79,26 +79,32 @@ class Draft:
 
     @classmethod
     def again(cls, passages: Sequence[Passage], chunk_tokens: int) -> Self:
-        """Reassembles a stored version from its passages, and chunks it again."""
-        document = Document(id=passages[0].document, title=passages[0].title)
-        parts, unknown, last = [], set(), Passage()
-        for passage in passages:
-            if not passage.HasField("gap") and passage.start > last.end:
-                unknown.add(passage.start)
-            parts += [passage.gap or "\n" * (passage.start - last.end), passage.text]
-            if _place(passage) != _place(last):
-                document.sections.add(
-                    start=passage.start,
-                    page=passage.page,
-                    heading=passage.section,
-                    parents=passage.parents,
-                    ocr=passage.ocr,
-                )
-            last = passage
-        document.text = "".join(parts)
+        """Chunks a stored version again."""
+        document, unknown_gaps = reassembled(passages)
         draft = cls(document, key="", digest=b"")
-        draft.cut(chunk_tokens, unknown)
+        draft.cut(chunk_tokens, unknown_gaps)
         return draft
+
+
+def reassembled(passages: Sequence[Passage]) -> tuple[Document, set[int]]:
+    """A stored version's text and sections, and the offsets before which its white space is unknown."""
+    document = Document(id=passages[0].document, title=passages[0].title)
+    parts, unknown, last = [], set(), Passage()
+    for passage in passages:
+        if not passage.HasField("gap") and passage.start > last.end:
+            unknown.add(passage.start)
+        parts += [passage.gap or "\n" * (passage.start - last.end), passage.text]
+        if _place(passage) != _place(last):
+            document.sections.add(
+                start=passage.start,
+                page=passage.page,
+                heading=passage.section,
+                parents=passage.parents,
+                ocr=passage.ocr,
+            )
+        last = passage
+    document.text = "".join(parts)
+    return document, unknown
 
 
 def _count(text: str) -> int:

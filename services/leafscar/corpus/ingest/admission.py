@@ -102,7 +102,9 @@ class Admission:
         owner.restricted, owner.likeness = bool(offered.readers), self.sources.likeness(offered)
         keeps_url = relation != Relation.OTHER and not request.clear_metadata
         original = originals.offered_by(offered, file.source.url if keeps_url else "")
-        if is_same:
+        # A URL can hold a name, so one that is replaced stays with an old version, which can be erased alone.
+        has_moved = original and file.source.url not in ("", original.source.url)
+        if is_same and (would_lose_ocr or not has_moved):
             # An export that is written anew each night has a new inode, which is not worth an event.
             is_recorded = held.owner and (held.owner.source, held.owner.file) == (owner.source, owner.file)
             claim = None if is_recorded else owner
@@ -257,7 +259,7 @@ def _widens(new: Collection[str], old: Collection[str]) -> bool:
 
 
 def _with_same_text(claim: facts.Owner | None, offered: Original | None, held: Original) -> Decision:
-    """Other bytes, or another URL, are an update. The version stays, so no answer that cites it goes stale."""
+    """Other bytes, or a first URL, are an update. The version stays, so no answer that cites it goes stale."""
     if offered is None or not originals.is_news(offered, held):
         return Decision(facts.INGESTED_UNCHANGED, owner=claim)
     before, now = held.source, offered.source

@@ -22,7 +22,7 @@ class Decision:
     original: Original | None = None
     """The file to record."""
     keeps_version: bool = False
-    """The document is updated only in that another file, or another URL, now gives its text."""
+    """The document is updated only in that another file now gives its text, or it has gained a URL."""
 
     @property
     def lacks_readers(self) -> bool:

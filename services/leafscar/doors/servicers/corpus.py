@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from leafscar.corpus.catalog import Catalog, Corpus
 from leafscar.corpus.documents import Documents, not_found
 from leafscar.corpus.ingest.ingester import Ingester
+from leafscar.corpus.ingest.narrowing import narrowed
 from leafscar.corpus.reindex import Reindexer
 from leafscar.doors.gate import CallContext, needs
 from leafscar.doors.servicers.paging import Page
 from leafscar.doors.servicers.reads import note_read
-from leafscar.errors import NotFound, PermissionDenied
+from leafscar.errors import InvalidArgument, NotFound, PermissionDenied
 from leafscar.governance.access.directory import Directory
 from leafscar.governance.access.listings import Listings
 from leafscar.governance.access.permissions import Permissions
@@ -21,6 +22,7 @@ from leafscar.ledger import Ledger
 from leafscar.ledger.checkpoints import Checkpointer
 from leafscar.v1 import corpus_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_ADMIN, ROLE_AUDIT, ROLE_INGEST, ROLE_RECORDS, ROLE_REVIEW, ROLE_SEARCH
+from leafscar.v1.service_facts_pb2 import INGESTED_UNCHANGED
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,13 @@ class CorpusService:
         await self.documents.respell(call.live_corpus, request.documents)
         if await self._hidden_from_user(call, [document.id for document in request.documents]):
             raise PermissionDenied("The batch would replace a document that this user may not read.")
+        if any(document.keeps_text for document in request.documents):
+            if len(request.documents) > 1:
+                raise InvalidArgument("A document that keeps its text must be alone in its batch.")
+            if not (document := await narrowed(self.documents, call.live_corpus, request.documents[0])):
+                yield api.IngestResponse(outcomes=[api.IngestOutcome(ingested=INGESTED_UNCHANGED)])
+                return
+            request.documents[0].CopyFrom(document)
         async for response in self.ingester.ingest(call.author, call.live_corpus, request):
             if response.corpus_version and any(each.readers or each.denied for each in request.documents):
                 await self.checkpointer.publish_now()

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote
 
 import orjson
 from google.protobuf.json_format import MessageToDict
@@ -107,7 +108,7 @@ class _Search:
             described = MessageToDict(version.described)
             places[item.version].of(
                 {key: described.get(key) for key in ("id", "title", "metadata", "readers", "denied")}
-                | {"source": version.described.source.url}
+                | {"source": [url := version.described.source.url, unquote(url)]}
             )
 
         def read(passages: scan.Texts) -> None:
