@@ -215,6 +215,13 @@ def chunk(
         if moment.names or moment.named:
             whose = "a document so named" if moment.named else "another document"
             console.print(f"  The search {choice(moment.names, moment.rest)}. This chunk is from {whose}.")
+        for match in moment.glossary:
+            meant = ", ".join(f"“{each}”" for each in match.meanings)
+            helped = f"This chunk has {meant}." if meant else "No meaning of it is known to be in this chunk."
+            console.print(
+                "  "
+                + one_line(f"The glossary, version {moment.glossary_version}, has “{match.term}”. {helped}")
+            )
 
 
 @app.command()

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -26,8 +27,10 @@ from leafscar.cli.common import (
     when,
 )
 from leafscar.cli.listing import named_bars
+from leafscar.errors import InvalidArgument
 from leafscar.harness.names import phrase
-from leafscar.v1.corpus_pb2 import Corpus, ReindexCorpusResponse
+from leafscar.limits import declared
+from leafscar.v1.corpus_pb2 import Corpus, ReindexCorpusResponse, SetGlossaryRequest
 
 corpus_app = typer.Typer(help="List, describe, reindex and delete corpora.", no_args_is_help=True)
 document_app = typer.Typer(help="List, read and delete a corpus's documents.", no_args_is_help=True)
@@ -80,6 +83,57 @@ def reindex(
             errors.print("\nThe corpus still serves. Run the same command to go on.")
             raise
     _describe(found, as_json)
+
+
+@corpus_app.command()
+def glossary(
+    ctx: typer.Context,
+    corpus: CorpusName,
+    file: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[FILE]", help="Lines such as `wfh; home office = remote working`.", show_default=False
+        ),
+    ] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Search without a glossary from now on.")] = False,
+    version: Annotated[
+        int | None, typer.Option(min=1, max=2**31 - 1, metavar="N", help="Show an earlier version.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show a corpus's glossary or, with a file, replace it."""
+    if sum(map(bool, (file, remove, version))) > 1:
+        raise InvalidArgument("Give only one of a file, --remove and --version.")
+    with connect(ctx) as client:
+        if file or remove:
+            found = client.set_glossary(corpus, _glossary_in(file) if file else "")
+        else:
+            found = client.glossary(corpus, version=version or 0)
+    if as_json:
+        return print_json(found)
+    if not found.text:
+        errors.print(
+            f"Version {found.version} was erased." if found.erased else f"{one_line(corpus)} has no glossary."
+        )
+    elif file:
+        console.print(f"Searches of {one_line(corpus)} now use this glossary. It is version {found.version}.")
+    else:
+        print(safe(found.text).rstrip())
+        before = f" It replaced version {found.previous}." if found.previous else ""
+        errors.print(f"Version {found.version}, of {when(found.create_time)}.{before}", style="dim")
+
+
+def _glossary_in(file: Path) -> str:
+    from leafscar.readers.decoding import decode
+
+    try:
+        with file.open("rb") as opened:
+            text = decode(opened.read(4 * declared(SetGlossaryRequest, "text").bytes))
+    except OSError as error:
+        raise InvalidArgument(f"{file} cannot be read: {error.strerror}.") from None
+    if not text.strip():
+        raise InvalidArgument(f"{file} is empty. To remove the glossary, pass --remove.")
+    return text
 
 
 @corpus_app.command("delete")

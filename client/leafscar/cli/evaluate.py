@@ -23,6 +23,7 @@ from leafscar.cli.common import (
     warn,
 )
 from leafscar.cli.ingest import progress_bars
+from leafscar.cli.selectors import OnBehalfOf, UserGroups, acting
 from leafscar.errors import InvalidArgument, NotFound, PermissionDenied, RunFailed
 from leafscar.evaluation.beir import Query, has_labels, load_queries
 from leafscar.evaluation.measures import Attempt, Measure, summarize, trec_lines
@@ -69,6 +70,8 @@ def evaluate(
     rescue: Annotated[
         bool, typer.Option("--rescue", help="Also list chunks whose prune looks wrong.")
     ] = False,
+    on_behalf_of: OnBehalfOf = None,
+    user_groups: UserGroups = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a policy on labelled queries: a BEIR folder, or questions with spans of evidence.
@@ -81,6 +84,7 @@ def evaluate(
         write(run_file, ())  # Better to fail now than after the last query.
     with connect(ctx) as client:
         ensure_corpus(client, corpus, file.with_name("corpus.jsonl"))
+    with acting(ctx, on_behalf_of, user_groups) as client:
         evidence = locate(questions, partial(_stored_text, client, corpus))
         played = play(client, corpus, queries, policy=policy, rollouts=rollouts, rescue=rescue)
     attempts, seconds = [each.attempt for each in played], [each.seconds for each in played if each.run]
@@ -175,12 +179,15 @@ def _check_readable(client: "Client", corpus: str, queries: Sequence[Query]) -> 
     wanted = {id_ for query in queries for id_ in query.gains}
     missing = sorted(wanted - listed.keys())
     # Nothing is withheld from an admin, but an admin's searches are still limited to their groups.
+    names = {*caller.groups, f"user:{caller.user or caller.principal.removeprefix('oidc:')}"}
     closed = sorted(
         id_
         for id_, each in listed.items()
-        if id_ in wanted and (each.withheld or (each.readers and set(each.readers).isdisjoint(caller.groups)))
+        if id_ in wanted and (each.withheld or (each.readers and names.isdisjoint(each.readers)))
     )
-    remedy = "Use a key that is in their readers: `leafscar api-key create NAME --group GROUP`."
+    remedy = (
+        "Use a key that is in their readers: `leafscar api-key create NAME --group GROUP`, or act for a user."
+    )
     if closed:
         raise PermissionDenied(
             f"Your searches may not read {counted(len(closed), 'labelled document')}, such as {closed[0]!r}. {remedy}"

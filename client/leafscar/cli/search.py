@@ -53,8 +53,11 @@ def search(
         ),
     ] = None,
     top_k: Annotated[
-        int | None, typer.Option(min=1, max=_LARGEST, metavar="N", help="The most results.")
+        int | None, typer.Option(min=1, max=_LARGEST, metavar="N", help="How many results.")
     ] = None,
+    per_document: Annotated[
+        bool, typer.Option("--per-document", help="Give only the best passage of each document.")
+    ] = False,
     rollouts: Annotated[
         int | None,
         typer.Option(min=1, max=_LARGEST, metavar="N", help="Run this many seeds at once, and fuse them."),
@@ -112,6 +115,7 @@ def search(
             policy=policy,
             filters=conditions,
             top_k=top_k or 0,
+            per_document=per_document,
             rollouts=rollouts or 0,
             rescue=rescue,
             allow_degraded=allow_degraded,

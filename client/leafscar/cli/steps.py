@@ -8,7 +8,7 @@ from rich.text import Text
 
 from leafscar.cli.common import console, counted, missing_text, one_line, print_fields, safe, when
 from leafscar.harness.links import link_to
-from leafscar.harness.names import phrase
+from leafscar.harness.names import not_found, phrase
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.events_pb2 import Event
@@ -99,6 +99,8 @@ class Steps:
         _step(_VERBS.get(result.tool, "call"), argument, "cyan")
         if result.focus:
             _step("", choice(result.content.names, result.content.rest, len(result.focus)), body="dim")
+        if terms := [f"“{one_line(each.term)}”" for each in result.content.glossary]:
+            _step("", f"used the glossary for {', '.join(terms)}", body="dim")
         if result.outcome != facts.OUTCOME_OK:
             _step("", f"{phrase(facts.Outcome, result.outcome)}: {result.content.message}", body="yellow")
         elif result.shown:
@@ -143,6 +145,8 @@ def show_run(run: Run, *, full: bool = False, most: int | None = None) -> None:
         counted(run.turns, "turn"),
         f"{counted(run.chunks_seen, 'chunk')} seen, {run.chunks_pruned} pruned",
     ]
+    if run.documents_examined:
+        summary.insert(1, f"{counted(run.documents_examined, 'document')} examined")
     if run.usage.input_tokens:
         summary.append(f"{run.usage.input_tokens:,} tokens read and {run.usage.output_tokens:,} written")
     if run.HasField("end_time"):
@@ -179,7 +183,7 @@ def _warnings(run: Run) -> list[str]:
             f"Left out: {left_out} of that time, since deleted. Finding those needs the audit role."
         )
     if run.weak:
-        warnings.append("Weak evidence: nothing fits the question well. The corpus may not hold the answer.")
+        warnings.append(one_line(f"Weak evidence. {not_found(run.gaps)} The corpus may not hold the answer."))
     if run.cut_short:
         reason = phrase(common.CutShort, run.cut_short)
         warnings.append(f"Cut short ({reason}): these are the best chunks that it had in view.")
@@ -213,6 +217,8 @@ def _result(rank: int, result: Result, full: bool) -> None:
     console.print(f"    {one_line(', '.join(map(str, filter(None, place))))}", style="cyan")
     if link := link_to(result.source, result.page):
         console.print(f"    {one_line(link)}", style="cyan")
+    if result.copies:
+        _indented(one_line(f"Also in: {', '.join(result.copies)}", 0 if full else _EXCERPT), "cyan")
     if result.table_header:
         _indented(one_line(result.table_header, 0 if full else _EXCERPT), "dim")
     _indented(one_line(result.text) if full else _excerpt(result), "")

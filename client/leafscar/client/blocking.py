@@ -114,6 +114,8 @@ class Client:
     reindex = _blocking(Operations.reindex)
     corpora = _blocking(Operations.corpora)
     get_corpus = _blocking(Operations.get_corpus)
+    glossary = _blocking(Operations.glossary)
+    set_glossary = _blocking(Operations.set_glossary)
     delete_corpus = _blocking(Operations.delete_corpus)
     documents = _blocking(Operations.documents)
     get_document = _blocking(Operations.get_document)

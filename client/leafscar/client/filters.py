@@ -18,6 +18,7 @@ Filters = Mapping[str, Any] | Iterable[common.Filter]
 
 OPERATORS = {
     "=": common.OPERATOR_EQUALS,
+    "!=": common.OPERATOR_IS_NOT,
     "in": common.OPERATOR_IN,
     "<": common.OPERATOR_LESS,
     "<=": common.OPERATOR_AT_MOST,
@@ -48,7 +49,7 @@ def as_messages(filters: Filters | None) -> list[common.Filter]:
 def condition(field: str, operator: str, operand: object) -> common.Filter:
     if operator not in OPERATORS:
         raise InvalidArgument(f"There is no filter operator {operator!r}. Use one of: {' '.join(OPERATORS)}")
-    is_bound = operator not in ("=", "in", "^=")
+    is_bound = operator not in ("=", "!=", "in", "^=")
     if is_bound and isinstance(operand, Decimal) and abs(float(operand)) < LARGEST_EXACT_INTEGER:
         operand = float(operand)  # Only its size matters, so 10.50 is a number here.
     operands = as_json(operand) if isinstance(operand, _SEVERAL) else [operand]

@@ -46,6 +46,7 @@ class Operations:
         policy: str = "",
         filters: Filters | None = None,
         top_k: int = 0,
+        per_document: bool = False,
         rollouts: int = 0,
         rescue: bool = False,
         allow_degraded: bool = False,
@@ -66,6 +67,7 @@ class Operations:
         The run outlives a lost connection, which is made again. Raises `RunFailed` or `RunCancelled`,
         whose `run` is the run's name, where it does not complete. It also outlives a `timeout`.
         `labels` and `purpose` are for the record. `as_of` searches the corpus as it stood then.
+        `per_document` gives only the best passage of each document.
         """
         request = search_pb2.SearchRequest(
             corpus=corpus,
@@ -74,6 +76,7 @@ class Operations:
             request_id=request_id or _new_id(),
             filters=as_messages(filters),
             top_k=top_k,
+            per_document=per_document,
             budget=budget,
             sampling=sampling,
             rollouts=rollouts,
@@ -286,6 +289,27 @@ class Operations:
     async def get_corpus(self, corpus: str, *, timeout: float | None = None) -> corpus_pb2.Corpus:
         request = corpus_pb2.GetCorpusRequest(corpus=corpus)
         return (await self._runtime.call(self.corpus_service.GetCorpus, request, Deadline(timeout))).corpus
+
+    async def glossary(
+        self, corpus: str, *, version: int = 0, timeout: float | None = None
+    ) -> corpus_pb2.Glossary:
+        """The glossary that is in force or, for an auditor, an earlier version."""
+        request = corpus_pb2.GetGlossaryRequest(corpus=corpus, version=version)
+        return (
+            await self._runtime.call(self.corpus_service.GetGlossary, request, Deadline(timeout))
+        ).glossary
+
+    async def set_glossary(
+        self, corpus: str, text: str, *, timeout: float | None = None
+    ) -> corpus_pb2.Glossary:
+        """Replaces a corpus's glossary. An empty text removes it.
+
+        client.set_glossary("policies", "wfh; home office = remote working")
+        """
+        request = corpus_pb2.SetGlossaryRequest(corpus=corpus, text=text, request_id=_new_id())
+        return (
+            await self._runtime.call(self.corpus_service.SetGlossary, request, Deadline(timeout))
+        ).glossary
 
     async def delete_corpus(self, corpus: str, *, timeout: float | None = None) -> None:
         """Deletes a corpus. Its documents and runs stay on record."""

@@ -52,6 +52,8 @@ def _about(run: Run, result: Result) -> dict[str, Any]:
         "start": result.start,
         "end": result.end,
         "score": result.score,
+        "table_header": result.table_header,
+        "copies": list(result.copies),
         "source_url": link_to(result.source, result.page),
         "source_sha256": result.source.sha256,
     }

@@ -60,7 +60,7 @@ def load_questions(path: Path) -> list[Question]:
 def locate(questions: list[Question], text_of: Callable[[str], str]) -> dict[str, list[Span]]:
     """Each question's evidence, by its id, checked against the documents' text."""
     text_of, located = lru_cache(_TEXTS_KEPT)(text_of), {}
-    for question in sorted(questions, key=lambda question: question.evidence[0].document):
+    for question in sorted(questions, key=lambda question: [each.document for each in question.evidence]):
         with _blaming(question.source):
             located[question.id] = [_within(text_of(each.document), each) for each in question.evidence]
     return located
@@ -80,11 +80,13 @@ def _question(line: str, default_id: str, source: str) -> Question:
     except (ValueError, RecursionError):
         raise InvalidArgument("It is not JSON. Each line must be one whole object.") from None
     match record:
-        case {"question": str(text), "evidence": [_, *_] as evidence} if text.strip():
+        case {"question": str(text), "evidence": list(evidence)} if text.strip():
             id_ = well_formed(str(record.get("id", default_id)))
             return Question(id_, well_formed(text), tuple(map(_evidence, evidence)), source)
         case {"question": str(text)} if text.strip():
-            raise InvalidArgument(f'It needs "evidence": a list of one or more like {_SHAPE}.')
+            raise InvalidArgument(
+                f'It needs "evidence": a list of items like {_SHAPE}, or [] if it has no answer.'
+            )
     raise InvalidArgument('It needs to be an object with some text as "question".')
 
 

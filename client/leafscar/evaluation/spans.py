@@ -1,6 +1,7 @@
 """How much of the evidence a run returned, and how soon. It counts characters, so larger chunks win nothing."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from leafscar.evaluation.measures import Measure
@@ -14,8 +15,13 @@ WRONG_WITHIN = 8000
 
 def summarize_spans(scored: Iterable[tuple[Sequence[Span], Run]]) -> dict[str, Measure]:
     """From each question's evidence and its run."""
-    figures = [_figures(evidence, run) for evidence, run in scored]
-    return {name: Measure.of([each[name] for each in figures]) for name in figures[0]}
+    figures = defaultdict[str, list[float]](list)
+    for evidence, run in sorted(scored, key=lambda pair: not pair[0]):
+        for name, figure in (
+            _figures(evidence, run) if evidence else {"unanswerable weak": float(run.weak)}
+        ).items():
+            figures[name].append(figure)
+    return {name: Measure.of(each) for name, each in figures.items()}
 
 
 def span_recall(evidence: Sequence[Span], returned: Sequence[Span], budget: int) -> float:

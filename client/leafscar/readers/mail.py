@@ -73,7 +73,8 @@ def read_message(message: EmailMessage, reading: Reading) -> Draft:
     draft.metadata = {"from": headers.get("From", ""), "to": headers.get("To", "")}
     with suppress(ValueError, OverflowError):  # A date that cannot be read is still in the text.
         sent = email.utils.parsedate_to_datetime(headers.get("Date", ""))
-        draft.metadata["date"] = sent.replace(tzinfo=sent.tzinfo or UTC).astimezone(UTC).isoformat()
+        in_utc = sent.replace(tzinfo=sent.tzinfo or UTC).astimezone(UTC)
+        draft.metadata["date"] = (in_utc if in_utc.date() == sent.date() else sent).isoformat()
     return draft
 
 

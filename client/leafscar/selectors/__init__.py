@@ -28,7 +28,7 @@ _NEXT_TERM = rf'\s*+(?:{_QUOTED}\s*+=|[^,"<>=\s]++\s++in\s|[^,"<>=]++[<>=])'
 _QUOTED_OR_BREAK = re.compile(rf"(?:^|(?<=[\s,=<>\[])){_QUOTED}|(?P<comma>,)(?={_NEXT_TERM}|[,\s]*+\Z)")
 _LABEL = re.compile(rf"({_QUOTED}|[^=]*+)\s*+=(.*)", re.DOTALL)
 _PLAIN = re.compile(r'[^,="<>]+')
-_COMPARISON = re.compile(r"\s*([^<>=!~\s][^<>=!~]*?)\s*(<=|>=|\^=|==?|<|>)\s*([^<>=\s].*?)\s*", re.DOTALL)
+_COMPARISON = re.compile(r"\s*([^<>=!~\s][^<>=!~]*?)\s*(<=|>=|!=|\^=|==?|<|>)\s*([^<>=\s].*?)\s*", re.DOTALL)
 _MEMBERSHIP = re.compile(r"\s*(\S.*?)\s+in\s+(?:\[(.*)\]|(\S.*?))\s*", re.DOTALL)
 _ITEM = re.compile(r'("(?:[^"\\]|\\.)*")\s*(?:,|$)|([^,\s][^,]*)', re.DOTALL)
 _NUMERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
@@ -94,7 +94,7 @@ def _filter(text: str) -> Filter:
         operator = operator.replace("==", "=")
         if field == ID_FIELD or operator == "^=":
             return condition(field, operator, _unquoted(operand))
-        if operator == "=":
+        if operator in ("=", "!="):
             return condition(field, operator, parse_value(operand))
         bound = Decimal(operand) if _NUMERAL.fullmatch(operand) else parse_value(operand)
         return condition(field, operator, bound)
@@ -102,7 +102,7 @@ def _filter(text: str) -> Filter:
         parse = _unquoted if match[1] == ID_FIELD else parse_value
         return condition(match[1], "in", [parse(quoted or bare.strip()) for quoted, bare in items])
     raise InvalidArgument(
-        f"Cannot read the filter {text!r}. Write FIELD, one of = < <= > >= ^= in, and a value."
+        f"Cannot read the filter {text!r}. Write FIELD, one of = != < <= > >= ^= in, and a value."
     )
 
 

@@ -44,15 +44,17 @@ def conclude(run: Run, cut_short: common.CutShort.ValueType) -> facts.RunComplet
     if run.started.rescue:
         rescued = (facts.Ranked(chunk=run.seen[s.chunk], pruned=True, rescued=True) for s in suspects)
         entries = with_rescued(entries, [_Entry(ranked, "") for ranked in rescued], run.started.top_k)
-    completed = _completed(entries)
-    no_room = not run.seen and any(
-        c.result and c.result.outcome == facts.OUTCOME_REJECTED for c in run.calls()
+    results = [call.result for call in run.calls() if call.result]
+    completed = _completed(entries, next((each.content.gaps for each in results if each.shown), ()))
+    wanted_more = not run.seen or (
+        (run.started.per_document or len(entries) < run.started.top_k) and not run.started.model
     )
+    no_room = wanted_more and any(each.outcome == facts.OUTCOME_REJECTED for each in results)
     completed.cut_short = common.CUT_SHORT_TOKENS if no_room and not cut_short else cut_short
     completed.dropped_ids = len(dropped)
     completed.content.dropped_ids.extend(dropped)
     completed.suspects.extend(suspects)
-    degradations = {kind for call in run.calls() if call.result for kind in call.result.degradations}
+    degradations = {kind for each in results for kind in each.degradations}
     if any(turn.response and turn.response.prompt_cut for turn in run.turns):
         degradations.add(common.DEGRADATION_PROMPT_CUT)
     completed.degradations.extend(sorted(degradations))
@@ -84,7 +86,7 @@ def fuse(started: facts.RunStarted, rollouts: Sequence[Run]) -> facts.RunComplet
     cited = reciprocal_rank_fusion([r.chunk.id for r in a.results if not r.rescued] for a in answers)
     rescued = [entry for entry in entries.values() if entry.ranked.rescued]
     best = [entries[id_] for id_ in cited[: started.top_k or MAX_RESULTS]]
-    completed = _completed(with_rescued(best, rescued, started.top_k))
+    completed = _completed(with_rescued(best, rescued, started.top_k), answers[0].content.gaps)
     degradations = {kind for answer in answers for kind in answer.degradations}
     if len(answers) < len(rollouts):
         degradations.add(common.DEGRADATION_ROLLOUT_LOST)
@@ -133,11 +135,14 @@ def _best_first(run: Run) -> Callable[[str], tuple[int, float, int]]:
 
 def _best_live(run: Run) -> Mapping[str, str]:
     ranking = reciprocal_rank_fusion(call.shown for call in run.calls())
-    return dict.fromkeys([id_ for id_ in ranking if id_ not in run.pruned][:MAX_RESULTS], "")
+    most = None if run.started.per_document else max(MAX_RESULTS, run.started.top_k)
+    return dict.fromkeys([id_ for id_ in ranking if id_ not in run.pruned][:most], "")
 
 
-def _completed(entries: Sequence[_Entry]) -> facts.RunCompleted:
+def _completed(entries: Sequence[_Entry], gaps: Sequence[common.Gap]) -> facts.RunCompleted:
     content = facts.RunCompleted.Content(justifications=[entry.justification for entry in entries])
     results = [entry.ranked for entry in entries]
     weak = all(result.chunk.HasField("score") and result.chunk.score < WEAK_BELOW for result in results)
+    if weak:
+        content.gaps.extend(gaps or [common.Gap(kind=common.Gap.KIND_TOPIC)])
     return facts.RunCompleted(results=results, weak=weak, content=content)

@@ -1,6 +1,9 @@
 """Enum values as words, for people and for metric labels. Such a label can never contain a caller's text."""
 
+from collections.abc import Iterable
 from typing import Any
+
+from leafscar.v1.common_pb2 import Gap
 
 
 def word(enum: Any, value: int) -> str:
@@ -16,3 +19,9 @@ def phrase(enum: Any, value: int) -> str:
 
 def words(enum: Any) -> list[str]:
     return [word(enum, value) for value in enum.values() if value]
+
+
+def not_found(gaps: Iterable[Gap]) -> str:
+    """What a weak run lacks, as a sentence. Its gaps may have been erased or withheld."""
+    named = [f"the {phrase(Gap.Kind, gap.kind)} “{gap.words}”" for gap in gaps if gap.words]
+    return f"Nothing was found for {' or '.join(named)}." if named else "No passage fits the question well."

@@ -111,7 +111,12 @@ def _shown(
     result.candidates.extend(candidates)
     result.rerank_scores.extend([c.rerank_score for c in candidates.values() if c.rerank_score is not None])
     result.degradations.extend(found.degradations)
+    if found.gaps:
+        result.content.gaps.extend(found.gaps)
     if call.tool == facts.TOOL_SEARCH_CORPUS:
+        if found.glossary:
+            result.glossary_version = found.glossary_version
+            result.content.glossary.extend(found.glossary)
         if focus := found.focus:
             result.focus.extend(focus.versions)
             result.content.MergeFrom(facts.ToolCallFinished.Content(names=focus.names, rest=focus.rest))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from leafscar.harness.state import Call, Run, document_of
 from leafscar.harness.tokens import well_formed
 from leafscar.v1 import run_facts_pb2 as facts
-from leafscar.v1.common_pb2 import Chunk, Degradation
+from leafscar.v1.common_pb2 import Chunk, Degradation, Gap, GlossaryMatch
 
 TOOLS = {
     "search_corpus": facts.TOOL_SEARCH_CORPUS,
@@ -78,6 +78,10 @@ class Focus:
     """The rest of the query, which is searched for in those documents."""
     namesakes: tuple[int, ...] = ()
     """Other documents that share one of those names and fit less well, such as a company's reports for other years."""
+    parties: tuple[tuple[int, ...], ...] = ()
+    """The versions again, by the party that each is of."""
+    lacks_period: bool = False
+    """The documents are all of other periods than the query names."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,9 @@ class Found:
     echoes: Sequence[facts.Echo] = ()
     degradations: Sequence[Degradation.ValueType] = ()
     focus: Focus | None = None
+    glossary: Sequence[GlossaryMatch] = ()
+    glossary_version: int = 0
+    gaps: Sequence[Gap] = ()
 
 
 def most_hits(run: Run) -> int:

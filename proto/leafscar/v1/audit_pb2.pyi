@@ -489,6 +489,8 @@ class Moment(_message.Message):
     NAMES_FIELD_NUMBER: _builtins.int
     REST_FIELD_NUMBER: _builtins.int
     NAMED_FIELD_NUMBER: _builtins.int
+    GLOSSARY_FIELD_NUMBER: _builtins.int
+    GLOSSARY_VERSION_FIELD_NUMBER: _builtins.int
     kind: Global___Moment.Kind.ValueType
     turn: _builtins.int
     reasoning: _builtins.str
@@ -501,6 +503,7 @@ class Moment(_message.Message):
     dense_rank: _builtins.int
     rest: _builtins.str
     named: _builtins.bool
+    glossary_version: _builtins.int
     @_builtins.property
     def call(self) -> _run_facts_pb2.Call:
         """The call that found or pruned the chunk."""
@@ -510,6 +513,10 @@ class Moment(_message.Message):
         """Set where the search recognised document names in its query: those names, the text that was
         searched for in place of the query, and whether this chunk is from a named document.
         """
+
+    @_builtins.property
+    def glossary(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.GlossaryMatch]:
+        """The glossary's terms that the query had, each with those of its meanings that this chunk has."""
 
     def __init__(
         self,
@@ -524,10 +531,12 @@ class Moment(_message.Message):
         names: _abc.Iterable[_builtins.str] | None = ...,
         rest: _builtins.str = ...,
         named: _builtins.bool = ...,
+        glossary: _abc.Iterable[_common_pb2.GlossaryMatch] | None = ...,
+        glossary_version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "dense_rank", b"dense_rank", "kind", b"kind", "lexical_rank", b"lexical_rank", "named", b"named", "names", b"names", "rank", b"rank", "reasoning", b"reasoning", "rest", b"rest", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "dense_rank", b"dense_rank", "glossary", b"glossary", "glossary_version", b"glossary_version", "kind", b"kind", "lexical_rank", b"lexical_rank", "named", b"named", "names", b"names", "rank", b"rank", "reasoning", b"reasoning", "rest", b"rest", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

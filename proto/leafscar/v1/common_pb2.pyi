@@ -36,6 +36,8 @@ class _OperatorEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Operator.Val
     OPERATOR_AT_LEAST: _Operator.ValueType  # 6
     OPERATOR_STARTS_WITH: _Operator.ValueType  # 7
     """Takes a string: of at most 200 characters, unless the field is `$id`. A date is matched as it is written in UTC."""
+    OPERATOR_IS_NOT: _Operator.ValueType  # 8
+    """Takes one value or several, and matches the documents that OPERATOR_IN does not, with or without the field."""
 
 class Operator(_Operator, metaclass=_OperatorEnumTypeWrapper):
     """How a filter compares."""
@@ -49,6 +51,8 @@ OPERATOR_GREATER: Operator.ValueType  # 5
 OPERATOR_AT_LEAST: Operator.ValueType  # 6
 OPERATOR_STARTS_WITH: Operator.ValueType  # 7
 """Takes a string: of at most 200 characters, unless the field is `$id`. A date is matched as it is written in UTC."""
+OPERATOR_IS_NOT: Operator.ValueType  # 8
+"""Takes one value or several, and matches the documents that OPERATOR_IN does not, with or without the field."""
 Global___Operator: _TypeAlias = Operator  # noqa: Y015
 
 class _Verdict:
@@ -332,6 +336,7 @@ class Passage(_message.Message):
     GAP_FIELD_NUMBER: _builtins.int
     EXCERPT_FIELD_NUMBER: _builtins.int
     OCR_FIELD_NUMBER: _builtins.int
+    TABLE_FIELD_NUMBER: _builtins.int
     document: _builtins.str
     """The caller's id for the document."""
     title: _builtins.str
@@ -356,6 +361,8 @@ class Passage(_message.Message):
     """The passage is a small part of a long document, so it is embedded without the shared title."""
     ocr: _builtins.bool
     """The text came from OCR, so it may have mistakes."""
+    table: _builtins.bool
+    """The passage is a table of figures with its caption, or a part of one."""
     @_builtins.property
     def parents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The headings above `section`, outermost first."""
@@ -376,10 +383,11 @@ class Passage(_message.Message):
         gap: _builtins.str | None = ...,
         excerpt: _builtins.bool = ...,
         ocr: _builtins.bool = ...,
+        table: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_gap", b"_gap", "gap", b"gap"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gap", b"_gap", "document", b"document", "end", b"end", "excerpt", b"excerpt", "gap", b"gap", "ocr", b"ocr", "page", b"page", "parents", b"parents", "section", b"section", "start", b"start", "table_header", b"table_header", "text", b"text", "title", b"title", "tokens", b"tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gap", b"_gap", "document", b"document", "end", b"end", "excerpt", b"excerpt", "gap", b"gap", "ocr", b"ocr", "page", b"page", "parents", b"parents", "section", b"section", "start", b"start", "table", b"table", "table_header", b"table_header", "text", b"text", "title", b"title", "tokens", b"tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__gap: _TypeAlias = _typing.Literal["gap"]  # noqa: Y015
     _WhichOneofArgType__gap: _TypeAlias = _typing.Literal["_gap", b"_gap"]  # noqa: Y015
@@ -397,6 +405,7 @@ class Chunk(_message.Message):
     TOKENS_FIELD_NUMBER: _builtins.int
     COMMITMENT_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
+    COPIES_FIELD_NUMBER: _builtins.int
     PASSAGE_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
     DOCUMENT_ID_FIELD_NUMBER: _builtins.int
@@ -412,6 +421,10 @@ class Chunk(_message.Message):
     """In audit reads: the caller may not read the passage, so `document_id` is set in its place."""
     document_id: _builtins.str
     @_builtins.property
+    def copies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """From a search: the ids of the chunks that are copies of this one, and were left out for it."""
+
+    @_builtins.property
     def passage(self) -> Global___Passage:
         """Joined in on reading, never stored in the event. Absent once erased."""
 
@@ -426,6 +439,7 @@ class Chunk(_message.Message):
         tokens: _builtins.int = ...,
         commitment: _builtins.bytes = ...,
         score: _builtins.float | None = ...,
+        copies: _abc.Iterable[_builtins.str] | None = ...,
         passage: Global___Passage | None = ...,
         withheld: _builtins.bool = ...,
         document_id: _builtins.str = ...,
@@ -433,7 +447,7 @@ class Chunk(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "passage", b"passage", "score", b"score", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "commitment", b"commitment", "document_id", b"document_id", "id", b"id", "passage", b"passage", "score", b"score", "source", b"source", "tokens", b"tokens", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "commitment", b"commitment", "copies", b"copies", "document_id", b"document_id", "id", b"id", "passage", b"passage", "score", b"score", "source", b"source", "tokens", b"tokens", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
@@ -571,7 +585,7 @@ class Filter(_message.Message):
     VALUES_FIELD_NUMBER: _builtins.int
     field: _builtins.str
     """Nested fields are joined with dots. A list matches if any of its items does. `$id` is the document's id,
-    which is always plain text, and takes OPERATOR_EQUALS, OPERATOR_IN and OPERATOR_STARTS_WITH.
+    which is always plain text, and takes OPERATOR_EQUALS, OPERATOR_IN, OPERATOR_IS_NOT and OPERATOR_STARTS_WITH.
     """
     operator: Global___Operator.ValueType
     @_builtins.property
@@ -852,3 +866,76 @@ class Origin(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Origin: _TypeAlias = Origin  # noqa: Y015
+
+@_typing.final
+class Gap(_message.Message):
+    """A part of a question for which a weak run found nothing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Kind:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Gap._Kind.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        KIND_UNSPECIFIED: Gap._Kind.ValueType  # 0
+        KIND_NAME: Gap._Kind.ValueType  # 1
+        KIND_PERIOD: Gap._Kind.ValueType  # 2
+        KIND_TOPIC: Gap._Kind.ValueType  # 3
+        """No name or period is missing, and no passage is about what was asked."""
+
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
+        """Which part."""
+
+    KIND_UNSPECIFIED: Gap.Kind.ValueType  # 0
+    KIND_NAME: Gap.Kind.ValueType  # 1
+    KIND_PERIOD: Gap.Kind.ValueType  # 2
+    KIND_TOPIC: Gap.Kind.ValueType  # 3
+    """No name or period is missing, and no passage is about what was asked."""
+
+    KIND_FIELD_NUMBER: _builtins.int
+    WORDS_FIELD_NUMBER: _builtins.int
+    kind: Global___Gap.Kind.ValueType
+    words: _builtins.str
+    """The name or the period, as the question has it."""
+    def __init__(
+        self,
+        *,
+        kind: Global___Gap.Kind.ValueType = ...,
+        words: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "words", b"words"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Gap: _TypeAlias = Gap  # noqa: Y015
+
+@_typing.final
+class GlossaryMatch(_message.Message):
+    """A term of a corpus's glossary that a query had."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TERM_FIELD_NUMBER: _builtins.int
+    MEANINGS_FIELD_NUMBER: _builtins.int
+    term: _builtins.str
+    @_builtins.property
+    def meanings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What was searched for as well."""
+
+    def __init__(
+        self,
+        *,
+        term: _builtins.str = ...,
+        meanings: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["meanings", b"meanings", "term", b"term"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GlossaryMatch: _TypeAlias = GlossaryMatch  # noqa: Y015

@@ -63,6 +63,16 @@ class CorpusServiceStub:
                 request_serializer=leafscar_dot_v1_dot_corpus__pb2.ReindexCorpusRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_corpus__pb2.ReindexCorpusResponse.FromString,
                 _registered_method=True)
+        self.SetGlossary = channel.unary_unary(
+                '/leafscar.v1.CorpusService/SetGlossary',
+                request_serializer=leafscar_dot_v1_dot_corpus__pb2.SetGlossaryRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_corpus__pb2.SetGlossaryResponse.FromString,
+                _registered_method=True)
+        self.GetGlossary = channel.unary_unary(
+                '/leafscar.v1.CorpusService/GetGlossary',
+                request_serializer=leafscar_dot_v1_dot_corpus__pb2.GetGlossaryRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_corpus__pb2.GetGlossaryResponse.FromString,
+                _registered_method=True)
         self.Ingest = channel.unary_stream(
                 '/leafscar.v1.CorpusService/Ingest',
                 request_serializer=leafscar_dot_v1_dot_corpus__pb2.IngestRequest.SerializeToString,
@@ -139,6 +149,20 @@ class CorpusServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetGlossary(self, request, context):
+        """Replaces a corpus's glossary. A run keeps the one that was in force when it began.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetGlossary(self, request, context):
+        """Returns a corpus's glossary, or an earlier version of it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Ingest(self, request, context):
         """Commits one batch of documents, and ends when they are searchable.
         """
@@ -210,6 +234,16 @@ def add_CorpusServiceServicer_to_server(servicer, server):
                     servicer.ReindexCorpus,
                     request_deserializer=leafscar_dot_v1_dot_corpus__pb2.ReindexCorpusRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_corpus__pb2.ReindexCorpusResponse.SerializeToString,
+            ),
+            'SetGlossary': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetGlossary,
+                    request_deserializer=leafscar_dot_v1_dot_corpus__pb2.SetGlossaryRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_corpus__pb2.SetGlossaryResponse.SerializeToString,
+            ),
+            'GetGlossary': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetGlossary,
+                    request_deserializer=leafscar_dot_v1_dot_corpus__pb2.GetGlossaryRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_corpus__pb2.GetGlossaryResponse.SerializeToString,
             ),
             'Ingest': grpc.unary_stream_rpc_method_handler(
                     servicer.Ingest,
@@ -381,6 +415,60 @@ class CorpusService:
             '/leafscar.v1.CorpusService/ReindexCorpus',
             leafscar_dot_v1_dot_corpus__pb2.ReindexCorpusRequest.SerializeToString,
             leafscar_dot_v1_dot_corpus__pb2.ReindexCorpusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetGlossary(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.CorpusService/SetGlossary',
+            leafscar_dot_v1_dot_corpus__pb2.SetGlossaryRequest.SerializeToString,
+            leafscar_dot_v1_dot_corpus__pb2.SetGlossaryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetGlossary(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.CorpusService/GetGlossary',
+            leafscar_dot_v1_dot_corpus__pb2.GetGlossaryRequest.SerializeToString,
+            leafscar_dot_v1_dot_corpus__pb2.GetGlossaryResponse.FromString,
             options,
             channel_credentials,
             insecure,

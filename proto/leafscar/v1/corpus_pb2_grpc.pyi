@@ -50,6 +50,10 @@ class CorpusServiceStub:
     or chunk size, while the corpus stays searchable. Streams its progress. After an interruption,
     send the request again to resume.
     """
+    SetGlossary: _grpc.UnaryUnaryMultiCallable[_corpus_pb2.SetGlossaryRequest, _corpus_pb2.SetGlossaryResponse]
+    """Replaces a corpus's glossary. A run keeps the one that was in force when it began."""
+    GetGlossary: _grpc.UnaryUnaryMultiCallable[_corpus_pb2.GetGlossaryRequest, _corpus_pb2.GetGlossaryResponse]
+    """Returns a corpus's glossary, or an earlier version of it."""
     Ingest: _grpc.UnaryStreamMultiCallable[_corpus_pb2.IngestRequest, _corpus_pb2.IngestResponse]
     """Commits one batch of documents, and ends when they are searchable."""
     GetDocument: _grpc.UnaryUnaryMultiCallable[_corpus_pb2.GetDocumentRequest, _corpus_pb2.GetDocumentResponse]
@@ -89,6 +93,10 @@ class CorpusServiceAsyncStub(CorpusServiceStub):
     or chunk size, while the corpus stays searchable. Streams its progress. After an interruption,
     send the request again to resume.
     """
+    SetGlossary: _aio.UnaryUnaryMultiCallable[_corpus_pb2.SetGlossaryRequest, _corpus_pb2.SetGlossaryResponse]  # type: ignore[assignment]
+    """Replaces a corpus's glossary. A run keeps the one that was in force when it began."""
+    GetGlossary: _aio.UnaryUnaryMultiCallable[_corpus_pb2.GetGlossaryRequest, _corpus_pb2.GetGlossaryResponse]  # type: ignore[assignment]
+    """Returns a corpus's glossary, or an earlier version of it."""
     Ingest: _aio.UnaryStreamMultiCallable[_corpus_pb2.IngestRequest, _corpus_pb2.IngestResponse]  # type: ignore[assignment]
     """Commits one batch of documents, and ends when they are searchable."""
     GetDocument: _aio.UnaryUnaryMultiCallable[_corpus_pb2.GetDocumentRequest, _corpus_pb2.GetDocumentResponse]  # type: ignore[assignment]
@@ -155,6 +163,22 @@ class CorpusServiceServicer(metaclass=_abc_1.ABCMeta):
         or chunk size, while the corpus stays searchable. Streams its progress. After an interruption,
         send the request again to resume.
         """
+
+    @_abc_1.abstractmethod
+    def SetGlossary(
+        self,
+        request: _corpus_pb2.SetGlossaryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_corpus_pb2.SetGlossaryResponse, _abc.Awaitable[_corpus_pb2.SetGlossaryResponse]]:
+        """Replaces a corpus's glossary. A run keeps the one that was in force when it began."""
+
+    @_abc_1.abstractmethod
+    def GetGlossary(
+        self,
+        request: _corpus_pb2.GetGlossaryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_corpus_pb2.GetGlossaryResponse, _abc.Awaitable[_corpus_pb2.GetGlossaryResponse]]:
+        """Returns a corpus's glossary, or an earlier version of it."""
 
     @_abc_1.abstractmethod
     def Ingest(

@@ -110,6 +110,8 @@ class Item(_message.Message):
         """What someone looked for in the record."""
         KIND_HOLD: Item._Kind.ValueType  # 6
         """What a hold selects."""
+        KIND_GLOSSARY: Item._Kind.ValueType  # 20
+        """A version of a corpus's glossary."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
         """The kind of item."""
@@ -123,6 +125,8 @@ class Item(_message.Message):
     """What someone looked for in the record."""
     KIND_HOLD: Item.Kind.ValueType  # 6
     """What a hold selects."""
+    KIND_GLOSSARY: Item.Kind.ValueType  # 20
+    """A version of a corpus's glossary."""
 
     KIND_FIELD_NUMBER: _builtins.int
     CORPUS_FIELD_NUMBER: _builtins.int

@@ -282,6 +282,8 @@ class RunStarted(_message.Message):
     AS_OF_FIELD_NUMBER: _builtins.int
     WITH_DELETED_FIELD_NUMBER: _builtins.int
     DELETED_LEFT_OUT_FIELD_NUMBER: _builtins.int
+    PER_DOCUMENT_FIELD_NUMBER: _builtins.int
+    DOCUMENTS_EXAMINED_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     """The corpus's resource name, `corpora/{id}`."""
@@ -308,6 +310,10 @@ class RunStarted(_message.Message):
     """With `as_of`: the caller has the audit role, and so also finds the documents that have since been deleted."""
     deleted_left_out: _builtins.int
     """Without `with_deleted`: how many deleted documents the caller could otherwise have found."""
+    per_document: _builtins.bool
+    """A search shows only the best passage of each document that the run has not seen."""
+    documents_examined: _builtins.int
+    """With `per_document`: how many documents the run could find."""
     @_builtins.property
     def budget(self) -> _common_pb2.Budget: ...
     @_builtins.property
@@ -350,11 +356,13 @@ class RunStarted(_message.Message):
         as_of: _timestamp_pb2.Timestamp | None = ...,
         with_deleted: _builtins.bool = ...,
         deleted_left_out: _builtins.int = ...,
+        per_document: _builtins.bool = ...,
+        documents_examined: _builtins.int = ...,
         content: Global___RunStarted.Content | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "budget", b"budget", "content", b"content", "fork", b"fork", "sampling", b"sampling"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "as_of", b"as_of", "budget", b"budget", "code_version", b"code_version", "content", b"content", "corpus", b"corpus", "corpus_version", b"corpus_version", "date", b"date", "deleted_left_out", b"deleted_left_out", "fork", b"fork", "model", b"model", "policy", b"policy", "prompt_format", b"prompt_format", "render_version", b"render_version", "reranker", b"reranker", "rescue", b"rescue", "rollout_of", b"rollout_of", "rollouts", b"rollouts", "sampling", b"sampling", "span_id", b"span_id", "top_k", b"top_k", "with_deleted", b"with_deleted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "as_of", b"as_of", "budget", b"budget", "code_version", b"code_version", "content", b"content", "corpus", b"corpus", "corpus_version", b"corpus_version", "date", b"date", "deleted_left_out", b"deleted_left_out", "documents_examined", b"documents_examined", "fork", b"fork", "model", b"model", "per_document", b"per_document", "policy", b"policy", "prompt_format", b"prompt_format", "render_version", b"render_version", "reranker", b"reranker", "rescue", b"rescue", "rollout_of", b"rollout_of", "rollouts", b"rollouts", "sampling", b"sampling", "span_id", b"span_id", "top_k", b"top_k", "with_deleted", b"with_deleted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -785,11 +793,19 @@ class ToolCallFinished(_message.Message):
         MESSAGE_FIELD_NUMBER: _builtins.int
         NAMES_FIELD_NUMBER: _builtins.int
         REST_FIELD_NUMBER: _builtins.int
+        GLOSSARY_FIELD_NUMBER: _builtins.int
+        GAPS_FIELD_NUMBER: _builtins.int
         message: _builtins.str
         rest: _builtins.str
         @_builtins.property
         def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
             """With `focus`: the words that named those documents, and what was searched for in them."""
+
+        @_builtins.property
+        def glossary(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.GlossaryMatch]: ...
+        @_builtins.property
+        def gaps(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Gap]:
+            """The names and periods of the run's question that were not found."""
 
         def __init__(
             self,
@@ -797,10 +813,12 @@ class ToolCallFinished(_message.Message):
             message: _builtins.str = ...,
             names: _abc.Iterable[_builtins.str] | None = ...,
             rest: _builtins.str = ...,
+            glossary: _abc.Iterable[_common_pb2.GlossaryMatch] | None = ...,
+            gaps: _abc.Iterable[_common_pb2.Gap] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "names", b"names", "rest", b"rest"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["gaps", b"gaps", "glossary", b"glossary", "message", b"message", "names", b"names", "rest", b"rest"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -816,11 +834,14 @@ class ToolCallFinished(_message.Message):
     ECHOES_FIELD_NUMBER: _builtins.int
     DEGRADATIONS_FIELD_NUMBER: _builtins.int
     FOCUS_FIELD_NUMBER: _builtins.int
+    GLOSSARY_VERSION_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     index: _builtins.int
     tool: Global___Tool.ValueType
     outcome: Global___Outcome.ValueType
+    glossary_version: _builtins.int
+    """The version of the corpus's glossary, if the query had any of its terms."""
     @_builtins.property
     def candidates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What retrieval proposed and the run had not seen, best first."""
@@ -864,11 +885,12 @@ class ToolCallFinished(_message.Message):
         echoes: _abc.Iterable[Global___Echo] | None = ...,
         degradations: _abc.Iterable[_common_pb2.Degradation.ValueType] | None = ...,
         focus: _abc.Iterable[_builtins.int] | None = ...,
+        glossary_version: _builtins.int = ...,
         content: Global___ToolCallFinished.Content | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "candidates", b"candidates", "content", b"content", "degradations", b"degradations", "dense_ranks", b"dense_ranks", "echoes", b"echoes", "focus", b"focus", "index", b"index", "lexical_ranks", b"lexical_ranks", "outcome", b"outcome", "rerank_scores", b"rerank_scores", "shown", b"shown", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "candidates", b"candidates", "content", b"content", "degradations", b"degradations", "dense_ranks", b"dense_ranks", "echoes", b"echoes", "focus", b"focus", "glossary_version", b"glossary_version", "index", b"index", "lexical_ranks", b"lexical_ranks", "outcome", b"outcome", "rerank_scores", b"rerank_scores", "shown", b"shown", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1009,21 +1031,27 @@ class RunCompleted(_message.Message):
 
         JUSTIFICATIONS_FIELD_NUMBER: _builtins.int
         DROPPED_IDS_FIELD_NUMBER: _builtins.int
+        GAPS_FIELD_NUMBER: _builtins.int
         @_builtins.property
         def justifications(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
             """Parallel to `results`."""
 
         @_builtins.property
         def dropped_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        @_builtins.property
+        def gaps(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Gap]:
+            """With `weak`: what was not found."""
+
         def __init__(
             self,
             *,
             justifications: _abc.Iterable[_builtins.str] | None = ...,
             dropped_ids: _abc.Iterable[_builtins.str] | None = ...,
+            gaps: _abc.Iterable[_common_pb2.Gap] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["dropped_ids", b"dropped_ids", "justifications", b"justifications"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["dropped_ids", b"dropped_ids", "gaps", b"gaps", "justifications", b"justifications"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -82,6 +82,8 @@ class Run(_message.Message):
     WITHHELD_FIELD_NUMBER: _builtins.int
     UNSUPPORTED_FIELD_NUMBER: _builtins.int
     FORKED_FIELD_NUMBER: _builtins.int
+    GAPS_FIELD_NUMBER: _builtins.int
+    DOCUMENTS_EXAMINED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`runs/{id}`."""
     state: _common_pb2.RunState.ValueType
@@ -118,6 +120,8 @@ class Run(_message.Message):
     """One of its answers has a citation that did not check."""
     forked: _builtins.bool
     """The run is a fork of `parent`, and not one of its rollouts."""
+    documents_examined: _builtins.int
+    """With `per_document`: how many documents the run could find."""
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Result]:
         """Best first."""
@@ -147,6 +151,10 @@ class Run(_message.Message):
     @_builtins.property
     def documents(self) -> _containers.RepeatedCompositeFieldContainer[Global___ShownDocument]:
         """Only from ListRuns, on request."""
+
+    @_builtins.property
+    def gaps(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Gap]:
+        """With `weak`: what was not found."""
 
     def __init__(
         self,
@@ -184,10 +192,12 @@ class Run(_message.Message):
         withheld: _builtins.bool = ...,
         unsupported: _builtins.bool = ...,
         forked: _builtins.bool = ...,
+        gaps: _abc.Iterable[_common_pb2.Gap] | None = ...,
+        documents_examined: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "create_time", b"create_time", "end_time", b"end_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "as_of", b"as_of", "caller", b"caller", "chunks_pruned", b"chunks_pruned", "chunks_seen", b"chunks_seen", "corpus", b"corpus", "create_time", b"create_time", "cut_short", b"cut_short", "degradations", b"degradations", "deleted_left_out", b"deleted_left_out", "documents", b"documents", "end_time", b"end_time", "erased", b"erased", "failure", b"failure", "failure_message", b"failure_message", "forked", b"forked", "labels", b"labels", "model", b"model", "name", b"name", "parent", b"parent", "policy", b"policy", "purpose", b"purpose", "query", b"query", "results", b"results", "rollouts", b"rollouts", "state", b"state", "suspects", b"suspects", "turns", b"turns", "unsupported", b"unsupported", "usage", b"usage", "user", b"user", "weak", b"weak", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "as_of", b"as_of", "caller", b"caller", "chunks_pruned", b"chunks_pruned", "chunks_seen", b"chunks_seen", "corpus", b"corpus", "create_time", b"create_time", "cut_short", b"cut_short", "degradations", b"degradations", "deleted_left_out", b"deleted_left_out", "documents", b"documents", "documents_examined", b"documents_examined", "end_time", b"end_time", "erased", b"erased", "failure", b"failure", "failure_message", b"failure_message", "forked", b"forked", "gaps", b"gaps", "labels", b"labels", "model", b"model", "name", b"name", "parent", b"parent", "policy", b"policy", "purpose", b"purpose", "query", b"query", "results", b"results", "rollouts", b"rollouts", "state", b"state", "suspects", b"suspects", "turns", b"turns", "unsupported", b"unsupported", "usage", b"usage", "user", b"user", "weak", b"weak", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -318,6 +328,7 @@ class Result(_message.Message):
     OCR_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
+    COPIES_FIELD_NUMBER: _builtins.int
     chunk_id: _builtins.str
     document_id: _builtins.str
     """The id under which the document was ingested."""
@@ -356,6 +367,10 @@ class Result(_message.Message):
     def source(self) -> _common_pb2.Source:
         """The file that the passage came from, if one was on record when the run searched."""
 
+    @_builtins.property
+    def copies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The ids of the documents that have a copy or a draft of this passage, or quote it."""
+
     def __init__(
         self,
         *,
@@ -378,10 +393,11 @@ class Result(_message.Message):
         ocr: _builtins.bool = ...,
         withheld: _builtins.bool = ...,
         source: _common_pb2.Source | None = ...,
+        copies: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "metadata", b"metadata", "score", b"score", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "chunk_id", b"chunk_id", "document_id", b"document_id", "end", b"end", "erased", b"erased", "justification", b"justification", "metadata", b"metadata", "ocr", b"ocr", "page", b"page", "parents", b"parents", "pruned", b"pruned", "rescued", b"rescued", "score", b"score", "section", b"section", "source", b"source", "start", b"start", "table_header", b"table_header", "text", b"text", "title", b"title", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "chunk_id", b"chunk_id", "copies", b"copies", "document_id", b"document_id", "end", b"end", "erased", b"erased", "justification", b"justification", "metadata", b"metadata", "ocr", b"ocr", "page", b"page", "parents", b"parents", "pruned", b"pruned", "rescued", b"rescued", "score", b"score", "section", b"section", "source", b"source", "start", b"start", "table_header", b"table_header", "text", b"text", "title", b"title", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
@@ -430,13 +446,14 @@ class SearchRequest(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     PURPOSE_FIELD_NUMBER: _builtins.int
     AS_OF_FIELD_NUMBER: _builtins.int
+    PER_DOCUMENT_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     query: _builtins.str
     policy: _builtins.str
     """Empty for the server's default."""
     request_id: _builtins.str
     top_k: _builtins.int
-    """The most results to return; 0 for all that the policy cites."""
+    """How many results to return; 0 for all that the policy cites. A model may cite fewer."""
     rollouts: _builtins.int
     """Runs this many seeds at once, up to 8, and fuses their answers."""
     allow_degraded: _builtins.bool
@@ -448,6 +465,8 @@ class SearchRequest(_message.Message):
     may change this field.
     """
     purpose: _builtins.str
+    per_document: _builtins.bool
+    """Return only the best passage of each document, for a question such as "which contracts…"."""
     @_builtins.property
     def filters(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Filter]:
         """A document must match every filter."""
@@ -486,10 +505,11 @@ class SearchRequest(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         purpose: _builtins.str = ...,
         as_of: _timestamp_pb2.Timestamp | None = ...,
+        per_document: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "budget", b"budget", "sampling", b"sampling"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "as_of", b"as_of", "budget", b"budget", "corpus", b"corpus", "filters", b"filters", "labels", b"labels", "policy", b"policy", "purpose", b"purpose", "query", b"query", "request_id", b"request_id", "rescue", b"rescue", "results_only", b"results_only", "rollouts", b"rollouts", "sampling", b"sampling", "top_k", b"top_k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "as_of", b"as_of", "budget", b"budget", "corpus", b"corpus", "filters", b"filters", "labels", b"labels", "per_document", b"per_document", "policy", b"policy", "purpose", b"purpose", "query", b"query", "request_id", b"request_id", "rescue", b"rescue", "results_only", b"results_only", "rollouts", b"rollouts", "sampling", b"sampling", "top_k", b"top_k"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

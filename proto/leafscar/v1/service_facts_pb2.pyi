@@ -124,6 +124,51 @@ class CorpusCreated(_message.Message):
 Global___CorpusCreated: _TypeAlias = CorpusCreated  # noqa: Y015
 
 @_typing.final
+class GlossarySet(_message.Message):
+    """The corpus's glossary from here on. Its version is this event's seq."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Content(_message.Message):
+        """Absent where the glossary is removed."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        TEXT_FIELD_NUMBER: _builtins.int
+        text: _builtins.str
+        def __init__(
+            self,
+            *,
+            text: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["text", b"text"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PREVIOUS_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    previous: _builtins.int
+    """The version that it replaces, or 0."""
+    @_builtins.property
+    def content(self) -> Global___GlossarySet.Content: ...
+    def __init__(
+        self,
+        *,
+        previous: _builtins.int = ...,
+        content: Global___GlossarySet.Content | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "previous", b"previous"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GlossarySet: _TypeAlias = GlossarySet  # noqa: Y015
+
+@_typing.final
 class CorpusReindexed(_message.Message):
     """The corpus switches to these settings. Its documents already have vectors from this embedder, and
     are rechunked next.

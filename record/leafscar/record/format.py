@@ -184,7 +184,12 @@ def is_opening(event: Event) -> bool:
 
 def is_note(event: Event) -> bool:
     """Whether an event outside documents and runs has content that may name a person, and so can be erased."""
-    return bool(event.commitment) and event.WhichOneof("fact") in ("user_seen", "record_read", "hold_scoped")
+    return bool(event.commitment) and event.WhichOneof("fact") in (
+        "user_seen",
+        "record_read",
+        "hold_scoped",
+        "glossary_set",
+    )
 
 
 def name_of(stream: str, seq: int) -> str:

@@ -76,6 +76,10 @@ def _fates(run: Run, wanted: Wanted) -> Iterator[Why]:
     for chunk_id in filter(wanted, run.seen):
         reason, explanation = _once_shown(run, chunk_id, ranking, completed=completed)
         yield Why(reason=reason, chunk_id=chunk_id, explanation=explanation)
+    for chunk in run.seen.values():
+        for copy in filter(wanted, chunk.copies):
+            explanation = f"It is a copy, a draft or a quotation of {chunk.id}, which was shown in its place."
+            yield Why(reason=api.MISSING_RANKED_TOO_LOW, chunk_id=copy, explanation=explanation)
     proposals = [
         (rank, turn.number, call, chunk_id)
         for turn in run.turns

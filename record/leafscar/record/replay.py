@@ -86,6 +86,12 @@ def _moments(run: Run, event: Event, chunk_id: str) -> Iterator[Moment]:
             moment.lexical_rank, moment.dense_rank = result.lexical_ranks[at], result.dense_ranks[at]
         moment.names.extend(result.content.names)
         moment.rest, moment.named = result.content.rest, version_of(chunk_id) in result.focus
+        text = next((_lower(chunk.passage.text) for chunk in result.shown if chunk.id == chunk_id), "")
+        for match in result.content.glossary:
+            moment.glossary.add(
+                term=match.term, meanings=[each for each in match.meanings if _lower(each) in text]
+            )
+        moment.glossary_version = result.glossary_version
         yield moment
     for echo in result.echoes:
         if echo.chunk == chunk_id:
@@ -103,6 +109,10 @@ def _moments(run: Run, event: Event, chunk_id: str) -> Iterator[Moment]:
         if ranked.chunk.id == chunk_id:
             why = "".join(completed.content.justifications[at : at + 1])
             yield Moment(kind=Moment.KIND_RETURNED, turn=len(run.turns), reasoning=why, rank=at + 1)
+
+
+def _lower(text: str) -> str:
+    return " ".join(text.casefold().split())
 
 
 def _of_call(run: Run, call_id: str, kind: Moment.Kind.ValueType, rank: int = 0) -> Moment:

@@ -35,6 +35,7 @@ def summarise(run: Run) -> search_pb2.Run:
         erased=run.erased,
         withheld=run.withheld,
         deleted_left_out=run.started.deleted_left_out,
+        documents_examined=run.started.documents_examined,
         user=run.start.user,
         labels=run.started.content.labels,
         purpose=run.started.content.purpose,
@@ -46,6 +47,7 @@ def summarise(run: Run) -> search_pb2.Run:
         justifications = completed.content.justifications or [""] * len(completed.results)
         summary.results.extend(map(_result, completed.results, justifications))
         summary.cut_short, summary.weak = completed.cut_short, completed.weak
+        summary.gaps.extend(completed.content.gaps)
         summary.degradations.extend(completed.degradations)
         summary.suspects.extend(completed.suspects)
         summary.usage.MergeFrom(completed.usage)

@@ -16,18 +16,22 @@ _LOOK_UP = f"""
            (SELECT name FROM callers WHERE actor = %(caller)s), (SELECT name FROM users WHERE id = %(user)s),
            ARRAY(SELECT valid_from FROM versions
                  WHERE version = ANY ((SELECT %(versions)s::int[])::int[]) AND cardinality(facets) > 1)
+           || ARRAY(SELECT valid_from FROM versions WHERE version = ANY ((SELECT %(copies)s::int[])::int[]))
            || ARRAY({originals.SEQS})"""
 
 
 async def describe(ledger: Ledger, run: Run, access: Access | None = None) -> search_pb2.Run:
-    """The summary, with the names of its corpus, caller and user, and its results' metadata and sources.
+    """The summary, with the names of its corpus, caller and user, and its results' metadata, sources and copies.
 
     With `access`, it first checks that the caller may have the run, in the same round trip.
     """
     summary = summarise(run)
     results = [result for result in summary.results if not result.withheld]
     wanted = [version_of(result.chunk_id) for result in results]
+    ranked = run.end.run_completed.results if run.end else ()
+    copies = {each.chunk.id: [*map(version_of, each.chunk.copies)] for each in ranked if each.chunk.copies}
     asked = {
+        "copies": int_array(version for versions in copies.values() for version in versions),
         "corpus": summary.corpus,
         "caller": summary.caller,
         "user": summary.user,
@@ -42,10 +46,12 @@ async def describe(ledger: Ledger, run: Run, access: Access | None = None) -> se
     summary.user = user or summary.user
     summary.corpus, summary.caller = corpus or summary.corpus, caller or summary.caller
     opened = [each.open(ledger.keys) for each in events.values()]
-    documents, files = (each.document_added for each in opened), (each.original_recorded for each in opened)
+    documents, files = [each.document_added for each in opened], (each.original_recorded for each in opened)
     sources = {file.version: file.content.source for file in files if file.HasField("content")}
     metadata = {added.version: added.content.metadata for added in documents if added.content.metadata}
+    ids = {added.version: added.content.id for added in documents}
     for result, version in zip(results, wanted, strict=True):
+        result.copies.extend(dict.fromkeys(filter(None, map(ids.get, copies.get(result.chunk_id, ())))))
         if version in metadata:
             result.metadata.CopyFrom(metadata[version])
         if version in sources:

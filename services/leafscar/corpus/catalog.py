@@ -20,7 +20,7 @@ from leafscar.v1.service_facts_pb2 import CorpusCreated, CorpusDeleted
 _MOST_DIMENSIONS = 4000  # What pgvector's HNSW takes.
 _FEWEST_CHUNK_TOKENS = 50
 COLUMNS = """id, name, embedder, dimensions, analyzer, created, version, deleted, retention_days, chunk_tokens,
-              vectors, settings_seq"""
+              vectors, settings_seq, glossary_seq"""
 FIND = f"SELECT {COLUMNS} FROM corpora WHERE {{}} IN (id, name) ORDER BY deleted, created DESC LIMIT 1"
 """The query of `find`, with a placeholder for the name."""
 
@@ -39,6 +39,7 @@ class Corpus:
     chunk_tokens: int
     own_vectors: str | None
     settings_seq: int
+    glossary_seq: int
 
     @property
     def short_id(self) -> str:

@@ -12,7 +12,7 @@ from typing import Self
 from google.protobuf import json_format
 
 from leafscar.corpus import originals
-from leafscar.corpus.text.clauses import LONG_CHUNKS, TableHeaders, split_clauses
+from leafscar.corpus.text.clauses import LONG_CHUNKS, split_clauses
 from leafscar.corpus.text.context import embedded
 from leafscar.corpus.text.folding import fold
 from leafscar.harness import tokens
@@ -53,9 +53,9 @@ class Draft:
         document, text = self.document, self.document.text
         sections = [Section(), *document.sections]
         starts = [section.start for section in sections]
-        spans = list(split_clauses(text, _count, limit=chunk_tokens, breaks=[*starts, *unknown_gaps]))
-        headers, last_end = TableHeaders(text), 0
-        for span in spans:
+        pieces = list(split_clauses(text, _count, limit=chunk_tokens, breaks=[*starts, *unknown_gaps]))
+        last_end = 0
+        for span, table in pieces:
             section = sections[bisect_right(starts, span.start) - 1]
             passage = Passage(
                 document=document.id,
@@ -67,9 +67,10 @@ class Draft:
                 section=section.heading[:MAX_TITLE_CHARACTERS],
                 parents=section.parents,
                 ocr=section.ocr,
-                table_header=headers.at(span.start),
+                table_header=table.header if table and span.start > table.start + len(table.header) else "",
+                table=bool(table and table.is_of_figures),
                 gap=text[last_end : span.start] if span.start not in unknown_gaps else None,
-                excerpt=len(spans) >= LONG_CHUNKS,
+                excerpt=len(pieces) >= LONG_CHUNKS,
             )
             read, last_end = passage_text(passage), span.end
             passage.tokens = span.tokens + _count(read.removesuffix(passage.text))

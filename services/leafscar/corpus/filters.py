@@ -4,6 +4,7 @@ import math
 import sys
 from dataclasses import dataclass
 from functools import cached_property
+from unicodedata import normalize
 
 from cachetools import LRUCache, cached
 from google.protobuf.struct_pb2 import Value
@@ -22,13 +23,14 @@ from leafscar.ledger.projections.facets import (
     numeral_facet,
     prefix_facets,
     type_facet,
+    written_day_facet,
 )
 from leafscar.v1 import common_pb2 as common
 
 ID_FIELD = "$id"
 
 _NEXT = "\x01"  # No facet holds NUL, so `facet + _NEXT` is the first string after `facet`.
-EQUALITIES = (common.OPERATOR_EQUALS, common.OPERATOR_IN)
+EQUALITIES = (common.OPERATOR_EQUALS, common.OPERATOR_IN, common.OPERATOR_IS_NOT)
 
 Range = tuple[str, str]
 """A half-open range of facets."""
@@ -42,6 +44,8 @@ class Condition:
     ranges: tuple[Range, ...] = ()
     days: tuple[str, ...] = ()
     """Each is a date's facet without its time."""
+    negated: bool = False
+    """It must have none of them."""
 
     @cached_property
     def parameters(self) -> dict[str, str | None]:
@@ -64,31 +68,46 @@ def condition_for(filter_: common.Filter) -> Condition:
             value.number_value
         ):
             raise InvalidArgument(f"The filter on {field!r} takes strings, dates, numbers and booleans.")
-    if not values or (len(values) > 1 and filter_.operator != common.OPERATOR_IN):
+    if not values or (
+        len(values) > 1 and filter_.operator not in (common.OPERATOR_IN, common.OPERATOR_IS_NOT)
+    ):
         raise InvalidArgument(f"The filter on {field!r} needs one value, or several with IN.")
     if filter_.operator == common.OPERATOR_STARTS_WITH:
         return _starting(field, values[0])
+    negated = filter_.operator == common.OPERATOR_IS_NOT
     if field == ID_FIELD:
         if filter_.operator not in EQUALITIES:
             raise InvalidArgument(f"The filter on {ID_FIELD} takes an id, several ids, or a prefix.")
-        return Condition(terms=tuple(id_facet(_as_text(value)) for value in values))
+        return Condition(
+            terms=tuple(id_facet(id_) for value in values for id_ in _forms(_as_text(value))), negated=negated
+        )
     if filter_.operator in EQUALITIES:
         texts = (value.string_value for value in values)
         addresses = [address_facet(field, text) for text in texts if addresses_in(text) == [text]]
         terms = (facet(field, each) for value in values if not _is_day(value) for each in _spellings(value))
         days = (facet(field, value).rpartition("T")[0] for value in values if _is_day(value))
-        return Condition(terms=(*terms, *addresses), days=tuple(days))
-    return Condition(ranges=tuple(_compared(filter_, span) for span in _spans(field, values[0])))
+        written = (written_day_facet(field, value.string_value) for value in values if _is_day(value))
+        return Condition(terms=(*terms, *addresses, *written), days=tuple(days), negated=negated)
+    day = written_day_facet(field, values[0].string_value)
+    spans = _spans(field, values[0]) + [(day, day + _NEXT)] * _is_day(values[0])
+    return Condition(ranges=tuple(_compared(filter_, span) for span in spans))
 
 
 def _starting(field: str, value: Value) -> Condition:
     if not (prefix := value.string_value):
         raise InvalidArgument(f"The prefix for {field!r} must be a string, and not an empty one.")
     if field == ID_FIELD:
-        return Condition(ranges=(_all_from(id_facet(prefix)),))
+        return Condition(ranges=tuple(_all_from(id_facet(form)) for form in _forms(prefix)))
     if len(prefix) > LONGEST:
         raise InvalidArgument(f"The prefix for {field!r} may have at most {LONGEST} characters.")
-    return Condition(ranges=tuple(map(_all_from, prefix_facets(field, prefix))))
+    return Condition(
+        ranges=tuple(_all_from(start) for form in _forms(prefix) for start in prefix_facets(field, form))
+    )
+
+
+def _forms(text: str) -> list[str]:
+    """Keyboards compose an accent with its letter, and macOS writes the two apart."""
+    return list(dict.fromkeys((text, normalize("NFC", text), normalize("NFD", text))))
 
 
 def _all_from(start: str) -> Range:
@@ -111,7 +130,11 @@ def _spellings(value: Value) -> list[Value]:
             return [value, Value(string_value=str(value.bool_value).lower())]
     if (number := as_number(text := value.string_value)) is not None and _written(number) == text:
         return [value, Value(number_value=number)]
-    return [value, Value(bool_value=text == "true")] if text in ("true", "false") else [value]
+    return (
+        [value, Value(bool_value=text == "true")]
+        if text in ("true", "false")
+        else [Value(string_value=form) for form in _forms(text)]
+    )
 
 
 def _written(number: float) -> str:

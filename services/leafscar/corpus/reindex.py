@@ -12,21 +12,21 @@ from leafscar.corpus.catalog import Catalog, Corpus
 from leafscar.corpus.drafts import Draft
 from leafscar.corpus.embedding import Embedders
 from leafscar.corpus.index.indexer import Indexer
-from leafscar.corpus.text.clauses import TABLE_TOKENS
+from leafscar.corpus.text.clauses import WHOLE_TOKENS
 from leafscar.errors import Unavailable
 from leafscar.ledger import Author, Ledger, passages
 from leafscar.ledger.postgres import rows
 from leafscar.operations.turns import in_thread
 from leafscar.record.format import passages_hash, short_id
+from leafscar.v1.common_pb2 import Passage
 from leafscar.v1.corpus_pb2 import ReindexCorpusResponse as Progress
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import CorpusReindexed, DocumentRechunked
 
 # A document of one chunk stays one, unless that chunk is larger than any would now be.
 _TO_CUT = f"""
-    SELECT version, first_chunk, chunks FROM versions
-    WHERE corpus = %(corpus)s AND valid_to IS NULL AND chunk_tokens <> %(size)s
-    AND (chunks > 1 OR chunk_tokens > greatest(%(size)s, {TABLE_TOKENS})) ORDER BY version"""
+    SELECT version, first_chunk, chunks, chunk_tokens FROM versions WHERE corpus = %(corpus)s AND valid_to IS NULL
+    AND (chunks > 1 OR chunk_tokens > greatest(%(size)s, {WHOLE_TOKENS})) ORDER BY version"""
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ class Reindexer:
         async for progress in self._embed_and_switch(author, wanted):
             yield progress
         to_cut = await self.ledger.database.rows(_TO_CUT, {"corpus": corpus.id, "size": wanted.chunk_tokens})
-        for done, (version, first, chunks) in enumerate(to_cut, 1):
-            await self._cut_again(author, wanted, version, range(first, first + chunks))
-            yield Progress(stage=Progress.STAGE_CHUNKING, done=done, total=len(to_cut))
+        for done, (version, first, chunks, size) in enumerate(to_cut, 1):
+            if await self._cut_again(author, wanted, version, range(first, first + chunks), size):
+                yield Progress(stage=Progress.STAGE_CHUNKING, done=done, total=len(to_cut))
         async for done, total in self.indexer.build_beside(wanted):
             yield Progress(stage=Progress.STAGE_INDEXING, done=done, total=total)
         await self.indexer.catch_up(await self.catalog.refreshed(corpus))
@@ -92,14 +92,18 @@ class Reindexer:
                 await connection.execute("SELECT drop_vectors(%s)", (table,))
             return 0
 
-    async def _cut_again(self, author: Author, corpus: Corpus, version: int, old: range) -> None:
+    async def _cut_again(self, author: Author, corpus: Corpus, version: int, old: range, size: int) -> bool:
+        """Returns whether it did. An earlier release may have cut the text otherwise, even at the same size."""
         keys = self.ledger.keys
         async with self.ledger.database.connection() as connection:
             before = [row.open(keys).passage async for row in passages.of_version(connection, version, old)]
-            vectors = await storage.vectors_by_text(connection, corpus, version)
         if not before:
-            return  # It has been erased.
+            return False  # It has been erased.
         draft = await in_thread(Draft.again, before, corpus.chunk_tokens)
+        if size == corpus.chunk_tokens and before == [each.read(Passage) for each in draft.passages]:
+            return False
+        async with self.ledger.database.connection() as connection:
+            vectors = await storage.vectors_by_text(connection, corpus, version)
         new = [text for text in dict.fromkeys(draft.texts) if text not in vectors]
         async for _ in embedding.embed(corpus, self.embedders.present, new, into=vectors):
             pass
@@ -108,7 +112,7 @@ class Reindexer:
                 raise Unavailable("Another reindex has changed the corpus's settings. Run this one again.")
             query = "SELECT first_chunk FROM versions WHERE version = %s AND valid_to IS NULL"
             if await rows(connection, query, (version,)) != [(old.start,)]:
-                return  # It was replaced, erased or cut again meanwhile.
+                return False  # It was replaced, erased or cut again meanwhile.
             await storage.unindex(connection, [corpus.vectors_name], [version])
             await storage.write_chunks(connection, keys, corpus, [(version, old.stop, draft)], vectors)
             fact = DocumentRechunked(
@@ -119,3 +123,4 @@ class Reindexer:
                 chunk_tokens=corpus.chunk_tokens,
             )
             await self.ledger.write(connection, corpus.id, author, Event(document_rechunked=fact))
+        return True

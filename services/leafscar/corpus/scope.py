@@ -48,13 +48,22 @@ class Scope:
     versions: tuple[int, ...] = ()
     """Narrows the scope to a few versions, in Postgres only."""
     left_out: tuple[int, ...] = ()
-    """The deleted versions, which an index cannot distinguish from replaced ones."""
+    """Versions to leave out, such as the deleted ones, which an index cannot distinguish from replaced ones."""
+    per_document: bool = False
+    """Only the best chunk of each version is wanted."""
 
     @classmethod
     def of(cls, started: RunStarted, corpus: Corpus, clearance: Sequence[str]) -> Self:
         conditions = tuple(map(condition_for, started.content.filters))
         with_deleted = started.with_deleted or not started.HasField("as_of")
-        return cls(corpus, started.corpus_version, clearance, conditions, with_deleted)
+        return cls(
+            corpus,
+            started.corpus_version,
+            clearance,
+            conditions,
+            with_deleted,
+            per_document=started.per_document,
+        )
 
     def statement(self, template: str, **parameters: Any) -> tuple[bytes, dict[str, Any]]:
         """Fills in `{visible}`, a predicate on `versions AS d`, and `{vectors}`, the corpus's table."""
@@ -78,6 +87,10 @@ class Scope:
         query = "SELECT d.version FROM versions d WHERE d.deleted AND {visible}"
         return [version for (version,) in await replace(self, with_deleted=True).rows(database, query)]
 
+    async def documents(self, database: Database) -> int:
+        [(count,)] = await self.rows(database, "SELECT count(*) FROM versions d WHERE {visible}")
+        return int(count)
+
     @cached_property
     def _predicate(self) -> tuple[str, dict[str, Any]]:
         clauses = [_VISIBLE]
@@ -88,7 +101,10 @@ class Scope:
             "with_deleted": self.with_deleted,
             "version": self.version,
             "among": int_array(self.versions),
+            "left_out": int_array(self.left_out),
         }
+        if self.left_out:
+            clauses.append("d.version <> ALL (%(left_out)s::int[])")
         if self.versions:
             clauses.append("d.version = ANY (%(among)s::int[])")
         if self.version is not None:
@@ -114,9 +130,8 @@ class Scope:
         for condition in self.conditions:
             ranges = [{"range": {"facets": {"gte": low, "lt": high}}} for low, high in condition.ranges]
             days = [{"regexp": {"facets": pattern}} for pattern in _day_patterns(condition.days)]
-            filters.append(
-                {"bool": {"should": [{"terms": {"facets": list(condition.terms)}}, *ranges, *days]}}
-            )
+            ways = [{"terms": {"facets": list(condition.terms)}}, *ranges, *days]
+            filters.append({"bool": {"must_not" if condition.negated else "should": ways}})
         return filters
 
 
@@ -126,7 +141,7 @@ def predicate_for(conditions: Sequence[Condition]) -> tuple[str, dict[str, Any]]
     for n, condition in enumerate(conditions):
         terms = _MANY_TERMS if len(condition.terms) > _MANY else _TERMS
         ways = [terms, *([_RANGES] if condition.ranges else []), *([_DAYS] if condition.days else [])]
-        clauses.append(f"({' OR '.join(ways)})".format(n=n))
+        clauses.append(f"{'NOT ' * condition.negated}({' OR '.join(ways)})".format(n=n))
         parameters |= {f"{name}{n}": each for name, each in condition.parameters.items()}
     return " AND ".join(clauses) or "true", parameters
 

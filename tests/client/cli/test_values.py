@@ -94,7 +94,7 @@ def test_filters_are_read_as_typed(text, expected):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "year", "year!=1", "year=>1", "year<>1", "year~1", "=1", "year>=", "year==", "a in []"]
+    "text", ["", "year", "year!1", "year=>1", "year<>1", "year~1", "=1", "year>=", "year==", "a in []"]
 )
 def test_a_filter_that_cannot_be_read_is_refused(text):
     with pytest.raises(InvalidArgument):

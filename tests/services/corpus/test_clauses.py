@@ -6,7 +6,8 @@ from itertools import pairwise
 import pytest
 
 from leafscar.corpus.drafts import Draft
-from leafscar.corpus.text.clauses import TABLE_TOKENS, TableHeaders, split_clauses
+from leafscar.corpus.text.clauses import TABLE_TOKENS, WHOLE_TOKENS, split_clauses
+from leafscar.corpus.text.context import embedded, in_context
 from leafscar.harness.tokens import count
 from leafscar.v1.common_pb2 import Passage
 from leafscar.v1.corpus_pb2 import Document
@@ -20,7 +21,7 @@ STATEMENT = "Statement of cash flows\n" + "".join(
 
 
 def pieces(text, limit=200, breaks=()):
-    return [text[span.start : span.end] for span in split_clauses(text, count, limit=limit, breaks=breaks)]
+    return [text[span.start : span.end] for span, _ in split_clauses(text, count, limit=limit, breaks=breaks)]
 
 
 def random_text(rng):
@@ -50,23 +51,40 @@ def test_a_heading_goes_with_its_clause_and_a_short_document_stays_whole():
     assert len(pieces(text[:1800])) == 1
 
 
-def test_a_table_stays_with_its_caption_beyond_the_limit():
-    assert 200 < count(STATEMENT) < TABLE_TOKENS - 100
-    assert any(
-        STATEMENT.strip() in piece
-        for piece in pieces(f"{PROSE}\n\n" * 6 + f"{STATEMENT}\n" + f"{PROSE}\n\n" * 6)
+def passages(*parts):
+    (draft := Draft(Document(id="a", text="\n".join([PROSE, PROSE, *parts, PROSE, PROSE])), "", b"")).cut(200)
+    return [each.read(Passage) for each in draft.passages]
+
+
+def statement(rows, row="Item {n} | {a:,} | ({b})"):
+    return "\n".join(row.format(n=n, a=n * 1013, b=n * 7) for n in range(rows))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        STATEMENT.strip(),
+        f"BALANCE SHEET\n(in thousands)\n| 2024 | 2023\n---|---|---\n{statement(30)}\nLIABILITIES\nOwed:\n{statement(30)}",
+        "The table gives the stock that was held at the end of each of the last two years, by\nkind of item:\n"
+        + statement(40, "Item {n} | 2024: {a:,} | 2023: ({b})"),
+    ],
+    ids=["spaced", "named once", "named in each row"],
+)
+def test_a_table_of_figures_is_one_chunk_with_its_caption_and_nothing_else(table):
+    assert 200 < count(table) < TABLE_TOKENS
+    [whole] = [each for each in passages(table) if each.table]
+    assert (whole.text, whole.table_header) == (table, "")
+    assert in_context(whole).count("2023") <= 1 and "1,013" not in embedded(whole)
+
+
+@pytest.mark.parametrize("row", ["Item {n} | {a:,} | ({b})", "Item {n} | bolts | nuts"])
+def test_a_row_that_is_cut_from_its_header_still_says_what_its_figures_are(row):
+    header = "Stock held\nKind | 2024 | 2023"
+    first, *rest = (
+        each for each in passages(f"{header}\n---|---|---\n{statement(300, row)}") if "Item" in each.text
     )
-
-
-def test_a_table_s_header_is_known_within_it_alone():
-    text = "Intro\n\n| Town | Snow |\n|---|---|\n| Ely | 3 |\n| Rye | 0 |\n\nAfter"
-    headers = TableHeaders(text)
-    assert [headers.at(text.index(at)) for at in ("Intro", "| Town", "| Rye", "After")] == [
-        "",
-        "",
-        "| Town | Snow |",
-        "",
-    ]
+    assert first.text.startswith(header) and {each.table_header for each in rest} == {header}
+    assert max(each.tokens for each in rest) <= WHOLE_TOKENS
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -74,7 +92,7 @@ def test_chunks_hold_all_the_text_in_order_and_cross_no_break(seed):
     rng = random.Random(seed)
     text, limit = random_text(rng), rng.choice([50, 200, 512, 1000])
     breaks = rng.sample(range(len(text)), rng.randrange(3))
-    spans = list(split_clauses(text, count, limit=limit, breaks=breaks))
+    spans = [span for span, _ in split_clauses(text, count, limit=limit, breaks=breaks)]
     assert "".join("".join(text[span.start : span.end] for span in spans).split()) == "".join(text.split())
     assert all(a.end <= b.start for a, b in pairwise(spans))
     assert all(

@@ -34,6 +34,16 @@ def written(names: Sequence[str], row: Sequence[str]) -> str:
     return joined(f"{name.removesuffix(':')}: {cell}" if name else cell for name, cell in pairs if cell)
 
 
+def heading(names: Sequence[str]) -> list[str]:
+    """As in Markdown."""
+    return [" | ".join(names).strip(), "|".join(["---"] * len(names))]
+
+
+def aligned(row: Sequence[str]) -> str:
+    """A row under a `heading`. A blank cell keeps its place."""
+    return " | ".join(row).strip(" ") if any(row[1:]) else row[0]
+
+
 def joined(cells: Iterable[str]) -> str:
     """A form's label stays with its answer."""
     return _AFTER_LABEL.sub(": ", " | ".join(filter(None, cells)))

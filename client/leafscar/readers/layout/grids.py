@@ -10,6 +10,8 @@ from statistics import median
 from leafscar.readers.layout.cells import (
     LONGEST_NAME,
     MOST_COLUMNS,
+    aligned,
+    heading,
     is_amount,
     is_like_any,
     joined,
@@ -24,6 +26,7 @@ _LEADS_ON = re.compile(r"(?:[,&/-]|\b(?:and|or|of|in|on|to|the|for|from|by|with|
 _OF_WHOLE_TABLE = re.compile(r"\(.*\)|.*,")  # "(in millions)", or "As of June 30,".
 _NO_NAME = re.compile(r"\. \. \.|\d{5}")  # A line of a table of contents, or a value on a form.
 _YEAR = re.compile(r"(19|20)\d\d")
+_STATEMENT_ROWS = 7
 _WIDEST_DROP, _NEXT_LINE, _BESIDE = 4, 1.5, 0.85  # Ems.
 
 
@@ -35,10 +38,12 @@ class Tables:
         """Of the table that was last read, with each name as wide as its column."""
         self.repeated: list[str] = []
         """The names that the last page's rows were given."""
+        self._above: list[str] = []
+        """The names that stand once, above the rows that were last written on this page."""
 
     def lines(self, blocks: Sequence[Sequence[Row]], rules: Sequence[Box]) -> list[str]:
         lines: list[str] = []
-        self.repeated = []
+        self.repeated, self._above = [], []
         for rows in (stretch for block in blocks for stretch in _stretches(block)):
             carried, self._header = self._header, []
             above, head, body = _parts(rows)
@@ -78,12 +83,21 @@ class Tables:
         names[0] = "" if units else names[0]
         self._header = [replace(each, text=name) for each, name in zip(columns, names, strict=True) if name]
         self.repeated += names
+        goes_on = head[0] is carried and names == self._above
+        self._above = names if goes_on or _is_statement(names, grid) else []
+        if self._above:
+            return units + ([] if goes_on else heading(names)) + list(map(aligned, grid))
         used = {name for row in grid for name in compress(names, row)}
         return (
             units
             + [written(names, row) for row in grid]
             + ([] if head[0] is carried else unused(names, used))
         )
+
+
+def _is_statement(names: Sequence[str], grid: Sequence[Sequence[str]]) -> bool:
+    """Figures by period are read as a whole. Named in each row, they would be half as long again."""
+    return len(grid) >= _STATEMENT_ROWS and sum(bool(_YEAR.search(name)) for name in names[1:]) > 1
 
 
 def _may_be_a_cell(row: Row, header: Row) -> bool:

@@ -76,9 +76,9 @@ class Indexer:
         await asyncio.gather(*self._background.values(), return_exceptions=True)
 
     async def build_beside(self, corpus: Corpus) -> AsyncIterator[tuple[int, int]]:
-        """Builds an index for a new analyzer, while the old index serves. Yields the chunks done, and the total."""
+        """Builds an index for a new analyzer or layout, while the old one serves. Yields chunks done and total."""
         await self.catch_up(corpus)
-        if layout.analyzer_of(self._known[corpus.id].generation) == corpus.analyzer:
+        if layout.is_current(self._known[corpus.id].generation, corpus.analyzer):
             await self._drop_others(corpus)
             return
         generation = layout.new_generation(corpus.analyzer)
@@ -89,7 +89,7 @@ class Indexer:
         at = {"corpus": corpus.id, "generation": generation}
         [(target, total)], done = await self._database.rows(begin, at), 0
         await self._drop_others(corpus)
-        async for changes in self._changes(corpus, 0, target):
+        async for changes in self._changes(corpus, generation, 0, target):
             await self._indexes.write(index, changes)
             done += len(changes)
             yield done, max(done, total)
@@ -158,7 +158,7 @@ class Indexer:
                 await self._indexes.create(index, layout.analyzer_of(generation))
                 await self._indexes.drop(index_name(corpus, ""), keep=index)
             try:
-                async for changes in self._changes(corpus, reached, target):
+                async for changes in self._changes(corpus, generation, reached, target):
                     await self._indexes.write(index, changes)
                     if coming:
                         await self._delete_from(index_name(corpus, coming), changes)
@@ -178,7 +178,9 @@ class Indexer:
                 await self._indexes.write(coming, deletions)
                 await self._indexes.refresh(coming)
 
-    async def _changes(self, corpus: Corpus, reached: int, target: int) -> AsyncIterator[list[Change]]:
+    async def _changes(
+        self, corpus: Corpus, generation: str, reached: int, target: int
+    ) -> AsyncIterator[list[Change]]:
         """Each chunk of each changed version, in its current state, which may be newer than the target."""
         at = {"corpus": corpus.id, "reached": reached, "target": target, "version": 0, "chunk": 0}
         at |= {"page": _PAGE, "versions": _PAGE + 1}
@@ -198,7 +200,11 @@ class Indexer:
                         "facets": facets,
                     }
                 passage = found.get(id_ := f"{version}_{chunk}")
-                fields = {**layout.fields_of(passage.peek()), "chunk": chunk, **shared} if passage else None
+                fields = (
+                    {**layout.fields_of(passage.peek(), generation), "chunk": chunk, **shared}
+                    if passage
+                    else None
+                )
                 changes.append((id_, changed, fields))
             yield changes
             at |= {"version": version, "chunk": chunk}

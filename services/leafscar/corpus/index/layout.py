@@ -1,29 +1,25 @@
-"""The fields of a chunk in an OpenSearch index, and the queries against them.
+"""The fields of a chunk in an OpenSearch index.
 
-An index's name gives its layout and analyzer. A new layout needs a migration that forgets the old layout's indexes.
+An index's name gives its layout and analyzer. A layout only adds fields, so an older index serves until a reindex.
 """
 
-import re
 import unicodedata
-from itertools import islice
 from typing import Any
 
+from leafscar.corpus.index import acronyms
 from leafscar.corpus.index.codes import codes_in
 from leafscar.corpus.text.context import in_context
+from leafscar.corpus.text.tables import words_of_table
+from leafscar.corpus.text.values import other_forms
 from leafscar.corpus.text.words import name_words
 from leafscar.record.format import short_id
 from leafscar.v1.common_pb2 import Passage
 
 Json = dict[str, Any]
 
-PAIRS_WEIGHT, NAME_WEIGHT, CODES_WEIGHT = 0.5, 1.0, 1.5
-
-_MARK = "v2."
+_MARK = "v3."
+_NOT_IN = {"v2": ("values", "table")}
 _UNSTEMMED = ("standard", "cjk", "persian", "thai")
-# OpenSearch refuses a query of over 1,024 clauses, including filters. A word, or a CJK character, makes at most four
-# clauses in the text, and as many again in the other fields, which get only the first words.
-_MOST_CLAUSES, _FIRST_WORDS, _MOST_CODES = 1000, 40, 20
-_WORD = re.compile(r"[^\W\u0e00-\u0eff\u2e80-\U0003ffff]+|[\u0e00-\u0eff\u2e80-\U0003ffff]")
 
 
 def new_generation(analyzer: str) -> str:
@@ -32,6 +28,10 @@ def new_generation(analyzer: str) -> str:
 
 def analyzer_of(generation: str) -> str:
     return generation.split(".")[1]
+
+
+def is_current(generation: str, analyzer: str) -> bool:
+    return generation.startswith(f"{_MARK}{analyzer}.")
 
 
 def normalized(text: str) -> str:
@@ -62,45 +62,25 @@ def text_fields(analyzer: str) -> Json:
         "text": {"type": "text", "analyzer": analyzer, "fields": ways},
         "name": counted(analyzer),
         "codes": counted("whitespace"),
+        "values": counted("whitespace") | {"norms": False},
+        "table": counted(analyzer) | {"fields": {"pairs": counted("pairs")}},
     }
 
 
-def fields_of(passage: Passage) -> Json:
+def fields_of(passage: Passage, generation: str) -> Json:
     text, name = (
         normalized(in_context(passage)),
         normalized(f"{passage.document} {passage.title if passage.excerpt else ''}"),
     )
     known = set() if passage.excerpt else set(name_words(passage.title.lower()))
     words = [word for word in dict.fromkeys(map(str.lower, name_words(name))) if word not in known]
-    return {
+    fields = {
         "text": text.replace("_", " "),
         "name": " ".join(words),
         "codes": " ".join(codes_in(f"{name}\n{text}", with_parents=True)),
+        "values": " ".join([*other_forms(text), *other_forms(name), *acronyms.indexed(text)]),
+        "table": words_of_table(text) if passage.table else "",
     }
-
-
-def matching(query: str, spent: int, *, by_name: bool) -> list[Json]:
-    """Query clauses whose scores add up. `spent` is how many clauses the rest of the request has."""
-    query = normalized(query)
-    codes, query = list(dict.fromkeys(codes_in(query)))[:_MOST_CODES], query.replace("_", " ")
-    first = _first(query, _FIRST_WORDS)
-    clauses = [
-        _in_text(_first(query, (_MOST_CLAUSES - spent - _MOST_CODES) // 4 - _FIRST_WORDS)),
-        {"match": {"text.pairs": {"query": first, "boost": PAIRS_WEIGHT}}},
-    ]
-    if by_name:
-        clauses.append(
-            {"match": {"name": {"query": " ".join(name_words(first)[:_FIRST_WORDS]), "boost": NAME_WEIGHT}}}
-        )
-    if codes:
-        clauses.append({"match": {"codes": {"query": " ".join(codes), "boost": CODES_WEIGHT}}})
-    return clauses
-
-
-def _in_text(query: str) -> Json:
-    return {"multi_match": {"query": query, "fields": ["text", "text.plain"], "type": "most_fields"}}
-
-
-def _first(query: str, words: int) -> str:
-    beyond = next(islice(_WORD.finditer(query), words, None), None)
-    return query[: beyond.start()] if beyond else query
+    return {
+        key: value for key, value in fields.items() if value and key not in _NOT_IN.get(generation[:2], ())
+    }

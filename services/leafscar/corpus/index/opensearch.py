@@ -4,6 +4,7 @@ import re
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 import orjson
 from opensearchpy import AsyncOpenSearch, exceptions
@@ -35,6 +36,13 @@ _ZONES = re.compile(
 _TOO_MANY = re.compile(r"too_many_(nested_)?clauses")
 
 
+class Hits(NamedTuple):
+    scores: dict[str, float]
+    """By chunk id, best first."""
+    matched: set[str]
+    """The names of the clauses that any of them met."""
+
+
 class IndexMissing(Unavailable):
     pass
 
@@ -61,26 +69,31 @@ class Indexes:
     def __init__(self, client: AsyncOpenSearch, replicas: str | None = None) -> None:
         self._client, self._replicas = client, replicas
 
-    async def search(self, index: str, query: Json, limit: int) -> dict[str, float]:
-        """The best chunks' ids, with their scores."""
+    async def search(self, index: str, query: Json, limit: int, *, per_document: bool = False) -> Hits:
         body = {
             "query": query,
             "sort": ["_score", "version", "chunk"],  # Else ties move when segments merge.
             "size": limit,
             "stored_fields": "_none_",
             "track_total_hits": False,
-        }
+        } | ({"collapse": {"field": "version"}} if per_document else {})
         reply = await _call(
-            self._client.search(index=index, body=body, filter_path="_shards,timed_out,hits.hits.sort")
+            self._client.search(
+                index=index,
+                body=body,
+                filter_path="_shards,timed_out,hits.hits.sort,hits.hits.matched_queries",
+            )
         )
         shards = reply["_shards"]
         if reply["timed_out"] or shards["successful"] < shards["total"]:
             raise Unavailable(
                 f"OpenSearch searched only {shards['successful']} of {shards['total']} shards in full."
             )
-        return {
-            "{1}_{2}".format(*hit["sort"]): hit["sort"][0] for hit in reply.get("hits", {}).get("hits", ())
-        }
+        hits = reply.get("hits", {}).get("hits", ())
+        return Hits(
+            {"{1}_{2}".format(*hit["sort"]): hit["sort"][0] for hit in hits},
+            {name for hit in hits for name in hit.get("matched_queries", ())},
+        )
 
     async def create(self, index: str, analyzer: str) -> None:
         try:

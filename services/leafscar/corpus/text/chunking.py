@@ -48,13 +48,11 @@ def split(
     """
     edges = sorted({0, len(text), *(offset for offset in breaks if 0 < offset < len(text))})
     for start, end in pairwise(edges):
-        yield from _split_section(text, start, _trimmed(text, start, end), count, limit)
+        yield from split_between(text, start, end, count, limit)
 
 
-def _split_section(
-    text: str, start: int, end: int, count: Callable[[str], int], limit: int
-) -> Iterator[Span]:
-    width = _USUAL_WIDTH
+def split_between(text: str, start: int, end: int, count: Callable[[str], int], limit: int) -> Iterator[Span]:
+    width, end = _USUAL_WIDTH, _trimmed(text, start, end)
     while visible := _VISIBLE.search(text, start, end):
         start = visible.start()
         # The rest may be one chunk, and that is worth a count even where it looks too long.

@@ -3,8 +3,10 @@
 import re
 import unicodedata
 from bisect import bisect
+from collections.abc import Callable
 
 from leafscar.corpus.text.folding import Table, fold
+from leafscar.corpus.text.values import spelt_out, values_in
 from leafscar.errors import InvalidArgument
 
 _UNSEEN = "\u00ad\u200b\u200c\u200d\ufeff"
@@ -18,6 +20,8 @@ _AROUND = 60
 def _plain_character(character: str) -> str:
     if character in _UNSEEN:
         return ""
+    if character.isdecimal():
+        return str(unicodedata.decimal(character))
     # A vowel sign, as in Hindi, is not a letter to `isalnum`, but does not end a word.
     return "".join(c if c.isalnum() or unicodedata.category(c)[0] == "M" else " " for c in fold(character))
 
@@ -29,19 +33,27 @@ def plain(text: str) -> str:
     return _SPACES.sub(" ", text.translate(_PLAIN))
 
 
+def _spelt_out(text: str) -> str:
+    return plain(spelt_out(text))
+
+
 class SearchTerm:
-    """A search term that matches whole words or, with `partial`, any part of a word."""
+    """A search term that matches whole words or, with `partial`, any part of a word.
+
+    An umlaut also matches its two letters. A term that is an amount, a date or a number matches it in any form.
+    """
 
     def __init__(self, text: str, *, partial: bool = False) -> None:
+        text = unicodedata.normalize("NFC", text).strip()
         self.text = plain(text).strip()
         if len(self.text.encode()) < 3:
             raise InvalidArgument("Give at least three letters or digits to look for.", field="text")
-        pattern = re.escape(self.text)
-        if not partial and re.match(_IN_A_WORD, self.text[0]):
-            pattern = f"(?<!{_IN_A_WORD}){pattern}"
-        if not partial and re.match(_IN_A_WORD, self.text[-1]):
-            pattern = f"{pattern}(?!{_IN_A_WORD})"
-        self._pattern = re.compile(pattern)
+        self._words, self._with_umlauts = (
+            _Words(text, spell, partial=partial) for spell in (plain, _spelt_out)
+        )
+        self._may_have_umlauts = bool(re.search("[aou]e|aa", self._with_umlauts.text))
+        whole = (each for each in values_in(text) if plain(text[each.start : each.end]).strip() == self.text)
+        self._values = {term for each in whole for term in each.terms if not term.isalpha()}
 
     def is_in(self, text: str) -> bool:
         return bool(self.excerpt(text))
@@ -51,9 +63,38 @@ class SearchTerm:
 
         Empty if the term occurs only inside a word, and None if it does not occur at all.
         """
-        if (first := (spelled := plain(text)).find(self.text)) < 0:
+        if found := self._words.excerpt(text):
+            return found
+        if self._may_have_umlauts and (
+            other := self._with_umlauts.excerpt(unicodedata.normalize("NFC", text))
+        ):
+            return other
+        for value in values_in(text) if self._values else ():
+            if self._values.intersection(value.terms) and not text[value.start - 1 : value.start].isalpha():
+                return _around(text, value.start, value.end)
+        return found
+
+
+class _Words:
+    """A term in one spelling."""
+
+    def __init__(self, text: str, spell: Callable[[str], str], *, partial: bool) -> None:
+        self.text, self._spell = spell(text).strip(), spell
+        pattern = re.escape(self.text)
+        if not partial and re.match(_IN_A_WORD, self.text[0]):
+            pattern = f"(?<!{_IN_A_WORD}){pattern}"
+        if not partial and re.match(_IN_A_WORD, self.text[-1]):
+            pattern = f"{pattern}(?!{_IN_A_WORD})"
+        self._pattern = re.compile(pattern)
+
+    def excerpt(self, text: str) -> str | None:
+        if (first := (spelled := self._spell(text)).find(self.text)) < 0:
             return None
         if not (found := self._pattern.search(spelled, first)):
             return ""
-        start = bisect(range(len(text)), found.start(), key=lambda end: len(plain(text[: end + 1])))
-        return " ".join(text[max(start - _AROUND, 0) : start + len(self.text) + _AROUND].split())
+        start = bisect(range(len(text)), found.start(), key=lambda end: len(self._spell(text[: end + 1])))
+        return _around(text, start, start + len(self.text))
+
+
+def _around(text: str, start: int, end: int) -> str:
+    return " ".join(text[max(start - _AROUND, 0) : end + _AROUND].split())

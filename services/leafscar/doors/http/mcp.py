@@ -46,7 +46,7 @@ class Mcp:
 
     def routes(self) -> list[Route]:
         described = [Route(path, self._metadata) for path in (_METADATA, _METADATA + PATH)]
-        return [Route(PATH, self), *(described if self._authorization else ())]
+        return [Route(PATH, self), Route(f"{PATH}/", self), *(described if self._authorization else ())]
 
     def running(self) -> AbstractAsyncContextManager[None]:
         return self._server.session_manager.run()
@@ -59,7 +59,7 @@ class Mcp:
             )
         except LeafscarError as error:
             return await self._refusal(error)(scope, receive, send)
-        await self._app(scope, receive, send)
+        await self._app({**scope, "path": PATH}, receive, send)
 
     def _client_for(self, call: Call) -> AbstractAsyncContextManager[Operations]:
         request = cast(Request, call.request_context.request)

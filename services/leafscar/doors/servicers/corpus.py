@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from leafscar.corpus.catalog import Catalog, Corpus
 from leafscar.corpus.documents import Documents, not_found
+from leafscar.corpus.glossary import Glossaries
 from leafscar.corpus.ingest.ingester import Ingester
 from leafscar.corpus.ingest.narrowing import narrowed
 from leafscar.corpus.reindex import Reindexer
@@ -36,6 +37,7 @@ class CorpusService:
     permissions: Permissions
     reindexer: Reindexer
     checkpointer: Checkpointer
+    glossaries: Glossaries
 
     @needs(ROLE_INGEST)
     async def CreateCorpus(
@@ -83,6 +85,25 @@ class CorpusService:
             yield progress
         reindexed = await self.catalog.refreshed(call.corpus)
         yield api.ReindexCorpusResponse(corpus=await self.listings.describe(reindexed, EVERYTHING))
+
+    @needs(ROLE_INGEST)
+    async def SetGlossary(
+        self, request: api.SetGlossaryRequest, call: CallContext
+    ) -> api.SetGlossaryResponse:
+        return api.SetGlossaryResponse(
+            glossary=await self.glossaries.set(call.author, call.live_corpus, request.text)
+        )
+
+    @needs(ROLE_SEARCH, ROLE_INGEST, ROLE_AUDIT)
+    async def GetGlossary(
+        self, request: api.GetGlossaryRequest, call: CallContext
+    ) -> api.GetGlossaryResponse:
+        corpus = call.corpus if call.reader.with_deleted else call.live_corpus
+        if request.version not in (0, corpus.glossary_seq) and not call.reader.with_deleted:
+            raise PermissionDenied("An earlier version of the glossary needs the audit role.")
+        return api.GetGlossaryResponse(
+            glossary=await self.glossaries.get(corpus, request.version or corpus.glossary_seq)
+        )
 
     @needs(ROLE_INGEST)
     async def Ingest(

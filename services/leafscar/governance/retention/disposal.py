@@ -16,6 +16,7 @@ from leafscar.governance.retention.plan import Order, Subject, time_of
 from leafscar.governance.retention.sweeps import Batch, Sweep
 from leafscar.ledger import Author, Ledger, Sealer
 from leafscar.ledger.projections import tables
+from leafscar.record.format import name_of
 from leafscar.v1.retention_pb2 import DisposeRequest, DisposeResponse, Due, Erasure, Item
 from leafscar.v1.service_facts_pb2 import ErasureApplied
 
@@ -98,8 +99,9 @@ class Disposal:
                 items = (item for item, version in versions if keys is None or version.key in keys)
                 yield [Found(item, Subject(version=item.version)) for item in items if is_due(item)]
         if not (of_runs or of_documents):
+            in_force = name_of(corpus.id, corpus.glossary_seq)
             async for noted in notes(self.ledger, corpus):
-                due = (found for found, _ in noted if is_due(found.item))
+                due = (found for found, _ in noted if is_due(found.item) and found.item.event != in_force)
                 yield [Found(each.item, each.subject._replace(after_runs=True)) for each in due]
 
     async def _keys(self, corpus: Corpus, request: DisposeRequest) -> set[str]:

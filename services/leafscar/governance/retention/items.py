@@ -24,7 +24,12 @@ PAGE = 200
 _VERSIONS = "corpus = %s AND version > %s AND NOT erased ORDER BY version LIMIT %s"
 _NOTES = """SELECT stream, seq FROM notes WHERE corpus IS NOT DISTINCT FROM %s AND (stream, seq) > (%s, %s)
             ORDER BY stream, seq LIMIT %s"""
-_KINDS = {"user_seen": Item.KIND_USER, "record_read": Item.KIND_REQUEST, "hold_scoped": Item.KIND_HOLD}
+_KINDS = {
+    "user_seen": Item.KIND_USER,
+    "record_read": Item.KIND_REQUEST,
+    "hold_scoped": Item.KIND_HOLD,
+    "glossary_set": Item.KIND_GLOSSARY,
+}
 
 
 class Found(NamedTuple):

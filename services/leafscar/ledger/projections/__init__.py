@@ -6,7 +6,7 @@ the transaction of the append; `audit` follows the log, a moment behind.
 
 COLUMNS = {
     "corpora": "id, name, embedder, dimensions, analyzer, created, version, deleted, retention_days, "
-    "chunk_tokens, vectors, settings_seq",
+    "chunk_tokens, vectors, settings_seq, glossary_seq",
     "versions": "version, corpus, document_key, chunks, created, valid_from, valid_to, changed, readers, "
     "own_readers, facets, erased, first_chunk, chunk_tokens, deleted, outdated, source, file, inode,"
     " restricted, likeness, title_words, id_words, walls, own_walls",

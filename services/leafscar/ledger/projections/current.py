@@ -46,9 +46,8 @@ def _command(event: Event) -> Iterator[Statement]:
         case _:
             yield from _service(event)
     if is_note(event):
-        corpus = (
-            event.user_seen.corpus or event.record_read.corpus or event.stream.rpartition("/retention")[0]
-        )
+        own = event.stream if event.HasField("glossary_set") else event.stream.rpartition("/retention")[0]
+        corpus = event.user_seen.corpus or event.record_read.corpus or own
         yield insert("notes", stream=event.stream, seq=event.seq, corpus=corpus or None)
     if event.HasField("request"):
         yield insert("requests", key=event.request.key, stream=event.stream, seq=event.seq)

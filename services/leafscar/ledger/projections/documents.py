@@ -59,6 +59,8 @@ def changes(event: Event) -> Iterator[Statement]:
                 id=corpus,
                 settings_seq=seq,
             )
+        case "glossary_set":
+            yield update("corpora", "id", id=corpus, glossary_seq=seq)
         case "document_rechunked":
             yield update(
                 "versions",

@@ -4,7 +4,8 @@ A facet is the field, a separator, a letter for the value's type, and the value,
 order is the value's order. Equality is then a term, and any comparison is a range of terms.
 
 The letters are `s`, `n`, `d` and `b`. A string that spells a number also has a facet with `m`, so that
-it equals only itself and yet compares as a number. Each mail address in a string has one with `a`.
+it equals only itself and yet compares as a number. Each mail address in a string has one with `a`. A moment
+in a zone, in a field at the top, has one with `w` for its day as written.
 
 A document's id has no field, and the letter `i`. It is kept in pieces, so that any prefix of it is a range.
 """
@@ -21,6 +22,8 @@ _SEPARATOR = "\x1f"
 LONGEST = 200
 """How many characters of a string a facet spells out. Both engines limit the size of an indexed term."""
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d\S*)?")
+_IN_A_ZONE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9:.]{5,18}[+-](?!00:?00)[0-9]{2}:?[0-9]{2}")
+_PLAIN_FIELD = re.compile(r"[ -~]{1,200}")
 _NUMERAL = re.compile(r"-?[0-9]{1,30}(?:\.[0-9]{1,30})?")
 _ADDRESS = re.compile(r"(?<![\w.%+-])\w[\w.%+'-]{0,63}@[\w-]+(?:\.[\w-]+)+")
 _DISPLAY_NAME = re.compile(r'"[^"]*"\s*<')  # It may spell an address that is not the sender's.
@@ -40,7 +43,14 @@ def facets_of(metadata: Struct) -> list[str]:
         if (number := as_number(value.string_value)) is not None:
             found |= {field_facet(field) + "M", numeral_facet(field, number)}
         found.update(address_facet(field, address) for address in addresses_in(value.string_value))
+    for field, value in metadata.fields.items():
+        if _PLAIN_FIELD.fullmatch(field) and _IN_A_ZONE.fullmatch(value.string_value):
+            found.add(written_day_facet(field, value.string_value[: len("YYYY-MM-DD")]))
     return sorted(found)
+
+
+def written_day_facet(field: str, day: str) -> str:
+    return f"{field_facet(field)}w{day}"
 
 
 def field_facet(field: str) -> str:

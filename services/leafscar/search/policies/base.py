@@ -1,7 +1,7 @@
 """The interface between the run loop and a policy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -37,13 +37,13 @@ class Policy(Protocol):
 
 
 class Plan(ABC):
-    """A policy whose turns are fixed in advance. It reads no passage, so its turns need no commit of their own."""
+    """A policy that reads no passage's text, so its turns need no commit of their own."""
 
     prompt_format = PROMPT_FORMAT_STATE
     model = ""
 
     @abstractmethod
-    def turn(self, number: int, query: str, live_ids: Sequence[str]) -> ModelResponded: ...
+    def turn(self, run: Run) -> ModelResponded: ...
 
 
 _SET_UP_BY = {"context-1": "LEAFSCAR_MODEL_URL", "chat": "LEAFSCAR_CHAT_URL and LEAFSCAR_CHAT_MODEL"}

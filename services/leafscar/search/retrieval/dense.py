@@ -10,6 +10,7 @@ from leafscar.corpus.vectors import Vectors
 from leafscar.ledger.passages import chunk_keys
 from leafscar.ledger.postgres import Database
 
+_FEW_VERSIONS = 12
 # The scalar subquery keeps the planner from joining first, which would give up the HNSW index.
 _APPROXIMATE = """
     SELECT version || '_' || chunk, -min(distance) FROM (
@@ -61,7 +62,7 @@ class Dense:
         return dict(found)
 
     async def _is_narrow(self, scope: Scope) -> bool:
-        if scope.version is not None or scope.versions:
+        if scope.version is not None or 0 < len(scope.versions) <= _FEW_VERSIONS:
             return True
         if (narrow := self._narrow.get(hash(scope))) is None:
             [(narrow,)] = await scope.rows(self._database, _IS_NARROW)

@@ -1,35 +1,38 @@
 """One search: the documents that it names, then BM25 and dense retrieval side by side, fused, then reranked."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
+from leafscar.corpus.glossary import Glossaries
 from leafscar.corpus.index.opensearch import Refused
 from leafscar.corpus.scope import Scope
 from leafscar.corpus.vectors import Vectors
 from leafscar.errors import Unavailable
 from leafscar.harness.state import document_of, version_of
-from leafscar.harness.tools import SEARCH_HITS, Candidate, Focus, Found
+from leafscar.harness.tools import EXCERPT_HITS, SEARCH_HITS, Candidate, Focus, Found
 from leafscar.harness.view import passage_text
-from leafscar.ledger import Ledger
 from leafscar.ledger.postgres import DatabaseUnavailable
 from leafscar.operations.telemetry import Telemetry
 from leafscar.search.models.rerankers import Reranker
 from leafscar.search.retrieval.dense import Dense
 from leafscar.search.retrieval.focus import Focuser
-from leafscar.search.retrieval.fusion import Scores, fuse
+from leafscar.search.retrieval.fusion import Retrieved, Scores, fuse, in_turns
 from leafscar.search.retrieval.lexical import Lexical
-from leafscar.search.retrieval.passages import permitted
+from leafscar.search.retrieval.passages import Passages
 from leafscar.search.retrieval.query_vectors import QueryVectors
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1.run_facts_pb2 import Echo
 
 T = TypeVar("T")
 
-DEPTH = 25
-"""Candidates from each retriever."""
+DEPTH, DEPTH_AMONG_COPIES = 25, 200
+"""Candidates from each retriever, and how many when most of those were copies."""
+MOST_PARTIES = 4
+_CHUNKS_OF_A_DOCUMENT = 4
+_NONE: Scores = {}
 MOST_ELSEWHERE = 0.15
 """If more of the best matches than this only mention a name, the name is a topic and not a document's name."""
 
@@ -45,8 +48,10 @@ class Ranking(Found):
 @dataclass
 class _Search:
     allow_degraded: bool
+    glossary: Sequence[common.GlossaryMatch]
     degradations: list[common.Degradation.ValueType] = field(default_factory=list)
-    vector: Vectors | None = None
+    vectors: dict[str, Vectors] = field(default_factory=dict)
+    """By query."""
 
     async def or_degrade(
         self, skipped: common.Degradation.ValueType, step: Callable[[], Awaitable[T]], instead: T
@@ -63,7 +68,8 @@ class _Search:
 
 @dataclass(frozen=True)
 class Hybrid:
-    ledger: Ledger
+    passages: Passages
+    glossaries: Glossaries
     focuser: Focuser
     lexical: Lexical
     dense: Dense
@@ -77,6 +83,7 @@ class Hybrid:
         query: str,
         excluded: Collection[str],
         *,
+        folded: Collection[str] = (),
         headroom: int = 0,
         showable: int | None = None,
         being_read: Collection[str] = (),
@@ -84,53 +91,86 @@ class Hybrid:
     ) -> Ranking:
         """The retrievers fetch extra results instead of filtering out the excluded chunks, which gives the echoes.
 
-        Only the first `showable` candidates come with their passages. The rest are for the record. Once the named
-        documents have nothing new to show, the whole corpus is searched.
+        `folded` are the known copies of those. Only the first `showable` candidates come with their passages. The rest
+        are for the record. Once the named documents have nothing new to show, the whole corpus is searched.
         """
-        search, depth = _Search(allow_degraded), DEPTH + headroom
+        terms = await self.glossaries.in_force(scope.corpus, scope.at)
+        search = _Search(allow_degraded, terms.of(query))
         focus = await self.focuser.focus(scope, query) if scope.version is None else None
-        by_meaning, by_words = await self._retrieve(search, scope, query, focus, depth + len(excluded))
-        is_spent = all(id_ in excluded or document_of(id_) in being_read for id_ in (*by_words, *by_meaning))
-        if focus and (is_spent or _mostly_elsewhere(focus, by_words)):
-            focus = None
-            by_meaning, by_words = await self._retrieve(search, scope, query, focus, depth + len(excluded))
-        ranking = fuse(by_words, by_meaning)
-        echoes = [
-            Echo(chunk=id_, rank=rank) for rank, id_ in enumerate(ranking[:SEARCH_HITS], 1) if id_ in excluded
-        ]
-        lexical_ranks, dense_ranks = (_ranks(each, excluded) for each in (by_words, by_meaning))
-        unseen = [id_ for id_ in ranking if id_ not in excluded][: 2 * DEPTH + headroom]
+        for depth in (DEPTH, DEPTH_AMONG_COPIES):
+            limit = depth + headroom + (0 if scope.per_document else len(excluded) + len(folded))
+            found = await self._retrieve(search, scope, query, focus, limit)
+            is_spent = all(
+                id_ in excluded or id_ in folded or document_of(id_) in being_read for id_ in found.ranking
+            )
+            if focus and (is_spent or _mostly_elsewhere(focus, found.by_words)):
+                found = await self._retrieve(search, scope, query, focus := None, limit)
+            unseen = [id_ for id_ in found.ranking if id_ not in excluded and id_ not in folded][
+                : 2 * depth + headroom
+            ]
+            chunks = await self.passages.distinct(scope, query, unseen, None if self.reranker else showable)
+            if len(chunks) >= min(EXCERPT_HITS, len(unseen)) or len(found.ranking) < limit:
+                break
+        top = enumerate(found.ranking[:SEARCH_HITS], 1)
+        echoes = [Echo(chunk=id_, rank=rank) for rank, id_ in top if id_ in excluded]
+        lexical_ranks, dense_ranks = (_ranks(each, excluded) for each in (found.by_words, found.by_meaning))
         candidates = [
-            Candidate(chunk, lexical_ranks.get(chunk.id, 0), dense_ranks.get(chunk.id, 0))
-            for chunk in await permitted(self.ledger, scope, unseen, read=None if self.reranker else showable)
+            Candidate(chunk, *(_best_rank(ranks, chunk) for ranks in (lexical_ranks, dense_ranks)))
+            for chunk in chunks[: 2 * DEPTH + headroom]
         ]
         rerank = partial(self._rerank, focus.rest if focus else query, candidates)
         reranked = await search.or_degrade(common.DEGRADATION_RERANK_SKIPPED, rerank, candidates)
-        return Ranking(reranked or candidates, echoes, search.degradations, focus, search.vector, by_meaning)
+        return Ranking(
+            reranked or candidates,
+            echoes,
+            search.degradations,
+            focus,
+            search.glossary,
+            terms.version,
+            vector=search.vectors.get(focus.rest if focus else query),
+            similarities=found.by_meaning,
+        )
 
     async def _retrieve(
         self, search: _Search, scope: Scope, query: str, focus: Focus | None, limit: int
-    ) -> list[Scores]:
+    ) -> Retrieved:
+        """Where the query names several parties, each gets its share of the ranks."""
+        if focus and 1 < len(focus.parties) <= MOST_PARTIES:
+            alone = (
+                replace(
+                    focus,
+                    versions=party,
+                    parties=(),
+                    namesakes=(*focus.namesakes, *{*focus.versions} - {*party}),
+                )
+                for party in focus.parties
+            )
+            return in_turns([await self._retrieve(search, scope, query, each, limit) for each in alone])
         query, among = (focus.rest, replace(scope, versions=focus.versions)) if focus else (query, scope)
-        return await all_or_none(
-            search.or_degrade(
-                common.DEGRADATION_DENSE_SKIPPED, partial(self._dense, search, among, query, limit), {}
-            ),
-            search.or_degrade(
-                common.DEGRADATION_LEXICAL_SKIPPED, partial(self._lexical, scope, query, limit, focus), {}
-            ),
+        meanings = [meaning for match in search.glossary for meaning in match.meanings]
+        dense = partial(
+            self._dense, search, among, query, limit * (_CHUNKS_OF_A_DOCUMENT if scope.per_document else 1)
         )
+        lexical = partial(self._lexical, scope, query, limit, focus, meanings)
+        by_meaning, by_words = await all_or_none(
+            search.or_degrade(common.DEGRADATION_DENSE_SKIPPED, dense, _NONE),
+            search.or_degrade(common.DEGRADATION_LEXICAL_SKIPPED, lexical, _NONE),
+        )
+        return fuse(by_words, by_meaning, per_document=scope.per_document)
 
-    async def _lexical(self, scope: Scope, query: str, limit: int, focus: Focus | None) -> Scores:
+    async def _lexical(
+        self, scope: Scope, query: str, limit: int, focus: Focus | None, meanings: Sequence[str]
+    ) -> Scores:
         with self.telemetry.stage("retrieval", "lexical"):
-            return await self.lexical.scored(scope, query, limit, focus)
+            return await self.lexical.scored(scope, query, limit, focus, meanings)
 
     async def _dense(self, search: _Search, scope: Scope, query: str, limit: int) -> Scores:
-        with self.telemetry.stage("embedding", scope.corpus.embedder):
-            search.vector = vector = await self.query_vectors.of(scope.corpus, query)
+        if query not in search.vectors:
+            with self.telemetry.stage("embedding", scope.corpus.embedder):
+                search.vectors[query] = await self.query_vectors.of(scope.corpus, query)
         with self.telemetry.stage("retrieval", "dense"):
             return await self.query_vectors.scaled(
-                scope.corpus, await self.dense.scored(scope, vector, limit)
+                scope.corpus, await self.dense.scored(scope, search.vectors[query], limit)
             )
 
     async def _rerank(self, query: str, candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -159,3 +199,7 @@ def _mostly_elsewhere(focus: Focus, by_words: Scores) -> bool:
 
 def _ranks(scores: Scores, excluded: Collection[str]) -> dict[str, int]:
     return {id_: rank for rank, id_ in enumerate((id_ for id_ in scores if id_ not in excluded), 1)}
+
+
+def _best_rank(ranks: Mapping[str, int], chunk: common.Chunk) -> int:
+    return min((ranks[id_] for id_ in (chunk.id, *chunk.copies) if id_ in ranks), default=0)

@@ -12,23 +12,25 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, groupby, islice, pairwise
+from itertools import chain, dropwhile, groupby, islice, pairwise, takewhile
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leafscar.corpus.text.folding import fold
-from leafscar.corpus.text.words import FUNCTION_WORDS, name_words, rarity
+from leafscar.corpus.text.words import FUNCTION_WORDS, is_ordinary, name_words, rarity
 from leafscar.harness.tools import Focus
+from leafscar.search.retrieval import periods
+from leafscar.search.retrieval.periods import Period
 
 OPENING_CHARACTERS = 2000
 NAMED = 0.75
 """The weight of words that names a document. One rare word that no other document has weighs 1."""
 RIVAL = 0.85
 """A document with this share of the best one's weight is searched too."""
-MOST_DOCUMENTS = 12
-"""A question that fits more than this names none."""
+MOST_DOCUMENTS, MOST_OF_A_PARTY = 12, 100
+"""A question that fits more documents than the first names none, unless their files are all named for the party."""
 
 _HEAD_CHARACTERS = 200  # Where a document says what it is.
 _WORD = re.compile(r"[^\W\d_]+|\d+")
@@ -45,14 +47,18 @@ class _Word(NamedTuple):
     end: int
     capitalised: bool
     """Whether it has a capital, unless it is the question's first word."""
+    is_period: bool
+    is_owner: bool
+    """It has a possessive ending."""
 
     @property
     def is_plain(self) -> bool:
         return self.start > 0 and not self.capitalised and self.folded.isalpha() and rarity(self.folded) < 1
 
 
-# Where a card has a key: in its opening, there with a capital, in the first line or two, in the title or file name.
-_PLACES = _OPENING, _CAPITALISED, _HEAD, _TITLE = range(1, 5)
+# Where a card has a key: in its opening, there with a capital, in the first line or two, in the title or file
+# name, at the start of the file's name or of a folder's.
+_PLACES = _OPENING, _CAPITALISED, _HEAD, _TITLE, _LEAD = range(1, 6)
 
 
 class Card(NamedTuple):
@@ -61,6 +67,7 @@ class Card(NamedTuple):
     keys: NDArray[np.uint32]
     """Sorted."""
     places: NDArray[np.uint8]
+    period: Period
 
     @classmethod
     def of(cls, document_id: str, title: str, opening: str) -> "Card":
@@ -70,10 +77,14 @@ class Card(NamedTuple):
         head = capitalised[: len(_WORD.findall(opening[:_HEAD_CHARACTERS]))]
         titled = [*name_words(document_id), "-", *name_words(title)]
         found: dict[int, int] = {}
-        for place, each in zip(_PLACES, (words, capitalised, head, titled), strict=True):
+        for place, each in zip(_PLACES, (words, capitalised, head, titled), strict=False):
             found |= dict.fromkeys(_hashes(_keys(each)), place)
+        for part in document_id.split("/"):
+            if name := [*takewhile(str.isalpha, dropwhile(str.isdigit, name_words(part)))][:3]:
+                found[_hashes([fold("".join(name))])[0]] = _LEAD
         keys = sorted(found)
-        return cls(np.array(keys, np.uint32), np.array([found[key] for key in keys], np.uint8))
+        places = np.array([found[key] for key in keys], np.uint8)
+        return cls(np.array(keys, np.uint32), places, Period.of_document(document_id, title, opening))
 
     def places_of(self, keys: NDArray[np.uint32]) -> list[int]:
         """The place of each key in this card, or 0 for a key that the card lacks."""
@@ -113,6 +124,9 @@ class Match:
     titled: Sequence[bool]
     named: Collection[int]
     """The words that read as a name: by their capital or rarity, or for being in the file's name or title."""
+    period: Period
+    is_the_party_s: bool
+    """Its file, or its folder, is named for what the question names."""
 
     def runs(self) -> Iterator[range]:
         """The ranges of the question's words that the card has."""
@@ -171,7 +185,7 @@ class Register:
         """The documents that the question may name."""
         if not self._cards or not (words := _words(question)):
             return []
-        folded = [word.folded for word in words]
+        folded = [word.folded if not word.is_period else "the" for word in words]
         spots: list[tuple[int, ...]] = [(at,) for at, word in enumerate(folded) if word not in FUNCTION_WORDS]
         spots += [(at, at + 1) for at, pair in enumerate(pairwise(folded)) if _is_pair(*pair)]
         first_spots = {"".join(folded[at] for at in spot): spot for spot in reversed(spots)}
@@ -185,27 +199,36 @@ class Register:
         for row, at in np.argwhere((ends > starts) & (holders <= _MOST_HOLDERS)).tolist():
             for version in self._segments[row].versions[starts[row, at] : ends[row, at]].tolist():
                 worth[version] += keys[at].scarcity ** 2 * len(keys[at].spot)
-        likeliest = sorted(worth, key=lambda version: (-worth[version], version))[: 2 * MOST_DOCUMENTS]
+        likeliest = sorted(worth, key=lambda version: (-worth[version], version))
+        likeliest[2 * MOST_DOCUMENTS :] = (
+            version
+            for version in likeliest[2 * MOST_DOCUMENTS : 4 * MOST_OF_A_PARTY]
+            if _LEAD in self._cards[version].places_of(hashes)
+        )
         weigher = _Weigher(words, keys)
-        found = (weigher.weigh(version, self._cards[version].places_of(hashes)) for version in likeliest)
+        found = (weigher.weigh(version, self._cards[version], hashes) for version in likeliest)
         return [match for match in found if match and any(match.weight(run) >= NAMED for run in match.runs())]
 
 
 def choose(question: str, matches: Sequence[Match]) -> Focus | None:
     """The best match and its rivals. Where other words name another document, as in a comparison, that too."""
-    words, chosen = _words(question), list[Match]()
+    words, chosen, parties = _words(question), list[Match](), list[tuple[int, ...]]()
     free = set(range(len(words)))
 
     def is_named(match: Match) -> bool:
         runs = (free.intersection(run) for run in match.runs())
-        return any(match.weight(run) >= NAMED and (not chosen or _has_rare(words, run)) for run in runs)
+        return any(
+            match.weight(run) >= NAMED and (not chosen or match.is_the_party_s or _has_rare(words, run))
+            for run in runs
+        )
 
     while open_ := list(filter(is_named, matches)):
-        most = max(match.weight(free) for match in open_)
-        chosen += (best := [match for match in open_ if match.weight(free) >= RIVAL * most])
+        best = _of_one_party(question, open_, free)
+        chosen += best
+        parties.append(tuple(match.version for match in best))
         free -= {at for match in best for run in match.runs() for at in run}
         free = {at for at in free if words[at].capitalised}
-    if not 0 < len(chosen) <= MOST_DOCUMENTS:
+    if not 0 < len(chosen) <= (MOST_OF_A_PARTY if all(m.is_the_party_s for m in chosen) else MOST_DOCUMENTS):
         return None
     cores = [_core(match) for match in chosen]
     naming = {at for match, core in zip(chosen, cores, strict=True) for at in _naming(match, core, words)}
@@ -220,7 +243,24 @@ def choose(question: str, matches: Sequence[Match]) -> Focus | None:
         tuple(dict.fromkeys(question[words[core[0]].start : words[core[-1]].end] for core in cores)),
         rest if rest and is_by_name else question,
         tuple(match.version for match in namesakes),
+        tuple(parties),
+        periods.lacks(question, [match.period for match in chosen]),
     )
+
+
+def _of_one_party(question: str, matches: Sequence[Match], free: Collection[int]) -> list[Match]:
+    """The best match and its rivals. Among the files that are named for a party, the period decides first."""
+    best = max(matches, key=lambda match: match.weight(free))
+    core = _core(best)
+    filed = [each for each in matches if each.is_the_party_s and all(each.weights[at] for at in core)]
+    if len(in_period := _in_period(question, filed)) < len(filed):
+        return in_period
+    return _in_period(question, [each for each in matches if each.weight(free) >= RIVAL * best.weight(free)])
+
+
+def _in_period(question: str, matches: Sequence[Match]) -> list[Match]:
+    chosen = periods.chosen_by(question, {match.version: match.period for match in matches})
+    return [match for match in matches if match.version in chosen]
 
 
 def _naming(match: Match, core: range, words: Sequence[_Word]) -> Iterator[int]:
@@ -253,26 +293,54 @@ class _Weigher:
 
     def __init__(self, words: Sequence[_Word], keys: Sequence[_Key]) -> None:
         self._words, self._keys = words, keys
+        self._names_a_period = any(word.is_period for word in words)
         self._named = {
             at for at, word in enumerate(words) if word.capitalised or rarity(word.folded) >= NAMED
         }
         writes_capitals = any(word.capitalised for word in words)  # Then a name would have had one.
         self._shares = [0.6 if writes_capitals and word.is_plain else 1 for word in words]
 
-    def weigh(self, version: int, places: Sequence[int]) -> Match | None:
+    def weigh(self, version: int, card: Card, hashes: NDArray[np.uint32]) -> Match | None:
         """None if the words that the card shares with the question weigh too little to name it."""
         weights, titled, named = [0.0] * len(self._words), [False] * len(self._words), set(self._named)
-        for key, place in zip(self._keys, places, strict=True):
+        is_the_party_s = False
+        for key, place in zip(self._keys, card.places_of(hashes), strict=True):
             if place < _CAPITALISED:
                 continue
-            if place == _TITLE:
+            if place >= _TITLE:
                 named.update(key.spot)
+            if place == _LEAD and self._is_a_name(key.spot):
+                is_the_party_s = True
+                for at in key.spot:
+                    weights[at], titled[at] = 1, True
             in_title, in_pair = place > _CAPITALISED, len(key.spot) > 1
             for at in key.spot:
                 titled[at] |= in_title and (in_pair or key.scarcity > 0.5)
                 weight = self._shares[at] * _weight(self._words[at], key.scarcity, in_title, in_pair)
                 weights[at] = max(weights[at], weight)
-        return Match(version, weights, titled, named) if sum(weights) >= NAMED else None
+        return (
+            Match(version, weights, titled, named, card.period, is_the_party_s)
+            if sum(weights) >= NAMED
+            else None
+        )
+
+    def _is_a_name(self, spot: Sequence[int]) -> bool:
+        """Whether these words are a whole name, however many documents have it: Costco, Best Buy, or Block's."""
+        words = [self._words[at] for at in spot]
+        if any(
+            len(word.folded) > 2 and not is_ordinary(word.folded.capitalize()) and rarity(word.folded) > 0.5
+            for word in words
+        ):
+            return not any(word.is_plain for word in words) or words[-1].is_owner
+        around = [*self._words[max(spot[0] - 1, 0) : spot[0]], *self._words[spot[-1] + 1 : spot[-1] + 2]]
+        stands_alone = not any(
+            word.folded == "the" or (word.capitalised and not word.is_period) for word in around[:1]
+        )
+        return (
+            stands_alone
+            and all(word.capitalised or not word.start for word in words)
+            and (words[-1].is_owner or self._names_a_period)
+        )
 
 
 @lru_cache(maxsize=256)  # Alike documents have the same words in the same places.
@@ -321,7 +389,14 @@ def _is_pair(first: str, second: str) -> bool:
 
 
 def _words(question: str) -> list[_Word]:
-    found = islice(_WORD.finditer(question), _QUESTION_WORDS)
+    dated = {at for start, end in periods.spans_in(question) for at in range(start, end)}
     return [
-        _Word(fold(word[0]), *word.span(), word.start() > 0 and word[0] != word[0].lower()) for word in found
+        _Word(
+            fold(word[0]),
+            *word.span(),
+            capitalised=word.start() > 0 and word[0] != word[0].lower(),
+            is_period=word.start() in dated,
+            is_owner=question.startswith(("'s", "’s"), word.end()),
+        )
+        for word in islice(_WORD.finditer(question), _QUESTION_WORDS)
     ]

@@ -1,10 +1,15 @@
 """Checks in Postgres that the chunks which an index proposed are valid and permitted."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from leafscar.corpus import originals
 from leafscar.corpus.scope import Scope
+from leafscar.harness.state import version_of
 from leafscar.ledger import Ledger, passages
 from leafscar.ledger.passages import StoredPassage, chunk_keys
+from leafscar.operations.turns import in_thread
+from leafscar.search.retrieval import copies
 from leafscar.v1.common_pb2 import Chunk
 
 _PERMITTED = f"""
@@ -28,3 +33,27 @@ async def permitted(
     return [
         StoredPassage(*row).open(ledger.keys) if row[-1] else Chunk(id=chunk_ids[n - 1]) for n, *row in found
     ]
+
+
+@dataclass(frozen=True)
+class Passages:
+    ledger: Ledger
+
+    async def distinct(
+        self, scope: Scope, query: str, chunk_ids: Sequence[str], read: int | None
+    ) -> list[Chunk]:
+        """Like `permitted`, with copies folded. All the passages are read only if the first few have any."""
+        chunks = await permitted(self.ledger, scope, chunk_ids, read=read)
+        first = [chunk for chunk in chunks if chunk.HasField("passage")]
+        if scope.per_document or len(copies.folded(query, first, {})) == len(first):
+            return chunks
+        chunks = await permitted(self.ledger, scope, chunk_ids)
+        async with self.ledger.database.connection() as connection:
+            files = await originals.latest(
+                connection, self.ledger.keys, scope.corpus, {version_of(each.id) for each in chunks}
+            )
+        times = {version: file.source.modify_time.seconds for version, file in files.items()}
+        groups = await in_thread(copies.folded, query, chunks, times)
+        for kept, *others in groups:
+            kept.copies.extend(each.id for each in others[: copies.MOST_NAMED])
+        return [group[0] for group in groups]

@@ -15,7 +15,9 @@ from leafscar.search.retrieval.fit import Fit
 from leafscar.search.retrieval.focus import Focuser
 from leafscar.search.retrieval.hybrid import Ranking
 from leafscar.search.retrieval.query_vectors import QueryVectors
-from leafscar.v1.common_pb2 import Chunk
+from leafscar.v1.common_pb2 import Chunk, Gap
+
+_OF_THE_BEST = 0.9
 
 
 @dataclass(frozen=True)
@@ -27,20 +29,19 @@ class Scorer:
     _fits: FIFOCache[tuple[str, str], Fit] = field(default_factory=lambda: FIFOCache(1024))
     """By run and embedder."""
 
-    async def score(self, run: Run, scope: Scope, chunks: Sequence[Chunk], own: Ranking | None) -> None:
-        """`own` is this turn's search for the question itself, if it has one."""
+    async def score(
+        self, run: Run, scope: Scope, chunks: Sequence[Chunk], own: Ranking | None
+    ) -> Sequence[Gap]:
+        """Returns the names and periods that were not found. `own` is this turn's search for the question itself."""
         if (fit := self._fits.get(key := (run.name, scope.corpus.embedder))) is None:
             fit = self._fits[key] = (
-                Fit(run.query, own.focus, own.vector) if own else await self._fit(run, scope)
+                Fit(run.query, own.focus, own.vector, own.glossary) if own else await self._fit(run, scope)
             )
-        similarities = dict(own.similarities if own else {})
-        if similarities:  # What dense retrieval did not propose is no closer than the last that it did.
-            least = min(similarities.values())
-            similarities = {chunk.id: similarities.get(chunk.id, least) for chunk in chunks}
-        elif fit.vector is not None:
+        similarities = _similarities(own, chunks) if own else {}
+        if not similarities and fit.vector is not None:
             cosines = await self.dense.similarities(scope, fit.vector, {chunk.id for chunk in chunks})
             similarities = await self.query_vectors.scaled(scope.corpus, cosines)
-        await fit.score(self.database, scope, chunks, similarities)
+        return await fit.score(self.database, scope, chunks, similarities)
 
     async def _fit(self, run: Run, scope: Scope) -> Fit:
         focus, vector = await self.focuser.focus(scope, run.query), None
@@ -48,3 +49,19 @@ class Scorer:
             await self.query_vectors.scaled(scope.corpus, {})
             vector = await self.query_vectors.of(scope.corpus, focus.rest if focus else run.query)
         return Fit(run.query, focus, vector)
+
+
+def lift_leads(run: Run, query: str, found: Ranking) -> None:
+    """A later hop fits the search that led to it, and not the question. It scores so, but below the run's best."""
+    if query != run.query and run.seen:
+        ceiling = _OF_THE_BEST * max(chunk.score for chunk in run.seen.values())
+        chunks = [each.chunk for each in found.candidates if each.chunk.HasField("passage")]
+        scores = Fit(query, found.focus, None, found.glossary).fits(chunks, _similarities(found, chunks))
+        for chunk, score in zip(chunks, scores, strict=True):
+            chunk.score = round(max(chunk.score, min(score, ceiling)), 3)
+
+
+def _similarities(found: Ranking, chunks: Sequence[Chunk]) -> dict[str, float]:
+    """What dense retrieval did not propose is no closer than the last that it did."""
+    least = min(found.similarities.values(), default=0)
+    return {chunk.id: found.similarities.get(chunk.id, least) for chunk in chunks if found.similarities}

@@ -12,7 +12,7 @@ from leafscar.corpus.scope import Scope
 from leafscar.errors import FailedPrecondition, InvalidArgument
 from leafscar.harness import tools
 from leafscar.harness.results import excluded_from
-from leafscar.harness.state import Call, Run, document_of
+from leafscar.harness.state import Call, Run, document_of, version_of
 from leafscar.harness.tools import Candidate, Found, Invalid
 from leafscar.ledger import Ledger
 from leafscar.operations.telemetry import Telemetry
@@ -22,7 +22,7 @@ from leafscar.search.retrieval.grep import grep
 from leafscar.search.retrieval.hybrid import Hybrid, Ranking, all_or_none
 from leafscar.search.retrieval.passages import permitted
 from leafscar.search.retrieval.patterns import compile_pattern
-from leafscar.search.retrieval.scorer import Scorer
+from leafscar.search.retrieval.scorer import Scorer, lift_leads
 from leafscar.v1.run_facts_pb2 import TOOL_GREP_CORPUS, TOOL_READ_DOCUMENT, TOOL_SEARCH_CORPUS
 
 _SHORT_DOCUMENT_CHUNKS = 200
@@ -60,9 +60,16 @@ class Retriever:
             c.chunk for each in found.values() for c in each.candidates if c.chunk.HasField("passage")
         ]:
             own = (each for call, each in found.items() if tools.intent(call) == tools.Search(run.query))
-            await self.scorer.score(
+            gaps = await self.scorer.score(
                 run, scope, chunks, next((each for each in own if isinstance(each, Ranking)), None)
             )
+            for call, each in found.items():
+                if isinstance(each, Ranking) and isinstance(asked := tools.intent(call), tools.Search):
+                    lift_leads(run, asked.query, each)
+            return [
+                replace(each, gaps=gaps) if isinstance(each, Found) and not run.seen else each
+                for each in findings
+            ]
         return findings
 
     async def _fetch(self, run: Run, scope: Scope, call: Call) -> Found | Invalid:
@@ -88,10 +95,13 @@ class Retriever:
             hits if call.tool == TOOL_SEARCH_CORPUS else _HEADROOM.get(call.tool, 0) for call in earlier
         )
         being_read = [each.document for each in map(tools.intent, earlier) if isinstance(each, tools.Read)]
+        if scope.per_document:
+            scope = replace(scope, left_out=tuple({*map(version_of, run.seen)}))
         return await self.hybrid.search(
             scope,
             query,
             run.seen,
+            folded={copy for chunk in run.seen.values() for copy in chunk.copies},
             headroom=headroom,
             showable=None if being_read else hits + headroom,
             being_read=being_read,
@@ -121,7 +131,7 @@ class Retriever:
         if len(chunks) < len(first) and sum(chunk.tokens for chunk in live) <= tools.RESULT_TOKENS:
             return Found([Candidate(chunk) for chunk in live])
         best = await self.hybrid.search(
-            replace(scope, version=int(document)),
+            replace(scope, version=int(document), per_document=False),
             _query_that_found(run, document),
             excluded,
             headroom=_HEADROOM[TOOL_READ_DOCUMENT],  # Small chunks take more to fill a result.

@@ -89,7 +89,7 @@ class Driver:
                 case steps.Issue(prompt):
                     self.journal.add(Event(prompt_issued=prompt))
                 case steps.Ask() if isinstance(plan := self.policies.by_name.get(run.started.policy), Plan):
-                    response = plan.turn(len(run.turns), run.query, [chunk.id for chunk in run.live])
+                    response = plan.turn(run)
                     response.turn = len(run.turns)
                     self.journal.add(Event(model_responded=response))
                 case steps.Execute(calls):

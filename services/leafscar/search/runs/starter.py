@@ -132,6 +132,7 @@ class Starter:
             top_k=request.top_k,
             allow_degraded=request.allow_degraded,
             rescue=request.rescue,
+            per_document=request.per_document,
             content=facts.RunStarted.Content(
                 query=request.query,
                 filters=request.filters,
@@ -152,6 +153,9 @@ class Starter:
             started.with_deleted = Reader.of(caller, roles).with_deleted
             scope = Scope.of(started, corpus, caller.clearance)
             started.deleted_left_out = len(await scope.deleted(self.ledger.database))
+        if started.per_document:
+            scope = Scope.of(started, corpus, caller.clearance)
+            started.documents_examined = await scope.documents(self.ledger.database)
 
     async def _start(
         self,

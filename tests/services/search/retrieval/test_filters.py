@@ -19,7 +19,7 @@ METADATA = {
     "a": {"year": 2019, "kind": "lease", "signed": "2024-03-01", "tags": ["x", "y"], "party": {"land": "DE"}},
     "b": {"year": 2021.5, "kind": "Lease", "signed": "2024-03-01T23:30:00Z", "tags": ["y"], "open": True},
     "c": {"year": -3, "kind": "loan", "signed": "2024-03-01T23:30:00-05:00", "open": False},
-    "d": {},
+    "d": {"town": "Ko\u0308ln"},
 }
 MIXED = {
     "a": {
@@ -80,13 +80,20 @@ tagged, mixed, filed = map(with_metadata, (METADATA, MIXED, FILED))
         ([where("year", "LESS", 2019)], "c"),
         ([where("year", "AT_LEAST", -3), where("year", "AT_MOST", 2019)], "ac"),
         ([where("year", "GREATER", 2019)], "b"),
-        ([where("signed", "EQUALS", "2024-03-01")], "ab"),
+        ([where("signed", "EQUALS", "2024-03-01")], "abc"),
+        ([where("signed", "EQUALS", "2024-03-02")], "c"),
+        ([where("signed", "AT_MOST", "2024-03-01")], "abc"),
         ([where("signed", "GREATER", "2024-03-01")], "c"),
         ([where("signed", "AT_MOST", "2024-03-01T12:00:00+01:00")], "a"),
         ([where("tags", "EQUALS", "y")], "ab"),
         ([where("party.land", "EQUALS", "DE")], "a"),
         ([where("open", "EQUALS", False)], "c"),
         ([where("kind", "EQUALS", "swap")], ""),
+        ([where("kind", "IS_NOT", "lease")], "bcd"),
+        ([where("tags", "IS_NOT", "x", "z"), where("$id", "IS_NOT", "d")], "bc"),
+        ([where("signed", "IS_NOT", "2024-03-01")], "d"),
+        ([where("town", "EQUALS", "Köln")], "d"),
+        ([where("town", "STARTS_WITH", "Kö")], "d"),
     ],
 )
 async def test_a_filter_binds_every_tool(tagged, filters, wanted):
@@ -221,10 +228,22 @@ async def test_bm25_finds_by_id_and_address_once_an_index_of_the_first_release_i
             assert (documents_of(searched), searched.result.lexical_ranks) == (["mail"], [1])
         with OpenSearch(site.opensearch_url) as opensearch:
             assert (
-                list(opensearch.indices.get(index=f"{before.partition('v2.')[0]}*"))
+                list(opensearch.indices.get(index=f"{before.partition('v3.')[0]}*"))
                 == [site.index_of("firm")]
                 != [before]
             )
+
+
+async def test_stored_moments_gain_their_days_as_written(site):
+    async with site.serve() as replica:
+        await replica.ingest({id_: {"text": "Demurrage.", "metadata": m} for id_, m in METADATA.items()})
+    wanted = site.sql(query := "SELECT facets FROM versions ORDER BY version")
+    site.sql("UPDATE versions SET facets = array_remove(facets, 'signed' || chr(31) || 'w2024-03-01')")
+    assert site.sql(query) != wanted
+    site.sql(
+        files("leafscar.migrations").joinpath("versions/r0012_glossaries/2_written_days.sql").read_text()
+    )
+    assert site.sql(query) == wanted
 
 
 IDS = st.builds(
@@ -238,8 +257,8 @@ IDS = st.builds(
 @given(IDS, IDS)
 def test_the_facets_of_an_id_tell_what_it_equals_and_starts_with(id_, text):
     facets = document_facets(id_, Struct())
-    [term] = condition_for(where("$id", "EQUALS", text)).terms
-    [(low, high)] = condition_for(where("$id", "STARTS_WITH", text)).ranges
+    [term, *_] = condition_for(where("$id", "EQUALS", text)).terms
+    [(low, high), *_] = condition_for(where("$id", "STARTS_WITH", text)).ranges
     assert (term in facets) == (id_ == text)
     assert any(low <= facet < high for facet in facets) == id_.startswith(text)
 

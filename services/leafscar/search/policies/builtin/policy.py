@@ -11,6 +11,7 @@ from leafscar.search.policies.base import Question
 from leafscar.search.policies.builtin.chains import Chain, find_chains, rank
 from leafscar.search.policies.builtin.evidence import Evidence
 from leafscar.search.policies.builtin.leads import Lead, best_leads
+from leafscar.search.policies.single_pass import SinglePass, wants_more
 from leafscar.v1.common_pb2 import Citation
 from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE, ModelResponded, ToolCallFinished
 
@@ -34,21 +35,27 @@ def decide(run: Run) -> ModelResponded:
     turn = len(run.turns)
     if turn == 1:
         return call_tools("Start with the question as it was asked.", [_search(run.query)])
+    if run.started.per_document:
+        return SinglePass().turn(run)
     if (first := run.turns[0].calls[0].result) and first.focus:
         return _within_the_named(run, first)
     evidence = Evidence(run)
     chains = find_chains(evidence)
     ranking = _with_the_search(run, rank(chains))
     if turn not in SEARCHES_BY_TURN or turn >= run.started.budget.max_turns:
-        return _answer(run, evidence, ranking)
-    kept = _affordable(run, [chain.passages[-1] for chain in _best(ranking, MOST_KEPT, WORTH_KEEPING)])
+        return _for_top_k(run) or _answer(run, evidence, ranking)
+    kept = _affordable(run, [chain.passages[-1] for chain in _best(run, ranking, MOST_KEPT, WORTH_KEEPING)])
     leads = best_leads(evidence, chains, _searches_allowed(run, kept))
     calls = [_search(lead.query) for lead in leads]
     reasoning = [_why_follow(run, lead) for lead in leads]
     if dropped := list(ranking)[len(kept) :]:
         calls.insert(0, ("prune_chunks", {"chunk_ids": dropped}))
         reasoning.append(f"Prune the {len(dropped)} least tied to the question or to its best passages.")
-    return call_tools(" ".join(reasoning), calls) if calls else _answer(run, evidence, ranking)
+    return (
+        call_tools(" ".join(reasoning), calls)
+        if calls
+        else _for_top_k(run) or _answer(run, evidence, ranking)
+    )
 
 
 def _within_the_named(run: Run, first: ToolCallFinished) -> ModelResponded:
@@ -57,7 +64,7 @@ def _within_the_named(run: Run, first: ToolCallFinished) -> ModelResponded:
     has_more = len(run.turns) == 2 < run.started.budget.max_turns and len(first.candidates) > len(first.shown)
     if has_more and _searches_allowed(run, [chunk.id for chunk in run.live]):
         return call_tools(f"The question names {names}: look further down its results.", [_search(run.query)])
-    return give_answer(
+    return _for_top_k(run) or give_answer(
         "Keep the order of the search.",
         (
             Citation(id=chunk.id, justification=f"Rank {rank} in a search within {names}.")
@@ -78,9 +85,15 @@ def _with_the_search(run: Run, ranking: Mapping[str, Chain]) -> dict[str, Chain]
     return {id_: ranking[id_] for id_ in (*found, *ranking)}
 
 
-def _best(ranking: Mapping[str, Chain], most: int, worth: float) -> list[Chain]:
-    chains = list(ranking.values())
-    return chains[:FEWEST] + [chain for chain in chains[FEWEST:most] if chain.chance >= worth]
+def _for_top_k(run: Run) -> ModelResponded | None:
+    if wants_more(run):
+        return call_tools("The caller asked for more: look further down the results.", [_search(run.query)])
+    return None
+
+
+def _best(run: Run, ranking: Mapping[str, Chain], most: int, worth: float) -> list[Chain]:
+    chains, fewest = list(ranking.values()), max(FEWEST, run.started.top_k)
+    return chains[:fewest] + [chain for chain in chains[fewest:most] if chain.chance >= worth]
 
 
 def _search(query: str) -> ToolUse:
@@ -107,7 +120,7 @@ def _why_follow(run: Run, lead: Lead) -> str:
 
 
 def _answer(run: Run, evidence: Evidence, ranking: Mapping[str, Chain]) -> ModelResponded:
-    cited = _best(ranking, MOST_CITED, WORTH_CITING)
+    cited = _best(run, ranking, MOST_CITED, WORTH_CITING)
     return give_answer(
         "Rank the passages by how well they match the question, or continue one that does."
         if cited
