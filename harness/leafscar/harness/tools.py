@@ -82,6 +82,8 @@ class Focus:
     """The versions again, by the party that each is of."""
     lacks_period: bool = False
     """The documents are all of other periods than the query names."""
+    is_sure: bool = False
+    """Their files are named for the party."""
 
 
 @dataclass(frozen=True)

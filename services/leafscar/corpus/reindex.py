@@ -93,14 +93,15 @@ class Reindexer:
             return 0
 
     async def _cut_again(self, author: Author, corpus: Corpus, version: int, old: range, size: int) -> bool:
-        """Returns whether it did. An earlier release may have cut the text otherwise, even at the same size."""
+        """Returns whether it did. At the same size, it does so only for tables that an earlier release cut up."""
         keys = self.ledger.keys
         async with self.ledger.database.connection() as connection:
             before = [row.open(keys).passage async for row in passages.of_version(connection, version, old)]
-        if not before:
-            return False  # It has been erased.
+        is_sized = size == corpus.chunk_tokens
+        if not before or (is_sized and any(passage.table for passage in before)):
+            return False  # It has been erased, or needs nothing.
         draft = await in_thread(Draft.again, before, corpus.chunk_tokens)
-        if size == corpus.chunk_tokens and before == [each.read(Passage) for each in draft.passages]:
+        if is_sized and not any(each.read(Passage).table for each in draft.passages):
             return False
         async with self.ledger.database.connection() as connection:
             vectors = await storage.vectors_by_text(connection, corpus, version)

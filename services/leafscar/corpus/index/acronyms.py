@@ -28,6 +28,10 @@ def sought(query: str) -> list[str]:
     ]
 
 
+def spelt_out_in(text: str) -> set[str]:
+    return set(_initials(_WORD.findall(text.lower())))
+
+
 def _initials(words: list[str]) -> Iterator[str]:
     """Of each run of three to five words, with the joining words and without: SOW, and DPA."""
     found = set()

@@ -9,7 +9,7 @@ from typing import Any
 from leafscar.corpus.index import acronyms
 from leafscar.corpus.index.codes import codes_in
 from leafscar.corpus.text.context import in_context
-from leafscar.corpus.text.tables import words_of_table
+from leafscar.corpus.text.tables import title_of_table, words_of_table
 from leafscar.corpus.text.values import other_forms
 from leafscar.corpus.text.words import name_words
 from leafscar.record.format import short_id
@@ -18,7 +18,7 @@ from leafscar.v1.common_pb2 import Passage
 Json = dict[str, Any]
 
 _MARK = "v3."
-_NOT_IN = {"v2": ("values", "table")}
+_NOT_IN = {"v2": ("values", "table", "caption")}
 _UNSTEMMED = ("standard", "cjk", "persian", "thai")
 
 
@@ -63,7 +63,8 @@ def text_fields(analyzer: str) -> Json:
         "name": counted(analyzer),
         "codes": counted("whitespace"),
         "values": counted("whitespace") | {"norms": False},
-        "table": counted(analyzer) | {"fields": {"pairs": counted("pairs")}},
+        # A statement is long because it has every item, and a note repeats one. Neither should count.
+        **dict.fromkeys(("table", "caption"), counted(analyzer) | {"norms": False, "index_options": "docs"}),
     }
 
 
@@ -80,6 +81,7 @@ def fields_of(passage: Passage, generation: str) -> Json:
         "codes": " ".join(codes_in(f"{name}\n{text}", with_parents=True)),
         "values": " ".join([*other_forms(text), *other_forms(name), *acronyms.indexed(text)]),
         "table": words_of_table(text) if passage.table else "",
+        "caption": title_of_table(f"{passage.table_header}\n{passage.text}") if passage.table else "",
     }
     return {
         key: value for key, value in fields.items() if value and key not in _NOT_IN.get(generation[:2], ())

@@ -1,8 +1,7 @@
 """A query as clauses on an index's fields, whose scores add up."""
 
-import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from leafscar.corpus.index import acronyms
@@ -12,57 +11,50 @@ from leafscar.corpus.text.folding import fold
 from leafscar.corpus.text.values import values_in
 from leafscar.corpus.text.words import FUNCTION_WORDS, name_words, rarity
 
-
-def W(k, d):
-    try:
-        return json.load(open("/tmp/mine/w.json")).get(k, d)
-    except OSError:
-        return d
-
-
-PAIRS_WEIGHT, NAME_WEIGHT, CODES_WEIGHT, VALUES_WEIGHT, ACRONYM_WEIGHT = 0.5, 1.0, 1.5, 2.0, 1.0
-TABLE_WEIGHT, GLOSSARY_WEIGHT, MISSPELT_WEIGHT = 0.6, 1.0, 1.5
+PAIRS_WEIGHT, NAME_WEIGHT, CODES_WEIGHT, VALUES_WEIGHT, ACRONYM_WEIGHT, MISSPELT_WEIGHT = (
+    0.5,
+    1,
+    1.5,
+    2,
+    1,
+    1.5,
+)
+IN_TABLES = {"table": 1, "caption": 1}
+FOR_FIGURES = {"table": 3, "caption": 4}
+"""In place of those, for a query that asks for figures."""
+FOR_MEANINGS = {"text": 1, "text.pairs": 1, "table": 1.5, "caption": 2}
 
 # OpenSearch refuses a query of over 1,024 clauses, including filters. A word, or a CJK character, makes at most four
 # clauses in the text, and about as many again in the other fields, which get fewer words.
 _MOST_CLAUSES, _FEW_WORDS, _MOST_TERMS, _MOST_MEANT = 1000, 40, 20, 50
-_FOR_OTHER_FIELDS = 6 * _FEW_WORDS + 3 * _MOST_TERMS + 5 * _MOST_MEANT
 _MOST_MISSPELT, _CORRECTIONS = 4, 5
+_FOR_OTHER_FIELDS = 6 * _FEW_WORDS + 3 * _MOST_TERMS + _MOST_MISSPELT * _CORRECTIONS
 _WORD = re.compile(r"[^\W\u0e00-\u0eff\u2e80-\U0003ffff]+|[\u0e00-\u0eff\u2e80-\U0003ffff]")
 
 
-def matching(query: str, spent: int, *, by_name: bool, meanings: Sequence[str] = ()) -> list[Json]:
+def matching(
+    query: str, spent: int, *, by_name: bool, for_figures: bool, meanings: Sequence[str]
+) -> list[Json]:
     """`spent` is how many clauses the rest of the request has, and `meanings` are a glossary's for the query."""
     query = normalized(query)
     values, respelt = _values(query)
     codes, query = codes_in(query), query.replace("_", " ")
+    spent += _FOR_OTHER_FIELDS + (6 * _MOST_MEANT if meanings else 0)
     few, _ = _rarest(query, _FEW_WORDS)
-    most, others = _rarest(f"{query} {respelt}", max((_MOST_CLAUSES - spent - _FOR_OTHER_FIELDS) // 4, 1))
+    most, others = _rarest(f"{query} {respelt}", max((_MOST_CLAUSES - spent) // 4, 1))
     clauses = [
         _match(most, {"text": 1, "text.plain": 1}),
-        _match(few, {"text.pairs": PAIRS_WEIGHT, "table": W("t", TABLE_WEIGHT), "table.pairs": W("tp", 0.3)}),
+        _match(few, {"text.pairs": PAIRS_WEIGHT} | (FOR_FIGURES if for_figures else IN_TABLES)),
         *_terms("codes", codes, CODES_WEIGHT),
         *_terms("values", values, VALUES_WEIGHT),
-        *_terms("values", acronyms.sought(few), W("a", ACRONYM_WEIGHT)),
+        *_terms("values", acronyms.sought(few), ACRONYM_WEIGHT),
     ]
     if others:
         clauses.append({"terms": {"text.plain": [fold(word) for word in others]}})
     if by_name:
         clauses.append(_match(" ".join(name_words(few)[:_FEW_WORDS]), {"name": NAME_WEIGHT}))
     if meanings:
-        meant, _ = _rarest(normalized("\n".join(meanings)), _MOST_MEANT)
-        g = W("g", GLOSSARY_WEIGHT)
-        clauses.append(
-            _match(
-                meant,
-                {
-                    "text": g,
-                    "text.pairs": g * W("gp", 1),
-                    "table": g * W("gt", 0.6),
-                    "table.pairs": g * W("gtp", 0.6),
-                },
-            )
-        )
+        clauses.append(_match(_rarest(normalized("\n".join(meanings)), _MOST_MEANT)[0], FOR_MEANINGS))
     return clauses
 
 
@@ -91,7 +83,7 @@ def _values(query: str) -> tuple[list[str], str]:
     return [term for term in terms if len(term) > 2 or term in respelt], " ".join(respelt)
 
 
-def _match(words: str, weights: dict[str, float]) -> Json:
+def _match(words: str, weights: Mapping[str, float]) -> Json:
     fields = [f"{field}^{weight}" for field, weight in weights.items()]
     return {"multi_match": {"query": words, "fields": fields, "type": "most_fields"}}
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 _NUMBER = r"[-+(−$€£¥ ]{0,4}(?:\d[\d,.]{0,20}|[—–-])[%) ]{0,3}"
@@ -104,3 +104,14 @@ def names_once(text: str) -> str:
 def words_of_table(text: str) -> str:
     """What a table is about: its caption, its labels and its years."""
     return _NO_WORD.sub("", names_once(text))
+
+
+def title_of_table(text: str) -> str:
+    """The lines of its caption that are headings. A sentence above a table often mentions another."""
+    caption = takewhile(
+        lambda line: "|" not in line and _figures(line) < 2,
+        text.strip().split("\n", _CAPTION_LINES)[:_CAPTION_LINES],
+    )
+    return "\n".join(
+        line for line in caption if 2 * sum(word.islower() for word in line.split()) < len(line.split())
+    )

@@ -34,6 +34,8 @@ NOT_FOUND = 0.5
 
 _MOST_WORDS, _MOST_CHARACTERS, _MOST_NAMES = 60, 1000, 4
 _EXAMPLE = re.compile(r"(?<=\b[Aa] )[$€£¥]\d[\d,.]*")
+# The first word of a sentence, unless it is an owner.
+_NO_NAME = re.compile(r"(?:^\W{0,9}|(?<=[.?!:])\s)[^\W\d_]++(?!['’]s\b)")
 _OWNER = re.compile(r"\b([A-Z][^\W\d_]{2,40})['’]s\b")
 _YEAR = re.compile(r"(?:19|20)\d\d|\d\d?")
 _RARE = 0.6
@@ -69,7 +71,9 @@ class Fit:
     def _names_surely(self) -> bool:
         """One ordinary word that happens to be in a title is not enough to vouch for the question."""
         names = [words_of(name) for name in self.focus.names] if self.focus else []
-        return any(max(map(rarity, name), default=0) >= NAMED or len(name) > 1 for name in names)
+        return bool(self.focus and self.focus.is_sure) or any(
+            max(map(rarity, name), default=0) >= NAMED or len(name) > 1 for name in names
+        )
 
     @cached_property
     def _values(self) -> list[tuple[set[str], str]]:
@@ -131,15 +135,16 @@ class Fit:
         if (
             self.focus
             and self.focus.lacks_period
-            and not any(year in text for year in years for text in texts[:1])
+            and not any(year in text for year in years for text in texts[:_MOST_NAMES])
         ):
             return [period]
         if self._names_surely:
             return []
         known = {word for match in self.glossary for word in words_of(match.term)}
+        known |= acronyms.spelt_out_in(self.question[:_MOST_CHARACTERS])
         doubts = [
             (Gap(kind=Gap.KIND_NAME, words=name[:100]), pattern)
-            for name, pattern in _names(self.question)
+            for name, pattern in dict.fromkeys(_names(self.question))
             if not known.issuperset(words_of(name))
         ] + [(period, "|".join(years[:_MOST_NAMES]))] * bool(years)
         with suppress(TimeoutError):
@@ -184,7 +189,7 @@ def _names(question: str) -> Iterator[tuple[str, str]]:
     """Each name with its pattern: a rare word with a capital, or any two neighbours in a row of capitalised words."""
     for start, end in spans_in(question):
         question = question[:start] + "-" * (end - start) + question[end:]
-    pieces = _PIECE.findall(question)[1 : 4 * _MOST_WORDS]
+    pieces = _PIECE.findall(_NO_NAME.sub(" - ", question))[: 4 * _MOST_WORDS]
     for is_name, row in groupby(
         pieces, lambda word: word != word.lower() and word.lower() not in FUNCTION_WORDS
     ):

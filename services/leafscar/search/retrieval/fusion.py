@@ -27,9 +27,6 @@ def fuse(by_words: Scores, by_meaning: Scores, *, per_document: bool = False) ->
         _scaled(by_words, max(by_words.values(), default=0) / 2),
         _scaled(by_meaning, LEAST_SPREAD),
     )
-    from leafscar.corpus.index.matching import W
-
-    DENSE_WEIGHT, NEIGHBOUR_SHARE = W("d", 0.45), W("n", 0.15)
     own = {
         id_: (1 - DENSE_WEIGHT) * words.get(id_, 0) + DENSE_WEIGHT * meaning.get(id_, 0)
         for id_ in (*by_words, *by_meaning)

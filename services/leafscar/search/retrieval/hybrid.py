@@ -193,7 +193,7 @@ async def all_or_none(*steps: Awaitable[T]) -> list[T]:
 
 
 def _mostly_elsewhere(focus: Focus, by_words: Scores) -> bool:
-    best = list(by_words)[:DEPTH]
+    best = [] if focus.is_sure else list(by_words)[:DEPTH]
     return sum(version_of(id_) not in focus.versions for id_ in best) > max(MOST_ELSEWHERE * len(best), 2)
 
 

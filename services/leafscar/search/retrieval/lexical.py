@@ -10,6 +10,7 @@ from leafscar.corpus.index.opensearch import Hits, Indexes, IndexMissing
 from leafscar.corpus.scope import Scope
 from leafscar.harness.tools import Focus
 from leafscar.ledger.postgres import Database
+from leafscar.search.retrieval import periods
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,11 @@ class Lexical:
             scope = replace(scope, left_out=(*scope.left_out, *deleted))
         filters = _filters(scope, focus)
         spent = sum(len(each.get("bool", {}).get("should", [each])) for each in filters)
-        clauses = matching.matching(query, spent, by_name=not focus, meanings=meanings)
+        # A question about a period is most often about its figures.
+        for_figures = bool(periods.spans_in(query))
+        clauses = matching.matching(
+            query, spent, by_name=not focus, for_figures=for_figures, meanings=meanings
+        )
         unusual = matching.unusual_words(query)
         hits = await self._search(scope, [*clauses, *map(matching.noting, unusual)], filters, limit)
         if lacking := [word for word in unusual if word not in hits.matched]:

@@ -37,6 +37,7 @@ _WORD = re.compile(r"[^\W\d_]+|\d+")
 _LEFTOVER = re.compile(r"(?<!\S)(?:['’]s\b|[^\w\s]+(?!\S))")
 _QUESTION_WORDS = 100
 _JOINERS = frozenset(("and", "between", "by", "for", "of", "s", "the", "to", "with"))
+_DEEPEST_FOLDERS = 8
 _PER_SEGMENT = 512
 _MOST_HOLDERS = 200  # A word that more documents go by can add to a match, but is no reason to look at one.
 
@@ -79,9 +80,7 @@ class Card(NamedTuple):
         found: dict[int, int] = {}
         for place, each in zip(_PLACES, (words, capitalised, head, titled), strict=False):
             found |= dict.fromkeys(_hashes(_keys(each)), place)
-        for part in document_id.split("/"):
-            if name := [*takewhile(str.isalpha, dropwhile(str.isdigit, name_words(part)))][:3]:
-                found[_hashes([fold("".join(name))])[0]] = _LEAD
+        found |= dict.fromkeys(_hashes(_leads(document_id, _keys([*capitalised, "-", *titled]))), _LEAD)
         keys = sorted(found)
         places = np.array([found[key] for key in keys], np.uint8)
         return cls(np.array(keys, np.uint32), places, Period.of_document(document_id, title, opening))
@@ -216,11 +215,12 @@ def choose(question: str, matches: Sequence[Match]) -> Focus | None:
     free = set(range(len(words)))
 
     def is_named(match: Match) -> bool:
-        runs = (free.intersection(run) for run in match.runs())
-        return any(
-            match.weight(run) >= NAMED and (not chosen or match.is_the_party_s or _has_rare(words, run))
-            for run in runs
-        )
+        runs = [run for run in map(free.intersection, match.runs()) if match.weight(run) >= NAMED]
+        if not chosen or match.is_the_party_s:
+            return bool(runs)
+        # Beside a party with files of its own, other words of an opening are more likely what is asked.
+        is_owner = any(words[at].is_owner for run in runs for at in run)
+        return (is_owner or not chosen[0].is_the_party_s) and any(_has_rare(words, run) for run in runs)
 
     while open_ := list(filter(is_named, matches)):
         best = _of_one_party(question, open_, free)
@@ -245,6 +245,7 @@ def choose(question: str, matches: Sequence[Match]) -> Focus | None:
         tuple(match.version for match in namesakes),
         tuple(parties),
         periods.lacks(question, [match.period for match in chosen]),
+        is_sure=all(match.is_the_party_s for match in chosen),
     )
 
 
@@ -378,6 +379,18 @@ def _keys(words: Sequence[str]) -> set[str]:
     folded = fold(" ".join(words)).split()
     pairs = {a + b for a, b in pairwise(folded) if "-" not in (a, b) and _is_pair(a, b)}
     return (set(folded) - FUNCTION_WORDS - {"-"}) | pairs
+
+
+def _leads(document_id: str, keys: Collection[str]) -> Iterator[str]:
+    """The name that a file or a folder starts with. `MGMRESORTS` also gives `mgm`, if that is among the keys."""
+    for part in document_id.split("/")[-_DEEPEST_FOLDERS:]:
+        words = list(
+            dropwhile(
+                lambda word: word.isdigit() and len(word) > 1, name_words(part.rpartition(".")[0] or part)
+            )
+        )
+        if name := fold("".join([*words[:1], *takewhile(str.isalpha, words[1:3])])):
+            yield from (name, *(name[:end] for end in range(3, min(len(name), 40)) if name[:end] in keys))
 
 
 def _hashes(keys: Iterable[str]) -> list[int]:
