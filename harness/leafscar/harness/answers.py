@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from leafscar.harness.state import Run, index_of
-from leafscar.harness.suspects import find_suspects
+from leafscar.harness.suspects import find_suspects, full_ranking
+from leafscar.harness.tools import Search, intent
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import run_facts_pb2 as facts
 
@@ -14,6 +15,7 @@ MAX_RESULTS = 30
 RRF_K = 60
 WEAK_BELOW = 0.4
 """A run is weak if no result has this score."""
+_HOPS_OF_A_SEARCH, _OF_THE_BEST = 3, 0.8
 _REPEATED_CHARACTERS = 100_000  # Of one justification, over the chunks of the document that it is for.
 
 T = TypeVar("T")
@@ -40,6 +42,7 @@ def conclude(run: Run, cut_short: common.CutShort.ValueType) -> facts.RunComplet
         _Entry(facts.Ranked(chunk=run.seen[chunk_id], pruned=chunk_id in run.pruned), justification)
         for chunk_id, justification in cited.items()
     ][: run.started.top_k or None]
+    _credit_hops(run, [entry.ranked.chunk for entry in entries])
     suspects = find_suspects(run, [entry.ranked.chunk.id for entry in entries])
     if run.started.rescue:
         rescued = (facts.Ranked(chunk=run.seen[s.chunk], pruned=True, rescued=True) for s in suspects)
@@ -59,6 +62,20 @@ def conclude(run: Run, cut_short: common.CutShort.ValueType) -> facts.RunComplet
         degradations.add(common.DEGRADATION_PROMPT_CUT)
     completed.degradations.extend(sorted(degradations))
     return completed
+
+
+def _credit_hops(run: Run, cited: Sequence[common.Chunk]) -> None:
+    """A later hop fits the search that led to it, and not the question. It scores nearly as the best result does."""
+    best, asked = max((chunk.score for chunk in cited), default=0), Search(run.query)
+    leads = [
+        call.result
+        for call in run.calls()
+        if call.result and call.result.lexical_ranks and intent(call) != asked
+    ]
+    hops = {id_ for each in leads for id_ in full_ranking(each.candidates, each.echoes)[:_HOPS_OF_A_SEARCH]}
+    for chunk in cited:
+        if chunk.id in hops and chunk.HasField("score"):
+            chunk.score = max(chunk.score, round(_OF_THE_BEST * best, 3))
 
 
 def chosen(run: Run) -> list[str]:

@@ -80,8 +80,8 @@ class Focus:
     """Other documents that share one of those names and fit less well, such as a company's reports for other years."""
     parties: tuple[tuple[int, ...], ...] = ()
     """The versions again, by the party that each is of."""
-    lacks_period: bool = False
-    """The documents are all of other periods than the query names."""
+    other_years: tuple[int, ...] = ()
+    """The documents' years, if the query names years and they are all of others."""
     is_sure: bool = False
     """Their files are named for the party."""
 

@@ -64,7 +64,8 @@ def statement(rows, row="Item {n} | {a:,} | ({b})"):
     "table",
     [
         STATEMENT.strip(),
-        f"BALANCE SHEET\n(in thousands)\n| 2024 | 2023\n---|---|---\n{statement(30)}\nLIABILITIES\nOwed:\n{statement(30)}",
+        f"BALANCE SHEET\n(in thousands)\n| 2024 | 2023\n---|---|---\n"
+        f"{statement(30)}\nLIABILITIES\nOwed:\n{statement(30)}",
         "The table gives the stock that was held at the end of each of the last two years, by\nkind of item:\n"
         + statement(40, "Item {n} | 2024: {a:,} | 2023: ({b})"),
     ],

@@ -52,7 +52,9 @@ def matching(
     if others:
         clauses.append({"terms": {"text.plain": [fold(word) for word in others]}})
     if by_name:
-        clauses.append(_match(" ".join(name_words(few)[:_FEW_WORDS]), {"name": NAME_WEIGHT}))
+        clauses.append(
+            _match(" ".join([*dict.fromkeys(name_words(few))][:_FEW_WORDS]), {"name": NAME_WEIGHT})
+        )
     if meanings:
         clauses.append(_match(_rarest(normalized("\n".join(meanings)), _MOST_MEANT)[0], FOR_MEANINGS))
     return clauses
@@ -79,7 +81,9 @@ def _values(query: str) -> tuple[list[str], str]:
     terms, respelt = list[str](), list[str]()
     for value in values_in(query, typed=True):
         terms += value.terms
-        respelt += (term for term in value.terms if term != query[value.start : value.end].lower())
+        respelt += (
+            term for term in value.terms if term != query[value.start : value.end].lower() and "-" not in term
+        )
     return [term for term in terms if len(term) > 2 or term in respelt], " ".join(respelt)
 
 
@@ -102,6 +106,6 @@ def _rarest(query: str, most: int) -> tuple[str, list[str]]:
     if next(islice(_WORD.finditer(query), most, None), None) is None:
         return query, []
     words = list(dict.fromkeys(word for word in _WORD.findall(query.lower()) if word not in FUNCTION_WORDS))
-    # A long query most often ends in its question.
-    kept = set(sorted(words[::-1], key=lambda word: -rarity(word))[:most])
+    # The later of two words wins, since a long query most often ends in its question.
+    kept = set(sorted(words, key=rarity)[-most:])
     return " ".join(word for word in words if word in kept), [word for word in words if word not in kept]

@@ -98,7 +98,7 @@ def other_forms(text: str) -> list[str]:
         term
         for value in values_in(text)
         for term in dict.fromkeys((*value.terms, *value.broader))
-        if term != text[value.start : value.end].lower()
+        if term != text[value.start : value.end].lower() or "-" in term
     ]
 
 

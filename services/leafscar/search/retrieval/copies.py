@@ -52,24 +52,25 @@ class _Passage:
         return terms_of(" ".join([self.text, *name_words(self.document)]))
 
     def is_copy_of(self, other: "_Passage", asked: Set[str]) -> bool:
-        is_alike = self.document != other.document and (
-            self.text == other.text
-            or (self.only_quotes(other, asked) if self.is_mail else self.is_draft_of(other))
-        )
-        return is_alike and asked & self.terms <= other.terms
+        """A reply is one if it adds no figure and no word of the query to what it quotes."""
+        if self.document == other.document:
+            return False
+        if self.text != other.text and self.is_mail:
+            own = _QUOTATION.split(_HEADERS.sub("", self.text), maxsplit=1)[0]
+            if not self.quotes(other) or re.search(r"\d", own) or asked & terms_of(own):
+                return False
+        elif self.text != other.text and not self.is_draft_of(other):
+            return False
+        return asked & self.terms <= other.terms
 
     def is_draft_of(self, other: "_Passage") -> bool:
         """A table that differs at all has other figures."""
         is_near = len(self.words & other.words) >= _ALIKE * len(self.words | other.words)
         return is_near and not self.chunk.passage.table and self.names == other.names
 
-    def only_quotes(self, other: "_Passage", asked: Set[str]) -> bool:
-        """Whether it has the other's words, and adds no figure and no word of the query."""
-        own, *quoted = _QUOTATION.split(_HEADERS.sub("", self.text), maxsplit=1)
-        is_news = re.search(r"\d", own) or asked & terms_of(own)
-        return (
-            bool(quoted) and not is_news and len(other.words & self.words) >= _QUOTED * len(other.words) > 0
-        )
+    def quotes(self, other: "_Passage") -> bool:
+        is_reply = self.is_mail and _QUOTATION.search(_HEADERS.sub("", self.text))
+        return bool(is_reply) and len(other.words & self.words) >= _QUOTED * len(other.words) > 0
 
 
 def folded(query: str, ranked: Sequence[Chunk], times: Mapping[int, int]) -> list[list[Chunk]]:
@@ -81,17 +82,23 @@ def folded(query: str, ranked: Sequence[Chunk], times: Mapping[int, int]) -> lis
     passages = [_Passage(chunk) for chunk in ranked if len(chunk.passage.text) >= _SHORTEST]
     holders = Counter(key for key, _ in {(key, each.document) for each in passages for key in each.keys})
     suspects = (each for each in passages if any(holders[key] > 1 for key in each.keys))
-    leaders, kept = dict[str, str](), defaultdict[object, list[_Passage]](list)
+    leaders, quoted, kept = dict[str, str](), dict[str, str](), defaultdict[object, list[_Passage]](list)
     for each in sorted(suspects, key=lambda each: _precedence(each, times), reverse=True):
-        others = (other for key in each.keys for other in kept[key][:_MOST_COMPARED])
+        others = [other for key in each.keys for other in kept[key][:_MOST_COMPARED]]
         if leader := next((other for other in others if each.is_copy_of(other, asked)), None):
             leaders[each.chunk.id] = leader.chunk.id
-        else:
-            for key in each.keys:
-                kept[key].append(each)
-    groups = defaultdict[str, list[Chunk]](list)
+            continue
+        if message := next(
+            (other for other in others if each.quotes(other) and asked & each.terms <= other.terms), None
+        ):
+            quoted[each.chunk.id] = message.chunk.id
+        for key in each.keys:
+            kept[key].append(each)
+    groups: dict[str, list[Chunk]] = {}
     for chunk in ranked:
-        group = groups[leaders.get(chunk.id, chunk.id)]
+        if chunk.id in quoted:  # A reply with something to add still follows its message.
+            groups.setdefault(quoted[chunk.id], [])
+        group = groups.setdefault(leaders.get(chunk.id, chunk.id), [])
         group.insert(len(group) if chunk.id in leaders else 0, chunk)
     return list(groups.values())
 

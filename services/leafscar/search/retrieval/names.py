@@ -244,7 +244,7 @@ def choose(question: str, matches: Sequence[Match]) -> Focus | None:
         rest if rest and is_by_name else question,
         tuple(match.version for match in namesakes),
         tuple(parties),
-        periods.lacks(question, [match.period for match in chosen]),
+        periods.others(question, [match.period for match in chosen]),
         is_sure=all(match.is_the_party_s for match in chosen),
     )
 

@@ -45,7 +45,9 @@ class Passages:
         """Like `permitted`, with copies folded. All the passages are read only if the first few have any."""
         chunks = await permitted(self.ledger, scope, chunk_ids, read=read)
         first = [chunk for chunk in chunks if chunk.HasField("passage")]
-        if scope.per_document or len(copies.folded(query, first, {})) == len(first):
+        if scope.per_document or [group[0].id for group in copies.folded(query, first, {})] == [
+            each.id for each in first
+        ]:
             return chunks
         chunks = await permitted(self.ledger, scope, chunk_ids)
         async with self.ledger.database.connection() as connection:

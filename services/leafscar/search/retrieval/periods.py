@@ -70,9 +70,8 @@ def _for_year(year: int, quarters: set[int], periods: Mapping[int, Period]) -> l
     return []
 
 
-def lacks(question: str, periods: Sequence[Period]) -> bool:
-    """Whether the question names years, and every document is known to be of another."""
+def others(question: str, periods: Sequence[Period]) -> tuple[int, ...]:
+    """The documents' years, if the question names years and each document is known to be of another."""
     years = years_in(question)
-    return bool(years) and not any(
-        not each.year or 0 <= each.year - year <= YEARS_COMPARED for each in periods for year in years
-    )
+    fits = (not each.year or 0 <= each.year - year <= YEARS_COMPARED for each in periods for year in years)
+    return tuple(each.year for each in periods) if years and not any(fits) else ()

@@ -17,8 +17,6 @@ from leafscar.search.retrieval.hybrid import Ranking
 from leafscar.search.retrieval.query_vectors import QueryVectors
 from leafscar.v1.common_pb2 import Chunk, Gap
 
-_OF_THE_BEST = 0.9
-
 
 @dataclass(frozen=True)
 class Scorer:
@@ -49,16 +47,6 @@ class Scorer:
             await self.query_vectors.scaled(scope.corpus, {})
             vector = await self.query_vectors.of(scope.corpus, focus.rest if focus else run.query)
         return Fit(run.query, focus, vector)
-
-
-def lift_leads(run: Run, query: str, found: Ranking) -> None:
-    """A later hop fits the search that led to it, and not the question. It scores so, but below the run's best."""
-    if query != run.query and run.seen:
-        ceiling = _OF_THE_BEST * max(chunk.score for chunk in run.seen.values())
-        chunks = [each.chunk for each in found.candidates if each.chunk.HasField("passage")]
-        scores = Fit(query, found.focus, None, found.glossary).fits(chunks, _similarities(found, chunks))
-        for chunk, score in zip(chunks, scores, strict=True):
-            chunk.score = round(max(chunk.score, min(score, ceiling)), 3)
 
 
 def _similarities(found: Ranking, chunks: Sequence[Chunk]) -> dict[str, float]:

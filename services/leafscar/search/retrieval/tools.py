@@ -22,7 +22,7 @@ from leafscar.search.retrieval.grep import grep
 from leafscar.search.retrieval.hybrid import Hybrid, Ranking, all_or_none
 from leafscar.search.retrieval.passages import permitted
 from leafscar.search.retrieval.patterns import compile_pattern
-from leafscar.search.retrieval.scorer import Scorer, lift_leads
+from leafscar.search.retrieval.scorer import Scorer
 from leafscar.v1.run_facts_pb2 import TOOL_GREP_CORPUS, TOOL_READ_DOCUMENT, TOOL_SEARCH_CORPUS
 
 _SHORT_DOCUMENT_CHUNKS = 200
@@ -63,9 +63,6 @@ class Retriever:
             gaps = await self.scorer.score(
                 run, scope, chunks, next((each for each in own if isinstance(each, Ranking)), None)
             )
-            for call, each in found.items():
-                if isinstance(each, Ranking) and isinstance(asked := tools.intent(call), tools.Search):
-                    lift_leads(run, asked.query, each)
             return [
                 replace(each, gaps=gaps) if isinstance(each, Found) and not run.seen else each
                 for each in findings

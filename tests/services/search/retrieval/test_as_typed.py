@@ -55,7 +55,7 @@ async def test_a_value_is_found_as_it_is_typed(firm, case):
     texts, question, wanted = TYPED[case]
     corpus = case.replace(" ", "-")
     await firm.ingest(
-        {f"note-{chr(97 + at % 26) * (1 + at // 26)}": text for at, text in enumerate(texts)}, corpus
+        {f"note{chr(97 + at % 26) * (1 + at // 26)}": text for at, text in enumerate(texts)}, corpus
     )
     for policy in ("single-pass", "builtin"):
         assert (await firm.search(question, policy, corpus)).results[0].text == texts[wanted], policy
