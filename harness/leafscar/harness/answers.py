@@ -1,8 +1,10 @@
 """The ranked answer that ends a run."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import TypeVar
 
 from leafscar.harness.state import Run, index_of
@@ -65,17 +67,21 @@ def conclude(run: Run, cut_short: common.CutShort.ValueType) -> facts.RunComplet
 
 
 def _credit_hops(run: Run, cited: Sequence[common.Chunk]) -> None:
-    """A later hop fits the search that led to it, and not the question. It scores nearly as the best result does."""
-    best, asked = max((chunk.score for chunk in cited), default=0), Search(run.query)
-    leads = [
-        call.result
-        for call in run.calls()
-        if call.result and call.result.lexical_ranks and intent(call) != asked
-    ]
-    hops = {id_ for each in leads for id_ in full_ranking(each.candidates, each.echoes)[:_HOPS_OF_A_SEARCH]}
-    for chunk in cited:
-        if chunk.id in hops and chunk.HasField("score"):
-            chunk.score = max(chunk.score, round(_OF_THE_BEST * best, 3))
+    """A later hop fits the search that named it, and not the question. It scores nearly as the best result does."""
+    credit, question = (
+        round(_OF_THE_BEST * max((chunk.score for chunk in cited), default=0), 3),
+        _words(run.query),
+    )
+    for call in islice(run.calls(), 1, None):
+        if call.result and call.arguments and isinstance(asked := intent(call), Search):
+            hits = full_ranking(call.result.candidates, call.result.echoes)[:_HOPS_OF_A_SEARCH]
+            for chunk in cited:
+                if chunk.id in hits and (_words(asked.query) - question) & _words(chunk.passage.title):
+                    chunk.score = max(chunk.score, credit)
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w{4,}", text.lower()))
 
 
 def chosen(run: Run) -> list[str]:

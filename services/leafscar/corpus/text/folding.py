@@ -1,5 +1,6 @@
 """Text as the trigram index holds it."""
 
+import re
 import unicodedata
 from collections.abc import Callable
 
@@ -23,6 +24,7 @@ def _fold_character(character: str) -> str:
 
 
 _FOLDED = Table(_fold_character)
+_NOT_ASCII = re.compile(r"[^\x01-\x7f][^a-z]*")
 
 
 def fold(text: str) -> str:
@@ -30,4 +32,7 @@ def fold(text: str) -> str:
 
     It works a character at a time, so the fold of a substring is a substring of the fold.
     """
-    return text.translate(_FOLDED)
+    lowered = (
+        text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
+    )  # ASCII alone, and fast.
+    return _NOT_ASCII.sub(lambda run: run[0].translate(_FOLDED), lowered)

@@ -29,8 +29,9 @@ NOT_FOUND = 0.5
 """The factor on a score if the question has a name or a period that was not found. The run is then weak."""
 
 _MOST_WORDS, _MOST_CHARACTERS = 60, 1000
-_EXAMPLE = re.compile(r"(?<=\b[Aa] )[$€£¥]\d[\d,.]*")
-_YEAR = re.compile(r"(?:19|20)\d\d|\d\d?")
+_READ_FOR_VALUES = 3  # Passages. It is slow, and one that has the value ranks high.
+_EXAMPLE = re.compile(r"(?<=\b[Aa] )[$€£¥]\d[\d,.]*")  # As in "a $200 dinner".
+_PLAIN = re.compile(r"(?:19|20)\d\d|\d\d?(?:\.\d)?")  # Such numbers have no other form.
 
 
 @dataclass
@@ -45,14 +46,9 @@ class Fit:
     _gaps: list[Gap] | None = None
 
     @cached_property
-    def _weights(self) -> Mapping[tuple[str, ...], float]:
-        """For each word, the forms in which a passage may have it. An amount is often only an example."""
+    def _weights(self) -> Mapping[str, float]:
         asked = _EXAMPLE.sub(" ", self.focus.rest if self.focus else self.question)
-        meant = {
-            word: [*map(fold, match.meanings)] for match in self.glossary for word in words_of(match.term)
-        }
-        words = words_of(asked)[-_MOST_WORDS:]
-        return {(stem(word), *meant.get(word, ())): rarity(word) ** 2 for word in words}
+        return {stem(word): rarity(word) ** 2 for word in words_of(asked)[-_MOST_WORDS:]}
 
     @cached_property
     def _names_surely(self) -> bool:
@@ -65,61 +61,54 @@ class Fit:
     @cached_property
     def _values(self) -> list[tuple[set[str], str]]:
         """The terms of each of the question's values that may be written otherwise, and the value as it is typed."""
-        values = values_in(self.question[-_MOST_CHARACTERS:], typed=True)
+        asked = self.question[-_MOST_CHARACTERS:]
         typed = (
-            (set(each.terms), fold(self.question[-_MOST_CHARACTERS:][each.start : each.end]))
-            for each in values
+            (set(each.terms), fold(asked[each.start : each.end])) for each in values_in(asked, typed=True)
         )
-        return [(terms, words) for terms, words in typed if not words.isalpha() or rarity(words) == 1]
+        return [
+            each
+            for each in typed
+            if (rarity(each[1]) == 1 if each[1].isalpha() else not _PLAIN.fullmatch(each[1]))
+        ]
 
     async def score(
         self, database: Database, scope: Scope, chunks: Sequence[Chunk], similarities: Mapping[str, float]
     ) -> Sequence[Gap]:
         """Sets each chunk's score, and returns the names and periods that were not found."""
-        scores = self._fits(chunks, similarities)
+        passages, total = [chunk.passage for chunk in chunks], sum(self._weights.values()) or 1
+        texts = [self._as_asked(each, with_values=at < _READ_FOR_VALUES) for at, each in enumerate(passages)]
         if self._gaps is None:
-            self._gaps = await self._lacking(database, scope, [chunk.passage for chunk in chunks])
-        for chunk, score in zip(chunks, scores, strict=True):
-            chunk.score = round(min(score * NOT_FOUND, WEAK_BELOW - 0.01) if self._gaps else score, 3)
-        return self._gaps
-
-    def _fits(self, chunks: Sequence[Chunk], similarities: Mapping[str, float]) -> list[float]:
-        total, scores = sum(self._weights.values()) or 1, []
-        for chunk in chunks:
-            text = self._as_typed(chunk.passage)
-            wording = (
-                sum([weight for forms, weight in self._weights.items() if any(map(text.__contains__, forms))])
-                / total
-            )
+            self._gaps = await self._lacking(database, scope, passages, texts)
+        for chunk, text in zip(chunks, texts, strict=True):
+            wording = sum([weight for term, weight in self._weights.items() if term in text]) / total
             score = MEANING * similarities.get(chunk.id, wording) + (1 - MEANING) * wording
             if self._names_surely and self.focus and version_of(chunk.id) in self.focus.versions:
                 score += (1 - score) / 4  # It has the part of the question that was taken out.
-            scores.append(min(max(score, 0), 1))
-        return scores
+            score = min(max(score, 0), 1)
+            chunk.score = round(min(score * NOT_FOUND, WEAK_BELOW - 0.01) if self._gaps else score, 3)
+        return self._gaps
 
-    def _as_typed(self, passage: Passage) -> str:
-        """A passage's text, and the question's values that it has in another form."""
+    def _as_asked(self, passage: Passage, *, with_values: bool) -> str:
+        """A passage's folded text, and the question's terms and values that it has in another form."""
         text = _text(passage)
-        if not (
-            lacking := [
-                (terms, words)
-                for terms, words in self._values
-                if words not in text and not _YEAR.fullmatch(words)
-            ]
-        ):
-            return text
-        held = {
-            term for value in values_in(passage.text, typed=True) for term in (*value.terms, *value.broader)
-        }
-        return " ".join([text, *(words for terms, words in lacking if terms & held)])
+        more = [
+            fold(match.term) for match in self.glossary if any(fold(each) in text for each in match.meanings)
+        ]
+        if with_values and (lacking := [each for each in self._values if each[1] not in text]):
+            held = {
+                term for each in values_in(passage.text, typed=True) for term in (*each.terms, *each.broader)
+            }
+            more += (words for terms, words in lacking if terms & held)
+        return " ".join([text, *more])
 
-    async def _lacking(self, database: Database, scope: Scope, passages: Sequence[Passage]) -> list[Gap]:
+    async def _lacking(
+        self, database: Database, scope: Scope, passages: Sequence[Passage], texts: Sequence[str]
+    ) -> list[Gap]:
         if self.focus and gaps.lacks_period(self.question, self.focus, passages):
             return [gaps.of_period(self.question)]
         if self._names_surely:
             return []
         known = {word for match in self.glossary for word in words_of(match.term)}
-        texts = [self._as_typed(each) for each in passages]
         unmentioned = await gaps.unmentioned(database, scope, self.question, known, passages, texts)
         return unmentioned or gaps.strangers(self.question, passages)
 
@@ -133,4 +122,4 @@ def _text(passage: Passage) -> str:
         passage.section,
     )
     text = " ".join((*around, passage.table_header, passage.text))
-    return text.lower() if text.isascii() else fold(text)
+    return fold(text)

@@ -53,7 +53,6 @@ async def unmentioned(
     texts: Sequence[str],
 ) -> list[Gap]:
     """Searches the corpus for a name or a year only if the passages' `texts` lack it. On a timeout, it is there."""
-    known = known | acronyms.spelt_out_in(question[:_MOST_CHARACTERS])
     doubts = [
         (Gap(kind=Gap.KIND_NAME, words=name[:100]), pattern)
         for name, pattern in dict.fromkeys(_names(question))

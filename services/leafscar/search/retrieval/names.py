@@ -401,7 +401,8 @@ def _is_pair(first: str, second: str) -> bool:
     return first not in FUNCTION_WORDS and second not in FUNCTION_WORDS
 
 
-def _words(question: str) -> list[_Word]:
+@lru_cache(maxsize=8)
+def _words(question: str) -> Sequence[_Word]:
     dated = {at for start, end in periods.spans_in(question) for at in range(start, end)}
     return [
         _Word(
