@@ -26,6 +26,8 @@ async def test_a_real_client_searches_over_stdio_and_each_result_names_its_run(r
         assert far["weak"]
         assert "may not hold the answer" in far["notice"]
         assert 0 <= far["passages"][0]["score"] < found["passages"][0]["score"] <= 1
+        strict = {"query": "What caps a vessel lease?", "corpus": "", "filters": None, "top_k": None}
+        assert len((await client.call_tool(tool, strict)).structured_content["passages"]) == 5
         refused = await client.call_tool("quick_search", {"query": "cap", "corpus": "other"})
         misspelt = await client.call_tool("quick_search", {"query": "cap", "filter": {"year": 2020}})
     assert misspelt.is_error

@@ -60,13 +60,15 @@ async def unmentioned(
     ]
     if years := _years(question):
         doubts.append((of_period(question), "|".join(map(str, years))))
-    absent = (each for each in doubts if not re.search(rf"(?<![^\W\d])(?:{each[1]})", "\n".join(texts)))
+    text = "\n".join(texts)
+    absent = (each for each in doubts if not re.search(rf"(?<![^\W\d])(?:{each[1]})", text))
     gaps = []
     with suppress(TimeoutError):
         async with asyncio.timeout(_LOOK_SECONDS):
             for gap, pattern in islice(absent, _MOST_NAMES):
                 if not (
-                    _is_abbreviated(gap.words, passages) or await _is_mentioned(database, scope, pattern)
+                    _is_abbreviated(gap.words, question, passages)
+                    or await _is_mentioned(database, scope, pattern)
                 ):
                     gaps.append(gap)
     return gaps
@@ -74,11 +76,10 @@ async def unmentioned(
 
 def strangers(question: str, passages: Sequence[Passage]) -> list[Gap]:
     """The question asks for Acme's, and the best passages are of long documents that at most mention Acme elsewhere."""
-    best = passages[:_BEST_FEW]
-    if not all(each.excerpt for each in best):
+    best, owners = passages[:_BEST_FEW], dict.fromkeys(_OWNER.findall(question[-_MOST_CHARACTERS:]))
+    if not owners or not all(each.excerpt for each in best):
         return []
     texts = " ".join(f"{each.document.title()} {each.title} {each.section} {each.text}" for each in best)
-    owners = dict.fromkeys(_OWNER.findall(question[-_MOST_CHARACTERS:]))
     lacking = (
         name for name in owners if not any(form[:6] in texts for form in (name, name.upper(), name.title()))
     )
@@ -89,11 +90,9 @@ def _years(question: str) -> list[int]:
     return [*dict.fromkeys(years_in(question))][:_MOST_NAMES]
 
 
-def _is_abbreviated(name: str, passages: Sequence[Passage]) -> bool:
-    sought = set(acronyms.sought(name))
-    return bool(sought) and any(
-        sought.intersection(acronyms.indexed(each.text)) for each in passages[:_BEST_FEW]
-    )
+def _is_abbreviated(name: str, question: str, passages: Sequence[Passage]) -> bool:
+    texts = (question[:_MOST_CHARACTERS], *(each.text for each in passages[:_BEST_FEW]))
+    return name.isupper() and any(name.lower() in acronyms.spelt_out_in(text) for text in texts)
 
 
 async def _is_mentioned(database: Database, scope: Scope, name: str) -> bool:

@@ -3,7 +3,10 @@
 import pytest
 
 from leafscar import errors
+from leafscar.cli import sample
+from leafscar.client import AsyncClient
 from leafscar.corpus.glossary import Terms
+from leafscar.readers import read_paths
 from leafscar.v1.common_pb2 import Gap
 from leafscar.v1.retention_pb2 import Item
 from tests.services.search.retrieval.test_evidence import FILLER, POLICIES
@@ -92,6 +95,14 @@ async def test_an_amount_that_is_only_an_example_does_not_make_a_run_weak(firm):
     await firm.ingest(rules, "rules")
     run = await firm.search("Do I need approval to take a client to a $200 dinner?", corpus="rules")
     assert (documents_of(run)[0], run.weak) == ("gifts", False)
+
+
+async def test_no_hop_on_the_way_to_an_answer_scores_as_noise(firm):
+    async with AsyncClient(firm.address, token=firm.token) as client:
+        await client.ingest("sample", read_paths(sample.FOLDER))
+    question = "How much can we claim from the firm that built the software that paid pensioners twice?"
+    incident, system, contract, *_ = (await firm.search(question, "builtin", "sample")).results
+    assert "Ondrey" in contract.title and 0.4 <= min(system.score, contract.score) < incident.score
 
 
 async def test_a_glossary_is_versioned_shown_where_it_helped_and_erasable(replica, tmp_path):
