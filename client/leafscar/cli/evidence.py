@@ -268,12 +268,14 @@ def _print_package(verified: "VerifiedPackage", dating: "Dating", proved: "_Prov
 
 
 def _print_certificates(certified: list["Certified"], dating: "Dating", as_json: bool) -> None:
+    from leafscar.record.format import kinds_of
+
     for signed, event, corpus, by, dated in certified:
         if as_json:
             print_json(event)
             continue
         erasure = event.erasure_applied
-        names = sum(note.startswith("users/") for note in erasure.notes)
+        names, glossaries, terms = kinds_of(erasure.notes)
         print_fields(
             {
                 "Erasure": erasure.id + (" (a disposal)" if erasure.disposal else ""),
@@ -284,7 +286,8 @@ def _print_certificates(certified: list["Certified"], dating: "Dating", as_json:
                 "Runs, with their queries": ", ".join(erasure.erased_runs),
                 "Runs, except their queries": ", ".join(erasure.redacted_runs),
                 "Users' names": names or None,
-                "Terms of requests": len(erasure.notes) - names or None,
+                "Terms of requests": terms or None,
+                "Versions of the glossary": glossaries or None,
             }
         )
         _say_as_written(signed, dated, dating)

@@ -333,6 +333,7 @@ def extent_of(erasure: api.Erasure) -> str:
         f"{counted(erasure.versions, 'version')} in {counted(erasure.passages, 'passage')}": erasure.versions,
         counted(erasure.names, "name"): erasure.names,
         f"the terms of {counted(erasure.terms, 'request')}": erasure.terms,
+        f"{counted(erasure.glossaries, 'version')} of the glossary": erasure.glossaries,
         runs: erasure.run_count or erasure.versions,
     }
     *first, last = [part for part, there in parts.items() if there] or ["nothing"]

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from leafscar.evaluation.beir import Query
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.run_facts_pb2 import ModelResponded
-from leafscar.v1.search_pb2 import Run
+from leafscar.v1.search_pb2 import Result, Run
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,13 @@ class Attempt:
             for id_ in (*event.chunks_pruned.chunks, *event.chunks_pruned.still_read)
         ]
         turns = [event.model_responded for event in events if event.HasField("model_responded")]
-        return cls(query, [result.document_id for result in run.results], list(seen.values()), pruned, turns)
+        return cls(
+            query,
+            [labelled_copy(result, query.gains) for result in run.results],
+            list(seen.values()),
+            pruned,
+            turns,
+        )
 
     @property
     def ranking(self) -> list[str]:
@@ -52,6 +58,11 @@ class Measure:
     def of(cls, values: Sequence[float]) -> Self:
         spread = statistics.stdev(values) if len(values) > 1 else 0
         return cls(statistics.fmean(values), spread / math.sqrt(len(values)), len(values))
+
+
+def labelled_copy(result: Result, labelled: Collection[str]) -> str:
+    """A result stands for its copies, of which only one may have been labelled."""
+    return next((id_ for id_ in (result.document_id, *result.copies) if id_ in labelled), result.document_id)
 
 
 def recall(documents: Iterable[str], relevant: Collection[str]) -> float:

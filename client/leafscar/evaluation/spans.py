@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from leafscar.evaluation.measures import Measure
+from leafscar.evaluation.measures import Measure, labelled_copy
 from leafscar.evaluation.questions import Span
 from leafscar.v1.common_pb2 import Chunk
 from leafscar.v1.search_pb2 import Run
@@ -47,7 +47,8 @@ def text_of(chunks: Iterable[Chunk]) -> str:
 
 
 def _figures(evidence: Sequence[Span], run: Run) -> dict[str, float]:
-    returned = [Span(result.document_id, result.start, result.end) for result in run.results]
+    wanted = {span.document for span in evidence}
+    returned = [Span(labelled_copy(result, wanted), result.start, result.end) for result in run.results]
     recalls = {f"recall@{budget}": span_recall(evidence, returned, budget) for budget in BUDGETS}
     return recalls | {"wrong": wrong_share(evidence, returned), "weak": float(run.weak)}
 

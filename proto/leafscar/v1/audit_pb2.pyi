@@ -463,6 +463,8 @@ class Moment(_message.Message):
         KIND_SUSPECTED: Moment._Kind.ValueType  # 7
         KIND_PRUNED_AS_A_HIT: Moment._Kind.ValueType  # 8
         """The chunk was pruned from a search's result, and stayed in a read's result."""
+        KIND_FOLDED_AS_A_COPY: Moment._Kind.ValueType  # 9
+        """A search showed another chunk, of which this one is a copy."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
         """What happened."""
@@ -478,6 +480,8 @@ class Moment(_message.Message):
     KIND_SUSPECTED: Moment.Kind.ValueType  # 7
     KIND_PRUNED_AS_A_HIT: Moment.Kind.ValueType  # 8
     """The chunk was pruned from a search's result, and stayed in a read's result."""
+    KIND_FOLDED_AS_A_COPY: Moment.Kind.ValueType  # 9
+    """A search showed another chunk, of which this one is a copy."""
 
     KIND_FIELD_NUMBER: _builtins.int
     TURN_FIELD_NUMBER: _builtins.int

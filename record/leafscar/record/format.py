@@ -192,6 +192,13 @@ def is_note(event: Event) -> bool:
     )
 
 
+def kinds_of(notes: Sequence[str]) -> tuple[int, int, int]:
+    """How many of an erasure's notes are users' names, glossaries, and the terms of requests and holds."""
+    names = sum(note.startswith("users/") for note in notes)
+    glossaries = sum(note.startswith("corpora/") and note.count("/") == 1 for note in notes)
+    return names, glossaries, len(notes) - names - glossaries
+
+
 def name_of(stream: str, seq: int) -> str:
     """How an erasure names a note."""
     return f"{stream}#{seq}"

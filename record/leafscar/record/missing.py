@@ -78,7 +78,9 @@ def _fates(run: Run, wanted: Wanted) -> Iterator[Why]:
         yield Why(reason=reason, chunk_id=chunk_id, explanation=explanation)
     for chunk in run.seen.values():
         for copy in filter(wanted, chunk.copies):
-            explanation = f"It is a copy, a draft or a quotation of {chunk.id}, which was shown in its place."
+            explanation = (
+                f"It is a copy, a draft or a quotation of chunk {chunk.id}, which was shown in its place."
+            )
             yield Why(reason=api.MISSING_RANKED_TOO_LOW, chunk_id=copy, explanation=explanation)
     proposals = [
         (rank, turn.number, call, chunk_id)

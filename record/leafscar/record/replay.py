@@ -93,6 +93,8 @@ def _moments(run: Run, event: Event, chunk_id: str) -> Iterator[Moment]:
             )
         moment.glossary_version = result.glossary_version
         yield moment
+    if any(chunk_id in chunk.copies for chunk in result.shown):
+        yield _of_call(run, result.call_id, Moment.KIND_FOLDED_AS_A_COPY)
     for echo in result.echoes:
         if echo.chunk == chunk_id:
             yield _of_call(run, result.call_id, Moment.KIND_ECHOED, echo.rank)

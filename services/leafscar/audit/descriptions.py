@@ -1,5 +1,7 @@
 """A run as the API shows it, with the names and metadata that its own events do not contain."""
 
+from collections.abc import Sequence
+
 from leafscar.corpus import originals
 from leafscar.governance.access.permissions import Access
 from leafscar.harness.state import Run, version_of
@@ -16,14 +18,18 @@ _LOOK_UP = f"""
            (SELECT name FROM callers WHERE actor = %(caller)s), (SELECT name FROM users WHERE id = %(user)s),
            ARRAY(SELECT valid_from FROM versions
                  WHERE version = ANY ((SELECT %(versions)s::int[])::int[]) AND cardinality(facets) > 1)
-           || ARRAY(SELECT valid_from FROM versions WHERE version = ANY ((SELECT %(copies)s::int[])::int[]))
+           || ARRAY(SELECT valid_from FROM versions WHERE version = ANY ((SELECT %(copies)s::int[])::int[])
+                    AND may_read(versions, %(groups)s::text[], true))
            || ARRAY({originals.SEQS})"""
 
 
-async def describe(ledger: Ledger, run: Run, access: Access | None = None) -> search_pb2.Run:
+async def describe(
+    ledger: Ledger, run: Run, clearance: Sequence[str] | None, access: Access | None = None
+) -> search_pb2.Run:
     """The summary, with the names of its corpus, caller and user, and its results' metadata, sources and copies.
 
-    With `access`, it first checks that the caller may have the run, in the same round trip.
+    Only the copies that `clearance` may read are named. With `access`,
+    it first checks that the caller may have the run, in the same round trip.
     """
     summary = summarise(run)
     results = [result for result in summary.results if not result.withheld]
@@ -31,6 +37,7 @@ async def describe(ledger: Ledger, run: Run, access: Access | None = None) -> se
     ranked = run.end.run_completed.results if run.end else ()
     copies = {each.chunk.id: [*map(version_of, each.chunk.copies)] for each in ranked if each.chunk.copies}
     asked = {
+        "groups": None if clearance is None else list(clearance),
         "copies": int_array(version for versions in copies.values() for version in versions),
         "corpus": summary.corpus,
         "caller": summary.caller,

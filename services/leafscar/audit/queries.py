@@ -55,7 +55,7 @@ class Queries:
 
     async def run(self, name: str, reader: Reader) -> Run:
         record = await reader.read_run(self.ledger, name)
-        described = await describe(self.ledger, fold(record.history))
+        described = await describe(self.ledger, fold(record.history), None)
         answers.add_to(described, record.answers)
         return described
 

@@ -81,6 +81,19 @@ async def test_labels_on_documents_that_the_caller_may_not_read_are_an_error(sit
     assert done.lines[0]["recall@5"] == 1
 
 
+async def test_eval_acts_for_a_user_and_takes_questions_with_no_answer(replica, tmp_path):
+    await replica.ingest({"canteen": {"text": FIRM["canteen"], "readers": ["hr"]}})
+    evidence = {
+        "When does the canteen close?": [{"document": "canteen", "start": 4, "end": 30}],
+        "Do otters swim?": [],
+    }
+    lines = (json.dumps({"question": question, "evidence": each}) for question, each in evidence.items())
+    (file := tmp_path / "mine.jsonl").write_text("\n".join(lines))
+    user = "--on-behalf-of", "ines", "--user-group", "hr"
+    [scores] = (await leafscar(replica, "eval", "firm", file, *user, "--json")).lines
+    assert (scores["recall@2000"], scores["weak"], scores["unanswerable weak"]) == (1, 0, 1)
+
+
 async def test_evidence_that_the_corpus_lacks_is_named_before_any_search(replica, tmp_path):
     path = write_questions(tmp_path / "mine.jsonl", ("Who?", {"document": "chair.pdf", "quote": "Okafor"}))
     done = await leafscar(replica, "eval", "firm", path, status=1)

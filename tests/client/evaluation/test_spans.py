@@ -64,7 +64,7 @@ def test_a_quote_is_found_across_a_line_break(tmp_path):
     [
         ("{broken", "not JSON"),
         ([], 'some text as "question"'),
-        ({"question": "When?", "evidence": []}, 'needs "evidence"'),
+        ({"question": "When?"}, 'needs "evidence"'),
         (GOOD, "Its id is also that of .*:1"),
         (with_evidence(start=3), "Each piece of its evidence"),
         (with_evidence(start=3, end=3), '"start" the smaller'),

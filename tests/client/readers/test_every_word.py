@@ -187,6 +187,17 @@ ROWS = together(
 )
 
 
+def test_a_statement_names_its_columns_once_and_a_blank_cell_keeps_its_place(tmp_path):
+    rows = [
+        ["", "2024", "2023"],
+        *([f"Item {n}", f"{n * 1013:,}", f"{n * 77}"] for n in range(1, 9)),
+        ["New", "", "12"],
+    ]
+    table = Table(rows, (200, 80, 80), style=[("ALIGN", (1, 0), (-1, -1), "RIGHT")])
+    text, notes = read_noted(tmp_path, "a.pdf", flowed(table))
+    assert (text.splitlines(), notes) == (["| 2024 | 2023", "---|---|---", *map(" | ".join, rows[1:])], [])
+
+
 @pytest.mark.parametrize(
     "fault", [lambda grid: grid[1:], lambda grid: grid + grid[:1]], ids=["loses", "doubles"]
 )

@@ -204,14 +204,16 @@ def test_headings_dashes_and_wrapped_labels_in_a_balance_sheet(tmp_path):
     table = Table(rows, (240, 70, 70), style=[("ALIGN", (1, 0), (-1, -1), "RIGHT"), *rules], rowHeights=14)
     assert read_lines(tmp_path, table) == [
         "(in millions)",
-        "Cash | 2024: 1,215 | 2023: 846",
-        "Total current assets | 2024: 3,428 | 2023: 3,269",
+        "| 2024 | 2023",
+        "---|---|---",
+        "Cash | 1,215 | 846",
+        "Total current assets | 3,428 | 3,269",
         "OTHER ASSETS",
-        "Land | 2024: 2,593 | 2023: 2,464",
-        "Total assets | 2024: 6,021 | 2023: 5,733",
+        "Land | 2,593 | 2,464",
+        "Total assets | 6,021 | 5,733",
         "COMMITMENTS",
         "EQUITY",
-        "Preferred stock, no shares issued and outstanding | 2024: — | 2023: —",
-        "Common stock | 2024: 4 | 2023: 5",
-        "Retained earnings | 2024: 1,803 | 2023: 1,558",
+        "Preferred stock, no shares issued and outstanding | — | —",
+        "Common stock | 4 | 5",
+        "Retained earnings | 1,803 | 1,558",
     ]

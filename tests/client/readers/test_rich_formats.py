@@ -237,7 +237,7 @@ def test_mail_with_its_attachments(tmp_path):
     assert dict(document.metadata) == {
         "format": "eml",
         "from": "Zoë <zoe@example.com>",
-        "date": "2025-03-04T04:30:00+00:00",
+        "date": "2025-03-03T23:30:00-05:00",
     }
     assert document.text.count("See the café lease.") == 1
     assert (2, "Attachment lease.pdf", "Second") in sections(document)

@@ -7,7 +7,9 @@ import pytest
 from opensearchpy import OpenSearch
 
 from leafscar import errors
+from leafscar.corpus.index import layout
 from leafscar.corpus.index.opensearch import ANALYZERS
+from leafscar.corpus.text import clauses
 from leafscar.migrations import migrate
 from leafscar.record.bundle import verify_bundle
 from leafscar.v1.corpus_pb2 import ReindexCorpusResponse as Progress
@@ -15,6 +17,7 @@ from tests.release.test_releases import restored  # noqa: F401
 from tests.services.governance.test_erasure import ERASE, places_holding
 from tests.services.search.retrieval.test_evidence import CONTRACTS
 from tests.services.search.retrieval.test_filters import where
+from tests.services.search.retrieval.test_reports import REPORTS
 from tests.support.embedder import RememberingEmbedder
 from tests.support.site import FIRM, documents_of
 
@@ -152,3 +155,27 @@ async def test_every_analyzer_can_be_gone_over_to(replica):
     for analyzer in ANALYZERS:
         await replica.ReindexCorpus(corpus="firm", analyzer=analyzer)
         assert (await replica.tool("search_corpus", query="Zyxwvut")).result.lexical_ranks[0] == 1, analyzer
+
+
+async def test_an_index_of_an_earlier_layout_serves_and_takes_documents_until_a_reindex(site, monkeypatch):
+    notes = {f"note-{n}": f"The crane was hired for £{n * 1070:,}.00." for n in range(1, 16)}
+    with monkeypatch.context() as earlier:
+        fields = layout.text_fields("english")
+        earlier.setattr(layout, "_MARK", "v2.")
+        earlier.setattr(
+            layout, "text_fields", lambda _: {name: fields[name] for name in ("text", "name", "codes")}
+        )
+        earlier.setattr(clauses, "tables_in", lambda *_: ())
+        async with site.serve() as replica:
+            await replica.ingest(REPORTS)
+    async with site.serve() as replica:
+        await replica.ingest(notes)
+        question = "Lindqvar's gross profit in 2019"
+        assert (
+            "-v2." in site.index_of("firm")
+            and "Gross profit" in (await replica.search(question)).results[0].text
+        )
+        await replica.ReindexCorpus(corpus="firm")
+        assert (await replica.search(question)).results[0].text.startswith("STATEMENTS OF INCOME")
+        assert documents_of(await replica.search("crane for 7490"))[0] == "note-7"
+        assert await replica.problems() == []

@@ -16,11 +16,16 @@ from tests.support.site import FIRM, Pause, Script, eventually
 from tests.support.web import HTTP
 
 
-def client_of(caller):
+def client_of(caller, path="/mcp"):
     http = httpx2.AsyncClient(
         headers={"authorization": f"Bearer {caller.token}"}, trust_env=False, timeout=60
     )
-    return mcp.Client(streamable_http_client(f"{caller.service.http_url}/mcp", http_client=http))
+    return mcp.Client(streamable_http_client(f"{caller.service.http_url}{path}", http_client=http))
+
+
+async def test_the_address_may_end_in_a_slash(replica):
+    async with client_of(replica, "/mcp/") as client:
+        assert (await client.call_tool("list_corpora", {})).structured_content == {"result": ["firm"]}
 
 
 async def test_two_users_search_at_once_and_each_gets_their_own_documents(replica):

@@ -23,7 +23,7 @@ from leafscar.ledger.checkpoints import Checkpointer
 from leafscar.ledger.erasing import erase_text
 from leafscar.ledger.postgres import Connection, erasure_lock, lock, rows, value
 from leafscar.proof.merkle import leaf_hash
-from leafscar.record.format import short_id
+from leafscar.record.format import kinds_of, short_id
 from leafscar.v1.common_pb2 import FAILURE_ERASED
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.retention_pb2 import Erasure
@@ -154,7 +154,7 @@ async def _remove_text(connection: Connection, corpus: Corpus, fact: ErasureAppl
 async def describe(
     connection: Connection, corpus: Corpus, fact: ErasureApplied, blocked_by: str = ""
 ) -> Erasure:
-    names = sum(note.startswith("users/") for note in fact.notes)
+    names, glossaries, terms = kinds_of(fact.notes)
     runs = [*fact.erased_runs, *fact.redacted_runs]
     query = "SELECT coalesce(sum(first_chunk + chunks), 0) FROM versions WHERE version = ANY (%s)"
     passages = await value(connection, query, (list(fact.versions),))
@@ -168,5 +168,6 @@ async def describe(
         blocked_by=blocked_by,
         corpus=corpus.address,
         names=names,
-        terms=len(fact.notes) - names,
+        terms=terms,
+        glossaries=glossaries,
     )

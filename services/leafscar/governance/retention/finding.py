@@ -25,7 +25,7 @@ from leafscar.record.format import fact_of
 from leafscar.v1.retention_pb2 import Item, Progress
 
 _LONGEST_WORD = 200
-_NOT_ANYONES_WORDS = ("wording", "digest", "start", "end", "page", "tokens")
+_NOT_ANYONES_WORDS = ("wording", "digest", "start", "end", "page", "tokens", "gaps")  # Gaps repeat a query.
 _PLACES = {
     "id": "name",
     "document": "name",

@@ -55,8 +55,8 @@ class Extent:
     is_whole_document: bool = False
     runs: Sequence[str] = ()
     notes: Sequence[str] = ()
-    nameless: Sequence[str] = ()
-    """The runs that would lose their user's name."""
+    relying: Sequence[str] = ()
+    """The runs that would lose their user's name, or the glossary of their time."""
 
     @property
     def things(self) -> tuple[Thing, ...]:
@@ -192,7 +192,7 @@ def make_plan(
 def _step(order: Order, extent: Extent, protection: Protection) -> Step:
     at_stake = set(extent.things) - (order.taken_before or set())
     if at_stake.intersection(extent.notes):
-        at_stake.update(extent.nameless)
+        at_stake.update(extent.relying)
     covers = [extent.document_key if isinstance(thing, int) else thing for thing in at_stake]
     holds = {
         hold for each in covers for name in (each, WHOLE_CORPUS) for hold in protection.holds.get(name, ())

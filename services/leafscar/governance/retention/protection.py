@@ -35,7 +35,7 @@ async def protection_of(
         raise Broken(
             stream_of(corpus), seq, "its hold is missing from the table of holds. Run `leafscar rebuild`"
         )
-    runs = list({run for each in extents for run in (*each.runs, *each.nameless)})
+    runs = list({run for each in extents for run in (*each.runs, *each.relying)})
     versions = int_array(version for each in extents for version in each.versions)
     found = await rows(connection, _YOUNG, (versions, runs, time, corpus.id))
     holds, cover = defaultdict[str, list[str]](list), _HoldCoverage(ledger, connection, corpus, runs)

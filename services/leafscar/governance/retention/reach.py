@@ -1,6 +1,7 @@
 """Finds everything that must be erased along with each subject."""
 
 from collections.abc import Iterable, Sequence
+from datetime import UTC
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.governance.retention.plan import Extent, Subject, Thing
@@ -46,7 +47,9 @@ async def extents_of(connection: Connection, corpus: Corpus, subjects: Sequence[
             extent.document_key, extent.is_whole_document = key, bool(subject.document) or is_latest
             extent.versions = siblings if extent.is_whole_document else [subject.version]
         if note in notes:
-            extent.notes, extent.nameless = [note], notes[note]
+            extent.notes, extent.relying = [note], notes[note]
+            if (place := place_of(note))[0] == corpus.id:
+                extent.relying = await _runs_under_glossary(connection, place)
     asked = [
         {"at": at, "whole": each.subject.whole, "versions": each.versions, "run": each.subject.run}
         for at, each in enumerate(extents)
@@ -57,11 +60,21 @@ async def extents_of(connection: Connection, corpus: Corpus, subjects: Sequence[
         {"at": at, "whole": True, "run": run}
         for at, each in enumerate(extents)
         if each.subject.after_runs
-        for run in each.nameless
+        for run in each.relying
     ]
     for at, runs in await _reached(connection, named):
-        extents[at].nameless = runs
+        extents[at].relying = runs
     return extents
+
+
+async def _runs_under_glossary(connection: Connection, place: tuple[str, int]) -> list[str]:
+    """From when it was set until the next one that has text. The corpus's own stream has no other notes."""
+    query = "SELECT stream, seq FROM notes WHERE stream = %s AND seq >= %s ORDER BY seq LIMIT 2"
+    events = await stored.at(connection, await rows(connection, query, place))
+    start, end, *_ = *(events[each].envelope().time.ToDatetime(UTC) for each in sorted(events)), None, None
+    query = """SELECT name FROM runs WHERE corpus = %s AND created >= %s AND coalesce(created <= %s, true)
+               AND erased IS DISTINCT FROM 'whole'"""
+    return [name for (name,) in await rows(connection, query, (place[0], start, end))]
 
 
 async def _reached(connection: Connection, asked: Sequence[object]) -> list[tuple[int, list[str]]]:

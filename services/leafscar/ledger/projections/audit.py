@@ -97,7 +97,10 @@ def _exposure_in(event: Event) -> dict[str, Any] | None:
             return _exposure(event.stream, shown=event.run_started.fork.shown)
         case "tool_call_finished":
             shown = [chunk.id for chunk in chunks_of(event)]
-            return _exposure(event.stream, candidates=event.tool_call_finished.candidates[:], shown=shown)
+            copies = (copy for chunk in chunks_of(event) for copy in chunk.copies)
+            return _exposure(
+                event.stream, candidates=[*event.tool_call_finished.candidates, *copies], shown=shown
+            )
         case "chunks_pruned":
             return _exposure(
                 event.stream, shown=event.chunks_pruned.chunks, pruned=event.chunks_pruned.chunks

@@ -1,15 +1,17 @@
 """Lets copies take one place in a ranking: duplicates, drafts, and replies that only quote. No I/O.
 
 Contracts from one template are not copies, though their clauses are the same. So passages that differ at all are copies
-only if their files are named alike, and none is left out if it has a word of the query that the one kept lacks.
+only if their files are named alike. Where they differ in a figure, a path must also mark one as outdated. None is left
+out if it has a word or a value of the query that the one kept lacks.
 """
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence, Set
-from functools import cached_property, lru_cache
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property, lru_cache
 
-from leafscar.corpus.text.words import FUNCTION_WORDS, is_ordinary, name_words, stem, terms_of, words_of
+from leafscar.corpus.text.values import values_in
+from leafscar.corpus.text.words import FUNCTION_WORDS, is_ordinary, name_words, terms_of, words_of
 from leafscar.harness.state import version_of
 from leafscar.v1.common_pb2 import Chunk
 
@@ -23,6 +25,14 @@ _OLD = frozenset(
 _OF_A_VERSION = re.compile(
     rf"\b(?:(?:copy of|{'|'.join(_OLD)}|current|final|latest|new|signed|v|ver|version|rev)(?: \d{{1,2}}){{0,3}}"
     r"|(?:19|20)\d\d(?:\d{4}|(?: \d\d){0,2}))\b"
+)
+_SUPERSEDED = re.compile(rf"\b(?:{'|'.join(_OLD)}|(?:v|ver|version|rev) \d\d?)\b")
+_COURTESIES = frozenset(
+    """all below best cheers dear fyi hello hi kind many noted received regards see thank thanks you""".split()  # noqa: SIM905
+)
+_DECISIVE = frozenset(
+    """no not never nor only unless except may must shall one two three four five six seven eight nine ten twelve twenty
+    thirty sixty ninety hundred thousand million day days week weeks month months year years""".split()  # noqa: SIM905
 )
 _NUMBERED_COPY = re.compile(r"\(\d\d?\)|\.\w{1,5}$")
 _REPLY = re.compile(r"(?:(?:re|fwd?|aw|wg|tr|sv)\s*:\s*)+", re.IGNORECASE)
@@ -49,24 +59,27 @@ class _Passage:
 
     @cached_property
     def terms(self) -> frozenset[str]:
-        return terms_of(" ".join([self.text, *name_words(self.document)]))
+        return _terms(" ".join([self.text, *name_words(self.document)]))
 
-    def is_copy_of(self, other: "_Passage", asked: Set[str]) -> bool:
-        """A reply is one if it adds no figure and no word of the query to what it quotes."""
-        if self.document == other.document:
-            return False
-        if self.text != other.text and self.is_mail:
+    def is_copy_of(self, other: "_Passage") -> bool:
+        """Whether it says nothing that still holds and that the other does not say."""
+        if self.text == other.text:
+            return True
+        if self.is_mail:
             own = _QUOTATION.split(_HEADERS.sub("", self.text), maxsplit=1)[0]
-            if not self.quotes(other) or re.search(r"\d", own) or asked & terms_of(own):
-                return False
-        elif self.text != other.text and not self.is_draft_of(other):
-            return False
-        return asked & self.terms <= other.terms
+            return self.quotes(other) and _COURTESIES.issuperset(words_of(own))
+        differing = self.words ^ other.words
+        says_otherwise = any(word in _DECISIVE or not word.isalpha() for word in differing)
+        is_outdated = _SUPERSEDED.search(" ".join(name_words(self.document)).lower())
+        return self.is_near(other) and bool(is_outdated or not says_otherwise)
 
-    def is_draft_of(self, other: "_Passage") -> bool:
+    def follows(self, other: "_Passage") -> bool:
+        return self.quotes(other) if self.is_mail else self.is_near(other)
+
+    def is_near(self, other: "_Passage") -> bool:
         """A table that differs at all has other figures."""
-        is_near = len(self.words & other.words) >= _ALIKE * len(self.words | other.words)
-        return is_near and not self.chunk.passage.table and self.names == other.names
+        is_alike = len(self.words & other.words) >= _ALIKE * len(self.words | other.words)
+        return is_alike and not self.chunk.passage.table and self.names == other.names
 
     def quotes(self, other: "_Passage") -> bool:
         is_reply = self.is_mail and _QUOTATION.search(_HEADERS.sub("", self.text))
@@ -78,29 +91,37 @@ def folded(query: str, ranked: Sequence[Chunk], times: Mapping[int, int]) -> lis
 
     `times` says when versions' files were modified, where that is known.
     """
-    asked = {stem(word) for word in words_of(query) if word not in FUNCTION_WORDS}
+    asked = cache(lambda: _terms(query) - terms_of(" ".join(FUNCTION_WORDS)))
     passages = [_Passage(chunk) for chunk in ranked if len(chunk.passage.text) >= _SHORTEST]
     holders = Counter(key for key, _ in {(key, each.document) for each in passages for key in each.keys})
     suspects = (each for each in passages if any(holders[key] > 1 for key in each.keys))
-    leaders, quoted, kept = dict[str, str](), dict[str, str](), defaultdict[object, list[_Passage]](list)
+    leaders, followed, kept = dict[str, str](), dict[str, str](), defaultdict[object, list[_Passage]](list)
     for each in sorted(suspects, key=lambda each: _precedence(each, times), reverse=True):
-        others = [other for key in each.keys for other in kept[key][:_MOST_COMPARED]]
-        if leader := next((other for other in others if each.is_copy_of(other, asked)), None):
+        kin = (
+            other
+            for key in each.keys
+            for other in kept[key][:_MOST_COMPARED]
+            if other.document != each.document
+        )
+        others = [other for other in kin if asked() & each.terms <= other.terms]
+        if leader := next(filter(each.is_copy_of, others), None):
             leaders[each.chunk.id] = leader.chunk.id
             continue
-        if message := next(
-            (other for other in others if each.quotes(other) and asked & each.terms <= other.terms), None
-        ):
-            quoted[each.chunk.id] = message.chunk.id
+        if first := next(filter(each.follows, others), None):
+            followed[each.chunk.id] = first.chunk.id
         for key in each.keys:
             kept[key].append(each)
     groups: dict[str, list[Chunk]] = {}
     for chunk in ranked:
-        if chunk.id in quoted:  # A reply with something to add still follows its message.
-            groups.setdefault(quoted[chunk.id], [])
+        if chunk.id in followed:  # It keeps a place of its own, after its message or its newer kin.
+            groups.setdefault(followed[chunk.id], [])
         group = groups.setdefault(leaders.get(chunk.id, chunk.id), [])
         group.insert(len(group) if chunk.id in leaders else 0, chunk)
     return list(groups.values())
+
+
+def _terms(text: str) -> frozenset[str]:
+    return terms_of(text).union(*(value.terms for value in values_in(text)))
 
 
 def _precedence(each: _Passage, times: Mapping[int, int]) -> tuple[object, ...]:

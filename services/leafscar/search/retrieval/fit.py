@@ -81,7 +81,7 @@ class Fit:
             self._gaps = await self._lacking(database, scope, passages, texts)
         for chunk, text in zip(chunks, texts, strict=True):
             wording = sum([weight for term, weight in self._weights.items() if term in text]) / total
-            score = MEANING * similarities.get(chunk.id, wording) + (1 - MEANING) * wording
+            score = MEANING * max(similarities.get(chunk.id, wording), 0) + (1 - MEANING) * wording
             if self._names_surely and self.focus and version_of(chunk.id) in self.focus.versions:
                 score += (1 - score) / 4  # It has the part of the question that was taken out.
             score = min(max(score, 0), 1)

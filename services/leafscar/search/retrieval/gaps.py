@@ -1,6 +1,7 @@
 """The names and periods of a question that a search did not find."""
 
 import asyncio
+import calendar
 import re
 from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
@@ -9,16 +10,15 @@ from itertools import groupby, islice, pairwise
 from leafscar.corpus.index import acronyms
 from leafscar.corpus.scope import Scope
 from leafscar.corpus.text.folding import fold
-from leafscar.corpus.text.words import FUNCTION_WORDS, rarity, stem, words_of
+from leafscar.corpus.text.words import FUNCTION_WORDS, is_ordinary, rarity, stem, words_of
 from leafscar.harness.tools import Focus
 from leafscar.ledger.postgres import Database
 from leafscar.search.retrieval.periods import spans_in, years_in
 from leafscar.v1.common_pb2 import Gap, Passage
 
 _MOST_WORDS, _MOST_CHARACTERS, _MOST_NAMES, _BEST_FEW = 60, 1000, 4, 3
-_NO_NAME = re.compile(
-    r"(?:^\W{0,9}|(?<=[.?!:])\s)[^\W\d_]++(?!['’]s\b)"
-)  # A sentence's first word, but an owner.
+_FIRST_WORD = re.compile(r"(?:^\W{0,9}|(?<=[.?!:])\s)([^\W\d_]++)(?!['’]s\b)")
+_NO_NAMES = FUNCTION_WORDS | {fold(day) + end for day in calendar.day_name for end in ("", "s")}
 _OWNER = re.compile(
     r"(?:^|(?<!\bthe)(?<!\ban)(?<!\ba) )"
     r"(?!(?:What|Who|Where|When|How|It|Let|That|There|Here)['’])([A-Z][^\W\d_]{2,40})['’]s\b"
@@ -106,13 +106,17 @@ def _names(question: str) -> Iterator[tuple[str, str]]:
     """Each name with its pattern: a rare word with a capital, or any two neighbours in a row of capitalised words."""
     for start, end in spans_in(question):
         question = question[:start] + "-" * (end - start) + question[end:]
-    pieces = _PIECE.findall(_NO_NAME.sub(" - ", question))[: 4 * _MOST_WORDS]
-    for is_name, row in groupby(
-        pieces, lambda word: word != word.lower() and word.lower() not in FUNCTION_WORDS
-    ):
+    pieces = _PIECE.findall(_FIRST_WORD.sub(_if_a_name, question))[: 4 * _MOST_WORDS]
+    for is_name, row in groupby(pieces, lambda word: word != word.lower() and word.lower() not in _NO_NAMES):
         words = {word: fold(word) for word in row if word.isalpha()} if is_name else {}
         if rare := [(name, word) for name, word in words.items() if len(word) > 2 and rarity(word) > _RARE]:
             yield from ((name, word[:-1] if len(word) > 5 else word) for name, word in rare)
         elif len(words) > 1:
             pairs = pairwise(words.values())
             yield " ".join(words), "|".join(f"{stem(first)}\\w*\\W*{stem(second)}" for first, second in pairs)
+
+
+def _if_a_name(first: re.Match[str]) -> str:
+    """A sentence's first word has a capital anyway."""
+    is_name = not (is_ordinary(first[1]) or first[1].endswith(("ing", "ed", "ly")))
+    return f" - {first[1]}" if is_name else " - "

@@ -218,9 +218,16 @@ def choose(question: str, matches: Sequence[Match]) -> Focus | None:
         runs = [run for run in map(free.intersection, match.runs()) if match.weight(run) >= NAMED]
         if not chosen or match.is_the_party_s:
             return bool(runs)
-        # Beside a party with files of its own, other words of an opening are more likely what is asked.
-        is_owner = any(words[at].is_owner for run in runs for at in run)
-        return (is_owner or not chosen[0].is_the_party_s) and any(_has_rare(words, run) for run in runs)
+        # Beside a party with files of its own, an acronym in an opening is more likely what is asked.
+        return any(
+            _has_rare(words, [at])
+            and (
+                words[at].is_owner
+                or not (chosen[0].is_the_party_s and question[words[at].start : words[at].end].isupper())
+            )
+            for run in runs
+            for at in run
+        )
 
     while open_ := list(filter(is_named, matches)):
         best = _of_one_party(question, open_, free)

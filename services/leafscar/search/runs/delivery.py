@@ -29,7 +29,9 @@ class Delivery:
 
     async def summarise(self, caller: Caller, run: Run) -> search_pb2.Run:
         await self._check_rollouts(caller, run)
-        return await describe(self.ledger, run, self.permissions.access_to(caller, run, _returned(run)))
+        return await describe(
+            self.ledger, run, caller.clearance, self.permissions.access_to(caller, run, _returned(run))
+        )
 
     async def check(self, caller: Caller, run: Run) -> None:
         await self.permissions.check_run(caller, run, _returned(run))
@@ -63,7 +65,7 @@ class Delivery:
                 await feed.until_over()
             events = (await feed.after(seq) if feed else []) or await self.poller.after(name, seq)
             run = feed.run if feed and feed.run and feed.run.end is events[-1] else reduce(apply, events, run)
-        yield await (describe(self.ledger, run) if wanted else self.summarise(caller, run))
+        yield await (describe(self.ledger, run, caller.clearance) if wanted else self.summarise(caller, run))
         raise_unless_completed(run)
 
     async def _check_rollouts(self, caller: Caller, run: Run) -> None:

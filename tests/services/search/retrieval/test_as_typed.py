@@ -82,9 +82,26 @@ async def test_copies_and_drafts_take_one_place_under_the_newest_that_the_caller
         await replica.search("Was the rate for travel ever 40 pence?", policy)
     )
 
+    assert (await replica.TraceChunk(run=run.name, chunk_id=why.chunk_id)).moments
+    await replica.ingest(
+        {"archive/7/Copy of Travel (2).txt": {"text": POLICY.format(35), "readers": ["board"]}}
+    )
+    assert len((await replica.GetRun(run=run.name)).run.results[0].copies) == 60
     await replica.EraseDocument(corpus="firm", document_id="Travel v2.txt", reason="Asked.")
     assert "Travel v2.txt" not in (await replica.GetRun(run=run.name)).run.results[0].copies
     assert await replica.problems() == []
+
+
+async def test_records_that_differ_in_a_figure_are_all_shown_and_the_one_asked_for_comes_first(firm):
+    advice = "We have today paid the sum of {} to Quill Consulting for advisory work, as our letter provides."
+    sums = {
+        "Advice.txt": "£5,000.00",
+        "Advice (1).txt": "£18,000.00",
+        "2023/Advice.txt": "six thousand pounds",
+    }
+    await firm.ingest({name: advice.format(each) for name, each in sums.items()}, "paid")
+    assert sorted(documents_of(await firm.search("What did we pay Quill?", corpus="paid"))) == sorted(sums)
+    assert documents_of(await firm.search("payment of 18000", corpus="paid"))[0] == "Advice (1).txt"
 
 
 async def test_letters_from_one_template_are_not_copies(firm):
@@ -104,7 +121,7 @@ async def test_a_reply_that_only_quotes_is_folded_under_its_message(firm, policy
     thread = {
         "first.eml": mail("Mooring", news),
         "thanks.eml": mail("Re: Mooring", f"Thank you.\n\n> {news}"),
-        "correction.eml": mail("Re: Mooring", f"It should say 320.\n\n> {news}"),
+        "correction.eml": mail("Re: Mooring", f"No. Do not pay it.\n\n> {news}"),
     }
     await firm.ingest(thread, "mail")
     run = await firm.search("When is the mooring fee lowered?", policy, "mail")

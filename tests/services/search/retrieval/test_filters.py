@@ -165,7 +165,7 @@ async def test_the_largest_filters_go_with_the_longest_query(tagged):
         searched = await tagged.tool(
             "search_corpus", filters=[where("signed", "IN", *days[:values])] * filters, query=query
         )
-        assert sorted(documents_of(searched)) == ["a", "b"]
+        assert sorted(documents_of(searched)) == ["a", "b", "c"]
         assert all(searched.result.lexical_ranks)
 
 

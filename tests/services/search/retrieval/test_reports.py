@@ -76,6 +76,7 @@ async def test_two_parties_each_get_their_share(firm, policy):
     ("question", "kind", "words"),
     [
         ("What was Zorvath's gross profit in 2022?", Gap.KIND_NAME, "Zorvath"),
+        ("Zorvath net sales", Gap.KIND_NAME, "Zorvath"),
         ("Zorvath's gross profit", Gap.KIND_NAME, "Zorvath"),
         ("What was Lindqvar's gross profit in 2011?", Gap.KIND_PERIOD, "2011"),
         ("What was the gross profit in FY2031?", Gap.KIND_PERIOD, "2031"),
@@ -128,7 +129,11 @@ async def test_a_glossary_is_versioned_shown_where_it_helped_and_erasable(replic
 
     found = [each.item.kind for each in await replica.FindText(text="Ines Varga")]
     assert Item.KIND_GLOSSARY in found
-    await leafscar(replica, "erase-found", "Ines Varga", "--reason", "Asked", "--yes")
+    erase = "erase-found", "Ines Varga", "--reason", "Asked", "--yes"
+    hold = (await replica.PlaceHold(corpus="firm", run=run.name, reason="A dispute.")).hold
+    assert "1 glossary" in (await leafscar(replica, *erase, status=1)).err
+    await replica.ReleaseHold(corpus="firm", hold=hold.id, reason="Settled.")
+    assert "1 version of the glossary" in " ".join((await leafscar(replica, *erase)).out.split())
     erased = (await replica.GetGlossary(corpus="firm", version=first.version)).glossary
     assert (erased.erased, erased.text) == (True, "")
     assert "capex" in (await leafscar(replica, "corpus", "glossary", "firm")).out
