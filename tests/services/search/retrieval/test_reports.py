@@ -130,9 +130,9 @@ async def test_a_glossary_is_versioned_shown_where_it_helped_and_erasable(replic
     found = [each.item.kind for each in await replica.FindText(text="Ines Varga")]
     assert Item.KIND_GLOSSARY in found
     erase = "erase-found", "Ines Varga", "--reason", "Asked", "--yes"
-    hold = (await replica.PlaceHold(corpus="firm", run=run.name, reason="A dispute.")).hold
+    hold = (await replica.PlaceHold(corpus="firm", held_run=run.name, reason="A dispute.")).hold_id
     assert "1 glossary" in (await leafscar(replica, *erase, status=1)).err
-    await replica.ReleaseHold(corpus="firm", hold=hold.id, reason="Settled.")
+    await replica.ReleaseHold(corpus="firm", hold_id=hold, reason="Settled.")
     assert "1 version of the glossary" in " ".join((await leafscar(replica, *erase)).out.split())
     erased = (await replica.GetGlossary(corpus="firm", version=first.version)).glossary
     assert (erased.erased, erased.text) == (True, "")
