@@ -4,6 +4,7 @@
 
 The files are generated: in equal parts a PDF of three pages, a DOCX, an HTML page and a text file. "Reading" is
 `read_paths` alone on all cores, with no service. A sync is the whole `leafscar ingest --sync` command, with a manifest.
+Vectors are synthetic and chunks are large, which only shortens the first sync.
 """
 
 import asyncio
@@ -93,7 +94,7 @@ async def main(arguments):
         async with stage.replica(servers, parts) as admin:
             for name in arguments.stores or STORES:
                 with STORES[name](scratch, folder) as url:
-                    line = "ingest", name, url, "--manifest", manifest, "--sync"
+                    line = "ingest", name, url, "--manifest", manifest, "--sync", "--chunk-tokens", "2048"
                     first, _ = await timed(admin, *line)
                     reading, count = await timed(None, url, program=(sys.executable, "-c", READ))
                     second, said = await timed(admin, *line)

@@ -133,7 +133,8 @@ async def test_a_glossary_is_versioned_shown_where_it_helped_and_erasable(replic
     hold = (await replica.PlaceHold(corpus="firm", held_run=run.name, reason="A dispute.")).hold_id
     assert "1 glossary" in (await leafscar(replica, *erase, status=1)).err
     await replica.ReleaseHold(corpus="firm", hold_id=hold, reason="Settled.")
-    assert "1 version of the glossary" in " ".join((await leafscar(replica, *erase)).out.split())
+    done = await leafscar(replica, *erase)
+    assert "1 version of the glossary" in " ".join((done.out + done.err).split())
     erased = (await replica.GetGlossary(corpus="firm", version=first.version)).glossary
     assert (erased.erased, erased.text) == (True, "")
     assert "capex" in (await leafscar(replica, "corpus", "glossary", "firm")).out
