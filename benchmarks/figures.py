@@ -20,6 +20,7 @@ FIGURE = re.compile(r"[0-9]+(?:[.,][0-9]+)*")
 SPLIT = re.compile(r"([0-9][0-9.,]*) (\.[0-9]+(?:[.,][0-9]+)*)")
 RAISED = re.compile(r"([0-9][0-9.,]*)\^([0-9]+(?:[.,][0-9]+)*)")
 BROKEN = re.compile(r"(?<=[0-9.,])\r\n(?=[0-9.,])")
+HEADER = re.compile(r"^.*\n---\|.*$", re.MULTILINE)
 PAGE_NUMBER = re.compile(r"(?i)^\W*(?:page )?\d+(?: of \d+)?\W*$|^\d+ | (?:page )?\d+(?: of \d+)?$")
 REPORTED = re.compile(r"(?:It|Pages? ([\d, ]+?)(?: and ([\d,]+) more)?) (?:is|are) ")
 MARGIN = 0.15  # Of a page's height.
@@ -50,8 +51,8 @@ def unbroken(text: pypdfium2.PdfTextPage) -> str:
 
 
 def without_names(text: str, names: Counter[str]) -> Iterator[str]:
-    """A column's name is written in each of its rows, on purpose."""
-    for line in text.splitlines():
+    """A column's name is written in each of its rows, or a name that spans columns over each of them, on purpose."""
+    for line in HEADER.sub("", text).splitlines():
         for cell in line.split(" | "):
             name, _, value = cell.rpartition(": ")
             yield value if cell != line or names[name] > 1 else cell
