@@ -68,15 +68,13 @@ def conclude(run: Run, cut_short: common.CutShort.ValueType) -> facts.RunComplet
 
 def _credit_hops(run: Run, cited: Sequence[common.Chunk]) -> None:
     """A later hop fits the search that named it, and not the question. It scores nearly as the best result does."""
-    credit, question = (
-        round(_OF_THE_BEST * max((chunk.score for chunk in cited), default=0), 3),
-        _words(run.query),
-    )
+    credit = round(_OF_THE_BEST * max((chunk.score for chunk in cited), default=0), 3)
     for call in islice(run.calls(), 1, None):
         if call.result and call.arguments and isinstance(asked := intent(call), Search):
             hits = full_ranking(call.result.candidates, call.result.echoes)[:_HOPS_OF_A_SEARCH]
+            added = _words(asked.query) - _words(run.query)
             for chunk in cited:
-                if chunk.id in hits and (_words(asked.query) - question) & _words(chunk.passage.title):
+                if chunk.id in hits and added & _words(chunk.passage.title):
                     chunk.score = max(chunk.score, credit)
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import LiteralString
-from unicodedata import normalize
 
 from leafscar.corpus import catalog, originals
 from leafscar.corpus.catalog import Corpus
@@ -11,7 +10,7 @@ from leafscar.corpus.sources import Sources, is_file
 from leafscar.errors import InvalidArgument, NotFound
 from leafscar.ledger import Author, Keyring, Ledger, passages, requested, stored
 from leafscar.ledger.postgres import Connection, Parameters, int_array, rows
-from leafscar.ledger.projections.spelling import denied_by, walls_of
+from leafscar.ledger.projections.spelling import denied_by, unicode_forms, walls_of
 from leafscar.v1.common_pb2 import Chunk
 from leafscar.v1.corpus_pb2 import DeleteDocumentsRequest, Document, DocumentVersion
 from leafscar.v1.events_pb2 import Event
@@ -144,7 +143,7 @@ class Documents:
     async def respell(self, corpus: Corpus, documents: Sequence[Document]) -> None:
         """Gives each file the id that the corpus knows it by, if its name has come in another Unicode form."""
         files = [each for each in documents if is_file(each) and not each.id.isascii()]
-        forms = [[each.id, normalize("NFC", each.id), normalize("NFD", each.id)] for each in files]
+        forms = [unicode_forms(each.id) for each in files]
         keys = {id_: document_key(self.ledger.keys, corpus, id_) for ids in forms for id_ in ids}
         if not keys:
             return

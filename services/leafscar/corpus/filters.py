@@ -4,7 +4,6 @@ import math
 import sys
 from dataclasses import dataclass
 from functools import cached_property
-from unicodedata import normalize
 
 from cachetools import LRUCache, cached
 from google.protobuf.struct_pb2 import Value
@@ -25,6 +24,7 @@ from leafscar.ledger.projections.facets import (
     type_facet,
     written_day_facet,
 )
+from leafscar.ledger.projections.spelling import unicode_forms
 from leafscar.v1 import common_pb2 as common
 
 ID_FIELD = "$id"
@@ -79,7 +79,8 @@ def condition_for(filter_: common.Filter) -> Condition:
         if filter_.operator not in EQUALITIES:
             raise InvalidArgument(f"The filter on {ID_FIELD} takes an id, several ids, or a prefix.")
         return Condition(
-            terms=tuple(id_facet(id_) for value in values for id_ in _forms(_as_text(value))), negated=negated
+            terms=tuple(id_facet(id_) for value in values for id_ in unicode_forms(_as_text(value))),
+            negated=negated,
         )
     if filter_.operator in EQUALITIES:
         texts = (value.string_value for value in values)
@@ -97,17 +98,14 @@ def _starting(field: str, value: Value) -> Condition:
     if not (prefix := value.string_value):
         raise InvalidArgument(f"The prefix for {field!r} must be a string, and not an empty one.")
     if field == ID_FIELD:
-        return Condition(ranges=tuple(_all_from(id_facet(form)) for form in _forms(prefix)))
+        return Condition(ranges=tuple(_all_from(id_facet(form)) for form in unicode_forms(prefix)))
     if len(prefix) > LONGEST:
         raise InvalidArgument(f"The prefix for {field!r} may have at most {LONGEST} characters.")
     return Condition(
-        ranges=tuple(_all_from(start) for form in _forms(prefix) for start in prefix_facets(field, form))
+        ranges=tuple(
+            _all_from(start) for form in unicode_forms(prefix) for start in prefix_facets(field, form)
+        )
     )
-
-
-def _forms(text: str) -> list[str]:
-    """Keyboards compose an accent with its letter, and macOS writes the two apart."""
-    return list(dict.fromkeys((text, normalize("NFC", text), normalize("NFD", text))))
 
 
 def _all_from(start: str) -> Range:
@@ -133,7 +131,7 @@ def _spellings(value: Value) -> list[Value]:
     return (
         [value, Value(bool_value=text == "true")]
         if text in ("true", "false")
-        else [Value(string_value=form) for form in _forms(text)]
+        else [Value(string_value=form) for form in unicode_forms(text)]
     )
 
 

@@ -24,7 +24,7 @@ def sought(query: str) -> list[str]:
     """People type a phrase without its capitals, so any few words of a query may have an acronym."""
     return [
         *(_SPELT_OUT + each.lower() for each in _ACRONYM.findall(query)),
-        *(_ABBREVIATED + each for each in _initials(_WORD.findall(query.lower()))),
+        *(_ABBREVIATED + each for each in sorted(spelt_out_in(query))),
     ]
 
 

@@ -17,6 +17,11 @@ def caseless(text: str) -> str:
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()).strip()
 
 
+def unicode_forms(text: str) -> list[str]:
+    """As given, and its other forms: keyboards compose an accent with its letter, and macOS writes the two apart."""
+    return list(dict.fromkeys((text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text))))
+
+
 def walls_of(denied: Iterable[str]) -> list[str]:
     """Denied names as `may_read` compares them. No spelling gets round a wall: not case, a prefix or an unseen mark."""
     seen = ("".join(each for each in name if unicodedata.category(each) != "Cf") for name in denied)

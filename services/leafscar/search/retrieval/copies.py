@@ -50,8 +50,12 @@ class _Passage:
         """A copy has one of these in common with it."""
 
     @cached_property
+    def body(self) -> str:
+        return _HEADERS.sub("", self.text)
+
+    @cached_property
     def words(self) -> frozenset[str]:
-        return frozenset(words_of(_HEADERS.sub("", self.text)))
+        return frozenset(words_of(self.body))
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -66,7 +70,7 @@ class _Passage:
         if self.text == other.text:
             return True
         if self.is_mail:
-            own = _QUOTATION.split(_HEADERS.sub("", self.text), maxsplit=1)[0]
+            own = _QUOTATION.split(self.body, maxsplit=1)[0]
             return self.quotes(other) and _COURTESIES.issuperset(words_of(own))
         differing = self.words ^ other.words
         says_otherwise = any(word in _DECISIVE or not word.isalpha() for word in differing)
@@ -82,7 +86,7 @@ class _Passage:
         return is_alike and not self.chunk.passage.table and self.names == other.names
 
     def quotes(self, other: "_Passage") -> bool:
-        is_reply = self.is_mail and _QUOTATION.search(_HEADERS.sub("", self.text))
+        is_reply = self.is_mail and _QUOTATION.search(self.body)
         return bool(is_reply) and len(other.words & self.words) >= _QUOTED * len(other.words) > 0
 
 

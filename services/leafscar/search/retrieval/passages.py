@@ -1,6 +1,6 @@
 """Checks in Postgres that the chunks which an index proposed are valid and permitted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from leafscar.corpus import originals
@@ -45,9 +45,7 @@ class Passages:
         """Like `permitted`, with copies folded. All the passages are read only if the first few have any."""
         chunks = await permitted(self.ledger, scope, chunk_ids, read=read)
         first = [chunk for chunk in chunks if chunk.HasField("passage")]
-        if scope.per_document or [group[0].id for group in copies.folded(query, first, {})] == [
-            each.id for each in first
-        ]:
+        if scope.per_document or _ids(group[0] for group in copies.folded(query, first, {})) == _ids(first):
             return chunks
         chunks = await permitted(self.ledger, scope, chunk_ids)
         async with self.ledger.database.connection() as connection:
@@ -59,3 +57,7 @@ class Passages:
         for kept, *others in groups:
             kept.copies.extend(each.id for each in others[: copies.MOST_NAMED])
         return [group[0] for group in groups]
+
+
+def _ids(chunks: Iterable[Chunk]) -> list[str]:
+    return [chunk.id for chunk in chunks]
