@@ -20,7 +20,7 @@ import psutil
 from benchmarks.retrieval import stage
 from leafscar.corpus import catalog
 from leafscar.corpus.filters import condition_for
-from leafscar.corpus.scope import Scope
+from leafscar.corpus.scope import Scope, Snapshot
 from leafscar.evaluation.beir import load_queries
 from leafscar.ledger.postgres import Database
 from leafscar.readers import read_paths
@@ -94,7 +94,7 @@ async def dense_recall(database, name, queries, sources):
     dense = Dense(database)
     cases = {"plain": (0, []), f"{EXCLUDED} excluded": (EXCLUDED, []), "1% filter": (0, [ONE_PERCENT])}
     for case, (skipped, filters) in cases.items():
-        scope = Scope(corpus, corpus.version, (), tuple(map(condition_for, filters)))
+        scope = Scope((Snapshot(corpus, corpus.version),), (), tuple(map(condition_for, filters)))
         recalls, seconds = [], []
         for wanted in queries:
             order = np.argsort(-(matrix @ wanted))

@@ -15,7 +15,12 @@ import yaml
 
 from leafscar.client import AsyncClient
 from leafscar.operations.local.service import Service
-from leafscar.v1.review_pb2 import RecordJudgmentRequest, SamplePrunesRequest
+from leafscar.v1.review_pb2 import (
+    RecordJudgmentRequest,
+    ReviewAnswerRequest,
+    SampleAnswersRequest,
+    SamplePrunesRequest,
+)
 from tests.servers import install, processes
 from tests.support.cli import variables_of
 from tests.support.completions import answer, calls, prune, search
@@ -48,7 +53,7 @@ def query(prometheus, expression):
 def empty_panels(prometheus):
     dashboards = [json.loads(path.read_text()) for path in (DEPLOY / "grafana/dashboards").glob("*.json")]
     panels = [panel for dashboard in dashboards for panel in dashboard["panels"]]
-    assert len(dashboards) == 2
+    assert len(dashboards) == 3
     return [
         panel["title"]
         for panel in panels
@@ -95,6 +100,14 @@ async def test_every_panel_has_data_and_prunes_count_once_across_replicas_and_a_
                 for number, each in enumerate(drawn.prunes):
                     verdict = {"chunk_id": each.chunk.id, "relevant": number == 0, "sample": drawn.sample}
                     await both.review.RecordJudgment(RecordJudgmentRequest(run=each.run, **verdict))
+                for text in ("It is capped.", "It is €13 million."):
+                    await both.record_answer(run := drawn.prunes[0].run, text)
+                    await both.record_feedback(run, "down")
+                    await both.review.SampleAnswers(SampleAnswersRequest(corpus="firm"))
+                    await both.review.ReviewAnswer(
+                        ReviewAnswerRequest(run=run, assessment="ASSESSMENT_RIGHT")
+                    )
+                    await asyncio.sleep(2)
 
             await eventually(lambda: query(prometheus, "leafscar_prune_accuracy") == [0.75, 0.75])
             [(in_ledger,)] = site.sql(
@@ -102,6 +115,8 @@ async def test_every_panel_has_data_and_prunes_count_once_across_replicas_and_a_
             )
             assert query(prometheus, "leafscar_chunks_pruned_total") == [in_ledger] * 2 == [18, 18]
             assert query(prometheus, "sum(leafscar_takeovers_total)") == [1]
+            await eventually(lambda: query(prometheus, "leafscar_answer_accuracy") == [1, 1])
+            assert query(prometheus, 'sum(leafscar_answers_total{checks="failed"})') == [1]
             assert empty_panels(prometheus) == []
             for name in {name for rule in RULES for name in re.findall(r"leafscar_\w+", rule["expr"])}:
                 assert query(prometheus, name), name

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from leafscar.cli import evidence, exports, requests, retention, watcher
+from leafscar.cli import answers, evidence, exports, requests, retention, watcher
 from leafscar.cli.common import (
     CorpusName,
     DocumentId,
@@ -33,7 +33,7 @@ from leafscar.cli.values import Since, Until
 from leafscar.errors import InvalidArgument
 from leafscar.harness.names import phrase
 from leafscar.v1 import audit_pb2 as api
-from leafscar.v1.common_pb2 import RunState
+from leafscar.v1.common_pb2 import RATING_DOWN, Rating, RunState
 from leafscar.v1.corpus_pb2 import DocumentVersion
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.run_facts_pb2 import PROMPT_FORMAT_STATE
@@ -62,15 +62,21 @@ _RUN_COLUMNS: Mapping[str, Callable[[Run], object]] = {
     "suspect": lambda run: len(run.suspects),
     "labels": lambda run: ", ".join(map("=".join, sorted(run.labels.items()))),
     "purpose": lambda run: Prose(run.purpose),
-    "query": lambda run: Prose(run.query) if run.state else run.failure_message,
+    "query": lambda run: (
+        Prose("[withheld]" if run.withheld and not run.query else run.query)
+        if run.state
+        else run.failure_message
+    ),
     "returned": lambda run: _documents(run, returned=True),
 }
+_LAST_COLUMN: Mapping[str, Callable[[Run], object]] = {"concerns": lambda run: ", ".join(_concerns(run))}
 _MORE_IN_CSV: Mapping[str, Callable[[Run], object]] = {
     "also read by the search": lambda run: _documents(run, returned=False),
-    "corpus": lambda run: run.corpus,
+    "corpus": lambda run: ",".join(run.corpora) or run.corpus,
     "input tokens": lambda run: run.usage.input_tokens,
     "output tokens": lambda run: run.usage.output_tokens,
     "as of": lambda run: when(run.as_of) if run.HasField("as_of") else "",
+    "conversation": lambda run: run.conversation,
 }
 
 
@@ -89,8 +95,11 @@ def runs(
     suspect: Annotated[bool, typer.Option("--suspect", help="Only runs with suspect prunes.")] = False,
     weak: Annotated[bool, typer.Option("--weak", help="Only runs whose evidence was weak.")] = False,
     unsupported: Annotated[
-        bool, typer.Option("--unsupported", help="Only runs with a citation that did not check.")
+        bool, typer.Option("--unsupported", help="Only runs with a citation or a figure that did not check.")
     ] = False,
+    rated: Annotated[
+        answers.Rating | None, typer.Option(help="Only runs with an answer that is rated so.")
+    ] = None,
     limit: Annotated[
         int | None,
         typer.Option(
@@ -110,6 +119,7 @@ def runs(
         run_selector(caller=caller, users=users, labels=labels, since=since, until=until, shown=shown)
     )
     request.selector.weak, request.selector.unsupported = weak, unsupported
+    request.selector.rated = Rating.Value(f"RATING_{rated.name if rated else 'UNSPECIFIED'}")
     request.state = RunState.Value(f"RUN_STATE_{state.name if state else 'UNSPECIFIED'}")
     request.page_size = min(most + 1, 100) if most else 0
 
@@ -120,7 +130,7 @@ def runs(
             if next(found, None):
                 errors.print(f"Only the newest {most} are listed. For more, raise --limit.", style="dim")
 
-    columns = {**_RUN_COLUMNS, **(_MORE_IN_CSV if as_csv else {})}
+    columns = {**_RUN_COLUMNS, **(_MORE_IN_CSV if as_csv else {}), **_LAST_COLUMN}
     print_listing(newest(), columns, as_json=as_json, as_csv=as_csv, empty="No runs.")
 
 
@@ -342,6 +352,7 @@ def diff(
     print_table(("change", "before", "after", "chunk", "document"), cells, empty="Neither has results.")
 
 
+app.command()(answers.conversation)
 app.command()(requests.find)
 app.command()(requests.stale)
 app.command()(requests.why)
@@ -353,6 +364,11 @@ app.command()(exports.certificate)
 app.command()(evidence.report)
 app.command()(evidence.checkpoint)
 app.command()(watcher.watch)
+
+
+def _concerns(run: Run) -> list[str]:
+    concerns = {"weak": run.weak, "unsupported": run.unsupported, "rated down": run.rating == RATING_DOWN}
+    return [concern for concern, applies in concerns.items() if applies]
 
 
 def _documents(run: Run, *, returned: bool) -> str:

@@ -7,6 +7,7 @@ import typer
 
 from leafscar.cli import (
     access,
+    answers,
     audit,
     backups,
     context1,
@@ -14,6 +15,7 @@ from leafscar.cli import (
     demo,
     evaluate,
     evidence,
+    holds,
     ingest,
     intake,
     operate,
@@ -40,7 +42,8 @@ _COMMANDS: dict[str, dict[str, Any]] = {
     "Search": {
         "ingest": ingest.ingest,
         "search": search.search,
-        "answer": search.answer,
+        "answer": answers.answer,
+        "feedback": answers.feedback,
         "eval": evaluate.evaluate,
         "mcp": operate.mcp,
         "corpus": corpus.corpus_app,
@@ -60,8 +63,8 @@ _COMMANDS: dict[str, dict[str, Any]] = {
         "erase-found": sweeps.erase_found,
         "erase-user": sweeps.erase_user,
         "dispose": sweeps.dispose,
-        "retention": retention.retention,
-        "hold": retention.hold_app,
+        "retention": holds.retention,
+        "hold": holds.hold_app,
         "access": access.access_app,
         "api-key": access.api_key_app,
     },

@@ -17,7 +17,7 @@ from rich.text import Text
 if TYPE_CHECKING:
     from leafscar.client import Client
     from leafscar.v1.events_pb2 import Event
-    from leafscar.v1.search_pb2 import Answer, Result
+    from leafscar.v1.search_pb2 import Answer, Feedback, Result
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON for scripts, a line for each item.")]
 YesFlag = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
@@ -70,6 +70,18 @@ def warn(text: str) -> None:
     errors.print(one_line(text), style="yellow")
 
 
+def choose(question: str) -> str:
+    """Asks a reviewer, and returns the first letter of yes, no, skip or quit."""
+    while True:
+        try:
+            typed = typer.prompt(f"{question} (y)es, (n)o, (s)kip, (q)uit", err=True)
+        except typer.Abort:
+            return "q"
+        answer = str(typed).strip().lower()
+        if answer and any(word.startswith(answer) for word in ("yes", "no", "skip", "quit")):
+            return answer[0]
+
+
 def run_name(text: str) -> str:
     return text if text.startswith("runs/") else f"runs/{text}"
 
@@ -79,7 +91,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun if number == 1 else plural}"
 
 
-def missing_text(described: "Event | Answer | Result") -> str:
+def missing_text(described: "Event | Answer | Feedback | Result") -> str:
     """Why text is missing: "withheld" or "erased". Empty if none is missing."""
     return "withheld" if described.withheld else "erased" if described.erased else ""
 

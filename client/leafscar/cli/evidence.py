@@ -22,6 +22,7 @@ from leafscar.cli.common import (
 )
 from leafscar.cli.exports import Output, bundle_of, named_after, write
 from leafscar.cli.listing import progress_of
+from leafscar.cli.steps import NOT_JUDGED
 from leafscar.cli.values import Since, Until, parse_duration
 from leafscar.distribution import extra
 from leafscar.errors import FailedPrecondition, InvalidArgument, LedgerBroken
@@ -199,6 +200,7 @@ def verify_bundle(
 def _print_bundle(
     verified: "Verified", dating: "Dating", proved: "_Proved", page: Path | None, as_json: bool
 ) -> None:
+    from leafscar.record.answers import is_unsupported
     from leafscar.record.package import summary_of
 
     summary = summary_of(verified)
@@ -221,9 +223,18 @@ def _print_bundle(
         for event in verified.answers:
             verdicts = Counter(phrase(Verdict, each.verdict) for each in event.answer_recorded.citations)
             found = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()) or "none"
-            console.print(
-                f"Answer {event.seq}, {missing_text(event) or 'checked again'}. Citations: {found}."
+            fact = event.answer_recorded
+            figures = (
+                f" Figures in no cited passage: {fact.unsupported_figures} of {fact.figures}."
+                if fact.figures
+                else ""
             )
+            console.print(
+                f"Answer {event.seq}, {missing_text(event) or 'checked again'}. Citations: {found}.{figures}",
+                style="yellow" if is_unsupported(fact) else None,
+            )
+        if verified.answers:
+            console.print(NOT_JUDGED, style="dim")
         for erasure in verified.erasures:
             reason = one_line(erasure.erasure_applied.content.reason)
             console.print(

@@ -11,7 +11,7 @@ import typer
 
 from leafscar.cli.common import CorpusName, connect, console, counted, errors, run_name
 from leafscar.cli.listing import progress_of
-from leafscar.cli.selectors import Caller, InCorpus, Labels, Shown, Users, run_selector
+from leafscar.cli.selectors import Caller, Conversation, InCorpus, Labels, Shown, Users, run_selector
 from leafscar.cli.values import Since, Until
 from leafscar.errors import InvalidArgument
 from leafscar.v1 import audit_pb2 as api
@@ -38,6 +38,7 @@ def export(
     since: Since = None,
     until: Until = None,
     shown: Shown = "",
+    conversation: Conversation = None,
     everything_read: Annotated[
         bool,
         typer.Option(
@@ -47,7 +48,15 @@ def export(
     ] = False,
 ) -> None:
     """Write one run's evidence bundle, or a package of many. `leafscar verify` checks either with no server."""
-    selector = run_selector(caller=caller, users=users, labels=labels, since=since, until=until, shown=shown)
+    selector = run_selector(
+        caller=caller,
+        users=users,
+        labels=labels,
+        since=since,
+        until=until,
+        shown=shown,
+        conversation=conversation,
+    )
     request = api.ExportPackageRequest(corpus=corpus, selector=selector, everything_read=everything_read)
     if not (run or corpus or selector.ByteSize()):
         raise InvalidArgument("Name a run, or select some, as with --label, --user or --corpus.")
@@ -58,7 +67,12 @@ def export(
             path = write(output or named_after(run[0], ".leafscar.jsonl"), bundle)
         else:
             request.selector.MergeFrom(run_selector(runs=run))
-            if run and not corpus:
+            if conversation and not corpus:
+                first = client.audit.DescribeRun(
+                    api.DescribeRunRequest(run=selector.conversation)
+                ).run.conversation
+                request.corpus = _corpus_of(client, [first or selector.conversation])
+            elif run and not corpus:
                 request.corpus = _corpus_of(client, request.selector.runs)
             path = write(output or Path("package.leafscar.zip"), _package(client, request))
     console.print(f"Wrote {path}. Check it with: leafscar verify {path} --key VERIFIER_KEY")

@@ -26,6 +26,9 @@ def _gist(event: Event) -> str:
         case "run_started":
             started = event.run_started
             return f"{started.policy} for {event.actor_name}, corpus version {started.corpus_version}"
+        case "conversation_recalled":
+            recalled = event.conversation_recalled
+            return f"{counted(len(recalled.content.questions), 'question')}, {len(recalled.in_hand)} in hand"
         case "prompt_issued":
             return f"turn {event.prompt_issued.turn}, {counted(event.prompt_issued.prompt_tokens, 'token')}"
         case "model_responded" if event.model_responded.fault:

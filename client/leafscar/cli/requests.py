@@ -118,12 +118,20 @@ def why(
     text: Annotated[
         str, typer.Option(help="Words of the clause, to ask about it alone.", show_default=False)
     ] = "",
+    corpus: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="Which of the run's corpora, if several have the document.",
+            show_default=False,
+        ),
+    ] = "",
     as_json: JsonFlag = False,
 ) -> None:
     """Say why a document, or a clause of it, is not among a run's results."""
     with connect(ctx) as client:
         found = client.audit.ExplainMissing(
-            api.ExplainMissingRequest(run=run_name(run), document_id=document, text=text)
+            api.ExplainMissingRequest(run=run_name(run), document_id=document, text=text, in_corpus=corpus)
         )
     if as_json:
         return print_json(found)

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
+from leafscar.cli.answers import review_answers
 from leafscar.cli.common import (
     CorpusName,
     JsonFlag,
     RequestId,
     RunName,
+    choose,
     connect,
     console,
     counted,
@@ -35,18 +37,30 @@ if TYPE_CHECKING:
 def review(
     ctx: typer.Context,
     corpus: CorpusName,
-    count: Annotated[
-        int, typer.Option(min=0, max=100, help="How many prunes to judge; 0 only reports.")
-    ] = 20,
+    count: Annotated[int, typer.Option(min=0, max=100, help="How many to judge; 0 only reports.")] = 20,
     policy: Annotated[str, typer.Option(help="Only prunes of this policy.")] = "",
     since: Since = None,
     suspects: Annotated[
         bool, typer.Option("--suspects", help="Go through the suspect prunes, strongest first.")
     ] = False,
     strong: StrongFlag = False,
+    answers: Annotated[
+        bool,
+        typer.Option("--answers", help="Go through the answers that are weak, unsupported or rated down."),
+    ] = False,
+    sample: Annotated[
+        bool, typer.Option("--sample", help="With --answers: draw answers at random instead.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Judge a random sample of prunes, and see the prune accuracy with its interval. Or judge the suspects."""
+    """Judge a random sample of prunes, and see the prune accuracy. Or judge the suspects, or answers."""
+    if answers:
+        if policy or suspects or strong or (since and not sample):
+            raise InvalidArgument("--answers takes only --count, --sample and, with --sample, --since.")
+        drawing = api.SampleAnswersRequest(corpus=corpus, count=count, since=run_selector(since=since).since)
+        return review_answers(ctx, drawing if sample else None, corpus, count, as_json)
+    if sample:
+        raise InvalidArgument("--sample needs --answers. Prunes are sampled by default.")
     if suspects or strong:
         if policy:
             raise InvalidArgument("--policy is for a sample. The suspects are of all policies.")
@@ -121,7 +135,7 @@ def _judge_each(client: "Client", prunes: Sequence[api.Prune], sample: str = "")
             warn(f"The record of {prune.run} does not verify, so its prune of {prune.chunk.id} is skipped.")
             continue
         _show(prune, f"{number} of {len(prunes)}")
-        if (verdict := _ask()) == "q":
+        if (verdict := choose("Does it help to answer the query?")) == "q":
             break
         if verdict != "s":
             judgment = api.RecordJudgmentRequest(run=prune.run, chunk_id=prune.chunk.id, sample=sample)
@@ -136,14 +150,3 @@ def _show(prune: api.Prune, place: str) -> None:
     errors.print(Text.assemble(("Query: ", "bold"), one_line(prune.query)))
     errors.print(one_line(passage.title or passage.document), style="cyan")
     errors.print(safe(passage.text))
-
-
-def _ask() -> str:
-    while True:
-        try:
-            typed = typer.prompt("Does it help to answer the query? (y)es, (n)o, (s)kip, (q)uit", err=True)
-        except typer.Abort:
-            return "q"
-        answer = str(typed).strip().lower()
-        if answer and any(word.startswith(answer) for word in ("yes", "no", "skip", "quit")):
-            return answer[0]

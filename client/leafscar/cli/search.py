@@ -1,4 +1,4 @@
-"""`search`, `answer`, `fork` and `run`."""
+"""`search`, `fork` and `run`."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from leafscar.cli.common import (
-    CorpusName,
     JsonFlag,
     RequestId,
     RunName,
@@ -17,7 +16,7 @@ from leafscar.cli.common import (
     run_name,
 )
 from leafscar.cli.selectors import OnBehalfOf, UserGroups, acting
-from leafscar.cli.steps import Steps, show_citations, show_run
+from leafscar.cli.steps import Steps, show_run
 from leafscar.errors import LeafscarError, RunCancelled, RunFailed
 from leafscar.harness.names import phrase
 from leafscar.selectors import parse_filters, parse_labels, parse_time
@@ -37,8 +36,13 @@ _LARGEST = 2**31 - 1
 
 def search(
     ctx: typer.Context,
-    corpus: CorpusName,
+    corpus: Annotated[
+        str, typer.Argument(metavar="CORPUS", help="The corpus's name, or several, as in policies,contracts.")
+    ],
     query: Annotated[str, typer.Argument(metavar="QUERY", help="What to find, in plain words.")],
+    follows: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Continue the conversation of this run of yours.")
+    ] = None,
     policy: Annotated[
         str,
         typer.Option(
@@ -104,7 +108,7 @@ def search(
     full: FullFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Search a corpus. Shows each step as it is recorded, then the results."""
+    """Search one corpus or several. Shows each step as it is recorded, then the results."""
     conditions = parse_filters(filters)
     labelled, then = parse_labels(labels), None if as_of is None else parse_time(as_of, end=True)
     _follow(
@@ -112,6 +116,7 @@ def search(
         lambda client, on_event: client.search(
             corpus,
             query,
+            follows=None if follows is None else run_name(follows),
             policy=policy,
             filters=conditions,
             top_k=top_k or 0,
@@ -132,30 +137,6 @@ def search(
         full,
         as_json,
     )
-
-
-def answer(
-    ctx: typer.Context,
-    run: RunName,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="What the user was told.")],
-    citations: Annotated[
-        list[str] | None,
-        typer.Option("--cite", metavar="CHUNK[=QUOTE]", help="A cited passage. May be repeated."),
-    ] = None,
-    on_behalf_of: OnBehalfOf = None,
-    user_groups: UserGroups = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Record the answer that your app gave, based on a run, and check its citations."""
-    quotes = [
-        (chunk_id.strip(), quote) for chunk_id, _, quote in (each.partition("=") for each in citations or ())
-    ]
-    with acting(ctx, on_behalf_of, user_groups) as client:
-        recorded = client.record_answer(run_name(run), text, quotes)
-    if as_json:
-        return print_json(recorded)
-    console.print(f"On record as answer {recorded.number} to {recorded.run}.")
-    show_citations(recorded)
 
 
 def fork(

@@ -42,6 +42,9 @@ Shown = Annotated[
         "--shown", metavar="DOCUMENT", help="Only runs that were shown this document.", show_default=False
     ),
 ]
+Conversation = Annotated[
+    str | None, typer.Option(metavar="RUN", help="The whole conversation that this run is a part of.")
+]
 Filters = Annotated[
     list[str] | None,
     typer.Option("--filter", help="Documents whose metadata or id meets this condition, as in `search`."),
@@ -65,9 +68,12 @@ def run_selector(
     until: str | None = None,
     shown: str = "",
     runs: Iterable[str] | None = None,
+    conversation: str | None = None,
 ) -> RunSelector:
     selector = RunSelector(caller=caller, users=users, labels=parse_labels(labels), document_id=shown)
     selector.runs.extend(dict.fromkeys(map(run_name, runs or ())))
+    if conversation is not None:
+        selector.conversation = run_name(conversation)
     if since is not None:
         selector.since.FromDatetime(parse_time(since))
     if until is not None:

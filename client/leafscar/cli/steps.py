@@ -4,6 +4,7 @@ import json
 import textwrap
 from collections.abc import Sequence
 
+from rich.console import Console
 from rich.text import Text
 
 from leafscar.cli.common import console, counted, missing_text, one_line, print_fields, safe, when
@@ -24,9 +25,10 @@ _GUTTER = 10
 _EXCERPT = 360
 
 WITHHELD = (
-    "Withheld: the run was shown a document that you may not read. Its text is left out, and so is all that was "
-    "written afterwards."
+    "Withheld: the run was shown a document that you may not read, or one of its corpora is closed to you. That text "
+    "is left out, and so is all that was written afterwards."
 )
+NOT_JUDGED = "Only quotes and figures are checked. Whether an answer follows from its passages is not judged."
 
 
 class Steps:
@@ -37,12 +39,15 @@ class Steps:
         self._documents: dict[str, str] = {}  # By chunk id.
         self._calls: list[facts.Call] = []
         self._missing = ""
+        self._in_hand: Sequence[int] = ()
 
     def show(self, event: Event) -> None:
         self.run = event.stream
         match event.WhichOneof("fact"):
             case "run_started":
                 self._started(event.stream, event.run_started)
+            case "conversation_recalled":
+                self._in_hand = event.conversation_recalled.in_hand
             case "prompt_issued":
                 prompt = event.prompt_issued
                 over = ", over budget" if prompt.notice_tokens else ""
@@ -76,6 +81,7 @@ class Steps:
         about = [
             started.policy + (f" ({one_line(started.model)})" if started.model else ""),
             started.fork.run and f"a fork of {started.fork.run}",
+            started.conversation.follows and f"following {started.conversation.follows[0]}",
             started.rollouts and f"fusing {len(started.rollouts)} rollouts",
         ]
         console.print(Text.assemble((name, "bold"), "  ", (", ".join(map(str, filter(None, about))), "dim")))
@@ -97,7 +103,9 @@ class Steps:
             return  # `chunksPruned` says it all.
         argument = _argument(self._calls[result.index]) if result.index < len(self._calls) else self._missing
         _step(_VERBS.get(result.tool, "call"), argument, "cyan")
-        if result.focus:
+        if result.focus and result.focus == self._in_hand:
+            _step("", f"kept to {counted(len(result.focus), 'document')} of the conversation", body="dim")
+        elif result.focus:
             _step("", choice(result.content.names, result.content.rest, len(result.focus)), body="dim")
         if terms := [f"“{one_line(each.term)}”" for each in result.content.glossary]:
             _step("", f"used the glossary for {', '.join(terms)}", body="dim")
@@ -136,7 +144,7 @@ def choice(names: Sequence[str], rest: str, documents: int = 0) -> str:
 def show_run(run: Run, *, full: bool = False, most: int | None = None) -> None:
     """The results, and a line on how they came about. Long passages are cut short unless `full`."""
     for rank, result in enumerate(run.results[:most], 1):
-        _result(rank, result, full)
+        _result(rank, result, full, names_corpus=len(run.corpora) > 1)
     summary = [
         counted(len(run.results), "result")
         if run.state == common.RUN_STATE_COMPLETED
@@ -157,20 +165,43 @@ def show_run(run: Run, *, full: bool = False, most: int | None = None) -> None:
     labels = ", ".join(map("=".join, sorted(run.labels.items())))
     as_of = when(run.as_of) if run.HasField("as_of") else ""
     print_fields({"For": run.user, "Purpose": run.purpose, "Labels": labels, "As of": as_of})
+    show_answers(run)
+
+
+def show_answers(run: Run) -> None:
     for answer in run.answers:
         text = f"[{missing}]" if (missing := missing_text(answer)) else safe(answer.text)
-        console.print(Text.assemble((f"\nAnswer {answer.number}: ", "bold"), text))
-        show_citations(answer)
+        writer = f", by {one_line(answer.model)}" if answer.model else ""
+        console.print(Text.assemble((f"\nAnswer {answer.number}{writer}: ", "bold"), text))
+        show_checks(answer)
+        _show_feedback(run, answer.number)
+        if answer.HasField("review"):
+            verdict = (
+                f"Reviewed by {answer.review.caller}: {phrase(common.Assessment, answer.review.assessment)}."
+            )
+            console.print(f"  {one_line(f'{verdict} {answer.review.comment}')}")
+    _show_feedback(run, 0)
 
 
-def show_citations(answer: Answer) -> None:
+def _show_feedback(run: Run, number: int) -> None:
+    for each in (each for each in run.feedback if each.answer == number):
+        comment = f"[{missing}]" if (missing := missing_text(each)) else each.comment
+        console.print(f"  {one_line(f'Rated {phrase(common.Rating, each.rating)}. {comment}')}")
+
+
+def show_checks(answer: Answer, out: Console = console) -> None:
     for each in answer.citations:
         is_sound = each.verdict in (common.VERDICT_QUOTE_FOUND, common.VERDICT_NO_QUOTE)
         quote = f"  “{one_line(each.quote, 80)}”" if each.quote else ""
-        console.print(
+        out.print(
             f"  {one_line(each.chunk_id)}: {phrase(common.Verdict, each.verdict)}{quote}",
             style="dim" if is_sound else "yellow",
         )
+    if not answer.citations:
+        out.print("  It cites nothing.", style="yellow")
+    if count := answer.unsupported_figure_count:
+        listed = "; ".join(answer.unsupported_figures) or f"[{missing_text(answer)}]"
+        out.print(f"  {counted(count, 'figure')} in no cited passage: {one_line(listed)}", style="yellow")
 
 
 def _warnings(run: Run) -> list[str]:
@@ -195,7 +226,7 @@ def _warnings(run: Run) -> list[str]:
     return warnings
 
 
-def _result(rank: int, result: Result, full: bool) -> None:
+def _result(rank: int, result: Result, full: bool, *, names_corpus: bool) -> None:
     marks = [name for name in ("pruned", "rescued", "erased", "withheld") if getattr(result, name)]
     title = one_line(result.title or result.document_id or result.chunk_id, 100)
     score = f"  score {result.score:.2f}" if result.HasField("score") else ""
@@ -207,7 +238,7 @@ def _result(rank: int, result: Result, full: bool) -> None:
     if missing_text(result):
         return
     place = [
-        result.document_id,
+        f"{result.corpus}: {result.document_id}" if names_corpus else result.document_id,
         result.page and f"page {result.page}",
         result.ocr and "read by OCR",
         " > ".join(each for each in (*result.parents, result.section) if each not in ("", result.title)),

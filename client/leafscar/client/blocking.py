@@ -110,6 +110,7 @@ class Client:
     cancel = _blocking(Operations.cancel)
     open_run = _opening(Operations.open_run)
     record_answer = _blocking(Operations.record_answer)
+    record_feedback = _blocking(Operations.record_feedback)
     ingest = _blocking(Operations.ingest)
     reindex = _blocking(Operations.reindex)
     corpora = _blocking(Operations.corpora)

@@ -1,12 +1,11 @@
 """A run whose tools are called by an agent of your own."""
 
-import uuid
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from leafscar.client.deadline import Deadline
 from leafscar.client.runtime import Runtime
-from leafscar.client.values import several
+from leafscar.client.values import new_id, several
 from leafscar.v1 import search_pb2 as api
 from leafscar.v1.common_pb2 import Citation
 
@@ -32,7 +31,7 @@ class AsyncOpenRun:
         timeout: float | None = None,
     ) -> ToolResult:
         """Passes on a call as a model made it. Give the model the result's `text`."""
-        call_id = call_id or uuid.uuid4().hex
+        call_id = call_id or new_id()
         request = api.ExecuteToolRequest(run=self.name, call_id=call_id, tool=tool, reasoning=reasoning)
         request.arguments.update(arguments)
         return await self._runtime.call(self._service.ExecuteTool, request, Deadline(timeout))
@@ -52,11 +51,18 @@ class AsyncOpenRun:
         )
 
     async def read(
-        self, chunk_id: str, *, call_id: str = "", reasoning: str = "", timeout: float | None = None
+        self,
+        chunk_id: str,
+        *,
+        around: int | None = None,
+        call_id: str = "",
+        reasoning: str = "",
+        timeout: float | None = None,
     ) -> ToolResult:
-        """Reads the document that a chunk is part of."""
+        """Reads the document that a chunk is part of or, with `around`, just that many chunks on each side."""
+        arguments = {"doc_id": chunk_id} | ({} if around is None else {"around": around})
         return await self.call(
-            "read_document", {"doc_id": chunk_id}, call_id=call_id, reasoning=reasoning, timeout=timeout
+            "read_document", arguments, call_id=call_id, reasoning=reasoning, timeout=timeout
         )
 
     async def prune(

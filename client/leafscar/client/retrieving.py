@@ -7,6 +7,7 @@ from google.protobuf.json_format import MessageToDict
 
 from leafscar.client.blocking import Client
 from leafscar.client.filters import Filters
+from leafscar.client.values import Corpora
 from leafscar.errors import InvalidArgument
 from leafscar.harness.links import link_to
 from leafscar.v1.search_pb2 import Result, Run
@@ -17,6 +18,7 @@ class Options(TypedDict, total=False):
 
     user: str | None
     groups: Sequence[str]
+    follows: str | None
     labels: Mapping[str, str]
     purpose: str
     policy: str
@@ -27,7 +29,7 @@ class Options(TypedDict, total=False):
 
 
 def retrieve(
-    client: Client, corpus: str, query: str, options: Mapping[str, Any]
+    client: Client, corpus: Corpora, query: str, options: Mapping[str, Any]
 ) -> list[tuple[Result, dict[str, Any]]]:
     """Each result, with its metadata. Our keys override a document's keys of the same name."""
     rest = dict(options)
@@ -45,6 +47,7 @@ def _about(run: Run, result: Result) -> dict[str, Any]:
         "run": run.name,
         "weak": run.weak,
         "chunk_id": result.chunk_id,
+        "corpus": result.corpus,
         "document_id": result.document_id,
         "title": result.title,
         "section": result.section,

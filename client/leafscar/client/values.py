@@ -1,6 +1,7 @@
 """Python's values as the API holds them, with nothing lost: its only kind of number is a double."""
 
 import re
+import uuid
 from collections.abc import Iterable, Mapping, MutableSequence, Set
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -10,9 +11,10 @@ from typing import Any
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from leafscar.errors import InvalidArgument
-from leafscar.v1.common_pb2 import Quote
+from leafscar.v1.common_pb2 import RATING_DOWN, RATING_UP, Quote, Rating
 
 Scalar = str | float | bool
+Corpora = str | Iterable[str]
 Citations = Mapping[str, str] | Iterable[str | tuple[str, str]]
 
 LARGEST_EXACT_INTEGER = 2**53
@@ -22,6 +24,24 @@ _PLAIN_NUMERAL = re.compile(r"(?!-0$)-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
 def several(texts: str | Iterable[str]) -> list[str]:
     """A lone string is one item, and never its characters."""
     return [texts] if isinstance(texts, str) else list(texts)
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+def as_corpora(corpora: Corpora) -> list[str]:
+    """A corpus's name has no comma, so "policies,contracts" is two."""
+    names = [name.strip() for each in several(corpora) for name in each.split(",")]
+    if not (names := [*dict.fromkeys(filter(None, names))]):
+        raise InvalidArgument("Name a corpus.")
+    return names
+
+
+def as_rating(rating: str) -> Rating.ValueType:
+    if rating not in ("up", "down"):
+        raise InvalidArgument(f"A rating is 'up' or 'down', not {rating!r}.")
+    return RATING_UP if rating == "up" else RATING_DOWN
 
 
 def number_or_text(text: str) -> float | str:

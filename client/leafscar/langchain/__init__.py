@@ -2,6 +2,7 @@
 
 retriever = LeafscarRetriever(client=Client(), corpus="contracts", options={"top_k": 5})
 documents = retriever.invoke("What is the cap?", user="ines", groups=["legal"], labels={"matter": "17"})
+more = retriever.invoke("Which law governs it?", user="ines", groups=["legal"], follows=documents[0].metadata["run"])
 """
 
 import asyncio
@@ -19,7 +20,7 @@ with extra("langchain"):
 
 class LeafscarRetriever(BaseRetriever):
     client: Client
-    corpus: str
+    corpus: str | list[str]
     options: dict[str, Any] = Field(default_factory=dict)
     """The keys of `retrieving.Options`. A call's keyword arguments override them."""
 

@@ -19,9 +19,9 @@ _FOR_THE_MODEL = ("title", "section", "page")
 
 
 class LeafscarRetriever(BaseRetriever):
-    """A retriever is cheap to create, so create one for each user."""
+    """A retriever is cheap to create, so create one for each user, and one with `follows` for each follow-up."""
 
-    def __init__(self, client: Client, corpus: str, **options: Unpack[Options]) -> None:
+    def __init__(self, client: Client, corpus: str | list[str], **options: Unpack[Options]) -> None:
         super().__init__()
         self._client, self._corpus, self._options = client, corpus, options
 

@@ -72,7 +72,7 @@ def _credit_hops(run: Run, cited: Sequence[common.Chunk]) -> None:
     for call in islice(run.calls(), 1, None):
         if call.result and call.arguments and isinstance(asked := intent(call), Search):
             hits = full_ranking(call.result.candidates, call.result.echoes)[:_HOPS_OF_A_SEARCH]
-            added = _words(asked.query) - _words(run.query)
+            added = _words(asked.query) - _words(run.sought)
             for chunk in cited:
                 if chunk.id in hits and added & _words(chunk.passage.title):
                     chunk.score = max(chunk.score, credit)

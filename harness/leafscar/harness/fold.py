@@ -23,7 +23,7 @@ def fold(events: Iterable[Event]) -> Run:
     first = next(history, None)
     if first is None or not first.HasField("run_started"):
         raise FoldError("a run must begin with runStarted")
-    run = Run(first, erased=first.erased)
+    run = Run(first, erased=first.erased, withheld=first.withheld)
     for event in history:
         run = apply(run, event)
     return run
@@ -40,6 +40,8 @@ def apply(run: Run, event: Event) -> Run:
     match fact:
         case "run_started" if event.run_started.fork.run == run.name:
             return run.but(start=event, stalls=0)
+        case "conversation_recalled":
+            return run.but(recalled=event.conversation_recalled)
         case "prompt_issued":
             return run.but(turns=(*run.turns, Turn(event.prompt_issued)))
         case "model_attempt_failed":

@@ -82,6 +82,7 @@ def issue(run: Run, renderer: Renderer, most_new_tokens: int = sys.maxsize) -> f
         return issued, renderer.count(issued)
 
     prompt = facts.PromptIssued(turn=len(run.turns) + 1, marker_tokens=renderer.count(run))
+    prompt.recalls = not run.turns and run.started.HasField("conversation")
     issued, used = counted(prompt)
     if used > budget.soft:
         prompt.notice_tokens = used

@@ -10,6 +10,7 @@ from leafscar.v1.events_pb2 import Event, Request
 from leafscar.v1.run_facts_pb2 import (
     TOOL_PRUNE_CHUNKS,
     TOOL_READ_DOCUMENT,
+    ConversationRecalled,
     ModelResponded,
     PromptIssued,
     RunStarted,
@@ -30,6 +31,17 @@ def version_of(chunk_id: str) -> int:
 
 def index_of(chunk_id: str) -> int:
     return int(chunk_id.partition("_")[2])
+
+
+def snapshots_of(started: RunStarted) -> dict[str, int]:
+    """The corpora that a run searches, each with its version."""
+    others = {each.corpus: each.corpus_version for each in started.other_corpora}
+    return {started.corpus: started.corpus_version, **others}
+
+
+def governing(started: RunStarted) -> list[str]:
+    """The corpora whose roles, holds and retention periods apply to a run: its own, then its conversation's."""
+    return list(dict.fromkeys([*snapshots_of(started), *started.conversation.corpora]))
 
 
 class _Value:
@@ -100,6 +112,8 @@ class Run(_Value):
     withheld: bool = False
     """Some of the run's text was withheld from the reader who loaded it."""
     end: Event | None = None
+    recalled: ConversationRecalled = field(default_factory=ConversationRecalled)
+    """Empty unless the run follows another."""
 
     @property
     def name(self) -> str:
@@ -112,6 +126,21 @@ class Run(_Value):
     @property
     def query(self) -> str:
         return self.started.content.query
+
+    @property
+    def sought(self) -> str:
+        """The query, completed from the conversation if it does not stand alone."""
+        return self.recalled.content.sought or self.query
+
+    @property
+    def conversation(self) -> str:
+        """The first run of its conversation, which may be itself."""
+        return self.started.conversation.first or self.name
+
+    @property
+    def quotable(self) -> set[int]:
+        """The document versions that the run's text may quote."""
+        return {*map(version_of, self.seen), *self.started.conversation.shown}
 
     @property
     def lacks_text(self) -> bool:

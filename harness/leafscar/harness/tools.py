@@ -1,10 +1,11 @@
 """The contract of the four tools: names, arguments and limits."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from leafscar.harness.state import Call, Run, document_of
+from leafscar.harness.state import Call, Run, document_of, index_of
 from leafscar.harness.tokens import well_formed
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.common_pb2 import Chunk, Degradation, Gap, GlossaryMatch
@@ -27,9 +28,11 @@ SEARCH_HITS = 10
 EXCERPT_HITS = 16
 """The most hits when they are excerpts of long documents. A model expects ten hits, so it never gets these."""
 GREP_HITS = 5
+MOST_AROUND = 10
 RESULT_TOKENS = 4096
 MAX_CALLS = 16
 MAX_QUERY_CHARACTERS = 16_000
+_CHUNK_ID = re.compile(r"[0-9]+_[0-9]{1,9}")
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,20 @@ class Grep:
 
 
 @dataclass(frozen=True)
+class Around:
+    chunk: int
+    each_side: int
+
+    def among(self, first: int) -> range:
+        """The chunks' indexes. A reindex numbers a document's new chunks from `first`, after its old ones."""
+        low, high = self.chunk - self.each_side, self.chunk + self.each_side + 1
+        return range(max(low, first), high) if self.chunk >= first else range(max(low, 0), min(high, first))
+
+
+@dataclass(frozen=True)
 class Read:
     document: str
+    around: Around | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +99,8 @@ class Focus:
     """The documents' years, if the query names years and they are all of others."""
     is_sure: bool = False
     """Their files are named for the party."""
+    is_in_hand: bool = False
+    """The query names nothing: these are the documents that its conversation is about."""
 
 
 @dataclass(frozen=True)
@@ -123,8 +140,16 @@ def intent(call: Call) -> Search | Grep | Read | Prune | Invalid:
     if len(text) > MAX_QUERY_CHARACTERS:
         return Invalid(f"{key} may have at most {MAX_QUERY_CHARACTERS} characters.")
     if call.tool == facts.TOOL_READ_DOCUMENT:
-        return Read(document_of(text.strip()))
+        return _read(text.strip(), _text(arguments.get("around")))
     return Search(text) if call.tool == facts.TOOL_SEARCH_CORPUS else Grep(text)
+
+
+def _read(id_: str, around: str) -> Read | Invalid:
+    if not around:
+        return Read(document_of(id_))
+    if not (_CHUNK_ID.fullmatch(id_) and around in map(str, range(MOST_AROUND + 1))):
+        return Invalid(f"around is a number of chunks up to {MOST_AROUND}, and needs a chunk's id as doc_id.")
+    return Read(document_of(id_), Around(index_of(id_), int(around)))
 
 
 def _text(value: object) -> str:

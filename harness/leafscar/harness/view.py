@@ -51,7 +51,13 @@ class Exchange:
 
 
 def task(run: Run) -> str:
-    return fill(run.started.content.wording.task or ERASED, query=run.query) + _marker(run, after=0)
+    query = _preamble(run) + run.query
+    return fill(run.started.content.wording.task or ERASED, query=query) + _marker(run, after=0)
+
+
+def _preamble(run: Run) -> str:
+    is_gone = run.started.HasField("conversation") and not run.recalled.HasField("content")
+    return f"{ERASED}\n" if is_gone else run.recalled.content.preamble
 
 
 def exchanges(run: Run) -> Iterator[Exchange]:

@@ -198,6 +198,58 @@ class DescribeRunResponse(_message.Message):
 Global___DescribeRunResponse: _TypeAlias = DescribeRunResponse  # noqa: Y015
 
 @_typing.final
+class DescribeConversationRequest(_message.Message):
+    """See DescribeConversation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    page_size: _builtins.int
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "run", b"run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeConversationRequest: _TypeAlias = DescribeConversationRequest  # noqa: Y015
+
+@_typing.final
+class DescribeConversationResponse(_message.Message):
+    """See DescribeConversation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUNS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def runs(self) -> _containers.RepeatedCompositeFieldContainer[_search_pb2.Run]: ...
+    def __init__(
+        self,
+        *,
+        runs: _abc.Iterable[_search_pb2.Run] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "runs", b"runs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeConversationResponse: _TypeAlias = DescribeConversationResponse  # noqa: Y015
+
+@_typing.final
 class ListEventsRequest(_message.Message):
     """See ListEvents."""
 
@@ -804,6 +856,7 @@ class ExplainMissingRequest(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     DOCUMENT_ID_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    IN_CORPUS_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     document_id: _builtins.str
     """An id or, if no document has that id, a title or a file name that only one document has."""
@@ -811,16 +864,19 @@ class ExplainMissingRequest(_message.Message):
     """Words of the clause, to ask only about the passages that contain them. The caller must be
     allowed to read the document.
     """
+    in_corpus: _builtins.str
+    """Which of the run's corpora has the document. It is needed only if several do."""
     def __init__(
         self,
         *,
         run: _builtins.str = ...,
         document_id: _builtins.str = ...,
         text: _builtins.str = ...,
+        in_corpus: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["document_id", b"document_id", "run", b"run", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["document_id", b"document_id", "in_corpus", b"in_corpus", "run", b"run", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -837,6 +893,7 @@ class ExplainMissingResponse(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     CHUNK_ID_FIELD_NUMBER: _builtins.int
     DOCUMENT_ID_FIELD_NUMBER: _builtins.int
+    CORPUS_FIELD_NUMBER: _builtins.int
     reason: Global___Missing.ValueType
     explanation: _builtins.str
     """The reason as a sentence, with the figures."""
@@ -846,6 +903,8 @@ class ExplainMissingResponse(_message.Message):
     """The passage that got furthest, if the run retrieved any. TraceChunk gives its history."""
     document_id: _builtins.str
     """The document that the answer is about."""
+    corpus: _builtins.str
+    """The corpus of that document."""
     def __init__(
         self,
         *,
@@ -854,10 +913,11 @@ class ExplainMissingResponse(_message.Message):
         version: _builtins.int = ...,
         chunk_id: _builtins.str = ...,
         document_id: _builtins.str = ...,
+        corpus: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_id", b"chunk_id", "document_id", b"document_id", "explanation", b"explanation", "reason", b"reason", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_id", b"chunk_id", "corpus", b"corpus", "document_id", b"document_id", "explanation", b"explanation", "reason", b"reason", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1174,7 +1234,7 @@ class Verification(_message.Message):
     """
     warnings: _builtins.int
     answers: _builtins.int
-    """Apps' answers whose citations were checked again."""
+    """Apps' answers whose citations and figures were checked again."""
     runs: _builtins.int
     """For a package: its runs."""
     @_builtins.property

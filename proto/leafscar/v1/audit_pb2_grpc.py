@@ -48,6 +48,11 @@ class AuditServiceStub:
                 request_serializer=leafscar_dot_v1_dot_audit__pb2.DescribeRunRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_audit__pb2.DescribeRunResponse.FromString,
                 _registered_method=True)
+        self.DescribeConversation = channel.unary_unary(
+                '/leafscar.v1.AuditService/DescribeConversation',
+                request_serializer=leafscar_dot_v1_dot_audit__pb2.DescribeConversationRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_audit__pb2.DescribeConversationResponse.FromString,
+                _registered_method=True)
         self.ListEvents = channel.unary_unary(
                 '/leafscar.v1.AuditService/ListEvents',
                 request_serializer=leafscar_dot_v1_dot_audit__pb2.ListEventsRequest.SerializeToString,
@@ -159,6 +164,13 @@ class AuditServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DescribeConversation(self, request, context):
+        """Returns the runs of a run's conversation, oldest first, as DescribeRun does.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListEvents(self, request, context):
         """Lists a run's events in order.
         """
@@ -168,7 +180,7 @@ class AuditServiceServicer:
 
     def ListStream(self, request, context):
         """Lists the events of any stream: `access`, `log`, `releases`, `verifications`, a caller's, a user's, a run's
-        answers, or a corpus's.
+        answers or feedback, or a corpus's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -293,6 +305,11 @@ def add_AuditServiceServicer_to_server(servicer, server):
                     servicer.DescribeRun,
                     request_deserializer=leafscar_dot_v1_dot_audit__pb2.DescribeRunRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_audit__pb2.DescribeRunResponse.SerializeToString,
+            ),
+            'DescribeConversation': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeConversation,
+                    request_deserializer=leafscar_dot_v1_dot_audit__pb2.DescribeConversationRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_audit__pb2.DescribeConversationResponse.SerializeToString,
             ),
             'ListEvents': grpc.unary_unary_rpc_method_handler(
                     servicer.ListEvents,
@@ -438,6 +455,33 @@ class AuditService:
             '/leafscar.v1.AuditService/DescribeRun',
             leafscar_dot_v1_dot_audit__pb2.DescribeRunRequest.SerializeToString,
             leafscar_dot_v1_dot_audit__pb2.DescribeRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeConversation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.AuditService/DescribeConversation',
+            leafscar_dot_v1_dot_audit__pb2.DescribeConversationRequest.SerializeToString,
+            leafscar_dot_v1_dot_audit__pb2.DescribeConversationResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -45,11 +45,13 @@ class AuditServiceStub:
     """
     DescribeRun: _grpc.UnaryUnaryMultiCallable[_audit_pb2.DescribeRunRequest, _audit_pb2.DescribeRunResponse]
     """Returns any caller's run."""
+    DescribeConversation: _grpc.UnaryUnaryMultiCallable[_audit_pb2.DescribeConversationRequest, _audit_pb2.DescribeConversationResponse]
+    """Returns the runs of a run's conversation, oldest first, as DescribeRun does."""
     ListEvents: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListEventsRequest, _audit_pb2.ListEventsResponse]
     """Lists a run's events in order."""
     ListStream: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListStreamRequest, _audit_pb2.ListStreamResponse]
     """Lists the events of any stream: `access`, `log`, `releases`, `verifications`, a caller's, a user's, a run's
-    answers, or a corpus's.
+    answers or feedback, or a corpus's.
     """
     GetContext: _grpc.UnaryUnaryMultiCallable[_audit_pb2.GetContextRequest, _audit_pb2.GetContextResponse]
     """Replays the prompt of one turn, with no model and no index."""
@@ -103,11 +105,13 @@ class AuditServiceAsyncStub(AuditServiceStub):
     """
     DescribeRun: _aio.UnaryUnaryMultiCallable[_audit_pb2.DescribeRunRequest, _audit_pb2.DescribeRunResponse]  # type: ignore[assignment]
     """Returns any caller's run."""
+    DescribeConversation: _aio.UnaryUnaryMultiCallable[_audit_pb2.DescribeConversationRequest, _audit_pb2.DescribeConversationResponse]  # type: ignore[assignment]
+    """Returns the runs of a run's conversation, oldest first, as DescribeRun does."""
     ListEvents: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListEventsRequest, _audit_pb2.ListEventsResponse]  # type: ignore[assignment]
     """Lists a run's events in order."""
     ListStream: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListStreamRequest, _audit_pb2.ListStreamResponse]  # type: ignore[assignment]
     """Lists the events of any stream: `access`, `log`, `releases`, `verifications`, a caller's, a user's, a run's
-    answers, or a corpus's.
+    answers or feedback, or a corpus's.
     """
     GetContext: _aio.UnaryUnaryMultiCallable[_audit_pb2.GetContextRequest, _audit_pb2.GetContextResponse]  # type: ignore[assignment]
     """Replays the prompt of one turn, with no model and no index."""
@@ -172,6 +176,14 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         """Returns any caller's run."""
 
     @_abc_1.abstractmethod
+    def DescribeConversation(
+        self,
+        request: _audit_pb2.DescribeConversationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_audit_pb2.DescribeConversationResponse, _abc.Awaitable[_audit_pb2.DescribeConversationResponse]]:
+        """Returns the runs of a run's conversation, oldest first, as DescribeRun does."""
+
+    @_abc_1.abstractmethod
     def ListEvents(
         self,
         request: _audit_pb2.ListEventsRequest,
@@ -186,7 +198,7 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_audit_pb2.ListStreamResponse, _abc.Awaitable[_audit_pb2.ListStreamResponse]]:
         """Lists the events of any stream: `access`, `log`, `releases`, `verifications`, a caller's, a user's, a run's
-        answers, or a corpus's.
+        answers or feedback, or a corpus's.
         """
 
     @_abc_1.abstractmethod

@@ -55,6 +55,44 @@ OPERATOR_IS_NOT: Operator.ValueType  # 8
 """Takes one value or several, and matches the documents that OPERATOR_IN does not, with or without the field."""
 Global___Operator: _TypeAlias = Operator  # noqa: Y015
 
+class _Rating:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RatingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Rating.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    RATING_UNSPECIFIED: _Rating.ValueType  # 0
+    RATING_UP: _Rating.ValueType  # 1
+    RATING_DOWN: _Rating.ValueType  # 2
+
+class Rating(_Rating, metaclass=_RatingEnumTypeWrapper):
+    """How a user received an answer."""
+
+RATING_UNSPECIFIED: Rating.ValueType  # 0
+RATING_UP: Rating.ValueType  # 1
+RATING_DOWN: Rating.ValueType  # 2
+Global___Rating: _TypeAlias = Rating  # noqa: Y015
+
+class _Assessment:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _AssessmentEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Assessment.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ASSESSMENT_UNSPECIFIED: _Assessment.ValueType  # 0
+    """The standing assessment is taken back."""
+    ASSESSMENT_RIGHT: _Assessment.ValueType  # 1
+    ASSESSMENT_WRONG: _Assessment.ValueType  # 2
+
+class Assessment(_Assessment, metaclass=_AssessmentEnumTypeWrapper):
+    """What a reviewer made of an answer."""
+
+ASSESSMENT_UNSPECIFIED: Assessment.ValueType  # 0
+"""The standing assessment is taken back."""
+ASSESSMENT_RIGHT: Assessment.ValueType  # 1
+ASSESSMENT_WRONG: Assessment.ValueType  # 2
+Global___Assessment: _TypeAlias = Assessment  # noqa: Y015
+
 class _Verdict:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -63,22 +101,26 @@ class _VerdictEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Verdict.Value
     DESCRIPTOR: _descriptor.EnumDescriptor
     VERDICT_UNSPECIFIED: _Verdict.ValueType  # 0
     VERDICT_QUOTE_FOUND: _Verdict.ValueType  # 1
-    """The run returned the chunk, and the quote is in it."""
     VERDICT_QUOTE_NOT_FOUND: _Verdict.ValueType  # 2
     VERDICT_NOT_RETURNED: _Verdict.ValueType  # 3
+    """Neither the run nor an earlier run of its conversation returned the chunk."""
     VERDICT_NO_QUOTE: _Verdict.ValueType  # 4
-    """The run returned the chunk, and nothing was quoted."""
+    """The chunk was returned, and nothing was quoted."""
+    VERDICT_QUOTE_TOO_SHORT: _Verdict.ValueType  # 5
+    """Finding so short a quote would prove nothing."""
 
 class Verdict(_Verdict, metaclass=_VerdictEnumTypeWrapper):
     """The result of checking a citation."""
 
 VERDICT_UNSPECIFIED: Verdict.ValueType  # 0
 VERDICT_QUOTE_FOUND: Verdict.ValueType  # 1
-"""The run returned the chunk, and the quote is in it."""
 VERDICT_QUOTE_NOT_FOUND: Verdict.ValueType  # 2
 VERDICT_NOT_RETURNED: Verdict.ValueType  # 3
+"""Neither the run nor an earlier run of its conversation returned the chunk."""
 VERDICT_NO_QUOTE: Verdict.ValueType  # 4
-"""The run returned the chunk, and nothing was quoted."""
+"""The chunk was returned, and nothing was quoted."""
+VERDICT_QUOTE_TOO_SHORT: Verdict.ValueType  # 5
+"""Finding so short a quote would prove nothing."""
 Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
 
 class _RunState:
@@ -406,6 +448,7 @@ class Chunk(_message.Message):
     COMMITMENT_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
     COPIES_FIELD_NUMBER: _builtins.int
+    CORPUS_FIELD_NUMBER: _builtins.int
     PASSAGE_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
     DOCUMENT_ID_FIELD_NUMBER: _builtins.int
@@ -417,6 +460,8 @@ class Chunk(_message.Message):
     """HMAC-SHA256(salt, stored passage)."""
     score: _builtins.float
     """How well the passage fits the run's question, from 0 to 1. Release 0.1.0 recorded none."""
+    corpus: _builtins.str
+    """`corpora/{id}`. Set only by a run that searches several."""
     withheld: _builtins.bool
     """In audit reads: the caller may not read the passage, so `document_id` is set in its place."""
     document_id: _builtins.str
@@ -440,6 +485,7 @@ class Chunk(_message.Message):
         commitment: _builtins.bytes = ...,
         score: _builtins.float | None = ...,
         copies: _abc.Iterable[_builtins.str] | None = ...,
+        corpus: _builtins.str = ...,
         passage: Global___Passage | None = ...,
         withheld: _builtins.bool = ...,
         document_id: _builtins.str = ...,
@@ -447,7 +493,7 @@ class Chunk(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "passage", b"passage", "score", b"score", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "commitment", b"commitment", "copies", b"copies", "document_id", b"document_id", "id", b"id", "passage", b"passage", "score", b"score", "source", b"source", "tokens", b"tokens", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "commitment", b"commitment", "copies", b"copies", "corpus", b"corpus", "document_id", b"document_id", "id", b"id", "passage", b"passage", "score", b"score", "source", b"source", "tokens", b"tokens", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
@@ -611,7 +657,7 @@ Global___Filter: _TypeAlias = Filter  # noqa: Y015
 
 @_typing.final
 class RunSelector(_message.Message):
-    """Selects runs in the request's corpus. A run must match every field that is set. Names and labels
+    """Selects among the runs that the request's corpus governs. A run must match every field that is set. Names and labels
     match regardless of case and Unicode form.
     """
 
@@ -648,6 +694,8 @@ class RunSelector(_message.Message):
     STATE_FIELD_NUMBER: _builtins.int
     WEAK_FIELD_NUMBER: _builtins.int
     UNSUPPORTED_FIELD_NUMBER: _builtins.int
+    RATED_FIELD_NUMBER: _builtins.int
+    CONVERSATION_FIELD_NUMBER: _builtins.int
     caller: _builtins.str
     """A principal, such as `key:NAME`. It covers every key that has had that name."""
     document_id: _builtins.str
@@ -658,7 +706,11 @@ class RunSelector(_message.Message):
     weak: _builtins.bool
     """Runs whose evidence was weak."""
     unsupported: _builtins.bool
-    """Runs with an answer that has a citation which did not check."""
+    """Runs with an answer that has a citation which did not check, or a figure that was not found."""
+    rated: Global___Rating.ValueType
+    """Runs with an answer whose latest rating is this."""
+    conversation: _builtins.str
+    """The runs of the conversation that this run is part of."""
     @_builtins.property
     def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Runs for any of these users, made through any app or with the user's own OIDC token. A
@@ -691,10 +743,12 @@ class RunSelector(_message.Message):
         state: Global___RunState.ValueType = ...,
         weak: _builtins.bool = ...,
         unsupported: _builtins.bool = ...,
+        rated: Global___Rating.ValueType = ...,
+        conversation: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "document_id", b"document_id", "labels", b"labels", "runs", b"runs", "since", b"since", "state", b"state", "unsupported", b"unsupported", "until", b"until", "users", b"users", "weak", b"weak", "words", b"words"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "conversation", b"conversation", "document_id", b"document_id", "labels", b"labels", "rated", b"rated", "runs", b"runs", "since", b"since", "state", b"state", "unsupported", b"unsupported", "until", b"until", "users", b"users", "weak", b"weak", "words", b"words"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -740,7 +794,7 @@ class Quote(_message.Message):
     QUOTE_FIELD_NUMBER: _builtins.int
     chunk_id: _builtins.str
     quote: _builtins.str
-    """The words that the answer quotes from the passage, if any."""
+    """The words that the answer quotes from the passage, if any. An ellipsis stands for words that are left out."""
     def __init__(
         self,
         *,

@@ -52,6 +52,9 @@ class Event(_message.Message):
     RUN_FAILED_FIELD_NUMBER: _builtins.int
     RUN_CANCELLED_FIELD_NUMBER: _builtins.int
     ANSWER_RECORDED_FIELD_NUMBER: _builtins.int
+    CONVERSATION_RECALLED_FIELD_NUMBER: _builtins.int
+    FEEDBACK_RECORDED_FIELD_NUMBER: _builtins.int
+    ANSWER_REVIEWED_FIELD_NUMBER: _builtins.int
     GLOSSARY_SET_FIELD_NUMBER: _builtins.int
     ORIGINAL_RECORDED_FIELD_NUMBER: _builtins.int
     CORPUS_CREATED_FIELD_NUMBER: _builtins.int
@@ -72,6 +75,7 @@ class Event(_message.Message):
     HOLD_SCOPED_FIELD_NUMBER: _builtins.int
     PRUNES_SAMPLED_FIELD_NUMBER: _builtins.int
     JUDGMENT_RECORDED_FIELD_NUMBER: _builtins.int
+    ANSWERS_SAMPLED_FIELD_NUMBER: _builtins.int
     CALLER_SEEN_FIELD_NUMBER: _builtins.int
     RECORD_READ_FIELD_NUMBER: _builtins.int
     GRANT_CHANGED_FIELD_NUMBER: _builtins.int
@@ -143,6 +147,12 @@ class Event(_message.Message):
     @_builtins.property
     def answer_recorded(self) -> _run_facts_pb2.AnswerRecorded: ...
     @_builtins.property
+    def conversation_recalled(self) -> _run_facts_pb2.ConversationRecalled: ...
+    @_builtins.property
+    def feedback_recorded(self) -> _run_facts_pb2.FeedbackRecorded: ...
+    @_builtins.property
+    def answer_reviewed(self) -> _run_facts_pb2.AnswerReviewed: ...
+    @_builtins.property
     def glossary_set(self) -> _service_facts_pb2.GlossarySet: ...
     @_builtins.property
     def original_recorded(self) -> _service_facts_pb2.OriginalRecorded: ...
@@ -182,6 +192,8 @@ class Event(_message.Message):
     def prunes_sampled(self) -> _service_facts_pb2.PrunesSampled: ...
     @_builtins.property
     def judgment_recorded(self) -> _service_facts_pb2.JudgmentRecorded: ...
+    @_builtins.property
+    def answers_sampled(self) -> _service_facts_pb2.AnswersSampled: ...
     @_builtins.property
     def caller_seen(self) -> _service_facts_pb2.CallerSeen: ...
     @_builtins.property
@@ -228,6 +240,9 @@ class Event(_message.Message):
         run_failed: _run_facts_pb2.RunFailed | None = ...,
         run_cancelled: _run_facts_pb2.RunCancelled | None = ...,
         answer_recorded: _run_facts_pb2.AnswerRecorded | None = ...,
+        conversation_recalled: _run_facts_pb2.ConversationRecalled | None = ...,
+        feedback_recorded: _run_facts_pb2.FeedbackRecorded | None = ...,
+        answer_reviewed: _run_facts_pb2.AnswerReviewed | None = ...,
         glossary_set: _service_facts_pb2.GlossarySet | None = ...,
         original_recorded: _service_facts_pb2.OriginalRecorded | None = ...,
         corpus_created: _service_facts_pb2.CorpusCreated | None = ...,
@@ -248,6 +263,7 @@ class Event(_message.Message):
         hold_scoped: _service_facts_pb2.HoldScoped | None = ...,
         prunes_sampled: _service_facts_pb2.PrunesSampled | None = ...,
         judgment_recorded: _service_facts_pb2.JudgmentRecorded | None = ...,
+        answers_sampled: _service_facts_pb2.AnswersSampled | None = ...,
         caller_seen: _service_facts_pb2.CallerSeen | None = ...,
         record_read: _service_facts_pb2.RecordRead | None = ...,
         grant_changed: _service_facts_pb2.GrantChanged | None = ...,
@@ -263,11 +279,11 @@ class Event(_message.Message):
         actor_name: _builtins.str = ...,
         withheld: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["access_refused", b"access_refused", "answer_recorded", b"answer_recorded", "api_key_created", b"api_key_created", "api_key_revoked", b"api_key_revoked", "batch_ingested", b"batch_ingested", "caller_seen", b"caller_seen", "chunks_pruned", b"chunks_pruned", "chunks_restored", b"chunks_restored", "corpus_created", b"corpus_created", "corpus_deleted", b"corpus_deleted", "corpus_reindexed", b"corpus_reindexed", "document_added", b"document_added", "document_deleted", b"document_deleted", "document_outdated", b"document_outdated", "document_rechunked", b"document_rechunked", "document_restricted", b"document_restricted", "documents_claimed", b"documents_claimed", "erasure_applied", b"erasure_applied", "erasure_refused", b"erasure_refused", "fact", b"fact", "glossary_set", b"glossary_set", "grant_changed", b"grant_changed", "hold_placed", b"hold_placed", "hold_released", b"hold_released", "hold_scoped", b"hold_scoped", "judgment_recorded", b"judgment_recorded", "ledger_verified", b"ledger_verified", "log_recovered", b"log_recovered", "model_attempt_failed", b"model_attempt_failed", "model_responded", b"model_responded", "original_recorded", b"original_recorded", "prompt_issued", b"prompt_issued", "prunes_sampled", b"prunes_sampled", "record_read", b"record_read", "release_started", b"release_started", "request", b"request", "retention_set", b"retention_set", "run_cancelled", b"run_cancelled", "run_completed", b"run_completed", "run_failed", b"run_failed", "run_resumed", b"run_resumed", "run_started", b"run_started", "time", b"time", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "user_seen", b"user_seen"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["access_refused", b"access_refused", "answer_recorded", b"answer_recorded", "answer_reviewed", b"answer_reviewed", "answers_sampled", b"answers_sampled", "api_key_created", b"api_key_created", "api_key_revoked", b"api_key_revoked", "batch_ingested", b"batch_ingested", "caller_seen", b"caller_seen", "chunks_pruned", b"chunks_pruned", "chunks_restored", b"chunks_restored", "conversation_recalled", b"conversation_recalled", "corpus_created", b"corpus_created", "corpus_deleted", b"corpus_deleted", "corpus_reindexed", b"corpus_reindexed", "document_added", b"document_added", "document_deleted", b"document_deleted", "document_outdated", b"document_outdated", "document_rechunked", b"document_rechunked", "document_restricted", b"document_restricted", "documents_claimed", b"documents_claimed", "erasure_applied", b"erasure_applied", "erasure_refused", b"erasure_refused", "fact", b"fact", "feedback_recorded", b"feedback_recorded", "glossary_set", b"glossary_set", "grant_changed", b"grant_changed", "hold_placed", b"hold_placed", "hold_released", b"hold_released", "hold_scoped", b"hold_scoped", "judgment_recorded", b"judgment_recorded", "ledger_verified", b"ledger_verified", "log_recovered", b"log_recovered", "model_attempt_failed", b"model_attempt_failed", "model_responded", b"model_responded", "original_recorded", b"original_recorded", "prompt_issued", b"prompt_issued", "prunes_sampled", b"prunes_sampled", "record_read", b"record_read", "release_started", b"release_started", "request", b"request", "retention_set", b"retention_set", "run_cancelled", b"run_cancelled", "run_completed", b"run_completed", "run_failed", b"run_failed", "run_resumed", b"run_resumed", "run_started", b"run_started", "time", b"time", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "user_seen", b"user_seen"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["access_refused", b"access_refused", "actor", b"actor", "actor_name", b"actor_name", "answer_recorded", b"answer_recorded", "api_key_created", b"api_key_created", "api_key_revoked", b"api_key_revoked", "batch_ingested", b"batch_ingested", "caller_seen", b"caller_seen", "chunks_pruned", b"chunks_pruned", "chunks_restored", b"chunks_restored", "commitment", b"commitment", "corpus_created", b"corpus_created", "corpus_deleted", b"corpus_deleted", "corpus_reindexed", b"corpus_reindexed", "document_added", b"document_added", "document_deleted", b"document_deleted", "document_outdated", b"document_outdated", "document_rechunked", b"document_rechunked", "document_restricted", b"document_restricted", "documents_claimed", b"documents_claimed", "erased", b"erased", "erasure_applied", b"erasure_applied", "erasure_refused", b"erasure_refused", "fact", b"fact", "format", b"format", "glossary_set", b"glossary_set", "grant_changed", b"grant_changed", "hash", b"hash", "hold_placed", b"hold_placed", "hold_released", b"hold_released", "hold_scoped", b"hold_scoped", "judgment_recorded", b"judgment_recorded", "ledger_verified", b"ledger_verified", "log_recovered", b"log_recovered", "model_attempt_failed", b"model_attempt_failed", "model_responded", b"model_responded", "original_recorded", b"original_recorded", "previous", b"previous", "prompt_issued", b"prompt_issued", "prunes_sampled", b"prunes_sampled", "record_read", b"record_read", "release_started", b"release_started", "request", b"request", "retention_set", b"retention_set", "run_cancelled", b"run_cancelled", "run_completed", b"run_completed", "run_failed", b"run_failed", "run_resumed", b"run_resumed", "run_started", b"run_started", "seq", b"seq", "stream", b"stream", "time", b"time", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_id", b"trace_id", "user", b"user", "user_seen", b"user_seen", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["access_refused", b"access_refused", "actor", b"actor", "actor_name", b"actor_name", "answer_recorded", b"answer_recorded", "answer_reviewed", b"answer_reviewed", "answers_sampled", b"answers_sampled", "api_key_created", b"api_key_created", "api_key_revoked", b"api_key_revoked", "batch_ingested", b"batch_ingested", "caller_seen", b"caller_seen", "chunks_pruned", b"chunks_pruned", "chunks_restored", b"chunks_restored", "commitment", b"commitment", "conversation_recalled", b"conversation_recalled", "corpus_created", b"corpus_created", "corpus_deleted", b"corpus_deleted", "corpus_reindexed", b"corpus_reindexed", "document_added", b"document_added", "document_deleted", b"document_deleted", "document_outdated", b"document_outdated", "document_rechunked", b"document_rechunked", "document_restricted", b"document_restricted", "documents_claimed", b"documents_claimed", "erased", b"erased", "erasure_applied", b"erasure_applied", "erasure_refused", b"erasure_refused", "fact", b"fact", "feedback_recorded", b"feedback_recorded", "format", b"format", "glossary_set", b"glossary_set", "grant_changed", b"grant_changed", "hash", b"hash", "hold_placed", b"hold_placed", "hold_released", b"hold_released", "hold_scoped", b"hold_scoped", "judgment_recorded", b"judgment_recorded", "ledger_verified", b"ledger_verified", "log_recovered", b"log_recovered", "model_attempt_failed", b"model_attempt_failed", "model_responded", b"model_responded", "original_recorded", b"original_recorded", "previous", b"previous", "prompt_issued", b"prompt_issued", "prunes_sampled", b"prunes_sampled", "record_read", b"record_read", "release_started", b"release_started", "request", b"request", "retention_set", b"retention_set", "run_cancelled", b"run_cancelled", "run_completed", b"run_completed", "run_failed", b"run_failed", "run_resumed", b"run_resumed", "run_started", b"run_started", "seq", b"seq", "stream", b"stream", "time", b"time", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_id", b"trace_id", "user", b"user", "user_seen", b"user_seen", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_fact: _TypeAlias = _typing.Literal["run_started", "prompt_issued", "model_attempt_failed", "model_responded", "tool_call_started", "tool_call_finished", "chunks_pruned", "chunks_restored", "run_resumed", "run_completed", "run_failed", "run_cancelled", "answer_recorded", "glossary_set", "original_recorded", "corpus_created", "corpus_deleted", "document_added", "document_deleted", "batch_ingested", "corpus_reindexed", "document_rechunked", "document_restricted", "documents_claimed", "document_outdated", "erasure_applied", "erasure_refused", "hold_placed", "hold_released", "retention_set", "hold_scoped", "prunes_sampled", "judgment_recorded", "caller_seen", "record_read", "grant_changed", "api_key_created", "api_key_revoked", "access_refused", "user_seen", "log_recovered", "release_started", "ledger_verified"]  # noqa: Y015
+    _WhichOneofReturnType_fact: _TypeAlias = _typing.Literal["run_started", "prompt_issued", "model_attempt_failed", "model_responded", "tool_call_started", "tool_call_finished", "chunks_pruned", "chunks_restored", "run_resumed", "run_completed", "run_failed", "run_cancelled", "answer_recorded", "conversation_recalled", "feedback_recorded", "answer_reviewed", "glossary_set", "original_recorded", "corpus_created", "corpus_deleted", "document_added", "document_deleted", "batch_ingested", "corpus_reindexed", "document_rechunked", "document_restricted", "documents_claimed", "document_outdated", "erasure_applied", "erasure_refused", "hold_placed", "hold_released", "retention_set", "hold_scoped", "prunes_sampled", "judgment_recorded", "answers_sampled", "caller_seen", "record_read", "grant_changed", "api_key_created", "api_key_revoked", "access_refused", "user_seen", "log_recovered", "release_started", "ledger_verified"]  # noqa: Y015
     _WhichOneofArgType_fact: _TypeAlias = _typing.Literal["fact", b"fact"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_fact) -> _WhichOneofReturnType_fact | None: ...
 

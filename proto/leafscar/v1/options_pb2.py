@@ -25,15 +25,15 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import descriptor_pb2 as google_dot_protobuf_dot_descriptor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19leafscar/v1/options.proto\x12\x0bleafscar.v1\x1a google/protobuf/descriptor.proto\"\x8e\x01\n\x05Limit\x12\x12\n\ncharacters\x18\x01 \x01(\r\x12\r\n\x05items\x18\x02 \x01(\r\x12\r\n\x05\x62ytes\x18\x03 \x01(\r\x12\r\n\x05value\x18\x04 \x01(\r\x12\x11\n\totherwise\x18\x05 \x01(\t\x12\x12\n\neach_apart\x18\x06 \x01(\x08\x12\r\n\x05\x64\x65pth\x18\x07 \x01(\r\x12\x0e\n\x06values\x18\x08 \x01(\r*t\n\x04Part\x12\x14\n\x10PART_UNSPECIFIED\x10\x00\x12\x0f\n\x0bPART_CORPUS\x10\x01\x12\x0c\n\x08PART_RUN\x10\x02\x12\x0f\n\x0bPART_STREAM\x10\x03\x12\x13\n\x0fPART_REQUEST_ID\x10\x04\x12\x11\n\rPART_DELIVERY\x10\x05:B\n\x05limit\x12\x1d.google.protobuf.FieldOptions\x18\xb9\x8e\x03 \x01(\x0b\x32\x12.leafscar.v1.Limit:@\n\x04part\x12\x1d.google.protobuf.FieldOptions\x18\xba\x8e\x03 \x01(\x0e\x32\x11.leafscar.v1.Partb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19leafscar/v1/options.proto\x12\x0bleafscar.v1\x1a google/protobuf/descriptor.proto\"\x8e\x01\n\x05Limit\x12\x12\n\ncharacters\x18\x01 \x01(\r\x12\r\n\x05items\x18\x02 \x01(\r\x12\r\n\x05\x62ytes\x18\x03 \x01(\r\x12\r\n\x05value\x18\x04 \x01(\r\x12\x11\n\totherwise\x18\x05 \x01(\t\x12\x12\n\neach_apart\x18\x06 \x01(\x08\x12\r\n\x05\x64\x65pth\x18\x07 \x01(\r\x12\x0e\n\x06values\x18\x08 \x01(\r*\x8c\x01\n\x04Part\x12\x14\n\x10PART_UNSPECIFIED\x10\x00\x12\x0f\n\x0bPART_CORPUS\x10\x01\x12\x0c\n\x08PART_RUN\x10\x02\x12\x0f\n\x0bPART_STREAM\x10\x03\x12\x13\n\x0fPART_REQUEST_ID\x10\x04\x12\x11\n\rPART_DELIVERY\x10\x05\x12\x16\n\x12PART_OTHER_CORPORA\x10\x06:B\n\x05limit\x12\x1d.google.protobuf.FieldOptions\x18\xb9\x8e\x03 \x01(\x0b\x32\x12.leafscar.v1.Limit:@\n\x04part\x12\x1d.google.protobuf.FieldOptions\x18\xba\x8e\x03 \x01(\x0e\x32\x11.leafscar.v1.Partb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'leafscar.v1.options_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PART']._serialized_start=221
-  _globals['_PART']._serialized_end=337
+  _globals['_PART']._serialized_start=222
+  _globals['_PART']._serialized_end=362
   _globals['_LIMIT']._serialized_start=77
   _globals['_LIMIT']._serialized_end=219
 # @@protoc_insertion_point(module_scope)

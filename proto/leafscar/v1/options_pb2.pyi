@@ -32,10 +32,11 @@ class _PartEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Part.ValueType],
     PART_REQUEST_ID: _Part.ValueType  # 4
     PART_DELIVERY: _Part.ValueType  # 5
     """The field only affects how the response is delivered, so a repeated request may change it."""
+    PART_OTHER_CORPORA: _Part.ValueType  # 6
 
 class Part(_Part, metaclass=_PartEnumTypeWrapper):
-    """What a request's field means to the gate. The caller needs its role on the run's corpus, or else
-    on the named corpus or the stream's corpus, or else on every corpus.
+    """What a request's field means to the gate. The caller needs its role on all of the run's corpora, or else
+    on the named corpora or the stream's corpus, or else on every corpus.
     """
 
 PART_UNSPECIFIED: Part.ValueType  # 0
@@ -45,6 +46,7 @@ PART_STREAM: Part.ValueType  # 3
 PART_REQUEST_ID: Part.ValueType  # 4
 PART_DELIVERY: Part.ValueType  # 5
 """The field only affects how the response is delivered, so a repeated request may change it."""
+PART_OTHER_CORPORA: Part.ValueType  # 6
 Global___Part: _TypeAlias = Part  # noqa: Y015
 
 @_typing.final

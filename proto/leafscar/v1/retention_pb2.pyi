@@ -588,6 +588,7 @@ class EraseRunRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     OVERRIDE_RETENTION_FIELD_NUMBER: _builtins.int
     PREVIEWED_FIELD_NUMBER: _builtins.int
+    CONVERSATION_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     reason: _builtins.str
     preview: _builtins.bool
@@ -595,6 +596,8 @@ class EraseRunRequest(_message.Message):
     override_retention: _builtins.str
     previewed: _builtins.str
     """A preview's `fingerprint`."""
+    conversation: _builtins.bool
+    """Erase the run's whole conversation. Without this, the runs before it stay, and those after it go with it."""
     def __init__(
         self,
         *,
@@ -604,10 +607,11 @@ class EraseRunRequest(_message.Message):
         request_id: _builtins.str = ...,
         override_retention: _builtins.str = ...,
         previewed: _builtins.str = ...,
+        conversation: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["override_retention", b"override_retention", "preview", b"preview", "previewed", b"previewed", "reason", b"reason", "request_id", b"request_id", "run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "override_retention", b"override_retention", "preview", b"preview", "previewed", b"previewed", "reason", b"reason", "request_id", b"request_id", "run", b"run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

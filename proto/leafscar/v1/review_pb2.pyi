@@ -8,7 +8,9 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from leafscar.v1 import common_pb2 as _common_pb2
+from leafscar.v1 import search_pb2 as _search_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -19,6 +21,299 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _Concern:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ConcernEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Concern.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CONCERN_UNSPECIFIED: _Concern.ValueType  # 0
+    CONCERN_WEAK: _Concern.ValueType  # 1
+    """Its run found no passage that fits the question well."""
+    CONCERN_UNSUPPORTED: _Concern.ValueType  # 2
+    CONCERN_RATED_DOWN: _Concern.ValueType  # 3
+    CONCERN_SAMPLED: _Concern.ValueType  # 4
+
+class Concern(_Concern, metaclass=_ConcernEnumTypeWrapper):
+    """Why an answer is in the queue."""
+
+CONCERN_UNSPECIFIED: Concern.ValueType  # 0
+CONCERN_WEAK: Concern.ValueType  # 1
+"""Its run found no passage that fits the question well."""
+CONCERN_UNSUPPORTED: Concern.ValueType  # 2
+CONCERN_RATED_DOWN: Concern.ValueType  # 3
+CONCERN_SAMPLED: Concern.ValueType  # 4
+Global___Concern: _TypeAlias = Concern  # noqa: Y015
+
+@_typing.final
+class AnswerToReview(_message.Message):
+    """One answer, with what a reviewer needs to assess it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ANSWER_FIELD_NUMBER: _builtins.int
+    CONCERNS_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    EARLIER_QUERIES_FIELD_NUMBER: _builtins.int
+    PASSAGES_FIELD_NUMBER: _builtins.int
+    FEEDBACK_FIELD_NUMBER: _builtins.int
+    query: _builtins.str
+    @_builtins.property
+    def answer(self) -> _search_pb2.Answer:
+        """If it is erased or withheld, or its record is broken, no text is given, and it cannot be assessed."""
+
+    @_builtins.property
+    def concerns(self) -> _containers.RepeatedScalarFieldContainer[Global___Concern.ValueType]: ...
+    @_builtins.property
+    def earlier_queries(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The questions before it in its conversation, oldest first."""
+
+    @_builtins.property
+    def passages(self) -> _containers.RepeatedCompositeFieldContainer[_search_pb2.Result]:
+        """The passages that it cites."""
+
+    @_builtins.property
+    def feedback(self) -> _containers.RepeatedCompositeFieldContainer[_search_pb2.Feedback]: ...
+    def __init__(
+        self,
+        *,
+        answer: _search_pb2.Answer | None = ...,
+        concerns: _abc.Iterable[Global___Concern.ValueType] | None = ...,
+        query: _builtins.str = ...,
+        earlier_queries: _abc.Iterable[_builtins.str] | None = ...,
+        passages: _abc.Iterable[_search_pb2.Result] | None = ...,
+        feedback: _abc.Iterable[_search_pb2.Feedback] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "concerns", b"concerns", "earlier_queries", b"earlier_queries", "feedback", b"feedback", "passages", b"passages", "query", b"query"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnswerToReview: _TypeAlias = AnswerToReview  # noqa: Y015
+
+@_typing.final
+class ListAnswersToReviewRequest(_message.Message):
+    """See ListAnswersToReview."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORPUS_FIELD_NUMBER: _builtins.int
+    CONCERN_FIELD_NUMBER: _builtins.int
+    REVIEWED_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    corpus: _builtins.str
+    concern: Global___Concern.ValueType
+    """Only answers with this concern."""
+    reviewed: _builtins.bool
+    """List the answers that have been reviewed instead."""
+    page_size: _builtins.int
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        corpus: _builtins.str = ...,
+        concern: Global___Concern.ValueType = ...,
+        reviewed: _builtins.bool = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["concern", b"concern", "corpus", b"corpus", "page_size", b"page_size", "page_token", b"page_token", "reviewed", b"reviewed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListAnswersToReviewRequest: _TypeAlias = ListAnswersToReviewRequest  # noqa: Y015
+
+@_typing.final
+class ListAnswersToReviewResponse(_message.Message):
+    """See ListAnswersToReview."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ANSWERS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    total: _builtins.int
+    """How many there are on all pages."""
+    @_builtins.property
+    def answers(self) -> _containers.RepeatedCompositeFieldContainer[Global___AnswerToReview]: ...
+    def __init__(
+        self,
+        *,
+        answers: _abc.Iterable[Global___AnswerToReview] | None = ...,
+        next_page_token: _builtins.str = ...,
+        total: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "next_page_token", b"next_page_token", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListAnswersToReviewResponse: _TypeAlias = ListAnswersToReviewResponse  # noqa: Y015
+
+@_typing.final
+class GetAnswerToReviewRequest(_message.Message):
+    """See GetAnswerToReview."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    answer: _builtins.int
+    """The answer's number; 0 for the run's latest."""
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        answer: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "run", b"run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetAnswerToReviewRequest: _TypeAlias = GetAnswerToReviewRequest  # noqa: Y015
+
+@_typing.final
+class GetAnswerToReviewResponse(_message.Message):
+    """See GetAnswerToReview."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ANSWER_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def answer(self) -> Global___AnswerToReview: ...
+    def __init__(
+        self,
+        *,
+        answer: Global___AnswerToReview | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetAnswerToReviewResponse: _TypeAlias = GetAnswerToReviewResponse  # noqa: Y015
+
+@_typing.final
+class SampleAnswersRequest(_message.Message):
+    """See SampleAnswers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORPUS_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    corpus: _builtins.str
+    count: _builtins.int
+    """Up to 100; 0 means 20."""
+    request_id: _builtins.str
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """Only answers of runs that began since this time."""
+
+    def __init__(
+        self,
+        *,
+        corpus: _builtins.str = ...,
+        count: _builtins.int = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "count", b"count", "request_id", b"request_id", "since", b"since"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SampleAnswersRequest: _TypeAlias = SampleAnswersRequest  # noqa: Y015
+
+@_typing.final
+class SampleAnswersResponse(_message.Message):
+    """See SampleAnswers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DRAWN_FIELD_NUMBER: _builtins.int
+    drawn: _builtins.int
+    """Fewer than `count`, if no more answers were left to draw."""
+    def __init__(
+        self,
+        *,
+        drawn: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drawn", b"drawn"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SampleAnswersResponse: _TypeAlias = SampleAnswersResponse  # noqa: Y015
+
+@_typing.final
+class ReviewAnswerRequest(_message.Message):
+    """See ReviewAnswer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
+    ASSESSMENT_FIELD_NUMBER: _builtins.int
+    COMMENT_FIELD_NUMBER: _builtins.int
+    WITHDRAW_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    answer: _builtins.int
+    """The answer's number; 0 for the run's latest."""
+    assessment: _common_pb2.Assessment.ValueType
+    comment: _builtins.str
+    withdraw: _builtins.bool
+    """Take the standing assessment back, so that the answer waits again."""
+    request_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        answer: _builtins.int = ...,
+        assessment: _common_pb2.Assessment.ValueType = ...,
+        comment: _builtins.str = ...,
+        withdraw: _builtins.bool = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "assessment", b"assessment", "comment", b"comment", "request_id", b"request_id", "run", b"run", "withdraw", b"withdraw"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReviewAnswerRequest: _TypeAlias = ReviewAnswerRequest  # noqa: Y015
+
+@_typing.final
+class ReviewAnswerResponse(_message.Message):
+    """See ReviewAnswer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReviewAnswerResponse: _TypeAlias = ReviewAnswerResponse  # noqa: Y015
 
 @_typing.final
 class SamplePrunesRequest(_message.Message):
@@ -513,6 +808,11 @@ class Day(_message.Message):
     FAILED_FIELD_NUMBER: _builtins.int
     WEAK_FIELD_NUMBER: _builtins.int
     UNSUPPORTED_FIELD_NUMBER: _builtins.int
+    ANSWERED_FIELD_NUMBER: _builtins.int
+    RATED_UP_FIELD_NUMBER: _builtins.int
+    RATED_DOWN_FIELD_NUMBER: _builtins.int
+    ANSWERS_REVIEWED_FIELD_NUMBER: _builtins.int
+    ANSWERS_RIGHT_FIELD_NUMBER: _builtins.int
     date: _builtins.str
     """As YYYY-MM-DD."""
     runs: _builtins.int
@@ -526,6 +826,13 @@ class Day(_message.Message):
     """The runs that a RunSelector finds with the state failed, with `weak`, and with `unsupported`."""
     weak: _builtins.int
     unsupported: _builtins.int
+    answered: _builtins.int
+    """The runs that have an answer, and those that a RunSelector finds as rated up, and as rated down."""
+    rated_up: _builtins.int
+    rated_down: _builtins.int
+    answers_reviewed: _builtins.int
+    """Of the answers that were drawn at random: how many were reviewed, and how many of those were right."""
+    answers_right: _builtins.int
     def __init__(
         self,
         *,
@@ -538,10 +845,15 @@ class Day(_message.Message):
         failed: _builtins.int = ...,
         weak: _builtins.int = ...,
         unsupported: _builtins.int = ...,
+        answered: _builtins.int = ...,
+        rated_up: _builtins.int = ...,
+        rated_down: _builtins.int = ...,
+        answers_reviewed: _builtins.int = ...,
+        answers_right: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["date", b"date", "failed", b"failed", "judged", b"judged", "prunes", b"prunes", "right", b"right", "runs", b"runs", "suspects", b"suspects", "unsupported", b"unsupported", "weak", b"weak"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answered", b"answered", "answers_reviewed", b"answers_reviewed", "answers_right", b"answers_right", "date", b"date", "failed", b"failed", "judged", b"judged", "prunes", b"prunes", "rated_down", b"rated_down", "rated_up", b"rated_up", "right", b"right", "runs", b"runs", "suspects", b"suspects", "unsupported", b"unsupported", "weak", b"weak"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class ReviewServiceStub:
-    """Judgments of relevance, and the prune accuracy that they measure.
+    """Reviews of answers and of prunes, and the accuracy that they measure.
     """
 
     def __init__(self, channel):
@@ -35,6 +35,26 @@ class ReviewServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.ListAnswersToReview = channel.unary_unary(
+                '/leafscar.v1.ReviewService/ListAnswersToReview',
+                request_serializer=leafscar_dot_v1_dot_review__pb2.ListAnswersToReviewRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_review__pb2.ListAnswersToReviewResponse.FromString,
+                _registered_method=True)
+        self.GetAnswerToReview = channel.unary_unary(
+                '/leafscar.v1.ReviewService/GetAnswerToReview',
+                request_serializer=leafscar_dot_v1_dot_review__pb2.GetAnswerToReviewRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_review__pb2.GetAnswerToReviewResponse.FromString,
+                _registered_method=True)
+        self.SampleAnswers = channel.unary_unary(
+                '/leafscar.v1.ReviewService/SampleAnswers',
+                request_serializer=leafscar_dot_v1_dot_review__pb2.SampleAnswersRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_review__pb2.SampleAnswersResponse.FromString,
+                _registered_method=True)
+        self.ReviewAnswer = channel.unary_unary(
+                '/leafscar.v1.ReviewService/ReviewAnswer',
+                request_serializer=leafscar_dot_v1_dot_review__pb2.ReviewAnswerRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_review__pb2.ReviewAnswerResponse.FromString,
+                _registered_method=True)
         self.SamplePrunes = channel.unary_unary(
                 '/leafscar.v1.ReviewService/SamplePrunes',
                 request_serializer=leafscar_dot_v1_dot_review__pb2.SamplePrunesRequest.SerializeToString,
@@ -68,8 +88,36 @@ class ReviewServiceStub:
 
 
 class ReviewServiceServicer:
-    """Judgments of relevance, and the prune accuracy that they measure.
+    """Reviews of answers and of prunes, and the accuracy that they measure.
     """
+
+    def ListAnswersToReview(self, request, context):
+        """Lists the answers that wait for review, newest first: weak, unsupported, rated down, or drawn at random.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetAnswerToReview(self, request, context):
+        """Returns one answer as that list does, whether or not it waits.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SampleAnswers(self, request, context):
+        """Draws answers at random into that list. Only these count in the share of answers that are right.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReviewAnswer(self, request, context):
+        """Records whether an answer was right. A later assessment replaces an earlier.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def SamplePrunes(self, request, context):
         """Draws prunes at random from those that no sample has judged yet.
@@ -100,7 +148,7 @@ class ReviewServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetActivity(self, request, context):
-        """Counts runs, how they ended, prunes, suspects and sampled judgments, by the day in UTC on which each run began.
+        """Counts runs, how they ended, answers, ratings, prunes and judgments, by the day in UTC on which each run began.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -116,6 +164,26 @@ class ReviewServiceServicer:
 
 def add_ReviewServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'ListAnswersToReview': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAnswersToReview,
+                    request_deserializer=leafscar_dot_v1_dot_review__pb2.ListAnswersToReviewRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_review__pb2.ListAnswersToReviewResponse.SerializeToString,
+            ),
+            'GetAnswerToReview': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetAnswerToReview,
+                    request_deserializer=leafscar_dot_v1_dot_review__pb2.GetAnswerToReviewRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_review__pb2.GetAnswerToReviewResponse.SerializeToString,
+            ),
+            'SampleAnswers': grpc.unary_unary_rpc_method_handler(
+                    servicer.SampleAnswers,
+                    request_deserializer=leafscar_dot_v1_dot_review__pb2.SampleAnswersRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_review__pb2.SampleAnswersResponse.SerializeToString,
+            ),
+            'ReviewAnswer': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReviewAnswer,
+                    request_deserializer=leafscar_dot_v1_dot_review__pb2.ReviewAnswerRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_review__pb2.ReviewAnswerResponse.SerializeToString,
+            ),
             'SamplePrunes': grpc.unary_unary_rpc_method_handler(
                     servicer.SamplePrunes,
                     request_deserializer=leafscar_dot_v1_dot_review__pb2.SamplePrunesRequest.FromString,
@@ -155,8 +223,116 @@ def add_ReviewServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ReviewService:
-    """Judgments of relevance, and the prune accuracy that they measure.
+    """Reviews of answers and of prunes, and the accuracy that they measure.
     """
+
+    @staticmethod
+    def ListAnswersToReview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.ReviewService/ListAnswersToReview',
+            leafscar_dot_v1_dot_review__pb2.ListAnswersToReviewRequest.SerializeToString,
+            leafscar_dot_v1_dot_review__pb2.ListAnswersToReviewResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetAnswerToReview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.ReviewService/GetAnswerToReview',
+            leafscar_dot_v1_dot_review__pb2.GetAnswerToReviewRequest.SerializeToString,
+            leafscar_dot_v1_dot_review__pb2.GetAnswerToReviewResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SampleAnswers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.ReviewService/SampleAnswers',
+            leafscar_dot_v1_dot_review__pb2.SampleAnswersRequest.SerializeToString,
+            leafscar_dot_v1_dot_review__pb2.SampleAnswersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReviewAnswer(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.ReviewService/ReviewAnswer',
+            leafscar_dot_v1_dot_review__pb2.ReviewAnswerRequest.SerializeToString,
+            leafscar_dot_v1_dot_review__pb2.ReviewAnswerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def SamplePrunes(request,

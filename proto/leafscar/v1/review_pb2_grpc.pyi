@@ -27,12 +27,20 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ReviewServiceStub:
-    """Judgments of relevance, and the prune accuracy that they measure."""
+    """Reviews of answers and of prunes, and the accuracy that they measure."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ReviewServiceAsyncStub: ...
+    ListAnswersToReview: _grpc.UnaryUnaryMultiCallable[_review_pb2.ListAnswersToReviewRequest, _review_pb2.ListAnswersToReviewResponse]
+    """Lists the answers that wait for review, newest first: weak, unsupported, rated down, or drawn at random."""
+    GetAnswerToReview: _grpc.UnaryUnaryMultiCallable[_review_pb2.GetAnswerToReviewRequest, _review_pb2.GetAnswerToReviewResponse]
+    """Returns one answer as that list does, whether or not it waits."""
+    SampleAnswers: _grpc.UnaryUnaryMultiCallable[_review_pb2.SampleAnswersRequest, _review_pb2.SampleAnswersResponse]
+    """Draws answers at random into that list. Only these count in the share of answers that are right."""
+    ReviewAnswer: _grpc.UnaryUnaryMultiCallable[_review_pb2.ReviewAnswerRequest, _review_pb2.ReviewAnswerResponse]
+    """Records whether an answer was right. A later assessment replaces an earlier."""
     SamplePrunes: _grpc.UnaryUnaryMultiCallable[_review_pb2.SamplePrunesRequest, _review_pb2.SamplePrunesResponse]
     """Draws prunes at random from those that no sample has judged yet."""
     ListSuspects: _grpc.UnaryUnaryMultiCallable[_review_pb2.ListSuspectsRequest, _review_pb2.ListSuspectsResponse]
@@ -42,15 +50,23 @@ class ReviewServiceStub:
     RecordJudgment: _grpc.UnaryUnaryMultiCallable[_review_pb2.RecordJudgmentRequest, _review_pb2.RecordJudgmentResponse]
     """Records whether a chunk or a document was relevant to a run. A later judgment replaces an earlier."""
     GetActivity: _grpc.UnaryUnaryMultiCallable[_review_pb2.GetActivityRequest, _review_pb2.GetActivityResponse]
-    """Counts runs, how they ended, prunes, suspects and sampled judgments, by the day in UTC on which each run began."""
+    """Counts runs, how they ended, answers, ratings, prunes and judgments, by the day in UTC on which each run began."""
     GetPruneAccuracy: _grpc.UnaryUnaryMultiCallable[_review_pb2.GetPruneAccuracyRequest, _review_pb2.GetPruneAccuracyResponse]
     """Estimates prune accuracy from randomly sampled judgments alone."""
 
 @_typing.type_check_only
 class ReviewServiceAsyncStub(ReviewServiceStub):
-    """Judgments of relevance, and the prune accuracy that they measure."""
+    """Reviews of answers and of prunes, and the accuracy that they measure."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    ListAnswersToReview: _aio.UnaryUnaryMultiCallable[_review_pb2.ListAnswersToReviewRequest, _review_pb2.ListAnswersToReviewResponse]  # type: ignore[assignment]
+    """Lists the answers that wait for review, newest first: weak, unsupported, rated down, or drawn at random."""
+    GetAnswerToReview: _aio.UnaryUnaryMultiCallable[_review_pb2.GetAnswerToReviewRequest, _review_pb2.GetAnswerToReviewResponse]  # type: ignore[assignment]
+    """Returns one answer as that list does, whether or not it waits."""
+    SampleAnswers: _aio.UnaryUnaryMultiCallable[_review_pb2.SampleAnswersRequest, _review_pb2.SampleAnswersResponse]  # type: ignore[assignment]
+    """Draws answers at random into that list. Only these count in the share of answers that are right."""
+    ReviewAnswer: _aio.UnaryUnaryMultiCallable[_review_pb2.ReviewAnswerRequest, _review_pb2.ReviewAnswerResponse]  # type: ignore[assignment]
+    """Records whether an answer was right. A later assessment replaces an earlier."""
     SamplePrunes: _aio.UnaryUnaryMultiCallable[_review_pb2.SamplePrunesRequest, _review_pb2.SamplePrunesResponse]  # type: ignore[assignment]
     """Draws prunes at random from those that no sample has judged yet."""
     ListSuspects: _aio.UnaryUnaryMultiCallable[_review_pb2.ListSuspectsRequest, _review_pb2.ListSuspectsResponse]  # type: ignore[assignment]
@@ -60,12 +76,44 @@ class ReviewServiceAsyncStub(ReviewServiceStub):
     RecordJudgment: _aio.UnaryUnaryMultiCallable[_review_pb2.RecordJudgmentRequest, _review_pb2.RecordJudgmentResponse]  # type: ignore[assignment]
     """Records whether a chunk or a document was relevant to a run. A later judgment replaces an earlier."""
     GetActivity: _aio.UnaryUnaryMultiCallable[_review_pb2.GetActivityRequest, _review_pb2.GetActivityResponse]  # type: ignore[assignment]
-    """Counts runs, how they ended, prunes, suspects and sampled judgments, by the day in UTC on which each run began."""
+    """Counts runs, how they ended, answers, ratings, prunes and judgments, by the day in UTC on which each run began."""
     GetPruneAccuracy: _aio.UnaryUnaryMultiCallable[_review_pb2.GetPruneAccuracyRequest, _review_pb2.GetPruneAccuracyResponse]  # type: ignore[assignment]
     """Estimates prune accuracy from randomly sampled judgments alone."""
 
 class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Judgments of relevance, and the prune accuracy that they measure."""
+    """Reviews of answers and of prunes, and the accuracy that they measure."""
+
+    @_abc_1.abstractmethod
+    def ListAnswersToReview(
+        self,
+        request: _review_pb2.ListAnswersToReviewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_review_pb2.ListAnswersToReviewResponse, _abc.Awaitable[_review_pb2.ListAnswersToReviewResponse]]:
+        """Lists the answers that wait for review, newest first: weak, unsupported, rated down, or drawn at random."""
+
+    @_abc_1.abstractmethod
+    def GetAnswerToReview(
+        self,
+        request: _review_pb2.GetAnswerToReviewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_review_pb2.GetAnswerToReviewResponse, _abc.Awaitable[_review_pb2.GetAnswerToReviewResponse]]:
+        """Returns one answer as that list does, whether or not it waits."""
+
+    @_abc_1.abstractmethod
+    def SampleAnswers(
+        self,
+        request: _review_pb2.SampleAnswersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_review_pb2.SampleAnswersResponse, _abc.Awaitable[_review_pb2.SampleAnswersResponse]]:
+        """Draws answers at random into that list. Only these count in the share of answers that are right."""
+
+    @_abc_1.abstractmethod
+    def ReviewAnswer(
+        self,
+        request: _review_pb2.ReviewAnswerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_review_pb2.ReviewAnswerResponse, _abc.Awaitable[_review_pb2.ReviewAnswerResponse]]:
+        """Records whether an answer was right. A later assessment replaces an earlier."""
 
     @_abc_1.abstractmethod
     def SamplePrunes(
@@ -105,7 +153,7 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _review_pb2.GetActivityRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_review_pb2.GetActivityResponse, _abc.Awaitable[_review_pb2.GetActivityResponse]]:
-        """Counts runs, how they ended, prunes, suspects and sampled judgments, by the day in UTC on which each run began."""
+        """Counts runs, how they ended, answers, ratings, prunes and judgments, by the day in UTC on which each run began."""
 
     @_abc_1.abstractmethod
     def GetPruneAccuracy(

@@ -284,6 +284,8 @@ class RunStarted(_message.Message):
     DELETED_LEFT_OUT_FIELD_NUMBER: _builtins.int
     PER_DOCUMENT_FIELD_NUMBER: _builtins.int
     DOCUMENTS_EXAMINED_FIELD_NUMBER: _builtins.int
+    OTHER_CORPORA_FIELD_NUMBER: _builtins.int
+    CONVERSATION_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     """The corpus's resource name, `corpora/{id}`."""
@@ -331,6 +333,14 @@ class RunStarted(_message.Message):
         """Set where `corpus_version` is that of an earlier time."""
 
     @_builtins.property
+    def other_corpora(self) -> _containers.RepeatedCompositeFieldContainer[Global___Snapshot]:
+        """The corpora that the run searches besides `corpus`."""
+
+    @_builtins.property
+    def conversation(self) -> Global___Conversation:
+        """Set if the run follows another. Its next event is then a `conversationRecalled`."""
+
+    @_builtins.property
     def content(self) -> Global___RunStarted.Content: ...
     def __init__(
         self,
@@ -358,15 +368,151 @@ class RunStarted(_message.Message):
         deleted_left_out: _builtins.int = ...,
         per_document: _builtins.bool = ...,
         documents_examined: _builtins.int = ...,
+        other_corpora: _abc.Iterable[Global___Snapshot] | None = ...,
+        conversation: Global___Conversation | None = ...,
         content: Global___RunStarted.Content | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "budget", b"budget", "content", b"content", "fork", b"fork", "sampling", b"sampling"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "budget", b"budget", "content", b"content", "conversation", b"conversation", "fork", b"fork", "sampling", b"sampling"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "as_of", b"as_of", "budget", b"budget", "code_version", b"code_version", "content", b"content", "corpus", b"corpus", "corpus_version", b"corpus_version", "date", b"date", "deleted_left_out", b"deleted_left_out", "documents_examined", b"documents_examined", "fork", b"fork", "model", b"model", "per_document", b"per_document", "policy", b"policy", "prompt_format", b"prompt_format", "render_version", b"render_version", "reranker", b"reranker", "rescue", b"rescue", "rollout_of", b"rollout_of", "rollouts", b"rollouts", "sampling", b"sampling", "span_id", b"span_id", "top_k", b"top_k", "with_deleted", b"with_deleted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "as_of", b"as_of", "budget", b"budget", "code_version", b"code_version", "content", b"content", "conversation", b"conversation", "corpus", b"corpus", "corpus_version", b"corpus_version", "date", b"date", "deleted_left_out", b"deleted_left_out", "documents_examined", b"documents_examined", "fork", b"fork", "model", b"model", "other_corpora", b"other_corpora", "per_document", b"per_document", "policy", b"policy", "prompt_format", b"prompt_format", "render_version", b"render_version", "reranker", b"reranker", "rescue", b"rescue", "rollout_of", b"rollout_of", "rollouts", b"rollouts", "sampling", b"sampling", "span_id", b"span_id", "top_k", b"top_k", "with_deleted", b"with_deleted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunStarted: _TypeAlias = RunStarted  # noqa: Y015
+
+@_typing.final
+class Snapshot(_message.Message):
+    """A corpus at one version."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORPUS_FIELD_NUMBER: _builtins.int
+    CORPUS_VERSION_FIELD_NUMBER: _builtins.int
+    corpus: _builtins.str
+    corpus_version: _builtins.int
+    def __init__(
+        self,
+        *,
+        corpus: _builtins.str = ...,
+        corpus_version: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpus", b"corpus", "corpus_version", b"corpus_version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Snapshot: _TypeAlias = Snapshot  # noqa: Y015
+
+@_typing.final
+class Conversation(_message.Message):
+    """What a run owes to the earlier runs of its conversation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIRST_FIELD_NUMBER: _builtins.int
+    FOLLOWS_FIELD_NUMBER: _builtins.int
+    CORPORA_FIELD_NUMBER: _builtins.int
+    SHOWN_FIELD_NUMBER: _builtins.int
+    first: _builtins.str
+    """The run that began the conversation."""
+    @_builtins.property
+    def follows(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The run that the request followed, then any other that had ended and that no run followed. Through these, the run
+        follows every earlier one.
+        """
+
+    @_builtins.property
+    def corpora(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The corpora that the earlier runs searched. Their roles, holds and retention periods govern this run too."""
+
+    @_builtins.property
+    def shown(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The document versions that the earlier runs were shown. What this run writes may quote them."""
+
+    def __init__(
+        self,
+        *,
+        first: _builtins.str = ...,
+        follows: _abc.Iterable[_builtins.str] | None = ...,
+        corpora: _abc.Iterable[_builtins.str] | None = ...,
+        shown: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corpora", b"corpora", "first", b"first", "follows", b"follows", "shown", b"shown"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Conversation: _TypeAlias = Conversation  # noqa: Y015
+
+@_typing.final
+class ConversationRecalled(_message.Message):
+    """What a follow-up takes over from the runs before it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Content(_message.Message):
+        """It may quote whatever the earlier runs were shown."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        QUESTIONS_FIELD_NUMBER: _builtins.int
+        PREAMBLE_FIELD_NUMBER: _builtins.int
+        SOUGHT_FIELD_NUMBER: _builtins.int
+        NAMES_FIELD_NUMBER: _builtins.int
+        preamble: _builtins.str
+        """For a model: the earlier questions and answers, as it reads them before the query."""
+        sought: _builtins.str
+        """For a policy without a model: what it searches for, if the question does not stand alone."""
+        @_builtins.property
+        def questions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """The latest of the earlier questions, oldest first."""
+
+        @_builtins.property
+        def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """The names that the conversation is about."""
+
+        def __init__(
+            self,
+            *,
+            questions: _abc.Iterable[_builtins.str] | None = ...,
+            preamble: _builtins.str = ...,
+            sought: _builtins.str = ...,
+            names: _abc.Iterable[_builtins.str] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names", "preamble", b"preamble", "questions", b"questions", "sought", b"sought"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    IN_HAND_FIELD_NUMBER: _builtins.int
+    REFERS_BACK_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    refers_back: _builtins.bool
+    """The question has a word such as "it", so the search never leaves those documents."""
+    @_builtins.property
+    def in_hand(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For a policy without a model: the document versions that its search keeps to."""
+
+    @_builtins.property
+    def content(self) -> Global___ConversationRecalled.Content: ...
+    def __init__(
+        self,
+        *,
+        in_hand: _abc.Iterable[_builtins.int] | None = ...,
+        refers_back: _builtins.bool = ...,
+        content: Global___ConversationRecalled.Content | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "in_hand", b"in_hand", "refers_back", b"refers_back"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConversationRecalled: _TypeAlias = ConversationRecalled  # noqa: Y015
 
 @_typing.final
 class ChatDialect(_message.Message):
@@ -520,6 +666,7 @@ class PromptIssued(_message.Message):
     NOTICE_TOKENS_FIELD_NUMBER: _builtins.int
     PROMPT_TOKENS_FIELD_NUMBER: _builtins.int
     MAX_NEW_TOKENS_FIELD_NUMBER: _builtins.int
+    RECALLS_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     turn: _builtins.int
     """Counts from 1."""
@@ -529,6 +676,8 @@ class PromptIssued(_message.Message):
     """The figure in the over-budget notice; 0 where there is none."""
     prompt_tokens: _builtins.int
     max_new_tokens: _builtins.int
+    recalls: _builtins.bool
+    """The prompt has text of earlier runs."""
     @_builtins.property
     def content(self) -> Global___PromptIssued.Content: ...
     def __init__(
@@ -539,11 +688,12 @@ class PromptIssued(_message.Message):
         notice_tokens: _builtins.int = ...,
         prompt_tokens: _builtins.int = ...,
         max_new_tokens: _builtins.int = ...,
+        recalls: _builtins.bool = ...,
         content: Global___PromptIssued.Content | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "marker_tokens", b"marker_tokens", "max_new_tokens", b"max_new_tokens", "notice_tokens", b"notice_tokens", "prompt_tokens", b"prompt_tokens", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "marker_tokens", b"marker_tokens", "max_new_tokens", b"max_new_tokens", "notice_tokens", b"notice_tokens", "prompt_tokens", b"prompt_tokens", "recalls", b"recalls", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -841,7 +991,7 @@ class ToolCallFinished(_message.Message):
     tool: Global___Tool.ValueType
     outcome: Global___Outcome.ValueType
     glossary_version: _builtins.int
-    """The version of the corpus's glossary, if the query had any of its terms."""
+    """The version of the corpus's glossary, if the query had any of its terms. With several corpora, of the first such."""
     @_builtins.property
     def candidates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What retrieval proposed and the run had not seen, best first."""
@@ -1230,18 +1380,22 @@ class AnswerRecorded(_message.Message):
 
         CHUNK_FIELD_NUMBER: _builtins.int
         VERDICT_FIELD_NUMBER: _builtins.int
+        RUN_FIELD_NUMBER: _builtins.int
         chunk: _builtins.str
-        """Empty if the run did not return the chunk, because the id is then only the caller's text."""
+        """Empty if the chunk was not returned, because the id is then only the caller's text."""
         verdict: _common_pb2.Verdict.ValueType
+        run: _builtins.str
+        """Set if an earlier run of the conversation returned the chunk, and this one did not."""
         def __init__(
             self,
             *,
             chunk: _builtins.str = ...,
             verdict: _common_pb2.Verdict.ValueType = ...,
+            run: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "verdict", b"verdict"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "run", b"run", "verdict", b"verdict"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1253,18 +1407,30 @@ class AnswerRecorded(_message.Message):
 
         TEXT_FIELD_NUMBER: _builtins.int
         CITATIONS_FIELD_NUMBER: _builtins.int
+        MODEL_FIELD_NUMBER: _builtins.int
+        PROMPT_FIELD_NUMBER: _builtins.int
+        UNSUPPORTED_FIGURES_FIELD_NUMBER: _builtins.int
         text: _builtins.str
+        model: _builtins.str
+        prompt: _builtins.str
         @_builtins.property
         def citations(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Quote]: ...
+        @_builtins.property
+        def unsupported_figures(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """The first 100 of the figures that were not found, as the text has them."""
+
         def __init__(
             self,
             *,
             text: _builtins.str = ...,
             citations: _abc.Iterable[_common_pb2.Quote] | None = ...,
+            model: _builtins.str = ...,
+            prompt: _builtins.str = ...,
+            unsupported_figures: _abc.Iterable[_builtins.str] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["citations", b"citations", "text", b"text"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["citations", b"citations", "model", b"model", "prompt", b"prompt", "text", b"text", "unsupported_figures", b"unsupported_figures"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1272,11 +1438,21 @@ class AnswerRecorded(_message.Message):
     RUN_SEQ_FIELD_NUMBER: _builtins.int
     RUN_HASH_FIELD_NUMBER: _builtins.int
     CITATIONS_FIELD_NUMBER: _builtins.int
+    CHECKS_FIELD_NUMBER: _builtins.int
+    FIGURES_FIELD_NUMBER: _builtins.int
+    UNSUPPORTED_FIGURES_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     run_seq: _builtins.int
     """The run's last event when the citations were checked."""
     run_hash: _builtins.bytes
+    checks: _builtins.int
+    """The version of the checks. With 0, as before release 0.3.0, a quote could be of any length and figures were not
+    looked for.
+    """
+    figures: _builtins.int
+    """How many amounts, dates and numbers the text has, and how many of those were not found."""
+    unsupported_figures: _builtins.int
     @_builtins.property
     def citations(self) -> _containers.RepeatedCompositeFieldContainer[Global___AnswerRecorded.Checked]:
         """Parallel to the content's citations."""
@@ -1290,12 +1466,99 @@ class AnswerRecorded(_message.Message):
         run_seq: _builtins.int = ...,
         run_hash: _builtins.bytes = ...,
         citations: _abc.Iterable[Global___AnswerRecorded.Checked] | None = ...,
+        checks: _builtins.int = ...,
+        figures: _builtins.int = ...,
+        unsupported_figures: _builtins.int = ...,
         content: Global___AnswerRecorded.Content | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["citations", b"citations", "content", b"content", "run", b"run", "run_hash", b"run_hash", "run_seq", b"run_seq"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "citations", b"citations", "content", b"content", "figures", b"figures", "run", b"run", "run_hash", b"run_hash", "run_seq", b"run_seq", "unsupported_figures", b"unsupported_figures"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AnswerRecorded: _TypeAlias = AnswerRecorded  # noqa: Y015
+
+@_typing.final
+class FeedbackRecorded(_message.Message):
+    """A user's rating. This and the next are on `feedback/{id}`, with the id of their run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
+    RATING_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    answer: _builtins.int
+    """The answer's number. 0 if the run had no answer."""
+    rating: _common_pb2.Rating.ValueType
+    @_builtins.property
+    def content(self) -> Global___Comment: ...
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        answer: _builtins.int = ...,
+        rating: _common_pb2.Rating.ValueType = ...,
+        content: Global___Comment | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "content", b"content", "rating", b"rating", "run", b"run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FeedbackRecorded: _TypeAlias = FeedbackRecorded  # noqa: Y015
+
+@_typing.final
+class AnswerReviewed(_message.Message):
+    """A reviewer's assessment of an answer. A later one replaces it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
+    ASSESSMENT_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    answer: _builtins.int
+    assessment: _common_pb2.Assessment.ValueType
+    @_builtins.property
+    def content(self) -> Global___Comment: ...
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        answer: _builtins.int = ...,
+        assessment: _common_pb2.Assessment.ValueType = ...,
+        content: Global___Comment | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "assessment", b"assessment", "content", b"content", "run", b"run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnswerReviewed: _TypeAlias = AnswerReviewed  # noqa: Y015
+
+@_typing.final
+class Comment(_message.Message):
+    """Someone's words about an answer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMMENT_FIELD_NUMBER: _builtins.int
+    comment: _builtins.str
+    def __init__(
+        self,
+        *,
+        comment: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["comment", b"comment"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Comment: _TypeAlias = Comment  # noqa: Y015

@@ -84,6 +84,12 @@ class Run(_message.Message):
     FORKED_FIELD_NUMBER: _builtins.int
     GAPS_FIELD_NUMBER: _builtins.int
     DOCUMENTS_EXAMINED_FIELD_NUMBER: _builtins.int
+    CORPORA_FIELD_NUMBER: _builtins.int
+    FOLLOWS_FIELD_NUMBER: _builtins.int
+    CONVERSATION_FIELD_NUMBER: _builtins.int
+    SOUGHT_FIELD_NUMBER: _builtins.int
+    RATING_FIELD_NUMBER: _builtins.int
+    FEEDBACK_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`runs/{id}`."""
     state: _common_pb2.RunState.ValueType
@@ -91,7 +97,9 @@ class Run(_message.Message):
     """The policy that made the results, and its model if it has one."""
     model: _builtins.str
     corpus: _builtins.str
+    """The first of `corpora`."""
     query: _builtins.str
+    """The caller's own words."""
     caller: _builtins.str
     cut_short: _common_pb2.CutShort.ValueType
     failure: _common_pb2.Failure.ValueType
@@ -114,14 +122,23 @@ class Run(_message.Message):
     """
     withheld: _builtins.bool
     """In audit reads: the run was shown a document that the caller may not read. That text is left
-    out, and so is everything written afterwards.
+    out, and so is everything written afterwards. If the caller lacks their role on one of the run's
+    corpora, the query is left out too.
     """
     unsupported: _builtins.bool
-    """One of its answers has a citation that did not check."""
+    """One of its answers has a citation that did not check, or a figure that was not found."""
     forked: _builtins.bool
     """The run is a fork of `parent`, and not one of its rollouts."""
     documents_examined: _builtins.int
     """With `per_document`: how many documents the run could find."""
+    follows: _builtins.str
+    """The run that it follows."""
+    conversation: _builtins.str
+    """The first run of its conversation. That run itself has it only in audit reads, once another follows it."""
+    sought: _builtins.str
+    """What a follow-up with no model searched for, if its query did not stand alone."""
+    rating: _common_pb2.Rating.ValueType
+    """Down if any answer's latest rating is down."""
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Result]:
         """Best first."""
@@ -155,6 +172,14 @@ class Run(_message.Message):
     @_builtins.property
     def gaps(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Gap]:
         """With `weak`: what was not found."""
+
+    @_builtins.property
+    def corpora(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The corpora that it searched."""
+
+    @_builtins.property
+    def feedback(self) -> _containers.RepeatedCompositeFieldContainer[Global___Feedback]:
+        """Oldest first. Only from GetRun and DescribeRun."""
 
     def __init__(
         self,
@@ -194,14 +219,90 @@ class Run(_message.Message):
         forked: _builtins.bool = ...,
         gaps: _abc.Iterable[_common_pb2.Gap] | None = ...,
         documents_examined: _builtins.int = ...,
+        corpora: _abc.Iterable[_builtins.str] | None = ...,
+        follows: _builtins.str = ...,
+        conversation: _builtins.str = ...,
+        sought: _builtins.str = ...,
+        rating: _common_pb2.Rating.ValueType = ...,
+        feedback: _abc.Iterable[Global___Feedback] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "create_time", b"create_time", "end_time", b"end_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "as_of", b"as_of", "caller", b"caller", "chunks_pruned", b"chunks_pruned", "chunks_seen", b"chunks_seen", "corpus", b"corpus", "create_time", b"create_time", "cut_short", b"cut_short", "degradations", b"degradations", "deleted_left_out", b"deleted_left_out", "documents", b"documents", "documents_examined", b"documents_examined", "end_time", b"end_time", "erased", b"erased", "failure", b"failure", "failure_message", b"failure_message", "forked", b"forked", "gaps", b"gaps", "labels", b"labels", "model", b"model", "name", b"name", "parent", b"parent", "policy", b"policy", "purpose", b"purpose", "query", b"query", "results", b"results", "rollouts", b"rollouts", "state", b"state", "suspects", b"suspects", "turns", b"turns", "unsupported", b"unsupported", "usage", b"usage", "user", b"user", "weak", b"weak", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "as_of", b"as_of", "caller", b"caller", "chunks_pruned", b"chunks_pruned", "chunks_seen", b"chunks_seen", "conversation", b"conversation", "corpora", b"corpora", "corpus", b"corpus", "create_time", b"create_time", "cut_short", b"cut_short", "degradations", b"degradations", "deleted_left_out", b"deleted_left_out", "documents", b"documents", "documents_examined", b"documents_examined", "end_time", b"end_time", "erased", b"erased", "failure", b"failure", "failure_message", b"failure_message", "feedback", b"feedback", "follows", b"follows", "forked", b"forked", "gaps", b"gaps", "labels", b"labels", "model", b"model", "name", b"name", "parent", b"parent", "policy", b"policy", "purpose", b"purpose", "query", b"query", "rating", b"rating", "results", b"results", "rollouts", b"rollouts", "sought", b"sought", "state", b"state", "suspects", b"suspects", "turns", b"turns", "unsupported", b"unsupported", "usage", b"usage", "user", b"user", "weak", b"weak", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Run: _TypeAlias = Run  # noqa: Y015
+
+@_typing.final
+class Feedback(_message.Message):
+    """How a user received an answer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ANSWER_FIELD_NUMBER: _builtins.int
+    RATING_FIELD_NUMBER: _builtins.int
+    COMMENT_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    ERASED_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
+    answer: _builtins.int
+    """The answer's number. 0 if the run had no answer."""
+    rating: _common_pb2.Rating.ValueType
+    comment: _builtins.str
+    erased: _builtins.bool
+    """The comment has been erased, or is left out as an answer's text would be."""
+    withheld: _builtins.bool
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        answer: _builtins.int = ...,
+        rating: _common_pb2.Rating.ValueType = ...,
+        comment: _builtins.str = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        erased: _builtins.bool = ...,
+        withheld: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "comment", b"comment", "create_time", b"create_time", "erased", b"erased", "rating", b"rating", "withheld", b"withheld"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Feedback: _TypeAlias = Feedback  # noqa: Y015
+
+@_typing.final
+class Review(_message.Message):
+    """A reviewer's standing assessment of an answer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ASSESSMENT_FIELD_NUMBER: _builtins.int
+    COMMENT_FIELD_NUMBER: _builtins.int
+    CALLER_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    assessment: _common_pb2.Assessment.ValueType
+    comment: _builtins.str
+    caller: _builtins.str
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        assessment: _common_pb2.Assessment.ValueType = ...,
+        comment: _builtins.str = ...,
+        caller: _builtins.str = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assessment", b"assessment", "caller", b"caller", "comment", b"comment", "create_time", b"create_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Review: _TypeAlias = Review  # noqa: Y015
 
 @_typing.final
 class ShownDocument(_message.Message):
@@ -245,6 +346,13 @@ class Answer(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     ERASED_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    PROMPT_FIELD_NUMBER: _builtins.int
+    FIGURES_FIELD_NUMBER: _builtins.int
+    UNSUPPORTED_FIGURES_FIELD_NUMBER: _builtins.int
+    UNSUPPORTED_FIGURE_COUNT_FIELD_NUMBER: _builtins.int
+    UNSUPPORTED_FIELD_NUMBER: _builtins.int
+    REVIEW_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     number: _builtins.int
     """The answer's number among the run's answers, from 1."""
@@ -253,10 +361,26 @@ class Answer(_message.Message):
     """The text and quotes have been erased. The verdicts remain."""
     withheld: _builtins.bool
     """Its text and quotes are left out, as they may quote a document that the caller may not read."""
+    model: _builtins.str
+    """What wrote it, as the app described that."""
+    prompt: _builtins.str
+    figures: _builtins.int
+    """How many amounts, dates and numbers it has. Absent if it was recorded before those were checked."""
+    unsupported_figure_count: _builtins.int
+    unsupported: _builtins.bool
+    """It has such a figure, or a citation that did not check. Whether it follows from its passages is not judged."""
     @_builtins.property
     def citations(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckedCitation]: ...
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def unsupported_figures(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those that are in no cited passage and no question, as it has them. The first 100 are listed."""
+
+    @_builtins.property
+    def review(self) -> Global___Review:
+        """Only in audit reads."""
+
     def __init__(
         self,
         *,
@@ -267,12 +391,21 @@ class Answer(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         erased: _builtins.bool = ...,
         withheld: _builtins.bool = ...,
+        model: _builtins.str = ...,
+        prompt: _builtins.str = ...,
+        figures: _builtins.int | None = ...,
+        unsupported_figures: _abc.Iterable[_builtins.str] | None = ...,
+        unsupported_figure_count: _builtins.int = ...,
+        unsupported: _builtins.bool = ...,
+        review: Global___Review | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_figures", b"_figures", "create_time", b"create_time", "figures", b"figures", "review", b"review"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["citations", b"citations", "create_time", b"create_time", "erased", b"erased", "number", b"number", "run", b"run", "text", b"text", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_figures", b"_figures", "citations", b"citations", "create_time", b"create_time", "erased", b"erased", "figures", b"figures", "model", b"model", "number", b"number", "prompt", b"prompt", "review", b"review", "run", b"run", "text", b"text", "unsupported", b"unsupported", "unsupported_figure_count", b"unsupported_figure_count", "unsupported_figures", b"unsupported_figures", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__figures: _TypeAlias = _typing.Literal["figures"]  # noqa: Y015
+    _WhichOneofArgType__figures: _TypeAlias = _typing.Literal["_figures", b"_figures"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__figures) -> _WhichOneofReturnType__figures | None: ...
 
 Global___Answer: _TypeAlias = Answer  # noqa: Y015
 
@@ -285,19 +418,23 @@ class CheckedCitation(_message.Message):
     CHUNK_ID_FIELD_NUMBER: _builtins.int
     QUOTE_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
     chunk_id: _builtins.str
     quote: _builtins.str
     verdict: _common_pb2.Verdict.ValueType
+    run: _builtins.str
+    """Set if an earlier run of the conversation returned the chunk, and this one did not."""
     def __init__(
         self,
         *,
         chunk_id: _builtins.str = ...,
         quote: _builtins.str = ...,
         verdict: _common_pb2.Verdict.ValueType = ...,
+        run: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_id", b"chunk_id", "quote", b"quote", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_id", b"chunk_id", "quote", b"quote", "run", b"run", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -329,6 +466,7 @@ class Result(_message.Message):
     WITHHELD_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
     COPIES_FIELD_NUMBER: _builtins.int
+    CORPUS_FIELD_NUMBER: _builtins.int
     chunk_id: _builtins.str
     document_id: _builtins.str
     """The id under which the document was ingested."""
@@ -357,6 +495,8 @@ class Result(_message.Message):
     """The text came from OCR, so it may have mistakes."""
     withheld: _builtins.bool
     """In audit reads: the caller may not read the passage, so only its ids are set."""
+    corpus: _builtins.str
+    """The corpus of its document."""
     @_builtins.property
     def metadata(self) -> _struct_pb2.Struct: ...
     @_builtins.property
@@ -394,10 +534,11 @@ class Result(_message.Message):
         withheld: _builtins.bool = ...,
         source: _common_pb2.Source | None = ...,
         copies: _abc.Iterable[_builtins.str] | None = ...,
+        corpus: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "metadata", b"metadata", "score", b"score", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "chunk_id", b"chunk_id", "copies", b"copies", "document_id", b"document_id", "end", b"end", "erased", b"erased", "justification", b"justification", "metadata", b"metadata", "ocr", b"ocr", "page", b"page", "parents", b"parents", "pruned", b"pruned", "rescued", b"rescued", "score", b"score", "section", b"section", "source", b"source", "start", b"start", "table_header", b"table_header", "text", b"text", "title", b"title", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "chunk_id", b"chunk_id", "copies", b"copies", "corpus", b"corpus", "document_id", b"document_id", "end", b"end", "erased", b"erased", "justification", b"justification", "metadata", b"metadata", "ocr", b"ocr", "page", b"page", "parents", b"parents", "pruned", b"pruned", "rescued", b"rescued", "score", b"score", "section", b"section", "source", b"source", "start", b"start", "table_header", b"table_header", "text", b"text", "title", b"title", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
@@ -447,6 +588,8 @@ class SearchRequest(_message.Message):
     PURPOSE_FIELD_NUMBER: _builtins.int
     AS_OF_FIELD_NUMBER: _builtins.int
     PER_DOCUMENT_FIELD_NUMBER: _builtins.int
+    OTHER_CORPORA_FIELD_NUMBER: _builtins.int
+    FOLLOWS_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     query: _builtins.str
     policy: _builtins.str
@@ -467,6 +610,10 @@ class SearchRequest(_message.Message):
     purpose: _builtins.str
     per_document: _builtins.bool
     """Return only the best passage of each document, for a question such as "which contracts…"."""
+    follows: _builtins.str
+    """An earlier run of the same caller and user, which has ended. This run continues its conversation,
+    and has its labels and its purpose unless the request gives any.
+    """
     @_builtins.property
     def filters(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Filter]:
         """A document must match every filter."""
@@ -487,6 +634,10 @@ class SearchRequest(_message.Message):
         that has since been deleted is found only with the audit role.
         """
 
+    @_builtins.property
+    def other_corpora(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """More corpora to search in the same run. The caller needs the search role on each."""
+
     def __init__(
         self,
         *,
@@ -506,10 +657,12 @@ class SearchRequest(_message.Message):
         purpose: _builtins.str = ...,
         as_of: _timestamp_pb2.Timestamp | None = ...,
         per_document: _builtins.bool = ...,
+        other_corpora: _abc.Iterable[_builtins.str] | None = ...,
+        follows: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "budget", b"budget", "sampling", b"sampling"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "as_of", b"as_of", "budget", b"budget", "corpus", b"corpus", "filters", b"filters", "labels", b"labels", "per_document", b"per_document", "policy", b"policy", "purpose", b"purpose", "query", b"query", "request_id", b"request_id", "rescue", b"rescue", "results_only", b"results_only", "rollouts", b"rollouts", "sampling", b"sampling", "top_k", b"top_k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "as_of", b"as_of", "budget", b"budget", "corpus", b"corpus", "filters", b"filters", "follows", b"follows", "labels", b"labels", "other_corpora", b"other_corpora", "per_document", b"per_document", "policy", b"policy", "purpose", b"purpose", "query", b"query", "request_id", b"request_id", "rescue", b"rescue", "results_only", b"results_only", "rollouts", b"rollouts", "sampling", b"sampling", "top_k", b"top_k"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -966,12 +1119,15 @@ class OpenRunRequest(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     PURPOSE_FIELD_NUMBER: _builtins.int
     AS_OF_FIELD_NUMBER: _builtins.int
+    OTHER_CORPORA_FIELD_NUMBER: _builtins.int
+    FOLLOWS_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     query: _builtins.str
     request_id: _builtins.str
     allow_degraded: _builtins.bool
     rescue: _builtins.bool
     purpose: _builtins.str
+    follows: _builtins.str
     @_builtins.property
     def filters(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Filter]: ...
     @_builtins.property
@@ -980,6 +1136,8 @@ class OpenRunRequest(_message.Message):
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def as_of(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def other_corpora(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -993,10 +1151,12 @@ class OpenRunRequest(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         purpose: _builtins.str = ...,
         as_of: _timestamp_pb2.Timestamp | None = ...,
+        other_corpora: _abc.Iterable[_builtins.str] | None = ...,
+        follows: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "budget", b"budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "as_of", b"as_of", "budget", b"budget", "corpus", b"corpus", "filters", b"filters", "labels", b"labels", "purpose", b"purpose", "query", b"query", "request_id", b"request_id", "rescue", b"rescue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "as_of", b"as_of", "budget", b"budget", "corpus", b"corpus", "filters", b"filters", "follows", b"follows", "labels", b"labels", "other_corpora", b"other_corpora", "purpose", b"purpose", "query", b"query", "request_id", b"request_id", "rescue", b"rescue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1044,7 +1204,9 @@ class ExecuteToolRequest(_message.Message):
     """The reason for the call, which is recorded."""
     @_builtins.property
     def arguments(self) -> _struct_pb2.Struct:
-        """`query`, `pattern`, `doc_id` or `chunk_ids`."""
+        """`query`, `pattern`, `doc_id` or `chunk_ids`. With a chunk's id as `doc_id`, `around` asks for just that many
+        chunks on each side of it, up to 10.
+        """
 
     def __init__(
         self,
@@ -1155,11 +1317,18 @@ class RecordAnswerRequest(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     CITATIONS_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    PROMPT_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     text: _builtins.str
     request_id: _builtins.str
+    model: _builtins.str
+    """The model that wrote the text, and its prompt: the whole of it, or a name and a version."""
+    prompt: _builtins.str
     @_builtins.property
-    def citations(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Quote]: ...
+    def citations(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Quote]:
+        """Of what the run returned, or an earlier run of its conversation did."""
+
     def __init__(
         self,
         *,
@@ -1167,10 +1336,12 @@ class RecordAnswerRequest(_message.Message):
         text: _builtins.str = ...,
         citations: _abc.Iterable[_common_pb2.Quote] | None = ...,
         request_id: _builtins.str = ...,
+        model: _builtins.str = ...,
+        prompt: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["citations", b"citations", "request_id", b"request_id", "run", b"run", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["citations", b"citations", "model", b"model", "prompt", b"prompt", "request_id", b"request_id", "run", b"run", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1197,3 +1368,59 @@ class RecordAnswerResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RecordAnswerResponse: _TypeAlias = RecordAnswerResponse  # noqa: Y015
+
+@_typing.final
+class RecordFeedbackRequest(_message.Message):
+    """See RecordFeedback."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    RATING_FIELD_NUMBER: _builtins.int
+    COMMENT_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    rating: _common_pb2.Rating.ValueType
+    comment: _builtins.str
+    answer: _builtins.int
+    """The answer's number; 0 for the run's latest."""
+    request_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        rating: _common_pb2.Rating.ValueType = ...,
+        comment: _builtins.str = ...,
+        answer: _builtins.int = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "comment", b"comment", "rating", b"rating", "request_id", b"request_id", "run", b"run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordFeedbackRequest: _TypeAlias = RecordFeedbackRequest  # noqa: Y015
+
+@_typing.final
+class RecordFeedbackResponse(_message.Message):
+    """See RecordFeedback."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FEEDBACK_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def feedback(self) -> Global___Feedback: ...
+    def __init__(
+        self,
+        *,
+        feedback: Global___Feedback | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["feedback", b"feedback"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["feedback", b"feedback"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordFeedbackResponse: _TypeAlias = RecordFeedbackResponse  # noqa: Y015

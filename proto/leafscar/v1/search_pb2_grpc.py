@@ -103,6 +103,11 @@ class SearchServiceStub:
                 request_serializer=leafscar_dot_v1_dot_search__pb2.RecordAnswerRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_search__pb2.RecordAnswerResponse.FromString,
                 _registered_method=True)
+        self.RecordFeedback = channel.unary_unary(
+                '/leafscar.v1.SearchService/RecordFeedback',
+                request_serializer=leafscar_dot_v1_dot_search__pb2.RecordFeedbackRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_search__pb2.RecordFeedbackResponse.FromString,
+                _registered_method=True)
 
 
 class SearchServiceServicer:
@@ -201,8 +206,15 @@ class SearchServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RecordAnswer(self, request, context):
-        """Records what the app told its user, and checks each citation. A wrong citation is recorded, not
-        refused. The same answer to the same run is recorded once, with or without a request id.
+        """Records what the app told its user, and checks each citation and figure. What does not check is
+        recorded, not refused. The same answer to the same run is recorded once, with or without a request id.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RecordFeedback(self, request, context):
+        """Records how the user received an answer. Its latest rating is the one that counts.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -275,6 +287,11 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     servicer.RecordAnswer,
                     request_deserializer=leafscar_dot_v1_dot_search__pb2.RecordAnswerRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_search__pb2.RecordAnswerResponse.SerializeToString,
+            ),
+            'RecordFeedback': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordFeedback,
+                    request_deserializer=leafscar_dot_v1_dot_search__pb2.RecordFeedbackRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_search__pb2.RecordFeedbackResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -632,6 +649,33 @@ class SearchService:
             '/leafscar.v1.SearchService/RecordAnswer',
             leafscar_dot_v1_dot_search__pb2.RecordAnswerRequest.SerializeToString,
             leafscar_dot_v1_dot_search__pb2.RecordAnswerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecordFeedback(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leafscar.v1.SearchService/RecordFeedback',
+            leafscar_dot_v1_dot_search__pb2.RecordFeedbackRequest.SerializeToString,
+            leafscar_dot_v1_dot_search__pb2.RecordFeedbackResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -69,9 +69,11 @@ class SearchServiceStub:
     CloseRun: _grpc.UnaryUnaryMultiCallable[_search_pb2.CloseRunRequest, _search_pb2.CloseRunResponse]
     """Ends an open run with the caller's ranked answer."""
     RecordAnswer: _grpc.UnaryUnaryMultiCallable[_search_pb2.RecordAnswerRequest, _search_pb2.RecordAnswerResponse]
-    """Records what the app told its user, and checks each citation. A wrong citation is recorded, not
-    refused. The same answer to the same run is recorded once, with or without a request id.
+    """Records what the app told its user, and checks each citation and figure. What does not check is
+    recorded, not refused. The same answer to the same run is recorded once, with or without a request id.
     """
+    RecordFeedback: _grpc.UnaryUnaryMultiCallable[_search_pb2.RecordFeedbackRequest, _search_pb2.RecordFeedbackResponse]
+    """Records how the user received an answer. Its latest rating is the one that counts."""
 
 @_typing.type_check_only
 class SearchServiceAsyncStub(SearchServiceStub):
@@ -114,9 +116,11 @@ class SearchServiceAsyncStub(SearchServiceStub):
     CloseRun: _aio.UnaryUnaryMultiCallable[_search_pb2.CloseRunRequest, _search_pb2.CloseRunResponse]  # type: ignore[assignment]
     """Ends an open run with the caller's ranked answer."""
     RecordAnswer: _aio.UnaryUnaryMultiCallable[_search_pb2.RecordAnswerRequest, _search_pb2.RecordAnswerResponse]  # type: ignore[assignment]
-    """Records what the app told its user, and checks each citation. A wrong citation is recorded, not
-    refused. The same answer to the same run is recorded once, with or without a request id.
+    """Records what the app told its user, and checks each citation and figure. What does not check is
+    recorded, not refused. The same answer to the same run is recorded once, with or without a request id.
     """
+    RecordFeedback: _aio.UnaryUnaryMultiCallable[_search_pb2.RecordFeedbackRequest, _search_pb2.RecordFeedbackResponse]  # type: ignore[assignment]
+    """Records how the user received an answer. Its latest rating is the one that counts."""
 
 class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs, for those who start them. A run outlives the connection that started it.
@@ -234,8 +238,16 @@ class SearchServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _search_pb2.RecordAnswerRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_search_pb2.RecordAnswerResponse, _abc.Awaitable[_search_pb2.RecordAnswerResponse]]:
-        """Records what the app told its user, and checks each citation. A wrong citation is recorded, not
-        refused. The same answer to the same run is recorded once, with or without a request id.
+        """Records what the app told its user, and checks each citation and figure. What does not check is
+        recorded, not refused. The same answer to the same run is recorded once, with or without a request id.
         """
+
+    @_abc_1.abstractmethod
+    def RecordFeedback(
+        self,
+        request: _search_pb2.RecordFeedbackRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_search_pb2.RecordFeedbackResponse, _abc.Awaitable[_search_pb2.RecordFeedbackResponse]]:
+        """Records how the user received an answer. Its latest rating is the one that counts."""
 
 def add_SearchServiceServicer_to_server(servicer: SearchServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -954,8 +954,36 @@ class RetentionSet(_message.Message):
 Global___RetentionSet: _TypeAlias = RetentionSet  # noqa: Y015
 
 @_typing.final
+class AnswersSampled(_message.Message):
+    """The service drew answers at random for review."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUNS_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Parallel arrays."""
+
+    @_builtins.property
+    def answers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        runs: _abc.Iterable[_builtins.str] | None = ...,
+        answers: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "runs", b"runs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnswersSampled: _TypeAlias = AnswersSampled  # noqa: Y015
+
+@_typing.final
 class PrunesSampled(_message.Message):
-    """The service drew prunes at random for review. This and the next are on `corpora/{id}/reviews`."""
+    """The service drew prunes at random for review. This, the previous and the next are on `corpora/{id}/reviews`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -10,11 +10,11 @@ from hashlib import sha256
 from typing import Any, NamedTuple, Self
 
 from leafscar.harness.fold import ENDINGS
-from leafscar.harness.state import version_of
+from leafscar.harness.state import governing, version_of
 from leafscar.proof import ProofError
 from leafscar.proof.merkle import leaf_hash, verify_inclusion
 from leafscar.proof.notes import Checkpoint, Signer, open_note
-from leafscar.record import answers
+from leafscar.record import answers, feedback
 from leafscar.record.format import (
     SALT_BYTES,
     SERVICE,
@@ -27,6 +27,7 @@ from leafscar.record.format import (
     inherited,
     join,
     name_of,
+    snapshots_in,
     takes,
 )
 from leafscar.record.replay import check_prompts
@@ -48,7 +49,8 @@ class Verified:
     history: Sequence[Event]
     """The run's events, after those that it inherits."""
     streams: Mapping[str, Sequence[Event]]
-    """Streams by name: the run's own, and those of its parents, rollouts, answers, corpus, callers and users."""
+    """Streams by name: the run's own, and those of its parents, rollouts, answers, feedback, corpora, callers and
+    users, and of the earlier runs that its answers cite."""
     erasures: Sequence[Event]
     passages: int
     prompts: int
@@ -67,6 +69,10 @@ class Verified:
     @property
     def answers(self) -> Sequence[Event]:
         return self.streams.get(answers.stream_of(self.run), ())
+
+    @property
+    def feedback(self) -> Sequence[Event]:
+        return self.streams.get(feedback.stream_of(self.run), ())
 
     @property
     def sourced(self) -> set[Sourced]:
@@ -146,7 +152,12 @@ def stamps_in(header: Json) -> list[Stamp]:
 
 def is_dated(stream: str) -> bool:
     """Whether a bundle's time stamps apply to this stream. Other streams only supply names, and may be far older."""
-    return stream.startswith(("runs/", "answers/"))
+    return stream.startswith(("runs/", "answers/", "feedback/"))
+
+
+def named_by(event: Event) -> set[str]:
+    """The streams whose first events give the names of an event's caller, user and corpora."""
+    return {event.actor, event.user, *governing(event.run_started)} - {"", SERVICE}
 
 
 def event_line(record: bytes, content: Salted | None, position: int, proof: Sequence[bytes]) -> bytes:
@@ -190,7 +201,7 @@ def verify_bundle(
         originals = [proved_event(entry, contents.checkpoint) for entry in header.get("originals", ())]
         withheld = contents.lacking() if unlisted else Withheld.read(header, verifier_keys)
 
-    # 3. Each stream is a chain from its first event, and the corpus and each caller and user are named.
+    # 3. Each stream is a chain from its first event, and each corpus, caller and user is named.
     contents.check_streams()
     # 4. Each passage matches its commitment, and whatever text is missing is erased on record, or withheld.
     withheld_passages, withheld_contents = contents.check_texts(withheld)
@@ -202,15 +213,16 @@ def verify_bundle(
     # 6. The run, and each rollout that it fused, has a final event.
     runs = [run, *contents.streams[run][0].run_started.rollouts]
     incomplete = [name for name in runs if contents.history(name)[-1].WhichOneof("fact") not in ENDINGS]
-    # 7. Each citation of each answer has the verdict that its passage gives.
+    # 7. Each answer has the verdicts, and the unsupported figures, that its passages give.
     answered = [
         event for name, events in contents.streams.items() if name.startswith("answers/") for event in events
     ]
-    checked = sum(answers.check_again(event, history) for event in answered)
+    cited = {name: contents.history(name) for name in answers.runs_cited_by(answered)}
+    checked = sum(answers.check_again(event, history, cited) for event in answered)
     # 8. Each time stamp is of this history. Given a root, each is also from a trusted authority, and timely.
     dated = (dating or Dating()).check(stamps, contents.checkpoint, contents.placed)
     # 9. Each original is of a passage here, and was on record when the run searched.
-    contents.add_sources(run, originals)
+    contents.add_sources(originals)
     return Verified(
         contents.checkpoint,
         history,
@@ -270,8 +282,8 @@ class _Contents:
         for events in self.streams.values():
             for before, event in zip([None, *events], events, strict=False):
                 check_link(event, before)
-                missing = {event.actor, event.user, event.run_started.corpus} - {"", SERVICE, *self.streams}
-                if missing and event.stream.startswith(("runs/", "answers/")):
+                missing = named_by(event) - self.streams.keys()
+                if missing and is_dated(event.stream):
                     raise ProofError(f"The bundle lacks the event that names {min(missing)}.")
 
     def lacking(self) -> Withheld:
@@ -309,12 +321,12 @@ class _Contents:
             raise ProofError(f"No event in the bundle vouches for passage {min(stray)!r}.")
         return len(passages), contents
 
-    def add_sources(self, run: str, originals: Sequence[Event]) -> None:
-        started, sources = self.streams[run][0].run_started, {}
+    def add_sources(self, originals: Sequence[Event]) -> None:
+        searched, sources = snapshots_in(events[0] for events in self.streams.values()), {}
         versions = set(map(version_of, self.passages))
         for event in originals:
             fact = event.original_recorded
-            is_in_force = event.stream == started.corpus and event.seq <= started.corpus_version
+            is_in_force = event.seq <= searched.get(event.stream, 0)
             if not (is_in_force and fact.version in versions and fact.HasField("content")):
                 raise Broken(
                     event.stream, event.seq, "it is not the original of a passage that this run was shown"

@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 
 from leafscar.errors import LedgerBroken, Unavailable
 from leafscar.harness import render2
-from leafscar.harness.state import version_of
+from leafscar.harness.state import snapshots_of, version_of
 from leafscar.proof.merkle import leaf_hash
 from leafscar.record import protojson
 from leafscar.v1.common_pb2 import Chunk, Passage
@@ -160,6 +160,12 @@ def chunks_of(event: Event) -> Iterable[Chunk]:
     return ()
 
 
+def snapshots_in(events: Iterable[Event]) -> dict[str, int]:
+    """The corpora that these events' runs searched, each with the latest version that any searched."""
+    starts = (event.run_started for event in events if event.HasField("run_started"))
+    return dict(sorted(pair for started in starts for pair in snapshots_of(started).items()))
+
+
 def passages_hash(passages: Iterable[Salted]) -> bytes:
     return sha256(b"".join(passage.commitment() for passage in passages)).digest()
 
@@ -179,7 +185,9 @@ def _has_content(fact: Message) -> bool:
 
 def is_opening(event: Event) -> bool:
     """Whether an event's text was written before its run could have seen any document."""
-    return event.HasField("run_started") or event.prompt_issued.turn == 1
+    return event.HasField("run_started") or (
+        event.prompt_issued.turn == 1 and not event.prompt_issued.recalls
+    )
 
 
 def is_note(event: Event) -> bool:
@@ -219,9 +227,16 @@ def is_erased_by(event: Event, erasures: Sequence[ErasureApplied]) -> bool:
     )
 
 
+def run_of(event: Event) -> str:
+    """The run that an answer, a rating or a review is about. For any other event, its own stream."""
+    return (
+        event.answer_recorded.run or event.feedback_recorded.run or event.answer_reviewed.run or event.stream
+    )
+
+
 def takes(erasure: ErasureApplied, event: Event) -> bool:
-    """Whether an erasure removes an event's content. An answer is erased along with its run's reasoning."""
-    run = event.answer_recorded.run or event.stream
+    """Whether an erasure removes an event's content. Answers and comments go with their run's reasoning."""
+    run = run_of(event)
     return (
         (event.document_added.version or event.original_recorded.version) in erasure.versions
         or run in erasure.erased_runs

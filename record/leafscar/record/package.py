@@ -138,7 +138,7 @@ class Tally:
             "Passages not compared with their commitments, as they are withheld": self.passages,
             "Reasoning and calls not compared with their commitments, as they are withheld": self.contents,
             "Prompts not replayed, as text in them is withheld or erased": self.prompts,
-            "Answers whose citations were not checked again, as they are withheld or erased": self.answers,
+            "Answers whose citations and figures were not checked again, as they are withheld or erased": self.answers,
             "Runs whose end is not here": self.unfinished,
         }
         return (f"{what}: {count:,}." for what, count in lacks.items() if count)

@@ -1,7 +1,9 @@
 """A run as the API shows it."""
 
+from collections.abc import Mapping
+
 from leafscar.harness.answers import usage_of
-from leafscar.harness.state import Run
+from leafscar.harness.state import Run, snapshots_of
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import search_pb2
 from leafscar.v1.run_facts_pb2 import Ranked
@@ -15,13 +17,17 @@ _STATES = {
 
 
 def summarise(run: Run) -> search_pb2.Run:
-    """What a run's events say. Its corpus, caller and user are named by resource name."""
+    """What a run's events say. Its corpora, caller and user are named by resource name."""
     summary = search_pb2.Run(
         name=run.name,
         state=_STATES[run.end.WhichOneof("fact") if run.end else None],
         policy=run.started.policy,
         model=run.started.model,
         corpus=run.started.corpus,
+        corpora=snapshots_of(run.started),
+        follows=next(iter(run.started.conversation.follows), ""),
+        conversation=run.started.conversation.first,
+        sought="" if run.started.model or run.started.policy == "external" else run.recalled.content.sought,
         query=run.query,
         caller=run.start.actor,
         create_time=run.start.time,
@@ -45,7 +51,9 @@ def summarise(run: Run) -> search_pb2.Run:
         completed, failed = run.end.run_completed, run.end.run_failed
         summary.end_time.CopyFrom(run.end.time)
         justifications = completed.content.justifications or [""] * len(completed.results)
-        summary.results.extend(map(_result, completed.results, justifications))
+        summary.results.extend(map(result_of, completed.results, justifications))
+        for result in summary.results:
+            result.corpus = result.corpus or run.started.corpus
         summary.cut_short, summary.weak = completed.cut_short, completed.weak
         summary.gaps.extend(completed.content.gaps)
         summary.degradations.extend(completed.degradations)
@@ -55,10 +63,19 @@ def summarise(run: Run) -> search_pb2.Run:
     return summary
 
 
-def _result(ranked: Ranked, justification: str) -> search_pb2.Result:
+def name_corpora(summary: search_pb2.Run, names: Mapping[str, str]) -> None:
+    """Replaces the corpora's resource names."""
+    summary.corpora[:] = [names.get(each, each) for each in summary.corpora]
+    summary.corpus = names.get(summary.corpus, summary.corpus)
+    for result in summary.results:
+        result.corpus = names.get(result.corpus, result.corpus)
+
+
+def result_of(ranked: Ranked, justification: str = "") -> search_pb2.Result:
     passage = ranked.chunk.passage
     return search_pb2.Result(
         chunk_id=ranked.chunk.id,
+        corpus=ranked.chunk.corpus,
         document_id=passage.document or ranked.chunk.document_id,
         title=passage.title,
         text=passage.text,

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 from google.protobuf.json_format import ParseDict
 
+from leafscar.record.answers import is_unsupported
 from leafscar.record.bundle import Verified
 from leafscar.record.package import page_path
 from leafscar.report.templates import counted, template
@@ -22,6 +23,8 @@ class Row(NamedTuple):
     labels: str
     outcome: str
     answers: int
+    unsupported: int
+    follows: str
 
     @classmethod
     def of(cls, verified: Verified) -> Self:
@@ -31,16 +34,21 @@ class Row(NamedTuple):
             page=page_path(verified.run),
             started=start.time.ToDatetime().strftime("%Y-%m-%d %H:%M"),
             who=verified.name_of(start.user or start.actor),
-            question=_cut(content.query),
+            question=_cut(content.query) or f"The question was {'withheld' if start.withheld else 'erased'}",
             labels=_cut(", ".join(map("=".join, sorted(content.labels.items())))),
             outcome=_outcome(verified.history[-1]),
             answers=len(verified.answers),
+            unsupported=sum(is_unsupported(event.answer_recorded) for event in verified.answers),
+            follows=next(map(page_path, start.run_started.conversation.follows), ""),
         )
 
 
 def render_index(manifest: Mapping[str, Any], rows: Sequence[Row]) -> str:
     return template("index.html").render(
-        manifest=manifest, selector=ParseDict(manifest["selector"], RunSelector()), rows=rows
+        manifest=manifest,
+        selector=ParseDict(manifest["selector"], RunSelector()),
+        rows=rows,
+        numbers={row.page: number for number, row in enumerate(rows, 1)},
     )
 
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from leafscar.harness.fold import fold
-from leafscar.harness.state import Call
+from leafscar.harness.state import Call, snapshots_of
 from leafscar.harness.tokens import well_formed
-from leafscar.record import answers
+from leafscar.record import feedback
 from leafscar.record.bundle import Verified
 from leafscar.record.format import chunks_of
-from leafscar.record.summary import summarise
+from leafscar.record.summary import name_corpora, summarise
 from leafscar.report.chart import chart_of
 from leafscar.report.templates import template
 from leafscar.v1 import run_facts_pb2 as facts
@@ -34,12 +34,22 @@ def render(verified: Verified, *, own_key: bool) -> str:
 def verified_story(verified: Verified) -> dict[str, Any]:
     """The context of `story`, plus what `verdict.html` needs."""
     summary = summarise(fold(verified.history))
-    summary.corpus, summary.caller = verified.name_of(summary.corpus), verified.name_of(summary.caller)
+    name_corpora(summary, {corpus: verified.name_of(corpus) for corpus in summary.corpora})
+    summary.caller = verified.name_of(summary.caller)
     summary.user = summary.user and verified.name_of(summary.user)
-    answers.add_to(summary, verified.answers)
+    for event in verified.feedback:
+        event.actor_name = verified.name_of(event.actor)
+    feedback.add_to(summary, verified.answers, verified.feedback)
+    events = (event for events in verified.streams.values() for event in events)
+    everywhere = {chunk.id: chunk for event in events for chunk in chunks_of(event)}
     withholds = bool(verified.withheld_contents or verified.withheld_passages)
     gone = "erased" if not withholds else "withheld or erased" if verified.erasures else "withheld"
-    return story(verified.history, summary) | {"verified": verified, "withholds": withholds, "gone": gone}
+    return story(verified.history, summary) | {
+        "verified": verified,
+        "withholds": withholds,
+        "gone": gone,
+        "citable": everywhere,
+    }
 
 
 def story(history: Sequence[Event], summary: Run) -> dict[str, Any]:
@@ -57,6 +67,8 @@ def story(history: Sequence[Event], summary: Run) -> dict[str, Any]:
         "decided_by": POLICIES.get(run.started.policy, "a policy of the operator's"),
         "chart": chart_of(history),
         "chunks": chunks,
+        "citable": chunks,
+        "corpus_names": dict(zip(snapshots_of(run.started), summary.corpora, strict=True)),
         "returned": {result.chunk_id: rank for rank, result in enumerate(summary.results, 1)},
         "suspects": {suspect.chunk for suspect in summary.suspects},
         "restored": [chunk_id for event in history for chunk_id in event.chunks_restored.chunks],

@@ -4,29 +4,32 @@ from collections.abc import Sequence
 
 from leafscar.corpus import originals
 from leafscar.governance.access.permissions import Access
-from leafscar.harness.state import Run, version_of
+from leafscar.harness.state import Run, snapshots_of, version_of
 from leafscar.ledger import Ledger, stored
 from leafscar.ledger.postgres import as_json, int_array, rows
-from leafscar.record import answers
-from leafscar.record.summary import summarise
+from leafscar.record import feedback
+from leafscar.record.format import place_of
+from leafscar.record.summary import name_corpora, summarise
 from leafscar.v1 import search_pb2
 
 # Only a version with more facets than its id's has metadata. Behind a subquery the list's length is hidden from
 # Postgres, which then keeps one plan for all.
 _LOOK_UP = f"""
-    SELECT check_run(%(access)s)::text, (SELECT name FROM corpora WHERE id = %(corpus)s),
+    SELECT check_run(%(access)s)::text,
+           (SELECT json_object_agg(id, name) FROM corpora WHERE id = ANY ((SELECT %(corpora)s::text[])::text[])),
            (SELECT name FROM callers WHERE actor = %(caller)s), (SELECT name FROM users WHERE id = %(user)s),
-           ARRAY(SELECT valid_from FROM versions
+           ARRAY(SELECT corpus || '#' || valid_from FROM versions
                  WHERE version = ANY ((SELECT %(versions)s::int[])::int[]) AND cardinality(facets) > 1)
-           || ARRAY(SELECT valid_from FROM versions WHERE version = ANY ((SELECT %(copies)s::int[])::int[])
+           || ARRAY(SELECT corpus || '#' || valid_from FROM versions
+                    WHERE version = ANY ((SELECT %(copies)s::int[])::int[])
                     AND may_read(versions, %(groups)s::text[], true))
-           || ARRAY({originals.SEQS})"""
+           || ARRAY({originals.IN_FORCE})"""
 
 
 async def describe(
     ledger: Ledger, run: Run, clearance: Sequence[str] | None, access: Access | None = None
 ) -> search_pb2.Run:
-    """The summary, with the names of its corpus, caller and user, and its results' metadata, sources and copies.
+    """The summary, with the names of its corpora, caller and user, and its results' metadata, sources and copies.
 
     Only the copies that `clearance` may read are named. With `access`,
     it first checks that the caller may have the run, in the same round trip.
@@ -39,19 +42,19 @@ async def describe(
     asked = {
         "groups": None if clearance is None else list(clearance),
         "copies": int_array(version for versions in copies.values() for version in versions),
-        "corpus": summary.corpus,
+        "corpora": list(summary.corpora),
         "caller": summary.caller,
         "user": summary.user,
         "versions": int_array(wanted),
-        "at": run.started.corpus_version,
+        "snapshots": as_json(snapshots_of(run.started)),
     }
     async with ledger.database.connection() as connection:
-        [(_, corpus, caller, user, seqs)] = await rows(
+        [(_, names, caller, user, places)] = await rows(
             connection, _LOOK_UP, asked | {"access": as_json(access)}
         )
-        events = await stored.at(connection, [(summary.corpus, seq) for seq in seqs])
-    summary.user = user or summary.user
-    summary.corpus, summary.caller = corpus or summary.corpus, caller or summary.caller
+        events = await stored.at(connection, [*map(place_of, places)])
+    summary.user, summary.caller = user or summary.user, caller or summary.caller
+    name_corpora(summary, names or {})
     opened = [each.open(ledger.keys) for each in events.values()]
     documents, files = [each.document_added for each in opened], (each.original_recorded for each in opened)
     sources = {file.version: file.content.source for file in files if file.HasField("content")}
@@ -67,7 +70,10 @@ async def describe(
 
 
 async def with_answers(ledger: Ledger, summary: search_pb2.Run) -> search_pb2.Run:
+    """For the run's own caller, who is not told of reviews."""
     async with ledger.database.connection() as connection:
-        recorded = await ledger.events(connection, answers.stream_of(summary.name))
-    answers.add_to(summary, recorded)
+        recorded, received = [
+            await ledger.events(connection, each) for each in feedback.streams_about(summary.name)
+        ]
+    feedback.add_to(summary, recorded, [event for event in received if event.HasField("feedback_recorded")])
     return summary

@@ -9,17 +9,17 @@ from leafscar.corpus import originals
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import Erased, InvalidArgument, NotFound, PermissionDenied
 from leafscar.governance.access.reading import Reader
-from leafscar.harness.state import version_of
+from leafscar.harness.state import governing, version_of
 from leafscar.ledger import Ledger, Sealer, log, passages, stored, tree
 from leafscar.ledger.checkpoints import Checkpointer, Signed, Stamper
 from leafscar.ledger.checkpoints.stamper import Stamps
 from leafscar.ledger.passages import StoredPassage
-from leafscar.ledger.postgres import Connection, Statement, int_array, rows, value
-from leafscar.ledger.stored import StoredEvent
+from leafscar.ledger.postgres import Connection, int_array, rows, value
+from leafscar.ledger.stored import Place, StoredEvent
 from leafscar.proof.merkle import consistency_ranges, inclusion_ranges
 from leafscar.record import bundle, certificate
 from leafscar.record.bundle import Withheld
-from leafscar.record.format import SERVICE, Broken, NotYet, chunks_of, name_of
+from leafscar.record.format import Broken, NotYet, chunks_of, name_of, snapshots_in
 from leafscar.v1.audit_pb2 import ProveConsistencyResponse, ProveInclusionResponse
 from leafscar.v1.events_pb2 import Event
 
@@ -35,7 +35,7 @@ class Evidence:
     rows: Sequence[StoredEvent]
     passages: Collection[StoredPassage]
     originals: Sequence[StoredEvent]
-    erasures: Sequence[int]
+    erasures: Sequence[Place]
     withheld: Withheld
     readable: Collection[int]
     """The versions that its reader could read."""
@@ -85,7 +85,7 @@ class Prover:
         data = await self.bundle(evidence, await self.anchor())
         for start in range(0, len(data), PIECE_BYTES):
             async with self.ledger.database.connection() as connection:
-                erasures = [seq for (seq,) in await rows(connection, *_erasures_reaching(evidence.events))]
+                erasures = await _erasures_reaching(connection, evidence.events)
                 lost = await reader.hidden(connection, evidence.readable)
             if erasures != evidence.erasures:
                 raise Erased("Text of this run was erased during the export. Export it again.", run=run)
@@ -113,15 +113,12 @@ class Prover:
             withheld = Withheld.of(events)
             shown = {chunk.id for event in events for chunk in chunks_of(event)}
             found = await passages.named(connection, shown - withheld.passages.keys())
-            erasures = [seq for (seq,) in await rows(connection, *_erasures_reaching(events))]
+            erasures = await _erasures_reaching(connection, events)
             given = [
                 row.without_content() if name_of(row.stream, row.seq) in withheld.contents else row
                 for row in await _rows(connection, events, erasures)
             ]
-            started = next(event.run_started for event in events if event.stream == run)
-            files = await originals.rows_of(
-                connection, started.corpus, set(map(version_of, found)), started.corpus_version
-            )
+            files = await originals.rows_of(connection, set(map(version_of, found)), snapshots_in(events))
             return Evidence(run, events, given, found.values(), files, erasures, withheld, readable)
 
     async def anchor(self) -> Anchor:
@@ -129,10 +126,10 @@ class Prover:
         return Anchor(signed, Stamps(self.stamper, self.ledger.database, signed))
 
     async def bundle(self, evidence: Evidence, anchor: Anchor) -> bytes:
-        """The bundle's bytes, with the earliest stamp of each run's end and of each answer."""
+        """The bundle's bytes, with the earliest stamp of each run's end and of each answer and rating."""
         lines, positions = await self._event_lines(evidence.rows, anchor.signed)
         ends = {
-            (row.stream, row.seq if row.stream.startswith("answers/") else 0): position
+            (row.stream, 0 if row.stream.startswith("runs/") else row.seq): position
             for row, position in zip(evidence.rows, positions, strict=True)
             if bundle.is_dated(row.stream)
         }
@@ -186,35 +183,29 @@ async def _positions(
 
 
 async def _rows(
-    connection: Connection, events: Sequence[Event], erasure_seqs: Sequence[int]
+    connection: Connection, events: Sequence[Event], erasures: Sequence[Place]
 ) -> list[StoredEvent]:
-    """The stored rows of the events, of the events that name their corpus, callers and users, and of these erasures."""
-    lengths, corpus = {event.stream: event.seq for event in events}, events[0].run_started.corpus
-    named = [
-        corpus,
-        *(name for event in events for name in (event.actor, event.user) if name not in ("", SERVICE)),
-    ]
+    """The stored rows of the events, of the events that name their corpora, callers and users, and of the erasures."""
+    lengths = {event.stream: event.seq for event in events}
+    named = sorted({stream for event in events for stream in bundle.named_by(event)})
     wanted = [
         row
         for stream, n in (lengths | dict.fromkeys(named, 1)).items()
         for row in await stored.of_stream(connection, stream, limit=n)
     ]
-    for seq in erasure_seqs:
+    for corpus, seq in erasures:
         wanted += await stored.of_stream(connection, corpus, after=seq - 1, limit=1)
     return wanted
 
 
-def _erasures_reaching(events: Sequence[Event]) -> Statement:
-    query = """SELECT seq FROM erasures WHERE corpus = %s
-               AND (runs && %s OR versions && %s::int[] OR notes && %s::text[]) ORDER BY seq"""
+async def _erasures_reaching(connection: Connection, events: Sequence[Event]) -> list[Place]:
+    query = """SELECT corpus, seq FROM erasures WHERE corpus = ANY (%s)
+               AND (runs && %s OR versions && %s::int[] OR notes && %s::text[]) ORDER BY corpus, seq"""
     versions = {version_of(chunk.id) for event in events for chunk in chunks_of(event)}
     users = {name_of(event.user, 1) for event in events if event.user}
-    return query, (
-        events[0].run_started.corpus,
-        list({event.stream for event in events}),
-        int_array(versions),
-        list(users),
-    )
+    streams = {event.stream for event in events}
+    asked = governing(events[0].run_started), list(streams), int_array(versions), list(users)
+    return await rows(connection, query, asked)
 
 
 def _unsealed(stream: str, seq: int) -> NotYet:

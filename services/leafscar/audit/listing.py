@@ -13,9 +13,16 @@ from leafscar.harness import state
 from leafscar.harness.fold import ENDINGS
 from leafscar.ledger import Keyring, Ledger, Sealer, stored
 from leafscar.ledger.postgres import compiled
-from leafscar.ledger.projections.tables import callers, corpora, has_unsupported_answer, runs, user_named
+from leafscar.ledger.projections.tables import (
+    callers,
+    corpora,
+    has_unsupported_answer,
+    rating_of,
+    runs,
+    user_named,
+)
 from leafscar.record.format import Broken, NotYet
-from leafscar.record.summary import summarise
+from leafscar.record.summary import name_corpora, summarise
 from leafscar.v1.common_pb2 import RUN_STATE_RUNNING, RunState
 from leafscar.v1.search_pb2 import Run, ShownDocument
 
@@ -64,6 +71,10 @@ async def page(
         run.ClearField("results")
         if not is_explained:
             await _check_erased(ledger, run)
+    if several := [run for run in listed if len(run.corpora) > 1]:
+        names: dict[str, str] = dict(await ledger.database.rows("SELECT id, name FROM corpora"))
+        for run in several:
+            name_corpora(run, names)
     if shown := [each for run in listed for each in run.documents]:
         described = await Documents(ledger).numbered({each.version for each in shown})
         for each in shown:
@@ -94,7 +105,8 @@ def _from_events(keys: Keyring, row: Run, ends: stored.Ends) -> Run:
     if not end and row.state != RUN_STATE_RUNNING:  # The row was read first, so the run had ended by then.
         raise Broken(row.name, latest.seq + 1, "the event was deleted")
     run = summarise(state.Run(start, end=end, erased=start.erased or latest.erased))
-    run.corpus, run.caller, run.user, run.unsupported = row.corpus, row.caller, row.user, row.unsupported
+    run.corpus, run.corpora[0], run.caller, run.user = row.corpus, row.corpus, row.caller, row.user
+    run.unsupported, run.rating, run.conversation = row.unsupported, row.rating, row.conversation
     return run
 
 
@@ -107,7 +119,7 @@ async def _from_tables(
         mark = runs.alias()
         place = select(mark.c.created, mark.c.name).filter_by(name=before).scalar_subquery()
         chosen = chosen.where(tuple_(runs.c.created, runs.c.name) < place)
-    run = chosen.limit(limit).subquery().c
+    run, later = chosen.limit(limit).subquery().c, runs.alias()
     fields = {
         "name": run.name,
         "state": case(_STATES, value=run.state, else_=0),
@@ -124,6 +136,11 @@ async def _from_tables(
         "parent": func.coalesce(run.fork_of, run.rollout_of),
         "erased": run.erased.is_not(None),
         "unsupported": has_unsupported_answer(run.name),
+        "rating": rating_of(run.name),
+        "conversation": func.coalesce(
+            run.conversation,
+            select(later.c.conversation).filter_by(conversation=run.name).limit(1).scalar_subquery(),
+        ),
     }
     query = select(*fields.values()).order_by(run.created.desc(), run.name.desc())
     return [

@@ -9,7 +9,7 @@ from typing import IO, Any, cast
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from google.protobuf.json_format import MessageToDict
-from sqlalchemy import func, select
+from sqlalchemy import exists, func, select
 
 from leafscar import report
 from leafscar.audit.export import PIECE_BYTES, Prover
@@ -17,9 +17,9 @@ from leafscar.corpus.catalog import Corpus
 from leafscar.errors import Erased, InvalidArgument, NotFound
 from leafscar.governance import selection
 from leafscar.governance.access.reading import Reader
-from leafscar.ledger import Ledger, Sealer, stored
+from leafscar.ledger import Ledger, Sealer
 from leafscar.ledger.postgres import Database, compiled
-from leafscar.ledger.projections.tables import runs
+from leafscar.ledger.projections.tables import answers, governed_by, ratings, runs
 from leafscar.operations.turns import in_thread
 from leafscar.proof.notes import Signer
 from leafscar.record import package
@@ -71,12 +71,14 @@ class Packer:
         for piece in archive.pieces():
             yield ExportPackageResponse(data=piece, done=len(names), total=len(names))
 
-    async def selected(self, corpus: Corpus | None, selector: RunSelector) -> list[str]:
-        """Oldest first. A rollout comes in the bundle of the run that fuses it, unless it has answers of its own."""
+    async def selected(self, corpus: Corpus | None, selector: RunSelector, reader: Reader) -> list[str]:
+        """Oldest first. A rollout comes in the bundle of the run that fuses it, unless it was answered or rated."""
+        if selector.conversation and corpus:
+            await self._check_whole(corpus, selector.conversation)
         if selector.document_id and corpus:
             await self.sealer.catch_up(corpus.id)
-        query = select(runs.c.name).where(*selection.run_conditions(self.ledger, corpus, selector))
-        answered = stored.has_events(func.replace(runs.c.name, "runs/", "answers/"))
+        query = select(runs.c.name).where(*selection.run_conditions(self.ledger, corpus, selector, reader))
+        answered = exists().where(answers.c.run == runs.c.name) | exists().where(ratings.c.run == runs.c.name)
         query = query if selector.runs else query.where(runs.c.rollout_of.is_(None) | answered)
         query = query.order_by(runs.c.created, runs.c.name).limit(MOST_RUNS + 1)
         names = [name for (name,) in await self.ledger.database.rows(*compiled(query))]
@@ -91,6 +93,16 @@ class Packer:
                 f"A package holds at most {MOST_RUNS:,} runs, and more match. Export a period at a time."
             )
         return names
+
+    async def _check_whole(self, corpus: Corpus, run: str) -> None:
+        """A package that is said to hold a conversation must not lack its beginning."""
+        query = select(func.bool_or(governed_by(corpus.id)), func.bool_and(governed_by(corpus.id).is_(True)))
+        if await self.ledger.database.rows(*compiled(query.where(selection.turns_of(run)))) == [
+            (True, False)
+        ]:
+            raise InvalidArgument(
+                f"The conversation did not begin in {corpus.name}. Name a corpus of its first run."
+            )
 
 
 @dataclass

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement
+from sqlalchemy import ColumnElement, exists, select, tuple_
 
 from leafscar.audit import listing
 from leafscar.audit.descriptions import describe
@@ -15,9 +15,9 @@ from leafscar.governance.access.reading import Reader
 from leafscar.governance.access.users import name_actors
 from leafscar.harness.fold import fold
 from leafscar.ledger import Author, Ledger, Sealer
-from leafscar.ledger.postgres import Connection
-from leafscar.ledger.projections.tables import runs
-from leafscar.record import answers
+from leafscar.ledger.postgres import Connection, compiled, value
+from leafscar.ledger.projections.tables import governed_by, runs
+from leafscar.record import feedback
 from leafscar.record.format import NotYet
 from leafscar.v1.audit_pb2 import ListRunsRequest
 from leafscar.v1.common_pb2 import RUN_STATE_FAILED, RunSelector
@@ -37,7 +37,7 @@ class Queries:
         """Lists runs, newest first, starting after the run named `before`."""
         if corpus and asked.selector.document_id:
             await self.sealer.catch_up(corpus.id)
-        filters = list(self._filters(corpus, asked))
+        filters = list(self._filters(corpus, asked, reader))
         return await self._listed(filters, reader, before, limit, with_documents=asked.with_documents)
 
     async def forks(
@@ -50,14 +50,30 @@ class Queries:
     async def own_runs(
         self, corpus: Corpus, owner: Author, reader: Reader, before: str, limit: int
     ) -> list[Run]:
-        filters = [runs.c.corpus == corpus.id, runs.c.rollout_of.is_(None), *_made_by(owner)]
+        filters = [governed_by(corpus.id), runs.c.rollout_of.is_(None), *_made_by(owner)]
         return await self._listed(filters, reader, before, limit, with_documents=False)
 
     async def run(self, name: str, reader: Reader) -> Run:
-        record = await reader.read_run(self.ledger, name)
+        async with self.ledger.database.connection() as connection:
+            record = await reader.run(self.ledger, connection, name)
+            await name_actors(connection, record.feedback)
+            is_followed = await value(
+                connection, *compiled(select(exists().where(runs.c.conversation == name)))
+            )
         described = await describe(self.ledger, fold(record.history), None)
-        answers.add_to(described, record.answers)
+        feedback.add_to(described, record.answers, record.feedback)
+        described.conversation = name if is_followed else described.conversation
         return described
+
+    async def conversation(self, name: str, reader: Reader, after: str, limit: int) -> list[Run]:
+        """The turns of a run's conversation, oldest first, starting after the run named `after`."""
+        query = select(runs.c.name).where(selection.turns_of(name)).order_by(runs.c.created, runs.c.name)
+        if after:
+            mark = runs.alias()
+            place = select(mark.c.created, mark.c.name).filter_by(name=after).scalar_subquery()
+            query = query.where(tuple_(runs.c.created, runs.c.name) > place)
+        found = await self.ledger.database.rows(*compiled(query.limit(limit)))
+        return [await self.run(turn, reader) for (turn,) in found]
 
     async def events(self, stream: str, reader: Reader, after: int, limit: int) -> Sequence[Event]:
         async with self.ledger.database.connection() as connection:
@@ -79,8 +95,14 @@ class Queries:
         listed = await listing.page(
             self.ledger, self.sealer, filters, before, limit, with_documents=with_documents
         )
+        async with self.ledger.database.connection() as connection:
+            closed = await reader.closed_runs(connection, [run.name for run in listed])
         for run in listed:
-            if run.state == RUN_STATE_FAILED and reader.clearance is not None:
+            if run.name in closed:
+                for field in ("query", "labels", "purpose", "gaps", "failure_message", "documents"):
+                    run.ClearField(field)
+                run.withheld = True
+            elif run.state == RUN_STATE_FAILED and not reader.reads_everything:
                 await self._withhold_failure(run, reader)
         return listed
 
@@ -88,7 +110,7 @@ class Queries:
         """A page of one stream, with the text that this reader may not read withheld."""
         stream, seqs = page[0].stream, range(page[0].seq, page[-1].seq + 1)
         kind, _, id_ = stream.partition("/")
-        if kind in ("runs", "answers"):
+        if kind in ("runs", "answers", "feedback"):
             record = await reader.run(self.ledger, connection, f"runs/{id_}")
             return [event for event in record.events if event.stream == stream and event.seq in seqs]
         named = [event.document_added.version or event.original_recorded.version for event in page]
@@ -119,15 +141,17 @@ class Queries:
         if withheld:
             run.failure_message, run.withheld = "", True
 
-    def _filters(self, corpus: Corpus | None, asked: ListRunsRequest) -> Iterator[ColumnElement[bool]]:
+    def _filters(
+        self, corpus: Corpus | None, asked: ListRunsRequest, reader: Reader
+    ) -> Iterator[ColumnElement[bool]]:
         plain = {
             field.name: value
             for field, value in asked.ListFields()
             if field.name in ("caller", "state", "since", "until")
         }
-        yield from selection.run_conditions(self.ledger, corpus, asked.selector)
-        for name, value in plain.items():  # The request's own fields, which a selector also has.
-            yield from selection.run_conditions(self.ledger, None, RunSelector(**{name: value}))
+        yield from selection.run_conditions(self.ledger, corpus, asked.selector, reader)
+        for name, given in plain.items():  # The request's own fields, which a selector also has.
+            yield from selection.run_conditions(self.ledger, None, RunSelector(**{name: given}))
         if asked.policy:
             yield runs.c.policy == asked.policy
         if asked.suspect:

@@ -12,7 +12,7 @@ from leafscar.errors import PermissionDenied
 from leafscar.governance.access.permissions import searcher_of
 from leafscar.governance.access.reading import Reader
 from leafscar.harness.fold import fold
-from leafscar.harness.state import Run, version_of
+from leafscar.harness.state import Run, snapshots_of, version_of
 from leafscar.ledger import Ledger, passages
 from leafscar.ledger.postgres import Connection, int_array, rows, value
 from leafscar.record import missing
@@ -42,7 +42,9 @@ class Explainer:
         key = documents.document_key(self.ledger.keys, corpus, document_id)
         async with self.ledger.database.connection() as connection:
             run = fold(await self.ledger.history(connection, name))
-            at = run.started.corpus_version
+            if not (at := snapshots_of(run.started).get(corpus.id)):
+                elsewhere = f"It is in {corpus.name}, which only an earlier run of the conversation searched."
+                return Why(reason=api.MISSING_NOT_THERE, explanation=elsewhere)
             if not (found := await rows(connection, _THEN, {"key": key, "at": at})):
                 raise documents.not_found(corpus, document_id)
             [(version, valid_from, valid_to, erased, created)] = found

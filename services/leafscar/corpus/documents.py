@@ -100,7 +100,7 @@ class Documents:
         parameters = document_key(self.ledger.keys, corpus, document_id), version
         async with self.ledger.database.connection() as connection:
             found = await select_versions(connection, self.ledger.keys, condition, parameters)
-            await originals.add_to(connection, self.ledger.keys, corpus, [each.described for each in found])
+            await originals.add_to(connection, self.ledger.keys, [each.described for each in found])
         return found[0] if found else None
 
     async def chunks(self, version: DocumentVersion, start: int, limit: int) -> list[Chunk]:
@@ -117,7 +117,7 @@ class Documents:
             found = await select_versions(connection, self.ledger.keys, condition, (key, after, limit))
             described = [each.described for each in found]
             await mark_deleted(connection, self.ledger.keys, corpus, described)
-            await originals.add_to(connection, self.ledger.keys, corpus, described)
+            await originals.add_to(connection, self.ledger.keys, described)
         if not found and not after:
             raise not_found(corpus, document_id)
         return found

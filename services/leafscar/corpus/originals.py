@@ -1,43 +1,42 @@
 """The files that versions were read from. A version may have several, if they all gave the same text."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import urlsplit
 
-from leafscar.corpus.catalog import Corpus
 from leafscar.ledger import Keyring, stored
-from leafscar.ledger.postgres import Connection, int_array, rows
+from leafscar.ledger.postgres import Connection, as_json, int_array, rows
 from leafscar.ledger.stored import StoredEvent
+from leafscar.record.format import place_of
 from leafscar.v1.common_pb2 import Source
 from leafscar.v1.corpus_pb2 import Document, DocumentVersion
 from leafscar.v1.service_facts_pb2 import OriginalRecorded
 
 Original = OriginalRecorded.Content
 
-SEQS = """SELECT max(seq) FROM originals
-          WHERE version = ANY ((SELECT %(versions)s::int[])::int[]) AND seq <= %(at)s GROUP BY version"""
-"""For each version, the seq of the original that was in force at a corpus version."""
-_NOW = 2**31 - 1
+IN_FORCE = """
+    SELECT corpus || '#' || max(seq) FROM originals JOIN versions USING (version)
+    WHERE version = ANY ((SELECT %(versions)s::int[])::int[])
+    AND coalesce(seq <= (%(snapshots)s::jsonb ->> corpus)::int, %(snapshots)s::jsonb IS NULL)
+    GROUP BY version, corpus"""
+"""For each version, the event of the original that was in force at its corpus's version in `snapshots`, or else now."""
 
 
 async def rows_of(
-    connection: Connection, corpus_id: str, versions: Iterable[int], at: int = _NOW
+    connection: Connection, versions: Iterable[int], snapshots: Mapping[str, int] | None = None
 ) -> list[StoredEvent]:
-    seqs = await rows(connection, SEQS, {"versions": int_array(versions), "at": at})
-    return list((await stored.at(connection, [(corpus_id, seq) for (seq,) in seqs])).values())
+    asked = {"versions": int_array(versions), "snapshots": snapshots and as_json(snapshots)}
+    places = [place_of(event) for (event,) in await rows(connection, IN_FORCE, asked)]
+    return list((await stored.at(connection, places)).values())
 
 
-async def latest(
-    connection: Connection, keys: Keyring, corpus: Corpus, versions: Iterable[int]
-) -> dict[int, Original]:
-    facts = (row.open(keys).original_recorded for row in await rows_of(connection, corpus.id, versions))
+async def latest(connection: Connection, keys: Keyring, versions: Iterable[int]) -> dict[int, Original]:
+    facts = (row.open(keys).original_recorded for row in await rows_of(connection, versions))
     return {fact.version: fact.content for fact in facts if fact.HasField("content")}
 
 
-async def add_to(
-    connection: Connection, keys: Keyring, corpus: Corpus, versions: Sequence[DocumentVersion]
-) -> None:
-    found = await latest(connection, keys, corpus, (each.version for each in versions))
+async def add_to(connection: Connection, keys: Keyring, versions: Sequence[DocumentVersion]) -> None:
+    found = await latest(connection, keys, (each.version for each in versions))
     for each in versions:
         if each.version in found:
             each.source.CopyFrom(found[each.version].source)

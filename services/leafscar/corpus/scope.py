@@ -1,15 +1,16 @@
 """The documents that one run may find. Postgres decides, and OpenSearch gets the same filters for its ranking."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from psycopg.rows import TupleRow
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.filters import Condition, condition_for
+from leafscar.harness.state import snapshots_of
 from leafscar.ledger.postgres import Database, int_array, rows
 from leafscar.ledger.projections.spelling import WALL
 from leafscar.v1.run_facts_pb2 import RunStarted
@@ -18,9 +19,8 @@ EVERYONE = ""
 """In the index, the only reader of a public document."""
 STILL_VALID = 2**31 - 1
 
-_VISIBLE = """
-    d.corpus = %(corpus)s AND d.valid_from <= %(at)s AND coalesce(d.valid_to > %(at)s, true) AND NOT d.erased
-    AND may_read(d, %(groups)s::text[], %(with_deleted)s)"""
+_VALID = "(d.corpus = %(corpus{n})s AND d.valid_from <= %(at{n})s AND coalesce(d.valid_to > %(at{n})s, true))"
+_READABLE = "NOT d.erased AND may_read(d, %(groups)s::text[], %(with_deleted)s)"
 _TERMS = "d.facets && %(terms{n})s::text[]"
 # `&&` can use the index, but compares every pair. `?|` first rules most rows out, by binary search.
 _MANY_TERMS, _MANY = f"(%(keys{{n}})s::jsonb ?| d.facets AND {_TERMS})", 50
@@ -34,11 +34,19 @@ _LONGEST_PATTERN = 1000  # That OpenSearch takes.
 _MOST_TERMS = 65_536  # Likewise.
 
 
-@dataclass(frozen=True)
-class Scope:
+class Snapshot(NamedTuple):
     corpus: Corpus
     at: int
     """The corpus version."""
+
+    @property
+    def index_filters(self) -> list[dict[str, Any]]:
+        return [{"range": {"valid_from": {"lte": self.at}}}, {"range": {"valid_to": {"gt": self.at}}}]
+
+
+@dataclass(frozen=True)
+class Scope:
+    snapshots: tuple[Snapshot, ...]
     clearance: Sequence[str]
     conditions: tuple[Condition, ...]
     with_deleted: bool = True
@@ -51,22 +59,40 @@ class Scope:
     """Versions to leave out, such as the deleted ones, which an index cannot distinguish from replaced ones."""
     per_document: bool = False
     """Only the best chunk of each version is wanted."""
+    names_corpora: bool = False
+    """The run searches several corpora, so each chunk records its own."""
 
     @classmethod
-    def of(cls, started: RunStarted, corpus: Corpus, clearance: Sequence[str]) -> Self:
+    def of(cls, started: RunStarted, corpora: Iterable[Corpus], clearance: Sequence[str]) -> Self:
+        """`corpora` has at least those that the run searches."""
+        by_id = {corpus.id: corpus for corpus in corpora}
         conditions = tuple(map(condition_for, started.content.filters))
         with_deleted = started.with_deleted or not started.HasField("as_of")
         return cls(
-            corpus,
-            started.corpus_version,
+            tuple(Snapshot(by_id[id_], at) for id_, at in snapshots_of(started).items()),
             clearance,
             conditions,
             with_deleted,
             per_document=started.per_document,
+            names_corpora=bool(started.other_corpora),
+        )
+
+    @property
+    def corpus(self) -> Corpus:
+        """The first."""
+        return self.snapshots[0].corpus
+
+    @cached_property
+    def parts(self) -> list["Scope"]:
+        """A scope for each corpus."""
+        return (
+            [self]
+            if len(self.snapshots) == 1
+            else [replace(self, snapshots=(each,)) for each in self.snapshots]
         )
 
     def statement(self, template: str, **parameters: Any) -> tuple[bytes, dict[str, Any]]:
-        """Fills in `{visible}`, a predicate on `versions AS d`, and `{vectors}`, the corpus's table."""
+        """Fills in `{visible}`, a predicate on `versions AS d`, and `{vectors}`, which needs a scope of one corpus."""
         visible, ours = self._predicate
         query = template.format(visible=visible, vectors=self.corpus.vectors.as_string())
         return query.encode(), ours | parameters
@@ -93,10 +119,10 @@ class Scope:
 
     @cached_property
     def _predicate(self) -> tuple[str, dict[str, Any]]:
-        clauses = [_VISIBLE]
+        clauses = [f"({' OR '.join(_VALID.format(n=n) for n in range(len(self.snapshots)))})", _READABLE]
         parameters = {
-            "corpus": self.corpus.id,
-            "at": self.at,
+            **{f"corpus{n}": each.corpus.id for n, each in enumerate(self.snapshots)},
+            **{f"at{n}": each.at for n, each in enumerate(self.snapshots)},
             "groups": [*self.clearance],
             "with_deleted": self.with_deleted,
             "version": self.version,
@@ -113,11 +139,10 @@ class Scope:
         return " AND ".join([*clauses, met]), parameters | values
 
     def index_filters(self) -> list[dict[str, Any]]:
+        """Those that apply in every corpus. Each snapshot has its own too."""
         walls = [name for name in self.clearance if name.startswith(WALL)]
         names = [name for name in self.clearance if not name.startswith(WALL)]
         filters: list[dict[str, Any]] = [
-            {"range": {"valid_from": {"lte": self.at}}},
-            {"range": {"valid_to": {"gt": self.at}}},
             {"terms": {"readers": [EVERYONE, *names]}},
             {"bool": {"must_not": {"terms": {"readers": walls}}}},  # That field holds a version's walls too.
         ]

@@ -17,6 +17,11 @@ def named(request: Message, part: Part.ValueType) -> str | None:
     return str(getattr(request, fields[0])) if fields else None
 
 
+def listed(request: Message, part: Part.ValueType) -> list[str]:
+    """The values of the repeated field with this `part`."""
+    return [each for name in _fields(request.DESCRIPTOR).get(part, ()) for each in getattr(request, name)]
+
+
 def asked(request: Message) -> Message:
     """The request without its delivery options, which a retry may change."""
     if fields := _fields(request.DESCRIPTOR).get(PART_DELIVERY):

@@ -12,7 +12,7 @@ from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.doors.bodies import Bodies
 from leafscar.doors.fields import asked, named
-from leafscar.doors.target import no_run, target_of
+from leafscar.doors.target import Target, no_run, target_of
 from leafscar.errors import (
     FailedPrecondition,
     InvalidArgument,
@@ -25,11 +25,11 @@ from leafscar.governance.access.permissions import (
     EVERY_CORPUS,
     USERS_ROLES,
     Caller,
-    Grant,
     Permissions,
     Roles,
+    granting,
 )
-from leafscar.governance.access.reading import Reader
+from leafscar.governance.access.reading import Grantee, Reader
 from leafscar.governance.access.refusals import Refusals
 from leafscar.governance.access.users import Users, named_in
 from leafscar.ledger import Author, Keyring, Ledger
@@ -98,6 +98,9 @@ class CallContext:
     roles: Roles
     found: Corpus | None
     run: str
+    others: Sequence[Corpus]
+    """The request's further corpora, or its run's. `roles` are those that the caller has on all."""
+    grantee: Grantee | None
 
     @property
     def is_admin(self) -> bool:
@@ -105,7 +108,7 @@ class CallContext:
 
     @property
     def reader(self) -> Reader:
-        return Reader.of(self.caller, self.roles)
+        return Reader.of(self.caller, self.roles, self.grantee)
 
     @property
     def corpus(self) -> Corpus:
@@ -119,6 +122,17 @@ class CallContext:
         if self.corpus.deleted:
             raise catalog.not_found(self.corpus.name)
         return self.corpus
+
+    @property
+    def corpora(self) -> list[Corpus]:
+        return list({each.id: each for each in (self.corpus, *self.others)}.values())
+
+    @property
+    def live_corpora(self) -> list[Corpus]:
+        for corpus in self.corpora:
+            if corpus.deleted:
+                raise catalog.not_found(corpus.name)
+        return self.corpora
 
 
 @dataclass(frozen=True)
@@ -153,9 +167,9 @@ class Gate:
         await self.prefetch(request)
         await self.identity.introduce(caller)
         target = await target_of(self.ledger.database, self.permissions, request, caller)
-        corpus, run, owner, grants, pseudonym = target
+        corpus, run, owner, _, pseudonym, others = target
         try:
-            caller, held = self._standing(caller, grants, rule, request)
+            caller, held = self._standing(caller, target, rule, request)
         except PermissionDenied:
             self.refuse(caller.actor, method, corpus)
             raise
@@ -166,6 +180,8 @@ class Gate:
             raise no_run(run)
         if corpus is None and (wanted := named(request, PART_CORPUS)) and wanted != EVERY_CORPUS:
             raise catalog.not_found(wanted)
+        if unknown := [other.name for other in others if not other.corpus]:
+            raise catalog.not_found(unknown[0])
         if self.checkpointer.halted and not rule.while_halted:
             raise FailedPrecondition(f"The service has halted. {self.checkpointer.halted}")
         if not (self.checkpointer.has_checked or rule.while_halted):
@@ -177,13 +193,15 @@ class Gate:
             pseudonym = await self.users.introduce(caller.actor, corpus.id, name)
         party.set(Party(caller.actor, pseudonym or name))  # As its runs will be known.
         author = self._author(caller, pseudonym, request, traceparent)
-        return CallContext(method, caller, author, held, corpus, run)
+        grantee = Grantee(self.permissions.keys_of(caller), granting(rule.roles), caller.clearance)
+        further = [other.corpus for other in others if other.corpus]
+        is_root = self.permissions.is_root(caller)
+        return CallContext(method, caller, author, held, corpus, run, further, None if is_root else grantee)
 
     async def admit_again(self, rule: Rule, call: CallContext) -> None:
         await self.permissions.check_key(call.caller)
-        caller, held = await self.permissions.standing(
-            call.caller, call.found.id if call.found else EVERY_CORPUS
-        )
+        where = [each.id for each in call.corpora] if call.found else [EVERY_CORPUS]
+        caller, held = await self.permissions.standing(call.caller, *where)
         reads_less = (call.roles - held) & {ROLE_AUDIT, ROLE_OVERSIGHT}
         if reads_less or not rule.roles & held:
             raise PermissionDenied(f"{caller.principal} no longer has the role for this.")
@@ -196,27 +214,38 @@ class Gate:
         self.refusals.note(actor, method, corpus.id if corpus else "")
         self.telemetry.refused(method)
 
-    def _standing(
-        self, caller: Caller, grants: Sequence[Grant], rule: Rule, request: Message
-    ) -> tuple[Caller, Roles]:
+    def _standing(self, caller: Caller, target: Target, rule: Rule, request: Message) -> tuple[Caller, Roles]:
         if caller.delegation and not rule.roles:  # Such an RPC is about no one corpus.
             return caller, frozenset()
         if caller.delegation and not rule.roles & USERS_ROLES:
             raise PermissionDenied(
                 "A call on behalf of a user may only search and ingest. Name no user for this."
             )
-        caller, held = self.permissions.standing_by(caller, grants)
+        caller, held = self.permissions.standing_by(
+            caller, target.grants, *(each.grants for each in target.others)
+        )
         if rule.roles and not held & rule.roles:
             wanted = " or ".join(sorted(Role.Name(role).removeprefix("ROLE_").lower() for role in rule.roles))
-            where = (
-                "here"
-                if named(request, PART_CORPUS) != ""
-                else "on every corpus (`*`), for a call that names none"
-            )
+            where = self._lacking(caller, target, rule, request)
             raise PermissionDenied(
                 f"{caller.principal} needs the {wanted} role {where}. An admin can grant it."
             )
         return caller, held
+
+    def _lacking(self, caller: Caller, target: Target, rule: Rule, request: Message) -> str:
+        """Where the caller lacks the role. A run's other corpora are named only to a caller with a role on one."""
+        if named(request, PART_CORPUS) == "":
+            return "on every corpus (`*`), for a call that names none"
+        first = target.corpus.name if target.corpus else named(request, PART_CORPUS) or ""
+        everywhere = [(first, target.grants), *((each.name, each.grants) for each in target.others)]
+        lacking = [
+            name
+            for name, grants in everywhere
+            if not self.permissions.standing_by(caller, grants)[1] & rule.roles
+        ]
+        if len(lacking) == len(everywhere):
+            return "here"
+        return f"on {' and '.join(lacking)[:200] or 'each of these corpora'} too"
 
     def _author(self, caller: Caller, user: str, request: Message, traceparent: str) -> Author:
         method = request.DESCRIPTOR.name.removesuffix("Request")  # RPCs that share a request share its ids.

@@ -1,4 +1,4 @@
-"""Looks up a request's corpus and run, and the caller's grants there, in one round trip to Postgres."""
+"""Looks up a request's corpus and run, and the caller's grants there. One corpus takes one round trip to Postgres."""
 
 import re
 from collections.abc import Sequence
@@ -8,17 +8,20 @@ from google.protobuf.message import Message
 
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
-from leafscar.doors.fields import named
+from leafscar.doors.fields import listed, named
 from leafscar.errors import NotFound
 from leafscar.governance.access.permissions import EVERY_CORPUS, Caller, Grant, Permissions
 from leafscar.ledger.postgres import Database
-from leafscar.v1.options_pb2 import PART_CORPUS, PART_RUN, PART_STREAM
+from leafscar.v1.options_pb2 import PART_CORPUS, PART_OTHER_CORPORA, PART_RUN, PART_STREAM
 
 _CORPUS_STREAM = re.compile(r"corpora/[a-z2-7]{20}")
+_GRANTS = """(SELECT json_agg(json_build_array(role, groups, any_group)) FROM grants
+              WHERE principal_key = ANY (%(keys)s) AND corpus IN (found.id, '*'))"""
+_OTHERS = f"""
+    SELECT wanted, {_GRANTS}, found.* FROM unnest(%(others)s::text[]) WITH ORDINALITY AS asked (wanted, n)
+    LEFT JOIN LATERAL ({catalog.FIND.format("wanted")}) found ON true ORDER BY n"""
 _LOOK_UP = f"""
-    SELECT run.actor, coalesce(run.user_id, ''),
-           (SELECT json_agg(json_build_array(role, groups, any_group)) FROM grants
-            WHERE principal_key = ANY (%(keys)s) AND corpus IN (found.id, '*')),
+    SELECT run.actor, coalesce(run.user_id, ''), run.other_corpora, {_GRANTS},
            (SELECT id FROM users WHERE name = %(user)s AND corpus = found.id), found.*
     FROM (SELECT) AS asked LEFT JOIN runs run ON run.name = %(run)s
     LEFT JOIN LATERAL ({catalog.FIND.format("coalesce(run.corpus, %(corpus)s)")}) found ON true"""
@@ -27,6 +30,14 @@ _LOOK_UP = f"""
 class Owner(NamedTuple):
     actor: str
     user: str
+
+
+class Other(NamedTuple):
+    """A further corpus of the request, or of its run."""
+
+    name: str
+    corpus: Corpus | None
+    grants: Sequence[Grant]
 
 
 class Target(NamedTuple):
@@ -38,6 +49,7 @@ class Target(NamedTuple):
     """The caller's grants on that corpus and on `*`."""
     pseudonym: str = ""
     """The pseudonym of the user for whom the caller acts, if that corpus has one for them."""
+    others: Sequence[Other] = ()
 
 
 async def target_of(database: Database, permissions: Permissions, request: Message, caller: Caller) -> Target:
@@ -48,7 +60,7 @@ async def target_of(database: Database, permissions: Permissions, request: Messa
         return Target()  # So the admin can ask what is wrong while Postgres is down.
     user = caller.delegation.user if caller.delegation else ""
     asked = {"run": run or "", "corpus": name, "keys": permissions.keys_of(caller), "user": user}
-    [(actor, owners_user, grants, pseudonym, *corpus)] = await database.rows(_LOOK_UP, asked)
+    [(actor, owners_user, others, grants, pseudonym, *corpus)] = await database.rows(_LOOK_UP, asked)
     if run is not None and actor is None:
         raise no_run(run)
     return Target(
@@ -57,7 +69,16 @@ async def target_of(database: Database, permissions: Permissions, request: Messa
         Owner(actor, owners_user) if actor else None,
         grants or (),
         pseudonym or "",
+        await _others(database, permissions.keys_of(caller), others or listed(request, PART_OTHER_CORPORA)),
     )
+
+
+async def _others(database: Database, keys: list[str], names: list[str]) -> list[Other]:
+    others = []
+    for name, grants, *row in await database.rows(_OTHERS, {"keys": keys, "others": names}) if names else ():
+        corpus = Corpus(*row) if row[0] else None
+        others.append(Other(corpus.name if corpus else name, corpus, grants or ()))
+    return others
 
 
 def no_run(name: str) -> NotFound:

@@ -16,6 +16,7 @@ from leafscar.corpus.filters import EQUALITIES, ID_FIELD, Condition, condition_f
 from leafscar.corpus.scope import predicate_for
 from leafscar.errors import InvalidArgument
 from leafscar.governance.access.permissions import ROOT
+from leafscar.governance.access.reading import EVERYTHING, Reader
 from leafscar.ledger import Ledger
 from leafscar.ledger.postgres import Connection, rows
 from leafscar.ledger.projections.facets import field_facet, id_facet
@@ -25,7 +26,10 @@ from leafscar.ledger.projections.tables import (
     TEXTS,
     callers,
     exposures,
+    governed_by,
     has_unsupported_answer,
+    rating_of,
+    ratings,
     runs,
     users,
     versions,
@@ -36,8 +40,13 @@ _FACETS = "SELECT DISTINCT f FROM versions, unnest(facets) AS f WHERE corpus = %
 _CALLER = re.compile(f"(key|oidc|cert):.+|{ROOT}")
 
 
-def run_conditions(ledger: Ledger, corpus: Corpus | None, selector: RunSelector) -> list[ColumnElement[bool]]:
-    """Conditions on the table `runs`. A document condition reads `exposures`, so let the sealer catch up first."""
+def run_conditions(
+    ledger: Ledger, corpus: Corpus | None, selector: RunSelector, reader: Reader = EVERYTHING
+) -> list[ColumnElement[bool]]:
+    """Conditions on the table `runs`. A document condition reads `exposures`, so let the sealer catch up first.
+
+    Words and labels select only among the runs whose text is open to the reader.
+    """
     if not all(text.strip() for text in (*selector.users, *selector.labels, *selector.labels.values())):
         raise InvalidArgument("A user's name, or a label's key or value, is empty, so no run could match.")
     if (
@@ -50,7 +59,8 @@ def run_conditions(ledger: Ledger, corpus: Corpus | None, selector: RunSelector)
         raise InvalidArgument(
             "A caller is key:NAME, oidc:SUBJECT, cert:COMMON NAME or admin, so no run could match."
         )
-    return list(_run_conditions(ledger, corpus, selector))
+    is_open = [reader.may_open_run()] if selector.words or selector.labels else []
+    return [*_run_conditions(ledger, corpus, selector), *is_open]
 
 
 def were_shown(wanted: Select[int]) -> ColumnElement[bool]:
@@ -58,6 +68,14 @@ def were_shown(wanted: Select[int]) -> ColumnElement[bool]:
     shown = exposures.c.shown.overlap(func.array(wanted.scalar_subquery(), type_=INTEGERS))
     saw, rollouts = select(exposures.c.run).where(shown), runs.alias()
     return runs.c.name.in_(saw.union(select(rollouts.c.rollout_of).where(rollouts.c.name.in_(saw))))
+
+
+def turns_of(run: str) -> ColumnElement[bool]:
+    """A condition on `runs`: the run is a turn of this run's conversation. A fork or a rollout is no turn."""
+    named = runs.alias()
+    first = func.coalesce(select(named.c.conversation).filter_by(name=run).scalar_subquery(), run)
+    is_turn = runs.c.fork_of.is_(None) & runs.c.rollout_of.is_(None)
+    return (runs.c.name == first) | ((runs.c.conversation == first) & is_turn)
 
 
 async def document_keys(
@@ -78,7 +96,7 @@ def _run_conditions(
     ledger: Ledger, corpus: Corpus | None, selector: RunSelector
 ) -> Iterator[ColumnElement[bool]]:
     if corpus:
-        yield runs.c.corpus == corpus.id
+        yield governed_by(corpus.id)
     if selector.caller:
         yield _called_by([caseless(selector.caller)])
     if selector.users:
@@ -105,6 +123,11 @@ def _run_conditions(
         yield runs.c.weak
     if selector.unsupported:
         yield has_unsupported_answer(runs.c.name)
+    if selector.rated:  # The first condition lets Postgres start from the few runs that are rated.
+        yield runs.c.name.in_(select(ratings.c.run).filter_by(rating=selector.rated))
+        yield rating_of(runs.c.name) == selector.rated
+    if selector.conversation:
+        yield turns_of(selector.conversation)
     if selector.runs:
         yield runs.c.name == any_(literal(list(selector.runs), TEXTS))
     if selector.document_id:

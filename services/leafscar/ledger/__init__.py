@@ -1,7 +1,8 @@
 """The only code that knows how events and passages are stored. Other rooms go through it:
 
     append   `Ledger.append` and `write`; `commits` for a run's events
-    read     `Ledger.events` and `history`; `stored` and `passages` by key; `log` and `tree` for proofs
+    read     `Ledger.events` and `history`; `stored` and `passages` by key; `log` and `tree` for proofs;
+             `conversations` for the runs that a run follows
     scan     `scan`, which reads everything in flat memory
     erase    `erasing`
 

@@ -35,7 +35,8 @@ class Commit:
     """The events that a run has staged. They are written only if no text that they show has been erased."""
 
     writer: Writer
-    corpus: str
+    corpora: Sequence[str]
+    """Those that govern the run."""
     lease: object = None
     """The `Lease` that is taken with them, if any."""
     access: object = None
@@ -43,14 +44,15 @@ class Commit:
 
     def __post_init__(self) -> None:
         events, (key_id, self.encoded) = self.writer.staged, self.writer.encoded()
+        started, self.corpus = events[0].run_started, self.corpora[0]
         self.fields = {
             "run": self.writer.stream,
             "seq": events[0].seq,
             "events": len(events),
             "key_id": key_id,
-            "corpus": self.corpus,
+            "corpora": self.corpora,
             "shown": list({version_of(chunk.id) for event in events for chunk in chunks_of(event)}),
-            "parent": events[0].run_started.fork.run,
+            "parents": [started.fork.run] if started.fork.run else [*started.conversation.follows],
             "started": started_row(events[0]),
             "ended": ended_row(events[-1]),
             "lease": self.lease,
@@ -104,7 +106,8 @@ class Committer:
         self.held_up.add(commit.writer)
         try:
             async with asyncio.timeout(_ERASURE_SECONDS):
-                await self._database.until_free(erasure_lock(commit.corpus))
+                for corpus in commit.corpora:
+                    await self._database.until_free(erasure_lock(corpus))
         except TimeoutError:
             raise busy from None
         finally:

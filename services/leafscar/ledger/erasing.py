@@ -1,11 +1,11 @@
 """Removes the text that an erasure names from the ledger. The records stay, so every proof still holds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from leafscar.ledger import stored
 from leafscar.ledger.postgres import Connection, execute_all, rows, value
-from leafscar.record import answers
+from leafscar.record.feedback import streams_about
 from leafscar.record.format import Broken, envelope, is_opening, place_of
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import ErasureApplied
@@ -27,13 +27,15 @@ _OF_ORIGINALS = """
 
 async def erase_text(connection: Connection, erasure: ErasureApplied) -> None:
     """Deletes exactly what `format.takes` describes. Verification checks the result against that function."""
-    of_answers = map(answers.stream_of, (*erasure.erased_runs, *erasure.redacted_runs))
+    beside = [
+        stream for run in (*erasure.erased_runs, *erasure.redacted_runs) for stream in streams_about(run)
+    ]
     last_kept = dict.fromkeys(erasure.redacted_runs, 1)
     for stream, seq, record in await rows(connection, _SECOND_TEXTS, (list(last_kept),)):
         with suppress(Broken):
             if is_opening(envelope(stream, seq, record, None)):
                 last_kept[stream] = seq
-    last_kept |= dict.fromkeys((*erasure.erased_runs, *of_answers), 0)
+    last_kept |= dict.fromkeys((*erasure.erased_runs, *beside), 0)
     versions = (list(erasure.versions),)
     await execute_all(
         connection,
@@ -45,6 +47,11 @@ async def erase_text(connection: Connection, erasure: ErasureApplied) -> None:
             ("DELETE FROM passages WHERE version = ANY (%s)", versions),
         ],
     )
+
+
+async def check_unerased(connection: Connection, corpora: Sequence[str], run: str) -> None:
+    """For text about a run: raises if an erasure has reached the run, and keeps any off until the transaction ends."""
+    await connection.execute("SELECT check_not_erased(%s, '{}', %s)", (list(corpora), [run]))
 
 
 async def check_erased(connection: Connection, run: str, events: Iterable[Event]) -> None:

@@ -35,7 +35,8 @@ _WAITING = """
     ORDER BY id"""
 _OF_CORPUS = """
     SELECT s FROM unnest(%(streams)s::text[]) AS s
-    WHERE starts_with(s, %(corpus)s) OR (SELECT corpus FROM runs WHERE name = s COLLATE "C") = %(corpus)s"""
+    WHERE starts_with(s, %(corpus)s)
+    OR (SELECT is_governed_by(runs, %(corpus)s) FROM runs WHERE name = s COLLATE "C")"""
 _POSITIONS = """
     INSERT INTO log SELECT %s + n - 1, stream, seq, hash
     FROM unnest(%b::text[], %b::int[], %b) WITH ORDINALITY AS l (stream, seq, hash, n)"""

@@ -4,8 +4,6 @@ from collections.abc import AsyncGenerator, Collection, Iterable, Sequence
 from contextlib import aclosing
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, column, exists, table
-
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.postgres import Connection, Database, int_array, rows
 from leafscar.proof.merkle import leaf_hash
@@ -99,11 +97,6 @@ async def ends_of(database: Database, streams: Sequence[str]) -> AsyncGenerator[
         async for is_sealed, *both in found:
             first, last = (StoredEvent(*row) if row[0] else None for row in (both[:width], both[width:]))
             yield Ends(first, last, bool(is_sealed))
-
-
-def has_events(stream: ColumnElement[str]) -> ColumnElement[bool]:
-    """An SQL condition, for other rooms' queries, that a stream has events."""
-    return exists().where(table("events", column("stream")).c.stream == stream)
 
 
 def as_arrays(places: Iterable[Place]) -> tuple[list[str], str]:

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from leafscar import errors
-from leafscar.record import answers
+from leafscar.record import answers, feedback
 from leafscar.record.bundle import verify_bundle
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1.audit_pb2 import StaleAnswer
@@ -42,7 +42,7 @@ async def test_each_citation_gets_its_verdict_and_a_bundle_checks_it_again(site,
 
     bundle = await replica.bundle(run.name)
     verified = verify_bundle(bundle, site.keys.verifier_keys)
-    assert (verified.answers_checked, answers.summarise(verified.answers[0])) == (2, twins[0].answer)
+    assert (verified.answers_checked, feedback.answer_of(verified.answers[0])) == (2, twins[0].answer)
     with pytest.raises(errors.LedgerBroken, match="commitment"):
         verify_bundle(
             [line.replace(b"second thoughts", b"third thoughts") for line in bundle], site.keys.verifier_keys

@@ -15,7 +15,7 @@ from leafscar.ledger.postgres import Connection, Statement, value
 from leafscar.ledger.scan import EventRange, Scanned
 from leafscar.ledger.stored import StoredEvent
 from leafscar.record import answers
-from leafscar.record.format import Broken, Newer, check_link, is_note, name_of
+from leafscar.record.format import Broken, Newer, check_link, is_note, name_of, run_of
 from leafscar.v1.audit_pb2 import Problem, Verification
 from leafscar.v1.events_pb2 import Event
 
@@ -128,6 +128,8 @@ class StreamCheck:
             self._documents.append(event)
         elif event.HasField("answer_recorded"):
             await self._answer(event)
+        elif event.stream.startswith("feedback/") and event.commitment:
+            await self._check_erased_with_run(event)
         elif event.HasField("original_recorded"):
             query = "SELECT erased FROM versions WHERE version = %s"
             self._check_erased(
@@ -150,17 +152,22 @@ class StreamCheck:
         return warning(f"{disorder}, by release 0.1.0. The stream's own order is what counts", stream, seq)
 
     async def _answer(self, event: Event) -> None:
-        run = event.answer_recorded.run
-        self._check_erased(
-            event, bool(await value(self._connection, "SELECT erased FROM runs WHERE name = %s", (run,)))
-        )
-        try:
-            history = await self._ledger.history(self._connection, run)
-        except NotFound:
-            history = []
-        except Broken:  # The check of the run reports it.
-            return
-        self._summary.answers += answers.check_again(event, history)
+        await self._check_erased_with_run(event)
+        histories = {}
+        for run in (run_of(event), *answers.runs_cited_by([event])):
+            try:
+                histories[run] = await self._ledger.history(self._connection, run)
+            except NotFound:
+                raise Broken(
+                    event.stream, event.seq, "its run lacks the event that it was checked against"
+                ) from None
+            except Broken:  # The check of the run reports it.
+                return
+        self._summary.answers += answers.check_again(event, histories[run_of(event)], histories)
+
+    async def _check_erased_with_run(self, event: Event) -> None:
+        query = "SELECT erased FROM runs WHERE name = %s"
+        self._check_erased(event, bool(await value(self._connection, query, (run_of(event),))))
 
     def _check_erased(self, event: Event, erased: bool) -> None:
         """Checks that the event's content is gone if, and only if, an erasure removed it."""

@@ -69,7 +69,10 @@ class Indexes:
     def __init__(self, client: AsyncOpenSearch, replicas: str | None = None) -> None:
         self._client, self._replicas = client, replicas
 
-    async def search(self, index: str, query: Json, limit: int, *, per_document: bool = False) -> Hits:
+    async def search(
+        self, indexes: Sequence[str], query: Json, limit: int, *, per_document: bool = False
+    ) -> Hits:
+        """Several indexes pool their statistics, so that their scores are on one scale."""
         body = {
             "query": query,
             "sort": ["_score", "version", "chunk"],  # Else ties move when segments merge.
@@ -79,8 +82,9 @@ class Indexes:
         } | ({"collapse": {"field": "version"}} if per_document else {})
         reply = await _call(
             self._client.search(
-                index=index,
+                index=",".join(indexes),
                 body=body,
+                search_type="dfs_query_then_fetch" if len(indexes) > 1 else None,
                 filter_path="_shards,timed_out,hits.hits.sort,hits.hits.matched_queries",
             )
         )
@@ -196,6 +200,11 @@ class Indexes:
                 "version_conflict_engine_exception",
             ):
                 raise _failure(outcome["status"], kind)
+
+
+def is_in(index: str) -> Json:
+    """A filter for one of the indexes of a search."""
+    return {"term": {"_index": f"{index}-data"}}
 
 
 def _bulks(changes: Sequence[Change]) -> Iterator[bytes]:

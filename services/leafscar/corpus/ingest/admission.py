@@ -47,7 +47,7 @@ class Admission:
             if draft.document.ocr_skipped and await _has_ocr(connection, held)
         }
         numbers = [held.described.version for _, held in stored.values()]
-        files = await originals.latest(connection, self.keys, self.corpus, numbers)
+        files = await originals.latest(connection, self.keys, numbers)
         decisions = await in_thread(
             lambda: {
                 at: self._replacing(

@@ -9,22 +9,8 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from leafscar.corpus.text.folding import Table, fold
+from leafscar.record.figures.dates import MONTH_NUMBERS
 
-_MONTHS = (  # In English, German, French and Spanish.
-    "jan january januar janvier enero",
-    "feb february februar février febrero",
-    "mar march märz mars marzo",
-    "apr april avril abril",
-    "may mai mayo",
-    "jun june juni juin junio",
-    "jul july juli juillet julio",
-    "aug august août agosto",
-    "sep sept september septembre septiembre",
-    "oct october oktober octobre octubre",
-    "nov november novembre noviembre",
-    "dec december dezember décembre diciembre",
-)
-_MONTH_NUMBERS = {name: number for number, names in enumerate(_MONTHS, 1) for name in names.split()}
 _SCALES = {"k": 3, "thousand": 3, "m": 6, "mn": 6, "million": 6, "bn": 9, "billion": 9}
 _NATIONAL_DIGITS = 9  # Of a telephone number, with neither its country's code nor a leading 0.
 
@@ -107,7 +93,7 @@ def _dates(plain: str) -> Iterator[Value]:
     for found in (found for pattern in _DATES for found in pattern.finditer(plain)):
         parts, days = found.groupdict(), []
         day, month = int(parts["day"] or 1), parts.get("month") or parts["either"]
-        number = int(month) if month.isdigit() else _MONTH_NUMBERS.get(month, 0)
+        number = int(month) if month.isdigit() else MONTH_NUMBERS.get(month, 0)
         for order in [(number, day), *[(day, number)] * ("either" in parts)]:
             with suppress(ValueError):
                 days.append(date(int(parts["year"]), *order).isoformat())

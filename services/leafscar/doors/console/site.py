@@ -18,7 +18,7 @@ from leafscar.harness.state import version_of
 from leafscar.ledger import Keyring
 from leafscar.report.templates import environment
 from leafscar.selectors import written_label
-from leafscar.v1 import audit_pb2, retention_pb2
+from leafscar.v1 import audit_pb2, retention_pb2, review_pb2
 
 PAGE = 50
 """The rows in one page of a list."""
@@ -31,7 +31,13 @@ def url(path: str, /, **query: object) -> str:
 
 
 TEMPLATES = environment(jinja2.PackageLoader("leafscar.doors.console"), enable_async=True)
-TEMPLATES.globals |= {"url": url, "version_of": version_of, "audit": audit_pb2, "retention": retention_pb2}
+TEMPLATES.globals |= {
+    "url": url,
+    "version_of": version_of,
+    "audit": audit_pb2,
+    "retention": retention_pb2,
+    "review": review_pb2,
+}
 TEMPLATES.filters |= {
     "label": written_label,
     "plain": texts.plain,

@@ -1,7 +1,7 @@
 """AuditService, which audit.proto documents."""
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from leafscar.audit import exposures, ledger_state, stale
 from leafscar.audit.export import PIECE_BYTES, Prover
@@ -14,6 +14,7 @@ from leafscar.corpus.documents import Documents
 from leafscar.doors.gate import CallContext, needs
 from leafscar.doors.servicers.paging import Page
 from leafscar.doors.servicers.reads import note_read
+from leafscar.errors import InvalidArgument, NotFound
 from leafscar.governance.access.directory import Directory
 from leafscar.governance.access.listings import Listings
 from leafscar.governance.access.reading import Reader
@@ -52,6 +53,16 @@ class AuditService:
     ) -> api.DescribeRunResponse:
         await note_read(self.ledger, call)
         return api.DescribeRunResponse(run=await self.queries.run(call.run, call.reader))
+
+    @needs(ROLE_AUDIT)
+    async def DescribeConversation(
+        self, request: api.DescribeConversationRequest, call: CallContext
+    ) -> api.DescribeConversationResponse:
+        await note_read(self.ledger, call)
+        page = Page(request, "", most=20)
+        found = await self.queries.conversation(call.run, call.reader, page.after, page.limit)
+        runs, token = page.cut(found, lambda run: run.name)
+        return api.DescribeConversationResponse(runs=runs, next_page_token=token)
 
     @needs(ROLE_AUDIT)
     async def ListEvents(self, request: api.ListEventsRequest, call: CallContext) -> api.ListEventsResponse:
@@ -102,8 +113,9 @@ class AuditService:
     async def ExplainMissing(
         self, request: api.ExplainMissingRequest, call: CallContext
     ) -> api.ExplainMissingResponse:
-        document_id = await self.directory.id_of(call.corpus, call.reader, request.document_id)
+        call, document_id = await self._locate(call, request)
         why = await self.explainer.explain(call.corpus, call.run, document_id, request.text, call.reader)
+        why.corpus = call.corpus.address
         why.document_id, is_there = document_id, why.reason > api.MISSING_ERASED
         await note_read(self.ledger, call, document_id=document_id, text=request.text if is_there else "")
         return why
@@ -153,7 +165,7 @@ class AuditService:
     async def ExportPackage(
         self, request: api.ExportPackageRequest, call: CallContext
     ) -> AsyncIterator[api.ExportPackageResponse]:
-        names = await self.packer.selected(call.found, request.selector)
+        names = await self.packer.selected(call.found, request.selector, call.reader)
         await note_read(self.ledger, call, selector=request.selector)
         async for response in self.packer.export(call.found, names, request, call.reader):
             yield response
@@ -186,6 +198,26 @@ class AuditService:
         self, request: api.GetVerifierKeysRequest, call: CallContext
     ) -> api.GetVerifierKeysResponse:
         return api.GetVerifierKeysResponse(verifier_keys=self.ledger.keys.verifier_keys)
+
+    async def _locate(self, call: CallContext, asked: api.ExplainMissingRequest) -> tuple[CallContext, str]:
+        """The call, about the one of the run's corpora that has the document, and the document's id."""
+        corpora = [each for each in call.corpora if asked.in_corpus in ("", each.name, each.id)]
+        found, absent = [], NotFound(f"The run did not search {asked.in_corpus[:100]!r}.")
+        for corpus in corpora:
+            try:
+                id_ = await self.directory.id_of(corpus, call.reader, asked.document_id)
+                await self.documents.numbers(corpus, id_)
+                found.append((replace(call, found=corpus), id_))
+            except NotFound as error:
+                absent = error
+        if len(found) > 1:
+            names = " and ".join(each.corpus.name for each, _ in found)
+            raise InvalidArgument(
+                f"{names} each have such a document. Say which corpus you mean.", field="in_corpus"
+            )
+        if not found:
+            raise absent
+        return found[0]
 
     async def _events(self, stream: str, reader: Reader, page: Page[int]) -> tuple[list[Event], str]:
         return page.cut(

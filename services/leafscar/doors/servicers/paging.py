@@ -24,8 +24,8 @@ class Paged(Protocol):
 class Page(Generic[K]):
     """Read `limit` items that come after the key `after`, then `cut` them."""
 
-    def __init__(self, request: Paged, start: K) -> None:
-        self._size = min(request.page_size or _USUAL_SIZE, _LARGEST_SIZE)
+    def __init__(self, request: Paged, start: K, most: int = _LARGEST_SIZE) -> None:
+        self._size = min(request.page_size or _USUAL_SIZE, most)
         self.limit = self._size + 1  # The extra one shows whether there is a next page.
         self.after: K = start
         try:

@@ -12,7 +12,7 @@ from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import RecordRead
 
 _STREAM = re.compile(
-    r"access|log|releases|verifications|(runs|answers|callers|users|corpora)/[a-z2-7]{20}(/retention|/reviews)?"
+    r"access|log|releases|verifications|(runs|answers|feedback|callers|users|corpora)/[a-z2-7]{20}(/retention|/reviews)?"
 )
 
 
@@ -33,8 +33,8 @@ async def note_read(
     """
     if stream is not None and not _STREAM.fullmatch(stream):  # A record must hold no free text.
         raise NotFound(
-            "A stream is access, log, releases, verifications, runs/ID, answers/ID, callers/ID, users/ID, or "
-            "corpora/ID and its /retention or /reviews."
+            "A stream is access, log, releases, verifications, runs/ID, answers/ID, feedback/ID, callers/ID, "
+            "users/ID, or corpora/ID and its /retention or /reviews."
         )
     read = RecordRead(
         method=call.method,
@@ -45,7 +45,10 @@ async def note_read(
     )
     document_id = document_id or (selector.document_id if selector and call.found else "")
     read.document_key = document_id and document_key(ledger.keys, call.corpus, document_id)
-    if text or (selector and (selector.users or selector.labels or selector.runs or selector.words)):
+    if text or (
+        selector
+        and (selector.users or selector.labels or selector.runs or selector.words or selector.conversation)
+    ):
         read.content.CopyFrom(RecordRead.Content(text=text, selector=selector))
         if selector:  # The key says it, and the id must not outlast its document.
             read.content.selector.ClearField("document_id")

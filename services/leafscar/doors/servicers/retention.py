@@ -98,6 +98,8 @@ class RetentionService:
 
     @needs(ROLE_RECORDS)
     async def EraseRun(self, request: api.EraseRunRequest, call: CallContext) -> api.EraseRunResponse:
+        if request.conversation:  # Every later run goes with the first.
+            call = await self._about_first_run(call)
         asked, subject = ErasureApplied(run=call.run, whole_runs=True), Subject(run=call.run, whole=True)
         return api.EraseRunResponse(erasure=await self._erase(call, asked, [subject], request))
 
@@ -165,6 +167,13 @@ class RetentionService:
         )
         await self.checkpointer.publish_now()
         return api.SetRetentionResponse()
+
+    async def _about_first_run(self, call: CallContext) -> CallContext:
+        """The corpora of a conversation's first run are among those of each later one, so the caller's role holds."""
+        query = """SELECT name, corpus FROM runs
+                   WHERE name = (SELECT coalesce(conversation, name) FROM runs WHERE name = %s)"""
+        [(first, corpus)] = await self.ledger.database.rows(query, (call.run,))
+        return replace(call, run=first, found=next(each for each in call.corpora if each.id == corpus))
 
     async def _corpora(self, call: CallContext) -> list[Corpus]:
         """The named corpus, or else all corpora, including deleted ones, which keep their text.

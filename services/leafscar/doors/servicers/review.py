@@ -6,7 +6,9 @@ from leafscar.doors.gate import CallContext, needs
 from leafscar.doors.servicers.paging import Page
 from leafscar.doors.servicers.reads import note_read
 from leafscar.errors import PermissionDenied
+from leafscar.governance.review import answers
 from leafscar.governance.review.activity import activity
+from leafscar.governance.review.answers import AnswerQueue
 from leafscar.governance.review.judgments import Reviews
 from leafscar.governance.review.queue import Queue, place_of
 from leafscar.ledger import Ledger, Sealer
@@ -20,6 +22,40 @@ class ReviewService:
     sealer: Sealer
     reviews: Reviews
     queue: Queue
+    answers: AnswerQueue
+
+    @needs(ROLE_REVIEW, ROLE_AUDIT)
+    async def ListAnswersToReview(
+        self, request: api.ListAnswersToReviewRequest, call: CallContext
+    ) -> api.ListAnswersToReviewResponse:
+        await note_read(self.ledger, call)
+        page = Page(request, "", most=20)
+        found = await self.answers.page(call.reader, call.corpus, request, page.after, page.limit)
+        listed, token = page.cut(found, answers.place_of)
+        total = await self.answers.size(call.reader, call.corpus, request)
+        return api.ListAnswersToReviewResponse(answers=listed, next_page_token=token, total=total)
+
+    @needs(ROLE_REVIEW, ROLE_AUDIT)
+    async def GetAnswerToReview(
+        self, request: api.GetAnswerToReviewRequest, call: CallContext
+    ) -> api.GetAnswerToReviewResponse:
+        await note_read(self.ledger, call)
+        return api.GetAnswerToReviewResponse(
+            answer=await self.answers.get(call.reader, call.run, request.answer)
+        )
+
+    @needs(ROLE_REVIEW)
+    async def SampleAnswers(
+        self, request: api.SampleAnswersRequest, call: CallContext
+    ) -> api.SampleAnswersResponse:
+        return api.SampleAnswersResponse(drawn=await self.answers.sample(call.author, call.corpus, request))
+
+    @needs(ROLE_REVIEW)
+    async def ReviewAnswer(
+        self, request: api.ReviewAnswerRequest, call: CallContext
+    ) -> api.ReviewAnswerResponse:
+        await self.answers.assess(call.author, call.reader, request)
+        return api.ReviewAnswerResponse()
 
     @needs(ROLE_REVIEW)
     async def SamplePrunes(

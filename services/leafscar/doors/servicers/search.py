@@ -51,7 +51,7 @@ class SearchService:
     ) -> AsyncIterator[api.SearchResponse]:
         self.prefetcher.remember(request.corpus, call.live_corpus)
         run = await self._once(
-            call, self.starter.search(call.author, call.caller, call.roles, call.corpus, request)
+            call, self.starter.search(call.author, call.caller, call.roles, call.live_corpora, request)
         )
         async for update in self.delivery.follow(call.caller, run, results_only=request.results_only):
             yield api.SearchResponse(**_as_field(update))
@@ -87,7 +87,7 @@ class SearchService:
         if ROLE_SEARCH not in call.roles:
             raise PermissionDenied(_FORKS_SEARCH)
         run = await self._once(
-            call, self.starter.fork(call.author, call.caller, call.roles, call.corpus, call.run, request)
+            call, self.starter.fork(call.author, call.caller, call.roles, call.corpora, call.run, request)
         )
         async for update in self.delivery.follow(call.caller, run):
             yield api.ForkRunResponse(**_as_field(update))
@@ -129,7 +129,7 @@ class SearchService:
     async def OpenRun(self, request: api.OpenRunRequest, call: CallContext) -> api.OpenRunResponse:
         search = api.SearchRequest(**{field.name: value for field, value in request.ListFields()})
         run = await self._once(
-            call, self.starter.open(call.author, call.caller, call.roles, call.live_corpus, search)
+            call, self.starter.open(call.author, call.caller, call.roles, call.live_corpora, search)
         )
         return api.OpenRunResponse(run=await self.delivery.get(call.caller, run))
 
@@ -173,10 +173,15 @@ class SearchService:
     async def RecordAnswer(
         self, request: api.RecordAnswerRequest, call: CallContext
     ) -> api.RecordAnswerResponse:
-        answer = await self.answering.record(
-            call.author, call.caller, call.run, request.text, request.citations
+        return api.RecordAnswerResponse(answer=await self.answering.record(call.author, call.caller, request))
+
+    @needs(ROLE_SEARCH)
+    async def RecordFeedback(
+        self, request: api.RecordFeedbackRequest, call: CallContext
+    ) -> api.RecordFeedbackResponse:
+        return api.RecordFeedbackResponse(
+            feedback=await self.answering.rate(call.author, call.caller, request)
         )
-        return api.RecordAnswerResponse(answer=answer)
 
     async def _once(self, call: CallContext, start: Awaitable[str]) -> str:
         """A repeated request gets its original run, even if the request could not start a run now."""

@@ -12,7 +12,7 @@ from leafscar.v1 import common_pb2 as common
 
 _TYPES = {"S": "strings", "N": "numbers", "D": "dates", "B": "booleans"}
 _ID_NAMES = ("id", "_id", "document_id", "documentid")
-_READABLE = f"corpus = %(corpus)s AND {MAY_READ}"
+_READABLE = f"corpus = ANY (%(corpora)s) AND {MAY_READ}"
 _TYPES_HELD = f"""
     SELECT right(f, 1) FROM unnest(%(types)s::text[]) AS f
     WHERE EXISTS (SELECT FROM versions WHERE facets @> ARRAY[f] AND {_READABLE})"""
@@ -24,7 +24,7 @@ _ANY_DATE = r"^(\d{1,4}|[A-Za-z]{3,9})[-./ ]+(\d{1,2}|[A-Za-z]{3,9})[-./, ]+\d{2
 
 
 async def check_filters(
-    database: Database, corpus: Corpus, reader: Reader, filters: Sequence[common.Filter]
+    database: Database, corpora: Sequence[Corpus], reader: Reader, filters: Sequence[common.Filter]
 ) -> None:
     """Refuses a filter that would miss documents because of a mistake: a mistyped field, or the wrong type.
 
@@ -36,7 +36,7 @@ async def check_filters(
         if filter_.field == ID_FIELD:
             continue
         name, field = filter_.field[:200], field_facet(filter_.field)
-        parameters = reader.parameters | {"corpus": corpus.id, "field": field}
+        parameters = reader.parameters | {"corpora": [each.id for each in corpora], "field": field}
         types = {"types": [field + letter for letter in (*_TYPES, "M")]}
         held = {letter for (letter,) in await database.rows(_TYPES_HELD, parameters | types)}
         if not held:
@@ -45,8 +45,9 @@ async def check_filters(
                 if name.lower() in _ID_NAMES
                 else ""
             )
+            where = " or ".join(each.name for each in corpora)
             raise InvalidArgument(
-                f"No document in {corpus.name} has the metadata field {name!r}.{hint}", field="filters"
+                f"No document in {where} has the metadata field {name!r}.{hint}", field="filters"
             )
         if filter_.operator == common.OPERATOR_STARTS_WITH:
             if not held & {"S", "D"}:

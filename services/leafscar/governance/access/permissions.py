@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
 
 from leafscar.errors import PermissionDenied
@@ -115,12 +115,22 @@ class Permissions:
     def keys_of(self, caller: Caller) -> list[str]:
         return [caller.actor, *(self.key_of(f"group:{group}") for group in caller.own_groups)]
 
-    async def standing(self, caller: Caller, corpus: str) -> tuple[Caller, Roles]:
-        """The caller, with only the groups that this corpus accepts, and its roles there."""
-        return self.standing_by(caller, await self._grants(caller, corpus))
+    async def standing(self, caller: Caller, *corpora: str) -> tuple[Caller, Roles]:
+        """The caller, with only the groups that all these corpora accept, and the roles that it has on all."""
+        return self.standing_by(caller, *[await self._grants(caller, corpus) for corpus in corpora])
 
-    def standing_by(self, caller: Caller, grants: Sequence[Grant]) -> tuple[Caller, Roles]:
-        """Like `standing`, from grants that have been read already."""
+    def standing_by(self, caller: Caller, *grants: Sequence[Grant]) -> tuple[Caller, Roles]:
+        """Like `standing`, from each corpus's grants, which have been read already."""
+        held, is_vouched_for = ALL_ROLES, True
+        for on_one in grants:
+            caller, roles = self._standing_on_one(caller, on_one)
+            held &= roles
+            is_vouched_for &= bool(caller.delegation and caller.delegation.vouched_for)
+        if caller.delegation and len(grants) > 1:
+            caller = replace(caller, delegation=caller.delegation._replace(vouched_for=is_vouched_for))
+        return caller, held
+
+    def _standing_on_one(self, caller: Caller, grants: Sequence[Grant]) -> tuple[Caller, Roles]:
         if self.is_root(caller):
             grants = [(ROLE_ADMIN, (), True)]
         if (delegation := caller.delegation) is None:
@@ -168,7 +178,7 @@ class Permissions:
         return await self._ledger.database.rows(query, (self.keys_of(caller), corpus))
 
     async def check_run(self, caller: Caller, run: Run, also: Collection[str] = ()) -> None:
-        """Checks again that a caller may read a run's text: they may still search its corpus and read all that it
+        """Checks again that a caller may read a run's text: they may still search its corpora and read all that it
         showed, and the run has not been erased since `run` was loaded."""
         await self._ledger.database.execute(
             "SELECT check_run(%s)", (as_json(self.access_to(caller, run, also)),)
@@ -181,7 +191,7 @@ class Permissions:
             key=caller.key_id,
             principals=None if self.is_root(caller) else self.keys_of(caller),
             groups=caller.clearance,
-            shown=list(set(map(version_of, (*run.seen, *also)))),
+            shown=list(run.quotable.union(map(version_of, also))),
             knows_erased=run.erased,
             delegate_roles=(ROLE_DELEGATE, ROLE_ADMIN) if caller.delegation else None,
         )
@@ -208,6 +218,12 @@ async def searcher_of(connection: Connection, start: Event) -> Caller:
         user or start.user, content.caller_groups, False, content.vouched_for, content.unvouched_groups
     )
     return Caller(start.actor, content.groups, principal or "", delegation if start.user else None)
+
+
+@cache
+def granting(roles: Roles) -> list[int]:
+    """The roles that include any of these."""
+    return [role for role in sorted(ALL_ROLES) if not _roles([(role, (), False)]).isdisjoint(roles)]
 
 
 def _roles(grants: Iterable[Grant]) -> Roles:

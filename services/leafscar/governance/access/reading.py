@@ -4,20 +4,23 @@
    or `admin` role.
 2. If the document was deleted, the caller also needs the `audit` role.
 3. Whatever a run or an app wrote after it was shown a passage needs the same access as that passage.
+4. Any text of a run, even its query, needs the caller's role on every corpus that governs the run.
 """
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
-from sqlalchemy import ColumnElement, Table, func, literal
+from sqlalchemy import Boolean, ColumnElement, Table, any_, func, literal, select, true
 
-from leafscar.governance.access.permissions import Caller, Roles
+from leafscar.governance.access.permissions import Caller, Roles, granting
+from leafscar.harness.state import governing
 from leafscar.ledger import Ledger
 from leafscar.ledger.erasing import check_erased
-from leafscar.ledger.postgres import Connection, int_array, rows
-from leafscar.ledger.projections.tables import TEXTS
+from leafscar.ledger.postgres import Connection, compiled, int_array, rows
+from leafscar.ledger.projections.tables import INTEGERS, TEXTS, runs
 from leafscar.record import answers
+from leafscar.record.feedback import streams_about
 from leafscar.record.withholding import RunRecord
 from leafscar.v1.common_pb2 import ROLE_AUDIT, ROLE_OVERSIGHT
 
@@ -25,15 +28,32 @@ MAY_READ = "may_read(versions, %(groups)s::text[], %(with_deleted)s)"
 """An SQL condition on a row of `versions`. It takes a reader's `parameters`."""
 
 
+_HAS_ROLES = """SELECT has_role(%(keys)s, %(admitting)s::int[], %(corpora)s),
+                       has_role(%(keys)s, %(oversight)s::int[], %(corpora)s),
+                       has_role(%(keys)s, %(audit)s::int[], %(corpora)s)"""
+
+
+class Grantee(NamedTuple):
+    """A caller whose roles were checked on one corpus, and who may meet runs that other corpora govern too."""
+
+    keys: list[str]
+    """In the table `grants`."""
+    admitting: list[int]
+    """The roles that allow the request."""
+    clearance: Sequence[str]
+
+
 @dataclass(frozen=True)
 class Reader:
     clearance: Sequence[str] | None
     """None means that the reader may read a document whatever its readers and walls."""
     with_deleted: bool
+    grantee: Grantee | None = None
+    """None if the reader's roles hold on every corpus."""
 
     @classmethod
-    def of(cls, caller: Caller, roles: Roles) -> Self:
-        return cls(None if ROLE_OVERSIGHT in roles else caller.clearance, ROLE_AUDIT in roles)
+    def of(cls, caller: Caller, roles: Roles, grantee: Grantee | None = None) -> Self:
+        return cls(None if ROLE_OVERSIGHT in roles else caller.clearance, ROLE_AUDIT in roles, grantee)
 
     @property
     def parameters(self) -> dict[str, object]:
@@ -45,6 +65,19 @@ class Reader:
         return func.may_read(
             versions.table_valued(), literal(self.parameters["groups"], TEXTS), self.with_deleted
         )
+
+    def may_open_run(self) -> ColumnElement[bool]:
+        """The fourth rule, as a condition on `runs`."""
+        if not self.grantee:
+            return true()
+        keys, roles = literal(self.grantee.keys, TEXTS), literal(self.grantee.admitting, INTEGERS)
+        corpora = func.array_append(runs.c.other_corpora, runs.c.corpus)
+        return runs.c.other_corpora.is_(None) | func.has_role(keys, roles, corpora, type_=Boolean)
+
+    async def closed_runs(self, connection: Connection, names: Sequence[str]) -> set[str]:
+        """The given runs of which this reader may read no text."""
+        query = select(runs.c.name).where(runs.c.name == any_(literal([*names], TEXTS)), ~self.may_open_run())
+        return {name for (name,) in await rows(connection, *compiled(query))} if self.grantee else set()
 
     async def hidden(self, connection: Connection, versions: Iterable[int]) -> set[int]:
         """The given versions that this reader may not read."""
@@ -62,14 +95,36 @@ class Reader:
         history = await ledger.history(connection, name)
         start = next(event for event in history if event.stream == name)
         rollouts = [await ledger.history(connection, rollout) for rollout in start.run_started.rollouts]
-        record = RunRecord(history, rollouts, await ledger.events(connection, answers.stream_of(name)))
+        answered, received = [await ledger.events(connection, stream) for stream in streams_about(name)]
+        cited = [await ledger.history(connection, earlier) for earlier in answers.runs_cited_by(answered)]
+        record = RunRecord(history, rollouts, answered, received, cited)
         await check_erased(connection, name, record.events)
-        record.withhold(await self.hidden(connection, record.versions))
+        if reader := await self._on_all(connection, governing(start.run_started)):
+            record.withhold(await reader.hidden(connection, record.versions))
+        else:
+            record.withhold_all()
         return record
 
     async def read_run(self, ledger: Ledger, name: str) -> RunRecord:
         async with ledger.database.connection() as connection:
             return await self.run(ledger, connection, name)
+
+    @property
+    def reads_everything(self) -> bool:
+        return self.clearance is None and self.grantee is None
+
+    async def _on_all(self, connection: Connection, corpora: list[str]) -> "Reader | None":
+        """This reader, with only the roles that it has on all these corpora. None if those allow nothing."""
+        if not self.grantee or len(corpora) == 1:
+            return self
+        roles = {
+            "oversight": granting(frozenset([ROLE_OVERSIGHT])),
+            "audit": granting(frozenset([ROLE_AUDIT])),
+        }
+        asked = {"keys": self.grantee.keys, "admitting": self.grantee.admitting, "corpora": corpora, **roles}
+        [(is_admitted, oversees, audits)] = await rows(connection, _HAS_ROLES, asked)
+        clearance = self.clearance if oversees else self.grantee.clearance
+        return Reader(clearance, self.with_deleted and audits) if is_admitted else None
 
 
 EVERYTHING = Reader(None, with_deleted=True)

@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from sqlalchemy import func
+
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import FailedPrecondition, InvalidArgument
 from leafscar.governance import selection
@@ -22,7 +24,8 @@ from leafscar.v1.service_facts_pb2 import ErasureApplied
 
 _DUE = """
     SELECT CASE WHEN deleted THEN id ELSE name END,
-           (SELECT count(*) FROM runs WHERE corpus = c.id AND created <= cutoff AND erased IS DISTINCT FROM 'whole'),
+           (SELECT count(*) FROM runs WHERE is_governed_by(runs, c.id) AND created <= cutoff
+            AND erased IS DISTINCT FROM 'whole' AND (other_corpora IS NULL OR kept_until(runs) <= now())),
            (SELECT count(*) FROM versions WHERE corpus = c.id AND created <= cutoff
             AND valid_to IS NOT NULL AND NOT erased)
     FROM corpora c, LATERAL (SELECT now() - make_interval(hours => 24 * retention_days) AS cutoff) period
@@ -53,7 +56,7 @@ class Disposal:
             ),
             min(time, request.due_by.ToDatetime(UTC)) if request.HasField("due_by") else time,
         )
-        await check_filters(self.ledger.database, corpus, EVERYTHING, request.documents.filters)
+        await check_filters(self.ledger.database, [corpus], EVERYTHING, request.documents.filters)
         await self.sealer.catch_up(corpus.id)
         inventory = Inventory(self.ledger, corpus, reader)
         batches = (Batch(corpus, due) async for due in self._due(inventory, request, order.time) if due)
@@ -91,7 +94,10 @@ class Disposal:
 
         if of_runs or not of_documents:
             selected = selection.run_conditions(self.ledger, corpus, request.runs)
-            async for runs in inventory.runs([tables.runs.c.created <= cutoff, *selected]):
+            is_past_all = tables.runs.c.other_corpora.is_(None) | (
+                func.kept_until(tables.runs.table_valued()) <= by
+            )
+            async for runs in inventory.runs([tables.runs.c.created <= cutoff, is_past_all, *selected]):
                 yield [Found(item, Subject(run=item.run, whole=True)) for item in runs]
         if of_documents or not of_runs:
             keys = await self._keys(corpus, request) if of_documents else None

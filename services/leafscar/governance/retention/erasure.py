@@ -15,8 +15,8 @@ from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.index.indexer import Indexer
 from leafscar.errors import FailedPrecondition, Unavailable
 from leafscar.governance.retention import holds
-from leafscar.governance.retention.plan import Order, Plan, Subject, check_unchanged, make_plan
-from leafscar.governance.retention.protection import protection_of
+from leafscar.governance.retention.plan import Extent, Order, Plan, Subject, check_unchanged, make_plan
+from leafscar.governance.retention.protection import others_governing, protection_of
 from leafscar.governance.retention.reach import extents_of, first_events
 from leafscar.ledger import Author, Ledger, Sealer, requested
 from leafscar.ledger.checkpoints import Checkpointer
@@ -50,7 +50,7 @@ class Eraser:
     async def preview(self, corpus: Corpus, order: Order, subjects: Sequence[Subject]) -> Outcome:
         await self.sealer.catch_up(corpus.id)
         async with self.ledger.database.connection() as connection:
-            plan = await self._plan(connection, corpus, order, subjects)
+            plan = await self._plan(connection, corpus, order, await extents_of(connection, corpus, subjects))
             return Outcome(await describe(connection, corpus, plan.fact, plan.obstacle.cause), plan)
 
     async def erase(
@@ -58,30 +58,40 @@ class Eraser:
     ) -> Outcome:
         """Makes the plan under lock, and carries it out. With `previewed`, the plan must match that fingerprint."""
         await self.sealer.catch_up(corpus.id)  # If this fails, it fails before the corpus is locked.
-        async with self.ledger.database.transaction(corpus.id, holds.stream_of(corpus)) as connection:
-            if earlier := await self.ledger.repeated(connection, author):
-                return Outcome(
-                    await describe(connection, corpus, earlier.erasure_applied), Plan(order, [], {})
-                )
-            await lock(connection, erasure_lock(corpus.id))  # No run of the corpus commits from here on.
-            await self.sealer.catch_up(corpus.id)  # So the exposures are now complete.
-            plan = await self._plan(connection, corpus, order, subjects)
-            if previewed:
-                check_unchanged(order, [plan.digest], previewed)
-            fact, blocked_by = plan.fact, plan.obstacle.cause
-            if blocked_by and not fact.disposal:  # A disposal is meant to skip what is held.
-                await self.ledger.write(
-                    connection, holds.stream_of(corpus), author, Event(erasure_refused=plan.refusal)
-                )
-            if not plan.is_refused:
-                fact.id = fact.id or short_id()
-                fact.barred.extend(await self._barred(connection, corpus, plan))
-                await self._stop_live_runs(connection, author, [*fact.erased_runs, *fact.redacted_runs])
-                await self.ledger.write(
-                    connection, corpus.id, author, requested(Event(erasure_applied=fact), author)
-                )
-                await _remove_text(connection, corpus, fact)
-            return Outcome(await describe(connection, corpus, fact, blocked_by), plan)
+        locked = {holds.stream_of(corpus)}
+        while True:
+            async with self.ledger.database.transaction(corpus.id, *locked) as connection:
+                if earlier := await self.ledger.repeated(connection, author):
+                    return Outcome(
+                        await describe(connection, corpus, earlier.erasure_applied), Plan(order, [], {})
+                    )
+                await lock(connection, erasure_lock(corpus.id))  # No run of the corpus commits from here on.
+                await self.sealer.catch_up(corpus.id)  # So the exposures are now complete.
+                extents = await extents_of(connection, corpus, subjects)
+                # No corpus that governs an affected run may get a hold meanwhile.
+                needed = set(map(holds.stream_of, await others_governing(connection, corpus, extents)))
+                if needed <= locked:
+                    plan = await self._plan(connection, corpus, order, extents)
+                    if previewed:
+                        check_unchanged(order, [plan.digest], previewed)
+                    return await self._carry_out(connection, author, corpus, plan)
+            locked |= needed
+
+    async def _carry_out(self, connection: Connection, author: Author, corpus: Corpus, plan: Plan) -> Outcome:
+        fact, blocked_by = plan.fact, plan.obstacle.cause
+        if blocked_by and not fact.disposal:  # A disposal is meant to skip what is held.
+            await self.ledger.write(
+                connection, holds.stream_of(corpus), author, Event(erasure_refused=plan.refusal)
+            )
+        if not plan.is_refused:
+            fact.id = fact.id or short_id()
+            fact.barred.extend(await self._barred(connection, corpus, plan))
+            await self._stop_live_runs(connection, author, [*fact.erased_runs, *fact.redacted_runs])
+            await self.ledger.write(
+                connection, corpus.id, author, requested(Event(erasure_applied=fact), author)
+            )
+            await _remove_text(connection, corpus, fact)
+        return Outcome(await describe(connection, corpus, fact, blocked_by), plan)
 
     async def settle(self, corpus: Corpus) -> None:
         """Returns once the corpus's erasures would outlast a restore, and have reached its index."""
@@ -104,9 +114,8 @@ class Eraser:
             return [other for (other,) in await rows(connection, query, (keys,))]
 
     async def _plan(
-        self, connection: Connection, corpus: Corpus, order: Order, subjects: Sequence[Subject]
+        self, connection: Connection, corpus: Corpus, order: Order, extents: Sequence[Extent]
     ) -> Plan:
-        extents = await extents_of(connection, corpus, subjects)
         protection = await protection_of(self.ledger, connection, corpus, extents, order.time)
         things = {thing for extent in extents for thing in extent.things}
         firsts = await first_events(connection, corpus, things)

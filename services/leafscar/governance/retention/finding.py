@@ -19,8 +19,9 @@ from leafscar.governance.retention.plan import Subject
 from leafscar.harness import tokens
 from leafscar.ledger import Ledger, scan
 from leafscar.ledger.projections.spelling import caseless
+from leafscar.ledger.projections.tables import runs
 from leafscar.operations.turns import in_thread
-from leafscar.record import answers
+from leafscar.record.feedback import streams_about
 from leafscar.record.format import fact_of
 from leafscar.v1.retention_pb2 import Item, Progress
 
@@ -50,7 +51,7 @@ class Finder:
         done, total = 0, sum([await inventory.size() for inventory in inventories])
         yield Progress(total=total)
         for inventory in inventories:
-            async for size, page in search.pages(inventory):
+            async for size, page in search.pages(inventory, everywhere=everywhere):
                 for found in page:
                     yield inventory.corpus, found
                 done += size
@@ -96,11 +97,14 @@ class _Search:
         self.partial_matches += any(places.within_a_word for places in parts)
         return False
 
-    async def pages(self, inventory: Inventory) -> AsyncIterator[tuple[int, list[Found]]]:
+    async def pages(
+        self, inventory: Inventory, *, everywhere: bool
+    ) -> AsyncIterator[tuple[int, list[Found]]]:
+        """In a search of every corpus, a run that several govern is listed once, under its first."""
         async for versions in inventory.versions():
             yield len(versions), await self._in_versions(versions)
-        async for runs in inventory.runs():
-            yield len(runs), [found async for found in self._in_runs(runs)]
+        async for page in inventory.runs([runs.c.corpus == inventory.corpus.id] if everywhere else []):
+            yield len(page), [found async for found in self._in_runs(page)]
 
     async def _in_versions(self, page: Sequence[tuple[Item, Version]]) -> list[Found]:
         places = defaultdict[int, _Places](lambda: _Places(self.term))
@@ -125,22 +129,22 @@ class _Search:
         return [Found(item, Subject(version=item.version)) for item in items]
 
     async def _in_runs(self, page: Sequence[Item]) -> AsyncIterator[Found]:
-        """Reasoning and answers can quote any document, so they get no excerpt."""
-        places = defaultdict[tuple[str, bool], _Places](lambda: _Places(self.term))
+        """Reasoning, answers and comments can quote any document, so they get no excerpt."""
+        places = defaultdict[tuple[str, str], _Places](lambda: _Places(self.term))
 
         def read(contents: scan.Texts) -> None:
             for stream, seq, fields in contents:
-                places[stream, seq == 1 and stream.startswith("runs/")].of(fields)
+                kind, _, id_ = stream.partition("/")
+                part = "answers" if kind != "runs" else "request" if seq == 1 else "turns"
+                places[f"runs/{id_}", part].of(fields)
 
-        streams = [stream for item in page for stream in (item.run, answers.stream_of(item.run))]
+        streams = [stream for item in page for stream in (item.run, *streams_about(item.run))]
         async for contents in scan.content_texts(self.ledger.database, streams):
             await in_thread(read, contents)
+        async with self.ledger.database.connection() as connection:
+            closed = await self.reader.closed_runs(connection, [item.run for item in page])
         for item in page:
-            request, turns, answer = (
-                places[item.run, True],
-                places[item.run, False],
-                places[answers.stream_of(item.run), False],
-            )
+            request, turns, answer = (places[item.run, part] for part in ("request", "turns", "answers"))
             if self.is_found(answer):
                 answered = Item(
                     kind=Item.KIND_ANSWER,
@@ -152,7 +156,7 @@ class _Search:
                 yield Found(answer.mark(answered), Subject(run=item.run))
             if self.is_found(request, turns):
                 yield Found(
-                    turns.mark(request.mark(item, quoted=True)),
+                    turns.mark(request.mark(item, quoted=item.run not in closed)),
                     Subject(run=item.run, whole=bool(request.excerpts)),
                 )
 

@@ -48,6 +48,15 @@ class History:
                 return await self._hold(connection, corpus, seq, released_seq)
         raise NotFound(f"There is no hold {hold_id[:40]!r} in {corpus.name}.")
 
+    async def in_brief(self, corpus: Corpus, hold_id: str) -> Hold:
+        """A hold without its selectors, which may be large. If it is another corpus's, without its reason too."""
+        query = """SELECT CASE WHEN deleted THEN c.id ELSE name END FROM hold_history h JOIN corpora c ON c.id = corpus
+                   WHERE h.id = %s AND corpus <> %s"""
+        for (other,) in await self.ledger.database.rows(query, (hold_id, corpus.id)):
+            return Hold(id=hold_id, corpus=other)
+        hold = await self.hold(corpus, hold_id)
+        return Hold(id=hold.id, corpus=hold.corpus, reason=hold.reason)
+
     async def _erasure(self, connection: Connection, corpus: Corpus, seq: int) -> PastErasure:
         event = await self._event(connection, corpus.id, seq)
         fact = event.erasure_applied

@@ -78,7 +78,7 @@ class Holds:
             )
         if scope:
             selection.run_conditions(self.ledger, corpus, scope.runs)
-            await check_filters(self.ledger.database, corpus, EVERYTHING, scope.documents.filters)
+            await check_filters(self.ledger.database, [corpus], EVERYTHING, scope.documents.filters)
         ids, runs = (
             (scope.documents.ids, scope.runs.runs)
             if scope
@@ -88,6 +88,8 @@ class Holds:
             if earlier := await self.ledger.repeated(connection, author):
                 return earlier.hold_placed.hold
             await self._check_there(connection, corpus, list(ids), list(runs))
+            if scope and scope.runs.conversation:
+                scope.runs.conversation = await _first_run(connection, corpus, scope.runs.conversation)
             events = [Event(hold_scoped=facts.HoldScoped(content=scope))] if scope else []
             events.append(requested(Event(hold_placed=placed), author))
             await self.ledger.write(connection, stream_of(corpus), author, *events)
@@ -136,6 +138,23 @@ class Holds:
         query = "SELECT document_key FROM versions WHERE document_key = ANY (%s) AND NOT erased"
         for key in ids.keys() - {key for (key,) in await rows(connection, query, (list(ids),))}:
             raise documents.not_found(corpus, ids[key])
-        query = "SELECT name FROM runs WHERE name = ANY (%s) AND corpus = %s"
+        query = "SELECT name FROM runs WHERE name = ANY (%s) AND is_governed_by(runs, %s)"
         for run in set(runs) - {name for (name,) in await rows(connection, query, (list(runs), corpus.id))}:
             raise NotFound(f"There is no run {run[:100]!r} in {corpus.name}.")
+
+
+async def _first_run(connection: Connection, corpus: Corpus, run: str) -> str:
+    """A hold names a conversation by its first run, which any backup that has a part of it has too.
+
+    Only a corpus that the first run searched governs every run of the conversation.
+    """
+    query = """SELECT first.name, is_governed_by(first, %(corpus)s), (SELECT name FROM corpora WHERE id = first.corpus)
+               FROM runs named JOIN runs first ON first.name = coalesce(named.conversation, named.name)
+               WHERE named.name = %(run)s AND is_governed_by(named, %(corpus)s)"""
+    for first, is_governed, its_corpus in await rows(connection, query, {"run": run, "corpus": corpus.id}):
+        if not is_governed:
+            raise InvalidArgument(
+                f"The conversation began in {its_corpus}. To hold all of it, place the hold there."
+            )
+        return str(first)
+    raise NotFound(f"There is no run {run[:100]!r} in {corpus.name}.")

@@ -13,7 +13,7 @@ from leafscar.governance.access.reading import Reader
 from leafscar.governance.retention.plan import Subject
 from leafscar.ledger import Ledger, stored
 from leafscar.ledger.postgres import compiled, rows
-from leafscar.ledger.projections.tables import runs, user_named
+from leafscar.ledger.projections.tables import governed_by, runs, user_named
 from leafscar.record import answers
 from leafscar.record.format import name_of
 from leafscar.v1.events_pb2 import Event
@@ -59,7 +59,8 @@ class Inventory:
 
     async def size(self) -> int:
         query = """SELECT (SELECT count(*) FROM versions WHERE corpus = %(corpus)s AND NOT erased)
-                        + (SELECT count(*) FROM runs WHERE corpus = %(corpus)s AND erased IS DISTINCT FROM 'whole')"""
+                        + (SELECT count(*) FROM runs WHERE is_governed_by(runs, %(corpus)s)
+                           AND erased IS DISTINCT FROM 'whole')"""
         [(size,)] = await self.ledger.database.rows(query, {"corpus": self.corpus.id})
         return int(size)
 
@@ -71,9 +72,7 @@ class Inventory:
                     connection, self.ledger.keys, _VERSIONS, (self.corpus.id, after, PAGE)
                 )
                 hidden = await self.reader.hidden(connection, (each.described.version for each in page))
-                await originals.add_to(
-                    connection, self.ledger.keys, self.corpus, [each.described for each in page]
-                )
+                await originals.add_to(connection, self.ledger.keys, [each.described for each in page])
             if not page:
                 return
             yield [(self._document(each, hidden), each) for each in page]
@@ -82,7 +81,7 @@ class Inventory:
     async def runs(self, conditions: Iterable[ColumnElement[bool]] = ()) -> AsyncIterator[list[Item]]:
         query = rest = (
             select(runs.c.created, runs.c.name, user_named(runs.c.user_id))
-            .where(runs.c.corpus == self.corpus.id, runs.c.erased.is_distinct_from("whole"), *conditions)
+            .where(governed_by(self.corpus.id), runs.c.erased.is_distinct_from("whole"), *conditions)
             .order_by(runs.c.created, runs.c.name)
             .limit(PAGE)
         )

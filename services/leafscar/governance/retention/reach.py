@@ -14,8 +14,8 @@ _DOCUMENTS = """
     SELECT document_key, array_agg(version ORDER BY version) FROM versions WHERE corpus = %s AND document_key IN (
         SELECT unnest(%s::text[]) COLLATE "C" UNION SELECT document_key FROM versions WHERE version = ANY (%s::int[]))
     GROUP BY document_key"""
-# A fork continues its parent's text, and a run that fuses rollouts quotes them. When a whole run is erased, so are all
-# its rollouts, because they contain the same query.
+# A fork continues its parent's text, a follow-up recalls the runs before it, and a run that fuses rollouts quotes them.
+# When a whole run is erased, so are all its rollouts, because they contain the same query.
 _REACHED = """
     WITH RECURSIVE asked AS (SELECT * FROM json_to_recordset(%s) AS (at int, whole bool, versions int[], run text)),
     reached (at, whole, name) AS (
@@ -24,6 +24,9 @@ _REACHED = """
         UNION SELECT at, whole, name FROM asked JOIN runs ON name = run COLLATE "C"
         UNION SELECT at, whole, next.name FROM reached, LATERAL (
             SELECT name FROM runs WHERE fork_of = reached.name
+            UNION ALL SELECT later.name FROM runs this JOIN runs later
+                ON later.conversation = coalesce(this.conversation, this.name) AND this.name = ANY (later.follows)
+                WHERE this.name = reached.name
             UNION ALL SELECT rollout_of FROM runs WHERE name = reached.name AND rollout_of IS NOT NULL
             UNION ALL SELECT name FROM runs WHERE rollout_of = reached.name AND whole) next)
     SELECT at, array_agg(name) FROM reached GROUP BY at"""
@@ -72,8 +75,8 @@ async def _runs_under_glossary(connection: Connection, place: tuple[str, int]) -
     query = "SELECT stream, seq FROM notes WHERE stream = %s AND seq >= %s ORDER BY seq LIMIT 2"
     events = await stored.at(connection, await rows(connection, query, place))
     start, end, *_ = *(events[each].envelope().time.ToDatetime(UTC) for each in sorted(events)), None, None
-    query = """SELECT name FROM runs WHERE corpus = %s AND created >= %s AND coalesce(created <= %s, true)
-               AND erased IS DISTINCT FROM 'whole'"""
+    query = """SELECT name FROM runs WHERE is_governed_by(runs, %s) AND created >= %s
+               AND coalesce(created <= %s, true) AND erased IS DISTINCT FROM 'whole'"""
     return [name for (name,) in await rows(connection, query, (place[0], start, end))]
 
 

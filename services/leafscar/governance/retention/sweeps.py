@@ -71,11 +71,8 @@ class Sweep:
                 yield update
 
     async def _holds(self, batch: Batch, outcome: Outcome) -> dict[str, Hold]:
-        """The holds in the plan's way, without their selectors, which may be large."""
-        holds = [
-            await History(self.eraser.ledger).hold(batch.corpus, id_) for id_ in outcome.plan.obstacle.holds
-        ]
-        return {hold.id: Hold(id=hold.id, corpus=hold.corpus, reason=hold.reason) for hold in holds}
+        history = History(self.eraser.ledger)
+        return {id_: await history.in_brief(batch.corpus, id_) for id_ in outcome.plan.obstacle.holds}
 
     async def _as_previewed(self, previewed: str) -> AsyncIterator[tuple[Batch, str]]:
         """Yields each batch with its own fingerprint, after checking that the whole plan matches the preview."""

@@ -1,1 +1,1 @@
-"""Random samples of prunes, judgments of them, and the accuracy that those measure."""
+"""The review of prunes and of answers: queues, random samples, verdicts, and the accuracy that those measure."""

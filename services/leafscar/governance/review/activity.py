@@ -1,35 +1,46 @@
-"""Runs, those that need attention, prunes, suspects and sampled judgments, by day."""
+"""Runs, answers and prunes, and what people made of them, by the day on which each run began."""
 
 from datetime import UTC, datetime, timedelta
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.ledger.postgres import Database
+from leafscar.v1.common_pb2 import RATING_DOWN, RATING_UP
 from leafscar.v1.review_pb2 import Day
 
-_CHOSEN = "WHERE day BETWEEN %s AND %s AND corpus = coalesce(%s, corpus) GROUP BY day"
-_COUNTED = f"SELECT day, sum(runs), sum(prunes), sum(suspects) FROM days {_CHOSEN}"
+_SUMMED = """SELECT day, sum(runs), sum(prunes), sum(suspects) FROM days WHERE day BETWEEN %(first)s AND %(last)s
+             AND coalesce(%(corpus)s = ANY (corpus || other_corpora), true) GROUP BY day"""
 # Behind a pooler, a lone statement has the server's time zone.
-_JUDGED = f"""SELECT day, count(*), count(*) FILTER (WHERE NOT relevant) FROM verdicts JOIN runs ON name = run,
-              LATERAL (SELECT timezone('UTC', created)::date AS day) utc {_CHOSEN}"""
-_BEGUN = """SELECT timezone('UTC', created)::date, count(*) FROM runs WHERE {}
-            AND created >= timezone('UTC', %s::timestamp) AND created < timezone('UTC', (%s + 1)::timestamp)
-            AND corpus = coalesce(%s, corpus) GROUP BY 1"""
-_NEED_ATTENTION = {
-    "failed": _BEGUN.format("state = 'failed'"),
-    "weak": _BEGUN.format("weak"),
-    "unsupported": _BEGUN.format("name IN (SELECT run FROM unsupported)"),
+_COUNTED = """SELECT timezone('UTC', created)::date, {} FROM runs {}
+              AND created >= timezone('UTC', %(first)s::timestamp)
+              AND created < timezone('UTC', (%(last)s + 1)::timestamp)
+              AND (%(corpus)s::text IS NULL OR is_governed_by(runs, %(corpus)s)) GROUP BY 1"""
+_QUERIES = {
+    ("runs", "prunes", "suspects"): _SUMMED,
+    ("failed",): _COUNTED.format("count(*)", "WHERE state = 'failed'"),
+    ("weak",): _COUNTED.format("count(*)", "WHERE weak"),
+    ("judged", "right"): _COUNTED.format(
+        "count(*), count(*) FILTER (WHERE NOT relevant)", "JOIN verdicts ON run = name"
+    ),
+    ("answered", "unsupported"): _COUNTED.format(
+        "count(DISTINCT run), count(DISTINCT run) FILTER (WHERE unsupported)", "JOIN answers ON run = name"
+    ),
+    ("rated_up", "rated_down"): _COUNTED.format(
+        f"count(*) FILTER (WHERE rating = {RATING_UP}), count(*) FILTER (WHERE rating = {RATING_DOWN})",
+        "JOIN (SELECT run, max(rating) AS rating FROM ratings GROUP BY run) worst ON run = name",
+    ),
+    ("answers_reviewed", "answers_right"): _COUNTED.format(
+        "count(*), count(*) FILTER (WHERE is_right)",
+        "JOIN (drawn_answers NATURAL JOIN assessments) ON run = name",
+    ),
 }
 
 
 async def activity(database: Database, corpus: Corpus | None, count: int) -> list[Day]:
     dates = [datetime.now(UTC).date() - timedelta(ago) for ago in reversed(range(count))]
     found = {date: Day(date=date.isoformat()) for date in dates}
-    chosen = dates[0], dates[-1], corpus and corpus.id
-    for date, *sums in await database.rows(_COUNTED, chosen):
-        found[date].runs, found[date].prunes, found[date].suspects = map(int, sums)
-    for date, total, right in await database.rows(_JUDGED, chosen):
-        found[date].judged, found[date].right = total, right
-    for field, query in _NEED_ATTENTION.items():
-        for date, total in await database.rows(query, chosen):
-            setattr(found[date], field, total)
+    chosen = {"first": dates[0], "last": dates[-1], "corpus": corpus and corpus.id}
+    for fields, query in _QUERIES.items():
+        for date, *counts in await database.rows(query.encode(), chosen):
+            for field, total in zip(fields, counts, strict=True):
+                setattr(found[date], field, int(total))
     return list(found.values())

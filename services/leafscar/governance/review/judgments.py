@@ -32,7 +32,7 @@ from leafscar.v1.common_pb2 import Chunk
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import JudgmentRecorded, PrunesSampled
 
-_USUAL_SAMPLE = 20
+USUAL_SAMPLE = 20
 _Z = 1.959964  # 95%.
 
 logger = structlog.get_logger()
@@ -53,12 +53,12 @@ class Reviews:
         async def draw(connection: Connection) -> Event:
             query = open_to(reader, tables.prunes).where(*waiting)
             drawn = await rows(
-                connection, *compiled(query.order_by(func.random()).limit(asked.count or _USUAL_SAMPLE))
+                connection, *compiled(query.order_by(func.random()).limit(asked.count or USUAL_SAMPLE))
             )
             runs, chunks = [run for run, _ in drawn], [chunk for _, chunk in drawn]
             return Event(prunes_sampled=PrunesSampled(sample=short_id(), runs=runs, chunks=chunks))
 
-        sampled = (await self.ledger.append(_stream(corpus), author, draw)).prunes_sampled
+        sampled = (await self.ledger.append(stream_of(corpus), author, draw)).prunes_sampled
         prunes = [await self.prune(reader, *pair) for pair in zip(sampled.runs, sampled.chunks, strict=True)]
         response = api.SamplePrunesResponse(sample=sampled.sample, prunes=filter(None, prunes))
         if not response.prunes:
@@ -89,8 +89,11 @@ class Reviews:
         self, reader: Reader, prunes: FromClause, *conditions: ColumnElement[bool]
     ) -> api.LeftOut:
         """Counts the prunes that meet the conditions, and that `open_to` omits."""
-        is_erased = tables.runs.c.erased.is_not(None)
-        counts = func.count().filter(is_erased), func.count().filter(~is_erased, ~reader.may_read(versions))
+        is_erased, is_open = (
+            tables.runs.c.erased.is_not(None),
+            reader.may_read(versions) & reader.may_open_run(),
+        )
+        counts = func.count().filter(is_erased), func.count().filter(~is_erased, ~is_open)
         [(erased, withheld)] = await self.ledger.database.rows(
             *compiled(_joined(prunes, *counts).where(*conditions))
         )
@@ -116,7 +119,7 @@ class Reviews:
             fact.relevant = asked.relevant and not asked.withdraw
             return Event(judgment_recorded=fact)
 
-        await self.ledger.append(_stream(corpus), author, decide)
+        await self.ledger.append(stream_of(corpus), author, decide)
 
     async def accuracy(
         self, corpus: Corpus, asked: api.GetPruneAccuracyRequest
@@ -146,7 +149,7 @@ class Reviews:
         query = select((verdicts if sampled else tables.judged).c.seq).filter_by(run=run, chunk=chunk_id)
         if not (seq := await value(connection, *compiled(query))):
             return None
-        await name_actors(connection, [event := await self.ledger.event(connection, _stream(corpus), seq)])
+        await name_actors(connection, [event := await self.ledger.event(connection, stream_of(corpus), seq)])
         return api.Judgment(
             relevant=event.judgment_recorded.relevant, caller=event.actor_name, create_time=event.time
         )
@@ -189,7 +192,7 @@ def _judged(run: Run, asked: api.RecordJudgmentRequest) -> list[str]:
 def _population(
     corpus: Corpus, asked: api.SamplePrunesRequest | api.GetPruneAccuracyRequest
 ) -> Iterator[ColumnElement[bool]]:
-    yield tables.runs.c.corpus == corpus.id
+    yield tables.governed_by(corpus.id)
     yield tables.runs.c.created >= asked.since.ToDatetime(UTC)
     if asked.policy:
         yield tables.runs.c.policy == asked.policy
@@ -198,7 +201,7 @@ def _population(
 def open_to(reader: Reader, prunes: FromClause) -> Select[*tuple[Any, ...]]:
     """Selects the run and chunk of each prune whose text is not erased, and that this reader may read."""
     return _joined(prunes, prunes.c.run, prunes.c.chunk).where(
-        tables.runs.c.erased.is_(None), reader.may_read(versions)
+        tables.runs.c.erased.is_(None), reader.may_read(versions), reader.may_open_run()
     )
 
 
@@ -230,5 +233,5 @@ async def _all_drawn(connection: Connection, sample: str, run: str, chunks: list
     return {chunk for (chunk,) in await rows(connection, *compiled(query))}.issuperset(chunks)
 
 
-def _stream(corpus: Corpus) -> str:
+def stream_of(corpus: Corpus) -> str:
     return f"{corpus.id}/reviews"

@@ -12,8 +12,11 @@ COLUMNS = {
     " restricted, likeness, title_words, id_words, walls, own_walls",
     "originals": "version, seq, fingerprint",
     "runs": "name, corpus, actor, policy, created, fork_of, rollout_of, state, ended, suspects, erased, "
-    "user_id, labels, words, weak",
-    "unsupported": "run, seq",
+    "user_id, labels, words, weak, other_corpora, conversation, follows",
+    "answers": "run, seq, unsupported",
+    "ratings": "run, answer, rating",
+    "assessments": "run, answer, is_right",
+    "drawn_answers": "run, answer",
     "requests": "key, stream, seq",
     "callers": "actor, name, caseless",
     "grants": "principal_key, corpus, role, principal, groups, any_group",
@@ -36,7 +39,7 @@ COLUMNS = {
     "prunes": "run, chunk, turn",
     "suspects": "run, chunk, strength",
     "totals": "policy, name, value",
-    "days": "corpus, day, runs, prunes, suspects",
+    "days": "corpus, day, runs, prunes, suspects, other_corpora",
     "progress": "run, seq, fork_seq, turns, input_tokens, output_tokens, cached_tokens, shown, pruned, "
     "redactable",
 }

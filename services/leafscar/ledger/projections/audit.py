@@ -25,11 +25,13 @@ _ADD = """WITH
           LATERAL (SELECT policy FROM runs WHERE name = c.run LIMIT 1) r
           WHERE NOT EXISTS (SELECT FROM runs WHERE rollout_of = c.run) GROUP BY policy, c.name
           ON CONFLICT (policy, name) DO UPDATE SET value = totals.value + excluded.value)
-    INSERT INTO days SELECT corpus, day, sum(runs), sum(prunes), sum(suspects)
+    INSERT INTO days SELECT corpus, day, sum(runs), sum(prunes), sum(suspects), others
     FROM json_to_recordset(%s) AS c (run text, runs bigint, prunes bigint, suspects bigint),
-    LATERAL (SELECT corpus, timezone('UTC', created)::date AS day FROM runs WHERE name = c.run LIMIT 1) r
-    GROUP BY corpus, day ON CONFLICT (corpus, day) DO UPDATE SET runs = days.runs + excluded.runs,
-        prunes = days.prunes + excluded.prunes, suspects = days.suspects + excluded.suspects"""
+    LATERAL (SELECT corpus, timezone('UTC', created)::date AS day, coalesce(other_corpora, '{}') AS others
+             FROM runs WHERE name = c.run LIMIT 1) r
+    GROUP BY corpus, day, others ON CONFLICT (corpus, day, other_corpora) DO UPDATE
+    SET runs = days.runs + excluded.runs, prunes = days.prunes + excluded.prunes,
+        suspects = days.suspects + excluded.suspects"""
 
 
 def changes(events: Sequence[Event]) -> Iterator[Statement]:
@@ -70,7 +72,7 @@ def _counts(event: Event) -> dict[str, Any]:
             return {"runs": 0 if started.rollout_of else 1, **fork}
         case "prompt_issued":
             return {**step, "turns": 1}
-        case "model_attempt_failed":
+        case "model_attempt_failed" | "conversation_recalled":
             return step
         case "model_responded":
             usage = event.model_responded.usage

@@ -5,14 +5,14 @@ from datetime import UTC
 from typing import Any
 
 from leafscar.harness.fold import ENDINGS
-from leafscar.harness.state import version_of
+from leafscar.harness.state import governing, version_of
 from leafscar.ledger.postgres import Statement
 from leafscar.ledger.postgres.statements import delete, insert, update
 from leafscar.ledger.projections import documents
 from leafscar.ledger.projections.spelling import caseless, labels_of, words_of
 from leafscar.record.answers import is_unsupported
 from leafscar.record.format import is_note
-from leafscar.v1.common_pb2 import ROLE_DELEGATE
+from leafscar.v1.common_pb2 import ASSESSMENT_RIGHT, ROLE_DELEGATE
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import GrantChanged, JudgmentRecorded
 
@@ -43,6 +43,8 @@ def _command(event: Event) -> Iterator[Statement]:
             yield from documents.changes(event)
         case ["corpora", corpus_id, _]:
             yield from _about_corpus(event, f"corpora/{corpus_id}")
+        case ["answers" | "feedback", _]:
+            yield from _about_run(event)
         case _:
             yield from _service(event)
     if is_note(event):
@@ -83,6 +85,9 @@ def started_row(event: Event) -> dict[str, Any] | None:
         "labels": labels_of(run.content.labels) or None,
         "words": sorted(set(words_of(run.content.query))) or None,
         "weak": False,
+        "other_corpora": governing(run)[1:] or None,
+        "conversation": run.conversation.first or None,
+        "follows": list(run.conversation.follows) or None,
     }
 
 
@@ -99,6 +104,28 @@ def ended_row(event: Event) -> dict[str, Any] | None:
     }
 
 
+def _about_run(event: Event) -> Iterator[Statement]:
+    match event.WhichOneof("fact"):
+        case "answer_recorded":
+            answer, time = event.answer_recorded, event.time.ToDatetime(UTC)
+            for version in {version_of(each.chunk) for each in answer.citations if each.chunk}:
+                yield insert("citations", version=version, run=answer.run, seq=event.seq, created=time)
+            yield insert("answers", run=answer.run, seq=event.seq, unsupported=is_unsupported(answer))
+        case "feedback_recorded":
+            rated = event.feedback_recorded
+            yield delete("ratings", run=rated.run, answer=rated.answer)
+            yield insert("ratings", run=rated.run, answer=rated.answer, rating=rated.rating)
+        case "answer_reviewed":
+            review = event.answer_reviewed
+            yield delete("assessments", run=review.run, answer=review.answer)
+            if review.assessment:
+                is_right = review.assessment == ASSESSMENT_RIGHT
+                yield insert("assessments", run=review.run, answer=review.answer, is_right=is_right)
+
+
+_DRAW_ANSWERS = (
+    "INSERT INTO drawn_answers SELECT unnest(%s::text[]), unnest(%s::int[]) ON CONFLICT DO NOTHING"
+)
 _ADD_DRAWS = "INSERT INTO draws SELECT unnest(%s::text[]), unnest(%s::text[]), %s"
 _RELEASE = "UPDATE hold_history SET released_seq = %s WHERE id = %s AND released_seq IS NULL"
 
@@ -128,6 +155,8 @@ def _about_corpus(event: Event, corpus: str) -> Iterator[Statement]:
         case "prunes_sampled":
             drawn = event.prunes_sampled
             yield _ADD_DRAWS, (list(drawn.runs), list(drawn.chunks), drawn.sample)
+        case "answers_sampled":
+            yield _DRAW_ANSWERS, (list(event.answers_sampled.runs), list(event.answers_sampled.answers))
         case "judgment_recorded":
             yield from _judgment(event.judgment_recorded, event.seq)
 
@@ -160,12 +189,6 @@ def _service(event: Event) -> Iterator[Statement]:
             yield insert(
                 "users", id=event.stream, corpus=corpus, name=name or None, caseless=caseless(name) or None
             )
-        case "answer_recorded":
-            answer, time = event.answer_recorded, event.time.ToDatetime(UTC)
-            for version in {version_of(each.chunk) for each in answer.citations if each.chunk}:
-                yield insert("citations", version=version, run=answer.run, seq=event.seq, created=time)
-            if is_unsupported(each.verdict for each in answer.citations):
-                yield insert("unsupported", run=answer.run, seq=event.seq)
         case "record_read" if event.record_read.method == "GetDocument":
             yield insert(
                 "openings",

@@ -46,8 +46,14 @@ runs = declare(
     labels=TEXTS,
     words=TEXTS,
     weak=Boolean,
+    other_corpora=TEXTS,
+    conversation=Text,
+    follows=TEXTS,
 )
-unsupported = declare("unsupported", run=Text)
+answers = declare("answers", run=Text, seq=Integer, unsupported=Boolean)
+ratings = declare("ratings", run=Text, answer=Integer, rating=Integer)
+assessments = declare("assessments", run=Text, answer=Integer, is_right=Boolean)
+drawn_answers = declare("drawn_answers", run=Text, answer=Integer)
 callers = declare("callers", actor=Text, name=Text, caseless=Text)
 users = declare("users", id=Text, corpus=Text, name=Text, caseless=Text)
 draws = declare("draws", run=Text, chunk=Text, sample=Text)
@@ -66,4 +72,16 @@ def user_named(user_id: ColumnElement[Any]) -> ColumnElement[Any]:
 
 
 def has_unsupported_answer(run: ColumnElement[Any]) -> ColumnElement[bool]:
-    return exists().where(unsupported.c.run == run)
+    its = answers.alias()
+    return exists().where(its.c.run == run, its.c.unsupported)
+
+
+def rating_of(run: ColumnElement[Any]) -> ColumnElement[Any]:
+    """Down, which has the higher number, if any of the run's answers is rated down."""
+    its = ratings.alias()
+    return select(func.max(its.c.rating)).where(its.c.run == run).scalar_subquery()
+
+
+def governed_by(corpus_id: str) -> ColumnElement[bool]:
+    """A condition on `runs`: the run, or its conversation before it, searched this corpus."""
+    return func.is_governed_by(runs.table_valued(), corpus_id, type_=Boolean)

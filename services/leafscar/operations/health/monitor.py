@@ -25,7 +25,9 @@ _BACKLOGS = """
 _TOTALS = """
     SELECT policy, name, value FROM totals UNION ALL
     SELECT policy, CASE WHEN relevant THEN 'prunes_judged_wrong' ELSE 'prunes_judged_right' END, count(*)
-    FROM verdicts JOIN runs ON runs.name = run GROUP BY policy, relevant"""
+    FROM verdicts JOIN runs ON runs.name = run GROUP BY policy, relevant UNION ALL
+    SELECT policy, CASE WHEN is_right THEN 'answers_judged_right' ELSE 'answers_judged_wrong' END, count(*)
+    FROM drawn_answers NATURAL JOIN assessments JOIN runs ON runs.name = run GROUP BY policy, is_right"""
 _LATE_SECONDS = 300
 
 logger = structlog.get_logger()

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from leafscar.harness.names import word, words
+from leafscar.record.answers import is_unsupported
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.events_pb2 import Event
@@ -88,6 +89,12 @@ _COUNTED = {
     "runs_failed": _Counted("Runs that failed.", "failure", words(common.Failure)),
     "runs_cut_short": _Counted(
         "Runs that ended with no answer of their own.", "reason", words(common.CutShort)
+    ),
+    "runs_weak": _Counted("Runs that found no passage which fits the question well."),
+    "answers": _Counted("Answers that apps recorded.", "checks", ("passed", "failed")),
+    "ratings": _Counted("Ratings that users gave.", "rating", words(common.Rating)),
+    "assessments": _Counted(
+        "Verdicts that reviewers gave on answers.", "assessment", words(common.Assessment)
     ),
     "takeovers": _Counted("Runs taken over after a lease ran out."),
     "tool_calls": _Counted("Tool calls that have a result.", "tool", words(facts.Tool)),
@@ -165,8 +172,13 @@ class Metrics:
             meter.create_observable_counter(f"leafscar.{name}", [callback], "", about)
         for name, (about, value) in (_SHARED | _OWN).items():
             gauge(name, about, partial(_single, value))
-        gauge("prunes_judged", "Randomly sampled prunes that were judged, by verdict.", _judged)
-        gauge("prune_accuracy", "The share of those that dropped nothing relevant.", _accuracy)
+        for thing in ("prune", "answer"):
+            gauge(f"{thing}s_judged", f"Randomly sampled {thing}s that were judged.", partial(_judged, thing))
+            gauge(
+                f"{thing}_accuracy",
+                f"The share of those {thing}s that were right.",
+                partial(_accuracy, thing),
+            )
         meter.create_observable_gauge(
             "leafscar.database_up",
             [lambda _: [Observation(int(self._fresh() is not None))]],
@@ -197,16 +209,16 @@ def _totals(name: str, now: Snapshot) -> Iterator[Observation]:
         yield Observation(now.totals.get((policy, name), 0), {"policy": policy})
 
 
-def _judged(now: Snapshot) -> Iterator[Observation]:
+def _judged(thing: str, now: Snapshot) -> Iterator[Observation]:
     for policy in _policies(now):
         for verdict in ("right", "wrong"):
-            count = now.totals.get((policy, f"prunes_judged_{verdict}"), 0)
+            count = now.totals.get((policy, f"{thing}s_judged_{verdict}"), 0)
             yield Observation(count, {"policy": policy, "verdict": verdict})
 
 
-def _accuracy(now: Snapshot) -> Iterator[Observation]:
+def _accuracy(thing: str, now: Snapshot) -> Iterator[Observation]:
     for policy in _policies(now):
-        right, wrong = (now.totals.get((policy, f"prunes_judged_{each}"), 0) for each in ("right", "wrong"))
+        right, wrong = (now.totals.get((policy, f"{thing}s_judged_{each}"), 0) for each in ("right", "wrong"))
         if right + wrong:
             yield Observation(right / (right + wrong), {"policy": policy})
 
@@ -231,6 +243,12 @@ def _increments(event: Event) -> Iterator[Increment]:
             yield "runs_failed", word(common.Failure, event.run_failed.failure), 1
         case "run_cancelled":
             yield "runs_ended", "cancelled", 1
+        case "answer_recorded":
+            yield "answers", "failed" if is_unsupported(event.answer_recorded) else "passed", 1
+        case "feedback_recorded":
+            yield "ratings", word(common.Rating, event.feedback_recorded.rating), 1
+        case "answer_reviewed" if event.answer_reviewed.assessment:
+            yield "assessments", word(common.Assessment, event.answer_reviewed.assessment), 1
 
 
 def _response(response: facts.ModelResponded) -> Iterator[Increment]:
@@ -245,6 +263,7 @@ def _response(response: facts.ModelResponded) -> Iterator[Increment]:
 
 def _completion(completed: facts.RunCompleted) -> Iterator[Increment]:
     yield "runs_ended", "completed", 1
+    yield "runs_weak", "", int(completed.weak)
     if completed.cut_short:
         yield "runs_cut_short", word(common.CutShort, completed.cut_short), 1
     for degradation in completed.degradations:

@@ -116,6 +116,10 @@ class Telemetry:
             if suspects := [suspect.chunk for suspect in run.end.run_completed.suspects]:
                 logger.info("suspect prunes", run=run.name, policy=run.started.policy, chunks=suspects)
 
+    def added_to(self, run: Run, event: Event) -> None:
+        """Counts an answer, a rating or an assessment."""
+        self._metrics.count(run.started, [event])
+
     def repeated_call(self) -> None:
         self._metrics.repeated_calls.add(1)
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 
 from leafscar.harness.completions import parse_chat_message
+from leafscar.harness.wording import PASSAGES_ARE_DATA
 from leafscar.search.policies.base import Question
 from leafscar.search.policies.endpoint import PolicyServer
 from leafscar.search.policies.providers import dialect_of
@@ -21,8 +22,9 @@ class ChatPolicy:
         self._dialect = dialect_of(endpoint.provider, endpoint.model, fields or {})
 
     def describe(self, started: RunStarted) -> None:
-        """Records the dialect in the run's start, and clears the sampling fields that the dialect omits or replaces."""
+        """Records the dialect and the warning about passages, and clears the sampling fields that the dialect omits."""
         started.content.dialect.CopyFrom(self._dialect)
+        started.content.wording.task += f"\n\n{PASSAGES_ARE_DATA}"
         for name in json.loads(self._dialect.fields or "{}").keys() & {"temperature", "top_p", "seed"}:
             started.sampling.ClearField(name)
 

@@ -11,7 +11,7 @@ from leafscar.v1.run_facts_pb2 import TOOL_SEARCH_CORPUS, ModelResponded
 class SinglePass(Plan):
     def turn(self, run: Run) -> ModelResponded:
         if len(run.turns) == 1 or wants_more(run):
-            return call_tools("", [("search_corpus", {"query": run.query})])
+            return call_tools("", [("search_corpus", {"query": run.sought})])
         return give_answer(
             "",
             (

@@ -1,4 +1,7 @@
-"""Nearest neighbours in pgvector. A chunk has a vector for each window of it, and its best one counts."""
+"""Nearest neighbours in pgvector. A chunk has a vector for each window of it, and its best one counts.
+
+Each corpus has its own table of vectors, so every scope here is of one corpus.
+"""
 
 from collections.abc import Collection
 
@@ -32,7 +35,7 @@ _IS_NARROW = """
     (SELECT coalesce(sum(chunks), 0) AS visible
      FROM (SELECT chunks FROM versions d WHERE {visible} LIMIT 3000) AS some_visible) v,
     (SELECT coalesce(sum(chunks), 0) AS total
-     FROM (SELECT chunks FROM versions WHERE corpus = %(corpus)s LIMIT 15000) AS some_of_all) t"""
+     FROM (SELECT chunks FROM versions WHERE corpus = %(corpus0)s LIMIT 15000) AS some_of_all) t"""
 
 
 class Dense:

@@ -40,8 +40,8 @@ class Fit:
 
     question: str
     focus: Focus | None
-    vector: Vectors | None
-    """The question's vector or, with a focus, that of the rest of it. None if the embedder was unavailable."""
+    vectors: Mapping[str, Vectors]
+    """By embedder, the question's vector or, with a focus, that of the rest of it. Empty if one was unavailable."""
     glossary: Sequence[GlossaryMatch] = ()
     _gaps: list[Gap] | None = None
 
@@ -57,6 +57,11 @@ class Fit:
         return bool(self.focus and self.focus.is_sure) or any(
             max(map(rarity, name), default=0) >= NAMED or len(name) > 1 for name in names
         )
+
+    @cached_property
+    def _meant(self) -> Sequence[int]:
+        """The versions that the question is surely about."""
+        return self.focus.versions if self.focus and (self._names_surely or self.focus.is_in_hand) else ()
 
     @cached_property
     def _values(self) -> list[tuple[set[str], str]]:
@@ -75,18 +80,26 @@ class Fit:
         self, database: Database, scope: Scope, chunks: Sequence[Chunk], similarities: Mapping[str, float]
     ) -> Sequence[Gap]:
         """Sets each chunk's score, and returns the names and periods that were not found."""
-        passages, total = [chunk.passage for chunk in chunks], sum(self._weights.values()) or 1
+        passages = [chunk.passage for chunk in chunks]
         texts = [self._as_asked(each, with_values=at < _READ_FOR_VALUES) for at, each in enumerate(passages)]
         if self._gaps is None:
             self._gaps = await self._lacking(database, scope, passages, texts)
         for chunk, text in zip(chunks, texts, strict=True):
-            wording = sum([weight for term, weight in self._weights.items() if term in text]) / total
-            score = MEANING * max(similarities.get(chunk.id, wording), 0) + (1 - MEANING) * wording
-            if self._names_surely and self.focus and version_of(chunk.id) in self.focus.versions:
+            score = self._of_text(text, similarities.get(chunk.id))
+            if version_of(chunk.id) in self._meant:
                 score += (1 - score) / 4  # It has the part of the question that was taken out.
             score = min(max(score, 0), 1)
             chunk.score = round(min(score * NOT_FOUND, WEAK_BELOW - 0.01) if self._gaps else score, 3)
         return self._gaps
+
+    def of(self, passage: Passage, similarity: float | None) -> float:
+        """The score from meaning and wording alone."""
+        return self._of_text(self._as_asked(passage, with_values=False), similarity)
+
+    def _of_text(self, text: str, similarity: float | None) -> float:
+        held = sum([weight for term, weight in self._weights.items() if term in text])
+        wording = held / (sum(self._weights.values()) or 1)
+        return MEANING * max(wording if similarity is None else similarity, 0) + (1 - MEANING) * wording
 
     def _as_asked(self, passage: Passage, *, with_values: bool) -> str:
         """A passage's folded text, and the question's terms and values that it has in another form."""

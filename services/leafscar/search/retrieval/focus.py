@@ -2,9 +2,11 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextvars import Context
 from dataclasses import replace
+
+from cachetools import LRUCache
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.scope import Scope
@@ -37,35 +39,47 @@ class Focuser:
         self._registers: defaultdict[str, Register] = defaultdict(Register)
         self._reached: dict[str, int] = {}
         self._updates: dict[str, asyncio.Task[None]] = {}
+        self._joined = LRUCache[tuple[tuple[str, int], ...], Register](8)
 
     async def reach(self, scope: Scope) -> None:
-        corpus = scope.corpus.id
-        while self._reached.get(corpus, 0) < scope.at:
-            if corpus not in self._updates or self._updates[corpus].done():
-                self._updates[corpus] = asyncio.create_task(self._update(corpus, scope.at), context=Context())
-            await asyncio.shield(self._updates[corpus])  # Others wait for the same.
+        for corpus, at in ((each.corpus.id, each.at) for each in scope.snapshots):
+            while self._reached.get(corpus, 0) < at:
+                if corpus not in self._updates or self._updates[corpus].done():
+                    self._updates[corpus] = asyncio.create_task(self._update(corpus, at), context=Context())
+                await asyncio.shield(self._updates[corpus])  # Others wait for the same.
 
-    def has_long(self, corpus: Corpus) -> bool:
-        return len(self._registers[corpus.id]) > 0
+    def has_long(self, scope: Scope) -> bool:
+        return any(len(self._registers[each.corpus.id]) for each in scope.snapshots)
 
     async def focus(self, scope: Scope, query: str) -> Focus | None:
         """A document that the caller may not read, or that a filter leaves out, is not among the choices."""
         await self.reach(scope)
-        matches, choice = self._registers[scope.corpus.id].read(query)
+        matches, choice = self._register(scope).read(query)
         if not matches:
             return None
         # The register knows today's versions, and a search of the past needs those of its time.
-        named = int_array(each.version for each in matches)
-        visible: dict[int, int] = dict(await scope.rows(self._database, _VISIBLE, named=named))
+        visible = await self.counterparts(scope, (each.version for each in matches))
         if all(visible.get(each.version) == each.version for each in matches):
             return choice
         return choose(
             query, [replace(m, version=visible[m.version]) for m in matches if m.version in visible]
         )
 
+    async def counterparts(self, scope: Scope, versions: Iterable[int]) -> dict[int, int]:
+        """For each version, the one of the same document that is in scope, if any is."""
+        return dict(await scope.rows(self._database, _VISIBLE, named=int_array(versions)))
+
     def guess(self, corpus: Corpus, query: str) -> Focus | None:
         """`focus` from memory alone. It may be out of date and ignores readers, so use it only to prefetch."""
         return self._registers[corpus.id].read(query)[1]
+
+    def _register(self, scope: Scope) -> Register:
+        if len(scope.snapshots) == 1:
+            return self._registers[scope.corpus.id]
+        state = tuple((each.corpus.id, self._reached[each.corpus.id]) for each in scope.snapshots)
+        if state not in self._joined:
+            self._joined[state] = Register.of_all(self._registers[corpus] for corpus, _ in state)
+        return self._joined[state]
 
     async def _update(self, corpus: str, version: int) -> None:
         register, reached = self._registers[corpus], self._reached.get(corpus, 0)

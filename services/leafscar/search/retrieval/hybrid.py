@@ -1,4 +1,4 @@
-"""One search: the documents that it names, then BM25 and dense retrieval side by side, fused, then reranked."""
+"""One search: BM25 and dense retrieval side by side, fused, then reranked."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
-from leafscar.corpus.glossary import Glossaries
+from leafscar.corpus.glossary import MOST_MATCHES, Glossaries
 from leafscar.corpus.index.opensearch import Refused
 from leafscar.corpus.scope import Scope
 from leafscar.corpus.vectors import Vectors
@@ -18,7 +18,6 @@ from leafscar.ledger.postgres import DatabaseUnavailable
 from leafscar.operations.telemetry import Telemetry
 from leafscar.search.models.rerankers import Reranker
 from leafscar.search.retrieval.dense import Dense
-from leafscar.search.retrieval.focus import Focuser
 from leafscar.search.retrieval.fusion import Retrieved, Scores, fuse, in_turns
 from leafscar.search.retrieval.lexical import Lexical
 from leafscar.search.retrieval.passages import Passages
@@ -39,9 +38,10 @@ MOST_ELSEWHERE = 0.15
 
 @dataclass(frozen=True)
 class Ranking(Found):
-    """Candidates, with the vector and similarities that the search computed, for scoring to reuse."""
+    """Candidates, with the vectors and similarities that the search computed, for scoring to reuse."""
 
-    vector: Vectors | None = None
+    vectors: Mapping[str, Vectors] = field(default_factory=dict)
+    """By embedder."""
     similarities: Scores = field(default_factory=dict)
 
 
@@ -50,8 +50,8 @@ class _Search:
     allow_degraded: bool
     glossary: Sequence[common.GlossaryMatch]
     degradations: list[common.Degradation.ValueType] = field(default_factory=list)
-    vectors: dict[str, Vectors] = field(default_factory=dict)
-    """By query."""
+    vectors: dict[str, dict[str, Vectors]] = field(default_factory=dict)
+    """By query, then by embedder."""
 
     async def or_degrade(
         self, skipped: common.Degradation.ValueType, step: Callable[[], Awaitable[T]], instead: T
@@ -70,7 +70,6 @@ class _Search:
 class Hybrid:
     passages: Passages
     glossaries: Glossaries
-    focuser: Focuser
     lexical: Lexical
     dense: Dense
     query_vectors: QueryVectors
@@ -81,8 +80,9 @@ class Hybrid:
         self,
         scope: Scope,
         query: str,
-        excluded: Collection[str],
+        focus: Focus | None,
         *,
+        excluded: Collection[str],
         folded: Collection[str] = (),
         headroom: int = 0,
         showable: int | None = None,
@@ -92,18 +92,18 @@ class Hybrid:
         """The retrievers fetch extra results instead of filtering out the excluded chunks, which gives the echoes.
 
         `folded` are the known copies of those. Only the first `showable` candidates come with their passages. The rest
-        are for the record. Once the named documents have nothing new to show, the whole corpus is searched.
+        are for the record. Once the named documents have nothing new to show, the whole scope is searched.
         """
-        terms = await self.glossaries.in_force(scope.corpus, scope.at)
-        search = _Search(allow_degraded, terms.of(query))
-        focus = await self.focuser.focus(scope, query) if scope.version is None else None
+        glossaries = [await self.glossaries.in_force(*snapshot) for snapshot in scope.snapshots]
+        matched = [(terms.version, match) for terms in glossaries for match in terms.of(query)][:MOST_MATCHES]
+        search = _Search(allow_degraded, [match for _, match in matched])
         for depth in (DEPTH, DEPTH_AMONG_COPIES):
             limit = depth + headroom + (0 if scope.per_document else len(excluded) + len(folded))
             found = await self._retrieve(search, scope, query, focus, limit)
             is_spent = all(
                 id_ in excluded or id_ in folded or document_of(id_) in being_read for id_ in found.ranking
             )
-            if focus and (is_spent or _mostly_elsewhere(focus, found.by_words)):
+            if focus and not focus.is_in_hand and (is_spent or _mostly_elsewhere(focus, found.by_words)):
                 found = await self._retrieve(search, scope, query, focus := None, limit)
             unseen = [id_ for id_ in found.ranking if id_ not in excluded and id_ not in folded][
                 : 2 * depth + headroom
@@ -126,8 +126,8 @@ class Hybrid:
             search.degradations,
             focus,
             search.glossary,
-            terms.version,
-            vector=search.vectors.get(focus.rest if focus else query),
+            matched[0][0] if matched else 0,
+            vectors=search.vectors.get(focus.rest if focus else query, {}),
             similarities=found.by_meaning,
         )
 
@@ -167,11 +167,13 @@ class Hybrid:
     async def _dense(self, search: _Search, scope: Scope, query: str, limit: int) -> Scores:
         if query not in search.vectors:
             with self.telemetry.stage("embedding", scope.corpus.embedder):
-                search.vectors[query] = await self.query_vectors.of(scope.corpus, query)
+                search.vectors[query] = await self.query_vectors.by_embedder(scope, query)
+        found: dict[str, float] = {}
         with self.telemetry.stage("retrieval", "dense"):
-            return await self.query_vectors.scaled(
-                scope.corpus, await self.dense.scored(scope, search.vectors[query], limit)
-            )
+            for part in scope.parts:
+                cosines = await self.dense.scored(part, search.vectors[query][part.corpus.embedder], limit)
+                found |= await self.query_vectors.scaled(part.corpus, cosines)
+        return dict(sorted(found.items(), key=lambda each: -each[1])[:limit])
 
     async def _rerank(self, query: str, candidates: Sequence[Candidate]) -> list[Candidate]:
         if self.reranker is None or not candidates:

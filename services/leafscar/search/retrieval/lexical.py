@@ -1,13 +1,13 @@
-"""BM25, in the corpus's OpenSearch index."""
+"""BM25, in the corpora's OpenSearch indexes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from leafscar.corpus.index import matching
 from leafscar.corpus.index.indexer import Indexer
 from leafscar.corpus.index.layout import Json, normalized
-from leafscar.corpus.index.opensearch import Hits, Indexes, IndexMissing
-from leafscar.corpus.scope import Scope
+from leafscar.corpus.index.opensearch import Hits, Indexes, IndexMissing, is_in
+from leafscar.corpus.scope import Scope, Snapshot
 from leafscar.harness.tools import Focus
 from leafscar.ledger.postgres import Database
 from leafscar.search.retrieval import periods
@@ -30,6 +30,7 @@ class Lexical:
             scope = replace(scope, left_out=(*scope.left_out, *deleted))
         filters = _filters(scope, focus)
         spent = sum(len(each.get("bool", {}).get("should", [each])) for each in filters)
+        spent += 3 * len(scope.snapshots)
         # A question about a period is most often about its figures.
         for_figures = bool(periods.spans_in(query))
         clauses = matching.matching(
@@ -42,14 +43,37 @@ class Lexical:
         return hits.scores
 
     async def _search(self, scope: Scope, clauses: list[Json], filters: list[Json], limit: int) -> Hits:
-        query = {"bool": {"should": clauses, "minimum_should_match": 1, "filter": filters}}
-        index = await self.indexer.reach(scope.corpus, scope.at)
+        indexes = await self._reach(scope)
         try:
-            return await self.indexes.search(index, query, limit, per_document=scope.per_document)
+            return await self._in(indexes, scope, clauses, filters, limit)
         except IndexMissing:
-            await self.indexer.start_over(scope.corpus, lost=index)
-            index = await self.indexer.reach(scope.corpus, scope.at)
-            return await self.indexes.search(index, query, limit, per_document=scope.per_document)
+            for index, snapshot in indexes.items():
+                if len(indexes) == 1 or await self._is_lost(index):
+                    await self.indexer.start_over(snapshot.corpus, lost=index)
+            return await self._in(await self._reach(scope), scope, clauses, filters, limit)
+
+    async def _reach(self, scope: Scope) -> dict[str, Snapshot]:
+        return {await self.indexer.reach(*snapshot): snapshot for snapshot in scope.snapshots}
+
+    async def _in(
+        self,
+        indexes: Mapping[str, Snapshot],
+        scope: Scope,
+        clauses: list[Json],
+        filters: list[Json],
+        limit: int,
+    ) -> Hits:
+        each = [{"bool": {"filter": [is_in(index), *its.index_filters]}} for index, its in indexes.items()]
+        valid = [{"bool": {"should": each}}] if len(each) > 1 else scope.snapshots[0].index_filters
+        query = {"bool": {"should": clauses, "minimum_should_match": 1, "filter": [*valid, *filters]}}
+        return await self.indexes.search(list(indexes), query, limit, per_document=scope.per_document)
+
+    async def _is_lost(self, index: str) -> bool:
+        try:
+            await self.indexes.search([index], {"match_none": {}}, 0)
+        except IndexMissing:
+            return True
+        return False
 
 
 def _filters(scope: Scope, focus: Focus | None) -> list[Json]:

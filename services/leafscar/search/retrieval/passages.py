@@ -30,9 +30,15 @@ async def permitted(
     versions, chunks = chunk_keys(chunk_ids)
     read = len(chunk_ids) if read is None else read
     found = await scope.rows(ledger.database, _PERMITTED, versions=versions, chunks=chunks, read=read)
-    return [
+    kept = [
         StoredPassage(*row).open(ledger.keys) if row[-1] else Chunk(id=chunk_ids[n - 1]) for n, *row in found
     ]
+    if kept and scope.names_corpora:
+        query = "SELECT version, corpus FROM versions WHERE version = ANY (%s::int[])"
+        corpora: dict[int, str] = dict(await ledger.database.rows(query, (versions,)))
+        for chunk in kept:
+            chunk.corpus = corpora[version_of(chunk.id)]
+    return kept
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ class Passages:
         chunks = await permitted(self.ledger, scope, chunk_ids)
         async with self.ledger.database.connection() as connection:
             files = await originals.latest(
-                connection, self.ledger.keys, scope.corpus, {version_of(each.id) for each in chunks}
+                connection, self.ledger.keys, {version_of(each.id) for each in chunks}
             )
         times = {version: file.source.modify_time.seconds for version, file in files.items()}
         groups = await in_thread(copies.folded, query, chunks, times)

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.embedding import Embedders
+from leafscar.corpus.scope import Scope
 from leafscar.corpus.vectors import Vectors
 from leafscar.search.models.embedders import OnnxEmbedder
 
@@ -20,7 +21,11 @@ class QueryVectors:
         self._prefetched: dict[tuple[str, str], asyncio.Task[Vectors]] = {}
         """By embedder and query."""
 
-    async def of(self, corpus: Corpus, query: str) -> Vectors:
+    async def by_embedder(self, scope: Scope, query: str) -> dict[str, Vectors]:
+        corpora = {each.corpus.embedder: each.corpus for each in scope.snapshots}
+        return {embedder: await self._of(corpus, query) for embedder, corpus in corpora.items()}
+
+    async def _of(self, corpus: Corpus, query: str) -> Vectors:
         embedder = await self._embedders.of(corpus)
         vector = await (self._prefetched.pop((embedder.name, query), None) or embedder.embed_query(query))
         corpus.check_vector(vector)

@@ -24,29 +24,33 @@ class Scorer:
     focuser: Focuser
     dense: Dense
     query_vectors: QueryVectors
-    _fits: FIFOCache[tuple[str, str], Fit] = field(default_factory=lambda: FIFOCache(1024))
-    """By run and embedder."""
+    _fits: FIFOCache[tuple[str, ...], Fit] = field(default_factory=lambda: FIFOCache(1024))
+    """By run and embedders."""
 
     async def score(
         self, run: Run, scope: Scope, chunks: Sequence[Chunk], own: Ranking | None
     ) -> Sequence[Gap]:
         """Returns the names and periods that were not found. `own` is this turn's search for the question itself."""
-        if (fit := self._fits.get(key := (run.name, scope.corpus.embedder))) is None:
+        key = run.name, *(each.corpus.embedder for each in scope.snapshots)
+        if (fit := self._fits.get(key)) is None:
             fit = self._fits[key] = (
-                Fit(run.query, own.focus, own.vector, own.glossary) if own else await self._fit(run, scope)
+                Fit(run.sought, own.focus, own.vectors, own.glossary) if own else await self._fit(run, scope)
             )
         similarities = _similarities(own, chunks) if own else {}
-        if not similarities and fit.vector is not None:
-            cosines = await self.dense.similarities(scope, fit.vector, {chunk.id for chunk in chunks})
-            similarities = await self.query_vectors.scaled(scope.corpus, cosines)
+        for part in scope.parts if fit.vectors and not similarities else ():
+            cosines = await self.dense.similarities(
+                part, fit.vectors[part.corpus.embedder], {c.id for c in chunks}
+            )
+            similarities |= await self.query_vectors.scaled(part.corpus, cosines)
         return await fit.score(self.database, scope, chunks, similarities)
 
     async def _fit(self, run: Run, scope: Scope) -> Fit:
-        focus, vector = await self.focuser.focus(scope, run.query), None
+        focus, vectors = await self.focuser.focus(scope, run.sought), {}
         with suppress(Unavailable, FailedPrecondition):  # Grep and read need no embedder. Wording must do.
-            await self.query_vectors.scaled(scope.corpus, {})
-            vector = await self.query_vectors.of(scope.corpus, focus.rest if focus else run.query)
-        return Fit(run.query, focus, vector)
+            for part in scope.parts:
+                await self.query_vectors.scaled(part.corpus, {})
+            vectors = await self.query_vectors.by_embedder(scope, focus.rest if focus else run.sought)
+        return Fit(run.sought, focus, vectors)
 
 
 def _similarities(found: Ranking, chunks: Sequence[Chunk]) -> dict[str, float]:

@@ -7,5 +7,6 @@
     feed       tells whoever watches on this replica of each commit
     delivery   watches, and hands events and results to the caller
 
-`steering` is the starter's twin for a run that has begun.
+`steering` is the starter's twin for a run that has begun. `conversations` links a follow-up to the runs before it, and
+`answering` records what an app made of a run.
 """

@@ -52,8 +52,8 @@ class Delivery:
             wanted = [
                 event for event in events if (event.seq == 1 if results_only else event.seq > after_seq)
             ]
-            # Until it is shown something, a run holds nothing that did not come from the caller's query.
-            if wanted and (run.seen or run.end):
+            # Until it is shown something, a first run holds nothing that did not come from the caller's query.
+            if wanted and (run.seen or run.end or run.started.conversation.first):
                 await self.check(caller, run)
             for event in wanted:
                 yield event

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from leafscar.governance.access.permissions import Access, Caller, searcher_of
 from leafscar.harness.fold import apply, fold
-from leafscar.harness.state import Run
+from leafscar.harness.state import Run, governing
 from leafscar.ledger import Author, Ledger, Sealer, Writer
 from leafscar.ledger.commits import Commit, Committer
 from leafscar.operations.telemetry import Telemetry
@@ -87,11 +87,11 @@ class Journals:
         """Commits the staged events, and returns them. Raises `Fenced` if someone else has appended first."""
         if not journal.writer.staged:
             return []
-        corpus, (lease, rollouts) = journal.run.started.corpus, admission or (None, ())
+        corpora, (lease, rollouts) = governing(journal.run.started), admission or (None, ())
         with self.telemetry.stage("commit"):
             await self.committer.commit(
-                Commit(journal.writer, corpus, lease, access),
-                *(Commit(rollout.writer, corpus, its_lease) for rollout, its_lease in rollouts),
+                Commit(journal.writer, corpora, lease, access),
+                *(Commit(rollout.writer, corpora, its_lease) for rollout, its_lease in rollouts),
                 patience=_CALLERS_SECONDS if caller_waits or admission else _WORKERS_SECONDS,
             )
         events = journal.writer.committed()

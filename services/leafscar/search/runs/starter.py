@@ -1,8 +1,10 @@
 """Commands that begin a run: a search, its rollouts, a run that the caller drives, and a fork."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from itertools import product
 
 from leafscar.corpus.catalog import Corpus, version_at
 from leafscar.corpus.scope import Scope
@@ -13,6 +15,7 @@ from leafscar.governance.access.reading import Reader
 from leafscar.harness import render2, steps
 from leafscar.harness.fold import fold
 from leafscar.harness.prompts import Renderer
+from leafscar.harness.state import snapshots_of
 from leafscar.harness.wording import without_prompt
 from leafscar.ledger import Author, Ledger, check_same, requested
 from leafscar.ledger.commits import Fenced
@@ -22,6 +25,7 @@ from leafscar.operations.turns import Pace
 from leafscar.record.format import short_id
 from leafscar.search.policies.base import Policies
 from leafscar.search.policies.chat import ChatPolicy
+from leafscar.search.runs.conversations import Conversations
 from leafscar.search.runs.driver import EXTERNAL
 from leafscar.search.runs.forks import ForkPoints
 from leafscar.search.runs.journal import Journal, Journals
@@ -39,6 +43,7 @@ class Starter:
     journals: Journals
     workers: Workers
     fork_points: ForkPoints
+    conversations: Conversations
     policies: Policies
     limits: Limits
     telemetry: Telemetry
@@ -47,11 +52,11 @@ class Starter:
     _pace: Pace = field(default_factory=Pace)
 
     async def search(
-        self, author: Author, caller: Caller, roles: Roles, corpus: Corpus, request: SearchRequest
+        self, author: Author, caller: Caller, roles: Roles, corpora: Sequence[Corpus], request: SearchRequest
     ) -> str:
         policy = self.policies.named(name := request.policy or self.policies.default)
         async with self._pace.work():
-            started = await self._started(caller, roles, corpus, request)
+            started = await self._started(caller, roles, corpora, request)
             started.policy, started.model, started.prompt_format = name, policy.model, policy.prompt_format
             if policy.model or policy.prompt_format != facts.PROMPT_FORMAT_STATE:
                 started.content.wording.CopyFrom(self.wording)
@@ -59,9 +64,10 @@ class Starter:
                 policy.describe(started)
             if request.rollouts > 1:
                 started.rollouts.extend(f"runs/{short_id()}" for _ in range(request.rollouts))
+            recalled = await self._follow(started, caller, corpora, request.follows)
             if started.budget.max_tokens and policy.model:
-                _check_affordable(started)
-            return await self._start(author, caller, started)
+                _check_affordable(started, recalled)
+            return await self._start(author, caller, started, then=recalled)
 
     async def earlier(self, author: Author) -> str:
         """The run that this request id has already started, or an empty string."""
@@ -73,18 +79,19 @@ class Starter:
         return ""
 
     async def open(
-        self, author: Author, caller: Caller, roles: Roles, corpus: Corpus, request: SearchRequest
+        self, author: Author, caller: Caller, roles: Roles, corpora: Sequence[Corpus], request: SearchRequest
     ) -> str:
-        started = await self._started(caller, roles, corpus, request)
+        started = await self._started(caller, roles, corpora, request)
         started.policy, started.prompt_format = EXTERNAL, facts.PROMPT_FORMAT_STATE
-        return await self._start(author, caller, started)
+        recalled = await self._follow(started, caller, corpora, request.follows)
+        return await self._start(author, caller, started, then=recalled)
 
     async def fork(
         self,
         author: Author,
         caller: Caller,
         roles: Roles,
-        corpus: Corpus,
+        corpora: Sequence[Corpus],
         parent: str,
         request: ForkRunRequest,
     ) -> str:
@@ -98,30 +105,30 @@ class Starter:
         if cap := self.limits.budget.max_tokens:  # It may be newer than the run.
             started.budget.max_tokens = min(started.budget.max_tokens or cap, cap)
         if request.latest:
-            started.corpus_version, started.with_deleted, started.deleted_left_out = corpus.version, False, 0
+            now = {corpus.id: corpus.version for corpus in corpora}
+            _pin(started, {corpus: now[corpus] for corpus in snapshots_of(started)})
+            started.with_deleted, started.deleted_left_out = False, 0
             started.ClearField("as_of")
         elif not started.HasField("as_of"):  # It is a search of an earlier time, under that search's rules.
             started.as_of.CopyFrom(whole.start.time)
-        await self._settle_access(started, corpus, caller, roles)
+        await self._settle_access(started, corpora, caller, roles)
         started.fork.CopyFrom(
             facts.ForkPoint(run=last.stream, seq=last.seq, hash=last.hash, shown=before.seen)
         )
         restored = Event(chunks_restored=facts.ChunksRestored(chunks=dict.fromkeys(request.restore)))
-        return await self._start(author, caller, started, inherited, restored)
+        return await self._start(author, caller, started, inherited, [restored])
 
     async def _started(
-        self, caller: Caller, roles: Roles, corpus: Corpus, request: SearchRequest
+        self, caller: Caller, roles: Roles, corpora: Sequence[Corpus], request: SearchRequest
     ) -> facts.RunStarted:
         if not request.query.strip():
             raise InvalidArgument("The query is empty. Say what to search for.", field="query")
         if not all(key.strip() and value.strip() for key, value in request.labels.items()):
             raise InvalidArgument("A label needs a key and a value, as in matter=2024-017.", field="labels")
         reader = replace(Reader.of(caller, roles), clearance=caller.clearance)  # No role searches past it.
-        await check_filters(self.ledger.database, corpus, reader, request.filters)
+        await check_filters(self.ledger.database, corpora, reader, request.filters)
         as_of = request.as_of if request.HasField("as_of") else None
         started = facts.RunStarted(
-            corpus=corpus.id,
-            corpus_version=await version_at(self.ledger, corpus, as_of) if as_of else corpus.version,
             as_of=as_of,
             reranker=self.reranker,
             render_version=render2.VERSION,
@@ -141,20 +148,38 @@ class Starter:
                 purpose=request.purpose,
             ),
         )
-        await self._settle_access(started, corpus, caller, roles)
+        _pin(
+            started, {c.id: await version_at(self.ledger, c, as_of) if as_of else c.version for c in corpora}
+        )
+        await self._settle_access(started, corpora, caller, roles)
         return started
 
+    async def _follow(
+        self, started: facts.RunStarted, caller: Caller, corpora: Sequence[Corpus], follows: str
+    ) -> list[Event]:
+        """Makes the run a part of a conversation, and returns the event with what it recalls."""
+        if not follows:
+            return []
+        past = await self.conversations.before(caller, follows)
+        started.conversation.CopyFrom(past.link)
+        asked, before = started.content, past.followed.started.content
+        asked.purpose = asked.purpose or before.purpose
+        if not asked.labels:  # So that a hold on a matter, or its export, misses no turn.
+            asked.labels.update(before.labels)
+        scope = Scope.of(started, corpora, caller.clearance)
+        return [Event(conversation_recalled=await self.conversations.recall(past, started, scope))]
+
     async def _settle_access(
-        self, started: facts.RunStarted, corpus: Corpus, caller: Caller, roles: Roles
+        self, started: facts.RunStarted, corpora: Sequence[Corpus], caller: Caller, roles: Roles
     ) -> None:
         """Records who searches. An `as_of` search finds documents deleted since, or counts them."""
         record_searcher(caller, started.content)
         if started.HasField("as_of"):
             started.with_deleted = Reader.of(caller, roles).with_deleted
-            scope = Scope.of(started, corpus, caller.clearance)
+            scope = Scope.of(started, corpora, caller.clearance)
             started.deleted_left_out = len(await scope.deleted(self.ledger.database))
         if started.per_document:
-            scope = Scope.of(started, corpus, caller.clearance)
+            scope = Scope.of(started, corpora, caller.clearance)
             started.documents_examined = await scope.documents(self.ledger.database)
 
     async def _start(
@@ -163,7 +188,7 @@ class Starter:
         caller: Caller,
         started: facts.RunStarted,
         inherited: Sequence[Event] = (),
-        then: Event | None = None,
+        then: Sequence[Event] = (),
     ) -> str:
         """The request id determines the run's name, so only one of two duplicates can write the first event."""
         name = f"runs/{author.request.key if author.request else short_id()}"
@@ -172,10 +197,11 @@ class Starter:
         journal = self.journals.begin(
             name, author, caller, requested(Event(run_started=started), author), inherited
         )
-        if then:
-            journal.add(then)
+        rollouts = self._rollouts(author, caller, name, started)
+        for each, event in product((journal, *rollouts), then):
+            each.add(copy(event))
         try:
-            await self.workers.start(journal, span, self._rollouts(author, caller, name, started))
+            await self.workers.start(journal, span, rollouts)
         except Fenced:
             return await self.earlier(author)
         return name
@@ -196,10 +222,16 @@ class Starter:
         return journals
 
 
-def _check_affordable(started: facts.RunStarted) -> None:
+def _pin(started: facts.RunStarted, versions: Mapping[str, int]) -> None:
+    (started.corpus, started.corpus_version), *others = versions.items()
+    started.ClearField("other_corpora")
+    started.other_corpora.extend(facts.Snapshot(corpus=corpus, corpus_version=at) for corpus, at in others)
+
+
+def _check_affordable(started: facts.RunStarted, then: Sequence[Event]) -> None:
     first = Event(run_started=started)
     first.run_started.budget.max_tokens = _share(started)
-    if steps.next_step(fold([first]), Renderer(started), now=0) == steps.Conclude(CUT_SHORT_COST):
+    if steps.next_step(fold([first, *then]), Renderer(started), now=0) == steps.Conclude(CUT_SHORT_COST):
         each = " for each rollout" if started.rollouts else ""
         raise InvalidArgument(f"`max_tokens` leaves {_share(started):,} tokens{each}, too few for one turn.")
 

@@ -4,8 +4,8 @@ ALTER TABLE versions ADD title_words text COLLATE "C" NOT NULL DEFAULT '', ADD i
 ALTER TABLE runs ADD weak boolean NOT NULL DEFAULT false;
 CREATE INDEX ON runs (created, name) WHERE state = 'failed' OR weak;
 
--- The answers that have a citation which did not check.
-CREATE TABLE unsupported (run text COLLATE "C", seq integer, PRIMARY KEY (run, seq));
+CREATE TABLE answers (run text COLLATE "C", seq integer, unsupported boolean NOT NULL, PRIMARY KEY (run, seq));
+CREATE INDEX ON answers (run) WHERE unsupported;
 
 ALTER TABLE erasures ADD created timestamptz, ADD previewed text COLLATE "C";
 CREATE INDEX ON erasures (created, corpus, seq);
@@ -38,6 +38,6 @@ CREATE INDEX ON openings (document_key, created);
 ALTER TABLE judged ADD seq integer;
 ALTER TABLE verdicts ADD seq integer;
 
-GRANT SELECT, INSERT, UPDATE, DELETE ON unsupported, hold_history, openings TO leafscar_serve;
+GRANT SELECT, INSERT, UPDATE, DELETE ON answers, hold_history, openings TO leafscar_serve;
 
 DELETE FROM compatible_revisions;

@@ -25,8 +25,9 @@ UPDATE runs SET weak = true WHERE state = 'completed' AND (
     SELECT position('"weak"' IN record) > 0 AND pg_temp.read(record) #> '{runCompleted,weak}' = 'true'
     FROM events WHERE stream = name ORDER BY seq DESC LIMIT 1);
 
-INSERT INTO unsupported SELECT replace(stream, 'answers/', 'runs/'), seq FROM events WHERE starts_with(stream, 'answers/')
-AND (position('"VERDICT_QUOTE_NOT_FOUND"' IN record) > 0 OR position('"VERDICT_NOT_RETURNED"' IN record) > 0);
+INSERT INTO answers SELECT replace(stream, 'answers/', 'runs/'), seq,
+    position('"VERDICT_QUOTE_NOT_FOUND"' IN record) > 0 OR position('"VERDICT_NOT_RETURNED"' IN record) > 0
+FROM events WHERE starts_with(stream, 'answers/');
 
 UPDATE erasures e SET created = pg_temp.time_of(pg_temp.read(record))
 FROM events WHERE (stream, events.seq) = (corpus, e.seq);

@@ -14,24 +14,5 @@ RETURN (groups IS NULL OR (readable(version.readers, version.own_readers, groups
                            AND (version.walls = '{}' OR NOT version.walls && groups)))
     AND (with_deleted OR NOT version.deleted);
 
-CREATE OR REPLACE FUNCTION check_access(
-    run text, principals text[], roles integer[], groups text[], shown integer[], knows_erased boolean
-) RETURNS void LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
-BEGIN
-    IF NOT EXISTS (
-        SELECT FROM runs JOIN corpora ON corpora.id = runs.corpus
-        WHERE runs.name = run COLLATE "C" AND NOT deleted AND (principals IS NULL OR EXISTS (
-            SELECT FROM grants WHERE principal_key = ANY (principals COLLATE "C")
-            AND grants.corpus IN (corpora.id, '*') AND role = ANY (roles))))
-    THEN
-        RAISE SQLSTATE 'LS003' USING DETAIL = run,
-            MESSAGE = 'The caller may no longer search this corpus, or it was deleted.';
-    ELSIF EXISTS (SELECT FROM versions WHERE version = ANY (shown) AND NOT may_read(versions, groups, true)) THEN
-        RAISE SQLSTATE 'LS003' USING DETAIL = run, MESSAGE = 'The run showed a document that the caller may not read.';
-    ELSIF NOT knows_erased AND EXISTS (SELECT FROM runs WHERE name = run COLLATE "C" AND erased IS NOT NULL) THEN
-        RAISE SQLSTATE 'LS001' USING DETAIL = run, MESSAGE = 'Text that this run showed has been erased.';
-    END IF;
-END $$;
-
 -- A replica of an earlier revision would let the denied read.
 DELETE FROM compatible_revisions;

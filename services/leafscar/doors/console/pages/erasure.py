@@ -50,7 +50,7 @@ async def erase(visit: Visit) -> Response:
             raise FailedPrecondition(
                 "Nothing was erased yet. You changed what is left out, so check the new preview."
             )
-        request.reason, request.previewed = _confirmed(visit)
+        request.reason, request.previewed = confirmed(visit)
         return await _carry_out(visit, request, partial(visit.retention.EraseFound, request))
     return await preview(visit)
 
@@ -68,7 +68,7 @@ async def due(visit: Visit) -> Response:
 async def dispose(visit: Visit) -> Response:
     request = _disposal(visit)
     with visit.form:
-        request.reason, request.previewed = _confirmed(visit)
+        request.reason, request.previewed = confirmed(visit)
         return await _carry_out(visit, request, partial(visit.retention.Dispose, request))
     return await due(visit)
 
@@ -106,7 +106,7 @@ def _disposal(visit: Visit) -> api.DisposeRequest:
     )
 
 
-def _confirmed(visit: Visit) -> tuple[str, str]:
+def confirmed(visit: Visit) -> tuple[str, str]:
     """The reason, and the fingerprint of the preview that the user confirmed."""
     reason = visit.form.required("reason", "Give a reason for the record.")
     visit.form.required("understood", "Confirm that you understand that this cannot be undone.")

@@ -1,8 +1,8 @@
-"""What needs attention, and then how much is searched and pruned."""
+"""What needs attention, and then how much is searched, answered and pruned."""
 
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from starlette.responses import Response
 
@@ -10,7 +10,7 @@ from leafscar.doors.console.visit import Visit
 from leafscar.errors import FailedPrecondition, LedgerBroken, Unavailable
 from leafscar.governance.review.judgments import wilson_interval
 from leafscar.proof.notes import Checkpoint, open_note
-from leafscar.report.chart import stacked
+from leafscar.report.chart import Chart, stacked
 from leafscar.v1 import audit_pb2 as audit
 from leafscar.v1.maintenance_pb2 import GetHealthRequest
 from leafscar.v1.retention_pb2 import CountDueRequest
@@ -57,7 +57,8 @@ async def overview(visit: Visit) -> Response:
         stale=stale,
         due=due,
         **await _ledger(visit, troubles),
-        **_pruning(activity.days if activity else []),
+        days=activity.days if activity else [],
+        figures=_figures(activity.days if activity else []),
         troubles=dict.fromkeys(troubles.causes),
     )
 
@@ -86,20 +87,36 @@ async def _ledger(visit: Visit, troubles: _Troubles) -> dict[str, Any]:
     }
 
 
-def _pruning(days: Sequence[Day]) -> dict[str, Any]:
-    series = {
-        "Searches": [day.runs for day in days],
-        "Passages pruned": [day.prunes for day in days],
-        "Suspect prunes": [day.suspects for day in days],
-    }
-    charts = {name: stacked([(value, 0) for value in values]) for name, values in series.items()}
-    shares = [(round(100 * day.right / day.judged) if day.judged else 0, 0) for day in days]
-    charts["Prune accuracy, %"] = stacked(shares, least=100)
-    right, judged = sum(day.right for day in days), sum(day.judged for day in days)
+class _Figure(NamedTuple):
+    """A chart by day. For a share, it also has the counts over the whole period."""
+
+    chart: Chart
+    right: int = 0
+    judged: int | None = None
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return wilson_interval(self.right, self.judged or 0)
+
+
+def _figures(days: Sequence[Day]) -> dict[str, _Figure]:
+    def count(field: str) -> _Figure:
+        return _Figure(stacked([(getattr(day, field), 0) for day in days]))
+
+    def share(counts: Sequence[tuple[int, int]]) -> _Figure:
+        chart = stacked(
+            [(round(100 * right / judged) if judged else 0, 0) for right, judged in counts], least=100
+        )
+        return _Figure(chart, sum(right for right, _ in counts), sum(judged for _, judged in counts))
+
     return {
-        "days": days,
-        "charts": charts,
-        "right": right,
-        "judged": judged,
-        "interval": wilson_interval(right, judged),
+        "Searches": count("runs"),
+        "With weak evidence": count("weak"),
+        "With an answer": count("answered"),
+        "With an unsupported answer": count("unsupported"),
+        "Rated down": count("rated_down"),
+        "Answers that were right, %": share([(day.answers_right, day.answers_reviewed) for day in days]),
+        "Passages pruned": count("prunes"),
+        "Suspect prunes": count("suspects"),
+        "Prune accuracy, %": share([(day.right, day.judged) for day in days]),
     }

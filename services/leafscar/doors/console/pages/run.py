@@ -46,14 +46,18 @@ async def why(visit: Visit) -> Response:
         with visit.form:
             try:
                 request = audit.ExplainMissingRequest(
-                    run=visit.run, document_id=name, text=visit.form.text("text")
+                    run=visit.run,
+                    document_id=name,
+                    text=visit.form.text("text"),
+                    in_corpus=visit.form.text("in_corpus"),
                 )
                 found = await visit.audit.ExplainMissing(request)
             except NotFound:
-                alike = await visit.documents.FindDocuments(
-                    FindDocumentsRequest(corpus=summary.corpus, name=name, page_size=_SUGGESTIONS)
-                )
-                suggestions = [*alike.documents, *alike.suggestions]
+                for corpus in summary.corpora:
+                    alike = await visit.documents.FindDocuments(
+                        FindDocumentsRequest(corpus=corpus, name=name, page_size=_SUGGESTIONS)
+                    )
+                    suggestions += [*alike.documents, *alike.suggestions]
                 raise NotFound(
                     "No one document has exactly that title or file name.", field="document"
                 ) from None
@@ -114,7 +118,7 @@ async def _not_its_doing(visit: Visit, before: Story, after: Story) -> dict[str,
 
 async def _out_of_reach(visit: Visit, original: str, result: Result) -> str:
     found = await visit.audit.ExplainMissing(
-        audit.ExplainMissingRequest(run=original, document_id=result.document_id)
+        audit.ExplainMissingRequest(run=original, document_id=result.document_id, in_corpus=result.corpus)
     )
     if found.reason == audit.MISSING_NOT_PERMITTED:
         return "closed to the original's searcher"

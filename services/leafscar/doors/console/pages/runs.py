@@ -19,7 +19,8 @@ _STATES = {
     "failed": ("Failed", RunSelector(state=common.RUN_STATE_FAILED)),
     "cancelled": ("Cancelled", RunSelector(state=common.RUN_STATE_CANCELLED)),
     "weak": ("Weak evidence", RunSelector(weak=True)),
-    "unsupported": ("A citation did not check", RunSelector(unsupported=True)),
+    "unsupported": ("An unsupported answer", RunSelector(unsupported=True)),
+    "rated_down": ("Rated down", RunSelector(rated=common.RATING_DOWN)),
 }
 _OPTIONS = {value: label for value, (label, _) in _STATES.items()}
 _ELSEWHERE = {"review": "/review", "records": "/requests", "search": "/search", "ingest": "/documents"}
@@ -32,6 +33,7 @@ def selector_of(form: Form) -> RunSelector:
         users=filter(None, [form.text("user")]),
         labels=form.parsed("label", parse_labels),
         words=form.text("words"),
+        conversation=form.text("conversation"),
         since=form.day("since"),
         until=form.day("until", end=True),
     )

@@ -42,6 +42,8 @@ async def start(visit: Visit) -> Response:
     with visit.form:
         request = SearchRequest(
             corpus=visit.corpus("search"),
+            other_corpora=[*map(str, visit.form.fields.getlist("also"))],
+            follows=visit.form.text("follows"),
             query=visit.form.required("query", "Type a question."),
             policy=visit.form.text("policy"),
             top_k=_RESULTS,

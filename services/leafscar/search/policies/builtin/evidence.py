@@ -53,15 +53,15 @@ class Searched(NamedTuple):
 
 class Evidence:
     def __init__(self, run: Run) -> None:
-        self.question = read(run.query)
-        self.query = run.query
+        self.question = read(run.sought)
+        self.query = run.sought
         self.passages = {chunk.id: read(chunk.passage.text, chunk.passage.title) for chunk in run.live}
         self.searches = list(_searches(run))
         self._seen = [read(chunk.passage.text, chunk.passage.title) for chunk in run.seen.values()]
         holders = Counter(term for reading in self._seen for term in reading.terms & self.question.terms)
         self.weights = {
             stem(word): rarity(word) * self._scarcity(holders[stem(word)])
-            for word in words_of(run.query)
+            for word in words_of(run.sought)
             if rarity(word)
         }
         self._total = self.weight_of(self.weights) or 1.0

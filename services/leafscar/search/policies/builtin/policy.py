@@ -34,7 +34,7 @@ class Builtin:
 def decide(run: Run) -> ModelResponded:
     turn = len(run.turns)
     if turn == 1:
-        return call_tools("Start with the question as it was asked.", [_search(run.query)])
+        return call_tools("Start with the question as it was asked.", [_search(run.sought)])
     if run.started.per_document:
         return SinglePass().turn(run)
     if (first := run.turns[0].calls[0].result) and first.focus:
@@ -60,10 +60,12 @@ def decide(run: Run) -> ModelResponded:
 
 def _within_the_named(run: Run, first: ToolCallFinished) -> ModelResponded:
     """Names in a contract lead only to that contract, so this reads further down the first search's results."""
-    names = " and ".join(first.content.names) or "it"
+    names = " and ".join(first.content.names) or "the documents in hand"
     has_more = len(run.turns) == 2 < run.started.budget.max_turns and len(first.candidates) > len(first.shown)
     if has_more and _searches_allowed(run, [chunk.id for chunk in run.live]):
-        return call_tools(f"The question names {names}: look further down its results.", [_search(run.query)])
+        return call_tools(
+            f"The question is about {names}: look further down its results.", [_search(run.sought)]
+        )
     return _for_top_k(run) or give_answer(
         "Keep the order of the search.",
         (
@@ -87,7 +89,7 @@ def _with_the_search(run: Run, ranking: Mapping[str, Chain]) -> dict[str, Chain]
 
 def _for_top_k(run: Run) -> ModelResponded | None:
     if wants_more(run):
-        return call_tools("The caller asked for more: look further down the results.", [_search(run.query)])
+        return call_tools("The caller asked for more: look further down the results.", [_search(run.sought)])
     return None
 
 

@@ -1,0 +1,61 @@
+"""How a follow-up question leans on the conversation before it. No I/O. The cues are English."""
+
+import re
+from collections.abc import Collection
+
+from leafscar.corpus.text.words import is_ordinary, rarity, words_of
+from leafscar.search.retrieval.periods import spans_in
+
+_MOST_CHARACTERS = 1000
+_KINDS = (
+    "agreement|contract|deal|document|file|filing|lease|nda|policy|report|company|party|supplier|vendor|one"
+)
+_ANAPHOR = re.compile(
+    rf"""\b(?: (?-i:[Ii]ts?) | they | their | them | he | his | she | her | therein | thereunder
+             | (?:this|that|these|those|same|said)\ (?:{_KINDS})s?
+             | (?:this|that|these|those|there)(?=\s*(?:[?.!]|$))
+             | (?:is|was|does|did|can|will)\ (?:this|that) )\b""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_STANDS_FOR_NOTHING = re.compile(  # As in "is it allowed to" and "how long does it take".
+    r"\b(?:(?:is|was) it|it is|it's|it was) (?:allowed|all right|fine|necessary|ok|okay|permitted|possible|true)\b"
+    r"|\bit (?:takes?|costs?) to\b",
+    re.IGNORECASE,
+)
+_CAPITALISED = re.compile(r"\b[^\W\d_a-z][^\W\d_A-Z]{2,}[^\W\d_]*")
+_FILLERS = frozenset(
+    f"""{_KINDS.replace("|", " ")} again compare compared detail details else elaborate explain go i instead me now ok
+    okay please really same say says so sure tell thanks too us versus vs year""".split()
+)
+
+
+def refers_back(question: str) -> bool:
+    """Whether it has a word such as "it", which stands for something that was said before."""
+    return bool(_ANAPHOR.search(_STANDS_FOR_NOTHING.sub(" ", question[-_MOST_CHARACTERS:])))
+
+
+def names_in(question: str) -> list[str]:
+    """Its words that are names wherever they stand: those that are rare, and most often have a capital."""
+    found = dict.fromkeys(
+        word for word in _CAPITALISED.findall(question[-_MOST_CHARACTERS:]) if word[0].isupper()
+    )
+    first = next(iter(question.split()), "")
+    return [
+        word
+        for word in found
+        if not is_ordinary(word)
+        and rarity(word.lower()) > 0.5
+        and not (word == first and word.endswith(("ing", "ed", "ly")))
+    ]
+
+
+def is_elliptical(question: str, names: Collection[str]) -> bool:
+    """Whether it asks nothing by itself, as with "And Acme?", "What about 2023?" or "Why?"."""
+    said = {*words_of(" ".join(names)), *_FILLERS}
+    return not any(rarity(word) and word not in said for word in words_of(without_periods(question)))
+
+
+def without_periods(question: str) -> str:
+    for start, end in sorted(spans_in(question), reverse=True):
+        question = question[:start] + question[end:]
+    return " ".join(question.split())
