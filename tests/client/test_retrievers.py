@@ -8,6 +8,7 @@ from langchain_core.runnables import RunnableLambda
 from leafscar import langchain, llama_index
 from leafscar.client import Client
 from leafscar.errors import InvalidArgument
+from tests.support.two_corpora import ingest_both
 
 ABOUT = {"user": "ines", "groups": ["board"], "labels": {"matter": "17"}}
 
@@ -56,3 +57,19 @@ async def test_another_user_does_not_get_the_groups_of_the_retrievers_own(client
     for user, may_read in {"ines": True, "tomas": False}.items():
         [found] = await retriever.ainvoke("Petrel", user=user)
         assert (found.metadata["document_id"] == "secret") == may_read
+
+
+async def test_both_take_several_corpora_and_follow_a_run(replica, client):
+    await ingest_both(replica)
+    corpora = ["policies", "contracts"]
+    retriever = langchain.LeafscarRetriever(client=client, corpus=corpora, options={"top_k": 1})
+    [first] = await retriever.ainvoke("What is Verrow's liability cap?")
+    [second] = await retriever.ainvoke("Which law governs it?", follows=first.metadata["run"])
+    [third] = await llama_index.LeafscarRetriever(
+        client, corpora, top_k=1, follows=second.metadata["run"]
+    ).aretrieve("What about Quillon?")
+    assert (second.metadata["corpus"], "Ontario" in second.page_content, "Singapore" in third.text) == (
+        "contracts",
+        True,
+        True,
+    )

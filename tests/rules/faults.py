@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from leafscar.corpus.ingest import walls
-from leafscar.governance.retention import erasure, protection
+from leafscar.governance.access.reading import Reader
+from leafscar.governance.retention import erasure, protection, reach
 from leafscar.governance.retention.plan import Obstacle, Plan
 from leafscar.ledger import erasing
 from leafscar.operations.repairs import lost_documents, recovery
@@ -69,6 +70,28 @@ def an_erasure_leaves_the_source(patch):
     patch.setattr(erasing, "_OF_ORIGINALS", "SELECT %s::int[]")
 
 
+def an_erasure_spares_the_runs_that_follow(patch):
+    patch.setattr(reach, "_REACHED", reach._REACHED.replace("this.name = ANY (later.follows)", "false"))
+
+
+def only_the_erasing_corpus_s_holds_count(patch):
+    patch.setattr(protection, "_GOVERNING", f"{protection._GOVERNING} AND false")
+
+
+def a_role_on_one_corpus_opens_a_run_of_two(patch):
+    of = Reader.of
+    patch.setattr(Reader, "of", lambda caller, roles, _=None: of(caller, roles))
+
+
+def a_follow_up_is_read_past_what_it_recalls(patch):
+    patch.setattr(RunRecord, "_recalled", ())
+
+
+def an_erasure_leaves_the_comments(patch):
+    streams_about = erasing.streams_about
+    patch.setattr(erasing, "streams_about", lambda run: streams_about(run)[:1])
+
+
 FAULTS = (
     a_restore_erases_by_numbers_that_are_used_again,
     a_hold_with_runs_lets_them_be_redacted,
@@ -79,4 +102,9 @@ FAULTS = (
     a_wall_is_lowered_by_forgetting_it,
     a_restore_lowers_walls,
     an_erasure_leaves_the_source,
+    an_erasure_spares_the_runs_that_follow,
+    only_the_erasing_corpus_s_holds_count,
+    a_role_on_one_corpus_opens_a_run_of_two,
+    a_follow_up_is_read_past_what_it_recalls,
+    an_erasure_leaves_the_comments,
 )

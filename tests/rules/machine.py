@@ -13,32 +13,34 @@ from typing import NamedTuple
 
 from leafscar import errors
 from leafscar.ledger.checkpoints import Checkpointer
+from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import service_facts_pb2 as facts
-from tests.rules.model import Hold, Model, Run, Version
+from tests.rules.model import CORPORA, CORPUS_OF, OLD, Hold, Model, Run, Version
 from tests.rules.reads import IN_EVERY_TEXT, MARK, READS, marks_in, marks_of, read
 from tests.support.completions import answer, calls, grep, prune, search
 from tests.support.site import Script, Site
 
-# Each with their groups, and the roles that they begin with. The app always acts for a user.
+# Each with their groups, and the roles that they begin with, on `*` or on one corpus. The app always acts for a user.
 PEOPLE = {
-    "outsider": ((), ["search"]),
-    "lawyer": (("legal",), ["search", "review"]),
-    "app": (("board",), ["search", "delegate"]),
-    "auditor": ((), ["audit", "search"]),
-    "insider": (("legal",), ["audit", "search"]),
-    "overseer": ((), ["oversight"]),
-    "officer": (("board",), ["records"]),
-    "reviewer": ((), ["review"]),
-    "loader": ((), ["ingest"]),
+    "outsider": ((), ["search firm"]),
+    "lawyer": (("legal",), ["search *", "review *"]),
+    "app": (("board",), ["search *", "delegate *"]),
+    "auditor": ((), ["audit firm", "search *"]),
+    "insider": (("legal",), ["audit *", "search *"]),
+    "overseer": ((), ["oversight firm", "audit vault"]),
+    "officer": (("board",), ["records firm"]),
+    "reviewer": ((), ["review vault"]),
+    "loader": ((), ["ingest *"]),
 }
 REQUESTS_IN_A_READ = 2
-FIRM, REASON = {"corpus": "firm"}, {"reason": "A request."}
+REASON = {"reason": "A request."}
 
 # What a step's arguments are drawn from. A pick counts back from the newest thing.
 picks, either = (0, 0, 0, 1, 1, *range(2, 12)), (False, True)
 searchers = list(PEOPLE)[:5]
 roles = "search", "audit", "oversight", "review", "records", "ingest", "delegate"
-documents, folders = ("deed", "lease", "memo", "will", "bond"), ("north", "south")
+documents, folders = tuple(CORPUS_OF), ("north", "south")
+scopes = ("firm",), ("firm",), ("vault",), ("firm", "vault"), ("vault", "firm")
 readers = [frozenset(each) for each in ((), ("legal",), ("board",), ("board", "legal"))]
 readers += [frozenset({"user:Ines", "user:key:auditor"})]
 walls = [
@@ -46,7 +48,11 @@ walls = [
     for each in ((), (), (), ("Board",), ("user:ines",), ("user:key:insider", "user:key:lawyer"))
 ]
 topics, matters, names = ("ships", "land"), ("A", "B"), ("none", "Ann", "annual")
-holds = list(product(("document", "metadata", "label", "run", "document") * 2 + ("corpus",), picks, either))
+holds = list(
+    product(
+        ("document", "metadata", "label", "run", "conversation", "document") * 2 + ("corpus",), picks, either
+    )
+)
 erasures = list(product(("document", "found", "old", "run", "due"), picks, either, either))
 
 
@@ -115,15 +121,15 @@ class Firm:
 
     async def _begin(self):
         await self._serve(self.sites.enter_context(Site(*self.servers, self.folder)))
-        self.corpus = (await self.admin.CreateCorpus(name="firm")).corpus.resource_name
+        self.corpora = [(await self.admin.CreateCorpus(name=name)).corpus.resource_name for name in CORPORA]
         for name, (_, held) in PEOPLE.items():
             await self._make_key(name, 0)
             for role in held:
-                await self._grant(name, role)
+                await self._grant(name, *role.split())
         for document in documents[:4]:
             topic, name, matter, groups = map(self.random.choice, (topics, names, matters, readers))
             await self._ingest(document, self._text(topic, name), matter, groups)
-        await self._search("lawyer", "all", "none", "A")
+        await self._search("lawyer", CORPORA, "all", "none", "A")
 
     async def _end(self):
         for name, method in product(PEOPLE, READS):
@@ -166,11 +172,13 @@ class Firm:
         earlier = pick(self.model.db.versions.values(), which)
         await self._ingest(document, earlier.text, earlier.matter, groups)
 
-    @step(4, folder=folders, takes=either)
-    async def sync(self, folder, takes):
+    @step(4, corpus=CORPORA, folder=folders, takes=either)
+    async def sync(self, corpus, folder, takes):
         """A file with None for its readers is as the corpus has it. All else is asked to go."""
+        ours = [each for each in documents if CORPUS_OF[each] == corpus]
         files = {
-            each: self.random.choice((None, None, *readers)) for each in self.random.sample(documents, 2)
+            each: self.random.choice((None, None, *readers))
+            for each in self.random.sample(ours, len(ours) - 1)
         }
         for document, groups in files.items():
             held = self.model.current(document) if groups is None else None
@@ -180,10 +188,12 @@ class Firm:
                 else (self._text("land", "none"), "A", groups)
             )
             await self._ingest(document, *file, folder=folder, allow_takeover=takes)
-        others = [each for each in self._current() if each.document not in files]
+        others = [each for each in self._current() if each.corpus == corpus and each.document not in files]
         if others:
             ids = [each.document for each in others]
-            done = await self.admin.DeleteDocuments(**FIRM, document_ids=ids, sources=[{"folder": folder}])
+            done = await self.admin.DeleteDocuments(
+                corpus=corpus, document_ids=ids, sources=[{"folder": folder}]
+            )
             assert set(done.kept) == {each.document for each in others if each.source != folder}
         for each in others:
             if each.source == folder:
@@ -199,32 +209,88 @@ class Firm:
     @step(4, lambda self: self._current(), which=picks)
     async def delete(self, which):
         document = pick(self._current(), which).document
-        await self.admin.DeleteDocuments(**FIRM, document_ids=[document])
+        await self.admin.DeleteDocuments(corpus=CORPUS_OF[document], document_ids=[document])
         self.model.delete(document)
 
     # Runs.
 
-    @step(16, who=searchers, topic=(*topics, "all", "all"), name=names, matter=matters, rollouts=(0, 0, 2))
-    async def search(self, who, topic, name, matter, rollouts):
-        await self._search(who, topic, name, matter, rollouts=rollouts)
+    @step(
+        12,
+        who=searchers,
+        corpora=scopes,
+        topic=(*topics, "all", "all"),
+        name=names,
+        matter=matters,
+        rollouts=(0, 0, 2),
+    )
+    async def search(self, who, corpora, topic, name, matter, rollouts):
+        await self._search(who, corpora, topic, name, matter, rollouts=rollouts)
 
-    @step(5, who=searchers, matter=matters, which=picks)
-    async def search_as_of(self, who, matter, which):
-        await self._search(who, "all", "none", matter, as_of=pick(self.model.db.moments, which))
-
-    @step(6, lambda self: self.model.db.runs, which=picks)
-    async def answer(self, which):
-        run = pick(self.model.db.runs.values(), which)
-        person, caller = self._person(run.owner[0])
-        mark = run.marks.get("answers") or f"mark{self.model.serial()}x"
-        quotes = " ".join(self.model.db.versions[serial].text for serial in run.returned)
-        is_taken = await self._succeeds(caller.RecordAnswer(run=run.name, text=f"{mark} {quotes}"))
-        assert is_taken == (self.model.is_delivered(person, run) and not run.erased), (run, self.refusal)
-        if is_taken:
-            run.marks["answers"] = mark
+    @step(4, who=searchers, corpora=scopes, matter=matters, which=picks)
+    async def search_as_of(self, who, corpora, matter, which):
+        await self._search(who, corpora, "all", "none", matter, as_of=pick(self.model.db.moments, which))
 
     @step(
-        6,
+        12,
+        lambda self: self._turns(),
+        which=picks,
+        who=(None,) * 20 + tuple(searchers),
+        corpora=scopes,
+        topic=(*topics, "all", "nothing"),
+        name=names,
+        matter=matters,
+        rollouts=(0, 0, 0, 2),
+    )
+    async def follow_up(self, which, who, corpora, topic, name, matter, rollouts):
+        followed = pick(self._turns(), which)
+        await self._search(
+            who or followed.owner[0], corpora, topic, name, matter, rollouts=rollouts, follows=followed
+        )
+
+    @step(7, lambda self: self.model.db.runs, which=picks)
+    async def answer(self, which):
+        """It quotes what its run returned, and cites the last thing that an earlier run did."""
+        db, run = self.model.db, pick(self.model.db.runs.values(), which)
+        person, caller = self._person(run.owner[0])
+        mark = run.marks.get("answers") or f"mark{self.model.serial()}x"
+        text = " ".join([mark, *(db.versions[serial].text for serial in run.returned)])
+        before = [db.versions[each] for serial in sorted(run.earlier) for each in db.runs[serial].returned]
+        cited = [] if run.fuses else before[-1:]
+        citations = [{"chunk_id": f"{each.number}_0", "quote": each.text} for each in cited]
+        done = await self._succeeds(
+            caller.RecordAnswer(run=run.name, text=text, citations=citations, prompt=mark)
+        )
+        assert bool(done) == (self.model.is_delivered(person, run) and not run.erased), (run, self.refusal)
+        if done:
+            assert [each.verdict for each in done.answer.citations] == [common.VERDICT_QUOTE_FOUND] * len(
+                cited
+            )
+            run.marks["answers"], run.said, run.cited = mark, text, " ".join(each.text for each in cited)
+
+    @step(4, lambda self: self.model.db.runs, which=picks, rating=(common.RATING_UP, common.RATING_DOWN))
+    async def rate(self, which, rating):
+        run = pick(self.model.db.runs.values(), which)
+        person, caller = self._person(run.owner[0])
+        mark = run.marks.get("comment") or f"mark{self.model.serial()}x"
+        done = await self._succeeds(caller.RecordFeedback(run=run.name, rating=rating, comment=mark))
+        assert bool(done) == (self.model.is_delivered(person, run) and not run.erased), (run, self.refusal)
+        if done:
+            run.marks["comment"] = mark
+
+    @step(4, lambda self: self._answered(), which=picks, who=("lawyer", "lawyer", "reviewer", "overseer"))
+    async def review_an_answer(self, which, who):
+        run, (person, caller) = pick(self._answered(), which), self._person(who)
+        mark = run.marks.get("review") or f"mark{self.model.serial()}x"
+        done = await self._succeeds(
+            caller.ReviewAnswer(run=run.name, assessment=common.ASSESSMENT_WRONG, comment=mark)
+        )
+        may = "review" in person.on(run.corpora) and self.model.may_read_run(person, run)
+        assert bool(done) == (may and not run.erased), (run, self.refusal)
+        if done:
+            run.marks["review"] = mark
+
+    @step(
+        5,
         lambda self: any(run.forkable for run in self.model.db.runs.values()),
         which=picks,
         who=(None, None, None, *searchers),
@@ -232,12 +298,11 @@ class Firm:
     async def fork(self, which, who):
         parent = pick([run for run in self.model.db.runs.values() if run.forkable], which)
         person, caller = self._person(who or parent.owner[0])
-        shown = [self.model.db.versions[serial] for serial in parent.seen]
-        updates = await self._succeeds(caller.ForkRun(run=parent.name, restore=[f"{shown[0].number}_0"]))
+        pruned = self.model.db.versions[parent.seen[0]]
+        updates = await self._succeeds(caller.ForkRun(run=parent.name, restore=[f"{pruned.number}_0"]))
         assert bool(updates) == (
-            "search" in person.roles
-            and (parent.owner == person.key or "audit" in person.roles)
-            and all(self.model.is_reader(person.groups, each) for each in shown)
+            self.model.is_open_to_search(person, parent)
+            and (parent.owner == person.key or "audit" in person.on(parent.corpora))
             and not parent.erased
         )
         if updates:
@@ -245,44 +310,52 @@ class Firm:
             name, serial = updates[-1].run.name, self.model.serial()
             self.model.db.runs[serial] = Run(
                 *(serial, name, person.key, parent.query, parent.matter, self.is_past),
-                *(parent.seen, parent.seen, marks, parent.serial),
+                *(parent.seen, parent.seen, marks, parent.corpora, parent.serial),
+                first=parent.first,
+                earlier=parent.earlier,
+                shown_before=parent.shown_before,
             )
 
     # Holds, retention and erasure.
 
-    @step(7, hold=holds)
-    async def hold(self, hold):
-        kind, which, with_runs = hold
-        live = [each for each in self.model.db.versions.values() if not each.erased]
+    @step(7, hold=holds, corpus=CORPORA)
+    async def hold(self, hold, corpus):
+        (kind, which, with_runs), db = hold, self.model.db
+        live = [each for each in db.versions.values() if not each.erased and each.corpus == corpus]
+        runs = [run for run in db.runs.values() if corpus in run.corpora]
+        turns = [run for run in self._turns() if corpus in db.runs[run.conversation].corpora]
         if kind == "document" and live:
-            held = Hold(kind, pick(live, which).document, with_runs)
+            held = Hold(corpus, kind, pick(live, which).document, with_runs)
             request = {"document_id": held.value, "with_runs": with_runs}
         elif kind == "metadata" and live:
-            held = Hold(kind, pick("aB", which), with_runs)
+            held = Hold(corpus, kind, pick("aB", which), with_runs)
             equals = {
                 "field": "matter",
                 "operator": "OPERATOR_EQUALS",
                 "values": [{"string_value": held.value}],
             }
             request = {"documents": {"filters": [equals]}, "with_runs": with_runs}
-        elif kind == "run" and self.model.db.runs:
-            held = Hold(kind, pick(self.model.db.runs.values(), which).name)
+        elif kind == "run" and runs:
+            held = Hold(corpus, kind, pick(runs, which).name)
             request = {"held_run": held.value}
+        elif kind == "conversation" and turns:
+            held = Hold(corpus, kind, pick(turns, which).conversation)
+            request = {"runs": {"conversation": pick(turns, which).name}}
         elif kind == "corpus":
-            held, request = Hold(kind), {}
+            held, request = Hold(corpus, kind), {}
         else:
-            held = Hold("label", pick("Ab", which))
+            held = Hold(corpus, "label", pick("Ab", which))
             request = {"runs": {"labels": {"Matter": held.value}}}
-        self.model.holds[(await self.admin.PlaceHold(**FIRM, **REASON, **request)).hold_id] = held
+        self.model.holds[(await self.admin.PlaceHold(corpus=corpus, **REASON, **request)).hold_id] = held
 
     @step(8, lambda self: self.model.holds, which=picks)
     async def release(self, which):
-        del self.model.holds[hold := pick(self.model.holds, which)]
-        await self.admin.ReleaseHold(**FIRM, **REASON, hold_id=hold)
+        held = self.model.holds.pop(hold := pick(self.model.holds, which))
+        await self.admin.ReleaseHold(corpus=held.corpus, **REASON, hold_id=hold)
 
-    @step(2, days=(30, 0))
-    async def set_retention(self, days):
-        await self._set_retention(days)
+    @step(3, corpus=CORPORA, days=(30, 0, 0, 365))
+    async def set_retention(self, corpus, days):
+        await self._set_retention(corpus, days)
 
     @step(3, lambda self: self.is_past)
     async def let_100_days_pass(self):
@@ -293,9 +366,9 @@ class Firm:
     async def erase(self, erasure):
         await self._erase(*await self._order(*erasure))
 
-    @step(1, include_current=either)
-    async def dispose(self, include_current):
-        method, request, plan = await self._order("due", 0, include_current, False)
+    @step(1, which=picks, include_current=either)
+    async def dispose(self, which, include_current):
+        method, request, plan = await self._order("due", which, include_current, False)
         await self._erase(method, request, plan, await self._preview(method, request, plan), must_stand=True)
 
     @step(5, erasure=erasures)
@@ -309,20 +382,20 @@ class Firm:
 
     # Access and backups.
 
-    @step(4, name=list(PEOPLE), role=roles)
-    async def grant(self, name, role):
+    @step(4, name=list(PEOPLE), role=roles, corpus=("*", *CORPORA))
+    async def grant(self, name, role, corpus):
         if self.model.db.keys[name][1] not in self.model.revoked_keys:
-            await self._grant(name, role)
+            await self._grant(name, role, corpus)
 
     @step(1, lambda self: self.model.db.grants, which=picks)
     async def revoke(self, which):
-        name, generation, role = grant = pick(sorted(self.model.db.grants), which)
+        name, generation, corpus, role = grant = pick(sorted(self.model.db.grants), which)
         if (generation, False) == (
             self.model.db.keys[name][0],
             self.model.db.keys[name][1] in self.model.revoked_keys,
         ):
             await self.admin.RevokeRole(
-                corpus="*", grant={"principal": f"key:{name}", "role": f"ROLE_{role.upper()}"}
+                corpus=corpus, grant={"principal": f"key:{name}", "role": f"ROLE_{role.upper()}"}
             )
             self.model.db.grants.remove(grant)
             self.model.revoked_grants.add(grant)
@@ -370,6 +443,12 @@ class Firm:
     def _current(self):
         return [each for each in self.model.db.versions.values() if not each.ended]
 
+    def _turns(self):
+        return [run for run in self.model.db.runs.values() if not run.parent]
+
+    def _answered(self):
+        return [run for run in self.model.db.runs.values() if "answers" in run.marks]
+
     def _text(self, topic, name):
         return f"{IN_EVERY_TEXT} mark{self.model.serial()}x {topic} {name} ."
 
@@ -383,20 +462,20 @@ class Firm:
         self.model.db.keys[name] = generation, made.token
         self.tokens[name].add(made.token)
 
-    async def _grant(self, name, role):
+    async def _grant(self, name, role, corpus):
         groups = [*PEOPLE["app"][0], "user:*"] if role == "delegate" else ()
         grant = {"principal": f"key:{name}", "role": f"ROLE_{role.upper()}", "groups": groups}
-        await self.admin.GrantRole(corpus="*", grant=grant)
-        self.model.db.grants.add(granted := (name, self.model.db.keys[name][0], role))
+        await self.admin.GrantRole(corpus=corpus, grant=grant)
+        self.model.db.grants.add(granted := (name, self.model.db.keys[name][0], corpus, role))
         self.model.revoked_grants.discard(granted)
 
-    async def _set_retention(self, days):
-        await self.admin.SetRetention(**FIRM, **REASON, days=days)
-        self.model.retention = bool(days)
+    async def _set_retention(self, corpus, days):
+        await self.admin.SetRetention(corpus=corpus, **REASON, days=days)
+        self.model.retention[corpus] = days
 
     async def _succeeds(self, call):
         try:
-            return (isinstance(done := await call, list) and done) or True
+            return await call
         except (errors.PermissionDenied, errors.Unauthenticated, errors.NotFound, errors.Erased) as refusal:
             self.refusal = refusal
             return False
@@ -424,7 +503,7 @@ class Firm:
             "source": source,
             "origin": origin | ({"folder": folder, "file": f"{folder}/{document}"} if folder else {}),
         }
-        [outcome] = (await self.admin.ingest({document: fields}, **allowed)).outcomes
+        [outcome] = (await self.admin.ingest({document: fields}, new.corpus, **allowed)).outcomes
         became = facts.Ingested.Name(outcome.ingested).removeprefix("INGESTED_")
         assert became in model.outcomes(new, **allowed, **origin), outcome
         if model.is_current(new):
@@ -432,44 +511,66 @@ class Firm:
             held.files |= new.files if became == "UPDATED" else {}
             held.source = folder if allowed["allow_takeover"] else held.source
         elif became in ("ADDED", "UPDATED"):
-            new.number = (await self.admin.GetDocument(**FIRM, document_id=document)).document.version
+            new.number = (
+                await self.admin.GetDocument(corpus=new.corpus, document_id=document)
+            ).document.version
             assert new.number not in self.numbers, "a version's number was given twice"
             self.numbers.add(new.number)
             model.add(new)
-            model.db.moments[model.serial()] = datetime.now(UTC) - timedelta(100 if self.is_past else 0)
+            model.db.moments[model.serial()] = datetime.now(UTC) - timedelta(OLD if self.is_past else 0)
 
-    async def _search(self, who, topic, name, matter, *, as_of=None, rollouts=0):
+    async def _search(self, who, corpora, topic, name, matter, *, as_of=None, rollouts=0, follows=None):
         (person, caller), model = self._person(who), self.model
         query = self._text(topic, name)
-        when = model.db.moments[as_of] if as_of else None
         request = {"query": query, "policy": "script", "labels": {"matter": matter}, "rollouts": rollouts}
-        updates = await self._succeeds(caller.Search(**FIRM, **request, as_of=when))
-        assert bool(updates) == ("search" in person.roles)
+        request |= {"corpus": corpora[0], "other_corpora": corpora[1:], "follows": follows and follows.name}
+        updates = await self._succeeds(
+            caller.Search(**request, as_of=model.db.moments[as_of] if as_of else None)
+        )
+        may = "search" in person.on(corpora) and (not follows or model.may_follow(person, follows))
+        assert bool(updates) == may, self.refusal
         if not updates:
             return
-        found, left_out = model.in_scope(person, as_of)
+        found, left_out = model.in_scope(person, corpora, as_of)
         seen = sorted(
             (each for each in found if topic in ("all", *each.text.split())), key=lambda each: each.number
         )
         run, [mark], serial = updates[-1].run, MARK.findall(query), model.serial()
-        assert ({(each.chunk_id, each.source.sha256) for each in run.results}, run.deleted_left_out) == (
-            {(f"{each.number}_0", each.file_at(as_of or serial)) for each in seen[1:]},
+        assert (
+            {(each.corpus, each.chunk_id, each.source.sha256) for each in run.results},
+            run.deleted_left_out,
+        ) == (
+            {(each.corpus, f"{each.number}_0", each.file_at(as_of or serial)) for each in seen[1:]},
             left_out,
         )
         serials, marks = (
             [each.serial for each in seen],
             {"query": mark, "reasoning": mark.replace("mark", "mark0")},
         )
-        model.db.runs[serial] = Run(
-            *(serial, run.name, person.key, query, matter, self.is_past, serials, serials[1:], marks),
+        new = Run(
+            *(
+                serial,
+                run.name,
+                person.key,
+                query,
+                matter,
+                self.is_past,
+                serials,
+                serials[1:],
+                marks,
+                frozenset(corpora),
+            ),
             forkable=bool(seen) and not rollouts,
+            fuses=bool(rollouts),
         )
+        model.add_run(new, follows)
         assert marks_of(*updates) <= model.visible(person)
 
     async def _order(self, kind, which, more, override):
         """An erasure's RPC and request, and a function that gives the steps which the model would let go."""
         model, request = self.model, {"override_retention": "It is lawful." if override else ""}
         document = pick(model.db.versions.values(), which).document
+        corpus = CORPUS_OF[document]
 
         def whole_document():
             return [model.step(versions=model.versions_of(document)[-1:], whole_runs=more)]
@@ -483,23 +584,21 @@ class Firm:
         def all_of(steps, *given):
             return lambda: model.plan(steps(*given), override=override, all_or_nothing=True)
 
-        named = request | FIRM | {"document_id": document}
+        named = request | {"corpus": corpus, "document_id": document}
         if kind == "document":
             return "EraseDocument", named | {"whole_runs": more}, all_of(whole_document)
         if kind == "old" and len(model.versions_of(document)) > 1:
             return "EraseDocument", named | {"old_versions": True}, all_of(old_versions)
         if kind == "run" and model.db.runs:
             run = pick(model.db.runs.values(), which)
-            return "EraseRun", request | {"run": run.name}, all_of(one_run, run.serial)
+            request |= {"run": run.name, "conversation": more}
+            return "EraseRun", request, all_of(one_run, run.conversation if more else run.serial)
         if kind == "due":
-            await self._set_retention(30)
-            return (
-                "Dispose",
-                FIRM | {"include_current": more},
-                lambda: model.plan(model.due(include_current=more)),
-            )
-        request |= FIRM | {"text": "ann"}
-        return "EraseFound", request, lambda: model.plan(model.holding("Ann"), override=override)
+            await self._set_retention(corpus, 30)
+            request = {"corpus": corpus, "include_current": more}
+            return "Dispose", request, lambda: model.plan(model.due(corpus, include_current=more))
+        request |= {"corpus": corpus, "text": "ann"}
+        return "EraseFound", request, lambda: model.plan(model.holding(corpus, "Ann"), override=override)
 
     async def _preview(self, method, request, plan):
         *_, last = [each async for each in self.admin.stream(method, **request, preview=True)]
@@ -524,7 +623,7 @@ class Firm:
         (person, caller), model = self._person(name), self.model
         visible, requests = model.visible(person), READS[method](model.db)
         if method == "ListStream":
-            requests.append({"stream": self.corpus, "page_size": 1000})
+            requests += ({"stream": corpus, "page_size": 1000} for corpus in self.corpora)
         for request in self.random.sample(requests, min(len(requests), REQUESTS_IN_A_READ)):
             marks = await read(caller, method, request, self.site.keys.verifier_keys)
             assert marks <= visible, f"{method} gave {name} what is hidden"
@@ -532,9 +631,10 @@ class Firm:
                 asked = [request["run"]] if method == "ExportRun" else request["selector"]["runs"]
                 runs = [run for run in model.db.runs.values() if run.name in asked]
                 assert marks <= model.exported(runs), f"{method} gave more than was returned"
-            elif method == "ListEvents" and "audit" in person.roles:
+            elif method == "ListEvents":
                 [run] = (each for each in model.db.runs.values() if each.name == request["run"])
-                is_whole = run.forkable and not run.erased and model.may_read_run(person, run)
+                is_open = "audit" in person.on(run.corpora) and model.may_read_run(person, run)
+                is_whole = is_open and run.forkable and not run.erased
                 assert run.marks["reasoning"] in marks or not is_whole, (
                     f"{name} was denied what they may read"
                 )
@@ -557,3 +657,6 @@ class Firm:
             written = {*run.marks.values()}
             kept = {"": written, "redacted": {run.marks["query"]}, "whole": set()}[run.erased]
             assert kept <= marks and (run.parent or kept == marks & written), run
+        for run in self._turns():
+            turns = (await self.admin.DescribeConversation(run=run.name)).runs
+            assert {each.name for each in turns} == {each.name for each in self.model.turns_of(run)}, run

@@ -9,6 +9,10 @@ from itertools import count
 from typing import NamedTuple
 
 NOBODY = frozenset({"nobody"})
+CORPUS_OF = {"deed": "firm", "lease": "firm", "memo": "firm", "will": "vault", "bond": "vault"}
+CORPORA = "firm", "vault"
+OLD = 100
+"""The age in days of what is `old`."""
 
 
 @dataclass
@@ -20,7 +24,6 @@ class Version:
     matter: str
     readers: frozenset
     old: bool
-    """It is past the retention period."""
     source: str
     """A folder, or empty for the API."""
     denied: frozenset
@@ -33,6 +36,10 @@ class Version:
     ended: int | None = None
     deleted: bool = False
     erased: bool = False
+
+    @property
+    def corpus(self):
+        return CORPUS_OF[self.document]
 
     def file_at(self, serial=float("inf")):
         return [sha256 for since, sha256 in self.files.items() if since < serial][-1]
@@ -50,25 +57,57 @@ class Run:
     returned: list
     """Both hold the serials of versions."""
     marks: dict
-    """Of its `query`, and of what it wrote: its `reasoning`, and its `answers` if there are any."""
+    """Of its `query`, and of what it wrote: its `reasoning`, and any `answers`, `comment` and `review`."""
+    corpora: frozenset
+    """Those that govern it."""
     parent: int | None = None
     forkable: bool = False
     erased: str = ""
     """`redacted`, which leaves the query, or `whole`."""
+    fuses: bool = False
+    first: int | None = None
+    """The serial of its conversation's first run, unless it is that run."""
+    thread: tuple = ()
+    """The runs that lead to it."""
+    earlier: frozenset = frozenset()
+    """All the runs that it follows."""
+    shown_before: frozenset = frozenset()
+    recalled: str = ""
+    said: str = ""
+    """Its latest answer."""
+    cited: str = ""
+    """What any of its answers quotes."""
+
+    @property
+    def quotable(self):
+        return {*self.seen, *self.shown_before}
+
+    @property
+    def conversation(self):
+        return self.first or self.serial
 
 
 class Hold(NamedTuple):
+    corpus: str
     kind: str
-    """corpus, document, metadata, run or label."""
+    """corpus, document, metadata, run, conversation or label."""
     value: object = None
     with_runs: bool = False
 
 
 class Person(NamedTuple):
     key: tuple
-    roles: frozenset
+    roles: dict
+    """By corpus."""
     groups: frozenset
     """With `user:NAME`."""
+
+    def on(self, corpora):
+        """The roles that it has on all of these."""
+        return frozenset.intersection(*(self.roles[corpus] for corpus in corpora))
+
+    def may(self, roles, corpora):
+        return all(self.roles[corpus] & roles for corpus in corpora)
 
 
 class Step(NamedTuple):
@@ -83,7 +122,7 @@ class Step(NamedTuple):
 class Erasure(NamedTuple):
     steps: tuple
     texts: frozenset
-    """The pairs of document and text that it bars."""
+    """The pairs of document and text that it bars, in that document's corpus."""
     disposal: bool
 
 
@@ -113,7 +152,7 @@ class Model:
     def __init__(self):
         self.db, self._serials = Database(), count(1)
         # No restore takes these back.
-        self.holds, self.erasures, self.retention = {}, [], False
+        self.holds, self.erasures, self.retention = {}, [], dict.fromkeys(CORPORA, 0)
         self.revoked_grants, self.revoked_keys = set(), set()
         self.latest, self.deleted, self.latest_denied = {}, {}, {}
 
@@ -128,13 +167,26 @@ class Model:
 
     def person(self, name, groups, *, for_a_user=False):
         generation, token = self.db.keys[name]
-        roles = {role for *key, role in self.db.grants if tuple(key) == (name, generation)}
-        if "oversight" in roles:
-            roles.add("audit")
-        if for_a_user:
-            roles = roles & {"search", "ingest"} if "delegate" in roles else set()
+
+        def roles_on(corpus):
+            ours = ((name, generation, corpus), (name, generation, "*"))
+            roles = {role for *key, role in self.db.grants if tuple(key) in ours}
+            if "oversight" in roles:
+                roles.add("audit")
+            if for_a_user:
+                roles = roles & {"search", "ingest"} if "delegate" in roles else set()
+            return frozenset(() if token in self.revoked_keys else roles)
+
         names = frozenset({*groups, "user:Ines" if for_a_user else f"user:key:{name}"})
-        return Person((name, generation), frozenset(() if token in self.revoked_keys else roles), names)
+        return Person((name, generation), {corpus: roles_on(corpus) for corpus in CORPORA}, names)
+
+    def turns_of(self, run):
+        """The runs of its conversation. A fork is none of them."""
+        return [
+            each
+            for each in self.db.runs.values()
+            if each.conversation == run.conversation and not each.parent
+        ]
 
     # The rule for reading.
 
@@ -147,42 +199,59 @@ class Model:
         both = version.readers, self.db.readers[version.document]
         return version.erased or all(not readers or readers & groups for readers in both)
 
-    def may_read(self, person, version):
-        if version.deleted and "audit" not in person.roles:
+    def may_read(self, person, version, corpora):
+        """With the roles that the person has on all these corpora."""
+        if version.deleted and "audit" not in person.on(corpora):
             return False
-        return "oversight" in person.roles or self.is_reader(person.groups, version)
+        return "oversight" in person.on(corpora) or self.is_reader(person.groups, version)
 
     def may_read_run(self, person, run):
-        """What it wrote may quote anything that it was shown."""
-        return all(self.may_read(person, self.db.versions[serial]) for serial in run.seen)
+        """What it wrote may quote anything that it was shown, or that its conversation was."""
+        return all(self.may_read(person, self.db.versions[serial], run.corpora) for serial in run.quotable)
+
+    def is_open_to_search(self, person, run):
+        shown = (self.db.versions[serial] for serial in run.quotable)
+        return "search" in person.on(run.corpora) and all(
+            self.is_reader(person.groups, each) for each in shown
+        )
 
     def is_delivered(self, person, run):
-        """To whoever made it, while they may search, and read all that it showed."""
-        shown = (self.db.versions[serial] for serial in run.seen)
-        is_theirs = run.owner == person.key and "search" in person.roles
-        return is_theirs and all(self.is_reader(person.groups, each) for each in shown)
+        """To whoever made it, while they may search all its corpora, and read all that it may quote."""
+        return run.owner == person.key and self.is_open_to_search(person, run)
+
+    def may_follow(self, person, run):
+        turns = [each for each in self.turns_of(run) if not each.erased]
+        return run in turns and all(self.is_delivered(person, each) for each in turns)
 
     def visible(self, person):
         """The marks of all the text that a person may be given, by any RPC."""
-        marks, live = set(), [each for each in self.db.versions.values() if not each.erased]
-        if person.roles - {"delegate"}:
-            marks |= {each.mark for each in live if self.may_read(person, each)}
+        live = [each for each in self.db.versions.values() if not each.erased]
+        marks = {
+            each.mark
+            for each in live
+            if person.roles[each.corpus] - {"delegate"} and self.may_read(person, each, [each.corpus])
+        }
         for run in self.db.runs.values():
             is_own = self.is_delivered(person, run)
+            is_audited = person.may({"audit", "review"}, run.corpora) and self.may_read_run(person, run)
             if is_own:
-                marks |= {each.mark for each in live if each.serial in run.seen}
-            if run.erased != "whole" and (is_own or person.roles & {"audit", "records", "review"}):
+                marks |= {each.mark for each in live if each.serial in run.quotable}
+            if run.erased != "whole" and (is_own or person.may({"audit", "records", "review"}, run.corpora)):
                 marks.add(run.marks["query"])
-            if not run.erased and (
-                is_own or (person.roles & {"audit", "review"} and self.may_read_run(person, run))
-            ):
-                marks |= set(run.marks.values())
+            if not run.erased and (is_own or is_audited):
+                marks |= {mark for kind, mark in run.marks.items() if is_audited or kind != "review"}
+                marks |= self._said_in(map(self.db.runs.get, run.earlier))
         return marks
 
     def exported(self, runs):
         """The most that an export of these holds, unless it is asked for everything that was read."""
-        marks = {self.db.versions[serial].mark for run in runs for serial in run.returned}
-        return marks | {mark for run in runs for kind, mark in run.marks.items() if kind != "reasoning"}
+        earlier = [self.db.runs[serial] for run in runs for serial in run.earlier]
+        marks = {self.db.versions[serial].mark for run in (*runs, *earlier) for serial in run.returned}
+        marks |= {mark for run in runs for kind, mark in run.marks.items() if kind != "reasoning"}
+        return marks | self._said_in(earlier)
+
+    def _said_in(self, runs):
+        return {mark for run in runs for kind, mark in run.marks.items() if kind in ("query", "answers")}
 
     def kept(self):
         """The marks of all the text that is on record."""
@@ -193,18 +262,32 @@ class Model:
         marks |= {run.marks["query"] for run in runs if run.erased != "whole"}
         return marks | {mark for run in runs if not run.erased for mark in run.marks.values()}
 
-    def in_scope(self, person, as_of=None):
+    def in_scope(self, person, corpora, as_of=None):
         """What a search can find, and how many it leaves out as deleted. No role lets it past readers."""
         at = as_of or self.serial()
         valid = [
             each
             for each in self.db.versions.values()
             if each.serial < at < (each.ended or at + 1)
+            and each.corpus in corpora
             and not each.erased
             and self.is_reader(person.groups, each)
         ]
-        found = [each for each in valid if not each.deleted or "audit" in person.roles]
+        found = [each for each in valid if not each.deleted or "audit" in person.on(corpora)]
         return found, len(valid) - len(found)
+
+    def add_run(self, run, followed):
+        """A follow-up follows every run of its conversation, and recalls those that lead to it."""
+        if followed:
+            earlier = [each for each in self.turns_of(followed) if not each.erased]
+            run.first, run.thread = followed.conversation, (*followed.thread, followed.serial)
+            run.earlier = frozenset(each.serial for each in earlier)
+            run.corpora = run.corpora.union(*(each.corpora for each in earlier))
+            run.shown_before = frozenset().union(*(each.quotable for each in earlier))
+            run.recalled = " ".join(
+                f"{each.query} {each.said}" for each in map(self.db.runs.get, run.thread[-10:])
+            )
+        self.db.runs[run.serial] = run
 
     # Documents in and out.
 
@@ -214,7 +297,11 @@ class Model:
         if is_gone and any(step.whole_document == document for each in erasures for step in each.steps):
             return True
         current = self.current(document)
-        is_erased = any(text == erased for each in erasures for _, erased in each.texts)
+        is_erased = any(
+            (CORPUS_OF[of], erased) == (CORPUS_OF[document], text)
+            for each in erasures
+            for of, erased in each.texts
+        )
         return is_erased and not (current and current.text == text)
 
     def is_current(self, new):
@@ -243,7 +330,9 @@ class Model:
         if (past and not past[-1].walls <= new.denied) or (was_lost and not new.denied):
             return {"RESTRICTED"}
         kin = (
-            each for each in self.db.versions.values() if each.source == new.source or each.text == new.text
+            each
+            for each in self.db.versions.values()
+            if each.corpus == new.corpus and (each.source == new.source or each.text == new.text)
         )
         may_be_meant = not held and new.source and any(each.walls for each in kin)
         return by_readers | {"RESTRICTED"} if may_be_meant else by_readers
@@ -256,11 +345,15 @@ class Model:
             return {"RESTRICTED"}
         if new.document in self.db.lost_restricted and not self.versions_of(new.document):
             return {"RESTRICTED"}
-        return {"UPDATED"} if held else self._public_newcomer(new.source)
+        return {"UPDATED"} if held else self._public_newcomer(new.corpus, new.source)
 
-    def _public_newcomer(self, folder):
+    def _public_newcomer(self, corpus, folder):
         """It is refused in a folder that has no public document, and whose last one had readers."""
-        ours = [each for each in self.db.versions.values() if folder and each.source == folder]
+        ours = [
+            each
+            for each in self.db.versions.values()
+            if folder and (each.corpus, each.source) == (corpus, folder)
+        ]
         if not ours or any(not each.ended and not self.db.readers[each.document] for each in ours):
             return {"ADDED"}
         if ours[-1].erased:  # The model does not keep its readers.
@@ -288,7 +381,8 @@ class Model:
     # The plan for destroying.
 
     def step(self, *, versions=(), runs=(), whole_runs=False, alone=False):
-        """A document's latest version takes the others along, a version the runs that saw it, and a run its forks."""
+        """A document's latest version takes the others along, and a version the runs that saw it. A run takes its
+        forks, and the runs that follow it."""
         serials, whole_document = {each.serial for each in versions}, ""
         for each in versions:
             if not alone and each is self.versions_of(each.document)[-1]:
@@ -297,50 +391,67 @@ class Model:
                     each.document,
                 )
         reached = {run.serial for run in runs}
-        for run in self.db.runs.values():  # A fork comes after its parent.
-            if run.parent in reached or serials.intersection(run.seen):
+        for run in self.db.runs.values():  # Each of those comes after the run.
+            if run.parent in reached or reached & run.earlier or serials.intersection(run.seen):
                 reached.add(run.serial)
         return Step(frozenset(serials), frozenset(reached), whole_runs, whole_document)
 
-    def holding(self, name):
+    def holding(self, corpus, name):
         """The steps that erase whatever has this name as a whole word."""
         versions = [
             each for each in self.db.versions.values() if not each.erased and name in each.text.split()
         ]
-        steps = [self.step(versions=[each]) for each in versions]
-        for run in self.db.runs.values():
+        steps = [self.step(versions=[each]) for each in versions if each.corpus == corpus]
+        for run in (each for each in self.db.runs.values() if corpus in each.corpora):
+            has_it = (
+                any(each.serial in run.seen for each in versions)
+                or name in f"{run.recalled} {run.cited}".split()
+            )
             if run.erased != "whole" and name in run.query.split():
                 steps.append(self.step(runs=[run], whole_runs=True))
-            elif not run.erased and any(each.serial in run.seen for each in versions):
+            elif not run.erased and has_it:
                 steps.append(self.step(runs=[run]))
         return steps
 
-    def due(self, *, include_current):
-        runs = [run for run in self.db.runs.values() if run.old and run.erased != "whole"]
+    def due(self, corpus, *, include_current):
+        runs = [
+            run
+            for run in self.db.runs.values()
+            if corpus in run.corpora and run.erased != "whole" and not self.is_young(run, run.corpora)
+        ]
         versions = [
             each
             for each in self.db.versions.values()
-            if each.old and not each.erased and (include_current or each.ended)
+            if each.corpus == corpus
+            and not (each.erased or self.is_young(each, [corpus]))
+            and (include_current or each.ended)
         ]
         return [self.step(runs=[run], whole_runs=True) for run in runs] + [
             self.step(versions=[v]) for v in versions
         ]
 
+    def is_young(self, thing, corpora):
+        """The longest of the retention periods counts."""
+        return max(self.retention[corpus] for corpus in corpora) > (OLD if thing.old else 0)
+
     def is_held(self, step, but=frozenset()):
-        """A hold wins over everything."""
+        """A hold wins over everything, in whichever of a run's corpora it was placed."""
         versions = [self.db.versions[serial] for serial in step.versions - but]
         runs = [self.db.runs[serial] for serial in step.runs - but]
         for hold in self.holds.values():
             documents = self._documents_under(hold)
-            if any(hold.kind == "corpus" or each.document in documents for each in versions):
+            ours = (each for each in versions if each.corpus == hold.corpus)
+            if any(hold.kind == "corpus" or each.document in documents for each in ours):
                 return True
-            if any(self._covers(hold, run, documents) for run in runs):
+            if any(hold.corpus in run.corpora and self._covers(hold, run, documents) for run in runs):
                 return True
         return False
 
     def _documents_under(self, hold):
         if hold.kind == "metadata":
-            live = (each for each in self.db.versions.values() if not each.erased)
+            live = (
+                each for each in self.db.versions.values() if not each.erased and each.corpus == hold.corpus
+            )
             return {
                 each.document
                 for each in live
@@ -354,16 +465,22 @@ class Model:
                 return True
             case "run":
                 return run.name == hold.value
+            case "conversation":
+                return run.conversation == hold.value and not run.parent
             case "label":
                 return run.erased != "whole" and run.matter.lower() == hold.value.lower()
-        return hold.with_runs and any(self.db.versions[serial].document in documents for serial in run.seen)
+        return hold.with_runs and any(
+            self.db.versions[serial].document in documents for serial in run.quotable
+        )
 
     def plan(self, steps, *, override=False, all_or_nothing=False):
         """The steps that go."""
 
         def may_go(step):
-            things = [*map(self.db.versions.get, step.versions), *map(self.db.runs.get, step.runs)]
-            is_young = self.retention and not all(each.old for each in things)
+            is_young = any(
+                self.is_young(each, [each.corpus]) for each in map(self.db.versions.get, step.versions)
+            )
+            is_young |= any(self.is_young(run, run.corpora) for run in map(self.db.runs.get, step.runs))
             return not self.is_held(step) and (override or not is_young)
 
         going = tuple(filter(may_go, steps))
@@ -400,7 +517,9 @@ class Model:
                 self.db.readers[document] = readers
             for each in self.versions_of(document) if serial > newest else ():
                 each.walls |= self.latest_denied[document]
-            if serial > newest and any(hold.kind == "metadata" for hold in self.holds.values()):
+            if serial > newest and any(
+                (hold.kind, hold.corpus) == ("metadata", CORPUS_OF[document]) for hold in self.holds.values()
+            ):
                 self.db.outdated.add(document)
             if self.deleted.get(document, 0) >= newest and not all(
                 e.erased for e in self.versions_of(document)

@@ -12,22 +12,40 @@ from leafscar import errors
 from leafscar.harness import tokens
 from leafscar.record.bundle import verify_bundle
 from leafscar.record.package import verify_package
+from tests.rules.model import CORPORA, CORPUS_OF
 
 MARK = re.compile(r"mark\d+x")
 IN_EVERY_TEXT = "entry"
 _TOKEN_IDS = re.compile(r'TokenIds\\*": ?(\[[\d, ]*\])')
 _REFUSALS = errors.PermissionDenied, errors.Unauthenticated, errors.NotFound, errors.FailedPrecondition
 
+
+def _in_each_corpus(**fields):
+    return lambda db: [{"corpus": corpus, **fields} for corpus in CORPORA]
+
+
+def _of_each_document(db):
+    return [{"corpus": CORPUS_OF[document], "document_id": document} for document in db.readers]
+
+
 # Each gives the requests to make, of the model's documents, versions and runs.
 READS = {
-    "ListDocuments": lambda db: [{"corpus": "firm"}],
+    "ListDocuments": _in_each_corpus(),
     "GetDocument": lambda db: [
-        {"corpus": "firm", "document_id": each.document, "version": each.number}
+        {"corpus": each.corpus, "document_id": each.document, "version": each.number}
         for each in db.versions.values()
     ],
-    "ListVersions": lambda db: [{"corpus": "firm", "document_id": document} for document in db.readers],
+    "ListVersions": _of_each_document,
     **dict.fromkeys(
-        ("GetRun", "WatchRun", "DescribeRun", "ListEvents", "GetContext"),
+        (
+            "GetRun",
+            "WatchRun",
+            "DescribeRun",
+            "DescribeConversation",
+            "GetAnswerToReview",
+            "ListEvents",
+            "GetContext",
+        ),
         lambda db: [{"run": run.name} for run in db.runs.values()],
     ),
     "TraceChunk": lambda db: [
@@ -41,28 +59,30 @@ READS = {
         if run.seen
     ],
     "ListStream": lambda db: [
-        {"stream": stream, "page_size": 1000}
+        {"stream": run.name.replace("runs", kind, 1), "page_size": 1000}
         for run in db.runs.values()
-        for stream in (run.name, run.name.replace("runs/", "answers/"))
+        for kind in ("runs", "answers", "feedback")
     ],
-    "ListRuns": lambda db: [{"corpus": "firm", "with_documents": True}],
-    "ListStaleAnswers": lambda db: [{"corpus": "firm"}],
-    "ListExposures": lambda db: [{"corpus": "firm", "document_id": document} for document in db.readers],
+    "ListRuns": _in_each_corpus(with_documents=True),
+    "ListStaleAnswers": _in_each_corpus(),
+    "ListExposures": _of_each_document,
     "ExportRun": lambda db: [
         {"run": run.name, "everything_read": everything}
         for run in db.runs.values()
         for everything in (False, True)
     ],
     "ExportPackage": lambda db: [
-        {"corpus": "firm", "selector": {"runs": [one.name, other.name]}, "everything_read": everything}
+        {"corpus": corpus, "selector": {"runs": [one.name, other.name]}, "everything_read": everything}
         for one, other in pairwise(db.runs.values())
+        for corpus in sorted(one.corpora & other.corpora)
         for everything in (False, True)
     ],
-    "SamplePrunes": lambda db: [{"corpus": "firm", "count": 100}],
-    "ListSuspects": lambda db: [{"corpus": "firm"}],
-    "FindText": lambda db: [{"corpus": "firm", "text": IN_EVERY_TEXT}],
-    "EraseFound": lambda db: [{"corpus": "firm", "text": IN_EVERY_TEXT, "preview": True}],
-    "Dispose": lambda db: [{"corpus": "firm", "preview": True, "include_current": True}],
+    "SamplePrunes": _in_each_corpus(count=100),
+    "ListSuspects": _in_each_corpus(),
+    "ListAnswersToReview": lambda db: [*_in_each_corpus()(db), *_in_each_corpus(reviewed=True)(db)],
+    "FindText": _in_each_corpus(text=IN_EVERY_TEXT),
+    "EraseFound": _in_each_corpus(text=IN_EVERY_TEXT, preview=True),
+    "Dispose": _in_each_corpus(preview=True, include_current=True),
 }
 
 

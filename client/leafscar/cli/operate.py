@@ -46,7 +46,7 @@ def mcp(
         str | None, typer.Option(help="Search only this corpus. Else the model chooses.")
     ] = None,
 ) -> None:
-    """Offer deep search and quick search to an MCP client, over standard input and output."""
+    """Offer searching, reading and recording an answer to an MCP client, over standard input and output."""
     from leafscar.mcp import build_server
 
     build_server(partial(_mcp_client, ctx.ensure_object(Destination)), corpus).run()

@@ -19,14 +19,17 @@ ROLES = ("search", "ingest", "review", "audit", "records", "delegate", "admin")
 # Written out here, apart from the service's own rules: a new RPC fails the test until it is listed.
 ON_A_CORPUS = {
     "search": "Search RunSearch WatchRun GetRun CancelRun ForkRun OpenRun ExecuteTool CloseRun "
-    "RecordAnswer ListOwnRuns ListForks GetCorpus GetDocument ListDocuments FindDocuments RecordJudgment GetGlossary",
+    "RecordAnswer RecordFeedback "
+    "ListOwnRuns ListForks GetCorpus GetDocument ListDocuments FindDocuments RecordJudgment GetGlossary",
     "ingest": "GetCorpus Ingest GetDocument ListDocuments ListFingerprints FindDocuments DeleteDocuments "
     "SetGlossary GetGlossary",
-    "review": "GetCorpus SamplePrunes ListSuspects GetPrune RecordJudgment GetPruneAccuracy GetActivity",
+    "review": "GetCorpus SamplePrunes ListSuspects GetPrune RecordJudgment GetPruneAccuracy GetActivity "
+    "ListAnswersToReview GetAnswerToReview SampleAnswers ReviewAnswer",
     "audit": "GetCorpus ListRuns DescribeRun ListEvents GetContext TraceChunk ListExposures ListVersions "
     "ListStaleAnswers ExplainMissing ListSuspects ExportRun ExportPackage ExportCertificate GetPruneAccuracy "
     "GetActivity GetDocument ListDocuments ListErasures ListHolds ListGrants "
-    "ListForks FindDocuments GetPrune GetHold CountDue GetGlossary",
+    "ListForks FindDocuments GetPrune GetHold CountDue GetGlossary "
+    "DescribeConversation ListAnswersToReview GetAnswerToReview",
     "records": "GetCorpus FindText EraseFound Dispose EraseDocument EraseRun PlaceHold ListHolds SetRetention "
     "ListErasures ExportCertificate RecordJudgment GetHold CountDue",
     "admin": "DeleteCorpus ReindexCorpus ReleaseHold GrantRole RevokeRole",

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from leafscar import errors
-from leafscar.record import answers, feedback
+from leafscar.record import feedback, figures, quotes
 from leafscar.record.bundle import verify_bundle
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1.audit_pb2 import StaleAnswer
@@ -50,14 +50,23 @@ async def test_each_citation_gets_its_verdict_and_a_bundle_checks_it_again(site,
     assert (await replica.VerifyLedger())[-1].summary.answers == 2
 
 
-async def test_a_verdict_that_the_service_got_wrong_fails_verification(site, replica, monkeypatch):
+@pytest.mark.parametrize(
+    ("fault", "problem"),
+    [
+        ((quotes, "_has_in_order", lambda *_: True), "verdict"),
+        ((figures, "check", lambda *_: (1, [])), "figures"),
+    ],
+)
+async def test_a_check_that_the_service_got_wrong_fails_verification(
+    site, replica, monkeypatch, fault, problem
+):
     run = await replica.search(top_k=1)
     with monkeypatch.context() as patched:
-        patched.setattr(answers, "_plain", lambda _: "all alike")
+        patched.setattr(*fault)
         await replica.RecordAnswer(run=run.name, text="€20m.", citations=CITED[1:2])
-    with pytest.raises(errors.LedgerBroken, match="verdict"):
+    with pytest.raises(errors.LedgerBroken, match=problem):
         verify_bundle(await replica.bundle(run.name), site.keys.verifier_keys)
-    assert ["verdict" in problem.message for problem in await replica.problems()] == [True]
+    assert [problem in each.message for each in await replica.problems()] == [True]
 
 
 async def test_what_a_callers_own_agent_was_shown_counts_as_returned(replica):

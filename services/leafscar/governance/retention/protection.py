@@ -23,8 +23,8 @@ _HOLD_GONE = """SELECT seq FROM hold_history h
                 WHERE corpus = %s AND released_seq IS NULL AND NOT EXISTS (SELECT FROM holds WHERE id = h.id)"""
 _OUTDATED = "SELECT document_key FROM versions WHERE corpus = %s AND outdated AND NOT erased"
 _YOUNG = """
-    SELECT ARRAY(SELECT version FROM versions d JOIN corpora ON id = corpus
-                 WHERE version = ANY (%(versions)s::int[]) AND retention_days > 0
+    SELECT ARRAY(SELECT d.version FROM versions d JOIN corpora ON id = corpus
+                 WHERE d.version = ANY (%(versions)s::int[]) AND retention_days > 0
                  AND d.created + make_interval(hours => 24 * retention_days) > %(time)s),
            ARRAY(SELECT name FROM runs WHERE name = ANY (%(runs)s::text[]) AND kept_until(runs) > %(time)s)"""
 _GOVERNING = f"""

@@ -28,6 +28,9 @@ class _Subject(NamedTuple):
     """As a question had them. Empty if the documents were found by their topic."""
 
 
+_NOTHING = _Subject((), ())
+
+
 @dataclass(frozen=True)
 class FollowUps:
     focuser: Focuser
@@ -37,36 +40,60 @@ class FollowUps:
     ) -> ConversationRecalled:
         """`cited` are the versions that the followed run's latest answer cites."""
         versions, names = _subject_of(followed, cited)
-        hand = [*(await self.focuser.counterparts(scope, versions)).values()]
-        refers_back, focus = references.refers_back(question), await self.focuser.focus(scope, question)
-        if focus and (set(focus.versions) <= set(hand) or (refers_back and not _is_clear(focus))):
-            focus = None
-        own_names = focus.names if focus else references.names_in(question)
-        new_names = [name for name in own_names if not _mentions(" ".join(names), name)]
-        has_period = bool(spans_in(question))
-        is_elliptical = references.is_elliptical(
-            question, [*own_names, *(_CAPITALISED.findall(question) if focus else ())]
-        )
+        before = _Subject([*(await self.focuser.counterparts(scope, versions)).values()], names)
+        refers_back, topic = references.refers_back(question), _topic_of(followed, names)
+        focus = await self.focuser.focus(scope, question)
+        if focus and (not refers_back or _is_clear(focus)):
+            subject, sought = _with_named(focus, before, question, topic, refers_back=refers_back)
+        else:
+            subject, sought = _with_none_named(before, question, topic, refers_back=refers_back)
+        if subject.names and (spans_in(sought) or not subject.versions):
+            sought = f"{sought} ({', '.join(subject.names)})"
+            if await self.focuser.focus(scope, sought):  # The same party, perhaps in another year's report.
+                subject = subject._replace(versions=())
+        content = ConversationRecalled.Content(names=subject.names)
+        content.sought = "" if sought == question else sought[:MAX_QUERY_CHARACTERS]
+        in_hand = sorted(set(subject.versions))[:MOST_IN_HAND]
+        return ConversationRecalled(in_hand=in_hand, refers_back=refers_back, content=content)
 
-        parts = [question]
-        if is_elliptical or (refers_back and not names):
-            topic = _topic_of(followed, names)
-            parts.insert(0, references.without_periods(topic) if has_period else topic)
-        if focus and refers_back:  # A comparison.
-            hand, names = [*hand, *focus.versions], [*names, *new_names]
-        elif focus or (is_elliptical and new_names and not refers_back):
-            hand, names = [], []
-        elif names and (has_period or not hand):
-            parts.append(f"({', '.join(names)})")
-            if await self.focuser.focus(
-                scope, " ".join(parts)
-            ):  # The same party, perhaps in another year's report.
-                hand = []
-        sought = " ".join(parts) if len(parts) > 1 else ""
-        content = ConversationRecalled.Content(names=names, sought=sought[:MAX_QUERY_CHARACTERS])
-        return ConversationRecalled(
-            in_hand=sorted(set(hand))[:MOST_IN_HAND], refers_back=refers_back, content=content
-        )
+
+def _with_named(
+    focus: Focus, before: _Subject, question: str, topic: str, *, refers_back: bool
+) -> tuple[_Subject, str]:
+    """The subject of a question that names documents, and what to search for."""
+    if refers_back:  # A comparison.
+        return _Subject(
+            [*before.versions, *focus.versions], [*dict.fromkeys([*before.names, *focus.names])]
+        ), question
+    names = [*focus.names, *_CAPITALISED.findall(question)]
+    if not (references.is_elliptical(question, names) or references.only_names_a_document(question)):
+        return _NOTHING, question
+    return (
+        (_NOTHING, _completed(question, topic))
+        if spans_in(question)
+        else (_Subject(focus.versions, focus.names), topic)
+    )
+
+
+def _with_none_named(
+    before: _Subject, question: str, topic: str, *, refers_back: bool
+) -> tuple[_Subject, str]:
+    """The question may still have the name of a short document, or of a party that the corpus lacks."""
+    own = references.names_in(question)
+    is_elliptical = references.is_elliptical(question, own) or (
+        bool(own) and references.only_names_a_document(question)
+    )
+    is_new = any(not _mentions(" ".join(before.names), name) for name in own)
+    names_others = references.names_parties(question) and not any(
+        _mentions(question, name) for name in before.names
+    )
+    sought = _completed(question, topic) if is_elliptical or (refers_back and not before.names) else question
+    return _NOTHING if (names_others or (is_elliptical and is_new)) and not refers_back else before, sought
+
+
+def _completed(question: str, topic: str) -> str:
+    """A period in the question takes the place of the earlier one."""
+    return f"{references.without_periods(topic) if spans_in(question) else topic} {question}"
 
 
 def _subject_of(run: Run, cited: Collection[int]) -> _Subject:
@@ -76,7 +103,8 @@ def _subject_of(run: Run, cited: Collection[int]) -> _Subject:
     if first and first.focus:
         versions = cited if set(first.focus) & set(cited) else [*first.focus, *cited]
         return _Subject([*versions], first.content.names or run.recalled.content.names)
-    known = [*references.names_in(run.sought), *run.recalled.content.names]
+    still = [name for name in run.recalled.content.names if results and _mentions(_heading(results[0]), name)]
+    known = [*references.names_in(run.sought), *still]
     if named := [
         chunk for chunk in results[:_BY_TOPIC] if any(_mentions(_heading(chunk), name) for name in known)
     ]:

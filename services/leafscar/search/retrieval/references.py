@@ -22,6 +22,13 @@ _STANDS_FOR_NOTHING = re.compile(  # As in "is it allowed to" and "how long does
     r"|\bit (?:takes?|costs?) to\b",
     re.IGNORECASE,
 )
+_POINTER = re.compile(r"\b(?:the|this|that) (?:same )?(?:agreement|contract)\b(?!['’])", re.IGNORECASE)
+_PARTIES = re.compile(rf"\b(?i:{_KINDS}) (?:between|with) (?:the )?[A-Z]")
+_ONLY_A_DOCUMENT = re.compile(  # As in "What about the Acme lease?", and not "What about rent in the Acme lease?".
+    rf"\W*(?:and |so )?(?:what about|how about|and)(?: (?!(?:in|under|for|from|on)\b)[^\s'’]+){{0,14}}? (?:{_KINDS})\b"
+    r"(?: (?:between|with) .*)?\W*",
+    re.IGNORECASE,
+)
 _CAPITALISED = re.compile(r"\b[^\W\d_a-z][^\W\d_A-Z]{2,}[^\W\d_]*")
 _FILLERS = frozenset(
     f"""{_KINDS.replace("|", " ")} again compare compared detail details else elaborate explain go i instead me now ok
@@ -47,6 +54,20 @@ def names_in(question: str) -> list[str]:
         and rarity(word.lower()) > 0.5
         and not (word == first and word.endswith(("ing", "ed", "ly")))
     ]
+
+
+def names_parties(question: str) -> bool:
+    """Whether it says whose document it means, as with "the contract between Acme and Beta"."""
+    return bool(_PARTIES.search(question[-_MOST_CHARACTERS:]))
+
+
+def only_names_a_document(question: str) -> bool:
+    return len(question) < _MOST_CHARACTERS and bool(_ONLY_A_DOCUMENT.fullmatch(question))
+
+
+def without_pointers(question: str) -> str:
+    """Within a contract, "the contract" says nothing of which clause is wanted."""
+    return _POINTER.sub("it", question)
 
 
 def is_elliptical(question: str, names: Collection[str]) -> bool:

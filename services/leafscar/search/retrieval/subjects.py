@@ -18,7 +18,7 @@ from leafscar.harness.tools import Candidate, Focus
 from leafscar.search.retrieval.fit import Fit
 from leafscar.search.retrieval.focus import Focuser
 from leafscar.search.retrieval.hybrid import Ranking
-from leafscar.search.retrieval.references import names_in
+from leafscar.search.retrieval.references import names_in, without_pointers
 from leafscar.v1.common_pb2 import Chunk
 
 Search = Callable[[Scope, str, Focus | None], Awaitable[Ranking]]
@@ -56,7 +56,7 @@ def _in_hand(run: Run, query: str) -> Focus | None:
     hand, first = run.recalled.in_hand, run.turns[0].calls[0].result if run.recalled.in_hand else None
     if not hand or query != run.sought or (first and first.focus != hand):
         return None
-    return Focus(tuple(hand), (), query, is_in_hand=True)
+    return Focus(tuple(hand), (), without_pointers(query), is_in_hand=True)
 
 
 async def _keeping_to(hand: Focus, run: Run, scope: Scope, search: Search) -> Ranking | None:
@@ -125,9 +125,9 @@ class _Comparison:
         )
 
     def _is_named(self, chunk: Chunk) -> bool:
-        """Whether the question names a short document, as `names` finds only long ones."""
+        """Whether the question has a name that is in the hit's path or title, and not in the subject's."""
         names = _terms(" ".join(names_in(self.subject.rest))) - self._own_headings
-        return not chunk.passage.excerpt and bool(names & _heading(chunk))
+        return bool(names & _heading(chunk))
 
     def _best(self, candidates: Iterable[Candidate], ranking: Ranking) -> float:
         fits = (
