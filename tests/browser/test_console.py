@@ -22,7 +22,7 @@ async def test_an_auditor_goes_from_a_run_to_its_evidence(replica, visitor):
         await officer.follow("Clear the filters")
         await officer.follow(sample.QUESTION)
         await officer.sees("quote not found")
-        await officer.check("run", "Verified.")
+        await officer.check("run", "The record is intact.")
         await officer.follow("What the search saw")
         await officer.follow("Turn 2")
         await officer.check("context", "At this turn it had")
@@ -157,7 +157,7 @@ async def test_a_reviewer_judges_from_the_keyboard_and_sees_nothing_else(replica
         await reviewer.press("Undo this verdict")
         await reviewer.sees(f"{waiting - 1} suspect prunes")
 
-        await reviewer.follow("Random sample")
+        await reviewer.follow("Sample of prunes")
         await reviewer.press("Draw a prune")
         for key in "nnsy":
             async with page.expect_navigation():

@@ -180,7 +180,7 @@ async def test_real_contracts_fit_every_page(replica, linked):
         await auditor.follow("Documents")
         await auditor.check("real-documents")
         await auditor.page.goto(f"/{run.name}")
-        await auditor.check("real-run", "Verified")
+        await auditor.check("real-run", "The record is intact")
         await auditor.follow("What the search saw")
         await auditor.check("real-context", "in view")
         await auditor.follow("Record", exact=True)

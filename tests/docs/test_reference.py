@@ -26,7 +26,19 @@ def test_the_proto_files_list_every_error_reason():
 
 def test_every_metric_and_alert_is_documented():
     telemetry = Telemetry(metrics_listen=(address := f"127.0.0.1:{free_port()}"))
-    telemetry.observe(Snapshot({("builtin", "prunes_judged_right"): 1}, 0, 0, 0, 0, 0, 0, 0, False))
+    telemetry.observe(
+        Snapshot(
+            {("builtin", "prunes_judged_right"): 1, ("builtin", "answers_judged_right"): 1},
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            False,
+        )
+    )
     offline = Offline()
     telemetry.committed(replace(offline.run, end=Event(run_cancelled={})), offline.events)
     telemetry.refused("Search")
@@ -50,4 +62,4 @@ async def test_the_python_examples_run(replica, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (reference.DOCS / "api.md").read_text(), re.DOTALL)
     await asyncio.to_thread(exec, "\n".join(blocks), {})
     runs = (await replica.ListRuns(corpus="notes")).runs
-    assert [run.policy for run in runs] == ["builtin", "builtin", "external", "builtin", "builtin"]
+    assert [run.policy for run in runs] == ["builtin", "builtin", "builtin", "external", "builtin", "builtin"]

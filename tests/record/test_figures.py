@@ -34,6 +34,11 @@ from leafscar.record.figures import check
         ("$1,234 million", "(in millions) | Revenue | $ 1,234 | 987 |"),
         ("$987 million", "(in millions) | Revenue | $ 1,234 | 987 |"),
         ("clause 12.3.1 of the 10-K", "ACME_10K | 12.3.1 Fees"),
+        ("30 days", "within 30 to 60 days"),
+        ("**$2** million", "$2,000,000"),
+        ("$5m", "CAD 5,000,000"),
+        ("50 cents", "$0.50 a unit"),
+        ("45 days", "Notice, in days: 45"),
         ("١٢ months", "１２ months"),
         ("clause 12 may be waived", "12. Waiver"),
     ],
@@ -51,6 +56,10 @@ def test_a_figure_is_found_in_any_spelling(answer, source):
         ("€12", "€12 million"),
         ("€12 billion", "€12 million"),
         ("30 months", "thirty (30) days"),
+        ("30 months", "Pay within thirty (30) days. Interest is 1.5% per month."),
+        ("30%", "Under section 30, interest is 1.5%."),
+        ("CAD 2,000,000", "$2 million"),
+        ("A$2m", "$2 million"),
         ("sixty days", "30 days"),
         ("5%", "5 years"),
         ("$30", "See section 30."),
@@ -68,6 +77,14 @@ def test_a_figure_that_differs_is_listed_as_it_was_typed(answer, source):
 def test_marks_ids_links_and_list_numbers_are_no_figures():
     answer = "1. One of them [1], [2, 3] and [41_7].\n2) See https://example.com/2024 or runs/abcdefghij234567abcd."
     assert check(answer, []) == (0, [])
+    assert check("**1.** There are three key points.\n**Step 4:** pay (Passage 3)【4:0†source】.", []) == (
+        0,
+        [],
+    )
+    assert check("**$2** billion, in _30_ weeks", ["$2 million in 30 days"]).unsupported == [
+        "$2 billion",
+        "30 weeks",
+    ]
     assert check("It is [2000000], twice: [2000000].", []) == (1, ["2000000"])
 
 

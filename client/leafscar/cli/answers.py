@@ -22,6 +22,7 @@ from leafscar.cli.common import (
     warn,
     when,
 )
+from leafscar.cli.listing import warn_of_closed
 from leafscar.cli.selectors import OnBehalfOf, UserGroups, acting
 from leafscar.cli.steps import NOT_JUDGED, WITHHELD, show_answers, show_checks
 from leafscar.harness.names import not_found, phrase
@@ -147,6 +148,7 @@ def review_answers(
             errors.print(f"Drew {counted(client.review.SampleAnswers(drawing).drawn, 'answer')}.")
         _assess_each(client, queue, count)
         left = client.review.ListAnswersToReview(api.ListAnswersToReviewRequest(corpus=corpus, page_size=1))
+    warn_of_closed(left.closed_runs)
     if as_json:
         return print_json(api.ListAnswersToReviewResponse(total=left.total))
     console.print(f"\nWaiting: {counted(left.total, 'answer')}.", style="bold")

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
-from itertools import islice
+from itertools import chain, islice
 from typing import Annotated
 
 import typer
@@ -26,7 +26,7 @@ from leafscar.cli.common import (
     when,
 )
 from leafscar.cli.gists import fact_name, gist
-from leafscar.cli.listing import CsvFlag, Prose, print_listing
+from leafscar.cli.listing import CsvFlag, Prose, print_listing, warn_of_closed
 from leafscar.cli.selectors import AnyCorpus, Caller, Labels, Shown, Users, run_selector
 from leafscar.cli.steps import WITHHELD, Steps, choice, show_run
 from leafscar.cli.values import Since, Until
@@ -125,7 +125,9 @@ def runs(
 
     def newest() -> Iterator[Run]:
         with connect(ctx) as client:
-            found = (run for page in pages(client.audit.ListRuns, request) for run in page.runs)
+            first = next(listing := pages(client.audit.ListRuns, request))
+            warn_of_closed(first.closed_runs)
+            found = (run for page in chain([first], listing) for run in page.runs)
             yield from islice(found, most or None)
             if next(found, None):
                 errors.print(f"Only the newest {most} are listed. For more, raise --limit.", style="dim")

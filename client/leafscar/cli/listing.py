@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 from google.protobuf.message import Message
 
-from leafscar.cli.common import errors, one_line, print_json, print_table, safe
+from leafscar.cli.common import counted, errors, one_line, print_json, print_table, safe, warn
 from leafscar.errors import InvalidArgument
 
 if TYPE_CHECKING:
@@ -104,3 +104,8 @@ def _print_csv(headings: Iterable[str], rows: Iterable[list[object]]) -> None:
 
 def _as_text(cell: str) -> str:
     return ("'" if cell.lstrip().startswith(_FORMULA_STARTS) else "") + safe(cell)
+
+
+def warn_of_closed(runs: int) -> None:
+    if runs:
+        warn(f"This leaves out {counted(runs, 'run')} of another corpus too, on which you lack the role.")

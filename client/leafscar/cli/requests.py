@@ -18,7 +18,7 @@ from leafscar.cli.common import (
     run_name,
     when,
 )
-from leafscar.cli.listing import CsvFlag, Prose, print_listing, progress_of
+from leafscar.cli.listing import CsvFlag, Prose, print_listing, progress_of, warn_of_closed
 from leafscar.cli.selectors import AnyCorpus, InCorpus, Labels, Users, run_selector
 from leafscar.cli.values import Since, Until
 from leafscar.harness.names import phrase
@@ -58,29 +58,30 @@ def find(
 ) -> None:
     """List everything that contains a text: every version of every document, and all queries, reasoning and answers."""
 
-    partial_matches = 0
+    left_out: dict[str, int] = {}
 
     def items() -> Iterator[Item]:
-        nonlocal partial_matches
         with connect(ctx) as client, progress_of("Looking") as advance:
             for update in client.retention.FindText(
                 FindTextRequest(corpus=corpus, text=text, partial=partial)
             ):
                 if update.HasField("item"):
                     yield update.item
-                elif update.partial_matches:
-                    partial_matches = update.partial_matches
-                else:
+                elif update.HasField("progress"):
                     advance(update.progress.done, update.progress.total)
+                else:
+                    left_out.update((field.name, count) for field, count in update.ListFields())
 
     print_listing(items(), ITEM_COLUMNS, as_json=as_json, as_csv=as_csv, empty="Nothing holds that text.")
-    print_partial_matches(partial_matches)
+    print_left_out(**left_out)
 
 
-def print_partial_matches(count: int) -> None:
-    if count:
+def print_left_out(partial_matches: int = 0, closed_runs: int = 0) -> None:
+    warn_of_closed(closed_runs)
+    if partial_matches:
         errors.print(
-            f"--partial would match {count:,} more, where it is part of a longer word.", style="yellow"
+            f"--partial would match {partial_matches:,} more, where it is part of a longer word.",
+            style="yellow",
         )
 
 

@@ -11,7 +11,7 @@ import typer
 from leafscar.cli import exports
 from leafscar.cli.common import CorpusName, JsonFlag, YesFlag, connect, counted, errors
 from leafscar.cli.listing import CsvFlag, check_format, print_listing, progress_of
-from leafscar.cli.requests import ITEM_COLUMNS, PartialFlag, Text, print_partial_matches
+from leafscar.cli.requests import ITEM_COLUMNS, PartialFlag, Text, print_left_out
 from leafscar.cli.retention import (
     LEFTOVERS,
     Certificate,
@@ -149,7 +149,7 @@ class _Sweep:
     no_one: str = ""
     """The warning to show if only requests are found, as after a typo in a name."""
     fingerprint: str = ""
-    partial_matches: int = 0
+    left_out: dict[str, int] = field(default_factory=dict)
     going: Counter[str] = field(default_factory=Counter)
     staying: Counter[str] = field(default_factory=Counter)
     erasures: list[api.Erasure] = field(default_factory=list)
@@ -205,7 +205,7 @@ class _Sweep:
         print_listing(
             self._items(updates), ITEM_COLUMNS, as_json=self.as_json, as_csv=self.as_csv, empty=self.empty
         )
-        print_partial_matches(self.partial_matches)
+        print_left_out(**self.left_out)
         if self.no_one and set(self.going | self.staying) <= {"request"}:  # This request itself is one.
             errors.print(self.no_one, style="yellow")
 
@@ -213,7 +213,7 @@ class _Sweep:
         self.going, self.staying, self.erasures = Counter(), Counter(), []
         with progress_of("Looking") as advance:
             for update in updates:
-                match getattr(update, str(update.WhichOneof("update"))):
+                match getattr(update, name := str(update.WhichOneof("update"))):
                     case api.Progress() as progress:
                         advance(progress.done, progress.total)
                     case api.Erasure() as erasure:
@@ -225,7 +225,7 @@ class _Sweep:
                     case str(fingerprint):
                         self.fingerprint = fingerprint
                     case int(count):
-                        self.partial_matches = count
+                        self.left_out[name] = count
 
 
 def _kinds(counts: Counter[str]) -> str:

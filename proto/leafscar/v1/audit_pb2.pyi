@@ -137,7 +137,12 @@ class ListRunsResponse(_message.Message):
 
     RUNS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    CLOSED_RUNS_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
+    closed_runs: _builtins.int
+    """How many runs the selector's words and labels were not tried on, because the caller lacks the role on another
+    corpus that governs them.
+    """
     @_builtins.property
     def runs(self) -> _containers.RepeatedCompositeFieldContainer[_search_pb2.Run]: ...
     def __init__(
@@ -145,10 +150,11 @@ class ListRunsResponse(_message.Message):
         *,
         runs: _abc.Iterable[_search_pb2.Run] | None = ...,
         next_page_token: _builtins.str = ...,
+        closed_runs: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "runs", b"runs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed_runs", b"closed_runs", "next_page_token", b"next_page_token", "runs", b"runs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -280,8 +280,13 @@ class FindTextResponse(_message.Message):
     PROGRESS_FIELD_NUMBER: _builtins.int
     ITEM_FIELD_NUMBER: _builtins.int
     PARTIAL_MATCHES_FIELD_NUMBER: _builtins.int
+    CLOSED_RUNS_FIELD_NUMBER: _builtins.int
     partial_matches: _builtins.int
     """Sent last, if not 0: how many more items `partial` would match."""
+    closed_runs: _builtins.int
+    """Sent last, if not 0: how many runs were not looked at, because the caller lacks the role on another corpus that
+    governs them.
+    """
     @_builtins.property
     def progress(self) -> Global___Progress: ...
     @_builtins.property
@@ -292,12 +297,13 @@ class FindTextResponse(_message.Message):
         progress: Global___Progress | None = ...,
         item: Global___Item | None = ...,
         partial_matches: _builtins.int = ...,
+        closed_runs: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["item", b"item", "partial_matches", b"partial_matches", "progress", b"progress", "update", b"update"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["closed_runs", b"closed_runs", "item", b"item", "partial_matches", b"partial_matches", "progress", b"progress", "update", b"update"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["item", b"item", "partial_matches", b"partial_matches", "progress", b"progress", "update", b"update"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed_runs", b"closed_runs", "item", b"item", "partial_matches", b"partial_matches", "progress", b"progress", "update", b"update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["progress", "item", "partial_matches"]  # noqa: Y015
+    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["progress", "item", "partial_matches", "closed_runs"]  # noqa: Y015
     _WhichOneofArgType_update: _TypeAlias = _typing.Literal["update", b"update"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_update) -> _WhichOneofReturnType_update | None: ...
 
@@ -376,9 +382,12 @@ class EraseFoundResponse(_message.Message):
     ERASURE_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     PARTIAL_MATCHES_FIELD_NUMBER: _builtins.int
+    CLOSED_RUNS_FIELD_NUMBER: _builtins.int
     fingerprint: _builtins.str
     """Sent last in a preview: the fingerprint of the plan."""
     partial_matches: _builtins.int
+    """As for FindText."""
+    closed_runs: _builtins.int
     """As for FindText."""
     @_builtins.property
     def progress(self) -> Global___Progress: ...
@@ -396,12 +405,13 @@ class EraseFoundResponse(_message.Message):
         erasure: Global___Erasure | None = ...,
         fingerprint: _builtins.str = ...,
         partial_matches: _builtins.int = ...,
+        closed_runs: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["erasure", b"erasure", "fingerprint", b"fingerprint", "item", b"item", "partial_matches", b"partial_matches", "progress", b"progress", "update", b"update"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["closed_runs", b"closed_runs", "erasure", b"erasure", "fingerprint", b"fingerprint", "item", b"item", "partial_matches", b"partial_matches", "progress", b"progress", "update", b"update"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["erasure", b"erasure", "fingerprint", b"fingerprint", "item", b"item", "partial_matches", b"partial_matches", "progress", b"progress", "update", b"update"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed_runs", b"closed_runs", "erasure", b"erasure", "fingerprint", b"fingerprint", "item", b"item", "partial_matches", b"partial_matches", "progress", b"progress", "update", b"update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["progress", "item", "erasure", "fingerprint", "partial_matches"]  # noqa: Y015
+    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["progress", "item", "erasure", "fingerprint", "partial_matches", "closed_runs"]  # noqa: Y015
     _WhichOneofArgType_update: _TypeAlias = _typing.Literal["update", b"update"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_update) -> _WhichOneofReturnType_update | None: ...
 

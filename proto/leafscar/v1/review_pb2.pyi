@@ -137,9 +137,12 @@ class ListAnswersToReviewResponse(_message.Message):
     ANSWERS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     TOTAL_FIELD_NUMBER: _builtins.int
+    CLOSED_RUNS_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     total: _builtins.int
     """How many there are on all pages."""
+    closed_runs: _builtins.int
+    """How many answered runs are left out, because the caller lacks the role on another corpus that governs them."""
     @_builtins.property
     def answers(self) -> _containers.RepeatedCompositeFieldContainer[Global___AnswerToReview]: ...
     def __init__(
@@ -148,10 +151,11 @@ class ListAnswersToReviewResponse(_message.Message):
         answers: _abc.Iterable[Global___AnswerToReview] | None = ...,
         next_page_token: _builtins.str = ...,
         total: _builtins.int = ...,
+        closed_runs: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "next_page_token", b"next_page_token", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "closed_runs", b"closed_runs", "next_page_token", b"next_page_token", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -109,4 +109,4 @@ def _checked(citation: common.Quote, given: Citable | None, checks: int) -> Answ
 def _as_source(passage: common.Passage) -> str:
     """An answer may also say where a passage is."""
     place = passage.document, passage.title, *passage.parents, passage.section, str(passage.page or "")
-    return " | ".join([*place, passage.table_header, passage.text])
+    return "\n".join(["; ".join(place), passage.table_header, passage.text])

@@ -14,14 +14,18 @@ _UNSPACED = f"{_WIDE}\u0e00-\u0eff"
 _WORD = re.compile(rf"[{_UNSPACED}]|\d+(?:[.,]\d+)*|[^\W\d_{_UNSPACED}]+(?:'t\b)?|[%$€£¥₹<≤≥]")
 _HEAVY = re.compile(rf"[\d{_WIDE}]")
 _ELLIPSIS = re.compile(r"\.(?: ?\.){2,}")
-_ENDS_NEGATED = re.compile(r" (?:no|not|never|nor|neither|cannot|without|\w+'t) (?:\S+ )?$")
+_NEGATION = r"(?:no|not|never|nor|neither|cannot|without|\w+'t)"
+_ENDS_NEGATED = re.compile(rf" {_NEGATION} (?:\S+ )?$")
+_CHANGED_CASE = re.compile(r"\[(\w)\](?=\w)")
+_INSERTION = re.compile(rf"\[(?![^\]]{{0,40}}\b{_NEGATION}\b)[^\W\d][^\]\d]{{0,40}}\]")
 
 
 def verdict_on(quote: str, passage: str) -> common.Verdict.ValueType:
     """Compares whole words, whatever their case, spacing and punctuation."""
     if not quote.strip():
         return common.VERDICT_NO_QUOTE
-    pieces = [words for piece in _ELLIPSIS.split(_folded(quote)) if (words := _WORD.findall(piece))]
+    unbracketed = _INSERTION.sub("...", _CHANGED_CASE.sub(r"\1", _folded(quote)))
+    pieces = [words for piece in _ELLIPSIS.split(unbracketed) if (words := _WORD.findall(piece))]
     if not any(map(_is_telling, pieces)):
         return common.VERDICT_QUOTE_TOO_SHORT
     is_found = _has_in_order(_line(_WORD.findall(_folded(passage))), [*map(_line, pieces)])

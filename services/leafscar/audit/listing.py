@@ -143,9 +143,8 @@ async def _from_tables(
         ),
     }
     query = select(*fields.values()).order_by(run.created.desc(), run.name.desc())
-    return [
-        Run(**dict(zip(fields, row, strict=True))) for row in await ledger.database.rows(*compiled(query))
-    ]
+    found = (dict(zip(fields, row, strict=True)) for row in await ledger.database.rows(*compiled(query)))
+    return [Run(**each, corpora=[each["corpus"]]) for each in found]
 
 
 def _add_counts(run: Run, counts: Counts, *, redacted: bool) -> None:

@@ -14,7 +14,7 @@ from sqlalchemy import exists, func, select
 from leafscar import report
 from leafscar.audit.export import PIECE_BYTES, Prover
 from leafscar.corpus.catalog import Corpus
-from leafscar.errors import Erased, InvalidArgument, NotFound
+from leafscar.errors import Erased, InvalidArgument, NotFound, PermissionDenied
 from leafscar.governance import selection
 from leafscar.governance.access.reading import Reader
 from leafscar.ledger import Ledger, Sealer
@@ -77,6 +77,11 @@ class Packer:
             await self._check_whole(corpus, selector.conversation)
         if selector.document_id and corpus:
             await self.sealer.catch_up(corpus.id)
+        if closed := await selection.passed_over(self.ledger, corpus, selector, reader):
+            raise PermissionDenied(
+                f"The package might lack runs: the words and labels of {closed:,} are closed to you, because another "
+                "corpus governs them too. Select by user or period, or have an auditor of all of them export it."
+            )
         query = select(runs.c.name).where(*selection.run_conditions(self.ledger, corpus, selector, reader))
         answered = exists().where(answers.c.run == runs.c.name) | exists().where(ratings.c.run == runs.c.name)
         query = query if selector.runs else query.where(runs.c.rollout_of.is_(None) | answered)

@@ -113,7 +113,8 @@ async def version_at(ledger: Ledger, corpus: Corpus, time: Timestamp) -> int:
 
 
 def not_found(name: str) -> NotFound:
-    return NotFound(f"There is no corpus {name[:100]!r}. Make it with `leafscar ingest`.")
+    advice = "Give the others in `other_corpora`." if "," in name else "Make it with `leafscar ingest`."
+    return NotFound(f"There is no corpus {name[:100]!r}. {advice}")
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,16 @@ def run_conditions(
     return [*_run_conditions(ledger, corpus, selector), *is_open]
 
 
+async def passed_over(ledger: Ledger, corpus: Corpus | None, selector: RunSelector, reader: Reader) -> int:
+    """How many runs might match, but for words or labels that are closed to the reader."""
+    if not (selector.words or selector.labels):
+        return 0
+    rest = RunSelector(
+        **{key.name: given for key, given in selector.ListFields() if key.name not in ("words", "labels")}
+    )
+    return await reader.count_closed(ledger.database, *_run_conditions(ledger, corpus, rest))
+
+
 def were_shown(wanted: Select[int]) -> ColumnElement[bool]:
     """A condition on `runs`: the run was shown any of these versions, or fuses a rollout that was."""
     shown = exposures.c.shown.overlap(func.array(wanted.scalar_subquery(), type_=INTEGERS))

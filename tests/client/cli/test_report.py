@@ -36,7 +36,7 @@ async def test_the_page_stands_alone_keeps_markup_as_text_and_prints(site, tmp_p
         assert dom.findtext(".//title") == f"Search record {run.name}"
         assert dom.xpath("//script | //img | //link | //*[@src or @href or @onerror]") == []
         assert dom.findtext(".//h1") == dom.findtext(".//blockquote") == HOSTILE
-        assert "Verified." in dom.find_class("verdict")[0].text_content()
+        assert "The record is intact." in dom.find_class("verdict")[0].text_content()
         assert ["canteen" in row.text_content() for row in dom.find_class("pruned")] == [True]
         assert len(dom.xpath("//svg//rect[@class='in-view']")) == 3
         in_chromium(page, f"--print-to-pdf={tmp_path / 'report.pdf'}")

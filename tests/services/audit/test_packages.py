@@ -108,7 +108,9 @@ async def test_a_package_of_erased_and_unfinished_runs_verifies_and_says_so(site
 
 async def test_an_export_ends_when_an_erasure_reaches_its_runs(site, replica):
     packer, request = replica.service.parts[Packer], ExportPackageRequest(selector=MATTER)
-    parts = packer.export(None, await packer.selected(None, request.selector), request, EVERYTHING)
+    parts = packer.export(
+        None, await packer.selected(None, request.selector, EVERYTHING), request, EVERYTHING
+    )
     await anext(parts)
     await replica.EraseDocument(corpus="firm", document_id="chair", reason="Asked.")
     with pytest.raises(errors.Erased):

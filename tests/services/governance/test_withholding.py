@@ -39,7 +39,7 @@ async def walled(site):
         insider = await replica.user("insider", "search", groups=["deal"])
         run = (await insider.search("Who merges?", policy="script", labels={"matter": "A"})).name
         await insider.RecordAnswer(
-            run=run, text=f"{TOLD} {SECRET}", citations=[{"chunk_id": "1_0", "quote": SECRET}]
+            run=run, text=f"{TOLD} {SECRET}", citations=[{"chunk_id": "1_0", "quote": f"Merger {SECRET}"}]
         )
         yield replica, run
 

@@ -39,6 +39,8 @@ async def converse(replica, *questions, policy="builtin", where=BOTH):
         (["Who signed it?", "And the governing law?"], "brackwater", "Ireland"),
         (["Which law governs the Quillon agreement?"], "quillon", "Singapore"),
         (["What about Verrow?"], "verrow", "€1 million"),
+        (["what about verrow"], "verrow", "€1 million"),
+        (["which law governs the quillon contract"], "quillon", "Singapore"),
         (["What about Verrow?", "Which law governs it?"], "verrow", "Ontario"),
         (["How long are customer records kept?"], "records", "seven years"),
         (["What is the limit on gifts?", "Who approves exceptions?"], "gifts", "line manager"),
@@ -77,6 +79,26 @@ async def test_a_party_that_is_not_there_is_weak_evidence(both):
         ["Zyxwvut"],
         True,
     )
+
+
+async def test_an_unknown_party_in_lower_case_is_weak_evidence_too(both):
+    _, last = await converse(both, ABOUT_BRACKWATER, "which law governs the zyxwvut agreement")
+    assert last.weak
+
+
+async def test_a_question_about_other_contracts_or_in_another_corpus_leaves_what_was_in_hand(both):
+    first, others = await converse(both, ABOUT_BRACKWATER, "Which other contracts have a liability cap?")
+    assert set(documents_of(others)) >= {"quillon", "verrow"}
+    elsewhere = await both.search("What is the limit on gifts?", corpus="policies", follows=first.name)
+    assert (elsewhere.sought, elsewhere.weak) == ("", False)
+
+
+async def test_a_follow_up_looks_past_a_run_that_did_not_search(both):
+    [first] = await converse(both, ABOUT_BRACKWATER)
+    opened = (await both.OpenRun(**BOTH, query=first.query, follows=first.name)).run
+    await both.CloseRun(run=opened.name)
+    last = await both.search("What about Verrow?", **BOTH, follows=opened.name)
+    assert (last.results[0].document_id, "€1 million" in last.results[0].text) == ("verrow", True)
 
 
 async def test_a_follow_up_keeps_the_labels_unless_it_has_its_own(both):

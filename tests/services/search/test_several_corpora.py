@@ -104,7 +104,15 @@ async def test_an_auditor_of_one_corpus_sees_that_the_run_took_place_and_cannot_
         [],
     )
     for selector in ({"words": "Zyxwvut"}, {"labels": {"matter": "17"}}):
-        assert not (await auditor.ListRuns(corpus="firm", selector=selector)).runs
+        listing = await auditor.ListRuns(corpus="firm", selector=selector)
+        assert (listing.runs, listing.closed_runs) == ([], 1)
+    with pytest.raises(errors.PermissionDenied, match="might lack runs"):
+        await auditor.ExportPackage(corpus="firm", selector=selector)
+    officer = await two.user("officer", "records")
+    for text in ("Zyxwvut", "Nowhere"):
+        found = await officer.FindText(corpus="firm", text=text)
+        assert ([each for each in found if each.item.run], found[-1].closed_runs) == ([], 1)
+    assert (await officer.PlaceHold(corpus="firm", runs=selector, reason="A matter.")).runs == 0
     with pytest.raises(errors.PermissionDenied, match="audit role on more too"):
         await auditor.DescribeRun(run=run.name)
 

@@ -12,18 +12,21 @@ from typing import NamedTuple
 from leafscar.record.figures import amounts, dates
 from leafscar.record.figures.amounts import Amount
 
-# A citation's mark, a chunk's id, a run's name, a link, and the number of an item in a list.
+# A citation's mark, a chunk's id, a run's name, a link, and how an answer numbers its own parts.
 _NO_FIGURE = re.compile(
     r"\[\^?\d\d?(?:[,;-] ?\d\d?){0,20}\]|\b\d{1,10}_\d{1,10}\b|\bruns/[a-z2-7]{20}|\bhttps?://[^\s)\]]+"
-    r"|(?:^|(?<=\n))[ *#>]{0,8}\(?\d\d?[.)](?=[ *])"
+    r"|【[^】]{0,60}】|\b(?:step|passage|source|point) \d\d?\b(?![.,]\d)|\d\ufe0f?\u20e3"
+    r"|(?:^|(?<=\n))[ #>]{0,8}\(?\d\d?[.)](?= )"
+    r"|\b(?:two|three|four|five) (?:key |main )?(?:points|things|passages|reasons)\b"
 )
+_EMPHASIS = re.compile(r"[*`~]+|(?<!\w)_+|_+(?!\w)")
 _PUNCTUATION = {"٬": ",", "٫": ".", "‑": "-", "–": "-", "’": "'", "％": "%", "＄": "$", "￥": "¥", "，": ","}
 
 
 class Figures(NamedTuple):
     total: int
     unsupported: list[str]
-    """As the answer has them, each once."""
+    """As the answer has them, less Markdown's emphasis, each once."""
 
 
 class _Figure(NamedTuple):
@@ -34,7 +37,7 @@ class _Figure(NamedTuple):
 
 def check(answer: str, sources: Iterable[str]) -> Figures:
     known = {reading for source in set(sources) for reading in _readings_in(source)}
-    figures: dict[str, bool] = {}
+    answer, figures = _EMPHASIS.sub("", answer), dict[str, bool]()
     for start, end, readings in sorted(_figures_in(answer), key=lambda figure: figure.start):
         figures.setdefault(answer[start:end], not known.isdisjoint(readings))
     return Figures(len(figures), [typed for typed, is_found in figures.items() if not is_found])
@@ -49,6 +52,7 @@ def _figures_in(answer: str) -> Iterator[_Figure]:
 
 def _readings_in(source: str) -> Iterator[Amount | dates.Date]:
     """All that an answer may say of the source's figures: of a date, also just its month or its year."""
+    source = _EMPHASIS.sub("", source)
     days, rest = dates.take_from(_plain(source), source)
     for year, month, day in (reading for _, _, readings in days for reading in readings):
         yield from (dates.Date(year, month, day), dates.Date(year, month, 0), dates.Date(0, month, day))

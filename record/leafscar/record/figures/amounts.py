@@ -36,6 +36,11 @@ _SHORT_SCALES = {
 }
 _CURRENCIES = {
     "dollars": "$ us$ usd dollar dollars",
+    "canadian dollars": "c$ ca$ cad",
+    "australian dollars": "a$ au$ aud",
+    "hong kong dollars": "hk$ hkd",
+    "singapore dollars": "s$ sgd",
+    "new zealand dollars": "nz$ nzd",
     "euros": "€ eur euro euros",
     "pounds": "£ gbp pound pounds",
     "yen": "¥ jpy yen cny rmb yuan",
@@ -47,8 +52,8 @@ _UNITS = {
     spelling: unit
     for unit, spellings in (_CURRENCIES | _PERIODS | {"percent": "% percent percentage pct"}).items()
     for spelling in spellings.split()
-} | {"per cent": "percent"}
-_SAME = {"year": (12, "month"), "week": (7, "day"), "hour": (60, "minute")}
+} | {"per cent": "percent", "cent": "cents", "cents": "cents"}
+_SAME = {"year": (12, "month"), "week": (7, "day"), "hour": (60, "minute"), "dollars": (100, "cents")}
 
 
 def _any_of(spellings: Iterable[str]) -> str:
@@ -81,6 +86,10 @@ _TABLE_SCALE = re.compile(
     r"\b(?:in|of) (?:\S{1,3} )?(thousand|million|billion)s\b|\((thousand|million|billion)s\b"
 )
 _ORDINAL = re.compile(rf"\b(?:{_any_of(_ORDINALS)})")
+_STANDS_ALONE = re.compile(
+    r"(?:^|[|\t:]|  ) ?[(+-]?$"
+)  # Before a number in a table's cell, or after a label.
+_RANGE = re.compile(rf" ?(?:-|to|or|and) ?(?:[\d.,]{{1,20}}|{_ONE_TO_NINETY}) ?-?(?P<unit>{_UNIT})")
 _DIGITS = re.compile(r"\d+(?:[.,]\d+)*")
 
 
@@ -97,20 +106,32 @@ def stated_in(answer: str) -> Iterator[tuple[int, int, set[Amount]]]:
 
 
 def supported_by(source: str) -> Iterator[Amount]:
-    """An answer may drop a unit. It may add one that the source has elsewhere, as a table has in its header."""
+    """An answer may drop a unit. To a number in a table it may add one that the source has elsewhere."""
     units = {_UNITS[each] for each in _ANY_UNIT.findall(source)}
     scales = {_SCALES[one or other] for one, other in _TABLE_SCALE.findall(source)}
     for found in _AMOUNT.finditer(source):
         parts = (
             found[0].split() if found["mark"] == " " else _DIGITS.findall(found[0]) if found["words"] else []
         )
+        implied = _implied_units(found, units, is_table=bool(scales))
         for value, unit in (
             each for one in (found, *filter(None, map(_AMOUNT.search, parts))) for each in _readings(one)
         ):
             is_scalable = not found["code"] and not found["scale"] and (not unit or unit in _CURRENCIES)
             values = [value, *(_written(Decimal(value).scaleb(each)) for each in scales if is_scalable)]
-            yield from (Amount(each, its) for each in values for its in ("", *([unit] if unit else units)))
+            its_units = [unit, unit.rpartition(" ")[2]] if unit else implied  # Canadian dollars are dollars.
+            yield from (Amount(each, its) for each in values for its in ("", *its_units))
     yield from (Amount(str(_ORDINALS[each]), "") for each in _ORDINAL.findall(source))
+
+
+def _implied_units(found: re.Match[str], elsewhere: set[str], *, is_table: bool) -> set[str]:
+    """The unit of the 30 in "thirty (30) days", in "30 to 60 days", or in a table's cell."""
+    source, (start, end) = found.string, found.span()
+    onwards = _RANGE.match(source, end)
+    if spelling := found["currency"] or found["unit"] or (onwards and onwards["unit"]):
+        return {_UNITS[spelling]}
+    before = source[max(start - 4, 0) : start].rpartition("\n")[2]
+    return elsewhere if is_table or _STANDS_ALONE.search(before) else set()
 
 
 def _readings(found: re.Match[str]) -> Iterator[Amount]:

@@ -15,6 +15,7 @@ from leafscar.doors.gate import CallContext, needs
 from leafscar.doors.servicers.paging import Page
 from leafscar.doors.servicers.reads import note_read
 from leafscar.errors import InvalidArgument, NotFound
+from leafscar.governance import selection
 from leafscar.governance.access.directory import Directory
 from leafscar.governance.access.listings import Listings
 from leafscar.governance.access.reading import Reader
@@ -45,7 +46,8 @@ class AuditService:
         found = await self.queries.runs(call.found, request, call.reader, page.after, page.limit)
         await note_read(self.ledger, call, selector=request.selector if found else None)
         runs, token = page.cut(found, lambda run: run.name)
-        return api.ListRunsResponse(runs=runs, next_page_token=token)
+        closed = await selection.passed_over(self.ledger, call.found, request.selector, call.reader)
+        return api.ListRunsResponse(runs=runs, next_page_token=token, closed_runs=closed)
 
     @needs(ROLE_AUDIT)
     async def DescribeRun(

@@ -13,7 +13,7 @@ from leafscar.doors.servicers.reads import note_read
 from leafscar.errors import ErasureBlocked, InvalidArgument, PermissionDenied
 from leafscar.governance.retention.disposal import Disposal
 from leafscar.governance.retention.erasure import Eraser
-from leafscar.governance.retention.finding import Finder
+from leafscar.governance.retention.finding import Finder, LeftOut
 from leafscar.governance.retention.history import History
 from leafscar.governance.retention.holds import Holds, reason_of
 from leafscar.governance.retention.items import is_request
@@ -50,8 +50,9 @@ class RetentionService:
         ):
             if isinstance(update, api.Progress):
                 yield api.FindTextResponse(progress=update)
-            elif isinstance(update, int):
-                yield api.FindTextResponse(partial_matches=update)
+            elif isinstance(update, LeftOut):
+                for counted in update.updates:
+                    yield api.FindTextResponse(**counted)
             elif not noted or update[1].item.event != noted:
                 if not (noted or is_request(update[1].item)):
                     noted = await note_read(self.ledger, call, text=request.text)
@@ -130,7 +131,9 @@ class RetentionService:
             with_runs=request.with_runs,
         )
         await self.checkpointer.publish_now()
-        return api.PlaceHoldResponse(hold_id=hold, **await self.holds.matches(call.corpus, scope))
+        return api.PlaceHoldResponse(
+            hold_id=hold, **await self.holds.matches(call.corpus, scope, call.reader)
+        )
 
     @needs(ROLE_ADMIN)
     async def ReleaseHold(
@@ -152,7 +155,7 @@ class RetentionService:
     async def GetHold(self, request: api.GetHoldRequest, call: CallContext) -> api.GetHoldResponse:
         hold = await self.history.hold(call.corpus, request.hold_id)
         scope = HoldScoped.Content() if hold.HasField("release") else _scope_in(hold)
-        return api.GetHoldResponse(hold=hold, **await self.holds.matches(call.corpus, scope))
+        return api.GetHoldResponse(hold=hold, **await self.holds.matches(call.corpus, scope, call.reader))
 
     @needs(ROLE_AUDIT, ROLE_RECORDS)
     async def CountDue(self, request: api.CountDueRequest, call: CallContext) -> api.CountDueResponse:

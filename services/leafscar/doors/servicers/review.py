@@ -33,7 +33,10 @@ class ReviewService:
         found = await self.answers.page(call.reader, call.corpus, request, page.after, page.limit)
         listed, token = page.cut(found, answers.place_of)
         total = await self.answers.size(call.reader, call.corpus, request)
-        return api.ListAnswersToReviewResponse(answers=listed, next_page_token=token, total=total)
+        closed = await self.answers.closed_runs(call.reader, call.corpus)
+        return api.ListAnswersToReviewResponse(
+            answers=listed, next_page_token=token, total=total, closed_runs=closed
+        )
 
     @needs(ROLE_REVIEW, ROLE_AUDIT)
     async def GetAnswerToReview(

@@ -17,7 +17,7 @@ from leafscar.governance.access.permissions import Caller, Roles, granting
 from leafscar.harness.state import governing
 from leafscar.ledger import Ledger
 from leafscar.ledger.erasing import check_erased
-from leafscar.ledger.postgres import Connection, compiled, int_array, rows
+from leafscar.ledger.postgres import Connection, Database, compiled, int_array, rows
 from leafscar.ledger.projections.tables import INTEGERS, TEXTS, runs
 from leafscar.record import answers
 from leafscar.record.feedback import streams_about
@@ -78,6 +78,16 @@ class Reader:
         """The given runs of which this reader may read no text."""
         query = select(runs.c.name).where(runs.c.name == any_(literal([*names], TEXTS)), ~self.may_open_run())
         return {name for (name,) in await rows(connection, *compiled(query))} if self.grantee else set()
+
+    async def count_closed(self, database: Database, *conditions: ColumnElement[bool]) -> int:
+        """How many of these runs a search by text leaves out. To say which of them match would disclose their text."""
+        if not self.grantee:
+            return 0
+        query = select(func.count()).where(
+            runs.c.other_corpora.is_not(None), ~self.may_open_run(), *conditions
+        )
+        [(count,)] = await database.rows(*compiled(query))
+        return int(count)
 
     async def hidden(self, connection: Connection, versions: Iterable[int]) -> set[int]:
         """The given versions that this reader may not read."""

@@ -93,7 +93,7 @@ class Disposal:
             )
 
         if of_runs or not of_documents:
-            selected = selection.run_conditions(self.ledger, corpus, request.runs)
+            selected = selection.run_conditions(self.ledger, corpus, request.runs, inventory.reader)
             is_past_all = tables.runs.c.other_corpora.is_(None) | (
                 func.kept_until(tables.runs.table_valued()) <= by
             )

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import orjson
@@ -19,7 +19,7 @@ from leafscar.governance.retention.plan import Subject
 from leafscar.harness import tokens
 from leafscar.ledger import Ledger, scan
 from leafscar.ledger.projections.spelling import caseless
-from leafscar.ledger.projections.tables import runs
+from leafscar.ledger.projections.tables import governed_by, runs
 from leafscar.operations.turns import in_thread
 from leafscar.record.feedback import streams_about
 from leafscar.record.format import fact_of
@@ -36,14 +36,23 @@ _PLACES = {
 }
 
 
+class LeftOut(NamedTuple):
+    partial_matches: int
+    closed_runs: int
+
+    @property
+    def updates(self) -> list[dict[str, Any]]:
+        return [{name: count} for name, count in self._asdict().items() if count]
+
+
 @dataclass(frozen=True)
 class Finder:
     ledger: Ledger
 
     async def text(
         self, corpora: Sequence[Corpus], term: SearchTerm, reader: Reader, *, everywhere: bool
-    ) -> AsyncIterator[tuple[Corpus | None, Found] | Progress | int]:
-        """Yields the matches, then any count of partial-word matches. Only text the reader may read gets an excerpt."""
+    ) -> AsyncIterator[tuple[Corpus | None, Found] | Progress | LeftOut]:
+        """Yields the matches, then what was left out, if anything. Only text the reader may read gets an excerpt."""
         inventories, search = (
             [Inventory(self.ledger, corpus, reader) for corpus in corpora],
             _Search(self.ledger, term, reader),
@@ -63,8 +72,9 @@ class Finder:
                     if search.is_found(places):
                         places.mark(found.item)
                         yield corpus, found
-        if search.partial_matches:
-            yield search.partial_matches
+        closed = [await reader.count_closed(self.ledger.database, governed_by(each.id)) for each in corpora]
+        if search.partial_matches or any(closed):
+            yield LeftOut(search.partial_matches, sum(closed))
 
     async def user(
         self, corpora: Sequence[Corpus], name: str, *, everywhere: bool
@@ -103,7 +113,8 @@ class _Search:
         """In a search of every corpus, a run that several govern is listed once, under its first."""
         async for versions in inventory.versions():
             yield len(versions), await self._in_versions(versions)
-        async for page in inventory.runs([runs.c.corpus == inventory.corpus.id] if everywhere else []):
+        is_first = [runs.c.corpus == inventory.corpus.id] if everywhere else []
+        async for page in inventory.runs([*is_first, self.reader.may_open_run()]):
             yield len(page), [found async for found in self._in_runs(page)]
 
     async def _in_versions(self, page: Sequence[tuple[Item, Version]]) -> list[Found]:
@@ -141,8 +152,6 @@ class _Search:
         streams = [stream for item in page for stream in (item.run, *streams_about(item.run))]
         async for contents in scan.content_texts(self.ledger.database, streams):
             await in_thread(read, contents)
-        async with self.ledger.database.connection() as connection:
-            closed = await self.reader.closed_runs(connection, [item.run for item in page])
         for item in page:
             request, turns, answer = (places[item.run, part] for part in ("request", "turns", "answers"))
             if self.is_found(answer):
@@ -156,7 +165,7 @@ class _Search:
                 yield Found(answer.mark(answered), Subject(run=item.run))
             if self.is_found(request, turns):
                 yield Found(
-                    turns.mark(request.mark(item, quoted=item.run not in closed)),
+                    turns.mark(request.mark(item, quoted=True)),
                     Subject(run=item.run, whole=bool(request.excerpts)),
                 )
 

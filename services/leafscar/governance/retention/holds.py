@@ -10,7 +10,7 @@ from leafscar.corpus.catalog import Corpus
 from leafscar.errors import InvalidArgument, NotFound, PermissionDenied
 from leafscar.governance import selection
 from leafscar.governance.access.filters import check_filters
-from leafscar.governance.access.reading import EVERYTHING
+from leafscar.governance.access.reading import EVERYTHING, Reader
 from leafscar.ledger import Author, Ledger, requested
 from leafscar.ledger.postgres import Connection, compiled, rows, value
 from leafscar.record.format import Broken, short_id
@@ -95,12 +95,16 @@ class Holds:
             await self.ledger.write(connection, stream_of(corpus), author, *events)
         return placed.hold
 
-    async def matches(self, corpus: Corpus, scope: facts.HoldScoped.Content) -> dict[str, int]:
+    async def matches(
+        self, corpus: Corpus, scope: facts.HoldScoped.Content, reader: Reader
+    ) -> dict[str, int]:
         """How many items each selector matches so far. 0 is allowed: a matter may be held before any search."""
         counts = {}
         async with self.ledger.database.connection() as connection:
             if scope.HasField("runs"):
-                query = select(func.count()).where(*selection.run_conditions(self.ledger, corpus, scope.runs))
+                query = select(func.count()).where(
+                    *selection.run_conditions(self.ledger, corpus, scope.runs, reader)
+                )
                 counts["runs"] = await value(connection, *compiled(query))
             if scope.HasField("documents"):
                 keys = await selection.document_keys(self.ledger, connection, corpus, scope.documents)

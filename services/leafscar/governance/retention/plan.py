@@ -97,7 +97,9 @@ class Obstacle(NamedTuple):
         """Why the erasure is blocked. Empty if it is not."""
         causes = [f"legal hold {hold} covers it, or a run that saw it" for hold in self.holds]
         if self.within_retention:
-            causes.append("it, or a run that saw it, is within the retention period")
+            causes.append(
+                "it, or a run that saw it, is within the retention period of a corpus that governs it"
+            )
         return "; ".join(causes)
 
 

@@ -9,7 +9,7 @@ from leafscar.corpus.text.search_term import SearchTerm, plain
 from leafscar.errors import InvalidArgument, NotFound
 from leafscar.governance.access.reading import Reader
 from leafscar.governance.retention.erasure import Eraser
-from leafscar.governance.retention.finding import Finder
+from leafscar.governance.retention.finding import Finder, LeftOut
 from leafscar.governance.retention.holds import reason_of
 from leafscar.governance.retention.items import Found, is_request, key_of
 from leafscar.governance.retention.plan import Order, time_of
@@ -59,8 +59,9 @@ class SubjectEraser:
         async for update in updates:
             if isinstance(update, Progress):
                 yield EraseFoundResponse(progress=update)
-            elif isinstance(update, int):
-                yield EraseFoundResponse(partial_matches=update)
+            elif isinstance(update, LeftOut):
+                for counted in update.updates:
+                    yield EraseFoundResponse(**counted)
             elif update[0]:
                 matches.add(update[0], update[1])
             else:

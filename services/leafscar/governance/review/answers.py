@@ -73,6 +73,10 @@ class AnswerQueue:
         )
         return int(size)
 
+    async def closed_runs(self, reader: Reader, corpus: Corpus) -> int:
+        answered = exists().where(answers.c.run == runs.c.name)
+        return await reader.count_closed(self.ledger.database, *_population(corpus), answered)
+
     async def get(self, reader: Reader, name: str, number: int) -> api.AnswerToReview:
         async with self.ledger.database.connection() as connection:
             number = await number_of(connection, name, number)

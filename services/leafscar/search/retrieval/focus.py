@@ -31,6 +31,8 @@ _CHANGED = f"""
     AND (%(reached)s > 0 OR {_IS_LONG}) ORDER BY version DESC LIMIT {_PAGE}"""
 _VISIBLE = """SELECT today.version, d.version FROM versions today JOIN versions d USING (document_key)
               WHERE today.version = ANY (%(named)s::int[]) AND {visible}"""
+_TITLED = """SELECT DISTINCT word FROM versions d, unnest(%(words)s::text[]) word WHERE {visible}
+             AND strpos(' ' || title_words || ' ' || id_words || ' ', ' ' || word || ' ') > 0"""
 
 
 class Focuser:
@@ -68,6 +70,10 @@ class Focuser:
     async def counterparts(self, scope: Scope, versions: Iterable[int]) -> dict[int, int]:
         """For each version, the one of the same document that is in scope, if any is."""
         return dict(await scope.rows(self._database, _VISIBLE, named=int_array(versions)))
+
+    async def titled(self, scope: Scope, words: Sequence[str]) -> list[str]:
+        """Those of the words that are in the title or the id of any document, short or long."""
+        return [word for (word,) in await scope.rows(self._database, _TITLED, words=words)] if words else []
 
     def guess(self, corpus: Corpus, query: str) -> Focus | None:
         """`focus` from memory alone. It may be out of date and ignores readers, so use it only to prefetch."""

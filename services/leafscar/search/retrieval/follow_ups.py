@@ -36,25 +36,39 @@ class FollowUps:
     focuser: Focuser
 
     async def resolve(
-        self, scope: Scope, question: str, followed: Run, cited: Collection[int]
+        self, scope: Scope, typed: str, followed: Run, cited: Collection[int]
     ) -> ConversationRecalled:
         """`cited` are the versions that the followed run's latest answer cites."""
+        question = typed
         versions, names = _subject_of(followed, cited)
         before = _Subject([*(await self.focuser.counterparts(scope, versions)).values()], names)
         refers_back, topic = references.refers_back(question), _topic_of(followed, names)
         focus = await self.focuser.focus(scope, question)
         if focus and (not refers_back or _is_clear(focus)):
             subject, sought = _with_named(focus, before, question, topic, refers_back=refers_back)
+        elif (scope.per_document or references.asks_of_others(question)) and not refers_back:
+            is_elliptical = references.is_elliptical(question, ())
+            subject, sought = _NOTHING, _completed(question, topic) if is_elliptical else question
         else:
+            question = await self._with_capitals(scope, question, followed)
             subject, sought = _with_none_named(before, question, topic, refers_back=refers_back)
+        if not (subject.versions or refers_back or sought != question):
+            subject = _NOTHING  # What was in hand is in no corpus of this search.
         if subject.names and (spans_in(sought) or not subject.versions):
             sought = f"{sought} ({', '.join(subject.names)})"
             if await self.focuser.focus(scope, sought):  # The same party, perhaps in another year's report.
                 subject = subject._replace(versions=())
         content = ConversationRecalled.Content(names=subject.names)
-        content.sought = "" if sought == question else sought[:MAX_QUERY_CHARACTERS]
+        content.sought = "" if sought == typed else sought[:MAX_QUERY_CHARACTERS]
         in_hand = sorted(set(subject.versions))[:MOST_IN_HAND]
         return ConversationRecalled(in_hand=in_hand, refers_back=refers_back, content=content)
+
+    async def _with_capitals(self, scope: Scope, question: str, followed: Run) -> str:
+        """People type names in lower case. A word that the last passages have in lower case is no name."""
+        seen = " ".join(chunk.passage.text for chunk in followed.seen.values())
+        words = {word: sure for word, sure in references.possible_names(question).items() if word not in seen}
+        titled = await self.focuser.titled(scope, [word for word, is_sure in words.items() if not is_sure])
+        return references.with_capitals(question, {*titled, *filter(words.get, words)})
 
 
 def _with_named(
@@ -122,7 +136,7 @@ def _topic_of(run: Run, names: Sequence[str]) -> str:
     """What a run asked, without whom it asked it of."""
     first = next((call.result for call in run.calls() if call.result), None)
     topic = (first.content.rest if first and not run.started.model else "") or run.sought
-    for name in names:
+    for name in (*names, *references.names_in(topic)):
         topic = re.sub(rf"\(?{re.escape(name)}(?:['’]s)?\)?", " ", topic)
     return " ".join(topic.split())[:_TOPIC_CHARACTERS]
 

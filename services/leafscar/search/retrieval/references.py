@@ -30,9 +30,33 @@ _ONLY_A_DOCUMENT = re.compile(  # As in "What about the Acme lease?", and not "W
     re.IGNORECASE,
 )
 _CAPITALISED = re.compile(r"\b[^\W\d_a-z][^\W\d_A-Z]{2,}[^\W\d_]*")
+_OTHERS = re.compile(  # As in "which contracts" and "our other vendors", and not "the other party".
+    r"\b(?:which|what|other|any|all|many)(?: (?:of|our|the|other))* (?:agreements|contracts|deals|documents|leases"
+    r"|ndas|companies|suppliers|vendors)\b"
+    r"|\b(?:another|any other|which other) (?:agreement|contract|supplier|vendor)\b",
+    re.IGNORECASE,
+)
+_LOWER_CASE = re.compile(r"\b[a-z]{3,40}\b(?=( (?:agreement|contract|deal|lease|nda)\b)?)")
+_COMMON_ENDINGS = (
+    "able",
+    "al",
+    "ce",
+    "ed",
+    "ies",
+    "ing",
+    "ion",
+    "ions",
+    "ity",
+    "ive",
+    "ly",
+    "ment",
+    "ments",
+    "ory",
+)
 _FILLERS = frozenset(
-    f"""{_KINDS.replace("|", " ")} again compare compared detail details else elaborate explain go i instead me now ok
-    okay please really same say says so sure tell thanks too us versus vs year""".split()
+    f"""{_KINDS.replace("|", " ")} again compare compared detail details else elaborate explain go i instead me mean
+    meant now ok okay companies contracts agreements suppliers vendors please
+    really same say says so sure tell thanks too us versus vs year""".split()
 )
 
 
@@ -54,6 +78,23 @@ def names_in(question: str) -> list[str]:
         and rarity(word.lower()) > 0.5
         and not (word == first and word.endswith(("ing", "ed", "ly")))
     ]
+
+
+def possible_names(question: str) -> dict[str, bool]:
+    """Its rare words in lower case. Each is surely a name if it says which agreement is meant."""
+    return {
+        found[0]: bool(found[1])
+        for found in _LOWER_CASE.finditer(question[-_MOST_CHARACTERS:])
+        if rarity(found[0]) == 1 and not found[0].endswith(_COMMON_ENDINGS)
+    }
+
+
+def with_capitals(question: str, names: Collection[str]) -> str:
+    return _LOWER_CASE.sub(lambda found: found[0].title() if found[0] in names else found[0], question)
+
+
+def asks_of_others(question: str) -> bool:
+    return bool(_OTHERS.search(question[-_MOST_CHARACTERS:]))
 
 
 def names_parties(question: str) -> bool:

@@ -17,7 +17,13 @@ from leafscar.record.format import chunks_of
 from leafscar.search.retrieval.follow_ups import FollowUps
 from leafscar.search.runs.delivery import Delivery
 from leafscar.search.runs.driver import EXTERNAL
-from leafscar.v1.run_facts_pb2 import AnswerRecorded, Conversation, ConversationRecalled, RunStarted
+from leafscar.v1.run_facts_pb2 import (
+    TOOL_SEARCH_CORPUS,
+    AnswerRecorded,
+    Conversation,
+    ConversationRecalled,
+    RunStarted,
+)
 
 MOST_RUNS = 200
 """The most runs in one conversation."""
@@ -87,11 +93,15 @@ class Conversations:
         followed, question = past.followed, started.content.query
         async with self.ledger.database.connection() as connection:
             answer = await self._latest_answer(connection, followed.name)
+            # A run may only have read round a passage.
+            searched, earlier = followed, list(past.thread[:-1])
+            while earlier and not any(call.tool == TOOL_SEARCH_CORPUS for call in searched.calls()):
+                searched = fold(await self.ledger.history(connection, earlier.pop()))
             exchanges = (
                 [await self._exchange(connection, run) for run in past.thread] if started.model else []
             )
         cited = {version_of(each.chunk) for each in answer.citations if each.chunk}
-        recalled = await self.follow_ups.resolve(scope, question, followed, cited)
+        recalled = await self.follow_ups.resolve(scope, question, searched, cited)
         questions = dict.fromkeys(
             [*followed.recalled.content.questions, followed.query[:RECALLED_CHARACTERS]]
         )

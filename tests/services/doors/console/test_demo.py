@@ -28,7 +28,7 @@ async def test_a_newcomer_finds_something_on_every_list_and_can_still_erase(site
             "/requests/stale",
         ):
             assert not (await reader.get(path)).tree.find_class("empty"), path
-        assert "1 search had a citation that did not check" in (await reader.get("/overview")).text
+        assert "had an unsupported answer" in (await reader.get("/overview")).text
         changes = await reader.get((await reader.get("/requests/stale")).link("What changed"))
         assert changes.tree.xpath("//ins/text()") == ["47"]
         assert all(run.labels["sample"] == "fiction" for run in await replica.listed())

@@ -19,7 +19,7 @@ CARELESS = Script(
     calls(search("lease limits")),
     lambda run: answer(*[chunk.id for chunk in run.live]),
 )
-VERIFIED = "Verified"
+VERIFIED = "The record is intact"
 
 
 @pytest.fixture
@@ -271,7 +271,7 @@ async def test_the_overview_leads_with_what_needs_attention(replica, long_ago):
             < page.text.index("Passages pruned")
         )
         assert (await reader.get(page.link("1 search had weak evidence"))).runs == [weak.name]
-        assert (await reader.get(page.link("1 search had a citation"))).runs == [run.name]
+        assert (await reader.get(page.link("1 search had an unsupported answer"))).runs == [run.name]
         stale = await reader.get(page.link("1 answer is outdated"))
         assert "There is a new cap." in (await reader.get(stale.link("What changed"))).tree.xpath(
             "//ins/text()"

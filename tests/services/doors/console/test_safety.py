@@ -20,12 +20,14 @@ CARELESS = Script(
 )
 
 
-def pages_of(run, document="cap", hold=""):
+def pages_of(run, document="cap", hold="", answered=""):
     """A URL for each view that is a GET."""
     query = {"corpus": "firm", "document": document, "text": "TL-204", "hold": hold}
+    more = {"/review/answers/view": {"run": answered or run}}
     paths = [key.removeprefix("GET ") for key in VIEWS if key.startswith("GET ") and "certificate" not in key]
     return [
-        (path.replace("{run}", run.removeprefix("runs/")).replace("{turn}", "1"), query) for path in paths
+        (path.replace("{run}", run.removeprefix("runs/")).replace("{turn}", "1"), query | more.get(path, {}))
+        for path in paths
     ]
 
 
@@ -87,7 +89,7 @@ async def test_users_text_stays_text_on_every_page_and_each_read_is_recorded(sit
         fork = (await replica.ForkRun(run=run.name, restore=["4_0"]))[-1].run.name
         async with browsing(replica) as reader:
             for path, query in [
-                *pages_of(fork, MARKUP, hold.hold_id),
+                *pages_of(fork, MARKUP, hold.hold_id, run.name),
                 (f"/{run.name}", {}),
                 ("/", {"user": MARKUP}),
                 ("/requests", {"text": MARKUP}),
