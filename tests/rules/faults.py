@@ -11,6 +11,7 @@ from leafscar.operations.repairs import lost_documents, recovery
 from leafscar.operations.repairs.lost_documents import LostDocuments
 from leafscar.operations.repairs.lost_erasures import LostErasure
 from leafscar.record.withholding import RunRecord
+from leafscar.search.backtests import tests
 
 
 def a_restore_erases_by_numbers_that_are_used_again(patch):
@@ -92,6 +93,19 @@ def an_erasure_leaves_the_comments(patch):
     patch.setattr(erasing, "streams_about", lambda run: streams_about(run)[:1])
 
 
+def an_erasure_spares_the_tests(patch):
+    patch.setattr(reach, "_REACHED", reach._REACHED.replace("repeats = reached.name", "false"))
+
+
+def a_test_has_other_rights_than_its_user(patch):
+    searcher_of = tests.searcher_of
+
+    async def wider(connection, start):
+        return replace(await searcher_of(connection, start), groups=["legal", "board"])
+
+    patch.setattr(tests, "searcher_of", wider)
+
+
 FAULTS = (
     a_restore_erases_by_numbers_that_are_used_again,
     a_hold_with_runs_lets_them_be_redacted,
@@ -107,4 +121,6 @@ FAULTS = (
     a_role_on_one_corpus_opens_a_run_of_two,
     a_follow_up_is_read_past_what_it_recalls,
     an_erasure_leaves_the_comments,
+    an_erasure_spares_the_tests,
+    a_test_has_other_rights_than_its_user,
 )

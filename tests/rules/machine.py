@@ -4,6 +4,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from itertools import product
@@ -16,7 +17,7 @@ from leafscar.ledger.checkpoints import Checkpointer
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import service_facts_pb2 as facts
 from tests.rules.model import CORPORA, CORPUS_OF, OLD, Hold, Model, Run, Version
-from tests.rules.reads import IN_EVERY_TEXT, MARK, READS, marks_in, marks_of, read
+from tests.rules.reads import FILES, IN_EVERY_TEXT, MARK, READS, marks_in, marks_of, read
 from tests.support.completions import answer, calls, grep, prune, search
 from tests.support.site import Script, Site
 
@@ -31,6 +32,7 @@ PEOPLE = {
     "officer": (("board",), ["records firm"]),
     "reviewer": ((), ["review vault"]),
     "loader": ((), ["ingest *"]),
+    "chief": ((), ["oversight *"]),
 }
 REQUESTS_IN_A_READ = 2
 REASON = {"reason": "A request."}
@@ -66,6 +68,12 @@ def quoting(run):
         case 2 if run.seen:
             return calls(prune(min(run.seen, key=lambda id_: int(id_.partition("_")[0]))), thought=written)
     return answer(*(chunk.id for chunk in run.live), thought=written)
+
+
+def _on_topic(versions, topic):
+    return sorted(
+        (each for each in versions if topic in ("all", *each.text.split())), key=lambda each: each.number
+    )
 
 
 def pick(things, number):
@@ -136,6 +144,8 @@ class Firm:
             await self._read(name, method)
         await self._check_kept()
         await self._check_served()
+        for corpus, id_ in self.model.db.backtests:
+            await self.admin.GetBacktest(corpus=corpus, backtest=id_, check=True)
         assert await self.admin.problems() == []
 
     # Documents.
@@ -314,6 +324,50 @@ class Firm:
                 first=parent.first,
                 earlier=parent.earlier,
                 shown_before=parent.shown_before,
+            )
+
+    @step(
+        4,
+        lambda self: self._turns(),
+        which=picks,
+        who=("overseer", "chief", "chief", "insider"),
+        corpus=CORPORA,
+    )
+    async def backtest(self, which, who, corpus):
+        """A test finds what its user may read today, of the documents as they stood. It ages with its original."""
+        (person, caller), model = self._person(who), self.model
+        asked = {pick(self._turns(), which + n).name for n in range(3)}
+        runs = [run for run in self._turns() if run.name in asked and corpus in run.corpora]
+        done = await self._succeeds(caller.backtest(corpus, selector={"runs": asked}))
+        assert bool(done) == bool(runs and "oversight" in person.on([corpus])), self.refusal
+        if not done:
+            return
+        model.db.backtests.append((corpus, done.id))
+        listed = (await self.admin.ListRuns(selector={"backtest": done.id})).runs
+        tests = {each.parent: each.name for each in listed if each.parent in asked}
+        assert set(tests) == {run.name for run in runs if model.is_repeatable(person, run)}
+        assert {name for each in done.skipped for name in each.runs} == {run.name for run in runs} - set(
+            tests
+        )
+        for run in (each for each in runs if each.name in tests):
+            seen = _on_topic(model.findable(*run.scope), run.query.split()[2])
+            results = (await self.admin.DescribeRun(run=tests[run.name])).run.results
+            assert {each.chunk_id for each in results} == {f"{each.number}_0" for each in seen[1:]}
+            serial, serials = model.serial(), [each.serial for each in seen]
+            model.db.runs[serial] = replace(
+                run,
+                serial=serial,
+                name=tests[run.name],
+                owner=(who, None),
+                matter="",
+                seen=serials,
+                returned=serials[1:],
+                parent=run.serial,
+                said="",
+                cited="",
+                marks={kind: run.marks[kind] for kind in ("query", "reasoning")},
+                forkable=False,
+                is_test=True,
             )
 
     # Holds, retention and erasure.
@@ -532,9 +586,7 @@ class Firm:
         if not updates:
             return
         found, left_out = model.in_scope(person, corpora, as_of)
-        seen = sorted(
-            (each for each in found if topic in ("all", *each.text.split())), key=lambda each: each.number
-        )
+        seen = _on_topic(found, topic)
         run, [mark], serial = updates[-1].run, MARK.findall(query), model.serial()
         assert (
             {(each.corpus, each.chunk_id, each.source.sha256) for each in run.results},
@@ -562,6 +614,7 @@ class Firm:
             ),
             forkable=bool(seen) and not rollouts,
             fuses=bool(rollouts),
+            scope=(person.groups, corpora, as_of or serial, not as_of or "audit" in person.on(corpora)),
         )
         model.add_run(new, follows)
         assert marks_of(*updates) <= model.visible(person)
@@ -627,7 +680,7 @@ class Firm:
         for request in self.random.sample(requests, min(len(requests), REQUESTS_IN_A_READ)):
             marks = await read(caller, method, request, self.site.keys.verifier_keys)
             assert marks <= visible, f"{method} gave {name} what is hidden"
-            if method.startswith("Export") and not request["everything_read"]:
+            if method in FILES and not request["everything_read"]:
                 asked = [request["run"]] if method == "ExportRun" else request["selector"]["runs"]
                 runs = [run for run in model.db.runs.values() if run.name in asked]
                 assert marks <= model.exported(runs), f"{method} gave more than was returned"

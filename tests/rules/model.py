@@ -77,6 +77,9 @@ class Run:
     """Its latest answer."""
     cited: str = ""
     """What any of its answers quotes."""
+    scope: tuple = ()
+    """What it searched: with which groups, in which corpora, at which serial, and whether with what is deleted."""
+    is_test: bool = False
 
     @property
     def quotable(self):
@@ -144,6 +147,7 @@ class Database:
     """By name: the generation and the token."""
     moments: dict = field(default_factory=dict)
     """Times that can be searched as of, by serial."""
+    backtests: list = field(default_factory=list)
     erasures: int = 0
     """How many of all the erasures ever made it knows of."""
 
@@ -181,7 +185,7 @@ class Model:
         return Person((name, generation), {corpus: roles_on(corpus) for corpus in CORPORA}, names)
 
     def turns_of(self, run):
-        """The runs of its conversation. A fork is none of them."""
+        """The runs of its conversation. A fork or a test is none of them."""
         return [
             each
             for each in self.db.runs.values()
@@ -264,17 +268,27 @@ class Model:
 
     def in_scope(self, person, corpora, as_of=None):
         """What a search can find, and how many it leaves out as deleted. No role lets it past readers."""
-        at = as_of or self.serial()
-        valid = [
+        valid = self.findable(person.groups, corpora, as_of or self.serial(), True)
+        found = [each for each in valid if not each.deleted or "audit" in person.on(corpora)]
+        return found, len(valid) - len(found)
+
+    def findable(self, groups, corpora, at, with_deleted):
+        return [
             each
             for each in self.db.versions.values()
             if each.serial < at < (each.ended or at + 1)
             and each.corpus in corpora
             and not each.erased
-            and self.is_reader(person.groups, each)
+            and self.is_reader(groups, each)
+            and (with_deleted or not each.deleted)
         ]
-        found = [each for each in valid if not each.deleted or "audit" in person.on(corpora)]
-        return found, len(valid) - len(found)
+
+    def is_repeatable(self, tester, run):
+        """By an overseer of all its corpora, while its user may still read what it returned and recalled."""
+        groups, *_, with_deleted = run.scope
+        used = map(self.db.versions.get, {*run.returned, *run.shown_before})
+        is_open = all(self.is_reader(groups, each) and (with_deleted or not each.deleted) for each in used)
+        return "oversight" in tester.on(run.corpora) and not run.erased and is_open
 
     def add_run(self, run, followed):
         """A follow-up follows every run of its conversation, and recalls those that lead to it."""
@@ -382,7 +396,7 @@ class Model:
 
     def step(self, *, versions=(), runs=(), whole_runs=False, alone=False):
         """A document's latest version takes the others along, and a version the runs that saw it. A run takes its
-        forks, and the runs that follow it."""
+        forks, its tests, and the runs that follow it."""
         serials, whole_document = {each.serial for each in versions}, ""
         for each in versions:
             if not alone and each is self.versions_of(each.document)[-1]:
@@ -417,7 +431,9 @@ class Model:
         runs = [
             run
             for run in self.db.runs.values()
-            if corpus in run.corpora and run.erased != "whole" and not self.is_young(run, run.corpora)
+            if corpus in run.corpora
+            and run.erased != "whole"
+            and not (run.is_test or self.is_young(run, run.corpora))
         ]
         versions = [
             each

@@ -16,6 +16,7 @@ from tests.rules.model import CORPORA, CORPUS_OF
 
 MARK = re.compile(r"mark\d+x")
 IN_EVERY_TEXT = "entry"
+FILES = "ExportRun", "ExportPackage"
 _TOKEN_IDS = re.compile(r'TokenIds\\*": ?(\[[\d, ]*\])')
 _REFUSALS = errors.PermissionDenied, errors.Unauthenticated, errors.NotFound, errors.FailedPrecondition
 
@@ -80,6 +81,8 @@ READS = {
     "SamplePrunes": _in_each_corpus(count=100),
     "ListSuspects": _in_each_corpus(),
     "ListAnswersToReview": lambda db: [*_in_each_corpus()(db), *_in_each_corpus(reviewed=True)(db)],
+    "GetBacktest": lambda db: [{"corpus": corpus, "backtest": id_} for corpus, id_ in db.backtests],
+    "ExportQuestions": _in_each_corpus(),
     "FindText": _in_each_corpus(text=IN_EVERY_TEXT),
     "EraseFound": _in_each_corpus(text=IN_EVERY_TEXT, preview=True),
     "Dispose": _in_each_corpus(preview=True, include_current=True),
@@ -104,7 +107,7 @@ async def read(caller, method, request, verifier_keys):
             responses.append(response)
     except (*_REFUSALS, errors.InvalidArgument) as refusal:
         return marks_of(*responses) | marks_in(str(refusal))
-    if not method.startswith("Export"):
+    if method not in FILES:
         return marks_of(*responses)
     data = b"".join(response.data for response in responses)
     if method == "ExportRun":

@@ -32,7 +32,7 @@ from tests.support.offline import harmony
 
 TEMPLATE = "migrated"
 ADMIN_TOKEN = "the-admin-token-of-the-tests"
-SERVICES = ("Corpus", "Search", "Audit", "Review", "Retention", "Access", "Maintenance")
+SERVICES = ("Corpus", "Search", "Audit", "Review", "Backtest", "Retention", "Access", "Maintenance")
 METHODS = {
     method.name: method
     for name in SERVICES
@@ -264,6 +264,10 @@ class Replica:
 
     async def search(self, query="vessel lease", policy="single-pass", corpus="firm", **fields):
         return (await self.Search(corpus=corpus, query=query, policy=policy, **fields))[-1].run
+
+    async def backtest(self, corpus="firm", **fields):
+        id_ = (await self.CreateBacktest(corpus=corpus, **fields)).backtest.id
+        return (await self.RunBacktest(corpus=corpus, backtest=id_))[-1].backtest
 
     async def finished(self, run):
         """Waits for a run to end, however it does."""

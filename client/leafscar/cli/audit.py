@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from leafscar.cli import answers, evidence, exports, requests, retention, watcher
+from leafscar.cli import answers, backtests, evidence, exports, requests, retention, watcher
 from leafscar.cli.common import (
     CorpusName,
     DocumentId,
@@ -27,7 +27,7 @@ from leafscar.cli.common import (
 )
 from leafscar.cli.gists import fact_name, gist
 from leafscar.cli.listing import CsvFlag, Prose, print_listing, warn_of_closed
-from leafscar.cli.selectors import AnyCorpus, Caller, Labels, Shown, Users, run_selector
+from leafscar.cli.selectors import AnyCorpus, Backtest, Caller, Labels, Shown, Users, run_selector
 from leafscar.cli.steps import WITHHELD, Steps, choice, show_run
 from leafscar.cli.values import Since, Until
 from leafscar.errors import InvalidArgument
@@ -50,7 +50,7 @@ class State(StrEnum):
 
 
 _USUAL_LIMIT = 50
-_NAMED_STREAMS = ("access", "log", "releases", "verifications")
+_NAMED_STREAMS = ("access", "changes", "log", "releases", "verifications")
 _RUN_COLUMNS: Mapping[str, Callable[[Run], object]] = {
     "run": lambda run: run.name,
     "started": lambda run: when(run.create_time),
@@ -88,6 +88,7 @@ def runs(
     users: Users = None,
     labels: Labels = None,
     shown: Shown = "",
+    backtest: Backtest = "",
     state: Annotated[State | None, typer.Option(help="Only runs in this state.")] = None,
     policy: Annotated[str, typer.Option(help="Only runs of this policy.")] = "",
     since: Since = None,
@@ -116,7 +117,15 @@ def runs(
     most = limit if limit is not None else 0 if in_full else _USUAL_LIMIT
     request = api.ListRunsRequest(corpus=corpus, policy=policy, suspect=suspect, with_documents=in_full)
     request.selector.CopyFrom(
-        run_selector(caller=caller, users=users, labels=labels, since=since, until=until, shown=shown)
+        run_selector(
+            caller=caller,
+            users=users,
+            labels=labels,
+            since=since,
+            until=until,
+            shown=shown,
+            backtest=backtest,
+        )
     )
     request.selector.weak, request.selector.unsupported = weak, unsupported
     request.selector.rated = Rating.Value(f"RATING_{rated.name if rated else 'UNSPECIFIED'}")
@@ -359,6 +368,9 @@ app.command()(requests.find)
 app.command()(requests.stale)
 app.command()(requests.why)
 app.command()(requests.suspects)
+app.command()(backtests.backtests)
+app.command()(backtests.changes)
+app.command()(backtests.questions)
 app.command()(evidence.verify)
 app.command()(exports.export)
 app.command()(retention.erasures)

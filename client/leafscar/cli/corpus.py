@@ -68,6 +68,9 @@ def reindex(
     chunk_tokens: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Another limit on the tokens in a chunk of prose.")
     ] = None,
+    candidate: Annotated[
+        bool, typer.Option("--candidate", help="Only embed it with the candidate's embedder, for a backtest.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Reindex a corpus with the service's embedder and index layout, or with another analyzer or chunk size.
@@ -77,12 +80,20 @@ def reindex(
     with connect(ctx) as client, _stages() as advance:
         try:
             found = client.reindex(
-                corpus, analyzer=analyzer, chunk_tokens=chunk_tokens or 0, on_progress=advance
+                corpus,
+                analyzer=analyzer,
+                chunk_tokens=chunk_tokens or 0,
+                candidate=candidate,
+                on_progress=advance,
             )
         except KeyboardInterrupt:
             errors.print("\nThe corpus still serves. Run the same command to go on.")
             raise
     _describe(found, as_json)
+    if candidate:
+        errors.print(
+            f"The candidate's vectors are ready. Try them with `leafscar backtest {corpus} --candidate`."
+        )
 
 
 @corpus_app.command()

@@ -11,7 +11,16 @@ import typer
 
 from leafscar.cli.common import CorpusName, connect, console, counted, errors, run_name
 from leafscar.cli.listing import progress_of
-from leafscar.cli.selectors import Caller, Conversation, InCorpus, Labels, Shown, Users, run_selector
+from leafscar.cli.selectors import (
+    Backtest,
+    Caller,
+    Conversation,
+    InCorpus,
+    Labels,
+    Shown,
+    Users,
+    run_selector,
+)
 from leafscar.cli.values import Since, Until
 from leafscar.errors import InvalidArgument
 from leafscar.v1 import audit_pb2 as api
@@ -39,6 +48,7 @@ def export(
     until: Until = None,
     shown: Shown = "",
     conversation: Conversation = None,
+    backtest: Backtest = "",
     everything_read: Annotated[
         bool,
         typer.Option(
@@ -56,6 +66,7 @@ def export(
         until=until,
         shown=shown,
         conversation=conversation,
+        backtest=backtest,
     )
     request = api.ExportPackageRequest(corpus=corpus, selector=selector, everything_read=everything_read)
     if not (run or corpus or selector.ByteSize()):

@@ -45,6 +45,9 @@ Shown = Annotated[
 Conversation = Annotated[
     str | None, typer.Option(metavar="RUN", help="The whole conversation that this run is a part of.")
 ]
+Backtest = Annotated[
+    str, typer.Option(metavar="ID", help="The test runs of this backtest, and no others.", show_default=False)
+]
 Filters = Annotated[
     list[str] | None,
     typer.Option("--filter", help="Documents whose metadata or id meets this condition, as in `search`."),
@@ -69,8 +72,11 @@ def run_selector(
     shown: str = "",
     runs: Iterable[str] | None = None,
     conversation: str | None = None,
+    backtest: str = "",
 ) -> RunSelector:
-    selector = RunSelector(caller=caller, users=users, labels=parse_labels(labels), document_id=shown)
+    selector = RunSelector(
+        caller=caller, users=users, labels=parse_labels(labels), document_id=shown, backtest=backtest
+    )
     selector.runs.extend(dict.fromkeys(map(run_name, runs or ())))
     if conversation is not None:
         selector.conversation = run_name(conversation)

@@ -14,6 +14,7 @@ from leafscar.client.values import several
 from leafscar.v1 import (
     access_pb2_grpc,
     audit_pb2_grpc,
+    backtest_pb2_grpc,
     maintenance_pb2_grpc,
     retention_pb2_grpc,
     review_pb2_grpc,
@@ -43,6 +44,7 @@ class AsyncClient(Operations):
         self._channel, channel = ours, cast(grpc.aio.Channel, ours)
         self.audit = audit_pb2_grpc.AuditServiceStub(channel)
         self.review = review_pb2_grpc.ReviewServiceStub(channel)
+        self.backtests = backtest_pb2_grpc.BacktestServiceStub(channel)
         self.retention = retention_pb2_grpc.RetentionServiceStub(channel)
         self.access = access_pb2_grpc.AccessServiceStub(channel)
         self.maintenance = maintenance_pb2_grpc.MaintenanceServiceStub(channel)

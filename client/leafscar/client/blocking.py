@@ -17,6 +17,7 @@ from leafscar.client.values import several
 from leafscar.v1 import (
     access_pb2_grpc,
     audit_pb2_grpc,
+    backtest_pb2_grpc,
     corpus_pb2_grpc,
     maintenance_pb2_grpc,
     retention_pb2_grpc,
@@ -99,6 +100,7 @@ class Client:
         self.search_service = search_pb2_grpc.SearchServiceStub(channel)
         self.audit = audit_pb2_grpc.AuditServiceStub(channel)
         self.review = review_pb2_grpc.ReviewServiceStub(channel)
+        self.backtests = backtest_pb2_grpc.BacktestServiceStub(channel)
         self.retention = retention_pb2_grpc.RetentionServiceStub(channel)
         self.access = access_pb2_grpc.AccessServiceStub(channel)
         self.maintenance = maintenance_pb2_grpc.MaintenanceServiceStub(channel)

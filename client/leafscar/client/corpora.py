@@ -113,6 +113,7 @@ class CorpusOperations:
         *,
         analyzer: str = "",
         chunk_tokens: int = 0,
+        candidate: bool = False,
         on_progress: Callable[[corpus_pb2.ReindexCorpusResponse], None] | None = None,
         timeout: float | None = None,
     ) -> corpus_pb2.Corpus:
@@ -121,11 +122,11 @@ class CorpusOperations:
             client.reindex("contracts", chunk_tokens=512, on_progress=lambda now: print(now.done, now.total))
 
         After an interruption, a `timeout` included, the same call goes on from where it stopped. The counts
-        that `on_progress` gets are then of what was left.
+        that `on_progress` gets are then of what was left. With `candidate`, it only embeds the corpus for a backtest.
         """
         deadline = Deadline(timeout)
         request = corpus_pb2.ReindexCorpusRequest(
-            corpus=corpus, analyzer=analyzer, chunk_tokens=_size(chunk_tokens)
+            corpus=corpus, analyzer=analyzer, chunk_tokens=_size(chunk_tokens), candidate=candidate
         )
 
         async def attempt() -> corpus_pb2.Corpus:

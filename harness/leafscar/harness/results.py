@@ -111,6 +111,7 @@ def _shown(
     result.candidates.extend(candidates)
     result.rerank_scores.extend([c.rerank_score for c in candidates.values() if c.rerank_score is not None])
     result.degradations.extend(found.degradations)
+    result.indexed.extend(found.indexed)
     if found.gaps:
         result.content.gaps.extend(found.gaps)
     if call.tool == facts.TOOL_SEARCH_CORPUS:

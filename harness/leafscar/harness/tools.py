@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from leafscar.harness.state import Call, Run, document_of, index_of
 from leafscar.harness.tokens import well_formed
 from leafscar.v1 import run_facts_pb2 as facts
-from leafscar.v1.common_pb2 import Chunk, Degradation, Gap, GlossaryMatch
+from leafscar.v1.common_pb2 import Chunk, Degradation, Gap, GlossaryMatch, Indexed
 
 TOOLS = {
     "search_corpus": facts.TOOL_SEARCH_CORPUS,
@@ -115,6 +115,8 @@ class Found:
     glossary: Sequence[GlossaryMatch] = ()
     glossary_version: int = 0
     gaps: Sequence[Gap] = ()
+    indexed: Sequence[Indexed] = ()
+    """Set if it differs from what the run began with."""
 
 
 def most_hits(run: Run) -> int:

@@ -696,6 +696,7 @@ class RunSelector(_message.Message):
     UNSUPPORTED_FIELD_NUMBER: _builtins.int
     RATED_FIELD_NUMBER: _builtins.int
     CONVERSATION_FIELD_NUMBER: _builtins.int
+    BACKTEST_FIELD_NUMBER: _builtins.int
     caller: _builtins.str
     """A principal, such as `key:NAME`. It covers every key that has had that name."""
     document_id: _builtins.str
@@ -711,6 +712,8 @@ class RunSelector(_message.Message):
     """Runs with an answer whose latest rating is this."""
     conversation: _builtins.str
     """The runs of the conversation that this run is part of."""
+    backtest: _builtins.str
+    """The test runs of this backtest. Without it or `runs`, no test run is selected."""
     @_builtins.property
     def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Runs for any of these users, made through any app or with the user's own OIDC token. A
@@ -745,14 +748,44 @@ class RunSelector(_message.Message):
         unsupported: _builtins.bool = ...,
         rated: Global___Rating.ValueType = ...,
         conversation: _builtins.str = ...,
+        backtest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "conversation", b"conversation", "document_id", b"document_id", "labels", b"labels", "rated", b"rated", "runs", b"runs", "since", b"since", "state", b"state", "unsupported", b"unsupported", "until", b"until", "users", b"users", "weak", b"weak", "words", b"words"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backtest", b"backtest", "caller", b"caller", "conversation", b"conversation", "document_id", b"document_id", "labels", b"labels", "rated", b"rated", "runs", b"runs", "since", b"since", "state", b"state", "unsupported", b"unsupported", "until", b"until", "users", b"users", "weak", b"weak", "words", b"words"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunSelector: _TypeAlias = RunSelector  # noqa: Y015
+
+@_typing.final
+class Indexed(_message.Message):
+    """How one corpus is searched."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EMBEDDER_FIELD_NUMBER: _builtins.int
+    LAYOUT_FIELD_NUMBER: _builtins.int
+    GLOSSARY_FIELD_NUMBER: _builtins.int
+    embedder: _builtins.str
+    layout: _builtins.str
+    """The index's layout and analyzer, such as `v3.english`."""
+    glossary: _builtins.int
+    """The version of the glossary; 0 for none."""
+    def __init__(
+        self,
+        *,
+        embedder: _builtins.str = ...,
+        layout: _builtins.str = ...,
+        glossary: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["embedder", b"embedder", "glossary", b"glossary", "layout", b"layout"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Indexed: _TypeAlias = Indexed  # noqa: Y015
 
 @_typing.final
 class DocumentSelector(_message.Message):

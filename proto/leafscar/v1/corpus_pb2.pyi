@@ -500,21 +500,25 @@ class ReindexCorpusRequest(_message.Message):
     CORPUS_FIELD_NUMBER: _builtins.int
     ANALYZER_FIELD_NUMBER: _builtins.int
     CHUNK_TOKENS_FIELD_NUMBER: _builtins.int
+    CANDIDATE_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     analyzer: _builtins.str
     """Empty keeps the corpus's analyzer."""
     chunk_tokens: _builtins.int
     """0 keeps the corpus's chunk size or, if it has none, uses the service's setting."""
+    candidate: _builtins.bool
+    """Only embed the corpus with the candidate's embedder, for a backtest. Nothing is switched."""
     def __init__(
         self,
         *,
         corpus: _builtins.str = ...,
         analyzer: _builtins.str = ...,
         chunk_tokens: _builtins.int = ...,
+        candidate: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyzer", b"analyzer", "chunk_tokens", b"chunk_tokens", "corpus", b"corpus"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyzer", b"analyzer", "candidate", b"candidate", "chunk_tokens", b"chunk_tokens", "corpus", b"corpus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

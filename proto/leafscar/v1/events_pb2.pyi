@@ -6,6 +6,7 @@ The one message that is folded, stored and streamed."""
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from leafscar.v1 import backtest_facts_pb2 as _backtest_facts_pb2
 from leafscar.v1 import run_facts_pb2 as _run_facts_pb2
 from leafscar.v1 import service_facts_pb2 as _service_facts_pb2
 import builtins as _builtins
@@ -76,6 +77,9 @@ class Event(_message.Message):
     PRUNES_SAMPLED_FIELD_NUMBER: _builtins.int
     JUDGMENT_RECORDED_FIELD_NUMBER: _builtins.int
     ANSWERS_SAMPLED_FIELD_NUMBER: _builtins.int
+    BACKTEST_STARTED_FIELD_NUMBER: _builtins.int
+    BACKTEST_FINISHED_FIELD_NUMBER: _builtins.int
+    BACKTEST_APPROVED_FIELD_NUMBER: _builtins.int
     CALLER_SEEN_FIELD_NUMBER: _builtins.int
     RECORD_READ_FIELD_NUMBER: _builtins.int
     GRANT_CHANGED_FIELD_NUMBER: _builtins.int
@@ -86,6 +90,7 @@ class Event(_message.Message):
     LOG_RECOVERED_FIELD_NUMBER: _builtins.int
     RELEASE_STARTED_FIELD_NUMBER: _builtins.int
     LEDGER_VERIFIED_FIELD_NUMBER: _builtins.int
+    SET_UP_CHANGED_FIELD_NUMBER: _builtins.int
     HASH_FIELD_NUMBER: _builtins.int
     ERASED_FIELD_NUMBER: _builtins.int
     ACTOR_NAME_FIELD_NUMBER: _builtins.int
@@ -195,6 +200,12 @@ class Event(_message.Message):
     @_builtins.property
     def answers_sampled(self) -> _service_facts_pb2.AnswersSampled: ...
     @_builtins.property
+    def backtest_started(self) -> _backtest_facts_pb2.BacktestStarted: ...
+    @_builtins.property
+    def backtest_finished(self) -> _backtest_facts_pb2.BacktestFinished: ...
+    @_builtins.property
+    def backtest_approved(self) -> _backtest_facts_pb2.BacktestApproved: ...
+    @_builtins.property
     def caller_seen(self) -> _service_facts_pb2.CallerSeen: ...
     @_builtins.property
     def record_read(self) -> _service_facts_pb2.RecordRead: ...
@@ -214,6 +225,8 @@ class Event(_message.Message):
     def release_started(self) -> _service_facts_pb2.ReleaseStarted: ...
     @_builtins.property
     def ledger_verified(self) -> _service_facts_pb2.LedgerVerified: ...
+    @_builtins.property
+    def set_up_changed(self) -> _backtest_facts_pb2.SetUpChanged: ...
     def __init__(
         self,
         *,
@@ -264,6 +277,9 @@ class Event(_message.Message):
         prunes_sampled: _service_facts_pb2.PrunesSampled | None = ...,
         judgment_recorded: _service_facts_pb2.JudgmentRecorded | None = ...,
         answers_sampled: _service_facts_pb2.AnswersSampled | None = ...,
+        backtest_started: _backtest_facts_pb2.BacktestStarted | None = ...,
+        backtest_finished: _backtest_facts_pb2.BacktestFinished | None = ...,
+        backtest_approved: _backtest_facts_pb2.BacktestApproved | None = ...,
         caller_seen: _service_facts_pb2.CallerSeen | None = ...,
         record_read: _service_facts_pb2.RecordRead | None = ...,
         grant_changed: _service_facts_pb2.GrantChanged | None = ...,
@@ -274,16 +290,17 @@ class Event(_message.Message):
         log_recovered: _service_facts_pb2.LogRecovered | None = ...,
         release_started: _service_facts_pb2.ReleaseStarted | None = ...,
         ledger_verified: _service_facts_pb2.LedgerVerified | None = ...,
+        set_up_changed: _backtest_facts_pb2.SetUpChanged | None = ...,
         hash: _builtins.bytes = ...,
         erased: _builtins.bool = ...,
         actor_name: _builtins.str = ...,
         withheld: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["access_refused", b"access_refused", "answer_recorded", b"answer_recorded", "answer_reviewed", b"answer_reviewed", "answers_sampled", b"answers_sampled", "api_key_created", b"api_key_created", "api_key_revoked", b"api_key_revoked", "batch_ingested", b"batch_ingested", "caller_seen", b"caller_seen", "chunks_pruned", b"chunks_pruned", "chunks_restored", b"chunks_restored", "conversation_recalled", b"conversation_recalled", "corpus_created", b"corpus_created", "corpus_deleted", b"corpus_deleted", "corpus_reindexed", b"corpus_reindexed", "document_added", b"document_added", "document_deleted", b"document_deleted", "document_outdated", b"document_outdated", "document_rechunked", b"document_rechunked", "document_restricted", b"document_restricted", "documents_claimed", b"documents_claimed", "erasure_applied", b"erasure_applied", "erasure_refused", b"erasure_refused", "fact", b"fact", "feedback_recorded", b"feedback_recorded", "glossary_set", b"glossary_set", "grant_changed", b"grant_changed", "hold_placed", b"hold_placed", "hold_released", b"hold_released", "hold_scoped", b"hold_scoped", "judgment_recorded", b"judgment_recorded", "ledger_verified", b"ledger_verified", "log_recovered", b"log_recovered", "model_attempt_failed", b"model_attempt_failed", "model_responded", b"model_responded", "original_recorded", b"original_recorded", "prompt_issued", b"prompt_issued", "prunes_sampled", b"prunes_sampled", "record_read", b"record_read", "release_started", b"release_started", "request", b"request", "retention_set", b"retention_set", "run_cancelled", b"run_cancelled", "run_completed", b"run_completed", "run_failed", b"run_failed", "run_resumed", b"run_resumed", "run_started", b"run_started", "time", b"time", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "user_seen", b"user_seen"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["access_refused", b"access_refused", "answer_recorded", b"answer_recorded", "answer_reviewed", b"answer_reviewed", "answers_sampled", b"answers_sampled", "api_key_created", b"api_key_created", "api_key_revoked", b"api_key_revoked", "backtest_approved", b"backtest_approved", "backtest_finished", b"backtest_finished", "backtest_started", b"backtest_started", "batch_ingested", b"batch_ingested", "caller_seen", b"caller_seen", "chunks_pruned", b"chunks_pruned", "chunks_restored", b"chunks_restored", "conversation_recalled", b"conversation_recalled", "corpus_created", b"corpus_created", "corpus_deleted", b"corpus_deleted", "corpus_reindexed", b"corpus_reindexed", "document_added", b"document_added", "document_deleted", b"document_deleted", "document_outdated", b"document_outdated", "document_rechunked", b"document_rechunked", "document_restricted", b"document_restricted", "documents_claimed", b"documents_claimed", "erasure_applied", b"erasure_applied", "erasure_refused", b"erasure_refused", "fact", b"fact", "feedback_recorded", b"feedback_recorded", "glossary_set", b"glossary_set", "grant_changed", b"grant_changed", "hold_placed", b"hold_placed", "hold_released", b"hold_released", "hold_scoped", b"hold_scoped", "judgment_recorded", b"judgment_recorded", "ledger_verified", b"ledger_verified", "log_recovered", b"log_recovered", "model_attempt_failed", b"model_attempt_failed", "model_responded", b"model_responded", "original_recorded", b"original_recorded", "prompt_issued", b"prompt_issued", "prunes_sampled", b"prunes_sampled", "record_read", b"record_read", "release_started", b"release_started", "request", b"request", "retention_set", b"retention_set", "run_cancelled", b"run_cancelled", "run_completed", b"run_completed", "run_failed", b"run_failed", "run_resumed", b"run_resumed", "run_started", b"run_started", "set_up_changed", b"set_up_changed", "time", b"time", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "user_seen", b"user_seen"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["access_refused", b"access_refused", "actor", b"actor", "actor_name", b"actor_name", "answer_recorded", b"answer_recorded", "answer_reviewed", b"answer_reviewed", "answers_sampled", b"answers_sampled", "api_key_created", b"api_key_created", "api_key_revoked", b"api_key_revoked", "batch_ingested", b"batch_ingested", "caller_seen", b"caller_seen", "chunks_pruned", b"chunks_pruned", "chunks_restored", b"chunks_restored", "commitment", b"commitment", "conversation_recalled", b"conversation_recalled", "corpus_created", b"corpus_created", "corpus_deleted", b"corpus_deleted", "corpus_reindexed", b"corpus_reindexed", "document_added", b"document_added", "document_deleted", b"document_deleted", "document_outdated", b"document_outdated", "document_rechunked", b"document_rechunked", "document_restricted", b"document_restricted", "documents_claimed", b"documents_claimed", "erased", b"erased", "erasure_applied", b"erasure_applied", "erasure_refused", b"erasure_refused", "fact", b"fact", "feedback_recorded", b"feedback_recorded", "format", b"format", "glossary_set", b"glossary_set", "grant_changed", b"grant_changed", "hash", b"hash", "hold_placed", b"hold_placed", "hold_released", b"hold_released", "hold_scoped", b"hold_scoped", "judgment_recorded", b"judgment_recorded", "ledger_verified", b"ledger_verified", "log_recovered", b"log_recovered", "model_attempt_failed", b"model_attempt_failed", "model_responded", b"model_responded", "original_recorded", b"original_recorded", "previous", b"previous", "prompt_issued", b"prompt_issued", "prunes_sampled", b"prunes_sampled", "record_read", b"record_read", "release_started", b"release_started", "request", b"request", "retention_set", b"retention_set", "run_cancelled", b"run_cancelled", "run_completed", b"run_completed", "run_failed", b"run_failed", "run_resumed", b"run_resumed", "run_started", b"run_started", "seq", b"seq", "stream", b"stream", "time", b"time", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_id", b"trace_id", "user", b"user", "user_seen", b"user_seen", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["access_refused", b"access_refused", "actor", b"actor", "actor_name", b"actor_name", "answer_recorded", b"answer_recorded", "answer_reviewed", b"answer_reviewed", "answers_sampled", b"answers_sampled", "api_key_created", b"api_key_created", "api_key_revoked", b"api_key_revoked", "backtest_approved", b"backtest_approved", "backtest_finished", b"backtest_finished", "backtest_started", b"backtest_started", "batch_ingested", b"batch_ingested", "caller_seen", b"caller_seen", "chunks_pruned", b"chunks_pruned", "chunks_restored", b"chunks_restored", "commitment", b"commitment", "conversation_recalled", b"conversation_recalled", "corpus_created", b"corpus_created", "corpus_deleted", b"corpus_deleted", "corpus_reindexed", b"corpus_reindexed", "document_added", b"document_added", "document_deleted", b"document_deleted", "document_outdated", b"document_outdated", "document_rechunked", b"document_rechunked", "document_restricted", b"document_restricted", "documents_claimed", b"documents_claimed", "erased", b"erased", "erasure_applied", b"erasure_applied", "erasure_refused", b"erasure_refused", "fact", b"fact", "feedback_recorded", b"feedback_recorded", "format", b"format", "glossary_set", b"glossary_set", "grant_changed", b"grant_changed", "hash", b"hash", "hold_placed", b"hold_placed", "hold_released", b"hold_released", "hold_scoped", b"hold_scoped", "judgment_recorded", b"judgment_recorded", "ledger_verified", b"ledger_verified", "log_recovered", b"log_recovered", "model_attempt_failed", b"model_attempt_failed", "model_responded", b"model_responded", "original_recorded", b"original_recorded", "previous", b"previous", "prompt_issued", b"prompt_issued", "prunes_sampled", b"prunes_sampled", "record_read", b"record_read", "release_started", b"release_started", "request", b"request", "retention_set", b"retention_set", "run_cancelled", b"run_cancelled", "run_completed", b"run_completed", "run_failed", b"run_failed", "run_resumed", b"run_resumed", "run_started", b"run_started", "seq", b"seq", "set_up_changed", b"set_up_changed", "stream", b"stream", "time", b"time", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_id", b"trace_id", "user", b"user", "user_seen", b"user_seen", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_fact: _TypeAlias = _typing.Literal["run_started", "prompt_issued", "model_attempt_failed", "model_responded", "tool_call_started", "tool_call_finished", "chunks_pruned", "chunks_restored", "run_resumed", "run_completed", "run_failed", "run_cancelled", "answer_recorded", "conversation_recalled", "feedback_recorded", "answer_reviewed", "glossary_set", "original_recorded", "corpus_created", "corpus_deleted", "document_added", "document_deleted", "batch_ingested", "corpus_reindexed", "document_rechunked", "document_restricted", "documents_claimed", "document_outdated", "erasure_applied", "erasure_refused", "hold_placed", "hold_released", "retention_set", "hold_scoped", "prunes_sampled", "judgment_recorded", "answers_sampled", "caller_seen", "record_read", "grant_changed", "api_key_created", "api_key_revoked", "access_refused", "user_seen", "log_recovered", "release_started", "ledger_verified"]  # noqa: Y015
+    _WhichOneofReturnType_fact: _TypeAlias = _typing.Literal["run_started", "prompt_issued", "model_attempt_failed", "model_responded", "tool_call_started", "tool_call_finished", "chunks_pruned", "chunks_restored", "run_resumed", "run_completed", "run_failed", "run_cancelled", "answer_recorded", "conversation_recalled", "feedback_recorded", "answer_reviewed", "glossary_set", "original_recorded", "corpus_created", "corpus_deleted", "document_added", "document_deleted", "batch_ingested", "corpus_reindexed", "document_rechunked", "document_restricted", "documents_claimed", "document_outdated", "erasure_applied", "erasure_refused", "hold_placed", "hold_released", "retention_set", "hold_scoped", "prunes_sampled", "judgment_recorded", "answers_sampled", "backtest_started", "backtest_finished", "backtest_approved", "caller_seen", "record_read", "grant_changed", "api_key_created", "api_key_revoked", "access_refused", "user_seen", "log_recovered", "release_started", "ledger_verified", "set_up_changed"]  # noqa: Y015
     _WhichOneofArgType_fact: _TypeAlias = _typing.Literal["fact", b"fact"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_fact) -> _WhichOneofReturnType_fact | None: ...
 

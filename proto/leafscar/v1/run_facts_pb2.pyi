@@ -286,6 +286,9 @@ class RunStarted(_message.Message):
     DOCUMENTS_EXAMINED_FIELD_NUMBER: _builtins.int
     OTHER_CORPORA_FIELD_NUMBER: _builtins.int
     CONVERSATION_FIELD_NUMBER: _builtins.int
+    INDEXED_FIELD_NUMBER: _builtins.int
+    TRIAL_FIELD_NUMBER: _builtins.int
+    WORDING_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     corpus: _builtins.str
     """The corpus's resource name, `corpora/{id}`."""
@@ -316,6 +319,8 @@ class RunStarted(_message.Message):
     """A search shows only the best passage of each document that the run has not seen."""
     documents_examined: _builtins.int
     """With `per_document`: how many documents the run could find."""
+    wording: _builtins.str
+    """With a model: a digest of the operator's wording."""
     @_builtins.property
     def budget(self) -> _common_pb2.Budget: ...
     @_builtins.property
@@ -339,6 +344,14 @@ class RunStarted(_message.Message):
     @_builtins.property
     def conversation(self) -> Global___Conversation:
         """Set if the run follows another. Its next event is then a `conversationRecalled`."""
+
+    @_builtins.property
+    def indexed(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Indexed]:
+        """For each corpus that it searches, in their order. Releases before 0.3.0 recorded none."""
+
+    @_builtins.property
+    def trial(self) -> Global___Trial:
+        """Set on a run of a backtest."""
 
     @_builtins.property
     def content(self) -> Global___RunStarted.Content: ...
@@ -370,11 +383,14 @@ class RunStarted(_message.Message):
         documents_examined: _builtins.int = ...,
         other_corpora: _abc.Iterable[Global___Snapshot] | None = ...,
         conversation: Global___Conversation | None = ...,
+        indexed: _abc.Iterable[_common_pb2.Indexed] | None = ...,
+        trial: Global___Trial | None = ...,
+        wording: _builtins.str = ...,
         content: Global___RunStarted.Content | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "budget", b"budget", "content", b"content", "conversation", b"conversation", "fork", b"fork", "sampling", b"sampling"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "budget", b"budget", "content", b"content", "conversation", b"conversation", "fork", b"fork", "sampling", b"sampling", "trial", b"trial"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "as_of", b"as_of", "budget", b"budget", "code_version", b"code_version", "content", b"content", "conversation", b"conversation", "corpus", b"corpus", "corpus_version", b"corpus_version", "date", b"date", "deleted_left_out", b"deleted_left_out", "documents_examined", b"documents_examined", "fork", b"fork", "model", b"model", "other_corpora", b"other_corpora", "per_document", b"per_document", "policy", b"policy", "prompt_format", b"prompt_format", "render_version", b"render_version", "reranker", b"reranker", "rescue", b"rescue", "rollout_of", b"rollout_of", "rollouts", b"rollouts", "sampling", b"sampling", "span_id", b"span_id", "top_k", b"top_k", "with_deleted", b"with_deleted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_degraded", b"allow_degraded", "as_of", b"as_of", "budget", b"budget", "code_version", b"code_version", "content", b"content", "conversation", b"conversation", "corpus", b"corpus", "corpus_version", b"corpus_version", "date", b"date", "deleted_left_out", b"deleted_left_out", "documents_examined", b"documents_examined", "fork", b"fork", "indexed", b"indexed", "model", b"model", "other_corpora", b"other_corpora", "per_document", b"per_document", "policy", b"policy", "prompt_format", b"prompt_format", "render_version", b"render_version", "reranker", b"reranker", "rescue", b"rescue", "rollout_of", b"rollout_of", "rollouts", b"rollouts", "sampling", b"sampling", "span_id", b"span_id", "top_k", b"top_k", "trial", b"trial", "with_deleted", b"with_deleted", "wording", b"wording"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -403,6 +419,35 @@ class Snapshot(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Snapshot: _TypeAlias = Snapshot  # noqa: Y015
+
+@_typing.final
+class Trial(_message.Message):
+    """A backtest runs a recorded search again, with the rights of the user who made it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BACKTEST_FIELD_NUMBER: _builtins.int
+    REPEATS_FIELD_NUMBER: _builtins.int
+    CANDIDATE_FIELD_NUMBER: _builtins.int
+    backtest: _builtins.str
+    repeats: _builtins.str
+    """The recorded search."""
+    candidate: _builtins.bool
+    """It has the candidate's models and wording."""
+    def __init__(
+        self,
+        *,
+        backtest: _builtins.str = ...,
+        repeats: _builtins.str = ...,
+        candidate: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backtest", b"backtest", "candidate", b"candidate", "repeats", b"repeats"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Trial: _TypeAlias = Trial  # noqa: Y015
 
 @_typing.final
 class Conversation(_message.Message):
@@ -985,6 +1030,7 @@ class ToolCallFinished(_message.Message):
     DEGRADATIONS_FIELD_NUMBER: _builtins.int
     FOCUS_FIELD_NUMBER: _builtins.int
     GLOSSARY_VERSION_FIELD_NUMBER: _builtins.int
+    INDEXED_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     index: _builtins.int
@@ -1019,6 +1065,10 @@ class ToolCallFinished(_message.Message):
         """The document versions that the query seemed to name, which were searched first."""
 
     @_builtins.property
+    def indexed(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Indexed]:
+        """Set if a reindex has changed what the run's first event says."""
+
+    @_builtins.property
     def content(self) -> Global___ToolCallFinished.Content: ...
     def __init__(
         self,
@@ -1036,11 +1086,12 @@ class ToolCallFinished(_message.Message):
         degradations: _abc.Iterable[_common_pb2.Degradation.ValueType] | None = ...,
         focus: _abc.Iterable[_builtins.int] | None = ...,
         glossary_version: _builtins.int = ...,
+        indexed: _abc.Iterable[_common_pb2.Indexed] | None = ...,
         content: Global___ToolCallFinished.Content | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "candidates", b"candidates", "content", b"content", "degradations", b"degradations", "dense_ranks", b"dense_ranks", "echoes", b"echoes", "focus", b"focus", "glossary_version", b"glossary_version", "index", b"index", "lexical_ranks", b"lexical_ranks", "outcome", b"outcome", "rerank_scores", b"rerank_scores", "shown", b"shown", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "candidates", b"candidates", "content", b"content", "degradations", b"degradations", "dense_ranks", b"dense_ranks", "echoes", b"echoes", "focus", b"focus", "glossary_version", b"glossary_version", "index", b"index", "indexed", b"indexed", "lexical_ranks", b"lexical_ranks", "outcome", b"outcome", "rerank_scores", b"rerank_scores", "shown", b"shown", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -90,6 +90,11 @@ class Run(_message.Message):
     SOUGHT_FIELD_NUMBER: _builtins.int
     RATING_FIELD_NUMBER: _builtins.int
     FEEDBACK_FIELD_NUMBER: _builtins.int
+    INDEXED_FIELD_NUMBER: _builtins.int
+    RERANKER_FIELD_NUMBER: _builtins.int
+    WORDING_FIELD_NUMBER: _builtins.int
+    RELEASE_FIELD_NUMBER: _builtins.int
+    BACKTEST_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`runs/{id}`."""
     state: _common_pb2.RunState.ValueType
@@ -108,7 +113,7 @@ class Run(_message.Message):
     chunks_seen: _builtins.int
     chunks_pruned: _builtins.int
     parent: _builtins.str
-    """The run that this one is a fork or a rollout of."""
+    """The run that this one is a fork, a rollout or a test of."""
     erased: _builtins.bool
     """Some or all of its text has been erased."""
     weak: _builtins.bool
@@ -139,6 +144,12 @@ class Run(_message.Message):
     """What a follow-up with no model searched for, if its query did not stand alone."""
     rating: _common_pb2.Rating.ValueType
     """Down if any answer's latest rating is down."""
+    reranker: _builtins.str
+    wording: _builtins.str
+    """A digest of the wording that its model read."""
+    release: _builtins.str
+    backtest: _builtins.str
+    """For a test run: its backtest. The run that it repeats is its `parent`."""
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Result]:
         """Best first."""
@@ -180,6 +191,10 @@ class Run(_message.Message):
     @_builtins.property
     def feedback(self) -> _containers.RepeatedCompositeFieldContainer[Global___Feedback]:
         """Oldest first. Only from GetRun and DescribeRun."""
+
+    @_builtins.property
+    def indexed(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Indexed]:
+        """With `policy` and `model`, all that decided it. `indexed` is in the order of `corpora`, and empty before 0.3.0."""
 
     def __init__(
         self,
@@ -225,10 +240,15 @@ class Run(_message.Message):
         sought: _builtins.str = ...,
         rating: _common_pb2.Rating.ValueType = ...,
         feedback: _abc.Iterable[Global___Feedback] | None = ...,
+        indexed: _abc.Iterable[_common_pb2.Indexed] | None = ...,
+        reranker: _builtins.str = ...,
+        wording: _builtins.str = ...,
+        release: _builtins.str = ...,
+        backtest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "create_time", b"create_time", "end_time", b"end_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "as_of", b"as_of", "caller", b"caller", "chunks_pruned", b"chunks_pruned", "chunks_seen", b"chunks_seen", "conversation", b"conversation", "corpora", b"corpora", "corpus", b"corpus", "create_time", b"create_time", "cut_short", b"cut_short", "degradations", b"degradations", "deleted_left_out", b"deleted_left_out", "documents", b"documents", "documents_examined", b"documents_examined", "end_time", b"end_time", "erased", b"erased", "failure", b"failure", "failure_message", b"failure_message", "feedback", b"feedback", "follows", b"follows", "forked", b"forked", "gaps", b"gaps", "labels", b"labels", "model", b"model", "name", b"name", "parent", b"parent", "policy", b"policy", "purpose", b"purpose", "query", b"query", "rating", b"rating", "results", b"results", "rollouts", b"rollouts", "sought", b"sought", "state", b"state", "suspects", b"suspects", "turns", b"turns", "unsupported", b"unsupported", "usage", b"usage", "user", b"user", "weak", b"weak", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "as_of", b"as_of", "backtest", b"backtest", "caller", b"caller", "chunks_pruned", b"chunks_pruned", "chunks_seen", b"chunks_seen", "conversation", b"conversation", "corpora", b"corpora", "corpus", b"corpus", "create_time", b"create_time", "cut_short", b"cut_short", "degradations", b"degradations", "deleted_left_out", b"deleted_left_out", "documents", b"documents", "documents_examined", b"documents_examined", "end_time", b"end_time", "erased", b"erased", "failure", b"failure", "failure_message", b"failure_message", "feedback", b"feedback", "follows", b"follows", "forked", b"forked", "gaps", b"gaps", "indexed", b"indexed", "labels", b"labels", "model", b"model", "name", b"name", "parent", b"parent", "policy", b"policy", "purpose", b"purpose", "query", b"query", "rating", b"rating", "release", b"release", "reranker", b"reranker", "results", b"results", "rollouts", b"rollouts", "sought", b"sought", "state", b"state", "suspects", b"suspects", "turns", b"turns", "unsupported", b"unsupported", "usage", b"usage", "user", b"user", "weak", b"weak", "withheld", b"withheld", "wording", b"wording"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -35,7 +35,12 @@ def summarise(run: Run) -> search_pb2.Run:
         turns=len(run.turns),
         chunks_seen=len(run.seen),
         chunks_pruned=len(run.pruned),
-        parent=run.started.fork.run or run.started.rollout_of,
+        parent=run.started.fork.run or run.started.rollout_of or run.started.trial.repeats,
+        backtest=run.started.trial.backtest,
+        indexed=run.started.indexed,
+        reranker=run.started.reranker,
+        wording=run.started.wording,
+        release=run.started.code_version,
         forked=bool(run.started.fork.run),
         rollouts=run.started.rollouts,
         erased=run.erased,
@@ -47,6 +52,10 @@ def summarise(run: Run) -> search_pb2.Run:
         purpose=run.started.content.purpose,
         as_of=run.started.as_of if run.started.HasField("as_of") else None,
     )
+    for call in run.calls():  # A reindex may have switched a corpus during the run.
+        if call.result and call.result.indexed:
+            summary.ClearField("indexed")
+            summary.indexed.extend(call.result.indexed)
     if run.end:
         completed, failed = run.end.run_completed, run.end.run_failed
         summary.end_time.CopyFrom(run.end.time)

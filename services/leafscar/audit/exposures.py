@@ -12,7 +12,8 @@ from leafscar.v1.audit_pb2 import Exposure, ListExposuresRequest
 
 # An opening with no version on record is listed for every version that existed by then.
 _SEEN = """
-    SELECT run, event, shown, pruned, returned, versions, callers.name, coalesce(users.name, user_id), created FROM (
+    SELECT run, event, shown, pruned, returned, versions, coalesce(callers.name, actor),
+           coalesce(users.name, user_id), created FROM (
         SELECT * FROM (
             SELECT run, '' AS event, shown, pruned, returned, versions, actor, user_id, created FROM (
                 SELECT run, bool_or(shown && %(wanted)s::int[]) AS shown,

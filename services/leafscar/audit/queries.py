@@ -8,18 +8,20 @@ from sqlalchemy import ColumnElement, exists, select, tuple_
 
 from leafscar.audit import listing
 from leafscar.audit.descriptions import describe
+from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.errors import LedgerBroken
 from leafscar.governance import selection
 from leafscar.governance.access.reading import Reader
 from leafscar.governance.access.users import name_actors
 from leafscar.harness.fold import fold
-from leafscar.ledger import Author, Ledger, Sealer
+from leafscar.ledger import Author, Ledger, Sealer, changes
 from leafscar.ledger.postgres import Connection, compiled, value
 from leafscar.ledger.projections.tables import governed_by, runs
 from leafscar.record import feedback
 from leafscar.record.format import NotYet
 from leafscar.v1.audit_pb2 import ListRunsRequest
+from leafscar.v1.backtest_pb2 import Change
 from leafscar.v1.common_pb2 import RUN_STATE_FAILED, RunSelector
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import Run
@@ -82,6 +84,28 @@ class Queries:
                 events = await self._withheld(connection, events, reader)
             await name_actors(connection, events)
         return events
+
+    async def changes(self, corpus: Corpus | None, before: int, limit: int) -> list[Change]:
+        """The service's changes with the corpus's, newest first."""
+        async with self.ledger.database.connection() as connection:
+            events = [
+                event
+                for event in reversed(await self.ledger.events(connection, changes.STREAM))
+                if (not before or event.seq < before)
+                and (not corpus or event.set_up_changed.corpus in ("", corpus.id))
+            ][:limit]
+            await name_actors(connection, events)
+            names = {each.id: each.name for each in await catalog.every(connection)}
+        return [
+            Change(
+                time=event.time,
+                corpus=names.get(event.set_up_changed.corpus, ""),
+                caller=event.actor_name or event.actor,
+                differences=event.set_up_changed.differences,
+                seq=event.seq,
+            )
+            for event in events
+        ]
 
     async def _listed(
         self,
@@ -151,7 +175,10 @@ class Queries:
         }
         yield from selection.run_conditions(self.ledger, corpus, asked.selector, reader)
         for name, given in plain.items():  # The request's own fields, which a selector also has.
-            yield from selection.run_conditions(self.ledger, None, RunSelector(**{name: given}))
+            selector = RunSelector(
+                **{name: given}, runs=asked.selector.runs, backtest=asked.selector.backtest
+            )
+            yield from selection.run_conditions(self.ledger, None, selector)
         if asked.policy:
             yield runs.c.policy == asked.policy
         if asked.suspect:

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from hashlib import sha256
 
 from google.protobuf.timestamp_pb2 import Timestamp
 from psycopg import sql
@@ -57,6 +58,13 @@ class Corpus:
     @property
     def vectors_name(self) -> str:
         return self.own_vectors or self.short_id
+
+    def under(self, embedder: str, dimensions: int) -> "Corpus":
+        """The corpus as it would be with that embedder. The table's name is the same whoever asks, and whenever."""
+        if (embedder, dimensions) == (self.embedder, self.dimensions):
+            return self
+        table = f"{self.short_id}_{short_id(sha256(f'{embedder} {dimensions}'.encode()).digest())}"
+        return replace(self, embedder=embedder, dimensions=dimensions, own_vectors=table)
 
     def is_set_up_like(self, other: "Corpus") -> bool:
         ours, theirs = ((each.vectors_name, each.analyzer, each.chunk_tokens) for each in (self, other))
@@ -112,6 +120,13 @@ async def version_at(ledger: Ledger, corpus: Corpus, time: Timestamp) -> int:
     return low
 
 
+def check_dimensions(dimensions: int) -> None:
+    if dimensions > _MOST_DIMENSIONS:
+        raise FailedPrecondition(
+            f"The embedder gives {dimensions} dimensions; {_MOST_DIMENSIONS} is the most."
+        )
+
+
 def not_found(name: str) -> NotFound:
     advice = "Give the others in `other_corpora`." if "," in name else "Make it with `leafscar ingest`."
     return NotFound(f"There is no corpus {name[:100]!r}. {advice}")
@@ -133,10 +148,7 @@ class Catalog:
             raise InvalidArgument(
                 f"There is no analyzer {analyzer[:40]!r}. Use one of {', '.join(self.analyzers)}."
             )
-        if (dimensions := await self.embedder.dimensions()) > _MOST_DIMENSIONS:
-            raise FailedPrecondition(
-                f"The embedder gives {dimensions} dimensions; {_MOST_DIMENSIONS} is the most."
-            )
+        check_dimensions(dimensions := await self.embedder.dimensions())
         if 0 < chunk_tokens < _FEWEST_CHUNK_TOKENS:
             raise InvalidArgument(f"A chunk size must be at least {_FEWEST_CHUNK_TOKENS} tokens.")
         return dimensions

@@ -29,15 +29,20 @@ _STILL = f"SELECT version, chunk {_LACKING} AND (version, chunk) BETWEEN (%s, %s
 
 
 class Embedders:
-    """The service's embedder, and the earlier embedders that corpora still use until they are reindexed."""
+    """The service's embedder, the candidate's, and the earlier ones that corpora use until they are reindexed."""
 
-    def __init__(self, ledger: Ledger, present: Embedder, source: str = "", load: Load | None = None) -> None:
+    def __init__(
+        self, ledger: Ledger, present: Embedder, source: str, load: Load, candidate: Embedder | None = None
+    ) -> None:
         self._ledger, self.present, self.source, self._load = ledger, present, source, load
+        self.candidate = candidate
         self._earlier: dict[str, Embedder] = {}
         self._tried: dict[str, float] = {}
         self._loading = asyncio.Lock()
 
     async def of(self, corpus: Corpus) -> Embedder:
+        if self.candidate and corpus.embedder == self.candidate.name:
+            return self.candidate
         if corpus.embedder != self.present.name and corpus.embedder not in self._earlier:
             async with self._loading:
                 await self._try_to_load(corpus)
@@ -45,13 +50,18 @@ class Embedders:
         corpus.check_embedder(embedder)
         return embedder
 
+    async def under_candidate(self, corpus: Corpus) -> Corpus:
+        if not self.candidate:
+            return corpus
+        return corpus.under(self.candidate.name, await self.candidate.dimensions())
+
     async def close(self) -> None:
         for embedder in self._earlier.values():
             await embedder.close()
 
     async def _try_to_load(self, corpus: Corpus) -> None:
         name, now = corpus.embedder, time.monotonic()
-        if not self._load or name in self._earlier or now < self._tried.get(name, now):
+        if name in self._earlier or now < self._tried.get(name, now):
             return
         async with self._ledger.database.connection() as connection:  # From the event, which has a MAC.
             event = await self._ledger.event(connection, corpus.id, corpus.settings_seq)

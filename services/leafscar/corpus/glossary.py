@@ -10,7 +10,7 @@ from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.text.words import stem, words_of
 from leafscar.errors import InvalidArgument, NotFound
-from leafscar.ledger import Author, Ledger
+from leafscar.ledger import Author, Ledger, changes
 from leafscar.ledger.postgres import Connection
 from leafscar.operations.turns import in_thread
 from leafscar.v1.common_pb2 import GlossaryMatch
@@ -78,8 +78,12 @@ class Glossaries:
         await in_thread(Terms, text)
 
         async def decide(connection: Connection) -> Event:
-            previous = (await catalog.live(connection, corpus.id)).glossary_seq
-            content = GlossarySet.Content(text=text) if text.strip() else None
+            now = await catalog.live(connection, corpus.id)
+            previous, content = now.glossary_seq, GlossarySet.Content(text=text) if text.strip() else None
+            before, after = (
+                {"glossary": f"version {seq}" if seq else ""} for seq in (previous, now.version + 1)
+            )
+            await changes.record(self.ledger, connection, author, corpus.id, before, after)
             return Event(glossary_set=GlossarySet(previous=previous, content=content))
 
         return _described(await self.ledger.append(corpus.id, author, decide))

@@ -3,9 +3,9 @@
 Each stage reads its remaining work from what is stored, so an interrupted reindex simply runs again.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, replace
-from hashlib import sha256
+from functools import partial
 
 from leafscar.corpus import catalog, embedding, storage
 from leafscar.corpus.catalog import Catalog, Corpus
@@ -13,11 +13,11 @@ from leafscar.corpus.drafts import Draft
 from leafscar.corpus.embedding import Embedders
 from leafscar.corpus.index.indexer import Indexer
 from leafscar.corpus.text.clauses import WHOLE_TOKENS
-from leafscar.errors import Unavailable
-from leafscar.ledger import Author, Ledger, passages
+from leafscar.errors import FailedPrecondition, Unavailable
+from leafscar.ledger import Author, Ledger, changes, passages
 from leafscar.ledger.postgres import rows
 from leafscar.operations.turns import in_thread
-from leafscar.record.format import passages_hash, short_id
+from leafscar.record.format import passages_hash
 from leafscar.v1.common_pb2 import Passage
 from leafscar.v1.corpus_pb2 import ReindexCorpusResponse as Progress
 from leafscar.v1.events_pb2 import Event
@@ -40,45 +40,56 @@ class Reindexer:
         self, author: Author, corpus: Corpus, analyzer: str, chunk_tokens: int
     ) -> AsyncIterator[Progress]:
         wanted = await self._wanted(corpus, analyzer, chunk_tokens)
-        async for progress in self._embed_and_switch(author, wanted):
+        async for progress in self._embed(wanted, partial(self._switch, author, wanted)):
             yield progress
         to_cut = await self.ledger.database.rows(_TO_CUT, {"corpus": corpus.id, "size": wanted.chunk_tokens})
         for done, (version, first, chunks, size) in enumerate(to_cut, 1):
             if await self._cut_again(author, wanted, version, range(first, first + chunks), size):
                 yield Progress(stage=Progress.STAGE_CHUNKING, done=done, total=len(to_cut))
-        async for done, total in self.indexer.build_beside(wanted):
+        async for done, total in self.indexer.build_beside(author, wanted):
             yield Progress(stage=Progress.STAGE_INDEXING, done=done, total=total)
         await self.indexer.catch_up(await self.catalog.refreshed(corpus))
 
+    async def embed_for_candidate(self, corpus: Corpus) -> AsyncIterator[Progress]:
+        """Fills the table that a reindex with that embedder would, and switches nothing."""
+        if not self.embedders.candidate:
+            raise FailedPrecondition("The candidate has no embedder. Set LEAFSCAR_CANDIDATE_EMBEDDER.")
+        wanted = await self.embedders.under_candidate(corpus)
+        catalog.check_dimensions(wanted.dimensions)
+        async for progress in self._embed(wanted, partial(self._lacking, wanted)):
+            yield progress
+
     async def _wanted(self, corpus: Corpus, analyzer: str, chunk_tokens: int) -> Corpus:
-        dimensions, embedder = await self.catalog.check(analyzer, chunk_tokens), self.embedders.present.name
+        dimensions = await self.catalog.check(analyzer, chunk_tokens)
         wanted = replace(
             corpus, analyzer=analyzer or corpus.analyzer, chunk_tokens=chunk_tokens or corpus.chunk_tokens
         )
-        if (embedder, dimensions) == (corpus.embedder, corpus.dimensions):
-            return wanted
-        table = f"{corpus.short_id}_{short_id(sha256(f'{embedder} {dimensions}'.encode()).digest())}"
-        return replace(wanted, embedder=embedder, dimensions=dimensions, own_vectors=table)
+        return wanted.under(self.embedders.present.name, dimensions)
 
-    async def _embed_and_switch(self, author: Author, wanted: Corpus) -> AsyncIterator[Progress]:
-        """Fills a new table of vectors beside the one in use, until it has caught up with ingests, and switches."""
+    async def _embed(self, wanted: Corpus, count: Callable[[], Awaitable[int]]) -> AsyncIterator[Progress]:
+        """Fills a table of vectors beside the one in use, until `count` finds that it has caught up with ingests."""
         database, done = self.ledger.database, 0
         async with database.transaction(wanted.id) as connection:  # So that an erasure knows of the table.
             await connection.execute(
                 "SELECT create_vectors(%s, %s)", (wanted.vectors_name, wanted.dimensions)
             )
-        while lacking := await self._switch(author, wanted):
+        while lacking := await count():
             total = done + lacking
-            async for count in embedding.fill(self.ledger, wanted, self.embedders.present):
-                done += count
+            async for step in embedding.fill(self.ledger, wanted, await self.embedders.of(wanted)):
+                done += step
                 yield Progress(stage=Progress.STAGE_EMBEDDING, done=done, total=max(total, done))
+
+    async def _lacking(self, wanted: Corpus) -> int:
+        async with self.ledger.database.connection() as connection:
+            return await embedding.lacking(connection, wanted)
 
     async def _switch(self, author: Author, wanted: Corpus) -> int:
         """Returns how many vectors are missing. If none is, switches the corpus to the wanted settings."""
+        kept = {wanted.vectors_name, (await self.embedders.under_candidate(wanted)).vectors_name}
         async with self.ledger.database.transaction(wanted.id) as connection:
             if lacking := await embedding.lacking(connection, wanted):
                 return lacking
-            if not wanted.is_set_up_like(await catalog.live(connection, wanted.id)):
+            if not wanted.is_set_up_like(before := await catalog.live(connection, wanted.id)):
                 fact = CorpusReindexed(
                     embedder=wanted.embedder,
                     embedder_source=self.embedders.source,
@@ -88,7 +99,10 @@ class Reindexer:
                     vectors=wanted.vectors_name,
                 )
                 await self.ledger.write(connection, wanted.id, author, Event(corpus_reindexed=fact))
-            for table in set(await storage.vector_tables(connection, wanted)) - {wanted.vectors_name}:
+                await changes.record(
+                    self.ledger, connection, author, wanted.id, _parts(before), _parts(wanted)
+                )
+            for table in set(await storage.vector_tables(connection, wanted)) - kept:
                 await connection.execute("SELECT drop_vectors(%s)", (table,))
             return 0
 
@@ -114,7 +128,7 @@ class Reindexer:
             query = "SELECT first_chunk FROM versions WHERE version = %s AND valid_to IS NULL"
             if await rows(connection, query, (version,)) != [(old.start,)]:
                 return False  # It was replaced, erased or cut again meanwhile.
-            await storage.unindex(connection, [corpus.vectors_name], [version])
+            await storage.unindex(connection, await storage.vector_tables(connection, corpus), [version])
             await storage.write_chunks(connection, keys, corpus, [(version, old.stop, draft)], vectors)
             fact = DocumentRechunked(
                 version=version,
@@ -125,3 +139,7 @@ class Reindexer:
             )
             await self.ledger.write(connection, corpus.id, author, Event(document_rechunked=fact))
         return True
+
+
+def _parts(corpus: Corpus) -> changes.Parts:
+    return {"embedder": corpus.embedder, "chunk size": str(corpus.chunk_tokens)}

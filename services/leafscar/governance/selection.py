@@ -23,6 +23,7 @@ from leafscar.ledger.projections.facets import field_facet, id_facet
 from leafscar.ledger.projections.spelling import caseless, labels_of, words_of
 from leafscar.ledger.projections.tables import (
     INTEGERS,
+    IS_LIVE,
     TEXTS,
     callers,
     exposures,
@@ -81,10 +82,10 @@ def were_shown(wanted: Select[int]) -> ColumnElement[bool]:
 
 
 def turns_of(run: str) -> ColumnElement[bool]:
-    """A condition on `runs`: the run is a turn of this run's conversation. A fork or a rollout is no turn."""
+    """A condition on `runs`: the run is a turn of this run's conversation, and no fork, rollout or test."""
     named = runs.alias()
     first = func.coalesce(select(named.c.conversation).filter_by(name=run).scalar_subquery(), run)
-    is_turn = runs.c.fork_of.is_(None) & runs.c.rollout_of.is_(None)
+    is_turn = runs.c.fork_of.is_(None) & runs.c.rollout_of.is_(None) & IS_LIVE
     return (runs.c.name == first) | ((runs.c.conversation == first) & is_turn)
 
 
@@ -107,6 +108,10 @@ def _run_conditions(
 ) -> Iterator[ColumnElement[bool]]:
     if corpus:
         yield governed_by(corpus.id)
+    if selector.backtest:
+        yield runs.c.backtest == selector.backtest
+    elif not selector.runs:
+        yield IS_LIVE
     if selector.caller:
         yield _called_by([caseless(selector.caller)])
     if selector.users:

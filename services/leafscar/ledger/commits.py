@@ -45,6 +45,7 @@ class Commit:
     def __post_init__(self) -> None:
         events, (key_id, self.encoded) = self.writer.staged, self.writer.encoded()
         started, self.corpus = events[0].run_started, self.corpora[0]
+        parent = started.fork.run or started.trial.repeats
         self.fields = {
             "run": self.writer.stream,
             "seq": events[0].seq,
@@ -52,7 +53,7 @@ class Commit:
             "key_id": key_id,
             "corpora": self.corpora,
             "shown": list({version_of(chunk.id) for event in events for chunk in chunks_of(event)}),
-            "parents": [started.fork.run] if started.fork.run else [*started.conversation.follows],
+            "parents": [parent] if parent else [*started.conversation.follows],
             "started": started_row(events[0]),
             "ended": ended_row(events[-1]),
             "lease": self.lease,

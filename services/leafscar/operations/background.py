@@ -11,13 +11,14 @@ from leafscar.corpus.index.indexer import Indexer
 from leafscar.doors.grpc.listener import Listener
 from leafscar.errors import LeafscarError, LedgerBroken
 from leafscar.governance.access.refusals import Refusals
-from leafscar.ledger import Ledger, Sealer, releases
+from leafscar.ledger import Ledger, Sealer, changes, releases
 from leafscar.ledger.checkpoints import Checkpointer, Stamper, Unpublished
 from leafscar.ledger.keys import once_keys_arrive
 from leafscar.operations.health.monitor import Monitor
 from leafscar.operations.jobs import Job
 from leafscar.operations.settings import Settings
 from leafscar.search.runs.workers import Workers
+from leafscar.search.set_up import SetUps
 
 _STAMP_LOOK_SECONDS = 15
 _PROBE_TIMEOUT_SECONDS = 12  # For a server that hangs. TCP notices a vanished host sooner.
@@ -36,6 +37,7 @@ class BackgroundJobs:
     monitor: Monitor
     stamper: Stamper
     verifier: BackgroundVerifier
+    set_ups: SetUps
 
     @asynccontextmanager
     async def running(self, listener: Listener) -> AsyncIterator[None]:
@@ -44,6 +46,7 @@ class BackgroundJobs:
         if self.checkpointer.may_serve:
             with suppress(LedgerBroken):
                 await once_keys_arrive(partial(releases.announce, self.ledger))
+                await once_keys_arrive(partial(changes.announce, self.ledger, self.set_ups.present.parts))
         await self.monitor.observe()
         await self.monitor.probe(listener)
         tasks = [asyncio.create_task(job.repeat()) for job in self._jobs(listener)]

@@ -15,12 +15,22 @@ from leafscar.errors import InvalidArgument
 _ADDRESS = r"^(\[[0-9a-fA-F:]+\]|[\w.-]+):\d{1,5}$"
 _URL = r"^https?://"
 _SCOPES = r"^[ !#-\[\]-~]*$"  # RFC 6749: printable ASCII, but no quotation mark and no backslash.
+_CANDIDATE_GROUPS = (
+    ("model_url", "model_name", "model_api_key"),
+    ("chat_url", "chat_model", "chat_api_key", "chat_provider", "chat_fields"),
+    ("wording_file",),
+    ("embedder", "embedder_url", "embedder_api_key", "embedder_api", "query_prefix", "passage_prefix"),
+    ("reranker", "reranker_url", "reranker_api_key", "reranker_api"),
+)
+"""A candidate that sets any of a group inherits none of it, so no API key goes to a server that it is not for."""
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="LEAFSCAR_",
         env_ignore_empty=True,
+        env_nested_delimiter="_",
+        env_nested_max_split=1,
         use_attribute_docstrings=True,
         hide_input_in_errors=True,
         frozen=True,
@@ -162,6 +172,8 @@ class Settings(BaseSettings):
     """The API key of the rerank server."""
     reranker_api: Literal["auto", "cohere", "tei"] = "auto"
     """The API of the rerank server. By default, it is detected by asking the server."""
+    candidate: dict[str, SecretStr] | None = None
+    """As `LEAFSCAR_CANDIDATE_CHAT_MODEL` and the like: [the set-up that a backtest tries](changes.md#the-candidate)."""
 
     budget_soft: int = Field(16_384, gt=0)
     """Tokens above which the policy is told to prune or conclude."""
@@ -213,13 +225,28 @@ class Settings(BaseSettings):
         try:
             return cls()  # type: ignore[call-arg]
         except ValidationError as invalid:
-            causes = (
-                f"LEAFSCAR_{str(error['loc'][0]).upper()}: {error['msg']}"
-                if error["loc"]
-                else error["msg"].removeprefix("Value error, ")
-                for error in invalid.errors()
+            raise InvalidArgument(f"The settings cannot be used. {_causes(invalid)}.") from None
+
+    def of_candidate(self) -> "Settings":
+        """These settings, with the candidate's groups in place of their own."""
+        given = {name: secret.get_secret_value() for name, secret in (self.candidate or {}).items()}
+        replaced = {name for group in _CANDIDATE_GROUPS if given.keys() & group for name in group}
+        for name in given.keys() - replaced:
+            raise InvalidArgument(
+                f"There is no LEAFSCAR_CANDIDATE_{name.upper()}. A candidate has a model, a chat model, a wording "
+                "file, an embedder or a reranker."
             )
-            raise InvalidArgument(f"The settings cannot be used. {'; '.join(causes)}.") from None
+        for first, *_ in _CANDIDATE_GROUPS:
+            if first in replaced and first not in given:
+                raise InvalidArgument(f"The candidate needs LEAFSCAR_CANDIDATE_{first.upper()} too.")
+        if given.get("reranker") == "none":
+            del given["reranker"]
+        defaults = {name: Settings.model_fields[name].default for name in replaced}
+        try:
+            return Settings(**{**dict(self), **defaults, **given})
+        except ValidationError as invalid:
+            causes = _causes(invalid).replace("LEAFSCAR_", "LEAFSCAR_CANDIDATE_")
+            raise InvalidArgument(f"The candidate cannot be used. {causes}.") from None
 
     @field_validator("chat_fields", mode="before")
     @classmethod
@@ -276,6 +303,15 @@ class Settings(BaseSettings):
                 "LEAFSCAR_OIDC_CLIENT_ID needs LEAFSCAR_HTTP_URL, to which the issuer sends people back"
             )
         return self
+
+
+def _causes(invalid: ValidationError) -> str:
+    return "; ".join(
+        f"LEAFSCAR_{str(error['loc'][0]).upper()}: {error['msg']}"
+        if error["loc"]
+        else error["msg"].removeprefix("Value error, ")
+        for error in invalid.errors()
+    )
 
 
 def reveal(secret: SecretStr | None) -> str:

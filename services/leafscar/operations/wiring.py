@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Protocol, TypeVar
 
@@ -20,6 +20,7 @@ from leafscar.doors.http.port import Port, bound
 from leafscar.doors.rpc import Rpc, by_path
 from leafscar.doors.servicers.access import AccessService
 from leafscar.doors.servicers.audit import AuditService
+from leafscar.doors.servicers.backtest import BacktestService
 from leafscar.doors.servicers.corpus import CorpusService
 from leafscar.doors.servicers.maintenance import MaintenanceService
 from leafscar.doors.servicers.retention import RetentionService
@@ -52,10 +53,10 @@ from leafscar.search.policies.single_pass import SinglePass
 from leafscar.search.prefetch import Prefetcher
 from leafscar.search.retrieval.hybrid import Hybrid
 from leafscar.search.retrieval.tools import Retriever
-from leafscar.search.runs.driver import Driver, Tools
+from leafscar.search.runs.driver import Driver
 from leafscar.search.runs.limits import Limits
-from leafscar.search.runs.starter import Starter
 from leafscar.search.runs.workers import Workers
+from leafscar.search.set_up import SetUp, SetUps, Tools
 from leafscar.v1.common_pb2 import Budget, Sampling
 from leafscar.v1.maintenance_pb2 import Check
 
@@ -114,12 +115,10 @@ async def _corpus(
 ) -> None:
     embedder = embedder or _closing(stack, await asyncio.to_thread(clients.embedder, settings))
     source = "" if settings.embedder_url else settings.embedder
-    _closing(
-        stack,
-        parts.make(
-            Embedders, present=embedder, source=source, load=partial(clients.earlier_embedder, settings)
-        ),
-    )
+    candidate, load = None, partial(clients.earlier_embedder, settings)
+    if "embedder" in (settings.candidate or ()):
+        candidate = _closing(stack, await asyncio.to_thread(clients.embedder, settings.of_candidate()))
+    _closing(stack, parts.make(Embedders, present=embedder, source=source, load=load, candidate=candidate))
     parts.make(
         Indexes, client=_closing(stack, clients.opensearch(settings)), replicas=settings.opensearch_replicas
     )
@@ -160,10 +159,10 @@ async def _search(
     retriever = parts.make(
         Retriever, reranker=reranker.name if reranker else "", grep_seconds=settings.grep_seconds
     )
-    by_name: dict[str, Policy | Plan] = {"builtin": Builtin(), "single-pass": SinglePass()}
-    for name, endpoint in clients.endpoints(settings).items():
-        by_name[name] = clients.policy(settings, name, _closing(stack, endpoint))
-    policies, tools = parts.make(Policies, by_name={**by_name, **more}), tools or retriever
+    policies = parts.make(Policies, by_name=_policies(stack, settings, more))
+    present = SetUp(policies, clients.wording_of(settings), tools or retriever, parts[Embedders].present.name)
+    candidate = await _candidate(stack, settings, parts, more) if settings.candidate else None
+    set_ups = parts.make(SetUps, present=present, candidate=candidate)
     limits = parts.make(
         Limits,
         budget=Budget(
@@ -175,11 +174,36 @@ async def _search(
         sampling=Sampling(temperature=settings.temperature, top_p=settings.top_p),
         **settings.model_dump(include={field.name for field in fields(Limits)}),
     )
-    driver = partial(
-        Driver, parts[Ledger], parts[Permissions], policies, tools, limits, parts[Telemetry], Pace()
-    )
+    driver = partial(Driver, parts[Ledger], parts[Permissions], set_ups, limits, parts[Telemetry], Pace())
     parts.make(Workers, driver=driver)
-    parts.make(Starter, reranker=tools.reranker, wording=clients.wording_of(settings))
+
+
+def _policies(
+    stack: AsyncExitStack, settings: Settings, more: Mapping[str, Policy | Plan]
+) -> dict[str, Policy | Plan]:
+    by_name: dict[str, Policy | Plan] = {"builtin": Builtin(), "single-pass": SinglePass()}
+    for name, endpoint in clients.endpoints(settings).items():
+        by_name[name] = clients.policy(settings, name, _closing(stack, endpoint))
+    return {**by_name, **more}
+
+
+async def _candidate(
+    stack: AsyncExitStack, present: Settings, parts: Container, more: Mapping[str, Policy | Plan]
+) -> SetUp:
+    settings, own = present.of_candidate(), present.candidate or {}
+    retriever, embedders = parts[Retriever], parts[Embedders]
+    if "reranker" in own:
+        if reranker := await asyncio.to_thread(clients.reranker, settings):
+            _closing(stack, reranker)
+        hybrid = replace(retriever.hybrid, reranker=reranker)
+        retriever = replace(retriever, hybrid=hybrid, reranker=reranker.name if reranker else "")
+    return SetUp(
+        Policies(_policies(stack, settings, more)),
+        clients.wording_of(settings),
+        retriever,
+        (embedders.candidate or embedders.present).name,
+        own_policy="context-1" if "model_url" in own else "chat" if "chat_url" in own else "",
+    )
 
 
 async def _doors(stack: AsyncExitStack, settings: Settings, parts: Container) -> Service:
@@ -197,7 +221,14 @@ async def _doors(stack: AsyncExitStack, settings: Settings, parts: Container) ->
     servicers = [
         *(
             parts[kind]
-            for kind in (CorpusService, SearchService, AuditService, ReviewService, RetentionService)
+            for kind in (
+                CorpusService,
+                SearchService,
+                AuditService,
+                ReviewService,
+                RetentionService,
+                BacktestService,
+            )
         ),
         parts.make(AccessService, console_url=http_url),
         MaintenanceService(

@@ -15,7 +15,7 @@ from tests.support.completions import answer, calls, grep, prune, search
 from tests.support.identity import Issuer
 from tests.support.site import ADMIN_TOKEN, FIRM, METHODS, Pause, Script, documents_of, eventually
 
-ROLES = ("search", "ingest", "review", "audit", "records", "delegate", "admin")
+ROLES = ("search", "ingest", "review", "audit", "oversight", "records", "delegate", "admin")
 # Written out here, apart from the service's own rules: a new RPC fails the test until it is listed.
 ON_A_CORPUS = {
     "search": "Search RunSearch WatchRun GetRun CancelRun ForkRun OpenRun ExecuteTool CloseRun "
@@ -24,12 +24,14 @@ ON_A_CORPUS = {
     "ingest": "GetCorpus Ingest GetDocument ListDocuments ListFingerprints FindDocuments DeleteDocuments "
     "SetGlossary GetGlossary",
     "review": "GetCorpus SamplePrunes ListSuspects GetPrune RecordJudgment GetPruneAccuracy GetActivity "
-    "ListAnswersToReview GetAnswerToReview SampleAnswers ReviewAnswer",
+    "ListAnswersToReview GetAnswerToReview SampleAnswers ReviewAnswer ListChanges",
     "audit": "GetCorpus ListRuns DescribeRun ListEvents GetContext TraceChunk ListExposures ListVersions "
     "ListStaleAnswers ExplainMissing ListSuspects ExportRun ExportPackage ExportCertificate GetPruneAccuracy "
     "GetActivity GetDocument ListDocuments ListErasures ListHolds ListGrants "
     "ListForks FindDocuments GetPrune GetHold CountDue GetGlossary "
-    "DescribeConversation ListAnswersToReview GetAnswerToReview",
+    "DescribeConversation ListAnswersToReview GetAnswerToReview GetBacktest ListBacktests ListChanges "
+    "ExportQuestions",
+    "oversight": "CreateBacktest RunBacktest ApproveBacktest",
     "records": "GetCorpus FindText EraseFound Dispose EraseDocument EraseRun PlaceHold ListHolds SetRetention "
     "ListErasures ExportCertificate RecordJudgment GetHold CountDue",
     "admin": "DeleteCorpus ReindexCorpus ReleaseHold GrantRole RevokeRole",
@@ -51,7 +53,7 @@ SECRET = {"secret": {"text": "The merger with Gannet Marine is codenamed Petrel.
 
 
 def allowed(role, *tables):
-    held = ROLES if role == "admin" else [role]
+    held = ROLES if role == "admin" else [role, "audit"] if role == "oversight" else [role]
     return FOR_ANYONE | {method for table in tables for one in held for method in table.get(one, "").split()}
 
 

@@ -14,8 +14,9 @@ from leafscar.corpus.index import layout
 from leafscar.corpus.index.opensearch import Change, Indexes, IndexMissing
 from leafscar.corpus.scope import EVERYONE, STILL_VALID
 from leafscar.errors import LeafscarError, Unavailable
-from leafscar.ledger import passages
-from leafscar.ledger.postgres import Database, DatabaseUnavailable
+from leafscar.ledger import Author, Ledger, passages
+from leafscar.ledger.changes import record
+from leafscar.ledger.postgres import Connection, DatabaseUnavailable, rows
 from leafscar.record.format import NotYet
 
 _PAGE = 500
@@ -41,8 +42,8 @@ class _Index(NamedTuple):
 
 
 class Indexer:
-    def __init__(self, database: Database, indexes: Indexes) -> None:
-        self._database, self._indexes = database, indexes
+    def __init__(self, ledger: Ledger, indexes: Indexes) -> None:
+        self._ledger, self._database, self._indexes = ledger, ledger.database, indexes
         self._known: dict[str, _Index] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._background: dict[str, asyncio.Task[None]] = {}
@@ -55,6 +56,15 @@ class Indexer:
                 if self._behind(corpus, version):
                     await self._catch_up(corpus)
         return index_name(corpus, self._known[corpus.id].generation)
+
+    async def layout_of(self, corpus: Corpus) -> str:
+        """That of the index which this replica would search. It asks nothing of OpenSearch."""
+        if corpus.id not in self._known:
+            query = "SELECT generation FROM search_indexes WHERE corpus = %s"
+            for (generation,) in await self._database.rows(query, (corpus.id,)):
+                self._known.setdefault(corpus.id, _Index(generation, 0))
+        known = self._known.get(corpus.id)
+        return layout.name_of(known.generation if known else layout.new_generation(corpus.analyzer))
 
     async def catch_up(self, corpus: Corpus) -> None:
         async with self._locks[corpus.id]:
@@ -75,10 +85,10 @@ class Indexer:
             task.cancel()
         await asyncio.gather(*self._background.values(), return_exceptions=True)
 
-    async def build_beside(self, corpus: Corpus) -> AsyncIterator[tuple[int, int]]:
+    async def build_beside(self, author: Author, corpus: Corpus) -> AsyncIterator[tuple[int, int]]:
         """Builds an index for a new analyzer or layout, while the old one serves. Yields chunks done and total."""
         await self.catch_up(corpus)
-        if layout.is_current(self._known[corpus.id].generation, corpus.analyzer):
+        if layout.is_current(old := self._known[corpus.id].generation, corpus.analyzer):
             await self._drop_others(corpus)
             return
         generation = layout.new_generation(corpus.analyzer)
@@ -96,8 +106,10 @@ class Indexer:
         await self._indexes.refresh(index)
         switch = """UPDATE search_indexes SET generation = next_generation, next_generation = NULL, version = %(target)s
                     WHERE corpus = %(corpus)s AND next_generation = %(generation)s RETURNING true"""
-        if not await self._database.rows(switch, at | {"target": target}):
-            raise Unavailable("Another reindex of this corpus has taken over.")
+        async with self._database.transaction() as connection:
+            if not await rows(connection, switch, at | {"target": target}):
+                raise Unavailable("Another reindex of this corpus has taken over.")
+            await self._record(connection, author, corpus, old, generation)
         await self.catch_up(corpus)
         await self._drop_others(corpus)
 
@@ -112,12 +124,20 @@ class Indexer:
 
     async def start_over(self, corpus: Corpus, *, lost: str = "") -> None:
         """Begins a new index. With `lost`, only if that index is still the current one."""
-        query = """UPDATE search_indexes SET generation = %s, version = 0
-                   WHERE corpus = %s AND %s IN ('', %s || generation)"""
-        await self._database.execute(
-            query, (layout.new_generation(corpus.analyzer), corpus.id, lost, index_name(corpus, ""))
-        )
+        query = """UPDATE search_indexes i SET generation = %s, version = 0 FROM search_indexes was
+                   WHERE (i.corpus, was.corpus) = (%s, i.corpus) AND %s IN ('', %s || i.generation)
+                   RETURNING was.generation"""
+        new = layout.new_generation(corpus.analyzer)
+        async with self._database.transaction() as connection:
+            for (old,) in await rows(connection, query, (new, corpus.id, lost, index_name(corpus, ""))):
+                await self._record(connection, Author(), corpus, old, new)
         self._known.pop(corpus.id, None)
+
+    async def _record(
+        self, connection: Connection, author: Author, corpus: Corpus, old: str, new: str
+    ) -> None:
+        before, after = ({"index layout": layout.name_of(each)} for each in (old, new))
+        await record(self._ledger, connection, author, corpus.id, before, after)
 
     def _behind(self, corpus: Corpus, version: int) -> bool:
         return corpus.id not in self._known or self._known[corpus.id].version < version

@@ -30,6 +30,11 @@ def analyzer_of(generation: str) -> str:
     return generation.split(".")[1]
 
 
+def name_of(generation: str) -> str:
+    """Such as `v3.english`."""
+    return generation.rpartition(".")[0] or "v1"
+
+
 def is_current(generation: str, analyzer: str) -> bool:
     return generation.startswith(f"{_MARK}{analyzer}.")
 

@@ -14,6 +14,7 @@ from leafscar.doors.console.intake import Intake
 from leafscar.doors.console.pages import (
     adding,
     answers,
+    backtests,
     check,
     conversation,
     documents,
@@ -64,6 +65,10 @@ VIEWS: Mapping[str, View] = {
     "POST /review/answers": answers.draw,
     "GET /review/answers/view": answers.one,
     "POST /review/answers/view": answers.assess,
+    "GET /review/backtests": backtests.listing,
+    "GET /review/backtests/view": backtests.one,
+    "POST /review/backtests/view": backtests.approve,
+    "GET /review/backtests/page": backtests.page,
     "GET /requests": erasure.find,
     "GET /requests/erase": erasure.preview,
     "POST /requests/erase": erasure.erase,

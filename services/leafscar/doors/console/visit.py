@@ -22,6 +22,7 @@ from leafscar.harness.names import word
 from leafscar.v1 import (
     access_pb2_grpc,
     audit_pb2_grpc,
+    backtest_pb2_grpc,
     corpus_pb2_grpc,
     maintenance_pb2_grpc,
     retention_pb2_grpc,
@@ -66,6 +67,7 @@ class Visit:
         self.documents = corpus_pb2_grpc.CorpusServiceStub(channel)
         self.maintenance = maintenance_pb2_grpc.MaintenanceServiceStub(channel)
         self.retention = retention_pb2_grpc.RetentionServiceStub(channel)
+        self.backtests = backtest_pb2_grpc.BacktestServiceStub(channel)
         self.review = review_pb2_grpc.ReviewServiceStub(channel)
         self.search = search_pb2_grpc.SearchServiceStub(channel)
 

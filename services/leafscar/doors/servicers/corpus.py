@@ -79,8 +79,14 @@ class CorpusService:
     async def ReindexCorpus(
         self, request: api.ReindexCorpusRequest, call: CallContext
     ) -> AsyncIterator[api.ReindexCorpusResponse]:
-        async for progress in self.reindexer.reindex(
-            call.author, call.live_corpus, request.analyzer, request.chunk_tokens
+        if request.candidate and (request.analyzer or request.chunk_tokens):
+            raise InvalidArgument(
+                "A candidate has only an embedder of its own, and no analyzer or chunk size."
+            )
+        async for progress in (
+            self.reindexer.embed_for_candidate(call.live_corpus)
+            if request.candidate
+            else self.reindexer.reindex(call.author, call.live_corpus, request.analyzer, request.chunk_tokens)
         ):
             yield progress
         reindexed = await self.catalog.refreshed(call.corpus)

@@ -12,7 +12,8 @@ from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import RecordRead
 
 _STREAM = re.compile(
-    r"access|log|releases|verifications|(runs|answers|feedback|callers|users|corpora)/[a-z2-7]{20}(/retention|/reviews)?"
+    r"access|changes|log|releases|verifications"
+    r"|(runs|answers|feedback|callers|users|corpora)/[a-z2-7]{20}(/retention|/reviews|/backtests)?"
 )
 
 
@@ -25,16 +26,17 @@ async def note_read(
     stream: str | None = None,
     text: str = "",
     selector: RunSelector | None = None,
+    whole: bool = False,
 ) -> str:
     """Call this before the read is answered. Returns the event's name.
 
     Search terms are content, so they can be erased. Pass them only if they found something: a look-up must not put
-    a name on record that was never there, or has been erased.
+    a name on record that was never there, or has been erased. With `whole`, a selector is kept even if it names nobody.
     """
     if stream is not None and not _STREAM.fullmatch(stream):  # A record must hold no free text.
         raise NotFound(
-            "A stream is access, log, releases, verifications, runs/ID, answers/ID, feedback/ID, callers/ID, "
-            "users/ID, or corpora/ID and its /retention or /reviews."
+            "A stream is access, changes, log, releases, verifications, runs/ID, answers/ID, feedback/ID, "
+            "callers/ID, users/ID, or corpora/ID and its /retention, /reviews or /backtests."
         )
     read = RecordRead(
         method=call.method,
@@ -45,9 +47,15 @@ async def note_read(
     )
     document_id = document_id or (selector.document_id if selector and call.found else "")
     read.document_key = document_id and document_key(ledger.keys, call.corpus, document_id)
-    if text or (
-        selector
-        and (selector.users or selector.labels or selector.runs or selector.words or selector.conversation)
+    if (
+        text
+        or (whole and selector and selector.ByteSize())
+        or (
+            selector
+            and (
+                selector.users or selector.labels or selector.runs or selector.words or selector.conversation
+            )
+        )
     ):
         read.content.CopyFrom(RecordRead.Content(text=text, selector=selector))
         if selector:  # The key says it, and the id must not outlast its document.

@@ -10,6 +10,7 @@ from leafscar.harness.state import Run, version_of
 from leafscar.ledger import Ledger
 from leafscar.ledger.postgres import Connection, as_json, rows
 from leafscar.ledger.projections.spelling import walls_of
+from leafscar.record.format import SERVICE
 from leafscar.v1.access_pb2 import Standing
 from leafscar.v1.common_pb2 import (
     ROLE_ADMIN,
@@ -85,7 +86,7 @@ class Access:
     key: str
     """The API key behind the call, if there is one."""
     principals: Sequence[str] | None
-    """The caller's keys in `grants`. None for the admin token."""
+    """The caller's keys in `grants`. None for the admin token, and for a test, which needs no role."""
     groups: Sequence[str]
     shown: Sequence[int]
     knows_erased: bool
@@ -189,7 +190,7 @@ class Permissions:
         return Access(
             run=run.name,
             key=caller.key_id,
-            principals=None if self.is_root(caller) else self.keys_of(caller),
+            principals=None if self.is_root(caller) or caller.actor == SERVICE else self.keys_of(caller),
             groups=caller.clearance,
             shown=list(run.quotable.union(map(version_of, also))),
             knows_erased=run.erased,
@@ -210,14 +211,17 @@ def record_searcher(caller: Caller, content: RunStarted.Content) -> None:
 
 
 async def searcher_of(connection: Connection, start: Event) -> Caller:
-    """The run's caller, as verified when the run started."""
+    """The run's caller, as verified when the run started. A test has the clearance of the run that it repeats."""
+    actor, pseudonym, content = start.actor, start.user, start.run_started.content
+    if repeats := start.run_started.trial.repeats:
+        query = "SELECT actor, coalesce(user_id, '') FROM runs WHERE name = %s"
+        [(actor, pseudonym)] = await rows(connection, query, (repeats,))
     query = "SELECT (SELECT name FROM callers WHERE actor = %s), (SELECT name FROM users WHERE id = %s)"
-    [(principal, user)] = await rows(connection, query, (start.actor, start.user))
-    content = start.run_started.content
+    [(principal, user)] = await rows(connection, query, (actor, pseudonym))
     delegation = Delegation(
-        user or start.user, content.caller_groups, False, content.vouched_for, content.unvouched_groups
+        user or pseudonym, content.caller_groups, False, content.vouched_for, content.unvouched_groups
     )
-    return Caller(start.actor, content.groups, principal or "", delegation if start.user else None)
+    return Caller(start.actor, content.groups, principal or "", delegation if pseudonym else None)
 
 
 @cache

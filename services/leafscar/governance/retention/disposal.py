@@ -24,7 +24,7 @@ from leafscar.v1.service_facts_pb2 import ErasureApplied
 
 _DUE = """
     SELECT CASE WHEN deleted THEN id ELSE name END,
-           (SELECT count(*) FROM runs WHERE is_governed_by(runs, c.id) AND created <= cutoff
+           (SELECT count(*) FROM runs WHERE is_governed_by(runs, c.id) AND created <= cutoff AND backtest IS NULL
             AND erased IS DISTINCT FROM 'whole' AND (other_corpora IS NULL OR kept_until(runs) <= now())),
            (SELECT count(*) FROM versions WHERE corpus = c.id AND created <= cutoff
             AND valid_to IS NOT NULL AND NOT erased)

@@ -15,7 +15,7 @@ _DOCUMENTS = """
         SELECT unnest(%s::text[]) COLLATE "C" UNION SELECT document_key FROM versions WHERE version = ANY (%s::int[]))
     GROUP BY document_key"""
 # A fork continues its parent's text, a follow-up recalls the runs before it, and a run that fuses rollouts quotes them.
-# When a whole run is erased, so are all its rollouts, because they contain the same query.
+# A test repeats its query. When a whole run is erased, so are all its rollouts, because they contain the same query.
 _REACHED = """
     WITH RECURSIVE asked AS (SELECT * FROM json_to_recordset(%s) AS (at int, whole bool, versions int[], run text)),
     reached (at, whole, name) AS (
@@ -24,6 +24,7 @@ _REACHED = """
         UNION SELECT at, whole, name FROM asked JOIN runs ON name = run COLLATE "C"
         UNION SELECT at, whole, next.name FROM reached, LATERAL (
             SELECT name FROM runs WHERE fork_of = reached.name
+            UNION ALL SELECT name FROM runs WHERE repeats = reached.name
             UNION ALL SELECT later.name FROM runs this JOIN runs later
                 ON later.conversation = coalesce(this.conversation, this.name) AND this.name = ANY (later.follows)
                 WHERE this.name = reached.name

@@ -10,7 +10,7 @@ from leafscar.v1.review_pb2 import Day
 _SUMMED = """SELECT day, sum(runs), sum(prunes), sum(suspects) FROM days WHERE day BETWEEN %(first)s AND %(last)s
              AND coalesce(%(corpus)s = ANY (corpus || other_corpora), true) GROUP BY day"""
 # Behind a pooler, a lone statement has the server's time zone.
-_COUNTED = """SELECT timezone('UTC', created)::date, {} FROM runs {}
+_COUNTED = """SELECT timezone('UTC', created)::date, {} FROM runs {} AND backtest IS NULL
               AND created >= timezone('UTC', %(first)s::timestamp)
               AND created < timezone('UTC', (%(last)s + 1)::timestamp)
               AND (%(corpus)s::text IS NULL OR is_governed_by(runs, %(corpus)s)) GROUP BY 1"""

@@ -113,7 +113,7 @@ class AnswerQueue:
                 answers_sampled=AnswersSampled(runs=[run for run, _ in drawn], answers=[n for _, n in drawn])
             )
 
-        return len((await self.ledger.append(stream_of(corpus), author, draw)).answers_sampled.runs)
+        return len((await self.ledger.append(stream_of(corpus.id), author, draw)).answers_sampled.runs)
 
     async def assess(self, author: Author, reader: Reader, asked: api.ReviewAnswerRequest) -> None:
         if asked.withdraw == (asked.assessment in (common.ASSESSMENT_RIGHT, common.ASSESSMENT_WRONG)):

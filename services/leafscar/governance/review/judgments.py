@@ -1,6 +1,5 @@
 """Samples of prunes, and judgments. Only judgments of prunes that the service drew count in the accuracy estimate."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC
@@ -27,13 +26,13 @@ from leafscar.ledger.postgres import Connection, compiled, rows, value
 from leafscar.ledger.projections import tables
 from leafscar.ledger.projections.tables import draws, verdicts, versions
 from leafscar.record.format import short_id
+from leafscar.record.intervals import wilson_interval
 from leafscar.v1 import review_pb2 as api
 from leafscar.v1.common_pb2 import Chunk
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import JudgmentRecorded, PrunesSampled
 
 USUAL_SAMPLE = 20
-_Z = 1.959964  # 95%.
 
 logger = structlog.get_logger()
 
@@ -58,7 +57,7 @@ class Reviews:
             runs, chunks = [run for run, _ in drawn], [chunk for _, chunk in drawn]
             return Event(prunes_sampled=PrunesSampled(sample=short_id(), runs=runs, chunks=chunks))
 
-        sampled = (await self.ledger.append(stream_of(corpus), author, draw)).prunes_sampled
+        sampled = (await self.ledger.append(stream_of(corpus.id), author, draw)).prunes_sampled
         prunes = [await self.prune(reader, *pair) for pair in zip(sampled.runs, sampled.chunks, strict=True)]
         response = api.SamplePrunesResponse(sample=sampled.sample, prunes=filter(None, prunes))
         if not response.prunes:
@@ -119,7 +118,7 @@ class Reviews:
             fact.relevant = asked.relevant and not asked.withdraw
             return Event(judgment_recorded=fact)
 
-        await self.ledger.append(stream_of(corpus), author, decide)
+        await self.ledger.append(stream_of(corpus.id), author, decide)
 
     async def accuracy(
         self, corpus: Corpus, asked: api.GetPruneAccuracyRequest
@@ -149,7 +148,9 @@ class Reviews:
         query = select((verdicts if sampled else tables.judged).c.seq).filter_by(run=run, chunk=chunk_id)
         if not (seq := await value(connection, *compiled(query))):
             return None
-        await name_actors(connection, [event := await self.ledger.event(connection, stream_of(corpus), seq)])
+        await name_actors(
+            connection, [event := await self.ledger.event(connection, stream_of(corpus.id), seq)]
+        )
         return api.Judgment(
             relevant=event.judgment_recorded.relevant, caller=event.actor_name, create_time=event.time
         )
@@ -173,14 +174,6 @@ class Reviews:
         )
 
 
-def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
-    if not trials:
-        return 0, 1
-    centre = (successes + _Z**2 / 2) / (trials + _Z**2)
-    margin = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
-    return max(centre - margin, 0), min(centre + margin, 1)
-
-
 def _judged(run: Run, asked: api.RecordJudgmentRequest) -> list[str]:
     returned = [result.chunk for result in run.end.run_completed.results] if run.end else []
     chunks = {chunk.id: chunk for chunk in (*run.seen.values(), *returned)}
@@ -193,6 +186,7 @@ def _population(
     corpus: Corpus, asked: api.SamplePrunesRequest | api.GetPruneAccuracyRequest
 ) -> Iterator[ColumnElement[bool]]:
     yield tables.governed_by(corpus.id)
+    yield tables.IS_LIVE
     yield tables.runs.c.created >= asked.since.ToDatetime(UTC)
     if asked.policy:
         yield tables.runs.c.policy == asked.policy
@@ -233,5 +227,5 @@ async def _all_drawn(connection: Connection, sample: str, run: str, chunks: list
     return {chunk for (chunk,) in await rows(connection, *compiled(query))}.issuperset(chunks)
 
 
-def stream_of(corpus: Corpus) -> str:
-    return f"{corpus.id}/reviews"
+def stream_of(corpus_id: str) -> str:
+    return f"{corpus_id}/reviews"

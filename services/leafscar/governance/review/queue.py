@@ -12,7 +12,7 @@ from leafscar.governance.review.judgments import Reviews, open_to
 from leafscar.harness.suspects import STRONG
 from leafscar.ledger import Ledger, Sealer
 from leafscar.ledger.postgres import compiled
-from leafscar.ledger.projections.tables import governed_by, judged, suspects
+from leafscar.ledger.projections.tables import IS_LIVE, governed_by, judged, suspects
 from leafscar.v1.review_pb2 import LeftOut, ListSuspectsRequest, Prune
 
 _ORDER = suspects.c.strength, suspects.c.run, suspects.c.chunk
@@ -63,7 +63,7 @@ class Queue:
 
     async def left_out(self, reader: Reader, corpus: Corpus) -> LeftOut:
         """It takes no selector, with which a reviewer could probe the runs that are closed to them."""
-        return await self.reviews.left_out(reader, suspects, governed_by(corpus.id), _IS_UNJUDGED)
+        return await self.reviews.left_out(reader, suspects, governed_by(corpus.id), IS_LIVE, _IS_UNJUDGED)
 
     def _waiting(
         self, reader: Reader, corpus: Corpus, asked: ListSuspectsRequest

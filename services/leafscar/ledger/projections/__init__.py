@@ -12,7 +12,8 @@ COLUMNS = {
     " restricted, likeness, title_words, id_words, walls, own_walls",
     "originals": "version, seq, fingerprint",
     "runs": "name, corpus, actor, policy, created, fork_of, rollout_of, state, ended, suspects, erased, "
-    "user_id, labels, words, weak, other_corpora, conversation, follows",
+    "user_id, labels, words, weak, other_corpora, conversation, follows, backtest, repeats",
+    "backtests": "corpus, seq, id, is_start",
     "answers": "run, seq, unsupported",
     "ratings": "run, answer, rating",
     "assessments": "run, answer, is_right",

@@ -15,6 +15,7 @@ _DAILY = {"runs": "runs", "prunes": "chunks_pruned", "suspects": "suspect_prunes
 
 # One statement for all six tables. Rows come as JSON, because psycopg would adapt lists item by item.
 # In `totals`, a run that only fuses rollouts is left out: it returns what they returned, which is counted already.
+# Test runs are in neither `totals` nor `days`.
 _ADD = """WITH
     e AS (INSERT INTO exposures SELECT * FROM json_populate_recordset(NULL::exposures, %s)),
     p AS (INSERT INTO prunes SELECT * FROM json_populate_recordset(NULL::prunes, %s) ON CONFLICT DO NOTHING),
@@ -22,13 +23,13 @@ _ADD = """WITH
     g AS (INSERT INTO progress SELECT * FROM json_populate_recordset(NULL::progress, %s) ON CONFLICT DO NOTHING),
     t AS (INSERT INTO totals SELECT policy, c.name, sum(value)
           FROM json_to_recordset(%s) AS c (run text, name text, value bigint),
-          LATERAL (SELECT policy FROM runs WHERE name = c.run LIMIT 1) r
+          LATERAL (SELECT policy FROM runs WHERE name = c.run AND backtest IS NULL LIMIT 1) r
           WHERE NOT EXISTS (SELECT FROM runs WHERE rollout_of = c.run) GROUP BY policy, c.name
           ON CONFLICT (policy, name) DO UPDATE SET value = totals.value + excluded.value)
     INSERT INTO days SELECT corpus, day, sum(runs), sum(prunes), sum(suspects), others
     FROM json_to_recordset(%s) AS c (run text, runs bigint, prunes bigint, suspects bigint),
     LATERAL (SELECT corpus, timezone('UTC', created)::date AS day, coalesce(other_corpora, '{}') AS others
-             FROM runs WHERE name = c.run LIMIT 1) r
+             FROM runs WHERE name = c.run AND backtest IS NULL LIMIT 1) r
     GROUP BY corpus, day, others ON CONFLICT (corpus, day, other_corpora) DO UPDATE
     SET runs = days.runs + excluded.runs, prunes = days.prunes + excluded.prunes,
         suspects = days.suspects + excluded.suspects"""

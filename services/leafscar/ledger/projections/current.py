@@ -11,7 +11,7 @@ from leafscar.ledger.postgres.statements import delete, insert, update
 from leafscar.ledger.projections import documents
 from leafscar.ledger.projections.spelling import caseless, labels_of, words_of
 from leafscar.record.answers import is_unsupported
-from leafscar.record.format import is_note
+from leafscar.record.format import fact_of, is_note
 from leafscar.v1.common_pb2 import ASSESSMENT_RIGHT, ROLE_DELEGATE
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import GrantChanged, JudgmentRecorded
@@ -88,6 +88,8 @@ def started_row(event: Event) -> dict[str, Any] | None:
         "other_corpora": governing(run)[1:] or None,
         "conversation": run.conversation.first or None,
         "follows": list(run.conversation.follows) or None,
+        "backtest": run.trial.backtest or None,
+        "repeats": run.trial.repeats or None,
     }
 
 
@@ -159,6 +161,9 @@ def _about_corpus(event: Event, corpus: str) -> Iterator[Statement]:
             yield _DRAW_ANSWERS, (list(event.answers_sampled.runs), list(event.answers_sampled.answers))
         case "judgment_recorded":
             yield from _judgment(event.judgment_recorded, event.seq)
+        case "backtest_started" | "backtest_finished" | "backtest_approved":
+            id_, is_start = fact_of(event).backtest, event.HasField("backtest_started")
+            yield insert("backtests", corpus=corpus, seq=event.seq, id=id_, is_start=is_start)
 
 
 def _judgment(judgment: JudgmentRecorded, seq: int) -> Iterator[Statement]:

@@ -49,7 +49,11 @@ runs = declare(
     other_corpora=TEXTS,
     conversation=Text,
     follows=TEXTS,
+    backtest=Text,
+    repeats=Text,
 )
+IS_LIVE = runs.c.backtest.is_(None)
+"""A condition on `runs`: the run is no test."""
 answers = declare("answers", run=Text, seq=Integer, unsupported=Boolean)
 ratings = declare("ratings", run=Text, answer=Integer, rating=Integer)
 assessments = declare("assessments", run=Text, answer=Integer, is_right=Boolean)

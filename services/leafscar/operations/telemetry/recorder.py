@@ -63,7 +63,7 @@ class Telemetry:
         links = [trace.Link(earlier)] if resumes and earlier.is_valid else []
         title = f"invoke_agent {started.policy}"
         span = self._tracer.start_span(title, parent, attributes=attributes, links=links)
-        return RunSpan(self._tracer, span, has_model=bool(started.model))
+        return RunSpan(self._tracer, span, has_model=bool(started.model), is_test=started.HasField("trial"))
 
     @contextmanager
     def stage(
@@ -81,7 +81,7 @@ class Telemetry:
             with self._span(described, run, call_id) as span:
                 yield Stage(span)
         finally:
-            if self._exporters.metrics_are_read:
+            if self._exporters.metrics_are_read and not ((run := spans.ACTIVE.get()) and run.is_test):
                 label = name if stage == "retrieval" else stage
                 self._metrics.stage_duration.record(time.perf_counter() - began, {"stage": label})
 
@@ -104,10 +104,12 @@ class Telemetry:
 
     def committed(self, run: Run, events: Sequence[Event]) -> None:
         """`run` is the state after `events`."""
-        if self._exporters.metrics_are_read:
-            self._metrics.count(run.started, events)
         if (span := spans.ACTIVE.get()) and span.is_recording():
             span.committed(run, events)
+        if run.started.HasField("trial"):
+            return
+        if self._exporters.metrics_are_read:
+            self._metrics.count(run.started, events)
         if run.end and events:
             seconds = (run.end.time.ToMicroseconds() - run.start.time.ToMicroseconds()) / 1e6
             self._metrics.run_duration.record(max(seconds, 0), {"policy": run.started.policy})

@@ -42,8 +42,8 @@ class Description(NamedTuple):
 class RunSpan:
     """The span of one worker's time on a run. Its ids are valid even if nothing collects traces."""
 
-    def __init__(self, tracer: Tracer, span: Span, *, has_model: bool) -> None:
-        self._tracer, self._span, self.has_model = tracer, span, has_model
+    def __init__(self, tracer: Tracer, span: Span, *, has_model: bool, is_test: bool) -> None:
+        self._tracer, self._span, self.has_model, self.is_test = tracer, span, has_model, is_test
         context = span.get_span_context()
         self.trace_id, self.span_id = f"{context.trace_id:032x}", f"{context.span_id:016x}"
         self.context_now: dict[str, int] = {}

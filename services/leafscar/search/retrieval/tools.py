@@ -9,6 +9,7 @@ from psycopg.errors import UndefinedTable
 
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
+from leafscar.corpus.embedding import Embedders
 from leafscar.corpus.scope import Scope
 from leafscar.errors import FailedPrecondition, InvalidArgument
 from leafscar.harness import tools
@@ -21,6 +22,7 @@ from leafscar.operations.turns import in_thread
 from leafscar.search.retrieval.focus import Focuser
 from leafscar.search.retrieval.grep import grep
 from leafscar.search.retrieval.hybrid import Hybrid, Ranking, all_or_none
+from leafscar.search.retrieval.indexed import Indexing
 from leafscar.search.retrieval.passages import permitted
 from leafscar.search.retrieval.patterns import compile_pattern
 from leafscar.search.retrieval.scorer import Scorer
@@ -38,6 +40,8 @@ class Retriever:
     focuser: Focuser
     subjects: Subjects
     scorer: Scorer
+    embedders: Embedders
+    indexing: Indexing
     telemetry: Telemetry
     reranker: str
     grep_seconds: float
@@ -58,8 +62,14 @@ class Retriever:
         self, run: Run, calls: Sequence[Call], clearance: Sequence[str]
     ) -> list[Found | Invalid]:
         corpora = [await self._corpus(*snapshot) for snapshot in snapshots_of(run.started).items()]
+        if run.started.trial.candidate:
+            corpora = [await self.embedders.under_candidate(corpus) for corpus in corpora]
         scope = Scope.of(run.started, corpora, clearance)
         findings = await all_or_none(*(self._fetch(run, scope, call) for call in calls))
+        if (indexed := await self.indexing.of(scope.snapshots)) != list(run.started.indexed):
+            findings = [
+                replace(each, indexed=indexed) if isinstance(each, Found) else each for each in findings
+            ]
         found = {call: each for call, each in zip(calls, findings, strict=True) if isinstance(each, Found)}
         if chunks := [
             c.chunk for each in found.values() for c in each.candidates if c.chunk.HasField("passage")

@@ -15,7 +15,7 @@ from leafscar.operations.telemetry import Telemetry
 from leafscar.operations.turns import in_thread
 from leafscar.record import answers, feedback
 from leafscar.search.runs.delivery import Delivery
-from leafscar.search.runs.driver import EXTERNAL
+from leafscar.search.set_up import EXTERNAL
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.run_facts_pb2 import AnswerRecorded, FeedbackRecorded

@@ -1,5 +1,6 @@
 """Links a follow-up to the earlier runs of its conversation."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from leafscar.record import answers
 from leafscar.record.format import chunks_of
 from leafscar.search.retrieval.follow_ups import FollowUps
 from leafscar.search.runs.delivery import Delivery
-from leafscar.search.runs.driver import EXTERNAL
+from leafscar.search.set_up import EXTERNAL
 from leafscar.v1.run_facts_pb2 import (
     TOOL_SEARCH_CORPUS,
     AnswerRecorded,
@@ -36,7 +37,7 @@ _OWN = """SELECT coalesce(conversation, name), state, erased, coalesce(fork_of, 
           WHERE (name, actor) = (%(run)s, %(actor)s)
           AND %(user)s = CASE WHEN user_id IS NULL THEN '' ELSE (SELECT name FROM users WHERE id = user_id) END"""
 _TURNS = """SELECT name, follows, state <> 'running' AND erased IS NULL FROM runs
-            WHERE (name = %(first)s OR conversation = %(first)s) AND fork_of IS NULL AND rollout_of IS NULL
+            WHERE (name = %(first)s OR conversation = %(first)s) AND num_nonnulls(fork_of, rollout_of, repeats) = 0
             ORDER BY created, name"""
 
 
@@ -47,6 +48,8 @@ class Past(NamedTuple):
     followed: Run
     thread: Sequence[str]
     """The latest runs that lead to the followed one, and that run, oldest first."""
+    until: float = math.inf
+    """Answers that were recorded later, in microseconds since 1970, were not known then."""
 
 
 @dataclass(frozen=True)
@@ -89,16 +92,30 @@ class Conversations:
             thread.insert(0, follows[thread[0]][0])
         return Past(link, runs[0], thread)
 
+    async def as_found_by(self, run: Run) -> Past:
+        """What a recorded follow-up found before it."""
+        link = run.started.conversation
+        thread = [link.follows[0]]
+        async with self.ledger.database.connection() as connection:
+            while len(thread) < MOST_RECALLED and (
+                earlier := (
+                    await self.ledger.event(connection, thread[0], 1)
+                ).run_started.conversation.follows
+            ):
+                thread.insert(0, earlier[0])
+            followed = fold(await self.ledger.history(connection, thread[-1]))
+        return Past(link, followed, thread, run.start.time.ToMicroseconds())
+
     async def recall(self, past: Past, started: RunStarted, scope: Scope) -> ConversationRecalled:
         followed, question = past.followed, started.content.query
         async with self.ledger.database.connection() as connection:
-            answer = await self._latest_answer(connection, followed.name)
+            answer = await self._latest_answer(connection, followed.name, past)
             # A run may only have read round a passage.
             searched, earlier = followed, list(past.thread[:-1])
             while earlier and not any(call.tool == TOOL_SEARCH_CORPUS for call in searched.calls()):
                 searched = fold(await self.ledger.history(connection, earlier.pop()))
             exchanges = (
-                [await self._exchange(connection, run) for run in past.thread] if started.model else []
+                [await self._exchange(connection, run, past) for run in past.thread] if started.model else []
             )
         cited = {version_of(each.chunk) for each in answer.citations if each.chunk}
         recalled = await self.follow_ups.resolve(scope, question, searched, cited)
@@ -112,18 +129,19 @@ class Conversations:
             recalled.ClearField("in_hand")
         return recalled
 
-    async def _exchange(self, connection: Connection, name: str) -> Exchange:
+    async def _exchange(self, connection: Connection, name: str, past: Past) -> Exchange:
         run, answer = (
             fold(await self.ledger.history(connection, name)),
-            await self._latest_answer(connection, name),
+            await self._latest_answer(connection, name, past),
         )
         cited, results = {each.chunk for each in answer.citations}, [*chunks_of(run.end)] if run.end else []
         about = [chunk for chunk in results if chunk.id in cited] or results[:1]
         documents = list(dict.fromkeys(chunk.passage.document for chunk in about))[:_DOCUMENTS_RECALLED]
         return Exchange(run.query, answer.content.text, documents)
 
-    async def _latest_answer(self, connection: Connection, run: str) -> AnswerRecorded:
+    async def _latest_answer(self, connection: Connection, run: str, past: Past) -> AnswerRecorded:
         recorded = await self.ledger.events(connection, answers.stream_of(run))
+        recorded = [event for event in recorded if event.time.ToMicroseconds() <= past.until]
         return recorded[-1].answer_recorded if recorded else AnswerRecorded()
 
 

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 from leafscar.errors import FailedPrecondition, LedgerBroken, NotFound, PermissionDenied, Unavailable
 from leafscar.governance.access.permissions import Access, Permissions
@@ -13,43 +12,30 @@ from leafscar.harness import answers, results, steps
 from leafscar.harness.actions import within_limits
 from leafscar.harness.fold import fold
 from leafscar.harness.prompts import Renderer
-from leafscar.harness.state import Call, Run
-from leafscar.harness.tools import Found, Invalid
+from leafscar.harness.state import Call
 from leafscar.harness.usage import explain_cut, was_cut
 from leafscar.ledger import Ledger
 from leafscar.operations.telemetry import Telemetry
 from leafscar.operations.turns import Pace
 from leafscar.record.format import NotYet
 from leafscar.search.models.refusals import seconds_to_wait
-from leafscar.search.policies.base import Plan, Policies, Question
+from leafscar.search.policies.base import Plan, Question
 from leafscar.search.runs.journal import Journal
 from leafscar.search.runs.leases import Clock
 from leafscar.search.runs.limits import Limits
+from leafscar.search.set_up import EXTERNAL, SetUp, SetUps
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.events_pb2 import Event
 
-EXTERNAL = "external"
-"""The policy of a run that its caller drives."""
-
-
-class Tools(Protocol):
-    @property
-    def reranker(self) -> str: ...
-
-    async def fetch(
-        self, run: Run, calls: Sequence[Call], clearance: Sequence[str]
-    ) -> list[Found | Invalid]: ...
-
 
 @dataclass
 class Driver:
-    """Drives one run. The wiring gives it the first seven fields, and a worker the rest."""
+    """Drives one run. The wiring gives it the first six fields, and a worker the rest."""
 
     ledger: Ledger
     permissions: Permissions
-    policies: Policies
-    tools: Tools
+    set_ups: SetUps
     limits: Limits
     telemetry: Telemetry
     pace: Pace
@@ -63,8 +49,14 @@ class Driver:
     def renderer(self) -> Renderer:
         return Renderer(self.journal.run.started)
 
+    @cached_property
+    def set_up(self) -> SetUp:
+        return self.set_ups.chosen(candidate=self.journal.run.started.trial.candidate)
+
     async def drive(self) -> None:
         """Returns when the run has ended, or waits for its caller."""
+        if self.journal.run.started.trial.candidate and not self.set_ups.candidate:
+            raise NotYet("This replica has no candidate.")
         if self.journal.run.stalls or self.journal.run.started.rollouts:
             await self.commit(None)  # A takeover must be counted before it can crash, and rollouts be queued.
         if self.journal.run.started.rollouts and not self.journal.run.end:
@@ -88,7 +80,9 @@ class Driver:
             match step := steps.next_step(run, self.renderer, self.clock.now()):
                 case steps.Issue(prompt):
                     self.journal.add(Event(prompt_issued=prompt))
-                case steps.Ask() if isinstance(plan := self.policies.by_name.get(run.started.policy), Plan):
+                case steps.Ask() if isinstance(
+                    plan := self.set_up.policies.by_name.get(run.started.policy), Plan
+                ):
                     response = plan.turn(run)
                     response.turn = len(run.turns)
                     self.journal.add(Event(model_responded=response))
@@ -105,7 +99,7 @@ class Driver:
     async def _ask(self) -> None:
         await self.commit(None)
         run, turn = self.journal.run, self.journal.run.turns[-1]
-        policy = self.policies.by_name.get(run.started.policy)
+        policy = self.set_up.policies.by_name.get(run.started.policy)
         if policy is None or isinstance(policy, Plan) or policy.model != run.started.model:
             return self.journal.fail(
                 common.FAILURE_MISCONFIGURED, "The replica that took the run lacks its model."
@@ -150,7 +144,7 @@ class Driver:
         wanted = results.worth_fetching(run, self.renderer)
         try:
             async with self._in_time(), self.pace.work():
-                fetched = await self.tools.fetch(run, wanted, searcher.clearance)
+                fetched = await self.set_up.tools.fetch(run, wanted, searcher.clearance)
                 found = dict(zip([call.id for call in wanted], fetched, strict=True))
                 for call in calls:
                     self.journal.extend(

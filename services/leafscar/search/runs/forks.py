@@ -8,7 +8,7 @@ from leafscar.governance.access.permissions import Caller, Permissions
 from leafscar.harness.fold import fold
 from leafscar.harness.state import Run
 from leafscar.search.policies.base import Policies
-from leafscar.search.runs.driver import EXTERNAL
+from leafscar.search.set_up import EXTERNAL
 from leafscar.v1.events_pb2 import Event
 
 
@@ -50,6 +50,10 @@ class ForkPoints:
         started = run.started
         if run.erased:
             raise Erased("Text of this run has been erased, so it cannot be forked.", run=run.name)
+        if started.trial.repeats:
+            raise FailedPrecondition(
+                f"A test cannot be forked. Fork {started.trial.repeats}, which it repeats."
+            )
         if started.rollouts or started.policy == EXTERNAL:
             remedy = "Fork one of its rollouts." if started.rollouts else "Its caller drove this run."
             raise FailedPrecondition(f"Only a run with a policy of its own can be forked. {remedy}")

@@ -1,4 +1,4 @@
-"""Commands that begin a run: a search, its rollouts, a run that the caller drives, and a fork."""
+"""Commands that begin a run: a search, its rollouts, a run that the caller drives, a fork, and a test."""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from itertools import product
 
 from leafscar.corpus.catalog import Corpus, version_at
-from leafscar.corpus.scope import Scope
+from leafscar.corpus.scope import Scope, Snapshot
 from leafscar.errors import InvalidArgument
 from leafscar.governance.access.filters import check_filters
 from leafscar.governance.access.permissions import Caller, Roles, record_searcher
@@ -16,21 +16,19 @@ from leafscar.harness import render2, steps
 from leafscar.harness.fold import fold
 from leafscar.harness.prompts import Renderer
 from leafscar.harness.state import snapshots_of
-from leafscar.harness.wording import without_prompt
 from leafscar.ledger import Author, Ledger, check_same, requested
 from leafscar.ledger.commits import Fenced
 from leafscar.ledger.releases import CODE_VERSION
 from leafscar.operations.telemetry import Telemetry
 from leafscar.operations.turns import Pace
 from leafscar.record.format import short_id
-from leafscar.search.policies.base import Policies
-from leafscar.search.policies.chat import ChatPolicy
-from leafscar.search.runs.conversations import Conversations
-from leafscar.search.runs.driver import EXTERNAL
+from leafscar.search.retrieval.indexed import Indexing
+from leafscar.search.runs.conversations import Conversations, Past
 from leafscar.search.runs.forks import ForkPoints
 from leafscar.search.runs.journal import Journal, Journals
 from leafscar.search.runs.limits import Limits
 from leafscar.search.runs.workers import Workers
+from leafscar.search.set_up import EXTERNAL, SetUps
 from leafscar.v1 import run_facts_pb2 as facts
 from leafscar.v1.common_pb2 import CUT_SHORT_COST
 from leafscar.v1.events_pb2 import Event
@@ -44,24 +42,20 @@ class Starter:
     workers: Workers
     fork_points: ForkPoints
     conversations: Conversations
-    policies: Policies
+    set_ups: SetUps
+    indexing: Indexing
     limits: Limits
     telemetry: Telemetry
-    reranker: str
-    wording: facts.Wording
     _pace: Pace = field(default_factory=Pace)
 
     async def search(
         self, author: Author, caller: Caller, roles: Roles, corpora: Sequence[Corpus], request: SearchRequest
     ) -> str:
-        policy = self.policies.named(name := request.policy or self.policies.default)
+        set_up = self.set_ups.present
+        policy = set_up.policies.named(name := request.policy or set_up.policies.default)
         async with self._pace.work():
             started = await self._started(caller, roles, corpora, request)
-            started.policy, started.model, started.prompt_format = name, policy.model, policy.prompt_format
-            if policy.model or policy.prompt_format != facts.PROMPT_FORMAT_STATE:
-                started.content.wording.CopyFrom(self.wording)
-            if isinstance(policy, ChatPolicy):
-                policy.describe(started)
+            set_up.describe(started, name)
             if request.rollouts > 1:
                 started.rollouts.extend(f"runs/{short_id()}" for _ in range(request.rollouts))
             recalled = await self._follow(started, caller, corpora, request.follows)
@@ -82,7 +76,7 @@ class Starter:
         self, author: Author, caller: Caller, roles: Roles, corpora: Sequence[Corpus], request: SearchRequest
     ) -> str:
         started = await self._started(caller, roles, corpora, request)
-        started.policy, started.prompt_format = EXTERNAL, facts.PROMPT_FORMAT_STATE
+        self.set_ups.present.describe(started, EXTERNAL)
         recalled = await self._follow(started, caller, corpora, request.follows)
         return await self._start(author, caller, started, then=recalled)
 
@@ -112,11 +106,35 @@ class Starter:
         elif not started.HasField("as_of"):  # It is a search of an earlier time, under that search's rules.
             started.as_of.CopyFrom(whole.start.time)
         await self._settle_access(started, corpora, caller, roles)
+        await self._name_indexes(started, corpora)
         started.fork.CopyFrom(
             facts.ForkPoint(run=last.stream, seq=last.seq, hash=last.hash, shown=before.seen)
         )
         restored = Event(chunks_restored=facts.ChunksRestored(chunks=dict.fromkeys(request.restore)))
         return await self._start(author, caller, started, inherited, [restored])
+
+    async def test(
+        self,
+        author: Author,
+        searcher: Caller,
+        corpora: Sequence[Corpus],
+        started: facts.RunStarted,
+        past: Past | None,
+    ) -> str:
+        """Starts a backtest's run. `started` says whose search it repeats, and under which set-up."""
+        await self._name_indexes(started, corpora)
+        scope = Scope.of(started, corpora, searcher.clearance)
+        recalled = [await self.conversations.recall(past, started, scope)] if past else []
+        return await self._start(
+            author, searcher, started, then=[Event(conversation_recalled=each) for each in recalled]
+        )
+
+    async def _name_indexes(self, started: facts.RunStarted, corpora: Sequence[Corpus]) -> None:
+        by_id = {corpus.id: corpus for corpus in corpora}
+        started.ClearField("indexed")
+        started.indexed.extend(
+            await self.indexing.of(Snapshot(by_id[id_], at) for id_, at in snapshots_of(started).items())
+        )
 
     async def _started(
         self, caller: Caller, roles: Roles, corpora: Sequence[Corpus], request: SearchRequest
@@ -130,9 +148,7 @@ class Starter:
         as_of = request.as_of if request.HasField("as_of") else None
         started = facts.RunStarted(
             as_of=as_of,
-            reranker=self.reranker,
             render_version=render2.VERSION,
-            code_version=CODE_VERSION,
             date=datetime.now(UTC).date().isoformat(),
             budget=self.limits.budget_for(request.budget),
             sampling=self.limits.sampling_for(request.sampling),
@@ -143,7 +159,6 @@ class Starter:
             content=facts.RunStarted.Content(
                 query=request.query,
                 filters=request.filters,
-                wording=without_prompt(self.wording),
                 labels=request.labels,
                 purpose=request.purpose,
             ),
@@ -152,6 +167,7 @@ class Starter:
             started, {c.id: await version_at(self.ledger, c, as_of) if as_of else c.version for c in corpora}
         )
         await self._settle_access(started, corpora, caller, roles)
+        await self._name_indexes(started, corpora)
         return started
 
     async def _follow(

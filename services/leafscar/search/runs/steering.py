@@ -9,10 +9,10 @@ from leafscar.harness.state import Run, Turn
 from leafscar.ledger import check_same
 from leafscar.ledger.commits import Fenced
 from leafscar.search.runs.delivery import raise_unless_completed
-from leafscar.search.runs.driver import EXTERNAL
 from leafscar.search.runs.journal import Journals
 from leafscar.search.runs.leases import Leases
 from leafscar.search.runs.workers import Workers
+from leafscar.search.set_up import EXTERNAL
 from leafscar.v1.events_pb2 import Event, Request
 from leafscar.v1.run_facts_pb2 import ModelResponded, RunCancelled
 

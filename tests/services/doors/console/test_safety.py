@@ -20,10 +20,11 @@ CARELESS = Script(
 )
 
 
-def pages_of(run, document="cap", hold="", answered=""):
+def pages_of(run, document="cap", hold="", answered="", backtest=""):
     """A URL for each view that is a GET."""
     query = {"corpus": "firm", "document": document, "text": "TL-204", "hold": hold}
     more = {"/review/answers/view": {"run": answered or run}}
+    more |= {f"/review/backtests/{each}": {"backtest": backtest} for each in ("view", "page")}
     paths = [key.removeprefix("GET ") for key in VIEWS if key.startswith("GET ") and "certificate" not in key]
     return [
         (path.replace("{run}", run.removeprefix("runs/")).replace("{turn}", "1"), query | more.get(path, {}))
@@ -87,9 +88,11 @@ async def test_users_text_stays_text_on_every_page_and_each_read_is_recorded(sit
         await app.RecordAnswer(run=run.name, text=MARKUP, citations=[{"chunk_id": MARKUP, "quote": MARKUP}])
         hold = await replica.PlaceHold(corpus="firm", runs={"users": [MARKUP]}, reason=MARKUP)
         fork = (await replica.ForkRun(run=run.name, restore=["4_0"]))[-1].run.name
+        backtest = await replica.backtest(policy="single-pass", selector={"users": [MARKUP]})
+        await replica.ApproveBacktest(corpus="firm", backtest=backtest.id, reason=MARKUP)
         async with browsing(replica) as reader:
             for path, query in [
-                *pages_of(fork, MARKUP, hold.hold_id, run.name),
+                *pages_of(fork, MARKUP, hold.hold_id, run.name, backtest.id),
                 (f"/{run.name}", {}),
                 ("/", {"user": MARKUP}),
                 ("/requests", {"text": MARKUP}),

@@ -1,6 +1,6 @@
 """What needs attention, and then how much is searched, answered and pruned."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -8,10 +8,11 @@ from starlette.responses import Response
 
 from leafscar.doors.console.visit import Visit
 from leafscar.errors import FailedPrecondition, LedgerBroken, Unavailable
-from leafscar.governance.review.judgments import wilson_interval
 from leafscar.proof.notes import Checkpoint, open_note
+from leafscar.record.intervals import wilson_interval
 from leafscar.report.chart import Chart, stacked
 from leafscar.v1 import audit_pb2 as audit
+from leafscar.v1.backtest_pb2 import Change, ListChangesRequest
 from leafscar.v1.maintenance_pb2 import GetHealthRequest
 from leafscar.v1.retention_pb2 import CountDueRequest
 from leafscar.v1.review_pb2 import Day, GetActivityRequest
@@ -20,6 +21,7 @@ T = TypeVar("T")
 
 _PERIODS = {days: f"Last {days} days" for days in (7, 30, 90, 365)}
 _STALE_COUNTED = 100
+_DAYS_COMPARED = 7
 
 
 @dataclass
@@ -39,11 +41,12 @@ class _Troubles:
 async def overview(visit: Visit) -> Response:
     corpus, troubles = visit.corpus("audit", "review", "records", or_every=True), _Troubles()
     period = visit.form.number("days") or 30
-    activity = stale = due = None
+    activity = changes = stale = due = None
     if visit.may("audit", "review", on=corpus):
         activity = await troubles.ask(
             visit.review.GetActivity(GetActivityRequest(corpus=corpus, days=period))
         )
+        changes = await troubles.ask(visit.backtests.ListChanges(ListChangesRequest(corpus=corpus)))
     if visit.may("audit", on=corpus):
         request = audit.ListStaleAnswersRequest(corpus=corpus, page_size=_STALE_COUNTED)
         stale = await troubles.ask(visit.audit.ListStaleAnswers(request))
@@ -59,6 +62,7 @@ async def overview(visit: Visit) -> Response:
         **await _ledger(visit, troubles),
         days=activity.days if activity else [],
         figures=_figures(activity.days if activity else []),
+        changes=list(_effects(changes.changes, activity.days)) if changes and activity else [],
         troubles=dict.fromkeys(troubles.causes),
     )
 
@@ -120,3 +124,19 @@ def _figures(days: Sequence[Day]) -> dict[str, _Figure]:
         "Suspect prunes": count("suspects"),
         "Prune accuracy, %": share([(day.right, day.judged) for day in days]),
     }
+
+
+class _Effect(NamedTuple):
+    """A change, with the days before and after its own, which has some of both."""
+
+    change: Change
+    day: int
+    before: Sequence[Day]
+    after: Sequence[Day]
+
+
+def _effects(changes: Sequence[Change], days: Sequence[Day]) -> Iterator[_Effect]:
+    places = {day.date: at for at, day in enumerate(days)}
+    for change in changes:
+        if (at := places.get(change.time.ToDatetime().date().isoformat())) is not None:
+            yield _Effect(change, at, days[:at][-_DAYS_COMPARED:], days[at + 1 :][:_DAYS_COMPARED])

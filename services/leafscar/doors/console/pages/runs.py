@@ -34,6 +34,7 @@ def selector_of(form: Form) -> RunSelector:
         labels=form.parsed("label", parse_labels),
         words=form.text("words"),
         conversation=form.text("conversation"),
+        backtest=form.text("backtest"),
         since=form.day("since"),
         until=form.day("until", end=True),
     )
