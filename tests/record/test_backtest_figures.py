@@ -6,21 +6,20 @@ from leafscar.record.backtests import finished, rank_biased_overlap, worst_first
 from leafscar.v1.backtest_facts_pb2 import SKIPPED_ERASED, BacktestStarted, Case, Score
 
 
-def by_the_paper(short, long, p=0.9):
-    """Equation 32, term by term."""
-    s, n = len(short), len(long)
-    x = {d: len(set(short[:d]) & set(long[:d])) for d in range(1, n + 1)}
-    seen = sum(x[d] / d * p**d for d in x) + sum(x[s] * (d - s) / (s * d) * p**d for d in range(s + 1, n + 1))
-    return (1 - p) / p * seen + ((x[n] - x[s]) / n + x[s] / s) * p**n
+def by_the_paper(one, other, p=0.9):
+    """Equation 23, term by term."""
+    x = {d: len(set(one[:d]) & set(other[:d])) for d in range(1, len(one) + 1)}
+    return x[len(one)] / len(one) * p ** len(one) + (1 - p) / p * sum(x[d] / d * p**d for d in x)
 
 
-def test_rank_biased_overlap_is_the_published_measure_for_lists_of_any_lengths():
+def test_rank_biased_overlap_is_the_published_measure_and_a_shorter_list_loses():
     chance = random.Random(1)
     for _ in range(300):
-        short, long = sorted((chance.sample("abcdefghijkl", chance.randint(1, 10)) for _ in "12"), key=len)
-        assert rank_biased_overlap(short, long) == rank_biased_overlap(long, short)
-        assert rank_biased_overlap(short, long) == pytest.approx(by_the_paper(short, long))
-        assert (rank_biased_overlap(long, long), rank_biased_overlap(long, ["z"])) == (1, 0)
+        length = chance.randint(2, 10)
+        one, other = (chance.sample("abcdefghijkl", length) for _ in "12")
+        assert rank_biased_overlap(one, other) == rank_biased_overlap(other, one)
+        assert rank_biased_overlap(one, other) == pytest.approx(by_the_paper(one, other))
+        assert rank_biased_overlap(one, one) == 1 > rank_biased_overlap(one, one[:-1]) > 0
     assert (rank_biased_overlap([], []), rank_biased_overlap([], ["a"])) == (1, 0)
 
 
@@ -40,6 +39,7 @@ def test_the_gate_counts_passages_or_else_overlap_and_fails_on_no_evidence():
     assert kept.tried.low < 0.3 and kept.present.low < 0.5  # Two searches show little.
     assert [finished(gate, [case(0, 0, overlap)], 0).passed for overlap in (0.7, 0.8)] == [False, True]
     assert finished(BacktestStarted(fail_under=0), [Case(skipped=SKIPPED_ERASED)], 0).passed is False
+    assert not finished(gate, [case(1, 1), *[Case(skipped=SKIPPED_ERASED)] * 2], 0).passed
     assert not finished(BacktestStarted(), [case(1, 0)], 0).HasField("passed")
 
 

@@ -102,7 +102,8 @@ class Difference(_message.Message):
     BEFORE_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
     part: _builtins.str
-    """Of the service: `release`, `default policy`, `context-1 model`, `chat model`, `wording`, `embedder` or `reranker`.
+    """Of the service: `release`, `default policy`, `context-1 model`, `chat model`, `wording`, `reranker`, `embedder`
+    or `embedder source`.
     Of a corpus: `embedder`, `chunk size`, `index layout` or `glossary`.
     """
     before: _builtins.str

@@ -54,6 +54,7 @@ class Backtest(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
     SELECTOR_FIELD_NUMBER: _builtins.int
+    SELECTOR_ERASED_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     POPULATION_FIELD_NUMBER: _builtins.int
     DRAWN_FIELD_NUMBER: _builtins.int
@@ -76,6 +77,7 @@ class Backtest(_message.Message):
     id: _builtins.str
     corpus: _builtins.str
     caller: _builtins.str
+    selector_erased: _builtins.bool
     seed: _builtins.int
     population: _builtins.int
     """How many runs matched, and how many of those were drawn."""
@@ -105,7 +107,7 @@ class Backtest(_message.Message):
 
     @_builtins.property
     def selector(self) -> _common_pb2.RunSelector:
-        """Its users, labels and words are left out if they were erased."""
+        """A document is not named, because its id can be erased."""
 
     @_builtins.property
     def present(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
@@ -130,6 +132,7 @@ class Backtest(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
         selector: _common_pb2.RunSelector | None = ...,
+        selector_erased: _builtins.bool = ...,
         seed: _builtins.int = ...,
         population: _builtins.int = ...,
         drawn: _builtins.int = ...,
@@ -152,7 +155,7 @@ class Backtest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cited_kept", b"_cited_kept", "_fail_under", b"_fail_under", "_overlap", b"_overlap", "_passed", b"_passed", "_runs", b"_runs", "cited_kept", b"cited_kept", "create_time", b"create_time", "end_time", b"end_time", "fail_under", b"fail_under", "overlap", b"overlap", "passed", b"passed", "runs", b"runs", "selector", b"selector"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cited_kept", b"_cited_kept", "_fail_under", b"_fail_under", "_overlap", b"_overlap", "_passed", b"_passed", "_runs", b"_runs", "approvals", b"approvals", "caller", b"caller", "candidate", b"candidate", "cited", b"cited", "cited_kept", b"cited_kept", "corpus", b"corpus", "create_time", b"create_time", "differences", b"differences", "drawn", b"drawn", "end_time", b"end_time", "fail_under", b"fail_under", "figures", b"figures", "id", b"id", "overlap", b"overlap", "passed", b"passed", "policy", b"policy", "population", b"population", "present", b"present", "result", b"result", "result_hash", b"result_hash", "runs", b"runs", "seed", b"seed", "selector", b"selector", "skipped", b"skipped", "tokens", b"tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cited_kept", b"_cited_kept", "_fail_under", b"_fail_under", "_overlap", b"_overlap", "_passed", b"_passed", "_runs", b"_runs", "approvals", b"approvals", "caller", b"caller", "candidate", b"candidate", "cited", b"cited", "cited_kept", b"cited_kept", "corpus", b"corpus", "create_time", b"create_time", "differences", b"differences", "drawn", b"drawn", "end_time", b"end_time", "fail_under", b"fail_under", "figures", b"figures", "id", b"id", "overlap", b"overlap", "passed", b"passed", "policy", b"policy", "population", b"population", "present", b"present", "result", b"result", "result_hash", b"result_hash", "runs", b"runs", "seed", b"seed", "selector", b"selector", "selector_erased", b"selector_erased", "skipped", b"skipped", "tokens", b"tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cited_kept: _TypeAlias = _typing.Literal["cited_kept"]  # noqa: Y015
     _WhichOneofArgType__cited_kept: _TypeAlias = _typing.Literal["_cited_kept", b"_cited_kept"]  # noqa: Y015

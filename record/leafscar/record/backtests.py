@@ -80,18 +80,12 @@ def score(runs: Sequence[Run], recorded: Run, cited: Collection[str]) -> Score:
 
 
 def rank_biased_overlap(one: Sequence[str], other: Sequence[str]) -> float:
-    """The extrapolated form, for lists of any lengths: equation 32 of Webber, Moffat and Zobel (2010)."""
-    short, long = sorted((one, other), key=len)
-    if not short:
-        return float(not long)
-    shared = [len({*short[:depth]} & {*long[:depth]}) for depth in range(len(long) + 1)]
-    at_the_end = shared[len(short)]
-    agreements = [
-        (shared[depth] + at_the_end * max(depth - len(short), 0) / len(short)) / depth
-        for depth in range(1, len(long) + 1)
-    ]
+    """The extrapolated form of Webber, Moffat and Zobel (2010). A rank that only one list fills is a disagreement."""
+    if not (longest := max(len(one), len(other))):
+        return 1
+    agreements = [len({*one[:depth]} & {*other[:depth]}) / depth for depth in range(1, longest + 1)]
     seen = sum((1 - PERSISTENCE) * PERSISTENCE**at * each for at, each in enumerate(agreements))
-    return round(seen + agreements[-1] * PERSISTENCE ** len(long), 9)
+    return round(seen + agreements[-1] * PERSISTENCE**longest, 9)
 
 
 def finished(started: BacktestStarted, cases: Sequence[Case], tokens: int) -> BacktestFinished:
@@ -99,8 +93,15 @@ def finished(started: BacktestStarted, cases: Sequence[Case], tokens: int) -> Ba
     if compared := [case for case in cases if not case.skipped]:
         result.figures.extend(_figures(compared))
     if started.HasField("fail_under"):  # The first figure is `citedKept` or, if nothing was cited, `overlap`.
-        result.passed = bool(compared) and result.figures[0].tried.value >= started.fail_under
+        result.passed = (
+            is_enough(len(compared), len(cases)) and result.figures[0].tried.value >= started.fail_under
+        )
     return result
+
+
+def is_enough(compared: int, drawn: int) -> bool:
+    """A gate is not passed on what is left of a sample when most of it could not be run."""
+    return 2 * compared >= drawn > 0
 
 
 def worst_first(cases: Iterable[Case]) -> list[Case]:
@@ -137,7 +138,9 @@ def _figure(
     figure = Figure(name=name, recorded=estimate(recorded), present=estimate(present), tried=estimate(tried))
     if cases[0].present.run != cases[0].tried.run:
         changes = [after - before for before, after in zip(present, tried, strict=True)]
-        figure.change.CopyFrom(_around(fmean(changes), normal_margin(changes)))
+        mean, whole = fmean(changes), recorded if name == "citedKept" else [1.0] * len(cases)
+        residuals = [change - mean * weight for change, weight in zip(changes, whole, strict=True)]
+        figure.change.CopyFrom(_around(mean, normal_margin(residuals)))
     return figure
 
 

@@ -82,7 +82,7 @@ class Verified:
 
     def name_of(self, stream: str) -> str:
         """The name of a corpus, a caller or a user. For a user whose name was erased, the pseudonym."""
-        return fact_of(self.streams[stream][0]).content.name or stream
+        return stream if stream == SERVICE else fact_of(self.streams[stream][0]).content.name or stream
 
 
 class Withheld(NamedTuple):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from leafscar.record.backtests import is_enough
 from leafscar.v1 import backtest_facts_pb2 as facts
 from leafscar.v1.backtest_pb2 import Backtest, GetBacktestResponse
 
@@ -84,11 +85,12 @@ def verdict(backtest: Backtest) -> str:
         kept = round(backtest.cited_kept * backtest.cited)
         found = f"It kept {kept:,} of {backtest.cited:,} cited passages, or {backtest.cited_kept:.1%}."
     elif backtest.runs:
-        found = (
-            f"No answer cited a passage. Its rankings overlap the recorded ones by {backtest.overlap:.1%}."
-        )
+        found = f"With no cited passage to go by, its rankings overlap the recorded ones by {backtest.overlap:.1%}."
     else:
         found = "No search could be run again."
+    if 0 < backtest.runs < backtest.drawn:
+        too_few = "" if is_enough(backtest.runs, backtest.drawn) else ", which is too few"
+        found = f"{found} It could run {backtest.runs:,} of {backtest.drawn:,} searches again{too_few}."
     if not backtest.HasField("passed"):
         return found
     return f"{'Passed' if backtest.passed else 'Failed'} the gate of {100 * backtest.fail_under:g}%. {found}"

@@ -128,7 +128,11 @@ def check_dimensions(dimensions: int) -> None:
 
 
 def not_found(name: str) -> NotFound:
-    advice = "Give the others in `other_corpora`." if "," in name else "Make it with `leafscar ingest`."
+    advice = (
+        "Name one here. A search takes more in `other_corpora`."
+        if "," in name
+        else "Make it with `leafscar ingest`."
+    )
     return NotFound(f"There is no corpus {name[:100]!r}. {advice}")
 
 

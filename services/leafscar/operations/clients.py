@@ -104,6 +104,10 @@ def embedder(settings: Settings) -> Embedder:
     return OnnxEmbedder(settings.embedder, *prefixes)
 
 
+def embedder_source(settings: Settings) -> str:
+    return "" if settings.embedder_url else settings.embedder
+
+
 def earlier_embedder(settings: Settings, name: str, source: str) -> Embedder | None:
     """The embedder that a corpus recorded, if it is available. The caller checks that it has that name."""
     model, prefixes = parts_of(name)

@@ -114,7 +114,7 @@ async def _corpus(
     stack: AsyncExitStack, settings: Settings, parts: Container, embedder: Embedder | None
 ) -> None:
     embedder = embedder or _closing(stack, await asyncio.to_thread(clients.embedder, settings))
-    source = "" if settings.embedder_url else settings.embedder
+    source = clients.embedder_source(settings)
     candidate, load = None, partial(clients.earlier_embedder, settings)
     if "embedder" in (settings.candidate or ()):
         candidate = _closing(stack, await asyncio.to_thread(clients.embedder, settings.of_candidate()))
@@ -160,7 +160,13 @@ async def _search(
         Retriever, reranker=reranker.name if reranker else "", grep_seconds=settings.grep_seconds
     )
     policies = parts.make(Policies, by_name=_policies(stack, settings, more))
-    present = SetUp(policies, clients.wording_of(settings), tools or retriever, parts[Embedders].present.name)
+    present = SetUp(
+        policies,
+        clients.wording_of(settings),
+        tools or retriever,
+        parts[Embedders].present.name,
+        clients.embedder_source(settings),
+    )
     candidate = await _candidate(stack, settings, parts, more) if settings.candidate else None
     set_ups = parts.make(SetUps, present=present, candidate=candidate)
     limits = parts.make(
@@ -202,6 +208,7 @@ async def _candidate(
         clients.wording_of(settings),
         retriever,
         (embedders.candidate or embedders.present).name,
+        clients.embedder_source(settings),
         own_policy="context-1" if "model_url" in own else "chat" if "chat_url" in own else "",
     )
 

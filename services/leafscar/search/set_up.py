@@ -34,6 +34,8 @@ class SetUp:
     wording: Wording
     tools: Tools
     embedder: str
+    embedder_source: str
+    """The name or folder of a local embedder, whose own name is only a hash."""
     own_policy: str = ""
     """Of a candidate that has a model: that model's policy."""
 
@@ -43,6 +45,7 @@ class SetUp:
         models = {f"{name} model": policy.model for name, policy in self.policies.by_name.items()}
         parts = {"release": CODE_VERSION, "default policy": self.policies.default, **models}
         parts |= {"wording": self._digest, "embedder": self.embedder, "reranker": self.tools.reranker}
+        parts["embedder source"] = self.embedder_source
         return {part: value for part, value in parts.items() if value}
 
     def describe(self, started: RunStarted, name: str) -> None:

@@ -9,6 +9,7 @@ from leafscar import errors
 from leafscar.corpus import embedding
 from leafscar.harness.fold import fold
 from leafscar.record.bundle import verify_bundle
+from leafscar.record.package import verify_package
 from leafscar.record.summary import summarise
 from leafscar.report.backtest import WHY_SKIPPED
 from leafscar.search.backtests import reports
@@ -115,7 +116,10 @@ async def test_a_model_that_prunes_good_passages_fails_the_gate_and_those_runs_c
             shown = await reader.get((await reader.get("/review/backtests")).link("the policy script"))
             approved = await reader.submit(shown, "/view", reason="The canteen does not matter.")
             assert "Approved by admin" in approved.text and "although it failed" in approved.text
-            assert len((await reader.get(shown.link("Its test runs"))).runs) == 6
+            tests = (await reader.get(shown.link("Its test runs"))).runs
+            assert len(tests) == 6 and "a backtest of" in (await reader.get(f"/{tests[0]}")).text
+        package = await replica.package(corpus="firm", selector={"backtest": done["id"]})
+        assert verify_package(package, site.keys.verifier_keys).summary.runs == 6
         await replica.EraseDocument(
             corpus="firm", document_id="canteen", reason="A request.", whole_runs=True
         )
@@ -190,6 +194,24 @@ async def test_an_answer_that_was_rated_down_or_found_wrong_gives_no_label(repli
     assert (await replica.GetBacktest(corpus="firm", backtest=done.id, check=True)).backtest.cited == 1
 
 
+async def test_a_report_says_that_its_selection_was_erased(replica):
+    await replica.acting_for("zed").search()
+    done = await replica.backtest(selector={"users": ["zed"], "document_id": "cap"})
+    assert (done.selector.users, done.selector.document_id) == (["zed"], "one document")
+    await replica.EraseFound(user="zed", reason="A request.")
+    assert (await replica.GetBacktest(corpus="firm", backtest=done.id)).backtest.selector_erased
+
+
+async def test_a_wording_that_no_search_would_read_is_not_tried(site, tmp_path):
+    (wording := tmp_path / "wording.json").write_text('{"task": "Find {query}"}')
+    async with site.serve(script=Script(answer()), candidate={"wording_file": str(wording)}) as replica:
+        await in_use(replica)
+        with pytest.raises(errors.FailedPrecondition, match="no policy of these searches reads"):
+            await replica.backtest(candidate=True)
+        done = await replica.backtest(candidate=True, policy="script")
+        assert {run.wording for run in await runs_of(replica, done)} == {done.differences[0].after, ""}
+
+
 async def test_the_same_seed_draws_the_same_sample(replica):
     for number in range(12):
         await replica.search(f"lease {number}")
@@ -217,6 +239,8 @@ async def test_an_interrupted_backtest_goes_on_and_runs_nothing_twice(site):
         running = asyncio.create_task(replica.RunBacktest(corpus="firm", backtest=begun.id))
         await pause.run()
         running.cancel()
+        with pytest.raises(errors.PermissionDenied, match="Only admin"):
+            await (await replica.user("other", "oversight")).RunBacktest(corpus="firm", backtest=begun.id)
         with pytest.raises(errors.FailedPrecondition, match=f"--resume {begun.id}"):
             await replica.ApproveBacktest(corpus="firm", backtest=begun.id, reason="Too soon.")
     async with site.serve() as replica:

@@ -176,7 +176,9 @@ async def serve(site: Site, view: View, request: Request) -> Response:
         return await visit.show("trouble.html", status, heading=heading, error=error)
     except Exception:
         logger.exception("a page failed on an internal error", view=view.__qualname__)
-        return await visit.show("trouble.html", 500, heading=_OUR_FAULT, error="The service's log has more.")
+        return await visit.show(
+            "trouble.html", 500, heading=_OUR_FAULT, error=LeafscarError("The service's log has more.")
+        )
     finally:
         await request.close()
 

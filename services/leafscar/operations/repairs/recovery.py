@@ -9,7 +9,7 @@ from leafscar.corpus.index.opensearch import Indexes
 from leafscar.errors import FailedPrecondition
 from leafscar.governance.retention.erasure import Eraser
 from leafscar.governance.retention.holds import reason_of
-from leafscar.ledger import Author, Ledger, log, releases
+from leafscar.ledger import Author, Ledger, changes, log, releases
 from leafscar.ledger.checkpoints import Checkpointer, Published, in_store_thread, restrictions
 from leafscar.ledger.checkpoints.checkpointer import LOG_STREAM, agrees, current_epoch
 from leafscar.ledger.checkpoints.published import size_of
@@ -18,6 +18,7 @@ from leafscar.operations.repairs.lost_documents import LostDocuments
 from leafscar.operations.repairs.lost_erasures import LostErasure
 from leafscar.operations.repairs.lost_rules import LostRules
 from leafscar.operations.repairs.rebuild import Rebuilder
+from leafscar.search.set_up import SetUps
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.maintenance_pb2 import LostChange, RecoverResponse
 from leafscar.v1.service_facts_pb2 import ErasureApplied, LogRecovered
@@ -43,6 +44,7 @@ class Recovery:
     eraser: Eraser
     rebuilder: Rebuilder
     indexes: Indexes
+    set_ups: SetUps
 
     async def recover(self, author: Author, reason: str) -> RecoverResponse:
         """The service stays halted until the last step, so a recovery that is interrupted can be run again."""
@@ -84,6 +86,7 @@ class Recovery:
         await self.ledger.append(LOG_STREAM, author, Event(log_recovered=recovered))
         await self.checkpointer.checkpoint()
         await releases.announce(self.ledger)  # A halted replica has not, and the backup may lack it.
+        await changes.announce(self.ledger, self.set_ups.present.parts)
         done.recovery.CopyFrom(recovered)
         return done
 

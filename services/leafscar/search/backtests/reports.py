@@ -14,7 +14,6 @@ from leafscar.search.backtests.register import Entry
 from leafscar.search.backtests.tests import with_rollouts
 from leafscar.v1 import backtest_pb2 as api
 from leafscar.v1.backtest_facts_pb2 import Case, Skipped
-from leafscar.v1.common_pb2 import RunSelector
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.search_pb2 import Run
 
@@ -28,12 +27,15 @@ class Reports:
 
     async def describe(self, entry: Entry) -> api.Backtest:
         started = entry.started
+        async with self.ledger.database.connection() as connection:
+            asked = await self.ledger.event(connection, *place_of(started.asked))
         described = api.Backtest(
             id=started.backtest,
             corpus=entry.corpus.address,
             caller=entry.start.actor_name,
             create_time=entry.start.time,
-            selector=await self._selector(entry),
+            selector=asked.record_read.content.selector,
+            selector_erased=asked.erased,
             seed=started.seed,
             population=started.population,
             drawn=len(started.runs),
@@ -49,6 +51,8 @@ class Reports:
                 for e in entry.approvals
             ],
         )
+        if asked.record_read.document_key:
+            described.selector.document_id = "one document"
         if entry.end:
             described.MergeFrom(_result_of(entry.end))
         return described
@@ -94,11 +98,6 @@ class Reports:
         ]
         lost = backtests.lost_by(fold(await self.ledger.read_history(case.tried.run)), case.cited)
         return api.Comparison(case=case, recorded=recorded, tried=tried, lost=lost)
-
-    async def _selector(self, entry: Entry) -> RunSelector:
-        async with self.ledger.database.connection() as connection:
-            asked = await self.ledger.event(connection, *place_of(entry.started.asked))
-        return asked.record_read.content.selector
 
 
 def _result_of(end: Event) -> api.Backtest:

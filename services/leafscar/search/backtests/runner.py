@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from leafscar.corpus import catalog, storage
 from leafscar.corpus.embedding import Embedders
 from leafscar.corpus.reindex import Reindexer
-from leafscar.errors import FailedPrecondition, LedgerBroken
+from leafscar.errors import FailedPrecondition, LedgerBroken, PermissionDenied
 from leafscar.governance.access.reading import Reader
 from leafscar.harness.state import Run
 from leafscar.ledger import Author, Ledger, changes
@@ -29,6 +29,7 @@ _OF_THE_SET_UP = {
     common.FAILURE_MODEL_REFUSED,
     common.FAILURE_MISCONFIGURED,
 }
+_POLICIES = "SELECT DISTINCT policy FROM runs WHERE name = ANY (%s)"
 _SEARCHED = f"""SELECT {catalog.COLUMNS} FROM corpora WHERE NOT deleted AND id IN (
                     SELECT unnest(corpus || other_corpora) FROM runs WHERE name = ANY (%s))"""
 
@@ -50,6 +51,16 @@ class Runner:
                 raise FailedPrecondition(
                     f"The {difference.part} has changed since the backtest began. Start another backtest."
                 )
+        if [each.part for each in changes.differences(started.present, started.tried)] == ["wording"]:
+            used = (
+                [(started.policy,)]
+                if started.policy
+                else await self.ledger.database.rows(_POLICIES, ([*started.runs],))
+            )
+            if not any(f"{policy} model" in started.tried for (policy,) in used):
+                raise FailedPrecondition(
+                    "The candidate changes only the wording, which no policy of these searches reads. Name a policy."
+                )
         if not (started.candidate and self.embedders.candidate):
             return []
         async with self.ledger.database.connection() as connection:
@@ -65,6 +76,10 @@ class Runner:
 
     async def run(self, author: Author, tester: Reader, entry: Entry) -> AsyncIterator[int]:
         """Yields how many cases are done, and at last records the result."""
+        if author.actor != entry.start.actor:  # Another's rights would give another result.
+            raise PermissionDenied(
+                f"Only {entry.start.actor_name}, who began the backtest, can go on with it."
+            )
         for corpus in await self.check(entry.started):
             async for _ in self.reindexer.embed_for_candidate(corpus):  # What was ingested since.
                 yield 0
