@@ -17,6 +17,7 @@ from tests.support.site import METHODS
 DOCS = Path(__file__).parents[2] / "docs"
 SECTIONS = {  # By their first setting.
     "database_url": "Storage",
+    "archive_url": "Archive and purge",
     "checkpoint_url": "Proof",
     "listen": "Listening and identity",
     "model_url": "Models that decide",

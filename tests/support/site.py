@@ -8,6 +8,7 @@ import socket
 import sys
 import time
 from contextlib import asynccontextmanager, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property
 from types import SimpleNamespace
 from urllib.parse import quote
@@ -98,6 +99,7 @@ class Site:
         self.postgres, self.opensearch_url, self.embedder = postgres, opensearch_url, embedder
         self.name = f"site_{secrets.token_hex(6)}"
         self.key_file, self.checkpoints = folder / "keys.json", folder / "checkpoints"
+        self.archive = folder / "archive"
         self.keys = Keyring(self.key_file) if self.key_file.exists() else Keyring.create(self.key_file)
         with psycopg.connect(postgres.url, autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {self.name} TEMPLATE {template} STRATEGY file_copy")
@@ -131,6 +133,8 @@ class Site:
             "opensearch_url": self.opensearch_url,
             "key_file": self.key_file,
             "checkpoint_dir": self.checkpoints,
+            "archive_url": str(self.archive),
+            "purge_seconds": 30 * 86_400,
             "listen": "127.0.0.1:0",
             "admin_token": ADMIN_TOKEN,
             "retry_seconds": 0.01,
@@ -176,7 +180,7 @@ class Site:
 
         def sql(query, *parameters):
             cursor = connection.execute(query, parameters or None)
-            return cursor.fetchall() if cursor.description else None
+            return cursor.fetchall() if cursor.description is not None else None
 
         with psycopg.connect(self.url, autocommit=True) as connection:
             yield sql
@@ -268,6 +272,10 @@ class Replica:
     async def backtest(self, corpus="firm", **fields):
         id_ = (await self.CreateBacktest(corpus=corpus, **fields)).backtest.id
         return (await self.RunBacktest(corpus=corpus, backtest=id_))[-1].backtest
+
+    async def archive(self):
+        """Moves every run that has ended."""
+        return (await self.Archive(before=datetime.now(UTC) + timedelta(1)))[-1]
 
     async def finished(self, run):
         """Waits for a run to end, however it does."""

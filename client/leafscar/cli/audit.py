@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from leafscar.cli import answers, backtests, evidence, exports, requests, retention, watcher
+from leafscar.cli import answers, archive, backtests, evidence, exports, requests, retention, watcher
 from leafscar.cli.common import (
     CorpusName,
     DocumentId,
@@ -50,7 +50,7 @@ class State(StrEnum):
 
 
 _USUAL_LIMIT = 50
-_NAMED_STREAMS = ("access", "changes", "log", "releases", "verifications")
+_NAMED_STREAMS = ("access", "archive", "changes", "log", "purges", "releases", "verifications")
 _RUN_COLUMNS: Mapping[str, Callable[[Run], object]] = {
     "run": lambda run: run.name,
     "started": lambda run: when(run.create_time),
@@ -378,6 +378,7 @@ app.command()(exports.certificate)
 app.command()(evidence.report)
 app.command()(evidence.checkpoint)
 app.command()(watcher.watch)
+app.command()(archive.tail)
 
 
 def _concerns(run: Run) -> list[str]:

@@ -8,6 +8,7 @@ import typer
 from leafscar.cli import (
     access,
     answers,
+    archive,
     audit,
     backtests,
     backups,
@@ -78,6 +79,7 @@ _COMMANDS: dict[str, dict[str, Any]] = {
         "doctor": operate.doctor,
         "trial": context1.trial,
         "wording": context1.wording,
+        "archive": archive.archive,
         "rebuild": operate.rebuild,
         "recover": backups.recover,
         "checkpoints": operate.checkpoints_app,

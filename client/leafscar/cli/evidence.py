@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from leafscar.cli.archive import verify_folder
 from leafscar.cli.common import (
     JsonFlag,
     RunName,
@@ -145,7 +146,10 @@ def report(
 
 def verify_bundle(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A bundle, a package or an erasure's certificate.")
+        Path,
+        typer.Argument(
+            metavar="FILE", help="A bundle, a package, an erasure's certificate, or an archive's folder."
+        ),
     ],
     keys: Annotated[list[str], KEY],
     page: Annotated[
@@ -172,8 +176,15 @@ def verify_bundle(
             help="Also prove that a passage came from this file.",
         ),
     ] = None,
+    checkpoints: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="For an archive: the ledger's checkpoints.")
+    ] = None,
 ) -> None:
-    """Check an evidence bundle, a package or a certificate, with no server and no network."""
+    """Check an evidence bundle, a package, a certificate or an archive, with no server and no network."""
+    if checkpoints or file.is_dir():
+        if page or stamp_roots or stamped_within or originals:
+            raise InvalidArgument("An archive is checked with only --checkpoints and --key.")
+        return verify_folder(file, checkpoints, trusted(keys), as_json)
     dating = _dating(stamp_roots or [], stamped_within)
     with extra("cli"):
         from leafscar.record.bundle import Verified

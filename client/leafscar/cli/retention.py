@@ -52,7 +52,9 @@ Certificate = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write the signed proof of the erasure here.")
 ]
 
-LEFTOVERS = "Postgres's WAL, backups and exported bundles may still hold the text."
+LEFTOVERS = (
+    "A purge will clear its remains from the servers' files. Backups and exports may still hold the text."
+)
 
 
 def erase(
@@ -139,6 +141,7 @@ def erasures(
         "reason": lambda past: past.reason,
         "retention overridden": lambda past: past.override_retention,
         "corpus": lambda past: past.erasure.corpus,
+        "purged": lambda past: when(past.purge_time) if past.HasField("purge_time") else "not yet",
     }
     with connect(ctx) as client:
         listed = pages(client.retention.ListErasures, api.ListErasuresRequest(corpus=corpus))

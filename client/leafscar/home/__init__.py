@@ -70,6 +70,10 @@ class Home:
         return self.path / "checkpoints"
 
     @property
+    def archive(self) -> Path:
+        return self.path / "archive"
+
+    @property
     def mcp_key_file(self) -> Path:
         return self.path / "mcp-key.json"
 

@@ -138,6 +138,11 @@ class AuditServiceStub:
                 request_serializer=leafscar_dot_v1_dot_audit__pb2.GetVerifierKeysRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_audit__pb2.GetVerifierKeysResponse.FromString,
                 _registered_method=True)
+        self.TailLog = channel.unary_stream(
+                '/leafscar.v1.AuditService/TailLog',
+                request_serializer=leafscar_dot_v1_dot_audit__pb2.TailLogRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_audit__pb2.TailLogResponse.FromString,
+                _registered_method=True)
 
 
 class AuditServiceServicer:
@@ -293,6 +298,13 @@ class AuditServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def TailLog(self, request, context):
+        """Streams every event's record once, in the order of the log. A record has no text.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AuditServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -395,6 +407,11 @@ def add_AuditServiceServicer_to_server(servicer, server):
                     servicer.GetVerifierKeys,
                     request_deserializer=leafscar_dot_v1_dot_audit__pb2.GetVerifierKeysRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_audit__pb2.GetVerifierKeysResponse.SerializeToString,
+            ),
+            'TailLog': grpc.unary_stream_rpc_method_handler(
+                    servicer.TailLog,
+                    request_deserializer=leafscar_dot_v1_dot_audit__pb2.TailLogRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_audit__pb2.TailLogResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -941,6 +958,33 @@ class AuditService:
             '/leafscar.v1.AuditService/GetVerifierKeys',
             leafscar_dot_v1_dot_audit__pb2.GetVerifierKeysRequest.SerializeToString,
             leafscar_dot_v1_dot_audit__pb2.GetVerifierKeysResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TailLog(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/leafscar.v1.AuditService/TailLog',
+            leafscar_dot_v1_dot_audit__pb2.TailLogRequest.SerializeToString,
+            leafscar_dot_v1_dot_audit__pb2.TailLogResponse.FromString,
             options,
             channel_credentials,
             insecure,

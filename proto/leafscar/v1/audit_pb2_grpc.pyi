@@ -87,6 +87,8 @@ class AuditServiceStub:
     """Lists the public keys that the service says it signs with. Any caller may ask, and the call is
     not recorded.
     """
+    TailLog: _grpc.UnaryStreamMultiCallable[_audit_pb2.TailLogRequest, _audit_pb2.TailLogResponse]
+    """Streams every event's record once, in the order of the log. A record has no text."""
 
 @_typing.type_check_only
 class AuditServiceAsyncStub(AuditServiceStub):
@@ -147,6 +149,8 @@ class AuditServiceAsyncStub(AuditServiceStub):
     """Lists the public keys that the service says it signs with. Any caller may ask, and the call is
     not recorded.
     """
+    TailLog: _aio.UnaryStreamMultiCallable[_audit_pb2.TailLogRequest, _audit_pb2.TailLogResponse]  # type: ignore[assignment]
+    """Streams every event's record once, in the order of the log. A record has no text."""
 
 class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
     """The record, for auditors. Every call is itself recorded before it is answered.
@@ -324,5 +328,13 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         """Lists the public keys that the service says it signs with. Any caller may ask, and the call is
         not recorded.
         """
+
+    @_abc_1.abstractmethod
+    def TailLog(
+        self,
+        request: _audit_pb2.TailLogRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_audit_pb2.TailLogResponse], _abc.AsyncIterator[_audit_pb2.TailLogResponse]]:
+        """Streams every event's record once, in the order of the log. A record has no text."""
 
 def add_AuditServiceServicer_to_server(servicer: AuditServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -55,6 +55,11 @@ class MaintenanceServiceStub:
                 request_serializer=leafscar_dot_v1_dot_maintenance__pb2.RecoverRequest.SerializeToString,
                 response_deserializer=leafscar_dot_v1_dot_maintenance__pb2.RecoverResponse.FromString,
                 _registered_method=True)
+        self.Archive = channel.unary_stream(
+                '/leafscar.v1.MaintenanceService/Archive',
+                request_serializer=leafscar_dot_v1_dot_maintenance__pb2.ArchiveRequest.SerializeToString,
+                response_deserializer=leafscar_dot_v1_dot_maintenance__pb2.ArchiveResponse.FromString,
+                _registered_method=True)
 
 
 class MaintenanceServiceServicer:
@@ -90,6 +95,13 @@ class MaintenanceServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Archive(self, request, context):
+        """Moves runs that have ended from Postgres to the archive. After an interruption, call it again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_MaintenanceServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -112,6 +124,11 @@ def add_MaintenanceServiceServicer_to_server(servicer, server):
                     servicer.Recover,
                     request_deserializer=leafscar_dot_v1_dot_maintenance__pb2.RecoverRequest.FromString,
                     response_serializer=leafscar_dot_v1_dot_maintenance__pb2.RecoverResponse.SerializeToString,
+            ),
+            'Archive': grpc.unary_stream_rpc_method_handler(
+                    servicer.Archive,
+                    request_deserializer=leafscar_dot_v1_dot_maintenance__pb2.ArchiveRequest.FromString,
+                    response_serializer=leafscar_dot_v1_dot_maintenance__pb2.ArchiveResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -223,6 +240,33 @@ class MaintenanceService:
             '/leafscar.v1.MaintenanceService/Recover',
             leafscar_dot_v1_dot_maintenance__pb2.RecoverRequest.SerializeToString,
             leafscar_dot_v1_dot_maintenance__pb2.RecoverResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Archive(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/leafscar.v1.MaintenanceService/Archive',
+            leafscar_dot_v1_dot_maintenance__pb2.ArchiveRequest.SerializeToString,
+            leafscar_dot_v1_dot_maintenance__pb2.ArchiveResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,8 @@ class MaintenanceServiceStub:
     """Rebuilds every read table and the OpenSearch indexes from the ledger."""
     Recover: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.RecoverRequest, _maintenance_pb2.RecoverResponse]
     """After a restore from a backup: starts a new log origin, applies lost erasures and rules again, and rebuilds."""
+    Archive: _grpc.UnaryStreamMultiCallable[_maintenance_pb2.ArchiveRequest, _maintenance_pb2.ArchiveResponse]
+    """Moves runs that have ended from Postgres to the archive. After an interruption, call it again."""
 
 @_typing.type_check_only
 class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
@@ -59,6 +61,8 @@ class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
     """Rebuilds every read table and the OpenSearch indexes from the ledger."""
     Recover: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.RecoverRequest, _maintenance_pb2.RecoverResponse]  # type: ignore[assignment]
     """After a restore from a backup: starts a new log origin, applies lost erasures and rules again, and rebuilds."""
+    Archive: _aio.UnaryStreamMultiCallable[_maintenance_pb2.ArchiveRequest, _maintenance_pb2.ArchiveResponse]  # type: ignore[assignment]
+    """Moves runs that have ended from Postgres to the archive. After an interruption, call it again."""
 
 class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
     """Repairs, for admins of every corpus."""
@@ -96,5 +100,13 @@ class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_maintenance_pb2.RecoverResponse, _abc.Awaitable[_maintenance_pb2.RecoverResponse]]:
         """After a restore from a backup: starts a new log origin, applies lost erasures and rules again, and rebuilds."""
+
+    @_abc_1.abstractmethod
+    def Archive(
+        self,
+        request: _maintenance_pb2.ArchiveRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_maintenance_pb2.ArchiveResponse], _abc.AsyncIterator[_maintenance_pb2.ArchiveResponse]]:
+        """Moves runs that have ended from Postgres to the archive. After an interruption, call it again."""
 
 def add_MaintenanceServiceServicer_to_server(servicer: MaintenanceServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

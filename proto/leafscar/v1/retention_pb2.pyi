@@ -940,6 +940,7 @@ class PastErasure(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     OVERRIDE_RETENTION_FIELD_NUMBER: _builtins.int
     DISPOSAL_FIELD_NUMBER: _builtins.int
+    PURGE_TIME_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     """The seq of the erasure's event in the corpus's stream."""
     caller: _builtins.str
@@ -951,6 +952,10 @@ class PastErasure(_message.Message):
     def erasure(self) -> Global___Erasure: ...
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def purge_time(self) -> _timestamp_pb2.Timestamp:
+        """When its remains left the files of Postgres, OpenSearch and the archive. Unset until then."""
+
     def __init__(
         self,
         *,
@@ -961,10 +966,11 @@ class PastErasure(_message.Message):
         reason: _builtins.str = ...,
         override_retention: _builtins.str = ...,
         disposal: _builtins.bool = ...,
+        purge_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "erasure", b"erasure"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "erasure", b"erasure", "purge_time", b"purge_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "create_time", b"create_time", "disposal", b"disposal", "erasure", b"erasure", "override_retention", b"override_retention", "reason", b"reason", "seq", b"seq"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "create_time", b"create_time", "disposal", b"disposal", "erasure", b"erasure", "override_retention", b"override_retention", "purge_time", b"purge_time", "reason", b"reason", "seq", b"seq"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1563,3 +1563,103 @@ class LedgerVerified(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LedgerVerified: _TypeAlias = LedgerVerified  # noqa: Y015
+
+@_typing.final
+class RunsArchived(_message.Message):
+    """Runs have left Postgres for the files of one segment. On `archive`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEGMENT_FIELD_NUMBER: _builtins.int
+    DAY_FIELD_NUMBER: _builtins.int
+    RUNS_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    FIRST_POSITION_FIELD_NUMBER: _builtins.int
+    LAST_POSITION_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    STRANGERS_FIELD_NUMBER: _builtins.int
+    segment: _builtins.int
+    """Segments count from 1, through any restore."""
+    day: _builtins.str
+    """The day on which its runs began, as YYYY-MM-DD."""
+    runs: _builtins.int
+    events: _builtins.int
+    first_position: _builtins.int
+    last_position: _builtins.int
+    strangers: _builtins.int
+    """Events in those files that are not this ledger's, because a restore lost them."""
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___ArchivedFile]:
+        """The write-once files. The file of text is not among them: the records' commitments vouch for that."""
+
+    def __init__(
+        self,
+        *,
+        segment: _builtins.int = ...,
+        day: _builtins.str = ...,
+        runs: _builtins.int = ...,
+        events: _builtins.int = ...,
+        first_position: _builtins.int = ...,
+        last_position: _builtins.int = ...,
+        files: _abc.Iterable[Global___ArchivedFile] | None = ...,
+        strangers: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["day", b"day", "events", b"events", "files", b"files", "first_position", b"first_position", "last_position", b"last_position", "runs", b"runs", "segment", b"segment", "strangers", b"strangers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunsArchived: _TypeAlias = RunsArchived  # noqa: Y015
+
+@_typing.final
+class ArchivedFile(_message.Message):
+    """A write-once file of the archive. In a bucket, it is the object's first version."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SHA256_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    sha256: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        sha256: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "sha256", b"sha256"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ArchivedFile: _TypeAlias = ArchivedFile  # noqa: Y015
+
+@_typing.final
+class RemainsPurged(_message.Message):
+    """What these erasures left in the files of Postgres, OpenSearch and the archive is gone. On `purges`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ERASURES_FIELD_NUMBER: _builtins.int
+    BEYOND_REACH_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def erasures(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def beyond_reach(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What only the database's operator can remove: `WAL`, `statistics`, or both."""
+
+    def __init__(
+        self,
+        *,
+        erasures: _abc.Iterable[_builtins.str] | None = ...,
+        beyond_reach: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["beyond_reach", b"beyond_reach", "erasures", b"erasures"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RemainsPurged: _TypeAlias = RemainsPurged  # noqa: Y015

@@ -74,15 +74,17 @@ class Frontier:
     def root(self) -> bytes:
         return combine(self.hashes)
 
-    def append(self, leaf: bytes) -> list[tuple[int, int, bytes]]:
-        """Adds a leaf's hash. Returns the nodes that it completes, itself first, as (level, index, hash)."""
-        level, index, digest = 0, self.size, leaf
+    def append(self, digest: bytes, level: int = 0) -> list[tuple[int, int, bytes]]:
+        """Adds the hash of a leaf, or of the next node of that level.
+
+        Returns the nodes that it completes, itself first, as (level, index, hash).
+        """
+        index, self.size = self.size >> level, self.size + (1 << level)
         completed = [(level, index, digest)]
         while index & 1:
             level, index, digest = level + 1, index >> 1, node_hash(self.hashes.pop(), digest)
             completed.append((level, index, digest))
         self.hashes.append(digest)
-        self.size += 1
         return completed
 
 

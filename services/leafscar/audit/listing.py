@@ -62,7 +62,7 @@ async def page(
     if not is_sealed:
         await sealer.seal()
     # Counting stops at the last event that was read, so a run that has moved on is still shown at one moment.
-    counts = await counts_of(ledger.database, last_seqs)
+    counts = await counts_of(ledger, last_seqs)
     for run, row in sound:
         is_explained = row.erased or not run.erased
         _add_counts(run, counts[row.name], redacted=row.erased)

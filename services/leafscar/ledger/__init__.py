@@ -4,7 +4,8 @@
     read     `Ledger.events` and `history`; `stored` and `passages` by key; `log` and `tree` for proofs;
              `conversations` for the runs that a run follows
     scan     `scan`, which reads everything in flat memory
-    erase    `erasing`
+    erase    `erasing`, and `purging` for what that leaves in the files
+    archive  `archive.moving`. All the above find an archived event as they do any other
 
 Below those, `sealer` gives each event its position in the log, `projections` derives the read tables, `checkpoints`
 publishes proof outside the database, and `postgres` is the pool.

@@ -3,11 +3,13 @@
 from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple
 
-from leafscar.ledger.postgres import Connection, rows, value
+from leafscar.ledger.archive import reading
+from leafscar.ledger.postgres import Connection, int_array, rows, value
 from leafscar.ledger.stored import Place, as_arrays
+from leafscar.proof.merkle import HASH_SIZE, leaf_hash
 from leafscar.record.format import Broken
 
-_PAGE = 2000
+_PAGE, _BLOCK = 2000, 16
 _POSITIONS = """SELECT stream, seq, position, hash FROM unnest(%s::text[] COLLATE "C", %s::int[])
                 AS wanted (stream, seq) JOIN log USING (stream, seq) WHERE position < %s"""
 _BACKLOG = """SELECT count(*) OVER (), extract(epoch FROM now() - queued)::float8, stream, seq
@@ -49,28 +51,55 @@ class Backlog(NamedTuple):
 
 
 async def size(connection: Connection) -> int:
-    return int(await value(connection, "SELECT coalesce(max(position) + 1, 0) FROM log"))
+    return int(await value(connection, "SELECT log_size()"))
 
 
 async def entries(connection: Connection, places: Iterable[Place], below: int) -> dict[Place, Entry]:
     """The log entries of the given events, for those at positions below `below`."""
-    return {
-        row[:2]: Entry(*row[2:]) for row in await rows(connection, _POSITIONS, (*as_arrays(places), below))
+    wanted = set(places)
+    found = {
+        row[:2]: Entry(*row[2:]) for row in await rows(connection, _POSITIONS, (*as_arrays(wanted), below))
+    }
+    archived = await reading.of_streams(connection, (stream for stream, _ in wanted.difference(found)))
+    return found | {
+        row[1:3]: Entry(row.position, leaf_hash(row.record))
+        for its in archived.values()
+        for row in its
+        if row[1:3] in wanted and row.position < below
     }
 
 
 async def place_at(connection: Connection, position: int) -> Place | None:
-    found = await rows(connection, "SELECT stream, seq FROM log WHERE position = %s", (position,))
-    return found[0] if found else None
+    """Of the nearest event up to that position that is not in the archive."""
+    query = "SELECT stream, seq FROM log WHERE position <= %s ORDER BY position DESC LIMIT 1"
+    return next(iter(await rows(connection, query, (position,))), None)
 
 
 async def leaves(connection: Connection, span: range) -> AsyncIterator[list[tuple[int, bytes]]]:
     """Pages of positions, each with its leaf."""
-    query = f"SELECT position, hash FROM log WHERE position >= %s AND position < %s ORDER BY position LIMIT {_PAGE}"
-    start = span.start
-    while page := await rows(connection, query, (start, span.stop)):
-        yield page
-        start = page[-1][0] + 1
+    query = "SELECT position, hash FROM log WHERE position >= %s AND position < %s"
+    for start in range(span.start, min(span.stop, await size(connection)), _PAGE):
+        page = range(start, min(start + _PAGE, span.stop))
+        live: dict[int, bytes] = dict(await rows(connection, query, (page.start, page.stop)))
+        yield sorted(((await kept_leaves(connection, page) if len(live) < len(page) else {}) | live).items())
+
+
+async def kept_leaves(connection: Connection, positions: Iterable[int]) -> dict[int, bytes]:
+    """The leaves that Postgres keeps of archived events, and of their neighbours."""
+    wanted, query = set(positions), "SELECT block, hashes FROM leaves WHERE block = ANY (%s::bigint[])"
+    return {
+        position: hashes[at : at + HASH_SIZE]
+        for block, hashes in await rows(connection, query, (int_array({each // _BLOCK for each in wanted}),))
+        for position, at in enumerate(range(0, len(hashes), HASH_SIZE), block * _BLOCK)
+        if position in wanted
+    }
+
+
+async def unaccounted(connection: Connection) -> int:
+    """How many positions have a kept leaf, and an event neither in Postgres nor in a segment."""
+    query = """SELECT log_size() - (SELECT count(*) FROM log) - (SELECT coalesce(sum(events), 0) FROM segments)
+               WHERE EXISTS (SELECT FROM leaves)"""
+    return int(await value(connection, query) or 0)
 
 
 async def backlog(connection: Connection) -> Backlog:

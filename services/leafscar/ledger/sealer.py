@@ -29,6 +29,7 @@ _PATIENCE_SECONDS = 3  # Every replica seals four times a second.
 _WAITING = """
     SELECT id, stream, seq, key_id, mac, record,
            ARRAY(SELECT seq FROM log l WHERE l.stream = o.stream AND l.seq BETWEEN o.seq - 1 AND o.seq)
+           || CASE WHEN o.seq > 1 AND o.stream ~ '^(answers|feedback)/' THEN archived_events(o.stream) END
     FROM (SELECT * FROM outbox WHERE id > %s AND id <= %s ORDER BY id LIMIT %s) o
     LEFT JOIN LATERAL (SELECT key_id, mac, record FROM events e
                        WHERE (e.stream, e.seq) = (o.stream, o.seq) LIMIT 1) e ON true

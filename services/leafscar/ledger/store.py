@@ -9,7 +9,6 @@ from leafscar.ledger import log, passages, stored
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.postgres import Connection, Database, lock, rows
 from leafscar.ledger.writer import Author, Writer
-from leafscar.proof.merkle import leaf_hash
 from leafscar.record.format import Broken, check_link, inherited
 from leafscar.v1.events_pb2 import Event, Request
 
@@ -23,9 +22,8 @@ class Ledger:
         """Locks a stream with many writers until the transaction ends. If the wait could be long, begin the transaction
         with that lock."""
         await lock(connection, stream)
-        query = "SELECT seq, record FROM events WHERE stream = %s ORDER BY seq DESC LIMIT 1"
-        for seq, record in await rows(connection, query, (stream,)):
-            return Writer(self.keys, stream, author, seq, leaf_hash(record))
+        if last := await stored.last_of(connection, stream):
+            return Writer(self.keys, stream, author, last.seq, last.hash)
         return Writer(self.keys, stream, author)
 
     async def write(self, connection: Connection, stream: str, author: Author, *events: Event) -> None:

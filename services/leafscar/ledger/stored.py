@@ -1,9 +1,14 @@
-"""Events as the tables hold them. Other rooms may pass a `StoredEvent` on and call it, but never read its fields."""
+"""Events as the tables and the archive hold them.
+
+Other rooms may pass a `StoredEvent` on and call it, but never read its fields.
+"""
 
 from collections.abc import AsyncGenerator, Collection, Iterable, Sequence
 from contextlib import aclosing
+from itertools import takewhile
 from typing import NamedTuple
 
+from leafscar.ledger.archive import reading
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.postgres import Connection, Database, int_array, rows
 from leafscar.proof.merkle import leaf_hash
@@ -15,6 +20,7 @@ Place = tuple[str, int]
 """An event's stream and seq."""
 
 LAST_SEQ = 2**31 - 1
+_ARCHIVED_AT_ONCE = 50
 _SELECT = (
     "SELECT stream, seq, key_id, mac, record, salt, body FROM events LEFT JOIN contents USING (stream, seq)"
 )
@@ -57,6 +63,10 @@ class StoredEvent(NamedTuple):
         """The part of the event that any release can read. The MAC is not checked."""
         return envelope(self.stream, self.seq, self.record, self.content)
 
+    def as_json(self) -> str:
+        """The record, which has no text."""
+        return self.record.decode()
+
     def without_content(self) -> "StoredEvent":
         return self._replace(salt=None, body=None)
 
@@ -76,27 +86,66 @@ async def of_stream(
     connection: Connection, stream: str, *, after: int = 0, limit: int = LAST_SEQ
 ) -> list[StoredEvent]:
     query = f"{_SELECT} WHERE stream = %s AND seq > %s ORDER BY seq LIMIT %s"
-    return [StoredEvent(*row) for row in await rows(connection, query, (stream, after, limit))]
+    live = [StoredEvent(*row) for row in await rows(connection, query, (stream, after, limit))]
+    if live and live[0].seq == after + 1:
+        return live
+    archived = await _archived(connection, [stream])
+    older = [row for row in archived.get(stream, ()) if after < row.seq < (live[0].seq if live else LAST_SEQ)]
+    return [*older, *live][:limit]
 
 
-async def last_of(connection: Connection, stream: str, *, before: int = LAST_SEQ) -> StoredEvent | None:
-    query = f"{_SELECT} WHERE stream = %s AND seq < %s ORDER BY seq DESC LIMIT 1"
-    return next((StoredEvent(*row) for row in await rows(connection, query, (stream, before))), None)
+async def last_of(connection: Connection, stream: str) -> StoredEvent | None:
+    for row in await rows(connection, f"{_SELECT} WHERE stream = %s ORDER BY seq DESC LIMIT 1", (stream,)):
+        return StoredEvent(*row)
+    return next(reversed((await _archived(connection, [stream])).get(stream, [])), None)
 
 
 async def at(connection: Connection, places: Collection[Place]) -> dict[Place, StoredEvent]:
     """The events at these places. Places with no event are left out."""
-    found = await rows(connection, _AT, as_arrays(places)) if places else []
-    return {row[:2]: StoredEvent(*row) for row in found}
+    found = {
+        row[:2]: StoredEvent(*row)
+        for row in (await rows(connection, _AT, as_arrays(places)) if places else [])
+    }
+    if lacking := set(places).difference(found):
+        archived = await _archived(connection, (stream for stream, _ in lacking))
+        found |= {row[:2]: row for its in archived.values() for row in its if row[:2] in lacking}
+    return found
+
+
+async def hashes_at(connection: Connection, places: Collection[Place]) -> dict[Place, bytes]:
+    """The hashes of the events at these places. It needs no file of the archive for a run's first event."""
+    query = "SELECT run, leaf_at(first_position) FROM archived WHERE run = ANY (%s::text[])"
+    firsts = [stream for stream, seq in places if seq == 1]
+    found = {(run, 1): leaf for run, leaf in await rows(connection, query, (firsts,))}
+    return found | {
+        place: row.hash for place, row in (await at(connection, set(places).difference(found))).items()
+    }
 
 
 async def ends_of(database: Database, streams: Sequence[str]) -> AsyncGenerator[Ends]:
     """Yields each stream's first and last events, one stream at a time, because a run's first can take megabytes."""
-    width = len(StoredEvent._fields)
-    async with aclosing(database.each_row(_ENDS, (list(streams),))) as found:
-        async for is_sealed, *both in found:
-            first, last = (StoredEvent(*row) if row[0] else None for row in (both[:width], both[width:]))
-            yield Ends(first, last, bool(is_sealed))
+    width, done = len(StoredEvent._fields), 0
+    while done < len(streams):
+        async with aclosing(database.each_row(_ENDS, (list(streams[done:]),))) as found:
+            async for is_sealed, *both in found:
+                first, last = (StoredEvent(*row) if row[0] else None for row in (both[:width], both[width:]))
+                if not last:
+                    break
+                done += 1
+                yield Ends(first, last, bool(is_sealed))
+        if done < len(streams):
+            async with database.connection() as connection:
+                archived = await _archived(connection, some := streams[done : done + _ARCHIVED_AT_ONCE])
+            for stream in [some[0], *takewhile(archived.__contains__, some[1:])]:
+                done += 1
+                yield (
+                    Ends(its[0], its[-1], True) if (its := archived.get(stream)) else Ends(None, None, False)
+                )
+
+
+async def _archived(connection: Connection, streams: Iterable[str]) -> dict[str, list[StoredEvent]]:
+    found = await reading.of_streams(connection, streams)
+    return {stream: [StoredEvent(*row[1:]) for row in its] for stream, its in found.items()}
 
 
 def as_arrays(places: Iterable[Place]) -> tuple[list[str], str]:

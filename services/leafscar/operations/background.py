@@ -14,13 +14,15 @@ from leafscar.governance.access.refusals import Refusals
 from leafscar.ledger import Ledger, Sealer, changes, releases
 from leafscar.ledger.checkpoints import Checkpointer, Stamper, Unpublished
 from leafscar.ledger.keys import once_keys_arrive
+from leafscar.operations.archiving import Archiver
 from leafscar.operations.health.monitor import Monitor
 from leafscar.operations.jobs import Job
+from leafscar.operations.purge import Purger
 from leafscar.operations.settings import Settings
 from leafscar.search.runs.workers import Workers
 from leafscar.search.set_up import SetUps
 
-_STAMP_LOOK_SECONDS = 15
+_STAMP_LOOK_SECONDS, _ARCHIVE_SECONDS = 15, 600
 _PROBE_TIMEOUT_SECONDS = 12  # For a server that hangs. TCP notices a vanished host sooner.
 _PASS_TIMEOUT_SECONDS = 600  # Beyond the interval between passes of the verification.
 
@@ -38,6 +40,8 @@ class BackgroundJobs:
     stamper: Stamper
     verifier: BackgroundVerifier
     set_ups: SetUps
+    archiver: Archiver
+    purger: Purger
 
     @asynccontextmanager
     async def running(self, listener: Listener) -> AsyncIterator[None]:
@@ -76,6 +80,13 @@ class BackgroundJobs:
         yield Job("probe", 1, partial(self.monitor.probe, listener), timeout=_PROBE_TIMEOUT_SECONDS)
         yield Job("observe", 1, self.monitor.observe)
         yield Job("examine", 5, partial(self.monitor.examine, listener))
+        purge, archive = map(self._unless_halted, (self.purger.when_due, self.archiver.when_due))
+        pause = min(max(self.settings.purge_seconds / 4, 0.25), 30)
+        yield Job("purge", pause, purge, progress=lambda: self.purger.beats)
+        if self.settings.archive_days:
+            yield Job(
+                "archive", _ARCHIVE_SECONDS, archive, timeout=600, progress=lambda: self.archiver.segments
+            )
         if self.stamper.ask:
             seconds = min(self.settings.stamp_seconds, _STAMP_LOOK_SECONDS)
             yield Job("stamp", seconds, self._unless_halted(self.stamper.stamp_when_due))

@@ -63,10 +63,21 @@ class Settings(BaseSettings):
     checkpoint_seconds: float = Field(5, gt=0)
     """How often a checkpoint is signed for new events."""
 
+    archive_url: str | None = Field(
+        None, pattern=r"^(s3://[\w.-]{3,63}(/[\w.=-]+)*/?|[^:]+)$", max_length=1000
+    )
+    """The [archive](archive.md): a folder that all replicas share, or `s3://BUCKET/PREFIX`."""
+    archive_days: int | None = Field(None, gt=0, le=36_500)
+    """Runs move to the archive this many days after they end. Without it, nothing moves by itself."""
+    archive_lock_days: int | None = Field(None, gt=0, le=36_500)
+    """Days to lock the archive's records in its bucket, in compliance mode. Its text is never locked."""
+    purge_seconds: float = Field(900, ge=0, le=30 * 86_400)
+    """How long after an erasure the [purge](archive.md#the-purge) of its remains begins."""
+
     checkpoint_url: str | None = Field(None, pattern=r"^s3://[\w.-]{3,63}(/[\w.=-]+)*/?$", max_length=500)
     """A bucket with Object Lock, as `s3://BUCKET/PREFIX`, instead of or in addition to the checkpoint folder."""
     s3_endpoint_url: str | None = Field(None, pattern=_URL)
-    """The bucket's S3 endpoint, if not Amazon's. Credentials, region and CA come from the usual `AWS_*` variables."""
+    """The buckets' S3 endpoint, if not Amazon's. Credentials, region and CA come from the usual `AWS_*` variables."""
     checkpoint_lock_days: int | None = Field(None, gt=0, le=36_500)
     """Days to lock each object in the bucket, in compliance mode. Without it, the bucket's default applies."""
     stamp_url: SecretStr | None = None
@@ -271,7 +282,7 @@ class Settings(BaseSettings):
             "oidc_client_secret": "oidc_client_id",
             "chat_url": "chat_model",
             "reranker_url": "reranker",
-            "s3_endpoint_url": "checkpoint_url",
+            "archive_days": "archive_url",
             "checkpoint_lock_days": "checkpoint_url",
             "stamp_url": "stamp_root_file",
             "stamp_root_file": "stamp_url",
@@ -279,6 +290,12 @@ class Settings(BaseSettings):
         for given, other in needed.items():
             if getattr(self, given) and not getattr(self, other):
                 raise ValueError(f"LEAFSCAR_{given.upper()} needs LEAFSCAR_{other.upper()}")
+        if self.archive_lock_days and not (self.archive_url or "").startswith("s3://"):
+            raise ValueError("LEAFSCAR_ARCHIVE_LOCK_DAYS needs a bucket as LEAFSCAR_ARCHIVE_URL")
+        if self.s3_endpoint_url and not (self.checkpoint_url or (self.archive_url or "").startswith("s3://")):
+            raise ValueError(
+                "LEAFSCAR_S3_ENDPOINT_URL needs LEAFSCAR_CHECKPOINT_URL, or a bucket as the archive"
+            )
         if not (self.checkpoint_dir or self.checkpoint_url):
             raise ValueError("LEAFSCAR_CHECKPOINT_DIR or LEAFSCAR_CHECKPOINT_URL is required")
         if self.stamp_url and not re.match(_URL + "[^/]", reveal(self.stamp_url)):

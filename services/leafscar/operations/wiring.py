@@ -34,13 +34,16 @@ from leafscar.governance.access.sessions import Sessions
 from leafscar.governance.retention.erasure import Eraser
 from leafscar.harness.golden import check_rendering
 from leafscar.ledger import Keyring, Ledger
+from leafscar.ledger.archive.location import Location
 from leafscar.ledger.postgres import Database
-from leafscar.operations import checkpoints, clients
+from leafscar.operations import archiving, checkpoints, clients
+from leafscar.operations.archiving import Archiver
 from leafscar.operations.background import BackgroundJobs
 from leafscar.operations.container import Container
 from leafscar.operations.health.doctor import diagnose, explain_token
 from leafscar.operations.health.monitor import Monitor
 from leafscar.operations.health.state import Health
+from leafscar.operations.purge import Purger
 from leafscar.operations.repairs.rebuild import Rebuilder
 from leafscar.operations.repairs.recovery import Recovery
 from leafscar.operations.schema import check_schema
@@ -105,7 +108,10 @@ async def _ledger(stack: AsyncExitStack, settings: Settings) -> Container:
         providers=clients.providers(settings),
     )
     stack.callback(telemetry.close)
-    database = await _database(stack, settings, reveal(settings.database_url), settings.database_connections)
+    archive = archiving.location(settings, keys)
+    database = await _database(
+        stack, settings, reveal(settings.database_url), settings.database_connections, archive
+    )
     published = await asyncio.to_thread(checkpoints.published, settings, keys)
     return Container(settings, telemetry, keys, database, published, checkpoints.stamper(settings, published))
 
@@ -135,8 +141,12 @@ async def _corpus(
 async def _governance_and_audit(stack: AsyncExitStack, settings: Settings, parts: Container) -> None:
     parts.make(Refusals, interval_seconds=settings.refusal_interval_seconds)
     erasure_url = reveal(settings.erasure_database_url or settings.database_url)
-    erasing = await _database(stack, settings, erasure_url, _ERASURES_AT_ONCE, kept_open=0)
-    parts.make(Eraser, ledger=Ledger(erasing, parts[Keyring]))
+    erasing = await _database(
+        stack, settings, erasure_url, _ERASURES_AT_ONCE, parts[Database].archive, kept_open=0
+    )
+    parts.make(Eraser, ledger=(ledger := Ledger(erasing, parts[Keyring])))
+    parts.make(Archiver, ledger=ledger)
+    parts.make(Purger, ledger=ledger, seconds=settings.purge_seconds)
     parts.make(Verifier, processes=settings.verify_processes)
     parts.make(
         BackgroundVerifier,
@@ -244,6 +254,7 @@ async def _doors(stack: AsyncExitStack, settings: Settings, parts: Container) ->
             parts[Rebuilder].rebuild,
             parts[Recovery].recover,
             monitor.report,
+            parts[Archiver].on_request,
         ),
     ]
     listener = Listener(settings.listen, tls, servicers, gate, shared=shared)
@@ -288,10 +299,19 @@ async def _diagnose(settings: Settings, monitor: Monitor) -> list[Check]:
 
 
 async def _database(
-    stack: AsyncExitStack, settings: Settings, url: str, connections: int, kept_open: int = 4
+    stack: AsyncExitStack,
+    settings: Settings,
+    url: str,
+    connections: int,
+    archive: Location | None,
+    kept_open: int = 4,
 ) -> Database:
     database = Database(
-        url, connections, kept_open=kept_open, keeps_sessions=settings.database_keeps_sessions
+        url,
+        connections,
+        kept_open=kept_open,
+        keeps_sessions=settings.database_keeps_sessions,
+        archive=archive,
     )
     await check_schema(database)
     await database.check_durable()

@@ -38,8 +38,8 @@ ON_A_CORPUS = {
 }
 ON_EVERY_CORPUS = {
     "ingest": "CreateCorpus",
-    "audit": "ListStream VerifyLedger GetLastVerification ProveInclusion ProveConsistency ListApiKeys",
-    "admin": "CreateApiKey RevokeApiKey Diagnose GetHealth Rebuild Recover",
+    "audit": "ListStream VerifyLedger GetLastVerification ProveInclusion ProveConsistency ListApiKeys TailLog",
+    "admin": "CreateApiKey RevokeApiKey Diagnose GetHealth Rebuild Recover Archive",
 }
 FOR_ANYONE = {
     "WhoAmI",

@@ -1,8 +1,8 @@
 """Verification in the background.
 
 Each pass checks the events that are new since the last, and then the next range of the old ones. Less often, and beside
-the passes, the whole ledger is verified in one snapshot, which alone can check the read tables. The work is done in
-processes of low priority, so that searches come first.
+the passes, all that Postgres has is verified in one snapshot, which alone can check the read tables. The work is
+done in processes of low priority, so that searches come first.
 """
 
 import asyncio
@@ -112,7 +112,9 @@ class BackgroundVerifier:
                 await asyncio.sleep(self.whole_seconds / 24)
 
     async def _check(self, pool: JobPool, newest: dict[int, int], tally: Tally, span: range | None) -> None:
-        async with aclosing(self.verifier.findings(pool, newest, tally.summary, span)) as findings:
+        async with aclosing(
+            self.verifier.findings(pool, newest, tally.summary, span, routine=True)
+        ) as findings:
             async for finding in findings:
                 tally.count(finding)
 

@@ -37,11 +37,15 @@ class LogCheck:
         summary: Verification,
         newest: Mapping[int, int],
         span: range | None = None,
+        start: int = 0,
     ) -> None:
-        """`newest` is the size of each epoch's last checkpoint. With a `span`, only those positions are read."""
+        """`newest` is the size of each epoch's last checkpoint. With a `span`, only those positions are read.
+
+        With none, it checks all of the log, but its tree only from `start`.
+        """
         self._ledger, self._published, self._connection = ledger, published, connection
         self._summary, self._newest = summary, newest
-        self._span = _EVERYTHING if span is None else span
+        self._span, self._is_whole = _EVERYTHING[start:] if span is None else span, span is None
         self._edge = Frontier()
         self._agreed = self._span.start
         self._diverged = False
@@ -57,11 +61,15 @@ class LogCheck:
         self._next = await anext(self._checkpoints, None)
         if self._next and not span.start:
             self._summary.oldest_checkpoint_size = self._next.checkpoint.size
-        is_whole = span is _EVERYTHING
+        is_whole = self._is_whole
         for broken in await log.deleted(self._connection, None if is_whole else span):
             yield as_problem(broken)
         for broken in await log.strays(self._connection) if is_whole else ():
             yield as_problem(broken)
+        if is_whole and (count := await log.unaccounted(self._connection)):
+            yield Problem(
+                message=f"the log and the archive together do not have each position once: they are out by {count:,}"
+            )
         self._edge = await tree.frontier(self._connection, span.start)
         for problem in await self._compare_checkpoints():
             yield problem

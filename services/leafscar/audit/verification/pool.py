@@ -1,4 +1,4 @@
-"""Runs a verification's jobs in other processes, to use every core and leave the replica free."""
+"""Runs the jobs of a verification, or of a move to the archive, in other processes, to leave the replica free."""
 
 import asyncio
 import gc
@@ -33,7 +33,7 @@ class JobPool:
         ahead = deque[asyncio.Task[T]]()
         try:
             async for job in jobs:
-                ahead.append(asyncio.create_task(self._run(job)))
+                ahead.append(asyncio.create_task(self.run(job)))
                 if len(ahead) > 2 * self._size:
                     yield await ahead.popleft()
             while ahead:
@@ -43,12 +43,12 @@ class JobPool:
                 task.cancel()
             await asyncio.gather(*ahead, return_exceptions=True)
 
-    async def _run(self, job: Job[T]) -> T:
+    async def run(self, job: Job[T]) -> T:
         try:
             return await (asyncio.wrap_future(self._pool.submit(partial(_do, job))) if self._pool else job())
         except (CannotStart, WorkerDied):
             raise Unavailable(
-                "A process of the verification has died. If memory was short, lower LEAFSCAR_VERIFY_PROCESSES."
+                "A process that verified events has died. If memory was short, lower LEAFSCAR_VERIFY_PROCESSES."
             ) from None
 
 

@@ -1,18 +1,21 @@
 """Verification, step 1: every stream, event by event."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
 
 from leafscar.audit.verification.documents import added_by, adds_passages
 from leafscar.audit.verification.findings import Finding, as_problem, warning
 from leafscar.audit.verification.runs import Matched, RunCheck
-from leafscar.errors import NotFound
+from leafscar.errors import LedgerBroken, NotFound
 from leafscar.ledger import Ledger, scan
+from leafscar.ledger.archive import reading
+from leafscar.ledger.archive.reading import Segment
+from leafscar.ledger.checkpoints import in_store_thread
 from leafscar.ledger.keys import KeyAwaited, once_keys_arrive
 from leafscar.ledger.postgres import Connection, Statement, value
-from leafscar.ledger.scan import EventRange, Scanned
+from leafscar.ledger.scan import Batch, Scanned
 from leafscar.ledger.stored import StoredEvent
 from leafscar.record import answers
 from leafscar.record.format import Broken, Newer, check_link, is_note, name_of, run_of
@@ -52,7 +55,29 @@ class StreamCheck:
     def met_newer(self) -> bool:
         return self._met_newer or self._run_check.met_newer
 
-    async def findings(self, batch: Sequence[EventRange]) -> AsyncIterator[Finding]:
+    async def findings(self, batch: Batch) -> AsyncIterator[Finding]:
+        try:
+            if isinstance(batch, Segment):
+                async for problem in self._of_files(batch):
+                    yield problem
+            async for finding in self._of_events(batch):
+                yield finding
+        except Broken as broken:
+            yield as_problem(broken)
+        except LedgerBroken as broken:  # A file of the archive.
+            yield Problem(message=str(broken))
+
+    async def _of_files(self, segment: Segment) -> AsyncIterator[Problem]:
+        event = await self._ledger.event(self._connection, reading.STREAM, segment.seq)
+        faults = reading.archive_of(self._connection).faults_of(event.runs_archived.files)
+        for fault in await in_store_thread(list[str], faults):
+            yield Problem(stream=event.stream, seq=event.seq, message=fault)
+        if Segment.of(event) != segment:
+            raise Broken(
+                event.stream, event.seq, f"the table `segments` has another segment {segment.number}"
+            )
+
+    async def _of_events(self, batch: Batch) -> AsyncIterator[Finding]:
         async for page in scan.read(self._connection, batch):
             self._summary.events += len(page)
             for scanned in page:

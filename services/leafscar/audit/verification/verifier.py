@@ -1,7 +1,7 @@
 """Checks the ledger in one snapshot, on every core, and in constant memory."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Mapping
 from contextlib import aclosing, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
 from datetime import UTC
@@ -16,10 +16,11 @@ from leafscar.audit.verification.streams import StreamCheck
 from leafscar.audit.verification.tables import changes_of_firsts, derive, differences, shadow_tables
 from leafscar.errors import InvalidArgument, LedgerBroken
 from leafscar.ledger import Author, Ledger, Sealer, log, releases, scan, verifications
+from leafscar.ledger.archive import reading
 from leafscar.ledger.checkpoints import Checkpointer, Published, Unpublished, in_store_thread
 from leafscar.ledger.keys import once_keys_arrive
 from leafscar.ledger.postgres import Connection, Statement, value
-from leafscar.ledger.scan import EventRange
+from leafscar.ledger.scan import Batch
 from leafscar.processes import cores
 from leafscar.record.format import NotYet, short_id
 from leafscar.v1.audit_pb2 import Problem, Verification, VerifyLedgerRequest, VerifyLedgerResponse
@@ -104,9 +105,17 @@ class Verifier:
         yield VerifyLedgerResponse(summary=tally.summary)
 
     async def findings(
-        self, pool: JobPool, newest: Mapping[int, int], summary: Verification, span: range | None = None
+        self,
+        pool: JobPool,
+        newest: Mapping[int, int],
+        summary: Verification,
+        span: range | None = None,
+        *,
+        routine: bool = False,
     ) -> AsyncGenerator[Finding, None]:
         """Yields the findings for these log positions, or else for everything. Use it in `aclosing`.
+
+        A `routine` check of everything leaves the archive to the walk through the old positions.
 
         `newest` must be read first: a checkpoint published after the snapshot may cover events that the snapshot lacks.
         """
@@ -114,12 +123,16 @@ class Verifier:
             moment = await value(connection, "SELECT pg_export_snapshot()")
             started = await self._releases(connection)
             tables = span is None and not any(map(releases.is_newer, started))
-            batch_jobs = _BatchJobs(self.ledger, moment, started[0].log_size if started else None, tables)
+            batch_jobs = _BatchJobs(
+                self.ledger, moment, started[0].log_size if started else None, tables, routine
+            )
+            left_out = await reading.segments(connection) if routine and span is None else []
+            start = max((each.last_position for each in left_out), default=0)
             total, met_newer = await log.size(connection) if span is None else len(span), False
             if tables:
                 await shadow_tables(connection)
             # 2. Meanwhile, in log order: positions, the tree and the checkpoints.
-            async with _meanwhile(self._of_log(moment, summary, newest, span)) as of_log:
+            async with _meanwhile(self._of_log(moment, summary, newest, span, start)) as of_log:
                 # 1. Stream by stream: MACs, chains, order in the log, commitments, erasures and prompts.
                 async with aclosing(pool.map(batch_jobs.jobs(connection, span))) as results:
                     async for result in results:
@@ -141,15 +154,15 @@ class Verifier:
                     "tables, were not checked. Verify on a replica of that release"
                 )
             elif tables:
-                async for problem in differences(connection):
+                async for problem in differences(connection, but_archived=bool(left_out)):
                     yield problem
 
     async def _of_log(
-        self, moment: str, summary: Verification, newest: Mapping[int, int], span: range | None
+        self, moment: str, summary: Verification, newest: Mapping[int, int], span: range | None, start: int
     ) -> list[Finding]:
         found: list[Finding] = []
         async with self.ledger.database.snapshot(of=moment) as connection:
-            check = LogCheck(self.ledger, self.published, connection, summary, newest, span)
+            check = LogCheck(self.ledger, self.published, connection, summary, newest, span, start)
             try:
                 async for finding in check.findings():
                     found.append(finding)
@@ -194,24 +207,29 @@ class _BatchJobs:
     moment: str
     ordered_from: int | None
     for_tables: bool
+    routine: bool
     token: str = field(default_factory=short_id)
     """Identifies this verification. `moment` cannot, because Postgres may reuse a snapshot's name."""
 
     async def jobs(self, connection: Connection, span: range | None) -> AsyncIterator[Job[_BatchResult]]:
         if self.for_tables:
-            async for batch in scan.of_everything(connection, firsts=True):
+            async for batch in scan.of_everything(connection, firsts=True, archived=not self.routine):
                 yield partial(self.firsts, batch)
-        batches = scan.of_everything(connection) if span is None else scan.of_positions(connection, span)
+        batches = (
+            scan.of_everything(connection, archived=not self.routine)
+            if span is None
+            else scan.of_positions(connection, span, is_a_stride=self.routine)
+        )
         async for batch in batches:
             yield partial(self.check, batch)
 
-    async def firsts(self, batch: Sequence[EventRange]) -> _BatchResult:
+    async def firsts(self, batch: Batch) -> _BatchResult:
         async with self.ledger.database.snapshot(of=self.moment) as connection:
             return _BatchResult(
                 changes=await once_keys_arrive(partial(changes_of_firsts, self.ledger, connection, batch))
             )
 
-    async def check(self, batch: Sequence[EventRange]) -> _BatchResult:
+    async def check(self, batch: Batch) -> _BatchResult:
         result = _BatchResult()
         changes = result.changes if self.for_tables else None
         async with self.ledger.database.snapshot(of=self.moment) as connection:

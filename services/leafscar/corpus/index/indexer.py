@@ -85,10 +85,12 @@ class Indexer:
             task.cancel()
         await asyncio.gather(*self._background.values(), return_exceptions=True)
 
-    async def build_beside(self, author: Author, corpus: Corpus) -> AsyncIterator[tuple[int, int]]:
-        """Builds an index for a new analyzer or layout, while the old one serves. Yields chunks done and total."""
+    async def build_beside(
+        self, author: Author, corpus: Corpus, *, afresh: bool = False
+    ) -> AsyncIterator[tuple[int, int]]:
+        """Builds an index for a new analyzer or layout, or `afresh`, while the old one serves. Yields progress."""
         await self.catch_up(corpus)
-        if layout.is_current(old := self._known[corpus.id].generation, corpus.analyzer):
+        if layout.is_current(old := self._known[corpus.id].generation, corpus.analyzer) and not afresh:
             await self._drop_others(corpus)
             return
         generation = layout.new_generation(corpus.analyzer)

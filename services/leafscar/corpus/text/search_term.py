@@ -4,6 +4,7 @@ import re
 import unicodedata
 from bisect import bisect
 from collections.abc import Callable
+from functools import cached_property
 
 from leafscar.corpus.text.folding import Table, fold
 from leafscar.corpus.text.values import spelt_out, values_in
@@ -37,6 +38,10 @@ def _spelt_out(text: str) -> str:
     return plain(spelt_out(text))
 
 
+def _composed_and_spelt_out(text: str) -> str:
+    return _spelt_out(unicodedata.normalize("NFC", text))
+
+
 class SearchTerm:
     """A search term that matches whole words or, with `partial`, any part of a word.
 
@@ -57,6 +62,24 @@ class SearchTerm:
 
     def is_in(self, text: str) -> bool:
         return bool(self.excerpt(text))
+
+    @property
+    def sieve(self) -> str:
+        """An RE2 pattern for every text that might have the term: only plain ASCII is ruled out."""
+        if self._values:
+            return ""
+        return "|".join(
+            [r"[^\x00-\x7f]", *(f"(?i:{word})" for word in self._longest_words if word.isascii())]
+        )
+
+    def may_be_in(self, text: str) -> bool:
+        """Quicker than `is_in`, and true of more. `text` may be JSON with no escaped letters."""
+        spellings = (spell(text) for spell in (plain, _composed_and_spelt_out)[: 1 + self._may_have_umlauts])
+        return bool(self._values) or any(word in each for each in spellings for word in self._longest_words)
+
+    @cached_property
+    def _longest_words(self) -> set[str]:
+        return {max(each.text.split(), key=len) for each in (self._words, self._with_umlauts)}
 
     def excerpt(self, text: str) -> str | None:
         """The first match, with the words around it.

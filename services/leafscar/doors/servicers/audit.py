@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from leafscar.audit import exposures, ledger_state, stale
 from leafscar.audit.export import PIECE_BYTES, Prover
 from leafscar.audit.exposures import Exposures
+from leafscar.audit.feed import Feed
 from leafscar.audit.packages import Packer
 from leafscar.audit.queries import Queries
 from leafscar.audit.verification.verifier import Verifier
@@ -39,6 +40,7 @@ class AuditService:
     prover: Prover
     packer: Packer
     verifier: Verifier
+    feed: Feed
 
     @needs(ROLE_AUDIT)
     async def ListRuns(self, request: api.ListRunsRequest, call: CallContext) -> api.ListRunsResponse:
@@ -140,6 +142,14 @@ class AuditService:
         await note_read(self.ledger, call)
         async for finding in self.verifier.verify(request, call.author):
             yield finding
+
+    @needs(ROLE_AUDIT, throughout=True)
+    async def TailLog(
+        self, request: api.TailLogRequest, call: CallContext
+    ) -> AsyncIterator[api.TailLogResponse]:
+        await note_read(self.ledger, call)
+        async for response in self.feed.tail(request):
+            yield response
 
     @needs(ROLE_AUDIT, while_halted=True)
     async def GetLastVerification(

@@ -1,6 +1,6 @@
 """MaintenanceService, which maintenance.proto documents."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 
 from leafscar.doors.gate import CallContext, needs
@@ -18,6 +18,7 @@ class MaintenanceService:
     rebuild: Callable[[], Awaitable[api.RebuildResponse]]
     recover: Callable[[Author, str], Awaitable[api.RecoverResponse]]
     health: Callable[[], Awaitable[api.GetHealthResponse]]
+    archive: Callable[[Author, api.ArchiveRequest], AsyncIterator[api.ArchiveResponse]]
 
     @needs(ROLE_ADMIN, while_halted=True)
     async def Diagnose(self, request: api.DiagnoseRequest, call: CallContext) -> api.DiagnoseResponse:
@@ -35,3 +36,10 @@ class MaintenanceService:
     @needs(ROLE_ADMIN, while_halted=True)
     async def Recover(self, request: api.RecoverRequest, call: CallContext) -> api.RecoverResponse:
         return await self.recover(call.author, request.reason)
+
+    @needs(ROLE_ADMIN, throughout=True)
+    async def Archive(
+        self, request: api.ArchiveRequest, call: CallContext
+    ) -> AsyncIterator[api.ArchiveResponse]:
+        async for totals in self.archive(call.author, request):
+            yield totals

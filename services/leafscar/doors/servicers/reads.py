@@ -12,7 +12,7 @@ from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import RecordRead
 
 _STREAM = re.compile(
-    r"access|changes|log|releases|verifications"
+    r"access|archive|changes|log|purges|releases|verifications"
     r"|(runs|answers|feedback|callers|users|corpora)/[a-z2-7]{20}(/retention|/reviews|/backtests)?"
 )
 
@@ -35,8 +35,8 @@ async def note_read(
     """
     if stream is not None and not _STREAM.fullmatch(stream):  # A record must hold no free text.
         raise NotFound(
-            "A stream is access, changes, log, releases, verifications, runs/ID, answers/ID, feedback/ID, "
-            "callers/ID, users/ID, or corpora/ID and its /retention, /reviews or /backtests."
+            "A stream is access, archive, changes, log, purges, releases, verifications, runs/ID, answers/ID, "
+            "feedback/ID, callers/ID, users/ID, or corpora/ID and its /retention, /reviews or /backtests."
         )
     read = RecordRead(
         method=call.method,

@@ -17,7 +17,7 @@ from leafscar.errors import FailedPrecondition, Unavailable
 from leafscar.governance.retention import holds
 from leafscar.governance.retention.plan import Extent, Order, Plan, Subject, check_unchanged, make_plan
 from leafscar.governance.retention.protection import others_governing, protection_of
-from leafscar.governance.retention.reach import extents_of, first_events
+from leafscar.governance.retention.reach import extents_of, first_hashes
 from leafscar.ledger import Author, Ledger, Sealer, requested
 from leafscar.ledger.checkpoints import Checkpointer
 from leafscar.ledger.erasing import erase_text
@@ -118,9 +118,8 @@ class Eraser:
     ) -> Plan:
         protection = await protection_of(self.ledger, connection, corpus, extents, order.time)
         things = {thing for extent in extents for thing in extent.things}
-        firsts = await first_events(connection, corpus, things)
         # A first event that an attacker deleted must not block the erasure of the rest.
-        hashes = dict.fromkeys(things, leaf_hash(b"")) | {thing: each.hash for thing, each in firsts.items()}
+        hashes = dict.fromkeys(things, leaf_hash(b"")) | await first_hashes(connection, corpus, things)
         return make_plan(order, extents, protection, hashes)
 
     async def _barred(

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 import orjson
 from google.protobuf.json_format import MessageToDict
+from sqlalchemy import any_, exists, literal
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.documents import Version
@@ -19,7 +20,7 @@ from leafscar.governance.retention.plan import Subject
 from leafscar.harness import tokens
 from leafscar.ledger import Ledger, scan
 from leafscar.ledger.projections.spelling import caseless
-from leafscar.ledger.projections.tables import governed_by, runs
+from leafscar.ledger.projections.tables import TEXTS, archived, governed_by, runs
 from leafscar.operations.turns import in_thread
 from leafscar.record.feedback import streams_about
 from leafscar.record.format import fact_of
@@ -113,9 +114,26 @@ class _Search:
         """In a search of every corpus, a run that several govern is listed once, under its first."""
         async for versions in inventory.versions():
             yield len(versions), await self._in_versions(versions)
-        is_first = [runs.c.corpus == inventory.corpus.id] if everywhere else []
-        async for page in inventory.runs([*is_first, self.reader.may_open_run()]):
-            yield len(page), [found async for found in self._in_runs(page)]
+        wanted = [self.reader.may_open_run(), *([runs.c.corpus == inventory.corpus.id] if everywhere else [])]
+        listed: set[str] = set()  # A run may move to the archive meanwhile.
+        async for page in inventory.runs([*wanted, ~exists().where(archived.c.run == runs.c.name)]):
+            found = [each async for each in self._in_runs(page)]
+            listed.update(each.item.run for each in found)
+            yield len(page), found
+        sieve = rf"{self.term.sieve}|\\u|rawTokenIds"
+        async for size, names in scan.archived_runs(
+            self.ledger.database, inventory.corpus.id, sieve, self._may_hold
+        ):
+            is_named = runs.c.name == any_(literal([*names - listed], TEXTS))
+            async for page in inventory.runs([*wanted, is_named]):
+                found = [each async for each in self._in_runs(page)]
+                listed.update(each.item.run for each in found)
+                yield 0, found
+            yield size, []
+
+    def _may_hold(self, stored: str) -> bool:
+        is_spelt = "\\u" not in stored and "rawTokenIds" not in stored
+        return self.term.may_be_in(stored if is_spelt else "\n".join(_texts("", orjson.loads(stored))))
 
     async def _in_versions(self, page: Sequence[tuple[Item, Version]]) -> list[Found]:
         places = defaultdict[int, _Places](lambda: _Places(self.term))

@@ -10,7 +10,7 @@ from leafscar.governance.access.users import name_actors
 from leafscar.governance.retention.erasure import describe
 from leafscar.governance.retention.holds import scope_of, stream_of
 from leafscar.ledger import Ledger
-from leafscar.ledger.postgres import Connection, rows
+from leafscar.ledger.postgres import Connection, rows, value
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.retention_pb2 import Hold, PastErasure
 
@@ -68,6 +68,7 @@ class History:
             reason=fact.content.reason,
             override_retention=fact.content.override_retention if fact.retention_overridden else "",
             disposal=fact.disposal,
+            purge_time=await value(connection, "SELECT time FROM purged WHERE erasure = %s", (fact.id,)),
         )
 
     async def _hold(self, connection: Connection, corpus: Corpus, seq: int, released_seq: int | None) -> Hold:

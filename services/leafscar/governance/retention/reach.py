@@ -7,7 +7,7 @@ from leafscar.corpus.catalog import Corpus
 from leafscar.governance.retention.plan import Extent, Subject, Thing
 from leafscar.ledger import stored
 from leafscar.ledger.postgres import Connection, as_json, int_array, rows
-from leafscar.ledger.stored import StoredEvent
+from leafscar.ledger.stored import Place
 from leafscar.record.format import place_of
 
 _DOCUMENTS = """
@@ -85,15 +85,20 @@ async def _reached(connection: Connection, asked: Sequence[object]) -> list[tupl
     return await rows(connection, _REACHED, (as_json(asked),)) if asked else []
 
 
-async def first_events(
-    connection: Connection, corpus: Corpus, things: Iterable[Thing]
-) -> dict[Thing, StoredEvent]:
-    """The first event of each version, run or note that exists."""
+async def first_places(connection: Connection, corpus: Corpus, things: Iterable[Thing]) -> dict[Place, Thing]:
+    """Where the first event of each version, run or note is."""
     wanted = set(things)
     query = "SELECT version, valid_from FROM versions WHERE corpus = %s AND version = ANY (%s::int[])"
     versions = await rows(
         connection, query, (corpus.id, int_array(each for each in wanted if isinstance(each, int)))
     )
-    at: dict[tuple[str, int], Thing] = {(corpus.id, seq): version for version, seq in versions}
-    at |= {place_of(each) if "#" in each else (each, 1): each for each in wanted if isinstance(each, str)}
-    return {at[place]: event for place, event in (await stored.at(connection, at)).items()}
+    at: dict[Place, Thing] = {(corpus.id, seq): version for version, seq in versions}
+    return at | {
+        place_of(each) if "#" in each else (each, 1): each for each in wanted if isinstance(each, str)
+    }
+
+
+async def first_hashes(connection: Connection, corpus: Corpus, things: Iterable[Thing]) -> dict[Thing, bytes]:
+    """The hash of the first event of each that exists."""
+    at = await first_places(connection, corpus, things)
+    return {at[place]: leaf for place, leaf in (await stored.hashes_at(connection, at)).items()}

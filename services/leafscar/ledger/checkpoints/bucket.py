@@ -1,4 +1,4 @@
-"""A checkpoint store in S3.
+"""A checkpoint store, or an archive, in S3.
 
 Object Lock protects versions and not names: anyone who may write can put a delete marker or another version on top. So
 every listing is of versions, and every read names a version.
@@ -27,7 +27,7 @@ _CONFIG = Config(
     max_pool_connections=32,
 )
 _REMEDIES = {
-    "NoSuchBucket": "Check LEAFSCAR_CHECKPOINT_URL.",
+    "NoSuchBucket": "Check LEAFSCAR_CHECKPOINT_URL, or LEAFSCAR_ARCHIVE_URL.",
     "AccessDenied": "Give the service's key the actions that docs/proof.md lists.",
     **dict.fromkeys(
         ("InvalidAccessKeyId", "SignatureDoesNotMatch"), "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
@@ -43,9 +43,16 @@ class Lock(NamedTuple):
 
 
 class Bucket:
-    def __init__(self, url: str, endpoint: str | None = None, lock_days: int | None = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        endpoint: str | None = None,
+        lock_days: int | None = None,
+        most_bytes: int = MOST_BYTES,
+    ) -> None:
         """`url` is s3://BUCKET/PREFIX. Without `lock_days`, the bucket's default retention applies."""
         self._url, self._lock_days = url.rstrip("/"), lock_days
+        self._most_bytes = most_bytes
         self._name, _, prefix = self._url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
         try:
@@ -80,6 +87,18 @@ class Bucket:
                     self.write_once(name, data)
                 elif _code(error) != "PreconditionFailed":
                     raise
+
+    def file(self, name: str) -> File | None:
+        return next((file for file in self.files(name) if file.name == name), None)
+
+    def replace(self, name: str, data: bytes) -> None:
+        it: Any = {"Bucket": self._name, "Key": self._prefix + name}
+        with self._our_errors():
+            ours = self._s3.put_object(**it, Body=data, ChecksumAlgorithm="SHA256").get("VersionId", "null")
+            for page in self._pages(name):
+                for each in (*page.get("Versions", ()), *page.get("DeleteMarkers", ())):
+                    if each["Key"] == it["Key"] and each["VersionId"] != ours:
+                        self._s3.delete_object(**it, VersionId=each["VersionId"])
 
     def probe(self) -> Lock:
         """Writes a test object like a checkpoint, and tries to delete it. Returns the lock that prevented that."""
@@ -118,7 +137,7 @@ class Bucket:
         with self._our_errors():
             found = self._s3.get_object(Bucket=self._name, Key=key, VersionId=version)
             with found["Body"]:
-                return found["Body"].read() if found["ContentLength"] <= MOST_BYTES else b""
+                return found["Body"].read() if found["ContentLength"] <= self._most_bytes else b""
 
     @contextmanager
     def _our_errors(self) -> Iterator[None]:

@@ -53,7 +53,7 @@ class Checkpointer:
             self.halted, self.has_checked = None, True
             await self._sealer.catch_up_on(connection)
             try:
-                while await self._extend(connection, epoch, edge):
+                while await self._extend(connection, epoch, edge, is_afresh=not last or last.epoch < epoch):
                     pass
                 if not self._has_published_earlier:
                     await restrictions.publish_earlier(self._published, connection, epoch)
@@ -77,8 +77,11 @@ class Checkpointer:
         with suppress(LeafscarError):  # A background job gets the same error, and reports it.
             await self.checkpoint()
 
-    async def _extend(self, connection: Connection, epoch: int, edge: Frontier) -> bool:
-        """Adds the next leaves to the frontier. Stored nodes are not trusted: each leaf must carry our MAC."""
+    async def _extend(self, connection: Connection, epoch: int, edge: Frontier, *, is_afresh: bool) -> bool:
+        """Adds the next leaves to the frontier. Stored nodes are not trusted: each leaf must carry our MAC.
+
+        Only an epoch's first checkpoint meets archived events, whose MACs the recovery has just checked.
+        """
         query = f"""SELECT position, stream, l.seq, hash, key_id, mac, erasures.id, may_be_rule
                    FROM (SELECT * FROM log WHERE position >= %s ORDER BY position LIMIT 2000) l
                    LEFT JOIN LATERAL (SELECT key_id, mac, {rules.MAY_BE_ONE} AS may_be_rule FROM events e
@@ -88,6 +91,8 @@ class Checkpointer:
         leaves = await rows(connection, query, (edge.size,))
         of_corpora = defaultdict[str, list[int]](list)
         for position, stream, seq, leaf, key_id, mac, erasure_id, may_be_rule in leaves:
+            if is_afresh and position > edge.size:
+                await _pass_over_archived(connection, edge, position)
             if position != edge.size or mac is None or not self._ledger.keys.authentic(key_id, leaf, mac):
                 raise Broken(stream, seq, f"log position {edge.size} is not ours, so it is not signed")
             if erasure_id or may_be_rule:
@@ -104,6 +109,12 @@ class Checkpointer:
                 self._published, connection, epoch, corpus, range(min(seqs), max(seqs) + 1)
             )
         return len(leaves) == 2000
+
+
+async def _pass_over_archived(connection: Connection, edge: Frontier, until: int) -> None:
+    async for page in log.leaves(connection, range(edge.size, until)):
+        for _, leaf in page:
+            edge.append(leaf)
 
 
 async def trusted_edge(connection: Connection, published: Published) -> tuple[int, Signed | None, Frontier]:

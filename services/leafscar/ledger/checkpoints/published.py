@@ -5,6 +5,7 @@ stamps-1/000000/000000001234-ID.json      a time stamp of that checkpoint
 rules/0001/000000000987-HASH.json         a hold, a revocation or the like, at that position of that epoch
 documents/0001/ID-0000000042-HASH.json    the readers and deletions of a corpus's documents, from that seq on
 erasures/ID.json                          an erasure's record, with its reason encrypted
+archive/00000012.note                     the hashes of a segment's files in the archive
 """
 
 import json
@@ -159,10 +160,13 @@ class Published:
         return file
 
     def _is_ours(self, name: str, data: bytes) -> bool:
-        openers = {"log": self._open_note, "erasures": self._open_erasure}
-        with suppress(LedgerBroken):
+        openers = {"log": self._open_note, "erasures": self._open_erasure, "archive": self._open_manifest}
+        with suppress(LedgerBroken, ProofError):
             return bool(openers.get(re.split("[-/]", name)[0], self._open_json)(name, data))
         return False
+
+    def _open_manifest(self, name: str, data: bytes) -> str:
+        return open_note(data.decode(errors="replace"), self.keys.verifier_keys)
 
     def _open_note(self, name: str, data: bytes) -> Signed:
         note = data.decode(errors="replace")

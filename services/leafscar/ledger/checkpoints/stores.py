@@ -52,9 +52,17 @@ class BlobStore(Protocol):
         """Replicas that race write the same statement, so it does not matter which write wins."""
 
 
+class ArchiveStore(BlobStore, Protocol):
+    def file(self, name: str) -> File | None: ...
+
+    def replace(self, name: str, data: bytes) -> None:
+        """Writes a file that is not locked, and leaves nothing of its earlier versions."""
+
+
 @dataclass(frozen=True)
 class Folder:
     path: Path
+    most_bytes: int = MOST_BYTES
 
     def __str__(self) -> str:
         return str(self.path)
@@ -70,12 +78,24 @@ class Folder:
             elif name >= after[: len(name)]:
                 yield from self.files(name, after)
 
+    def file(self, name: str) -> File | None:
+        return (
+            File(name, [partial(self._read, name)])
+            if name in self._listing(name.rpartition("/")[0] + "/")
+            else None
+        )
+
     def write_once(self, name: str, data: bytes) -> None:
+        if not os.access(self.path / name, os.F_OK):
+            self._write(name, f".{short_id()}", data)
+
+    def replace(self, name: str, data: bytes) -> None:
+        self._write(name, f".{Path(name).name}", data)  # So a draft that a crash left is replaced too.
+
+    def _write(self, name: str, draft_name: str, data: bytes) -> None:
         path = self.path / name
-        draft = path.with_name(f".{short_id()}")
+        draft = path.with_name(draft_name)
         try:
-            if path.exists():
-                return
             path.parent.mkdir(parents=True, exist_ok=True)
             with draft.open("wb") as out:
                 out.write(data)
@@ -106,7 +126,7 @@ class Folder:
     def _read(self, name: str) -> bytes:
         try:
             with (self.path / name).open("rb") as file:
-                return file.read(min(os.fstat(file.fileno()).st_size, MOST_BYTES))
+                return file.read(min(os.fstat(file.fileno()).st_size, self.most_bytes))
         except OSError as error:
             raise self._unreadable(name, error) from None
 

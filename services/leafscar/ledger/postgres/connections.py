@@ -9,6 +9,7 @@ from psycopg.errors import ReadOnlySqlTransaction
 from psycopg.pq import TransactionStatus
 from psycopg.rows import TupleRow
 
+from leafscar.ledger.archive.location import Location
 from leafscar.ledger.postgres.servers import note_failure, servers_of
 
 _SETTINGS = (
@@ -31,6 +32,9 @@ _FOR_SESSION, _FOR_TRANSACTION = (
 class Connection(psycopg.AsyncConnection[TupleRow]):
     shares_sessions = False
     """True behind a pooler in transaction mode, where no setting or prepared statement outlasts a transaction."""
+
+    archive: Location | None = None
+    """Where the rest of this database's ledger is."""
 
     server: str
     """The connection string of the one server that this connection reached."""

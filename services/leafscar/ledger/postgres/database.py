@@ -1,7 +1,7 @@
 """The connection pool, and the translation of Postgres's errors into ours."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
@@ -10,6 +10,7 @@ from contextlib import (
     contextmanager,
     suppress,
 )
+from functools import partial
 from typing import Any, cast
 from weakref import WeakValueDictionary
 
@@ -29,6 +30,7 @@ from leafscar.errors import (
     ResourceExhausted,
     Unavailable,
 )
+from leafscar.ledger.archive.location import Location
 from leafscar.ledger.postgres.connections import Connection
 from leafscar.ledger.postgres.servers import note_failure
 from leafscar.operations.turns import Turns, party, unhurried
@@ -64,9 +66,15 @@ class Database:
     corpus's queries get only a `share` of the pool, and callers take turns."""
 
     def __init__(
-        self, url: str, connections: int, *, kept_open: int = 4, keeps_sessions: bool = False
+        self,
+        url: str,
+        connections: int,
+        *,
+        kept_open: int = 4,
+        keeps_sessions: bool = False,
+        archive: Location | None = None,
     ) -> None:
-        self._keeps_sessions = keeps_sessions
+        self._keeps_sessions, self.archive = keeps_sessions, archive
         self._url, self._connections = url, connections
         self._queues = WeakValueDictionary[str, asyncio.Semaphore]()
         self._turns, self._shares = Turns(connections, keeps_room=True), WeakValueDictionary[str, Turns]()
@@ -84,9 +92,9 @@ class Database:
         self._is_out = False
         """Whether the last wait for a connection was in vain."""
 
-    def __reduce__(self) -> tuple[type["Database"], tuple[str, int]]:
+    def __reduce__(self) -> tuple[Callable[..., "Database"], tuple[str, int]]:
         """Another process gets the same database, and none of the connections."""
-        return Database, (self._url, self._connections)
+        return partial(Database, archive=self.archive), (self._url, self._connections)
 
     async def open(self) -> None:
         await self._pool.open()
@@ -148,6 +156,7 @@ class Database:
         with _our_errors():
             async with await Connection.connect(self._url) as connection:
                 await connection.configure(keeps_session=self._keeps_sessions)
+                connection.archive = self.archive
                 yield connection
 
     @asynccontextmanager
@@ -224,6 +233,7 @@ class Database:
 
     async def _configure(self, connection: Connection) -> None:
         await connection.configure(keeps_session=self._keeps_sessions)
+        connection.archive = self.archive
         await register_vector_async(connection)
 
     def _queue(self, name: str, places: int) -> asyncio.Semaphore:

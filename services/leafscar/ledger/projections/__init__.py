@@ -27,6 +27,7 @@ COLUMNS = {
     "notes": "stream, seq, corpus",
     "holds": "id, corpus, document_key, run, seq, scoped, with_runs",
     "erasures": "id, corpus, seq, document_key, versions, runs, document_keys, notes, created, previewed",
+    "purged": "erasure, time",
     "hold_history": "corpus, seq, id, created, released_seq",
     "openings": "stream, seq, document_key, version, user_id, created",
     "draws": "run, chunk, sample",

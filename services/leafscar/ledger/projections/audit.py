@@ -39,7 +39,7 @@ def changes(events: Sequence[Event]) -> Iterator[Statement]:
     exposures, prunes, suspects, progress, days = [], [], [], [], []
     totals: Counter[tuple[str, str]] = Counter()
     for event in events:
-        if not (counts := _counts(event)):
+        if not (counts := counts_in(event)):
             continue
         run = event.stream
         if (exposure := _exposure_in(event)) and (exposure["shown"] or exposure["passed_over"]):
@@ -63,7 +63,7 @@ def changes(events: Sequence[Event]) -> Iterator[Statement]:
         yield _ADD, [*map(as_json, batches)]
 
 
-def _counts(event: Event) -> dict[str, Any]:
+def counts_in(event: Event) -> dict[str, Any]:
     """What one event adds to its run's counts. `progress`, `totals` and `days` are all sums of these."""
     step = {"redactable": bool(event.commitment) and not is_opening(event)}
     match event.WhichOneof("fact"):

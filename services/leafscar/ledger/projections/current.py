@@ -230,6 +230,9 @@ def _service(event: Event) -> Iterator[Statement]:
             yield _NAME_KEY, (new.content.name, new.generation)
         case "api_key_revoked":
             yield delete("api_keys", id=event.api_key_revoked.id)
+        case "remains_purged":
+            for erasure in event.remains_purged.erasures:
+                yield insert("purged", erasure=erasure, time=event.time.ToDatetime(UTC))
         case "log_recovered":
             yield insert("recoveries", epoch=event.log_recovered.epoch)
             yield documents.BAR_TEXTS, (list(event.log_recovered.barred),)

@@ -52,6 +52,7 @@ runs = declare(
     backtest=Text,
     repeats=Text,
 )
+archived = declare("archived", run=Text)
 IS_LIVE = runs.c.backtest.is_(None)
 """A condition on `runs`: the run is no test."""
 answers = declare("answers", run=Text, seq=Integer, unsupported=Boolean)

@@ -17,7 +17,7 @@ from leafscar.errors import InvalidArgument, LeafscarError, Unavailable
 from leafscar.governance.access.oidc import unverified_claims
 from leafscar.ledger import Keyring
 from leafscar.ledger.postgres import Database, rows, value
-from leafscar.operations import checkpoints, clients
+from leafscar.operations import archiving, checkpoints, clients
 from leafscar.operations.health import disks, identity_checks
 from leafscar.operations.health.differences import differences
 from leafscar.operations.health.model_checks import CheckFailed, model_checks
@@ -53,6 +53,7 @@ async def diagnose(settings: Settings) -> list[Check]:
         {"opensearch": partial(_opensearch, settings), "query insights": partial(_query_insights, settings)},
         {"keys": partial(_keys, settings)},
         *checkpoints.probes(settings),
+        {"archive": partial(asyncio.to_thread, archiving.check, settings)} if settings.archive_url else {},
         {"disk": partial(disks.check, settings)} if settings.checkpoint_dir else {},
         {"issuer": partial(identity_checks.check_issuer, settings)} if settings.oidc_issuer else {},
         {"embedder": embedding.probe},

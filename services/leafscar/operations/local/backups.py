@@ -1,9 +1,10 @@
-"""A local stack's backup: a folder with a dump of its database, its checkpoints and, unless left out, its keys."""
+"""A local stack's backup: a folder with a dump of its database, its archive, its checkpoints and perhaps its keys."""
 
 import hashlib
 import json
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -28,13 +29,14 @@ class Backup:
         """The description is written last, so an interrupted backup is not mistaken for a complete one."""
         if self.folder.exists() and (not self.folder.is_dir() or any(self.folder.iterdir())):
             raise InvalidArgument(f"{self.folder} exists, and is not an empty folder. Name a new one.")
-        if self.folder.resolve().is_relative_to(home.checkpoints):
-            raise InvalidArgument("A backup cannot go in the checkpoint folder.")
+        if any(map(self.folder.resolve().is_relative_to, (home.checkpoints, home.archive))):
+            raise InvalidArgument("A backup cannot go in the checkpoint folder, or in the archive.")
         account.own_folder(self.folder)
         self.folder.chmod(0o700)
         dump = self.folder / _DUMP
         dump.touch(mode=0o600)
         _run("pg_dump", "--format=custom", "--exclude-table-data=sessions", f"--file={dump}", database_url)
+        _add_missing(home.archive, self._as_home.archive)
         _add_missing(home.checkpoints, self._as_home.checkpoints)
         if with_keys:
             shutil.copy(home.key_file, self._as_home.key_file)
@@ -80,11 +82,12 @@ class Backup:
             )
 
     def furnish(self, home: Home) -> None:
-        """Keys and checkpoints are never rolled back: the home gets only those that it lacks."""
+        """Keys, checkpoints and the archive are never rolled back: the home gets only those that it lacks."""
         if not home.key_file.exists():
             home.key_file.touch(mode=0o600)
             shutil.copyfile(self._as_home.key_file, home.key_file)
         _add_missing(self._as_home.checkpoints, home.checkpoints)
+        _add_missing(self._as_home.archive, home.archive)
 
     def load(self, database_url: str) -> None:
         _run(
@@ -97,7 +100,7 @@ class Backup:
 
 
 def _add_missing(source: Path, target: Path) -> None:
-    for file in lacking(Folder(source), Folder(target)):
+    for file in lacking(Folder(source, sys.maxsize), Folder(target)):
         Folder(target).write_once(file.name, file.versions[0]())
 
 

@@ -31,6 +31,7 @@ _DEFAULTS = {
     "max_connections": "200",
     "shared_buffers": "256MB",
     "jit": "off",
+    "wal_recycle": "off",  # A recycled file keeps its old contents, and so erased text.
 }
 _ENVIRONMENT = {"PATH": os.defpath, "LC_ALL": "C"}
 

@@ -134,7 +134,12 @@ class Stack:
         } | dict.fromkeys(("TLS_CERT_FILE", "TLS_KEY_FILE", "TLS_CLIENT_CA_FILE"), "")
         chosen = {name: value for name, value in os.environ.items() if _SERVICE_VARIABLE.fullmatch(name)}
         return (
-            chosen
+            {
+                "LEAFSCAR_ARCHIVE_URL": self.service.started_with.get(
+                    "LEAFSCAR_ARCHIVE_URL", str(self.home.archive)
+                )
+            }
+            | chosen
             | {f"LEAFSCAR_{name}": value for name, value in ours.items()}
             | {_RELEASE: version("leafscar")}
         )

@@ -10,8 +10,8 @@ from leafscar.corpus.catalog import Corpus
 from leafscar.governance.access.users import name_actors
 from leafscar.governance.retention.erasure import Eraser
 from leafscar.governance.retention.plan import Extent, Order, Subject, Thing
-from leafscar.governance.retention.reach import first_events
-from leafscar.ledger import Author, Ledger
+from leafscar.governance.retention.reach import first_hashes, first_places
+from leafscar.ledger import Author, Ledger, stored
 from leafscar.ledger.postgres import Connection, int_array, rows
 from leafscar.ledger.projections.spelling import denied_by
 from leafscar.operations.repairs.lost_documents import NOBODY, deletion, restriction
@@ -80,13 +80,14 @@ class LostErasure:
         """Of the things that the erasure names, those that are the same ones that it erased."""
         first = self.event.erasure_applied
         named: list[Thing] = [*first.versions, *first.erased_runs, *first.redacted_runs, *first.notes]
-        firsts = await first_events(connection, self.corpus, named)
         if hashes := set(first.taken):
-            return {thing for thing, event in firsts.items() if event.hash in hashes}
+            firsts = await first_hashes(connection, self.corpus, named)
+            return {thing for thing, leaf in firsts.items() if leaf in hashes}
+        at = await first_places(connection, self.corpus, named)
         time = self.event.time.ToDatetime(UTC)
         older = {
-            thing
-            for thing, event in firsts.items()
+            at[place]
+            for place, event in (await stored.at(connection, at)).items()
             if event.without_content().envelope().time.ToDatetime(UTC) <= time
         }
         return older - await self._unrelated(connection, [each for each in older if isinstance(each, int)])
