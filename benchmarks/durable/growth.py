@@ -39,7 +39,7 @@ RARE_RUNS, SAMPLES, USERS = 20, 40, 8
 
 def count(url):
     with psycopg.connect(url) as connection:
-        return connection.execute("SELECT coalesce(max(position) + 1, 0) FROM log").fetchone()[0]
+        return connection.execute("SELECT log_size()").fetchone()[0]
 
 
 async def fill(url, replica, client, one_run, events):

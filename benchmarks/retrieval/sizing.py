@@ -46,15 +46,28 @@ def cpu_seconds(pid):
 
 
 def stored(url):
-    query = "SELECT pg_database_size(current_database()), pg_current_wal_lsn() - '0/0', (SELECT count(*) FROM log)"
+    query = "SELECT pg_database_size(current_database()), pg_current_wal_lsn() - '0/0', log_size()"
     with psycopg.connect(url) as connection:
         return [float(each) for each in connection.execute(query).fetchone()]
+
+
+async def at_rest(api, servers):
+    """The bytes in Postgres and in the archive, once every run has moved. Postgres would reuse the freed pages."""
+    await api.archive()
+    with psycopg.connect(servers.url, autocommit=True) as connection:
+        connection.execute("VACUUM FULL")
+    files = (each for each in Path(servers.settings["archive_url"]).rglob("*") if each.is_file())
+    return stored(servers.url)[0], sum(each.stat().st_size for each in files)
 
 
 async def main(options):
     queries = load_queries(options.folder)
     with stage.servers(options.keep) as servers:
         pids = [Postgres(servers.folder / "postgres").pid, OpenSearch(servers.folder / "opensearch").pid]
+        servers.settings |= {
+            "erasure_database_url": servers.postgres.login_url(stage.DATABASE, "leafscar_erase"),
+            "archive_url": str(servers.folder / "archive"),
+        }
         async with (
             ModelServer([turn(n, searches) for n, searches in enumerate((3, 3, 2, 2, 0))]) as model,
             stage.replica(servers, model_url=model.url, **(metrics := stage.with_metrics())) as api,
@@ -81,10 +94,15 @@ async def main(options):
                     "Stored, KB",
                     "WAL, KB",
                     "Events",
+                    "Left in Postgres, KB",
+                    "Archived, KB",
                 )
                 for policy, count in SEARCHES.items():
-                    before, after = await play(policy, count // 4), await play(policy, count)
-                    units = 1000, 1000, 1000, 1 / 1000, 1 / 1000, 1
+                    await play(policy, count // 4)
+                    rested = await at_rest(api, servers)
+                    before = [*await play(policy, 0), *rested]
+                    after = [*await play(policy, count), *await at_rest(api, servers)]
+                    units = 1000, 1000, 1000, 1 / 1000, 1 / 1000, 1, 1 / 1000, 1 / 1000
                     stage.row(
                         policy,
                         *((b - a) * unit / count for a, b, unit in zip(before, after, units, strict=True)),
