@@ -65,7 +65,7 @@ async def move(servers, before):
         done, seconds = moving.result()[-1], time.perf_counter() - began
     stage.row("Events archived", f"{done.events:,}", f"in {done.segments} segments")
     stage.row("Events archived a second", round(done.events / seconds))
-    thirds = itertools.batched(memory, len(memory) // 3 + 1)
+    thirds = (memory[n * len(memory) // 3 : (n + 1) * len(memory) // 3] for n in range(3))
     stage.row("Peak MB, in each third of the move", *(round(max(each)) for each in thirds))
     with psycopg.connect(servers.postgres.url_for(ARCHIVED), autocommit=True) as connection:
         connection.execute("VACUUM ANALYZE")

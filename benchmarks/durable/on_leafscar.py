@@ -55,7 +55,7 @@ async def scripted_replica(settings):
                 corpus = await catalog.live(connection, corpus_id)
             request = SearchRequest(query=str(number), policy="scripted", **about)
             author = Author(caller.actor, user=user and await users.introduce(caller.actor, corpus_id, user))
-            name = await replica.parts[Starter].search(author, caller, ALL_ROLES, corpus, request)
+            name = await replica.parts[Starter].search(author, caller, ALL_ROLES, [corpus], request)
             feed = replica.parts[Workers].feed_of(name)
             while await feed.after(len(feed.events)):
                 pass
