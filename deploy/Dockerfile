@@ -18,7 +18,7 @@ RUN /app/venv/bin/python -c "from leafscar.search.models.embedders import OnnxEm
 FROM python:3.11-slim
 # A new named volume takes its owner from these folders.
 RUN useradd --uid 10001 --no-create-home leafscar \
-    && install -d -o leafscar -g leafscar /data/keys /data/checkpoints
+    && install -d -o leafscar -g leafscar /data/keys /data/checkpoints /data/archive
 COPY --from=build /app /app
 ENV PATH=/app/venv/bin:$PATH \
     HF_HOME=/app/models \

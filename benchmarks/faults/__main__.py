@@ -22,7 +22,7 @@ from types import SimpleNamespace
 from benchmarks.faults import checker, network, report
 from benchmarks.faults.checker.evidence import Stores
 from benchmarks.faults.checker.violations import Kind
-from benchmarks.faults.fleet import FAULTS, ODDITIES, Fleet
+from benchmarks.faults.fleet import FAULTS, MID_MOVE, ODDITIES, Fleet
 from benchmarks.faults.model import Model
 from benchmarks.faults.planted import planted
 from benchmarks.faults.told import Told
@@ -76,6 +76,8 @@ async def play_round(
             blow = partial(workload.outlast_silence, request_id, Random(dice.random()), model, fleet.nginx)
         else:
             blow = partial(asyncio.to_thread, fleet.strike, fault, Random(dice.random()))
+        if fault == MID_MOVE:
+            blow = partial(workload.archive_during, blow())
         await play(workload, share, blow, after=dice.randint(len(share) // 5, len(share) // 2))
 
 
@@ -96,6 +98,7 @@ async def run(options: argparse.Namespace, servers: SimpleNamespace) -> bool:
                 for number in range(options.rounds):
                     await play_round(workload, fleet, model, faults, plan[number :: options.rounds], dice)
                     await check(f"after round {number + 1} of {options.rounds}")
+                await workload.perform(Operation("searches.search", "one-stays-live", 0))
                 problems = await workload.verify()
                 progress("Verified")
                 await workload.perform(Operation(REBUILD, "", 0))

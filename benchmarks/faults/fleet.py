@@ -8,13 +8,14 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from random import Random
 from types import SimpleNamespace
 from typing import Any, Self
 from urllib.error import HTTPError
 
+import psutil
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from benchmarks.faults import network
@@ -27,9 +28,10 @@ from tests.servers.processes import fetch
 from tests.support.nginx import Nginx
 from tests.support.replication import Node, over_tcp
 
+MID_MOVE = "kill -9 in mid-move"
 FAULTS = (
     *("kill -9", "SIGSTOP", "SIGTERM", "Postgres restart", "Postgres kill -9", "OpenSearch restart"),
-    *("key rotation", "failover", "dropped packets", "nginx kill -9", "nginx idle timeout"),
+    *("key rotation", "failover", "dropped packets", "nginx kill -9", "nginx idle timeout", MID_MOVE),
 )
 """These strike once a round."""
 ODDITIES = {"newer replica": ["--newer"], "clock skew": ["--clock-offset", "-1200"]}
@@ -99,6 +101,8 @@ class Fleet(ExitStack):
             "lease_seconds": _LEASE_SECONDS,
             "checkpoint_seconds": 2,
             "verify_seconds": 3,
+            "archive_url": servers.folder / "archive",
+            "purge_seconds": 30,
         }
         oddities = [[] if name in without else options for name, options in ODDITIES.items()]
         self.replicas = [
@@ -149,6 +153,8 @@ class Fleet(ExitStack):
             self._fail_over()
         elif fault == "dropped packets":
             self._partition()
+        elif fault == MID_MOVE:
+            self._kill_in_mid_move(dice)
         elif fault == "SIGSTOP":
             _freeze(target)
         else:
@@ -197,6 +203,20 @@ class Fleet(ExitStack):
             watches = threads.map(watch, self.replicas)
             yield
             list(watches)
+
+    def _kill_in_mid_move(self, dice: Random) -> None:
+        """Once the replica that archives has written one of a new segment's files."""
+        folder = self._folder / "archive" / dice.choice(("segments", "events", "contents", "runs"))
+        before, give_up = set(folder.rglob("[0-9]*.*")), time.monotonic() + _READINESS_SECONDS
+        while set(folder.rglob("[0-9]*.*")) == before:
+            if time.monotonic() > give_up:
+                return self.stuck.append("no move began")
+            time.sleep(0.002)
+        for process in (*(replica := psutil.Process(self.newest.pid)).children(), replica):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.newest.stop()
+        self.newest.start()
 
     def _rotate(self, dice: Random) -> None:
         """The new key is in force at once, and reaches one replica after another, as a mounted secret does."""

@@ -15,6 +15,7 @@ def work(plan: Sequence[Operation], told: Told, stores: Stores) -> None:
     with stores.connect() as connection:
         evidence = Evidence(connection, stores)
         events = sum(map(len, evidence.streams.values()))
+        [(archived, segments)] = evidence.rows("SELECT count(*), count(DISTINCT segment) FROM archived")
         rows = [row for rows in evidence.runs.values() for row in rows]
     completed = facts(rows, "runCompleted")
     cut_short = Counter(end["cutShort"] for end in completed if "cutShort" in end)
@@ -26,8 +27,9 @@ def work(plan: Sequence[Operation], told: Told, stores: Stores) -> None:
     blocked = sum(len(document.blocked) for document in told.documents)
     holds = sum(len(document.holds) for document in told.documents)
 
-    print(f"{len(plan)} operations: {_listed(Counter(each.kind.split('.')[1] for each in plan))}")
+    print(f"{len(plan)} operations: {_listed(Counter(each.kind.split('.')[-1] for each in plan))}")
     print(f"{len(evidence.runs)} runs, {forks} of them forks: {len(completed)} completed")
+    print(f"{archived} runs were archived, in {segments} segments")
     print(f"Cut short: {_listed(cut_short)}. Failed: {_listed(failed)}")
     print(f"{len(told.documents)} documents, {erased} erased; {holds} holds blocked {blocked} erasures")
     print(f"{events} events, {len(told.events)} of them acknowledged to a caller")

@@ -1,8 +1,10 @@
 """The corpora, the callers, and the mix of their operations."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from operator import attrgetter
 from random import Random
 from typing import NamedTuple
@@ -17,7 +19,7 @@ from benchmarks.faults.told import Told
 from leafscar.v1.access_pb2 import CreateApiKeyRequest, WhoAmIRequest
 from leafscar.v1.audit_pb2 import VerifyLedgerRequest, VerifyLedgerResponse
 from leafscar.v1.corpus_pb2 import CreateCorpusRequest
-from leafscar.v1.maintenance_pb2 import RebuildRequest
+from leafscar.v1.maintenance_pb2 import ArchiveRequest, RebuildRequest
 from tests.support.nginx import Nginx
 from tests.support.site import ADMIN_TOKEN
 
@@ -35,7 +37,8 @@ MIX = {
     "records.hold": 5,
     "records.release": 5,
     "grants.grant": 8,
-    "grants.revoke": 8,
+    "grants.revoke": 7,
+    "archive": 1,
 }
 """Of every hundred operations. Each is a path to a method of `Workload`."""
 SEARCH_SHARE = sum(share for kind, share in MIX.items() if kind.startswith("searches.")) / sum(MIX.values())
@@ -45,6 +48,7 @@ _CORPORA = ("bank", "archive")
 _STAFF = [f"key:staff-{number}" for number in range(3)]
 _GUESTS = [f"key:guest-{number}" for number in range(6)]
 _WHOLE_LEDGER_SECONDS = 900
+_LIVE_SECONDS = 1  # So soon are runs archived, while their callers may still be sending them again.
 
 
 class Operation(NamedTuple):
@@ -75,6 +79,18 @@ class Workload:
 
     async def rebuild(self, *_: object) -> None:
         await self.operator.send("maintenance.Rebuild", RebuildRequest(), seconds=_WHOLE_LEDGER_SECONDS)
+
+    async def archive(self, *_: object) -> None:
+        request = ArchiveRequest(before=datetime.now(UTC) - timedelta(seconds=_LIVE_SECONDS))
+        outcome = await self.operator.send("maintenance.Archive", request, seconds=_WHOLE_LEDGER_SECONDS)
+        if outcome.reply.broken:
+            self.searches.told.alarms.append(f"{outcome.reply.broken} runs were too broken to archive")
+
+    async def archive_during(self, fault: Awaitable[None]) -> None:
+        striking = asyncio.ensure_future(fault)
+        while not (await asyncio.wait([striking], timeout=0.5))[0]:
+            await self.perform(Operation("archive", "", 0))
+        await striking
 
     async def outlast_silence(self, request_id: str, dice: Random, model: Model, nginx: Nginx) -> None:
         """The model says nothing for longer than nginx's idle timeout, amid a streamed search and a unary one."""

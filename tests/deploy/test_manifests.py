@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from leafscar.operations.settings import Settings
+from leafscar.operations.settings import _CANDIDATE_GROUPS, Settings
 from tests.deploy.manifests import OUTSIDE_SERVICES, PLAIN, plain, rendered
 from tests.servers import install
 
@@ -93,7 +93,8 @@ def test_the_images_build_imports_only_what_exists():
 
 @pytest.mark.parametrize("place", ["shell", ".env"])
 def test_every_setting_reaches_the_container_but_those_of_its_own_layout(place, tmp_path):
-    ours = {f"LEAFSCAR_{name.upper()}" for name in Settings.model_fields}
+    candidate = {f"candidate_{name}" for group in _CANDIDATE_GROUPS for name in group}
+    ours = {f"LEAFSCAR_{name.upper()}" for name in Settings.model_fields.keys() - {"candidate"} | candidate}
     given = {name: f"given-{name}" for name in ours | {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"}}
     (file := tmp_path / ".env").write_text("".join(f"{name}={value}\n" for name, value in given.items()))
     services = composed(**given) if place == "shell" else composed("--env-file", file)

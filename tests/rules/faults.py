@@ -7,6 +7,7 @@ from leafscar.governance.access.reading import Reader
 from leafscar.governance.retention import erasure, protection, reach
 from leafscar.governance.retention.plan import Obstacle, Plan
 from leafscar.ledger import erasing
+from leafscar.ledger.archive import reading
 from leafscar.operations.repairs import lost_documents, recovery
 from leafscar.operations.repairs.lost_documents import LostDocuments
 from leafscar.operations.repairs.lost_erasures import LostErasure
@@ -106,6 +107,10 @@ def a_test_has_other_rights_than_its_user(patch):
     patch.setattr(tests, "searcher_of", wider)
 
 
+def an_erasure_spares_archived_runs(patch):
+    patch.setattr(reading, "is_taken", lambda *_: False)
+
+
 FAULTS = (
     a_restore_erases_by_numbers_that_are_used_again,
     a_hold_with_runs_lets_them_be_redacted,
@@ -123,4 +128,5 @@ FAULTS = (
     an_erasure_leaves_the_comments,
     an_erasure_spares_the_tests,
     a_test_has_other_rights_than_its_user,
+    an_erasure_spares_archived_runs,
 )

@@ -13,7 +13,10 @@ from random import Random
 from typing import NamedTuple
 
 from leafscar import errors
+from leafscar.ledger.archive import reading
 from leafscar.ledger.checkpoints import Checkpointer
+from leafscar.ledger.postgres import Database
+from leafscar.operations.purge import Purger
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1 import service_facts_pb2 as facts
 from tests.rules.model import CORPORA, CORPUS_OF, OLD, Hold, Model, Run, Version
@@ -434,6 +437,19 @@ class Firm:
     async def confirm(self):
         await self._erase(*self.previews.pop())
 
+    # The archive. The model has no such thing, for nobody has to know where a run is.
+
+    @step(6)
+    async def archive(self):
+        assert not (await self.admin.archive()).broken
+        assert not self.site.sql("SELECT FROM events WHERE starts_with(stream, 'runs/')")
+        await self._check_kept()
+
+    @step(1)
+    async def purge(self):
+        await replace(self.admin.service.parts[Purger], seconds=0).when_due()
+        await self._check_kept()
+
     # Access and backups.
 
     @step(4, name=list(PEOPLE), role=roles, corpus=("*", *CORPORA))
@@ -695,6 +711,9 @@ class Firm:
     async def _check_kept(self):
         """What the model says is kept is still there, and nothing else is."""
         stored = self.site.sql("SELECT body FROM contents UNION ALL SELECT body FROM passages")
+        async with self.admin.service.parts[Database].session() as connection:
+            for segment in await reading.segments(connection):
+                stored += ((row.body,) for row in await reading.of_segment(connection, segment) if row.body)
         assert marks_in(*(body.decode() for (body,) in stored)) == self.model.kept()
         erased = {number for (number,) in self.site.sql("SELECT version FROM versions WHERE erased")}
         assert erased == {each.number for each in self.model.db.versions.values() if each.erased}

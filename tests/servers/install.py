@@ -1,4 +1,4 @@
-"""Installs what `make test-servers` needs, once, in Leafscar's cache folder (about 5 GB).
+"""Installs what `make test-servers` needs, once, in Leafscar's cache folder (about 6 GB).
 
 python -m tests.servers.install
 """
@@ -23,6 +23,7 @@ VLLM = "vllm==0.33.0"
 TORCH = "torch==2.13.0"
 PHOENIX = "arize-phoenix==20.26.1", "opentelemetry-sdk==1.45.*", "opentelemetry-exporter-otlp==1.45.*"
 MINIO = "minio-server==2025.01.20.14.49.07"
+TRINO = "trino-server ==434"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -69,6 +70,11 @@ def tool(name):
         "ollama": "ollama * cpu*",
     }.get(name, name)
     return packages.install([package]) / "bin" / name
+
+
+def trino():
+    """The prefix that has it, and its Java."""
+    return packages.install([TRINO])
 
 
 def promtool():
@@ -152,7 +158,7 @@ def gguf_models(folder):
 
 
 if __name__ == "__main__":
-    for step in (cross_encoder, weightless_model, gguf_models, promtool, phoenix):
+    for step in (cross_encoder, weightless_model, gguf_models, promtool, phoenix, trino):
         print(step())
     for name in ("llama-server", "ollama", "prometheus", "grpcurl", "docker-compose", "kustomize"):
         print(tool(name))

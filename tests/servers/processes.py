@@ -165,3 +165,53 @@ def prometheus(folder, targets):
     command += [f"--storage.tsdb.path={folder / 'data'}", f"--web.listen-address={address}"]
     with serving(command, f"http://{address}/-/ready", folder / "prometheus.log"):
         yield f"http://{address}"
+
+
+@contextmanager
+def trino(folder, s3_url, key, secret):
+    """One node, with a catalog `hive` that reads this S3 server. Gives a function that returns a query's rows."""
+    url, prefix = f"http://127.0.0.1:{(port := free_port())}", install.trino()
+    for each in ("plugin", "etc/catalog"):
+        (folder / each).mkdir(parents=True)
+    (folder / "plugin/hive").symlink_to(prefix / "opt/trino-server/plugin/hive")
+    node = {
+        "coordinator": "true",
+        "http-server.http.port": port,
+        "discovery.uri": url,
+        "node.environment": "test",
+    }
+    node |= {
+        "node.bind-ip": "127.0.0.1",
+        "node.internal-address": "127.0.0.1",
+        "http-server.log.enabled": "false",
+    }
+    node |= {"plugin.dir": folder / "plugin", "catalog.config-dir": folder / "etc/catalog"}
+    hive = {"connector.name": "hive", "hive.security": "allow-all", "hive.metastore": "file"}
+    hive |= {"hive.metastore.catalog.dir": f"file://{folder}/metastore", "hive.s3.endpoint": s3_url}
+    hive |= {"hive.s3.path-style-access": "true", "hive.s3.region": "us-east-1"}
+    hive |= {"hive.s3.aws-access-key": key, "hive.s3.aws-secret-key": secret}
+    for name, properties in {"config": node, "catalog/hive": hive}.items():
+        (folder / f"etc/{name}.properties").write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
+    command = [prefix / "bin/java", "-Xmx1g", "-XX:TieredStopAtLevel=1", "-Djdk.attach.allowAttachSelf=true"]
+    command += [f"-Dconfig={folder}/etc/config.properties", "-cp", f"{prefix}/opt/trino-server/lib/*"]
+
+    def query(sql):
+        headers = {"X-Trino-User": "auditor", "X-Trino-Catalog": "hive", "X-Trino-Schema": "archive"}
+        page, rows = (
+            json.loads(fetch(urllib.request.Request(f"{url}/v1/statement", sql.encode(), headers))),
+            [],
+        )
+        while "nextUri" in page:
+            page = json.loads(fetch(page["nextUri"]))
+            rows += map(tuple, page.get("data", ()))
+        assert "error" not in page, page["error"]["message"]
+        return rows
+
+    log = folder / "trino.log"
+    with serving(
+        [*command, "io.trino.server.TrinoServer"], f"{url}/v1/info", log, AWS_EC2_METADATA_DISABLED="true"
+    ):
+        deadline = time.monotonic() + 600
+        while json.loads(fetch(f"{url}/v1/info"))["starting"] and time.monotonic() < deadline:
+            time.sleep(0.5)
+        yield query

@@ -1,4 +1,4 @@
-"""Compares what callers were told with Postgres and OpenSearch. It shares no code with the service."""
+"""Compares what callers were told with Postgres and OpenSearch. It judges with no code of the service's."""
 
 from benchmarks.faults.checker import access, alarms, erasure, holds, index, ledger, runs
 from benchmarks.faults.checker.evidence import Evidence, Stores

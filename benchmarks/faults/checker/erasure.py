@@ -1,5 +1,6 @@
 """What was erased is nowhere."""
 
+import math
 import re
 from collections.abc import Iterator, Set
 from contextlib import suppress
@@ -10,6 +11,9 @@ from benchmarks.faults.checker.evidence import Evidence, facts
 from benchmarks.faults.checker.violations import Kind, Violation
 from benchmarks.faults.texts import MARKER
 from benchmarks.faults.told import NEVER, Told
+from leafscar.ledger import Keyring
+from leafscar.ledger.archive import files
+from leafscar.ledger.archive.reading import Segment
 
 # Every column but those whose type cannot hold a word, so that a new table or type is searched unasked.
 _COLUMNS = """
@@ -31,6 +35,7 @@ def check(told: Told, evidence: Evidence) -> Iterator[Violation]:
         if told.shown.get(marker, 0) > erasure.answered:
             yield Kind.ERASED_TEXT, f"{marker} was shown to a caller who asked after its erasure"
     yield from _missed_runs(evidence)
+    yield from _in_archive(evidence)
 
 
 def _in_postgres(evidence: Evidence) -> Iterator[tuple[str, set[str]]]:
@@ -54,6 +59,22 @@ def _in_opensearch(evidence: Evidence, erased: Set[str]) -> Iterator[Violation]:
         query = {"terms": {"text.plain": markers[start : start + _TERMS_AT_ONCE]}}
         for hit in evidence.hits("leafscar-*", query):
             yield Kind.ERASED_TEXT, f"chunk {hit['version']}_{hit['chunk']} is in {hit['index']}"
+
+
+def _in_archive(evidence: Evidence) -> Iterator[Violation]:
+    """After a purge, only queries and first prompts are left. The service's code decrypts the files."""
+    purged = {id_ for (id_,) in evidence.rows("SELECT erasure FROM purged")}
+    erasures = [
+        each.erasure for each in evidence.versions.values() if each.erasure and each.erasure["id"] in purged
+    ]
+    kept = {run: 2 for each in erasures for run in each.get("redactedRuns", ())}
+    kept |= {run: 0 for each in erasures for run in each.get("erasedRuns", ())}
+    folder = evidence.stores.folder
+    archive = files.at(str(folder / "archive"), None, None, Keyring(folder / "keys.json"))
+    for segment in evidence.rows("SELECT number, day FROM segments"):
+        for row in archive.text_of(Segment(*segment)).to_pylist():
+            if row["seq"] > kept.get(row["run"], math.inf):
+                yield Kind.ERASED_TEXT, f"{row['run']} has text in the archive after its purge"
 
 
 def _missed_runs(evidence: Evidence) -> Iterator[Violation]:

@@ -1,4 +1,4 @@
-"""What is stored, read with plain SQL and HTTP."""
+"""What is stored, read with plain SQL, HTTP and Parquet."""
 
 import base64
 import hashlib
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import psycopg
+import pyarrow.parquet as pq
 
 Json = dict[str, Any]
 
@@ -83,8 +84,13 @@ class Evidence:
 
     @cached_property
     def streams(self) -> dict[str, list[Row]]:
-        streams = defaultdict(list)
-        for stream, seq, record in self.rows("SELECT stream, seq, record FROM events ORDER BY stream, seq"):
+        streams, events = defaultdict(list), self.rows("SELECT stream, seq, record FROM events")
+        for number, day in self.rows("SELECT number, day FROM segments"):
+            table = pq.ParquetFile(
+                self.stores.folder / f"archive/events/day={day}/{number:08}.parquet"
+            ).read()
+            events += ((row["stream"], row["seq"], row["record"].encode()) for row in table.to_pylist())
+        for stream, seq, record in sorted(events):
             streams[stream].append(Row(seq, hashlib.sha256(b"\0" + record).digest(), json.loads(record)))
         return dict(streams)
 

@@ -17,7 +17,7 @@ class Subjects(NamedTuple):
     """One of each thing to spoil."""
 
     run: str
-    """It completed, with results."""
+    """It completed, with results, and is in Postgres."""
     version: int
     """It was not erased. The next two say where it was added."""
     corpus: str
@@ -30,8 +30,9 @@ class Subjects(NamedTuple):
     @classmethod
     def choose(cls, told: Told, evidence: Evidence) -> Self:
         number, version = next(entry for entry in evidence.versions.items() if not entry[1].erasure)
+        live = {name for (name,) in evidence.rows("SELECT DISTINCT stream FROM events")}
         return cls(
-            run=next(name for name, _ in told.events if any(told.endings.get(name, ()))),
+            run=next(name for name, _ in told.events if name in live and any(told.endings.get(name, ()))),
             version=number,
             corpus=version.corpus,
             seq=version.valid_from,

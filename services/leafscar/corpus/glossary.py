@@ -83,7 +83,7 @@ class Glossaries:
             before, after = (
                 {"glossary": f"version {seq}" if seq else ""} for seq in (previous, now.version + 1)
             )
-            await changes.record(self.ledger, connection, author, corpus.id, before, after)
+            await changes.write(self.ledger, connection, author, corpus.id, before, after)
             return Event(glossary_set=GlossarySet(previous=previous, content=content))
 
         return _described(await self.ledger.append(corpus.id, author, decide))

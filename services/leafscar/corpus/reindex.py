@@ -99,7 +99,7 @@ class Reindexer:
                     vectors=wanted.vectors_name,
                 )
                 await self.ledger.write(connection, wanted.id, author, Event(corpus_reindexed=fact))
-                await changes.record(
+                await changes.write(
                     self.ledger, connection, author, wanted.id, _parts(before), _parts(wanted)
                 )
             for table in set(await storage.vector_tables(connection, wanted)) - kept:

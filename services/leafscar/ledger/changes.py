@@ -22,7 +22,7 @@ def differences(before: Parts, after: Parts) -> list[Difference]:
     return [each for each in both if each.before != each.after]
 
 
-async def record(
+async def write(
     ledger: Ledger, connection: Connection, author: Author, corpus: str, before: Parts, after: Parts
 ) -> None:
     """Call it in the transaction that makes the change."""
@@ -36,4 +36,4 @@ async def announce(ledger: Ledger, parts: Parts) -> None:
     async with ledger.database.transaction(STREAM) as connection:
         facts = (event.set_up_changed for event in await ledger.events(connection, STREAM))
         before = {each.part: each.after for fact in facts if not fact.corpus for each in fact.differences}
-        await record(ledger, connection, Author(), "", before, parts)
+        await write(ledger, connection, Author(), "", before, parts)

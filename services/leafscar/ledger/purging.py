@@ -59,11 +59,19 @@ async def segments_holding(connection: Connection, runs: Collection[str]) -> lis
     return [Segment(*row) for row in await rows(connection, _SEGMENTS, (list(runs),))]
 
 
-async def rewrite_text(ledger: Ledger, segment: Segment, erased: Mapping[str, str]) -> None:
-    """`erased` is from the erasures' events, and not from a table that the serving role can write."""
+async def rewrite_text(
+    ledger: Ledger, segment: Segment, erased: Mapping[str, str], versions: Collection[int]
+) -> None:
+    """`erased` is from the erasures' events, and not from a table that the serving role can write.
+
+    An erasure cannot name a run that a restore lost, so the segment itself says which runs saw these versions.
+    """
     async with alone(ledger.database) as connection:
         archive = archive_of(connection)
         found = await archive.whole(segment, with_text=True)
+        erased = dict.fromkeys(await in_store_thread(archive.runs_shown, segment, versions), "redacted") | {
+            **erased
+        }
         kept = [row for row in found if not is_taken(row, erased.get(run_of(row.stream)))]
         await in_store_thread(archive.write_text, segment, kept)
 

@@ -76,7 +76,10 @@ class Purger:
     async def _rewrite_archive(self, connection: Connection, events: Sequence[Event]) -> None:
         erased = {run: "redacted" for event in events for run in event.erasure_applied.redacted_runs}
         erased |= {run: "whole" for event in events for run in event.erasure_applied.erased_runs}
-        if erased and connection.archive:
+        versions = [version for event in events for version in event.erasure_applied.versions]
+        if not (erased or versions):
+            return
+        if connection.archive:
             await self.archiver.finish_what_was_begun()
-        for segment in await purging.segments_holding(connection, erased) if erased else ():
-            await purging.rewrite_text(self.ledger, segment, erased)
+        for segment in await purging.segments_holding(connection, erased):
+            await purging.rewrite_text(self.ledger, segment, erased, versions)

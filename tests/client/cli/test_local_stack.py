@@ -1,9 +1,12 @@
 """A newcomer's first minutes, on a stack of its own."""
 
+import gzip
 import os
 import socket
+import string
 import subprocess
 from contextlib import suppress
+from random import Random
 from urllib.parse import urlsplit
 
 import psutil
@@ -13,6 +16,9 @@ from opensearchpy import OpenSearch, exceptions
 
 from leafscar.client import Client
 from leafscar.errors import Unavailable
+from leafscar.ledger import Keyring
+from leafscar.ledger.archive import files
+from leafscar.ledger.archive.reading import Segment
 from tests.support.cli import leafscar
 from tests.support.site import eventually
 
@@ -117,3 +123,45 @@ async def test_demo_then_a_crash_and_a_taken_port_then_down(stack, monkeypatch):
     family = servers + [child for server in servers for child in server.children(recursive=True)]
     await leafscar(None, "down", **home)
     assert not [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
+
+
+def files_with(marker, stack):
+    """LZ4 and pglz keep a random word in pieces of eight letters or more. The archive's text is decrypted."""
+    pieces, home = [marker[at : at + 8].encode() for at in range(len(marker) - 7)], stack.home
+    folders = home.path, *((each.folder / "state").resolve() for each in (stack.postgres, stack.opensearch))
+    archive, found = files.at(str(home.archive), None, None, Keyring(home.key_file)), set()
+    for path in {each for folder in folders for each in folder.rglob("*") if each.is_file()}:
+        with suppress(FileNotFoundError):
+            data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+            if path.is_relative_to(home.archive / "contents"):
+                text = archive.text_of(Segment(int(path.stem), path.parent.name.removeprefix("day=")))
+                data = str(text["body"].to_pylist()).encode()
+            found |= {str(path)} if any(piece in data for piece in pieces) else set()
+    return found
+
+
+async def test_after_a_purge_an_erased_marker_is_in_no_file_of_the_home(stack, tmp_path):
+    marker = "".join(Random(0).choices(string.ascii_lowercase, k=24))
+    home, folder = {"LEAFSCAR_HOME": stack.home.path}, tmp_path / "papers"
+    folder.mkdir()
+    (folder / "secret.txt").write_text(f"The patient {marker} rents a berth. " + "The berth is dry. " * 300)
+    (folder / "other.txt").write_text("The canteen opens at noon.")
+    [up] = (await leafscar(None, "up", "--json", **home, LEAFSCAR_PURGE_SECONDS="0")).lines
+    await leafscar(None, "ingest", "papers", folder, **home)
+    await leafscar(None, "search", "papers", f"Who is {marker}?", **home)
+    await leafscar(None, "archive", "--before", "2100-01-01", **home)
+    await leafscar(None, "search", "papers", f"What does {marker} rent?", **home)
+    with psycopg.connect(up["databaseUrl"], autocommit=True) as connection:
+        for statement in ("ANALYZE", "CHECKPOINT"):
+            connection.execute(statement)
+        before = files_with(marker, stack)
+        for place in ("/base/", "/pg_wal/", "/indices/", "/contents/"):
+            assert place in " ".join(before)
+
+        await leafscar(
+            None, "erase", "papers", "secret.txt", "--whole-runs", "--reason", "A request.", "--yes", **home
+        )
+        await eventually(lambda: connection.execute("SELECT FROM purged").rowcount, 120)
+    assert files_with(marker, stack) == set()
+    assert (await leafscar(None, "search", "papers", "canteen", "--json", **home)).lines[0]["results"]
+    await leafscar(None, "audit", "verify", **home)

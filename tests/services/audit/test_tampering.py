@@ -152,9 +152,10 @@ async def test_edited_metadata_is_never_served(site, replica):
 
 async def test_a_run_removed_from_every_table_is_missed_by_the_checkpoint(site, recorded):
     replica, run = recorded
+    [(first,)] = site.sql("SELECT min(position) FROM log WHERE stream = %s", run)
     for table, column in [(t, "stream") for t in ("events", "contents", "log")] + [("runs", "name")]:
         site.tamper(f"DELETE FROM {table} WHERE {column} = %s", run)
-    assert any("log position 9 is missing" in problem.message for problem in await replica.problems())
+    assert any(f"log position {first} is missing" in problem.message for problem in await replica.problems())
 
 
 async def test_a_well_formed_erasure_that_the_service_did_not_write_excuses_nothing(site, recorded):

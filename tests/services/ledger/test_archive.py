@@ -290,6 +290,28 @@ async def test_a_restore_to_before_a_move_takes_its_files_over(site):
     assert offline(site).segments == 2
 
 
+async def test_a_purge_reaches_an_archived_run_that_a_restore_lost(site):
+    async with site.serve() as replica:
+        await replica.ingest(FIRM)
+    with Site(
+        site.postgres, site.opensearch_url, site.embedder, site.archive.parent, template=site.name
+    ) as backup:
+        async with site.serve(script=CARELESS) as replica:
+            await replica.search("What caps a lease?", "script")
+            await replica.archive()
+        async with backup.serve(purge_seconds=0) as replica:
+            await replica.Recover(**REASON)
+            archive, segment = (
+                replica.service.parts[Database].archive.archive,
+                Segment(1, datetime.now(UTC).date()),
+            )
+            assert "Zyxwvut" in str(archive.text_of(segment)["body"].to_pylist())
+            await replica.EraseDocument(corpus="firm", document_id="cap", **REASON)
+            await eventually(lambda: backup.sql("SELECT FROM purged"))
+            assert archive.text_of(segment)["seq"].to_pylist() == [1, 2]  # The query, and the first prompt.
+            assert await replica.problems() == []
+
+
 @pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 async def test_an_earlier_release_s_ledger_migrates_archives_purges_and_verifies(restored):  # noqa: F811
     migrate(restored.url)

@@ -105,6 +105,8 @@ async def test_a_run_under_a_key_that_has_not_come_is_listed_as_the_tables_know_
         [whole], [known] = (await new.ListRuns()).runs, (await old.ListRuns()).runs
         assert "newest key file" in known.failure_message
         whole.query, whole.failure_message = "", known.failure_message
+        for only_in_events in ("indexed", "release"):
+            whole.ClearField(only_in_events)
         assert known == whole
 
 

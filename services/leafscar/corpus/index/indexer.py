@@ -15,7 +15,7 @@ from leafscar.corpus.index.opensearch import Change, Indexes, IndexMissing
 from leafscar.corpus.scope import EVERYONE, STILL_VALID
 from leafscar.errors import LeafscarError, Unavailable
 from leafscar.ledger import Author, Ledger, passages
-from leafscar.ledger.changes import record
+from leafscar.ledger.changes import write as write_change
 from leafscar.ledger.postgres import Connection, DatabaseUnavailable, rows
 from leafscar.record.format import NotYet
 
@@ -139,7 +139,7 @@ class Indexer:
         self, connection: Connection, author: Author, corpus: Corpus, old: str, new: str
     ) -> None:
         before, after = ({"index layout": layout.name_of(each)} for each in (old, new))
-        await record(self._ledger, connection, author, corpus.id, before, after)
+        await write_change(self._ledger, connection, author, corpus.id, before, after)
 
     def _behind(self, corpus: Corpus, version: int) -> bool:
         return corpus.id not in self._known or self._known[corpus.id].version < version

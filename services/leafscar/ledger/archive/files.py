@@ -70,6 +70,14 @@ class Archive:
         with _readable(name):
             return self._open(name, self.read(name)).read()
 
+    def runs_shown(self, segment: Segment, versions: Collection[int]) -> set[str]:
+        name = name_of("exposures", segment.day, segment.number)
+        with _readable(name):
+            table = self._open(name, self.read(name)).read()
+        return set(
+            table["run"].filter(pc.is_in(table["version"], pa.array(versions, pa.int32()))).to_pylist()
+        )
+
     def write_text(self, segment: Segment, rows: Iterable[Row]) -> None:
         """Each version of the file has a key of its own, from the ledger's key and the file's first bytes."""
         with_text = [(run_of(r.stream), r.stream, r.seq, r.salt, r.body) for r in rows if r.body is not None]
