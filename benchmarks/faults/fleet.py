@@ -102,7 +102,7 @@ class Fleet(ExitStack):
             "checkpoint_seconds": 2,
             "verify_seconds": 3,
             "archive_url": servers.folder / "archive",
-            "purge_seconds": 30,
+            "purge_seconds": 15,
         }
         oddities = [[] if name in without else options for name, options in ODDITIES.items()]
         self.replicas = [

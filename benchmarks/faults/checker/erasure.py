@@ -64,9 +64,9 @@ def _in_opensearch(evidence: Evidence, erased: Set[str]) -> Iterator[Violation]:
 def _in_archive(evidence: Evidence) -> Iterator[Violation]:
     """After a purge, only queries and first prompts are left. The service's code decrypts the files."""
     purged = {id_ for (id_,) in evidence.rows("SELECT erasure FROM purged")}
-    erasures = [
-        each.erasure for each in evidence.versions.values() if each.erasure and each.erasure["id"] in purged
-    ]
+    erasures = [each.erasure for each in evidence.versions.values() if each.erasure]
+    for id_ in {each["id"] for each in erasures} - purged:
+        yield Kind.STUCK, f"erasure {id_} was never purged"
     kept = {run: 2 for each in erasures for run in each.get("redactedRuns", ())}
     kept |= {run: 0 for each in erasures for run in each.get("erasedRuns", ())}
     folder = evidence.stores.folder

@@ -18,8 +18,9 @@ import pyarrow.parquet as pq
 
 Json = dict[str, Any]
 
-_SETTLE_SECONDS = 60
+_SETTLE_SECONDS = 180
 _UNDER_WAY = """SELECT FROM leases UNION ALL SELECT FROM outbox UNION ALL
+                SELECT FROM erasures WHERE id NOT IN (SELECT erasure FROM purged) UNION ALL
                 SELECT FROM corpora c LEFT JOIN search_indexes i ON i.corpus = c.id
                 WHERE c.version > coalesce(i.version, 0)"""
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -46,7 +47,7 @@ class Stores(NamedTuple):
             return json.load(response)
 
     def settle(self) -> None:
-        """Waits for the runs whose callers hung up, the log and the indexes. What outlasts this is stuck."""
+        """Waits for the runs whose callers hung up, the log, indexes and purges. What outlasts this is stuck."""
         deadline = time.monotonic() + _SETTLE_SECONDS
         with self.connect() as connection:
             while connection.execute(_UNDER_WAY).rowcount and time.monotonic() < deadline:
