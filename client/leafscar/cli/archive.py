@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from google.protobuf.json_format import MessageToDict
 
-from leafscar.cli.common import JsonFlag, connect, console, counted, errors, print_json, warn
+from leafscar.cli.common import JsonFlag, connect, console, counted, errors, warn
 from leafscar.errors import FailedPrecondition, InvalidArgument
 from leafscar.selectors import parse_time
 from leafscar.v1.audit_pb2 import TailLogRequest
@@ -22,20 +23,25 @@ def archive(
             metavar="TIME", help="Runs that ended before this. By default, LEAFSCAR_ARCHIVE_DAYS decides."
         ),
     ] = None,
+    purge: Annotated[
+        bool, typer.Option("--purge", help="Move nothing, but purge files that came back from a backup.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Move old runs from Postgres to the archive. They are read, held and erased as before.
 
     If this is interrupted, run it again.
     """
-    request, done = ArchiveRequest(), ArchiveResponse()
+    request, done = ArchiveRequest(purge=purge), ArchiveResponse()
     if before is not None:
         request.before.FromDatetime(parse_time(before))
     with connect(ctx) as client, errors.status("Archiving") as status:
         for done in client.maintenance.Archive(request):
             status.update(f"Archiving: {counted(done.runs, 'run')}")
     if as_json:
-        print_json(done)
+        print(json.dumps(MessageToDict(done, always_print_fields_with_no_presence=True)))
+    elif purge:
+        console.print("The archive holds no erased text.")
     else:
         console.print(
             f"Archived {counted(done.runs, 'run')}: {done.events:,} events, in {counted(done.segments, 'segment')}."
@@ -86,6 +92,6 @@ def verify_folder(folder: Path, checkpoints: Path | None, keys: list[str], as_js
         return print(json.dumps(asdict(done)))
     console.print(
         f"{counted(done.segments, 'segment')}, with {counted(done.runs, 'run')} and {counted(done.events, 'event')}. "
-        "Every record is in the signed log, and no file is missing or altered.\n"
+        "Every record is in the signed log, and no table of records is missing or altered.\n"
         "Not checked: the encrypted text, which `leafscar audit verify` checks."
     )

@@ -27,7 +27,7 @@ from leafscar.v1 import options_pb2 as leafscar_dot_v1_dot_options__pb2
 from leafscar.v1 import service_facts_pb2 as leafscar_dot_v1_dot_service__facts__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dleafscar/v1/maintenance.proto\x12\x0bleafscar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19leafscar/v1/options.proto\x1a\x1fleafscar/v1/service_facts.proto\"*\n\x0f\x44iagnoseRequest\x12\x17\n\x05token\x18\x01 \x01(\tB\x08\xca\xf3\x18\x04\x08\x80\x80\x08\"6\n\x10\x44iagnoseResponse\x12\"\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x12.leafscar.v1.Check\"\x12\n\x10GetHealthRequest\"}\n\x11GetHealthResponse\x12\"\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x12.leafscar.v1.Check\x12\x17\n\x0funsealed_events\x18\x02 \x01(\x04\x12\x18\n\x10unsealed_seconds\x18\x03 \x01(\x01\x12\x11\n\tindex_lag\x18\x04 \x01(\r\"A\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02ok\x18\x02 \x01(\x08\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0e\n\x06remedy\x18\x04 \x01(\t\"\x10\n\x0eRebuildRequest\"K\n\x0fRebuildResponse\x12\x0e\n\x06\x65vents\x18\x01 \x01(\x04\x12\x0f\n\x07\x63orpora\x18\x02 \x01(\r\x12\x17\n\x0f\x63hunks_embedded\x18\x03 \x01(\x04\"<\n\x0e\x41rchiveRequest\x12*\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"Q\n\x0f\x41rchiveResponse\x12\x10\n\x08segments\x18\x01 \x01(\r\x12\x0c\n\x04runs\x18\x02 \x01(\x04\x12\x0e\n\x06\x65vents\x18\x03 \x01(\x04\x12\x0e\n\x06\x62roken\x18\x04 \x01(\x04\"J\n\x0eRecoverRequest\x12\x17\n\x06reason\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\x12\x1f\n\nrequest_id\x18\x02 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"\xb2\x01\n\x0fRecoverResponse\x12+\n\x08recovery\x18\x01 \x01(\x0b\x32\x19.leafscar.v1.LogRecovered\x12\x18\n\x10\x65rasures_applied\x18\x02 \x01(\r\x12.\n\nlost_since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x07\x63hanges\x18\x04 \x03(\x0b\x32\x17.leafscar.v1.LostChange\"]\n\nLostChange\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x10\n\x08restored\x18\x03 \x01(\x08\x32\xfd\x02\n\x12MaintenanceService\x12G\n\x08\x44iagnose\x12\x1c.leafscar.v1.DiagnoseRequest\x1a\x1d.leafscar.v1.DiagnoseResponse\x12J\n\tGetHealth\x12\x1d.leafscar.v1.GetHealthRequest\x1a\x1e.leafscar.v1.GetHealthResponse\x12\x44\n\x07Rebuild\x12\x1b.leafscar.v1.RebuildRequest\x1a\x1c.leafscar.v1.RebuildResponse\x12\x44\n\x07Recover\x12\x1b.leafscar.v1.RecoverRequest\x1a\x1c.leafscar.v1.RecoverResponse\x12\x46\n\x07\x41rchive\x12\x1b.leafscar.v1.ArchiveRequest\x1a\x1c.leafscar.v1.ArchiveResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dleafscar/v1/maintenance.proto\x12\x0bleafscar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19leafscar/v1/options.proto\x1a\x1fleafscar/v1/service_facts.proto\"*\n\x0f\x44iagnoseRequest\x12\x17\n\x05token\x18\x01 \x01(\tB\x08\xca\xf3\x18\x04\x08\x80\x80\x08\"6\n\x10\x44iagnoseResponse\x12\"\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x12.leafscar.v1.Check\"\x12\n\x10GetHealthRequest\"}\n\x11GetHealthResponse\x12\"\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x12.leafscar.v1.Check\x12\x17\n\x0funsealed_events\x18\x02 \x01(\x04\x12\x18\n\x10unsealed_seconds\x18\x03 \x01(\x01\x12\x11\n\tindex_lag\x18\x04 \x01(\r\"A\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02ok\x18\x02 \x01(\x08\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0e\n\x06remedy\x18\x04 \x01(\t\"\x10\n\x0eRebuildRequest\"K\n\x0fRebuildResponse\x12\x0e\n\x06\x65vents\x18\x01 \x01(\x04\x12\x0f\n\x07\x63orpora\x18\x02 \x01(\r\x12\x17\n\x0f\x63hunks_embedded\x18\x03 \x01(\x04\"K\n\x0e\x41rchiveRequest\x12*\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05purge\x18\x02 \x01(\x08\"Q\n\x0f\x41rchiveResponse\x12\x10\n\x08segments\x18\x01 \x01(\r\x12\x0c\n\x04runs\x18\x02 \x01(\x04\x12\x0e\n\x06\x65vents\x18\x03 \x01(\x04\x12\x0e\n\x06\x62roken\x18\x04 \x01(\x04\"J\n\x0eRecoverRequest\x12\x17\n\x06reason\x18\x01 \x01(\tB\x07\xca\xf3\x18\x03\x08\xd0\x0f\x12\x1f\n\nrequest_id\x18\x02 \x01(\tB\x0b\xca\xf3\x18\x03\x08\xe8\x07\xd0\xf3\x18\x04\"\xb2\x01\n\x0fRecoverResponse\x12+\n\x08recovery\x18\x01 \x01(\x0b\x32\x19.leafscar.v1.LogRecovered\x12\x18\n\x10\x65rasures_applied\x18\x02 \x01(\r\x12.\n\nlost_since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x07\x63hanges\x18\x04 \x03(\x0b\x32\x17.leafscar.v1.LostChange\"]\n\nLostChange\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x10\n\x08restored\x18\x03 \x01(\x08\x32\xfd\x02\n\x12MaintenanceService\x12G\n\x08\x44iagnose\x12\x1c.leafscar.v1.DiagnoseRequest\x1a\x1d.leafscar.v1.DiagnoseResponse\x12J\n\tGetHealth\x12\x1d.leafscar.v1.GetHealthRequest\x1a\x1e.leafscar.v1.GetHealthResponse\x12\x44\n\x07Rebuild\x12\x1b.leafscar.v1.RebuildRequest\x1a\x1c.leafscar.v1.RebuildResponse\x12\x44\n\x07Recover\x12\x1b.leafscar.v1.RecoverRequest\x1a\x1c.leafscar.v1.RecoverResponse\x12\x46\n\x07\x41rchive\x12\x1b.leafscar.v1.ArchiveRequest\x1a\x1c.leafscar.v1.ArchiveResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -55,15 +55,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REBUILDRESPONSE']._serialized_start=471
   _globals['_REBUILDRESPONSE']._serialized_end=546
   _globals['_ARCHIVEREQUEST']._serialized_start=548
-  _globals['_ARCHIVEREQUEST']._serialized_end=608
-  _globals['_ARCHIVERESPONSE']._serialized_start=610
-  _globals['_ARCHIVERESPONSE']._serialized_end=691
-  _globals['_RECOVERREQUEST']._serialized_start=693
-  _globals['_RECOVERREQUEST']._serialized_end=767
-  _globals['_RECOVERRESPONSE']._serialized_start=770
-  _globals['_RECOVERRESPONSE']._serialized_end=948
-  _globals['_LOSTCHANGE']._serialized_start=950
-  _globals['_LOSTCHANGE']._serialized_end=1043
-  _globals['_MAINTENANCESERVICE']._serialized_start=1046
-  _globals['_MAINTENANCESERVICE']._serialized_end=1427
+  _globals['_ARCHIVEREQUEST']._serialized_end=623
+  _globals['_ARCHIVERESPONSE']._serialized_start=625
+  _globals['_ARCHIVERESPONSE']._serialized_end=706
+  _globals['_RECOVERREQUEST']._serialized_start=708
+  _globals['_RECOVERREQUEST']._serialized_end=782
+  _globals['_RECOVERRESPONSE']._serialized_start=785
+  _globals['_RECOVERRESPONSE']._serialized_end=963
+  _globals['_LOSTCHANGE']._serialized_start=965
+  _globals['_LOSTCHANGE']._serialized_end=1058
+  _globals['_MAINTENANCESERVICE']._serialized_start=1061
+  _globals['_MAINTENANCESERVICE']._serialized_end=1442
 # @@protoc_insertion_point(module_scope)

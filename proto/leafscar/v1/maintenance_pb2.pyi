@@ -198,6 +198,9 @@ class ArchiveRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     BEFORE_FIELD_NUMBER: _builtins.int
+    PURGE_FIELD_NUMBER: _builtins.int
+    purge: _builtins.bool
+    """Move nothing, but take all erased text out of the archive again, as after its files came back from a backup."""
     @_builtins.property
     def before(self) -> _timestamp_pb2.Timestamp:
         """Runs that ended before this time. By default, the age that the operator has set decides."""
@@ -206,10 +209,11 @@ class ArchiveRequest(_message.Message):
         self,
         *,
         before: _timestamp_pb2.Timestamp | None = ...,
+        purge: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["before", b"before"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["before", b"before"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["before", b"before", "purge", b"purge"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

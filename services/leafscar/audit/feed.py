@@ -38,10 +38,11 @@ class Feed:
         epoch, start = recoveries[-1].epoch if recoveries else 1, request.after + request.HasField("after")
         if 0 < request.epoch < epoch:
             start = min(start, recoveries[-1].agreed_sizes[request.epoch - 1])
-        if request.epoch > epoch or start > await log.size(connection):
-            raise FailedPrecondition(
-                f"The log, in epoch {epoch}, has no such position. After a restore, give the cursor's epoch too."
-            )
+        if request.epoch > epoch:
+            raise FailedPrecondition(f"The log has no epoch {request.epoch}. It is in epoch {epoch}.")
+        if start > (size := await log.size(connection)):
+            hint = "" if request.epoch else " After a restore, give the cursor's epoch too."
+            raise FailedPrecondition(f"The log has no such position: its last is {size - 1}.{hint}")
         return epoch, start
 
     async def _pieces(

@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from psycopg.errors import InsufficientPrivilege
@@ -14,6 +15,7 @@ from leafscar.errors import FailedPrecondition, InvalidArgument
 from leafscar.ledger import Author, Keyring, Ledger
 from leafscar.ledger.archive.location import Location
 from leafscar.ledger.checkpoints import Checkpointer, Signed, in_store_thread
+from leafscar.ledger.checkpoints.stores import BlobStore
 from leafscar.operations import checkpoints
 from leafscar.operations.settings import Settings
 from leafscar.v1.maintenance_pb2 import ArchiveRequest, ArchiveResponse
@@ -44,6 +46,23 @@ def check(settings: Settings) -> str:
         )
     days = settings.archive_lock_days
     return f"{url} locks records for {days:,} days." if days else f"{url} does not lock records."
+
+
+def check_present(archive: BlobStore, published: BlobStore) -> None:
+    """Raises unless the archive has the newest segment that the checkpoint store lists. It blocks."""
+    for newest in [file.name for file in published.files("archive/")][-1:]:
+        number = Path(newest).stem
+        if not next(archive.files("segments/", after=f"segments/{number}"), None):
+            raise FailedPrecondition(
+                f"The archive, {archive}, lacks segment {int(number)}. Mount it, or put its files back."
+            )
+
+
+def diagnose(settings: Settings) -> str:
+    found, keys = check(settings), Keyring(settings.key_file)
+    if where := location(settings, keys):
+        check_present(where.archive.store, checkpoints.published(settings, keys).store)
+    return found
 
 
 @dataclass

@@ -45,6 +45,14 @@ class Purger:
                     work.cancel()
                     await asyncio.wait([work])
 
+    async def purge_archive_again(self) -> None:
+        """Of every erasure so far, for an archive whose files came back from a backup."""
+        async with self.ledger.database.session() as connection:
+            places = await rows(connection, "SELECT corpus, seq FROM erasures")
+            await self._rewrite_archive(
+                connection, [await self.ledger.event(connection, *each) for each in places]
+            )
+
     async def _purge(self) -> None:
         async with self.ledger.database.session() as connection:
             pending = await rows(connection, _PENDING, (0,))

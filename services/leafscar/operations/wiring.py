@@ -255,6 +255,7 @@ async def _doors(stack: AsyncExitStack, settings: Settings, parts: Container) ->
             parts[Recovery].recover,
             monitor.report,
             parts[Archiver].on_request,
+            parts[Purger].purge_archive_again,
         ),
     ]
     listener = Listener(settings.listen, tls, servicers, gate, shared=shared)

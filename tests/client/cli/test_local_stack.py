@@ -165,3 +165,5 @@ async def test_after_a_purge_an_erased_marker_is_in_no_file_of_the_home(stack, t
     assert files_with(marker, stack) == set()
     assert (await leafscar(None, "search", "papers", "canteen", "--json", **home)).lines[0]["results"]
     await leafscar(None, "audit", "verify", **home)
+    stack.home.archive.rename(tmp_path / "away")
+    assert "lacks segment 1" in (await leafscar(None, "backup", tmp_path / "backup", status=1, **home)).err

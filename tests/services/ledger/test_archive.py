@@ -1,6 +1,7 @@
 """Archived runs are read, erased and verified as any other. The rule model mixes moves with everything else."""
 
 import json
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import duckdb
@@ -16,6 +17,7 @@ from leafscar.ledger.checkpoints import Checkpointer, Published
 from leafscar.ledger.checkpoints.stores import Folder
 from leafscar.ledger.postgres import Database
 from leafscar.migrations import migrate
+from leafscar.operations.purge import Purger
 from leafscar.record.archive import verify_archive
 from leafscar.record.bundle import verify_bundle
 from leafscar.v1.audit_pb2 import Problem, Verification
@@ -189,6 +191,9 @@ async def test_with_the_archive_away_searches_and_erasures_go_on_and_what_needs_
     ):
         with pytest.raises(errors.Unavailable, match="needs the archive"):
             await call
+    assert [each.name for each in (await replica.Diagnose()).checks if "lacks segment 1" in str(each)] == [
+        "archive"
+    ]
     await replica.EraseRun(run=pruning, **REASON)
     away.rename(site.archive)
     assert (await replica.DescribeRun(run=pruning)).run.query == ""
@@ -288,6 +293,23 @@ async def test_a_restore_to_before_a_move_takes_its_files_over(site):
                 assert await replica.problems() == []
     assert query(site, "SELECT count(*), count(DISTINCT run) FROM @runs") == [(4, 4)]
     assert offline(site).segments == 2
+
+
+async def test_text_that_comes_back_from_a_backup_is_found_and_purged_again(site, firm):
+    replica, pruning, *_ = firm
+    await replica.archive()
+    [file] = site.archive.glob("contents/*/*.parquet")
+    copy = file.read_bytes()
+    await replica.EraseRun(run=pruning, **REASON)
+    await replace(replica.service.parts[Purger], seconds=0).when_due()
+    assert await replica.problems() == []
+    file.write_bytes(copy)
+    assert ["archive --purge" in each.message for each in await replica.problems()] == [True]
+    await leafscar(replica, "archive", "--purge")
+    assert await replica.problems() == []
+    file.write_text("junk")
+    with pytest.raises(errors.LedgerBroken, match="was altered"):
+        await replica.DescribeRun(run=pruning)
 
 
 async def test_a_purge_reaches_an_archived_run_that_a_restore_lost(site):

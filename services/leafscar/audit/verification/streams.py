@@ -72,6 +72,9 @@ class StreamCheck:
         faults = reading.archive_of(self._connection).faults_of(event.runs_archived.files)
         for fault in await in_store_thread(list[str], faults):
             yield Problem(stream=event.stream, seq=event.seq, message=fault)
+        if await reading.has_purged_text(self._connection, segment):
+            again = f"segment {segment.number} has text that was purged. Run `leafscar archive --purge`"
+            yield Problem(stream=event.stream, seq=event.seq, message=again)
         if Segment.of(event) != segment:
             raise Broken(
                 event.stream, event.seq, f"the table `segments` has another segment {segment.number}"

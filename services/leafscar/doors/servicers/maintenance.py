@@ -19,6 +19,7 @@ class MaintenanceService:
     recover: Callable[[Author, str], Awaitable[api.RecoverResponse]]
     health: Callable[[], Awaitable[api.GetHealthResponse]]
     archive: Callable[[Author, api.ArchiveRequest], AsyncIterator[api.ArchiveResponse]]
+    purge_archive: Callable[[], Awaitable[None]]
 
     @needs(ROLE_ADMIN, while_halted=True)
     async def Diagnose(self, request: api.DiagnoseRequest, call: CallContext) -> api.DiagnoseResponse:
@@ -41,5 +42,8 @@ class MaintenanceService:
     async def Archive(
         self, request: api.ArchiveRequest, call: CallContext
     ) -> AsyncIterator[api.ArchiveResponse]:
+        if request.purge:
+            await self.purge_archive()
+            return
         async for totals in self.archive(call.author, request):
             yield totals

@@ -25,6 +25,7 @@ from leafscar.v1.service_facts_pb2 import ArchivedFile
 _GROUP = 1000
 _CACHED_BYTES, _CACHED_SECONDS = 64 << 20, 10
 _HEAD, _SALT = 4, 12
+_ENCRYPTED = b"PARE"  # How an encrypted Parquet file ends.
 _ABOUT = pa.schema([("run", pa.string()), ("stream", pa.string()), ("seq", pa.int32())])
 _TEXT = pa.schema([*_ABOUT, ("salt", pa.binary()), ("body", pa.string())])
 _STORED = ["position", "stream", "seq", "key_id", "mac", "record"]
@@ -133,6 +134,8 @@ class Archive:
     def _open(self, name: str, data: bytes) -> pq.ParquetFile:
         if not name.startswith(CONTENTS):
             return pq.ParquetFile(pa.BufferReader(data))
+        if not data.endswith(_ENCRYPTED):
+            raise LedgerBroken(f"The archive's file {name} was altered, and cannot be read.")
         properties = encryption.create_decryption_properties(self._key(name, data[: _HEAD + _SALT]))
         return pq.ParquetFile(
             pa.BufferReader(memoryview(data)[_HEAD + _SALT :]), decryption_properties=properties

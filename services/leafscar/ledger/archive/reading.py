@@ -25,6 +25,10 @@ _WHERE = """SELECT run, a.events, answers, feedback, (SELECT erased FROM public.
             FROM archived a JOIN segments ON number = segment WHERE run = ANY (%s::text[])"""
 
 
+_PURGED = """SELECT run, erased FROM archived JOIN public.runs ON name = run WHERE segment = %s AND erased IS NOT NULL
+             AND NOT EXISTS (SELECT FROM public.erasures WHERE id NOT IN (SELECT erasure FROM public.purged))"""
+
+
 class Segment(NamedTuple):
     number: int
     day: date
@@ -108,6 +112,13 @@ async def of_segment(connection: Connection, segment: Segment, *, with_text: boo
     found = await archive_of(connection).whole(segment, with_text=with_text)
     places = await _where(connection, {run_of(row.stream) for row in found})
     return _ours(found, {run: each for run, each in places.items() if each.segment.number == segment.number})
+
+
+async def has_purged_text(connection: Connection, segment: Segment) -> bool:
+    """It has if an older copy of its text was put back. While a purge is pending, that cannot be told."""
+    erased: dict[str, str] = dict(await rows(connection, _PURGED, (segment.number,)))
+    found = await archive_of(connection).whole(segment, with_text=True) if erased else ()
+    return any(row.body is not None and is_taken(row, erased.get(run_of(row.stream))) for row in found)
 
 
 async def segments(connection: Connection, span: range | None = None) -> list[Segment]:

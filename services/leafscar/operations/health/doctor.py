@@ -53,7 +53,7 @@ async def diagnose(settings: Settings) -> list[Check]:
         {"opensearch": partial(_opensearch, settings), "query insights": partial(_query_insights, settings)},
         {"keys": partial(_keys, settings)},
         *checkpoints.probes(settings),
-        {"archive": partial(asyncio.to_thread, archiving.check, settings)} if settings.archive_url else {},
+        {"archive": partial(asyncio.to_thread, archiving.diagnose, settings)} if settings.archive_url else {},
         {"disk": partial(disks.check, settings)} if settings.checkpoint_dir else {},
         {"issuer": partial(identity_checks.check_issuer, settings)} if settings.oidc_issuer else {},
         {"embedder": embedding.probe},

@@ -14,6 +14,8 @@ from pathlib import Path
 from leafscar.errors import FailedPrecondition, LeafscarError, Unavailable
 from leafscar.home import Home, Replaced, Status
 from leafscar.ledger import Keyring
+from leafscar.ledger.checkpoints.stores import Folder
+from leafscar.operations.archiving import check_present
 from leafscar.operations.local import account, packages
 from leafscar.operations.local.backups import Backup
 from leafscar.operations.local.intake import Intake
@@ -56,6 +58,8 @@ class Stack:
         if not (self.postgres.running and self.home.key_file.exists()):
             raise Unavailable(f"No local stack is running in {self.home.path}. Start it with `leafscar up`.")
         with self._alone("write the backup", quiet):
+            if self.service.started_with.get("LEAFSCAR_ARCHIVE_URL") == str(self.home.archive):
+                check_present(Folder(self.home.archive), Folder(self.home.checkpoints))
             Backup(folder).write(self.home, self.postgres.url_for(DATABASE), with_keys=with_keys)
 
     def restore(self, folder: Path, progress: Progress = quiet) -> Replaced:
