@@ -18,7 +18,9 @@ _DAILY = {"runs": "runs", "prunes": "chunks_pruned", "suspects": "suspect_prunes
 # Test runs are in neither `totals` nor `days`.
 _ADD = """WITH
     e AS (INSERT INTO exposures SELECT * FROM json_populate_recordset(NULL::exposures, %s)),
-    p AS (INSERT INTO prunes SELECT * FROM json_populate_recordset(NULL::prunes, %s) ON CONFLICT DO NOTHING),
+    p AS (INSERT INTO prunes SELECT DISTINCT ON (run, chunk) * FROM json_populate_recordset(NULL::prunes, %s) n
+          WHERE NOT EXISTS (SELECT FROM prunes WHERE run = n.run AND chunk = n.chunk OFFSET 0)
+          ORDER BY run, chunk, turn),
     s AS (INSERT INTO suspects SELECT * FROM json_populate_recordset(NULL::suspects, %s) ON CONFLICT DO NOTHING),
     g AS (INSERT INTO progress SELECT * FROM json_populate_recordset(NULL::progress, %s) ON CONFLICT DO NOTHING),
     t AS (INSERT INTO totals SELECT policy, c.name, sum(value)

@@ -112,5 +112,9 @@ BEGIN
     END IF;
 END $$;
 
+-- An archived run keeps its prunes here. This index names each run once, so it is far smaller than the key.
+ALTER TABLE prunes DROP CONSTRAINT prunes_pkey;
+CREATE INDEX ON prunes (run);
+
 -- A replica of an earlier revision would take an archived run for one that was deleted.
 DELETE FROM compatible_revisions;
