@@ -94,19 +94,21 @@ async def main(options):
                     "Stored, KB",
                     "WAL, KB",
                     "Events",
-                    "Left in Postgres, KB",
-                    "Archived, KB",
                 )
                 for policy, count in SEARCHES.items():
-                    await play(policy, count // 4)
-                    rested = await at_rest(api, servers)
-                    before = [*await play(policy, 0), *rested]
-                    after = [*await play(policy, count), *await at_rest(api, servers)]
-                    units = 1000, 1000, 1000, 1 / 1000, 1 / 1000, 1, 1 / 1000, 1 / 1000
+                    before, after = await play(policy, count // 4), await play(policy, count)
+                    units = 1000, 1000, 1000, 1 / 1000, 1 / 1000, 1
                     stage.row(
                         policy,
                         *((b - a) * unit / count for a, b, unit in zip(before, after, units, strict=True)),
                     )
+
+                stage.row("Once archived", "Left in Postgres, KB", "In the archive, KB")
+                after = await at_rest(api, servers)
+                for policy, count in SEARCHES.items():
+                    await play(policy, count)
+                    before, after = after, await at_rest(api, servers)
+                    stage.row(policy, *((b - a) / 1000 / count for a, b in zip(before, after, strict=True)))
 
                 with psycopg.connect(servers.url) as connection:  # Until it ends, nothing is sealed.
                     connection.execute("SELECT pg_advisory_xact_lock(hashtextextended('sealer', 0))")
