@@ -83,7 +83,7 @@ class Workload:
     async def archive(self, *_: object) -> None:
         request = ArchiveRequest(before=datetime.now(UTC) - timedelta(seconds=_LIVE_SECONDS))
         outcome = await self.operator.send("maintenance.Archive", request, seconds=_WHOLE_LEDGER_SECONDS)
-        if outcome.reply.broken:
+        if outcome.reply and outcome.reply.broken:  # Totals of nothing look like a heartbeat.
             self.searches.told.alarms.append(f"{outcome.reply.broken} runs were too broken to archive")
 
     async def archive_during(self, fault: Awaitable[None]) -> None:
