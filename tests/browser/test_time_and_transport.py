@@ -42,7 +42,7 @@ async def test_runs_on_both_sides_of_midnight_fall_on_their_own_days(replica, lo
             await expect(auditor.page.locator("tbody tr")).to_have_count(1)
             await auditor.sees(f"{chosen:%-d %b %Y}, {row}")
         await auditor.follow("Overview")
-        await expect(auditor.page.locator("tbody td:nth-child(-n+2)")).to_have_text(
+        await expect(auditor.page.locator("details tbody td:nth-child(-n+2)")).to_have_text(
             [str(day), "1", str(eve), "1"]
         )
 
