@@ -32,7 +32,10 @@ async def test_searches_and_ingests_go_on_during_a_purge_and_the_schema_stays_as
         assert runs > 1 and site.index_of("firm") != index
         assert site.sql(SCHEMA) == before
         assert all(each.HasField("purge_time") for each in (await replica.ListErasures()).erasures)
-        assert (len(await replica.listed()), await replica.problems()) == (runs + 1, [])
+        assert (len((await replica.ListRuns(page_size=1000)).runs), await replica.problems()) == (
+            runs + 1,
+            [],
+        )
         assert site.sql("SELECT count(*) FROM audit.runs") == [(runs + 1,)]
 
 

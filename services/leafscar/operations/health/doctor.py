@@ -51,9 +51,13 @@ async def diagnose(settings: Settings) -> list[Check]:
             **({"erasure": partial(_erasure, settings)} if settings.erasure_database_url else {}),
         },
         {"opensearch": partial(_opensearch, settings), "query insights": partial(_query_insights, settings)},
-        {"keys": partial(_keys, settings)},
+        {"keys": partial(_keys, settings)}
+        | (
+            {"archive": partial(asyncio.to_thread, archiving.diagnose, settings)}
+            if settings.archive_url
+            else {}
+        ),
         *checkpoints.probes(settings),
-        {"archive": partial(asyncio.to_thread, archiving.diagnose, settings)} if settings.archive_url else {},
         {"disk": partial(disks.check, settings)} if settings.checkpoint_dir else {},
         {"issuer": partial(identity_checks.check_issuer, settings)} if settings.oidc_issuer else {},
         {"embedder": embedding.probe},
