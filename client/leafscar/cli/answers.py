@@ -146,7 +146,8 @@ def review_answers(
     with connect(ctx) as client:
         if drawing and count:
             errors.print(f"Drew {counted(client.review.SampleAnswers(drawing).drawn, 'answer')}.")
-        _assess_each(client, queue, count)
+        if count:
+            _assess_each(client, queue, count)
         left = client.review.ListAnswersToReview(api.ListAnswersToReviewRequest(corpus=corpus, page_size=1))
     warn_of_closed(left.closed_runs)
     if as_json:
@@ -157,11 +158,7 @@ def review_answers(
 def _assess_each(client: "Client", queue: api.ListAnswersToReviewRequest, count: int) -> None:
     from leafscar.client import pages
 
-    for item in (
-        (each for page in pages(client.review.ListAnswersToReview, queue) for each in page.answers)
-        if count
-        else ()
-    ):
+    for item in (each for page in pages(client.review.ListAnswersToReview, queue) for each in page.answers):
         if not item.answer.text:
             warn(
                 f"The answer to {item.answer.run} is {missing_text(item.answer) or 'broken'}, so it is skipped."

@@ -69,9 +69,8 @@ async def rewrite_text(
     async with alone(ledger.database) as connection:
         archive = archive_of(connection)
         found = await archive.whole(segment, with_text=True)
-        erased = dict.fromkeys(await in_store_thread(archive.runs_shown, segment, versions), "redacted") | {
-            **erased
-        }
+        shown = await in_store_thread(archive.runs_shown, segment, versions)
+        erased = {**dict.fromkeys(shown, "redacted"), **erased}
         kept = [row for row in found if not is_taken(row, erased.get(run_of(row.stream)))]
         await in_store_thread(archive.write_text, segment, kept)
 

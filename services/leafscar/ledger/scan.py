@@ -110,7 +110,7 @@ async def read(connection: Connection, batch: Batch) -> AsyncIterator[list[Scann
         found = await reading.of_segment(connection, batch)
         if len(found) != batch.events:
             raise Broken(
-                "archive", batch.seq, f"its files have {len(found):,} of its {batch.events:,} events"
+                reading.STREAM, batch.seq, f"its files have {len(found):,} of its {batch.events:,} events"
             )
         for some in (found[at : at + 2 * PAGE] for at in range(0, len(found), 2 * PAGE)):
             leaves = await log.kept_leaves(connection, (row.position for row in some))

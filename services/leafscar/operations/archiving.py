@@ -33,7 +33,7 @@ def location(settings: Settings, keys: Keyring) -> Location | None:
 
 
 def check(settings: Settings) -> str:
-    """Raises unless the archive can be written, and text there can be deleted again. It blocks."""
+    """Describes the archive. Raises for a bucket that cannot be written, or erased from. It blocks."""
     url = settings.archive_url or ""
     if not url.startswith("s3://"):
         return url
