@@ -69,12 +69,15 @@ def conclude(run: Run, cut_short: common.CutShort.ValueType) -> facts.RunComplet
 def _credit_hops(run: Run, cited: Sequence[common.Chunk]) -> None:
     """A later hop fits the search that named it, and not the question. It scores nearly as the best result does."""
     credit = round(_OF_THE_BEST * max((chunk.score for chunk in cited), default=0), 3)
+    by_id = {chunk.id: chunk for chunk in cited}
     for call in islice(run.calls(), 1, None):
-        if call.result and call.arguments and isinstance(asked := intent(call), Search):
-            hits = full_ranking(call.result.candidates, call.result.echoes)[:_HOPS_OF_A_SEARCH]
+        if not (call.result and call.arguments):
+            continue
+        hits = by_id.keys() & full_ranking(call.result.candidates, call.result.echoes, _HOPS_OF_A_SEARCH)
+        if hits and isinstance(asked := intent(call), Search):
             added = _words(asked.query) - _words(run.sought)
-            for chunk in cited:
-                if chunk.id in hits and added & _words(chunk.passage.title):
+            for chunk in map(by_id.__getitem__, hits):
+                if added & _words(chunk.passage.title):
                     chunk.score = max(chunk.score, credit)
 
 

@@ -39,7 +39,7 @@ def apply(run: Run, event: Event) -> Run:
         run = run.but(withheld=True)
     match fact:
         case "run_started" if event.run_started.fork.run == run.name:
-            return run.but(start=event, stalls=0)
+            return run.but(start=event, started=event.run_started, stalls=0)
         case "conversation_recalled":
             return run.but(recalled=event.conversation_recalled)
         case "prompt_issued":

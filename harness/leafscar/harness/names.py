@@ -1,11 +1,13 @@
 """Enum values as words, for people and for metric labels. Such a label can never contain a caller's text."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 from leafscar.v1.common_pb2 import Gap
 
 
+@cache
 def word(enum: Any, value: int) -> str:
     """A protobuf enum's value, such as `TOOL_GREP_CORPUS`, as `grep_corpus`."""
     prefix = enum.Name(0).removesuffix("UNSPECIFIED")

@@ -32,6 +32,7 @@ class Renderer:
 
     def __init__(self, started: facts.RunStarted) -> None:
         self._format, self._estimate = started.prompt_format, _Estimate()
+        self._last: tuple[Run, int] | None = None
         self._chat: chat.Chat | chat2.Chat
         match started.render_version:
             case view.RENDER_VERSION:
@@ -42,6 +43,12 @@ class Renderer:
                 raise FoldError(f"render version {unknown} is newer than this release")
 
     def count(self, run: Run) -> int:
+        """Each step counts the state that it makes, and the next step starts by counting the same state."""
+        if not (self._last and self._last[0] is run):
+            self._last = run, self._count(run)
+        return self._last[1]
+
+    def _count(self, run: Run) -> int:
         match self._format:
             case facts.PROMPT_FORMAT_HARMONY:
                 return self._harmony.count(run)
@@ -119,7 +126,7 @@ class _Estimate:
     def _size(run: Run, turn: Turn) -> int:
         size = len(turn.response.content.reasoning) if turn.response else 0
         for call in turn.calls:
-            shown = sum(run.seen[id_].tokens + 14 for id_ in call.shown if id_ not in call.gone)
+            shown = sum([run.seen[id_].tokens + 14 for id_ in call.shown if id_ not in call.gone])
             escapes = 5 * call.arguments.count("\\u")  # Six characters of JSON that stand for one.
             size += max(len(call.arguments) - escapes, 0) + 4 * (20 + shown)
         return size

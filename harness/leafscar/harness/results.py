@@ -1,8 +1,8 @@
 """Turns what retrieval found into a call's one result: deduplicated, within budget, in a fixed order."""
 
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from leafscar.harness import tools
@@ -60,7 +60,7 @@ def settle(run: Run, call: Call, found: Found | Invalid | None, renderer: Render
     excluded = excluded_from(run, call.tool)
     proposed = {candidate.chunk.id: candidate for candidate in found.candidates}
     candidates = {id_: candidate for id_, candidate in proposed.items() if id_ not in excluded}
-    ranked = [candidate.chunk for candidate in candidates.values()]
+    ranked: Iterator[Chunk] = (candidate.chunk for candidate in candidates.values())
     if call.tool == facts.TOOL_SEARCH_CORPUS:
         ranked = _hits(run, ranked)
     chunks = _pack(call, ranked, budget.window - used)
@@ -79,14 +79,15 @@ def _after(run: Run, *events: Event) -> Settled:
     return Settled(events, reduce(apply, events, run))
 
 
-def _hits(run: Run, ranked: Sequence[Chunk]) -> list[Chunk]:
-    more = ranked[tools.SEARCH_HITS : tools.most_hits(run)]
-    return [*ranked[: tools.SEARCH_HITS], *takewhile(lambda chunk: chunk.passage.excerpt, more)]
+def _hits(run: Run, ranked: Iterator[Chunk]) -> Iterator[Chunk]:
+    yield from islice(ranked, tools.SEARCH_HITS)
+    more = islice(ranked, tools.most_hits(run) - tools.SEARCH_HITS)
+    yield from takewhile(lambda chunk: chunk.passage.excerpt, more)
 
 
-def _pack(call: Call, ranked: Sequence[Chunk], room: int) -> list[Chunk]:
+def _pack(call: Call, ranked: Iterator[Chunk], room: int) -> list[Chunk]:
     if call.tool == facts.TOOL_GREP_CORPUS:
-        return list(ranked[: tools.GREP_HITS])
+        return list(islice(ranked, tools.GREP_HITS))
     allowance = tools.RESULT_TOKENS if room >= tools.RESULT_TOKENS else max(room // 2, _SMALLEST_ALLOWANCE)
     packed: list[Chunk] = []
     for chunk in ranked:
@@ -109,9 +110,12 @@ def _shown(
     in_reading_order = call.tool == facts.TOOL_READ_DOCUMENT
     result.shown.extend(sorted(chunks, key=lambda chunk: index_of(chunk.id)) if in_reading_order else chunks)
     result.candidates.extend(candidates)
-    result.rerank_scores.extend([c.rerank_score for c in candidates.values() if c.rerank_score is not None])
-    result.degradations.extend(found.degradations)
-    result.indexed.extend(found.indexed)
+    if scores := [each.rerank_score for each in candidates.values() if each.rerank_score is not None]:
+        result.rerank_scores.extend(scores)
+    if found.degradations:
+        result.degradations.extend(found.degradations)
+    if found.indexed:
+        result.indexed.extend(found.indexed)
     if found.gaps:
         result.content.gaps.extend(found.gaps)
     if call.tool == facts.TOOL_SEARCH_CORPUS:
@@ -121,7 +125,8 @@ def _shown(
         if focus := found.focus:
             result.focus.extend(focus.versions)
             result.content.MergeFrom(facts.ToolCallFinished.Content(names=focus.names, rest=focus.rest))
-        result.echoes.extend(_echoes(full_ranking(proposed, found.echoes), candidates))
+        if echoes := _echoes(full_ranking(proposed, found.echoes, tools.SEARCH_HITS), candidates):
+            result.echoes.extend(echoes)
         result.lexical_ranks.extend([candidate.lexical_rank for candidate in candidates.values()])
         result.dense_ranks.extend([candidate.dense_rank for candidate in candidates.values()])
     return event
@@ -129,12 +134,11 @@ def _shown(
 
 def _echoes(ranking: Sequence[str], unseen: Container[str]) -> list[facts.Echo]:
     """The echoes that retrieval reported, and the chunks that an earlier call of this turn has shown since."""
-    top = enumerate(ranking[: tools.SEARCH_HITS], 1)
-    return [facts.Echo(chunk=id_, rank=rank) for rank, id_ in top if id_ not in unseen]
+    return [facts.Echo(chunk=id_, rank=rank) for rank, id_ in enumerate(ranking, 1) if id_ not in unseen]
 
 
 def _lifted(run: Run, call: Call, chunks: Sequence[Chunk]) -> list[Event]:
-    again = [chunk.id for chunk in chunks if chunk.id in run.pruned]
+    again = [chunk.id for chunk in chunks if chunk.id in run.pruned] if run.pruned else []
     return [Event(chunks_restored=facts.ChunksRestored(chunks=again, call_id=call.id))] if again else []
 
 

@@ -48,7 +48,7 @@ class _Value:
     def but(self, **changes: object) -> Self:
         """`dataclasses.replace` at a third of the cost. Every event makes several."""
         changed = object.__new__(type(self))
-        changed.__dict__.update(self.__dict__, **changes)
+        object.__setattr__(changed, "__dict__", self.__dict__ | changes)
         return changed
 
 
@@ -114,14 +114,15 @@ class Run(_Value):
     end: Event | None = None
     recalled: ConversationRecalled = field(default_factory=ConversationRecalled)
     """Empty unless the run follows another."""
+    started: RunStarted = field(init=False, repr=False)
+    """The fact in `start`. Every step reads it, and protobuf would wrap it anew each time."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "started", self.start.run_started)
 
     @property
     def name(self) -> str:
         return self.start.stream
-
-    @property
-    def started(self) -> RunStarted:
-        return self.start.run_started
 
     @property
     def query(self) -> str:
@@ -166,6 +167,11 @@ class Run(_Value):
     def live(self) -> list[Chunk]:
         """The chunks that the policy has in view."""
         return [chunk for chunk_id, chunk in self.seen.items() if chunk_id not in self.pruned]
+
+    @property
+    def results(self) -> list[Chunk]:
+        """What the run returned, best first. Empty unless it has completed."""
+        return [ranked.chunk for ranked in self.end.run_completed.results] if self.end else []
 
     def calls(self) -> Iterator[Call]:
         for turn in self.turns:

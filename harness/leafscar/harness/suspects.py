@@ -6,6 +6,7 @@ the run's own queries keep ranking high is probably one that it needed.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from itertools import islice
 from statistics import median
 
 from leafscar.harness.state import Run
@@ -28,7 +29,7 @@ def find_suspects(run: Run, returned: Collection[str]) -> list[Suspect]:
     missed = set()
     for turn in run.turns:
         for result in (call.result for call in turn.calls if call.result and call.tool == TOOL_SEARCH_CORPUS):
-            for rank, chunk_id in enumerate(full_ranking(result.candidates, result.echoes)[:SEARCH_HITS], 1):
+            for rank, chunk_id in enumerate(full_ranking(result.candidates, result.echoes, SEARCH_HITS), 1):
                 scores[chunk_id] += 1 / rank
                 # Within one turn, a search that showed the chunk came before the prune.
                 later = run.pruned.get(chunk_id, turn.number + 1) <= turn.number
@@ -40,9 +41,9 @@ def find_suspects(run: Run, returned: Collection[str]) -> list[Suspect]:
     return [Suspect(chunk=id_, score=scores[id_]) for id_ in sorted(suspects, key=lambda id_: -scores[id_])]
 
 
-def full_ranking(candidates: Iterable[str], echoes: Iterable[Echo]) -> list[str]:
-    """A search's ranking as it would have been with no deduplication."""
-    ranking = list(candidates)
+def full_ranking(candidates: Iterable[str], echoes: Iterable[Echo], most: int | None = None) -> list[str]:
+    """A search's ranking, or the `most` best of it, as it would have been with no deduplication."""
+    ranking = list(islice(candidates, most))
     for echo in sorted(echoes, key=lambda echo: echo.rank):
         ranking.insert(echo.rank - 1, echo.chunk)
-    return list(dict.fromkeys(ranking))
+    return list(dict.fromkeys(ranking))[:most]

@@ -1,10 +1,9 @@
 """Enforces the limits that the protos declare beside their fields."""
 
-from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from google.protobuf.descriptor import Descriptor
+from google.protobuf.descriptor import Descriptor, EnumDescriptor
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import Message
 from google.protobuf.struct_pb2 import Value
@@ -17,10 +16,27 @@ LARGEST_REQUEST = 20 << 20
 _LARGEST_COMMAND, _SLACK = 4 << 20, 64 << 10
 
 
+class _Rule(NamedTuple):
+    """What applies to a field. Reading it from the descriptor at each check would take most of the check's time."""
+
+    name: str
+    is_repeated: bool
+    is_map: bool
+    enum: EnumDescriptor | None
+    is_time: bool
+    has_own_limits: bool
+    items: int
+    values: int
+    bytes: int
+    characters: int
+    depth: int
+    value: int
+
+
 def excess(message: Message, path: str = "") -> str:
     """Says which field of a message first breaks its limit, and how. Empty if none does."""
     for field, value in message.ListFields():
-        if cause := _excess(field, limit_of(field), value, path + field.name):
+        if cause := _excess(_rule_of(field), value, path):
             return cause
     return ""
 
@@ -58,28 +74,43 @@ def _room_for(kind: Descriptor) -> int:
     return total
 
 
-def _excess(field: Field, limit: Limit, value: Any, name: str) -> str:
-    values = value if field.is_repeated else [value]
-    if limit.items and len(values) > limit.items:
-        return _over(name, len(values), limit.items, "entries")
-    if limit.values and (count := sum(len(each.values) for each in values)) > limit.values:
-        return _over(name, count, limit.values, "values")
-    if isinstance(value, Mapping) and field.is_repeated:  # A map of texts.
+@cache
+def _rule_of(field: Field) -> _Rule:
+    limit, inner = limit_of(field), field.message_type
+    return _Rule(
+        field.name,
+        field.is_repeated,
+        bool(inner and inner.GetOptions().map_entry),
+        field.enum_type,
+        inner is Timestamp.DESCRIPTOR and not field.is_repeated,
+        is_ours(inner) and not limit.each_apart,
+        *(limit.items, limit.values, limit.bytes, limit.characters, limit.depth, limit.value),
+    )
+
+
+def _excess(rule: _Rule, value: Any, path: str) -> str:
+    values, name = value if rule.is_repeated else [value], path + rule.name
+    if rule.items and len(values) > rule.items:
+        return _over(name, len(values), rule.items, "entries")
+    if rule.values and (count := sum(len(each.values) for each in values)) > rule.values:
+        return _over(name, count, rule.values, "values")
+    if rule.is_map:  # Of texts.
         values = [*value, *value.values()]
-    if limit.bytes and (size := sum(map(_size, values))) > limit.bytes:
-        return _over(name, size, limit.bytes, "bytes")
-    if limit.characters and (longest := max(map(len, values))) > limit.characters:
-        return _over(name, longest, limit.characters, "characters")
-    if limit.depth and _depth(Value(struct_value=value)) > limit.depth:
-        return f"`{name}` is nested more than {limit.depth} deep. Flatten it."
-    if limit.value and max(values) > limit.value:
-        return f"`{name}` is {max(values):,}. The limit is {limit.value:,}."
-    if field.enum_type and any(each not in field.enum_type.values_by_number for each in values):
-        return f"`{name}` is no {field.enum_type.name.lower()} that this release knows."
-    if isinstance(value, Timestamp) and not _is_time(value):
+    if rule.bytes and (size := sum(map(_size, values))) > rule.bytes:
+        return _over(name, size, rule.bytes, "bytes")
+    if rule.characters and (longest := max(map(len, values))) > rule.characters:
+        return _over(name, longest, rule.characters, "characters")
+    if rule.depth and _depth(Value(struct_value=value)) > rule.depth:
+        return f"`{name}` is nested more than {rule.depth} deep. Flatten it."
+    if rule.value and max(values) > rule.value:
+        return f"`{name}` is {max(values):,}. The limit is {rule.value:,}."
+    if rule.enum and any(each not in rule.enum.values_by_number for each in values):
+        return f"`{name}` is no {rule.enum.name.lower()} that this release knows."
+    if rule.is_time and not _is_time(value):
         return f"`{name}` is not a time between the years 1 and 9999."
-    if is_ours(field.message_type) and not limit.each_apart:
-        return next(filter(None, (excess(each, f"{name}.") for each in values)), "")
+    for each in values if rule.has_own_limits else ():
+        if cause := excess(each, f"{name}."):
+            return cause
     return ""
 
 

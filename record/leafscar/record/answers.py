@@ -6,7 +6,7 @@ from typing import NamedTuple
 from leafscar.harness.fold import fold
 from leafscar.harness.state import Run
 from leafscar.record import figures, quotes
-from leafscar.record.format import Broken, chunks_of
+from leafscar.record.format import Broken
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.run_facts_pb2 import AnswerRecorded
@@ -29,7 +29,7 @@ def stream_of(run: str) -> str:
 
 def given_by(run: Run) -> Mapping[str, common.Chunk]:
     """The chunks that the app received: the results and, if its own agent called the tools, every chunk shown."""
-    results = {chunk.id: chunk for chunk in chunks_of(run.end)} if run.end else {}
+    results = {chunk.id: chunk for chunk in run.results}
     return {**run.seen, **results} if run.started.policy == "external" else results
 
 

@@ -9,7 +9,6 @@ from statistics import fmean
 from leafscar.harness.answers import usage_of
 from leafscar.harness.state import Run
 from leafscar.record import feedback
-from leafscar.record.format import chunks_of
 from leafscar.record.intervals import normal_margin, wilson_interval
 from leafscar.v1.backtest_facts_pb2 import BacktestFinished, BacktestStarted, Case, Estimate, Figure, Score
 from leafscar.v1.common_pb2 import ASSESSMENT_WRONG, RATING_DOWN
@@ -52,12 +51,12 @@ def cited_in(answers: Iterable[Event], received: Sequence[Event]) -> list[str]:
 
 
 def results_of(run: Run) -> list[str]:
-    return [chunk.id for chunk in chunks_of(run.end)] if run.end else []
+    return [chunk.id for chunk in run.results]
 
 
 def lost_by(run: Run, cited: Iterable[str]) -> list[str]:
     """A result stands for its copies too."""
-    returned = {id_ for chunk in (chunks_of(run.end) if run.end else ()) for id_ in (chunk.id, *chunk.copies)}
+    returned = {id_ for chunk in run.results for id_ in (chunk.id, *chunk.copies)}
     return [id_ for id_ in cited if id_ not in returned]
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from leafscar.harness import tools
 from leafscar.harness.answers import chosen
 from leafscar.harness.state import Call, Run
-from leafscar.record.format import chunks_of
 from leafscar.v1 import audit_pb2 as api
 from leafscar.v1 import run_facts_pb2 as facts
 
@@ -68,7 +67,7 @@ def _has_completed(run: Run) -> bool:
 
 def _fates(run: Run, wanted: Wanted) -> Iterator[Why]:
     """The outcome of each wanted passage. Among those that got equally far, the best comes first."""
-    for rank, chunk in enumerate(chunks_of(run.end) if run.end else (), 1):
+    for rank, chunk in enumerate(run.results, 1):
         if wanted(chunk.id):
             yield Why(reason=api.MISSING_RETURNED, chunk_id=chunk.id, explanation=f"It is result {rank}.")
     completed = _has_completed(run) and bool(run.turns)

@@ -1,13 +1,13 @@
 """A run's commits. Each is one call of the SQL function `commit_runs`, which may take many runs' commits at once."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from contextvars import Context
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import psycopg
-from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_fixed
 
 from leafscar.errors import LeafscarError
 from leafscar.harness.state import version_of
@@ -18,8 +18,9 @@ from leafscar.ledger.postgres.database import Busy
 from leafscar.ledger.projections.current import ended_row, started_row
 from leafscar.ledger.writer import Writer
 from leafscar.record.format import chunks_of
+from leafscar.v1.run_facts_pb2 import RunStarted
 
-_ERASURE_SECONDS = 60
+_ERASURE_SECONDS, _RETRY_SECONDS = 60, 0.2
 _LARGEST_GROUP = 64
 _SENT_WHOLE = 4
 """Up to this many waiting commits go in one group. With more, about half are sent, so that this process can work on one
@@ -44,8 +45,7 @@ class Commit:
 
     def __post_init__(self) -> None:
         events, (key_id, self.encoded) = self.writer.staged, self.writer.encoded()
-        started, self.corpus = events[0].run_started, self.corpora[0]
-        parent = started.fork.run or started.trial.repeats
+        self.corpus = self.corpora[0]
         self.fields = {
             "run": self.writer.stream,
             "seq": events[0].seq,
@@ -53,7 +53,7 @@ class Commit:
             "key_id": key_id,
             "corpora": self.corpora,
             "shown": list({version_of(chunk.id) for event in events for chunk in chunks_of(event)}),
-            "parents": [parent] if parent else [*started.conversation.follows],
+            "parents": _parents(events[0].run_started) if events[0].seq == 1 else (),
             "started": started_row(events[0]),
             "ended": ended_row(events[-1]),
             "lease": self.lease,
@@ -80,13 +80,16 @@ class Committer:
         """Commits all or none. While Postgres is down, retries the same bytes for `patience` seconds."""
         # A run's first and last commits also lock rows, on which two replicas' groups could deadlock.
         may_share = not (also or commit.lease or commit.fields["ended"])
-        if not (may_share and await self._in_a_group(commit)):
-            await AsyncRetrying(
-                retry=retry_if_exception(lambda error: type(error) is DatabaseUnavailable),
-                stop=stop_after_delay(patience),
-                wait=wait_fixed(0.2),
-                reraise=True,
-            )(self._alone, [commit, *also])
+        if may_share and await self._in_a_group(commit):
+            return None
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                return await self._alone([commit, *also])
+            except DatabaseUnavailable as error:
+                if isinstance(error, Busy) or time.monotonic() >= deadline:
+                    raise
+                await asyncio.sleep(_RETRY_SECONDS)
 
     async def _alone(self, commits: Sequence[Commit]) -> None:
         while True:
@@ -147,6 +150,11 @@ class Committer:
         columns = zip(*(event for commit in commits for event in commit.encoded), strict=True)
         parameters = as_json([commit.fields for commit in commits]), *map(ByteaArray, columns)
         await self._database.execute("SELECT commit_runs(%s, %b, %b, %b, %b)", parameters)
+
+
+def _parents(started: RunStarted) -> list[str]:
+    parent = started.fork.run or started.trial.repeats
+    return [parent] if parent else [*started.conversation.follows]
 
 
 def _resolve(members: Sequence[_Member], *, committed: bool) -> None:

@@ -14,7 +14,8 @@ from psycopg.rows import TupleRow
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from leafscar.ledger import log, tree
-from leafscar.ledger.postgres import Connection, execute_all, int_array, lock, rows, value
+from leafscar.ledger.postgres import Connection, execute_all, int_array, lock, rows, text_array, value
+from leafscar.ledger.postgres.arrays import ByteaArray
 from leafscar.ledger.projections import audit
 from leafscar.ledger.store import Ledger
 from leafscar.ledger.stored import StoredEvent
@@ -29,7 +30,8 @@ _PATIENCE_SECONDS = 3  # Every replica seals four times a second.
 _WAITING = """
     SELECT id, stream, seq, key_id, mac, record,
            ARRAY(SELECT seq FROM log l WHERE l.stream = o.stream AND l.seq BETWEEN o.seq - 1 AND o.seq)
-           || CASE WHEN o.seq > 1 AND o.stream ~ '^(answers|feedback)/' THEN archived_events(o.stream) END
+           || CASE WHEN o.seq > 1 AND split_part(o.stream, '/', 1) IN ('answers', 'feedback')
+                   THEN archived_events(o.stream) END
     FROM (SELECT * FROM outbox WHERE id > %s AND id <= %s ORDER BY id LIMIT %s) o
     LEFT JOIN LATERAL (SELECT key_id, mac, record FROM events e
                        WHERE (e.stream, e.seq) = (o.stream, o.seq) LIMIT 1) e ON true
@@ -40,7 +42,7 @@ _OF_CORPUS = """
     OR (SELECT is_governed_by(runs, %(corpus)s) FROM runs WHERE name = s COLLATE "C")"""
 _POSITIONS = """
     INSERT INTO log SELECT %s + n - 1, stream, seq, hash
-    FROM unnest(%b::text[], %b::int[], %b) WITH ORDINALITY AS l (stream, seq, hash, n)"""
+    FROM unnest(%s::text[], %s::int[], %b) WITH ORDINALITY AS l (stream, seq, hash, n)"""
 
 logger = structlog.get_logger()
 
@@ -144,5 +146,6 @@ async def _seal(connection: Connection, waiting: Mapping[int, Event]) -> None:
     if events := [waiting[outbox_id] for outbox_id in ours]:
         edge = await tree.frontier(connection, await log.size(connection))
         hashes = [event.hash for event in events]
-        positions = _POSITIONS, (edge.size, [e.stream for e in events], [e.seq for e in events], hashes)
+        streams, seqs = text_array(event.stream for event in events), int_array(event.seq for event in events)
+        positions = _POSITIONS, (edge.size, streams, seqs, ByteaArray(hashes))
         await execute_all(connection, [positions, tree.grow(edge, hashes), *audit.changes(events)])

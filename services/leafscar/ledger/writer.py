@@ -34,32 +34,32 @@ class Writer:
     def __init__(self, keys: Keyring, stream: str, author: Author, seq: int = 0, head: bytes = b"") -> None:
         self._keys, self._author, self._head = keys, author, head
         self.stream, self.seq = stream, seq
-        self._staged: list[tuple[Event, bytes, Salted | None]] = []
-
-    @property
-    def staged(self) -> list[Event]:
-        return [event for event, _, _ in self._staged]
+        self.staged: list[Event] = []
+        self._parts: list[tuple[bytes, bytes, Salted | None]] = []
+        """Each staged event's hash, record and content."""
 
     def add(self, event: Event) -> Event:
         """Stamps an event, in place, as the next of the stream."""
         event.format, event.stream, event.seq, event.previous = FORMAT, self.stream, self.seq + 1, self._head
         event.actor, event.trace_id = event.actor or self._author.actor, self._author.trace_id
-        event.user = self._author.user
-        event.time.FromMicroseconds(time.time_ns() // 1000)
-        self._staged.append((event, *split(event)))
-        self.seq, self._head = event.seq, event.hash
+        event.user, stamp = self._author.user, event.time
+        stamp.seconds, stamp.nanos = divmod(time.time_ns() // 1000 * 1000, 10**9)
+        record, content = split(event)
+        self.seq, self._head = self.seq + 1, event.hash
+        self.staged.append(event)
+        self._parts.append((self._head, record, content))
         return event
 
     def encoded(self) -> tuple[int, list[Sequence[bytes | None]]]:
         """The key's id and, for each staged event, its record, its MAC, and the salt and body of its content."""
         key_id, mac = self._keys.key_id, self._keys.mac
         return key_id, [
-            (record, mac(key_id, event.hash), *(text or (None, None))) for event, record, text in self._staged
+            (record, mac(key_id, hash_), *(text or (None, None))) for hash_, record, text in self._parts
         ]
 
     def committed(self) -> Sequence[Event]:
         """Marks the staged events as written, and returns them."""
-        events, self._staged = self.staged, []
+        events, self.staged, self._parts = self.staged, [], []
         return events
 
     async def flush(self, connection: Connection) -> None:

@@ -67,8 +67,10 @@ def changes(events: Sequence[Event]) -> Iterator[Statement]:
 
 def counts_in(event: Event) -> dict[str, Any]:
     """What one event adds to its run's counts. `progress`, `totals` and `days` are all sums of these."""
+    if (fact := event.WhichOneof("fact")) == "tool_call_started":  # The commonest, and it adds nothing.
+        return {}
     step = {"redactable": bool(event.commitment) and not is_opening(event)}
-    match event.WhichOneof("fact"):
+    match fact:
         case "run_started":
             started = event.run_started
             fork = {"fork_seq": started.fork.seq} if started.HasField("fork") else {}
@@ -101,11 +103,11 @@ def _exposure_in(event: Event) -> dict[str, Any] | None:
         case "run_started":
             return _exposure(event.stream, shown=event.run_started.fork.shown)
         case "tool_call_finished":
-            shown = [chunk.id for chunk in chunks_of(event)]
-            copies = (copy for chunk in chunks_of(event) for copy in chunk.copies)
-            return _exposure(
-                event.stream, candidates=[*event.tool_call_finished.candidates, *copies], shown=shown
-            )
+            shown, candidates = [], event.tool_call_finished.candidates[:]
+            for chunk in chunks_of(event):
+                shown.append(chunk.id)
+                candidates += chunk.copies
+            return _exposure(event.stream, candidates, shown)
         case "chunks_pruned":
             return _exposure(
                 event.stream, shown=event.chunks_pruned.chunks, pruned=event.chunks_pruned.chunks

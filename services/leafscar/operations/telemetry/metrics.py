@@ -4,6 +4,7 @@ Those in `FROM_LEDGER` and `_SHARED` are read from the database. A crash loses n
 replica reports the same value, so queries take their `max`. Each replica counts the rest for itself.
 """
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from opentelemetry.metrics import CallbackOptions, Meter, Observation
+from opentelemetry.metrics import CallbackOptions, Histogram, Meter, Observation
 
 from leafscar.harness.names import word, words
 from leafscar.record.answers import is_unsupported
@@ -110,7 +111,7 @@ _COUNTED = {
 # The default buckets suit milliseconds, and would report a p95 of seconds for calls of 20 ms.
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _TENTHS = tuple(tenth / 10 for tenth in range(1, 11))
-_STALE_AFTER = 15.0
+_STALE_AFTER, _BATCH_SECONDS = 15.0, 0.25
 
 Increment = tuple[str, str, int]  # A counter, its label's value, and an amount.
 
@@ -118,6 +119,7 @@ Increment = tuple[str, str, int]  # A counter, its label's value, and an amount.
 class Metrics:
     def __init__(self, meter: Meter) -> None:
         self._latest: tuple[Snapshot, float] | None = None
+        self._unrecorded: list[tuple[Histogram, float, Mapping[str, str]]] = []
         self._counts: dict[str, Counter[tuple[str, str]]] = {}
         """By policy, then by counter and label value. The SDK reads them at each export, so a commit only adds."""
         for name, counted in _COUNTED.items():
@@ -144,15 +146,27 @@ class Metrics:
     def observe(self, snapshot: Snapshot) -> None:
         self._latest = snapshot, time.monotonic()
 
+    def record(self, histogram: Histogram, value: float, labels: Mapping[str, str]) -> None:
+        """Hands the value to the SDK a moment later. Many together take a third of the time, and delay no search."""
+        if not self._unrecorded:
+            asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)
+        self._unrecorded.append((histogram, value, labels))
+
+    def flush(self) -> None:
+        for histogram, value, labels in self._unrecorded:
+            histogram.record(value, labels)
+        self._unrecorded.clear()
+
     def count(self, started: facts.RunStarted, events: Iterable[Event]) -> None:
         if (counts := self._counts.get(policy := started.policy)) is None:
             counts = self._counts[policy] = Counter()
         for event in events:
             for name, value, amount in _increments(event):
-                counts[name, value] += amount
+                if amount:
+                    counts[name, value] += amount
             if event.HasField("prompt_issued") and started.budget.window:
                 fill = event.prompt_issued.prompt_tokens / started.budget.window
-                self._context_fill.record(fill, {"policy": policy})
+                self.record(self._context_fill, fill, {"policy": policy})
 
     def _counted(self, name: str, _: CallbackOptions) -> Iterator[Observation]:
         """A policy's counters all start at 0, since a rate cannot see the step from no series to 1."""

@@ -83,7 +83,9 @@ class Telemetry:
         finally:
             if self._exporters.metrics_are_read and not ((run := spans.ACTIVE.get()) and run.is_test):
                 label = name if stage == "retrieval" else stage
-                self._metrics.stage_duration.record(time.perf_counter() - began, {"stage": label})
+                self._metrics.record(
+                    self._metrics.stage_duration, time.perf_counter() - began, {"stage": label}
+                )
 
     @contextmanager
     def request(self, method: str) -> Iterator[None]:
@@ -100,7 +102,7 @@ class Telemetry:
             raise
         finally:
             labels = {"rpc.method": method.lstrip("/"), "rpc.response.status_code": status}
-            self._metrics.rpc_duration.record(time.perf_counter() - began, labels)
+            self._metrics.record(self._metrics.rpc_duration, time.perf_counter() - began, labels)
 
     def committed(self, run: Run, events: Sequence[Event]) -> None:
         """`run` is the state after `events`."""
@@ -112,7 +114,7 @@ class Telemetry:
             self._metrics.count(run.started, events)
         if run.end and events:
             seconds = (run.end.time.ToMicroseconds() - run.start.time.ToMicroseconds()) / 1e6
-            self._metrics.run_duration.record(max(seconds, 0), {"policy": run.started.policy})
+            self._metrics.record(self._metrics.run_duration, max(seconds, 0), {"policy": run.started.policy})
             state = str(run.end.WhichOneof("fact")).removeprefix("run_")
             logger.info("a run ended", run=run.name, state=state, policy=run.started.policy, seconds=seconds)
             if suspects := [suspect.chunk for suspect in run.end.run_completed.suspects]:
@@ -132,6 +134,7 @@ class Telemetry:
         self._metrics.observe(snapshot)
 
     def close(self) -> None:
+        self._metrics.flush()
         self._exporters.close()
 
     @contextmanager

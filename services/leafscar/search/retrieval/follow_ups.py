@@ -9,7 +9,6 @@ from leafscar.corpus.scope import Scope
 from leafscar.corpus.text.words import name_words, words_of
 from leafscar.harness.state import Run, version_of
 from leafscar.harness.tools import MAX_QUERY_CHARACTERS, Focus
-from leafscar.record.format import chunks_of
 from leafscar.search.retrieval import references
 from leafscar.search.retrieval.focus import Focuser
 from leafscar.search.retrieval.periods import spans_in
@@ -112,7 +111,7 @@ def _completed(question: str, topic: str) -> str:
 
 def _subject_of(run: Run, cited: Collection[int]) -> _Subject:
     """What a run turned out to be about: the documents that it named or kept to, or else those that answered it."""
-    results = list(chunks_of(run.end)) if run.end else []
+    results = run.results
     first = next((call.result for call in run.calls() if call.result), None)
     if first and first.focus:
         versions = cited if set(first.focus) & set(cited) else [*first.focus, *cited]

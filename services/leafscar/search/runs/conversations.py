@@ -14,7 +14,6 @@ from leafscar.harness.state import Run, governing, version_of
 from leafscar.ledger import Ledger
 from leafscar.ledger.postgres import Connection, rows
 from leafscar.record import answers
-from leafscar.record.format import chunks_of
 from leafscar.search.retrieval.follow_ups import FollowUps
 from leafscar.search.runs.delivery import Delivery
 from leafscar.search.set_up import EXTERNAL
@@ -134,7 +133,7 @@ class Conversations:
             fold(await self.ledger.history(connection, name)),
             await self._latest_answer(connection, name, past),
         )
-        cited, results = {each.chunk for each in answer.citations}, [*chunks_of(run.end)] if run.end else []
+        cited, results = {each.chunk for each in answer.citations}, run.results
         about = [chunk for chunk in results if chunk.id in cited] or results[:1]
         documents = list(dict.fromkeys(chunk.passage.document for chunk in about))[:_DOCUMENTS_RECALLED]
         return Exchange(run.query, answer.content.text, documents)

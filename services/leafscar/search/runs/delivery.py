@@ -10,7 +10,6 @@ from leafscar.governance.access.permissions import Caller, Permissions
 from leafscar.harness.fold import apply, fold
 from leafscar.harness.state import Run
 from leafscar.ledger import Ledger
-from leafscar.record.format import chunks_of
 from leafscar.search.runs.polling import Poller
 from leafscar.search.runs.workers import Workers
 from leafscar.v1 import search_pb2
@@ -75,7 +74,7 @@ class Delivery:
 
 
 def _returned(run: Run) -> list[str]:
-    return [chunk.id for chunk in chunks_of(run.end)] if run.end else []
+    return [chunk.id for chunk in run.results]
 
 
 def raise_unless_completed(run: Run) -> None:

@@ -26,6 +26,7 @@ class Journal:
         self.writer, self.searcher = writer, searcher
         self.run = fold([*history, *writer.staged])
         """The state including the staged events. No staged event may leave the process until it is committed."""
+        self.corpora = governing(self.run.started)
         self.loaded = [event for event in history if event.stream == writer.stream]
         """The run's own events that were already in the ledger when it was loaded."""
 
@@ -87,7 +88,7 @@ class Journals:
         """Commits the staged events, and returns them. Raises `Fenced` if someone else has appended first."""
         if not journal.writer.staged:
             return []
-        corpora, (lease, rollouts) = governing(journal.run.started), admission or (None, ())
+        corpora, (lease, rollouts) = journal.corpora, admission or (None, ())
         with self.telemetry.stage("commit"):
             await self.committer.commit(
                 Commit(journal.writer, corpora, lease, access),
