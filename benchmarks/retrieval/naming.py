@@ -16,7 +16,7 @@ import uvloop
 
 from benchmarks.retrieval import stage
 from leafscar.search.models.embedders import OnnxEmbedder
-from leafscar.search.retrieval.names import Register
+from leafscar.search.retrieval import focus
 from leafscar.v1.corpus_pb2 import Document
 
 KINDS = ("Supply", "License", "Consulting", "Distribution", "Hosting", "Sponsorship", "Reseller", "Services")
@@ -39,7 +39,10 @@ def choosing():
 
 
 def not_choosing():
-    Register.matches = lambda *_: []
+    async def nothing(*_):
+        return [], None
+
+    focus.Focuser._read = nothing
     return choosing()
 
 

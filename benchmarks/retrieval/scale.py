@@ -100,7 +100,7 @@ async def dense_recall(database, name, queries, sources):
             order = np.argsort(-(matrix @ wanted))
             exact = ids[order[numbers[order] % 100 == 7] if filters else order][: skipped + DEPTH].tolist()
             start = time.perf_counter()
-            found = list(await dense.scored(scope, wanted, skipped + DEPTH))
+            found = list((await dense.nearest(scope, wanted, skipped + DEPTH)).cosines)
             seconds.append(time.perf_counter() - start)
             shown = [id_ for id_ in found if id_ not in exact[:skipped]][:DEPTH]
             recalls.append(len(set(shown) & set(exact[skipped:])) / DEPTH)

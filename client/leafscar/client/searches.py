@@ -1,6 +1,7 @@
 """The operations on runs."""
 
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import date
 from typing import TYPE_CHECKING, Any
 
@@ -91,6 +92,12 @@ class SearchOperations:
         )
         if seed is not None:
             request.sampling.seed = seed
+        if policy == "single-pass" and on_event is None and timeout is None:
+            with suppress(
+                Unavailable
+            ):  # A stream costs a twentieth of so quick a search, but it can be retried.
+                reply = await self.search_service.RunSearch(request)
+                return reply.run
         return await self._follow(self.search_service.Search, request, on_event, timeout)
 
     async def watch(

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
-from itertools import islice, takewhile
+from itertools import islice
 from typing import NamedTuple
 
 from leafscar.harness import tools
@@ -62,7 +62,7 @@ def settle(run: Run, call: Call, found: Found | Invalid | None, renderer: Render
     candidates = {id_: candidate for id_, candidate in proposed.items() if id_ not in excluded}
     ranked: Iterator[Chunk] = (candidate.chunk for candidate in candidates.values())
     if call.tool == facts.TOOL_SEARCH_CORPUS:
-        ranked = _hits(run, ranked)
+        ranked = tools.showable(islice(ranked, tools.most_hits(run)))
     chunks = _pack(call, ranked, budget.window - used)
     # Escaping can make a result several times its chunks' size, so what counts is the rendered size.
     # The last sixteenth of the window stays free for the policy to prune or conclude in.
@@ -77,12 +77,6 @@ def settle(run: Run, call: Call, found: Found | Invalid | None, renderer: Render
 
 def _after(run: Run, *events: Event) -> Settled:
     return Settled(events, reduce(apply, events, run))
-
-
-def _hits(run: Run, ranked: Iterator[Chunk]) -> Iterator[Chunk]:
-    yield from islice(ranked, tools.SEARCH_HITS)
-    more = islice(ranked, tools.most_hits(run) - tools.SEARCH_HITS)
-    yield from takewhile(lambda chunk: chunk.passage.excerpt, more)
 
 
 def _pack(call: Call, ranked: Iterator[Chunk], room: int) -> list[Chunk]:

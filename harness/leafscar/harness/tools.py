@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice, takewhile
 
 from leafscar.harness.state import Call, Run, document_of, index_of
 from leafscar.harness.tokens import well_formed
@@ -121,6 +122,12 @@ class Found:
 
 def most_hits(run: Run) -> int:
     return SEARCH_HITS if run.started.model or run.started.policy == "external" else EXCERPT_HITS
+
+
+def showable(ranked: Iterator[Chunk]) -> Iterator[Chunk]:
+    """The hits that a search may show. Beyond the usual number, it shows only excerpts."""
+    yield from islice(ranked, SEARCH_HITS)
+    yield from takewhile(lambda chunk: chunk.passage.excerpt, ranked)
 
 
 def intent(call: Call) -> Search | Grep | Read | Prune | Invalid:

@@ -6,7 +6,7 @@ from leafscar.corpus import originals
 from leafscar.governance.access.permissions import Access
 from leafscar.harness.state import Run, snapshots_of, version_of
 from leafscar.ledger import Ledger, stored
-from leafscar.ledger.postgres import as_json, int_array, rows
+from leafscar.ledger.postgres import as_json, int_array, text_array
 from leafscar.record import feedback
 from leafscar.record.format import place_of
 from leafscar.record.summary import name_corpora, summarise
@@ -40,17 +40,17 @@ async def describe(
     ranked = run.end.run_completed.results if run.end else ()
     copies = {each.chunk.id: [*map(version_of, each.chunk.copies)] for each in ranked if each.chunk.copies}
     asked = {
-        "groups": None if clearance is None else list(clearance),
+        "groups": None if clearance is None else text_array(clearance),
         "copies": int_array(version for versions in copies.values() for version in versions),
-        "corpora": list(summary.corpora),
+        "corpora": text_array(summary.corpora),
         "caller": summary.caller,
         "user": summary.user,
         "versions": int_array(wanted),
         "snapshots": as_json(snapshots_of(run.started)),
     }
     async with ledger.database.connection() as connection:
-        [(_, names, caller, user, places)] = await rows(
-            connection, _LOOK_UP, asked | {"access": as_json(access)}
+        [(_, names, caller, user, places)] = await connection.rows(
+            _LOOK_UP, asked | {"access": as_json(access)}
         )
         events = await stored.at(connection, [*map(place_of, places)])
     summary.user, summary.caller = user or summary.user, caller or summary.caller

@@ -11,6 +11,7 @@ from leafscar.corpus import catalog, embedding, storage
 from leafscar.corpus.catalog import Catalog, Corpus
 from leafscar.corpus.drafts import Draft
 from leafscar.corpus.embedding import Embedders
+from leafscar.corpus.graphs import Graphs
 from leafscar.corpus.index.indexer import Indexer
 from leafscar.corpus.text.clauses import WHOLE_TOKENS
 from leafscar.errors import FailedPrecondition, Unavailable
@@ -35,6 +36,7 @@ class Reindexer:
     catalog: Catalog
     embedders: Embedders
     indexer: Indexer
+    graphs: Graphs
 
     async def reindex(
         self, author: Author, corpus: Corpus, analyzer: str, chunk_tokens: int
@@ -67,17 +69,21 @@ class Reindexer:
         return wanted.under(self.embedders.present.name, dimensions)
 
     async def _embed(self, wanted: Corpus, count: Callable[[], Awaitable[int]]) -> AsyncIterator[Progress]:
-        """Fills a table of vectors beside the one in use, until `count` finds that it has caught up with ingests."""
+        """Fills and indexes a table of vectors beside the one in use, until `count` finds none missing."""
         database, done = self.ledger.database, 0
         async with database.transaction(wanted.id) as connection:  # So that an erasure knows of the table.
             await connection.execute(
                 "SELECT create_vectors(%s, %s)", (wanted.vectors_name, wanted.dimensions)
             )
-        while lacking := await count():
-            total = done + lacking
-            async for step in embedding.fill(self.ledger, wanted, await self.embedders.of(wanted)):
-                done += step
-                yield Progress(stage=Progress.STAGE_EMBEDDING, done=done, total=max(total, done))
+        while True:
+            if lacking := await self._lacking(wanted):
+                total = done + lacking
+                async for step in embedding.fill(self.ledger, wanted, await self.embedders.of(wanted)):
+                    done += step
+                    yield Progress(stage=Progress.STAGE_EMBEDDING, done=done, total=max(total, done))
+            await self.graphs.build(wanted.vectors_name)
+            if not await count():
+                return
 
     async def _lacking(self, wanted: Corpus) -> int:
         async with self.ledger.database.connection() as connection:

@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 
+from psycopg import sql
 from psycopg.rows import TupleRow
 
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.filters import Condition, condition_for
 from leafscar.harness.state import snapshots_of
-from leafscar.ledger.postgres import Database, int_array, rows
+from leafscar.ledger.postgres import Database, int_array, text_array
 from leafscar.ledger.projections.spelling import WALL
 from leafscar.v1.run_facts_pb2 import RunStarted
 
@@ -82,6 +83,10 @@ class Scope:
         """The first."""
         return self.snapshots[0].corpus
 
+    @property
+    def corpora(self) -> list[Corpus]:
+        return [each.corpus for each in self.snapshots]
+
     @cached_property
     def parts(self) -> list["Scope"]:
         """A scope for each corpus."""
@@ -94,8 +99,7 @@ class Scope:
     def statement(self, template: str, **parameters: Any) -> tuple[bytes, dict[str, Any]]:
         """Fills in `{visible}`, a predicate on `versions AS d`, and `{vectors}`, which needs a scope of one corpus."""
         visible, ours = self._predicate
-        query = template.format(visible=visible, vectors=self.corpus.vectors.as_string())
-        return query.encode(), ours | parameters
+        return _filled(template, visible, self.corpus.vectors_name), ours | parameters
 
     async def rows(self, database: Database, template: str, **parameters: Any) -> list[TupleRow]:
         """Runs such a statement, within the corpus's share of the pool."""
@@ -104,7 +108,7 @@ class Scope:
             database.connection() as connection,
             connection.with_settings(),
         ):
-            return await rows(connection, *self.statement(template, **parameters))
+            return await connection.rows(*self.statement(template, **parameters))
 
     async def deleted(self, database: Database) -> list[int]:
         """The versions that the scope leaves out only because their documents have been deleted."""
@@ -123,7 +127,7 @@ class Scope:
         parameters = {
             **{f"corpus{n}": each.corpus.id for n, each in enumerate(self.snapshots)},
             **{f"at{n}": each.at for n, each in enumerate(self.snapshots)},
-            "groups": [*self.clearance],
+            "groups": text_array(self.clearance),
             "with_deleted": self.with_deleted,
             "version": self.version,
             "among": int_array(self.versions),
@@ -142,10 +146,12 @@ class Scope:
         """Those that apply in every corpus. Each snapshot has its own too."""
         walls = [name for name in self.clearance if name.startswith(WALL)]
         names = [name for name in self.clearance if not name.startswith(WALL)]
-        filters: list[dict[str, Any]] = [
-            {"terms": {"readers": [EVERYONE, *names]}},
-            {"bool": {"must_not": {"terms": {"readers": walls}}}},  # That field holds a version's walls too.
-        ]
+        # That field holds a version's walls too.
+        readable = {
+            "filter": {"terms": {"readers": [EVERYONE, *names]}},
+            "must_not": {"terms": {"readers": walls}},
+        }
+        filters: list[dict[str, Any]] = [{"bool": readable}]
         if self.version is not None:
             filters.append({"term": {"version": self.version}})
         for start in range(0, len(self.left_out), _MOST_TERMS):
@@ -158,6 +164,11 @@ class Scope:
             ways = [{"terms": {"facets": list(condition.terms)}}, *ranges, *days]
             filters.append({"bool": {"must_not" if condition.negated else "should": ways}})
         return filters
+
+
+@lru_cache(maxsize=256)
+def _filled(template: str, visible: str, vectors: str) -> bytes:
+    return template.format(visible=visible, vectors=sql.Identifier("vectors", vectors).as_string()).encode()
 
 
 def predicate_for(conditions: Sequence[Condition]) -> tuple[str, dict[str, Any]]:

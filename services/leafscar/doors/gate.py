@@ -45,6 +45,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-.*")
 _UNKNOWN = Party("not yet known")
+_SEARCHES = "Search", "RunSearch"
+"""Their bodies are small and their callers in a hurry, so a recent API key is looked up only with their target."""
 
 
 class Rule(NamedTuple):
@@ -151,7 +153,9 @@ class Gate:
         """Needs only the headers, so it comes before the body is read."""
         party.set(_UNKNOWN)
         try:
-            caller = await self.identity.verify(credentials.authorization, credentials.certificate)
+            caller = await self.identity.verify(
+                credentials.authorization, credentials.certificate, presume=method in _SEARCHES
+            )
         except Unauthenticated:
             self.refuse("", method, None)
             raise
@@ -166,7 +170,12 @@ class Gate:
         _check_limits(request)
         await self.prefetch(request)
         await self.identity.introduce(caller)
-        target = await target_of(self.ledger.database, self.permissions, request, caller)
+        try:
+            target = await target_of(self.ledger.database, self.permissions, request, caller)
+        except Unauthenticated:
+            self.identity.forget(caller)
+            self.refuse("", method, None)
+            raise
         corpus, run, owner, _, pseudonym, others = target
         try:
             caller, held = self._standing(caller, target, rule, request)

@@ -1,4 +1,7 @@
-"""Looks up a request's corpus and run, and the caller's grants there. One corpus takes one round trip to Postgres."""
+"""Looks up a request's corpus and run, the caller's grants there, and whether its API key is still valid.
+
+One corpus takes one round trip to Postgres.
+"""
 
 import re
 from collections.abc import Sequence
@@ -9,9 +12,10 @@ from google.protobuf.message import Message
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.doors.fields import listed, named
-from leafscar.errors import NotFound
+from leafscar.errors import NotFound, Unauthenticated
+from leafscar.governance.access.identity import KEY_IS_VALID, UNKNOWN_TOKEN
 from leafscar.governance.access.permissions import EVERY_CORPUS, Caller, Grant, Permissions
-from leafscar.ledger.postgres import Database
+from leafscar.ledger.postgres import Database, text_array
 from leafscar.v1.options_pb2 import PART_CORPUS, PART_OTHER_CORPORA, PART_RUN, PART_STREAM
 
 _CORPUS_STREAM = re.compile(r"corpora/[a-z2-7]{20}")
@@ -21,7 +25,8 @@ _OTHERS = f"""
     SELECT wanted, {_GRANTS}, found.* FROM unnest(%(others)s::text[]) WITH ORDINALITY AS asked (wanted, n)
     LEFT JOIN LATERAL ({catalog.FIND.format("wanted")}) found ON true ORDER BY n"""
 _LOOK_UP = f"""
-    SELECT run.actor, coalesce(run.user_id, ''), run.other_corpora, {_GRANTS},
+    SELECT %(key)s = '' OR EXISTS (SELECT FROM api_keys WHERE {KEY_IS_VALID}),
+           run.actor, coalesce(run.user_id, ''), run.other_corpora, {_GRANTS},
            (SELECT id FROM users WHERE name = %(user)s AND corpus = found.id), found.*
     FROM (SELECT) AS asked LEFT JOIN runs run ON run.name = %(run)s
     LEFT JOIN LATERAL ({catalog.FIND.format("coalesce(run.corpus, %(corpus)s)")}) found ON true"""
@@ -59,8 +64,11 @@ async def target_of(database: Database, permissions: Permissions, request: Messa
     if run is None and name in ("", EVERY_CORPUS) and permissions.is_root(caller):
         return Target()  # So the admin can ask what is wrong while Postgres is down.
     user = caller.delegation.user if caller.delegation else ""
-    asked = {"run": run or "", "corpus": name, "keys": permissions.keys_of(caller), "user": user}
-    [(actor, owners_user, others, grants, pseudonym, *corpus)] = await database.rows(_LOOK_UP, asked)
+    asked = {"run": run or "", "corpus": name, "keys": text_array(permissions.keys_of(caller)), "user": user}
+    asked["key"] = caller.key_id
+    [(has_key, actor, owners_user, others, grants, pseudonym, *corpus)] = await database.rows(_LOOK_UP, asked)
+    if not has_key:
+        raise Unauthenticated(UNKNOWN_TOKEN)
     if run is not None and actor is None:
         raise no_run(run)
     return Target(

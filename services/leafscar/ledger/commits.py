@@ -149,7 +149,7 @@ class Committer:
     async def _send(self, commits: Sequence[Commit]) -> None:
         columns = zip(*(event for commit in commits for event in commit.encoded), strict=True)
         parameters = as_json([commit.fields for commit in commits]), *map(ByteaArray, columns)
-        await self._database.execute("SELECT commit_runs(%s, %b, %b, %b, %b)", parameters)
+        await self._database.rows("SELECT commit_runs(%s, %b, %b, %b, %b)::text", parameters)
 
 
 def _parents(started: RunStarted) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from leafscar.audit.verification.background import BackgroundVerifier
+from leafscar.corpus.graphs import Graphs
 from leafscar.corpus.index.indexer import Indexer
 from leafscar.doors.grpc.listener import Listener
 from leafscar.errors import LeafscarError, LedgerBroken
@@ -34,6 +35,7 @@ class BackgroundJobs:
     sealer: Sealer
     checkpointer: Checkpointer
     indexer: Indexer
+    graphs: Graphs
     workers: Workers
     refusals: Refusals
     monitor: Monitor
@@ -82,7 +84,9 @@ class BackgroundJobs:
         yield Job("examine", 5, partial(self.monitor.examine, listener))
         purge, archive = map(self._unless_halted, (self.purger.when_due, self.archiver.when_due))
         pause = min(max(self.settings.purge_seconds / 4, 0.25), 30)
-        yield Job("purge", pause, purge, progress=lambda: self.purger.beats)
+        yield Job("purge", pause, purge, progress=lambda: self.purger.lease.beats)
+        graphs = self._unless_halted(self.graphs.when_due)
+        yield Job("graphs", 2, graphs, progress=lambda: self.graphs.lease.beats)
         if self.settings.archive_days:
             yield Job(
                 "archive", _ARCHIVE_SECONDS, archive, timeout=600, progress=lambda: self.archiver.segments

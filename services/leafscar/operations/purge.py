@@ -1,21 +1,19 @@
 """After an erasure, takes its remains out of the files of Postgres, OpenSearch and the archive. Searches go on."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from leafscar.corpus import catalog, storage
 from leafscar.corpus.index.indexer import Indexer
 from leafscar.ledger import Author, Ledger, purging
-from leafscar.ledger.postgres import Connection, rows, value
+from leafscar.ledger.postgres import Connection, rewriting, rows
 from leafscar.operations.archiving import Archiver
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import RemainsPurged
 
-_IDLE_SECONDS = 300
 _PENDING = """SELECT corpus, seq, created <= now() - make_interval(secs => %s) FROM erasures
               WHERE NOT EXISTS (SELECT FROM purged WHERE erasure = id) ORDER BY created LIMIT 10000"""
-_LEAD = "SELECT pg_try_advisory_xact_lock(hashtextextended('purge', 0))"
 
 
 @dataclass
@@ -25,25 +23,15 @@ class Purger:
     indexer: Indexer
     archiver: Archiver
     seconds: float
-    beats: int = 0
-    """It rises while a purge is under way."""
+
+    @cached_property
+    def lease(self) -> rewriting.Lease:
+        return rewriting.Lease(self.ledger.database)
 
     async def when_due(self) -> None:
         """One replica purges at a time. It takes every erasure so far, so that many share one purge."""
-        if not any(is_due for *_, is_due in await self.ledger.database.rows(_PENDING, (self.seconds,))):
-            return
-        async with self.ledger.database.session() as lease, lease.transaction():
-            await lease.allow_idling(_IDLE_SECONDS)
-            if await value(lease, _LEAD):
-                work = asyncio.create_task(self._purge())
-                try:
-                    while not (await asyncio.wait([work], timeout=10))[0]:
-                        await lease.execute("SELECT")
-                        self.beats += 1
-                    work.result()
-                finally:
-                    work.cancel()
-                    await asyncio.wait([work])
+        if any(is_due for *_, is_due in await self.ledger.database.rows(_PENDING, (self.seconds,))):
+            await self.lease.run(self._purge)
 
     async def purge_archive_again(self) -> None:
         """Of every erasure so far, for an archive whose files came back from a backup."""
@@ -53,24 +41,20 @@ class Purger:
                 connection, [await self.ledger.event(connection, *each) for each in places]
             )
 
-    async def _purge(self) -> None:
-        async with self.ledger.database.session() as connection:
-            pending = await rows(connection, _PENDING, (0,))
-            if not (
-                events := [await self.ledger.event(connection, corpus, seq) for corpus, seq, _ in pending]
-            ):
-                return
-            erasures, tables = [event.erasure_applied for event in events], list[str]()
-            for id_ in {event.stream for event in events if event.erasure_applied.versions}:
-                if corpus := await catalog.find(connection, id_):
-                    tables += (
-                        f'vectors."{name}"' for name in await storage.vector_tables(connection, corpus)
-                    )
-                    await self._rebuild_index(corpus)
-            for table in (*purging.tables_changed_by(erasures), *tables):
-                await purging.rewrite(connection, table)
-            beyond_reach = await purging.clear_the_rest(connection)
-            await self._rewrite_archive(connection, events)
+    async def _purge(self, connection: Connection) -> None:
+        pending = await rows(connection, _PENDING, (0,))
+        if not (events := [await self.ledger.event(connection, corpus, seq) for corpus, seq, _ in pending]):
+            return
+        erasures = [event.erasure_applied for event in events]
+        for id_ in {event.stream for event in events if event.erasure_applied.versions}:
+            if corpus := await catalog.find(connection, id_):
+                await self._rebuild_index(corpus)
+                for name in await storage.vector_tables(connection, corpus):
+                    await rewriting.rewrite_vectors(connection, name)
+        for table in purging.tables_changed_by(erasures):
+            await rewriting.rewrite(connection, table)
+        beyond_reach = await purging.clear_the_rest(connection)
+        await self._rewrite_archive(connection, events)
         fact = RemainsPurged(erasures=[each.id for each in erasures], beyond_reach=beyond_reach)
         await self.ledger.append(purging.STREAM, Author(), Event(remains_purged=fact))
 

@@ -52,6 +52,8 @@ class Settings(BaseSettings):
     """For Amazon OpenSearch under IAM: signs each request for this region, with the usual `AWS_*` credentials."""
     opensearch_replicas: str | None = Field(None, pattern=r"^\d{1,2}(-(\d{1,2}|all))?$")
     """A new index's replicas: a number, or a range such as `0-2`. By default `0-1`, or a copy in each enforced zone."""
+    opensearch_shards: int = Field(1, ge=1, le=64)
+    """A new index's primary shards. `corpus reindex` gives an existing corpus this many."""
     opensearch_timeout_seconds: float = Field(10, gt=0)
     """The timeout of one OpenSearch query."""
     key_file: Path

@@ -126,7 +126,10 @@ async def _corpus(
         candidate = _closing(stack, await asyncio.to_thread(clients.embedder, settings.of_candidate()))
     _closing(stack, parts.make(Embedders, present=embedder, source=source, load=load, candidate=candidate))
     parts.make(
-        Indexes, client=_closing(stack, clients.opensearch(settings)), replicas=settings.opensearch_replicas
+        Indexes,
+        client=_closing(stack, clients.opensearch(settings)),
+        replicas=settings.opensearch_replicas,
+        shards=settings.opensearch_shards,
     )
     parts.make(
         Catalog,

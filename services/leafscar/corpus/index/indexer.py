@@ -1,4 +1,4 @@
-"""Keeps each corpus's OpenSearch index in step with Postgres. Any replica may do it, and several at once."""
+"""Keeps each corpus's OpenSearch index and its cards in step with Postgres. Any replicas may do it at once."""
 
 import asyncio
 from collections import defaultdict
@@ -12,6 +12,7 @@ from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.index import layout
 from leafscar.corpus.index.opensearch import Change, Indexes, IndexMissing
+from leafscar.corpus.index.register import Register
 from leafscar.corpus.scope import EVERYONE, STILL_VALID
 from leafscar.errors import LeafscarError, Unavailable
 from leafscar.ledger import Author, Ledger, passages
@@ -42,7 +43,8 @@ class _Index(NamedTuple):
 
 
 class Indexer:
-    def __init__(self, ledger: Ledger, indexes: Indexes) -> None:
+    def __init__(self, ledger: Ledger, indexes: Indexes, register: Register) -> None:
+        self._register = register
         self._ledger, self._database, self._indexes = ledger, ledger.database, indexes
         self._known: dict[str, _Index] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -64,7 +66,7 @@ class Indexer:
             for (generation,) in await self._database.rows(query, (corpus.id,)):
                 self._known.setdefault(corpus.id, _Index(generation, 0))
         known = self._known.get(corpus.id)
-        return layout.name_of(known.generation if known else layout.new_generation(corpus.analyzer))
+        return layout.name_of(known.generation if known else self._new_generation(corpus))
 
     async def catch_up(self, corpus: Corpus) -> None:
         async with self._locks[corpus.id]:
@@ -74,7 +76,8 @@ class Indexer:
         """Starts the indexing that a crash or an OpenSearch outage left undone. Each corpus has its own background
         task, so that a slow or stuck corpus blocks no other."""
         query = """SELECT id FROM corpora c LEFT JOIN search_indexes i ON i.corpus = c.id
-                   WHERE c.version > coalesce(i.version, 0)"""
+                   LEFT JOIN registers r ON r.corpus = c.id
+                   WHERE c.version > least(coalesce(i.version, 0), coalesce(r.version, 0))"""
         self._background = {corpus: task for corpus, task in self._background.items() if not task.done()}
         for (corpus_id,) in await self._database.rows(query):
             if corpus_id not in self._background:
@@ -88,12 +91,12 @@ class Indexer:
     async def build_beside(
         self, author: Author, corpus: Corpus, *, afresh: bool = False
     ) -> AsyncIterator[tuple[int, int]]:
-        """Builds an index for a new analyzer or layout, or `afresh`, while the old one serves. Yields progress."""
+        """Builds an index while the old one serves, if the settings have changed or `afresh`. Yields progress."""
         await self.catch_up(corpus)
-        if layout.is_current(old := self._known[corpus.id].generation, corpus.analyzer) and not afresh:
+        old, generation = self._known[corpus.id].generation, self._new_generation(corpus)
+        if layout.name_of(old) == layout.name_of(generation) and not afresh:
             await self._drop_others(corpus)
             return
-        generation = layout.new_generation(corpus.analyzer)
         await self._indexes.create(index := index_name(corpus, generation), corpus.analyzer)
         begin = """UPDATE search_indexes SET next_generation = %(generation)s WHERE corpus = %(corpus)s
                    RETURNING (SELECT version FROM corpora WHERE id = corpus),
@@ -129,7 +132,7 @@ class Indexer:
         query = """UPDATE search_indexes i SET generation = %s, version = 0 FROM search_indexes was
                    WHERE (i.corpus, was.corpus) = (%s, i.corpus) AND %s IN ('', %s || i.generation)
                    RETURNING was.generation"""
-        new = layout.new_generation(corpus.analyzer)
+        new = self._new_generation(corpus)
         async with self._database.transaction() as connection:
             for (old,) in await rows(connection, query, (new, corpus.id, lost, index_name(corpus, ""))):
                 await self._record(connection, Author(), corpus, old, new)
@@ -140,6 +143,9 @@ class Indexer:
     ) -> None:
         before, after = ({"index layout": layout.name_of(each)} for each in (old, new))
         await write_change(self._ledger, connection, author, corpus.id, before, after)
+
+    def _new_generation(self, corpus: Corpus) -> str:
+        return layout.new_generation(corpus.analyzer, self._indexes.shards)
 
     def _behind(self, corpus: Corpus, version: int) -> bool:
         return corpus.id not in self._known or self._known[corpus.id].version < version
@@ -168,10 +174,11 @@ class Indexer:
 
     async def _index(self, corpus: Corpus) -> None:
         begin = "INSERT INTO search_indexes VALUES (%s, %s, 0) ON CONFLICT DO NOTHING"
-        await self._database.execute(begin, (corpus.id, layout.new_generation(corpus.analyzer)))
+        await self._database.execute(begin, (corpus.id, self._new_generation(corpus)))
         query = """SELECT generation, next_generation, i.version, c.version, c.deleted
                    FROM search_indexes i JOIN corpora c ON c.id = i.corpus WHERE c.id = %s"""
         [(generation, coming, reached, target, deleted)] = await self._database.rows(query, (corpus.id,))
+        await self._register.catch_up(corpus.id, target)
         index = index_name(corpus, generation)
         if deleted:
             await self._indexes.drop(index_name(corpus, ""))

@@ -1,8 +1,10 @@
 """The fields of a chunk in an OpenSearch index.
 
-An index's name gives its layout and analyzer. A layout only adds fields, so an older index serves until a reindex.
+An index's name gives its layout, analyzer and shards. A layout only adds fields, so an older index serves
+until a reindex.
 """
 
+import re
 import unicodedata
 from typing import Any
 
@@ -17,13 +19,19 @@ from leafscar.v1.common_pb2 import Passage
 
 Json = dict[str, Any]
 
-_MARK = "v3."
+_MARK, _SHARDS = "v3.", re.compile(r"\.(\d+)-shards\.")
 _NOT_IN = {"v2": ("values", "table", "caption")}
 _UNSTEMMED = ("standard", "cjk", "persian", "thai")
 
 
-def new_generation(analyzer: str) -> str:
-    return f"{_MARK}{analyzer}.{short_id()}"
+def new_generation(analyzer: str, shards: int) -> str:
+    spread = f".{shards}-shards" if shards > 1 else ""
+    return f"{_MARK}{analyzer}{spread}.{short_id()}"
+
+
+def shards_of(generation: str) -> int:
+    """Also of an index's name."""
+    return int(found[1]) if (found := _SHARDS.search(generation)) else 1
 
 
 def analyzer_of(generation: str) -> str:
@@ -33,10 +41,6 @@ def analyzer_of(generation: str) -> str:
 def name_of(generation: str) -> str:
     """Such as `v3.english`."""
     return generation.rpartition(".")[0] or "v1"
-
-
-def is_current(generation: str, analyzer: str) -> bool:
-    return generation.startswith(f"{_MARK}{analyzer}.")
 
 
 def normalized(text: str) -> str:

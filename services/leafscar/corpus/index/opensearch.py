@@ -66,13 +66,15 @@ class Unbalanced(Refused):
 
 
 class Indexes:
-    def __init__(self, client: AsyncOpenSearch, replicas: str | None = None) -> None:
+    def __init__(self, client: AsyncOpenSearch, replicas: str | None = None, shards: int = 1) -> None:
         self._client, self._replicas = client, replicas
+        self.shards = shards
+        """Of a new index."""
 
     async def search(
         self, indexes: Sequence[str], query: Json, limit: int, *, per_document: bool = False
     ) -> Hits:
-        """Several indexes pool their statistics, so that their scores are on one scale."""
+        """Several shards pool their statistics, so that their scores are on one scale."""
         body = {
             "query": query,
             "sort": ["_score", "version", "chunk"],  # Else ties move when segments merge.
@@ -84,7 +86,7 @@ class Indexes:
             self._client.search(
                 index=",".join(indexes),
                 body=body,
-                search_type="dfs_query_then_fetch" if len(indexes) > 1 else None,
+                search_type="dfs_query_then_fetch" if sum(map(layout.shards_of, indexes)) > 1 else None,
                 filter_path="_shards,timed_out,hits.hits.sort,hits.hits.matched_queries",
             )
         )
@@ -120,6 +122,7 @@ class Indexes:
             "settings": {
                 "analysis": layout.analysis(analyzer),
                 "gc_deletes": "24h",
+                "number_of_shards": layout.shards_of(index),
                 "auto_expand_replicas" if "-" in replicas else "number_of_replicas": replicas,
                 # A query looks each of its terms up in each segment, and the embedder bounds ingest anyway.
                 "merge.policy.segments_per_tier": 2,

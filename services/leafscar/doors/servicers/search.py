@@ -49,18 +49,14 @@ class SearchService:
     async def Search(
         self, request: api.SearchRequest, call: CallContext
     ) -> AsyncIterator[api.SearchResponse]:
-        self.prefetcher.remember(request.corpus, call.live_corpus)
-        run = await self._once(
-            call, self.starter.search(call.author, call.caller, call.roles, call.live_corpora, request)
-        )
+        run = await self._search(request, call)
         async for update in self.delivery.follow(call.caller, run, results_only=request.results_only):
             yield api.SearchResponse(**_as_field(update))
 
     @needs(ROLE_SEARCH)
     async def RunSearch(self, request: api.SearchRequest, call: CallContext) -> api.RunSearchResponse:
-        request.results_only = True
-        *_, last = [response async for response in self.Search(request, call)]
-        return api.RunSearchResponse(run=last.run)
+        run = await self._search(request, call)
+        return api.RunSearchResponse(run=await self.delivery.outcome(call.caller, run))
 
     @needs(ROLE_SEARCH)
     async def WatchRun(
@@ -181,6 +177,12 @@ class SearchService:
     ) -> api.RecordFeedbackResponse:
         return api.RecordFeedbackResponse(
             feedback=await self.answering.rate(call.author, call.caller, request)
+        )
+
+    async def _search(self, request: api.SearchRequest, call: CallContext) -> str:
+        self.prefetcher.remember(request.corpus, call.live_corpus)
+        return await self._once(
+            call, self.starter.search(call.author, call.caller, call.roles, call.live_corpora, request)
         )
 
     async def _once(self, call: CallContext, start: Awaitable[str]) -> str:

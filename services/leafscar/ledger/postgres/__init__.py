@@ -1,11 +1,10 @@
 """Postgres itself: the pool, its errors and its statements. Every room uses it for its own tables."""
 
 from leafscar.ledger.postgres.arrays import as_json, int_array, text_array
-from leafscar.ledger.postgres.connections import Connection
+from leafscar.ledger.postgres.connections import Connection, Parameters
 from leafscar.ledger.postgres.database import (
     Database,
     DatabaseUnavailable,
-    Parameters,
     Statement,
     copy_into,
     erasure_lock,

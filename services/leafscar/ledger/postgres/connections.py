@@ -1,10 +1,12 @@
 """One connection to the primary, which applies our settings even behind a pooler in transaction mode."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Any, Self
 
 import psycopg
+from cachetools import FIFOCache
+from psycopg.abc import QueryNoTemplate
 from psycopg.errors import ReadOnlySqlTransaction
 from psycopg.pq import TransactionStatus
 from psycopg.rows import TupleRow
@@ -12,6 +14,9 @@ from psycopg.rows import TupleRow
 from leafscar.ledger.archive.location import Location
 from leafscar.ledger.postgres.servers import note_failure, servers_of
 
+Parameters = Sequence[Any] | Mapping[str, Any]
+
+_CURSORS = 32
 _SETTINGS = (
     "idle_in_transaction_session_timeout = '10s'",  # A frozen process cannot hold a lock for long.
     "tcp_user_timeout = '15s'",  # Nor can one that has stopped reading a reply.
@@ -39,6 +44,8 @@ class Connection(psycopg.AsyncConnection[TupleRow]):
     server: str
     """The connection string of the one server that this connection reached."""
 
+    _cursors: FIFOCache[str | bytes, tuple[QueryNoTemplate, psycopg.AsyncCursor[TupleRow]]]
+
     @classmethod
     async def connect(cls, conninfo: str = "", **options: Any) -> Self:
         """Connects, in autocommit, to the first of the URL's servers that takes writes."""
@@ -54,13 +61,25 @@ class Connection(psycopg.AsyncConnection[TupleRow]):
     @classmethod
     async def _connect_if_writable(cls, server: str, **options: Any) -> Self:
         connection = await super().connect(server, autocommit=True, **options)
-        connection.server = server
+        connection.server, connection._cursors = server, FIFOCache(_CURSORS)
         try:
             await connection.check_writable()
         except BaseException:
             await connection.close()
             raise
         return connection
+
+    async def rows(self, query: QueryNoTemplate, parameters: Parameters = ()) -> list[TupleRow]:
+        """A cursor that is given the same query again keeps its adapters, which saves a third of a short statement."""
+        if not isinstance(query, str | bytes):
+            return await (await self.execute(query, parameters, binary=True)).fetchall()
+        same, cursor = self._cursors.get(query) or self._cursors.setdefault(
+            query, (query, self.cursor(binary=True))
+        )
+        found = await (await cursor.execute(same, parameters)).fetchall()
+        if cursor.pgresult:
+            cursor.pgresult.clear()
+        return found
 
     async def check_writable(self) -> None:
         """Asks the server. `target_session_attrs` goes by the greeting, which PgBouncer caches across a failover."""

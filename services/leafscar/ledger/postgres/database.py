@@ -1,7 +1,7 @@
 """The connection pool, and the translation of Postgres's errors into ours."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
@@ -31,11 +31,10 @@ from leafscar.errors import (
     Unavailable,
 )
 from leafscar.ledger.archive.location import Location
-from leafscar.ledger.postgres.connections import Connection
+from leafscar.ledger.postgres.connections import Connection, Parameters
 from leafscar.ledger.postgres.servers import note_failure
 from leafscar.operations.turns import Turns, party, unhurried
 
-Parameters = Sequence[Any] | Mapping[str, Any]
 Statement = tuple[QueryNoTemplate, Parameters]
 
 _LOST = (psycopg.OperationalError, IdleInTransactionSessionTimeout, ReadOnlySqlTransaction)
@@ -171,7 +170,7 @@ class Database:
 
     async def rows(self, query: QueryNoTemplate, parameters: Parameters = ()) -> list[TupleRow]:
         async with self.connection() as connection:
-            return await rows(connection, query, parameters)
+            return await connection.rows(query, parameters)
 
     async def each_row(
         self, query: QueryNoTemplate, parameters: Parameters = ()

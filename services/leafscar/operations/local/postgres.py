@@ -30,6 +30,7 @@ _DEFAULTS = {
     "port": "5432",
     "max_connections": "200",
     "shared_buffers": "256MB",
+    "maintenance_work_mem": f"{psutil.virtual_memory().total // 8 >> 20}MB",  # The most that building a graph takes.
     "jit": "off",
     "wal_recycle": "off",  # A recycled file keeps its old contents, and so erased text.
 }

@@ -20,7 +20,7 @@ from leafscar.record.format import Newer
 from leafscar.v1.maintenance_pb2 import RebuildResponse
 
 _IDLE_SECONDS = 300  # Ample for a starved process. A frozen one blocks every command for as long.
-_TABLES = list(map(sql.Identifier, ("chunks", *COLUMNS)))
+_TABLES = list(map(sql.Identifier, ("chunks", "cards", "registers", *COLUMNS)))
 _REQUEUE = """INSERT INTO leases SELECT name, actor, NULL, now(), created, user_id FROM runs
               WHERE state = 'running' ON CONFLICT DO NOTHING"""
 

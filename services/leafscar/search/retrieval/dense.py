@@ -3,28 +3,35 @@
 Each corpus has its own table of vectors, so every scope here is of one corpus.
 """
 
+import math
 from collections.abc import Collection
+from functools import lru_cache
+from typing import NamedTuple
 
 from cachetools import FIFOCache
 from pgvector import HalfVector
 
 from leafscar.corpus.scope import Scope
 from leafscar.corpus.vectors import Vectors
-from leafscar.ledger.passages import chunk_keys
+from leafscar.ledger.passages import OF_PICKED, StoredPassage, chunk_keys
 from leafscar.ledger.postgres import Database
 
-_FEW_VERSIONS = 12
+_FEW_VERSIONS, _STEP = 12, 25
 # The scalar subquery keeps the planner from joining first, which would give up the HNSW index.
 _APPROXIMATE = """
-    SELECT version || '_' || chunk, -min(distance) FROM (
+    SELECT version, chunk, -min(distance) AS cosine FROM (
         SELECT version, chunk, embedding <#> %(vector)b AS distance FROM {vectors} v
         WHERE (SELECT {visible} FROM versions d WHERE d.version = v.version)
-        ORDER BY distance LIMIT %(windows)s
-    ) nearest GROUP BY version, chunk ORDER BY min(distance), version, chunk LIMIT %(limit)s"""
+        ORDER BY distance LIMIT {windows}
+    ) nearest GROUP BY version, chunk ORDER BY min(distance), version, chunk LIMIT {limit}"""
 _EXACT = """
-    SELECT version || '_' || chunk, -min(embedding <#> %(vector)b)
+    SELECT version, chunk, -min(embedding <#> %(vector)b) AS cosine
     FROM versions d JOIN {vectors} v USING (version) WHERE {visible}
-    GROUP BY version, chunk ORDER BY 2 DESC, version, chunk LIMIT %(limit)s"""
+    GROUP BY version, chunk ORDER BY cosine DESC, version, chunk LIMIT {limit}"""
+_WITH_PASSAGES = f"""
+    SELECT picked.version || '_' || picked.chunk, cosine, p.*
+    FROM (SELECT *, {{read}} AS wanted FROM ({{ranked}}) ranked) picked LEFT JOIN {OF_PICKED} p ON true
+    ORDER BY cosine DESC, picked.version, picked.chunk"""
 _OF_CHUNKS = """
     SELECT version || '_' || chunk, -min(embedding <#> %(vector)b)
     FROM unnest(%(versions)s::int[], %(chunks)s::int[]) AS wanted (version, chunk) JOIN {vectors} USING (version, chunk)
@@ -36,6 +43,13 @@ _IS_NARROW = """
      FROM (SELECT chunks FROM versions d WHERE {visible} LIMIT 3000) AS some_visible) v,
     (SELECT coalesce(sum(chunks), 0) AS total
      FROM (SELECT chunks FROM versions WHERE corpus = %(corpus0)s LIMIT 15000) AS some_of_all) t"""
+
+
+class Nearest(NamedTuple):
+    cosines: dict[str, float]
+    """By chunk id, best first."""
+    passages: list[StoredPassage]
+    """Theirs, if they were to be read."""
 
 
 class Dense:
@@ -53,16 +67,16 @@ class Dense:
             )
         )
 
-    async def scored(self, scope: Scope, vector: Vectors, limit: int) -> dict[str, float]:
+    async def nearest(self, scope: Scope, vector: Vectors, limit: int, *, read: bool = False) -> Nearest:
         """Searches the HNSW graph, or scans exactly if the scope is narrow or the graph gives too few rows."""
-        # A chunk may have three windows, and the deeper the ranks, the more of them a walk misses.
-        windows = limit * (3 + limit // 100)
-        parameters = {"vector": HalfVector(vector), "limit": limit, "windows": windows}
-        for query in (_EXACT,) if await self._is_narrow(scope) else (_APPROXIMATE, _EXACT):
-            found = await scope.rows(self._database, query, **parameters)
+        for ranked in (_EXACT,) if await self._is_narrow(scope) else (_APPROXIMATE, _EXACT):
+            query = _statement(ranked, math.ceil(limit / _STEP) * _STEP, read)
+            found = (await scope.rows(self._database, query, vector=HalfVector(vector)))[:limit]
             if len(found) == limit:
                 break
-        return dict(found)
+        return Nearest(
+            {row[0]: row[1] for row in found}, [StoredPassage(*row[2:]) for row in found if row[-1]]
+        )
 
     async def _is_narrow(self, scope: Scope) -> bool:
         if scope.version is not None or 0 < len(scope.versions) <= _FEW_VERSIONS:
@@ -71,3 +85,13 @@ class Dense:
             [(narrow,)] = await scope.rows(self._database, _IS_NARROW)
             self._narrow[hash(scope)] = narrow
         return bool(narrow)
+
+
+@lru_cache(maxsize=256)
+def _statement(ranked: str, limit: int, read: bool) -> str:
+    """The limits are in the text, in steps. As parameters, they would have Postgres plan it at each search."""
+    # A chunk may have three windows, and the deeper the ranks, the more of them a walk misses.
+    ranked = ranked.format(
+        limit=limit, windows=limit * (3 + limit // 100), vectors="{vectors}", visible="{visible}"
+    )
+    return _WITH_PASSAGES.format(ranked=ranked, read=read)

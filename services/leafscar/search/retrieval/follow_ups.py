@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from leafscar.corpus.scope import Scope
+from leafscar.corpus.text.periods import spans_in
 from leafscar.corpus.text.words import name_words, words_of
 from leafscar.harness.state import Run, version_of
 from leafscar.harness.tools import MAX_QUERY_CHARACTERS, Focus
 from leafscar.search.retrieval import references
 from leafscar.search.retrieval.focus import Focuser
-from leafscar.search.retrieval.periods import spans_in
 from leafscar.v1.common_pb2 import Chunk
 from leafscar.v1.run_facts_pb2 import ConversationRecalled
 

@@ -10,10 +10,10 @@ from itertools import groupby, islice, pairwise
 from leafscar.corpus.index import acronyms
 from leafscar.corpus.scope import Scope
 from leafscar.corpus.text.folding import fold
+from leafscar.corpus.text.periods import spans_in, years_in
 from leafscar.corpus.text.words import FUNCTION_WORDS, is_ordinary, rarity, stem, words_of
 from leafscar.harness.tools import Focus
 from leafscar.ledger.postgres import Database
-from leafscar.search.retrieval.periods import spans_in, years_in
 from leafscar.v1.common_pb2 import Gap, Passage
 
 _MOST_WORDS, _MOST_CHARACTERS, _MOST_NAMES, _BEST_FEW = 60, 1000, 4, 3

@@ -14,13 +14,14 @@ from leafscar.errors import Unavailable
 from leafscar.harness.state import document_of, version_of
 from leafscar.harness.tools import EXCERPT_HITS, SEARCH_HITS, Candidate, Focus, Found
 from leafscar.harness.view import passage_text
+from leafscar.ledger import Ledger
 from leafscar.ledger.postgres import DatabaseUnavailable
 from leafscar.operations.telemetry import Telemetry
 from leafscar.search.models.rerankers import Reranker
 from leafscar.search.retrieval.dense import Dense
 from leafscar.search.retrieval.fusion import Retrieved, Scores, fuse, in_turns
 from leafscar.search.retrieval.lexical import Lexical
-from leafscar.search.retrieval.passages import Passages
+from leafscar.search.retrieval.passages import Proposals
 from leafscar.search.retrieval.query_vectors import QueryVectors
 from leafscar.v1 import common_pb2 as common
 from leafscar.v1.run_facts_pb2 import Echo
@@ -49,6 +50,9 @@ class Ranking(Found):
 class _Search:
     allow_degraded: bool
     glossary: Sequence[common.GlossaryMatch]
+    proposals: Proposals
+    reads_ahead: bool
+    """Whether each retriever reads what it finds. That saves a round trip, if most of it will be needed."""
     degradations: list[common.Degradation.ValueType] = field(default_factory=list)
     vectors: dict[str, dict[str, Vectors]] = field(default_factory=dict)
     """By query, then by embedder."""
@@ -68,7 +72,7 @@ class _Search:
 
 @dataclass(frozen=True)
 class Hybrid:
-    passages: Passages
+    ledger: Ledger
     glossaries: Glossaries
     lexical: Lexical
     dense: Dense
@@ -96,7 +100,8 @@ class Hybrid:
         """
         glossaries = [await self.glossaries.in_force(*snapshot) for snapshot in scope.snapshots]
         matched = [(terms.version, match) for terms in glossaries for match in terms.of(query)][:MOST_MATCHES]
-        search = _Search(allow_degraded, [match for _, match in matched])
+        reads_ahead = not (excluded or headroom or being_read or scope.per_document or scope.names_corpora)
+        search = _Search(allow_degraded, [match for _, match in matched], Proposals(self.ledger), reads_ahead)
         for depth in (DEPTH, DEPTH_AMONG_COPIES):
             limit = depth + headroom + (0 if scope.per_document else len(excluded) + len(folded))
             found = await self._retrieve(search, scope, query, focus, limit)
@@ -108,14 +113,17 @@ class Hybrid:
             unseen = [id_ for id_ in found.ranking if id_ not in excluded and id_ not in folded][
                 : 2 * depth + headroom
             ]
-            chunks = await self.passages.distinct(scope, query, unseen, None if self.reranker else showable)
+            chunks = await search.proposals.distinct(
+                scope, query, unseen, None if self.reranker else showable
+            )
             if len(chunks) >= min(EXCERPT_HITS, len(unseen)) or len(found.ranking) < limit:
                 break
+            search.reads_ahead = False
         top = enumerate(found.ranking[:SEARCH_HITS], 1)
         echoes = [Echo(chunk=id_, rank=rank) for rank, id_ in top if id_ in excluded]
         lexical_ranks, dense_ranks = (_ranks(each, excluded) for each in (found.by_words, found.by_meaning))
         candidates = [
-            Candidate(chunk, *(_best_rank(ranks, chunk) for ranks in (lexical_ranks, dense_ranks)))
+            Candidate(chunk, *_best_ranks(chunk, lexical_ranks, dense_ranks))
             for chunk in chunks[: 2 * DEPTH + headroom]
         ]
         rerank = partial(self._rerank, focus.rest if focus else query, candidates)
@@ -147,11 +155,10 @@ class Hybrid:
             )
             return in_turns([await self._retrieve(search, scope, query, each, limit) for each in alone])
         query, among = (focus.rest, replace(scope, versions=focus.versions)) if focus else (query, scope)
-        meanings = [meaning for match in search.glossary for meaning in match.meanings]
         dense = partial(
             self._dense, search, among, query, limit * (_CHUNKS_OF_A_DOCUMENT if scope.per_document else 1)
         )
-        lexical = partial(self._lexical, scope, query, limit, focus, meanings)
+        lexical = partial(self._lexical, search, scope, query, limit, focus)
         by_meaning, by_words = await all_or_none(
             search.or_degrade(common.DEGRADATION_DENSE_SKIPPED, dense, _NONE),
             search.or_degrade(common.DEGRADATION_LEXICAL_SKIPPED, lexical, _NONE),
@@ -159,10 +166,14 @@ class Hybrid:
         return fuse(by_words, by_meaning, per_document=scope.per_document)
 
     async def _lexical(
-        self, scope: Scope, query: str, limit: int, focus: Focus | None, meanings: Sequence[str]
+        self, search: _Search, scope: Scope, query: str, limit: int, focus: Focus | None
     ) -> Scores:
+        meanings = [meaning for match in search.glossary for meaning in match.meanings]
         with self.telemetry.stage("retrieval", "lexical"):
-            return await self.lexical.scored(scope, query, limit, focus, meanings)
+            scores = await self.lexical.scored(scope, query, limit, focus, meanings)
+        if search.reads_ahead:
+            await search.proposals.read_ahead(scope, list(scores))
+        return scores
 
     async def _dense(self, search: _Search, scope: Scope, query: str, limit: int) -> Scores:
         if query not in search.vectors:
@@ -171,7 +182,9 @@ class Hybrid:
         found: dict[str, float] = {}
         with self.telemetry.stage("retrieval", "dense"):
             for part in scope.parts:
-                cosines = await self.dense.scored(part, search.vectors[query][part.corpus.embedder], limit)
+                vector = search.vectors[query][part.corpus.embedder]
+                cosines, passages = await self.dense.nearest(part, vector, limit, read=search.reads_ahead)
+                search.proposals.take(passages)
                 found |= await self.query_vectors.scaled(part.corpus, cosines)
         return dict(sorted(found.items(), key=lambda each: -each[1])[:limit])
 
@@ -203,5 +216,12 @@ def _ranks(scores: Scores, excluded: Collection[str]) -> dict[str, int]:
     return {id_: rank for rank, id_ in enumerate((id_ for id_ in scores if id_ not in excluded), 1)}
 
 
-def _best_rank(ranks: Mapping[str, int], chunk: common.Chunk) -> int:
-    return min((ranks[id_] for id_ in (chunk.id, *chunk.copies) if id_ in ranks), default=0)
+def _best_ranks(chunk: common.Chunk, lexical: Mapping[str, int], dense: Mapping[str, int]) -> tuple[int, int]:
+    """Of the chunk and its copies. 0 where a retriever proposed none of them."""
+    own = chunk.id
+    if not chunk.copies:
+        return lexical.get(own, 0), dense.get(own, 0)
+    ids = own, *chunk.copies
+    return min(filter(None, map(lexical.get, ids)), default=0), min(
+        filter(None, map(dense.get, ids)), default=0
+    )

@@ -8,9 +8,9 @@ from leafscar.corpus.index.indexer import Indexer
 from leafscar.corpus.index.layout import Json, normalized
 from leafscar.corpus.index.opensearch import Hits, Indexes, IndexMissing, is_in
 from leafscar.corpus.scope import Scope, Snapshot
+from leafscar.corpus.text import periods
 from leafscar.harness.tools import Focus
 from leafscar.ledger.postgres import Database
-from leafscar.search.retrieval import periods
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Lexical:
             scope = replace(scope, left_out=(*scope.left_out, *deleted))
         filters = _filters(scope, focus)
         spent = sum(len(each.get("bool", {}).get("should", [each])) for each in filters)
-        spent += 3 * len(scope.snapshots)
+        spent += 1 + 3 * len(scope.snapshots)
         # A question about a period is most often about its figures.
         for_figures = bool(periods.spans_in(query))
         clauses = matching.matching(

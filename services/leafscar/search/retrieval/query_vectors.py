@@ -1,6 +1,7 @@
 """A query's vector, from its corpus's own embedder."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from statistics import fmean
 
@@ -40,7 +41,8 @@ class QueryVectors:
             task.add_done_callback(
                 lambda _: task.get_loop().call_later(_KEPT_SECONDS, self._prefetched.pop, key, None)
             )
-            await asyncio.sleep(0)  # Hands it to its thread.
+            await asyncio.sleep(0)  # Hands it to its thread,
+            time.sleep(0)  # which needs the GIL to begin.
 
     async def scaled(self, corpus: Corpus, cosines: Mapping[str, float]) -> dict[str, float]:
         """Rescales cosines from 0, for unrelated texts, to 1. Some models give even unrelated texts a cosine of 0.7."""

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
+from leafscar.corpus.text.periods import spans_in
 from leafscar.corpus.text.words import is_ordinary, rarity, words_of
-from leafscar.search.retrieval.periods import spans_in
 
 _MOST_CHARACTERS = 1000
 _KINDS = (

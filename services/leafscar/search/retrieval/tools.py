@@ -102,7 +102,7 @@ class Retriever:
     async def _search(self, run: Run, scope: Scope, query: str, earlier: Sequence[Call]) -> Found:
         """Each earlier call of the turn may show chunks that this one also finds; a read, any number."""
         await self.focuser.reach(scope)
-        hits = tools.most_hits(run) if self.focuser.has_long(scope) else tools.SEARCH_HITS
+        hits = tools.most_hits(run) if self.focuser.has_long(scope.corpora) else tools.SEARCH_HITS
         headroom = sum(
             hits if call.tool == TOOL_SEARCH_CORPUS else _HEADROOM.get(call.tool, 0) for call in earlier
         )

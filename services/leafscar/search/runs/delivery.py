@@ -1,11 +1,14 @@
 """Delivers a run's events and results to a caller, after checking again that the caller may read them."""
 
+import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
+from typing import cast
 
 from leafscar.audit.descriptions import describe
-from leafscar.errors import RunCancelled, RunFailed
+from leafscar.errors import LeafscarError, RunCancelled, RunFailed
 from leafscar.governance.access.permissions import Caller, Permissions
 from leafscar.harness.fold import apply, fold
 from leafscar.harness.state import Run
@@ -13,7 +16,10 @@ from leafscar.ledger import Ledger
 from leafscar.search.runs.polling import Poller
 from leafscar.search.runs.workers import Workers
 from leafscar.v1 import search_pb2
+from leafscar.v1.common_pb2 import RUN_STATE_COMPLETED
 from leafscar.v1.events_pb2 import Event
+
+_FRESH_SECONDS = 0.002  # No longer than the reply itself may take to leave.
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,18 @@ class Delivery:
     async def check(self, caller: Caller, run: Run) -> None:
         await self.permissions.check_run(caller, run, _returned(run))
         await self._check_rollouts(caller, run)
+
+    async def outcome(self, caller: Caller, name: str) -> search_pb2.Run:
+        """The finished run. It is checked and described during its last commit, and again if that is slow or fails."""
+        if (feed := self.workers.feed_of(name)) and (ending := await feed.ending()):
+            with suppress(LeafscarError):
+                summary, checked = await self.summarise(caller, ending), time.monotonic()
+                await feed.until_over()
+                is_fresh = time.monotonic() - checked < _FRESH_SECONDS
+                if is_fresh and feed.run is ending and summary.state == RUN_STATE_COMPLETED:
+                    return summary
+        *_, last = [update async for update in self.follow(caller, name, results_only=True)]
+        return cast(search_pb2.Run, last)
 
     async def follow(
         self, caller: Caller, name: str, after_seq: int = 0, *, results_only: bool = False

@@ -227,6 +227,7 @@ class Workers:
 
     async def _drive(self, worker: _Worker, journal: Journal, clock: Clock) -> None:
         async def commit(access: Access | None) -> None:
+            worker.feed.expect(journal.run)
             if events := await self._journals.commit(journal, access, worker.admission):
                 worker.admission = None
                 worker.feed.publish(events, journal.run)

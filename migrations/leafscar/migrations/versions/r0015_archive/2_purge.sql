@@ -33,6 +33,22 @@ BEGIN
                     SET search_path = public, pg_temp AS %L', 'BEGIN ' || body || ' RETURN NULL; END');
 END $$;
 
+-- The build is many times as fast while the graph fits in memory. It takes what it needs, but no more than the server's
+-- `maintenance_work_mem` or its `shared_buffers`, whichever is larger.
+CREATE FUNCTION purge.build_graph(copy regclass, name text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    build text := format('CREATE INDEX %I ON %s USING hnsw (embedding halfvec_ip_ops)', name, copy);
+    allowed bigint := greatest(
+        pg_size_bytes(current_setting('maintenance_work_mem')), pg_size_bytes(current_setting('shared_buffers')));
+BEGIN
+    PERFORM set_config('maintenance_work_mem', least(allowed, 2 * pg_table_size(copy) + (16 << 20)) / 1024 || 'kB', true);
+    EXECUTE build;
+EXCEPTION WHEN disk_full OR out_of_memory THEN  -- Parallel workers need shared memory, and a container may have little.
+    PERFORM set_config('maintenance_work_mem', allowed / 1024 || 'kB', true);
+    SET LOCAL max_parallel_maintenance_workers = 0;
+    EXECUTE build;
+END $$;
+
 CREATE FUNCTION purge.step(original regclass, step text) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = public, pg_temp SET lock_timeout = '300ms' AS $$
 DECLARE
@@ -41,7 +57,7 @@ DECLARE
 BEGIN
     SELECT relname, relnamespace INTO name, home FROM pg_class WHERE oid = original;
     IF NOT (home = 'vectors'::regnamespace OR home = 'public'::regnamespace
-            AND name IN ('contents', 'passages', 'chunks', 'versions', 'runs', 'users')) THEN
+            AND name IN ('contents', 'passages', 'chunks', 'cards', 'versions', 'runs', 'users')) THEN
         RAISE insufficient_privilege USING MESSAGE = format('%s holds no text to purge', original);
     END IF;
     copy := format('purge.%I', name);
@@ -56,12 +72,16 @@ BEGIN
         EXECUTE format('CREATE TABLE %s (LIKE %s INCLUDING ALL EXCLUDING INDEXES)', copy, original);
         EXECUTE format('INSERT INTO %s SELECT * FROM %s', copy, original);
         FOR item IN SELECT indisprimary, relname, pg_get_indexdef(indexrelid) AS definition
-                    FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = original AND indisvalid LOOP
+                    FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = original AND indisvalid
+                    AND relname <> name || '_hnsw' LOOP
             EXECUTE regexp_replace(item.definition, ' ON \S+ USING ', format(' ON %s USING ', copy));
             IF item.indisprimary THEN
                 EXECUTE format('ALTER TABLE %s ADD PRIMARY KEY USING INDEX %I', copy, item.relname);
             END IF;
         END LOOP;
+        IF home = 'vectors'::regnamespace THEN
+            PERFORM purge.build_graph(copy::regclass, name || '_hnsw');
+        END IF;
         EXECUTE format('ANALYZE %s', copy);
     ELSIF step IN ('drain', 'mirror') THEN
         IF step = 'mirror' THEN

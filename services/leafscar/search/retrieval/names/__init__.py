@@ -5,9 +5,8 @@ has its parties and a filing its company. A question names it by sharing words w
 language and that few other documents open with.
 """
 
-from leafscar.search.retrieval.names.cards import Card
 from leafscar.search.retrieval.names.choice import choose
-from leafscar.search.retrieval.names.register import Register
-from leafscar.search.retrieval.names.weights import NAMED
+from leafscar.search.retrieval.names.question import WEIGHED, Question, likeliest
+from leafscar.search.retrieval.names.weights import NAMED, Match
 
-__all__ = ["NAMED", "Card", "Register", "choose"]
+__all__ = ["NAMED", "WEIGHED", "Match", "Question", "choose", "likeliest"]

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, groupby
 
+from leafscar.corpus.text import periods
 from leafscar.corpus.text.words import FUNCTION_WORDS, rarity
 from leafscar.harness.tools import Focus
-from leafscar.search.retrieval import periods
 from leafscar.search.retrieval.names.weights import NAMED, Match, Word, words_in
 
 RIVAL = 0.85

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from leafscar.corpus.text import periods
+from leafscar.corpus.text.cards import CAPITALISED, LEAD, TITLE, WORD, Card
 from leafscar.corpus.text.folding import fold
+from leafscar.corpus.text.periods import Period
 from leafscar.corpus.text.words import is_ordinary, rarity
-from leafscar.search.retrieval import periods
-from leafscar.search.retrieval.names.cards import CAPITALISED, LEAD, TITLE, WORD, Card
-from leafscar.search.retrieval.periods import Period
 
 NAMED = 0.75
 """The weight of words that names a document. One rare word that no other document has weighs 1."""

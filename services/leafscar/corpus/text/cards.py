@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafscar.corpus.text.folding import fold
+from leafscar.corpus.text.periods import Period
 from leafscar.corpus.text.words import FUNCTION_WORDS, name_words
-from leafscar.search.retrieval.periods import Period
+
+Keys = NDArray[np.uint32]
 
 OPENING_CHARACTERS = 2000
 
@@ -28,7 +30,7 @@ _PLACES = OPENING, CAPITALISED, HEAD, TITLE, LEAD = range(1, 6)
 class Card(NamedTuple):
     """Each key is the hash of a word, or of two that stand together, so that "Full Story" is "FullStory"."""
 
-    keys: NDArray[np.uint32]
+    keys: Keys
     """Sorted."""
     places: NDArray[np.uint8]
     period: Period
@@ -48,7 +50,7 @@ class Card(NamedTuple):
         places = np.array([found[key] for key in keys], np.uint8)
         return cls(np.array(keys, np.uint32), places, Period.of_document(document_id, title, opening))
 
-    def places_of(self, keys: NDArray[np.uint32]) -> list[int]:
+    def places_of(self, keys: Keys) -> list[int]:
         """The place of each key in this card, or 0 for a key that the card lacks."""
         at = self.keys.searchsorted(keys).clip(max=len(self.keys) - 1)
         return (

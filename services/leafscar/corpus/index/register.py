@@ -1,0 +1,166 @@
+"""The cards of each corpus's long documents, in Postgres. Any replicas may bring them up to date at once."""
+
+import asyncio
+import math
+import zlib
+from collections.abc import Mapping, Sequence
+from contextvars import Context
+from typing import NamedTuple
+
+import numpy as np
+from cachetools import FIFOCache, TTLCache
+from numpy.typing import NDArray
+
+from leafscar.corpus.text.cards import LEAD, Card, Keys
+from leafscar.corpus.text.clauses import LONG_CHUNKS
+from leafscar.corpus.text.periods import Period
+from leafscar.ledger import passages
+from leafscar.ledger.passages import StoredPassage
+from leafscar.ledger.postgres import Database, as_json, int_array, text_array
+from leafscar.operations.turns import in_thread
+
+COUNTED = 400
+"""A key's holders are counted up to here. More are only estimated."""
+
+_PAGE = 250
+_SMALL_CHUNKS = "chunk_tokens BETWEEN 1 AND 400"
+_IS_LONG = f"(valid_to IS NULL AND chunks >= CASE WHEN {_SMALL_CHUNKS} THEN {LONG_CHUNKS} ELSE 2 END)"
+_STATE = "SELECT version, cards FROM registers WHERE corpus = %s"
+# The versions that lack a card or have one too many, each with the chunks that make its opening.
+_WRONG = f"""
+    SELECT changed, version, first_chunk, CASE WHEN NOT {_IS_LONG} THEN 0 WHEN {_SMALL_CHUNKS} THEN 5 ELSE 2 END
+    FROM versions d WHERE corpus = %s AND changed >= %s AND (changed, version) > (%s, %s)
+    AND {_IS_LONG} <> EXISTS (SELECT FROM cards WHERE version = d.version) ORDER BY changed, version LIMIT {_PAGE}"""
+# It looks at each version again, so a card that was made before an erasure is not written after it.
+_MEND = f"""
+    WITH gone AS (
+        DELETE FROM cards USING versions d
+        WHERE cards.version = ANY (%(versions)s::int[]) AND d.version = cards.version AND NOT {_IS_LONG} RETURNING 1),
+    added AS (
+        INSERT INTO cards SELECT * FROM json_populate_recordset(NULL::cards, %(cards)s) new
+        WHERE (SELECT {_IS_LONG} FROM versions WHERE version = new.version) ON CONFLICT DO NOTHING RETURNING 1)
+    INSERT INTO registers SELECT %(corpus)s, 0, (SELECT count(*) FROM added) - (SELECT count(*) FROM gone)
+    ON CONFLICT (corpus) DO UPDATE SET cards = registers.cards + excluded.cards"""
+_REACHED = """INSERT INTO registers VALUES (%s, %s, 0) ON CONFLICT (corpus)
+              DO UPDATE SET version = greatest(registers.version, excluded.version) RETURNING version, cards"""
+_CARDS = """
+    SELECT version, corpus, keys, places, year, quarter
+    FROM unnest(%s::int[]) WITH ORDINALITY AS wanted (number, n),
+    LATERAL (SELECT * FROM cards WHERE version = number LIMIT 1) card WHERE n <= %s OR leads && %s::int[] ORDER BY n"""
+
+
+class State(NamedTuple):
+    version: int = 0
+    """The corpus version that the cards reflect."""
+    cards: int = 0
+
+
+class Holders(NamedTuple):
+    """The documents that have a key."""
+
+    number: float
+    versions: Sequence[int]
+    """Empty if they are too many to count."""
+
+
+class Register:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._known: dict[str, State] = {}
+        self._updates: dict[str, asyncio.Task[None]] = {}
+        self._common: TTLCache[tuple[str, int], bool] = TTLCache(50_000, 600)
+        """The keys that lately had too many holders to count. They are the slow ones to look up."""
+        self._cards = FIFOCache[int, Card](2000)
+
+    def state(self, corpus: str) -> State:
+        """As this replica last saw it."""
+        return self._known.get(corpus, State())
+
+    async def reach(self, corpus: str, version: int) -> None:
+        while self.state(corpus).version < version:
+            if corpus not in self._updates or self._updates[corpus].done():
+                self._updates[corpus] = asyncio.create_task(self.catch_up(corpus, version), context=Context())
+            await asyncio.shield(self._updates[corpus])  # Others wait for the same.
+
+    async def catch_up(self, corpus: str, version: int) -> None:
+        """Like `reach`, but it asks Postgres, whatever this replica remembers."""
+        state = next(map(State._make, await self._database.rows(_STATE, (corpus,))), State())
+        if state.version < version:
+            after = state.version + 1, 0
+            while page := await self._database.rows(_WRONG, (corpus, after[0], *after)):
+                await self._mend(
+                    corpus, {v: [f"{v}_{first + n}" for n in range(count)] for _, v, first, count in page}
+                )
+                after = page[-1][0], page[-1][1]
+            [state] = map(State._make, await self._database.rows(_REACHED, (corpus, version)))
+        self._known[corpus] = state
+
+    async def holders(self, corpora: Sequence[str], keys: Keys) -> list[Holders]:
+        """For each key, its holders in all of these corpora."""
+        pairs = [(corpus, key) for corpus in corpora for key in _salted(corpus, keys).tolist()]
+        asked = [pair for pair in pairs if pair not in self._common]
+        parameters = text_array(corpus for corpus, _ in asked), int_array(key for _, key in asked), COUNTED
+        found = await self._database.rows("SELECT holders_of(%s, %s, %s)", parameters)
+        listed = {
+            pair: versions for pair, (versions,) in zip(asked, found, strict=True) if len(versions) < COUNTED
+        }
+        self._common.update(dict.fromkeys(set(asked).difference(listed), True))
+
+        def in_all(its: Sequence[tuple[str, int]]) -> Holders:
+            versions = [version for pair in its for version in listed.get(pair, ())]
+            estimate = sum(
+                math.sqrt(COUNTED * self.state(pair[0]).cards) for pair in its if pair not in listed
+            )
+            return Holders(len(versions) + estimate, [] if estimate else versions)
+
+        return [in_all(pairs[at :: len(keys)]) for at in range(len(keys))]
+
+    async def cards(self, versions: Sequence[int], first: int, leads: Keys) -> dict[int, Card]:
+        """The cards of the `first` versions, and of the others whose files or folders start with one of the `leads`."""
+        if len(versions) <= first and all(version in self._cards for version in versions):
+            return {version: self._cards[version] for version in versions}
+        parameters = int_array(versions), first, int_array(leads.view(np.int32).tolist())
+        found = {version: _card(*row) for version, *row in await self._database.rows(_CARDS, parameters)}
+        self._cards.update(found)
+        return found
+
+    async def _mend(self, corpus: str, openings: Mapping[int, Sequence[str]]) -> None:
+        async with self._database.connection() as connection:
+            found = await passages.named(connection, [id_ for ids in openings.values() for id_ in ids])
+        cards = await in_thread(_rows, corpus, openings, found)
+        async with self._database.transaction(f"cards {corpus}") as connection:
+            await connection.execute(
+                _MEND, {"corpus": corpus, "versions": int_array(openings), "cards": cards}
+            )
+
+
+def _card(corpus: str, keys: Sequence[int], places: bytes, year: int, quarter: int) -> Card:
+    unsalted = _salted(corpus, np.array(keys, np.int32)).view(np.uint32)
+    return Card(unsalted, np.frombuffer(places, np.uint8), Period(year, quarter))
+
+
+def _rows(
+    corpus: str, openings: Mapping[int, Sequence[str]], found: Mapping[str, StoredPassage]
+) -> str | None:
+    rows = []
+    for version, ids in openings.items():
+        if opening := [found[id_].peek() for id_ in ids if id_ in found]:
+            card = Card.of(
+                opening[0].document, opening[0].title, "\n".join(passage.text for passage in opening)
+            )
+            rows.append(
+                {
+                    "version": version,
+                    "corpus": corpus,
+                    "keys": _salted(corpus, card.keys).tolist(),
+                    "places": f"\\x{card.places.tobytes().hex()}",
+                    "leads": card.keys[card.places == LEAD].view(np.int32).tolist(),
+                    **card.period._asdict(),
+                }
+            )
+    return as_json(rows)
+
+
+def _salted(corpus: str, keys: Keys | NDArray[np.int32]) -> NDArray[np.int32]:
+    """Gives each corpus its own part of the index. Salting twice gives the keys back."""
+    return (keys.view(np.uint32) ^ np.uint32(zlib.crc32(corpus.encode()))).view(np.int32)
