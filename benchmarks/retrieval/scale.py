@@ -1,23 +1,25 @@
-"""Search time, ingest memory and dense recall at 10,000 and at 100,000 chunks.
+"""Searches, dense recall, grep and the replica's memory, at 10,000 chunks and at 1,000,000.
 
-    python -m benchmarks.retrieval.scale BEIR_FOLDER
+    python -m benchmarks.retrieval.scale BEIR_FOLDER [--chunks 1000000]
 
-The chunks are synthetic. Each splices two of the folder's passages, and its vector is a noisy mix of
-theirs, so words and vectors cluster as real ones do. The queries are the folder's, really embedded.
+The documents are synthetic: see `library.py`. The queries are the folder's, really embedded. With `--keep`, a second
+run loads nothing again.
 """
 
 import asyncio
-import random
+import re
 import statistics
 import time
+from collections import defaultdict
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import psutil
 
-from benchmarks.retrieval import stage
+from benchmarks.retrieval import library, stage
+from benchmarks.retrieval.library import CLAUSES, TEAMS, Library
+from leafscar.client import AsyncClient
 from leafscar.corpus import catalog
 from leafscar.corpus.filters import condition_for
 from leafscar.corpus.scope import Scope, Snapshot
@@ -28,82 +30,138 @@ from leafscar.search.models.embedders import OnnxEmbedder
 from leafscar.search.retrieval.dense import Dense
 from leafscar.search.retrieval.hybrid import DEPTH
 from leafscar.v1.common_pb2 import Filter
-from leafscar.v1.corpus_pb2 import Document
 
-SIZES = (10_000, 100_000)
-EXCLUDED = 300
-ONE_PERCENT = Filter(field="bucket", operator="OPERATOR_EQUALS", values=[{"number_value": 7}])
-
-
-def recipe(number, sources):
-    rng = random.Random(number)
-    return rng.randrange(sources), rng.randrange(sources), rng.uniform(0.5, 0.9)
-
-
-def documents(passages, size):
-    for number in range(size):
-        first, second, share = recipe(number, len(passages))
-        head, tail = passages[first].split()[:100], passages[second].split()[:100]
-        words = head[: int(len(head) * share)] + tail[int(len(tail) * share) :]
-        yield Document(id=str(number), text=f"{number} {' '.join(words)}", metadata={"bucket": number % 100})
-
-
-def vector(number, sources):
-    first, second, share = recipe(number, len(sources))
-    noise = np.random.default_rng(number).normal(0, 0.3 / sources.shape[1] ** 0.5, sources.shape[1])
-    mixed = share * sources[first] + (1 - share) * sources[second] + noise
-    return (mixed / np.linalg.norm(mixed)).astype(np.float32)
+SMALL, EXCLUDED, TEAM = 10_000, 300, 7
+OF_THE_TEAM = Filter(field="team", operator="OPERATOR_EQUALS", values=[{"number_value": TEAM}])
+READERS = {"everything": "staff", "a hundredth": f"team-{TEAM}"}
+PATTERNS = {
+    "a party's name": re.search(r"between (\w+)", library.title(3))[1],
+    "a common phrase": "United States",
+    "no literal, and no match": r"\d{3}-\d\d-\d{7}",
+}
 
 
 class SyntheticPassages(OnnxEmbedder):
-    def __init__(self, sources):
+    def __init__(self, path):
         super().__init__()
-        self._sources = sources
+        self._library = Library(path)
 
     async def embed_passages(self, texts):
-        if not texts[0][0].isdigit():  # The service's own, by which it scales its scores.
+        if library.clause_of(texts[0]) is None:  # The service's own, by which it scales its scores.
             return await super().embed_passages(texts)
-        return [vector(int(text.partition(" ")[0]), self._sources)[np.newaxis] for text in texts]
+        return self._library.embed(texts)
 
 
-def parts(sources):
-    return {"embedder": SyntheticPassages(sources)}
+def parts(path):
+    return {"embedder": SyntheticPassages(path)}
 
 
-async def fill(api, passages, size):
-    """Ingests a tenth at a time, and prints the replica's memory after each."""
-    corpus, stream, megabytes = f"synthetic-{size}", documents(passages, size), []
-    if (await api.CreateCorpus(name=corpus)).corpus.chunks < size:
-        start = time.perf_counter()
-        for _ in range(10):
-            await stage.ingest(api, corpus, islice(stream, size // 10))
-            megabytes.append(psutil.Process(api.service.pid).memory_info().rss // 10**6)
-        stage.row(corpus, f"{size / (time.perf_counter() - start):.0f} chunks/s", f"replica MB {megabytes}")
-    return corpus
+async def sources(folder, scratch):
+    """The file of real passages and vectors that a `Library` is made from."""
+    if not (path := scratch / f"{folder.name}.npz").exists():
+        texts = [document.text for document in islice(read_paths([folder / "corpus.jsonl"]), 2000)]
+        Library.save(path, texts, [windows[0] for windows in await OnnxEmbedder().embed_passages(texts)])
+    return path
 
 
-async def dense_recall(database, name, queries, sources):
+def peak_megabytes(api):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{api.service.pid}/status").read_text())[1]) // 1000
+
+
+async def fill(servers, path, corpus, chunks):
+    async with stage.replica(servers, partial(parts, path)) as api:
+        if (await api.CreateCorpus(name=corpus, chunk_tokens=512)).corpus.chunks < chunks:
+            searchable, whole = await library.load(
+                servers, api, corpus, Library(path).documents(chunks // CLAUSES)
+            )
+            stage.row(
+                corpus,
+                f"searchable in {searchable:.0f} s, indexed in {whole:.0f} s",
+                f"{peak_megabytes(api)} MB",
+            )
+
+
+async def timed(work):
+    start = time.perf_counter()
+    return await work, time.perf_counter() - start
+
+
+async def compare_searches(api, corpora, queries):
+    token, seconds, named = (
+        await stage.key_of_an_app(api.address, "*", READERS.values()),
+        defaultdict(list),
+        defaultdict(int),
+    )
+    async with AsyncClient(api.address, token=token) as app:
+        users = {share: app.on_behalf_of("someone", groups=[group]) for share, group in READERS.items()}
+        search, large = partial(users["everything"].search, policy="single-pass"), corpora[-1]
+        run, first = await timed(search(large, f"Who pays under the {library.title(0)}?"))
+        stage.row(
+            "a new replica's first search names the oldest document",
+            run.results[0].document_id,
+            1000 * first,
+            "ms",
+        )
+        for number, query in enumerate(queries * 3):
+            for corpus in corpora:
+                for share, user in users.items():
+                    seconds[f"a user who may read {share}", corpus].append(
+                        (await timed(user.search(corpus, query.text, policy="single-pass")))[1]
+                    )
+                run, taken = await timed(search(corpus, f"Who pays under the {library.title(number)}?"))
+                seconds["a query that names its document", corpus].append(taken)
+                named[corpus] += run.results[0].document_id == f"scan{number}.pdf"
+        for case in dict.fromkeys(case for case, _ in seconds):
+            small, big = (stage.median_ms(seconds[case, corpus][len(queries) :]) for corpus in corpora)
+            stage.row(f"median search ms, {case}", small, big, f"ratio {big / small:.2f}")
+        stage.row(
+            "the named document came first", *(f"{named[each]} of {3 * len(queries)}" for each in corpora)
+        )
+        for case, pattern in PATTERNS.items():
+            stage.row(
+                f"grep for {case}", *[await grep(users["everything"], each, pattern) for each in corpora]
+            )
+
+
+async def grep(user, corpus, pattern):
+    run = await user.open_run(corpus, "Which clauses match?")
+    replies = [await timed(run.grep(pattern)) for _ in range(3)]
+    await run.close([])
+    result = replies[-1][0].result
+    short = ", cut short" if result.degradations else ""
+    return f"{stage.median_ms([taken for _, taken in replies]):.0f} ms, {len(result.shown)} hits{short}"
+
+
+async def dense_recall(database, name, queries, path):
     """Against numpy's exact scan, which shares no code with the service's."""
     async with database.connection() as connection:
         corpus = await catalog.live(connection, name)
-    query = """SELECT version || '_0', convert_from(body, 'UTF8')::json ->> 'document'
-               FROM versions JOIN passages USING (version) WHERE corpus = %s"""
-    ids, numbers = zip(*await database.rows(query, (corpus.id,)), strict=True)
-    ids, numbers = np.array(ids), np.array(numbers, int)
-    matrix = np.stack([vector(number, sources) for number in numbers.tolist()])
+    query = """SELECT version, convert_from(body, 'UTF8')::json ->> 'document'
+               FROM versions JOIN passages USING (version) WHERE corpus = %s AND chunk = 0"""
+    numbers = {
+        version: int(re.search(r"\d+", id_)[0]) for version, id_ in await database.rows(query, (corpus.id,))
+    }
+    blocks, vectors = np.array_split(np.arange(len(numbers) * CLAUSES), 50), Library(path).vectors
+    cosines = np.concatenate([queries @ vectors(block).T for block in blocks], axis=1)
+    cases = {
+        "plain": (0, "staff", ()),
+        f"{EXCLUDED} excluded": (EXCLUDED, "staff", ()),
+        "1% filter": (0, "staff", (condition_for(OF_THE_TEAM),)),
+        "1% readable": (0, READERS["a hundredth"], ()),
+    }
     dense = Dense(database)
-    cases = {"plain": (0, []), f"{EXCLUDED} excluded": (EXCLUDED, []), "1% filter": (0, [ONE_PERCENT])}
-    for case, (skipped, filters) in cases.items():
-        scope = Scope((Snapshot(corpus, corpus.version),), (), tuple(map(condition_for, filters)))
-        recalls, seconds = [], []
-        for wanted in queries:
-            order = np.argsort(-(matrix @ wanted))
-            exact = ids[order[numbers[order] % 100 == 7] if filters else order][: skipped + DEPTH].tolist()
-            start = time.perf_counter()
-            found = list((await dense.nearest(scope, wanted, skipped + DEPTH)).cosines)
-            seconds.append(time.perf_counter() - start)
-            shown = [id_ for id_ in found if id_ not in exact[:skipped]][:DEPTH]
+    for case, (skipped, group, conditions) in cases.items():
+        scope, recalls, seconds = Scope((Snapshot(corpus, corpus.version),), (group,), conditions), [], []
+        for wanted, order in zip(queries, map(np.argsort, -cosines), strict=True):
+            order = order[order // CLAUSES % TEAMS == TEAM] if "%" in case else order
+            exact = order[: skipped + DEPTH].tolist()
+            nearest, taken = await timed(dense.nearest(scope, wanted, skipped + DEPTH))
+            found = [
+                numbers[int(v)] * CLAUSES + int(n) for v, n in (id_.split("_") for id_ in nearest.cosines)
+            ]
+            shown = [each for each in found if each not in exact[:skipped]][:DEPTH]
             recalls.append(len(set(shown) & set(exact[skipped:])) / DEPTH)
+            seconds.append(taken)
         stage.row(
             name,
             case,
@@ -115,27 +173,24 @@ async def dense_recall(database, name, queries, sources):
 
 async def main(options):
     embedder, queries = OnnxEmbedder(), load_queries(options.folder)
-    passages = [document.text for document in islice(read_paths([options.folder / "corpus.jsonl"]), 2000)]
+    corpora = {f"synthetic-{chunks}": chunks for chunks in (SMALL, options.chunks)}
     with stage.servers(options.keep) as servers:
-        if not (saved := servers.folder / f"{options.folder.name}.npy").exists():
-            np.save(saved, [windows[0] for windows in await embedder.embed_passages(passages)])
-        sources = np.load(saved)
-        async with stage.replica(servers, partial(parts, sources)) as api:
-            seconds = {await fill(api, passages, size): [] for size in SIZES}
-            for query in queries * 3:
-                for corpus, taken in seconds.items():
-                    taken.append((await stage.attempt(api, corpus, query, "single-pass"))[2])
-        small, large = (stage.median_ms(taken[len(queries) :]) for taken in seconds.values())
-        stage.row("median search ms", small, large, f"ratio {large / small:.2f}")
+        path = await sources(options.folder, servers.folder)
+        for corpus, chunks in corpora.items():
+            await fill(servers, path, corpus, chunks)
+        async with stage.replica(servers, partial(parts, path)) as api:
+            await compare_searches(api, list(corpora), queries)
+            stage.row("the searching replica's peak", f"{peak_megabytes(api)} MB")
         database = Database(servers.url, 2)
         await database.open()
-        vectors = [await embedder.embed_query(query.text) for query in queries]
-        for corpus in seconds:
-            await dense_recall(database, corpus, vectors, sources)
+        vectors = np.array([await embedder.embed_query(query.text) for query in queries])
+        for corpus in corpora:
+            await dense_recall(database, corpus, vectors, path)
         await database.close()
 
 
 if __name__ == "__main__":
     parser = stage.parser(__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--chunks", type=int, default=1_000_000)
     asyncio.run(main(parser.parse_args()))

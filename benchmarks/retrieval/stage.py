@@ -4,7 +4,10 @@ import argparse
 import asyncio
 import multiprocessing
 import secrets
+import signal
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from contextlib import asynccontextmanager, contextmanager
@@ -43,8 +46,34 @@ def parser(description):
 
 
 @contextmanager
+def stoppable():
+    """Makes SIGTERM and SIGHUP unwind the benchmark as Ctrl-C does, so that it stops what it has started."""
+
+    def interrupt(*_):
+        signal.raise_signal(signal.SIGINT)
+
+    handlers = dict.fromkeys((signal.SIGTERM, signal.SIGHUP), interrupt)
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # As a shell leaves it for a background job.
+        handlers[signal.SIGINT] = signal.default_int_handler
+    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def _reaped(folder):
+    """Has another process remove the folder's servers once this one has ended, even by `kill -9`."""
+    command = [sys.executable, "-m", "benchmarks.reaper", str(folder)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
+        yield
+
+
+@contextmanager
 def servers(keep=None, kind=Postgres):
-    with tempfile.TemporaryDirectory() as scratch:
+    with stoppable(), tempfile.TemporaryDirectory() as scratch, _reaped(scratch):
         folder = keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         postgres, opensearch = kind(folder / "postgres"), OpenSearch(folder / "opensearch")
@@ -106,11 +135,11 @@ async def as_an_app(address, corpus, settings):
         yield client
 
 
-async def key_of_an_app(address, corpus):
+async def key_of_an_app(address, corpus, groups=("staff",)):
     async with grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         admin = Replica(SimpleNamespace(address=address), channel)
         app = await admin.user(name := f"app-{secrets.token_hex(4)}", "search", corpus=corpus)
-        grant = {"principal": f"key:{name}", "role": "ROLE_DELEGATE", "groups": ["staff"]}
+        grant = {"principal": f"key:{name}", "role": "ROLE_DELEGATE", "groups": list(groups)}
         await admin.GrantRole(corpus=corpus, grant=grant)
         return app.token
 

@@ -25,7 +25,7 @@ def encode(text: str) -> list[int]:
     """Tokens for text. What looks like a control token stays text."""
     cuts = [
         cut
-        for run in _LONG_RUN.finditer(text)
+        for run in (_LONG_RUN.finditer(text) if len(text) > _LONGEST_RUN else ())
         for cut in range(run.start() + _LONGEST_RUN, run.end(), _LONGEST_RUN)
     ]
     tokens = []

@@ -6,6 +6,7 @@ import time
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from hashlib import sha256
 from typing import Self
 
@@ -54,7 +55,7 @@ class Draft:
         sections = [Section(), *document.sections]
         starts = [section.start for section in sections]
         pieces = list(split_clauses(text, _count, limit=chunk_tokens, breaks=[*starts, *unknown_gaps]))
-        last_end = 0
+        last_end, count_once = 0, cache(_count)
         for span, table in pieces:
             section = sections[bisect_right(starts, span.start) - 1]
             passage = Passage(
@@ -73,7 +74,7 @@ class Draft:
                 excerpt=len(pieces) >= LONG_CHUNKS,
             )
             read, last_end = passage_text(passage), span.end
-            passage.tokens = span.tokens + _count(read.removesuffix(passage.text))
+            passage.tokens = span.tokens + count_once(read.removesuffix(passage.text))
             self.passages.append(Salted.of(passage))
             self.texts.append(embedded(passage))
             self.folded.append(fold(read))

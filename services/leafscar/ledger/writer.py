@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 from leafscar.ledger.keys import Keyring
 from leafscar.ledger.postgres import Connection, execute_all
@@ -70,6 +69,5 @@ class Writer:
                 _APPEND,
                 (self.stream, events[0].seq, key_id, *map(ByteaArray, zip(*encoded, strict=True))),
             )
-            changes = (each for event in events for each in current.changes(event))
-            await execute_all(connection, chain([append], changes))
+            await execute_all(connection, [append, *current.changes_of_all(events)])
             self.committed()

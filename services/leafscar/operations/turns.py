@@ -6,7 +6,7 @@ The party whose work a task does is in its context, so the code that waits for a
 import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from contextvars import ContextVar, copy_context
@@ -173,6 +173,18 @@ async def unhurried(items: Iterable[T]) -> AsyncIterator[T]:
         if time.monotonic() - since > 0.001:
             await asyncio.sleep(0)
             since = time.monotonic()
+
+
+async def one_ahead(items: AsyncIterator[T]) -> AsyncGenerator[T]:
+    """Makes the next item while the caller works on this one. Use it in `aclosing`."""
+    coming = asyncio.ensure_future(anext(items, None))
+    try:
+        while (item := await coming) is not None:
+            coming = asyncio.ensure_future(anext(items, None))
+            yield item
+    finally:
+        coming.cancel()
+        await asyncio.gather(coming, return_exceptions=True)
 
 
 def _count_down(counts: Counter[T], key: T) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import filterfalse
 
 _PART = r"[^\W_]{1,40}"
 # Matches in linear time: it begins only at a word's start, and no two repetitions can match the same text.
@@ -20,10 +21,8 @@ def codes_in(text: str, *, with_parents: bool = False) -> list[str]:
 
 def _codes(text: str) -> Iterator[str]:
     if _MAY_HOLD_ONE.search(text):
-        found = _CODE.findall(text.lower())
-        yield from (
-            code for code in found if not code.isalpha() and not code.isdigit() and _MAY_HOLD_ONE.search(code)
-        )
+        found = filterfalse(str.isalpha, _CODE.findall(text.lower()))
+        yield from (code for code in found if not code.isdigit() and _MAY_HOLD_ONE.search(code))
 
 
 def _terms(code: str, with_parents: bool) -> Iterator[str]:

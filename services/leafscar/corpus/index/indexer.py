@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import aclosing, suppress
 from typing import NamedTuple
 
 import structlog
+from psycopg.rows import TupleRow
 
 from leafscar.corpus import catalog
 from leafscar.corpus.catalog import Corpus
@@ -17,10 +18,12 @@ from leafscar.corpus.scope import EVERYONE, STILL_VALID
 from leafscar.errors import LeafscarError, Unavailable
 from leafscar.ledger import Author, Ledger, passages
 from leafscar.ledger.changes import write as write_change
+from leafscar.ledger.passages import StoredPassage
 from leafscar.ledger.postgres import Connection, DatabaseUnavailable, rows
+from leafscar.operations.turns import in_thread, one_ahead
 from leafscar.record.format import NotYet
 
-_PAGE = 500
+_PAGE = 250
 _CORPORA_AT_ONCE = 4
 # Each chunk of each changed version. Fields that a version's chunks share come with its first chunk on the page.
 _CHANGES = """
@@ -104,10 +107,11 @@ class Indexer:
         at = {"corpus": corpus.id, "generation": generation}
         [(target, total)], done = await self._database.rows(begin, at), 0
         await self._drop_others(corpus)
-        async for changes in self._changes(corpus, generation, 0, target):
-            await self._indexes.write(index, changes)
-            done += len(changes)
-            yield done, max(done, total)
+        async with aclosing(one_ahead(self._changes(corpus, generation, 0, target))) as pages:
+            async for changes in pages:
+                await self._indexes.write(index, changes)
+                done += len(changes)
+                yield done, max(done, total)
         await self._indexes.refresh(index)
         switch = """UPDATE search_indexes SET generation = next_generation, next_generation = NULL, version = %(target)s
                     WHERE corpus = %(corpus)s AND next_generation = %(generation)s RETURNING true"""
@@ -187,10 +191,11 @@ class Indexer:
                 await self._indexes.create(index, layout.analyzer_of(generation))
                 await self._indexes.drop(index_name(corpus, ""), keep=index)
             try:
-                async for changes in self._changes(corpus, generation, reached, target):
-                    await self._indexes.write(index, changes)
-                    if coming:
-                        await self._delete_from(index_name(corpus, coming), changes)
+                async with aclosing(one_ahead(self._changes(corpus, generation, reached, target))) as pages:
+                    async for changes in pages:
+                        await self._indexes.write(index, changes)
+                        if coming:
+                            await self._delete_from(index_name(corpus, coming), changes)
                 await self._indexes.refresh(index)
             except IndexMissing:
                 await self.start_over(corpus, lost=index)
@@ -218,25 +223,29 @@ class Indexer:
                 found = await passages.named(
                     connection, [f"{v}_{n}" for v, n, is_live, *_ in page if is_live]
                 )
-            changes = []
-            for version, chunk, _, changed, valid_from, valid_to, readers, walls, facets in page:
-                if facets is not None:
-                    shared = {
-                        "version": version,
-                        "valid_from": valid_from,
-                        "valid_to": valid_to or STILL_VALID,
-                        "readers": (readers or [EVERYONE]) + walls,
-                        "facets": facets,
-                    }
-                passage = found.get(id_ := f"{version}_{chunk}")
-                fields = (
-                    {**layout.fields_of(passage.peek(), generation), "chunk": chunk, **shared}
-                    if passage
-                    else None
-                )
-                changes.append((id_, changed, fields))
-            yield changes
-            at |= {"version": version, "chunk": chunk}
+            yield await in_thread(_as_changes, page, found, generation)
+            at |= {"version": page[-1][0], "chunk": page[-1][1]}
+
+
+def _as_changes(
+    page: Sequence[TupleRow], found: Mapping[str, StoredPassage], generation: str
+) -> list[Change]:
+    changes = []
+    for version, chunk, _, changed, valid_from, valid_to, readers, walls, facets in page:
+        if facets is not None:
+            shared = {
+                "version": version,
+                "valid_from": valid_from,
+                "valid_to": valid_to or STILL_VALID,
+                "readers": (readers or [EVERYONE]) + walls,
+                "facets": facets,
+            }
+        passage = found.get(id_ := f"{version}_{chunk}")
+        fields = (
+            {**layout.fields_of(passage.peek(), generation), "chunk": chunk, **shared} if passage else None
+        )
+        changes.append((id_, changed, fields))
+    return changes
 
 
 def index_name(corpus: Corpus, generation: str) -> str:

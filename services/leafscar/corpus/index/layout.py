@@ -6,6 +6,8 @@ until a reindex.
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from leafscar.corpus.index import acronyms
@@ -78,20 +80,25 @@ def text_fields(analyzer: str) -> Json:
 
 
 def fields_of(passage: Passage, generation: str) -> Json:
-    text, name = (
-        normalized(in_context(passage)),
-        normalized(f"{passage.document} {passage.title if passage.excerpt else ''}"),
-    )
-    known = set() if passage.excerpt else set(name_words(passage.title.lower()))
-    words = [word for word in dict.fromkeys(map(str.lower, name_words(name))) if word not in known]
+    text = normalized(in_context(passage))
+    name, words, forms = _named(passage.document, passage.title, passage.excerpt)
     fields = {
         "text": text.replace("_", " "),
-        "name": " ".join(words),
+        "name": words,
         "codes": " ".join(codes_in(f"{name}\n{text}", with_parents=True)),
-        "values": " ".join([*other_forms(text), *other_forms(name), *acronyms.indexed(text)]),
+        "values": " ".join([*other_forms(text), *forms, *acronyms.indexed(text)]),
         "table": words_of_table(text) if passage.table else "",
         "caption": title_of_table(f"{passage.table_header}\n{passage.text}") if passage.table else "",
     }
     return {
         key: value for key, value in fields.items() if value and key not in _NOT_IN.get(generation[:2], ())
     }
+
+
+@lru_cache(maxsize=8)  # A document's chunks come one after another.
+def _named(document: str, title: str, is_excerpt: bool) -> tuple[str, str, Sequence[str]]:
+    """A document's name, those of its words that the text does not repeat, and its values' other forms."""
+    name = normalized(f"{document} {title if is_excerpt else ''}")
+    known = set() if is_excerpt else set(name_words(title.lower()))
+    words = [word for word in dict.fromkeys(map(str.lower, name_words(name))) if word not in known]
+    return name, " ".join(words), other_forms(name)

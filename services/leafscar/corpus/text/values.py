@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
+from itertools import product
 from typing import NamedTuple
 
 from leafscar.corpus.text.folding import Table, fold
@@ -25,14 +26,16 @@ _DATES = [
         rf"\b{_WORD}\s(?:{_DAY}(?:,\s?|\s))?{_YEAR}",
     )
 ]
+_FOUR_DIGITS, _LONGEST_DATE, _AFTER_A_YEAR = re.compile(r"[12]\d{3,}"), 32, 10
 _AMOUNT = re.compile(
-    rf"""(?<![\d.,]) (?P<whole> \d{{1,3}} (?P<mark>[,.'’\ ]) \d{{3}} (?:(?P=mark)\d{{3}}){{0,5}}
+    rf"""(?=\d) (?<![\d.,]) (?P<whole> \d{{1,3}} (?P<mark>[,.'’\ ]) \d{{3}} (?:(?P=mark)\d{{3}}){{0,5}}
                               | \d\d?(?:,\d\d){{1,4}},\d{{3}} | \d{{1,20}} ) (?!\d)
         (?: [.,] (?P<fraction>\d{{1,8}}) (?!\d) )? (?![.,]\d) (?: \ ? (?P<scale>{"|".join(_SCALES)}) \b )?""",
     re.VERBOSE,
 )
 _ACCOUNT = re.compile(r"\b[a-z]{2}\d\d(?:[ -]?[a-z\d]{4}){2,7}?(?:[ -]?\d{1,4}){1,7}\b")
-_SPACED = re.compile(r"(?<![\d,.])\d(?:(?:[ ./-]|\) ?| ?\((?:0\) ?)?)?\d){5,19}(?![\d,]\d|\d)")
+_ACCOUNTS_START = re.compile(r"\d\d(?<=\b[a-z]{2}\d\d)")  # It is far quicker to find.
+_SPACED = re.compile(r"\d(?<![\d,.]\d)(?:(?:[ ./-]|\) ?| ?\((?:0\) ?)?)?\d){5,19}(?![\d,]\d|\d)")
 _UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ø": "oe", "å": "aa"})
 _WITH_UMLAUT = re.compile(r"\b[^\W\d_]{0,40}?(?:[äöüøå]|[aou]e|aa)[^\W\d_]{0,40}\b")
 _DIGIT, _UMLAUT = re.compile(r"\d"), re.compile("[äöüøå]")
@@ -67,7 +70,8 @@ def values_in(text: str, *, typed: bool = False) -> Iterator[Value]:
         yield from _dates(plain)
         yield from map(_amount, _AMOUNT.finditer(plain))
         yield from map(_spaced, _SPACED.finditer(plain))
-        yield from (Value(*each.span(), (re.sub("[ -]", "", each[0]),)) for each in _ACCOUNT.finditer(plain))
+        for account in _ACCOUNT.finditer(plain) if _ACCOUNTS_START.search(plain) else ():
+            yield Value(*account.span(), (re.sub("[ -]", "", account[0]),))
     if typed or _UMLAUT.search(plain):
         for word in _WITH_UMLAUT.finditer(plain):
             yield Value(*word.span(), (fold(spelt_out(word[0])),))
@@ -90,7 +94,11 @@ def other_forms(text: str) -> list[str]:
 
 def _dates(plain: str) -> Iterator[Value]:
     ends = set()
-    for found in (found for pattern in _DATES for found in pattern.finditer(plain)):
+    for found in (
+        found
+        for pattern, near in product(_DATES, _near_years(plain))
+        for found in pattern.finditer(plain, *near)
+    ):
         parts, days = found.groupdict(), []
         day, month = int(parts["day"] or 1), parts.get("month") or parts["either"]
         number = int(month) if month.isdigit() else MONTH_NUMBERS.get(month, 0)
@@ -103,9 +111,21 @@ def _dates(plain: str) -> Iterator[Value]:
             yield Value(*found.span(), tuple(days), months) if parts["day"] else Value(*found.span(), months)
 
 
+def _near_years(plain: str) -> list[list[int]]:
+    """The spans that could hold a date. Trying each pattern everywhere would be a tenth of an ingest's work."""
+    spans: list[list[int]] = []
+    for year in _FOUR_DIGITS.finditer(plain):
+        if not spans or spans[-1][1] < year.start() - _LONGEST_DATE:
+            spans.append([max(year.start() - _LONGEST_DATE, 0), 0])
+        spans[-1][1] = year.end() + _AFTER_A_YEAR
+    return spans
+
+
 def _amount(found: re.Match[str]) -> Value:
     """1.234 may be either of two amounts. A space may divide a number's digits, or two numbers."""
     whole, fraction = found["whole"], found["fraction"]
+    if found[0].isdigit():  # The commonest by far.
+        return Value(*found.span(), (whole,))
     readings = [f"{re.sub(r'[^0-9]', '', whole)}.{fraction or 0}"]
     if whole.count(".") == 1 and not fraction:
         readings = [whole, *readings * (whole[0] != "0")]

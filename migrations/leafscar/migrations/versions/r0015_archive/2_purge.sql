@@ -41,7 +41,7 @@ DECLARE
     allowed bigint := greatest(
         pg_size_bytes(current_setting('maintenance_work_mem')), pg_size_bytes(current_setting('shared_buffers')));
 BEGIN
-    PERFORM set_config('maintenance_work_mem', least(allowed, 2 * pg_table_size(copy) + (16 << 20)) / 1024 || 'kB', true);
+    PERFORM set_config('maintenance_work_mem', least(allowed, 2 * pg_table_size(copy) + (96 << 20)) / 1024 || 'kB', true);
     EXECUTE build;
 EXCEPTION WHEN disk_full OR out_of_memory THEN  -- Parallel workers need shared memory, and a container may have little.
     PERFORM set_config('maintenance_work_mem', allowed / 1024 || 'kB', true);

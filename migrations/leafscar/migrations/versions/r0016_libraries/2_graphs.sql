@@ -22,3 +22,6 @@ RETURN purge.step(format('vectors.%I', name)::regclass, step);
 REVOKE EXECUTE ON FUNCTION purge.step_of_vectors FROM PUBLIC;
 GRANT USAGE ON SCHEMA purge TO leafscar_serve;
 GRANT EXECUTE ON FUNCTION purge.clear, purge.step_of_vectors TO leafscar_serve;
+
+-- For a user who may read only a few of many documents, whose vectors are then scanned exactly.
+CREATE INDEX ON versions USING gin (readers) WITH (gin_pending_list_limit = 64);
