@@ -1,9 +1,9 @@
-"""A 500-page PDF and a 50 MB text file, ingested, and a planted sentence found in each.
+"""A 500-page PDF and a 15 MB text file, ingested, and a planted sentence found in each.
 
     python -m benchmarks.retrieval.large_files BEIR_FOLDER [--real-vectors]
 
 Both files are the folder's sentences in random order, so that no two chunks are alike. The text file
-would keep a core embedding for about an hour, so its vectors are synthetic unless you ask for real ones.
+would keep a core embedding for about twenty minutes, so its vectors are synthetic unless you ask for real ones.
 """
 
 import asyncio
@@ -86,5 +86,5 @@ if __name__ == "__main__":
     parser = stage.parser(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--real-vectors", action="store_true")
-    parser.add_argument("--megabytes", type=int, default=50)
+    parser.add_argument("--megabytes", type=int, default=15)
     asyncio.run(main(parser.parse_args()))

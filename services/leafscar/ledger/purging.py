@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from leafscar.ledger.archive.reading import Segment, alone, archive_of, is_taken, run_of
+from leafscar.ledger.archive.reading import Segment, alone, archive_of, is_taken, run_of_stream
 from leafscar.ledger.checkpoints import in_store_thread
 from leafscar.ledger.postgres import Connection, rows
 from leafscar.ledger.postgres.rewriting import briefly, outlive_snapshots
@@ -52,5 +52,5 @@ async def rewrite_text(
         found = await archive.whole(segment, with_text=True)
         shown = await in_store_thread(archive.runs_shown, segment, versions)
         erased = {**dict.fromkeys(shown, "redacted"), **erased}
-        kept = [row for row in found if not is_taken(row, erased.get(run_of(row.stream)))]
+        kept = [row for row in found if not is_taken(row, erased.get(run_of_stream(row.stream)))]
         await in_store_thread(archive.write_text, segment, kept)

@@ -4,12 +4,12 @@ import asyncio
 
 import psycopg
 
-from leafscar.ledger import purging
-from leafscar.ledger.postgres import Database
+from leafscar.ledger.postgres import Database, rewriting
 from tests.support.site import FIRM, eventually
 
 SCHEMA = """
-    SELECT indexdef FROM pg_indexes WHERE schemaname IN ('public', 'vectors') UNION ALL
+    SELECT indexdef FROM pg_indexes WHERE schemaname IN ('public', 'vectors')
+    AND indexname NOT LIKE '%_hnsw' UNION ALL
     SELECT pg_get_triggerdef(oid) FROM pg_trigger UNION ALL
     SELECT conname || pg_get_constraintdef(oid) FROM pg_constraint WHERE connamespace = 'public'::regnamespace UNION ALL
     SELECT relname || a::text FROM pg_class, unnest(relacl) a UNION ALL
@@ -47,13 +47,13 @@ async def test_a_snapshot_sees_the_same_rows_across_a_swap_and_an_interrupted_pu
             older.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
             older.execute("SELECT 1")
             expected = site.sql("SELECT count(*) FROM runs")
-            rewriting = asyncio.create_task(purging.rewrite(erasing, "runs"))
+            work = asyncio.create_task(rewriting.rewrite(erasing, "runs"))
             await eventually(
                 lambda: site.sql("SELECT FROM pg_tables WHERE (schemaname, tablename) = ('purge', 'runs')")
             )
             await replica.search()
-            assert not (await asyncio.wait([rewriting], timeout=1))[0]
+            assert not (await asyncio.wait([work], timeout=1))[0]
             assert older.execute("SELECT count(*) FROM runs").fetchall() == expected
-        await rewriting
+        await work
     assert site.sql("SELECT count(*) FROM runs") == [(2,)]
     assert not site.sql("SELECT FROM pg_tables WHERE schemaname = 'purge'")

@@ -221,7 +221,7 @@ async def test_what_came_and_went_after_the_backup_is_accounted_for_and_every_pa
         run = await replica.search()
     async with first.serve(http_listen="127.0.0.1:0") as replica:
         _, lost = await recover(replica)
-        assert f"Hold {hold} in firm was placed and released." in lost
+        assert f"Hold {hold} in firm was placed and released, so it needs nothing." in lost
         assert [past.erasure.id for past in (await replica.ListErasures()).erasures] == [erasure.id]
         assert [each.name for each in (await replica.ListCorpora()).corpora] == ["firm"]
         async with browsing(replica) as reader:

@@ -6,10 +6,11 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 
 import pytest
 
-from leafscar.operations.turns import Pace, Party, Turns, party
+from leafscar.operations.turns import Pace, Party, Turns, one_ahead, party
 
 
 async def settle():
@@ -102,3 +103,18 @@ async def test_on_a_busy_loop_a_partys_work_goes_one_at_a_time_and_a_newcomers_a
 async def test_work_that_only_waits_holds_up_no_other():
     who, all_in = Party("app"), asyncio.Barrier(5)
     assert await most_at_once([(who, all_in.wait)] * 5) == {who: 5}
+
+
+async def test_the_next_item_is_made_while_this_one_is_in_use_and_no_further():
+    made = []
+
+    async def items():
+        for number in range(5):
+            made.append(number)
+            yield number
+
+    async with aclosing(one_ahead(items())) as ahead:
+        assert await anext(ahead) == 0
+        await asyncio.sleep(0.01)
+        assert made == [0, 1]
+    assert [number async for number in one_ahead(items())] == [0, 1, 2, 3, 4]

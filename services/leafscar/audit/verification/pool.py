@@ -48,7 +48,7 @@ class JobPool:
             return await (asyncio.wrap_future(self._pool.submit(partial(_do, job))) if self._pool else job())
         except (CannotStart, WorkerDied):
             raise Unavailable(
-                "A process that verified events has died. If memory was short, lower LEAFSCAR_VERIFY_PROCESSES."
+                "A worker process has died. If it was verifying and memory was short, lower LEAFSCAR_VERIFY_PROCESSES."
             ) from None
 
 
@@ -65,5 +65,5 @@ def _do(job: Job[T]) -> T:
     except Exception as error:  # noqa: BLE001  Its message may quote text, so only its location is reported.
         place = traceback.extract_tb(error.__traceback__)[-1]
         raise LeafscarError(
-            f"Verification met a {type(error).__name__} at {place.filename}:{place.lineno}."
+            f"A worker process met a {type(error).__name__} at {place.filename}:{place.lineno}."
         ) from None

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextvars import Context
 from typing import NamedTuple
 
@@ -15,12 +15,14 @@ from leafscar.corpus.text.cards import LEAD, Card, Keys
 from leafscar.corpus.text.clauses import LONG_CHUNKS
 from leafscar.corpus.text.periods import Period
 from leafscar.ledger import passages
-from leafscar.ledger.passages import StoredPassage
-from leafscar.ledger.postgres import Database, as_json, int_array, text_array
-from leafscar.operations.turns import in_thread
+from leafscar.ledger.postgres import Connection, Database, as_json, int_array, rows, text_array
+from leafscar.operations.turns import unhurried
+from leafscar.v1.common_pb2 import Passage
 
 COUNTED = 400
 """A key's holders are counted up to here. More are only estimated."""
+
+_Cursor = tuple[int, int]  # A corpus version, and a document version.
 
 _PAGE = 250
 _SMALL_CHUNKS = "chunk_tokens BETWEEN 1 AND 400"
@@ -31,14 +33,9 @@ _WRONG = f"""
     SELECT changed, version, first_chunk, CASE WHEN NOT {_IS_LONG} THEN 0 WHEN {_SMALL_CHUNKS} THEN 5 ELSE 2 END
     FROM versions d WHERE corpus = %s AND changed >= %s AND (changed, version) > (%s, %s)
     AND {_IS_LONG} <> EXISTS (SELECT FROM cards WHERE version = d.version) ORDER BY changed, version LIMIT {_PAGE}"""
-# It looks at each version again, so a card that was made before an erasure is not written after it.
-_MEND = f"""
-    WITH gone AS (
-        DELETE FROM cards USING versions d
-        WHERE cards.version = ANY (%(versions)s::int[]) AND d.version = cards.version AND NOT {_IS_LONG} RETURNING 1),
-    added AS (
-        INSERT INTO cards SELECT * FROM json_populate_recordset(NULL::cards, %(cards)s) new
-        WHERE (SELECT {_IS_LONG} FROM versions WHERE version = new.version) ON CONFLICT DO NOTHING RETURNING 1)
+_MEND = """
+    WITH gone AS (DELETE FROM cards WHERE version = ANY (%(versions)s::int[]) RETURNING 1),
+    added AS (INSERT INTO cards SELECT * FROM json_populate_recordset(NULL::cards, %(cards)s) RETURNING 1)
     INSERT INTO registers SELECT %(corpus)s, 0, (SELECT count(*) FROM added) - (SELECT count(*) FROM gone)
     ON CONFLICT (corpus) DO UPDATE SET cards = registers.cards + excluded.cards"""
 _REACHED = """INSERT INTO registers VALUES (%s, %s, 0) ON CONFLICT (corpus)
@@ -86,12 +83,11 @@ class Register:
         """Like `reach`, but it asks Postgres, whatever this replica remembers."""
         state = next(map(State._make, await self._database.rows(_STATE, (corpus,))), State())
         if state.version < version:
-            after = state.version + 1, 0
-            while page := await self._database.rows(_WRONG, (corpus, after[0], *after)):
-                await self._mend(
-                    corpus, {v: [f"{v}_{first + n}" for n in range(count)] for _, v, first, count in page}
-                )
-                after = page[-1][0], page[-1][1]
+            after: _Cursor | None = state.version + 1, 0
+            while after:
+                # Under the lock, a card that is made before an erasure cannot be written after the erasure's own pass.
+                async with self._database.transaction(f"cards {corpus}") as connection:
+                    after = await _mend(connection, corpus, after)
             [state] = map(State._make, await self._database.rows(_REACHED, (corpus, version)))
         self._known[corpus] = state
 
@@ -124,41 +120,50 @@ class Register:
         self._cards.update(found)
         return found
 
-    async def _mend(self, corpus: str, openings: Mapping[int, Sequence[str]]) -> None:
-        async with self._database.connection() as connection:
-            found = await passages.named(connection, [id_ for ids in openings.values() for id_ in ids])
-        cards = await in_thread(_rows, corpus, openings, found)
-        async with self._database.transaction(f"cards {corpus}") as connection:
-            await connection.execute(
-                _MEND, {"corpus": corpus, "versions": int_array(openings), "cards": cards}
-            )
+
+async def rebuild(connection: Connection) -> None:
+    """Fills the empty tables, in the caller's transaction."""
+    for corpus, version in await rows(connection, "SELECT id, version FROM corpora"):
+        after: _Cursor | None = 0, 0
+        while after:
+            after = await _mend(connection, corpus, after)
+        await connection.execute(_REACHED, (corpus, version))
+
+
+async def _mend(connection: Connection, corpus: str, after: _Cursor) -> _Cursor | None:
+    """Adds and removes one page of cards. Returns where the next page begins, if there may be one."""
+    if not (page := await rows(connection, _WRONG, (corpus, after[0], *after))):
+        return None
+    openings = {
+        version: [f"{version}_{first + n}" for n in range(count)] for _, version, first, count in page
+    }
+    found = await passages.named(connection, [id_ for ids in openings.values() for id_ in ids])
+    cards = [
+        _row(corpus, version, opening)
+        async for version, ids in unhurried(openings.items())
+        if (opening := [found[id_].peek() for id_ in ids if id_ in found])
+    ]
+    await connection.execute(
+        _MEND, {"corpus": corpus, "versions": int_array(openings), "cards": as_json(cards)}
+    )
+    return (page[-1][0], page[-1][1]) if len(page) == _PAGE else None
+
+
+def _row(corpus: str, version: int, opening: Sequence[Passage]) -> dict[str, object]:
+    card = Card.of(opening[0].document, opening[0].title, "\n".join(passage.text for passage in opening))
+    return {
+        "version": version,
+        "corpus": corpus,
+        "keys": _salted(corpus, card.keys).tolist(),
+        "places": f"\\x{card.places.tobytes().hex()}",
+        "leads": card.keys[card.places == LEAD].view(np.int32).tolist(),
+        **card.period._asdict(),
+    }
 
 
 def _card(corpus: str, keys: Sequence[int], places: bytes, year: int, quarter: int) -> Card:
     unsalted = _salted(corpus, np.array(keys, np.int32)).view(np.uint32)
     return Card(unsalted, np.frombuffer(places, np.uint8), Period(year, quarter))
-
-
-def _rows(
-    corpus: str, openings: Mapping[int, Sequence[str]], found: Mapping[str, StoredPassage]
-) -> str | None:
-    rows = []
-    for version, ids in openings.items():
-        if opening := [found[id_].peek() for id_ in ids if id_ in found]:
-            card = Card.of(
-                opening[0].document, opening[0].title, "\n".join(passage.text for passage in opening)
-            )
-            rows.append(
-                {
-                    "version": version,
-                    "corpus": corpus,
-                    "keys": _salted(corpus, card.keys).tolist(),
-                    "places": f"\\x{card.places.tobytes().hex()}",
-                    "leads": card.keys[card.places == LEAD].view(np.int32).tolist(),
-                    **card.period._asdict(),
-                }
-            )
-    return as_json(rows)
 
 
 def _salted(corpus: str, keys: Keys | NDArray[np.int32]) -> NDArray[np.int32]:

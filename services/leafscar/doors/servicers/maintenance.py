@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 
 from leafscar.doors.gate import CallContext, needs
+from leafscar.errors import InvalidArgument
 from leafscar.ledger import Author
 from leafscar.v1 import maintenance_pb2 as api
 from leafscar.v1.common_pb2 import ROLE_ADMIN
@@ -42,6 +43,8 @@ class MaintenanceService:
     async def Archive(
         self, request: api.ArchiveRequest, call: CallContext
     ) -> AsyncIterator[api.ArchiveResponse]:
+        if request.purge and request.HasField("before"):
+            raise InvalidArgument("A purge moves no runs. Give `before` or `purge`, and not both.")
         if request.purge:
             await self.purge_archive()
             return

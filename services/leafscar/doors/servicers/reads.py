@@ -1,20 +1,14 @@
 """Records each read of the record as an event."""
 
-import re
-
 from leafscar.corpus.documents import document_key
 from leafscar.doors.gate import CallContext
 from leafscar.errors import NotFound
 from leafscar.ledger import Ledger
 from leafscar.record.format import name_of
+from leafscar.record.streams import SERVICE_STREAMS, STREAM
 from leafscar.v1.common_pb2 import RunSelector
 from leafscar.v1.events_pb2 import Event
 from leafscar.v1.service_facts_pb2 import RecordRead
-
-_STREAM = re.compile(
-    r"access|archive|changes|log|purges|releases|verifications"
-    r"|(runs|answers|feedback|callers|users|corpora)/[a-z2-7]{20}(/retention|/reviews|/backtests)?"
-)
 
 
 async def note_read(
@@ -33,9 +27,9 @@ async def note_read(
     Search terms are content, so they can be erased. Pass them only if they found something: a look-up must not put
     a name on record that was never there, or has been erased. With `whole`, a selector is kept even if it names nobody.
     """
-    if stream is not None and not _STREAM.fullmatch(stream):  # A record must hold no free text.
+    if stream is not None and not STREAM.fullmatch(stream):  # A record must hold no free text.
         raise NotFound(
-            "A stream is access, archive, changes, log, purges, releases, verifications, runs/ID, answers/ID, "
+            f"A stream is {', '.join(SERVICE_STREAMS)}, runs/ID, answers/ID, "
             "feedback/ID, callers/ID, users/ID, or corpora/ID and its /retention, /reviews or /backtests."
         )
     read = RecordRead(

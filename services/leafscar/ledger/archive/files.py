@@ -16,7 +16,7 @@ from cachetools import TTLCache
 from pyarrow.parquet import encryption
 
 from leafscar.errors import LedgerBroken, Unavailable
-from leafscar.ledger.archive.reading import Row, Segment, run_of
+from leafscar.ledger.archive.reading import Row, Segment, run_of_stream
 from leafscar.ledger.checkpoints.stores import ArchiveStore, Folder, Unpublished, in_store_thread
 from leafscar.ledger.keys import Keyring
 from leafscar.record.archive import CONTENTS, name_of
@@ -81,7 +81,9 @@ class Archive:
 
     def write_text(self, segment: Segment, rows: Iterable[Row]) -> None:
         """Each version of the file has a key of its own, from the ledger's key and the file's first bytes."""
-        with_text = [(run_of(r.stream), r.stream, r.seq, r.salt, r.body) for r in rows if r.body is not None]
+        with_text = [
+            (run_of_stream(r.stream), r.stream, r.seq, r.salt, r.body) for r in rows if r.body is not None
+        ]
         name, head = name_of(CONTENTS, segment.day, segment.number), self._keys.key_id.to_bytes(_HEAD)
         head += secrets.token_bytes(_SALT)
         properties = encryption.create_encryption_properties(self._key(name, head))

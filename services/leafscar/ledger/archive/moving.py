@@ -22,7 +22,16 @@ from leafscar.harness.fold import ENDINGS
 from leafscar.ledger import tree
 from leafscar.ledger.archive import tables
 from leafscar.ledger.archive.files import Archive
-from leafscar.ledger.archive.reading import KINDS, STREAM, Row, Segment, alone, archive_of, is_taken, run_of
+from leafscar.ledger.archive.reading import (
+    KINDS,
+    STREAM,
+    Row,
+    Segment,
+    alone,
+    archive_of,
+    is_taken,
+    run_of_stream,
+)
 from leafscar.ledger.checkpoints import Published, Signed, in_store_thread
 from leafscar.ledger.postgres import Connection, as_json, rows, value
 from leafscar.ledger.store import Ledger
@@ -99,7 +108,7 @@ class Mover:
                 name = files.name_of("events", segment.day, segment.number)
                 if await in_store_thread(archive.has, name):
                     found = await archive.whole(segment, with_text=False)
-                    await taking.take(list(dict.fromkeys(run_of(row.stream) for row in found)))
+                    await taking.take(list(dict.fromkeys(run_of_stream(row.stream) for row in found)))
             elif before:
                 segment, after = await taking.oldest(segment, before, after)
             if segment.day == date.max:
@@ -166,7 +175,7 @@ class Mover:
             lambda: {"segment": segment.number, "answers": 0, "feedback": 0}
         )
         for row in moved:
-            kind, place = row.stream.partition("/")[0], places[run_of(row.stream)]
+            kind, place = row.stream.partition("/")[0], places[run_of_stream(row.stream)]
             place["events" if kind == "runs" else kind] = row.seq
             if kind == "runs" and row.seq == 1:
                 place |= {"run": row.stream, "first_position": row.position}
@@ -216,7 +225,7 @@ class _Taking:
         streams = [f"{kind}/{run.removeprefix('runs/')}" for run in runs for kind in KINDS]
         found = await rows(self._connection, _EVENTS, (streams,))
         erased: dict[str, str] = dict(await rows(self._connection, _ERASED, (list(runs),)))
-        for run, its in groupby(found, lambda row: run_of(row[2])):
+        for run, its in groupby(found, lambda row: run_of_stream(row[2])):
             try:
                 taken = self._checked(its, erased.get(run))
             except Broken as broken:
@@ -261,7 +270,7 @@ def _matching(found: Sequence[Row], ours: Sequence[Row]) -> list[Row]:
     """
     in_file = {(row.stream, row.seq): row for row in found}
     matching: list[Row] = []
-    for _, its in groupby(ours, lambda row: run_of(row.stream)):
+    for _, its in groupby(ours, lambda row: run_of_stream(row.stream)):
         same: list[Row] = []
         for stream, events in groupby(its, lambda row: row.stream):
             for row in events:

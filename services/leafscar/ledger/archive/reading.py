@@ -64,7 +64,7 @@ class _Archived(NamedTuple):
     erased: str | None
 
 
-def run_of(stream: str) -> str:
+def run_of_stream(stream: str) -> str:
     """The run that a stream is of or about. Empty for any other stream."""
     kind, _, id_ = stream.partition("/")
     return f"runs/{id_}" if kind in KINDS else ""
@@ -90,19 +90,19 @@ async def alone(database: Database) -> AsyncIterator[Connection]:
 async def of_streams(connection: Connection, streams: Iterable[str]) -> dict[str, list[Row]]:
     """The archived events of each stream that has any. Ask Postgres first, so that a move hides nothing."""
     wanted = set(streams)
-    found = await _where(connection, set(map(run_of, wanted)) - {""})
+    found = await _where(connection, set(map(run_of_stream, wanted)) - {""})
     by_segment = defaultdict[Segment, set[str]](set)
     for stream in wanted:
-        if (place := found.get(run_of(stream))) and place.lengths[stream.partition("/")[0]]:
+        if (place := found.get(run_of_stream(stream))) and place.lengths[stream.partition("/")[0]]:
             by_segment[place.segment].add(stream)
     events: dict[str, list[Row]] = {}
     for segment, its in by_segment.items():
         events |= {stream: [] for stream in its}
-        for row in _ours(await archive_of(connection).of_runs(segment, set(map(run_of, its))), found):
+        for row in _ours(await archive_of(connection).of_runs(segment, set(map(run_of_stream, its))), found):
             if row.stream in its:
                 events[row.stream].append(row)
     for stream, its_rows in events.items():
-        if len(its_rows) != found[run_of(stream)].lengths[stream.partition("/")[0]]:
+        if len(its_rows) != found[run_of_stream(stream)].lengths[stream.partition("/")[0]]:
             raise Broken(stream, len(its_rows) + 1, "the archive lacks the event")
     return events
 
@@ -110,7 +110,7 @@ async def of_streams(connection: Connection, streams: Iterable[str]) -> dict[str
 async def of_segment(connection: Connection, segment: Segment, *, with_text: bool = True) -> list[Row]:
     """Each stream in its order."""
     found = await archive_of(connection).whole(segment, with_text=with_text)
-    places = await _where(connection, {run_of(row.stream) for row in found})
+    places = await _where(connection, {run_of_stream(row.stream) for row in found})
     return _ours(found, {run: each for run, each in places.items() if each.segment.number == segment.number})
 
 
@@ -118,7 +118,7 @@ async def has_purged_text(connection: Connection, segment: Segment) -> bool:
     """It has if an older copy of its text was put back. While a purge is pending, that cannot be told."""
     erased: dict[str, str] = dict(await rows(connection, _PURGED, (segment.number,)))
     found = await archive_of(connection).whole(segment, with_text=True) if erased else ()
-    return any(row.body is not None and is_taken(row, erased.get(run_of(row.stream))) for row in found)
+    return any(row.body is not None and is_taken(row, erased.get(run_of_stream(row.stream))) for row in found)
 
 
 async def segments(connection: Connection, span: range | None = None) -> list[Segment]:

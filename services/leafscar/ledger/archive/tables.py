@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from leafscar.harness.state import snapshots_of, version_of
 from leafscar.ledger.archive.files import table_of, to_parquet
-from leafscar.ledger.archive.reading import Row, run_of
+from leafscar.ledger.archive.reading import Row, run_of_stream
 from leafscar.record import archive
 from leafscar.record.format import chunks_of
 from leafscar.v1.events_pb2 import Event
@@ -54,7 +54,7 @@ def of_events(
     """`proofs` are by the position that each leads up to, and the checkpoint's size stands for the end."""
     listed = [
         (
-            *(run_of(row.stream), row.stream, row.seq, row.position, event.time.ToMicroseconds()),
+            *(run_of_stream(row.stream), row.stream, row.seq, row.position, event.time.ToMicroseconds()),
             *(event.WhichOneof("fact"), row.record, row.key_id, row.mac, proofs.get(row.position)),
         )
         for row, event in zip(rows, events, strict=True)

@@ -96,7 +96,10 @@ class LostRules:
                 await self._again(connection, event)
                 return f"Hold {event.hold_released.hold} in {name} was released.", True
             case "hold_released" if not await value(connection, _WAS_PLACED, (event.hold_released.hold,)):
-                return f"Hold {event.hold_released.hold} in {name} was placed and released.", False
+                return (
+                    f"Hold {event.hold_released.hold} in {name} was placed and released, so it needs nothing.",
+                    False,
+                )
         return None
 
     async def _created(self, connection: Connection, event: Event, name: str) -> _Outcome:

@@ -9,6 +9,7 @@ from tenacity import retry, retry_if_exception_type, wait_fixed
 from leafscar.corpus import catalog, embedding, storage
 from leafscar.corpus.catalog import Corpus
 from leafscar.corpus.embedding import Embedders
+from leafscar.corpus.index import register
 from leafscar.corpus.index.indexer import Indexer
 from leafscar.corpus.text.folding import fold
 from leafscar.errors import LeafscarError
@@ -66,6 +67,7 @@ class Rebuilder:
             replayed = await scan.replay(connection, self.ledger.keys)
             await connection.execute(_REQUEUE)
             await _fold_passages(connection)
+            await register.rebuild(connection)
         return replayed
 
     async def _missing_vectors(self, corpus: Corpus) -> int:

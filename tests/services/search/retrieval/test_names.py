@@ -1,11 +1,17 @@
 """Which documents a question names. The parties are fiction."""
 
 import random
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
+from leafscar.corpus.catalog import Catalog
+from leafscar.corpus.index import register
 from leafscar.corpus.index.codes import codes_in
-from leafscar.search.retrieval.names import Card, Register, choose
+from leafscar.corpus.scope import Scope, Snapshot
+from leafscar.search.retrieval.focus import Focuser
+from tests.support.site import eventually
 
 OPENING = "{kind} This Agreement is made between {a} and {b}. Contents: 1. Term 2. Governing Law. The parties agree."
 CONTRACTS = {
@@ -19,21 +25,30 @@ FILINGS = {10 + n: f"{company}_{year}_10K" for n, (company, year) in enumerate(
 )}  # fmt: skip
 
 
+def long(opening, **fields):
+    """A document of three pages, and so of three chunks."""
+    text = f"{opening} It is so. It is as it was."
+    return {"text": text, "sections": [{"start": len(opening) + at, "page": at} for at in (1, 11)], **fields}
+
+
+async def focus_of(replica, question, corpus="firm"):
+    corpus = await replica.service.parts[Catalog].refreshed(SimpleNamespace(id=corpus))
+    return await replica.service.parts[Focuser].focus(
+        Scope((Snapshot(corpus, corpus.version),), (), ()), question
+    )
+
+
 @pytest.fixture(scope="module")
-def register():
-    cards = {
-        v: Card.of(id_, "", OPENING.format(kind=kind, a=a, b=b)) for v, (id_, kind, a, b) in CONTRACTS.items()
-    }
-    cards |= {
-        v: Card.of(id_, "0001558370", "ANNUAL REPORT for the fiscal year.") for v, id_ in FILINGS.items()
-    }
-    register = Register()
-    register.update(cards)
-    return register
-
-
-def named(register, question):
-    return choose(question, register.matches(question))
+async def named(shared_site):
+    async with shared_site.serve() as replica:
+        await replica.ingest(
+            {id_: long(OPENING.format(kind=kind, a=a, b=b)) for id_, kind, a, b in CONTRACTS.values()}
+        )
+        shared_site.sql("SELECT setval('version_numbers', 9)")
+        await replica.ingest(
+            {id_: long("ANNUAL REPORT for the fiscal year.", title="0001558370") for id_ in FILINGS.values()}
+        )
+        yield partial(focus_of, replica)
 
 
 @pytest.mark.parametrize("written", [str, str.lower])
@@ -56,40 +71,81 @@ def named(register, question):
         ("How has Lindqvar's margin changed?", [16, 17, 18], "margin", "lindqvar"),
     ],
 )
-def test_a_question_names_a_document_by_its_file_its_title_or_its_parties(
-    register, written, question, versions, kept, dropped
+async def test_a_question_names_a_document_by_its_file_its_title_or_its_parties(
+    named, written, question, versions, kept, dropped
 ):
-    focus = named(register, written(question))
+    focus = await named(written(question))
     assert sorted(focus.versions) == versions
     assert (kept in focus.rest.lower(), dropped in focus.rest.lower()) == (True, False)
 
 
-def test_a_comparison_names_both_and_other_years_are_namesakes(register):
-    assert sorted(named(register, "Is the cap higher for Quillon Cards or Brackwater?").versions) == [1, 2]
-    assert sorted(named(register, "Lindqvar's debt in 2023").namesakes) == [16, 17]
-    assert named(register, "Brackwater").rest == "Brackwater"
+async def test_a_comparison_names_both_and_other_years_are_namesakes(named):
+    assert sorted((await named("Is the cap higher for Quillon Cards or Brackwater?")).versions) == [1, 2]
+    assert sorted((await named("Lindqvar's debt in 2023")).namesakes) == [16, 17]
+    assert (await named("Brackwater")).rest == "Brackwater"
 
 
 @pytest.mark.parametrize(
     "question",
     ["What is the governing law?", "Which agreement has the longest term?", "What happened in 2022?", "?"],
 )
-def test_it_stands_back_where_none_is_named(register, question):
-    assert named(register, question) is None
+async def test_it_stands_back_where_none_is_named(named, question):
+    assert await named(question) is None
 
 
-def test_a_register_that_was_changed_card_by_card_answers_as_a_fresh_one():
-    rng, cards, changed = random.Random(1), {}, Register()
-    names = ["".join(rng.choices("bcdfgklmnprstvz", k=7)).title() for _ in range(900)]
-    for _ in range(12):
-        some = {v: rng.choice([None, *[Card.of(names[v], "", "")] * 4]) for v in rng.sample(range(900), 200)}
-        changed.update(some)
-        cards = {version: card for version, card in (cards | some).items() if card}
-    assert len(changed) == len(cards) > 512
-    for version, name in enumerate(names):
-        assert [match.version for match in changed.matches(f"the rent of {name}")] == [version] * (
-            version in cards
-        )
+def made_up(rng, count):
+    return ["".join(rng.choices("bcdfgklmnprstvz", k=7)).title() for _ in range(count)]
+
+
+async def test_cards_follow_ingests_deletions_and_erasures_and_a_rebuild_makes_the_same(site, replica):
+    rng, current = random.Random(1), set()
+    names = made_up(rng, 300)
+    for size in (280, 40, 40):
+        some = rng.sample(names, size)
+        kept = {name: long(f"Signed in round {size}.") for name in some[5:]}
+        await replica.ingest(kept | dict.fromkeys(some[:5], "Now short."))
+        current = (current - set(some[:5])) | kept.keys()
+        await replica.DeleteDocuments(corpus="firm", document_ids=[deleted := min(current)])
+        current.remove(deleted)
+    await replica.EraseDocument(corpus="firm", document_id=(erased := max(current)), reason="A request.")
+    current.remove(erased)
+    stored = site.sql("SELECT * FROM cards ORDER BY version"), site.sql("SELECT cards FROM registers")
+    assert (len(stored[0]), stored[1]) == (len(current), [(len(current),)])
+    assert {name for name in names if await focus_of(replica, f"the rent of {name}")} == current
+    await replica.Rebuild()
+    assert (
+        site.sql("SELECT * FROM cards ORDER BY version"),
+        site.sql("SELECT cards FROM registers"),
+    ) == stored
+
+
+async def test_a_new_replica_names_a_document_without_reading_any_and_makes_the_cards_of_an_older_release(
+    site,
+):
+    async with site.serve() as replica:
+        await replica.ingest({"dock.pdf": long("Lease of Ondrey."), "yard.pdf": long("Lease of Verrow.")})
+    site.sql("DELETE FROM cards; DELETE FROM registers")
+    async with site.serve():
+        await eventually(lambda: site.sql("SELECT cards FROM registers WHERE version > 0") == [(2,)])
+    site.tamper("DELETE FROM passages")
+    async with site.serve() as replica:
+        assert (await focus_of(replica, "What is Verrow's rent?")).versions == (2,)
+
+
+async def test_a_word_that_too_many_share_names_nothing_and_corpora_do_not_mix(replica, monkeypatch):
+    monkeypatch.setattr(register, "COUNTED", 20)
+    names = made_up(random.Random(3), 30)
+    await replica.ingest(
+        {f"{n}.pdf": long(f"Between Brackwater and {name}.") for n, name in enumerate(names)}
+    )
+    await replica.ingest(
+        {"only.pdf": long("Between Brackwater and us."), "b": long("Another.")}, corpus="other"
+    )
+    for _ in range(2):  # The second time, the word is known to be common.
+        assert await focus_of(replica, "What does Brackwater owe?") is None
+        assert len((await focus_of(replica, f"What does Brackwater owe {names[7]}?")).versions) == 1
+    assert len((await focus_of(replica, "What does Brackwater owe?", "other")).versions) == 1
+    assert await focus_of(replica, f"What does {names[7]} owe?", "other") is None
 
 
 @pytest.mark.parametrize(
