@@ -41,6 +41,7 @@ lint: install
 	$(BIN)/buf lint proto
 	$(BIN)/buf breaking proto --against tests/release/api.binpb
 	$(BIN)/buf breaking proto --against tests/release/0.2.0/api.binpb
+	$(BIN)/buf breaking proto --against tests/release/0.3.0/api.binpb
 
 stubs: install
 	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc --proto_path=proto \

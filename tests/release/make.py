@@ -20,7 +20,7 @@ from leafscar.operations.local.postgres import Postgres
 from leafscar.search.models.embedders import OnnxEmbedder
 from tests.support.completions import answer, calls, grep, prune, read, search
 from tests.support.model_server import ModelServer, tool_calls
-from tests.support.site import FIRM, TEMPLATE, Site
+from tests.support.site import FIRM, TEMPLATE, Site, eventually
 
 HARMONY = [
     calls(search("vessel lease cap"), grep("(")),
@@ -44,6 +44,23 @@ MATTERS = {
     "rules": " ".join(f"Rule {number} is that gate {number} is locked at night." for number in range(20)),
     "note": "Okonedo is on leave.",
 }
+BERTH = "Berth agreement with Ondrey. The berth fee is 40 a day. The term ends in 2031."
+DEALS = {
+    "berth.pdf": {
+        "text": BERTH,
+        "sections": [
+            {"start": BERTH.index(start), "page": page}
+            for page, start in enumerate(("The berth", "The term"), 2)
+        ],
+        "readers": ["deal team", "user:admin"],
+        "denied": ["user:omar"],
+        "source": {
+            "sha256": sha256(BERTH.encode()).hexdigest(),
+            "size": len(BERTH),
+            "url": "https://example.com/berth.pdf",
+        },
+    }
+}
 
 
 def digest(context):
@@ -53,7 +70,10 @@ def digest(context):
 async def compliance_requests(replica):
     """In a second corpus. Returns the run that has an answer, and an erasure's id."""
     await replica.ingest(MATTERS, corpus="matters")
-    app = await replica.user("portal", "search", "delegate", corpus="matters")
+    app = await replica.user("portal", "search", corpus="matters")
+    await replica.GrantRole(
+        corpus="matters", grant={"principal": "key:portal", "role": "ROLE_DELEGATE", "groups": ["legal"]}
+    )
     ines = app.acting_for("ines", "legal")
     run = await ines.search("rent", corpus="matters", labels=MATTER, purpose="Advice", filters=[LEASE])
     citations = [{"chunk_id": run.results[0].chunk_id, "quote": "rent is 900"}, {"chunk_id": "99_0"}]
@@ -69,11 +89,36 @@ async def compliance_requests(replica):
     return run.name, erasure.id
 
 
+async def a_conversation(replica):
+    """Over a third corpus and the second. Returns its last run, and a backtest of it."""
+    await replica.ingest(DEALS, corpus="deals")
+    await replica.SetGlossary(corpus="deals", text="wharfage = berth fee")
+    maren, both = replica.acting_for("maren", "deal team"), {"corpus": "deals", "other_corpora": ["matters"]}
+    first = await maren.search("What is Ondrey's wharfage?", **both)
+    second = await maren.search("When does it end?", follows=first.name, **both)
+    citations = [{"chunk_id": second.results[0].chunk_id}]
+    await maren.RecordAnswer(run=second.name, text="In 2099.", citations=citations, model="a model")
+    await maren.RecordFeedback(run=second.name, rating="RATING_DOWN", comment="Not that year.")
+    await replica.ReviewAnswer(run=second.name, assessment="ASSESSMENT_WRONG")
+    backtest = await replica.backtest(corpus="deals")
+    await replica.ApproveBacktest(corpus="deals", backtest=backtest.id, reason="Nothing was lost.")
+    return second.name, backtest.id
+
+
+async def an_archive(site, replica):
+    """Moves every run so far, erases one of them, and waits for the purge. One later run stays in Postgres."""
+    erased = await replica.search("What did Vasquith ask?", corpus="deals")
+    await replica.archive()
+    await replica.EraseRun(run=erased.name, reason="A request.")
+    await replica.search("berth fee", corpus="deals")
+    await eventually(lambda: not site.sql("SELECT id FROM erasures EXCEPT SELECT erasure FROM purged"))
+
+
 async def every_kind_of_history(site):
     async with (
         ModelServer(HARMONY, faults=[503]) as model,
         ModelServer(CHAT) as chat,
-        site.serve(model_url=model.url, chat_url=chat.url, chat_model=chat.model) as replica,
+        site.serve(model_url=model.url, chat_url=chat.url, chat_model=chat.model, purge_seconds=0) as replica,
     ):
         await replica.ingest(
             FIRM | {"terms": TERMS | {"sections": [{"start": 24, "page": 2}]}}, request_id="first"
@@ -94,6 +139,7 @@ async def every_kind_of_history(site):
         await searcher.CancelRun(run=opened)
 
         answered, erasure = await compliance_requests(replica)
+        followed, backtest = await a_conversation(replica)
 
         await replica.ingest({"cap": "Policy TL-204 caps a vessel lease at €15 million."})
         await replica.DeleteDocuments(corpus="firm", document_ids=["parking"])
@@ -108,6 +154,8 @@ async def every_kind_of_history(site):
             run=drawn.prunes[0].run, chunk_id=drawn.prunes[0].chunk.id, sample=drawn.sample
         )
 
+        await an_archive(site, replica)
+
         prompts = {
             run.name: [digest(await replica.GetContext(run=run.name, turn=n + 1)) for n in range(run.turns)]
             for run in (await replica.ListRuns()).runs
@@ -118,6 +166,8 @@ async def every_kind_of_history(site):
             "token": searcher.token,
             "requested": parent.name,
             "answered": answered,
+            "followed": followed,
+            "backtest": backtest,
         }
         certificate = await replica.ExportCertificate(corpus="matters", erasure_id=erasure)
         package = await replica.package(selector={"labels": MATTER}, only_returned=True)

@@ -10,9 +10,9 @@ from leafscar.cli.commands import app
 
 # Each name, and the keywords that the docs give it.
 NAMES = {
-    "client:Client": "address token tls ca_file cert_file key_file patience",
+    "client:Client": "address token tls ca_file cert_file key_file patience token_file",
     "client:pages": "timeout",
-    "readers:read_paths": "encoding ocr ocr_language processes",
+    "readers:read_paths": "encoding ocr ocr_language processes readers denied metadata manifest",
     "langchain:LeafscarRetriever": "",
     "llama_index:LeafscarRetriever": "",
     "distribution:NotInstalled": "",
@@ -35,11 +35,15 @@ NAMES = {
         f"client:{client}.{method}": keywords
         for client in ("Client", "AsyncClient")
         for method, keywords in {
-            "search": "policy filters top_k labels purpose as_of budget request_id on_event timeout",
-            "ingest": "sync prefix dry_run analyzer chunk_tokens timeout",
-            "reindex": "analyzer chunk_tokens on_progress timeout",
+            "search": "policy filters top_k labels purpose as_of budget request_id on_event timeout "
+            "follows per_document",
+            "ingest": "sync prefix clear_metadata dry_run analyzer chunk_tokens timeout",
+            "reindex": "analyzer chunk_tokens candidate on_progress timeout",
             "on_behalf_of": "groups",
-            **dict.fromkeys(("get_run", "watch", "cancel", "fork", "record_answer", "open_run"), "timeout"),
+            "record_answer": "model prompt timeout",
+            "record_feedback": "answer timeout",
+            **dict.fromkeys(("glossary", "set_glossary"), "timeout"),
+            **dict.fromkeys(("get_run", "watch", "cancel", "fork", "open_run"), "timeout"),
             **dict.fromkeys(("corpora", "get_corpus", "delete_corpus"), "timeout"),
             **dict.fromkeys(("documents", "get_document", "delete_documents"), "timeout"),
         }.items()
@@ -48,6 +52,7 @@ NAMES = {
         f"client:AsyncOpenRun.{tool}": "call_id timeout"
         for tool in ("search", "grep", "read", "prune", "call")
     },
+    "client:AsyncOpenRun.read": "around call_id timeout",
 }
 
 

@@ -15,15 +15,16 @@ from leafscar.ledger.projections.facets import document_facets, facets_of
 from leafscar.migrations import migrate
 from leafscar.operations.local.postgres import Postgres
 from leafscar.record import protojson
+from leafscar.record.archive import verify_archive
 from leafscar.record.bundle import verify_bundle
 from leafscar.record.certificate import verify_certificates
 from leafscar.record.package import verify_package
 from leafscar.v1.service_facts_pb2 import INGESTED_ERASED, INGESTED_UNCHANGED, DocumentAdded
-from tests.release.make import MATTER, digest
+from tests.release.make import DEALS, MATTER, digest
 from tests.support.cli import leafscar
 from tests.support.site import FIRM, Site, documents_of
 
-RELEASES = pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+RELEASES = pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "0.3.0"])
 
 
 @RELEASES
@@ -34,7 +35,7 @@ def test_a_released_bundle_verifies(release):
     assert (verified.prompts, verified.incomplete) == (6, [])
 
 
-@pytest.mark.parametrize("release", ["0.2.0"])
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
 def test_a_released_package_and_certificate_verify(release):
     folder = Path(__file__).with_name(release)
     keys = Keyring(folder / "keys.json").verifier_keys
@@ -95,7 +96,7 @@ async def test_a_released_databases_runs_are_in_every_listing(restored, nowhere)
             assert verified.summary.runs == len(runs) - sum(len(each.rollouts) for each in runs)
 
 
-@pytest.mark.parametrize("release", ["0.2.0"])
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
 async def test_a_released_databases_users_answers_and_holds_stand(release, restored, nowhere):
     answered = json.loads((Path(__file__).with_name(release) / "expected.json").read_text())["answered"]
     migrate(restored.url)
@@ -106,6 +107,30 @@ async def test_a_released_databases_users_answers_and_holds_stand(release, resto
         with pytest.raises(ErasureBlocked):
             await replica.EraseRun(run=answered, reason="A request.")
         assert not (await replica.ListRuns(selector={"users": ["leaver"]})).runs
+
+
+@pytest.mark.parametrize("release", ["0.3.0"])
+def test_a_released_archive_verifies_alone(release):
+    folder = Path(__file__).with_name(release)
+    keys = Keyring(folder / "keys.json").verifier_keys
+    assert verify_archive(folder / "archive", folder / "checkpoints", keys).runs > 10
+
+
+@pytest.mark.parametrize("release", ["0.3.0"])
+async def test_a_released_databases_conversation_walls_glossary_and_backtest_stand(
+    release, restored, nowhere
+):
+    expected = json.loads((Path(__file__).with_name(release) / "expected.json").read_text())
+    migrate(restored.url)
+    async with restored.serve(model_url=nowhere) as replica:
+        [run] = (await replica.ListRuns(selector={"rated": "RATING_DOWN"})).runs
+        assert (run.name, run.corpora, run.unsupported) == (expected["followed"], ["deals", "matters"], True)
+        maren, omar = (replica.acting_for(user, "deal team") for user in ("maren", "omar"))
+        best = (await maren.search("And the wharfage?", corpus="deals", follows=run.name)).results[0]
+        assert (best.page, best.source.url) == (2, DEALS["berth.pdf"]["source"]["url"])
+        assert not (await omar.search("berth fee", corpus="deals")).results
+        assert (await replica.GetBacktest(corpus="deals", backtest=expected["backtest"])).backtest.approvals
+        assert not await replica.parts("item", "FindText", text="Vasquith")
 
 
 @pytest.mark.parametrize("release", ["0.1.0"])
