@@ -43,7 +43,8 @@ class Library:
         for number in range(count):
             first = number * CLAUSES
             clauses = [*map(self._clause, range(first, first + CLAUSES), *self._recipes(first, CLAUSES)[:3])]
-            clauses[0] = f"{title(number)}. {clauses[0]}"
+            # A capitalised word in an opening would name the document, and more often in a small library.
+            clauses[:2] = f"{title(number)}. {clauses[0].lower()}", clauses[1].lower()
             starts = accumulate((len(clause) + 2 for clause in clauses[:-1]), initial=0)
             yield Document(
                 id=f"scan{number}.pdf",

@@ -25,6 +25,7 @@ from leafscar.corpus.filters import condition_for
 from leafscar.corpus.scope import Scope, Snapshot
 from leafscar.evaluation.beir import load_queries
 from leafscar.ledger.postgres import Database
+from leafscar.operations.local.opensearch import OpenSearch
 from leafscar.readers import read_paths
 from leafscar.search.models.embedders import OnnxEmbedder
 from leafscar.search.retrieval.dense import Dense
@@ -174,6 +175,7 @@ async def dense_recall(database, name, queries, path):
 async def main(options):
     embedder, queries = OnnxEmbedder(), load_queries(options.folder)
     corpora = {f"synthetic-{chunks}": chunks for chunks in (SMALL, options.chunks)}
+    OpenSearch.jit_level = options.jit_level
     with stage.servers(options.keep) as servers:
         path = await sources(options.folder, servers.folder)
         for corpus, chunks in corpora.items():
@@ -193,4 +195,7 @@ if __name__ == "__main__":
     parser = stage.parser(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--chunks", type=int, default=1_000_000)
+    parser.add_argument(
+        "--jit-level", type=int, default=4, help="of OpenSearch's Java. The local stack has 1"
+    )
     asyncio.run(main(parser.parse_args()))

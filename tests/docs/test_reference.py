@@ -24,7 +24,7 @@ def test_the_proto_files_list_every_error_reason():
     assert {f"ERROR_REASON_{kind.reason}" for kind in kinds} == set(ErrorReason.keys()[1:])
 
 
-def test_every_metric_and_alert_is_documented():
+async def test_every_metric_and_alert_is_documented():
     telemetry = Telemetry(metrics_listen=(address := f"127.0.0.1:{free_port()}"))
     telemetry.observe(
         Snapshot(
@@ -44,6 +44,7 @@ def test_every_metric_and_alert_is_documented():
     telemetry.refused("Search")
     with telemetry.stage("commit"), telemetry.request("Search"):
         pass
+    await asyncio.sleep(0.5)  # Histograms are recorded in batches.
     exported = set(
         re.findall(r"^# TYPE ((?:leafscar|rpc)_\w+)", fetch(f"http://{address}/metrics"), re.MULTILINE)
     )

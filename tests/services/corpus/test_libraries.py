@@ -2,6 +2,7 @@
 
 import asyncio
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import psycopg
@@ -9,7 +10,10 @@ import pytest
 from opensearchpy import OpenSearch
 
 from leafscar.corpus import graphs
+from leafscar.corpus.catalog import Catalog
 from leafscar.corpus.graphs import Graphs
+from leafscar.corpus.scope import Scope, Snapshot
+from leafscar.search.retrieval.dense import Dense
 from tests.support.site import FIRM, documents_of, eventually
 
 NOTES = {f"note {n}": f"Note {n} on berth {n % 7}." for n in range(170)}
@@ -114,3 +118,22 @@ async def test_several_shards_rank_as_one_does_and_an_erasure_reaches_them_all(s
         assert documents_of(await wider.search("berth", per_document=True))
         with OpenSearch(site.opensearch_url) as opensearch:
             assert opensearch.count(index=site.index_of("firm"))["count"] == len(FIRM) + 39
+
+
+async def test_a_wide_scope_walks_the_graph_and_a_narrow_one_is_scanned_exactly(site):
+    async with site.serve(embedder=(embedder := Wide())) as replica:
+        readers = {id_: ["all", f"team {n % 17}"] for n, id_ in enumerate(NOTES)}
+        await replica.ingest({id_: {"text": text, "readers": readers[id_]} for id_, text in NOTES.items()})
+        corpus = await replica.service.parts[Catalog].refreshed(SimpleNamespace(id="firm"))
+        await replica.service.parts[Graphs].build(corpus.vectors_name)
+        site.sql("UPDATE pg_class SET reltuples = 500 WHERE relname = %s", corpus.vectors_name)
+        wanted = await embedder.embed_query("anything")
+        best = [max(each @ wanted) for each in await embedder.embed_passages([*NOTES.values()])]
+        exact = [f"{n + 1}_0" for n in np.argsort(best)[::-1]]
+        dense, snapshots = replica.service.parts[Dense], (Snapshot(corpus, corpus.version),)
+        wide, narrow = (Scope(snapshots, (group,), ()) for group in ("all", "team 3"))
+        assert [await dense._breadth(scope) for scope in (wide, narrow)] == [100, 0]
+        assert len((await dense.nearest(wide, wanted, 10)).cosines.keys() & exact[:10]) >= 8
+        found = await dense.nearest(narrow, wanted, 5, read=True)
+        of_the_team = [id_ for id_ in exact if (int(id_[:-2]) - 1) % 17 == 3][:5]
+        assert [*found.cosines] == [each.id for each in found.passages] == of_the_team

@@ -26,7 +26,6 @@ _SETTINGS = (
     "timezone = 'UTC'",
     "jit = off",
     "hnsw.iterative_scan = relaxed_order",  # Else a filter can leave a dense search with no rows.
-    "hnsw.ef_search = 100",
     "hnsw.scan_mem_multiplier = 4",
 )
 _FOR_SESSION, _FOR_TRANSACTION = (

@@ -19,7 +19,6 @@ _MODULES = ("analysis-common", "lang-painless", "reindex", "transport-netty4")
 _JVM = (
     "-Xms512m",
     "-Xmx512m",
-    "-XX:TieredStopAtLevel=1",  # A third of the CPU time to start.
     "-XX:+UseSerialGC",
     "-XX:+ExitOnOutOfMemoryError",
     "--add-modules=jdk.incubator.vector",
@@ -42,6 +41,8 @@ class OpenSearch(Daemon):
     """Runs the JVM directly, because OpenSearch's own script writes into the shared prefix."""
 
     title = "OpenSearch"
+    jit_level = 1
+    """Java's usual 4 takes twice the CPU time to start and warm up, and pays off only on a large index."""
 
     @property
     def url(self) -> str:
@@ -81,6 +82,7 @@ class OpenSearch(Daemon):
             str(prefix / "lib" / "jvm" / "bin" / "java"),
             self._marker,
             *_JVM,
+            f"-XX:TieredStopAtLevel={self.jit_level}",
             f"-javaagent:{distribution / 'agent' / 'opensearch-agent.jar'}",
             f"-Djava.io.tmpdir={state / 'tmp'}",
             f"-Duser.home={state / 'tmp'}",

@@ -21,13 +21,16 @@ _FEW_VERSIONS, _STEP = 12, 25
 _APPROXIMATE = """
     SELECT version, chunk, -min(distance) AS cosine FROM (
         SELECT version, chunk, embedding <#> %(vector)b AS distance FROM {vectors} v
-        WHERE (SELECT {visible} FROM versions d WHERE d.version = v.version)
+        WHERE (SELECT set_config('hnsw.ef_search', '{breadth}', true)) IS NOT NULL
+        AND (SELECT {visible} FROM versions d WHERE d.version = v.version)
         ORDER BY distance LIMIT {windows}
     ) nearest GROUP BY version, chunk ORDER BY min(distance), version, chunk LIMIT {limit}"""
+# The offset has the distances computed before the rows are grouped, which would otherwise sort whole vectors.
 _EXACT = """
-    SELECT version, chunk, -min(embedding <#> %(vector)b) AS cosine
-    FROM versions d JOIN {vectors} v USING (version) WHERE {visible}
-    GROUP BY version, chunk ORDER BY cosine DESC, version, chunk LIMIT {limit}"""
+    SELECT version, chunk, -min(distance) AS cosine FROM (
+        SELECT version, chunk, embedding <#> %(vector)b AS distance
+        FROM versions d JOIN {vectors} v USING (version) WHERE {visible} OFFSET 0
+    ) every GROUP BY version, chunk ORDER BY cosine DESC, version, chunk LIMIT {limit}"""
 _WITH_PASSAGES = f"""
     SELECT picked.version || '_' || picked.chunk, cosine, p.*
     FROM (SELECT *, {{read}} AS wanted FROM ({{ranked}}) ranked) picked LEFT JOIN {OF_PICKED} p ON true
@@ -36,13 +39,11 @@ _OF_CHUNKS = """
     SELECT version || '_' || chunk, -min(embedding <#> %(vector)b)
     FROM unnest(%(versions)s::int[], %(chunks)s::int[]) AS wanted (version, chunk) JOIN {vectors} USING (version, chunk)
     GROUP BY version, chunk"""
-# A few thousand chunks at most, and a fifth of the corpus at most. Neither count reads a large one through.
-_IS_NARROW = """
-    SELECT visible < 3000 AND visible * 5 <= total FROM
-    (SELECT coalesce(sum(chunks), 0) AS visible
-     FROM (SELECT chunks FROM versions d WHERE {visible} LIMIT 3000) AS some_visible) v,
-    (SELECT coalesce(sum(chunks), 0) AS total
-     FROM (SELECT chunks FROM versions WHERE corpus = %(corpus0)s LIMIT 15000) AS some_of_all) t"""
+_SIZE = "SELECT coalesce((SELECT reltuples FROM pg_class WHERE oid = to_regclass('{vectors}')), 0)"
+_HAS_MORE = """
+    SELECT EXISTS (
+        SELECT FROM (SELECT sum(chunks) OVER (ROWS UNBOUNDED PRECEDING) AS so_far FROM versions d WHERE {visible}) s
+        WHERE so_far > %(most)s)"""
 
 
 class Nearest(NamedTuple):
@@ -55,7 +56,7 @@ class Nearest(NamedTuple):
 class Dense:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._narrow = FIFOCache[int, bool](1024)  # By the scope's hash, for its filters may be large.
+        self._breadths = FIFOCache[int, int](1024)  # By the scope's hash, for its filters may be large.
 
     async def similarities(
         self, scope: Scope, vector: Vectors, chunk_ids: Collection[str]
@@ -69,8 +70,9 @@ class Dense:
 
     async def nearest(self, scope: Scope, vector: Vectors, limit: int, *, read: bool = False) -> Nearest:
         """Searches the HNSW graph, or scans exactly if the scope is narrow or the graph gives too few rows."""
-        for ranked in (_EXACT,) if await self._is_narrow(scope) else (_APPROXIMATE, _EXACT):
-            query = _statement(ranked, math.ceil(limit / _STEP) * _STEP, read)
+        breadth = await self._breadth(scope)
+        for ranked in (_APPROXIMATE, _EXACT) if breadth else (_EXACT,):
+            query = _statement(ranked, math.ceil(limit / _STEP) * _STEP, breadth, read)
             found = (await scope.rows(self._database, query, vector=HalfVector(vector)))[:limit]
             if len(found) == limit:
                 break
@@ -78,20 +80,33 @@ class Dense:
             {row[0]: row[1] for row in found}, [StoredPassage(*row[2:]) for row in found if row[-1]]
         )
 
-    async def _is_narrow(self, scope: Scope) -> bool:
+    async def _breadth(self, scope: Scope) -> int:
+        """How many candidates a walk of the graph should keep. 0 if the scope is so narrow that a scan is better.
+
+        Both bounds grow with the root of the table's size. With a million vectors, a walk that keeps 100 misses a
+        quarter of the nearest, and one that keeps 1,000 takes as long as a scan of 20,000.
+        """
         if scope.version is not None or 0 < len(scope.versions) <= _FEW_VERSIONS:
-            return True
-        if (narrow := self._narrow.get(hash(scope))) is None:
-            [(narrow,)] = await scope.rows(self._database, _IS_NARROW)
-            self._narrow[hash(scope)] = narrow
-        return bool(narrow)
+            return 0
+        if (breadth := self._breadths.get(hash(scope))) is None:
+            [(vectors,)] = await scope.rows(self._database, _SIZE)
+            root = math.sqrt(max(vectors, 0))
+            [(is_wide,)] = await scope.rows(self._database, _HAS_MORE, most=int(min(30 * root, vectors / 5)))
+            breadth = self._breadths[hash(scope)] = (
+                min(max(int(round(root, -2)), 100), 1000) if is_wide else 0
+            )
+        return breadth
 
 
 @lru_cache(maxsize=256)
-def _statement(ranked: str, limit: int, read: bool) -> str:
+def _statement(ranked: str, limit: int, breadth: int, read: bool) -> str:
     """The limits are in the text, in steps. As parameters, they would have Postgres plan it at each search."""
     # A chunk may have three windows, and the deeper the ranks, the more of them a walk misses.
     ranked = ranked.format(
-        limit=limit, windows=limit * (3 + limit // 100), vectors="{vectors}", visible="{visible}"
+        limit=limit,
+        breadth=breadth,
+        windows=limit * (3 + limit // 100),
+        vectors="{vectors}",
+        visible="{visible}",
     )
     return _WITH_PASSAGES.format(ranked=ranked, read=read)

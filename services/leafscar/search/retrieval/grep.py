@@ -34,6 +34,8 @@ async def grep(
             for start in range(0, len(possible), _PAGE):
                 chunks = await permitted(ledger, scope, possible[start : start + _PAGE])
                 matches += await in_thread(_matching, pattern, chunks, until)
+                if time.monotonic() > until:
+                    raise TimeoutError
                 if len(matches) >= _WANTED:
                     break
     except TimeoutError:
@@ -59,7 +61,7 @@ def _matching(pattern: Pattern, chunks: Sequence[Chunk], until: float) -> list[C
     matches = []
     for chunk in chunks:
         if time.monotonic() > until:
-            raise TimeoutError
+            break
         if pattern.search(passage_text(chunk.passage)):
             matches.append(Candidate(chunk))
     return matches
