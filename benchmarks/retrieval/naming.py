@@ -69,10 +69,8 @@ async def main(options):
     with stage.servers(options.keep) as servers:
         async with stage.replica(servers, choosing) as chooser, stage.replica(servers, not_choosing) as plain:
             await stage.ingest(chooser, "naming", documents)
-            start = time.perf_counter()
-            await chooser.search(questions[-1], corpus="naming")
-            stage.row("the first search, which reads the names", f"{time.perf_counter() - start:.1f} s")
-            await plain.search(questions[-1], corpus="naming")
+            for replica in (chooser, plain):
+                await replica.search(questions[-1], corpus="naming")
             seconds, right = {chooser: [], plain: []}, 0
             for document, question in zip(documents[:300], questions, strict=False):
                 for replica, taken in seconds.items():
