@@ -292,11 +292,11 @@ class Replica:
         return list((await self.ListRuns()).runs)
 
     async def described(self):
-        """What `listed` should give: each run as the fold has it, less its results and answers."""
+        """What `listed` should give: each run as the fold has it, less what listings leave out."""
         runs = [(await self.DescribeRun(run=run.name)).run for run in await self.listed()]
         for run in runs:
-            run.ClearField("results")
-            run.ClearField("answers")
+            for field in ("results", "answers", "feedback", "sought"):
+                run.ClearField(field)
         return runs
 
     async def tool(self, tool, run=None, corpus="firm", filters=(), **arguments):

@@ -141,7 +141,7 @@ class Run(_message.Message):
     conversation: _builtins.str
     """The first run of its conversation. That run itself has it only in audit reads, once another follows it."""
     sought: _builtins.str
-    """What a follow-up with no model searched for, if its query did not stand alone."""
+    """What a follow-up with no model searched for, if its query did not stand alone. Listings leave it out."""
     rating: _common_pb2.Rating.ValueType
     """Down if any answer's latest rating is down."""
     reranker: _builtins.str

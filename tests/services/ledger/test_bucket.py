@@ -121,7 +121,7 @@ async def test_a_released_deployment_moves_from_its_folder_with_its_history_whol
     async with restored.serve(**bucket.settings(model_url=nowhere)) as replica:
         summary = (await replica.VerifyLedger())[-1].summary
         assert (summary.ok, summary.warnings, summary.oldest_checkpoint_size) == (True, 0, 0)
-        assert summary.checkpoints > sum(name.endswith(".note") for name in names)
+        assert summary.checkpoints > sum(name.startswith("log-") for name in names)
     lines = (restored.key_file.parent / "bundle.jsonl").read_bytes().split(b"\n")
     assert verify_bundle(lines, restored.keys.verifier_keys).prompts
 
