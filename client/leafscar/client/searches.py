@@ -93,11 +93,9 @@ class SearchOperations:
         if seed is not None:
             request.sampling.seed = seed
         if policy == "single-pass" and on_event is None and timeout is None:
-            with suppress(
-                Unavailable
-            ):  # A stream costs a twentieth of so quick a search, but it can be retried.
-                reply = await self.search_service.RunSearch(request)
-                return reply.run
+            # One reply is quicker than a stream. If it fails, the stream below retries with the same request id.
+            with suppress(Unavailable):
+                return (await self.search_service.RunSearch(request)).run
         return await self._follow(self.search_service.Search, request, on_event, timeout)
 
     async def watch(

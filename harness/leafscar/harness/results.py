@@ -132,7 +132,7 @@ def _echoes(ranking: Sequence[str], unseen: Container[str]) -> list[facts.Echo]:
 
 
 def _lifted(run: Run, call: Call, chunks: Sequence[Chunk]) -> list[Event]:
-    again = [chunk.id for chunk in chunks if chunk.id in run.pruned] if run.pruned else []
+    again = [chunk.id for chunk in chunks if chunk.id in run.pruned]
     return [Event(chunks_restored=facts.ChunksRestored(chunks=again, call_id=call.id))] if again else []
 
 

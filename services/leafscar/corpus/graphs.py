@@ -3,12 +3,13 @@
 import asyncio
 from functools import partial
 
-from leafscar.ledger.postgres import Connection, Database, value
+from leafscar.ledger.postgres import Connection, Database, rows
 from leafscar.ledger.postgres.rewriting import Lease, rewrite_vectors
 
 LOAD_CHUNKS, LOAD_SECONDS = 1000, 10
 """While a corpus grows by this much in this time, a load is under way, and a graph would slow it."""
 
+_NEEDS_ONE = "SELECT WHERE needs_graph(%s)"
 _DUE = """
     SELECT name FROM (SELECT id, coalesce(vectors, split_part(id, '/', 2)) AS name FROM corpora WHERE NOT deleted) c
     WHERE CASE WHEN needs_graph(name) THEN (
@@ -28,13 +29,12 @@ class Graphs:
 
     async def build(self, name: str) -> None:
         """Returns once the table has a graph, or is too small to need one."""
-        while await self._database.rows("SELECT WHERE needs_graph(%s)", (name,)):
+        while await self._database.rows(_NEEDS_ONE, (name,)):
             if not await self.lease.run(partial(_build, name)):
                 await asyncio.sleep(1)
 
 
 async def _build(name: str, connection: Connection) -> None:
-    if await value(
-        connection, "SELECT needs_graph(%s)", (name,)
-    ):  # Another replica may have built it by now.
+    """Another replica may have built it while this one waited for the lease."""
+    if await rows(connection, _NEEDS_ONE, (name,)):
         await rewrite_vectors(connection, name)

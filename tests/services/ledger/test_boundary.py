@@ -29,7 +29,6 @@ def trespasses(source):
             case ast.Attribute(ast.Name(owner), attr) if attr in STORED_FIELDS and owner not in (
                 "request",
                 "self",
-                "histogram",
             ):
                 yield node.lineno
             case ast.ImportFrom("leafscar.record.format", names) if CODECS & {each.name for each in names}:

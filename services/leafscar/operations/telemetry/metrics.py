@@ -116,10 +116,16 @@ _STALE_AFTER, _BATCH_SECONDS = 15.0, 0.25
 Increment = tuple[str, str, int]  # A counter, its label's value, and an amount.
 
 
+class _Sample(NamedTuple):
+    histogram: Histogram
+    value: float
+    labels: Mapping[str, str]
+
+
 class Metrics:
     def __init__(self, meter: Meter) -> None:
         self._latest: tuple[Snapshot, float] | None = None
-        self._unrecorded: list[tuple[Histogram, float, Mapping[str, str]]] = []
+        self._unrecorded: list[_Sample] = []
         self._counts: dict[str, Counter[tuple[str, str]]] = {}
         """By policy, then by counter and label value. The SDK reads them at each export, so a commit only adds."""
         for name, counted in _COUNTED.items():
@@ -150,11 +156,11 @@ class Metrics:
         """Hands the value to the SDK a moment later. Many together take a third of the time, and delay no search."""
         if not self._unrecorded:
             asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)
-        self._unrecorded.append((histogram, value, labels))
+        self._unrecorded.append(_Sample(histogram, value, labels))
 
     def flush(self) -> None:
-        for histogram, value, labels in self._unrecorded:
-            histogram.record(value, labels)
+        for sample in self._unrecorded:
+            sample.histogram.record(sample.value, sample.labels)
         self._unrecorded.clear()
 
     def count(self, started: facts.RunStarted, events: Iterable[Event]) -> None:

@@ -222,6 +222,5 @@ def _best_ranks(chunk: common.Chunk, lexical: Mapping[str, int], dense: Mapping[
     if not chunk.copies:
         return lexical.get(own, 0), dense.get(own, 0)
     ids = own, *chunk.copies
-    return min(filter(None, map(lexical.get, ids)), default=0), min(
-        filter(None, map(dense.get, ids)), default=0
-    )
+    by_words, by_meaning = (min(filter(None, map(ranks.get, ids)), default=0) for ranks in (lexical, dense))
+    return by_words, by_meaning
