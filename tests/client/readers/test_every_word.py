@@ -16,7 +16,7 @@ from reportlab.lib.styles import ParagraphStyle
 from reportlab.platypus import PageBreak, Paragraph, Table
 
 from leafscar.readers import formats, pdf_runs
-from leafscar.readers.layout import grids
+from leafscar.readers.layout import tables
 from tests.client.readers.files import read_noted, saved
 from tests.client.readers.office import compound_file, epub, msg_storage, opendocument
 from tests.client.readers.pdfs import PROSE, drawn, flowed, lines, together
@@ -202,7 +202,7 @@ def test_a_statement_names_its_columns_once_and_a_blank_cell_keeps_its_place(tmp
     "fault", [lambda grid: grid[1:], lambda grid: grid + grid[:1]], ids=["loses", "doubles"]
 )
 def test_a_page_whose_layout_goes_wrong_is_read_as_plain_lines(tmp_path, monkeypatch, fault):
-    monkeypatch.setattr(grids, "_grid", lambda *given, right=grids._grid: fault(right(*given)))
+    monkeypatch.setattr(tables, "grid_of", lambda *given, right=tables.grid_of: fault(right(*given)))
     text, [notice] = read_noted(tmp_path, "a.pdf", drawn(lines("Accounts."), ROWS))
     assert text == "Accounts.\n\n" + "\n".join(map(" ".join, SHEET))
     assert notice.startswith("Page 2 is read as plain lines")

@@ -4,7 +4,7 @@
     margins   running heads and feet, out of the sentences that cross pages
     lattices  tables that have a line around each cell
     columns   columns of prose, one after the other
-    grids     cells that line up, as the rows of any other table
+    tables    cells that line up, as the rows of any other table: by `stretches`, `grids` and `headers`
     check     that those three kept every word once
     bidi      Hebrew and Arabic, in the order in which they are read
     hyphens   words that the end of a line broke
@@ -16,9 +16,9 @@ from collections.abc import Sequence
 
 from leafscar.readers.layout import check, columns, hyphens, margins
 from leafscar.readers.layout.cells import EMPTY_COLUMNS
-from leafscar.readers.layout.grids import Tables
 from leafscar.readers.layout.lattices import Lattices
 from leafscar.readers.layout.rows import Box, Page, Row, Run, rows_of, text_of
+from leafscar.readers.layout.tables import Tables
 
 __all__ = ["Box", "Page", "Row", "Run", "rows_of", "texts"]
 

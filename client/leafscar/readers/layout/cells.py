@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container, Iterable, Sequence
 
-from leafscar.readers.layout.rows import Run
+from leafscar.readers.layout.rows import LABEL, Row, Run
 
 _AMOUNT = re.compile(
     r"""(?! (19|20)\d\d(\^\S+)?$ | \d\d?\.\d\d?\.\d{2,4}$ )
@@ -13,6 +13,7 @@ _AMOUNT = re.compile(
 )
 _DIGITS = re.compile(r"\d+")
 _AFTER_LABEL = re.compile(r": \| (?![^|]*:(?: |$))")
+YEAR = re.compile(r"(19|20)\d\d")
 MOST_COLUMNS, LONGEST_NAME = 60, 80
 EMPTY_COLUMNS = "Empty columns"
 
@@ -20,6 +21,11 @@ EMPTY_COLUMNS = "Empty columns"
 def is_amount(cell: Run) -> bool:
     """A dash is one, as it stands for nil. A year or a date is none, since it may name a column."""
     return bool(_AMOUNT.fullmatch(cell.text))
+
+
+def has_amount(row: Row) -> bool:
+    """A number that leads its row is a label."""
+    return any(map(is_amount, row[1:] or [cell for cell in row if not LABEL.fullmatch(cell.text)]))
 
 
 def is_like_any(name: str, cells: Iterable[str]) -> bool:

@@ -15,6 +15,7 @@ LABEL = re.compile(r"\d{1,3}(\.\d{1,2})*\.?|\(?(\d{1,2}|[a-zA-Z]|[ivxl]{1,6})[.)
 """What numbers a clause or marks an item of a list."""
 
 _SPACE, _GUTTER, _SAME_LINE, _SAME_FIELD = 0.15, 0.8, 0.4, 0.7  # Ems.
+NEXT_LINE, BESIDE = 1.5, 0.85  # A smaller `drop` leads to the next line of a text, or stays on the same one.
 _LONGEST_SCRIPT = 12
 _NEIGHBOURS = 200  # Keeps a page of countless specks from taking quadratic time.
 _BLANK = re.compile(r"\s*[_.…]{3,}\s*")
@@ -93,6 +94,15 @@ def drop(upper: Row, lower: Row) -> float:
 def rules_between(rules: Sequence[Box], low: float, high: float) -> Sequence[Box]:
     key = attrgetter("bottom")
     return rules[bisect_left(rules, low, key=key) : bisect_right(rules, high, key=key)]
+
+
+def is_ruled(above: Row, row: Row, rules: Sequence[Box]) -> bool:
+    """Whether a line divides the two rows. One under a word, or under a figure, does not count."""
+    start, end = row[0].left + 1, row[0].right + row[0].size
+    between = rules_between(rules, row[0].y + row[0].size / 2, above[0].y - above[0].size / 6)
+    return any(
+        rule.left < start < rule.right and (rule.left < start - 2 or rule.right > end) for rule in between
+    )
 
 
 def has_wall(walls: Sequence[Box], left: float, right: float, run: Run) -> bool:
