@@ -37,7 +37,7 @@ PEOPLE = {
     "loader": ((), ["ingest *"]),
     "chief": ((), ["oversight *"]),
 }
-REQUESTS_IN_A_READ = 2
+SEARCHES, REQUESTS_IN_A_READ = ("Search", "RunSearch"), 2
 REASON = {"reason": "A request."}
 
 # What a step's arguments are drawn from. A pick counts back from the newest thing.
@@ -77,6 +77,10 @@ def _on_topic(versions, topic):
     return sorted(
         (each for each in versions if topic in ("all", *each.text.split())), key=lambda each: each.number
     )
+
+
+async def _all_of(responses):
+    return [each async for each in responses]
 
 
 def pick(things, number):
@@ -500,7 +504,8 @@ class Firm:
 
     async def _serve(self, site):
         self.site = site
-        self.admin = await self.running.enter_async_context(site.serve(script=Script(*[quoting] * 3)))
+        served = site.serve(script=Script(*[quoting] * 3), opensearch_shards=self.random.choice((1, 1, 2)))
+        self.admin = await self.running.enter_async_context(served)
 
     def _copy_of(self, site):
         return self.sites.enter_context(Site(*self.servers, self.folder, template=site.name))
@@ -594,9 +599,8 @@ class Firm:
         query = self._text(topic, name)
         request = {"query": query, "policy": "script", "labels": {"matter": matter}, "rollouts": rollouts}
         request |= {"corpus": corpora[0], "other_corpora": corpora[1:], "follows": follows and follows.name}
-        updates = await self._succeeds(
-            caller.Search(**request, as_of=model.db.moments[as_of] if as_of else None)
-        )
+        request |= {"as_of": model.db.moments[as_of] if as_of else None}
+        updates = await self._succeeds(_all_of(caller.stream(self.random.choice(SEARCHES), **request)))
         may = "search" in person.on(corpora) and (not follows or model.may_follow(person, follows))
         assert bool(updates) == may, self.refusal
         if not updates:
