@@ -49,7 +49,7 @@ async def describe(
         "snapshots": as_json(snapshots_of(run.started)),
     }
     async with ledger.database.connection() as connection:
-        [(_, names, caller, user, places)] = await connection.rows(
+        [(_, names, caller, user, places)] = await connection.look_up(
             _LOOK_UP, asked | {"access": as_json(access)}
         )
         events = await stored.at(connection, [*map(place_of, places)])

@@ -108,7 +108,7 @@ class Scope:
             database.connection() as connection,
             connection.with_settings(),
         ):
-            return await connection.rows(*self.statement(template, **parameters))
+            return await connection.look_up(*self.statement(template, **parameters))
 
     async def deleted(self, database: Database) -> list[int]:
         """The versions that the scope leaves out only because their documents have been deleted."""

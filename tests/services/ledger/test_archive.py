@@ -305,6 +305,9 @@ async def test_text_that_comes_back_from_a_backup_is_found_and_purged_again(site
     assert await replica.problems() == []
     file.write_bytes(copy)
     assert ["archive --purge" in each.message for each in await replica.problems()] == [True]
+    assert (
+        "not both" in (await leafscar(replica, "archive", "--purge", "--before", "2030-01-01", status=1)).err
+    )
     await leafscar(replica, "archive", "--purge")
     assert await replica.problems() == []
     file.write_text("junk")

@@ -68,8 +68,8 @@ class Connection(psycopg.AsyncConnection[TupleRow]):
             raise
         return connection
 
-    async def rows(self, query: QueryNoTemplate, parameters: Parameters = ()) -> list[TupleRow]:
-        """A cursor that is given the same query again keeps its adapters, which saves a third of a short statement."""
+    async def look_up(self, query: QueryNoTemplate, parameters: Parameters = ()) -> list[TupleRow]:
+        """The rows of a frequent query. Its cursor is kept, with its adapters, which saves a third of a short one."""
         if not isinstance(query, str | bytes):
             return await (await self.execute(query, parameters, binary=True)).fetchall()
         same, cursor = self._cursors.get(query) or self._cursors.setdefault(

@@ -170,7 +170,7 @@ class Database:
 
     async def rows(self, query: QueryNoTemplate, parameters: Parameters = ()) -> list[TupleRow]:
         async with self.connection() as connection:
-            return await connection.rows(query, parameters)
+            return await connection.look_up(query, parameters)
 
     async def each_row(
         self, query: QueryNoTemplate, parameters: Parameters = ()
