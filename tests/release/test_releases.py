@@ -19,7 +19,7 @@ from leafscar.record.archive import verify_archive
 from leafscar.record.bundle import verify_bundle
 from leafscar.record.certificate import verify_certificates
 from leafscar.record.package import verify_package
-from leafscar.v1.service_facts_pb2 import INGESTED_ERASED, INGESTED_UNCHANGED, DocumentAdded
+from leafscar.v1.service_facts_pb2 import INGESTED_ADDED, INGESTED_ERASED, INGESTED_UNCHANGED, DocumentAdded
 from tests.release.make import DEALS, MATTER, digest
 from tests.support.cli import leafscar
 from tests.support.site import FIRM, Site, documents_of
@@ -71,6 +71,8 @@ async def test_a_released_database_opens_whole(release, restored, nowhere):
         assert documents_of(await searcher.search("demurrage"))[0] == "terms"
         outcomes = (await replica.ingest({id_: FIRM[id_] for id_ in ("fleet", "chair")})).outcomes
         assert [outcome.ingested for outcome in outcomes] == [INGESTED_UNCHANGED, INGESTED_ERASED]
+        prefixed = await replica.ingest({f"board/2024/{id_}": FIRM[id_] for id_ in ("chair", "fleet")})
+        assert [outcome.ingested for outcome in prefixed.outcomes] == [INGESTED_ERASED, INGESTED_ADDED]
         await replica.Rebuild()
         assert await replica.warnings() == []
 

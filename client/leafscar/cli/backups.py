@@ -22,6 +22,11 @@ if TYPE_CHECKING:
 
 _Reason = typer.Option(help="Why the database was restored. It goes on record.")
 
+_NEW_HOME = (
+    "This home had no checkpoints, so no erasure, hold or revocation made after the backup is in effect. If there "
+    "were any, restore into a home that has a newer checkpoint folder."
+)
+
 
 def backup(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty folder.")],
@@ -54,7 +59,7 @@ def restore(
     """Replace the local stack's database with a backup, and `recover`.
 
     The current database is backed up first. Searches and ingests since the backup are lost. Later erasures, deletions,
-    changes of readers, holds, retention periods and revocations are reapplied.
+    changes of readers, holds, retention periods and revocations are reapplied from the home's checkpoints.
     """
     request = api.RecoverRequest(reason=reason)
     if not reason.strip():
@@ -64,6 +69,7 @@ def restore(
     _warn_of_other_servers()
     with showing_steps() as show:
         stack = local_stack()
+        is_new = not (stack.home.checkpoints.exists() or os.environ.get("LEAFSCAR_CHECKPOINT_URL"))
         replaced = stack.restore(folder, show)
         with local_client() as client:
             show("Recovering")
@@ -71,6 +77,8 @@ def restore(
     mcp_key.forget_if_lost(stack.home, done.changes)
     if replaced.cause:
         warn(replaced.cause)
+    if is_new:
+        warn(_NEW_HOME)
     if as_json:
         kept = {"replacedBackup": replaced.backup, "replacedDatabase": replaced.damaged}
         return print(json.dumps(MessageToDict(done) | {key: str(at) for key, at in kept.items() if at}))

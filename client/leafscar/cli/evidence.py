@@ -261,7 +261,8 @@ def recovery_notice(event: Event) -> str:
     recovered = event.log_recovered
     return (
         f"Restored from a backup on {when(event.time)}: log positions {recovered.lost_from} to "
-        f"{recovered.lost_to - 1} of {recovered.checkpoint_origin} were lost. {one_line(recovered.content.reason)}"
+        f"{recovered.lost_to - 1} of {recovered.checkpoint_origin} were lost. "
+        f"Reason: {one_line(recovered.content.reason)}"
     )
 
 

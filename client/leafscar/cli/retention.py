@@ -20,6 +20,7 @@ from leafscar.cli.common import (
     errors,
     print_json,
     run_name,
+    warn,
     when,
 )
 from leafscar.cli.listing import CsvFlag, print_listing
@@ -196,7 +197,10 @@ def _erase(
         request.preview = preview
         if isinstance(request, api.EraseRunRequest):
             return client.retention.EraseRun(request).erasure
-        return client.retention.EraseDocument(request).erasure
+        erasure = client.retention.EraseDocument(request).erasure
+        if erasure.erased_before:
+            warn("That id was erased before. To find a copy under another id, use `leafscar audit find`.")
+        return erasure
 
     preview = request.preview
     check_reason(request.reason, preview=preview, certificate=certificate)

@@ -123,6 +123,6 @@ def _health() -> GetHealthResponse:
         with local_client() as client:
             return client.maintenance.GetHealth(GetHealthRequest(), timeout=30)
     except LeafscarError as error:
-        return GetHealthResponse(
-            checks=[Check(name="service", detail=str(error), remedy="Run `leafscar up`.")]
-        )
+        is_ours = Home.from_environment().address()
+        detail = str(error) if is_ours else "An earlier release started it."
+        return GetHealthResponse(checks=[Check(name="service", detail=detail, remedy="Run `leafscar up`.")])

@@ -40,6 +40,7 @@ class Erasure(_message.Message):
     TERMS_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     GLOSSARIES_FIELD_NUMBER: _builtins.int
+    ERASED_BEFORE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Empty in a preview."""
     versions: _builtins.int
@@ -58,6 +59,8 @@ class Erasure(_message.Message):
     """In a preview of EraseDocument or EraseRun: the fingerprint of the plan."""
     glossaries: _builtins.int
     """Versions of the corpus's glossary."""
+    erased_before: _builtins.bool
+    """From EraseDocument: every version's text was gone already, so this only repeats an earlier erasure."""
     @_builtins.property
     def runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first 1,000 affected runs."""
@@ -84,10 +87,11 @@ class Erasure(_message.Message):
         terms: _builtins.int = ...,
         fingerprint: _builtins.str = ...,
         glossaries: _builtins.int = ...,
+        erased_before: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["also_in", b"also_in", "blocked_by", b"blocked_by", "corpus", b"corpus", "fingerprint", b"fingerprint", "glossaries", b"glossaries", "id", b"id", "names", b"names", "passages", b"passages", "queries", b"queries", "run_count", b"run_count", "runs", b"runs", "terms", b"terms", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["also_in", b"also_in", "blocked_by", b"blocked_by", "corpus", b"corpus", "erased_before", b"erased_before", "fingerprint", b"fingerprint", "glossaries", b"glossaries", "id", b"id", "names", b"names", "passages", b"passages", "queries", b"queries", "run_count", b"run_count", "runs", b"runs", "terms", b"terms", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -133,6 +133,10 @@ class Documents:
             raise not_found(corpus, document_id)
         return [version for (version,) in found]
 
+    async def are_erased(self, versions: Iterable[int]) -> bool:
+        query = "SELECT FROM versions WHERE version = ANY (%s::int[]) AND NOT erased LIMIT 1"
+        return not await self.ledger.database.rows(query, (int_array(versions),))
+
     async def numbered(self, versions: Iterable[int]) -> dict[int, DocumentVersion]:
         async with self.ledger.database.connection() as connection:
             found = await select_versions(

@@ -3,6 +3,8 @@
 import asyncio
 from functools import partial
 
+import structlog
+
 from leafscar.ledger.postgres import Connection, Database, rows
 from leafscar.ledger.postgres.rewriting import Lease, rewrite_vectors
 
@@ -16,6 +18,8 @@ _DUE = """
         SELECT coalesce(sum(chunks) FILTER (WHERE created > now() - make_interval(secs => %(seconds)s)), 0) < %(chunks)s
         FROM (SELECT chunks, created FROM versions WHERE corpus = c.id ORDER BY version DESC LIMIT %(chunks)s) newest)
     END"""
+
+logger = structlog.get_logger()
 
 
 class Graphs:
@@ -37,4 +41,6 @@ class Graphs:
 async def _build(name: str, connection: Connection) -> None:
     """Another replica may have built it while this one waited for the lease."""
     if await rows(connection, _NEEDS_ONE, (name,)):
+        logger.info("building an HNSW index", vectors=name)
         await rewrite_vectors(connection, name)
+        logger.info("built an HNSW index", vectors=name)

@@ -53,7 +53,7 @@ class Settings(BaseSettings):
     opensearch_replicas: str | None = Field(None, pattern=r"^\d{1,2}(-(\d{1,2}|all))?$")
     """A new index's replicas: a number, or a range such as `0-2`. By default `0-1`, or a copy in each enforced zone."""
     opensearch_shards: int = Field(1, ge=1, le=64)
-    """A new index's primary shards. `corpus reindex` gives an existing corpus this many."""
+    """The primary shards of a new corpus's index, up to 64. `corpus reindex` gives an existing corpus this many."""
     opensearch_timeout_seconds: float = Field(10, gt=0)
     """The timeout of one OpenSearch query."""
     key_file: Path

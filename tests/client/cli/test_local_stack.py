@@ -104,6 +104,9 @@ async def test_demo_then_a_crash_and_a_taken_port_then_down(stack, monkeypatch):
     assert (await leafscar(None, "search", "demo", "Kestrel", "--json", **home)).lines[0]["results"]
 
     assert (after["healthy"], after["problems"], after["indexLag"]) == (True, [], 0)
+    refused = (await leafscar(None, "up", status=1, **home, LEAFSCAR_OPENSEARCH_SHARDS="0")).err
+    assert "LEAFSCAR_OPENSEARCH_SHARDS" in refused
+    assert (await leafscar(None, "status", "--json", **home)).lines[0]["healthy"]
     other_embedder = (await leafscar(None, "up", **home, LEAFSCAR_QUERY_PREFIX="query: ")).out
     assert "with 1 problem" in other_embedder
     assert "Set that embedder again" in other_embedder

@@ -2,6 +2,7 @@
 
 import asyncio
 import zlib
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +14,7 @@ from leafscar.corpus import graphs
 from leafscar.corpus.catalog import Catalog
 from leafscar.corpus.graphs import Graphs
 from leafscar.corpus.scope import Scope, Snapshot
+from leafscar.operations.purge import Purger
 from leafscar.search.retrieval.dense import Dense
 from tests.support.site import FIRM, documents_of, eventually
 
@@ -118,6 +120,9 @@ async def test_several_shards_rank_as_one_does_and_an_erasure_reaches_them_all(s
         assert documents_of(await wider.search("berth", per_document=True))
         with OpenSearch(site.opensearch_url) as opensearch:
             assert opensearch.count(index=site.index_of("firm"))["count"] == len(FIRM) + 39
+    await replace(replica.service.parts[Purger], seconds=0).when_due()  # A replica that is set to one shard.
+    await replica.Rebuild()
+    assert (await replica.search()).indexed[0].layout == "v3.english.4-shards"
 
 
 async def test_a_wide_scope_walks_the_graph_and_a_narrow_one_is_scanned_exactly(site):

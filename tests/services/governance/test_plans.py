@@ -187,7 +187,8 @@ async def test_an_erased_text_is_refused_under_any_id_and_in_a_corpus_made_again
         f"{n}. Ines complained of the café on day {n}, " + "and again " * 60 for n in range(1, 9)
     )
     await replica.ingest({"grievance.txt": text})
-    await replica.EraseDocument(**WHY, document_id="grievance.txt")
+    twice = [await replica.EraseDocument(**WHY, document_id="grievance.txt") for _ in range(2)]
+    assert [each.erasure.erased_before for each in twice] == [False, True]
     saved_again = text.replace("\n", "\r\n").replace("é", "e\u0301")
     assert await outcome(replica, {"renamed.txt": saved_again}) == facts.INGESTED_ERASED
     assert await outcome(replica, {"cap": text}) == facts.INGESTED_ERASED

@@ -96,7 +96,8 @@ class Indexer:
     ) -> AsyncIterator[tuple[int, int]]:
         """Builds an index while the old one serves, if the settings have changed or `afresh`. Yields progress."""
         await self.catch_up(corpus)
-        old, generation = self._known[corpus.id].generation, self._new_generation(corpus)
+        old = self._known[corpus.id].generation
+        generation = self._new_generation(corpus, like=old if afresh else "")
         if layout.name_of(old) == layout.name_of(generation) and not afresh:
             await self._drop_others(corpus)
             return
@@ -133,13 +134,15 @@ class Indexer:
 
     async def start_over(self, corpus: Corpus, *, lost: str = "") -> None:
         """Begins a new index. With `lost`, only if that index is still the current one."""
-        query = """UPDATE search_indexes i SET generation = %s, version = 0 FROM search_indexes was
-                   WHERE (i.corpus, was.corpus) = (%s, i.corpus) AND %s IN ('', %s || i.generation)
-                   RETURNING was.generation"""
-        new = self._new_generation(corpus)
+        current = "SELECT generation FROM search_indexes WHERE corpus = %s FOR UPDATE"
+        begin = "UPDATE search_indexes SET generation = %s, version = 0 WHERE corpus = %s"
         async with self._database.transaction() as connection:
-            for (old,) in await rows(connection, query, (new, corpus.id, lost, index_name(corpus, ""))):
-                await self._record(connection, Author(), corpus, old, new)
+            for (old,) in await rows(connection, current, (corpus.id,)):
+                if lost in ("", index_name(corpus, old)):
+                    await connection.execute(
+                        begin, (new := self._new_generation(corpus, like=old), corpus.id)
+                    )
+                    await self._record(connection, Author(), corpus, old, new)
         self._known.pop(corpus.id, None)
 
     async def _record(
@@ -148,8 +151,11 @@ class Indexer:
         before, after = ({"index layout": layout.name_of(each)} for each in (old, new))
         await write_change(self._ledger, connection, author, corpus.id, before, after)
 
-    def _new_generation(self, corpus: Corpus) -> str:
-        return layout.new_generation(corpus.analyzer, self._indexes.shards)
+    def _new_generation(self, corpus: Corpus, like: str = "") -> str:
+        """It has the shards of the generation that it is `like`, or else those of the settings."""
+        return layout.new_generation(
+            corpus.analyzer, layout.shards_of(like) if like else self._indexes.shards
+        )
 
     def _behind(self, corpus: Corpus, version: int) -> bool:
         return corpus.id not in self._known or self._known[corpus.id].version < version

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import Context
 from typing import NamedTuple
 
@@ -26,17 +26,23 @@ _Cursor = tuple[int, int]  # A corpus version, and a document version.
 
 _PAGE = 250
 _SMALL_CHUNKS = "chunk_tokens BETWEEN 1 AND 400"
-_IS_LONG = f"(valid_to IS NULL AND chunks >= CASE WHEN {_SMALL_CHUNKS} THEN {LONG_CHUNKS} ELSE 2 END)"
+_IS_LONG = f"(NOT erased AND chunks >= CASE WHEN {_SMALL_CHUNKS} THEN {LONG_CHUNKS} ELSE 2 END)"
 _STATE = "SELECT version, cards FROM registers WHERE corpus = %s"
-# The versions that lack a card or have one too many, each with the chunks that make its opening.
+# The versions whose card is missing, outdated or one too many, each with the chunks that make its opening.
 _WRONG = f"""
-    SELECT changed, version, first_chunk, CASE WHEN NOT {_IS_LONG} THEN 0 WHEN {_SMALL_CHUNKS} THEN 5 ELSE 2 END
+    SELECT changed, version, valid_from, valid_to, first_chunk,
+           CASE WHEN NOT {_IS_LONG} THEN 0 WHEN {_SMALL_CHUNKS} THEN 5 ELSE 2 END
     FROM versions d WHERE corpus = %s AND changed >= %s AND (changed, version) > (%s, %s)
-    AND {_IS_LONG} <> EXISTS (SELECT FROM cards WHERE version = d.version) ORDER BY changed, version LIMIT {_PAGE}"""
+    AND coalesce((SELECT NOT {_IS_LONG} OR c.valid_to IS DISTINCT FROM d.valid_to FROM cards c
+                  WHERE c.version = d.version), {_IS_LONG})
+    ORDER BY changed, version LIMIT {_PAGE}"""
+# The count of `gone` makes the deletions come first.
 _MEND = """
-    WITH gone AS (DELETE FROM cards WHERE version = ANY (%(versions)s::int[]) RETURNING 1),
-    added AS (INSERT INTO cards SELECT * FROM json_populate_recordset(NULL::cards, %(cards)s) RETURNING 1)
-    INSERT INTO registers SELECT %(corpus)s, 0, (SELECT count(*) FROM added) - (SELECT count(*) FROM gone)
+    WITH gone AS (DELETE FROM cards WHERE version = ANY (%(versions)s::int[]) RETURNING valid_to),
+    added AS (INSERT INTO cards SELECT * FROM json_populate_recordset(NULL::cards, %(cards)s)
+              WHERE (SELECT count(*) FROM gone) >= 0 RETURNING valid_to)
+    INSERT INTO registers SELECT %(corpus)s, 0,
+        (SELECT count(*) FROM added WHERE valid_to IS NULL) - (SELECT count(*) FROM gone WHERE valid_to IS NULL)
     ON CONFLICT (corpus) DO UPDATE SET cards = registers.cards + excluded.cards"""
 _REACHED = """INSERT INTO registers VALUES (%s, %s, 0) ON CONFLICT (corpus)
               DO UPDATE SET version = greatest(registers.version, excluded.version) RETURNING version, cards"""
@@ -50,6 +56,7 @@ class State(NamedTuple):
     version: int = 0
     """The corpus version that the cards reflect."""
     cards: int = 0
+    """How many are of current versions."""
 
 
 class Holders(NamedTuple):
@@ -91,16 +98,23 @@ class Register:
             [state] = map(State._make, await self._database.rows(_REACHED, (corpus, version)))
         self._known[corpus] = state
 
-    async def holders(self, corpora: Sequence[str], keys: Keys) -> list[Holders]:
-        """For each key, its holders in all of these corpora."""
-        pairs = [(corpus, key) for corpus in corpora for key in _salted(corpus, keys).tolist()]
-        asked = [pair for pair in pairs if pair not in self._common]
-        parameters = text_array(corpus for corpus, _ in asked), int_array(key for _, key in asked), COUNTED
-        found = await self._database.rows("SELECT holders_of(%s, %s, %s)", parameters)
+    async def holders(self, ats: Mapping[str, int], keys: Keys) -> list[Holders]:
+        """For each key, its holders in all of these corpora, each at that version of it."""
+        is_today = all(at >= self.state(corpus).version for corpus, at in ats.items())
+        common = self._common if is_today else dict[tuple[str, int], bool]()
+        pairs = [(corpus, key) for corpus in ats for key in _salted(corpus, keys).tolist()]
+        asked = [pair for pair in pairs if pair not in common]
+        corpora = [corpus for corpus, _ in asked]
+        columns = (
+            text_array(corpora),
+            int_array(ats[each] for each in corpora),
+            int_array(key for _, key in asked),
+        )
+        found = await self._database.rows("SELECT holders_of(%s, %s, %s, %s)", (*columns, COUNTED))
         listed = {
             pair: versions for pair, (versions,) in zip(asked, found, strict=True) if len(versions) < COUNTED
         }
-        self._common.update(dict.fromkeys(set(asked).difference(listed), True))
+        common.update(dict.fromkeys(set(asked).difference(listed), True))
 
         def in_all(its: Sequence[tuple[str, int]]) -> Holders:
             versions = [version for pair in its for version in listed.get(pair, ())]
@@ -131,17 +145,17 @@ async def rebuild(connection: Connection) -> None:
 
 
 async def _mend(connection: Connection, corpus: str, after: _Cursor) -> _Cursor | None:
-    """Adds and removes one page of cards. Returns where the next page begins, if there may be one."""
+    """Adds, renews and removes one page of cards. Returns where the next page begins, if there may be one."""
     if not (page := await rows(connection, _WRONG, (corpus, after[0], *after))):
         return None
     openings = {
-        version: [f"{version}_{first + n}" for n in range(count)] for _, version, first, count in page
+        version: [f"{version}_{first + n}" for n in range(count)] for _, version, *_, first, count in page
     }
     found = await passages.named(connection, [id_ for ids in openings.values() for id_ in ids])
     cards = [
-        _row(corpus, version, opening)
-        async for version, ids in unhurried(openings.items())
-        if (opening := [found[id_].peek() for id_ in ids if id_ in found])
+        _row(corpus, version, opening) | {"valid_from": valid_from, "valid_to": valid_to}
+        async for _, version, valid_from, valid_to, *_ in unhurried(page)
+        if (opening := [found[id_].peek() for id_ in openings[version] if id_ in found])
     ]
     await connection.execute(
         _MEND, {"corpus": corpus, "versions": int_array(openings), "cards": as_json(cards)}

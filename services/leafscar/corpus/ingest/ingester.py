@@ -22,7 +22,7 @@ from leafscar.corpus.drafts import MAX_WEIGHT_BYTES, Draft, digest_of, objection
 from leafscar.corpus.embedding import Embedders, embed
 from leafscar.corpus.index.indexer import Indexer
 from leafscar.corpus.ingest.admission import Admission
-from leafscar.corpus.ingest.outcomes import ERASED, Decision, explained
+from leafscar.corpus.ingest.outcomes import ERASED, PERHAPS_ERASED, Decision, explained
 from leafscar.corpus.vectors import Vectors
 from leafscar.errors import FailedPrecondition, InvalidArgument, LeafscarError, Unavailable
 from leafscar.ledger import Author, Ledger, requested
@@ -131,6 +131,9 @@ class Ingester:
             }
             await in_thread(self._key_texts, corpus, differing.values())
             barred = await self._barred(connection, corpus, differing.values(), current)
+            new = [draft for draft in differing.values() if draft.key not in current]
+            moved = await erased_texts.perhaps_under_a_prefix(connection, self.ledger.keys, corpus, new)
+            decisions |= {at: PERHAPS_ERASED for at, draft in differing.items() if draft.key in moved}
             decisions |= {at: ERASED for at, draft in differing.items() if draft.key in barred}
         return decisions, current
 
@@ -148,7 +151,7 @@ class Ingester:
         current: Mapping[str, Version],
     ) -> set[str]:
         """The documents that would bring back an erased id or text. A document may keep the text that it has now."""
-        barred = await _erased(connection, [draft.key for draft in drafts])
+        barred = await erased_texts.erased_ids(connection, [draft.key for draft in drafts])
         texts = await erased_texts.barred(connection, [draft.text_key for draft in drafts])
         for draft in (draft for draft in drafts if draft.text_key in texts):
             held = current.get(draft.key)
@@ -237,14 +240,6 @@ def _cut(drafts: Iterable[Draft], chunk_tokens: int) -> None:
 
 def _in_order(decisions: Decisions) -> list[facts.Ingested.ValueType]:
     return [decisions[at].ingested for at in sorted(decisions)]
-
-
-async def _erased(connection: Connection, keys: Collection[str]) -> set[str]:
-    """The documents that were erased, and that no admin has let back in since."""
-    query = """SELECT key FROM unnest(%s::text[] COLLATE "C") AS key
-               WHERE EXISTS (SELECT FROM erasures WHERE document_key = key OR document_keys @> ARRAY[key])
-               AND NOT EXISTS (SELECT FROM versions WHERE document_key = key AND NOT erased)"""
-    return {key for (key,) in await rows(connection, query, (list(keys),))}
 
 
 def _added(version: int, draft: Draft, decision: Decision, chunk_tokens: int) -> facts.DocumentAdded:

@@ -42,6 +42,10 @@ ERASED = Decision(
     facts.INGESTED_ERASED,
     "It was erased, under this id or another. An admin can let it back in with --allow-erased.",
 )
+PERHAPS_ERASED = Decision(
+    facts.INGESTED_ERASED,
+    "Its id without the prefix was erased, and it may be the same file. If not, an admin can pass --allow-erased.",
+)
 HAS_READERS = _restricted("It has readers, or had when it was deleted or a restore lost it.")
 FILE_HAS_READERS = _restricted("Its file has readers under another id, and under this one would be public.")
 ORIGINAL_HAS_READERS = _restricted(

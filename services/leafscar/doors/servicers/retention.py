@@ -93,7 +93,9 @@ class RetentionService:
         else:
             asked.document_key = document_key(self.ledger.keys, call.corpus, request.document_id)
             subjects = [Subject(document=asked.document_key, whole=request.whole_runs)]
+        erased_before = await self.documents.are_erased(numbers)
         erasure = await self._erase(call, asked, subjects, request)
+        erasure.erased_before = erased_before
         erasure.also_in.extend(await self.eraser.namesakes_holding(call.corpus, request.document_id))
         return api.EraseDocumentResponse(erasure=erasure)
 

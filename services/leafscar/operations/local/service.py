@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -12,9 +13,14 @@ from leafscar.operations.local.daemon import LOOPBACK, Daemon
 
 _HTTP_LISTEN = "LEAFSCAR_HTTP_LISTEN"
 
+is_setting = re.compile(
+    r"OTEL_\w+|LEAFSCAR_(?!(HOME|CACHE_DIR|ADDRESS|TOKEN|TLS|CA_FILE|CLIENT_\w+)$)\w+"
+).fullmatch
+"""Whether a variable is one of the service's."""
+
 
 class Service(Daemon):
-    """`settings` are `LEAFSCAR_*` variables, which are laid over the caller's environment."""
+    """`settings` are the service's own variables. It inherits the rest of the caller's environment."""
 
     title = "The service"
     start_timeout = 600.0  # Its first start downloads the embedding model.
@@ -52,6 +58,10 @@ class Service(Daemon):
         """Whether the service is running with these settings."""
         return self.usable and self._settings.items() <= self.started_with.items()
 
+    def remember(self, settings: dict[str, str]) -> None:
+        self._settings_file.touch(mode=0o600)
+        self._settings_file.write_text(json.dumps(settings))
+
     def launch(self) -> None:
         if not self.is_as_asked:
             self.stop()  # For one, OpenSearch may have come back on another port.
@@ -71,12 +81,12 @@ class Service(Daemon):
             "LEAFSCAR_LISTEN": f"{LOOPBACK}:{self._claim_port()}",
             "LEAFSCAR_METRICS_LISTEN": f"{LOOPBACK}:{self._claim_port('metrics-port')}",
         }
-        self._settings_file.touch(mode=0o600)
-        self._settings_file.write_text(json.dumps(self._settings))
+        self.remember(self._settings)
         # It keeps the caller's folder, for relative paths in settings; -P keeps that out of `sys.path`.
         command = [sys.executable, self._marker, "-P", "-m", "leafscar.cli", "serve"]
         usual = {_HTTP_LISTEN: f"{LOOPBACK}:{self._claim_port('http-port')}"}
-        self._spawn(command, {**usual, **os.environ, **self._settings, **listen}, Path.cwd(), {})
+        inherited = {name: value for name, value in os.environ.items() if not is_setting(name)}
+        self._spawn(command, {**usual, **inherited, **self._settings, **listen}, Path.cwd(), {})
 
     def _ready(self) -> bool:
         """A halted service also counts as ready, because it must be up to be recovered."""

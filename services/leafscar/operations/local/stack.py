@@ -1,7 +1,6 @@
 """Brings the four processes of one home up and down."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -22,15 +21,12 @@ from leafscar.operations.local.intake import Intake
 from leafscar.operations.local.opensearch import OpenSearch
 from leafscar.operations.local.packages import Progress, quiet
 from leafscar.operations.local.postgres import Postgres, login_of
-from leafscar.operations.local.service import Service
+from leafscar.operations.local.service import Service, is_setting
 
 DATABASE = "leafscar"
 
 _SERVE, _ERASE = "leafscar_serve", "leafscar_erase"
 _RELEASE = "LEAFSCAR_STARTED_BY_RELEASE"
-_SERVICE_VARIABLE = re.compile(
-    r"OTEL_\w+|LEAFSCAR_(?!(HOME|CACHE_DIR|ADDRESS|TOKEN|TLS|CA_FILE|CLIENT_\w+)$)\w+"
-)
 
 
 class Stack:
@@ -136,7 +132,7 @@ class Stack:
             "CHECKPOINT_DIR": str(self.home.checkpoints),
             "ADMIN_TOKEN": self.home.token(),
         } | dict.fromkeys(("TLS_CERT_FILE", "TLS_KEY_FILE", "TLS_CLIENT_CA_FILE"), "")
-        chosen = {name: value for name, value in os.environ.items() if _SERVICE_VARIABLE.fullmatch(name)}
+        chosen = {name: value for name, value in os.environ.items() if is_setting(name)}
         return (
             {
                 "LEAFSCAR_ARCHIVE_URL": self.service.started_with.get(
@@ -184,11 +180,26 @@ class Stack:
         progress("Starting OpenSearch")
         self.opensearch.wait()
         progress("Starting the service")
-        self.service = Service(self.service.folder, remembered | self._settings())
+        self._serve_or_go_back(remembered)
+        self.intake.wait()
+
+    def _serve_or_go_back(self, remembered: dict[str, str]) -> None:
+        """Settings that the service cannot start with neither leave it down nor are remembered."""
+        was_running = self.service.running
+        try:
+            self._serve(remembered | self._settings())
+        except Unavailable as error:
+            if not was_running:
+                self.service.remember(remembered)
+                raise
+            self._serve(remembered)
+            raise Unavailable(f"{error}\nThe service is running again with its earlier settings.") from None
+
+    def _serve(self, settings: dict[str, str]) -> None:
+        self.service = Service(self.service.folder, settings)
         if not self.service.is_as_asked:
             self._stop_service()
         self.service.start()
-        self.intake.wait()
         self.home.address_file.write_text(self.service.address)
 
     def _prepare(self) -> None:

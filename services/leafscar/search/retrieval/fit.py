@@ -119,10 +119,13 @@ class Fit:
     ) -> list[Gap]:
         if self.focus and gaps.lacks_period(self.question, self.focus, passages):
             return [gaps.of_period(self.question)]
-        if self._names_surely:
-            return []
         known = {word for match in self.glossary for word in words_of(match.term)}
-        unmentioned = await gaps.unmentioned(database, scope, self.question, known, passages, texts)
+        if self.focus and self._names_surely:  # A comparison may name another party too.
+            known |= {*words_of(self.question)} - {*words_of(self.focus.rest)}
+            doubts = gaps.parties(self.question, known)
+            return await gaps.unmentioned(database, scope, self.question, doubts, passages, texts)
+        doubts = gaps.names_and_years(self.question, known)
+        unmentioned = await gaps.unmentioned(database, scope, self.question, doubts, passages, texts)
         return unmentioned or gaps.strangers(self.question, passages)
 
 

@@ -1,8 +1,7 @@
 """Finds the documents that a query names."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 
 from cachetools import TTLCache
 
@@ -37,17 +36,13 @@ class Focuser:
     async def focus(self, scope: Scope, query: str) -> Focus | None:
         """A document that the caller may not read, or that a filter leaves out, is not among the choices."""
         await self.reach(scope)
-        guessed = self._guessed.pop(self._key(scope.corpora, query), None)
-        matches, choice = await (guessed or self._read(scope.corpora, query))
+        ats = {corpus.id: at for corpus, at in scope.snapshots}
+        matches, choice = await (self._guessed.pop((query, *ats.items()), None) or self._read(ats, query))
         if not matches:
             return None
-        # The register knows today's versions, and a search of the past needs those of its time.
         visible = await self.counterparts(scope, (each.version for each in matches))
-        if all(visible.get(each.version) == each.version for each in matches):
-            return choice
-        return choose(
-            query, [replace(m, version=visible[m.version]) for m in matches if m.version in visible]
-        )
+        readable = [each for each in matches if each.version in visible]
+        return choice if len(readable) == len(matches) else choose(query, readable)
 
     async def counterparts(self, scope: Scope, versions: Iterable[int]) -> dict[int, int]:
         """For each version, the one of the same document that is in scope, if any is."""
@@ -59,19 +54,17 @@ class Focuser:
 
     def guess(self, corpus: Corpus, query: str) -> asyncio.Task[Reading]:
         """Begins what `focus` will need. Its result ignores readers, so use it only to prefetch."""
-        task = self._guessed[self._key([corpus], query)] = asyncio.create_task(self._read([corpus], query))
+        ats = {corpus.id: self._register.state(corpus.id).version}
+        task = self._guessed[query, *ats.items()] = asyncio.create_task(self._read(ats, query))
         return task
 
-    def _key(self, corpora: Sequence[Corpus], query: str) -> tuple[object, ...]:
-        return query, *((corpus.id, self._register.state(corpus.id)) for corpus in corpora)
-
-    async def _read(self, corpora: Sequence[Corpus], query: str) -> Reading:
-        sizes = {corpus.id: size for corpus in corpora if (size := self._register.state(corpus.id).cards)}
-        if not sizes:
+    async def _read(self, ats: Mapping[str, int], query: str) -> Reading:
+        """`ats` has the version of each corpus."""
+        if not (documents := sum(self._register.state(corpus).cards for corpus in ats)):
             return [], None
         question = Question(query)
-        holders = await self._register.holders(list(sizes), question.hashes)
-        keys = question.keys(holders, sum(sizes.values()))
+        holders = await self._register.holders(ats, question.hashes)
+        keys = question.keys(holders, documents)
         if not (versions := likeliest(keys, holders)):
             return [], None
         matches = question.matches(keys, await self._register.cards(versions, WEIGHED, question.hashes))

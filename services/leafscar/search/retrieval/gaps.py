@@ -30,6 +30,9 @@ _MENTIONED = (
     "SELECT EXISTS (SELECT FROM versions d JOIN chunks USING (version) WHERE {visible} AND folded ~ %(name)s)"
 )
 
+Doubt = tuple[Gap, str]
+"""What may be missing, and the pattern that would find it in folded text."""
+
 
 def of_period(question: str) -> Gap:
     return Gap(kind=Gap.KIND_PERIOD, words=", ".join(map(str, _years(question))))
@@ -44,15 +47,8 @@ def lacks_period(question: str, focus: Focus, passages: Sequence[Passage]) -> bo
     )
 
 
-async def unmentioned(
-    database: Database,
-    scope: Scope,
-    question: str,
-    known: Set[str],
-    passages: Sequence[Passage],
-    texts: Sequence[str],
-) -> list[Gap]:
-    """Searches the corpus for a name or a year only if the passages' `texts` lack it. On a timeout, it is there."""
+def names_and_years(question: str, known: Set[str]) -> list[Doubt]:
+    """A name is in no doubt if all its words are `known`."""
     doubts = [
         (Gap(kind=Gap.KIND_NAME, words=name[:100]), pattern)
         for name, pattern in dict.fromkeys(_names(question))
@@ -60,6 +56,24 @@ async def unmentioned(
     ]
     if years := _years(question):
         doubts.append((of_period(question), "|".join(map(str, years))))
+    return doubts
+
+
+def parties(question: str, known: Set[str]) -> list[Doubt]:
+    """The rare names alone. Beside a named document, an acronym or ordinary words are what is asked of it."""
+    doubts = names_and_years(question, known)
+    return [(gap, pattern) for gap, pattern in doubts if gap.words.isalpha() and not gap.words.isupper()]
+
+
+async def unmentioned(
+    database: Database,
+    scope: Scope,
+    question: str,
+    doubts: Sequence[Doubt],
+    passages: Sequence[Passage],
+    texts: Sequence[str],
+) -> list[Gap]:
+    """Searches the corpus for a name or a year only if the passages' `texts` lack it. On a timeout, it is there."""
     text = "\n".join(texts)
     absent = (each for each in doubts if not re.search(rf"(?<![^\W\d])(?:{each[1]})", text))
     gaps = []

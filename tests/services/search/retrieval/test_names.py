@@ -1,6 +1,7 @@
 """Which documents a question names. The parties are fiction."""
 
 import random
+from datetime import UTC, datetime
 from functools import partial
 from types import SimpleNamespace
 
@@ -110,7 +111,7 @@ async def test_cards_follow_ingests_deletions_and_erasures_and_a_rebuild_makes_t
     await replica.EraseDocument(corpus="firm", document_id=(erased := max(current)), reason="A request.")
     current.remove(erased)
     stored = site.sql("SELECT * FROM cards ORDER BY version"), site.sql("SELECT cards FROM registers")
-    assert (len(stored[0]), stored[1]) == (len(current), [(len(current),)])
+    assert site.sql("SELECT count(*) FROM cards WHERE valid_to IS NULL") == stored[1] == [(len(current),)]
     assert {name for name in names if await focus_of(replica, f"the rent of {name}")} == current
     await replica.Rebuild()
     assert (
@@ -170,3 +171,31 @@ def test_any_text_gives_short_terms_with_no_space():
         assert all(
             0 < len(term) < 1000 and term.split() == [term] for term in codes_in(text, with_parents=True)
         )
+
+
+async def test_a_search_of_the_past_goes_by_the_names_of_its_time(site, replica):
+    others = {"yard.pdf": long("Lease of Verrow."), "mill.pdf": long("Lease of Lindqvar.")}
+    await replica.ingest({"dock.pdf": long("Lease of Ondrey."), **others})
+    then = datetime.now(UTC)
+    await replica.ingest({"dock.pdf": long("Lease of Brackwater.")})
+    await replica.DeleteDocuments(corpus="firm", document_ids=["yard.pdf"])
+
+    async def named(party, as_of=None):
+        asked = {"query": f"What is the rent of {party}?", "policy": "single-pass", "as_of": as_of}
+        updates = await replica.Search(corpus="firm", **asked)
+        return [version for each in updates for version in each.event.tool_call_finished.focus]
+
+    parties = "Ondrey", "Verrow", "Brackwater"
+    assert [await named(each, then) for each in parties] == [[7], [8], []]
+    assert [await named(each) for each in parties] == [[], [], [10]]
+    await replica.EraseDocument(corpus="firm", document_id="dock.pdf", reason="A request.")
+    assert await named("Ondrey", then) == []
+    assert site.sql("SELECT version FROM cards ORDER BY version") == [(8,), (9,)]
+
+
+@pytest.mark.parametrize(("second", "lacking"), [("Lindqvar", ["Lindqvar"]), ("Verrow", [])])
+async def test_a_comparison_says_which_party_was_not_found(replica, second, lacking):
+    await replica.ingest({"dock.pdf": long("Rent of Ondrey."), "yard.pdf": long("Rent of Verrow.")})
+    asked = {"query": f"Compare the rent of Ondrey and {second}", "policy": "single-pass"}
+    run = (await replica.RunSearch(corpus="firm", **asked)).run
+    assert [gap.words for gap in run.gaps if gap.words] == lacking
