@@ -142,8 +142,8 @@ class Scope:
         met, values = predicate_for(self.conditions)
         return " AND ".join([*clauses, met]), parameters | values
 
-    def index_filters(self) -> list[dict[str, Any]]:
-        """Those that apply in every corpus. Each snapshot has its own too."""
+    @property
+    def readers_filter(self) -> dict[str, Any]:
         walls = [name for name in self.clearance if name.startswith(WALL)]
         names = [name for name in self.clearance if not name.startswith(WALL)]
         # That field holds a version's walls too.
@@ -151,7 +151,11 @@ class Scope:
             "filter": {"terms": {"readers": [EVERYONE, *names]}},
             "must_not": {"terms": {"readers": walls}},
         }
-        filters: list[dict[str, Any]] = [{"bool": readable}]
+        return {"bool": readable}
+
+    def index_filters(self) -> list[dict[str, Any]]:
+        """Those that apply in every corpus. Each snapshot has its own too."""
+        filters = [self.readers_filter]
         if self.version is not None:
             filters.append({"term": {"version": self.version}})
         for start in range(0, len(self.left_out), _MOST_TERMS):

@@ -16,6 +16,7 @@ from leafscar.corpus.graphs import Graphs
 from leafscar.corpus.scope import Scope, Snapshot
 from leafscar.operations.purge import Purger
 from leafscar.search.retrieval.dense import Dense
+from leafscar.search.retrieval.lexical import Lexical
 from tests.support.site import FIRM, documents_of, eventually
 
 NOTES = {f"note {n}": f"Note {n} on berth {n % 7}." for n in range(170)}
@@ -142,3 +143,19 @@ async def test_a_wide_scope_walks_the_graph_and_a_narrow_one_is_scanned_exactly(
         found = await dense.nearest(narrow, wanted, 5, read=True)
         of_the_team = [id_ for id_ in exact if (int(id_[:-2]) - 1) % 17 == 3][:5]
         assert [*found.cosines] == [each.id for each in found.passages] == of_the_team
+
+
+@pytest.mark.parametrize("per_document", [False, True])
+async def test_a_user_who_may_read_most_chunks_gets_the_same_ranks_by_the_post_filter(replica, per_document):
+    await replica.ingest({"note 3": "An earlier note on berth 3."})
+    readers = {id_: ["staff" if n % 5 else "board"] for n, id_ in enumerate(NOTES)}
+    await replica.ingest({id_: {"text": text, "readers": readers[id_]} for id_, text in NOTES.items()})
+    corpus = await replica.service.parts[Catalog].refreshed(SimpleNamespace(id="firm"))
+    lexical, snapshots = replica.service.parts[Lexical], (Snapshot(corpus, corpus.version),)
+    most, few = (Scope(snapshots, (each,), (), per_document=per_document) for each in ("staff", "board"))
+    assert [await lexical._is_most(scope) for scope in (most, few)] == [True, False]
+    after, within = [
+        await lexical.scored(scope, "an earlier note on berth 3", 40, None)
+        for scope in (most, replace(most, left_out=(9999,)))
+    ]
+    assert (len(after), list(after.items())) == (40, list(within.items()))

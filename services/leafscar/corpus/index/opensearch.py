@@ -72,11 +72,18 @@ class Indexes:
         """Of a new index."""
 
     async def search(
-        self, indexes: Sequence[str], query: Json, limit: int, *, per_document: bool = False
+        self,
+        indexes: Sequence[str],
+        query: Json,
+        limit: int,
+        *,
+        post_filter: Sequence[Json] = (),
+        per_document: bool = False,
     ) -> Hits:
         """Several shards pool their statistics, so that their scores are on one scale."""
         body = {
             "query": query,
+            **({"post_filter": {"bool": {"filter": post_filter}}} if post_filter else {}),
             "sort": ["_score", "version", "chunk"],  # Else ties move when segments merge.
             "size": limit,
             "stored_fields": "_none_",

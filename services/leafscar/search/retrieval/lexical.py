@@ -1,7 +1,9 @@
 """BM25, in the corpora's OpenSearch indexes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+
+from cachetools import FIFOCache
 
 from leafscar.corpus.index import matching
 from leafscar.corpus.index.indexer import Indexer
@@ -10,7 +12,12 @@ from leafscar.corpus.index.opensearch import Hits, Indexes, IndexMissing, is_in
 from leafscar.corpus.scope import Scope, Snapshot
 from leafscar.corpus.text import periods
 from leafscar.harness.tools import Focus
-from leafscar.ledger.postgres import Database
+from leafscar.ledger.postgres import Database, text_array
+
+_IS_MOST = """
+    SELECT coalesce(sum(chunks) FILTER (WHERE {visible}) > 0.6 * sum(chunks), false)
+    FROM versions d TABLESAMPLE SYSTEM ((SELECT 100.0 * 40 / greatest(pg_relation_size('versions') / 8192, 40)))
+    WHERE corpus = ANY (%(corpora)s::text[])"""
 
 
 @dataclass(frozen=True)
@@ -18,6 +25,7 @@ class Lexical:
     database: Database
     indexes: Indexes
     indexer: Indexer
+    _most: FIFOCache[int, bool] = field(default_factory=lambda: FIFOCache(1024))
 
     async def scored(
         self, scope: Scope, query: str, limit: int, focus: Focus | None, meanings: Sequence[str] = ()
@@ -65,8 +73,22 @@ class Lexical:
     ) -> Hits:
         each = [{"bool": {"filter": [is_in(index), *its.index_filters]}} for index, its in indexes.items()]
         valid = [{"bool": {"should": each}}] if len(each) > 1 else scope.snapshots[0].index_filters
-        query = {"bool": {"should": clauses, "minimum_should_match": 1, "filter": [*valid, *filters]}}
-        return await self.indexes.search(list(indexes), query, limit, per_document=scope.per_document)
+        # Any filter within the query slows Lucene's scoring by half, unless it rules most chunks out.
+        within, after = [*valid, *filters], []
+        if filters == [scope.readers_filter] and await self._is_most(scope):
+            within, after = after, within
+        query = {"bool": {"should": clauses, "minimum_should_match": 1, "filter": within}}
+        return await self.indexes.search(
+            list(indexes), query, limit, post_filter=after, per_document=scope.per_document
+        )
+
+    async def _is_most(self, scope: Scope) -> bool:
+        """Whether the scope has most of its corpora's chunks, by a sample of their versions."""
+        if (is_most := self._most.get(hash(scope))) is None:
+            corpora = text_array(corpus.id for corpus in scope.corpora)
+            [(is_most,)] = await scope.rows(self.database, _IS_MOST, corpora=corpora)
+            self._most[hash(scope)] = is_most
+        return is_most
 
     async def _is_lost(self, index: str) -> bool:
         try:
