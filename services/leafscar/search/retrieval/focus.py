@@ -37,7 +37,8 @@ class Focuser:
         """A document that the caller may not read, or that a filter leaves out, is not among the choices."""
         await self.reach(scope)
         ats = {corpus.id: at for corpus, at in scope.snapshots}
-        matches, choice = await (self._guessed.pop((query, *ats.items()), None) or self._read(ats, query))
+        guessed = self._guessed.pop((query, *ats.items()), None)
+        matches, choice = await (guessed or self._read(ats, query))
         if not matches:
             return None
         visible = await self.counterparts(scope, (each.version for each in matches))

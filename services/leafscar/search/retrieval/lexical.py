@@ -74,7 +74,7 @@ class Lexical:
         each = [{"bool": {"filter": [is_in(index), *its.index_filters]}} for index, its in indexes.items()]
         valid = [{"bool": {"should": each}}] if len(each) > 1 else scope.snapshots[0].index_filters
         # Any filter within the query slows Lucene's scoring by half, unless it rules most chunks out.
-        within, after = [*valid, *filters], []
+        within, after = [*valid, *filters], list[Json]()
         if filters == [scope.readers_filter] and await self._is_most(scope):
             within, after = after, within
         query = {"bool": {"should": clauses, "minimum_should_match": 1, "filter": within}}
