@@ -121,8 +121,7 @@ class Fit:
             return [gaps.of_period(self.question)]
         known = {word for match in self.glossary for word in words_of(match.term)}
         if self.focus and self._names_surely:  # A comparison may name another party too.
-            known |= {*words_of(self.question)} - {*words_of(self.focus.rest)}
-            doubts = gaps.parties(self.question, known)
+            doubts = gaps.other_parties(self.question, self.focus, known)
             return await gaps.unmentioned(database, scope, self.question, doubts, passages, texts)
         doubts = gaps.names_and_years(self.question, known)
         unmentioned = await gaps.unmentioned(database, scope, self.question, doubts, passages, texts)

@@ -23,6 +23,7 @@ _OWNER = re.compile(
     r"(?:^|(?<!\bthe)(?<!\ban)(?<!\ba) )"
     r"(?!(?:What|Who|Where|When|How|It|Let|That|There|Here)['’])([A-Z][^\W\d_]{2,40})['’]s\b"
 )
+_CAPITALISED_ROW = re.compile(r"\b[A-Z]\w*(?: [A-Z]\w*)+")
 _RARE = 0.6
 _PIECE = re.compile(r"[^\W\d_]+|[^\s\w'’-]|\d+")
 _LOOK_SECONDS = 0.25
@@ -59,9 +60,13 @@ def names_and_years(question: str, known: Set[str]) -> list[Doubt]:
     return doubts
 
 
-def parties(question: str, known: Set[str]) -> list[Doubt]:
-    """The rare names alone. Beside a named document, an acronym or ordinary words are what is asked of it."""
-    doubts = names_and_years(question, known)
+def other_parties(question: str, focus: Focus, known: Set[str]) -> list[Doubt]:
+    """The rare names that stand apart from the named documents'. An acronym or ordinary words are what is asked."""
+    naming = {*words_of(question)} - {*words_of(focus.rest)}
+    rows = map(words_of, _CAPITALISED_ROW.findall(question[-_MOST_CHARACTERS:]))
+    doubts = names_and_years(
+        question, naming.union(known, *(row for row in rows if naming.intersection(row)))
+    )
     return [(gap, pattern) for gap, pattern in doubts if gap.words.isalpha() and not gap.words.isupper()]
 
 

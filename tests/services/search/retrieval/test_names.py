@@ -193,7 +193,9 @@ async def test_a_search_of_the_past_goes_by_the_names_of_its_time(site, replica)
     assert site.sql("SELECT version FROM cards ORDER BY version") == [(8,), (9,)]
 
 
-@pytest.mark.parametrize(("second", "lacking"), [("Lindqvar", ["Lindqvar"]), ("Verrow", [])])
+@pytest.mark.parametrize(
+    ("second", "lacking"), [("Lindqvar", ["Lindqvar"]), ("Verrow", []), ("Hochschule Verrow", [])]
+)
 async def test_a_comparison_says_which_party_was_not_found(replica, second, lacking):
     await replica.ingest({"dock.pdf": long("Rent of Ondrey."), "yard.pdf": long("Rent of Verrow.")})
     asked = {"query": f"Compare the rent of Ondrey and {second}", "policy": "single-pass"}
