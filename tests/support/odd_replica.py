@@ -13,6 +13,7 @@ import orjson
 from google.protobuf.message import Message
 
 from leafscar import cli
+from leafscar.audit.verification import pool
 from leafscar.record import protojson
 from leafscar.v1.events_pb2 import Event
 
@@ -20,7 +21,7 @@ NEW_FIELD = "addedByTheNextRelease"
 
 
 def play_the_next_release() -> None:
-    """Each `runStarted` gains a field, before its record is hashed, and only this process can read it."""
+    """Each `runStarted` gains a field, before its record is hashed, and only this replica can read it."""
     dumps, loads = protojson.dumps, protojson.loads
 
     def newer_dumps(message: Message) -> bytes:
@@ -38,6 +39,11 @@ def play_the_next_release() -> None:
         return loads(data, kind)
 
     protojson.dumps, protojson.loads = newer_dumps, newer_loads
+
+
+def prepare_a_newer_worker(niceness: int) -> None:
+    play_the_next_release()
+    pool._prepare(niceness)
 
 
 def shift_the_clock(seconds: float) -> None:
@@ -70,6 +76,9 @@ def main() -> None:
     options = parser.parse_args()
     if options.newer:
         play_the_next_release()
+        pool._prepare = import_module(
+            __spec__.name
+        ).prepare_a_newer_worker  # A worker has another `__main__`.
     if options.clock_offset:
         shift_the_clock(options.clock_offset)
     sys.argv[1:] = ["serve"]

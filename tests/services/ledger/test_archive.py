@@ -370,3 +370,20 @@ async def test_the_feed_gives_each_event_once_in_order_with_no_text(site, firm):
     assert positions == list(range(len(whole.lines), positions[-1] + 1))
     with pytest.raises(errors.FailedPrecondition, match="no such position"):
         await replica.TailLog(after=10**6)
+
+
+async def test_a_run_that_was_queued_keeps_its_first_prompt_through_an_erasure_and_its_purge(site):
+    async with site.serve(script=CARELESS) as replica:
+        await replica.ingest(FIRM)
+        run = await replica.search("What caps a lease?", "script", rollouts=2)
+        await replica.archive()
+        await replica.EraseDocument(corpus="firm", document_id="cap", **REASON)
+        await replace(replica.service.parts[Purger], seconds=0).when_due()
+        _, resumed, prompt, *_ = (await replica.ListEvents(run=run.rollouts[0])).events
+        assert (resumed.WhichOneof("fact"), prompt.prompt_issued.turn, prompt.erased) == (
+            "run_resumed",
+            1,
+            False,
+        )
+        pieces = await replica.ExportRun(run=run.name, everything_read=True)
+        verify_bundle(b"".join(each.data for each in pieces).split(b"\n"), site.keys.verifier_keys)

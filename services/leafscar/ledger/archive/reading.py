@@ -129,13 +129,11 @@ async def segments(connection: Connection, span: range | None = None) -> list[Se
 
 
 def is_taken(row: Row, erased: str | None) -> bool:
-    """Whether the erasure of its run removes an event's text. Only a run's first two can predate every document."""
+    """Whether the erasure of its run removes an event's text."""
     if erased != "redacted" or not row.stream.startswith("runs/"):
         return bool(erased)
     with suppress(Broken):
-        return not (
-            row.seq == 1 or (row.seq == 2 and is_opening(envelope(row.stream, row.seq, row.record, None)))
-        )
+        return row.seq > 1 and not is_opening(envelope(row.stream, row.seq, row.record, None))
     return True
 
 
