@@ -76,9 +76,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.newer:
         play_the_next_release()
-        pool._prepare = import_module(
-            __spec__.name
-        ).prepare_a_newer_worker  # A worker has another `__main__`.
+        # By this module's own name, since a worker has another `__main__`.
+        pool._prepare = import_module(__spec__.name).prepare_a_newer_worker
     if options.clock_offset:
         shift_the_clock(options.clock_offset)
     sys.argv[1:] = ["serve"]
