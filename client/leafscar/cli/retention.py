@@ -192,19 +192,20 @@ def _erase(
     as_json: bool,
 ) -> None:
     """A blocked erasure is still sent, so that the refusal is recorded."""
+    confirms = not (yes or request.previewed)
 
     def send(*, preview: bool) -> api.Erasure:
         request.preview = preview
         if isinstance(request, api.EraseRunRequest):
             return client.retention.EraseRun(request).erasure
         erasure = client.retention.EraseDocument(request).erasure
-        if erasure.erased_before:
+        if erasure.erased_before and (preview or not confirms):
             warn("That id was erased before. To find a copy under another id, use `leafscar audit find`.")
         return erasure
 
     preview = request.preview
     check_reason(request.reason, preview=preview, certificate=certificate)
-    if preview or not (yes or request.previewed):
+    if preview or confirms:
         plan = send(preview=True)
         if preview and as_json:
             return print_json(plan)

@@ -83,6 +83,8 @@ async def test_erase_previews_asks_and_respects_a_hold(site, replica, run):
     await leafscar(replica, "hold", "release", "firm", hold["holdId"], "--reason", "Settled.")
     assert "Erased 1 version" in (await leafscar(replica, *erase, typed="y\n")).out
     assert "[erased]" in (await leafscar(replica, "audit", "timeline", run)).out
+    for options in ((), ("--yes",), ("--preview",)):
+        assert (await leafscar(replica, *erase, *options, typed="y\n")).err.count("erased before") == 1
 
 
 async def test_review_walks_a_sample_and_reports_accuracy_with_its_interval(replica, run):

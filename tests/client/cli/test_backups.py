@@ -87,7 +87,7 @@ async def test_back_up_then_hold_revoke_and_erase_then_restore(stack, tmp_path):
     for daemon in (stack.service, stack.intake, stack.opensearch, stack.postgres):
         daemon.destroy()
     shutil.rmtree(stack.home.path)
-    await run("restore", second, "--reason", "The disk failed.")
+    assert "had no checkpoints" in (await run("restore", second, "--reason", "The disk failed.")).err
     assert (await run("search", "notes", "vessel lease", "--json")).lines[0]["results"]
     assert len((await run("hold", "list", "notes", "--json")).lines) >= 1
     assert "The ledger verifies" in (await run("audit", "verify")).out
