@@ -102,8 +102,9 @@ def test_the_chart_installs_and_an_upgrade_rolls_the_replicas(cluster):
     cluster("helm", "upgrade", *release, "--set", "image.tag=next")
     third = cluster.pods("firm")
     [job] = third.keys() - second.keys()
-    assert {third[name]["spec"]["containers"][0]["image"] for name in (job, "search")} == {"leafscar:next"}
-    assert len(third) == 3
+    images = {name: pod["spec"]["containers"][0]["image"] for name, pod in third.items()}
+    assert "vllm" in images.pop("search-vllm")
+    assert images == dict.fromkeys((job, "search", "search-intake"), "leafscar:next")
 
 
 def test_the_plain_manifests_apply_again_with_a_changed_setting(cluster, tmp_path):
