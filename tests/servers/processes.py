@@ -204,6 +204,9 @@ def trino(folder, s3_url, key, secret):
         while "nextUri" in page:
             page = json.loads(fetch(page["nextUri"]))
             rows += map(tuple, page.get("data", ()))
+        if page.get("error", {}).get("errorName") == "NO_NODES_AVAILABLE" and time.monotonic() < deadline:
+            time.sleep(1)  # For some seconds after its start, the node has not announced its catalog.
+            return query(sql)
         assert "error" not in page, page["error"]["message"]
         return rows
 

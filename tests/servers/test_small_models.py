@@ -24,17 +24,18 @@ def wording(tmp_path):
 
 
 async def test_a_small_chat_model_calls_a_tool_and_its_run_ends_on_record(site, tmp_path, wording):
-    # A small window, because it seldom stops writing by itself.
-    budget = {"window": 1200, "soft": 1100, "reject": 1100, "max_turns": 2}
+    # On some processors it recites its prompt, which begins "You", and it seldom stops writing by itself.
+    reins = {"logit_bias": [["You", False]], "stop": ["\n<tool_call>"], "max_tokens": 60}
     with processes.llama_cpp(tmp_path) as url:
-        async with site.serve(chat_url=url, chat_model="chat", wording_file=wording) as replica:
+        chat = {"chat_url": url, "chat_model": "chat", "chat_fields": reins, "wording_file": wording}
+        async with site.serve(**chat) as replica:
             await replica.ingest(FIRM)
             async with AsyncClient(replica.address, token=replica.token) as client:
                 run = await client.search(
                     "firm",
                     "vessel lease",
                     policy="chat",
-                    budget=Budget(**budget),
+                    budget=Budget(max_turns=2),
                     sampling=Sampling(temperature=0),
                 )
             assert "cap" in documents_of(run)
