@@ -288,6 +288,7 @@ async def main(arguments):
     ):
         async with stage.replica(servers, parts, http_listen="127.0.0.1:0") as admin:
             await furnish(admin)
+            await stage.until_graphs_are_built(servers)
             app, pid = await admin.user("app", "search", "delegate", corpus="bank"), admin.service.pid
             other = await admin.user("other", "search", "ingest", "audit", "records", corpus="*")
             where = vars(admin.service) | {"token": other.token, "app_token": app.token}

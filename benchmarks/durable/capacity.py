@@ -63,7 +63,8 @@ async def main():
     with stage.servers(options.keep) as servers:
         async with ModelServer(SCRIPT, delay=2) as model:
             settings = servers.settings | {"model_url": model.url}
-            settings |= dict.fromkeys(("max_runs", "max_runs_per_caller"), options.runs)
+            # One user cannot take all of a caller's share.
+            settings |= {"max_runs": options.runs, "max_runs_per_caller": 2 * options.runs}
             variables = {f"LEAFSCAR_{name.upper()}": str(value) for name, value in settings.items()}
             replica = Service(servers.folder / "replica", variables)
             try:

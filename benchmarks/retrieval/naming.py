@@ -69,6 +69,7 @@ async def main(options):
     with stage.servers(options.keep) as servers:
         async with stage.replica(servers, choosing) as chooser, stage.replica(servers, not_choosing) as plain:
             await stage.ingest(chooser, "naming", documents)
+            await stage.until_graphs_are_built(servers)
             for replica in (chooser, plain):
                 await replica.search(questions[-1], corpus="naming")
             seconds, right = {chooser: [], plain: []}, 0

@@ -16,6 +16,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import grpc
+import psycopg
 import uvloop
 
 from leafscar.client import AsyncClient
@@ -189,6 +190,16 @@ async def ingest(api, corpus, documents, batch=250):
             await api.Ingest(corpus=corpus, documents=some)
 
     await asyncio.gather(send(), send())
+
+
+async def until_graphs_are_built(servers):
+    """Until then, a dense search reads every vector, and shares the cores with the build."""
+    lacking = (
+        "SELECT FROM corpora WHERE NOT deleted AND needs_graph(coalesce(vectors, split_part(id, '/', 2)))"
+    )
+    with psycopg.connect(servers.url, autocommit=True) as connection:
+        while connection.execute(lacking).rowcount:
+            await asyncio.sleep(0.5)
 
 
 async def load(api, folder, *, titles=True):
