@@ -55,8 +55,8 @@ class Salted(NamedTuple):
     body: bytes
 
     @classmethod
-    def of(cls, message: Message) -> Self:
-        return cls(secrets.token_bytes(SALT_BYTES), protojson.dumps(message))
+    def of(cls, message: Message, salt: bytes | None = None) -> Self:
+        return cls(salt or secrets.token_bytes(SALT_BYTES), protojson.dumps(message))
 
     def commitment(self) -> bytes:
         return hmac.digest(self.salt, self.body, "sha256")
@@ -67,6 +67,15 @@ class Salted(NamedTuple):
             return protojson.loads(self.body, kind)
         except ValueError as error:
             raise Newer(f"A {kind.__name__}") from error
+
+
+def salts(count: int) -> list[bytes]:
+    """Drawn at once, because a thread that draws one after another keeps the GIL from the event loop.
+
+    Each draw frees it too briefly for a waiter to wake, and restarts the wait after which a waiter may demand it.
+    """
+    drawn = secrets.token_bytes(count * SALT_BYTES)
+    return [drawn[at : at + SALT_BYTES] for at in range(0, len(drawn), SALT_BYTES)]
 
 
 def split(event: Event) -> tuple[bytes, Salted | None]:

@@ -21,7 +21,7 @@ from leafscar.harness.view import passage_text
 from leafscar.ledger.projections.facets import facets_of
 from leafscar.ledger.projections.spelling import WALL, walls_of
 from leafscar.limits import declared, excess
-from leafscar.record.format import Salted
+from leafscar.record.format import Salted, salts
 from leafscar.v1.common_pb2 import Passage
 from leafscar.v1.corpus_pb2 import Document, Section
 
@@ -56,7 +56,7 @@ class Draft:
         starts = [section.start for section in sections]
         pieces = list(split_clauses(text, _count, limit=chunk_tokens, breaks=[*starts, *unknown_gaps]))
         last_end, count_once = 0, cache(_count)
-        for span, table in pieces:
+        for (span, table), salt in zip(pieces, salts(len(pieces)), strict=True):
             section = sections[bisect_right(starts, span.start) - 1]
             passage = Passage(
                 document=document.id,
@@ -75,7 +75,7 @@ class Draft:
             )
             read, last_end = passage_text(passage), span.end
             passage.tokens = span.tokens + count_once(read.removesuffix(passage.text))
-            self.passages.append(Salted.of(passage))
+            self.passages.append(Salted.of(passage, salt))
             self.texts.append(embedded(passage))
             self.folded.append(fold(read))
 

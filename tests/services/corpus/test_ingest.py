@@ -37,6 +37,13 @@ async def test_the_same_documents_again_change_nothing(site, replica):
     assert site.sql(count) == before
 
 
+async def test_each_passage_has_a_salt_of_its_own(site, replica):
+    await replica.ingest({"long": "The same sentence, over and over.\n\n" * 500})
+    salts = [salt for (salt,) in site.sql("SELECT salt FROM passages")]
+    assert len(set(salts)) == len(salts) > len(FIRM) + 10
+    assert {len(salt) for salt in salts} == {16}
+
+
 async def test_a_run_keeps_the_corpus_as_it_stood_and_later_runs_see_the_change(replica):
     earlier = (await replica.OpenRun(corpus="firm", query="canteen")).run.name
     assert outcomes(await replica.ingest({"canteen": "The canteen is now a gym."})) == ["UPDATED"]
